@@ -1,0 +1,1 @@
+"""The actor, its rollouts, and the Gymnasium and compiled environments it steps."""

@@ -1,0 +1,217 @@
+"""The actor. It pulls weights, collects a trajectory and pushes it, on its own, until stopped."""
+
+import concurrent.futures
+import dataclasses
+import itertools
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from ..policy.errors import InputError
+from ..replay.queue import PATIENCE, TrajectoryQueue
+from ..replay.roles import WeightSource
+from ..replay.schedule import Schedule
+from ..replay.trajectory import Parcel, Snapshot, Stamp
+from .child import Child
+from .collector import Collected, Collector, Rollouts
+from .delay import Delay
+from .pulse import STOP, TICKS, new_pulse
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class Post:
+    """One actor's place in a run."""
+
+    index: int
+    incarnation: int
+    seed: np.random.SeedSequence
+    snapshot: Snapshot | None
+    update: int  # barrier modes: the first update to collect for
+    owed: int | None  # and, if a predecessor sent part of it, the steps that remain
+
+
+class Effort(msgspec.Struct):
+    """What an actor has collected, and the seconds it spent on each part of its loop."""
+
+    steps: int = 0
+    environment: float = 0.0
+    simulated: float = 0.0
+    inference: float = 0.0
+    transport: float = 0.0
+    waiting: float = 0.0
+
+    @classmethod
+    def total(cls, efforts: list["Effort"]) -> "Effort":
+        """Their sum."""
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, efforts), strict=True)))
+
+    def seconds(self) -> dict[str, float]:
+        """The times alone."""
+        return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "steps"}
+
+
+class Status(msgspec.Struct):
+    """An actor's answer to its supervisor."""
+
+    effort: Effort
+    ready: bool = False
+    in_environment: bool = True
+    ticks: int = 0
+    failure: str | None = None  # a traceback
+    bad_input: bool = False  # the failure is a message, and a new actor would fare no better
+
+
+class _StoppedError(Exception):
+    """Unwinds the loop from wherever it waits."""
+
+
+class Actor:
+    """`run` is one long call; `status` and `stop` are answered beside it."""
+
+    def __init__(self, post: Post, rollouts: Rollouts, schedule: Schedule, delay: Delay) -> None:
+        self._post, self._rollouts, self._schedule, self._delay = post, rollouts, schedule, delay
+        self._pulse, self._stopped = new_pulse(), threading.Event()
+        self._status = Status(Effort())
+        self._effort = self._status.effort
+        self._collector: Collector | Child | None = None
+        self._delay_rng = np.random.default_rng(post.seed.spawn(1)[0])
+        self._version = -1
+        self._admitted = False
+
+    def _loop(self) -> None:
+        post, sent = self._post, 0
+        sequence = itertools.count()
+        for update, owed in self._shares():
+            while owed > 0:
+                self._await_admission()
+                collected = self._collect(self._pull(update))
+                steps = collected.steps
+                sent, owed = sent + steps, max(owed - steps, 0)
+                stamp = Stamp(
+                    post.index, post.incarnation, next(sequence), self._version, steps, sent
+                )
+                stamp = msgspec.structs.replace(stamp, update=update, owed=owed)
+                self._push(Parcel(stamp, collected.payload))
+
+    def run(self, server: WeightSource, queue: TrajectoryQueue) -> bool:
+        """Work until stopped or failed. Returns whether it was stopped."""
+        self._server, self._queue = server, queue
+        try:
+            self._prepare()
+            self._loop()
+        except _StoppedError:
+            pass
+        except InputError as error:
+            self._status.bad_input, self._status.failure = True, str(error)
+        except BaseException as error:  # even SystemExit, which an engine would lose
+            # An error from the child carries its traceback there as its cause.
+            shown = error.__cause__ if isinstance(self._collector, Child) else None
+            text = str(shown).strip('"\n') if shown else traceback.format_exc()
+            self._status.failure = text.rstrip()
+        finally:
+            if isinstance(self._collector, Child):
+                self._collector.close(grace=1.0 if self._status.ready else 0.0)
+        return self._status.failure is None
+
+    def status(self) -> Status:
+        """How it is doing."""
+        effort = msgspec.structs.replace(self._effort)
+        return msgspec.structs.replace(self._status, effort=effort, ticks=self._pulse[TICKS])
+
+    def stop(self) -> bool:
+        """Ask `run` to return."""
+        self._pulse[STOP] = 1
+        self._stopped.set()
+        return True
+
+    def _shares(self) -> Iterator[tuple[int, int]]:
+        """Each update that it collects for, with the steps owed. Without a barrier, any one."""
+        post, schedule = self._post, self._schedule
+        if not schedule.barrier:
+            yield from itertools.repeat((0, 1))
+        if post.owed is not None:
+            yield post.update, post.owed
+        for update in itertools.count(post.update + (post.owed is not None)):
+            yield update, schedule.share(post.index, update)
+
+    def _prepare(self) -> None:
+        arguments = (self._rollouts, self._post.seed, self._post.snapshot)
+        if self._rollouts.task.compiled:
+            self._collector = Collector(self._pulse, *arguments)
+        else:
+            self._collector = Child(self._pulse, Collector, *arguments)
+            self._result(self._collector.built)
+        self._status.ready, self._status.in_environment = True, False
+
+    def _await_admission(self) -> None:
+        while not self._admitted:
+            start = time.perf_counter()
+            receipt = self._queue.admit(self._post.index)
+            self._admitted = receipt.admitted
+            self._book_call(start, receipt.waited)
+
+    def _pull(self, update: int) -> bytes | None:
+        """The weights to act with, or None if the collector has them already."""
+        schedule = self._schedule
+        gate = schedule.gate(update) if schedule.barrier else None
+        while True:
+            start = time.perf_counter()
+            pulled = self._server.pull(self._version, schedule.lag, gate)
+            self._book_call(start, pulled.waited)
+            if pulled.version is not None:
+                self._version = pulled.version
+                return pulled.weights
+
+    def _collect(self, weights: bytes | None) -> Collected:
+        collector, effort, start = self._collector, self._effort, time.perf_counter()
+        self._status.in_environment = True
+        if isinstance(collector, Child):
+            collected: Collected | None = self._result(collector.call("collect", weights))
+        else:
+            assert collector is not None
+            collected = collector.collect(weights)
+        self._status.in_environment = False
+        if collected is None:
+            raise _StoppedError
+        finished = time.perf_counter()
+        effort.environment += collected.environment_seconds
+        effort.inference += collected.inference_seconds
+        effort.transport += finished - start
+        effort.transport -= collected.environment_seconds + collected.inference_seconds
+        if self._delay.seconds:
+            delay = self._delay.total(self._post.index, collected.rounds, self._delay_rng)
+            stopped = self._stopped.wait(delay)
+            effort.simulated += time.perf_counter() - finished
+            if stopped:
+                raise _StoppedError
+        effort.steps += collected.steps
+        return collected
+
+    def _push(self, parcel: Parcel) -> None:
+        while True:
+            start = time.perf_counter()
+            receipt = self._queue.push(parcel)
+            self._book_call(start, receipt.waited)
+            if receipt.accepted:
+                self._admitted = receipt.admitted
+                return
+
+    def _book_call(self, start: float, waited: float) -> None:
+        if self._version >= 0:  # the wait for the run to begin is no part of it
+            self._effort.waiting += waited
+            self._effort.transport += time.perf_counter() - start - waited
+        if self._stopped.is_set():
+            raise _StoppedError
+
+    def _result(self, future: concurrent.futures.Future[Result]) -> Result:
+        while not concurrent.futures.wait([future], PATIENCE).done:
+            if self._stopped.is_set():
+                raise _StoppedError
+        return future.result()

@@ -1,0 +1,158 @@
+"""An actor's batch of Gymnasium environments: separate ones, or the user's own vector."""
+
+import abc
+import time
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space, iterate
+
+from ..policy.errors import InputError
+from ..policy.spaces import flattener, to_actions
+from ..replay.trajectory import CUT, GOES_ON, TERMINATED
+from .pulse import STOP, TICKS, Pulse
+from .tape import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Agent, Lanes, Tape, act, record
+from .task import OLD_API, Task
+
+
+class GymEnvs(abc.ABC):
+    """Steps lanes in Python. Observations are copied at once, so environments may reuse them."""
+
+    memory: tuple[Any, ...] = ()  # a simulator's state cannot be saved
+
+    def __init__(self, task: Task, lanes: Lanes, pulse: Pulse) -> None:
+        self._task, self._lanes, self._pulse = task, lanes, pulse
+        self._flatten = flattener(task.observation_space)
+
+    def unroll(self, agent: Agent, tape: Tape) -> None:
+        """Fill the tape."""
+        n = len(self._lanes.live)
+        while n > 0 and not self._pulse[STOP]:
+            began = time.perf_counter_ns()
+            act(agent, tape, self._lanes, n)
+            acted = time.perf_counter_ns()
+            self.step(n)
+            tape.counts[ENVIRONMENT_NS] += time.perf_counter_ns() - acted
+            tape.counts[INFERENCE_NS] += acted - began
+            n = record(tape, self._lanes, n)
+
+    @abc.abstractmethod
+    def step(self, n: int) -> None:
+        """Apply the commands of the first `n` live lanes."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Close the environments."""
+
+    def _checked(self, result: Any, length: int) -> Any:
+        if not isinstance(result, tuple | list) or len(result) != length:
+            raise InputError(f"{self._task.recipe.name} {OLD_API}")
+        return result
+
+    def _vector(self, obs: Any) -> Any:
+        flat = self._flatten(obs)
+        if len(flat) != self._lanes.obs.shape[1]:
+            raise InputError(
+                f"{self._task.recipe.name} returned an observation of {len(flat)} numbers, but "
+                f"its space, {self._task.observation_space}, has {self._lanes.obs.shape[1]}."
+            )
+        return flat
+
+
+class SeparateEnvs(GymEnvs):
+    """One `Env` per lane."""
+
+    def __init__(self, task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> None:
+        super().__init__(task, lanes, pulse)
+        self._envs = []
+        for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
+            env = task.recipe.make()
+            if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
+                raise InputError(f"{task.recipe.name} must make a new environment at each call.")
+            self._envs.append(env)
+            lanes.obs[lane] = self._vector(self._checked(env.reset(seed=seed), 2)[0])
+            pulse[TICKS] += 1
+
+    def step(self, n: int) -> None:
+        lanes, pulse = self._lanes, self._pulse
+        actions = to_actions(self._task.action_space, lanes.commands[:n])
+        for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
+            env = self._envs[lane]
+            obs, reward, terminated, truncated, _ = self._checked(env.step(action), 5)
+            lanes.rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
+            lanes.ends[lane] = TERMINATED if terminated else CUT if truncated else GOES_ON
+            if terminated or truncated:
+                if not terminated:
+                    lanes.final_obs[lane] = self._vector(obs)
+                obs, _ = env.reset()
+            lanes.obs[lane] = self._vector(obs)
+            pulse[TICKS] += 1
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+class VectorEnvs(GymEnvs):
+    """The user's `VectorEnv`, under any of the three ways of resetting."""
+
+    def __init__(self, task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> None:
+        super().__init__(task, lanes, pulse)
+        self._env = task.recipe.make()
+        metadata = getattr(self._env, "metadata", {})
+        self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._batched_space = batch_space(task.observation_space, len(lanes.live))
+        self._commands = lanes.commands.copy()
+        self._resetting = np.zeros(len(lanes.live), bool)
+        self._strayed = False
+        self._reset(seed=int(rng.integers(2**31 - len(lanes.live))))
+
+    def unroll(self, agent: Agent, tape: Tape) -> None:
+        # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
+        if self._strayed:
+            self._reset()
+            tape.running.fill(0)
+        super().unroll(agent, tape)
+
+    def step(self, n: int) -> None:
+        lanes = self._lanes
+        self._strayed |= n < len(lanes.live)
+        self._commands[lanes.live[:n]] = lanes.commands[:n]
+        actions = np.asarray(to_actions(self._task.action_space, self._commands))
+        obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
+        self._pulse[TICKS] += 1
+        ended = np.logical_or(terminated, truncated)
+        # A lane that has left the rollout keeps its last observation, to be cut at.
+        live = lanes.live[:n]
+        lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
+        lanes.rewards[:] = np.ravel(rewards)
+        lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
+        if self._mode is AutoresetMode.NEXT_STEP:
+            lanes.ends[self._resetting] = SKIPPED
+            self._resetting = ended & ~self._resetting
+        elif self._mode is AutoresetMode.SAME_STEP:
+            for lane in np.flatnonzero(lanes.ends == CUT):
+                lanes.final_obs[lane] = self._vector(info["final_obs"][lane])
+        elif ended.any():
+            obs, _ = self._env.reset(options={"reset_mask": ended})
+            lanes.obs[live] = self._matrix(obs)[live]
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset(self, **seed: int) -> None:
+        self._lanes.obs[:] = self._matrix(self._checked(self._env.reset(**seed), 2)[0])
+        self._resetting.fill(False)
+        self._strayed = False
+
+    def _matrix(self, obs: Any) -> Any:
+        if isinstance(self._task.observation_space, spaces.Box):
+            return np.reshape(obs, self._lanes.obs.shape)
+        return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
+
+
+def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> GymEnvs:
+    """The stock environments of a task, reset with seeds from `rng`."""
+    return (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, rng, pulse)

@@ -1,0 +1,124 @@
+"""What a run must know about its environment, found by making one before anything starts."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from ..policy.errors import InputError
+from ..policy.spaces import Space, action_layout, observation_size
+from .compiled import CompiledEnv, functions
+from .recipe import Recipe, is_vector
+
+OLD_API = (
+    "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
+    "its `step` returns (obs, reward, terminated, truncated, info). Wrap the environment with "
+    "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
+    "pass a function that returns it."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """An environment's recipe and description."""
+
+    recipe: Recipe
+    id: str | None  # in Gymnasium's registry
+    observation_space: Space
+    action_space: Space
+    time_limit: int | None
+    threshold: float | None
+    vector_size: int | None  # for a VectorEnv, its number of environments
+    compiled: CompiledEnv | None  # what actors step in its place
+    note: str  # how it is stepped, for the user
+
+
+def describe(recipe: Recipe, native: bool) -> Task:
+    """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
+    env = _make(recipe)
+    try:
+        return _describe(recipe, env, native)
+    finally:
+        env.close()
+
+
+def _make(recipe: Recipe) -> Any:
+    try:
+        env = recipe.make()
+    except Exception as error:
+        missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
+        if missing and (remedy := recipe.remedy()):
+            message = f"{recipe.name} needs an extra. In yimpala's folder, run {remedy}."
+        elif "inherit from the gymnasium.Env" in str(error):
+            message = f"{recipe.name} is no gymnasium.Env, so it probably {OLD_API}"
+        else:
+            message = f"Cannot make {recipe.name}: {type(error).__name__}: {error}"
+        raise InputError(message) from error
+    if is_vector(env):
+        return env
+    if not hasattr(env, "step"):
+        raise InputError(f"{recipe.name} returned {env!r}, which is not an environment.")
+    reset = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in reset)
+    if not (isinstance(env, gymnasium.Env) and seeded):
+        raise InputError(f"{recipe.name} {OLD_API}")
+    return env
+
+
+def _describe(recipe: Recipe, env: Any, native: bool) -> Task:
+    from .twins import layers, twin_of  # the classic tasks are of no use to a child process
+
+    prefix = "single_" if is_vector(env) else ""
+    try:
+        observations = getattr(env, f"{prefix}observation_space")
+        actions = getattr(env, f"{prefix}action_space")
+    except AttributeError as error:
+        raise InputError(f"{recipe.name} must declare its spaces: {error}.") from None
+    observation_size(observations)
+    action_layout(actions)
+
+    if is_vector(env):
+        twin, limits = None, [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    else:
+        twin = twin_of(env) if native else None
+        limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
+    if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
+        _check_compiled(core)
+    if isinstance(twin, CompiledEnv):
+        compiled, note = twin, f"compiled {type(twin).__name__}"
+    else:
+        compiled, note = None, "Gymnasium, a child process per actor"
+        note += f"; not compiled, because {twin}" if twin else ""
+        _check_travels(recipe)
+    spec = getattr(getattr(env, "unwrapped", env), "spec", None) or recipe.source
+    threshold = getattr(spec, "reward_threshold", None)
+    return Task(
+        recipe,
+        getattr(spec, "id", None),
+        observations,
+        actions,
+        time_limit=min(filter(None, limits), default=None),
+        threshold=float(threshold) if threshold is not None and math.isfinite(threshold) else None,
+        vector_size=env.num_envs if is_vector(env) else None,
+        compiled=compiled,
+        note=note,
+    )
+
+
+def _check_compiled(env: CompiledEnv) -> None:
+    if not hasattr(env, "state") or not isinstance(env.observation_space, gymnasium.spaces.Box):
+        raise InputError(f"{type(env).__name__} needs a `state` and a Box observation space.")
+    functions(env)
+
+
+def _check_travels(recipe: Recipe) -> None:
+    try:
+        cloudpickle.dumps(recipe)
+    except Exception as error:
+        raise InputError(
+            f"{recipe.name} cannot be sent to an actor's process: {error}. "
+            "Create such objects inside the function that makes the environment."
+        ) from error

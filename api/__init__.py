@@ -1,0 +1,40 @@
+"""Asynchronous actor-learner reinforcement learning on openYuanrong."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .actors.compiled import CompiledEnv
+    from .functions import Result, evaluate, load, resume, train
+    from .policy.errors import InputError, RunError
+    from .policy.policy import Policy
+
+__all__ = [
+    "CompiledEnv",
+    "InputError",
+    "Policy",
+    "Result",
+    "RunError",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "CompiledEnv": ".actors.compiled",
+    "InputError": ".policy.errors",
+    "RunError": ".policy.errors",
+    "Policy": ".policy.policy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `--help` and each actor's process import only what they need.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, ".functions"), __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m yimpala`."""
+
+from .cli import main
+
+main()

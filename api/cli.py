@@ -1,0 +1,100 @@
+"""The command line. Commands import their machinery late, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from .console import json_flag, perform
+from .flags import config_flags, given, training_flags
+from .trainer.config import STOPS
+
+quiet_flag = click.option("--quiet", is_flag=True, help="Show no progress, only warnings.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="yimpala")
+def yimpala() -> None:
+    """Asynchronous actor-learner reinforcement learning on openYuanrong."""
+
+
+@yimpala.command()
+@click.argument("env", required=False)
+@click.option("--out", metavar="RUN", help="A new folder for the run.  [runs/ENV-TIME]")
+@json_flag
+@quiet_flag
+@training_flags()
+def train(
+    env: str | None,
+    out: str | None,
+    as_json: bool,
+    quiet: bool,
+    preset: str | None,
+    file: str | None,
+    **flags: Any,
+) -> None:
+    """Train an agent on ENV: a Gymnasium id, or module:Id-v0.
+
+    With no stop option, the run ends at the environment's reward threshold or its budget.
+    A preset for the environment or the algorithm may change the defaults in brackets.
+    """
+    from .trainer import commands
+    from .trainer.plan import resolve
+
+    options = given(flags)
+    perform(
+        lambda signals: commands.train(
+            lambda: resolve(env, options, preset, file), out, not quiet, signals
+        ),
+        as_json,
+    )
+
+
+@yimpala.command()
+@click.argument("run")
+@config_flags(STOPS)
+@json_flag
+@quiet_flag
+def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
+    """Go on from RUN's last checkpoint. Any stop option replaces all the run's own."""
+    from .trainer import commands
+
+    perform(lambda signals: commands.resume(run, None, given(flags), not quiet, signals), as_json)
+
+
+@yimpala.command("eval")
+@click.argument("run")
+@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--best", is_flag=True, help="Play the best policy that --eval-every found.")
+@click.option(
+    "--max-steps", type=click.IntRange(1), help="Cut episodes here.  [the time limit, or 10000]"
+)
+@json_flag
+def evaluate(
+    run: str, episodes: int, seed: int, best: bool, max_steps: int | None, as_json: bool
+) -> None:
+    """Score RUN's policy on the stock environment, with its likeliest actions."""
+    from .trainer import commands
+
+    words = (
+        "Mean return {mean_return:.2f} ± {std_return:.2f} over {episodes} episodes "
+        "(from {min_return:.2f} to {max_return:.2f})"
+    )
+    perform(
+        lambda _: commands.evaluate(run, None, episodes, seed, best, max_steps),
+        as_json,
+        words.format_map,
+    )
+
+
+def main() -> None:
+    """The `yimpala` command."""
+    try:
+        yimpala(standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:  # Ctrl-C with no run under way
+        sys.exit(128 + signal.SIGINT)

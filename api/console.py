@@ -1,0 +1,58 @@
+"""What every command does alike: exit statuses, error messages, signals and `--json`."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import click
+
+from .policy.errors import InputError, RunError
+from .trainer.signals import Interrupted, Signals
+
+json_flag = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object to stdout, and nothing else."
+)
+
+
+def _exit_at_once(number: int) -> NoReturn:
+    if sys.stderr.isatty():
+        os.write(2, b"\x1b[?25h\n")  # the live panel hid the cursor
+    os._exit(128 + number)
+
+
+def perform(
+    work: Callable[[Signals], dict[str, Any]],
+    as_json: bool,
+    in_words: Callable[[dict[str, Any]], str] | None = None,
+) -> None:
+    """Do a command's work, print its result, and exit with the status that fits."""
+    result: dict[str, Any] | None = None
+    status = 0
+    with _stdout_to_stderr():
+        try:
+            result = work(Signals(_exit_at_once))
+        except (InputError, RunError) as error:
+            click.echo(f"Error: {error}", err=True)
+            status = 2 if isinstance(error, InputError) else 1
+        except Interrupted as stop:
+            result, status = stop.summary, 128 + stop.number
+    if result is not None and (as_json or in_words):
+        click.echo(json.dumps(result) if as_json or not in_words else in_words(result))
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Whatever an environment prints, from Python, C or a child, stays out of our result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

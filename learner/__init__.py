@@ -1,0 +1,1 @@
+"""The parameter server, returns, losses, the optimiser and staleness."""

@@ -1,0 +1,76 @@
+"""Value targets and advantages. One scan serves V-trace, GAE and Monte-Carlo returns."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..policy.arrays import Bytes, Floats
+from ..policy.jit import kernel
+from ..replay.trajectory import GOES_ON, Steps
+
+
+class Trace(NamedTuple):
+    """The constants of the scan."""
+
+    gamma: float
+    lam: float
+    rho_clip: float
+    trace_clip: float
+    corrected: bool  # if not, every importance ratio counts as 1
+    reward_scale: float
+
+
+class Batch(NamedTuple):
+    """Steps as kernels take them, with a column `[N]` for each thing computed about them."""
+
+    obs: Floats
+    actions: Floats
+    behaviour: Floats  # log-probability under the version that acted
+    rewards: Floats
+    ends: Bytes
+    reference: Floats  # log-probability under the weights that computed the targets
+    current: Floats  # log-probability under the weights being trained
+    values: Floats
+    bootstraps: Floats  # where a stretch ends: the value of what follows, 0 after termination
+    targets: Floats
+    advantages: Floats  # without their importance weight, so that they can be standardised
+    rhos: Floats  # the truncated importance weight
+
+    @classmethod
+    def of(cls, steps: Steps) -> "Batch":
+        """The steps, with nothing computed yet."""
+        blank = np.zeros((7, len(steps)), np.float32)
+        return cls(steps.obs, steps.actions, steps.log_probs, steps.rewards, steps.ends, *blank)
+
+
+@kernel
+def importance(trace: Trace, log_ratio: float) -> float:
+    """pi / mu, or 1 without the correction."""
+    return math.exp(log_ratio) if trace.corrected else 1.0
+
+
+@kernel
+def vtrace(trace: Trace, batch: Batch, start: int, stop: int) -> None:
+    """Fill the targets, advantages and rhos of rows `start` to `stop`, given those after them.
+
+    This is the recursion of Espeholt et al. 2018 (IMPALA), section 4.1, remarks 1 and 2:
+
+        v[s] = V[s] + rho[s] * delta[s] + gamma * lambda * c[s] * (v[s+1] - V[s+1])
+
+    The advantage discounts the same remainder by lambda, so on-policy it is GAE. With no critic
+    and lambda 1, it is the Monte-Carlo return.
+    """
+    values, targets = batch.values, batch.targets
+    for s in range(stop - 1, start - 1, -1):
+        if batch.ends[s] == GOES_ON:
+            following, remainder = values[s + 1], targets[s + 1] - values[s + 1]
+        else:
+            following, remainder = batch.bootstraps[s], np.float32(0)
+        ratio = importance(trace, batch.reference[s] - batch.behaviour[s])
+        rho, c = min(ratio, trace.rho_clip), min(ratio, trace.trace_clip)
+        delta = batch.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
+        later = trace.gamma * trace.lam * remainder
+        targets[s] = values[s] + rho * delta + c * later
+        batch.advantages[s] = delta + later
+        batch.rhos[s] = rho

@@ -1,0 +1,98 @@
+"""The options of learning. `trainer.config.Config` extends them with those of a run."""
+
+import decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _count(value: Any) -> Any:
+    """Let a count be written 1e6 or 1_000_000."""
+    if not isinstance(value, str):
+        return _number(value)
+    try:
+        number = decimal.Decimal(value)
+        return int(number) if abs(number) < 2**64 and number % 1 == 0 else value
+    except ArithmeticError:
+        return value
+
+
+def _widths(value: Any) -> Any:
+    """Let layers be written 64,64 or, for one layer, 64."""
+    if isinstance(value, str):
+        return [width for width in value.strip("[]() ").split(",") if width.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[Real, Field(gt=0)]
+Cost = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+BelowOne = Annotated[Real, Field(ge=0, lt=1)]
+
+
+def option(default: Any, help: str, **limits: Any) -> Any:
+    """A field with its line of help."""
+    return Field(default, description=help, **limits)
+
+
+class Settings(BaseModel):
+    """How a batch becomes a new version."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    algo: Literal["impala", "reinforce", "ppo"] = option("impala", "The algorithm.")
+    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = option(
+        (64, 64), "Widths of the hidden layers, such as 64,64.", max_length=256
+    )
+    activation: Literal["tanh", "relu"] = option("tanh", "The hidden layers' activation.")
+    critic: Literal["shared", "separate"] = option(
+        "separate", "Whether the value shares the policy's hidden layers."
+    )
+    log_std: Real = option(
+        0.0, "Box actions: the first log standard deviation; the bounds are at ±1.", ge=-10, le=10
+    )
+    normalize_obs: bool = option(True, "Standardise observations by running statistics.")
+    normalize_rewards: bool = option(True, "Scale rewards by the running spread of returns.")
+
+    batch_size: Count = option(1024, "Steps per update, rounded up to whole trajectories.")
+    epochs: Count = option(1, "Passes over each batch.")
+    minibatches: Count = option(1, "Gradient steps in each pass.")
+    gamma: Fraction = option(0.99, "The discount.")
+    gae_lambda: Fraction = option(0.95, "Lambda of V-trace and GAE.")
+    correction: Literal["vtrace", "none"] = option(
+        "vtrace", "Correct stale samples by truncated importance weights, or don't."
+    )
+    rho_clip: Positive = option(1.0, "The cap on importance weights (V-trace's rho-bar).")
+    trace_clip: Positive = option(1.0, "The cap on trace coefficients (V-trace's c-bar).")
+    ppo_clip: Positive = option(0.2, "How far from 1 PPO lets the probability ratio go.")
+    entropy_cost: Cost = option(0.01, "The weight of the entropy bonus.")
+    value_cost: Cost = option(0.5, "The weight of the critic's loss.")
+
+    lr: Positive = option(1e-3, "Adam's learning rate.", le=1e6)
+    lr_schedule: Literal["constant", "linear", "cosine"] = option(
+        "constant", "How the learning rate falls over the horizon."
+    )
+    lr_horizon: Count | None = option(
+        None, "Steps over which it falls. Unset: the run's steps, when it first starts."
+    )
+    lr_floor: Fraction = option(0.02, "The share of the learning rate left after the horizon.")
+    momentum: BelowOne = option(0.9, "Adam's beta1.")
+    max_grad_norm: Positive = option(0.5, "Longer gradients are scaled down to this norm.")
+
+    replay_share: BelowOne = option(0.0, "The share of each batch that is replayed.")
+    replay_size: Count = option(100_000, "The most steps kept for replay.")
+    max_staleness: Whole | None = option(None, "Never train on a sample staler than this.")
+
+    @property
+    def fresh_size(self) -> int:
+        """The steps of a batch that come from the actors."""
+        return max(round(self.batch_size * (1 - self.replay_share)), 1)

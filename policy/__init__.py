@@ -1,0 +1,1 @@
+"""Spaces, networks, distributions, normalisation and the loadable policy."""

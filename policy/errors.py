@@ -1,0 +1,18 @@
+"""The two ways a command fails. They live here because every layer raises them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """An environment, option or file that cannot work. The command line exits with 2."""
+
+
+class RunError(RuntimeError):
+    """A run that started and could not go on. The command line exits with 1."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known spelling, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

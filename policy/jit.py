@@ -1,0 +1,64 @@
+"""How every kernel is compiled and where the machine code is kept."""
+
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fast-math less the flags that assume no NaN or infinity: bad values must stay detectable.
+FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """A writable folder for this version of the kernels, or None where there is none.
+
+    Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the
+    ones it calls. Naming the folder after all their sources rules that out.
+    """
+    digest = hashlib.sha256(numba.__version__.encode())
+    root = Path(__file__).parent.parent
+    for layer in ("policy", "replay", "learner", "actors"):
+        for source in sorted((root / layer).glob("*.py")):
+            digest.update(source.read_bytes())
+    base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
+    folder = Path(base, "yimpala", digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        folder = cache_folder()
+        # Numba reads this when it decorates. Putting it back leaves the user's own code alone.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            jit = numba.njit(nogil=True, cache=folder is not None, error_model="numpy", **options)
+            return cast(Function, jit(function))
+        finally:
+            numba.config.CACHE_DIR = theirs
+
+    return decorate
+
+
+# Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
+# which would cost an atomic operation per array view.
+kernel = _compiler(fastmath=FAST_MATH, _nrt=False, no_cfunc_wrapper=True)
+
+# A random generator passed in from Python is released only where counts are kept.
+counted_kernel = _compiler(fastmath=FAST_MATH, no_cfunc_wrapper=True)
+
+# Physics keeps IEEE order, to follow Gymnasium's arithmetic.
+exact_kernel = _compiler()

@@ -1,0 +1,169 @@
+"""The MLP: its layout in one flat parameter vector, and its forward and backward kernels.
+
+Kernels work on a tile of samples that stays in cache. A tile is `[unit, sample]`: one row for
+each input, hidden unit and output, so every elementwise loop runs along a contiguous row.
+"""
+
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from .arrays import Floats, Ints
+from .intrinsics import matmul
+from .jit import kernel
+
+TILE = 256
+# Rows a power of two apart would all fall in the same few cache sets.
+_ROW = TILE + 16
+
+LINEAR, TANH, RELU = range(3)
+
+Width = Annotated[int, msgspec.Meta(ge=1)]
+f32 = np.float32
+
+
+class Network(msgspec.Struct, frozen=True):
+    """The shape of a model. Its outputs are the policy's `heads`, then the value if any."""
+
+    inputs: Width
+    hidden: tuple[Width, ...]
+    heads: Width
+    activation: Literal["tanh", "relu"]
+    critic: Literal["none", "shared", "separate"]
+    # Learned log standard deviations, which end the parameter vector.
+    stds: Annotated[int, msgspec.Meta(ge=0)]
+
+    def layers(self, policy_only: bool = False) -> Ints:
+        """A row per layer: source unit, inputs, target unit, outputs, offset, activation."""
+        towers = {"none": [self.heads], "shared": [self.heads + 1], "separate": [self.heads, 1]}
+        outputs = towers[self.critic]
+        activation = TANH if self.activation == "tanh" else RELU
+        unit, offset = self.inputs, 0
+        head = self.inputs + len(outputs) * sum(self.hidden)
+        table = []
+        for count in outputs:
+            source, inputs = 0, self.inputs
+            for width in self.hidden:
+                table.append((source, inputs, unit, width, offset, activation))
+                offset += (inputs + 1) * width
+                source, inputs, unit = unit, width, unit + width
+            table.append((source, inputs, head, count, offset, LINEAR))
+            offset += (inputs + 1) * count
+            head += count
+        return np.array(table[: len(self.hidden) + 1] if policy_only else table, np.int64)
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum((layer[1] + 1) * layer[3] for layer in self.layers().tolist()) + self.stds
+
+    @property
+    def first_head(self) -> int:
+        """The tile row of the first output."""
+        return self.inputs + sum(self.hidden) * (2 if self.critic == "separate" else 1)
+
+    @property
+    def units(self) -> int:
+        """The rows of a tile."""
+        return self.first_head + self.heads + (self.critic != "none")
+
+    def tile(self) -> Floats:
+        """An empty tile whose rows start on cache lines."""
+        size = self.units * _ROW
+        spare = np.zeros(size + 16, f32)
+        start = -spare.ctypes.data % 64 // 4
+        return spare[start : start + size].reshape(self.units, _ROW)
+
+    def initial_params(self, rng: np.random.Generator, log_std: float) -> Floats:
+        """Orthogonal weights, with small policy heads so that the first policy explores."""
+        params = np.zeros(self.size, f32)
+        for _, inputs, target, outputs, offset, activation in self.layers().tolist():
+            q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+            q *= np.sign(np.diag(r))
+            matrix = q if outputs >= inputs else q.T
+            if activation == LINEAR:
+                matrix[: self.first_head + self.heads - target] *= 0.01
+            else:
+                matrix *= np.sqrt(2)
+            params[offset : offset + matrix.size] = matrix.ravel()
+        params[self.size - self.stds :] = log_std
+        return params
+
+
+class Model(NamedTuple):
+    """A network and its weights, as kernels take them."""
+
+    layers: Ints
+    first_head: int
+    stds: int
+    params: Floats
+    scaling: Floats
+
+
+@kernel
+def tanh(x: np.float32) -> np.float32:
+    """A minimax rational fit on [0, 8], within 4e-7 of tanh. Unlike libm's, it vectorises."""
+    x = f32(8) if x > f32(8) else x
+    x = f32(-8) if x < f32(-8) else x
+    z = x * x
+    p = ((f32(1.52091151e-8) * z + f32(2.18796571e-5)) * z + f32(3.57069537e-3)) * z
+    q = ((f32(8.51385223e-7) * z + f32(3.40981023e-4)) * z + f32(2.61610165e-2)) * z
+    return x * ((p + f32(0.134437406)) * z + f32(1)) / ((q + f32(0.467770685)) * z + f32(1))
+
+
+@kernel
+def load(obs: Floats, rows: Ints, scaling: Floats, tile: Floats) -> None:
+    """Normalise `obs[rows]` into a tile's inputs. `scaling` rows: mean, 1 / std and clip."""
+    for j in range(obs.shape[1]):
+        mean, scale, clip = scaling[0, j], scaling[1, j], scaling[2, j]
+        unit = tile[j]
+        for i in range(len(rows)):
+            x = (obs[rows[i], j] - mean) * scale
+            unit[i] = clip if x > clip else -clip if x < -clip else x
+
+
+@kernel
+def forward(layers: Ints, params: Floats, tile: Floats, n: int) -> None:
+    """Fill the hidden and output rows of a tile's first `n` samples."""
+    for k in range(len(layers)):
+        source, inputs, target, outputs, offset, activation = layers[k]
+        biases = offset + outputs * inputs
+        matrix = params[offset:biases].reshape(outputs, inputs)
+        below, above = tile[source : source + inputs, :n], tile[target : target + outputs, :n]
+        matmul(matrix, False, below, False, above, False)
+        for j in range(outputs):
+            unit, bias = tile[target + j], params[biases + j]
+            if activation == TANH:
+                for i in range(n):
+                    unit[i] = tanh(unit[i] + bias)
+            else:
+                floor = f32(0) if activation == RELU else f32(-np.inf)
+                for i in range(n):
+                    x = unit[i] + bias
+                    unit[i] = floor if x < floor else x
+
+
+@kernel
+def backward(
+    layers: Ints, params: Floats, tile: Floats, deltas: Floats, n: int, grad: Floats
+) -> None:
+    """Add to `grad`, given the loss's gradient by each output in the output rows of `deltas`."""
+    for k in range(len(layers) - 1, -1, -1):
+        source, inputs, target, outputs, offset, activation = layers[k]
+        biases = offset + outputs * inputs
+        for j in range(outputs):
+            unit, delta = tile[target + j], deltas[target + j]
+            total = f32(0)
+            for i in range(n):
+                if activation == TANH:
+                    delta[i] *= f32(1) - unit[i] * unit[i]
+                elif activation == RELU:
+                    delta[i] *= f32(1) if unit[i] > 0 else f32(0)
+                total += delta[i]
+            grad[biases + j] += total
+        below, above = tile[source : source + inputs, :n], deltas[target : target + outputs, :n]
+        matmul(above, False, below, True, grad[offset:biases].reshape(outputs, inputs), True)
+        if source > 0:
+            matrix = params[offset:biases].reshape(outputs, inputs)
+            matmul(matrix, True, above, False, deltas[source : source + inputs, :n], False)

@@ -1,0 +1,106 @@
+"""A trained policy that acts without an engine."""
+
+import threading
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from . import distributions, network, spaces
+from .arrays import Doubles, Floats
+from .errors import InputError
+from .network import Network
+from .stored_spaces import StoredSpace, restore
+from .weights import Weights
+
+
+class StoredPolicy(msgspec.Struct, frozen=True):
+    """What a policy file holds."""
+
+    observation_space: StoredSpace
+    action_space: StoredSpace
+    network: Network
+    weights: Weights
+
+    def __post_init__(self) -> None:
+        # Kernels do not check bounds, so nothing that disagrees about sizes may reach them.
+        net, params, scaling = self.network, self.weights.params, self.weights.scaling
+        layout = spaces.action_layout(restore(self.action_space))
+        inputs = spaces.observation_size(restore(self.observation_space))
+        if (
+            (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds)
+            or (params.shape, scaling.shape) != ((net.size,), (3, inputs))
+            or not params.dtype == scaling.dtype == np.float32
+        ):
+            raise ValueError("its spaces, network and weights do not fit each other")
+
+
+class Inference:
+    """A stored policy applied to up to a tile of flattened observations."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        self.network, self.weights = stored.network, stored.weights
+        self._layout = spaces.action_layout(restore(stored.action_space))
+        self._layers, self._tile = stored.network.layers(), stored.network.tile()
+
+    def outputs(self, obs: Floats) -> Floats:
+        """The network's outputs, `[output, sample]`."""
+        network.load(obs, np.arange(len(obs)), self.weights.scaling, self._tile)
+        network.forward(self._layers, self.weights.params, self._tile, len(obs))
+        return self._tile[self.network.first_head :, : len(obs)].copy()
+
+    def commands(self, obs: Floats, rng: np.random.Generator | None = None) -> Doubles:
+        """The likeliest actions, or ones drawn from `rng`, in the environment's units."""
+        heads, groups = self.outputs(obs)[: self.network.heads], self._layout.groups
+        actions, rows = distributions.mode(groups, heads).copy(), np.arange(len(obs))
+        if rng is not None:
+            log_std = self.weights.params[self.network.size - self.network.stds :]
+            distributions.log_softmax(groups, heads, len(obs))
+            distributions.sample(groups, log_std, heads, rng, actions, rows)
+        commands = np.empty(actions.shape)
+        spaces.to_commands(self._layout, actions, rows, commands)
+        return commands
+
+
+class Policy:
+    """Maps an environment's observations to its actions. Get one from `yimpala.load`."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        self.observation_space = restore(stored.observation_space)
+        self.action_space = restore(stored.action_space)
+        self._stored = stored
+        self._inference = Inference(stored)
+        self._flatten = spaces.flattener(self.observation_space)
+        self._lock = threading.Lock()
+        self._rng = np.random.default_rng()
+
+    def act(self, obs: Any, *, sample: bool = False, rng: np.random.Generator | None = None) -> Any:
+        """The likeliest action for one observation or, with `sample`, one drawn using `rng`."""
+        with self._lock:
+            commands = self._inference.commands(
+                self._row(obs), (rng or self._rng) if sample else None
+            )
+        return spaces.to_actions(self.action_space, commands)[0]
+
+    def value(self, obs: Any) -> float:
+        """The discounted return expected from one observation, in the environment's rewards."""
+        if self._stored.network.critic == "none":
+            raise InputError("This policy has no value: `reinforce` trains no critic.")
+        with self._lock:
+            scaled = self._inference.outputs(self._row(obs))[-1, 0]
+        return float(scaled) / self._stored.weights.reward_scale
+
+    def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
+        # A policy can be copied, or be an opponent inside an environment in a child process.
+        return Policy, (self._stored,)
+
+    def _row(self, obs: Any) -> Floats:
+        row, inputs = np.array(self._flatten(obs), np.float32, ndmin=2), self._stored.network.inputs
+        if row.shape != (1, inputs):
+            raise InputError(
+                f"Expected one observation of {self.observation_space}, "
+                f"which has {inputs} numbers, but got {row.size}."
+            )
+        if not np.isfinite(row).all():
+            raise InputError("The observation holds NaN or infinity.")
+        return row

@@ -1,0 +1,137 @@
+"""Gymnasium spaces as the network sees them: flat float32 observations and actions."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from .arrays import Doubles, Flags, Floats, Ints
+from .errors import InputError
+from .jit import kernel
+
+Space = spaces.Space[Any]
+# float32 holds every whole number up to this, and no dense layer should be wider.
+MAX_WIDTH = 2**24
+
+
+def _leaves(space: Space) -> Iterator[Space]:
+    if isinstance(space, spaces.Dict):
+        for part in space.spaces.values():
+            yield from _leaves(part)
+    elif isinstance(space, spaces.Tuple):
+        for part in space.spaces:
+            yield from _leaves(part)
+    else:
+        yield space
+
+
+def observation_size(space: Space) -> int:
+    """The length of a flattened observation. Refuses a space that has none."""
+    known = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
+    for leaf in _leaves(space):
+        if isinstance(leaf, spaces.OneOf):
+            for option in leaf.spaces:
+                observation_size(option)
+        elif not isinstance(leaf, known):
+            raise InputError(
+                f"The observation space {type(leaf).__name__} is not supported: it does not "
+                "flatten to a vector of fixed length. Pad it into a Box with "
+                "gymnasium.wrappers.TransformObservation."
+            )
+    size = int(spaces.flatdim(space))
+    if not 0 < size <= MAX_WIDTH:
+        raise InputError(
+            f"The observation space {space} flattens to {size:,} numbers; "
+            f"it must have 1 to {MAX_WIDTH:,}."
+        )
+    return size
+
+
+def measured(space: Space) -> Flags:
+    """Which flattened entries are quantities, worth normalising, and not one-hot or binary."""
+    one_hot = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    return np.concatenate(
+        [np.full(spaces.flatdim(leaf), not isinstance(leaf, one_hot)) for leaf in _leaves(space)]
+    )
+
+
+def flattener(space: Space) -> Callable[[Any], Any]:
+    """A function from an observation to a vector."""
+    if isinstance(space, spaces.Box):
+        return np.ravel
+    return lambda obs: spaces.flatten(space, obs)
+
+
+class ActionLayout(NamedTuple):
+    """How a sampled action becomes the environment's: `clip(centre + reach * a, low, high)`."""
+
+    groups: Ints  # options in each categorical choice; empty for a Box
+    centre: Doubles
+    reach: Doubles
+    low: Doubles
+    high: Doubles
+
+    @property
+    def heads(self) -> int:
+        """The network outputs that the policy needs."""
+        return int(self.groups.sum()) or len(self.centre)
+
+    @property
+    def stds(self) -> int:
+        """The standard deviations that the policy learns."""
+        return len(self.centre) - len(self.groups)
+
+
+def action_layout(space: Space) -> ActionLayout:
+    """Lay out an action space. Refuses one that has no distribution here."""
+    if isinstance(space, spaces.Box):
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        # The policy's [-1, 1] spans the bounds. Limits like float32's largest number mean "none".
+        bounded = (low > -1e15) & (high < 1e15)
+        with np.errstate(invalid="ignore", over="ignore"):
+            centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
+            reach = np.where(bounded, (high - low) / 2, 1.0)
+        layout = ActionLayout(np.zeros(0, np.int64), centre, reach, low, high)
+    else:
+        if isinstance(space, spaces.Discrete):
+            groups, start = np.ravel(space.n), np.ravel(space.start)
+        elif isinstance(space, spaces.MultiDiscrete):
+            groups, start = np.ravel(space.nvec), np.ravel(space.start)
+        elif isinstance(space, spaces.MultiBinary):
+            groups = np.full(spaces.flatdim(space), 2)
+            start = np.zeros_like(groups)
+        else:
+            raise InputError(
+                f"The action space {type(space).__name__} is not supported. Use Discrete, "
+                "MultiDiscrete, MultiBinary or Box, converting with "
+                "gymnasium.wrappers.TransformAction if need be."
+            )
+        low = start.astype(np.float64)
+        layout = ActionLayout(
+            groups.astype(np.int64), low, np.ones_like(low), low, low + groups - 1
+        )
+    if not 0 < layout.heads <= MAX_WIDTH:
+        raise InputError(
+            f"The action space {space} needs {layout.heads:,} network outputs; "
+            f"it must need 1 to {MAX_WIDTH:,}."
+        )
+    return layout
+
+
+@kernel
+def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
+    """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""
+    for part in range(actions.shape[1]):
+        for i in range(len(rows)):
+            value = layout.centre[part] + layout.reach[part] * actions[rows[i], part]
+            commands[i, part] = min(max(value, layout.low[part]), layout.high[part])
+
+
+def to_actions(space: Space, commands: Doubles) -> Any:
+    """Give rows of commands the space's own shape and type, in a new array or list."""
+    if isinstance(space, spaces.Discrete):
+        return commands[:, 0].astype(np.int64).tolist()
+    if np.dtype(space.dtype).kind != "f":
+        commands = commands.round()
+    return commands.astype(space.dtype).reshape(len(commands), *(space.shape or ()))

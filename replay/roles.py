@@ -1,0 +1,20 @@
+"""What an actor needs of the parameter server, so that neither imports the other."""
+
+from typing import Protocol
+
+import msgspec
+
+
+class Pulled(msgspec.Struct, frozen=True):
+    """The answer to a pull."""
+
+    version: int | None  # None: not published yet, so ask again
+    weights: bytes | None  # None: the actor has them
+    waited: float
+
+
+class WeightSource(Protocol):
+    """The actor's side of the parameter server."""
+
+    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> Pulled:
+        """The weights to act with next."""

@@ -1,0 +1,1 @@
+"""Run folders and experiments in; tables and pictures out."""

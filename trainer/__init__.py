@@ -1,0 +1,1 @@
+"""Config, engines, the run loop, supervision, run folders and experiments."""

@@ -1,0 +1,110 @@
+"""Train, resume and evaluate, as the command line and the Python functions both do them."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from ..actors.evaluation import Evaluator
+from ..actors.pulse import new_pulse
+from ..actors.recipe import EnvSource
+from ..actors.task import Task
+from ..policy.errors import InputError
+from ..policy.files import write_whole
+from ..policy.policy import StoredPolicy
+from ..policy.spaces import action_layout, observation_size
+from ..policy.stored_spaces import store
+from .compiling import announcing
+from .config import STOPS, validate
+from .display import Display
+from .folder import RunFolder, claim
+from .plan import Plan, task_of
+from .run import Run
+from .signals import Signals
+
+
+def train(
+    planned: Callable[[], Plan], out: str | Path | None, progress: bool, signals: Signals
+) -> dict[str, Any]:
+    """Start a run in a new folder. Returns its summary."""
+    launched, display = time.perf_counter(), Display(progress)
+    with announcing(display.remark, signals):
+        plan = planned()
+    folder = RunFolder(claim(out, plan.task.recipe.name))
+    with signals.caught(), folder.locked():
+        if folder.is_run:  # another process came between the claim and the lock
+            raise InputError(f"{folder.path} already holds a run. Choose another --out.")
+        write_whole(folder.config_file, plan.config.toml())
+        display.begin(plan)
+        try:
+            return Run(plan, folder, display, signals).execute(None, launched)
+        except InputError:
+            if not folder.metrics():
+                folder.clear()  # so that the corrected command can use the same folder
+            raise
+
+
+def resume(
+    run: str | Path,
+    env: EnvSource | None,
+    stops: Mapping[str, Any],
+    progress: bool,
+    signals: Signals,
+) -> dict[str, Any]:
+    """Go on from a run's last checkpoint. Any `stops` replace all the run's own."""
+    launched, display, folder = time.perf_counter(), Display(progress), RunFolder(run)
+    config = folder.config()
+    if stops:
+        config = validate(dict(config) | dict.fromkeys(STOPS) | dict(stops))
+    with folder.locked():
+        checkpoint = folder.checkpoint(display.notice)
+        with announcing(display.remark, signals):
+            plan = Plan.of(config, task_of(config, env))
+        _check_fit(checkpoint.policy, plan.task)
+        if checkpoint.policy.network != plan.rollouts.network:
+            raise InputError(f"{folder.config_file} no longer describes the saved network.")
+        with signals.caught():
+            write_whole(folder.config_file, config.toml())
+            display.begin(plan)
+            return Run(plan, folder, display, signals).execute(checkpoint, launched)
+
+
+def evaluate(
+    run: str | Path,
+    env: EnvSource | None,
+    episodes: int,
+    seed: int,
+    best: bool,
+    max_steps: int | None,
+) -> dict[str, Any]:
+    """Play a run's policy on the stock environment, with the run's wrappers."""
+    asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
+    folder = RunFolder(run)
+    config, policy = folder.config(), folder.policy(best)
+    task = task_of(config.model_copy(update={"native": False}), env)
+    _check_fit(policy, task)
+    with threadpool_limits(1, "blas"):
+        evaluator = Evaluator(new_pulse(), task)
+        returns = evaluator.play(policy, asked.eval_episodes, asked.seed, asked.episode_cap)
+    return {
+        "mean_return": statistics.fmean(returns),
+        "std_return": statistics.pstdev(returns),
+        "min_return": min(returns),
+        "max_return": max(returns),
+        "episodes": len(returns),
+    }
+
+
+def _check_fit(policy: StoredPolicy, task: Task) -> None:
+    layout, net = action_layout(task.action_space), policy.network
+    sizes = (observation_size(task.observation_space), layout.heads, layout.stds)
+    if sizes != (net.inputs, net.heads, net.stds) or store(task.action_space).kind != (
+        policy.action_space.kind
+    ):
+        raise InputError(
+            f"{task.recipe.name} has other spaces than the run was trained on: "
+            f"{task.observation_space} and {task.action_space}."
+        )

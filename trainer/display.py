@@ -1,0 +1,145 @@
+"""Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from .plan import Plan
+
+_BARS = "▁▂▃▄▅▆▇█"
+_LOG_SECONDS = 5.0
+_HISTOGRAM_BINS = 16
+
+
+def brief(number: float) -> str:
+    """A count in three digits: 1.23M."""
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "K")):
+        if abs(number) >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return f"{number:.3g}"
+
+
+def share(times: Mapping[str, float], part: str) -> float:
+    """One part's share of a role's time."""
+    return times[part] / (sum(times.values()) or 1)
+
+
+def _histogram(histogram: Mapping[str, int]) -> str:
+    lags = [int(lag) for lag in histogram] or [0]
+    width = (max(lags) - min(lags)) // _HISTOGRAM_BINS + 1
+    bins = [0] * ((max(lags) - min(lags)) // width + 1)
+    for lag, count in histogram.items():
+        bins[(int(lag) - min(lags)) // width] += count
+    bars = "".join(_BARS[round(7 * count / max(bins))] if count else " " for count in bins)
+    return f"{min(lags)} {bars} {max(lags)}"
+
+
+def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
+    mean, target = summary["mean_return"], summary["target_return"]
+    staleness, queue, times = summary["staleness"], summary["queue"], summary["time"]
+    figures = {
+        "steps": f"{brief(summary['env_steps'])} in {summary['train_seconds']:.2f} s, "
+        f"{brief(summary['steps_per_second'])}/s, {summary['updates']:,} updates",
+        "return": ("no episode has ended" if mean is None else f"{mean:.1f}")
+        + ("" if target is None else f" (target {target:g})"),
+        "staleness": f"mean {staleness['mean']:.2f}, max {staleness['max']}, "
+        f"histogram {_histogram(staleness['histogram'])}",
+        "queue": f"{queue['depth']} of {queue['capacity']}, at most {queue['max_depth']}",
+        "waiting": f"actors {share(times['actors'], 'waiting'):.0%}, "
+        f"learner {share(times['learner'], 'waiting'):.0%}",
+    }
+    if (replay := summary["replay"])["samples"]:
+        lag = replay["staleness"]["mean"]
+        figures["replay"] = f"{brief(replay['samples'])} steps, mean staleness {lag:.1f}"
+    if dropped := summary["samples"]["dropped"]:
+        figures["dropped"] = f"{brief(dropped)} steps"
+    if last := summary["last_eval"]:
+        best = summary["best_eval"]["mean_return"]
+        figures["evaluation"] = f"{last['mean_return']:.1f}, best {best:.1f}"
+    if restarts := summary["actor_restarts"]:
+        figures["restarts"] = str(restarts)
+    if simulated := summary["simulated"]:
+        figures["simulated"] = simulated
+    return figures
+
+
+def _table(summary: Mapping[str, Any]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for name, figure in _figures(summary).items():
+        table.add_row(Text(f"  {name}", "dim"), Text(figure))
+    return table
+
+
+class Display:
+    """Without `progress`, only notices are shown."""
+
+    def __init__(self, progress: bool) -> None:
+        self._progress = progress
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live: Live | None = None
+        self._logged = time.monotonic()
+
+    def notice(self, text: str) -> None:
+        """Say something that the user should not miss."""
+        self._console.print(text, soft_wrap=True)
+
+    def remark(self, text: str) -> None:
+        """Say something about the run's progress."""
+        if self._progress:
+            self.notice(text)
+
+    def begin(self, plan: Plan) -> None:
+        """Say what is about to be trained."""
+        config, task = plan.config, plan.task
+        self.remark(
+            f"Training {task.recipe.name} ({task.note}) with {config.algo}, {config.mode}, "
+            f"{plan.schedule.actors} x {plan.rollouts.envs} environments"
+            + (f"; simulated: {config.simulated()}" if config.simulated() else "")
+        )
+
+    def show(self, summary: Callable[[], Mapping[str, Any]], done: float | None) -> None:
+        """Show the run's state. `done` is the share of its steps or time that has passed."""
+        if not self._progress:
+            return
+        if self._console.is_terminal or self._console.is_jupyter:
+            bar = ProgressBar(None if done is None else 1, done or 0, width=56)
+            self._draw(Group(_table(summary()), bar))
+        elif time.monotonic() - self._logged >= _LOG_SECONDS:
+            self._logged = time.monotonic()
+            self.notice(" | ".join(f"{name} {text}" for name, text in _figures(summary()).items()))
+
+    def end(self, summary: Mapping[str, Any]) -> None:
+        """Replace the panel with the result."""
+        self.close()
+        if not self._progress:
+            return
+        self._console.print(_table(summary))
+        if summary["status"] == "interrupted":
+            verdict = f"Interrupted. Go on with `yimpala resume {summary['run']}`."
+        elif summary["solved"]:
+            steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
+            verdict = f"Solved after {steps} steps and {seconds:.2f} s."
+        else:
+            verdict = "Done." if summary["target_return"] is None else "Done, short of the target."
+        startup = summary["startup_seconds"]
+        self.notice(f"{verdict} Start-up took {startup:.1f} s. Saved in {summary['run']}")
+
+    def close(self) -> None:
+        """Take the panel down."""
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _draw(self, panel: RenderableType) -> None:
+        if self._live is None:
+            self._live = Live(
+                console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+        self._live.update(panel, refresh=True)

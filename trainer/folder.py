@@ -1,0 +1,160 @@
+"""The run folder: its files, who may write them, and its checkpoints."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..learner.learner import LearnerState
+from ..policy.codec import NewerFormatError
+from ..policy.errors import InputError
+from ..policy.files import load_record, save_record, write_whole, writing
+from ..policy.policy import StoredPolicy
+from .config import Config, read_options, validate
+from .tally import Tally
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """All that a resume needs beside the config."""
+
+    learner: LearnerState
+    tally: Tally
+    policy: StoredPolicy
+    metrics_bytes: int  # how much of the metrics file it accounts for
+
+
+def claim(out: str | Path | None, name: str) -> Path:
+    """Make a folder to write to: `out`, which must be new or empty, or a new one under runs/."""
+    path = Path(out) if out is not None else Path("runs")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        if out is None:
+            stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+            for suffix in itertools.chain([""], (f"-{n}" for n in itertools.count(2))):
+                with contextlib.suppress(FileExistsError):
+                    (path / f"{stem}{suffix}").mkdir()
+                    return path / f"{stem}{suffix}"
+        occupied = any(path.iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
+    if occupied:
+        resume = f", or go on with `yimpala resume {path}`" if RunFolder(path).is_run else ""
+        raise InputError(f"{path} already exists and is not empty. Choose another --out{resume}.")
+    return path
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Store a value for people and programs to read."""
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+class RunFolder:
+    """Paths, readers and writers of one run."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        # Absolute, because an environment or a callback may change the working folder.
+        self._root = root = self.path.absolute()
+        self.config_file, self.summary_file = root / "config.toml", root / "summary.json"
+        self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
+        self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
+
+    @property
+    def is_run(self) -> bool:
+        """Whether a run was ever started here."""
+        return self.config_file.is_file()
+
+    def config(self) -> Config:
+        """The run's resolved config."""
+        if not self.is_run:
+            raise InputError(f"{self.path} is not a run folder: it has no config.toml.")
+        options = read_options(self.config_file)
+        try:
+            return validate(options)
+        except InputError as error:
+            raise InputError(f"{self.config_file}: {error}") from None
+
+    def policy(self, best: bool = False) -> StoredPolicy:
+        """The last policy, or the best that periodic evaluation found."""
+        if best and self.is_run and not self.best_file.exists():
+            raise InputError(f"{self.path} has no best policy: it was not run with --eval-every.")
+        return load_record(self.best_file if best else self.policy_file, StoredPolicy)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The metrics rows, without a last line that is still being written."""
+        try:
+            return [json.loads(line) for line in self.metrics_file.read_bytes().split(b"\n")[:-1]]
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self.metrics_file}: {error}") from None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system lifts the lock when this one dies."""
+        try:
+            lock = (self._root / ".lock").open("a")
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.path} is in use by another yimpala process.") from None
+            yield
+
+    def save(self, checkpoint: Checkpoint, summary: dict[str, Any], keep: int) -> None:
+        """Write a checkpoint and the files that follow from it, then thin out older ones."""
+        with writing(self._checkpoints):
+            self._checkpoints.mkdir(exist_ok=True)
+        name = f"{checkpoint.learner.weights.version:012}.msgpack"
+        save_record(self._checkpoints / name, checkpoint)
+        save_record(self.policy_file, checkpoint.policy)
+        if best := checkpoint.tally.best_weights:
+            save_record(self.best_file, msgspec.structs.replace(checkpoint.policy, weights=best))
+        write_json(self.summary_file, summary)
+        with writing(self._checkpoints):
+            # The new name must be on disk before an old one goes.
+            folder = os.open(self._checkpoints, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+            for old in self._newest_first()[keep:]:
+                old.unlink()
+
+    def checkpoint(self, warn: Callable[[str], None]) -> Checkpoint:
+        """The newest sound checkpoint. Damaged ones after it are set aside, with a warning."""
+        damaged: dict[Path, InputError] = {}
+        for path in self._newest_first():
+            try:
+                checkpoint = load_record(path, Checkpoint)
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                damaged[path] = error
+                continue
+            for bad, reason in damaged.items():
+                warn(f"Warning: {reason} Falling back to {path.name}.")
+                with writing(bad):
+                    bad.rename(bad.with_suffix(".damaged"))
+            return checkpoint
+        reasons = "".join(f" {reason}" for reason in damaged.values())
+        raise InputError(f"{self.path} has no checkpoint to resume from.{reasons}")
+
+    def clear(self) -> None:
+        """Remove the files of a run that was refused before its first update."""
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
+        files = (self.config_file, self.summary_file, self.metrics_file, self.policy_file)
+        for file in (*files, self._root / ".lock"):
+            file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._root.rmdir()
+
+    def _newest_first(self) -> list[Path]:
+        return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)

@@ -1,0 +1,55 @@
+"""Refuses settings that would not fit in memory, before anything is allocated."""
+
+from pathlib import Path
+
+import psutil
+
+from ..actors.collector import Rollouts
+from ..learner.sweep import MAX_SHARDS
+from ..policy.errors import InputError
+from ..policy.network import TILE
+from ..replay.schedule import Schedule
+from .config import Config
+
+# A checkpoint holds four numbers for each, and must stay under the limit on stored files.
+MAX_PARAMETERS = 50_000_000
+_CHILD_BYTES = 150e6
+_GYM_ENV_BYTES = 10e3
+
+
+def machine_bytes() -> int:
+    """The machine's memory, or a container's limit if that is less."""
+    total: int = psutil.virtual_memory().total
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(total, int(text)) if text.isdigit() else total
+
+
+def check_memory(config: Config, rollouts: Rollouts, schedule: Schedule, queue_size: int) -> None:
+    """Add up the buffers at their fullest."""
+    net, actors = rollouts.network, schedule.actors
+    if max(net.hidden, default=0) > MAX_PARAMETERS or net.size > MAX_PARAMETERS:
+        raise InputError(
+            f"The network is too large: the limit is {MAX_PARAMETERS:,} parameters. "
+            "Choose smaller hidden layers."
+        )
+    step = 4 * (net.inputs + (net.stds or net.heads)) + 13
+    trajectory = rollouts.envs * rollouts.room * step
+    batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
+    held = config.lag + 2 if schedule.barrier else 1
+    children = actors * (_CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES)
+    needs = {
+        "actors, envs_per_actor or unroll": 4 * actors * trajectory,
+        "queue_size": queue_size * trajectory,
+        "batch_size": (held + 3) * batch + 48 * config.batch_size,
+        "replay_size": config.replay_size * step if config.replay_share else 0,
+        "hidden or lag": 4 * net.size * (2 * actors + config.lag + MAX_SHARDS + 16)
+        + 4 * TILE * net.units * (actors + 2 * MAX_SHARDS),
+        "actors or envs_per_actor": 0 if rollouts.task.compiled else children,
+    }
+    total, limit = sum(needs.values()), machine_bytes()
+    if total > limit:
+        raise InputError(
+            f"These settings need about {total / 1e9:,.1f} GB of memory, but the machine has "
+            f"{limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
+        )

@@ -1,0 +1,139 @@
+"""From what the user gave to a run that can start: every default filled in, every size checked."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from ..actors.collector import Rollouts
+from ..actors.delay import Delay
+from ..actors.recipe import EnvSource, Recipe
+from ..actors.task import Task, describe
+from ..policy.errors import InputError
+from ..policy.network import Network
+from ..policy.policy import StoredPolicy
+from ..policy.spaces import action_layout, observation_size
+from ..policy.stored_spaces import store
+from ..policy.weights import Weights
+from ..replay.schedule import Schedule
+from . import presets
+from .config import STOPS, Config, read_options, validate
+from .memory import check_memory
+
+_TASK_OPTIONS = ("env", "env_args", "wrappers", "frame_stack", "native")
+
+
+def cores() -> int:
+    """The cores that this process may use, within a container's quota too."""
+    return int(loky.cpu_count())
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A resolved config, and the same facts in the forms that the roles take."""
+
+    config: Config
+    rollouts: Rollouts
+    schedule: Schedule
+    delay: Delay
+    queue_size: int
+
+    @classmethod
+    def of(cls, config: Config, task: Task) -> "Plan":
+        """The plan of a config that `resolve` has filled in."""
+        actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
+        if not (actors and envs and queue_size and config.episode_cap):
+            raise InputError("The run's config.toml has lost some of its values.")
+        episodic = config.algo == "reinforce"
+        layout = action_layout(task.action_space)
+        inputs, critic = observation_size(task.observation_space), config.critic
+        network = Network(
+            inputs,
+            config.hidden,
+            layout.heads,
+            config.activation,
+            "none" if episodic else critic,
+            layout.stds,
+        )
+        unroll = config.episode_cap if episodic else config.unroll
+        rollouts = Rollouts(task, network, envs, unroll, episodic, config.gamma)
+        size = None if episodic else envs * unroll
+        schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
+        check_memory(config, rollouts, schedule, queue_size)
+        delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
+        return cls(config, rollouts, schedule, delay, queue_size)
+
+    @property
+    def task(self) -> Task:
+        """The environment."""
+        return self.rollouts.task
+
+    @property
+    def target(self) -> float | None:
+        """The mean return that counts as solved, whether or not it stops the run."""
+        given = self.config.target_return
+        return self.task.threshold if given is None else given
+
+    def policy(self, weights: Weights) -> StoredPolicy:
+        """A version, with all that it takes to act."""
+        spaces = store(self.task.observation_space), store(self.task.action_space)
+        return StoredPolicy(*spaces, self.rollouts.network, weights)
+
+
+def task_of(config: Config, env: EnvSource | None) -> Task:
+    """The config's task, made from `env` if that is given."""
+    source = config.env if env is None else env
+    if source is None:
+        raise InputError(
+            "No environment is named. Give its id or, for a run that was trained from a "
+            "function, pass that function as `env=` in Python."
+        )
+    recipe = Recipe.of(source, config.env_args, config.wrappers, config.frame_stack)
+    return describe(recipe, config.native)
+
+
+def resolve(
+    env: EnvSource | None,
+    options: Mapping[str, Any],
+    preset: str | None = None,
+    file: str | Path | None = None,
+) -> Plan:
+    """Layer the defaults, the preset, the file and `options`, in that order."""
+    filed = read_options(Path(file)) if file is not None else {}
+    given = {**filed, **options}
+    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
+        given["env_args"] = filed["env_args"] | options["env_args"]
+    if env is not None:
+        given["env"] = env if isinstance(env, str) else None
+
+    task = task_of(validate({name: given[name] for name in _TASK_OPTIONS if name in given}), env)
+    box_actions = action_layout(task.action_space).stds > 0
+    config = validate(presets.layered(preset, task.id, box_actions, given.get("algo")) | given)
+    derived = _sizes(config, task, batch_given="batch_size" in given)
+    if all(getattr(config, stop) is None for stop in STOPS):
+        derived |= {"steps": config.budget, "target_return": task.threshold}
+    derived["lr_horizon"] = config.lr_horizon or config.steps or config.budget
+    derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
+    return Plan.of(validate(dict(config) | derived), task)
+
+
+def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:
+    """Sizes such that a batch is one trajectory of each actor, however many there are."""
+    actors = config.actors or min(cores(), 2 if task.compiled else 8)
+    if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
+        raise InputError(
+            f"envs_per_actor is {config.envs_per_actor}, but {task.recipe.name} makes a vector "
+            f"of {task.vector_size} environments. Leave it unset."
+        )
+    # A simulated delay is per batch of environments: shrinking those would undo more actors.
+    sharers = 2 if config.step_delay else actors
+    share = -(-config.fresh_size // (sharers * config.unroll))
+    envs = task.vector_size or config.envs_per_actor or share
+    sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
+    if not batch_given:
+        one_each = actors * envs * config.unroll
+        if one_each > config.fresh_size:
+            sizes["batch_size"] = int(one_each / (1 - config.replay_share))
+    return sizes

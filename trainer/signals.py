@@ -1,0 +1,53 @@
+"""SIGINT and SIGTERM as a request to stop at the next safe point."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+# `timeout` and process groups deliver one signal twice, which is no second Ctrl-C.
+_ECHO_SECONDS = 0.05
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run was stopped by a signal. `summary` is what it saved, unless it had no time to."""
+
+    def __init__(self, number: int, summary: dict[str, Any] | None = None) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.number, self.summary = number, summary
+
+
+def _raise(number: int) -> NoReturn:
+    raise Interrupted(number)
+
+
+class Signals:
+    """Remembers the first signal, and calls `on_second` for the next."""
+
+    def __init__(self, on_second: Callable[[int], NoReturn] = _raise) -> None:
+        self.number: int | None = None
+        self._on_second, self._when = on_second, 0.0
+
+    def received(self) -> bool:
+        """Whether the run should stop."""
+        return self.number is not None
+
+    @contextlib.contextmanager
+    def caught(self) -> Iterator[None]:
+        """Handle both signals for a while. Only the main thread can."""
+        main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        before = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if self.number is None:
+            self.number, self._when = number, time.monotonic()
+        elif time.monotonic() - self._when > _ECHO_SECONDS:
+            self._on_second(number)
