@@ -12,7 +12,7 @@ from ..policy.network import Network
 from ..policy.spaces import action_layout
 from ..policy.weights import Weights
 from ..replay.trajectory import Snapshot, Steps, Trajectory
-from .compiled import CompiledEnvs, unroll_kernel
+from .compiled import CompiledEnvs, load_unroll_kernel
 from .gym_envs import GymEnvs, gym_envs
 from .pulse import STOP, TICKS, Pulse
 from .tape import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Agent, Lanes, Tape, act, record, specimens
@@ -53,7 +53,7 @@ def load_kernels(task: Task) -> None:
     agent, tape, lanes = specimens()
     tape.steps(lanes)
     if task.compiled:
-        unroll_kernel()
+        load_unroll_kernel()
     else:
         act(agent, tape, lanes, 0)
         record(tape, lanes, 0)
@@ -83,7 +83,8 @@ class Collector:
             self._envs = CompiledEnvs(task.compiled, task.time_limit, self._lanes, self._rng, pulse)
         else:
             self._envs = gym_envs(task, self._lanes, self._rng, pulse)
-        self._memory = (*self._envs.memory, self._tape.running) if self._envs.memory else ()
+        own = (self._tape.running, self._agent.stream)
+        self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
         if snapshot:
             self._rng.bit_generator.state = json.loads(snapshot.stream)
             for array, saved in zip(self._memory, snapshot.arrays, strict=True):

@@ -10,8 +10,8 @@ from numba import types
 
 from ..policy.arrays import Doubles, Floats, Ints
 from ..policy.errors import InputError
-from ..policy.intrinsics import nanoseconds
-from ..policy.jit import counted_kernel, kernel
+from ..policy.intrinsics import address_of, caller, nanoseconds
+from ..policy.jit import counted_kernel, inner_kernel
 from ..replay.trajectory import CUT, GOES_ON, TERMINATED
 from .pulse import STOP, TICKS, Pulse
 from .tape import ENVIRONMENT_NS, INFERENCE_NS, Agent, Lanes, Tape, act, record, specimens
@@ -100,61 +100,49 @@ class _Worlds(NamedTuple):
     elapsed: Ints  # steps of each lane's episode
     time_limit: int  # 0 for none
     pulse: Ints
+    start: int  # the addresses of the three functions
+    advance: int
+    observe: int
 
 
-@kernel
-def _step(
-    worlds: _Worlds,
-    lanes: Lanes,
-    n: int,
-    rng: np.random.Generator,
-    start: Any,
-    advance: Any,
-    observe: Any,
-) -> None:
+_start, _advance, _observe = map(caller, _SIGNATURES.values())
+
+
+@inner_kernel
+def _step(worlds: _Worlds, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
     for i in range(n):
         lane = lanes.live[i]
         state = worlds.states[lane]
-        lanes.rewards[lane], terminated = advance(state, lanes.commands[i], rng)
+        lanes.rewards[lane], terminated = _advance(worlds.advance, (state, lanes.commands[i], rng))
         worlds.elapsed[lane] += 1
         worlds.pulse[TICKS] += 1
         lanes.ends[lane] = GOES_ON
         if terminated or worlds.elapsed[lane] == worlds.time_limit:
             lanes.ends[lane] = TERMINATED if terminated else CUT
-            observe(state, lanes.final_obs[lane])
-            start(state, rng)
+            _observe(worlds.observe, (state, lanes.final_obs[lane]))
+            _start(worlds.start, (state, rng))
             worlds.elapsed[lane] = 0
-        observe(state, lanes.obs[lane])
+        _observe(worlds.observe, (state, lanes.obs[lane]))
 
 
 @counted_kernel
-def _unroll(
-    agent: Agent,
-    tape: Tape,
-    lanes: Lanes,
-    worlds: _Worlds,
-    start: Any,
-    advance: Any,
-    observe: Any,
-) -> None:
+def _unroll(agent: Agent, tape: Tape, lanes: Lanes, worlds: _Worlds, rng: np.random.Generator) -> None:
     n = len(lanes.live)
     while n > 0 and not worlds.pulse[STOP]:
         began = nanoseconds()
         act(agent, tape, lanes, n)
         acted = nanoseconds()
-        _step(worlds, lanes, n, agent.rng, start, advance, observe)
+        _step(worlds, lanes, n, rng)
         tape.counts[ENVIRONMENT_NS] += nanoseconds() - acted
         tape.counts[INFERENCE_NS] += acted - began
         n = record(tape, lanes, n)
 
 
-@functools.cache
-def unroll_kernel() -> Any:
-    """`_unroll` with the three functions as pointers, so that one cached kernel serves all."""
-    worlds = _Worlds(np.zeros((1, 1)), np.zeros(1, np.int64), 0, np.zeros(1, np.int64))
-    arguments = map(numba.typeof, (*specimens(), worlds))
-    pointers = map(types.FunctionType, _SIGNATURES.values())
-    return _unroll.compile((*arguments, *pointers))  # type: ignore[attr-defined]
+def load_unroll_kernel() -> None:
+    """Compile the rollout or load it from the cache, by running one that is stopped already."""
+    stopped = np.ones(2, np.int64)
+    worlds = _Worlds(np.zeros((1, 1)), np.zeros(1, np.int64), 0, stopped, 0, 0, 0)
+    _unroll(*specimens(), worlds, np.random.default_rng(0))
 
 
 class CompiledEnvs:
@@ -168,10 +156,12 @@ class CompiledEnvs:
         rng: np.random.Generator,
         pulse: Pulse,
     ) -> None:
-        self._functions, self._lanes = functions(env), lanes
+        self._functions, self._lanes, self._rng = functions(env), lanes, rng
         states = np.tile(np.array(env.state, np.float64).ravel(), (len(lanes.live), 1))
         elapsed = np.zeros(len(states), np.int64)
-        self._worlds = _Worlds(states, elapsed, time_limit or 0, np.frombuffer(pulse, np.int64))
+        shared = np.frombuffer(pulse, np.int64)
+        addresses = map(address_of, self._functions, _SIGNATURES.values())
+        self._worlds = _Worlds(states, elapsed, time_limit or 0, shared, *addresses)
         self.memory: tuple[Any, ...] = (states, elapsed, lanes.obs)
         for state, obs in zip(states, lanes.obs, strict=True):
             self._functions.start(state, rng)
@@ -179,7 +169,7 @@ class CompiledEnvs:
 
     def unroll(self, agent: Agent, tape: Tape) -> None:
         """Fill the tape."""
-        unroll_kernel()(agent, tape, self._lanes, self._worlds, *self._functions)
+        _unroll(agent, tape, self._lanes, self._worlds, self._rng)
 
     def close(self) -> None:
         """There is nothing to release."""

@@ -6,9 +6,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from ..policy.arrays import Bytes, Doubles, Floats, Ints
-from ..policy.distributions import log_prob, log_softmax, sample
-from ..policy.jit import counted_kernel, kernel
+from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
+from ..policy.jit import inner_kernel, kernel
 from ..policy.network import TILE, Model, Network, forward, load
+from ..policy.randomness import Stream, new_stream
 from ..policy.spaces import ActionLayout, action_layout, to_commands
 from ..replay.trajectory import CUT, GOES_ON, Steps
 
@@ -25,14 +26,15 @@ class Agent(NamedTuple):
     model: Model
     layout: ActionLayout
     tile: Floats
-    rng: np.random.Generator
+    scratch: Floats
+    stream: Stream
 
     @classmethod
     def blank(cls, net: Network, layout: ActionLayout, rng: np.random.Generator) -> "Agent":
         """An agent whose weights are yet to be filled in."""
         params, scaling = np.zeros(net.size, np.float32), np.zeros((3, net.inputs), np.float32)
         model = Model(net.layers(policy_only=True), net.first_head, net.stds, params, scaling)
-        return cls(model, layout, net.tile(), rng)
+        return cls(model, layout, net.tile(), new_scratch(), new_stream(rng))
 
 
 class Lanes(NamedTuple):
@@ -107,29 +109,29 @@ def specimens() -> tuple[Agent, Tape, Lanes]:
     return Agent.blank(net, layout, np.random.default_rng(0)), Tape.empty(lanes, 1, 1, 1.0), lanes
 
 
-@counted_kernel
+@kernel
 def act(agent: Agent, tape: Tape, lanes: Lanes, n: int) -> None:
     """Record the observations of `n` live lanes, and choose their actions."""
-    model, layout, tile, rng = agent
+    model, layout, tile, scratch, stream = agent
     _open_rows(tape, lanes, n)
     log_std, heads = model.params[len(model.params) - model.stds :], tile[model.first_head :]
     for start in range(0, n, TILE):
         rows = tape.rows[start : min(start + TILE, n)]
         load(tape.obs, rows, model.scaling, tile)
         forward(model.layers, model.params, tile, len(rows))
-        log_softmax(layout.groups, heads, len(rows))
-        sample(layout.groups, log_std, heads, rng, tape.actions, rows)
+        log_softmax(layout.groups, heads, len(rows), scratch)
+        sample(layout.groups, log_std, heads, stream, tape.actions, rows, scratch)
         log_prob(layout.groups, log_std, heads, tape.actions, rows, tape.log_probs)
     to_commands(layout, tape.actions, tape.rows[:n], lanes.commands)
 
 
-@kernel
+@inner_kernel
 def _copy_row(source: Floats, row: int, target: Floats, to: int) -> None:
     for j in range(source.shape[1]):
         target[to, j] = source[row, j]
 
 
-@kernel
+@inner_kernel
 def _open_rows(tape: Tape, lanes: Lanes, n: int) -> None:
     for i in range(n):
         lane = lanes.live[i]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..policy.arrays import Doubles, Floats, Ints
 from ..policy.distributions import score_gradient
-from ..policy.jit import kernel
+from ..policy.jit import inner_kernel
 from .returns import Batch
 
 # The sums that the loss kernel keeps.
@@ -30,7 +30,7 @@ class Loss(NamedTuple):
     value_cost: float
 
 
-@kernel
+@inner_kernel
 def output_gradient(
     loss: Loss,
     batch: Batch,
@@ -39,10 +39,11 @@ def output_gradient(
     outputs: Floats,
     deltas: Floats,
     std_grad: Floats,
-    weights: Floats,
+    scratch: Floats,
     sums: Doubles,
 ) -> None:
-    """Set `deltas[output, sample]` to the summed loss's gradient. `weights` is scratch."""
+    """Set `deltas[output, sample]` to the summed loss's gradient."""
+    weights = scratch[0]
     policy = kl = clipped = 0.0
     for i in range(len(rows)):
         row = rows[i]
@@ -64,7 +65,7 @@ def output_gradient(
         outputs,
         batch.actions,
         rows,
-        weights,
+        scratch,
         loss.entropy_cost,
         deltas,
         std_grad,

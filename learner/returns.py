@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..policy.arrays import Bytes, Floats
-from ..policy.jit import kernel
+from ..policy.jit import inner_kernel, kernel
 from ..replay.trajectory import GOES_ON, Steps
 
 
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         return cls(steps.obs, steps.actions, steps.log_probs, steps.rewards, steps.ends, *blank)
 
 
-@kernel
+@inner_kernel
 def importance(trace: Trace, log_ratio: float) -> float:
     """pi / mu, or 1 without the correction."""
     return math.exp(log_ratio) if trace.corrected else 1.0

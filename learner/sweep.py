@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..policy.arrays import Doubles, Floats, Ints
-from ..policy.distributions import log_prob, log_softmax
+from ..policy.distributions import log_prob, log_softmax, new_scratch
 from ..policy.jit import kernel
 from ..policy.network import TILE, Model, Network, backward, forward, load
 from ..replay.trajectory import GOES_ON
@@ -26,7 +26,7 @@ MAX_SHARDS = 8
 class _Workspace(NamedTuple):
     tile: Floats
     deltas: Floats
-    weights: Floats
+    scratch: Floats
     grad: Floats
     sums: Doubles
 
@@ -45,7 +45,7 @@ def _sweep(
         n = len(some)
         load(batch.obs, some, model.scaling, work.tile)
         forward(model.layers, model.params, work.tile, n)
-        log_softmax(loss.groups, outputs, n)
+        log_softmax(loss.groups, outputs, n, work.scratch)
         log_prob(loss.groups, log_std, outputs, batch.actions, some, batch.current)
         if tasks & ASSESS:
             for row in some:
@@ -60,7 +60,7 @@ def _sweep(
                     batch.rhos[row] = min(ratio, trace.rho_clip)
         if tasks & DESCEND:
             output_gradient(
-                loss, batch, some, log_std, outputs, deltas, std_grad, work.weights, work.sums
+                loss, batch, some, log_std, outputs, deltas, std_grad, work.scratch, work.sums
             )
             backward(model.layers, model.params, work.tile, work.deltas, n, work.grad)
 
@@ -143,5 +143,5 @@ class Sweeper:
 
     def _workspace(self) -> _Workspace:
         tile, deltas = self._network.tile(), self._network.tile()
-        weights, grad = np.zeros(TILE, np.float32), np.zeros(self._size, np.float32)
-        return _Workspace(tile, deltas, weights, grad, np.zeros(len(TERMS)))
+        grad = np.zeros(self._size, np.float32)
+        return _Workspace(tile, deltas, new_scratch(), grad, np.zeros(len(TERMS)))

@@ -3,6 +3,7 @@
 There are two. With `groups`, the heads are the logits of one categorical choice per group, of
 that many options. With none, they are the means of a diagonal Gaussian. Either way an action is
 a row of float32, `actions[row, part]`, and sample `i` of the tile belongs to `rows[i]`.
+The innermost loops run over samples, with two rows of `scratch` for what each sample carries.
 """
 
 import itertools
@@ -11,57 +12,77 @@ import math
 import numpy as np
 
 from .arrays import Floats, Ints
-from .jit import counted_kernel, kernel
+from .elementary import exp, log
+from .jit import inner_kernel, kernel
+from .network import TILE
+from .randomness import Stream, normal, uniform
 
 f32 = np.float32
 _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
 
 
+def new_scratch() -> Floats:
+    """Scratch rows for one tile."""
+    return np.zeros((2, TILE), f32)
+
+
 @kernel
-def log_softmax(groups: Ints, heads: Floats, n: int) -> None:
+def log_softmax(groups: Ints, heads: Floats, n: int, scratch: Floats) -> None:
     """Turn logits into log-probabilities in place. The kernels below expect this done."""
+    top, total = scratch[0], scratch[1]
     first = 0
     for size in groups:
         for i in range(n):
-            top = heads[first, i]
-            for j in range(first + 1, first + size):
-                top = max(top, heads[j, i])
-            total = f32(0)
-            for j in range(first, first + size):
-                heads[j, i] -= top
-                total += math.exp(heads[j, i])
-            shift = math.log(total)
-            for j in range(first, first + size):
-                heads[j, i] -= shift
+            top[i], total[i] = -np.inf, 0
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                top[i] = head[i] if head[i] > top[i] else top[i]
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                head[i] -= top[i]
+                total[i] += exp(head[i])
+        for i in range(n):
+            total[i] = log(total[i])
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                head[i] -= total[i]
         first += size
 
 
-@counted_kernel
+@kernel
 def sample(
     groups: Ints,
     log_std: Floats,
     heads: Floats,
-    rng: np.random.Generator,
+    stream: Stream,
     actions: Floats,
     rows: Ints,
+    scratch: Floats,
 ) -> None:
     """Draw an action for each sample."""
+    left, choice = scratch[0], scratch[1]
     first = 0
     for part in range(len(groups)):
         for i in range(len(rows)):
-            left, choice = rng.random(), 0
-            for j in range(first, first + groups[part] - 1):
-                left -= math.exp(heads[j, i])
-                choice += left >= 0
-            actions[rows[i], part] = choice
+            left[i], choice[i] = uniform(stream), 0
+        for j in range(first, first + groups[part] - 1):
+            head = heads[j]
+            for i in range(len(rows)):
+                left[i] -= exp(head[i])
+                choice[i] += f32(left[i] > 0)
+        for i in range(len(rows)):
+            actions[rows[i], part] = choice[i]
         first += groups[part]
     for part in range(len(log_std)):
         std = math.exp(log_std[part])
         for i in range(len(rows)):
-            actions[rows[i], part] = heads[part, i] + std * rng.standard_normal()
+            actions[rows[i], part] = heads[part, i] + std * normal(stream)
 
 
-@kernel
+@inner_kernel
 def log_prob(
     groups: Ints, log_std: Floats, heads: Floats, actions: Floats, rows: Ints, out: Floats
 ) -> None:
@@ -80,36 +101,41 @@ def log_prob(
             out[rows[i]] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
 
 
-@kernel
+@inner_kernel
 def score_gradient(
     groups: Ints,
     log_std: Floats,
     heads: Floats,
     actions: Floats,
     rows: Ints,
-    weights: Floats,
+    scratch: Floats,
     entropy_cost: float,
     deltas: Floats,
     std_grad: Floats,
 ) -> float:
     """The gradient of -sum(weight * log pi + entropy_cost * entropy). Returns the summed entropy.
 
-    It sets `deltas[head, sample]` and adds to `std_grad`.
+    The weights come in `scratch[0]`. It sets `deltas[head, sample]` and adds to `std_grad`.
     """
-    cost = f32(entropy_cost)
+    weights, entropy, cost = scratch[0], scratch[1], f32(entropy_cost)
     total = 0.0
     first = 0
     for part in range(len(groups)):
         last = first + groups[part]
         for i in range(len(rows)):
-            entropy = f32(0)
-            for j in range(first, last):
-                deltas[j, i] = math.exp(heads[j, i])
-                entropy -= deltas[j, i] * heads[j, i]
-            for j in range(first, last):
-                deltas[j, i] *= weights[i] + cost * (heads[j, i] + entropy)
+            entropy[i] = 0
+        for j in range(first, last):
+            head, delta = heads[j], deltas[j]
+            for i in range(len(rows)):
+                delta[i] = exp(head[i])
+                entropy[i] -= delta[i] * head[i]
+        for j in range(first, last):
+            head, delta = heads[j], deltas[j]
+            for i in range(len(rows)):
+                delta[i] *= weights[i] + cost * (head[i] + entropy[i])
+        for i in range(len(rows)):
             deltas[first + int(actions[rows[i], part]), i] -= weights[i]
-            total += entropy
+            total += entropy[i]
         first = last
     for part in range(len(log_std)):
         precision = math.exp(-log_std[part])

@@ -1,4 +1,4 @@
-"""Two C functions for use inside kernels: BLAS's matrix product and the clock."""
+"""What kernels need and numba lacks: BLAS on views, a clock, and calls by address."""
 
 import time
 from typing import TYPE_CHECKING, Any
@@ -59,6 +59,34 @@ def _clock(_typing: Any) -> Any:
         return builder.add(builder.mul(seconds, _LONG(10**9)), nanoseconds)
 
     return types.int64(), generate
+
+
+def address_of(function: Any, signature: Any) -> int:
+    """Where a jitted function's machine code is. It stays there while the function lives."""
+    compiled = function.get_compile_result(signature)
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def caller(signature: Any) -> Any:
+    """`call(address, arguments)` for kernels. An exception in the callee passes through.
+
+    A function that is passed as an address is not compiled into the kernel, so one cached kernel
+    serves all. Numba's own function arguments cost 70 µs each, under the GIL, at every call.
+    """
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        convention, shape = context.call_conv, (signature.return_type, signature.args)
+        callee = builder.inttoptr(values[0], convention.get_function_type(*shape).as_pointer())
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        status, result = convention.call_function(builder, callee, *shape, arguments)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    def call(_typing: Any, address: Any, arguments: Any) -> Any:
+        return signature.return_type(types.int64, types.Tuple(signature.args)), generate
+
+    return intrinsic(call)
 
 
 if TYPE_CHECKING:

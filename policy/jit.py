@@ -39,13 +39,20 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
+def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         folder = cache_folder()
         # Numba reads this when it decorates. Putting it back leaves the user's own code alone.
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            jit = numba.njit(nogil=True, cache=folder is not None, error_model="numpy", **options)
+            jit = numba.njit(
+                nogil=True,
+                cache=folder is not None,
+                error_model="numpy",
+                no_cfunc_wrapper=True,
+                no_cpython_wrapper=not from_python,
+                **options,
+            )
             return cast(Function, jit(function))
         finally:
             numba.config.CACHE_DIR = theirs
@@ -55,10 +62,13 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 # Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
 # which would cost an atomic operation per array view.
-kernel = _compiler(fastmath=FAST_MATH, _nrt=False, no_cfunc_wrapper=True)
+kernel = _compiler(fastmath=FAST_MATH, _nrt=False)
+
+# Only for other kernels to call. The entry from Python takes longer to compile than most bodies.
+inner_kernel = _compiler(from_python=False, fastmath=FAST_MATH, _nrt=False)
 
 # A random generator passed in from Python is released only where counts are kept.
-counted_kernel = _compiler(fastmath=FAST_MATH, no_cfunc_wrapper=True)
+counted_kernel = _compiler(fastmath=FAST_MATH)
 
 # Physics keeps IEEE order, to follow Gymnasium's arithmetic.
 exact_kernel = _compiler()

@@ -10,11 +10,13 @@ import msgspec
 import numpy as np
 
 from .arrays import Floats, Ints
-from .intrinsics import matmul
-from .jit import kernel
+from .elementary import tanh
+from .jit import inner_kernel, kernel
+from .products import add_outer, apply
 
-TILE = 256
-# Rows a power of two apart would all fall in the same few cache sets.
+# Samples in a tile: whole blocks of vector registers, on every processor.
+TILE = 192
+# An odd number of cache lines apart, the rows spread over all cache sets.
 _ROW = TILE + 16
 
 LINEAR, TANH, RELU = range(3)
@@ -102,17 +104,6 @@ class Model(NamedTuple):
 
 
 @kernel
-def tanh(x: np.float32) -> np.float32:
-    """A minimax rational fit on [0, 8], within 4e-7 of tanh. Unlike libm's, it vectorises."""
-    x = f32(8) if x > f32(8) else x
-    x = f32(-8) if x < f32(-8) else x
-    z = x * x
-    p = ((f32(1.52091151e-8) * z + f32(2.18796571e-5)) * z + f32(3.57069537e-3)) * z
-    q = ((f32(8.51385223e-7) * z + f32(3.40981023e-4)) * z + f32(2.61610165e-2)) * z
-    return x * ((p + f32(0.134437406)) * z + f32(1)) / ((q + f32(0.467770685)) * z + f32(1))
-
-
-@kernel
 def load(obs: Floats, rows: Ints, scaling: Floats, tile: Floats) -> None:
     """Normalise `obs[rows]` into a tile's inputs. `scaling` rows: mean, 1 / std and clip."""
     for j in range(obs.shape[1]):
@@ -130,8 +121,7 @@ def forward(layers: Ints, params: Floats, tile: Floats, n: int) -> None:
         source, inputs, target, outputs, offset, activation = layers[k]
         biases = offset + outputs * inputs
         matrix = params[offset:biases].reshape(outputs, inputs)
-        below, above = tile[source : source + inputs, :n], tile[target : target + outputs, :n]
-        matmul(matrix, False, below, False, above, False)
+        apply(matrix, np.False_, tile[source : source + inputs], tile[target : target + outputs], n)
         for j in range(outputs):
             unit, bias = tile[target + j], params[biases + j]
             if activation == TANH:
@@ -144,7 +134,7 @@ def forward(layers: Ints, params: Floats, tile: Floats, n: int) -> None:
                     unit[i] = floor if x < floor else x
 
 
-@kernel
+@inner_kernel
 def backward(
     layers: Ints, params: Floats, tile: Floats, deltas: Floats, n: int, grad: Floats
 ) -> None:
@@ -162,8 +152,8 @@ def backward(
                     delta[i] *= f32(1) if unit[i] > 0 else f32(0)
                 total += delta[i]
             grad[biases + j] += total
-        below, above = tile[source : source + inputs, :n], deltas[target : target + outputs, :n]
-        matmul(above, False, below, True, grad[offset:biases].reshape(outputs, inputs), True)
+        below, above = tile[source : source + inputs], deltas[target : target + outputs]
+        add_outer(above, below, n, grad[offset:biases].reshape(outputs, inputs))
         if source > 0:
             matrix = params[offset:biases].reshape(outputs, inputs)
-            matmul(matrix, True, above, False, deltas[source : source + inputs, :n], False)
+            apply(matrix, np.True_, above, deltas[source : source + inputs], n)

@@ -10,6 +10,7 @@ from . import distributions, network, spaces
 from .arrays import Doubles, Floats
 from .errors import InputError
 from .network import Network
+from .randomness import new_stream
 from .stored_spaces import StoredSpace, restore
 from .weights import Weights
 
@@ -55,8 +56,9 @@ class Inference:
         actions, rows = distributions.mode(groups, heads).copy(), np.arange(len(obs))
         if rng is not None:
             log_std = self.weights.params[self.network.size - self.network.stds :]
-            distributions.log_softmax(groups, heads, len(obs))
-            distributions.sample(groups, log_std, heads, rng, actions, rows)
+            scratch = distributions.new_scratch()
+            distributions.log_softmax(groups, heads, len(obs), scratch)
+            distributions.sample(groups, log_std, heads, new_stream(rng), actions, rows, scratch)
         commands = np.empty(actions.shape)
         spaces.to_commands(self._layout, actions, rows, commands)
         return commands

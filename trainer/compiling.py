@@ -11,14 +11,16 @@ from .signals import Interrupted, Signals
 
 
 class _Listener(event.Listener):  # type: ignore[misc]
+    said = False  # in this process
+
     def __init__(self, remark: Callable[[str], None], signals: Signals) -> None:
-        self._remark, self._signals, self._said = remark, signals, False
+        self._remark, self._signals = remark, signals
 
     def on_start(self, compilation: Any) -> None:
         if self._signals.number:
             raise Interrupted(self._signals.number)
-        if not self._said:
-            self._said = True
+        if not _Listener.said:
+            _Listener.said = True
             self._remark(
                 "Compiling kernels. This takes some seconds, on the first run only."
                 if cache_folder()

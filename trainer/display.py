@@ -83,7 +83,7 @@ class Display:
         self._progress = progress
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live: Live | None = None
-        self._logged = time.monotonic()
+        self._logged: float | None = None
 
     def notice(self, text: str) -> None:
         """Say something that the user should not miss."""
@@ -110,6 +110,8 @@ class Display:
         if self._console.is_terminal or self._console.is_jupyter:
             bar = ProgressBar(None if done is None else 1, done or 0, width=56)
             self._draw(Group(_table(summary()), bar))
+        elif self._logged is None:
+            self._logged = time.monotonic()
         elif time.monotonic() - self._logged >= _LOG_SECONDS:
             self._logged = time.monotonic()
             self.notice(" | ".join(f"{name} {text}" for name, text in _figures(summary()).items()))

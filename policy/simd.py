@@ -1,0 +1,128 @@
+"""Blocks of a matrix product whose sums stay in vector registers, written as LLVM IR.
+
+Numba's vectoriser handles one loop at a time and would keep these sums in memory.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+
+# A block is ROWS by DEPTH vectors of sums. AVX2 has 16 registers; AVX-512 and NEON have 32.
+ROWS = 4
+DEPTH = 2 if LANES == 8 else 4
+
+_FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+
+
+class _Matrix:
+    """A float32 array inside generated code."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self._builder, self._data = builder, array.data
+        self.shape = cgutils.unpack_tuple(builder, array.shape)
+        self._strides = cgutils.unpack_tuple(builder, array.strides)
+
+    def rows(self, first: Any, count: int) -> list[Any]:
+        """Row numbers from `first`. Past the end the last repeats, so edges need no own code."""
+        builder = self._builder
+        last = builder.sub(self.shape[0], _LONG(1))
+        wanted = (builder.add(first, _LONG(offset)) for offset in range(count))
+        return [builder.select(builder.icmp_signed("<", row, last), row, last) for row in wanted]
+
+    def at(self, row: Any, column: Any, kind: Any = _VECTOR) -> Any:
+        """A pointer to the vector, or the number, that starts here."""
+        builder = self._builder
+        offset = builder.add(*map(builder.mul, (row, column), self._strides))
+        byte = builder.gep(builder.bitcast(self._data, cgutils.voidptr_t), [offset])
+        return builder.bitcast(byte, kind.as_pointer())
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    picks = list(lanes)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
+    return _shuffle(builder, vector, vector, [0] * LANES)
+
+
+def _sums(builder: Any, count: int) -> tuple[list[Any], Callable[[list[Any], list[Any]], None]]:
+    """Sums that start at 0, and a function that adds each a * b to its own."""
+    sums = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(count)]
+
+    def accumulate(lefts: list[Any], rights: list[Any]) -> None:
+        for total, (a, b) in zip(sums, itertools.product(lefts, rights), strict=True):
+            product = builder.fmul(a, b, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+
+    return sums, accumulate
+
+
+def product_block(vectors: int) -> Any:
+    """`block(a, b, out, row, column)`: sets ROWS rows by `vectors` vectors of out = a @ b."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
+        rows = a.rows(values[3], ROWS)
+        columns = [builder.add(values[4], _LONG(v * LANES)) for v in range(vectors)]
+        sums, accumulate = _sums(builder, ROWS * vectors)
+        with cgutils.for_range(builder, a.shape[1]) as loop:
+            accumulate(
+                [_splat(builder, builder.load(a.at(row, loop.index, _FLOAT))) for row in rows],
+                [builder.load(b.at(loop.index, column), align=4) for column in columns],
+            )
+        for total, place in zip(sums, itertools.product(rows, columns), strict=True):
+            builder.store(builder.load(total), out.at(*place), align=4)
+
+    def block(_typing: Any, a: Any, b: Any, out: Any, row: Any, column: Any) -> Any:
+        return types.void(a, b, out, types.int64, types.int64), generate
+
+    return intrinsic(block)
+
+
+def _dot_block(_typing: Any, a: Any, b: Any, a_row: Any, b_row: Any, n: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
+        sides = ((a, a.rows(values[2], DEPTH)), (b, b.rows(values[3], ROWS)))
+        sums, accumulate = _sums(builder, DEPTH * ROWS)
+
+        def vectors(column: Any) -> list[list[Any]]:
+            return [[builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides]
+
+        whole = builder.and_(values[4], _LONG(-LANES))
+        with cgutils.for_range_slice(builder, _LONG(0), whole, _LONG(LANES)) as (column, _):
+            accumulate(*vectors(column))
+        with builder.if_then(builder.icmp_signed("<", whole, values[4])):
+            left = _splat(builder, builder.trunc(builder.sub(values[4], whole), _INT))
+            inside = builder.icmp_signed("<", left.type(list(range(LANES))), left)
+            zero = _VECTOR(None)
+            accumulate(*([builder.select(inside, v, zero) for v in side] for side in vectors(whole)))
+
+        # Adding neighbouring lanes of two vectors at a time reduces all the sums together.
+        parts = [builder.load(total) for total in sums]
+        for _ in range(LANES.bit_length() - 1):
+            parts = [
+                builder.fadd(*(_shuffle(builder, x, y, range(i, 2 * LANES, 2)) for i in (0, 1)))
+                for x, y in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        dots = [builder.extract_element(part, _INT(i)) for part in parts for i in range(LANES)]
+        return context.make_tuple(builder, signature.return_type, dots)
+
+    dots = types.UniTuple(types.float32, DEPTH * ROWS)
+    return dots(a, b, types.int64, types.int64, types.int64), generate
+
+
+# `dot_block(a, b, a_row, b_row, n)`: DEPTH rows of a, dotted with ROWS rows of b over n columns.
+dot_block = intrinsic(_dot_block)
