@@ -123,7 +123,8 @@ class Actor:
     def status(self) -> Status:
         """How it is doing."""
         effort = msgspec.structs.replace(self._effort)
-        return msgspec.structs.replace(self._status, effort=effort, ticks=self._pulse[TICKS])
+        pulse = self._collector.pulse if isinstance(self._collector, Child) else self._pulse
+        return msgspec.structs.replace(self._status, effort=effort, ticks=pulse[TICKS])
 
     def stop(self) -> bool:
         """Ask `run` to return."""
@@ -146,7 +147,7 @@ class Actor:
         if self._rollouts.task.compiled:
             self._collector = Collector(self._pulse, *arguments)
         else:
-            self._collector = Child(self._pulse, Collector, *arguments)
+            self._collector = Child(Collector, *arguments)
             self._result(self._collector.built)
         self._status.ready, self._status.in_environment = True, False
 

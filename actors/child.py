@@ -3,18 +3,21 @@
 import contextlib
 import ctypes
 import gc
+import operator
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from multiprocessing.reduction import DupFd
 from typing import Any
 
 import loky
 
-from .pulse import Pulse
+from .pulse import PULSE_BYTES, STOP, new_pulse
 
 _THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _PR_SET_PDEATHSIG = 1
@@ -22,20 +25,35 @@ _PR_SET_PDEATHSIG = 1
 _resident: dict[str, Any] = {}  # in the child: its pulse and its object
 
 
+class _Inherited:
+    """A file descriptor that the child receives as it starts."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.methodcaller("detach"), (DupFd(self._descriptor),)
+
+
 class Child:
     """A one-worker executor. Make it in a thread that outlives it: it dies with that thread."""
 
-    def __init__(self, pulse: Pulse, build: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, build: Callable[..., Any], *arguments: Any) -> None:
+        """Start the child, and `build(pulse, *arguments)` in it."""
         environment = dict.fromkeys(_THREAD_SETTINGS, "1")
         # loky would restart a worker that has grown, and the environments would be gone.
         environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(2**62)
-        self._pool = loky.ProcessPoolExecutor(
-            1, initializer=_settle, initargs=(pulse, os.getpid()), env=environment
-        )
         # The child inherits the mask, which shields it from Ctrl-C until it has settled.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            self._pid = self._pool.submit(os.getpid)
+            with tempfile.TemporaryFile() as file:
+                file.truncate(PULSE_BYTES)
+                self.pulse = new_pulse(file.fileno())
+                settings = (_Inherited(file.fileno()), os.getpid())
+                self._pool = loky.ProcessPoolExecutor(
+                    1, initializer=_settle, initargs=settings, env=environment
+                )
+                self._pid = self._pool.submit(os.getpid)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.built: Future[None] = self._pool.submit(_build, build, *arguments)
@@ -47,16 +65,18 @@ class Child:
 
     def close(self, grace: float) -> None:
         """Give the object `grace` seconds to close, then kill the child and all it started."""
+        self.pulse[STOP] = 1
         with contextlib.suppress(Exception):  # it may be dead, hung or half built
             self.call("close").result(grace)
         if self._pid.done() and not self._pid.exception():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._pid.result(), signal.SIGKILL)
         self._pool.shutdown(kill_workers=True)
+        self.pulse = new_pulse()  # frees the file now, whoever still refers to this object
 
 
-def _settle(pulse: Pulse, parent: int) -> None:
-    _resident["pulse"] = pulse
+def _settle(descriptor: int, parent: int) -> None:
+    _resident["pulse"] = new_pulse(descriptor)
     os.setsid()  # Ctrl-C is for the driver, which stops its children in order
     if sys.platform == "linux":
         # The thread below cannot run while a stuck simulator holds the GIL.

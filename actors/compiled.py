@@ -126,7 +126,9 @@ def _step(worlds: _Worlds, lanes: Lanes, n: int, rng: np.random.Generator) -> No
 
 
 @counted_kernel
-def _unroll(agent: Agent, tape: Tape, lanes: Lanes, worlds: _Worlds, rng: np.random.Generator) -> None:
+def _unroll(
+    agent: Agent, tape: Tape, lanes: Lanes, worlds: _Worlds, rng: np.random.Generator
+) -> None:
     n = len(lanes.live)
     while n > 0 and not worlds.pulse[STOP]:
         began = nanoseconds()

@@ -1,15 +1,15 @@
 """Two numbers that a rollout shares with its actor, even from a child process."""
 
-import ctypes
-from multiprocessing import sharedctypes
+import mmap
 
-Pulse = ctypes.Array[ctypes.c_int64]
+Pulse = memoryview
 
 # TICKS rises with each environment step, which tells a slow rollout from a hung one.
 # STOP asks the rollout to end early.
 TICKS, STOP = range(2)
+PULSE_BYTES = 16
 
 
-def new_pulse() -> Pulse:
-    """A pulse in memory that can be handed to a child as it starts."""
-    return sharedctypes.RawArray(ctypes.c_int64, 2)
+def new_pulse(descriptor: int = -1) -> Pulse:
+    """A pulse in the file with this descriptor, or in private memory."""
+    return memoryview(mmap.mmap(descriptor, PULSE_BYTES)).cast("q")

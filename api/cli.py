@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from .console import json_flag, perform
+from .bench import bench
+from .console import json_flag, perform, quiet_flag
 from .flags import config_flags, given, training_flags
 from .trainer.config import STOPS
-
-quiet_flag = click.option("--quiet", is_flag=True, help="Show no progress, only warnings.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -85,8 +84,11 @@ def evaluate(
     perform(
         lambda _: commands.evaluate(run, None, episodes, seed, best, max_steps),
         as_json,
-        words.format_map,
+        lambda score: click.echo(words.format_map(score)),
     )
+
+
+yimpala.add_command(bench)
 
 
 def main() -> None:

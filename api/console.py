@@ -15,6 +15,7 @@ from .trainer.signals import Interrupted, Signals
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object to stdout, and nothing else."
 )
+quiet_flag = click.option("--quiet", is_flag=True, help="Show no progress, only warnings.")
 
 
 def _exit_at_once(number: int) -> NoReturn:
@@ -26,7 +27,7 @@ def _exit_at_once(number: int) -> NoReturn:
 def perform(
     work: Callable[[Signals], dict[str, Any]],
     as_json: bool,
-    in_words: Callable[[dict[str, Any]], str] | None = None,
+    show: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> None:
     """Do a command's work, print its result, and exit with the status that fits."""
     result: dict[str, Any] | None = None
@@ -39,8 +40,10 @@ def perform(
             status = 2 if isinstance(error, InputError) else 1
         except Interrupted as stop:
             result, status = stop.summary, 128 + stop.number
-    if result is not None and (as_json or in_words):
-        click.echo(json.dumps(result) if as_json or not in_words else in_words(result))
+    if result is not None and as_json:
+        click.echo(json.dumps(result))
+    elif result is not None:
+        show(result)
     sys.exit(status)
 
 

@@ -63,9 +63,9 @@ class Settings(BaseModel):
     normalize_obs: bool = option(True, "Standardise observations by running statistics.")
     normalize_rewards: bool = option(True, "Scale rewards by the running spread of returns.")
 
-    batch_size: Count = option(1024, "Steps per update, rounded up to whole trajectories.")
+    batch_size: Count = option(2048, "Steps per update, rounded up to whole trajectories.")
     epochs: Count = option(1, "Passes over each batch.")
-    minibatches: Count = option(1, "Gradient steps in each pass.")
+    minibatches: Count = option(4, "Gradient steps in each pass.")
     gamma: Fraction = option(0.99, "The discount.")
     gae_lambda: Fraction = option(0.95, "Lambda of V-trace and GAE.")
     correction: Literal["vtrace", "none"] = option(
@@ -79,14 +79,14 @@ class Settings(BaseModel):
 
     lr: Positive = option(1e-3, "Adam's learning rate.", le=1e6)
     lr_schedule: Literal["constant", "linear", "cosine"] = option(
-        "constant", "How the learning rate falls over the horizon."
+        "linear", "How the learning rate falls over the horizon."
     )
     lr_horizon: Count | None = option(
-        None, "Steps over which it falls. Unset: the run's steps, when it first starts."
+        None, "Steps over which it falls. Unset: the larger of steps and budget; no steps, no fall."
     )
     lr_floor: Fraction = option(0.02, "The share of the learning rate left after the horizon.")
-    momentum: BelowOne = option(0.9, "Adam's beta1.")
-    max_grad_norm: Positive = option(0.5, "Longer gradients are scaled down to this norm.")
+    momentum: BelowOne = option(0.5, "Adam's beta1.")
+    max_grad_norm: Positive = option(0.1, "Longer gradients are scaled down to this norm.")
 
     replay_share: BelowOne = option(0.0, "The share of each batch that is replayed.")
     replay_size: Count = option(100_000, "The most steps kept for replay.")

@@ -77,6 +77,7 @@ def _values(model: Model, obs: Floats, rows: Ints, tile: Floats, out: Floats) ->
 
 def split(batch: Batch, rows: Ints, count: int, whole_stretches: bool) -> list[Ints]:
     """About `count` equal parts of `rows`; for ASSESS, none may stop inside a stretch."""
+    count = min(count, len(rows))
     if count == 1:
         return [rows]
     cuts = np.arange(1, count + 1) * len(rows) // count

@@ -108,7 +108,9 @@ def _dot_block(_typing: Any, a: Any, b: Any, a_row: Any, b_row: Any, n: Any) -> 
             left = _splat(builder, builder.trunc(builder.sub(values[4], whole), _INT))
             inside = builder.icmp_signed("<", left.type(list(range(LANES))), left)
             zero = _VECTOR(None)
-            accumulate(*([builder.select(inside, v, zero) for v in side] for side in vectors(whole)))
+            accumulate(
+                *([builder.select(inside, v, zero) for v in side] for side in vectors(whole))
+            )
 
         # Adding neighbouring lanes of two vectors at a time reduces all the sums together.
         parts = [builder.load(total) for total in sums]

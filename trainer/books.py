@@ -14,7 +14,7 @@ from ..replay.trajectory import Parcel, Trajectory
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
 from .plan import Plan
-from .tally import MIN_EPISODES, ReturnWindow, Samples, Tally
+from .tally import MIN_EPISODES, Milestones, ReturnWindow, Samples, Tally
 
 
 class Books:
@@ -25,7 +25,8 @@ class Books:
     ) -> None:
         self._plan, self._folder, self._learner = plan, folder, learner
         least = max(MIN_EPISODES, plan.schedule.actors * plan.rollouts.envs)
-        self.tally = checkpoint.tally if checkpoint else Tally(ReturnWindow(least))
+        blank = Tally(ReturnWindow(least), Milestones([learner.state.weights]))
+        self.tally = checkpoint.tally if checkpoint else blank
         self.startup_seconds = 0.0
         self._before = self.tally.samples
         self._origin = self._saved = time.perf_counter()
@@ -54,8 +55,9 @@ class Books:
             stamp = parcel.stamp
             self._recent.add(state.weights.version - 1 - stamp.version, stamp.steps)
             if trajectory.snapshot:
-                tally.snapshots[stamp.actor] = trajectory.snapshot
+                tally.actors[stamp.actor] = trajectory.snapshot
         returns = np.concatenate([trajectory.returns for trajectory in trajectories])
+        tally.milestones.offer(state.weights)
         tally.episodes += len(returns)
         tally.window.add(returns)
         if tally.steps_to_target is None and target is not None and self.reached(target):
@@ -118,6 +120,7 @@ class Books:
                 **self._progress(),
                 "steps_per_second": state.env_steps / seconds if seconds else 0.0,
                 "startup_seconds": self.startup_seconds,
+                "cpu_seconds": tally.cpu_seconds,
                 "target_return": plan.target,
                 "solved": tally.steps_to_target is not None,
                 "steps_to_target": tally.steps_to_target,

@@ -119,10 +119,6 @@ class Config(Settings):
             )
         if self.delay_kind != "even" and not self.step_delay:
             raise ValueError(f"delay_kind {self.delay_kind} needs a step_delay above 0")
-        if self.minibatches > self.batch_size:
-            raise ValueError(
-                f"a batch_size of {self.batch_size} cannot make {self.minibatches} minibatches"
-            )
         return self
 
     def simulated(self) -> str | None:

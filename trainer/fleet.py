@@ -101,7 +101,7 @@ class Fleet:
         # After a resume, Gymnasium environments start new episodes and must not repeat old ones.
         resumed = 0 if plan.task.compiled else self._version
         seed = np.random.SeedSequence(plan.config.seed, spawn_key=(1, index, incarnation, resumed))
-        snapshot = self._tally.snapshots.get(index) if restore and plan.task.compiled else None
+        snapshot = self._tally.actors.get(index) if restore and plan.task.compiled else None
         post = Post(index, incarnation, seed, snapshot, update, owed)
         arguments = (post, plan.rollouts, plan.schedule, plan.delay)
         actor = self._engine.spawn(Actor, *arguments, concurrency=2)

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 
 from ..actors.child import Child
 from ..actors.evaluation import Evaluator
-from ..actors.pulse import STOP, TICKS, new_pulse
+from ..actors.pulse import TICKS
 from ..policy.weights import Weights
 from .plan import Plan
 from .tally import Score, Tally
@@ -18,7 +18,6 @@ class Judge:
 
     def __init__(self, plan: Plan, tally: Tally, notify: Callable[[str], None]) -> None:
         self._plan, self._tally, self._notify = plan, tally, notify
-        self._pulse = new_pulse()
         self._child: Child | None = None
         self._pending: tuple[Future[list[float]], Weights, int] | None = None
         self._judged = tally.last_score.env_steps if tally.last_score else 0
@@ -27,7 +26,7 @@ class Judge:
         """Start the child, if the run asks for evaluation."""
         if self._plan.config.eval_every:
             task = dataclasses.replace(self._plan.task, compiled=None)
-            self._child = Child(self._pulse, Evaluator, task)
+            self._child = Child(Evaluator, task)
 
     @property
     def ready(self) -> bool:
@@ -52,7 +51,6 @@ class Judge:
     def close(self) -> None:
         """End the child."""
         if self._child:
-            self._pulse[STOP] = 1
             self._child.close(grace=0.5)
             self._child = None
 
@@ -65,12 +63,12 @@ class Judge:
 
     def _await(self, called_off: Callable[[], bool]) -> None:
         ticks, silence = -1, 0.0
-        while self._pending and not called_off():
+        while self._child and self._pending and not called_off():
             if wait([self._pending[0]], 0.1).done:
                 self._collect()
                 return
-            silence = silence + 0.1 if self._pulse[TICKS] == ticks else 0.0
-            ticks = self._pulse[TICKS]
+            silence = silence + 0.1 if self._child.pulse[TICKS] == ticks else 0.0
+            ticks = self._child.pulse[TICKS]
             if silence > self._plan.config.hang_seconds:
                 self._give_up("its environment hung")
 

@@ -1,28 +1,17 @@
 """Refuses settings that would not fit in memory, before anything is allocated."""
 
-from pathlib import Path
-
-import psutil
-
 from ..actors.collector import Rollouts
 from ..learner.sweep import MAX_SHARDS
 from ..policy.errors import InputError
 from ..policy.network import TILE
 from ..replay.schedule import Schedule
 from .config import Config
+from .machine import memory_bytes
 
 # A checkpoint holds four numbers for each, and must stay under the limit on stored files.
 MAX_PARAMETERS = 50_000_000
 _CHILD_BYTES = 150e6
 _GYM_ENV_BYTES = 10e3
-
-
-def machine_bytes() -> int:
-    """The machine's memory, or a container's limit if that is less."""
-    total: int = psutil.virtual_memory().total
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return min(total, int(text)) if text.isdigit() else total
 
 
 def check_memory(config: Config, rollouts: Rollouts, schedule: Schedule, queue_size: int) -> None:
@@ -47,7 +36,7 @@ def check_memory(config: Config, rollouts: Rollouts, schedule: Schedule, queue_s
         + 4 * TILE * net.units * (actors + 2 * MAX_SHARDS),
         "actors or envs_per_actor": 0 if rollouts.task.compiled else children,
     }
-    total, limit = sum(needs.values()), machine_bytes()
+    total, limit = sum(needs.values()), memory_bytes()
     if total > limit:
         raise InputError(
             f"These settings need about {total / 1e9:,.1f} GB of memory, but the machine has "

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import loky
-
 from ..actors.collector import Rollouts
 from ..actors.delay import Delay
 from ..actors.recipe import EnvSource, Recipe
@@ -20,14 +18,10 @@ from ..policy.weights import Weights
 from ..replay.schedule import Schedule
 from . import presets
 from .config import STOPS, Config, read_options, validate
+from .machine import cores
 from .memory import check_memory
 
 _TASK_OPTIONS = ("env", "env_args", "wrappers", "frame_stack", "native")
-
-
-def cores() -> int:
-    """The cores that this process may use, within a container's quota too."""
-    return int(loky.cpu_count())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +88,15 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     return describe(recipe, config.native)
 
 
+def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:
+    """The file's options under `options`. Environment arguments merge one by one."""
+    filed = read_options(Path(file)) if file is not None else {}
+    given = {**filed, **options}
+    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
+        given["env_args"] = filed["env_args"] | options["env_args"]
+    return given
+
+
 def resolve(
     env: EnvSource | None,
     options: Mapping[str, Any],
@@ -101,10 +104,7 @@ def resolve(
     file: str | Path | None = None,
 ) -> Plan:
     """Layer the defaults, the preset, the file and `options`, in that order."""
-    filed = read_options(Path(file)) if file is not None else {}
-    given = {**filed, **options}
-    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
-        given["env_args"] = filed["env_args"] | options["env_args"]
+    given = given_options(options, file)
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
@@ -114,7 +114,9 @@ def resolve(
     derived = _sizes(config, task, batch_given="batch_size" in given)
     if all(getattr(config, stop) is None for stop in STOPS):
         derived |= {"steps": config.budget, "target_return": task.threshold}
-    derived["lr_horizon"] = config.lr_horizon or config.steps or config.budget
+    if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+        # A short run is then the start of a full one, and can be resumed into it.
+        derived["lr_horizon"] = max(steps, config.budget)
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
     return Plan.of(validate(dict(config) | derived), task)
 

@@ -23,7 +23,8 @@ from .engine import Engine
 from .fleet import Fleet
 from .folder import Checkpoint, RunFolder
 from .judge import Judge
-from .plan import Plan, cores
+from .machine import cores, cpu_seconds
+from .plan import Plan
 from .signals import Interrupted, Signals
 
 _WATCH_SECONDS = 0.25
@@ -87,8 +88,10 @@ class Run:
                 with contextlib.suppress(Interrupted), contextlib.ExitStack() as roles:
                     self._start(roles)
                     books.startup_seconds = time.perf_counter() - launched
+                    used = cpu_seconds()
                     books.start_clock()
                     self._learn()
+                    books.tally.cpu_seconds += cpu_seconds() - used
             except BaseException:
                 with contextlib.suppress(RunError):  # the first failure is the one to report
                     books.save("failed")

@@ -11,6 +11,8 @@ from ..policy.weights import Weights
 from ..replay.trajectory import Snapshot
 
 MIN_EPISODES = 100
+MAX_MILESTONES = 12
+_MILESTONE_BYTES = 4_000_000
 
 
 class Episodes(NamedTuple):
@@ -69,12 +71,29 @@ class Score(msgspec.Struct, frozen=True):
     mean_return: float
 
 
+class Milestones(msgspec.Struct):
+    """A few versions, evenly spread over the run however long it turns out to be."""
+
+    kept: list[Weights]
+    stride: int = 1
+
+    def offer(self, weights: Weights) -> None:
+        """Keep this version if it is due. When there are too many, every other one goes."""
+        if weights.version % self.stride == 0:
+            self.kept.append(weights)
+        room = min(MAX_MILESTONES, _MILESTONE_BYTES // weights.params.nbytes)
+        if len(self.kept) > max(room, 1):
+            self.kept, self.stride = self.kept[::2], 2 * self.stride
+
+
 class Tally(msgspec.Struct):
     """Counters of the whole run, over all its resumes."""
 
     window: ReturnWindow
+    milestones: Milestones
     episodes: int = 0
     train_seconds: float = 0.0
+    cpu_seconds: float = 0.0
     steps_to_target: int | None = None
     seconds_to_target: float | None = None
     samples: Samples = Samples()
@@ -82,7 +101,7 @@ class Tally(msgspec.Struct):
     effort: Effort = msgspec.field(default_factory=Effort)
     learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)
     restarts: dict[int, int] = msgspec.field(default_factory=dict)  # by actor
-    snapshots: dict[int, Snapshot] = msgspec.field(default_factory=dict)  # as last trained on
+    actors: dict[int, Snapshot] = msgspec.field(default_factory=dict)  # as last trained on
     last_score: Score | None = None
     best_score: Score | None = None
     best_weights: Weights | None = None

@@ -1,0 +1,44 @@
+"""The look that all pictures share."""
+
+import contextlib
+import io
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from ..policy.files import write_whole
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+GREY = "#777777"
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a $ in a name is just a $
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+}
+
+
+@contextlib.contextmanager
+def picture(path: Path, title: str, footer: str, rows: int, columns: int) -> Iterator[list[Any]]:
+    """Axes to draw on, saved as a PNG afterwards. It needs no display."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((max(4.2 * columns, 10), 3.2 * rows + 1), layout="constrained")
+        width = int(figure.get_figwidth())
+        figure.suptitle(textwrap.fill(title, 9 * width), fontweight="bold")
+        lines = (textwrap.fill(line, 15 * width) for line in footer.splitlines())
+        figure.supxlabel("\n".join(lines), fontsize=8, color=GREY)
+        yield list(figure.subplots(rows, columns, squeeze=False).ravel())
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=110)
+    write_whole(path, png.getvalue())

@@ -1,0 +1,95 @@
+"""The three questions: how fast is it, what do more actors buy, and is async worth it?"""
+
+import dataclasses
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...policy.errors import InputError
+from ...replay.schedule import Mode
+from .. import commands
+from ..config import read_options
+from ..folder import RunFolder
+from ..machine import cores
+from ..plan import Plan, given_options, resolve
+from . import findings
+from .bare import bare_rate
+from .runner import Experiment, Figures
+
+MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
+SPEED_SECONDS = 5.0
+_BARE_SECONDS = 3.0
+_EVAL_EPISODES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The training options that a bench was given."""
+
+    env: str
+    options: Mapping[str, Any]
+    preset: str | None = None
+    file: str | Path | None = None
+
+    def plan(self, seconds: float | None = None, **changes: Any) -> Plan:
+        """A plan that runs for the user's steps or seconds, else `seconds`, else its budget.
+
+        A target is measured and does not stop it: all variants must get the same budget.
+        """
+        options = given_options(self.options, self.file) | changes
+        plan = resolve(self.env, options, self.preset)
+        if all(options.get(stop) in (None, "none") for stop in ("steps", "seconds")):
+            options |= {"seconds": seconds} if seconds else {"steps": plan.config.budget}
+        endless = resolve(self.env, options | {"target_return": None}, self.preset)
+        task = dataclasses.replace(endless.task, threshold=plan.target)
+        return Plan.of(endless.config, task)
+
+
+def final_score(plan: Plan, folder: RunFolder, _: Figures) -> Figures:
+    """The last policy's mean return on the stock environment."""
+    score = commands.evaluate(folder.path, None, _EVAL_EPISODES, plan.config.seed, False, None)
+    return {"final_score": score["mean_return"]}
+
+
+def throughput(request: Request, seeds: int) -> Experiment:
+    """One setting, against the bare environment."""
+
+    def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
+        versions = folder.checkpoint(print).tally.milestones.kept
+        bare = bare_rate(plan, versions, _BARE_SECONDS)
+        limit = bare * min(plan.schedule.actors, cores())
+        trained, collected = figures["steps_per_second"], figures["collected_per_second"]
+        return {
+            "bare_per_second": bare,
+            "trained_share_of_bare": (trained or 0) / limit,
+            "collected_share_of_bare": (collected or 0) / limit,
+        }
+
+    plan = request.plan(SPEED_SECONDS)
+    variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
+    return Experiment("throughput", variants, seeds, against_bare, findings.bottleneck)
+
+
+def scaling(request: Request, seeds: int, actors: Sequence[int]) -> Experiment:
+    """More and more actors, each with the same environments, and batches of one size."""
+    most = request.plan(SPEED_SECONDS, actors=max(actors)).config
+    fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
+    variants = {
+        f"{count} actor{'s' * (count > 1)}": request.plan(SPEED_SECONDS, actors=count, **fixed)
+        for count in sorted(set(actors))
+    }
+    return Experiment("scaling", variants, seeds, conclude=findings.saturation)
+
+
+def modes(request: Request, seeds: int, tuned: Mapping[str, str]) -> Experiment:
+    """The three modes with the same settings, and a row for each mode with a file of its own."""
+    variants = {mode: request.plan(mode=mode) for mode in MODES}
+    common = variants["sync"].config
+    budget = {"steps": common.steps, "seconds": common.seconds}
+    for mode, file in tuned.items():
+        if mode not in MODES:
+            raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
+        changes = read_options(Path(file)) | budget | {"mode": mode}
+        variants[f"{mode} (tuned)"] = request.plan(**changes)
+    return Experiment("modes", variants, seeds, final_score, findings.against_sync)

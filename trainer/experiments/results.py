@@ -1,0 +1,48 @@
+"""What a benchmark found. `bench.json` is this, as it stands."""
+
+from typing import Any
+
+import msgspec
+
+from ...policy.codec import FORMAT
+from .estimates import Estimate
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """One finished run."""
+
+    label: str
+    seed: int
+    figures: dict[str, float | None]
+    curve: list[tuple[int, float, float]]  # steps, seconds, mean return
+
+
+class Row(msgspec.Struct, frozen=True):
+    """The runs of one variant, taken together."""
+
+    label: str
+    config: dict[str, Any]
+    runs: int
+    solved: int
+    figures: dict[str, Estimate]
+
+
+class Results(msgspec.Struct, kw_only=True):
+    """A benchmark, whole or as far as it got."""
+
+    format: int = FORMAT
+    kind: str
+    env: str
+    stepped: str  # compiled or Gymnasium
+    simulated: str | None
+    target_return: float | None
+    command: str
+    machine: dict[str, Any]
+    planned_runs: int
+    findings: list[str] = msgspec.field(default_factory=list)
+    rows: list[Row] = msgspec.field(default_factory=list)
+    trials: list[Trial] = msgspec.field(default_factory=list)
+
+    def values(self, label: str, figure: str) -> list[float | None]:
+        """One figure of each of a variant's runs."""
+        return [trial.figures[figure] for trial in self.trials if trial.label == label]
