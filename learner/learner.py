@@ -51,7 +51,12 @@ class Learner:
         self._layers = network.layers()
         self._normalised = measured & settings.normalize_obs
         self._loss = Loss(
-            groups, network.heads, settings.ppo_clip, settings.entropy_cost, settings.value_cost
+            groups,
+            network.heads,
+            min(settings.rho_floor, settings.rho_clip),
+            settings.ppo_clip,
+            settings.entropy_cost,
+            settings.value_cost,
         )
         self._sweeper = Sweeper(network, threads)
         self._replay = ReplayBuffer(settings.replay_size)

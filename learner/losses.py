@@ -25,6 +25,7 @@ class Loss(NamedTuple):
 
     groups: Ints  # see policy.distributions
     heads: int
+    rho_floor: float
     ppo_clip: float
     entropy_cost: float
     value_cost: float
@@ -48,6 +49,10 @@ def output_gradient(
     for i in range(len(rows)):
         row = rows[i]
         advantage = batch.rhos[row] * batch.advantages[row]
+        # Stale batches keep blaming an action that earlier updates have already turned from.
+        # Truncated weights do not stop that, and it can drive a policy to a dead end.
+        if advantage < 0 and batch.rhos[row] < loss.rho_floor:
+            advantage = 0
         shift = batch.current[row] - batch.reference[row]
         ratio = math.exp(shift) if shift != 0 else np.float32(1)
         # Schulman et al. 2017, equation 7: a ratio that has moved far enough has no gradient.

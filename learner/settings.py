@@ -73,11 +73,14 @@ class Settings(BaseModel):
     )
     rho_clip: Positive = option(1.0, "The cap on importance weights (V-trace's rho-bar).")
     trace_clip: Positive = option(1.0, "The cap on trace coefficients (V-trace's c-bar).")
+    rho_floor: Fraction = option(
+        0.8, "A sample whose importance weight is below this cannot lower it further. 0: no floor."
+    )
     ppo_clip: Positive = option(0.2, "How far from 1 PPO lets the probability ratio go.")
     entropy_cost: Cost = option(0.01, "The weight of the entropy bonus.")
     value_cost: Cost = option(0.5, "The weight of the critic's loss.")
 
-    lr: Positive = option(1e-3, "Adam's learning rate.", le=1e6)
+    lr: Positive = option(2e-3, "Adam's learning rate.", le=1e6)
     lr_schedule: Literal["constant", "linear", "cosine"] = option(
         "linear", "How the learning rate falls over the horizon."
     )
