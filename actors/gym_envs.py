@@ -66,7 +66,7 @@ class SeparateEnvs(GymEnvs):
 
     def __init__(self, task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> None:
         super().__init__(task, lanes, pulse)
-        self._envs = []
+        self._envs: list[Any] = []
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
             env = task.recipe.make()
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):

@@ -58,7 +58,7 @@ def _behave_alike(stock: Env, twin: Env) -> bool:
     space.seed(0)
     actions = [space.sample() for _ in range(8)]
 
-    def play(env: Env) -> Any:
+    def play(env: Any) -> Any:
         first = env.reset(seed=0)[0]
         return np.hstack([first, *(np.hstack(env.step(action)[:4]) for action in actions)])
 

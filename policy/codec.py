@@ -61,6 +61,6 @@ def decode(data: bytes | memoryview, kind: type[Record], name: str = "A message"
         record: Record = _decoder(kind).decode(body)  # type: ignore[arg-type]
     except NewerFormatError:
         raise
-    except (ValueError, SyntaxError, OverflowError, RecursionError) as error:
+    except Exception as error:  # whatever a record's own checks or a space's constructor raise
         raise InputError(f"{name} is damaged: {error}") from None
     return record

@@ -24,16 +24,16 @@ class StoredPolicy(msgspec.Struct, frozen=True):
     weights: Weights
 
     def __post_init__(self) -> None:
-        # Kernels do not check bounds, so nothing that disagrees about sizes may reach them.
-        net, params, scaling = self.network, self.weights.params, self.weights.scaling
-        layout = spaces.action_layout(restore(self.action_space))
-        inputs = spaces.observation_size(restore(self.observation_space))
-        if (
-            (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds)
-            or (params.shape, scaling.shape) != ((net.size,), (3, inputs))
-            or not params.dtype == scaling.dtype == np.float32
-        ):
-            raise ValueError("its spaces, network and weights do not fit each other")
+        self.weights.check_fits(self.network)
+        if not self.fits(restore(self.observation_space), restore(self.action_space)):
+            raise ValueError("its spaces do not fit its network")
+
+    def fits(self, observation_space: spaces.Space, action_space: spaces.Space) -> bool:
+        """Whether it can act in an environment with these spaces."""
+        ours, theirs = map(spaces.action_layout, (restore(self.action_space), action_space))
+        net, inputs = self.network, spaces.observation_size(observation_space)
+        sizes_fit = (net.inputs, net.heads, net.stds) == (inputs, theirs.heads, theirs.stds)
+        return sizes_fit and np.array_equal(ours.groups, theirs.groups)
 
 
 class Inference:

@@ -15,8 +15,6 @@ from ..actors.task import Task
 from ..policy.errors import InputError
 from ..policy.files import write_whole
 from ..policy.policy import StoredPolicy
-from ..policy.spaces import action_layout, observation_size
-from ..policy.stored_spaces import store
 from .compiling import announcing
 from .config import STOPS, validate
 from .display import Display
@@ -99,11 +97,7 @@ def evaluate(
 
 
 def _check_fit(policy: StoredPolicy, task: Task) -> None:
-    layout, net = action_layout(task.action_space), policy.network
-    sizes = (observation_size(task.observation_space), layout.heads, layout.stds)
-    if sizes != (net.inputs, net.heads, net.stds) or store(task.action_space).kind != (
-        policy.action_space.kind
-    ):
+    if not policy.fits(task.observation_space, task.action_space):
         raise InputError(
             f"{task.recipe.name} has other spaces than the run was trained on: "
             f"{task.observation_space} and {task.action_space}."

@@ -31,6 +31,17 @@ class Checkpoint(msgspec.Struct, frozen=True):
     policy: StoredPolicy
     metrics_bytes: int  # how much of the metrics file it accounts for
 
+    def __post_init__(self) -> None:
+        # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
+        state, net = self.learner, self.policy.network
+        for weights in (state.weights, self.tally.best_weights, *self.tally.milestones.kept):
+            (weights or state.weights).check_fits(net)
+        shapes = [
+            m.shape for s in (state.observations, state.returns) for m in (s.mean, s.variance)
+        ]
+        if [state.adam.shape, *shapes] != [(2, net.size), (net.inputs,), (net.inputs,), (1,), (1,)]:
+            raise ValueError("its arrays do not fit its network")
+
 
 def claim(out: str | Path | None, name: str) -> Path:
     """Make a folder to write to: `out`, which must be new or empty, or a new one under runs/."""

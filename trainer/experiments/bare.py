@@ -40,7 +40,8 @@ def _single_cost(plan: Plan, weights: Weights, seconds: float) -> float:
     env, policy = plan.task.recipe.make(), Policy(plan.policy(weights))
     rng, seed = np.random.default_rng(plan.config.seed), plan.config.seed
     obs, _ = env.reset(seed=seed)
-    actions, deadline = [], time.perf_counter() + seconds
+    actions: list[object] = []
+    deadline = time.perf_counter() + seconds
     while not actions or time.perf_counter() < deadline:
         actions.append(policy.act(obs, sample=True, rng=rng))
         obs, _, terminated, truncated, _ = env.step(actions[-1])

@@ -32,7 +32,7 @@ class Request:
     preset: str | None = None
     file: str | Path | None = None
 
-    def plan(self, seconds: float | None = None, **changes: Any) -> Plan:
+    def plan(self, changes: dict[str, Any], seconds: float | None = None) -> Plan:
         """A plan that runs for the user's steps or seconds, else `seconds`, else its budget.
 
         A target is measured and does not stop it: all variants must get the same budget.
@@ -66,17 +66,17 @@ def throughput(request: Request, seeds: int) -> Experiment:
             "collected_share_of_bare": (collected or 0) / limit,
         }
 
-    plan = request.plan(SPEED_SECONDS)
+    plan = request.plan({}, SPEED_SECONDS)
     variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
     return Experiment("throughput", variants, seeds, against_bare, findings.bottleneck)
 
 
 def scaling(request: Request, seeds: int, actors: Sequence[int]) -> Experiment:
     """More and more actors, each with the same environments, and batches of one size."""
-    most = request.plan(SPEED_SECONDS, actors=max(actors)).config
+    most = request.plan({"actors": max(actors)}, SPEED_SECONDS).config
     fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
     variants = {
-        f"{count} actor{'s' * (count > 1)}": request.plan(SPEED_SECONDS, actors=count, **fixed)
+        f"{count} actor{'s' * (count > 1)}": request.plan({"actors": count, **fixed}, SPEED_SECONDS)
         for count in sorted(set(actors))
     }
     return Experiment("scaling", variants, seeds, conclude=findings.saturation)
@@ -84,12 +84,12 @@ def scaling(request: Request, seeds: int, actors: Sequence[int]) -> Experiment:
 
 def modes(request: Request, seeds: int, tuned: Mapping[str, str]) -> Experiment:
     """The three modes with the same settings, and a row for each mode with a file of its own."""
-    variants = {mode: request.plan(mode=mode) for mode in MODES}
+    variants = {mode: request.plan({"mode": mode}) for mode in MODES}
     common = variants["sync"].config
     budget = {"steps": common.steps, "seconds": common.seconds}
     for mode, file in tuned.items():
         if mode not in MODES:
             raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
         changes = read_options(Path(file)) | budget | {"mode": mode}
-        variants[f"{mode} (tuned)"] = request.plan(**changes)
+        variants[f"{mode} (tuned)"] = request.plan(changes)
     return Experiment("modes", variants, seeds, final_score, findings.against_sync)

@@ -1,0 +1,94 @@
+import functools
+
+import gymnasium
+import naive
+import numpy as np
+import pytest
+import toys
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
+from yimpala.actors.collector import Collector
+from yimpala.actors.pulse import new_pulse
+from yimpala.policy.codec import decode, encode
+from yimpala.policy.spaces import action_layout
+from yimpala.policy.weights import Weights
+from yimpala.replay.trajectory import CUT, GOES_ON, TERMINATED, Trajectory
+from yimpala.trainer.plan import resolve
+
+
+def collect(env, times=1, **options):
+    plan = resolve(env, options)
+    net = plan.rollouts.network
+    params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(net.inputs, 1), 1.0)
+    collector = Collector(new_pulse(), plan.rollouts, np.random.SeedSequence(0))
+    payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
+    collector.close()
+    return plan, params, [decode(payload, Trajectory) for payload in payloads]
+
+
+def next_obs(steps):
+    following = np.roll(steps.obs, -1, axis=0)
+    following[steps.ends == CUT] = steps.final_obs
+    return following
+
+
+@pytest.mark.parametrize("algo", ["impala", "reinforce"])
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+@pytest.mark.parametrize("ending", [(False, True), (True, False), (True, True)])
+def test_no_transition_crosses_an_episode(ending, mode, algo):
+    one = functools.partial(toys.Counter, *ending)
+    if mode is AutoresetMode.SAME_STEP:  # Gymnasium's own final_obs would be overwritten
+        one = functools.partial(lambda make: TransformObservation(make(), np.copy, None), one)
+    env = one if mode is None else lambda: SyncVectorEnv([one] * 3, autoreset_mode=mode)
+    _, _, trajectories = collect(env, 4, algo=algo, envs_per_actor=3, unroll=7)
+    for trajectory in trajectories:
+        steps = trajectory.steps
+        count, going = steps.obs[:, 0], steps.ends != TERMINATED
+        assert len(steps) == (21 if algo == "impala" else 9)
+        assert set(count) == {0, 1, 2}
+        np.testing.assert_array_equal(steps.rewards, count + 1)
+        np.testing.assert_array_equal(next_obs(steps)[going, 0], count[going] + 1)
+        assert set(steps.ends[count == 2]) == {TERMINATED if ending[0] else CUT}
+        assert set(trajectory.returns) == {6}
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "CartPole-v1",
+        lambda: gymnasium.make_vec("CartPole-v1", 8),
+        lambda: gymnasium.make_vec("CartPole-v1", 8, "sync"),
+    ],
+)
+@pytest.mark.parametrize("algo", ["impala", "reinforce"])
+def test_recorded_steps_obey_gymnasiums_physics(env, algo):
+    _, _, trajectories = collect(env, 3, algo=algo, envs_per_actor=8)
+    stock = gymnasium.make("CartPole-v1").unwrapped
+    for steps in (trajectory.steps for trajectory in trajectories):
+        for obs, action, end, after in zip(
+            steps.obs, steps.actions, steps.ends, next_obs(steps), strict=True
+        ):
+            stock.reset()
+            stock.state = obs.astype(float)
+            expected, _, terminated, _, _ = stock.step(int(action[0]))
+            assert terminated == (end == TERMINATED)
+            assert terminated or np.allclose(after, expected, atol=1e-5)
+        if algo == "reinforce":
+            assert steps.ends[steps.ends != GOES_ON].tolist() == [TERMINATED] * 8
+
+
+@pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
+def test_log_probabilities_are_those_of_the_unclipped_actions(env):
+    plan, params, [trajectory] = collect(env, envs_per_actor=300, unroll=2)
+    steps, groups = trajectory.steps, action_layout(plan.task.action_space).groups
+    net = plan.rollouts.network
+    expected, _ = naive.log_prob_and_entropy(net, groups, params, steps.obs, steps.actions)
+    np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)
+    assert abs(steps.actions).max() > 1
+
+
+def test_an_endless_episode_is_cut_at_the_cap():
+    _, _, [trajectory] = collect(toys.OneState, algo="reinforce", episode_cap=4, envs_per_actor=2)
+    assert trajectory.steps.ends.tolist() == [GOES_ON, GOES_ON, GOES_ON, CUT] * 2
+    assert len(trajectory.returns) == 0

@@ -1,0 +1,76 @@
+import csv
+import json
+import signal
+
+import pytest
+from helpers import cli, started, wait_until
+from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
+
+
+def bench(tmp_path, *arguments):
+    done = cli("bench", *arguments, "--out", tmp_path / "bench")
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "bench/bench.png").read_bytes().startswith(b"\x89PNG")
+    return done.stdout, json.loads((tmp_path / "bench/bench.json").read_text())
+
+
+def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
+    (tmp_path / "t.toml").write_text("lr = 0.002\nsteps = 5")
+    options = ("--seeds", 4, "--steps", 8192, "--tuned", f"async={tmp_path / 't.toml'}")
+    table, results = bench(tmp_path, "modes", "CartPole-v1", *options)
+    labels = [trial["label"] for trial in results["trials"]]
+    assert labels[:5] == ["sync", "pipelined", "async", "async (tuned)", "pipelined"]
+    assert {trial["figures"]["env_steps"] for trial in results["trials"]} == {8192}
+    configs = [row["config"] | {"mode": ""} for row in results["rows"]]
+    assert configs[0] == configs[1] == configs[2] == configs[3] | {"lr": configs[0]["lr"]}
+    assert "0 of 4" in table
+    assert "within the noise" in " ".join(table.split())
+    with (tmp_path / "bench/bench.csv").open() as file:
+        lines = list(csv.DictReader(file))
+    assert [line["variant"] for line in lines] == labels
+    assert "bench modes CartPole-v1" in lines[0]["command"]
+
+
+def test_throughput_names_a_simulated_bottleneck(tmp_path):
+    options = ("--seeds", 1, "--steps", 8192, "--step-delay", 0.02)
+    table, results = bench(tmp_path, "throughput", "CartPole-v1", *options)
+    assert results["findings"][0].startswith("The bottleneck is the simulated delay")
+    assert "simulated: 20 ms per step" in table
+    figures = results["trials"][0]["figures"]
+    assert figures["steps_per_second"] < 128 / 0.02 < figures["bare_per_second"]
+
+
+def test_scaling_holds_the_batch_fixed(tmp_path):
+    options = ("--actors", "1,4", "--seeds", 1, "--steps", 8192)
+    table, results = bench(tmp_path, "scaling", "CartPole-v1", *options)
+    sizes = [
+        [row["config"][key] for key in ("actors", "batch_size", "envs_per_actor")]
+        for row in results["rows"]
+    ]
+    assert sizes == [[1, 4096, 32], [4, 4096, 32]]
+    assert "out of cores" in table
+
+
+def test_an_interrupted_bench_keeps_its_finished_runs(tmp_path):
+    options = ("--seeds", 500, "--steps", 20_000, "--out", tmp_path, "--json")
+    with started("bench", "modes", "CartPole-v1", *options) as process:
+        wait_until((tmp_path / "bench.csv").exists)
+        process.send_signal(signal.SIGINT)
+        results = json.loads(process.communicate(timeout=60)[0])
+    assert process.returncode == 130
+    assert 1 <= len(results["trials"]) < results["planned_runs"]
+    assert json.loads((tmp_path / "bench.json").read_text())["trials"] == results["trials"]
+    assert (tmp_path / "bench.png").exists()
+
+
+def test_unsolved_runs_count_against_a_median():
+    assert estimate([1, 2, 3, None, None]) == Estimate(3, 1, None)
+    assert estimate([1, None, None]).median is None
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [([11, 12, 13, 14, 15], True), ([2, 3, 4, 5, 6], False), ([None] * 5, True), ([99, 98], False)],
+)
+def test_a_difference_must_stand_out_of_the_noise(other, expected):
+    assert differ([1, 2, 3, 4, 5], other) == expected

@@ -1,0 +1,110 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yimpala
+from helpers import WITH_TOYS, assert_adds_up, cli, metrics
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_train_then_eval(tmp_path):
+    run = tmp_path / "a run [é] 名"
+    done = cli("train", "CartPole-v1", "--mode", "sync", "--actors", 2, "--out", run, "--json")
+    summary = json.loads(done.stdout)
+    assert (done.returncode, summary["solved"]) == (0, True)
+    assert "compiled CartPole" in done.stderr
+    assert str(run) in done.stderr
+    assert summary == json.loads((run / "summary.json").read_text())
+    assert summary["steps_per_second"] == summary["env_steps"] / summary["train_seconds"]
+    assert metrics(run)[-1]["env_steps"] == summary["env_steps"]
+    assert_adds_up(summary)
+
+    score = json.loads(cli("eval", run, "--episodes", 3, "--json").stdout)
+    assert (score["episodes"], score["mean_return"] >= 475) == (3, True)
+
+    again = cli("train", "--config", run / "config.toml", "--json", cwd=tmp_path)
+    assert json.loads(again.stdout)["weights_sha256"] == summary["weights_sha256"]
+
+    refused = cli("train", "CartPole-v1", "--out", run)
+    assert (refused.returncode, "already exists" in refused.stderr) == (2, True)
+    assert summary == json.loads((run / "summary.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train Cartpole-v1", "Did you mean 'CartPole-v1'?"),
+        ("train nowhere:A-v0", "Cannot import 'nowhere'"),
+        ("train toys:Ragged-v0", "Sequence is not supported"),
+        ("train toys:PairOfActions-v0", "Tuple is not supported"),
+        ("train toys:OldReset-v0", "shimmy"),
+        ("train toys:FourValues-v0 --out run", "old Gym API"),
+        ("train CartPole-v1 --actors 0", "actors '0'"),
+        ("train CartPole-v1 --mode pipelined --max-staleness 0", "none could be trained on"),
+        ("train CartPole-v1 --mode sync --queue-full drop-oldest", "wait for ever"),
+        ("train CartPole-v1 --env-arg wind=3", "wind"),
+        ("train CartPole-v1 --wrapper ClipRewards", "Did you mean 'ClipReward'?"),
+        ("train CartPole-v1 --preset thruput", "Did you mean 'throughput'?"),
+        ("train CartPole-v1 --out /dev/null/run", "Cannot make the folder"),
+        ("eval nowhere", "not a run folder"),
+        ("bench modes CartPole-v1 --tuned fast=a.toml", "MODE=FILE"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_message(tmp_path, arguments, message):
+    done = cli(*arguments.split(), "--json", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
+    done = cli("train", "toys:Chatty-v0", "--steps", 100, "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["updates"] == 1
+    assert "from Python" in done.stderr
+    assert "from C" in done.stderr
+
+
+def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
+    wrapped = ("--env-arg", "reward=3", "--wrapper", "ClipReward(max_reward=2)", "--frame-stack", 4)
+    done = cli("train", "toys:OneState-v0", *wrapped, "--steps", 100, "--out", tmp_path, "--json")
+    assert json.loads(done.stdout)["mean_return"] == 10
+    assert json.loads(cli("eval", tmp_path, "--json").stdout)["mean_return"] == 10
+    assert yimpala.load(tmp_path).observation_space.shape == (4, 1)
+
+
+@pytest.mark.parametrize("env", ["Mine", "'Mine-v0'", "'Named-v0'"])
+def test_an_environment_defined_in_a_script_with_no_guard(tmp_path, env):
+    (tmp_path / "script.py").write_text(
+        "import gymnasium, toys, yimpala\n"
+        "class Mine(toys.Counter): pass\n"
+        "gymnasium.register('Mine-v0', Mine)\n"
+        "gymnasium.register('Named-v0', '__main__:Mine')\n"
+        f"print(yimpala.train({env}, steps=500, actors=1).summary['mean_return'])\n"
+    )
+    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=WITH_TOYS)
+    assert output == b"6.0\n"
+
+
+@pytest.mark.parametrize("native", ["--native", "--no-native"])
+def test_the_example_from_the_current_folder(tmp_path, native):
+    shutil.copy(ROOT / "examples/compiled_env.py", tmp_path)
+    done = cli("train", "compiled_env:Puck-v0", native, "--mode", "sync", "--json", cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    assert (summary["solved"], summary["native"]) == (True, native == "--native")
+
+
+def test_with_nowhere_to_cache_it_says_so_and_trains(tmp_path):
+    env = {**WITH_TOYS, "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
+    done = cli("train", "CartPole-v1", "--steps", 100, cwd=tmp_path, env=env)
+    assert done.returncode == 0
+    assert "Compiling kernels. To keep them" in done.stderr
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, yimpala.cli; print({'yr', 'numba', 'gymnasium'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"

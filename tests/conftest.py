@@ -1,0 +1,20 @@
+import itertools
+
+import hypothesis
+import pytest
+import yimpala
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def train(tmp_path):
+    """`yimpala.train`, quietly, each time into a new temporary folder."""
+    folders = (tmp_path / f"run{n}" for n in itertools.count())
+
+    def train(env="CartPole-v1", **options):
+        options = {"out": next(folders), "actors": 2, "progress": False} | options
+        return yimpala.train(env, **options)
+
+    return train

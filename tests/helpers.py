@@ -1,0 +1,61 @@
+"""What several test files need: the command line, waiting, and the sample identity."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+COMMAND = [sys.executable, "-m", "yimpala"]
+WITH_TOYS = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+
+
+def cli(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **{"env": WITH_TOYS} | options)
+
+
+@contextlib.contextmanager
+def started(*arguments):
+    """The command in the background, in a process group of its own as under a shell."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [*COMMAND, *map(str, arguments)]
+    with psutil.Popen(command, env=WITH_TOYS, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                process.kill()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def metrics(run):
+    file = Path(run, "metrics.jsonl")
+    lines = file.read_text().split("\n")[:-1] if file.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def alive(processes):
+    def running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if running(process)]
+
+
+def assert_adds_up(summary):
+    samples = summary["samples"]
+    fates = ("trained", "dropped", "unconsumed", "lost")
+    assert samples["sent"] == sum(samples[fate] for fate in fates)
+    assert samples["trained"] == summary["env_steps"]
+    assert samples["trained"] == sum(summary["staleness"]["histogram"].values())

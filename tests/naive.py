@@ -1,0 +1,63 @@
+"""Plain float64 NumPy twins of the kernels, written from the formulas."""
+
+import numpy as np
+from scipy import special, stats
+from yimpala.replay.trajectory import CUT, GOES_ON, Steps
+
+
+def outputs(net, params, obs):
+    """`[sample, output]`. Each layer is a matrix and then its biases, tower after tower."""
+    towers = {"none": [net.heads], "shared": [net.heads + 1], "separate": [net.heads, 1]}
+    results, at = [], 0
+    for width in towers[net.critic]:
+        x = np.asarray(obs, float)
+        for depth, size in enumerate([*net.hidden, width]):
+            matrix = params[at : at + size * x.shape[1]].reshape(size, -1)
+            x = x @ matrix.T + params[at + matrix.size : at + matrix.size + size]
+            at += matrix.size + size
+            if depth < len(net.hidden):
+                x = np.tanh(x) if net.activation == "tanh" else np.maximum(x, 0)
+        results.append(x)
+    return np.hstack(results)
+
+
+def log_prob_and_entropy(net, groups, params, obs, actions):
+    heads = outputs(net, params, obs)[:, : net.heads]
+    if net.stds:
+        normal = stats.norm(heads, np.exp(np.asarray(params[-net.stds :], float)))
+        return normal.logpdf(actions).sum(1), normal.entropy().sum(1)
+    log_prob = entropy = 0
+    for part, logits in enumerate(np.split(heads, np.cumsum(groups)[:-1], axis=1)):
+        logs = special.log_softmax(logits, axis=1)
+        log_prob = log_prob + logs[np.arange(len(obs)), actions[:, part].astype(int)]
+        entropy = entropy - (np.exp(logs) * logs).sum(1)
+    return log_prob, entropy
+
+
+def vtrace(trace, ratios, rewards, values, ends, bootstraps):
+    """Equation 1 of the IMPALA paper as the sum that it is. Returns targets and advantages."""
+    following = np.where(ends == GOES_ON, np.roll(values, -1), bootstraps)
+    deltas = rewards * trace.reward_scale + trace.gamma * following - values
+    rhos, cs = np.minimum(ratios, trace.rho_clip), trace.lam * np.minimum(ratios, trace.trace_clip)
+    targets = np.array(values, float)
+    for s in range(len(values)):
+        last = s + np.argmax(ends[s:] != GOES_ON)
+        for t in range(s, last + 1):
+            targets[s] += trace.gamma ** (t - s) * np.prod(cs[s:t]) * rhos[t] * deltas[t]
+    mixed = np.roll(trace.lam * targets + (1 - trace.lam) * values, -1)
+    beyond = np.where(ends == GOES_ON, mixed, bootstraps)
+    return targets, rewards * trace.reward_scale + trace.gamma * beyond - values
+
+
+def random_steps(rng, n, inputs=3, groups=(2,), stds=0):
+    ends = rng.choice(3, n, p=[0.9, 0.05, 0.05]).astype(np.uint8)
+    ends[-1] = CUT
+    actions = rng.normal(size=(n, stds)) if stds else rng.integers(groups, size=(n, len(groups)))
+    floats = (
+        rng.normal(size=(n, inputs)),
+        actions,
+        -rng.uniform(0.3, 2, n),
+        *rng.normal(size=(2, n)),
+    )
+    final_obs = rng.normal(size=(np.sum(ends == CUT), inputs)).astype(np.float32)
+    return Steps(*(array.astype(np.float32) for array in floats), ends, final_obs)

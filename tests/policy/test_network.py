@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import naive
+import numba
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from yimpala.policy import distributions, elementary, network
+from yimpala.policy.network import TILE, Network
+from yimpala.policy.normalise import Moments, reward_scale
+from yimpala.policy.randomness import new_stream
+
+
+@settings(max_examples=60)
+@given(
+    inputs=st.integers(1, 20),
+    hidden=st.lists(st.sampled_from([1, 5, 64, 150]), max_size=3),
+    heads=st.integers(1, 7),
+    activation=st.sampled_from(["tanh", "relu"]),
+    critic=st.sampled_from(["none", "shared", "separate"]),
+    n=st.integers(1, TILE),
+)
+def test_forward_matches_numpy(inputs, hidden, heads, activation, critic, n):
+    rng = np.random.default_rng(n)
+    net = Network(inputs, tuple(hidden), heads, activation, critic, 0)
+    params = rng.normal(0, 0.15, net.size).astype("f")
+    obs, tile = rng.normal(size=(n, inputs)).astype("f"), net.tile()
+    tile.fill(np.nan)  # what lies beyond the samples must not leak in
+    network.load(obs, np.arange(n), np.array([[1], [2], [3]], "f").repeat(inputs, 1), tile)
+    network.forward(net.layers(), params, tile, n)
+    expected = naive.outputs(net, params, np.clip((obs - 1) * 2, -3, 3))
+    np.testing.assert_allclose(tile[net.first_head :, :n].T, expected, atol=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "tolerance"),
+    [
+        ("exp", np.linspace(-80, 80, 20001), {"rtol": 5e-7}),
+        ("log", np.geomspace(1, 1e6, 20001), {"atol": 5e-7, "rtol": 2e-7}),
+        ("tanh", np.linspace(-20, 20, 20001), {"atol": 5e-7}),
+    ],
+)
+def test_elementary_functions(name, x, tolerance):
+    function, x = getattr(elementary, name), np.append(x, np.nan).astype("f")
+    ours = numba.njit(lambda xs: np.array([function(v) for v in xs]))(x)
+    np.testing.assert_allclose(ours, getattr(np, name)(x.astype(float)), **tolerance)
+
+
+def draw(groups, log_std, heads, parts):
+    stream, scratch = new_stream(np.random.default_rng(0)), distributions.new_scratch()
+    groups, heads = np.array(groups, np.int64), np.array(heads, "f")[:, None].repeat(TILE, 1)
+    distributions.log_softmax(groups, heads, TILE, scratch)
+    actions = np.zeros((400 * TILE, parts), "f")
+    for rows in np.arange(len(actions)).reshape(-1, TILE):
+        distributions.sample(groups, np.array(log_std, "f"), heads, stream, actions, rows, scratch)
+    return actions
+
+
+def test_categorical_samples_follow_their_probabilities_independently():
+    actions = draw([3, 2], [], np.log([0.2, 0.5, 0.3, 0.9, 0.1]) + 500, 2).astype(int)
+    joint = np.bincount(2 * actions[:, 0] + actions[:, 1]) / len(actions)
+    np.testing.assert_allclose(joint, np.outer([0.2, 0.5, 0.3], [0.9, 0.1]).ravel(), atol=0.006)
+
+
+def test_gaussian_samples_have_their_mean_and_covariance():
+    actions = draw([], np.log([0.5, 2]), [1, -3], 2)
+    np.testing.assert_allclose(actions.mean(0), [1, -3], atol=0.02)
+    np.testing.assert_allclose(np.cov(actions.T), np.diag([0.25, 4]), atol=0.05)
+
+
+def test_moments_merge_exactly_far_from_zero():
+    values = np.random.default_rng(0).normal([1e6, 0], [3, 0.01], (900, 2)).astype("f")
+    moments = Moments.empty(2).including(values[:100]).including(values[100:])
+    np.testing.assert_allclose(moments.mean, values.astype(float).mean(0), rtol=1e-9)
+    np.testing.assert_allclose(moments.variance, values.astype(float).var(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("constant", "scale"), [(0, 1), (5, 2)])
+def test_returns_that_never_vary_get_a_sane_scale(constant, scale):
+    moments = Moments.empty(1).including(np.full((9, 1), constant, "f"))
+    assert reward_scale(moments) == pytest.approx(scale)
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 features")
+@pytest.mark.parametrize("features", ["", "+avx"])
+def test_products_on_narrower_vectors(features):
+    script = """if 1:
+        import numba, numpy as np
+        from yimpala.policy.products import add_outer, apply
+        rng = np.random.default_rng(0)
+        w, x, y = (rng.normal(size=shape).astype("f") for shape in [(7, 9), (9, 64), (7, 64)])
+        grad, out = np.zeros_like(w), np.zeros_like(y)
+        numba.njit(lambda *a: add_outer(*a))(y, x, 37, grad)
+        numba.njit(lambda *a: apply(*a))(w, np.False_, x, out, 37)
+        assert np.allclose(grad, y[:, :37] @ x[:, :37].T, atol=1e-4)
+        assert np.allclose(out[:, :37], w @ x[:, :37], atol=1e-4)
+    """
+    env = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 0

@@ -1,0 +1,122 @@
+"""The whole loop, on tasks with known answers. `sync` makes each test repeat exactly."""
+
+import functools
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import toys
+import yimpala
+from gymnasium import spaces
+from helpers import metrics
+from yimpala.trainer.tally import ReturnWindow
+
+ALGOS = ["impala", "reinforce", "ppo"]
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+PLAIN = (spaces.Box(-1, 1, (1,)), [f32(-1), f32(1)])
+FAR = (spaces.Box(0, 1e6, (2,)), [f32(5000, 70000), f32(5001, 70000)])
+NESTED = (
+    spaces.Dict(
+        {
+            "b": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]),
+            "a": spaces.Text(2, charset="xy"),
+        },
+    ),
+    [{"b": (np.int8([0, n]), np.array([1, 2 * n])), "a": "xy"[n]} for n in (0, 1)],
+)
+TASKS = {
+    "discrete": (spaces.Discrete(2, start=7), [7, 8], spaces.Discrete(3, start=-1), [-1, 1]),
+    "multi-discrete": (*NESTED, spaces.MultiDiscrete([3, 2], start=[5, 0]), [[5, 1], [7, 0]]),
+    "multi-binary": (*PLAIN, spaces.MultiBinary([2, 1]), [[[0], [1]], [[1], [0]]]),
+    "box": (*FAR, spaces.Box(f32([100, -1]), f32([200, np.inf])), [f32([120, 1]), f32([180, 0])]),
+}
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("kind", TASKS)
+def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
+    env = functools.partial(toys.Match, *TASKS[kind])
+    result = train(env, algo=algo, mode="sync", actors=1, steps=60_000)
+    assert yimpala.evaluate(result, env)["mean_return"] > 0.9
+    policy = yimpala.load(result)
+    assert (policy.observation_space, policy.action_space) == TASKS[kind][::2]
+    for obs in TASKS[kind][1]:
+        assert policy.action_space.contains(policy.act(obs))
+        assert policy.action_space.contains(policy.act(obs, sample=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"algo": "reinforce", "hidden": 32, "activation": "relu"}, {"algo": "ppo"}],
+    ids=ALGOS,
+)
+def test_cartpole_is_solved(train, options):
+    result = train(mode="pipelined", **options)
+    assert result.summary["solved"]
+    assert result.summary["steps_to_target"] == result.summary["env_steps"]
+    assert yimpala.evaluate(result, episodes=16)["mean_return"] >= 475
+
+
+@pytest.mark.parametrize("algo", ["impala", "ppo"])
+def test_a_time_limit_is_bootstrapped_through(train, algo):
+    options = {"steps": 100_000, "budget": 100_000, "batch_size": 512}
+    result = train("OneState-v0", algo=algo, gamma=0.9, mode="sync", actors=1, **options)
+    assert yimpala.load(result).value(f32(1)) == pytest.approx(10, abs=0.1)
+    assert result.summary["mean_return"] == 5
+
+
+def test_stale_samples_do_not_derail_a_gaussian_policy(train):
+    result = train("Pendulum-v1", algo="impala", mode="pipelined", lag=1, steps=1e6)
+    assert result.summary["mean_return"] > -300
+
+
+def test_at_staleness_0_the_importance_ratio_is_1(train):
+    rows = metrics(train("Pendulum-v1", algo="ppo", mode="sync", rho_clip=9, steps=20_000))
+    assert [row["mean_rho"] for row in rows] == pytest.approx([1] * len(rows), abs=1e-5)
+    assert all(row["kl"] > 0 and 0 <= row["clip_fraction"] < 1 for row in rows)
+    assert rows[-1]["explained_variance"] > 0
+
+
+def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
+    result = train(functools.partial(toys.Match, *TASKS["box"]), steps=10_000, actors=1)
+    observations = np.random.default_rng(0).normal([5000, 70000], 1, (50, 2)).tolist()
+    script = (
+        "import json, sys, yimpala; policy = yimpala.load(sys.argv[1]);"
+        "print([policy.act(obs).tolist() for obs in json.load(sys.stdin)]);"
+        "assert 'yr' not in sys.modules"
+    )
+    command = [sys.executable, "-c", script, result.path]
+    theirs = json.loads(subprocess.check_output(command, input=json.dumps(observations).encode()))
+    assert theirs == [yimpala.load(result).act(obs).tolist() for obs in observations]
+    assert len({str(action) for action in theirs}) > 10
+
+
+def test_the_best_policy_is_kept_beside_the_last(train):
+    result = train(mode="sync", steps=60_000, eval_every=20_000, eval_episodes=8)
+    best, last = result.summary["best_eval"], result.summary["last_eval"]
+    assert last["env_steps"] == result.summary["env_steps"]
+    assert best["mean_return"] >= last["mean_return"]
+    assert yimpala.evaluate(result, episodes=8, best=True)["mean_return"] == best["mean_return"]
+    assert yimpala.evaluate(result, episodes=8)["mean_return"] == last["mean_return"]
+
+
+def test_an_environment_that_never_ends_is_ordinary(train):
+    result = train("Endless-v0", steps=3000, actors=1)
+    assert (result.summary["mean_return"], result.summary["solved"]) == (None, False)
+    assert yimpala.evaluate(result, episodes=2, max_steps=30)["mean_return"] == 30
+
+
+def test_the_mean_return_is_over_whole_batches():
+    window = ReturnWindow(100)
+    window.add(np.full(99, 500.0))
+    assert not window.full
+    window.add(np.array([0.0] * 100 + [500.0] * 100))
+    assert window.full
+    assert window.mean == 250

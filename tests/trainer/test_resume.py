@@ -1,0 +1,96 @@
+import itertools
+import json
+import resource
+
+import pytest
+import yimpala
+from helpers import assert_adds_up, cli, metrics, started, wait_until
+from yimpala.trainer.folder import RunFolder
+
+
+def resume(run, env=None, **stops):
+    return yimpala.resume(run, env, progress=False, **stops)
+
+
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [("CartPole-v1", "impala"), ("Pendulum-v1", "ppo"), ("CartPole-v1", "reinforce")],
+)
+def test_a_resumed_run_equals_an_unbroken_one(train, env, algo):
+    options = {"algo": algo, "mode": "sync", "batch_size": 1024}
+    steps = [row["env_steps"] for row in metrics(train(env, steps=150_000, **options))]
+    whole, half = train(env, steps=steps[19], **options), train(env, steps=steps[9], **options)
+    assert (half.summary["updates"], whole.summary["updates"]) == (10, 20)
+    joined = resume(half, steps=steps[19])
+    assert joined.summary["weights_sha256"] == whole.summary["weights_sha256"]
+    keys = ("updates", "env_steps", "gradient_steps", "mean_return", "lr", "value_loss", "entropy")
+    ours, theirs = ([[row[key] for key in keys] for row in metrics(run)] for run in (joined, whole))
+    assert ours == theirs
+    assert_adds_up(joined.summary)
+
+
+def test_what_was_queued_is_booked_as_lost(train):
+    first = train(steps=20_000, epochs=20)
+    second = resume(first, steps=40_000)
+    assert second.summary["samples"]["lost"] == first.summary["samples"]["unconsumed"] > 0
+    assert second.summary["train_seconds"] > first.summary["train_seconds"]
+    assert_adds_up(second.summary)
+
+
+def test_a_finished_run_stays_as_it_is(train):
+    first = train(steps=5000)
+    assert resume(first).summary["weights_sha256"] == first.summary["weights_sha256"]
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:99], lambda data: data[:-1] + b"?"])
+def test_a_damaged_checkpoint_falls_back_with_a_warning(train, capsys, damage):
+    run = train(mode="sync", steps=10 * 4096, checkpoint_seconds=1e-6)
+    files = sorted((run.path / "checkpoints").iterdir())
+    assert len(files) == 3
+    files[-1].write_bytes(damage(files[-1].read_bytes()))
+    again = resume(run)
+    assert f"{files[-1]} is damaged" in capsys.readouterr().err
+    assert again.summary["weights_sha256"] == run.summary["weights_sha256"]
+    assert [row["updates"] for row in metrics(run)] == list(range(1, 11))
+
+
+def test_a_run_from_a_function_needs_it_again(train):
+    import toys
+
+    run = train(toys.OneState, steps=100, actors=1)
+    with pytest.raises(yimpala.InputError, match="env="):
+        resume(run, steps=5000)
+    with pytest.raises(yimpala.InputError, match="other spaces"):
+        resume(run, "CartPole-v1", steps=5000)
+    assert resume(run, toys.OneState, steps=5000).summary["env_steps"] >= 5000
+
+
+def test_sigkill_loses_only_what_followed_the_checkpoint(tmp_path):
+    run = tmp_path / "run"
+    arguments = ("CartPole-v1", "--steps", "1e9", "--checkpoint-seconds", 0.2, "--out", run)
+    with started("train", *arguments) as process:
+        wait_until(lambda: len(list(run.glob("checkpoints/*.msgpack"))) > 2)
+        rival = cli("resume", run)
+        assert (rival.returncode, "in use" in rival.stderr) == (2, True)
+        process.kill()
+    saved = RunFolder(run).checkpoint(print).learner.env_steps
+    summary = resume(run, steps=saved + 50_000).summary
+    assert_adds_up(summary)
+    for a, b in itertools.pairwise(metrics(run)):
+        assert 0 < b["updates"] - a["updates"] <= max(0.03 * b["updates"], 2)
+        assert b["train_seconds"] > a["train_seconds"]
+
+
+def test_a_full_disk_is_named_and_leaves_checkpoints_whole(train):
+    run = train(steps=5000)
+
+    def limit():  # writes past this size fail, as they do on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    failed = cli("resume", run.path, "--steps", 20_000, preexec_fn=limit)
+    assert failed.returncode == 1
+    assert "Cannot write" in failed.stderr
+    assert "Traceback" not in failed.stderr
+    assert not list(run.path.rglob("*.tmp"))
+    again = json.loads(cli("resume", run.path, "--steps", 5000, "--json").stdout)
+    assert again["weights_sha256"] == run.summary["weights_sha256"]
