@@ -6,6 +6,7 @@ Run it with `python examples/compiled_env.py`, or from this folder with
 
 import gymnasium
 import numpy as np
+
 import yimpala
 
 

@@ -2,6 +2,7 @@ import itertools
 
 import hypothesis
 import pytest
+
 import yimpala
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

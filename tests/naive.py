@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import special, stats
+
 from yimpala.replay.trajectory import CUT, GOES_ON, Steps
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-import yimpala
 from gymnasium import spaces
+
+import yimpala
 
 
 class OneState(gymnasium.Env):

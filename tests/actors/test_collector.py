@@ -7,6 +7,7 @@ import pytest
 import toys
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
+
 from yimpala.actors.collector import Collector
 from yimpala.actors.pulse import new_pulse
 from yimpala.policy.codec import decode, encode

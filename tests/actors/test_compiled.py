@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
+
 from yimpala.actors.twins import twin_of
 from yimpala.trainer.plan import resolve
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from helpers import cli, started, wait_until
+
 from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
 
 

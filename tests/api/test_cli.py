@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import yimpala
 from helpers import WITH_TOYS, assert_adds_up, cli, metrics
+
+import yimpala
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,7 @@
 import naive
 import numpy as np
 import pytest
+
 from yimpala.learner.losses import Loss
 from yimpala.learner.optimiser import adam, learning_rate
 from yimpala.learner.returns import Batch, Trace, vtrace

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from yimpala.policy import distributions, elementary, network
 from yimpala.policy.network import TILE, Network
 from yimpala.policy.normalise import Moments, reward_scale

@@ -2,6 +2,7 @@ import naive
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+
 from yimpala.replay.buffer import ReplayBuffer, Versioned
 from yimpala.replay.queue import TrajectoryQueue
 from yimpala.replay.schedule import Schedule

@@ -8,8 +8,9 @@ import numpy as np
 import psutil
 import pytest
 import toys  # noqa: F401 (registers its environments)
-import yimpala
 from helpers import alive, assert_adds_up, cli, metrics, started, wait_until
+
+import yimpala
 from yimpala.learner.learner import Learner
 from yimpala.trainer import run
 from yimpala.trainer.folder import RunFolder

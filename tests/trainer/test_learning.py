@@ -8,9 +8,10 @@ import sys
 import numpy as np
 import pytest
 import toys
-import yimpala
 from gymnasium import spaces
 from helpers import metrics
+
+import yimpala
 from yimpala.trainer.tally import ReturnWindow
 
 ALGOS = ["impala", "reinforce", "ppo"]

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 from helpers import assert_adds_up, metrics
+
 from yimpala.actors.actor import Actor
 from yimpala.actors.collector import Collector
 from yimpala.trainer.engine import Engine

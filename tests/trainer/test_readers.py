@@ -8,9 +8,10 @@ import msgspec
 import naive
 import numpy as np
 import pytest
-import yimpala
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import yimpala
 from yimpala import InputError
 from yimpala.policy.codec import decode, encode
 from yimpala.policy.files import MAX_RECORD_BYTES, load_record

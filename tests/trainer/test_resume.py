@@ -3,8 +3,9 @@ import json
 import resource
 
 import pytest
-import yimpala
 from helpers import assert_adds_up, cli, metrics, started, wait_until
+
+import yimpala
 from yimpala.trainer.folder import RunFolder
 
 

@@ -1,0 +1,25 @@
+"""Each compiled environment against its Gymnasium twin, under `--preset throughput`."""
+
+import click
+from common import print_machine, summary_of
+
+ENVS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")
+
+
+@click.command(help=__doc__)
+@click.option("--seconds", default=4.0, show_default=True, help="Of each run.")
+def main(seconds: float) -> None:
+    print_machine()
+    print("| Environment | Compiled, steps/s | `--no-native` | Ratio |\n|---|---|---|---|")
+    for env in ENVS:
+        fast, stock = (
+            summary_of(env, preset="throughput", seconds=seconds, native=native)["steps_per_second"]
+            for native in (True, False)
+        )
+        print(
+            f"| {env} | {fast / 1e6:.2f}M | {stock / 1e3:.0f}K | {fast / stock:.0f} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

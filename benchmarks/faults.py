@@ -1,0 +1,107 @@
+"""Kills the driver, then actors, with SIGKILL at random moments, and checks what comes of it."""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import psutil
+
+COMMAND = [sys.executable, "-m", "yimpala"]
+
+
+def start(run: Path, *options: str) -> psutil.Popen:
+    """A run in the background, once it has made its first update."""
+    command = [*COMMAND, "train", "CartPole-v1", "--out", run, "--quiet", *options]
+    driver = psutil.Popen(command, stderr=subprocess.DEVNULL)
+    metrics = run / "metrics.jsonl"
+    while not (metrics.exists() and metrics.stat().st_size):
+        assert driver.poll() is None, "the run ended before its first update"
+        time.sleep(0.01)
+    return driver
+
+
+def survivors(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Those that are still running after five seconds. A zombie has ended."""
+    left = processes
+    for _ in range(100):
+        _, left = psutil.wait_procs(left, timeout=0.05)
+        left = [p for p in left if p.as_dict(["status"])["status"] != psutil.STATUS_ZOMBIE]
+        if not left:
+            break
+    return left
+
+
+def checked_summary(run: Path) -> dict[str, Any]:
+    """The summary of a run whose counts add up and whose metrics have no repeat."""
+    summary = json.loads((run / "summary.json").read_text())
+    samples = dict(summary["samples"])
+    assert summary["status"] == "finished"
+    assert samples.pop("sent") == sum(samples.values()), summary["samples"]
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert all(a["updates"] < b["updates"] for a, b in itertools.pairwise(rows))
+    assert rows[-1]["env_steps"] == summary["env_steps"]
+    return dict(summary)
+
+
+def kill_drivers(folder: Path, kills: int, rng: random.Random) -> None:
+    """Every mode and both kinds of environment, with checkpoints so frequent that some are hit."""
+    kinds = itertools.product(("async", "pipelined", "sync"), ("--native", "--no-native"))
+    for number, (mode, native) in zip(range(kills), itertools.cycle(kinds), strict=False):
+        run = folder / f"driver{number}"
+        driver = start(run, native, "--mode", mode, "--steps=1e9", "--checkpoint-seconds=0.02")
+        time.sleep(rng.uniform(0, 0.7))
+        children = driver.children(recursive=True)
+        driver.kill()
+        driver.wait()
+        assert not survivors(children), "a child outlived its driver"
+        steps = json.loads((run / "summary.json").read_text())["env_steps"] + 30_000
+        subprocess.run([*COMMAND, "resume", run, f"--steps={steps}", "--quiet"], check=True)
+        assert checked_summary(run)["env_steps"] >= steps
+    print(f"Killed {kills} drivers: each run resumed and finished, and no process was left.")
+
+
+def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
+    """The run is slowed, so that it is still learning while they die."""
+    run = folder / "actors"
+    options = ("--no-native", "--actors=4", "--envs-per-actor=32", f"--step-delay={kills / 600}")
+    driver = start(run, *options)
+    killed: set[int] = set()
+    while len(killed) < kills:
+        time.sleep(rng.uniform(0.5, 1.5))
+        # An actor's process leads a session once it is up; loky's helpers do not.
+        assert driver.poll() is None, f"the run ended after {len(killed)} kills"
+        others = (child for child in driver.children() if child.pid not in killed)
+        if actors := [child for child in others if os.getsid(child.pid) == child.pid]:
+            victim = rng.choice(actors)
+            victim.kill()
+            killed.add(victim.pid)
+    children = driver.children(recursive=True)
+    driver.wait()
+    summary = checked_summary(run)
+    assert not survivors(children)
+    assert summary["solved"]
+    print(
+        f"Killed {kills} actor processes: {summary['actor_restarts']} restarts, solved after "
+        f"{summary['steps_to_target']:,} steps, samples {summary['samples']}"
+    )
+
+
+@click.command(help=__doc__)
+@click.option("--kills", default=50, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+def main(kills: int, seed: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        kill_drivers(Path(folder), kills, random.Random(seed))
+        kill_actors(Path(folder), kills, random.Random(seed))
+
+
+if __name__ == "__main__":
+    main()
