@@ -1,6 +1,7 @@
 """The final policy's score on each task with a preset. Name tasks to run only those."""
 
 import statistics
+import sys
 
 import click
 from common import print_machine, trained
@@ -22,16 +23,13 @@ TASKS = {
 
 
 def cell(env: str, mode: str, seeds: int, steps: int) -> str:
-    """The median score, its range, and the median training time."""
-    scores, seconds = [], []
+    """The median score and its range."""
+    scores, episodes = [], 30 if env.endswith("-v5") else 100
     for seed in range(seeds):
         with trained(env, mode=mode, seed=seed, steps=steps) as result:
-            scores.append(yimpala.evaluate(result)["mean_return"])
-            seconds.append(result.summary["train_seconds"])
-    return (
-        f"**{statistics.median(scores):,.0f}** ({min(scores):,.0f} to {max(scores):,.0f}) "
-        f"in {statistics.median(seconds):.1f} s"
-    )
+            scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
+            print(f"{env}, {mode}, seed {seed}: {scores[-1]:.1f}", file=sys.stderr, flush=True)
+    return f"**{statistics.median(scores):,.0f}** ({min(scores):,.0f} to {max(scores):,.0f})"
 
 
 @click.command(help=__doc__)

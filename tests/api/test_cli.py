@@ -44,7 +44,7 @@ def test_train_then_eval(tmp_path):
         ("train toys:PairOfActions-v0", "Tuple is not supported"),
         ("train toys:OldReset-v0", "shimmy"),
         ("train toys:FourValues-v0 --out run", "old Gym API"),
-        ("train CartPole-v1 --actors 0", "actors '0'"),
+        ("train CartPole-v1 --actors 0", "Bad actors 0"),
         ("train CartPole-v1 --mode pipelined --max-staleness 0", "none could be trained on"),
         ("train CartPole-v1 --mode sync --queue-full drop-oldest", "wait for ever"),
         ("train CartPole-v1 --env-arg wind=3", "wind"),

@@ -19,7 +19,7 @@ def resume(run, env=None, **stops):
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, algo):
     options = {"algo": algo, "mode": "sync", "batch_size": 1024}
-    steps = [row["env_steps"] for row in metrics(train(env, steps=150_000, **options))]
+    steps = [row["env_steps"] for row in metrics(train(env, steps=400_000, **options))]
     whole, half = train(env, steps=steps[19], **options), train(env, steps=steps[9], **options)
     assert (half.summary["updates"], whole.summary["updates"]) == (10, 20)
     joined = resume(half, steps=steps[19])
