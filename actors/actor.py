@@ -17,7 +17,7 @@ from ..replay.queue import PATIENCE, TrajectoryQueue
 from ..replay.roles import WeightSource
 from ..replay.schedule import Schedule
 from ..replay.trajectory import Parcel, Snapshot, Stamp
-from .child import Child
+from .child import Child, exit_codes
 from .collector import Collected, Collector, Rollouts
 from .delay import Delay
 from .pulse import STOP, TICKS, new_pulse
@@ -64,7 +64,9 @@ class Status(msgspec.Struct):
     ready: bool = False
     in_environment: bool = True
     ticks: int = 0
+    episodes: int = 0
     failure: str | None = None  # a traceback
+    killed: bool = False  # the failure is its process's death by SIGKILL, so from outside
     bad_input: bool = False  # the failure is a message, and a new actor would fare no better
 
 
@@ -114,6 +116,9 @@ class Actor:
             # An error from the child carries its traceback there as its cause.
             shown = error.__cause__ if isinstance(self._collector, Child) else None
             text = str(shown).strip('"\n') if shown else traceback.format_exc()
+            if isinstance(error, concurrent.futures.BrokenExecutor) and not shown:
+                text = f"Its process died. {exit_codes(error)}"
+            self._status.killed = not shown and "SIGKILL" in str(error)
             self._status.failure = text.rstrip()
         finally:
             if isinstance(self._collector, Child):
@@ -193,6 +198,7 @@ class Actor:
             if stopped:
                 raise _StoppedError
         effort.steps += collected.steps
+        self._status.episodes += collected.episodes
         return collected
 
     def _push(self, parcel: Parcel) -> None:

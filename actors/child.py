@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import multiprocessing
 import operator
 import os
 import signal
@@ -49,7 +50,7 @@ class Child:
             with tempfile.TemporaryFile() as file:
                 file.truncate(PULSE_BYTES)
                 self.pulse = new_pulse(file.fileno())
-                settings = (_Inherited(file.fileno()), os.getpid())
+                settings = (_Inherited(file.fileno()), os.getpid(), _start_method())
                 self._pool = loky.ProcessPoolExecutor(
                     1, initializer=_settle, initargs=settings, env=environment
                 )
@@ -75,7 +76,20 @@ class Child:
         self.pulse = new_pulse()  # frees the file now, whoever still refers to this object
 
 
-def _settle(descriptor: int, parent: int) -> None:
+def exit_codes(error: BaseException) -> str:
+    """The sentence of loky's long message that says how a child died."""
+    lines = str(error).splitlines()
+    return next((line.strip() for line in lines if "exit codes" in line), "")
+
+
+def _start_method() -> str:
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
+
+
+def _settle(descriptor: int, parent: int, start_method: str) -> None:
+    # An environment that starts processes must get the kind that it would get in the driver.
+    multiprocessing.set_start_method(start_method, force=True)
     _resident["pulse"] = new_pulse(descriptor)
     os.setsid()  # Ctrl-C is for the driver, which stops its children in order
     if sys.platform == "linux":

@@ -43,6 +43,7 @@ class Collected(NamedTuple):
 
     payload: bytes
     steps: int
+    episodes: int
     rounds: int  # steps of the batch of environments
     inference_seconds: float
     environment_seconds: float
@@ -107,7 +108,7 @@ class Collector:
         payload = encode(Trajectory(steps, tape.returns[: tape.counts[EPISODES]], snapshot))
         counts = tape.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
-        return Collected(payload, len(steps), int(tape.lengths.max()), *seconds)
+        return Collected(payload, len(steps), counts[EPISODES], int(tape.lengths.max()), *seconds)
 
     def close(self) -> None:
         """Close the environments."""

@@ -1,5 +1,7 @@
 """Plays whole episodes of the stock environment with a frozen policy."""
 
+import contextlib
+
 import numpy as np
 
 from ..policy.network import TILE
@@ -11,7 +13,7 @@ from .pulse import STOP, Pulse
 from .tape import Lanes
 from .task import Task
 
-# An environment with no time limit may never end an episode.
+# An environment may never end an episode.
 DEFAULT_MAX_STEPS = 10_000
 _LANES = 16
 
@@ -31,16 +33,19 @@ class Evaluator:
         favour the short.
         """
         task, inference = self._task, Inference(policy)
-        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+        count = task.vector_size or min(episodes, _LANES)
         parts = len(action_layout(task.action_space).centre)
+        lanes = Lanes.empty(count, policy.network.inputs, parts)
+        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+        max_steps = max_steps or max(task.time_limit or 0, DEFAULT_MAX_STEPS)
         returns: list[float] = []
-        while len(returns) < episodes and not self._pulse[STOP]:
-            wanted = min(episodes - len(returns), task.vector_size or _LANES, TILE)
-            lanes = Lanes.empty(task.vector_size or wanted, policy.network.inputs, parts)
-            totals, live = np.zeros(wanted), np.arange(wanted)
-            envs = gym_envs(task, lanes, rng, self._pulse)
-            try:
-                for _ in range(max_steps or task.time_limit or DEFAULT_MAX_STEPS):
+        with contextlib.closing(gym_envs(task, lanes, rng, self._pulse)) as envs:
+            while len(returns) < episodes and not self._pulse[STOP]:
+                if returns:
+                    envs.restart()
+                live = np.arange(min(episodes - len(returns), count, TILE))
+                totals = np.zeros(len(live))
+                for _ in range(max_steps):
                     lanes.live[: len(live)] = live
                     lanes.commands[: len(live)] = inference.commands(lanes.obs[live])
                     envs.step(len(live))
@@ -48,9 +53,7 @@ class Evaluator:
                     live = live[lanes.ends[live] == GOES_ON]
                     if not len(live) or self._pulse[STOP]:
                         break
-            finally:
-                envs.close()
-            returns += totals.tolist()
+                returns += totals.tolist()
         return returns
 
     def close(self) -> None:

@@ -43,6 +43,10 @@ class GymEnvs(abc.ABC):
         """Apply the commands of the first `n` live lanes."""
 
     @abc.abstractmethod
+    def restart(self) -> None:
+        """Start a new episode in every lane."""
+
+    @abc.abstractmethod
     def close(self) -> None:
         """Close the environments."""
 
@@ -68,7 +72,7 @@ class SeparateEnvs(GymEnvs):
         super().__init__(task, lanes, pulse)
         self._envs: list[Any] = []
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
-            env = task.recipe.make()
+            env = task.recipe.make(seed)
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
                 raise InputError(f"{task.recipe.name} must make a new environment at each call.")
             self._envs.append(env)
@@ -90,6 +94,10 @@ class SeparateEnvs(GymEnvs):
             lanes.obs[lane] = self._vector(obs)
             pulse[TICKS] += 1
 
+    def restart(self) -> None:
+        for lane, env in enumerate(self._envs):
+            self._lanes.obs[lane] = self._vector(env.reset()[0])
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
@@ -100,19 +108,20 @@ class VectorEnvs(GymEnvs):
 
     def __init__(self, task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> None:
         super().__init__(task, lanes, pulse)
-        self._env = task.recipe.make()
+        seed = int(rng.integers(2**31 - len(lanes.live)))
+        self._env = task.recipe.make(seed)
         metadata = getattr(self._env, "metadata", {})
         self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
         self._commands = lanes.commands.copy()
         self._resetting = np.zeros(len(lanes.live), bool)
         self._strayed = False
-        self._reset(seed=int(rng.integers(2**31 - len(lanes.live))))
+        self.restart(seed=seed)
 
     def unroll(self, agent: Agent, tape: Tape) -> None:
         # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
         if self._strayed:
-            self._reset()
+            self.restart()
             tape.running.fill(0)
         super().unroll(agent, tape)
 
@@ -142,7 +151,7 @@ class VectorEnvs(GymEnvs):
     def close(self) -> None:
         self._env.close()
 
-    def _reset(self, **seed: int) -> None:
+    def restart(self, **seed: int) -> None:
         self._lanes.obs[:] = self._matrix(self._checked(self._env.reset(**seed), 2)[0])
         self._resetting.fill(False)
         self._strayed = False

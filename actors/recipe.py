@@ -4,6 +4,7 @@ import ast
 import copy
 import dataclasses
 import importlib
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -52,14 +53,23 @@ class Recipe:
             )
         return cls(getattr(env, "__name__", type(env).__name__).strip("<>"), env, arguments, layers)
 
-    def make(self) -> Any:
+    @property
+    def takes_seed(self) -> bool:
+        """Whether the function asks for a `seed`, as one for EnvPool must: it seeds only then."""
+        if not inspect.isfunction(self.source) or "seed" in self.arguments:
+            return False
+        return "seed" in inspect.signature(self.source).parameters
+
+    def make(self, seed: int = 0) -> Any:
         """A new `Env` or `VectorEnv`."""
         arguments = copy.deepcopy(dict(self.arguments))
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make(self.source, **arguments)
         else:
-            env = self.source(**arguments)
+            env = self.source(**arguments, **({"seed": seed} if self.takes_seed else {}))
         for wrapper, args, kwargs in self.wrappers:
+            if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
+                raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")
             env = wrapper(env, *args, **kwargs)
         return env
 

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import warnings
 from typing import Any
 
 import cloudpickle
@@ -18,6 +19,10 @@ OLD_API = (
     "its `step` returns (obs, reward, terminated, truncated, info). Wrap the environment with "
     "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
     "pass a function that returns it."
+)
+_SAME_SEED = (
+    "EnvPool takes its seed when it is made, so all actors will get the same one. "
+    "Write `lambda seed: envpool.make_gymnasium(..., seed=seed)`, and each is given its own."
 )
 
 
@@ -59,6 +64,11 @@ def _make(recipe: Recipe) -> Any:
         raise InputError(message) from error
     if is_vector(env):
         return env
+    if hasattr(env, "step_async"):
+        raise InputError(
+            f"{recipe.name} is a Stable-Baselines3 VecEnv. Return one Gymnasium environment: "
+            "each actor makes as many as it needs."
+        )
     if not hasattr(env, "step"):
         raise InputError(f"{recipe.name} returned {env!r}, which is not an environment.")
     reset = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
@@ -81,7 +91,12 @@ def _describe(recipe: Recipe, env: Any, native: bool) -> Task:
     action_layout(actions)
 
     if is_vector(env):
-        twin, limits = None, [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+        twin, limits = None, []  # a vector's spec may not know its limit
+        if (
+            type(getattr(env, "unwrapped", env)).__module__.startswith("envpool")
+            and not recipe.takes_seed
+        ):
+            warnings.warn(_SAME_SEED, stacklevel=1)
     else:
         twin = twin_of(env) if native else None
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
@@ -95,6 +110,8 @@ def _describe(recipe: Recipe, env: Any, native: bool) -> Task:
         _check_travels(recipe)
     spec = getattr(getattr(env, "unwrapped", env), "spec", None) or recipe.source
     threshold = getattr(spec, "reward_threshold", None)
+    if not is_vector(env) and any(isinstance(w, gymnasium.RewardWrapper) for w in layers(env)):
+        threshold = None  # it is in the stock rewards
     return Task(
         recipe,
         getattr(spec, "id", None),

@@ -68,7 +68,9 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--best", is_flag=True, help="Play the best policy that --eval-every found.")
 @click.option(
-    "--max-steps", type=click.IntRange(1), help="Cut episodes here.  [the time limit, or 10000]"
+    "--max-steps",
+    type=click.IntRange(1),
+    help="Cut episodes here.  [10000, or a longer time limit]",
 )
 @json_flag
 def evaluate(

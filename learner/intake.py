@@ -33,14 +33,14 @@ class Intake:
 
     def batch(self, version: int) -> list[Parcel]:
         """The batch for this version, or nothing if it is not whole after a short wait."""
-        if missing := self._missing(version):
+        if any(missing := self._missing(version)):
             start = time.perf_counter()
-            delivery = self._queue.pop(version, missing)
+            delivery = self._queue.pop(version, *missing)
             self._held += delivery.parcels
             self.ledger = delivery.ledger
             self._times.waiting += delivery.waited
             self._times.transport += time.perf_counter() - start - delivery.waited
-            if self._missing(version):
+            if any(self._missing(version)):
                 return []
         if not self._schedule.barrier:
             return self._held
@@ -53,13 +53,14 @@ class Intake:
         later = [parcel for parcel in self._held if parcel.stamp.update > version]
         self._held = later if self._schedule.barrier else []
 
-    def _missing(self, version: int) -> int:
-        """The fewest steps that could complete the batch."""
+    def _missing(self, version: int) -> tuple[int, int]:
+        """The fewest steps and trajectories that could complete the batch."""
         schedule = self._schedule
         if not schedule.barrier:
-            return max(schedule.batch_size - self.held_steps, 0)
+            steps = schedule.batch_size - self.held_steps
+            return max(steps, 0), max(schedule.least_trajectories - len(self._held), 0)
         owed = [schedule.share(actor, version) for actor in range(schedule.actors)]
         for parcel in self._held:
             if parcel.stamp.update == version:
                 owed[parcel.stamp.actor] = parcel.stamp.owed
-        return sum(owed)
+        return sum(owed), sum(steps > 0 for steps in owed)

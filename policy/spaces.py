@@ -131,7 +131,7 @@ def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Dou
 def to_actions(space: Space, commands: Doubles) -> Any:
     """Give rows of commands the space's own shape and type, in a new array or list."""
     if isinstance(space, spaces.Discrete):
-        return commands[:, 0].astype(np.int64).tolist()
+        return list(commands[:, 0].astype(space.dtype))
     if np.dtype(space.dtype).kind != "f":
         commands = commands.round()
     return commands.astype(space.dtype).reshape(len(commands), *(space.shape or ()))

@@ -41,6 +41,11 @@ class Delivery(msgspec.Struct, frozen=True):
     waited: float
 
 
+class _Wanted(msgspec.Struct):
+    steps: int
+    count: int
+
+
 class _Ticket(NamedTuple):
     """A trajectory that is being collected."""
 
@@ -51,9 +56,9 @@ class _Ticket(NamedTuple):
 class TrajectoryQueue:
     """Holds at most `capacity` trajectories. When it is full, actors wait or the oldest goes.
 
-    With `max_staleness` K it also paces the actors: one may start only while the steps that are
-    queued, being collected or with the learner fill less than K + 1 batches. What comes too late
-    all the same is dropped.
+    With `max_staleness` K it also paces the actors: one may start only while the trajectories that
+    are queued, being collected or with the learner fill less than K + 1 batches. What comes too
+    late all the same is dropped.
     """
 
     def __init__(
@@ -61,6 +66,7 @@ class TrajectoryQueue:
     ) -> None:
         self._capacity, self._drop_oldest = capacity, drop_oldest
         self._batch_size, self._lag = schedule.batch_size, schedule.lag
+        self._least = schedule.least_trajectories
         self._max_staleness = None if schedule.barrier else max_staleness
         self._changed = threading.Condition()
         self._parcels: list[Parcel] = []
@@ -68,8 +74,8 @@ class TrajectoryQueue:
         self._tickets: dict[int, _Ticket] = {}
         self._ledger = Ledger()
         self._version = -1  # the learner's, as of its last pop
-        self._delivered = 0  # steps that the learner has taken at this version
-        self._usual_steps = schedule.trajectory_steps or schedule.share(0, 0)
+        self._wanted = _Wanted(self._batch_size, self._least)  # to complete its batch
+        self._largest = schedule.trajectory_steps or schedule.share(0, 0)
         self._usual_seconds = 0.0
         self._closed = False
 
@@ -92,24 +98,26 @@ class TrajectoryQueue:
             receipt = self.admit(parcel.stamp.actor)
             return Receipt(True, receipt.admitted, waited + receipt.waited)
 
-    def pop(self, version: int, steps: int) -> Delivery:
-        """Take trajectories, oldest version first, until they hold `steps` or patience ends."""
+    def pop(self, version: int, steps: int, count: int = 0) -> Delivery:
+        """Take at least `count` trajectories and `steps` steps, oldest version first.
+
+        When patience ends, the answer is what there is.
+        """
         with self._changed:
-            if version != self._version:
-                self._version, self._delivered = version, 0
-                self._changed.notify_all()
+            self._version, self._wanted = version, _Wanted(steps, count)
+            self._changed.notify_all()
             taken: list[Parcel] = []
-            target = self._delivered + steps
 
             def fill() -> bool:
-                while self._parcels and self._delivered < target and not self._awaits_straggler():
+                while self._parcels and self._places() and not self._awaits_straggler():
                     parcel = self._remove_oldest()
                     if self._spare_updates(parcel.stamp.version) < 0:
                         self._ledger.dropped += parcel.stamp.steps
                     else:
-                        self._delivered += parcel.stamp.steps
+                        self._wanted.steps -= parcel.stamp.steps
+                        self._wanted.count -= 1
                         taken.append(parcel)
-                return self._delivered >= target
+                return not self._places()
 
             _, waited = self._wait(fill)
             return Delivery(taken, self.ledger(), waited)
@@ -146,13 +154,14 @@ class TrajectoryQueue:
         # A trajectory begun behind a full queue would only grow stale while it waits.
         if self._max_staleness is None:
             return self._has_room()
-        # Batches are whole trajectories, so those to come are counted at their rounded size.
-        batch = -(-self._batch_size // self._usual_steps) * self._usual_steps
-        room = max(self._batch_size - self._delivered, 0)
-        room += (self._max_staleness - self._lag) * batch
-        ahead = sum(parcel.stamp.steps for parcel in self._parcels)
-        ahead += len(self._tickets) * self._usual_steps
-        return self._has_room() and ahead < room
+        batch = self._places(_Wanted(self._batch_size, self._least))
+        room = self._places() + (self._max_staleness - self._lag) * batch
+        return self._has_room() and len(self._parcels) + len(self._tickets) < room
+
+    def _places(self, wanted: _Wanted | None = None) -> int:
+        """The trajectories that it takes to complete the learner's batch, or another."""
+        wanted = wanted or self._wanted
+        return max(-(-wanted.steps // self._largest), wanted.count, 0)
 
     def _add(self, parcel: Parcel) -> None:
         stamp, last, ledger = parcel.stamp, self._latest.get(parcel.stamp.actor), self._ledger
@@ -162,7 +171,8 @@ class TrajectoryQueue:
         ledger.sent += new
         ledger.lost += new - stamp.steps
         self._latest[stamp.actor] = stamp
-        self._usual_steps = stamp.steps
+        # Guessing high admits too few, which a later call mends. Guessing low wastes samples.
+        self._largest = max(stamp.steps, int(0.95 * self._largest))
         if ticket := self._tickets.pop(stamp.actor, None):
             self._usual_seconds += 0.1 * (time.monotonic() - ticket.issued - self._usual_seconds)
         if len(self._parcels) == self._capacity:
@@ -194,4 +204,4 @@ class TrajectoryQueue:
             self._spare_updates(ticket.version) == 0 and ticket.issued > overdue
             for ticket in self._tickets.values()
         )
-        return due > 0 and self._delivered + due * self._usual_steps >= self._batch_size
+        return due >= self._places()

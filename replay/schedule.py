@@ -21,6 +21,13 @@ class Schedule(msgspec.Struct, frozen=True):
         """Whether each batch is split among the actors beforehand."""
         return self.mode != "async"
 
+    @property
+    def least_trajectories(self) -> int:
+        """The fewest in a batch. Whole episodes vary, so a barrier needs one from each actor;
+        `async` takes as many, from any actors, or its batches would be smaller.
+        """
+        return self.actors if self.trajectory_steps is None else 1
+
     def gate(self, update: int) -> int:
         """The version that must exist before actors collect for this update."""
         return update - (self.mode == "pipelined")

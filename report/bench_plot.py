@@ -8,7 +8,7 @@ import numpy as np
 from ..trainer.display import brief
 from ..trainer.experiments.findings import efficiency
 from ..trainer.experiments.results import Results, Row
-from .bench_table import provenance, time_shares, title
+from .bench_table import interval_name, provenance, time_shares, title
 from .plotting import COLOURS, GREY, picture
 
 _PART_COLOURS = {
@@ -116,7 +116,9 @@ def _modes(results: Results, axes: list[Any]) -> None:
     if axes[0].lines:
         axes[0].legend(loc="lower right")
 
-    _spread(results, axes[2], "steps_per_second", "Steps per second: runs, median, 95% interval")
+    _spread(
+        results, axes[2], "steps_per_second", f"Steps/s: runs, median, {interval_name(results)}"
+    )
     _count_ticks(axes[2].xaxis)
     if any(row.solved for row in results.rows):
         _spread(results, axes[3], "seconds_to_target", "Seconds to the target")

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..trainer.display import brief
+from ..trainer.experiments.estimates import MIN_SEEDS
 from ..trainer.experiments.findings import efficiency
 from ..trainer.experiments.results import Results, Row
 
@@ -19,8 +20,8 @@ _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
         "steps_per_second": ("trained steps/s", brief),
         "collected_per_second": ("collected steps/s", brief),
         "bare_per_second": ("bare steps/s, one core", brief),
-        "trained_share_of_bare": ("trained, of bare", _PERCENT),
-        "collected_share_of_bare": ("collected, of bare", _PERCENT),
+        "trained_share_of_bare": ("trained, of bare x cores used", _PERCENT),
+        "collected_share_of_bare": ("collected, of the same", _PERCENT),
     },
     "scaling": {
         "steps_per_second": ("steps/s", brief),
@@ -51,6 +52,12 @@ def provenance(results: Results) -> str:
     machine = results.machine
     versions = ", ".join(map(" ".join, machine["versions"].items()))
     return f"{results.command}\n{machine['cpu']}, {machine['cores']} cores; {versions}"
+
+
+def interval_name(results: Results) -> str:
+    """What the intervals can honestly be called."""
+    enough = min(row.runs for row in results.rows) >= MIN_SEEDS
+    return "95% bootstrap interval" if enough else "rough range"
 
 
 def time_shares(row: Row) -> dict[str, dict[str, float]]:
@@ -91,5 +98,5 @@ def render(results: Results) -> Group:
         for role, parts in time_shares(results.rows[0]).items():
             shares = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
             lines.insert(-len(results.findings), f"Time of the {role}: {shares}.")
-    note = f"Medians over seeds, above their 95% bootstrap intervals.\n{provenance(results)}"
+    note = f"Medians over seeds, above their {interval_name(results)}s.\n{provenance(results)}"
     return Group(Text(title(results), "bold"), table, *map(Text, lines), Text(f"\n{note}", "dim"))

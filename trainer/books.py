@@ -27,6 +27,9 @@ class Books:
         least = max(MIN_EPISODES, plan.schedule.actors * plan.rollouts.envs)
         blank = Tally(ReturnWindow(least), Milestones([learner.state.weights]))
         self.tally = checkpoint.tally if checkpoint else blank
+        if self.tally.target != plan.target:  # reaching another target says nothing of this one
+            self.tally.target = plan.target
+            self.tally.steps_to_target = self.tally.seconds_to_target = None
         self.startup_seconds = 0.0
         self._before = self.tally.samples
         self._origin = self._saved = time.perf_counter()

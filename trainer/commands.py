@@ -64,6 +64,11 @@ def resume(
         _check_fit(checkpoint.policy, plan.task)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
+        if config.steps and checkpoint.learner.env_steps >= config.steps:
+            display.remark(
+                f"{folder.path} already has {checkpoint.learner.env_steps:,} steps. "
+                "To train more, give a larger total with --steps."
+            )
         with signals.caught():
             write_whole(folder.config_file, config.toml())
             display.begin(plan)

@@ -18,6 +18,18 @@ from ..replay.schedule import Mode
 
 MAX_CONFIG_BYTES = 2**20
 STOPS = ("steps", "seconds", "target_return")
+# Spelling alone would suggest `steps` for n_steps, and `env` for n_envs.
+_SB3_NAMES = {
+    "total_timesteps": "steps",
+    "n_steps": "unroll",
+    "n_envs": "envs_per_actor",
+    "n_epochs": "epochs",
+    "learning_rate": "lr",
+    "clip_range": "ppo_clip",
+    "ent_coef": "entropy_cost",
+    "vf_coef": "value_cost",
+    "net_arch": "hidden",
+}
 
 
 def _wrapper_names(value: Any) -> Any:
@@ -74,7 +86,7 @@ class Config(Settings):
     checkpoint_seconds: Positive = option(30.0, "Time between checkpoints.")
     keep_checkpoints: Count = option(3, "Checkpoints to keep.")
     hang_seconds: Positive = option(120.0, "Replace an actor whose environment step takes longer.")
-    max_restarts: Whole = option(5, "Restarts of an actor in a row that may bring no trajectory.")
+    max_restarts: Whole = option(5, "Restarts of an actor in a row that may make no progress.")
 
     lag: Whole = option(0, "Simulated: actors stay this many versions behind.", le=10_000)
     step_delay: Cost = option(
@@ -117,6 +129,10 @@ class Config(Settings):
                 f"queue_full cannot be drop-oldest in {self.mode} mode: "
                 "the learner would wait for ever for what was dropped"
             )
+        if self.replay_share and self.max_staleness == 0:
+            raise ValueError("replayed samples are stale, so max_staleness 0 leaves none to replay")
+        if self.replay_size < (replayed := self.batch_size - self.fresh_size):
+            raise ValueError(f"replay_size is less than the {replayed} steps replayed in a batch")
         if self.delay_kind != "even" and not self.step_delay:
             raise ValueError(f"delay_kind {self.delay_kind} needs a step_delay above 0")
         return self
@@ -152,7 +168,8 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         if isinstance(error["input"], dict):
             return f"Unknown table [{name}]: options stand at the top of the file."
-        return f"Unknown option {name!r}.{suggestion(name, Config.model_fields)}"
+        ours = _SB3_NAMES.get(name, name)
+        return f"Unknown option {name!r}.{suggestion(ours, Config.model_fields)}"
     return f"Bad {name} {error['input']!r:.60}: {reason}."
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..actors.actor import Actor, Effort, Post, Status
+from ..actors.pulse import Silence
 from ..learner.server import ParameterServer
 from ..policy.errors import InputError, RunError
 from ..replay.queue import TrajectoryQueue
@@ -15,8 +16,6 @@ from .engine import Engine
 from .plan import Plan
 from .tally import Tally
 
-# A child that is importing its libraries is given this long, whatever `hang_seconds` says.
-_START_SECONDS = 300.0
 _STOP_SECONDS = 3
 
 
@@ -25,9 +24,10 @@ class _Member:
     post: Post
     actor: Actor
     ended: Callable[[int], bool]
-    fruitless: int  # predecessors in a row that sent nothing
+    fruitless: int  # predecessors in a row that made no progress
+    inherited: str | None  # what the last of them failed of
+    silence: Silence
     status: Status = dataclasses.field(default_factory=lambda: Status(Effort()))
-    silence: float = 0.0  # seconds for which its environment has not finished a step
 
 
 class Fleet:
@@ -47,14 +47,13 @@ class Fleet:
         self._members: dict[int, _Member] = {}
         self._past = [tally.effort]
         self._version = 0
-        self._checked = time.monotonic()
         self._first_failure: str | None = None
 
     def start(self, version: int) -> None:
         """Create the actors. They wait for the first version to be published."""
         self._version = version
         for index in range(self._plan.schedule.actors):
-            self._spawn(index, version, None, fruitless=0, restore=True)
+            self._spawn(index, version, None, fruitless=0, cause=None)
 
     @property
     def ready(self) -> bool:
@@ -67,19 +66,14 @@ class Fleet:
 
     def supervise(self) -> None:
         """Ask each actor how it is doing, and replace it if it has failed or hangs."""
-        now = time.monotonic()
-        # Capped, so that a suspended driver or a sleeping laptop is not taken for a hang.
-        elapsed, self._checked = min(now - self._checked, 2.0), now
         for member in list(self._members.values()):
-            before, status = member.status, member.actor.status()
-            silent = status.in_environment and status.ticks == before.ticks
-            member.status, member.silence = status, member.silence + elapsed if silent else 0.0
-            limit = self._plan.config.hang_seconds if status.ticks else _START_SECONDS
+            member.status = status = member.actor.status()
             if status.failure is not None:
                 if status.bad_input:
                     raise InputError(status.failure)
                 self._replace(member, status.failure)
-            elif member.silence > limit:
+            elif member.silence.too_long(status.ticks, status.in_environment):
+                limit = self._plan.config.hang_seconds
                 cause = f"Its environment hung: no step ended in {limit:g} s (--hang-seconds)."
                 self._replace(member, cause)
 
@@ -95,18 +89,20 @@ class Fleet:
             self._retire(member, max(round(deadline - time.monotonic()), 1))
 
     def _spawn(
-        self, index: int, update: int, owed: int | None, fruitless: int, restore: bool
+        self, index: int, update: int, owed: int | None, fruitless: int, cause: str | None
     ) -> None:
         plan, incarnation = self._plan, self._tally.restarts.get(index, 0)
         # After a resume, Gymnasium environments start new episodes and must not repeat old ones.
         resumed = 0 if plan.task.compiled else self._version
         seed = np.random.SeedSequence(plan.config.seed, spawn_key=(1, index, incarnation, resumed))
-        snapshot = self._tally.actors.get(index) if restore and plan.task.compiled else None
+        snapshot = self._tally.actors.get(index) if not cause and plan.task.compiled else None
         post = Post(index, incarnation, seed, snapshot, update, owed)
         arguments = (post, plan.rollouts, plan.schedule, plan.delay)
         actor = self._engine.spawn(Actor, *arguments, concurrency=2)
         ended = self._engine.start(actor, "run", self._server, self._queue)
-        self._members[index] = _Member(post, actor, ended, fruitless)
+        self._members[index] = _Member(
+            post, actor, ended, fruitless, cause, Silence(plan.config.hang_seconds)
+        )
 
     def _retire(self, member: _Member, seconds: int) -> bool:
         """Release an actor that has been told to stop. Returns whether it did."""
@@ -125,8 +121,13 @@ class Fleet:
                 "ends. With --no-native it would run in a process that can."
             )
         last: Stamp | None = next(iter(self._queue.retire(post.index)), None)
+        # An environment that breaks before any episode's end would otherwise be restarted for
+        # ever, and teach only how episodes begin.
         delivered = last is not None and last.incarnation == post.incarnation
-        fruitless = 0 if delivered else member.fruitless
+        status, plan = member.status, self._plan
+        brief = status.effort.steps < plan.rollouts.envs * (plan.config.episode_cap or 0)
+        same_bug = cause == member.inherited and brief and not (status.episodes or status.killed)
+        fruitless = 0 if delivered and not same_bug else member.fruitless
         if fruitless >= self._plan.config.max_restarts:
             again = f" {fruitless + 1} times in a row with no progress" if fruitless else ""
             raise RunError(f"Actor {post.index} failed{again}:\n{cause}")
@@ -136,4 +137,4 @@ class Fleet:
         self._notify(f"Actor {post.index} failed and is being replaced: {shown}")
         self._tally.restarts[post.index] = post.incarnation + 1
         update, owed = (last.update, last.owed) if last else (post.update, post.owed)
-        self._spawn(post.index, update, owed, fruitless + 1, restore=False)
+        self._spawn(post.index, update, owed, fruitless + 1, cause)

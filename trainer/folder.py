@@ -97,7 +97,7 @@ class RunFolder:
     def policy(self, best: bool = False) -> StoredPolicy:
         """The last policy, or the best that periodic evaluation found."""
         if best and self.is_run and not self.best_file.exists():
-            raise InputError(f"{self.path} has no best policy: it was not run with --eval-every.")
+            raise InputError(f"{self.path} has no best policy: none was scored by --eval-every.")
         return load_record(self.best_file if best else self.policy_file, StoredPolicy)
 
     def metrics(self) -> list[dict[str, Any]]:

@@ -21,7 +21,8 @@ from .config import STOPS, Config, read_options, validate
 from .machine import cores
 from .memory import check_memory
 
-_TASK_OPTIONS = ("env", "env_args", "wrappers", "frame_stack", "native")
+# These choose the environment and its preset, so they are checked before the rest.
+_FIRST_OPTIONS = ("algo", "env", "env_args", "wrappers", "frame_stack", "native")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,15 +106,18 @@ def resolve(
 ) -> Plan:
     """Layer the defaults, the preset, the file and `options`, in that order."""
     given = given_options(options, file)
+    filed_preset = given.pop("preset", None)
+    preset = preset or (None if filed_preset is None else str(filed_preset))
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
-    task = task_of(validate({name: given[name] for name in _TASK_OPTIONS if name in given}), env)
+    task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
     box_actions = action_layout(task.action_space).stds > 0
     config = validate(presets.layered(preset, task.id, box_actions, given.get("algo")) | given)
     derived = _sizes(config, task, batch_given="batch_size" in given)
     if all(getattr(config, stop) is None for stop in STOPS):
-        derived |= {"steps": config.budget, "target_return": task.threshold}
+        target = None if "target_return" in given else task.threshold  # given as "none"
+        derived |= {"steps": config.budget, "target_return": target}
     if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
         # A short run is then the start of a full one, and can be resumed into it.
         derived["lr_horizon"] = max(steps, config.budget)

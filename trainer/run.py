@@ -92,7 +92,7 @@ class Run:
                     books.start_clock()
                     self._learn()
                     books.tally.cpu_seconds += cpu_seconds() - used
-            except BaseException:
+            except Exception:
                 with contextlib.suppress(RunError):  # the first failure is the one to report
                     books.save("failed")
                 raise
@@ -177,7 +177,7 @@ class Run:
         if (waited := books.seconds - books.tally.train_seconds) > self._patience:
             self._patience = 4 * waited
             self._display.notice(
-                f"No batch for {waited:.0f} s: the environment is slow. Still waiting; an actor "
+                f"No batch for {waited:.0f} s. A slow environment is waited for: an actor "
                 f"is replaced only if one step takes {self._plan.config.hang_seconds:g} s."
             )
         self._display.show(lambda: books.summary("running"), self._done())

@@ -20,7 +20,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def _raise(number: int) -> NoReturn:
-    raise Interrupted(number)
+    raise KeyboardInterrupt  # it can land in the middle of anything, so nothing more is saved
 
 
 class Signals:

@@ -17,14 +17,14 @@ def bench(tmp_path, *arguments):
 
 def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     (tmp_path / "t.toml").write_text("lr = 0.002\nsteps = 5")
-    options = ("--seeds", 4, "--steps", 8192, "--tuned", f"async={tmp_path / 't.toml'}")
+    options = ("--seeds", 6, "--steps", 8192, "--tuned", f"async={tmp_path / 't.toml'}")
     table, results = bench(tmp_path, "modes", "CartPole-v1", *options)
     labels = [trial["label"] for trial in results["trials"]]
     assert labels[:5] == ["sync", "pipelined", "async", "async (tuned)", "pipelined"]
     assert {trial["figures"]["env_steps"] for trial in results["trials"]} == {8192}
     configs = [row["config"] | {"mode": ""} for row in results["rows"]]
     assert configs[0] == configs[1] == configs[2] == configs[3] | {"lr": configs[0]["lr"]}
-    assert "0 of 4" in table
+    assert "0 of 6" in table
     assert "within the noise" in " ".join(table.split())
     with (tmp_path / "bench/bench.csv").open() as file:
         lines = list(csv.DictReader(file))
@@ -71,7 +71,12 @@ def test_unsolved_runs_count_against_a_median():
 
 @pytest.mark.parametrize(
     ("other", "expected"),
-    [([11, 12, 13, 14, 15], True), ([2, 3, 4, 5, 6], False), ([None] * 5, True), ([99, 98], False)],
+    [
+        ([11, 12, 13, 14, 15, 16], True),
+        ([2, 3, 4, 5, 6, 7], False),
+        ([None] * 6, True),
+        ([99, 98], False),
+    ],
 )
 def test_a_difference_must_stand_out_of_the_noise(other, expected):
-    assert differ([1, 2, 3, 4, 5], other) == expected
+    assert differ([1, 2, 3, 4, 5, 6], other) == expected

@@ -43,7 +43,7 @@ def test_a_repeat_is_ignored_and_a_gap_is_lost():
 
 def test_pacing_admits_only_what_can_be_trained_in_time():
     queue = queue_of(9, max_staleness=0)
-    queue.pop(0, 0)
+    queue.pop(0, 20)
     assert [queue.admit(actor).admitted for actor in range(3)] == [True, True, False]
     queue.retire(1)
     assert queue.admit(2).admitted

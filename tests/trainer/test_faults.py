@@ -57,7 +57,7 @@ def test_a_slow_environment_is_waited_for(train, capsys, monkeypatch):
     monkeypatch.setattr(run, "_SLOW_SECONDS", 1)
     options = {"actors": 1, "batch_size": 32, "steps": 32, "hang_seconds": 4}
     assert train("Slow-v0", **options).summary["actor_restarts"] == 0
-    assert "the environment is slow" in capsys.readouterr().err
+    assert "A slow environment is waited for" in capsys.readouterr().err
 
 
 def test_an_error_in_compiled_code_ends_the_run(train):
@@ -142,3 +142,18 @@ def test_runs_in_one_process_leave_nothing_behind(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=tmp_path)
     assert (done.returncode, done.stderr.decode()) == (0, "")
+
+
+def test_a_bug_that_no_episode_outlives_ends_the_run(train):
+    options = {"actors": 1, "batch_size": 4, "unroll": 4, "max_restarts": 1}
+    with pytest.raises(yimpala.RunError, match="ZeroDivisionError"):
+        train("Faulty-v0", env_args={"fault": "raise", "at": 6}, **options)
+
+
+def test_a_failed_evaluation_is_tried_again(train, tmp_path, capsys):
+    # Only an evaluation plays one environment for that many steps.
+    arguments = {"fault": "crash", "marker": str(tmp_path / "marker"), "at": 5}
+    options = {"actors": 1, "batch_size": 4, "unroll": 1, "steps": 4, "mode": "sync"}
+    summary = train("Faulty-v0", env_args=arguments, eval_every=1, **options).summary
+    assert "An evaluation failed" in capsys.readouterr().err
+    assert (summary["last_eval"]["env_steps"], summary["actor_restarts"]) == (4, 0)

@@ -5,10 +5,12 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 from helpers import metrics
 
 import yimpala
@@ -121,3 +123,22 @@ def test_the_mean_return_is_over_whole_batches():
     window.add(np.array([0.0] * 100 + [500.0] * 100))
     assert window.full
     assert window.mean == 250
+
+
+def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):
+    def env():
+        return gymnasium.make_vec("Pendulum-v1", 2, "async", max_episode_steps=400)
+
+    result = train(env, steps=2000, actors=1)
+    assert result.summary["episodes"] > 0
+    whole, cut = (yimpala.evaluate(result, env, episodes=2, max_steps=n) for n in (None, 200))
+    assert whole["mean_return"] < cut["mean_return"] < 0
+
+
+def test_a_function_that_asks_for_a_seed_gets_one_for_each_environment(train):
+    result = train(lambda seed: TimeLimit(toys.OneState(reward=seed % 1000), 1), steps=100)
+    assert metrics(result)[0]["min_return"] < metrics(result)[0]["max_return"]
+
+
+def test_changed_rewards_void_the_stock_threshold(train):
+    assert train(wrappers=["ClipReward(100, 100)"], steps=1).summary["target_return"] is None

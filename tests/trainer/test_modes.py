@@ -118,3 +118,9 @@ def test_the_engine_forgets_results_and_ends_its_threads():
     assert len(maps) == 4
     assert list(map(len, maps)) == before
     assert threading.active_count() <= threads
+
+
+def test_whole_episodes_make_batches_of_one_size_in_every_mode(train):
+    options = {"algo": "reinforce", "preset": "none", "actors": 4, "steps": 32 * 200 * 3}
+    for mode in ("sync", "async"):
+        assert train("Pendulum-v1", mode=mode, **options).summary["updates"] == 3

@@ -95,3 +95,9 @@ def test_a_full_disk_is_named_and_leaves_checkpoints_whole(train):
     assert not list(run.path.rglob("*.tmp"))
     again = json.loads(cli("resume", run.path, "--steps", 5000, "--json").stdout)
     assert again["weights_sha256"] == run.summary["weights_sha256"]
+
+
+def test_solved_is_judged_again_for_a_new_target(train):
+    first = train(target_return=15)
+    second = resume(first, steps=first.summary["env_steps"] + 1)
+    assert (first.summary["solved"], second.summary["solved"]) == (True, False)

@@ -88,7 +88,7 @@ def modes(request: Request, seeds: int, tuned: Mapping[str, str]) -> Experiment:
     common = variants["sync"].config
     budget = {"steps": common.steps, "seconds": common.seconds}
     for mode, file in tuned.items():
-        if mode not in MODES:
+        if mode not in MODES or not file:
             raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
         changes = read_options(Path(file)) | budget | {"mode": mode}
         variants[f"{mode} (tuned)"] = request.plan(changes)

@@ -9,8 +9,8 @@ import numpy as np
 from ...policy.arrays import Doubles
 
 _RESAMPLES = 10_000
-# With fewer, even samples that do not overlap at all could be chance (p > 0.05).
-MIN_SEEDS = 4
+# With fewer, even the whole range of the runs misses the true median more than 5% of the time.
+MIN_SEEDS = 6
 
 
 class Estimate(msgspec.Struct, frozen=True):

@@ -94,7 +94,12 @@ class Experiment:
     def _row(self, results: Results, label: str) -> Row:
         reached = results.values(label, "steps_to_target")
         names = results.trials[0].figures
-        figures = {name: estimate(results.values(label, name)) for name in names}
+        figures = {}
+        for name in names:
+            values = results.values(label, name)
+            # A run in which no episode ended has no return, which is not an infinite one.
+            known = [value for value in values if value is not None]
+            figures[name] = estimate(values if name.endswith("_to_target") else known or values)
         solved = sum(steps is not None for steps in reached)
         return Row(label, dict(self.variants[label].config), len(reached), solved, figures)
 
