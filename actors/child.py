@@ -91,7 +91,7 @@ def _settle(descriptor: int, parent: int, start_method: str) -> None:
     # An environment that starts processes must get the kind that it would get in the driver.
     multiprocessing.set_start_method(start_method, force=True)
     _resident["pulse"] = new_pulse(descriptor)
-    os.setsid()  # Ctrl-C is for the driver, which stops its children in order
+    os.setpgrp()  # Ctrl-C is for the driver, which stops its children in order
     if sys.platform == "linux":
         # The thread below cannot run while a stuck simulator holds the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -76,10 +76,10 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
     killed: set[int] = set()
     while len(killed) < kills:
         time.sleep(rng.uniform(0.5, 1.5))
-        # An actor's process leads a session once it is up; loky's helpers do not.
+        # An actor's process leads a group once it is up; loky's helpers do not.
         assert driver.poll() is None, f"the run ended after {len(killed)} kills"
         others = (child for child in driver.children() if child.pid not in killed)
-        if actors := [child for child in others if os.getsid(child.pid) == child.pid]:
+        if actors := [child for child in others if os.getpgid(child.pid) == child.pid]:
             victim = rng.choice(actors)
             victim.kill()
             killed.add(victim.pid)

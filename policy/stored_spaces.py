@@ -49,7 +49,9 @@ def restore(stored: StoredSpace) -> Space:
         case "Box", (low, high):
             return spaces.Box(low, high, dtype=low.dtype.type)
         case "Discrete", (n, start):
-            return spaces.Discrete(int(n), start=int(start))
+            # Only later Gymnasiums take a dtype, and only they can have stored another.
+            dtype: dict[str, Any] = {} if n.dtype == np.int64 else {"dtype": n.dtype}
+            return spaces.Discrete(int(n), start=int(start), **dtype)
         case "MultiDiscrete", (nvec, start):
             return spaces.MultiDiscrete(nvec, dtype=nvec.dtype.type, start=start)
         case "MultiBinary", (shape,):

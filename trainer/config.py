@@ -56,6 +56,7 @@ class Config(Settings):
     frame_stack: Count = option(1, "Observations to stack into one.", le=1024)
     native: bool = option(True, "Use a compiled environment where it is the same task.")
 
+    engine: Literal["embedded"] = option("embedded", "Where the roles run: in this process.")
     mode: Mode = option("async", "No barrier, a barrier one batch ahead, or one per batch.")
     actors: Count | None = option(
         None, "Actors. Unset: 2 for a compiled environment, else one per core, up to 8.", le=1024

@@ -33,6 +33,7 @@ class MetricsLog:
         """Add a row."""
         line = msgspec.json.encode(row) + b"\n"
         with writing(self._path):
+            self._file.truncate(self.size)  # a full disk may have left half a row
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])

@@ -109,3 +109,9 @@ def test_with_nowhere_to_cache_it_says_so_and_trains(tmp_path):
 def test_help_loads_nothing_heavy():
     script = "import sys, yimpala.cli; print({'yr', 'numba', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
+    (tmp_path / "Box2D.py").write_text("raise ImportError")
+    done = cli("train", "LunarLander-v3", cwd=tmp_path)
+    assert (done.returncode, 'pip install ".[box2d]"' in done.stderr) == (2, True)
