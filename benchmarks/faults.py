@@ -69,10 +69,10 @@ def kill_drivers(folder: Path, kills: int, rng: random.Random) -> None:
 
 
 def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
-    """The run is slowed, so that it is still learning while they die."""
+    """The run is slowed, so that it is still going when the last of them dies."""
     run = folder / "actors"
-    options = ("--no-native", "--actors=4", "--envs-per-actor=32", f"--step-delay={kills / 600}")
-    driver = start(run, *options)
+    options = ("--no-native", "--actors=4", "--envs-per-actor=32", "--step-delay=0.01")
+    driver = start(run, *options, f"--steps={max(kills, 30) * 14_000}")
     killed: set[int] = set()
     while len(killed) < kills:
         time.sleep(rng.uniform(0.5, 1.5))
@@ -87,7 +87,7 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
     driver.wait()
     summary = checked_summary(run)
     assert not survivors(children)
-    assert summary["solved"]
+    assert summary["mean_return"] >= 475
     print(
         f"Killed {kills} actor processes: {summary['actor_restarts']} restarts, solved after "
         f"{summary['steps_to_target']:,} steps, samples {summary['samples']}"
@@ -97,10 +97,12 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
 @click.command(help=__doc__)
 @click.option("--kills", default=50, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(kills: int, seed: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        kill_drivers(Path(folder), kills, random.Random(seed))
-        kill_actors(Path(folder), kills, random.Random(seed))
+@click.option("--only", type=click.Choice(["drivers", "actors"]))
+def main(kills: int, seed: int, only: str | None) -> None:
+    for name, kill in {"drivers": kill_drivers, "actors": kill_actors}.items():
+        if only in (None, name):
+            with tempfile.TemporaryDirectory() as folder:
+                kill(Path(folder), kills, random.Random(seed))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ class _Member:
     ended: Callable[[int], bool]
     fruitless: int  # predecessors in a row that made no progress
     inherited: str | None  # what the last of them failed of
+    trained: int  # the run's steps when it started
     silence: Silence
     status: Status = dataclasses.field(default_factory=lambda: Status(Effort()))
 
@@ -100,9 +101,8 @@ class Fleet:
         arguments = (post, plan.rollouts, plan.schedule, plan.delay)
         actor = self._engine.spawn(Actor, *arguments, concurrency=2)
         ended = self._engine.start(actor, "run", self._server, self._queue)
-        self._members[index] = _Member(
-            post, actor, ended, fruitless, cause, Silence(plan.config.hang_seconds)
-        )
+        trained, silence = self._tally.samples.trained, Silence(plan.config.hang_seconds)
+        self._members[index] = _Member(post, actor, ended, fruitless, cause, trained, silence)
 
     def _retire(self, member: _Member, seconds: int) -> bool:
         """Release an actor that has been told to stop. Returns whether it did."""
@@ -127,7 +127,9 @@ class Fleet:
         status, plan = member.status, self._plan
         brief = status.effort.steps < plan.rollouts.envs * (plan.config.episode_cap or 0)
         same_bug = cause == member.inherited and brief and not (status.episodes or status.killed)
-        fruitless = 0 if delivered and not same_bug else member.fruitless
+        # Killed from outside while the others carried the run on, it is not to blame.
+        excused = status.killed and self._tally.samples.trained > member.trained
+        fruitless = 0 if excused or (delivered and not same_bug) else member.fruitless
         if fruitless >= self._plan.config.max_restarts:
             again = f" {fruitless + 1} times in a row with no progress" if fruitless else ""
             raise RunError(f"Actor {post.index} failed{again}:\n{cause}")
