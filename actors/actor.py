@@ -12,12 +12,12 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
-from ..policy.errors import InputError
+from ..policy.errors import InputError, RunError
 from ..replay.queue import PATIENCE, TrajectoryQueue
 from ..replay.roles import WeightSource
 from ..replay.schedule import Schedule
 from ..replay.trajectory import Parcel, Snapshot, Stamp
-from .child import Child, exit_codes
+from .child import Child
 from .collector import Collected, Collector, Rollouts
 from .delay import Delay
 from .pulse import STOP, TICKS, new_pulse
@@ -112,14 +112,10 @@ class Actor:
             pass
         except InputError as error:
             self._status.bad_input, self._status.failure = True, str(error)
-        except BaseException as error:  # even SystemExit, which an engine would lose
-            # An error from the child carries its traceback there as its cause.
-            shown = error.__cause__ if isinstance(self._collector, Child) else None
-            text = str(shown).strip('"\n') if shown else traceback.format_exc()
-            if isinstance(error, concurrent.futures.BrokenExecutor) and not shown:
-                text = f"Its process died. {exit_codes(error)}"
-            self._status.killed = not shown and "SIGKILL" in str(error)
-            self._status.failure = text.rstrip()
+        except RunError as error:
+            self._status.failure = str(error)
+        except BaseException:  # even SystemExit, which an engine would lose
+            self._status.failure = traceback.format_exc().rstrip()
         finally:
             if isinstance(self._collector, Child):
                 self._collector.close(grace=1.0 if self._status.ready else 0.0)
@@ -221,4 +217,9 @@ class Actor:
         while not concurrent.futures.wait([future], PATIENCE).done:
             if self._stopped.is_set():
                 raise _StoppedError
+        if isinstance(future.exception(), concurrent.futures.BrokenExecutor):
+            assert isinstance(self._collector, Child)
+            death = self._collector.death()
+            self._status.killed = death == "SIGKILL"
+            raise RunError(f"Its process died of {death}.")
         return future.result()

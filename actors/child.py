@@ -11,13 +11,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future
 from multiprocessing.reduction import DupFd
 from typing import Any
 
 import loky
 
+from ..policy.errors import InputError, RunError
 from .pulse import PULSE_BYTES, STOP, new_pulse
 
 _THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -54,32 +56,45 @@ class Child:
                 self._pool = loky.ProcessPoolExecutor(
                     1, initializer=_settle, initargs=settings, env=environment
                 )
-                self._pid = self._pool.submit(os.getpid)
+                self._pool.submit(os.getpid)  # loky starts its worker at the first call
+                [self._process] = self._pool._processes.values()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self.built: Future[None] = self._pool.submit(_build, build, *arguments)
+        # While this end of the pipe is open here too, a child that is killed halfway through an
+        # answer leaves loky waiting for the rest for ever.
+        self._pool._result_queue._writer.close()
+        self.built = self._submit(_build, build, *arguments)
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         """Call a method of the object."""
-        future: Future[Any] = self._pool.submit(_call, method, *arguments)
-        return future
+        return self._submit(_call, method, *arguments)
+
+    def death(self) -> str:
+        """What ended the process, once a call has failed with `BrokenExecutor`."""
+        for _ in range(100):  # loky is reaping it in another thread
+            if (code := self._process.exitcode) is not None:
+                return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+            time.sleep(0.01)
+        return "an unknown cause"
 
     def close(self, grace: float) -> None:
         """Give the object `grace` seconds to close, then kill the child and all it started."""
         self.pulse[STOP] = 1
         with contextlib.suppress(Exception):  # it may be dead, hung or half built
             self.call("close").result(grace)
-        if self._pid.done() and not self._pid.exception():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._pid.result(), signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # no group, yet or any more
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._pool.shutdown(kill_workers=True)
         self.pulse = new_pulse()  # frees the file now, whoever still refers to this object
 
-
-def exit_codes(error: BaseException) -> str:
-    """The sentence of loky's long message that says how a child died."""
-    lines = str(error).splitlines()
-    return next((line.strip() for line in lines if "exit codes" in line), "")
+    def _submit(self, *call: Any) -> Future[Any]:
+        """A dead child shows in the future, as any other failure does."""
+        future: Future[Any] = Future()
+        try:
+            future = self._pool.submit(*call)
+        except BrokenExecutor as error:
+            future.set_exception(error)
+        return future
 
 
 def _start_method() -> str:
@@ -104,13 +119,25 @@ def _die_with(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    """A failure travels as the text of its traceback: the user's exception may not unpickle."""
+    try:
+        yield
+    except InputError:
+        raise
+    except BaseException:
+        raise RunError(traceback.format_exc().rstrip()) from None
+    finally:
+        sys.stdout.flush()  # the child is killed in the end, so nothing else would
+
+
 def _build(build: Callable[..., Any], *arguments: Any) -> None:
-    _resident["object"] = build(_resident["pulse"], *arguments)
+    with _reporting():
+        _resident["object"] = build(_resident["pulse"], *arguments)
     gc.freeze()  # the collector need not walk numba's heap again
 
 
 def _call(method: str, *arguments: Any) -> Any:
-    try:
+    with _reporting():
         return getattr(_resident["object"], method)(*arguments)
-    finally:
-        sys.stdout.flush()  # the child is killed in the end, so nothing else would

@@ -73,13 +73,9 @@ class Judge:
         if not self._child:
             return
         config, policy = self._plan.config, self._plan.policy(weights)
-        try:
-            # One seed for all, so that versions are compared on the same episodes.
-            returns = self._child.call("play", policy, config.eval_episodes, config.seed)
-        except BrokenExecutor:
-            self._fail("its process died")
-        else:
-            self._pending, self._judged = _Pending(returns, weights, env_steps), env_steps
+        # One seed for all, so that versions are compared on the same episodes.
+        returns = self._child.call("play", policy, config.eval_episodes, config.seed)
+        self._pending, self._judged = _Pending(returns, weights, env_steps), env_steps
 
     def _check(self) -> None:
         pending, tally = self._pending, self._tally
@@ -89,7 +85,7 @@ class Judge:
             if self._silence.too_long(self._child.pulse[TICKS], busy=True):
                 self._fail("its environment hung")
         elif error := pending.returns.exception():
-            self._fail(f"{type(error).__name__}: {error}")
+            self._fail("its process died" if isinstance(error, BrokenExecutor) else str(error))
         else:
             score = Score(pending.env_steps, statistics.fmean(pending.returns.result()))
             tally.last_score, self._pending, self._failures = score, None, 0

@@ -111,7 +111,9 @@ def test_a_signal_saves_and_exits_despite_a_stuck_environment(tmp_path, number):
 def test_a_signal_cuts_short_a_long_update_behind_a_full_queue(tmp_path):
     options = ("--epochs", "1e9", "--out", tmp_path / "run", "--json")
     with started("train", "CartPole-v1", *options) as process:
-        wait_until(lambda: process.num_threads() > 12 and process.cpu_times().user > 5)
+        wait_until((tmp_path / "run/summary.json").exists)
+        begun = process.cpu_times().user
+        wait_until(lambda: process.cpu_times().user > begun + 2)
         process.send_signal(signal.SIGINT)
         summary = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, summary["updates"]) == (130, 0)
