@@ -46,7 +46,10 @@ TASKS = {
 @pytest.mark.parametrize("kind", TASKS)
 def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
     env = functools.partial(toys.Match, *TASKS[kind])
-    result = train(env, algo=algo, mode="sync", actors=1, steps=60_000)
+    # Clipping biases a Gaussian's mean until its noise has had time to shrink.
+    result = train(
+        env, algo=algo, mode="sync", actors=1, steps=250_000 if kind == "box" else 60_000
+    )
     assert yimpala.evaluate(result, env)["mean_return"] > 0.9
     policy = yimpala.load(result)
     assert (policy.observation_space, policy.action_space) == TASKS[kind][::2]
