@@ -1,20 +1,22 @@
 """The actor. It pulls weights, collects a trajectory and pushes it, on its own, until stopped."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
+import socket
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from ..policy.errors import InputError, RunError
-from ..replay.queue import PATIENCE, TrajectoryQueue
-from ..replay.roles import WeightSource
+from ..replay.queue import PATIENCE, Receipt, TrajectoryQueue
+from ..replay.roles import LostError, Pulled, WeightSource
 from ..replay.schedule import Schedule
 from ..replay.trajectory import Parcel, Snapshot, Stamp
 from .child import Child
@@ -23,6 +25,7 @@ from .delay import Delay
 from .pulse import STOP, TICKS, new_pulse
 
 Result = TypeVar("Result")
+Answer = TypeVar("Answer", Pulled, Receipt)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +36,18 @@ class Post:
     incarnation: int
     seed: np.random.SeedSequence
     snapshot: Snapshot | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """Whom an actor talks to, and by which rules."""
+
+    epoch: int  # rises when the server and the queue are made again
+    server: WeightSource
+    queue: TrajectoryQueue
+    schedule: Schedule
     update: int  # barrier modes: the first update to collect for
-    owed: int | None  # and, if a predecessor sent part of it, the steps that remain
+    owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
 
 
 class Effort(msgspec.Struct):
@@ -61,8 +74,10 @@ class Status(msgspec.Struct):
     """An actor's answer to its supervisor."""
 
     effort: Effort
+    host: str = ""
     ready: bool = False
     in_environment: bool = True
+    cut_off: bool = False  # its last call to the server or the queue was lost
     ticks: int = 0
     episodes: int = 0
     failure: str | None = None  # a traceback
@@ -74,40 +89,51 @@ class _StoppedError(Exception):
     """Unwinds the loop from wherever it waits."""
 
 
-class Actor:
-    """`run` is one long call; `status` and `stop` are answered beside it."""
+class _ReboundError(Exception):
+    """Unwinds the loop, to start it again under a new binding."""
 
-    def __init__(self, post: Post, rollouts: Rollouts, schedule: Schedule, delay: Delay) -> None:
-        self._post, self._rollouts, self._schedule, self._delay = post, rollouts, schedule, delay
+
+class Actor:
+    """`run` is one long call; `status`, `rebind` and `stop` are answered beside it."""
+
+    def __init__(self, post: Post, binding: Binding, rollouts: Rollouts, delay: Delay) -> None:
+        self._post, self._rollouts, self._delay = post, rollouts, delay
+        self._binding = self._next_binding = binding
+        self._running, self._rebinding = threading.Lock(), threading.Lock()
         self._pulse, self._stopped = new_pulse(), threading.Event()
-        self._status = Status(Effort())
+        self._status = Status(Effort(), socket.gethostname())
         self._effort = self._status.effort
         self._collector: Collector | Child | None = None
         self._delay_rng = np.random.default_rng(post.seed.spawn(1)[0])
-        self._version = -1
+        self._version, self._sent, self._sequence = -1, 0, itertools.count()
         self._admitted = False
 
     def _loop(self) -> None:
-        post, sent = self._post, 0
-        sequence = itertools.count()
+        who = self._post.index, self._post.incarnation
         for update, owed in self._shares():
             while owed > 0:
-                self._await_admission()
+                while not self._admitted:
+                    self._admitted = self._ask(self._binding.queue.admit, *who).admitted
                 collected = self._collect(self._pull(update))
                 steps = collected.steps
-                sent, owed = sent + steps, max(owed - steps, 0)
-                stamp = Stamp(
-                    post.index, post.incarnation, next(sequence), self._version, steps, sent
-                )
-                stamp = msgspec.structs.replace(stamp, update=update, owed=owed)
-                self._push(Parcel(stamp, collected.payload))
+                self._sent, owed = self._sent + steps, max(owed - steps, 0)
+                place = (next(self._sequence), self._version, steps, self._sent, update, owed)
+                self._push(Parcel(Stamp(*who, *place), collected.payload))
 
-    def run(self, server: WeightSource, queue: TrajectoryQueue) -> bool:
-        """Work until stopped or failed. Returns whether it was stopped."""
-        self._server, self._queue = server, queue
+    def run(self) -> bool:
+        """Work until stopped or failed. A repeated call only waits for the first."""
+        with self._running:
+            if not (self._stopped.is_set() or self._status.failure):
+                self._work()
+        return True
+
+    def _work(self) -> None:
         try:
             self._prepare()
-            self._loop()
+            while True:
+                self._binding, self._admitted = self._next_binding, False
+                with contextlib.suppress(_ReboundError):
+                    self._loop()
         except _StoppedError:
             pass
         except InputError as error:
@@ -119,13 +145,19 @@ class Actor:
         finally:
             if isinstance(self._collector, Child):
                 self._collector.close(grace=1.0 if self._status.ready else 0.0)
-        return self._status.failure is None
 
     def status(self) -> Status:
         """How it is doing."""
         effort = msgspec.structs.replace(self._effort)
         pulse = self._collector.pulse if isinstance(self._collector, Child) else self._pulse
         return msgspec.structs.replace(self._status, effort=effort, ticks=pulse[TICKS])
+
+    def rebind(self, binding: Binding) -> bool:
+        """Go on with a new server and queue. What it has not delivered yet is lost."""
+        with self._rebinding:
+            if binding.epoch > self._next_binding.epoch:
+                self._next_binding = binding
+        return True
 
     def stop(self) -> bool:
         """Ask `run` to return."""
@@ -135,13 +167,15 @@ class Actor:
 
     def _shares(self) -> Iterator[tuple[int, int]]:
         """Each update that it collects for, with the steps owed. Without a barrier, any one."""
-        post, schedule = self._post, self._schedule
+        binding, schedule, index = self._binding, self._binding.schedule, self._post.index
         if not schedule.barrier:
             yield from itertools.repeat((0, 1))
-        if post.owed is not None:
-            yield post.update, post.owed
-        for update in itertools.count(post.update + (post.owed is not None)):
-            yield update, schedule.share(post.index, update)
+        while index in schedule.absent:
+            self._heed(PATIENCE)
+        if binding.owed is not None:
+            yield binding.update, binding.owed
+        for update in itertools.count(binding.update + (binding.owed is not None)):
+            yield update, schedule.share(index, update)
 
     def _prepare(self) -> None:
         arguments = (self._rollouts, self._post.seed, self._post.snapshot)
@@ -152,21 +186,12 @@ class Actor:
             self._result(self._collector.built)
         self._status.ready, self._status.in_environment = True, False
 
-    def _await_admission(self) -> None:
-        while not self._admitted:
-            start = time.perf_counter()
-            receipt = self._queue.admit(self._post.index)
-            self._admitted = receipt.admitted
-            self._book_call(start, receipt.waited)
-
     def _pull(self, update: int) -> bytes | None:
         """The weights to act with, or None if the collector has them already."""
-        schedule = self._schedule
+        schedule = self._binding.schedule
         gate = schedule.gate(update) if schedule.barrier else None
         while True:
-            start = time.perf_counter()
-            pulled = self._server.pull(self._version, schedule.lag, gate)
-            self._book_call(start, pulled.waited)
+            pulled = self._ask(self._binding.server.pull, self._version, schedule.lag, gate)
             if pulled.version is not None:
                 self._version = pulled.version
                 return pulled.weights
@@ -198,20 +223,28 @@ class Actor:
         return collected
 
     def _push(self, parcel: Parcel) -> None:
-        while True:
-            start = time.perf_counter()
-            receipt = self._queue.push(parcel)
-            self._book_call(start, receipt.waited)
-            if receipt.accepted:
-                self._admitted = receipt.admitted
-                return
+        while not (receipt := self._ask(self._binding.queue.push, parcel)).accepted:
+            pass
+        self._admitted = receipt.admitted
 
-    def _book_call(self, start: float, waited: float) -> None:
+    def _ask(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Call the server or the queue until it answers. Both are safe to ask twice."""
+        start, answer = time.perf_counter(), None
+        while answer is None:
+            with contextlib.suppress(LostError):
+                answer = method(*arguments)
+            self._status.cut_off = answer is None
+            self._heed(PATIENCE if answer is None else 0)
         if self._version >= 0:  # the wait for the run to begin is no part of it
-            self._effort.waiting += waited
-            self._effort.transport += time.perf_counter() - start - waited
-        if self._stopped.is_set():
+            self._effort.waiting += answer.waited
+            self._effort.transport += time.perf_counter() - start - answer.waited
+        return answer
+
+    def _heed(self, pause: float) -> None:
+        if self._stopped.wait(pause) if pause else self._stopped.is_set():
             raise _StoppedError
+        if self._next_binding is not self._binding:
+            raise _ReboundError
 
     def _result(self, future: concurrent.futures.Future[Result]) -> Result:
         while not concurrent.futures.wait([future], PATIENCE).done:

@@ -22,7 +22,7 @@ import loky
 from ..policy.errors import InputError, RunError
 from .pulse import PULSE_BYTES, STOP, new_pulse
 
-_THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
 
 _resident: dict[str, Any] = {}  # in the child: its pulse and its object
@@ -43,9 +43,8 @@ class Child:
 
     def __init__(self, build: Callable[..., Any], *arguments: Any) -> None:
         """Start the child, and `build(pulse, *arguments)` in it."""
-        environment = dict.fromkeys(_THREAD_SETTINGS, "1")
         # loky would restart a worker that has grown, and the environments would be gone.
-        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(2**62)
+        environment = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)}
         # The child inherits the mask, which shields it from Ctrl-C until it has settled.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:

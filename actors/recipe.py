@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env
 from gymnasium.vector import VectorEnv
 
 from ..policy.errors import InputError, suggestion
+from ..policy.extras import install_command
 
 EnvSource = str | Callable[..., Any]
 
@@ -78,7 +79,7 @@ class Recipe:
         entry = str(getattr(self.source, "entry_point", ""))
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):
-                return f'`uv sync --extra {extra}` or `pip install ".[{extra}]"`'
+                return install_command(extra)
         return None
 
 

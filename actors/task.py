@@ -41,13 +41,16 @@ class Task:
     note: str  # how it is stepped, for the user
 
 
-def describe(recipe: Recipe, native: bool) -> Task:
+def describe(recipe: Recipe, native: bool, travels: bool = False) -> Task:
     """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
     env = _make(recipe)
     try:
-        return _describe(recipe, env, native)
+        task = _describe(recipe, env, native)
     finally:
         env.close()
+    if travels or not task.compiled:
+        _check_travels(task)
+    return task
 
 
 def _make(recipe: Recipe) -> Any:
@@ -107,7 +110,6 @@ def _describe(recipe: Recipe, env: Any, native: bool) -> Task:
     else:
         compiled, note = None, "Gymnasium, a child process per actor"
         note += f"; not compiled, because {twin}" if twin else ""
-        _check_travels(recipe)
     spec = getattr(getattr(env, "unwrapped", env), "spec", None) or recipe.source
     threshold = getattr(spec, "reward_threshold", None)
     if not is_vector(env) and any(isinstance(w, gymnasium.RewardWrapper) for w in layers(env)):
@@ -131,11 +133,11 @@ def _check_compiled(env: CompiledEnv) -> None:
     functions(env)
 
 
-def _check_travels(recipe: Recipe) -> None:
+def _check_travels(task: Task) -> None:
     try:
-        cloudpickle.dumps(recipe)
+        cloudpickle.dumps(task)
     except Exception as error:
         raise InputError(
-            f"{recipe.name} cannot be sent to an actor's process: {error}. "
+            f"{task.recipe.name} cannot be sent to an actor's process: {error}. "
             "Create such objects inside the function that makes the environment."
         ) from error

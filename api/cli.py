@@ -9,7 +9,7 @@ import click
 from .bench import bench
 from .console import json_flag, perform, quiet_flag
 from .flags import config_flags, given, training_flags
-from .trainer.config import STOPS
+from .trainer.config import PLACES, STOPS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -52,7 +52,7 @@ def train(
 
 @yimpala.command()
 @click.argument("run")
-@config_flags(STOPS)
+@config_flags(STOPS + PLACES)
 @json_flag
 @quiet_flag
 def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
@@ -88,6 +88,16 @@ def evaluate(
         as_json,
         lambda score: click.echo(words.format_map(score)),
     )
+
+
+@yimpala.command()
+@json_flag
+def doctor(as_json: bool) -> None:
+    """Show what is installed and usable here, and the remedy for what is not."""
+    from .report import checkup
+    from .trainer.doctor import examine
+
+    perform(lambda _: examine(), as_json, checkup.show)
 
 
 yimpala.add_command(bench)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .policy.policy import Policy
 from .trainer import commands
-from .trainer.config import STOPS
+from .trainer.config import PLACES, STOPS
 from .trainer.folder import RunFolder
 from .trainer.plan import resolve
 from .trainer.signals import Interrupted, Signals
@@ -54,16 +54,18 @@ def resume(
     steps: float | None = None,
     seconds: float | None = None,
     target_return: float | None = None,
+    engine: str | None = None,
+    address: str | None = None,
     progress: bool = True,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
     `steps` and `seconds` are the run's totals. Any stop option replaces all the run's own.
     """
-    values = zip(STOPS, (steps, seconds, target_return), strict=True)
-    stops = {name: value for name, value in values if value is not None}
+    values = zip(STOPS + PLACES, (steps, seconds, target_return, engine, address), strict=True)
+    changes = {name: value for name, value in values if value is not None}
     with _signals() as signals:
-        return Result(Path(run), commands.resume(Path(run), env, stops, progress, signals))
+        return Result(Path(run), commands.resume(Path(run), env, changes, progress, signals))
 
 
 def evaluate(

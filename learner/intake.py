@@ -1,5 +1,6 @@
 """Forms batches from the queue, by the rules of the mode."""
 
+import itertools
 import time
 
 import msgspec
@@ -21,10 +22,13 @@ class LearnerTime(msgspec.Struct):
 class Intake:
     """Holds what has left the queue and has not been trained on yet."""
 
-    def __init__(self, queue: TrajectoryQueue, schedule: Schedule, times: LearnerTime) -> None:
+    def __init__(
+        self, queue: TrajectoryQueue, schedule: Schedule, ledger: Ledger, times: LearnerTime
+    ) -> None:
         self._queue, self._schedule, self._times = queue, schedule, times
         self._held: list[Parcel] = []
-        self.ledger = Ledger()  # the queue's, as of the last pop
+        self._pops = itertools.count(1)
+        self.ledger = ledger  # the queue's, as of the last pop
 
     @property
     def held_steps(self) -> int:
@@ -35,7 +39,7 @@ class Intake:
         """The batch for this version, or nothing if it is not whole after a short wait."""
         if any(missing := self._missing(version)):
             start = time.perf_counter()
-            delivery = self._queue.pop(version, *missing)
+            delivery = self._queue.pop(next(self._pops), version, *missing)
             self._held += delivery.parcels
             self.ledger = delivery.ledger
             self._times.waiting += delivery.waited

@@ -45,6 +45,10 @@ class ParameterServer:
             version = max((self._latest if gate is None else gate) - lag, oldest)
             return Pulled(version, None if version == held else self._versions[version], waited)
 
+    def latest(self) -> int:
+        """The newest version, or -1. An answer also shows that the server is up."""
+        return self._latest
+
     def close(self) -> int:
         """Release all who wait. Returns the latest version."""
         with self._changed:

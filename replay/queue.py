@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from .schedule import Schedule
 from .trajectory import Parcel, Stamp
@@ -23,6 +24,11 @@ class Ledger(msgspec.Struct):
     queued: int = 0
     depth: int = 0  # in trajectories
     max_depth: int = 0
+    latest: dict[int, Stamp] = msgspec.field(default_factory=dict)  # by actor
+
+    def written_off(self, held: int) -> "Ledger":
+        """The counts that a new queue goes on from, once this one and `held` steps are lost."""
+        return replace(self, lost=self.lost + self.queued + held, queued=0, depth=0)
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -59,10 +65,17 @@ class TrajectoryQueue:
     With `max_staleness` K it also paces the actors: one may start only while the trajectories that
     are queued, being collected or with the learner fill less than K + 1 batches. What comes too
     late all the same is dropped.
+
+    A cluster may repeat a call or deliver it late. Neither adds or loses a trajectory.
     """
 
     def __init__(
-        self, schedule: Schedule, capacity: int, drop_oldest: bool, max_staleness: int | None
+        self,
+        schedule: Schedule,
+        capacity: int,
+        drop_oldest: bool,
+        max_staleness: int | None,
+        inherited: Ledger,
     ) -> None:
         self._capacity, self._drop_oldest = capacity, drop_oldest
         self._batch_size, self._lag = schedule.batch_size, schedule.lag
@@ -70,40 +83,50 @@ class TrajectoryQueue:
         self._max_staleness = None if schedule.barrier else max_staleness
         self._changed = threading.Condition()
         self._parcels: list[Parcel] = []
-        self._latest: dict[int, Stamp] = {}
+        self._received: dict[int, Stamp] = {}  # each actor's last, in this queue
+        self._retired: dict[int, int] = {}  # each actor's last incarnation to be given up
         self._tickets: dict[int, _Ticket] = {}
-        self._ledger = Ledger()
+        self._ledger = replace(inherited, latest=dict(inherited.latest))
+        self._popping = threading.Lock()
+        self._pops, self._delivery = 0, Delivery([], inherited, 0.0)
         self._version = -1  # the learner's, as of its last pop
         self._wanted = _Wanted(self._batch_size, self._least)  # to complete its batch
         self._largest = schedule.trajectory_steps or schedule.share(0, 0)
         self._usual_seconds = 0.0
         self._closed = False
 
-    def admit(self, actor: int) -> Receipt:
+    def admit(self, actor: int, incarnation: int) -> Receipt:
         """Wait for leave to start a trajectory."""
         with self._changed:
-            self._tickets.pop(actor, None)
-            admitted, waited = self._wait(self._may_start)
+            if self._heeds(actor, incarnation):
+                self._tickets.pop(actor, None)
+            admitted, waited = self._wait(
+                lambda: self._heeds(actor, incarnation) and self._may_start()
+            )
             if admitted:
                 self._tickets[actor] = _Ticket(self._version - self._lag, time.monotonic())
             return Receipt(True, admitted, waited)
 
     def push(self, parcel: Parcel) -> Receipt:
         """Wait for room, add a trajectory, then `admit` its actor, which saves it a call."""
+        caller = parcel.stamp.actor, parcel.stamp.incarnation
         with self._changed:
-            room, waited = self._wait(self._has_room)
+            room, waited = self._wait(lambda: self._heeds(*caller) and self._has_room())
             if not room:
                 return Receipt(False, False, waited)
             self._add(parcel)
-            receipt = self.admit(parcel.stamp.actor)
+            receipt = self.admit(*caller)
             return Receipt(True, receipt.admitted, waited + receipt.waited)
 
-    def pop(self, version: int, steps: int, count: int = 0) -> Delivery:
+    def pop(self, number: int, version: int, steps: int, count: int = 0) -> Delivery:
         """Take at least `count` trajectories and `steps` steps, oldest version first.
 
-        When patience ends, the answer is what there is.
+        When patience ends, the answer is what there is. Pops are numbered from 1, so that a
+        repeated one gets the same answer.
         """
-        with self._changed:
+        with self._popping, self._changed:
+            if number <= self._pops:
+                return self._delivery
             self._version, self._wanted = version, _Wanted(steps, count)
             self._changed.notify_all()
             taken: list[Parcel] = []
@@ -120,20 +143,24 @@ class TrajectoryQueue:
                 return not self._places()
 
             _, waited = self._wait(fill)
-            return Delivery(taken, self.ledger(), waited)
+            self._pops, self._delivery = number, Delivery(taken, self.ledger(), waited)
+            return self._delivery
 
     def ledger(self) -> Ledger:
         """The counts so far."""
         with self._changed:
             queued = sum(parcel.stamp.steps for parcel in self._parcels)
-            return msgspec.structs.replace(self._ledger, queued=queued, depth=len(self._parcels))
+            latest = dict(self._ledger.latest)
+            return replace(self._ledger, queued=queued, depth=len(self._parcels), latest=latest)
 
-    def retire(self, actor: int) -> list[Stamp]:
-        """Stop expecting a failed actor's trajectory. Returns its last stamp, if it has one."""
+    def retire(self, actor: int, incarnation: int) -> list[Stamp]:
+        """Take no more from a failed actor, should it come back. Returns its last stamp, if any."""
         with self._changed:
-            self._tickets.pop(actor, None)
-            self._changed.notify_all()
-            return [self._latest[actor]] if actor in self._latest else []
+            if self._heeds(actor, incarnation):
+                self._retired[actor] = incarnation
+                self._tickets.pop(actor, None)
+                self._changed.notify_all()
+            return [self._received[actor]] if actor in self._received else []
 
     def close(self) -> Ledger:
         """Accept nothing more, release all who wait, and return the final counts."""
@@ -146,6 +173,9 @@ class TrajectoryQueue:
         start = time.perf_counter()
         came = self._changed.wait_for(lambda: self._closed or ready(), PATIENCE)
         return came and not self._closed, time.perf_counter() - start
+
+    def _heeds(self, actor: int, incarnation: int) -> bool:
+        return incarnation > self._retired.get(actor, -1)
 
     def _has_room(self) -> bool:
         return self._drop_oldest or len(self._parcels) < self._capacity
@@ -164,13 +194,14 @@ class TrajectoryQueue:
         return max(-(-wanted.steps // self._largest), wanted.count, 0)
 
     def _add(self, parcel: Parcel) -> None:
-        stamp, last, ledger = parcel.stamp, self._latest.get(parcel.stamp.actor), self._ledger
+        stamp, ledger = parcel.stamp, self._ledger
+        last = ledger.latest.get(stamp.actor)
         if last and (stamp.incarnation, stamp.sequence) <= (last.incarnation, last.sequence):
             return  # a repeated call
         new = stamp.sent - (last.sent if last and last.incarnation == stamp.incarnation else 0)
         ledger.sent += new
         ledger.lost += new - stamp.steps
-        self._latest[stamp.actor] = stamp
+        ledger.latest[stamp.actor] = self._received[stamp.actor] = stamp
         # Guessing high admits too few, which a later call mends. Guessing low wastes samples.
         self._largest = max(stamp.steps, int(0.95 * self._largest))
         if ticket := self._tickets.pop(stamp.actor, None):

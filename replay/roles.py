@@ -1,8 +1,12 @@
-"""What an actor needs of the parameter server, so that neither imports the other."""
+"""What the roles know of each other, so that none imports another."""
 
 from typing import Protocol
 
 import msgspec
+
+
+class LostError(ConnectionError):
+    """A call to another role failed or got no answer. It may have taken effect all the same."""
 
 
 class Pulled(msgspec.Struct, frozen=True):

@@ -15,6 +15,7 @@ class Schedule(msgspec.Struct, frozen=True):
     batch_size: int  # fresh steps per update
     trajectory_steps: int | None  # None where they are whole episodes
     lag: int  # simulated: versions by which actors stay behind
+    absent: frozenset[int] = frozenset()  # actors with no node, whose shares go to the others
 
     @property
     def barrier(self) -> bool:
@@ -34,10 +35,12 @@ class Schedule(msgspec.Struct, frozen=True):
 
     def share(self, actor: int, update: int) -> int:
         """The steps that an actor owes to an update, under a barrier."""
+        if actor in self.absent:
+            return 0
+        present = self.actors - len(self.absent)
         if self.trajectory_steps is None:
-            return -(-self.batch_size // self.actors)
+            return -(-self.batch_size // present)
         # Trajectories are dealt round the actors, so a batch is as large as it is in `async`.
         count = -(-self.batch_size // self.trajectory_steps)
-        return len(range((actor - update * count) % self.actors, count, self.actors)) * (
-            self.trajectory_steps
-        )
+        rank = actor - sum(other < actor for other in self.absent)
+        return len(range((rank - update * count) % present, count, present)) * self.trajectory_steps

@@ -1,5 +1,6 @@
 """Train, resume and evaluate, as the command line and the Python functions both do them."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from ..actors.task import Task
 from ..policy.errors import InputError
 from ..policy.files import write_whole
 from ..policy.policy import StoredPolicy
+from . import engines
 from .compiling import announcing
 from .config import STOPS, validate
 from .display import Display
@@ -31,14 +33,18 @@ def train(
     launched, display = time.perf_counter(), Display(progress)
     with announcing(display.remark, signals):
         plan = planned()
-    folder = RunFolder(claim(out, plan.task.recipe.name))
-    with signals.caught(), folder.locked():
+    with contextlib.ExitStack() as stack:
+        # First, because a missing cluster must leave no folder, and Ray takes over SIGTERM.
+        engine = stack.enter_context(engines.connect(plan.config))
+        folder = RunFolder(claim(out, plan.task.recipe.name))
+        stack.enter_context(signals.caught())
+        stack.enter_context(folder.locked())
         if folder.is_run:  # another process came between the claim and the lock
             raise InputError(f"{folder.path} already holds a run. Choose another --out.")
         write_whole(folder.config_file, plan.config.toml())
         display.begin(plan)
         try:
-            return Run(plan, folder, display, signals).execute(None, launched)
+            return Run(plan, engine, folder, display, signals).execute(None, launched)
         except InputError:
             if not folder.metrics():
                 folder.clear()  # so that the corrected command can use the same folder
@@ -48,15 +54,15 @@ def train(
 def resume(
     run: str | Path,
     env: EnvSource | None,
-    stops: Mapping[str, Any],
+    changes: Mapping[str, Any],
     progress: bool,
     signals: Signals,
 ) -> dict[str, Any]:
-    """Go on from a run's last checkpoint. Any `stops` replace all the run's own."""
+    """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
     launched, display, folder = time.perf_counter(), Display(progress), RunFolder(run)
     config = folder.config()
-    if stops:
-        config = validate(dict(config) | dict.fromkeys(STOPS) | dict(stops))
+    unset = [*(STOPS if changes.keys() & STOPS else ()), *(["address"] * ("engine" in changes))]
+    config = validate(dict(config) | dict.fromkeys(unset) | dict(changes))
     with folder.locked():
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
@@ -69,10 +75,10 @@ def resume(
                 f"{folder.path} already has {checkpoint.learner.env_steps:,} steps. "
                 "To train more, give a larger total with --steps."
             )
-        with signals.caught():
+        with engines.connect(config) as engine, signals.caught():
             write_whole(folder.config_file, config.toml())
             display.begin(plan)
-            return Run(plan, folder, display, signals).execute(checkpoint, launched)
+            return Run(plan, engine, folder, display, signals).execute(checkpoint, launched)
 
 
 def evaluate(
@@ -87,7 +93,7 @@ def evaluate(
     asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
     folder = RunFolder(run)
     config, policy = folder.config(), folder.policy(best)
-    task = task_of(config.model_copy(update={"native": False}), env)
+    task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
     _check_fit(policy, task)
     with threadpool_limits(1, "blas"):
         evaluator = Evaluator(new_pulse(), task)

@@ -18,6 +18,8 @@ from ..replay.schedule import Mode
 
 MAX_CONFIG_BYTES = 2**20
 STOPS = ("steps", "seconds", "target_return")
+# A run may go on somewhere else.
+PLACES = ("engine", "address")
 # Spelling alone would suggest `steps` for n_steps, and `env` for n_envs.
 _SB3_NAMES = {
     "total_timesteps": "steps",
@@ -56,7 +58,21 @@ class Config(Settings):
     frame_stack: Count = option(1, "Observations to stack into one.", le=1024)
     native: bool = option(True, "Use a compiled environment where it is the same task.")
 
-    engine: Literal["embedded"] = option("embedded", "Where the roles run: in this process.")
+    engine: Literal["embedded", "cluster", "ray"] = option(
+        "embedded", "Where the roles run: in this process, on openYuanrong's cluster, or on Ray."
+    )
+    address: str | None = option(
+        None,
+        "The cluster, as HOST:PORT. Unset: this node's cluster, or a private Ray.",
+        min_length=1,
+    )
+    actor_cpus: Positive = option(1.0, "Cores that an actor reserves on a cluster.", le=16)
+    actor_memory: Count | None = option(
+        None, "MB that an actor reserves on a cluster. Unset: an estimate.", le=2**30
+    )
+    node_seconds: Positive = option(
+        15.0, "On a cluster, give up on a node that has not answered for this long.", ge=1, le=3600
+    )
     mode: Mode = option("async", "No barrier, a barrier one batch ahead, or one per batch.")
     actors: Count | None = option(
         None, "Actors. Unset: 2 for a compiled environment, else one per core, up to 8.", le=1024
@@ -119,6 +135,8 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        if self.address and self.engine == "embedded":
+            raise ValueError("an address needs engine cluster or ray")
         least = self.lag + (self.mode == "pipelined")
         if self.max_staleness is not None and self.max_staleness < least:
             raise ValueError(

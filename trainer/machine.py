@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,9 @@ import psutil
 import threadpoolctl
 
 from ..policy.simd import LANES
+from .installation import installed
 
-_PACKAGES = ("yimpala", "openyuanrong-sdk", "gymnasium", "numba", "numpy", "scipy")
+_PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 
 
 def cores() -> int:
@@ -52,8 +52,5 @@ def describe_machine() -> dict[str, Any]:
         "blas": sorted(
             {f"{p['internal_api']} {p.get('architecture') or ''}".strip() for p in pools}
         ),
-        "versions": {
-            "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _PACKAGES},
-        },
+        "versions": {"python": platform.python_version(), **installed(*_PACKAGES)},
     }

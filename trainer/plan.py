@@ -19,10 +19,10 @@ from ..replay.schedule import Schedule
 from . import presets
 from .config import STOPS, Config, read_options, validate
 from .machine import cores
-from .memory import check_memory
+from .memory import Memory, reckon_memory
 
 # These choose the environment and its preset, so they are checked before the rest.
-_FIRST_OPTIONS = ("algo", "env", "env_args", "wrappers", "frame_stack", "native")
+_FIRST_OPTIONS = ("algo", "env", "env_args", "wrappers", "frame_stack", "native", "engine")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Plan:
     schedule: Schedule
     delay: Delay
     queue_size: int
+    memory: Memory
 
     @classmethod
     def of(cls, config: Config, task: Task) -> "Plan":
@@ -56,9 +57,9 @@ class Plan:
         rollouts = Rollouts(task, network, envs, unroll, episodic, config.gamma)
         size = None if episodic else envs * unroll
         schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
-        check_memory(config, rollouts, schedule, queue_size)
+        memory = reckon_memory(config, rollouts, schedule, queue_size)
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
-        return cls(config, rollouts, schedule, delay, queue_size)
+        return cls(config, rollouts, schedule, delay, queue_size, memory)
 
     @property
     def task(self) -> Task:
@@ -86,7 +87,7 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
             "function, pass that function as `env=` in Python."
         )
     recipe = Recipe.of(source, config.env_args, config.wrappers, config.frame_stack)
-    return describe(recipe, config.native)
+    return describe(recipe, config.native, travels=config.engine != "embedded")
 
 
 def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:

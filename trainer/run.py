@@ -7,21 +7,19 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from ..actors import collector
-from ..learner.intake import Intake
 from ..learner.learner import Learner
-from ..learner.server import ParameterServer
-from ..policy.codec import decode, encode
+from ..policy.codec import decode
 from ..policy.errors import RunError
 from ..policy.spaces import action_layout, measured
 from ..replay.buffer import Versioned
-from ..replay.queue import TrajectoryQueue
 from ..replay.trajectory import Trajectory
 from .books import Books
 from .compiling import announcing
 from .display import Display
-from .engine import Engine
+from .engines.base import Engine
 from .fleet import Fleet
 from .folder import Checkpoint, RunFolder
+from .hub import Hub
 from .judge import Judge
 from .machine import cores, cpu_seconds
 from .plan import Plan
@@ -34,16 +32,19 @@ _SLOW_SECONDS = 5.0
 class Run:
     """The driver. It is the learner, and it supervises the actors."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, display: Display, signals: Signals) -> None:
-        self._plan, self._folder, self._display, self._signals = plan, folder, display, signals
+    def __init__(
+        self, plan: Plan, engine: Engine, folder: RunFolder, display: Display, signals: Signals
+    ) -> None:
+        self._plan, self._engine, self._folder = plan, engine, folder
+        self._display, self._signals = display, signals
         self._watched, self._patience = 0.0, _SLOW_SECONDS
 
     def _learn(self) -> None:
-        learner, books, intake = self._learner, self._books, self._intake
-        self._publish()
+        learner, books, hub = self._learner, self._books, self._hub
+        hub.publish(learner.state.weights)
         while not self._finished():
             version = learner.state.weights.version
-            parcels = intake.batch(version)
+            parcels = hub.batch(version)
             if parcels:
                 began = time.perf_counter()
                 trajectories = [decode(parcel.payload, Trajectory) for parcel in parcels]
@@ -53,11 +54,11 @@ class Run:
                 if not learner.update(fresh, called_off=self._signals.received):
                     break
                 began = self._charge("gradient", began)
-                self._publish()
-                intake.consume(version)
+                hub.publish(learner.state.weights)
+                hub.intake.consume(version)
                 began = self._charge("transport", began)
                 books.add(parcels, trajectories)
-                books.count(intake.ledger, intake.held_steps)
+                books.count(hub.intake.ledger, hub.intake.held_steps)
                 self._judge.offer(learner.state.weights, learner.state.env_steps)
                 books.write_what_is_due()
                 self._charge("bookkeeping", began)
@@ -106,27 +107,21 @@ class Run:
 
     def _start(self, roles: contextlib.ExitStack) -> None:
         """Bring the roles up. `roles` takes them down again, in reverse order."""
-        plan, config, tally = self._plan, self._plan.config, self._books.tally
+        plan, tally, notify = self._plan, self._books.tally, self._display.notice
         with announcing(self._display.remark, self._signals):
             collector.load_kernels(plan.task)  # once here, not in every child at once
-            self._judge = Judge(plan, tally, self._display.notice)
+            self._judge = Judge(plan, tally, notify)
             roles.callback(self._judge.close)
             roles.push(self._last_evaluation)
             self._judge.start()
 
-            # Blocked pushes and pulls must leave threads for the learner's calls.
-            engine, callers = Engine(), plan.schedule.actors + 2
-            self._server = engine.spawn(ParameterServer, config.lag + 2, concurrency=callers)
-            roles.callback(engine.release, self._server)
-            rules = (plan.queue_size, config.queue_full == "drop-oldest", config.max_staleness)
-            self._queue = engine.spawn(TrajectoryQueue, plan.schedule, *rules, concurrency=callers)
-            roles.callback(engine.release, self._queue)
-            self._intake = Intake(self._queue, plan.schedule, tally.learner_time)
-            self._fleet = Fleet(
-                plan, engine, self._server, self._queue, tally, self._display.notice
-            )
+            version = self._learner.state.weights.version
+            self._hub = Hub(plan, self._engine, tally, version, self._signals)
+            roles.callback(self._hub.release)
+            self._hub.open(plan.schedule)
+            self._fleet = Fleet(plan, self._engine, self._hub, tally, notify)
             roles.callback(self._stop_actors)
-            self._fleet.start(self._learner.state.weights.version)
+            self._fleet.start()
             self._learner.load_kernels()
 
         while not (self._signals.received() or (self._fleet.ready and self._judge.ready)):
@@ -135,19 +130,13 @@ class Run:
 
     def _stop_actors(self) -> None:
         self._fleet.stop()
-        self._server.close()
-        self._books.count(self._queue.close(), self._intake.held_steps)
+        self._books.count(self._hub.close(), self._hub.intake.held_steps)
         self._fleet.close()
-        self._books.tally.effort = self._fleet.effort()
 
     def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
             state = self._learner.state
             self._judge.finish(state.weights, state.env_steps, self._signals.received)
-
-    def _publish(self) -> None:
-        weights = self._learner.state.weights
-        self._server.publish(weights.version, encode(weights))
 
     def _finished(self) -> bool:
         config, books = self._plan.config, self._books
@@ -169,11 +158,11 @@ class Run:
     def _watch(self) -> None:
         """A few times a second: supervise the actors and show progress."""
         began, books = time.perf_counter(), self._books
-        if began - self._watched < _WATCH_SECONDS or self._signals.received():
+        due = self._hub.lost or began - self._watched >= _WATCH_SECONDS
+        if not due or self._signals.received():
             return
         self._watched = began
         self._fleet.supervise()
-        books.tally.effort = self._fleet.effort()
         if (waited := books.seconds - books.tally.train_seconds) > self._patience:
             self._patience = 4 * waited
             self._display.notice(

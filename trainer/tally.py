@@ -101,6 +101,8 @@ class Tally(msgspec.Struct):
     max_depth: int = 0
     effort: Effort = msgspec.field(default_factory=Effort)
     learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)
+    hosts: dict[str, int] = msgspec.field(default_factory=dict)  # steps collected on each
+    recoveries: int = 0  # of the server and the queue
     restarts: dict[int, int] = msgspec.field(default_factory=dict)  # by actor
     actors: dict[int, Snapshot] = msgspec.field(default_factory=dict)  # as last trained on
     last_score: Score | None = None

@@ -5,7 +5,9 @@ from helpers import assert_adds_up, metrics
 
 from yimpala.actors.actor import Actor
 from yimpala.actors.collector import Collector
-from yimpala.trainer.engine import Engine
+from yimpala.trainer import engines
+from yimpala.trainer.config import Config
+from yimpala.trainer.engines.base import Needs
 
 JITTER = {"step_delay": 5e-5, "delay_kind": "random"}
 
@@ -101,7 +103,8 @@ def test_replay_fills_its_share_and_is_counted_apart(train, algo):
 def test_the_engine_forgets_results_and_ends_its_threads():
     from yr.runtime_holder import global_runtime
 
-    engine = Engine()
+    with engines.connect(Config()) as engine:
+        pass  # local mode outlives the block
     runtime, threads = global_runtime.get_runtime(), threading.active_count()
     store = runtime._LocalModeRuntime__local_store
     maps = [runtime._LocalModeRuntime__object_ids]
@@ -112,7 +115,7 @@ def test_the_engine_forgets_results_and_ends_its_threads():
         def say(self, text):
             return text
 
-    echo = engine.spawn(Echo, concurrency=3)
+    echo = engine.spawn(Echo, needs=Needs(3, 0, 0))
     assert [echo.say(n) for n in range(50)] == list(range(50))
     engine.release(echo)
     assert len(maps) == 4

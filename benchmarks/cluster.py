@@ -1,0 +1,106 @@
+"""Trains on Ray across three network namespaces: `python benchmarks/cluster.py faults|speed`."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import psutil
+from common import print_machine
+from hosts import ADDRESS, HEAD, WORKERS, Hosts, ray_cluster
+
+ON_RAY = f"--engine ray --address {ADDRESS}"
+
+
+def train(hosts: Hosts, options: str, fault: Callable[[], None] | None = None) -> dict[str, Any]:
+    """Train CartPole from the head. The fault comes once the run has made some updates."""
+    run = Path(tempfile.mkdtemp(dir=hosts.folder))
+    command = [sys.executable, "-m", "yimpala", "train", "CartPole-v1", "--json", "--quiet"]
+    driver = hosts.popen(HEAD, *command, "--out", run, *options.split(), stdout=subprocess.PIPE)
+    if fault:
+        metrics = run / "metrics.jsonl"
+        while driver.poll() is None and (not metrics.exists() or metrics.stat().st_size < 5000):
+            time.sleep(0.05)
+        fault()
+    printed = driver.communicate(timeout=300)[0]
+    if driver.returncode:
+        raise SystemExit(f"The run failed: {options}")
+    summary: dict[str, Any] = json.loads(printed)
+    fates = dict(summary["samples"])
+    if fates.pop("sent") != sum(fates.values()):
+        raise SystemExit(f"The samples do not add up: {summary['samples']}")
+    return summary
+
+
+@click.group()
+def main() -> None:
+    """Each command sets the hosts up and takes them down."""
+    print_machine()
+
+
+@main.command()
+@click.option("--mode", default="async")
+def faults(mode: str) -> None:
+    """Solve CartPole while hosts and roles fail."""
+
+    def kill_queue() -> None:
+        on_head = map(psutil.Process, hosts.pids(HEAD))
+        next(p for p in on_head if "ray::TrajectoryQueue" in " ".join(p.cmdline())).kill()
+
+    def cut_off() -> None:
+        hosts.link(WORKERS[1], "down")
+        time.sleep(8)
+        hosts.link(WORKERS[1], "up")
+
+    # The simulated delay leaves time for the faults. Each worker has room for two actors.
+    slow = f"{ON_RAY} --mode {mode} --actors 4 --step-delay 0.005 --node-seconds 5"
+    with ray_cluster(cpus=2, workers=1) as hosts:
+        for name, options, fault in (
+            ("a worker arrives", f"{slow} --seconds 25", lambda: hosts.start_ray(WORKERS[1], 2)),
+            ("no fault", f"{ON_RAY} --mode {mode} --actors 4", None),
+            ("the queue is killed", slow, kill_queue),
+            ("a worker is cut off for 8 s", f"{slow} --seconds 30", cut_off),
+            ("a worker is killed", slow, lambda: hosts.kill(WORKERS[1])),
+        ):
+            summary = train(hosts, options, fault)
+            shown = ("solved", "hosts", "actor_restarts", "recoveries", "samples")
+            print(f"{name}:", *(f"{key} {summary[key]}" for key in shown), flush=True)
+        for engine in ("--engine embedded", ON_RAY):
+            summary = train(hosts, f"{engine} --mode sync --actors 2 --steps 1e5")
+            print(f"sync on {summary['engine']}: {summary['weights_sha256']}")
+
+
+@main.command()
+@click.option("--seeds", default=3)
+def speed(seeds: int) -> None:
+    """The engines' throughput, and the modes' over a slow link."""
+
+    def compare(hosts: Hosts, variants: dict[str, str]) -> None:
+        rates: dict[str, list[float]] = {name: [] for name in variants}
+        for seed in range(seeds):
+            for name, options in variants.items():
+                summary = train(hosts, f"{options} --seconds 3 --seed {seed}")
+                rates[name].append(summary["steps_per_second"] / 1000)
+        for name, values in rates.items():
+            spread = f"{min(values):.0f}K to {max(values):.0f}K"
+            print(f"{name}: {statistics.median(values):.0f}K steps/s ({spread})", flush=True)
+
+    engines = {"embedded": "--engine embedded", "ray": ON_RAY}
+    presets = {"default": "--actors 2", "throughput": "--actors 2 --preset throughput"}
+    with ray_cluster(cpus=1) as hosts:
+        compare(
+            hosts, {f"{e}, {p}": f"{engines[e]} {presets[p]}" for p in presets for e in engines}
+        )
+    with ray_cluster(cpus=2, round_trip=0.02) as hosts:
+        modes = ("sync", "pipelined", "async")
+        compare(hosts, {f"20 ms, {m}": f"{ON_RAY} --actors 4 --mode {m}" for m in modes})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""The optional dependencies, and the command that installs each."""
+
+import importlib
+from typing import Any
+
+from .errors import InputError
+
+# Each extra, and the modules that it brings.
+EXTRAS = {"box2d": ("Box2D",), "mujoco": ("mujoco",), "ray": ("ray",)}
+
+
+def install_command(extra: str) -> str:
+    """What to run in yimpala's folder."""
+    return f'`uv sync --inexact --extra {extra}` or `pip install ".[{extra}]"`'
+
+
+def need(module: str, purpose: str) -> Any:
+    """Import a module of an extra, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        extra = next(name for name, tops in EXTRAS.items() if module.partition(".")[0] in tops)
+        raise InputError(
+            f"{purpose} needs an extra ({error}). "
+            f"In yimpala's folder, run {install_command(extra)}."
+        ) from None

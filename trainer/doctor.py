@@ -1,0 +1,31 @@
+"""What `yimpala doctor` finds. It imports no engine or extra, so a broken one cannot stop it."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from ..policy import intrinsics  # noqa: F401  (loads the BLAS that kernels use)
+from ..policy.extras import EXTRAS, install_command
+from ..policy.jit import cache_folder
+from .installation import cluster_problem, yr_problem
+from .machine import describe_machine
+
+
+def examine() -> dict[str, Any]:
+    """The machine and the kernel cache; for each engine and extra, its remedy or None."""
+    extras = {
+        extra: None if all(map(find_spec, modules)) else f"Run {install_command(extra)}."
+        for extra, modules in EXTRAS.items()
+    }
+    folder = cache_folder()
+    return describe_machine() | {
+        "kernel_cache": {
+            "folder": folder and str(folder),
+            "kernels": len(list(folder.rglob("*.nbi"))) if folder else 0,
+        },
+        "engines": {
+            "embedded": yr_problem(),
+            "cluster": cluster_problem(None),
+            "ray": extras["ray"],
+        },
+        "extras": extras,
+    }

@@ -1,0 +1,57 @@
+"""An openYuanrong cluster, in which an instance is a process on some node."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import yr
+
+from ...actors.child import ONE_THREAD
+from ...policy.errors import InputError
+from ..config import Config
+from ..installation import START_CLUSTER, cluster_problem
+from .base import Engine, Needs, join, reach
+from .yuanrong import YuanrongEngine, initialise
+
+# The ranges that yr.InvokeOptions documents.
+_MILLICORES, _LEAST_MEGABYTES, _MOST_CALLS = (300, 16_000), 128, 1000
+_LABEL = "yimpala-actor"
+
+
+@contextlib.contextmanager
+def connect(config: Config) -> Iterator[Engine]:
+    """Join the cluster at the address or, with none, the one that this machine is a node of."""
+    if problem := cluster_problem(config.address):
+        raise InputError(problem)
+    parts = config.address.split(",") if config.address else []
+    if len(parts) > 2:
+        raise InputError(f"Bad address {config.address!r}: give one or two, as HOST:PORT.")
+    # One address is a frontend's. Two are a node's function proxy and its data worker.
+    reached = (reach(part, START_CLUSTER) for part in parts)
+    settings = dict(zip(("server_address", "ds_address"), reached, strict=False))
+    join(lambda: initialise(**settings), START_CLUSTER)
+    yield ClusterEngine(config.node_seconds)
+
+
+class ClusterEngine(YuanrongEngine):
+    """Leaves the cluster's own recovery off: a recovered role would have lost its state."""
+
+    def options(self, needs: Needs) -> Any:
+        least, most = _MILLICORES
+        options = yr.InvokeOptions(
+            cpu=min(max(round(1000 * needs.cpus), least), most),
+            memory=max(needs.megabytes, _LEAST_MEGABYTES),
+            concurrency=min(needs.concurrency, _MOST_CALLS),
+            idle_timeout=-1,
+            env_vars=dict(ONE_THREAD),
+        )
+        if needs.spread:
+            others = [yr.LabelOperator(yr.OperatorType.LABEL_EXISTS, _LABEL)]
+            kind = (yr.AffinityKind.INSTANCE, yr.AffinityType.PREFERRED_ANTI)
+            options.labels = [_LABEL]
+            options.schedule_affinities = [yr.Affinity(*kind, others, yr.AffinityScope.NODE)]
+        return options
+
+    def destroy(self, instance: Any, stuck: bool) -> None:
+        with contextlib.suppress(RuntimeError):  # its node is gone
+            instance.terminate()
