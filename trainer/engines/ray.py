@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import secrets
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _REMEDY = (
     "Run `ray start --head` here, or `ray start --address HOST:PORT` to make this machine a node. "
     "With no --address, yimpala starts a private instance."
 )
+_TOKEN = secrets.token_hex()  # of private instances; Ray reads it once in a process
 _QUIET = {"log_to_driver": False, "logging_level": "ERROR"}
 
 # Under `uv run`, Ray would upload the working folder and install the project again.
@@ -41,6 +43,7 @@ def connect(config: Config) -> Iterator[Engine]:
             stack.callback(ray.shutdown)
             # The last setting, for all its name, keeps the instance on loopback.
             closed = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+            closed["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
             with (
                 mock.patch.dict(os.environ, closed, HOME=home),
                 mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
@@ -66,7 +69,8 @@ class RayEngine(Engine):
 
     def create(self, role: type, arguments: tuple[Any, ...], needs: Needs) -> Any:
         node = ray.get_runtime_context().get_node_id()
-        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        # Under a soft affinity, Ray places what reserves nothing at random.
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         # The learner's node often offers no resources, so what runs beside it asks for none.
         reserves = needs.spread and self.reserves
         options = {"num_cpus": needs.cpus, "memory": needs.megabytes * 2**20} if reserves else {}

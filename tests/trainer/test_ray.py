@@ -1,0 +1,58 @@
+"""A private Ray instance, in a network namespace so that nothing it does can leave the test.
+
+benchmarks/cluster.py tests Ray across hosts, and needs root.
+"""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+from helpers import WITH_TOYS, assert_adds_up
+
+pytest.importorskip("ray")
+CLOSED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+
+PROGRAM = """
+import json, yimpala
+resumed = yimpala.resume("half", steps=40_000, engine="ray", progress=False)
+fault = {"fault": "crash", "marker": "marker"}
+mended = yimpala.train(
+    "toys:Faulty-v0", env_args=fault, actors=1, steps=6000, engine="ray", progress=False
+)
+print(json.dumps([resumed.summary, mended.summary]))
+"""
+
+
+def closed(folder, *command):
+    if subprocess.run(["env", *CLOSED, "true"], capture_output=True).returncode:
+        pytest.skip("needs Linux's network namespaces and iproute2")
+    cache = WITH_TOYS.get("XDG_CACHE_HOME", f"{WITH_TOYS['HOME']}/.cache")
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    variables = {"HOME": str(folder), "XDG_CACHE_HOME": cache, "RAY_USAGE_STATS_ENABLED": "0"}
+    words = [*CLOSED, sys.executable, *command]
+    return subprocess.run(
+        words, cwd=folder, env=WITH_TOYS | variables, capture_output=True, text=True
+    )
+
+
+def test_resume_and_supervision_give_what_they_do_embedded(train, tmp_path):
+    whole = train(mode="sync", steps=40_000).summary
+    train(mode="sync", steps=20_000, out=tmp_path / "half")
+    done = closed(tmp_path, "-c", PROGRAM)
+    assert done.returncode == 0, done.stderr
+    resumed, mended = json.loads(done.stdout)
+    assert (resumed["engine"], resumed["weights_sha256"]) == ("ray", whole["weights_sha256"])
+    assert mended["actor_restarts"] == 1
+    assert_adds_up(mended)
+    ours = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
+    assert psutil.wait_procs(ours, timeout=30)[1] == []
+
+
+def test_a_missing_cluster_gets_its_remedy(tmp_path):
+    options = ["--engine", "ray", "--address", "127.0.0.1:6379"]
+    done = closed(tmp_path, "-m", "yimpala", "train", "CartPole-v1", *options)
+    assert done.returncode == 2
+    assert "ray start --head" in done.stderr
+    assert not (tmp_path / "runs").exists()
