@@ -25,9 +25,14 @@ class Evaluator:
         self._pulse, self._task = pulse, task
 
     def play(
-        self, policy: StoredPolicy, episodes: int, seed: int, max_steps: int | None = None
+        self,
+        policy: StoredPolicy,
+        episodes: int,
+        seed: int,
+        max_steps: int | None = None,
+        sample: bool = False,
     ) -> list[float]:
-        """The raw returns of `episodes` episodes under the likeliest actions.
+        """The raw returns of `episodes` episodes under the likeliest actions, or sampled ones.
 
         Episodes are played in rounds, each to its end: taking the first ones to finish would
         favour the short.
@@ -47,7 +52,9 @@ class Evaluator:
                 totals = np.zeros(len(live))
                 for _ in range(max_steps):
                     lanes.live[: len(live)] = live
-                    lanes.commands[: len(live)] = inference.commands(lanes.obs[live])
+                    lanes.commands[: len(live)] = inference.commands(
+                        lanes.obs[live], rng if sample else None
+                    )
                     envs.step(len(live))
                     totals[live] += lanes.rewards[live]
                     live = live[lanes.ends[live] == GOES_ON]

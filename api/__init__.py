@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .actors.compiled import CompiledEnv
-    from .functions import Result, evaluate, load, resume, train
+    from .functions import Result, evaluate, export, load, resume, train, view
     from .policy.errors import InputError, RunError
     from .policy.policy import Policy
 
@@ -16,9 +16,11 @@ __all__ = [
     "Result",
     "RunError",
     "evaluate",
+    "export",
     "load",
     "resume",
     "train",
+    "view",
 ]
 
 _HOMES = {

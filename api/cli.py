@@ -2,14 +2,19 @@
 
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
 from .bench import bench
-from .console import json_flag, perform, quiet_flag
+from .console import json_flag, perform, quiet_flag, write
 from .flags import config_flags, given, training_flags
 from .trainer.config import PLACES, STOPS
+
+best_flag = click.option(
+    "--best", is_flag=True, help="Take the best policy that --eval-every found."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -66,28 +71,56 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 @click.argument("run")
 @click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--best", is_flag=True, help="Play the best policy that --eval-every found.")
+@best_flag
 @click.option(
     "--max-steps",
     type=click.IntRange(1),
     help="Cut episodes here.  [10000, or a longer time limit]",
 )
+@click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
 @json_flag
-def evaluate(
-    run: str, episodes: int, seed: int, best: bool, max_steps: int | None, as_json: bool
-) -> None:
+def evaluate(run: str, as_json: bool, **options: Any) -> None:
     """Score RUN's policy on the stock environment, with its likeliest actions."""
-    from .trainer import commands
+    from . import functions
 
     words = (
         "Mean return {mean_return:.2f} ± {std_return:.2f} over {episodes} episodes "
         "(from {min_return:.2f} to {max_return:.2f})"
     )
     perform(
-        lambda _: commands.evaluate(run, None, episodes, seed, best, max_steps),
+        lambda _: functions.evaluate(run, **options),
         as_json,
         lambda score: click.echo(words.format_map(score)),
     )
+
+
+@yimpala.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=Path,
+    help="An .html file, or a .png for the curves alone.  [RUN/report.html, or report.html]",
+)
+@click.option("--replay/--no-replay", default=True, help="Play episodes of one run.  [true]")
+def report(runs: tuple[Path, ...], out: Path | None, replay: bool) -> None:
+    """Make one self-contained page of a run, of several side by side, or of a bench's folder."""
+    from .report import pages
+    from .trainer.display import Display
+
+    file = out or Path(runs[0] if len(runs) == 1 and runs[0].is_dir() else "", "report.html")
+    write(file, lambda: pages.report(runs, file, None, replay, Display(True).remark))
+
+
+@yimpala.command()
+@click.argument("run")
+@click.option("--onnx", metavar="FILE", required=True, type=Path, help="The .onnx file to write.")
+@best_flag
+def export(run: str, onnx: Path, best: bool) -> None:
+    """Write RUN's policy as a graph from the environment's observation to its action."""
+    from . import functions
+
+    write(onnx, lambda: functions.export(run, onnx=onnx, best=best))
 
 
 @yimpala.command()

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -45,6 +46,16 @@ def perform(
     elif result is not None:
         show(result)
     sys.exit(status)
+
+
+def write(file: Path, work: Callable[[], object]) -> None:
+    """Perform a command whose result is a file."""
+
+    def done(_: Signals) -> dict[str, Any]:
+        work()
+        return {}
+
+    perform(done, False, lambda _: click.echo(f"Saved {click.format_filename(file)}"))
 
 
 @contextlib.contextmanager

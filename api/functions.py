@@ -5,14 +5,19 @@ import dataclasses
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .policy.files import check_target, write_whole
 from .policy.policy import Policy
 from .trainer import commands
 from .trainer.config import PLACES, STOPS
 from .trainer.folder import RunFolder
 from .trainer.plan import resolve
+from .trainer.run import Callback
 from .trainer.signals import Interrupted, Signals
+
+if TYPE_CHECKING:
+    from .report.pages import Page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +30,9 @@ class Result:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def _repr_html_(self) -> str:
+        return view(self, replay=False)._repr_html_()
+
 
 def train(
     env: str | Callable[..., Any] | None = None,
@@ -33,16 +41,18 @@ def train(
     preset: str | None = None,
     config: str | Path | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Result:
     """Train an agent on an id, a "module:Id-v0", or a function that makes the environment.
 
     `options` are the flags of `yimpala train`, with underscores; `config` is a TOML file of them.
+    `callback` is given each metrics row, and stops the run by returning true.
     Ctrl-C saves the run, then raises KeyboardInterrupt.
     """
     with _signals() as signals:
         summary = commands.train(
-            lambda: resolve(env, options, preset, config), out, progress, signals
+            lambda: resolve(env, options, preset, config), out, progress, signals, callback
         )
     return Result(Path(summary["run"]), summary)
 
@@ -57,6 +67,7 @@ def resume(
     engine: str | None = None,
     address: str | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
@@ -65,7 +76,8 @@ def resume(
     values = zip(STOPS + PLACES, (steps, seconds, target_return, engine, address), strict=True)
     changes = {name: value for name, value in values if value is not None}
     with _signals() as signals:
-        return Result(Path(run), commands.resume(Path(run), env, changes, progress, signals))
+        summary = commands.resume(Path(run), env, changes, progress, signals, callback)
+    return Result(Path(run), summary)
 
 
 def evaluate(
@@ -76,9 +88,41 @@ def evaluate(
     seed: int = 0,
     best: bool = False,
     max_steps: int | None = None,
+    video: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Score a run's last or `best` policy. `env` is needed if the run was given a function."""
+    """Score a run's last or `best` policy. `env` is needed if the run was given a function.
+
+    `video` is a .gif or .mp4 file to which the first episode is written.
+    """
+    if video is not None:
+        from .report.replay import save_video
+
+        save_video(Path(run), env, Path(video), best, seed, max_steps)
     return commands.evaluate(Path(run), env, episodes, seed, best, max_steps)
+
+
+def view(
+    *runs: str | Path | Result,
+    env: str | Callable[..., Any] | None = None,
+    out: str | Path | None = None,
+    replay: bool = True,
+) -> "Page":
+    """The report of a run, of several, or of a bench. A notebook shows it in place.
+
+    `out` is an .html file for it, or a .png for its curves. The replay needs `env` if the run
+    was given a function.
+    """
+    from .report.pages import report
+
+    return report(list(map(Path, runs)), None if out is None else Path(out), env, replay)
+
+
+def export(run: str | Path | Result, *, onnx: str | Path, best: bool = False) -> None:
+    """Write a run's last or `best` policy as an ONNX model."""
+    from .policy.onnx_graph import to_onnx
+
+    check_target(Path(onnx), ".onnx")
+    write_whole(Path(onnx), to_onnx(RunFolder(Path(run)).policy(best)))
 
 
 def load(run: str | Path | Result, *, best: bool = False) -> Policy:

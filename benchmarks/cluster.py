@@ -1,4 +1,4 @@
-"""Trains on Ray across three network namespaces: `python benchmarks/cluster.py faults|speed`."""
+"""Trains on Ray across three network namespaces: `python benchmarks/cluster.py --help`."""
 
 import json
 import statistics
@@ -38,6 +38,12 @@ def train(hosts: Hosts, options: str, fault: Callable[[], None] | None = None) -
     return summary
 
 
+def queue_process(hosts: Hosts) -> psutil.Process:
+    """It runs beside the learner."""
+    on_head = map(psutil.Process, hosts.pids(HEAD))
+    return next(p for p in on_head if "ray::TrajectoryQueue" in " ".join(p.cmdline()))
+
+
 @click.group()
 def main() -> None:
     """Each command sets the hosts up and takes them down."""
@@ -48,10 +54,6 @@ def main() -> None:
 @click.option("--mode", default="async")
 def faults(mode: str) -> None:
     """Solve CartPole while hosts and roles fail."""
-
-    def kill_queue() -> None:
-        on_head = map(psutil.Process, hosts.pids(HEAD))
-        next(p for p in on_head if "ray::TrajectoryQueue" in " ".join(p.cmdline())).kill()
 
     def cut_off() -> None:
         hosts.link(WORKERS[1], "down")
@@ -64,8 +66,8 @@ def faults(mode: str) -> None:
         for name, options, fault in (
             ("a worker arrives", f"{slow} --seconds 25", lambda: hosts.start_ray(WORKERS[1], 2)),
             ("no fault", f"{ON_RAY} --mode {mode} --actors 4", None),
-            ("the queue is killed", slow, kill_queue),
-            ("a worker is cut off for 8 s", f"{slow} --seconds 30", cut_off),
+            ("the queue is killed", slow, lambda: queue_process(hosts).kill()),
+            ("a worker is cut off for 8 s", f"{slow} --steps 7e5", cut_off),
             ("a worker is killed", slow, lambda: hosts.kill(WORKERS[1])),
         ):
             summary = train(hosts, options, fault)
@@ -100,6 +102,29 @@ def speed(seeds: int) -> None:
     with ray_cluster(cpus=2, round_trip=0.02) as hosts:
         modes = ("sync", "pipelined", "async")
         compare(hosts, {f"20 ms, {m}": f"{ON_RAY} --actors 4 --mode {m}" for m in modes})
+
+
+@main.command()
+def costs() -> None:
+    """What a step costs each role, with one actor in `sync` so that no two share a core."""
+
+    def watch_queue() -> None:
+        queue_load.append(queue_process(hosts).cpu_percent(2) / 100)
+
+    queue_load: list[float] = []
+    with ray_cluster(cpus=1, workers=1) as hosts:
+        for options in ("--native", "--no-native", "--no-native --algo ppo"):
+            sizes = "--mode sync --actors 1 --envs-per-actor 64 --unroll 32 --batch-size 4096"
+            summary = train(hosts, f"{ON_RAY} {sizes} {options} --seconds 6", watch_queue)
+            actor, learner = (sum(t.values()) - t["waiting"] for t in summary["time"].values())
+            queue = queue_load[-1] * summary["train_seconds"]
+            micros = (1e6 * seconds / summary["env_steps"] for seconds in (actor, learner, queue))
+            print(
+                "{}: µs a step: actor {:.1f}, learner {:.1f}, queue {:.1f};".format(
+                    options, *micros
+                ),
+                f"saturated by {actor / learner:.1f} and {actor / queue:.1f} actors",
+            )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,14 @@ from typing import Any
 from .errors import InputError
 
 # Each extra, and the modules that it brings.
-EXTRAS = {"box2d": ("Box2D",), "mujoco": ("mujoco",), "ray": ("ray",)}
+EXTRAS = {
+    "box2d": ("Box2D",),
+    "mujoco": ("mujoco",),
+    "ray": ("ray",),
+    "video": ("imageio_ffmpeg", "pygame"),
+    "onnx": ("onnx",),
+    "tensorboard": ("tensorboard",),
+}
 
 
 def install_command(extra: str) -> str:

@@ -23,6 +23,17 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def check_target(path: Path, *suffixes: str) -> str:
+    """Before the work is done, refuse a file of the wrong kind or place. Returns its suffix."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: it must be a file in a folder that you can write to."
+        )
+    return path.suffix.lower()
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a file in one step, so that a crash or a full disk leaves the old one."""
     draft = path.with_name(f".{path.name}.tmp")

@@ -1,1 +1,1 @@
-"""Run folders and experiments in; tables and pictures out."""
+"""Run folders in; tables, plots, pages and video out."""

@@ -9,7 +9,7 @@ from ..trainer.display import brief
 from ..trainer.experiments.findings import efficiency
 from ..trainer.experiments.results import Results, Row
 from .bench_table import interval_name, provenance, time_shares, title
-from .plotting import COLOURS, GREY, picture
+from .plotting import COLOURS, GREY, count_ticks, picture
 
 _PART_COLOURS = {
     "environment": COLOURS[2],
@@ -39,10 +39,6 @@ def intervals(rows: list[Row], figure: str) -> Any:
     return np.array([(e.median, e.low, e.high) for e in estimates], float).T
 
 
-def _count_ticks(axis: Any) -> None:
-    axis.set_major_formatter(lambda value, _: brief(value))
-
-
 def _throughput(results: Results, axes: list[Any]) -> None:
     row = results.rows[0]
     cores = min(row.config["actors"], results.machine["cores"])
@@ -54,7 +50,7 @@ def _throughput(results: Results, axes: list[Any]) -> None:
     bars = axes[0].barh(list(rates), list(rates.values()), color=[GREY, COLOURS[4], COLOURS[0]])
     axes[0].bar_label(bars, [brief(rate) for rate in rates.values()], padding=4)
     axes[0].set(title=f"Steps per second ({row.label})", xmargin=0.15)
-    _count_ticks(axes[0].xaxis)
+    count_ticks(axes[0].xaxis)
 
     legend = {}
     for role, parts in reversed(time_shares(row).items()):
@@ -84,7 +80,7 @@ def _scaling(results: Results, axes: list[Any]) -> None:
     )
     axes[1].set_title("Efficiency: speed per actor, against the fewest")
     axes[1].yaxis.set_major_formatter("{x:.0%}")
-    _count_ticks(axes[0].yaxis)
+    count_ticks(axes[0].yaxis)
     for panel in axes[:3]:
         panel.set_ylim(0, 1.1 * panel.get_ylim()[1])
     for panel in axes:
@@ -109,7 +105,7 @@ def _modes(results: Results, axes: list[Any]) -> None:
             panel.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
     axes[0].set(title="Return against time: median and quartiles", xlabel="seconds")
     axes[1].set(title="Return against steps", xlabel="steps")
-    _count_ticks(axes[1].xaxis)
+    count_ticks(axes[1].xaxis)
     if results.target_return is not None:
         for panel in axes[:2]:
             panel.axhline(results.target_return, color=GREY, ls=":", label="target")
@@ -119,7 +115,7 @@ def _modes(results: Results, axes: list[Any]) -> None:
     _spread(
         results, axes[2], "steps_per_second", f"Steps/s: runs, median, {interval_name(results)}"
     )
-    _count_ticks(axes[2].xaxis)
+    count_ticks(axes[2].xaxis)
     if any(row.solved for row in results.rows):
         _spread(results, axes[3], "seconds_to_target", "Seconds to the target")
         axes[3].set_yticklabels([f"{r.label}\n{r.solved} of {r.runs} solved" for r in results.rows])

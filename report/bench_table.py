@@ -1,6 +1,7 @@
-"""A benchmark's results for the terminal."""
+"""A benchmark's results as a table."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Group
@@ -70,16 +71,26 @@ def time_shares(row: Row) -> dict[str, dict[str, float]]:
     return shares
 
 
-def _cell(row: Row, figure: str, style: _Style) -> Text:
+class Sheet(NamedTuple):
+    """A benchmark in words and cells. A cell is a value and its interval, if it has one."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[tuple[str, str]]]
+    findings: list[str]
+    note: str
+
+
+def _cell(row: Row, figure: str, style: _Style) -> tuple[str, str]:
     estimate, absent = row.figures[figure], "never" if figure.endswith("target") else "-"
     median, low, high = (
         absent if value is None else style(value)
         for value in (estimate.median, estimate.low, estimate.high)
     )
-    return Text.assemble(median, (f"\n{low} to {high}" if row.runs > 1 else "", "dim"))
+    return median, f"{low} to {high}" if row.runs > 1 else ""
 
 
-def render(results: Results) -> Group:
+def sheet(results: Results) -> Sheet:
     """The table, the findings, and where they come from."""
     targeted = results.target_return is not None
     columns = {k: v for k, v in _COLUMNS[results.kind].items() if targeted or "target" not in k}
@@ -89,14 +100,23 @@ def render(results: Results) -> Group:
     if results.kind == "scaling":
         extra["efficiency"] = lambda row: _PERCENT(e) if (e := efficiency(results, row)) else "-"
 
-    table = Table("", *extra, *(name for name, _ in columns.values()), box=box.SIMPLE_HEAD)
+    headings, rows = ["", *extra, *(name for name, _ in columns.values())], []
     for row in results.rows:
         cells = (_cell(row, figure, style) for figure, (_, style) in columns.items())
-        table.add_row(row.label, *(cell(row) for cell in extra.values()), *cells)
+        rows.append([(row.label, ""), *((cell(row), "") for cell in extra.values()), *cells])
     lines = list(results.findings)
     if results.kind == "throughput":
         for role, parts in time_shares(results.rows[0]).items():
             shares = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
             lines.insert(-len(results.findings), f"Time of the {role}: {shares}.")
     note = f"Medians over seeds, above their {interval_name(results)}s.\n{provenance(results)}"
-    return Group(Text(title(results), "bold"), table, *map(Text, lines), Text(f"\n{note}", "dim"))
+    return Sheet(title(results), headings, rows, lines, note)
+
+
+def render(results: Results) -> Group:
+    """The sheet for the terminal."""
+    name, headings, rows, findings, note = sheet(results)
+    table = Table(*headings, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(Text.assemble(value, (span and f"\n{span}", "dim")) for value, span in row))
+    return Group(Text(name, "bold"), table, *map(Text, findings), Text(f"\n{note}", "dim"))

@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..policy.files import write_whole
+from ..trainer.display import brief
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
@@ -27,6 +28,11 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
 }
+
+
+def count_ticks(axis: Any) -> None:
+    """Label an axis with counts such as 1.2M."""
+    axis.set_major_formatter(lambda value, _: brief(value))
 
 
 @contextlib.contextmanager

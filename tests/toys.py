@@ -105,6 +105,19 @@ class Slow(OneState):
         return super().step(action)
 
 
+class Brightening(OneState):
+    """Draws its step count, in an odd size, and ends at step 4."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return np.ones(1, np.float32), 1.0, self.steps % 4 == 0, False, {}
+
+    def render(self):
+        return np.full((7, 9, 3), 50 * self.steps, np.uint8)
+
+
 class Chatty(OneState):
     def reset(self, **arguments):
         print("from Python")

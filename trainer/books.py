@@ -13,8 +13,9 @@ from ..replay.queue import Ledger
 from ..replay.trajectory import Parcel, Trajectory
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
+from .milestones import Milestone, thinned
 from .plan import Plan
-from .tally import MIN_EPISODES, Milestones, ReturnWindow, Samples, Tally
+from .tally import MIN_EPISODES, ReturnWindow, Samples, Tally
 
 
 class Books:
@@ -25,12 +26,13 @@ class Books:
     ) -> None:
         self._plan, self._folder, self._learner = plan, folder, learner
         least = max(MIN_EPISODES, plan.schedule.actors * plan.rollouts.envs)
-        blank = Tally(ReturnWindow(least), Milestones([learner.state.weights]))
+        blank = Tally(ReturnWindow(least), thinned([Milestone(learner.state.weights, 0, None)]))
         self.tally = checkpoint.tally if checkpoint else blank
         if self.tally.target != plan.target:  # reaching another target says nothing of this one
             self.tally.target = plan.target
             self.tally.steps_to_target = self.tally.seconds_to_target = None
         self.startup_seconds = 0.0
+        self.unseen_rows: list[dict[str, Any]] = []  # for the run to take
         self._before = self.tally.samples
         self._origin = self._saved = time.perf_counter()
         self._depth = 0
@@ -60,7 +62,6 @@ class Books:
             if trajectory.snapshot:
                 tally.actors[stamp.actor] = trajectory.snapshot
         returns = np.concatenate([trajectory.returns for trajectory in trajectories])
-        tally.milestones.offer(state.weights)
         tally.episodes += len(returns)
         tally.window.add(returns)
         if tally.steps_to_target is None and target is not None and self.reached(target):
@@ -177,4 +178,8 @@ class Books:
             **self._learner.diagnostics(),
         }
         self._log.write(row)
+        self.unseen_rows.append(row)
+        state = self._learner.state
+        latest = Milestone(state.weights, state.env_steps, self.tally.window.mean)
+        self.tally.milestones = thinned([*self.tally.milestones, latest])
         self._recent, self._row_seconds = Staleness(), self.tally.train_seconds

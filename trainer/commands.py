@@ -18,16 +18,20 @@ from ..policy.files import write_whole
 from ..policy.policy import StoredPolicy
 from . import engines
 from .compiling import announcing
-from .config import STOPS, validate
+from .config import STOPS, Config, validate
 from .display import Display
 from .folder import RunFolder, claim
 from .plan import Plan, task_of
-from .run import Run
+from .run import Callback, Run
 from .signals import Signals
 
 
 def train(
-    planned: Callable[[], Plan], out: str | Path | None, progress: bool, signals: Signals
+    planned: Callable[[], Plan],
+    out: str | Path | None,
+    progress: bool,
+    signals: Signals,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Start a run in a new folder. Returns its summary."""
     launched, display = time.perf_counter(), Display(progress)
@@ -44,7 +48,7 @@ def train(
         write_whole(folder.config_file, plan.config.toml())
         display.begin(plan)
         try:
-            return Run(plan, engine, folder, display, signals).execute(None, launched)
+            return Run(plan, engine, folder, display, signals, callback).execute(None, launched)
         except InputError:
             if not folder.metrics():
                 folder.clear()  # so that the corrected command can use the same folder
@@ -57,6 +61,7 @@ def resume(
     changes: Mapping[str, Any],
     progress: bool,
     signals: Signals,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
     launched, display, folder = time.perf_counter(), Display(progress), RunFolder(run)
@@ -78,7 +83,9 @@ def resume(
         with engines.connect(config) as engine, signals.caught():
             write_whole(folder.config_file, config.toml())
             display.begin(plan)
-            return Run(plan, engine, folder, display, signals).execute(checkpoint, launched)
+            return Run(plan, engine, folder, display, signals, callback).execute(
+                checkpoint, launched
+            )
 
 
 def evaluate(
@@ -93,8 +100,7 @@ def evaluate(
     asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
     folder = RunFolder(run)
     config, policy = folder.config(), folder.policy(best)
-    task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
-    _check_fit(policy, task)
+    task = stock_task(config, env, policy)
     with threadpool_limits(1, "blas"):
         evaluator = Evaluator(new_pulse(), task)
         returns = evaluator.play(policy, asked.eval_episodes, asked.seed, asked.episode_cap)
@@ -105,6 +111,13 @@ def evaluate(
         "max_return": max(returns),
         "episodes": len(returns),
     }
+
+
+def stock_task(config: Config, env: EnvSource | None, policy: StoredPolicy) -> Task:
+    """A run's task as Gymnasium steps it, for a policy of that run."""
+    task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
+    _check_fit(policy, task)
+    return task
 
 
 def _check_fit(policy: StoredPolicy, task: Task) -> None:

@@ -100,6 +100,8 @@ class Config(Settings):
         None, "Evaluate beside training every so many steps, and keep the best policy."
     )
     eval_episodes: Count = option(20, "Episodes of each such evaluation.")
+    tensorboard: bool = option(False, "Also write the metrics for TensorBoard, in RUN/tensorboard.")
+    csv: bool = option(False, "Also write the metrics as RUN/metrics.csv.")
     checkpoint_seconds: Positive = option(30.0, "Time between checkpoints.")
     keep_checkpoints: Count = option(3, "Checkpoints to keep.")
     hang_seconds: Positive = option(120.0, "Replace an actor whose environment step takes longer.")

@@ -124,6 +124,8 @@ class Fleet:
                 f"--actor-cpus or --actor-memory.{self._refusal}"
             )
         absent = {index for index in self._absent if not members[index].status.ready}
+        if absent & placed:  # a node's actors join together, since each change costs a batch
+            absent = set(self._absent)
         if placed and now - self._changed > config.node_seconds:
             absent |= members.keys() - placed
         if absent != self._absent and len(absent) < len(members):

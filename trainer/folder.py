@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from ..learner.learner import LearnerState
-from ..policy.codec import NewerFormatError
+from ..policy.codec import NewerFormatError, check_format
 from ..policy.errors import InputError
 from ..policy.files import load_record, save_record, write_whole, writing
 from ..policy.policy import StoredPolicy
@@ -34,7 +34,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
         state, net = self.learner, self.policy.network
-        for weights in (state.weights, self.tally.best_weights, *self.tally.milestones.kept):
+        kept = (stone.weights for stone in self.tally.milestones)
+        for weights in (state.weights, self.tally.best_weights, *kept):
             (weights or state.weights).check_fits(net)
         shapes = [
             m.shape for s in (state.observations, state.returns) for m in (s.mean, s.variance)
@@ -78,6 +79,7 @@ class RunFolder:
         self.config_file, self.summary_file = root / "config.toml", root / "summary.json"
         self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
+        self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
 
     @property
     def is_run(self) -> bool:
@@ -100,12 +102,30 @@ class RunFolder:
             raise InputError(f"{self.path} has no best policy: none was scored by --eval-every.")
         return load_record(self.best_file if best else self.policy_file, StoredPolicy)
 
+    def summary(self) -> dict[str, Any]:
+        """The run as of its last checkpoint."""
+        try:
+            summary = msgspec.json.decode(self.summary_file.read_bytes(), type=dict[str, Any])
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self.summary_file}: {error}") from None
+        check_format(summary.get("format"), str(self.summary_file))
+        return summary
+
     def metrics(self) -> list[dict[str, Any]]:
         """The metrics rows, without a last line that is still being written."""
         try:
             return [json.loads(line) for line in self.metrics_file.read_bytes().split(b"\n")[:-1]]
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self.metrics_file}: {error}") from None
+
+    def in_use(self) -> bool:
+        """Whether a process is training this run now."""
+        try:
+            with (self._root / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -139,8 +159,8 @@ class RunFolder:
             for old in self._newest_first()[keep:]:
                 old.unlink()
 
-    def checkpoint(self, warn: Callable[[str], None]) -> Checkpoint:
-        """The newest sound checkpoint. Damaged ones after it are set aside, with a warning."""
+    def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
+        """The newest sound checkpoint. Given `warn`, damaged ones after it are set aside."""
         damaged: dict[Path, InputError] = {}
         for path in self._newest_first():
             try:
@@ -150,19 +170,21 @@ class RunFolder:
             except InputError as error:
                 damaged[path] = error
                 continue
-            for bad, reason in damaged.items():
-                warn(f"Warning: {reason} Falling back to {path.name}.")
-                with writing(bad):
-                    bad.rename(bad.with_suffix(".damaged"))
+            if warn:
+                for bad, reason in damaged.items():
+                    warn(f"Warning: {reason} Falling back to {path.name}.")
+                    with writing(bad):
+                        bad.rename(bad.with_suffix(".damaged"))
             return checkpoint
         reasons = "".join(f" {reason}" for reason in damaged.values())
         raise InputError(f"{self.path} has no checkpoint to resume from.{reasons}")
 
     def clear(self) -> None:
         """Remove the files of a run that was refused before its first update."""
-        shutil.rmtree(self._checkpoints, ignore_errors=True)
+        for folder in (self._checkpoints, self.tensorboard_folder):
+            shutil.rmtree(folder, ignore_errors=True)
         files = (self.config_file, self.summary_file, self.metrics_file, self.policy_file)
-        for file in (*files, self._root / ".lock"):
+        for file in (*files, self.csv_file, self._root / ".lock"):
             file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._root.rmdir()

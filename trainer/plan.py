@@ -18,6 +18,7 @@ from ..policy.weights import Weights
 from ..replay.schedule import Schedule
 from . import presets
 from .config import STOPS, Config, read_options, validate
+from .logs import check_extras
 from .machine import cores
 from .memory import Memory, reckon_memory
 
@@ -42,6 +43,7 @@ class Plan:
         actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
         if not (actors and envs and queue_size and config.episode_cap):
             raise InputError("The run's config.toml has lost some of its values.")
+        check_extras(config)
         episodic = config.algo == "reinforce"
         layout = action_layout(task.action_space)
         inputs, critic = observation_size(task.observation_space), config.critic

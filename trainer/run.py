@@ -2,8 +2,10 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from threadpoolctl import threadpool_limits
 
 from ..actors import collector
@@ -21,9 +23,13 @@ from .fleet import Fleet
 from .folder import Checkpoint, RunFolder
 from .hub import Hub
 from .judge import Judge
+from .logs import mirroring
 from .machine import cores, cpu_seconds
 from .plan import Plan
 from .signals import Interrupted, Signals
+
+# Sees each metrics row, and stops the run by returning true.
+Callback = Callable[[dict[str, Any]], object]
 
 _WATCH_SECONDS = 0.25
 _SLOW_SECONDS = 5.0
@@ -33,8 +39,15 @@ class Run:
     """The driver. It is the learner, and it supervises the actors."""
 
     def __init__(
-        self, plan: Plan, engine: Engine, folder: RunFolder, display: Display, signals: Signals
+        self,
+        plan: Plan,
+        engine: Engine,
+        folder: RunFolder,
+        display: Display,
+        signals: Signals,
+        callback: Callback | None,
     ) -> None:
+        self._callback, self._stop_asked = callback, False
         self._plan, self._engine, self._folder = plan, engine, folder
         self._display, self._signals = display, signals
         self._watched, self._patience = 0.0, _SLOW_SECONDS
@@ -61,6 +74,7 @@ class Run:
                 books.count(hub.intake.ledger, hub.intake.held_steps)
                 self._judge.offer(learner.state.weights, learner.state.env_steps)
                 books.write_what_is_due()
+                self._call_back()
                 self._charge("bookkeeping", began)
             self._watch()
 
@@ -84,6 +98,7 @@ class Run:
             self._books = books = Books(plan, self._folder, learner, checkpoint)
             stack.callback(books.close)
             stack.callback(self._display.close)
+            stack.enter_context(mirroring(self._folder, config, self._display.notice))
             books.save("running")
             try:
                 with contextlib.suppress(Interrupted), contextlib.ExitStack() as roles:
@@ -99,6 +114,7 @@ class Run:
                 raise
             status = "interrupted" if self._signals.number else "finished"
             books.save(status)
+            self._call_back()
         summary = books.summary(status)
         self._display.end(summary)
         if self._signals.number:
@@ -138,10 +154,17 @@ class Run:
             state = self._learner.state
             self._judge.finish(state.weights, state.env_steps, self._signals.received)
 
+    def _call_back(self) -> None:
+        while self._books.unseen_rows:
+            row = self._books.unseen_rows.pop(0)
+            if self._callback and self._callback(msgspec.to_builtins(row)):
+                self._stop_asked = True
+
     def _finished(self) -> bool:
         config, books = self._plan.config, self._books
         return (
             self._signals.received()
+            or self._stop_asked
             or (self._done() or 0) >= 1
             or (config.target_return is not None and books.reached(config.target_return))
         )

@@ -9,10 +9,9 @@ from ..learner.intake import LearnerTime
 from ..policy.arrays import Doubles
 from ..policy.weights import Weights
 from ..replay.trajectory import Snapshot
+from .milestones import Milestone
 
 MIN_EPISODES = 100
-MAX_MILESTONES = 12
-_MILESTONE_BYTES = 4_000_000
 
 
 class Episodes(NamedTuple):
@@ -71,26 +70,11 @@ class Score(msgspec.Struct, frozen=True):
     mean_return: float
 
 
-class Milestones(msgspec.Struct):
-    """A few versions, evenly spread over the run however long it turns out to be."""
-
-    kept: list[Weights]
-    stride: int = 1
-
-    def offer(self, weights: Weights) -> None:
-        """Keep this version if it is due. When there are too many, every other one goes."""
-        if weights.version % self.stride == 0:
-            self.kept.append(weights)
-        room = min(MAX_MILESTONES, _MILESTONE_BYTES // weights.params.nbytes)
-        if len(self.kept) > max(room, 1):
-            self.kept, self.stride = self.kept[::2], 2 * self.stride
-
-
 class Tally(msgspec.Struct):
     """Counters of the whole run, over all its resumes."""
 
     window: ReturnWindow
-    milestones: Milestones
+    milestones: list[Milestone]
     episodes: int = 0
     train_seconds: float = 0.0
     cpu_seconds: float = 0.0

@@ -12,6 +12,7 @@ from .. import commands
 from ..config import read_options
 from ..folder import RunFolder
 from ..machine import cores
+from ..milestones import evenly_in_steps
 from ..plan import Plan, given_options, resolve
 from . import findings
 from .bare import bare_rate
@@ -56,7 +57,9 @@ def throughput(request: Request, seeds: int) -> Experiment:
     """One setting, against the bare environment."""
 
     def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
-        versions = folder.checkpoint(print).tally.milestones.kept
+        checkpoint = folder.checkpoint()
+        kept = checkpoint.tally.milestones
+        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
         bare = bare_rate(plan, versions, _BARE_SECONDS)
         limit = bare * min(plan.schedule.actors, cores())
         trained, collected = figures["steps_per_second"], figures["collected_per_second"]

@@ -1,10 +1,13 @@
 """What a benchmark found. `bench.json` is this, as it stands."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ...policy.codec import FORMAT
+from ...policy.codec import FORMAT, check_format
+from ...policy.errors import InputError
+from ...policy.files import MAX_RECORD_BYTES, read_whole
 from .estimates import Estimate
 
 
@@ -46,3 +49,13 @@ class Results(msgspec.Struct, kw_only=True):
     def values(self, label: str, figure: str) -> list[float | None]:
         """One figure of each of a variant's runs."""
         return [trial.figures[figure] for trial in self.trials if trial.label == label]
+
+
+def read_results(path: Path) -> Results:
+    """A stored `bench.json`."""
+    data = read_whole(path, MAX_RECORD_BYTES)
+    try:
+        check_format(msgspec.json.decode(data, type=dict[str, Any]).get("format"), str(path))
+        return msgspec.json.decode(data, type=Results)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None

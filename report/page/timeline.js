@@ -1,0 +1,128 @@
+// Ties the slider to the cards, the charts' cursor and the replay.
+
+const [run] = runs;
+const rows = run.updates.length;
+const [slider, video] = [$("position"), $("video")];
+const whole = new Intl.NumberFormat("en");
+const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const score = (value) => (value === null ? "–" : (Math.abs(value) < 10 ? compact : tenths).format(value));
+
+// Position 0 is the untrained policy, and position i is row i - 1.
+for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
+marks.kept = clips.map((clip) => clip.position - 1).filter((row) => row >= 0);
+
+function stage(row) {
+  const mean = run.mean_return[row];
+  if (mean === null) return ["Exploring", "no episode has ended"];
+  if (run.target !== null && mean >= run.target) return ["At target", `of ${score(run.target)}`];
+  const first = run.mean_return.find((value) => value !== null);
+  const goal = run.target ?? run.best_mean.at(-1);
+  const done = goal > first ? Math.max((mean - first) / (goal - first), 0) : 0;
+  const name = done < 0.2 ? "Exploring" : done < 0.8 ? "Improving" : "Refining";
+  return [name, `${Math.floor(100 * done)}% to ${run.target === null ? "its best" : "the target"}`];
+}
+
+function cards(row) {
+  if (row < 0) return { steps: ["0", ""], stage: ["Untrained", ""] };
+  const at = (name) => run[name][row];
+  return {
+    steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
+    mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}`],
+    best: [score(at("best_return")), `best mean ${score(at("best_mean"))}`],
+    speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
+    staleness: [at("staleness_mean").toFixed(2), `at most ${at("staleness_max")}`],
+    stage: stage(row),
+  };
+}
+
+let [clip, playing, seconds, lastFrame] = [null, false, 0, 0];
+
+function seek(position) {
+  slider.value = position;
+  const figures = cards(position - 1);
+  for (const card of document.querySelectorAll(".cards section")) {
+    const [value, note] = figures[card.id.replace("card-", "")] ?? ["–", ""];
+    card.querySelector("b").textContent = value;
+    card.querySelector("small").textContent = note || "\u00a0";
+  }
+  marks.cursor = rows ? Math.max(position - 1, 0) : null;
+  charts.forEach(moveCursor);
+  const due = clips.findLast((c) => c.position <= position) ?? clips[0];
+  if (due && due !== clip) load(due);
+}
+
+function load(next) {
+  [clip, seconds] = [next, 0];
+  const who = clip.version ? `After update ${whole.format(clip.version)}` : "Untrained";
+  const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
+  $("caption").textContent =
+    `${who}: return ${score(clip.episode_return)} in ${whole.format(clip.steps)} steps${cut}.`;
+  if (video) video.src = clip.video;
+  setPlaying(playing);
+  pose();
+}
+
+function pose() {
+  if (video) return;
+  const step = Math.min(Math.floor(seconds * clip.steps_per_second), clip.cartpole.length - 1);
+  const [position, angle] = clip.cartpole[step];
+  $("cart").setAttribute("transform", `translate(${position})`);
+  $("pole").setAttribute("transform", `rotate(${(angle * 180) / Math.PI})`);
+}
+
+function setPlaying(on) {
+  playing = on;
+  $("play").textContent = on ? "Pause" : "Play";
+  if (!video) return;
+  video.playbackRate = Number($("speed").value);
+  // A play that is overtaken by the next clip is refused, which is no error.
+  if (on) video.play().catch(() => {});
+  else video.pause();
+}
+
+// After the last clip it stops there, ready to start again from the first.
+function advance() {
+  const next = clips[clips.indexOf(clip) + 1];
+  if (next) seek(next.position);
+  else setPlaying(false);
+}
+
+const duration = () => clip.shown_steps / clip.steps_per_second + 0.4; // the end is held a moment
+
+function animate(now) {
+  if (playing) {
+    seconds += (Math.min(now - lastFrame, 100) / 1000) * $("speed").value;
+    pose();
+    if (seconds > duration()) advance();
+  }
+  lastFrame = now;
+  requestAnimationFrame(animate);
+}
+
+slider.max = rows;
+slider.oninput = () => seek(slider.valueAsNumber);
+charts[0].box.onpointerdown = ({ clientX }) => {
+  const { box, place } = charts[0];
+  if (!place) return;
+  const gaps = run.updates.map((_, row) => Math.abs(box.getBoundingClientRect().x + place(row) - clientX));
+  seek(gaps.indexOf(Math.min(...gaps)) + 1);
+};
+seek(rows);
+
+if (clips.length) {
+  let untouched = true; // the page opens at the end, but the first Play tells the whole story
+  slider.addEventListener("input", () => (untouched = false));
+  charts[0].box.addEventListener("pointerdown", () => (untouched = false));
+  $("play").onclick = () => {
+    const over = clip === clips.at(-1) && (video ? video.ended : seconds > duration());
+    if (!playing && (untouched || over)) {
+      clip = null;
+      seek(clips[0].position);
+    }
+    untouched = false;
+    setPlaying(!playing);
+  };
+  $("speed").onchange = () => setPlaying(playing);
+  if (video) video.onended = advance;
+  else requestAnimationFrame(animate);
+}

@@ -1,0 +1,69 @@
+import copy
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import cli
+
+import yimpala
+from yimpala.policy.network import Network
+from yimpala.policy.policy import Policy, StoredPolicy
+from yimpala.policy.spaces import action_layout
+from yimpala.policy.stored_spaces import store
+from yimpala.policy.weights import Weights
+
+runtime = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnx")
+
+FAR = spaces.Box(900, 1100, (2, 3), np.float64)
+NESTED = spaces.Dict({"far": FAR, "choice": spaces.Discrete(3)})
+
+
+def assert_same(model, policy, observations):
+    space = policy.observation_space
+    box = isinstance(space, spaces.Box)
+    rows = observations if box else np.float32([spaces.flatten(space, o) for o in observations])
+    actions, *values = runtime.InferenceSession(model).run(None, {"obs": np.array(rows)})
+    expected = np.array([policy.act(obs) for obs in observations])
+    assert (actions.dtype, actions.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(actions, expected, atol=1e-4 * (actions.dtype.kind == "f"))
+    assert len(np.unique(expected, axis=0)) > 1
+    for value in values:
+        np.testing.assert_allclose(value, list(map(policy.value, observations)), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "activation", "critic"),
+    [
+        (FAR, spaces.Discrete(4, start=-2), "tanh", "shared"),
+        (NESTED, spaces.MultiDiscrete([[2, 3], [4, 5]], start=[[1, 0], [0, -1]]), "relu", "none"),
+        (FAR, spaces.MultiBinary((2, 2)), "tanh", "separate"),
+        (NESTED, spaces.Box(-3, 7, (2, 2)), "relu", "separate"),
+        (FAR, spaces.Box(np.array([0, -np.inf]), np.inf, dtype=np.float64), "tanh", "none"),
+        (FAR, spaces.Box(-5, 5, (3,), np.int32), "tanh", "shared"),
+    ],
+)
+def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, critic):
+    from yimpala.policy.onnx_graph import to_onnx
+
+    rng, layout, inputs = (
+        np.random.default_rng(0),
+        action_layout(actions),
+        spaces.flatdim(observations),
+    )
+    net = Network(inputs, (16, 8), layout.heads, activation, critic, layout.stds)
+    observations = copy.deepcopy(observations)
+    observations.seed(0)
+    samples = [observations.sample() for _ in range(1000)]
+    flat = np.array([spaces.flatten(observations, obs) for obs in samples])
+    scaling = np.float32([flat.mean(0), 1 / flat.std(0), np.full(inputs, 1.2)])  # it clips some
+    weights = Weights(1, rng.normal(0, 0.4, net.size).astype(np.float32), scaling, 0.25)
+    stored = StoredPolicy(store(observations), store(actions), net, weights)
+    assert_same(to_onnx(stored), Policy(stored), samples)
+
+
+def test_the_command_exports_a_run(train, tmp_path):
+    result = train("Pendulum-v1", steps=20_000)
+    assert cli("export", result.path, "--onnx", tmp_path / "a.onnx").returncode == 0
+    observations = np.random.default_rng(0).uniform(-1, 1, (1000, 3)).astype(np.float32)
+    assert_same(tmp_path / "a.onnx", yimpala.load(result), observations)

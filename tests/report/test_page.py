@@ -1,0 +1,207 @@
+"""The report, in headless Chromium."""
+
+import contextlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import cli, metrics, started, wait_until
+from toys import OneState
+
+import yimpala
+from yimpala.trainer.milestones import MAX_MILESTONES, Milestone, thinned
+
+MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        # No name resolves, so not even the browser's own services can reach out.
+        yield driver.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / MARKUP
+    return yimpala.train("CartPole-v1", mode="sync", actors=2, out=out, progress=False).path
+
+
+@pytest.fixture(scope="module")
+def report(run):
+    done = cli("report", run)
+    assert (done.returncode, done.stdout) == (0, f"Saved {run / 'report.html'}\n")
+    return run / "report.html"
+
+
+@contextlib.contextmanager
+def opened(browser, file, **options):
+    """A page that must make no request, raise no error and open no dialog."""
+    page, troubles = browser.new_page(**options), []
+    local = (file.as_uri().partition("%")[0], "data:")
+    page.on("request", lambda r: r.url.startswith(local) or troubles.append(r.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda trouble: troubles.append(str(trouble)))
+    page.goto(file.as_uri())
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.close()
+    assert troubles == []
+
+
+def until(page, condition):
+    wait_until(lambda: page.evaluate(condition), 30)
+
+
+def card(page, name):
+    return float(page.inner_text(f"#card-{name} b").replace(",", ""))
+
+
+def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report):
+    rows = metrics(run)
+    with opened(browser, report) as page:
+        assert page.inner_text("#card-stage b") == "At target"
+        cursors = set()
+        for count in (len(rows), 7, 1):
+            page.fill("#position", str(count))
+            row = rows[count - 1]
+            assert card(page, "steps") == row["env_steps"]
+            assert card(page, "mean") == pytest.approx(row["mean_return"], abs=0.051)
+            assert card(page, "best") == max(seen["max_return"] for seen in rows[:count])
+            assert card(page, "staleness") == row["staleness_mean"]
+            speed = page.inner_text("#card-speed b").replace("K", "e3").replace("M", "e6")
+            assert float(speed) == pytest.approx(row["env_steps"] / row["train_seconds"], rel=0.01)
+            cursors.add(page.get_attribute(".returns .cursor", "d"))
+        assert len(cursors) == 3
+        assert page.inner_text("#card-stage b") == "Exploring"
+
+
+def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
+    with opened(browser, report) as page:
+        clips = page.evaluate("clips")
+        assert len(clips) == MAX_MILESTONES
+        assert clips[0]["episode_return"] < 100 < 400 < clips[-1]["episode_return"]
+        for clip in clips:  # real episodes: one state more than steps, and ended by the rules
+            position, angle = np.abs(clip["cartpole"][-1])
+            assert len(clip["cartpole"]) == clip["episode_return"] + 1
+            assert position >= 2.4 or angle >= 0.209 or clip["steps"] == 500
+
+        page.select_option("#speed", "10")
+        page.click("#play")
+        until(page, "slider.value > 0 && slider.value < rows")
+        page.click("#play")
+        assert page.inner_text("#play") == "Play"
+        paused = page.inner_html(".replay")
+        page.wait_for_timeout(200)
+        assert page.inner_html(".replay") == paused
+        page.click("#play")
+        until(page, "!playing")
+        assert page.inner_text("#card-stage b") == "At target"
+
+
+def test_smoothing_axis_and_theme_work_on_a_phone(browser, report):
+    phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
+    with opened(browser, report, **phone) as page:
+        assert page.inner_text("#name") == MARKUP
+        curves = {page.get_attribute(".returns .line", "points")}
+        page.fill("#smoothing", "5")
+        curves.add(page.get_attribute(".returns .line", "points"))
+        page.select_option("#axis", "train_seconds")
+        assert len(curves | {page.get_attribute(".returns .line", "points")}) == 3
+        background = "getComputedStyle(document.body).backgroundColor"
+        dark = page.evaluate(background)
+        page.click("#theme")
+        assert (dark, page.evaluate(background)) == ("rgb(14, 18, 24)", "rgb(244, 246, 249)")
+
+
+def test_another_environment_gets_video(browser, train, tmp_path):
+    pytest.importorskip("imageio_ffmpeg")
+    result = train("Pendulum-v1", steps=1, env_args={"max_episode_steps": 20})
+    yimpala.view(result, out=tmp_path / "a.html")
+    with opened(browser, tmp_path / "a.html") as page:
+        until(page, "video.videoWidth > 0")
+        page.select_option("#speed", "0.5")
+        page.click("#play")
+        assert page.inner_text("#caption").startswith("Untrained")
+        until(page, "video.currentTime > 0 && video.playbackRate == 0.5")
+        until(page, "clip.version == 1")
+
+
+def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):
+    result = train(OneState, steps=1, actors=1)
+    for env, reason in ((OneState, "does not render"), (None, "pass that function")):
+        yimpala.view(result, env=env, out=tmp_path / "a.html")
+        with opened(browser, tmp_path / "a.html") as page:
+            assert reason in page.inner_text("#no-replay")
+            assert card(page, "steps") == result.summary["env_steps"]
+
+
+def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tmp_path):
+    other = train(mode="sync", seed=1, lr=0.002)
+    yimpala.view(run, other, out=tmp_path / "a.html")
+    with opened(browser, tmp_path / "a.html") as page:
+        until(page, "document.querySelectorAll('.returns .line').length == 2")
+        assert page.locator(".setting").all_inner_texts() == ["lr\t0.001\t0.002", "seed\t0\t1"]
+        assert MARKUP in page.inner_text("header")
+    yimpala.view(run, other, out=tmp_path / "a.PNG")
+    assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_bench_shows_its_findings(browser, tmp_path):
+    options = ["--seeds", 1, "--steps", 1, "--out", tmp_path, "--json"]
+    found = json.loads(cli("bench", "modes", "CartPole-v1", *options).stdout)
+    yimpala.view(tmp_path, out=tmp_path / "a.html")
+    with opened(browser, tmp_path / "a.html") as page:
+        assert page.locator(".findings p").all_inner_texts() == found["findings"]
+        assert page.evaluate("document.images[0].naturalWidth") > 500
+
+
+def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path):
+    run, file = tmp_path / "run", tmp_path / "a.html"
+    with started("train", "CartPole-v1", "--seconds", 100, "--step-delay", 0.005, "--out", run):
+        wait_until(lambda: metrics(run))
+        assert ">running<" in yimpala.view(run, replay=False).html
+    with (run / "metrics.jsonl").open("a") as torn:
+        torn.write('{"env_st')
+    yimpala.view(run, out=file)
+    with opened(browser, file) as page:
+        assert page.inner_text("#status") == "crashed"
+        assert card(page, "steps") == metrics(run)[-1]["env_steps"]
+    (run / "metrics.jsonl").write_text("")
+    yimpala.view(run, out=file, replay=False)
+    with opened(browser, file) as page:
+        assert card(page, "steps") == 0
+
+
+def test_the_size_does_not_grow_with_the_run(run, report, tmp_path):
+    shutil.copytree(run, long := tmp_path / "long")
+    (long / "metrics.jsonl").write_text((run / "metrics.jsonl").read_text() * 1000)
+    assert report.stat().st_size + len(yimpala.view(long, replay=False).html) < 500_000
+
+
+def test_milestones_stay_on_the_rise_of_a_long_run(run):
+    weights, kept = yimpala.load(run)._stored.weights, []
+    for steps in [0, *np.geomspace(1, 1e6, 700)]:
+        kept = thinned([*kept, Milestone(weights, steps, min(steps, 500) if steps else None)])
+    assert (kept[0].env_steps, kept[-1].env_steps, len(kept)) == (0, 1e6, MAX_MILESTONES)
+    assert sum(stone.env_steps < 500 for stone in kept) >= 6
+
+
+@pytest.mark.parametrize(
+    ("runs", "out", "message"),
+    [
+        (["nowhere"], None, "not a run folder"),
+        ([""], "a.pdf", "must end in .html or .png"),
+        ([""], "no/a.html", "folder that you can write to"),
+        ([], None, "1 to 30 runs"),
+    ],
+)
+def test_bad_input_is_named(run, runs, out, message):
+    with pytest.raises(yimpala.InputError, match=message):
+        yimpala.view(*(run / name for name in runs), out=out and run / out)
