@@ -23,7 +23,8 @@ from ..policy.errors import InputError
 from ..policy.extras import install_command, need
 from ..policy.policy import StoredPolicy
 
-_MOST_FPS = 25
+# Browsers slow down a GIF of more than 50 frames a second.
+_PREVIEW_FPS, _GIF_FPS = 25, 50
 _LEAST_WIDTH = 320
 # A palette for each frame: one for all would hold the whole video in memory.
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
@@ -133,7 +134,8 @@ class Studio:
         env, _ = yield
         rate = clip.steps_per_second = env.metadata.get("render_fps") or clip.steps_per_second
         last = _PREVIEW_SECONDS * rate if shot.preview else math.inf
-        stride = math.ceil(rate / _MOST_FPS) if shot.preview or shot.suffix == ".gif" else 1
+        most = _PREVIEW_FPS if shot.preview else _GIF_FPS if shot.suffix == ".gif" else rate
+        stride = math.ceil(rate / most)
         with contextlib.ExitStack() as stack:
             if shot.preview and type(env.unwrapped) is CartPoleEnv:
                 states: list[tuple[float, float]] = []
