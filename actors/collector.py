@@ -15,7 +15,18 @@ from ..replay.trajectory import Snapshot, Steps, Trajectory
 from .compiled import CompiledEnvs, load_unroll_kernel
 from .gym_envs import GymEnvs, gym_envs
 from .pulse import STOP, TICKS, Pulse
-from .tape import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Agent, Lanes, Tape, act, record, specimens
+from .tape import (
+    ENVIRONMENT_NS,
+    EPISODES,
+    INFERENCE_NS,
+    Agent,
+    Lanes,
+    Tape,
+    TorchAgent,
+    act_on,
+    record,
+    specimens,
+)
 from .task import Task
 
 
@@ -49,15 +60,19 @@ class Collected(NamedTuple):
     environment_seconds: float
 
 
-def load_kernels(task: Task) -> None:
+def load_kernels(rollouts: Rollouts) -> None:
     """Compile a rollout's kernels, or load them from the cache."""
-    agent, tape, lanes = specimens()
+    agent, tape, lanes = specimens(rollouts.network.dtype)
     tape.steps(lanes)
-    if task.compiled:
+    if rollouts.task.compiled:
         load_unroll_kernel()
+        return
+    record(tape, lanes, 0)
+    if rollouts.network.module:
+        heads = np.zeros((1, 0), np.float32)
+        act_on(agent.layout, heads[0], heads, agent.scratch, agent.stream, tape, lanes)
     else:
-        act(agent, tape, lanes, 0)
-        record(tape, lanes, 0)
+        agent.act(tape, lanes, 0)
 
 
 class Collector:
@@ -73,11 +88,11 @@ class Collector:
         task, net = rollouts.task, rollouts.network
         self._pulse, self._rng = pulse, np.random.default_rng(seed)
         layout = action_layout(task.action_space)
-        self._lanes = Lanes.empty(rollouts.envs, net.inputs, len(layout.centre))
+        self._lanes = Lanes.empty(rollouts.envs, net.inputs, len(layout.centre), net.dtype)
         target = 0 if rollouts.whole_episodes else rollouts.envs * rollouts.unroll
         self._tape = Tape.empty(self._lanes, rollouts.room, target, rollouts.gamma)
-        self._agent = Agent.blank(net, layout, self._rng)
-        load_kernels(task)
+        self._agent = (TorchAgent if net.module else Agent.blank)(net, layout, self._rng)
+        load_kernels(rollouts)
         pulse[TICKS] += 1  # from here on, a silence is the environment's
         self._envs: CompiledEnvs | GymEnvs
         if task.compiled:
@@ -94,8 +109,7 @@ class Collector:
     def collect(self, weights: bytes | None) -> Collected | None:
         """Roll out under these weights, or the last ones. None if it was asked to stop."""
         if weights is not None:
-            pulled, model = decode(weights, Weights), self._agent.model
-            model.params[:], model.scaling[:] = pulled.params, pulled.scaling
+            self._agent.receive(decode(weights, Weights))
         tape = self._tape
         tape.rewind(self._lanes)
         self._envs.unroll(self._agent, tape)
@@ -124,7 +138,7 @@ def _check_finite(steps: Steps) -> None:
         ("The environment returned a reward", steps.rewards),
         ("The environment's rewards added up to a return", steps.discounted),
     ):
-        if not np.isfinite(values).all():
+        if values.dtype != np.uint8 and not np.isfinite(values).all():
             index = np.argwhere(~np.isfinite(values))[0]
             entry = f" in entry {index[1]}" if len(index) > 1 else ""
             raise RunError(f"{source} that is NaN or infinite: {values[tuple(index)]}{entry}.")

@@ -14,7 +14,17 @@ from ..policy.intrinsics import address_of, caller, nanoseconds
 from ..policy.jit import counted_kernel, inner_kernel
 from ..replay.trajectory import CUT, GOES_ON, TERMINATED
 from .pulse import STOP, TICKS, Pulse
-from .tape import ENVIRONMENT_NS, INFERENCE_NS, Agent, Lanes, Tape, act, record, specimens
+from .tape import (
+    ENVIRONMENT_NS,
+    INFERENCE_NS,
+    Agent,
+    Lanes,
+    Tape,
+    TorchAgent,
+    act,
+    record,
+    specimens,
+)
 
 _VECTOR, _RNG = types.float64[::1], types.npy_rng
 _SIGNATURES = {
@@ -169,8 +179,9 @@ class CompiledEnvs:
             self._functions.start(state, rng)
             self._functions.observe(state, obs)
 
-    def unroll(self, agent: Agent, tape: Tape) -> None:
+    def unroll(self, agent: Agent | TorchAgent, tape: Tape) -> None:
         """Fill the tape."""
+        assert isinstance(agent, Agent)
         _unroll(agent, tape, self._lanes, self._worlds, self._rng)
 
     def close(self) -> None:

@@ -18,6 +18,11 @@ DEFAULT_MAX_STEPS = 10_000
 _LANES = 16
 
 
+def step_limit(task: Task) -> int:
+    """Where an episode is cut, unless the user says otherwise."""
+    return max(task.time_limit or 0, DEFAULT_MAX_STEPS)
+
+
 class Evaluator:
     """Scores policies on one task."""
 
@@ -40,9 +45,9 @@ class Evaluator:
         task, inference = self._task, Inference(policy)
         count = task.vector_size or min(episodes, _LANES)
         parts = len(action_layout(task.action_space).centre)
-        lanes = Lanes.empty(count, policy.network.inputs, parts)
+        lanes = Lanes.empty(count, policy.network.inputs, parts, policy.network.dtype)
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
-        max_steps = max_steps or max(task.time_limit or 0, DEFAULT_MAX_STEPS)
+        max_steps = max_steps or step_limit(task)
         returns: list[float] = []
         with contextlib.closing(gym_envs(task, lanes, rng, self._pulse)) as envs:
             while len(returns) < episodes and not self._pulse[STOP]:

@@ -13,7 +13,7 @@ from ..policy.errors import InputError
 from ..policy.spaces import flattener, to_actions
 from ..replay.trajectory import CUT, GOES_ON, TERMINATED
 from .pulse import STOP, TICKS, Pulse
-from .tape import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Agent, Lanes, Tape, act, record
+from .tape import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Agent, Lanes, Tape, TorchAgent, record
 from .task import OLD_API, Task
 
 
@@ -26,12 +26,12 @@ class GymEnvs(abc.ABC):
         self._task, self._lanes, self._pulse = task, lanes, pulse
         self._flatten = flattener(task.observation_space)
 
-    def unroll(self, agent: Agent, tape: Tape) -> None:
+    def unroll(self, agent: Agent | TorchAgent, tape: Tape) -> None:
         """Fill the tape."""
         n = len(self._lanes.live)
         while n > 0 and not self._pulse[STOP]:
             began = time.perf_counter_ns()
-            act(agent, tape, self._lanes, n)
+            agent.act(tape, self._lanes, n)
             acted = time.perf_counter_ns()
             self.step(n)
             tape.counts[ENVIRONMENT_NS] += time.perf_counter_ns() - acted
@@ -62,7 +62,17 @@ class GymEnvs(abc.ABC):
                 f"{self._task.recipe.name} returned an observation of {len(flat)} numbers, but "
                 f"its space, {self._task.observation_space}, has {self._lanes.obs.shape[1]}."
             )
-        return flat
+        return self._exact(flat)
+
+    def _exact(self, obs: Any) -> Any:
+        """Stored as bytes, other numbers would be spoiled without a word."""
+        risky = self._lanes.obs.dtype == np.uint8 and obs.dtype not in (np.uint8, np.bool_)
+        if risky and not np.array_equal(obs, obs.clip(0, 255).round()):
+            raise InputError(
+                f"{self._task.recipe.name} returned {obs.dtype} values that do not fit its "
+                f"observation space, {self._task.observation_space}. Correct the space's dtype."
+            )
+        return obs
 
 
 class SeparateEnvs(GymEnvs):
@@ -118,7 +128,7 @@ class VectorEnvs(GymEnvs):
         self._strayed = False
         self.restart(seed=seed)
 
-    def unroll(self, agent: Agent, tape: Tape) -> None:
+    def unroll(self, agent: Agent | TorchAgent, tape: Tape) -> None:
         # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
         if self._strayed:
             self.restart()
@@ -158,7 +168,7 @@ class VectorEnvs(GymEnvs):
 
     def _matrix(self, obs: Any) -> Any:
         if isinstance(self._task.observation_space, spaces.Box):
-            return np.reshape(obs, self._lanes.obs.shape)
+            return self._exact(np.reshape(obs, self._lanes.obs.shape))
         return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
 
 

@@ -6,9 +6,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -16,11 +14,19 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env
 from gymnasium.vector import VectorEnv
 
 from ..policy.errors import InputError, suggestion
-from ..policy.extras import install_command
+from ..policy.extras import install_command, need
+from ..policy.lookup import search_current_folder
 
 EnvSource = str | Callable[..., Any]
 
-_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
+
+# The arguments and the wrappers that each `preprocess` stands for.
+PREPROCESSING: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "none": ({}, []),
+    "atari": ({"frameskip": 1}, ["AtariPreprocessing"]),  # the wrapper skips the frames
+    "grey": ({}, ["GrayscaleObservation"]),
+}
 
 
 def is_vector(env: Any) -> bool:
@@ -46,7 +52,7 @@ class Recipe:
         if stack > 1:
             layers.append((gymnasium.wrappers.FrameStackObservation, [stack], {}))
         if isinstance(env, str):
-            return cls(env, _spec(env), arguments, layers)
+            return cls(env, find_spec(env), arguments, layers)
         if not callable(env):
             raise InputError(
                 f"Expected an environment id or a function that makes one, but got {env!r}. "
@@ -83,15 +89,9 @@ class Recipe:
         return None
 
 
-def _search_current_folder() -> None:
-    # Last, so that a file here named like a library cannot shadow it.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-
-
-def _spec(name: str) -> EnvSpec:
-    _search_current_folder()
+def find_spec(name: str) -> EnvSpec:
+    """What an id, or module:Id-v0, is registered as."""
+    search_current_folder()
     module, _, env_id = name.rpartition(":")
     try:
         if module:
@@ -100,6 +100,7 @@ def _spec(name: str) -> EnvSpec:
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}") from error
     try:
         namespace, base, version = parse_env_id(env_id)
+        _register(namespace)
         if version is None and (latest := find_highest_version(namespace, base)) is not None:
             env_id = f"{env_id}-v{latest}"
         spec = copy.copy(gymnasium.spec(env_id))
@@ -114,6 +115,16 @@ def _spec(name: str) -> EnvSpec:
     return spec
 
 
+def _register(namespace: str | None) -> None:
+    """The games of our extras need no module in their id."""
+    if any(spec.namespace == namespace for spec in gymnasium.registry.values()):
+        return
+    if namespace == "ALE":
+        need("ale_py", "Atari")
+    elif namespace == "MinAtar":
+        need("minatar.gym", "MinAtar").register_envs()
+
+
 def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
     """Parse `Name`, `module:Name` or either with literal arguments, as in `Name(a=1)`."""
     name, bracket, rest = (part.strip() for part in text.partition("("))
@@ -125,7 +136,7 @@ def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         raise InputError(
             f"Cannot read the wrapper {text!r}. Write Name or Name(a=1), with plain values."
         ) from None
-    _search_current_folder()
+    search_current_folder()
     try:
         own = "." in name or ":" in name
         wrapper = pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")

@@ -1,16 +1,17 @@
 """The kernels of a rollout: choose actions, record what came of them, and pack the result."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from ..policy.arrays import Bytes, Doubles, Floats, Ints
+from ..policy.arrays import Bytes, Doubles, Floats, Ints, Observations
 from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
 from ..policy.jit import inner_kernel, kernel
 from ..policy.network import TILE, Model, Network, forward, load
 from ..policy.randomness import Stream, new_stream
 from ..policy.spaces import ActionLayout, action_layout, to_commands
+from ..policy.weights import Weights
 from ..replay.trajectory import CUT, GOES_ON, Steps
 
 # A vector environment spent this step on a reset, so it is no transition.
@@ -21,7 +22,7 @@ ROWS, EPISODES, INFERENCE_NS, ENVIRONMENT_NS = range(4)
 
 
 class Agent(NamedTuple):
-    """All that it takes to choose actions."""
+    """All that it takes to choose actions with the MLP."""
 
     model: Model
     layout: ActionLayout
@@ -36,21 +37,48 @@ class Agent(NamedTuple):
         model = Model(net.layers(policy_only=True), net.first_head, net.stds, params, scaling)
         return cls(model, layout, net.tile(), new_scratch(), new_stream(rng))
 
+    def receive(self, weights: Weights) -> None:
+        """Act with this version from now on."""
+        self.model.params[:], self.model.scaling[:] = weights.params, weights.scaling
+
+    def act(self, tape: "Tape", lanes: "Lanes", n: int) -> None:
+        """Record the observations of `n` live lanes, and choose their actions."""
+        act(self, tape, lanes, n)
+
+
+class TorchAgent:
+    """The same, with a PyTorch model's forward pass in the MLP's place."""
+
+    def __init__(self, net: Network, layout: ActionLayout, rng: np.random.Generator) -> None:
+        self._torch, self._layout = net.in_torch(policy_only=True), layout
+        self.stream = new_stream(rng)
+
+    def receive(self, weights: Weights) -> None:
+        self._torch.bind(weights.params, weights.scaling)
+        self._log_std = weights.params[len(weights.params) - self._layout.stds :]
+
+    def act(self, tape: "Tape", lanes: "Lanes", n: int) -> None:
+        heads, scratch = (
+            self._torch.outputs(lanes.obs[lanes.live[:n]]),
+            np.zeros((2, n), np.float32),
+        )
+        act_on(self._layout, self._log_std, heads, scratch, self.stream, tape, lanes)
+
 
 class Lanes(NamedTuple):
     """What an actor and its environments hand each other at each step. One lane, one of them."""
 
     live: Ints  # the first n are the lanes to step
     commands: Doubles  # [n, part], in the order of `live`
-    obs: Floats  # [lane, input]; after an episode's end, the next one's first
+    obs: Observations  # [lane, input]; after an episode's end, the next one's first
     rewards: Doubles
     ends: Bytes
-    final_obs: Floats  # where an episode was CUT
+    final_obs: Observations  # where an episode was CUT
 
     @classmethod
-    def empty(cls, count: int, inputs: int, parts: int) -> "Lanes":
+    def empty(cls, count: int, inputs: int, parts: int, dtype: Any = np.float32) -> "Lanes":
         """Buffers for `count` environments."""
-        obs, final_obs = np.zeros((2, count, inputs), np.float32)
+        obs, final_obs = np.zeros((2, count, inputs), dtype)
         commands, ends = np.zeros((count, parts)), np.zeros(count, np.uint8)
         return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs)
 
@@ -61,13 +89,13 @@ class Tape(NamedTuple):
     room: int
     target: int  # rows after which to stop; 0 to stop each lane at its episode's end
     gamma: float
-    obs: Floats
+    obs: Observations
     actions: Floats
     log_probs: Floats
     rewards: Floats
     discounted: Floats
     ends: Bytes
-    final_obs: Floats
+    final_obs: Observations
     lengths: Ints  # [lane]
     rows: Ints  # the next row of each live lane
     running: Doubles  # [lane, 2]: the episode's return and discounted return so far
@@ -79,7 +107,7 @@ class Tape(NamedTuple):
         """Buffers for `room` steps of each lane."""
         (count, inputs), parts = lanes.obs.shape, lanes.commands.shape[1]
         size = count * room
-        obs, final_obs = np.zeros((2, size, inputs), np.float32)
+        obs, final_obs = np.zeros((2, size, inputs), lanes.obs.dtype)
         log_probs, rewards, discounted = np.zeros((3, size), np.float32)
         actions, ends = np.zeros((size, parts), np.float32), np.zeros(size, np.uint8)
         lengths, rows = np.zeros((2, count), np.int64)
@@ -102,10 +130,10 @@ class Tape(NamedTuple):
         return Steps(obs, actions, log_probs, rewards, discounted, self.ends[:n], final_obs)
 
 
-def specimens() -> tuple[Agent, Tape, Lanes]:
+def specimens(dtype: Any = np.float32) -> tuple[Agent, Tape, Lanes]:
     """The smallest arguments of the kernels below, to compile them ahead of a run."""
     net, layout = Network(1, (), 1, "tanh", "none", 0), action_layout(Discrete(1))
-    lanes = Lanes.empty(1, 1, 1)
+    lanes = Lanes.empty(1, 1, 1, dtype)
     return Agent.blank(net, layout, np.random.default_rng(0)), Tape.empty(lanes, 1, 1, 1.0), lanes
 
 
@@ -119,14 +147,44 @@ def act(agent: Agent, tape: Tape, lanes: Lanes, n: int) -> None:
         rows = tape.rows[start : min(start + TILE, n)]
         load(tape.obs, rows, model.scaling, tile)
         forward(model.layers, model.params, tile, len(rows))
-        log_softmax(layout.groups, heads, len(rows), scratch)
-        sample(layout.groups, log_std, heads, stream, tape.actions, rows, scratch)
-        log_prob(layout.groups, log_std, heads, tape.actions, rows, tape.log_probs)
+        _draw(layout.groups, log_std, heads, scratch, stream, tape, rows)
     to_commands(layout, tape.actions, tape.rows[:n], lanes.commands)
 
 
+@kernel
+def act_on(
+    layout: ActionLayout,
+    log_std: Floats,
+    heads: Floats,
+    scratch: Floats,
+    stream: Stream,
+    tape: Tape,
+    lanes: Lanes,
+) -> None:
+    """As `act`, given the network's outputs for the live lanes."""
+    rows = tape.rows[: heads.shape[1]]
+    _open_rows(tape, lanes, len(rows))
+    _draw(layout.groups, log_std, heads, scratch, stream, tape, rows)
+    to_commands(layout, tape.actions, rows, lanes.commands)
+
+
 @inner_kernel
-def _copy_row(source: Floats, row: int, target: Floats, to: int) -> None:
+def _draw(
+    groups: Ints,
+    log_std: Floats,
+    heads: Floats,
+    scratch: Floats,
+    stream: Stream,
+    tape: Tape,
+    rows: Ints,
+) -> None:
+    log_softmax(groups, heads, len(rows), scratch)
+    sample(groups, log_std, heads, stream, tape.actions, rows, scratch)
+    log_prob(groups, log_std, heads, tape.actions, rows, tape.log_probs)
+
+
+@inner_kernel
+def _copy_row(source: Observations, row: int, target: Observations, to: int) -> None:
     for j in range(source.shape[1]):
         target[to, j] = source[row, j]
 

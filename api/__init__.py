@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .actors.compiled import CompiledEnv
-    from .functions import Result, evaluate, export, load, resume, train, view
+    from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
     from .policy.errors import InputError, RunError
     from .policy.policy import Policy
 
@@ -18,6 +18,8 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "pretrain",
+    "record",
     "resume",
     "train",
     "view",

@@ -15,6 +15,15 @@ from .trainer.config import PLACES, STOPS
 best_flag = click.option(
     "--best", is_flag=True, help="Take the best policy that --eval-every found."
 )
+episodes_flag = click.option(
+    "--episodes", type=click.IntRange(1), default=100, help="Episodes to play.  [100]"
+)
+seed_flag = click.option("--seed", type=click.IntRange(0), default=0, help="Their seed.  [0]")
+max_steps_flag = click.option(
+    "--max-steps",
+    type=click.IntRange(1),
+    help="Cut episodes here.  [10000, or a longer time limit]",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -69,14 +78,10 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 
 @yimpala.command("eval")
 @click.argument("run")
-@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@episodes_flag
+@seed_flag
 @best_flag
-@click.option(
-    "--max-steps",
-    type=click.IntRange(1),
-    help="Cut episodes here.  [10000, or a longer time limit]",
-)
+@max_steps_flag
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
 @json_flag
 def evaluate(run: str, as_json: bool, **options: Any) -> None:
@@ -121,6 +126,68 @@ def export(run: str, onnx: Path, best: bool) -> None:
     from . import functions
 
     write(onnx, lambda: functions.export(run, onnx=onnx, best=best))
+
+
+@yimpala.command()
+@click.argument("run")
+@click.option("--dataset", metavar="ID", required=True, help="A new id, such as lander/expert-v0.")
+@episodes_flag
+@seed_flag
+@best_flag
+@click.option("--sample", is_flag=True, help="Sample actions, in place of the likeliest.")
+@max_steps_flag
+@json_flag
+@quiet_flag
+def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
+    """Save episodes of RUN's policy as a Minari dataset."""
+    from . import functions
+
+    words = "Saved {episodes:,} episodes, {steps:,} steps, mean return {mean_return:.2f}, in {path}"
+    perform(
+        lambda _: functions.record(run, progress=not quiet, **options),
+        as_json,
+        lambda result: click.echo(words.format_map(result)),
+    )
+
+
+@yimpala.command()
+@click.argument("dataset")
+@click.option("--out", metavar="RUN", help="A new folder for the policy.  [runs/DATASET-TIME]")
+@click.option("--env", metavar="ENV", help="Where to score it.  [the dataset's environment]")
+@episodes_flag
+@click.option(
+    "--epochs", metavar="N", help="Passes over the dataset.  [10, or more if it is small]"
+)
+@click.option("--lr", metavar="N", help="Adam's first learning rate.  [0.001]")
+@config_flags(("model", "hidden", "activation", "device", "precision", "gamma", "seed", "wrappers"))
+@json_flag
+@quiet_flag
+def pretrain(
+    dataset: str,
+    out: str | None,
+    env: str | None,
+    episodes: int,
+    as_json: bool,
+    quiet: bool,
+    **flags: Any,
+) -> None:
+    """Clone the behaviour in a Minari DATASET. `train --init RUN` goes on from the result."""
+    from .trainer import cloning
+
+    def show(summary: dict[str, Any]) -> None:
+        for key, words in (
+            ("dataset_return", "Mean return in the dataset"),
+            ("mean_return", "Mean return of the clone"),
+            ("normalized_score", "Normalised score"),
+        ):
+            if summary[key] is not None:
+                click.echo(f"{words}: {summary[key]:.2f}")
+        click.echo(f"Saved in {summary['run']}")
+
+    options = given(flags)
+    perform(
+        lambda _: cloning.pretrain(dataset, out, env, episodes, options, not quiet), as_json, show
+    )
 
 
 @yimpala.command()

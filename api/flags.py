@@ -38,7 +38,7 @@ def _option(name: str) -> Callable[[Command], Command]:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
     choices = typing.get_args(field.annotation)
     metavar = "|".join(choices) if typing.get_origin(field.annotation) is Literal else None
-    metavar = metavar or ("TEXT" if str in choices else "N")
+    metavar = metavar or ("TEXT" if str in (field.annotation, *choices) else "N")
     return click.option(flag, metavar=metavar, help=text)
 
 

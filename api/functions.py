@@ -30,8 +30,8 @@ class Result:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def _repr_html_(self) -> str:
-        return view(self, replay=False)._repr_html_()
+    def _repr_html_(self) -> str | None:
+        return None if "dataset" in self.summary else view(self, replay=False)._repr_html_()
 
 
 def train(
@@ -66,6 +66,7 @@ def resume(
     target_return: float | None = None,
     engine: str | None = None,
     address: str | None = None,
+    device: str | None = None,
     progress: bool = True,
     callback: Callback | None = None,
 ) -> Result:
@@ -73,7 +74,8 @@ def resume(
 
     `steps` and `seconds` are the run's totals. Any stop option replaces all the run's own.
     """
-    values = zip(STOPS + PLACES, (steps, seconds, target_return, engine, address), strict=True)
+    given = (steps, seconds, target_return, engine, address, device)
+    values = zip(STOPS + PLACES, given, strict=True)
     changes = {name: value for name, value in values if value is not None}
     with _signals() as signals:
         summary = commands.resume(Path(run), env, changes, progress, signals, callback)
@@ -123,6 +125,45 @@ def export(run: str | Path | Result, *, onnx: str | Path, best: bool = False) ->
 
     check_target(Path(onnx), ".onnx")
     write_whole(Path(onnx), to_onnx(RunFolder(Path(run)).policy(best)))
+
+
+def record(
+    run: str | Path | Result,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    dataset: str,
+    episodes: int = 100,
+    seed: int = 0,
+    best: bool = False,
+    sample: bool = False,
+    max_steps: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Save episodes of a run's policy as a new Minari dataset."""
+    from .trainer import recording
+
+    return recording.record(
+        Path(run), dataset, env, episodes, seed, best, sample, max_steps, progress
+    )
+
+
+def pretrain(
+    dataset: str,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    out: str | Path | None = None,
+    episodes: int = 100,
+    progress: bool = True,
+    **options: Any,
+) -> Result:
+    """Clone the behaviour in a Minari dataset, and score it over `episodes`.
+
+    `env` takes the place of the dataset's own. `options` are the flags of `yimpala pretrain`.
+    """
+    from .trainer import cloning
+
+    summary = cloning.pretrain(dataset, out, env, episodes, options, progress)
+    return Result(Path(summary["run"]), summary)
 
 
 def load(run: str | Path | Result, *, best: bool = False) -> Policy:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from ..policy.arrays import Flags, Floats, Ints
 from ..policy.errors import RunError
 from ..policy.network import Model, Network
-from ..policy.normalise import Moments, observation_scaling, reward_scale
+from ..policy.normalise import Moments, moments_behind, observation_scaling, reward_scale
+from ..policy.transplant import transplant
 from ..policy.weights import Weights
 from ..replay.buffer import ReplayBuffer, Versioned
 from ..replay.trajectory import CUT, Steps
@@ -20,6 +21,9 @@ from .returns import Batch, Trace, vtrace
 from .settings import Settings
 from .staleness import Staleness
 from .sweep import ASSESS, DESCEND, Sweeper, split
+
+# The steps that a saved policy's statistics count for, so that new ones shift them slowly.
+_INHERITED_STEPS = 100_000
 
 
 class LearnerState(msgspec.Struct, frozen=True):
@@ -38,6 +42,8 @@ class LearnerState(msgspec.Struct, frozen=True):
 class Learner:
     """Trains one network. An update that fails or is called off leaves `state` as it was."""
 
+    _reuse = DESCEND  # the pass over rows whose targets are kept
+
     def __init__(
         self,
         settings: Settings,
@@ -49,7 +55,9 @@ class Learner:
     ) -> None:
         self._settings, self._network, self._seed = settings, network, seed
         self._layers = network.layers()
-        self._normalised = measured & settings.normalize_obs
+        pixels = network.module and network.module.pixel_scale
+        self._normalised = measured & (settings.normalize_obs and not pixels)
+        self._normalises = bool(self._normalised.any())
         self._loss = Loss(
             groups,
             network.heads,
@@ -58,7 +66,7 @@ class Learner:
             settings.entropy_cost,
             settings.value_cost,
         )
-        self._sweeper = Sweeper(network, threads)
+        self._sweeper = _sweeper(settings, network, threads)
         self._replay = ReplayBuffer(settings.replay_size)
         self._last: Batch | None = None
         self._visits, self._grad_norm = 0, 0.0
@@ -70,9 +78,18 @@ class Learner:
             weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
         )
 
+    def start_from(self, source: Network, trained: Weights) -> None:
+        """Take a saved policy as version 0."""
+        state = self.state
+        params = transplant(source, trained.params, self._network, state.weights.params)
+        count = _INHERITED_STEPS if trained.version else 0
+        observations, returns = moments_behind(trained.scaling, trained.reward_scale, count)
+        weights = replace(trained, version=0, params=params)
+        self.state = replace(state, weights=weights, observations=observations, returns=returns)
+
     def load_kernels(self) -> None:
         """Compile an update's kernels, or load them from the cache, on a batch of one step."""
-        obs = np.zeros((1, self._network.inputs), np.float32)
+        obs = np.zeros((1, self._network.inputs), self._network.dtype)
         action = np.zeros((1, len(self._loss.groups) or self._network.stds), np.float32)
         zero = np.zeros(1, np.float32)
         # One gradient step is enough, however many epochs there are.
@@ -95,18 +112,11 @@ class Learner:
             return False
 
         params, moments, gradient_steps = trained
-        observations, returns, scaling = state.observations, state.returns, state.weights.scaling
-        if settings.normalize_obs:
-            observations = observations.including(new.obs)
-            scaling = observation_scaling(observations, self._normalised)
-        if settings.normalize_rewards:
-            returns = returns.including(new.discounted[:, None])
+        state = self._having_seen(state, new)
         self.state = replace(
             state,
-            weights=Weights(version + 1, params, scaling, reward_scale(returns)),
+            weights=replace(state.weights, version=version + 1, params=params),
             adam=moments,
-            observations=observations,
-            returns=returns,
             env_steps=state.env_steps + len(new),
             gradient_steps=gradient_steps,
         )
@@ -137,6 +147,17 @@ class Learner:
         """End the helper threads."""
         self._sweeper.close()
 
+    def _having_seen(self, state: LearnerState, steps: Steps) -> LearnerState:
+        """The state with these steps in its normalisation."""
+        observations, returns, scaling = state.observations, state.returns, state.weights.scaling
+        if self._normalises:
+            observations = observations.including(steps.obs)
+            scaling = observation_scaling(observations, self._normalised)
+        if self._settings.normalize_rewards:
+            returns = returns.including(steps.discounted[:, None])
+        weights = replace(state.weights, scaling=scaling, reward_scale=reward_scale(returns))
+        return replace(state, weights=weights, observations=observations, returns=returns)
+
     def _descend(
         self, steps: Steps, called_off: Callable[[], bool]
     ) -> tuple[Floats, Floats, int] | None:
@@ -156,7 +177,7 @@ class Learner:
             for some in split(batch, order, settings.minibatches, whole_stretches=not ppo):
                 if called_off():
                     return None
-                tasks = DESCEND if ppo else ASSESS | DESCEND
+                tasks = self._reuse if ppo else ASSESS | DESCEND
                 grad = self._sweeper.run(model, trace, self._loss, batch, some, tasks)
                 step += 1
                 self._visits += len(some)
@@ -211,6 +232,14 @@ class Learner:
         return np.random.default_rng(
             np.random.SeedSequence(self._seed, spawn_key=(0, purpose, version))
         )
+
+
+def _sweeper(settings: Settings, network: Network, threads: int) -> Sweeper:
+    if not settings.uses_torch:
+        return Sweeper(network, threads)
+    from .torch_sweep import TorchSweeper
+
+    return TorchSweeper(network, threads, settings.device, settings.precision)
 
 
 def _blame(batch: Batch, version: int) -> str:

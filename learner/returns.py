@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..policy.arrays import Bytes, Floats
+from ..policy.arrays import Bytes, Floats, Observations
 from ..policy.jit import inner_kernel, kernel
 from ..replay.trajectory import GOES_ON, Steps
 
@@ -24,7 +24,7 @@ class Trace(NamedTuple):
 class Batch(NamedTuple):
     """Steps as kernels take them, with a column `[N]` for each thing computed about them."""
 
-    obs: Floats
+    obs: Observations
     actions: Floats
     behaviour: Floats  # log-probability under the version that acted
     rewards: Floats

@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from ..policy.lookup import remember
+from ..policy.network import CNNS, MLPS
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -30,6 +33,18 @@ def _widths(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _model_name(value: Any) -> Any:
+    """A model is stored by name. Each process and thread builds its own from the class."""
+    known = ("auto", *MLPS, *CNNS)
+    if isinstance(value, type):
+        return remember(value)
+    if not isinstance(value, str):
+        raise ValueError("give the model's class, which is made as Class(shape, outputs)")
+    if value not in known and ":" not in value:
+        raise ValueError(f"it should be {', '.join(known)} or module:Class")
+    return value
+
+
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
@@ -50,10 +65,20 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     algo: Literal["impala", "reinforce", "ppo"] = option("impala", "The algorithm.")
-    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = option(
-        (64, 64), "Widths of the hidden layers, such as 64,64.", max_length=256
+    model: Annotated[str, BeforeValidator(_model_name)] = option(
+        "auto", f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp."
     )
-    activation: Literal["tanh", "relu"] = option("tanh", "The hidden layers' activation.")
+    device: Literal["cpu", "cuda", "auto"] = option(
+        "cpu",
+        "Where the learner computes. auto: on a GPU if there is one and the model is PyTorch's.",
+    )
+    precision: Literal["float32", "bfloat16"] = option(
+        "float32", "bfloat16: the learner computes in mixed precision, through PyTorch."
+    )
+    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = option(
+        (64, 64), "Widths of the MLP's hidden layers, such as 64,64.", max_length=256
+    )
+    activation: Literal["tanh", "relu"] = option("tanh", "The MLP's activation.")
     critic: Literal["shared", "separate"] = option(
         "separate", "Whether the value shares the policy's hidden layers."
     )
@@ -94,6 +119,12 @@ class Settings(BaseModel):
     replay_share: BelowOne = option(0.0, "The share of each batch that is replayed.")
     replay_size: Count = option(100_000, "The most steps kept for replay.")
     max_staleness: Whole | None = option(None, "Never train on a sample staler than this.")
+
+    @property
+    def uses_torch(self) -> bool:
+        """Whether the learner computes in PyTorch. An MLP's actors never do."""
+        plain = self.model in ("auto", "mlp") and self.precision == "float32"
+        return not plain or self.device == "cuda"
 
     @property
     def fresh_size(self) -> int:

@@ -3,70 +3,113 @@
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..policy.arrays import Doubles, Floats, Ints
+from ..policy.arrays import Doubles, Floats, Ints, Observations
 from ..policy.distributions import log_prob, log_softmax, new_scratch
-from ..policy.jit import kernel
+from ..policy.jit import inner_kernel, kernel
 from ..policy.network import TILE, Model, Network, backward, forward, load
 from ..replay.trajectory import GOES_ON
 from .losses import TERMS, Loss, output_gradient
 from .returns import Batch, Trace, importance, vtrace
 
 # What a pass does, as flags. ASSESS computes targets and needs consecutive rows.
-ASSESS, DESCEND = 1, 2
+# ANCHOR makes the weights being trained the reference, as ASSESS also does.
+ASSESS, DESCEND, ANCHOR = 1, 2, 4
 
 # Handing a shard to another thread costs about as much as this many multiply-adds.
 _SHARD_WORK = 8_000_000
 MAX_SHARDS = 8
 
 
-class _Workspace(NamedTuple):
-    tile: Floats
+class Answer(NamedTuple):
+    """A network's outputs for some rows, and the places for what the loss makes of them."""
+
+    outputs: Floats  # [output, sample]
     deltas: Floats
     scratch: Floats
     grad: Floats
     sums: Doubles
 
 
+class Workspace(Protocol):
+    """What one shard works with. Each kind of network has its own."""
+
+    @property
+    def grad(self) -> Floats: ...
+
+    @property
+    def sums(self) -> Doubles: ...
+
+    def sweep(
+        self, model: Model, trace: Trace, loss: Loss, batch: Batch, rows: Ints, tasks: int
+    ) -> None: ...
+
+    def values(self, model: Model, obs: Observations, out: Floats) -> None: ...
+
+
+class _Tiles(NamedTuple):
+    tile: Floats
+    deltas: Floats
+    scratch: Floats
+    grad: Floats
+    sums: Doubles
+
+    def sweep(
+        self, model: Model, trace: Trace, loss: Loss, batch: Batch, rows: Ints, tasks: int
+    ) -> None:
+        _sweep(model, trace, loss, batch, rows, tasks, self)
+
+    def values(self, model: Model, obs: Observations, out: Floats) -> None:
+        _values(model, obs, np.arange(len(obs)), self.tile, out)
+
+
+@inner_kernel
+def respond(
+    model: Model, trace: Trace, loss: Loss, batch: Batch, rows: Ints, tasks: int, answer: Answer
+) -> None:
+    """All that lies between a forward pass and the backward one, whatever the network."""
+    outputs, deltas, scratch, grad, sums = answer
+    n, stds = len(rows), len(model.params) - model.stds
+    log_std = model.params[stds:]
+    log_softmax(loss.groups, outputs, n, scratch)
+    log_prob(loss.groups, log_std, outputs, batch.actions, rows, batch.current)
+    if tasks & (ASSESS | ANCHOR):
+        for row in rows:
+            batch.reference[row] = batch.current[row]
+    if tasks & ASSESS and len(outputs) > loss.heads:
+        for i in range(n):
+            batch.values[rows[i]] = outputs[loss.heads, i]
+        vtrace(trace, batch, rows[0], rows[0] + n)
+    elif tasks & ASSESS:
+        for row in rows:
+            ratio = importance(trace, batch.current[row] - batch.behaviour[row])
+            batch.rhos[row] = min(ratio, trace.rho_clip)
+    if tasks & DESCEND:
+        output_gradient(loss, batch, rows, log_std, outputs, deltas, grad[stds:], scratch, sums)
+
+
 @kernel
 def _sweep(
-    model: Model, trace: Trace, loss: Loss, batch: Batch, rows: Ints, tasks: int, work: _Workspace
+    model: Model, trace: Trace, loss: Loss, batch: Batch, rows: Ints, tasks: int, work: _Tiles
 ) -> None:
     """Goes backwards, so that a tile's targets and its gradient need only one forward pass."""
-    stds = len(model.params) - model.stds
-    log_std, std_grad = model.params[stds:], work.grad[stds:]
     outputs, deltas = work.tile[model.first_head :], work.deltas[model.first_head :]
+    answer = Answer(outputs, deltas, work.scratch, work.grad, work.sums)
     work.grad.fill(0)
     for stop in range(len(rows), 0, -TILE):
         some = rows[max(stop - TILE, 0) : stop]
-        n = len(some)
         load(batch.obs, some, model.scaling, work.tile)
-        forward(model.layers, model.params, work.tile, n)
-        log_softmax(loss.groups, outputs, n, work.scratch)
-        log_prob(loss.groups, log_std, outputs, batch.actions, some, batch.current)
-        if tasks & ASSESS:
-            for row in some:
-                batch.reference[row] = batch.current[row]
-            if len(outputs) > loss.heads:
-                for i in range(n):
-                    batch.values[some[i]] = outputs[loss.heads, i]
-                vtrace(trace, batch, some[0], some[0] + n)
-            else:
-                for row in some:
-                    ratio = importance(trace, batch.current[row] - batch.behaviour[row])
-                    batch.rhos[row] = min(ratio, trace.rho_clip)
+        forward(model.layers, model.params, work.tile, len(some))
+        respond(model, trace, loss, batch, some, tasks, answer)
         if tasks & DESCEND:
-            output_gradient(
-                loss, batch, some, log_std, outputs, deltas, std_grad, work.scratch, work.sums
-            )
-            backward(model.layers, model.params, work.tile, work.deltas, n, work.grad)
+            backward(model.layers, model.params, work.tile, work.deltas, len(some), work.grad)
 
 
 @kernel
-def _values(model: Model, obs: Floats, rows: Ints, tile: Floats, out: Floats) -> None:
+def _values(model: Model, obs: Observations, rows: Ints, tile: Floats, out: Floats) -> None:
     for start in range(0, len(rows), TILE):
         some = rows[start : start + TILE]
         load(obs, some, model.scaling, tile)
@@ -112,7 +155,7 @@ class Sweeper:
 
         def work() -> None:
             for shard, space in jobs:
-                _sweep(model, trace, loss, batch, shard, tasks, space)
+                space.sweep(model, trace, loss, batch, shard, tasks)
 
         helpers = [self._pool.submit(work) for _ in range(min(self._helpers, len(shards) - 1))]
         work()
@@ -124,10 +167,10 @@ class Sweeper:
             grad += space.grad
         return grad
 
-    def values(self, model: Model, obs: Floats) -> Floats:
+    def values(self, model: Model, obs: Observations) -> Floats:
         """The critic's value of each observation."""
         out = np.empty(len(obs), np.float32)
-        _values(model, obs, np.arange(len(obs)), self._spaces[0].tile, out)
+        self._spaces[0].values(model, obs, out)
         return out
 
     def take_sums(self) -> Doubles:
@@ -142,7 +185,7 @@ class Sweeper:
         """End the helper threads."""
         self._pool.shutdown()
 
-    def _workspace(self) -> _Workspace:
+    def _workspace(self) -> Workspace:
         tile, deltas = self._network.tile(), self._network.tile()
         grad = np.zeros(self._size, np.float32)
-        return _Workspace(tile, deltas, new_scratch(), grad, np.zeros(len(TERMS)))
+        return _Tiles(tile, deltas, new_scratch(), grad, np.zeros(len(TERMS)))

@@ -11,8 +11,12 @@ EXTRAS = {
     "mujoco": ("mujoco",),
     "ray": ("ray",),
     "video": ("imageio_ffmpeg", "pygame"),
-    "onnx": ("onnx",),
+    "onnx": ("onnx", "onnxscript"),
     "tensorboard": ("tensorboard",),
+    "torch": ("torch",),
+    "atari": ("ale_py", "cv2"),
+    "minatar": ("minatar",),
+    "minari": ("minari", "h5py"),
 }
 
 

@@ -1,18 +1,24 @@
-"""The MLP: its layout in one flat parameter vector, and its forward and backward kernels.
+"""A network's layout in one flat parameter vector, and the MLP's forward and backward kernels.
 
 Kernels work on a tile of samples that stays in cache. A tile is `[unit, sample]`: one row for
 each input, hidden unit and output, so every elementwise loop runs along a contiguous row.
 """
 
-from typing import Annotated, Literal, NamedTuple
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-from .arrays import Floats, Ints
+from .arrays import Floats, Ints, Observations
 from .elementary import tanh
+from .extras import need
 from .jit import inner_kernel, kernel
+from .lookup import model_class, remember
 from .products import add_outer, apply
+
+if TYPE_CHECKING:
+    from .torch_network import TorchNetwork
 
 # Samples in a tile: whole blocks of vector registers, on every processor.
 TILE = 192
@@ -20,9 +26,31 @@ TILE = 192
 _ROW = TILE + 16
 
 LINEAR, TANH, RELU = range(3)
+MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
 
 Width = Annotated[int, msgspec.Meta(ge=1)]
 f32 = np.float32
+
+
+class Module(msgspec.Struct, frozen=True):
+    """A PyTorch model in place of the MLP."""
+
+    name: str  # one of CNNS, or module:Class
+    shape: tuple[Width, ...]  # of an observation
+    pixel_scale: float | None  # for images, in place of running statistics
+    tensors: tuple[tuple[int, ...], ...] = ()  # the shapes of its parameters
+    units: int = 0  # the numbers that it computes for a sample
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An actor's process cannot import a class of the user's script, so that travels along.
+        model = None if self.name in CNNS else model_class(self.name)
+        return _arrived, (model, *msgspec.structs.astuple(self))
+
+
+def _arrived(model: type | None, *fields: Any) -> Module:
+    if model:
+        remember(model)
+    return Module(*fields)
 
 
 class Network(msgspec.Struct, frozen=True):
@@ -35,11 +63,23 @@ class Network(msgspec.Struct, frozen=True):
     critic: Literal["none", "shared", "separate"]
     # Learned log standard deviations, which end the parameter vector.
     stds: Annotated[int, msgspec.Meta(ge=0)]
+    byte_inputs: bool = False
+    module: Module | None = None
+
+    @property
+    def dtype(self) -> Any:
+        """The type in which observations are kept and sent."""
+        return np.uint8 if self.byte_inputs else f32
+
+    @property
+    def towers(self) -> list[int]:
+        """The number of outputs of each stack of layers."""
+        towers = {"none": [self.heads], "shared": [self.heads + 1], "separate": [self.heads, 1]}
+        return towers[self.critic]
 
     def layers(self, policy_only: bool = False) -> Ints:
         """A row per layer: source unit, inputs, target unit, outputs, offset, activation."""
-        towers = {"none": [self.heads], "shared": [self.heads + 1], "separate": [self.heads, 1]}
-        outputs = towers[self.critic]
+        outputs = self.towers
         activation = TANH if self.activation == "tanh" else RELU
         unit, offset = self.inputs, 0
         head = self.inputs + len(outputs) * sum(self.hidden)
@@ -55,10 +95,17 @@ class Network(msgspec.Struct, frozen=True):
             head += count
         return np.array(table[: len(self.hidden) + 1] if policy_only else table, np.int64)
 
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The tensors that make up the parameter vector, before the standard deviations."""
+        if self.module:
+            return list(self.module.tensors)
+        sizes = self.layers()[:, [3, 1]].tolist()
+        return [shape for outputs, inputs in sizes for shape in ((outputs, inputs), (outputs,))]
+
     @property
     def size(self) -> int:
         """The number of parameters."""
-        return sum((layer[1] + 1) * layer[3] for layer in self.layers().tolist()) + self.stds
+        return sum(map(math.prod, self.shapes())) + self.stds
 
     @property
     def first_head(self) -> int:
@@ -67,7 +114,9 @@ class Network(msgspec.Struct, frozen=True):
 
     @property
     def units(self) -> int:
-        """The rows of a tile."""
+        """The numbers that a sample takes up on its way through: the rows of a tile."""
+        if self.module:
+            return self.inputs + self.module.units
         return self.first_head + self.heads + (self.critic != "none")
 
     def tile(self) -> Floats:
@@ -77,8 +126,20 @@ class Network(msgspec.Struct, frozen=True):
         start = -spare.ctypes.data % 64 // 4
         return spare[start : start + size].reshape(self.units, _ROW)
 
+    def in_torch(self, policy_only: bool = False) -> "TorchNetwork":
+        """The network for inference in PyTorch, which is imported only now."""
+        need("torch", "This policy")
+        from .torch_network import TorchNetwork
+
+        return TorchNetwork(self, policy_only)
+
     def initial_params(self, rng: np.random.Generator, log_std: float) -> Floats:
         """Orthogonal weights, with small policy heads so that the first policy explores."""
+        if self.module:
+            from .torch_network import first_parameters
+
+            first = first_parameters(self, int(rng.integers(2**32)))
+            return np.concatenate([first, np.full(self.stds, log_std)], dtype=f32)
         params = np.zeros(self.size, f32)
         for _, inputs, target, outputs, offset, activation in self.layers().tolist():
             q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
@@ -104,7 +165,7 @@ class Model(NamedTuple):
 
 
 @kernel
-def load(obs: Floats, rows: Ints, scaling: Floats, tile: Floats) -> None:
+def load(obs: Observations, rows: Ints, scaling: Floats, tile: Floats) -> None:
     """Normalise `obs[rows]` into a tile's inputs. `scaling` rows: mean, 1 / std and clip."""
     for j in range(obs.shape[1]):
         mean, scale, clip = scaling[0, j], scaling[1, j], scaling[2, j]

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from .arrays import Doubles, Flags, Floats
+from .arrays import Doubles, Flags, Floats, Observations
 from .jit import kernel
 
 # Normalised observations are cut off at this many standard deviations.
@@ -11,7 +11,7 @@ OBS_CLIP = 10.0
 
 
 @kernel
-def _mean_and_variance(values: Floats, mean: Doubles, variance: Doubles) -> None:
+def _mean_and_variance(values: Observations, mean: Doubles, variance: Doubles) -> None:
     # Sums about the first row keep their precision when values lie far from zero.
     for i in range(len(values)):
         for j in range(len(mean)):
@@ -35,7 +35,7 @@ class Moments(msgspec.Struct, frozen=True):
         """Before any row: they leave values as they are."""
         return cls(0, np.zeros(columns), np.ones(columns))
 
-    def including(self, values: Floats) -> "Moments":
+    def including(self, values: Observations) -> "Moments":
         """These moments with more rows, merged by Chan, Golub and LeVeque's formula."""
         mean, variance = np.zeros((2, len(self.mean)))
         _mean_and_variance(values, mean, variance)
@@ -52,6 +52,13 @@ def observation_scaling(moments: Moments, chosen: Flags) -> Floats:
     scaling[1] = np.where(chosen, (moments.variance + 1e-8) ** -0.5, 1)
     scaling[2] = np.where(chosen, OBS_CLIP, np.inf)
     return scaling
+
+
+def moments_behind(scaling: Floats, scale: float, count: int) -> tuple[Moments, Moments]:
+    """Statistics of observations and of returns that would give a saved policy's scalings."""
+    mean, inverse_std, _ = scaling.astype(np.float64)
+    returns = Moments(count, np.zeros(1), np.full(1, scale**-2))
+    return Moments(count, mean, np.maximum(inverse_std**-2 - 1e-8, 0)), returns
 
 
 def reward_scale(returns: Moments) -> float:

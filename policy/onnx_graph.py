@@ -60,6 +60,21 @@ def _mlp(graph: _Graph, policy: StoredPolicy, inputs: str) -> str:
     return graph("Concat", *outputs, axis=1)
 
 
+def _module(graph: _Graph, policy: StoredPolicy, inputs: str) -> str:
+    """PyTorch's own export of each tower, spliced in."""
+    need("onnxscript", "Export")
+    assert policy.network.module
+    shape, model, outputs = policy.network.module.shape, policy.network.in_torch(), []
+    model.bind(policy.weights.params, policy.weights.scaling)
+    for number, tower in enumerate(model.to_onnx(_OPSET)):
+        part = onnx.compose.add_prefix_graph(tower.graph, f"tower{number}/")
+        graph("Reshape", inputs, [-1, *shape], named=part.input[0].name)
+        graph.nodes += part.node
+        graph.constants += part.initializer
+        outputs.append(part.output[0].name)
+    return graph("Concat", *outputs, axis=1)
+
+
 def _action(graph: _Graph, space: Space, outputs: str) -> None:
     """The likeliest action, by the same arithmetic as `spaces.to_commands` and `to_actions`."""
     layout = action_layout(space)
@@ -88,11 +103,13 @@ def to_onnx(policy: StoredPolicy) -> bytes:
     else:
         obs = _batch_of("obs", np.float32, [net.inputs])
     flat = graph("Reshape", graph("Cast", "obs", to=_kind(np.float32)), [-1, net.inputs])
-    mean, scale, clip = policy.weights.scaling
-    normalised = graph(
-        "Min", graph("Max", graph("Mul", graph("Sub", flat, mean), scale), -clip), clip
-    )
-    outputs = _mlp(graph, policy, normalised)
+    if net.module and net.module.pixel_scale:
+        normalised = graph("Mul", flat, np.float32(net.module.pixel_scale))
+    else:
+        mean, scale, clip = policy.weights.scaling
+        standardised = graph("Mul", graph("Sub", flat, mean), scale)
+        normalised = graph("Min", graph("Max", standardised, -clip), clip)
+    outputs = (_module if net.module else _mlp)(graph, policy, normalised)
 
     _action(graph, actions, outputs)
     results = [_batch_of("action", actions.dtype, actions.shape)]

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from . import distributions, network, spaces
-from .arrays import Doubles, Floats
+from .arrays import Doubles, Floats, Observations
 from .errors import InputError
 from .network import Network
 from .randomness import new_stream
@@ -42,15 +42,21 @@ class Inference:
     def __init__(self, stored: StoredPolicy) -> None:
         self.network, self.weights = stored.network, stored.weights
         self._layout = spaces.action_layout(restore(stored.action_space))
-        self._layers, self._tile = stored.network.layers(), stored.network.tile()
+        self._torch = self.network.in_torch() if self.network.module else None
+        if self._torch:
+            self._torch.bind(self.weights.params, self.weights.scaling)
+        else:
+            self._layers, self._tile = self.network.layers(), self.network.tile()
 
-    def outputs(self, obs: Floats) -> Floats:
+    def outputs(self, obs: Observations) -> Floats:
         """The network's outputs, `[output, sample]`."""
+        if self._torch:
+            return self._torch.outputs(obs)
         network.load(obs, np.arange(len(obs)), self.weights.scaling, self._tile)
         network.forward(self._layers, self.weights.params, self._tile, len(obs))
         return self._tile[self.network.first_head :, : len(obs)].copy()
 
-    def commands(self, obs: Floats, rng: np.random.Generator | None = None) -> Doubles:
+    def commands(self, obs: Observations, rng: np.random.Generator | None = None) -> Doubles:
         """The likeliest actions, or ones drawn from `rng`, in the environment's units."""
         heads, groups = self.outputs(obs)[: self.network.heads], self._layout.groups
         actions, rows = distributions.mode(groups, heads).copy(), np.arange(len(obs))
@@ -98,10 +104,14 @@ class Policy:
 
     def _row(self, obs: Any) -> Floats:
         row, inputs = np.array(self._flatten(obs), np.float32, ndmin=2), self._stored.network.inputs
-        if row.shape != (1, inputs):
+        # With the channels at the other end, an image would have as many numbers.
+        module = self._stored.network.module
+        shape = module.shape if module else ()
+        turned = len(shape) > 1 and np.ndim(obs) == len(shape) and np.shape(obs) != shape
+        if row.shape != (1, inputs) or turned:
             raise InputError(
                 f"Expected one observation of {self.observation_space}, "
-                f"which has {inputs} numbers, but got {row.size}."
+                f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
             )
         if not np.isfinite(row).all():
             raise InputError("The observation holds NaN or infinity.")

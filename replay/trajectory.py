@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..policy.arrays import Bytes, Doubles, Floats
+from ..policy.arrays import Bytes, Doubles, Floats, Observations
 
 # What follows a step. GOES_ON: the next row. TERMINATED: nothing, so the return ends.
 # CUT: an observation that has no row, because of a time limit or the end of the trajectory.
@@ -21,13 +21,13 @@ class Steps(msgspec.Struct, frozen=True):
     any number of trajectories, share flat arrays and one backward scan computes all returns.
     """
 
-    obs: Floats  # [N, input], raw
+    obs: Observations  # [N, input], raw
     actions: Floats  # [N, part], as sampled: not scaled, not clipped
     log_probs: Floats  # [N], under the version that acted
     rewards: Floats  # [N], raw
     discounted: Floats  # [N], the episode's discounted rewards so far, for scaling rewards
     ends: Bytes  # [N]
-    final_obs: Floats  # [number of CUT rows, input]
+    final_obs: Observations  # [number of CUT rows, input]
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -68,7 +68,8 @@ class Trajectory(msgspec.Struct, frozen=True):
         if not (
             [array.ndim for array in (*floats, ends, self.returns)] == [2, 2, 1, 1, 1, 1, 1]
             and all(len(array) == len(ends) > 0 for array in floats)
-            and all(array.dtype == np.float32 for array in (*floats, final_obs))
+            and all(array.dtype == np.float32 for array in floats[1:])
+            and final_obs.dtype == steps.obs.dtype in (np.float32, np.uint8)
             and ends.dtype == np.uint8
             and ends.max() <= CUT
             and ends[-1] != GOES_ON

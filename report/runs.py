@@ -45,7 +45,10 @@ class RunRecord:
     def read(cls, path: Path, name: str) -> "RunRecord":
         """Read a folder, and change nothing in it."""
         folder = RunFolder(path)
-        settings, summary, rows = dict(folder.config()), folder.summary(), folder.metrics()
+        settings, summary = dict(folder.config()), folder.summary()
+        if "dataset" in summary:
+            raise InputError(f"{path} was cloned from a dataset, so it has no training to report.")
+        rows = folder.metrics()
         for number, row in enumerate(rows, 1):
             if not (isinstance(row, dict) and row.keys() >= {*_COLUMNS, "time"}):
                 raise InputError(f"Line {number} of {folder.metrics_file} is not a metrics row.")

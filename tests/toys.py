@@ -118,6 +118,28 @@ class Brightening(OneState):
         return np.full((7, 9, 3), 50 * self.steps, np.uint8)
 
 
+class Corner(gymnasium.Env):
+    """A noisy picture that is bright at its start or at its end. Naming which earns 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape=(8, 10, 3)):
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.corner = self.np_random.integers(2)
+        self.picture = self.np_random.integers(100, size=self.observation_space.shape, dtype="u1")
+        self.picture.reshape(-1)[:: 1 - 2 * self.corner][:9] = 255
+        return self.render(), {}
+
+    def step(self, action):
+        return self.render(), float(action == self.corner), True, False, {}
+
+    def render(self):
+        return self.picture
+
+
 class Chatty(OneState):
     def reset(self, **arguments):
         print("from Python")
@@ -171,5 +193,5 @@ class Spinning(Overreach):
 gymnasium.register("OneState-v0", OneState, max_episode_steps=5)
 gymnasium.register("Endless-v0", OneState)
 gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), disable_env_checker=True)
-for toy in (Slow, Chatty, FourValues, OldReset, Ragged, PairOfActions, Overreach, Spinning):
+for toy in (Slow, Chatty, FourValues, OldReset, Ragged, PairOfActions, Overreach, Spinning, Corner):
     gymnasium.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)

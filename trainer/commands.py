@@ -101,9 +101,15 @@ def evaluate(
     folder = RunFolder(run)
     config, policy = folder.config(), folder.policy(best)
     task = stock_task(config, env, policy)
+    return score(task, policy, asked.eval_episodes, asked.seed, asked.episode_cap)
+
+
+def score(
+    task: Task, policy: StoredPolicy, episodes: int, seed: int, max_steps: int | None = None
+) -> dict[str, Any]:
+    """The returns of a policy's likeliest actions."""
     with threadpool_limits(1, "blas"):
-        evaluator = Evaluator(new_pulse(), task)
-        returns = evaluator.play(policy, asked.eval_episodes, asked.seed, asked.episode_cap)
+        returns = Evaluator(new_pulse(), task).play(policy, episodes, seed, max_steps)
     return {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),

@@ -1,5 +1,6 @@
 """The one config. Its fields are the flags, the TOML keys and the keyword arguments."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..replay.schedule import Mode
 MAX_CONFIG_BYTES = 2**20
 STOPS = ("steps", "seconds", "target_return")
 # A run may go on somewhere else.
-PLACES = ("engine", "address")
+PLACES = ("engine", "address", "device")
 # Spelling alone would suggest `steps` for n_steps, and `env` for n_envs.
 _SB3_NAMES = {
     "total_timesteps": "steps",
@@ -47,16 +48,26 @@ def _wrapper_names(value: Any) -> Any:
     return names
 
 
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 class Config(Settings):
     """Every option of a run."""
 
     env: str | None = option(None, "A Gymnasium id, or module:Id-v0.")
     env_args: dict[str, Any] = option({}, "An argument of the environment, as NAME=VALUE.")
+    preprocess: Literal["none", "atari", "grey"] = option(
+        "none", "Gymnasium's standard treatment of frames, inside all wrappers."
+    )
     wrappers: Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)] = option(
         (), "A wrapper, innermost first: Name, module:Name or Name(a=1)."
     )
     frame_stack: Count = option(1, "Observations to stack into one.", le=1024)
     native: bool = option(True, "Use a compiled environment where it is the same task.")
+    init: Annotated[str | None, BeforeValidator(_path_text)] = option(
+        None, "A run whose last policy this one starts from.", min_length=1
+    )
 
     engine: Literal["embedded", "cluster", "ray"] = option(
         "embedded", "Where the roles run: in this process, on openYuanrong's cluster, or on Ray."

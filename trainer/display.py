@@ -1,16 +1,19 @@
 """Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.progress import track
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from .plan import Plan
+
+Item = TypeVar("Item")
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -100,8 +103,14 @@ class Display:
         self.remark(
             f"Training {task.recipe.name} ({task.note}) with {config.algo}, {config.mode}, "
             f"{plan.schedule.actors} x {plan.rollouts.envs} environments"
+            + (f"; {config.model} in PyTorch, device {config.device}" if config.uses_torch else "")
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
         )
+
+    def track(self, items: Iterable[Item], title: str, total: int | None = None) -> Iterable[Item]:
+        """The items, with a bar that fills as they are taken."""
+        hidden = not self._progress
+        return track(items, title, total, console=self._console, transient=True, disable=hidden)
 
     def show(self, summary: Callable[[], Mapping[str, Any]], done: float | None) -> None:
         """Show the run's state. `done` is the share of its steps or time that has passed."""

@@ -177,6 +177,8 @@ class RunFolder:
                         bad.rename(bad.with_suffix(".damaged"))
             return checkpoint
         reasons = "".join(f" {reason}" for reason in damaged.values())
+        if self.policy_file.exists():
+            reasons += f" A new run can start from its policy: `yimpala train --init {self.path}`."
         raise InputError(f"{self.path} has no checkpoint to resume from.{reasons}")
 
     def clear(self) -> None:

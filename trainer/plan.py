@@ -7,23 +7,27 @@ from typing import Any
 
 from ..actors.collector import Rollouts
 from ..actors.delay import Delay
-from ..actors.recipe import EnvSource, Recipe
+from ..actors.recipe import PREPROCESSING, EnvSource, Recipe, find_spec
 from ..actors.task import Task, describe
 from ..policy.errors import InputError
-from ..policy.network import Network
+from ..policy.network import MLPS
 from ..policy.policy import StoredPolicy
-from ..policy.spaces import action_layout, observation_size
 from ..policy.stored_spaces import store
+from ..policy.transplant import same_policy
 from ..policy.weights import Weights
 from ..replay.schedule import Schedule
 from . import presets
 from .config import STOPS, Config, read_options, validate
+from .folder import RunFolder
 from .logs import check_extras
 from .machine import cores
 from .memory import Memory, reckon_memory
+from .models import chosen_model, network_of
 
+_ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack")
 # These choose the environment and its preset, so they are checked before the rest.
-_FIRST_OPTIONS = ("algo", "env", "env_args", "wrappers", "frame_stack", "native", "engine")
+_FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model")
+_NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +49,8 @@ class Plan:
             raise InputError("The run's config.toml has lost some of its values.")
         check_extras(config)
         episodic = config.algo == "reinforce"
-        layout = action_layout(task.action_space)
-        inputs, critic = observation_size(task.observation_space), config.critic
-        network = Network(
-            inputs,
-            config.hidden,
-            layout.heads,
-            config.activation,
-            "none" if episodic else critic,
-            layout.stds,
-        )
+        spaces = task.observation_space, task.action_space
+        network = network_of(config, *spaces, compiled=task.compiled is not None)
         unroll = config.episode_cap if episodic else config.unroll
         rollouts = Rollouts(task, network, envs, unroll, episodic, config.gamma)
         size = None if episodic else envs * unroll
@@ -74,6 +70,19 @@ class Plan:
         given = self.config.target_return
         return self.task.threshold if given is None else given
 
+    def first_policy(self) -> StoredPolicy | None:
+        """The policy that `init` names."""
+        if not (run := self.config.init):
+            return None
+        policy, task = RunFolder(run).policy(), self.task
+        if not policy.fits(task.observation_space, task.action_space):
+            raise InputError(f"{task.recipe.name} has other spaces than {run} was trained on.")
+        if not same_policy(policy.network, self.rollouts.network):
+            raise InputError(
+                f"{run} has another network. With --init, leave model, hidden and activation unset."
+            )
+        return policy
+
     def policy(self, weights: Weights) -> StoredPolicy:
         """A version, with all that it takes to act."""
         spaces = store(self.task.observation_space), store(self.task.action_space)
@@ -88,8 +97,12 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
             "No environment is named. Give its id or, for a run that was trained from a "
             "function, pass that function as `env=` in Python."
         )
-    recipe = Recipe.of(source, config.env_args, config.wrappers, config.frame_stack)
-    return describe(recipe, config.native, travels=config.engine != "embedded")
+    arguments, wrappers = PREPROCESSING[config.preprocess]
+    arguments, wrappers = arguments | config.env_args, [*wrappers, *config.wrappers]
+    recipe = Recipe.of(source, arguments, wrappers, config.frame_stack)
+    # A compiled rollout cannot call PyTorch.
+    native = config.native and config.model in ("auto", *MLPS)
+    return describe(recipe, native, travels=config.engine != "embedded")
 
 
 def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:
@@ -114,10 +127,20 @@ def resolve(
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
+    given = _inherited(given) | given
+    # A function makes the environment as the user wants it, unless a preset is asked for.
+    named = validate({"env": given.get("env")}).env
+    given = presets.shaping(preset, named and find_spec(named).id) | given
+
     task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
-    box_actions = action_layout(task.action_space).stds > 0
-    config = validate(presets.layered(preset, task.id, box_actions, given.get("algo")) | given)
+    kinds = presets.kinds(task.observation_space, task.action_space)
+    config = validate(presets.layered(preset, task.id, kinds, given.get("algo")) | given)
     derived = _sizes(config, task, batch_given="batch_size" in given)
+    derived["model"] = (
+        "mlp"
+        if task.compiled and config.model == "auto"
+        else chosen_model(config, task.observation_space)
+    )
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
         derived |= {"steps": config.budget, "target_return": target}
@@ -125,7 +148,18 @@ def resolve(
         # A short run is then the start of a full one, and can be resumed into it.
         derived["lr_horizon"] = max(steps, config.budget)
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
-    return Plan.of(validate(dict(config) | derived), task)
+    plan = Plan.of(validate(dict(config) | derived), task)
+    plan.first_policy()
+    return plan
+
+
+def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With `init`: that run's network and, unless another is named, its environment."""
+    if not (run := validate({"init": given.get("init")}).init):
+        return {}
+    source = RunFolder(run).config()
+    names = _NETWORK + _ENVIRONMENT * (given.get("env", source.env) == source.env)
+    return {name: getattr(source, name) for name in names}
 
 
 def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:

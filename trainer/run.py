@@ -95,6 +95,8 @@ class Run:
             stack.callback(learner.close)
             if checkpoint:
                 learner.state = checkpoint.learner
+            elif first := plan.first_policy():
+                learner.start_from(first.network, first.weights)
             self._books = books = Books(plan, self._folder, learner, checkpoint)
             stack.callback(books.close)
             stack.callback(self._display.close)
@@ -125,7 +127,7 @@ class Run:
         """Bring the roles up. `roles` takes them down again, in reverse order."""
         plan, tally, notify = self._plan, self._books.tally, self._display.notice
         with announcing(self._display.remark, self._signals):
-            collector.load_kernels(plan.task)  # once here, not in every child at once
+            collector.load_kernels(plan.rollouts)  # once here, not in every child at once
             self._judge = Judge(plan, tally, notify)
             roles.callback(self._judge.close)
             roles.push(self._last_evaluation)

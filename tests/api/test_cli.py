@@ -99,11 +99,12 @@ def test_the_example_from_the_current_folder(tmp_path, native):
     assert (summary["solved"], summary["native"]) == (True, native == "--native")
 
 
-def test_with_nowhere_to_cache_it_says_so_and_trains(tmp_path):
+def test_with_nowhere_to_cache_it_says_so_and_trains_to_the_same_weights(tmp_path):
     env = {**WITH_TOYS, "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
-    done = cli("train", "CartPole-v1", "--steps", 100, cwd=tmp_path, env=env)
-    assert done.returncode == 0
-    assert "Compiling kernels. To keep them" in done.stderr
+    command = ["train", "CartPole-v1", "--mode", "sync", "--steps", 40_000, "--json"]
+    compiled, cached = cli(*command, cwd=tmp_path, env=env), cli(*command, cwd=tmp_path)
+    assert "Compiling kernels. To keep them" in compiled.stderr
+    assert len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached)}) == 1
 
 
 def test_help_loads_nothing_heavy():

@@ -68,6 +68,28 @@ def test_gradient_matches_finite_differences(shape, ppo):
         assert grad[index] == pytest.approx(slope, rel=2e-3, abs=2e-3)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-5), ("bfloat16", 5e-2)])
+@pytest.mark.parametrize(
+    "shape", [{}, {"activation": "relu", "critic": "separate", "groups": ()}, {"critic": "none"}]
+)
+def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, monkeypatch):
+    if not pytest.importorskip("torch").cuda.is_available() and device == "cuda":
+        pytest.skip("needs a GPU")
+    from yimpala.learner import torch_sweep
+
+    monkeypatch.setitem(torch_sweep._CHUNK, device, 3000)  # several, with stretches across them
+    grads = []
+    for kind, place in ((Sweeper, ()), (torch_sweep.TorchSweeper, (device, precision))):
+        net, model, loss, batch = setting(**shape)
+        model.scaling[:] = [[0.1], [0.7], [1.5]]
+        batch.advantages[:] = batch.rewards
+        sweeper, loss = kind(net, 2, *place), loss._replace(rho_floor=0.0)
+        grads.append(sweeper.run(model, TRACE, loss, batch, np.arange(450), ASSESS | DESCEND))
+        sweeper.close()
+    assert np.linalg.norm(grads[0] - grads[1]) < error * np.linalg.norm(grads[0])
+
+
 def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
     net, model, loss, batch = setting(hidden=(140, 130), n=2000)
     assert {GOES_ON, TERMINATED, CUT} == set(batch.ends)

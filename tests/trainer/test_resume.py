@@ -101,3 +101,23 @@ def test_solved_is_judged_again_for_a_new_target(train):
     first = train(target_return=15)
     second = resume(first, steps=first.summary["env_steps"] + 1)
     assert (first.summary["solved"], second.summary["solved"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ({"algo": "reinforce"}, {"critic": "shared"}),
+        ({"algo": "impala"}, {"algo": "reinforce"}),
+        ({"algo": "impala", "normalize_obs": False}, {"algo": "ppo", "critic": "separate"}),
+    ],
+)
+def test_init_starts_from_a_policy_of_any_algorithm(train, first, then):
+    source = train(hidden=[24, 8], steps=30_000, mode="sync", **first)
+    kept = train(init=source, steps=1, lr=1e-12, mode="sync", **then)
+    observations = np.random.default_rng(0).normal(0, 0.1, (200, 4))
+    actions = [list(map(yimpala.load(run).act, observations)) for run in (source, kept)]
+    assert 0 < np.mean(actions[0]) < 1
+    assert np.mean(np.equal(*actions)) > 0.97  # the statistics have seen one more batch
+    for options, message in (({"hidden": 8}, "another network"), ({"env": "Acrobot-v1"}, "spaces")):
+        with pytest.raises(yimpala.InputError, match=message):
+            train(init=source, **options)

@@ -2,6 +2,9 @@
 
 import contextlib
 import importlib
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
 
 from ..config import Config
 from .base import Engine
@@ -9,6 +12,20 @@ from .base import Engine
 
 def connect(config: Config) -> contextlib.AbstractContextManager[Engine]:
     """The engine of a run, imported only now: each is slow to import, or an extra."""
-    module = importlib.import_module(f".{config.engine}", __name__)
+    with _without_torch():
+        module = importlib.import_module(f".{config.engine}", __name__)
     opened: contextlib.AbstractContextManager[Engine] = module.connect(config)
     return opened
+
+
+@contextlib.contextmanager
+def _without_torch() -> Iterator[None]:
+    """`yr` spends seconds on importing PyTorch, which it can use only with `torch_npu`."""
+    hide = "torch" not in sys.modules and not find_spec("torch_npu")
+    if hide:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hide:
+            del sys.modules["torch"]

@@ -1,7 +1,7 @@
 """Tuned settings, as TOML files.
 
 A file's top-level keys hold for every algorithm, and a table named after one holds for it
-alone. A file named after an environment's id is used for that environment.
+alone. A file named after an environment's id, or its namespace, is used for that environment.
 """
 
 import tomllib
@@ -9,8 +9,12 @@ from importlib import resources
 from typing import Any
 
 from ...policy.errors import InputError, suggestion
+from ...policy.images import is_image
+from ...policy.spaces import Space, action_layout
 
 _FILES = resources.files(__name__)
+# These change the environment, so they must be known before it is made.
+_SHAPING = ("preprocess", "frame_stack")
 
 
 def names() -> list[str]:
@@ -19,18 +23,37 @@ def names() -> list[str]:
     return [*sorted(stem for stem in stems if not stem.startswith("_")), "none"]
 
 
-def layered(preset: str | None, env_id: str | None, box_actions: bool, algo: Any) -> dict[str, Any]:
-    """The defaults for the algorithm and the kind of actions, then the preset's own values."""
-    known = names()
-    if preset is not None and preset not in known:
-        hint = suggestion(preset, known)
-        raise InputError(f"Unknown preset {preset!r}.{hint} There are: {', '.join(known)}.")
-    chosen = preset or (env_id if env_id in known else "none")
-    stems = ["_default", *(["_continuous"] if box_actions else []), *({chosen} - {"none"})]
-    tables = [tomllib.loads((_FILES / f"{stem}.toml").read_text("utf-8")) for stem in stems]
+def kinds(observations: Space, actions: Space) -> list[str]:
+    """The files of defaults that these spaces get."""
+    images, box_actions = is_image(observations), action_layout(actions).stds > 0
+    return ["_default", *["_continuous"] * box_actions, *["_images"] * images]
+
+
+def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
+    """What the preset does to the environment."""
+    return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
+
+
+def layered(preset: str | None, env_id: str | None, kinds: list[str], algo: Any) -> dict[str, Any]:
+    """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
+    tables = [*map(_read, kinds), _own(preset, env_id)]
     algo = algo or tables[-1].get("algo", "impala")
     options: dict[str, Any] = {}
     for table in tables:
         options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
         options |= table.get(str(algo), {})
-    return options
+    return {key: value for key, value in options.items() if key not in _SHAPING}
+
+
+def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:
+    known = names()
+    if preset is not None and preset not in known:
+        hint = suggestion(preset, known)
+        raise InputError(f"Unknown preset {preset!r}.{hint} There are: {', '.join(known)}.")
+    family = (env_id or "").partition("/")[0]
+    chosen = preset or (family if family in known else "none")
+    return {} if chosen == "none" else _read(chosen)
+
+
+def _read(stem: str) -> dict[str, Any]:
+    return tomllib.loads((_FILES / f"{stem}.toml").read_text("utf-8"))

@@ -1,0 +1,55 @@
+"""Which observations are images, and which way up they lie."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from .spaces import Space
+
+# Anything smaller is more likely a table of features.
+_LEAST_SIDE = 7
+
+
+class Geometry(NamedTuple):
+    """An array's shape, read as one image or as a stack of them."""
+
+    frames: int
+    channels: int  # of each frame
+    height: int
+    width: int
+    channels_last: bool
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Geometry":
+        """Two equal neighbours are the height and width; otherwise the shorter end is channels."""
+        frames, (a, b, c) = math.prod(shape[:-3]), (1, 1, 1, *shape)[-3:]
+        last = len(shape) > 2 and (a == b or (b != c and c < a))
+        return cls(frames, c, a, b, True) if last else cls(frames, a, b, c, False)
+
+    @property
+    def side(self) -> int:
+        """The shorter of height and width."""
+        return min(self.height, self.width)
+
+
+def holds_bytes(space: Space) -> bool:
+    """Whether a byte holds each number of an observation exactly."""
+    return isinstance(space, spaces.Box) and space.dtype in (np.uint8, np.bool_)
+
+
+def is_image(space: Space) -> bool:
+    """Whether a convolutional network suits these observations."""
+    if not isinstance(space, spaces.Box):
+        return False
+    axes = (2, 3, 4) if holds_bytes(space) else (3, 4)
+    return len(space.shape) in axes and Geometry.of(space.shape).side >= _LEAST_SIDE
+
+
+def pixel_scale(space: Space) -> float | None:
+    """The factor that brings a bounded image's values within ±1."""
+    if not (isinstance(space, spaces.Box) and is_image(space)):
+        return None
+    reach = max(abs(float(space.low.min())), abs(float(space.high.max())))
+    return 1 / reach if 0 < reach < 1e15 else None

@@ -1,0 +1,205 @@
+"""A network in PyTorch. It supplies forward and backward; its parameters are the flat vector."""
+
+import contextlib
+import logging
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from .arrays import Floats, Observations
+from .errors import InputError
+from .lookup import model_class
+from .network import CNNS, Module, Network
+from .torch_models import Cnn, mlp
+
+_CONTRACT = (
+    "A model is a torch.nn.Module class that is made as Class(shape, outputs), and maps a float "
+    "tensor [batch, *shape] to [batch, outputs]."
+)
+_seeding = threading.Lock()
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Leaves the program's own random stream where it was."""
+    with _seeding, torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _tower(net: Network, outputs: int) -> torch.nn.Module:
+    """In `eval` mode throughout: the learner must see the policy that acted, with no dropout."""
+    module = net.module
+    if module is None:
+        tower = mlp(net.inputs, net.hidden, net.activation, outputs)
+    elif module.name in CNNS:
+        tower = Cnn(module.name, module.shape, outputs)
+    else:
+        model = model_class(module.name)
+        if not issubclass(model, torch.nn.Module):
+            raise InputError(f"{module.name} is not a model. {_CONTRACT}")
+        tower = model(module.shape, outputs).float().eval()
+        tower(torch.zeros(2, *module.shape))  # lazy layers take their sizes now
+    return tower.float().eval()
+
+
+def _tensors(towers: list[torch.nn.Module]) -> list[torch.Tensor]:
+    """All that is stored: parameters, and buffers such as a random projection."""
+    found = (tensor for tower in towers for tensor in (*tower.parameters(), *tower.buffers()))
+    return [tensor for tensor in found if tensor.is_floating_point()]
+
+
+def measure(net: Network) -> Module:
+    """Build the network's model and try it. Returns its description with the sizes filled in."""
+    assert net.module
+    module, sizes = net.module, []
+    try:
+        with _seeded(0):
+            towers = [_tower(net, outputs) for outputs in net.towers]
+        layers = [layer for tower in towers for layer in tower.modules()]
+        for layer in layers:
+            layer.register_forward_hook(lambda _, __, out: sizes.append(_numbers(out) // 3))
+        shapes = [tuple(tower(torch.zeros(3, *module.shape)).shape) for tower in towers]
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The model {module.name} failed: {error!r}. {_CONTRACT}") from error
+    if shapes != [(3, outputs) for outputs in net.towers]:
+        raise InputError(
+            f"The model {module.name} gave the shape {shapes[0]} for a batch of 3, where "
+            f"{(3, net.towers[0])} was expected. {_CONTRACT}"
+        )
+    if any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in layers):
+        raise InputError(
+            f"The model {module.name} has batch normalisation, under which actors and the learner "
+            "would see different policies. Use GroupNorm or LayerNorm."
+        )
+    tensors = _tensors(towers)
+    if not any(tensor.requires_grad for tensor in tensors):
+        raise InputError(f"The model {module.name} has no parameters to train.")
+    return msgspec.structs.replace(
+        module, tensors=tuple(tuple(tensor.shape) for tensor in tensors), units=sum(sizes)
+    )
+
+
+def _numbers(output: Any) -> int:
+    return output.numel() if isinstance(output, torch.Tensor) else 0
+
+
+def first_parameters(net: Network, seed: int) -> Floats:
+    """The model's own first guess, flattened."""
+    with _seeded(seed):
+        towers = [_tower(net, outputs) for outputs in net.towers]
+        for tower, heads in zip(towers, (net.heads, 0), strict=False):
+            if isinstance(tower, Cnn):
+                tower.initialise(heads)
+    return np.concatenate([tensor.detach().numpy().ravel() for tensor in _tensors(towers)])
+
+
+def choose_device(device: str, precision: str) -> str:
+    """`cpu` or `cuda`. Refuses a GPU that is not there."""
+    if device != "cpu" and torch.cuda.is_available():
+        if precision == "bfloat16" and not torch.cuda.is_bf16_supported():
+            raise InputError("This GPU cannot compute in bfloat16. Use --precision float32.")
+        return "cuda"
+    if device == "cuda":
+        cause = "finds none" if torch.version.cuda else "was built without CUDA"
+        raise InputError(
+            f"--device cuda needs a GPU, but PyTorch {torch.__version__} {cause}. "
+            "Use --device cpu, or auto to take a GPU only where there is one."
+        )
+    return "cpu"
+
+
+class TorchNetwork:
+    """One thread's copy of a model. On the CPU, it computes on the flat vector in place."""
+
+    def __init__(
+        self,
+        net: Network,
+        policy_only: bool = False,
+        device: str = "cpu",
+        precision: str = "float32",
+    ) -> None:
+        with _seeded(0):
+            towers = [_tower(net, outputs) for outputs in net.towers[: 1 if policy_only else 2]]
+        self._towers = [tower.to(device) for tower in towers]
+        self._tensors, self._module = _tensors(self._towers), net.module
+        self._device, self._halved = device, precision == "bfloat16"
+        shapes = [tuple(tensor.shape) for tensor in self._tensors]
+        if shapes != net.shapes()[: len(shapes) if policy_only else None]:
+            assert net.module
+            raise InputError(f"The model {net.module.name} has changed since it was trained.")
+        self._sizes = [math.prod(shape) for shape in shapes]
+
+    def bind(self, params: Floats, scaling: Floats) -> None:
+        """Compute with these weights from now on."""
+        for tensor, piece in zip(self._tensors, self._pieces(params, self._device), strict=True):
+            tensor.data = piece
+        self._scaling = torch.from_numpy(scaling).to(self._device)
+
+    def outputs(self, obs: Observations) -> Floats:
+        """`[output, sample]` for flattened observations."""
+        with torch.no_grad():
+            return _transposed(self._forward(obs))
+
+    def traced(self, obs: Observations) -> tuple[Floats, Callable[[Floats, Floats], None]]:
+        """The outputs, and `backward(deltas, grad)`, which adds to `grad` as the kernels' does."""
+        with torch.enable_grad():
+            outputs = self._forward(obs)
+
+        def backward(deltas: Floats, grad: Floats) -> None:
+            pairs = zip(self._tensors, self._pieces(grad, "cpu"), strict=True)
+            trained, totals = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+            slopes = torch.from_numpy(deltas).T.contiguous().to(self._device)
+            found = torch.autograd.grad(outputs, trained, slopes, allow_unused=True)
+            for total, part in zip(totals, found, strict=True):
+                if part is not None:
+                    total += part.cpu()
+
+        return _transposed(outputs), backward
+
+    def to_onnx(self, opset: int) -> list[Any]:
+        """An ONNX model of each tower, for any size of batch."""
+        assert self._module
+        example = (torch.zeros(2, *self._module.shape),)
+        options = {"opset_version": opset, "dynamic_shapes": ({0: "batch"},), "verbose": False}
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it would miss torchvision aloud
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return [
+                    torch.onnx.export(tower, example, dynamo=True, **options).model_proto
+                    for tower in self._towers
+                ]
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).splitlines()[0]
+            raise InputError(f"PyTorch cannot export {self._module.name}: {cause}") from error
+
+    def _pieces(self, flat: Floats, device: str) -> list[torch.Tensor]:
+        pieces = torch.from_numpy(flat[: sum(self._sizes)]).to(device).split(self._sizes)
+        return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
+
+    def _forward(self, obs: Observations) -> torch.Tensor:
+        # Images reach the device as bytes.
+        x, module = (
+            torch.from_numpy(obs).to(self._device).to(torch.float32, copy=True),
+            self._module,
+        )
+        if module and module.pixel_scale:
+            x *= module.pixel_scale
+        else:
+            mean, scale, clip = self._scaling
+            x = ((x - mean) * scale).clamp(-clip, clip)
+        x = x.view(-1, *module.shape) if module else x
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._halved):
+            return torch.cat([tower(x) for tower in self._towers], 1).float()
+
+
+def _transposed(outputs: torch.Tensor) -> Floats:
+    return np.array(outputs.detach().cpu().numpy().T, order="C")

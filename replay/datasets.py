@@ -1,0 +1,176 @@
+"""Episodes to and from Minari datasets."""
+
+import contextlib
+import itertools
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from ..policy.errors import InputError, suggestion
+from ..policy.extras import need
+from ..policy.files import writing
+from ..policy.spaces import Space, action_layout, observation_size
+from .trajectory import CUT, GOES_ON, TERMINATED, Steps
+
+minari = need("minari", "A dataset")
+need("h5py", "A dataset")
+
+
+class Episode(NamedTuple):
+    """One episode as the environment gave it. It has one observation more than actions."""
+
+    seed: int
+    observations: list[Any]
+    actions: list[Any]
+    rewards: list[float]
+    terminated: bool
+
+
+def _path(name: str) -> Any:
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(name)
+        return minari.storage.get_dataset_path(name)
+    except (ValueError, TypeError):
+        raise InputError(f"Bad dataset id {name!r}: write name-v0 or group/name-v0.") from None
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {error.filename}: {error.strerror}.") from None
+
+
+def _stacked(space: Space, items: list[Any]) -> Any:
+    empty: Any = create_empty_array(space, len(items))
+    return concatenate(space, items, empty)
+
+
+def write(name: str, env: Any, episodes: Iterable[Episode], description: str) -> str:
+    """Store episodes one by one as a new dataset, whole or not at all. Returns its folder."""
+    if (path := _path(name)).exists():
+        raise InputError(f"The dataset {name} already exists, in {path}. Choose another id.")
+
+    def buffers() -> Iterator[Any]:
+        for episode in episodes:
+            last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+            yield minari.data_collector.EpisodeBuffer(
+                seed=episode.seed,
+                observations=_stacked(env.observation_space, episode.observations),
+                actions=_stacked(env.action_space, episode.actions),
+                rewards=np.array(episode.rewards),
+                terminations=last & episode.terminated,
+                truncations=last & (not episode.terminated),
+                infos={},
+            )
+
+    try:
+        with writing(path), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="minari")  # it asks for an author and a link
+            spaces_ = {"observation_space": env.observation_space, "action_space": env.action_space}
+            minari.create_dataset_from_buffers(
+                name,
+                buffers(),
+                env=env if _has_plain_spec(env) else None,
+                algorithm_name="yimpala",
+                description=description,
+                jpeg_encoding=False,  # which is lossy
+                **spaces_,
+            )
+    except BaseException as error:
+        shutil.rmtree(path, ignore_errors=True)
+        if isinstance(error, NotImplementedError):
+            raise InputError(f"Minari cannot store these spaces: {error}") from None
+        raise
+    return str(path)
+
+
+def _has_plain_spec(env: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):
+        return env.spec is not None and bool(env.spec.to_json())
+    return False
+
+
+class Dataset:
+    """A dataset on this machine."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        if not _path(name).exists():
+            raise InputError(
+                f"There is no dataset {name} in {minari.storage.get_dataset_path()}."
+                f"{suggestion(name, minari.list_local_datasets())} "
+                f"Fetch a public one with `minari download {name}`."
+            )
+        with self._reading():
+            self._data = data = minari.load_dataset(name)
+            self._metadata = data.storage.metadata
+            evaluation = getattr(data, "_eval_env_spec", None)
+            self.spec: EnvSpec | None = evaluation or data.env_spec
+            self.observation_space: Space = data.observation_space
+            self.action_space: Space = data.action_space
+            self.total_steps, self.total_episodes = int(data.total_steps), int(data.total_episodes)
+        observation_size(self.observation_space)
+        self._layout = action_layout(self.action_space)
+        if not self.total_steps:
+            raise InputError(f"The dataset {name} is empty.")
+
+    def normalized_score(self, mean_return: float) -> float | None:
+        """D4RL's: 0 at the dataset's lower reference score, and 100 at its upper one."""
+        low, high = (self._metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+        if low is None or high is None or low == high:
+            return None
+        return float(100 * (mean_return - low) / (high - low))
+
+    def steps(self, dtype: Any, gamma: float) -> Steps:
+        """All its episodes, with observations flattened to `dtype`."""
+        with self._reading():
+            episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
+            return Steps.join([self._steps(episode, dtype, gamma) for episode in episodes])
+
+    def _steps(self, episode: Any, dtype: Any, gamma: float) -> Steps:
+        layout, count = self._layout, len(episode.rewards)
+        obs = _rows(self.observation_space, episode.observations).astype(dtype)
+        commands = np.reshape(episode.actions, (count, len(layout.centre)))
+        rewards = np.asarray(episode.rewards, np.float32).reshape(count)
+        # Kernels do not check bounds, and a choice is an index.
+        if len(obs) != count + 1:
+            raise ValueError(f"episode {episode.id} has {len(obs)} observations for {count} steps")
+        if not all(np.isfinite(array).all() for array in (obs, commands, rewards)):
+            raise ValueError(f"episode {episode.id} holds NaN or infinity")
+        if not layout.stds and ((commands < layout.low) | (commands > layout.high)).any():
+            raise ValueError(f"episode {episode.id} has an action outside {self.action_space}")
+        actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
+        so_far = itertools.accumulate(rewards.tolist(), lambda total, new: new + gamma * total)
+        ends = np.full(count, GOES_ON, np.uint8)
+        ends[-1] = TERMINATED if episode.terminations[-1] else CUT
+        return Steps(
+            obs[:-1],
+            actions.astype(np.float32),
+            np.zeros_like(rewards),
+            rewards,
+            np.fromiter(so_far, np.float32),
+            ends,
+            obs[count : count + int(ends[-1] == CUT)],
+        )
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Minari asserts, and its storages have errors of their own
+            raise InputError(
+                f"Cannot read the dataset {self.name}: {error or repr(error)}"
+            ) from None
+
+
+def _rows(space: Space, column: Any) -> Any:
+    """An episode's observations, which Minari keeps part by part, flattened to a row each."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([_rows(part, column[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([_rows(*pair) for pair in zip(space, column, strict=True)])
+    if isinstance(space, spaces.Box):
+        return np.reshape(column, (len(column), spaces.flatdim(space)))
+    return np.array([spaces.flatten(space, one) for one in column])

@@ -1,0 +1,211 @@
+"""PyTorch models, from the spaces to the exported graph."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import WITH_TOYS, assert_adds_up, cli
+from toys import Corner
+
+import yimpala
+from yimpala.actors.collector import Collector
+from yimpala.actors.pulse import new_pulse
+from yimpala.learner.learner import Learner
+from yimpala.policy.codec import decode, encode
+from yimpala.policy.images import Geometry, is_image
+from yimpala.replay.buffer import Versioned
+from yimpala.replay.trajectory import Trajectory
+from yimpala.trainer.plan import resolve
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("pixels") / "run"
+    sizes = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
+    return yimpala.train("toys:Corner-v0", mode="sync", out=out, progress=False, **sizes)
+
+
+def pictures(count, **arguments):
+    env = Corner(**arguments)
+    return [env.reset(seed=seed)[0] for seed in range(count)]
+
+
+def test_a_pixel_task_is_learned_by_a_cnn_chosen_for_it(run):
+    assert 'model = "small-cnn"' in (run.path / "config.toml").read_text()
+    assert yimpala.evaluate(run)["mean_return"] == 1
+    assert_adds_up(run.summary)
+    policy, env = yimpala.load(run), Corner()
+    obs = env.reset(seed=0)[0]
+    assert (policy.act(obs), policy.value(obs)) == (env.corner, pytest.approx(1, abs=0.25))
+    with pytest.raises(yimpala.InputError, match=r"but got \(3, 8, 10\)"):
+        policy.act(obs.transpose(2, 0, 1))
+
+
+def test_it_is_exported(run, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    yimpala.export(run, onnx=tmp_path / "a.onnx")
+    policy, obs = yimpala.load(run), np.array(pictures(1000))
+    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": obs})
+    assert actions.tolist() == list(map(policy.act, obs))
+    np.testing.assert_allclose(values, list(map(policy.value, obs)), atol=1e-4)
+
+
+def test_it_resumes_and_is_reported(run):
+    pytest.importorskip("imageio_ffmpeg")
+    resumed = yimpala.resume(run, steps=11_000, device="auto", progress=False).summary
+    assert resumed["env_steps"] >= 11_000
+    assert resumed["mean_return"] > 0.9
+    assert "data:video/mp4" in yimpala.view(run).html
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "algo"),
+    [
+        ("nature-cnn", (4, 36, 40), "ppo"),
+        ("impala-cnn", (2, 8, 9, 3), "impala"),
+        ("small-cnn", (8, 9), "reinforce"),
+        ("mlp", (8, 9), "impala"),
+    ],
+)
+def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo):
+    options = {"model": model, "algo": algo, "actors": 1, "batch_size": 16, "unroll": 4}
+    options |= {"epochs": 1, "minibatches": 1, "rho_clip": 2, "critic": "separate"}
+    plan = resolve(lambda: Corner(shape), options)
+    net = plan.rollouts.network
+    learner = Learner(plan.config, net, np.array([2]), np.ones(net.inputs, bool), 0, 2)
+    collector = Collector(new_pulse(), plan.rollouts, np.random.SeedSequence(0))
+    for version in range(2):
+        before = learner.state.weights
+        payload = collector.collect(encode(before)).payload
+        steps = decode(payload, Trajectory).steps
+        assert len(payload) < len(steps) * (net.inputs + 100)
+        learner.update([Versioned(version, steps)], lambda: False)
+        assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)
+        assert not np.array_equal(learner.state.weights.params, before.params)
+    learner.close()
+
+
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [
+        ((210, 160, 3), (1, 3, 210, 160, True)),
+        ((4, 84, 84), (1, 4, 84, 84, False)),
+        ((10, 10, 10), (1, 10, 10, 10, True)),
+        ((12, 8, 8), (1, 12, 8, 8, False)),
+        ((84, 84), (1, 1, 84, 84, False)),
+        ((4, 96, 96, 3), (4, 3, 96, 96, True)),
+    ],
+)
+def test_the_layout_of_an_image_is_read_from_its_shape(shape, geometry):
+    assert Geometry.of(shape) == geometry
+    assert is_image(spaces.Box(0, 255, shape, np.uint8))
+
+
+def test_tables_of_features_are_no_images():
+    tables = [((128,), np.uint8), ((4, 128), np.uint8), ((8, 17), np.float32), ((4, 5, 5), np.float32)]
+    assert not any(is_image(spaces.Box(0, 9, *table)) for table in tables)
+
+
+def test_memory_limits_count_bytes(monkeypatch):
+    monkeypatch.setattr("yimpala.trainer.memory.memory_bytes", lambda: 2e9)
+    options = {"model": "mlp", "actors": 1, "replay_share": 0.5, "replay_size": 5e6}
+    resolve(Corner, options)  # 1.3 GB as bytes, and 4.9 GB as floats
+    with pytest.raises(yimpala.InputError, match="Lower replay_size"):
+        resolve(Corner, options | {"replay_size": 1e7})
+
+
+SCRIPT = """
+import torch, yimpala
+
+class Own(torch.nn.Module):
+    def __init__(self, shape, outputs):
+        super().__init__()
+        self.register_buffer("projection", torch.randn(*shape, 32) / 2)
+        self.unused = torch.nn.Linear(1, 1)
+        self.rest = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.LazyLinear(outputs))
+
+    def forward(self, obs):
+        return self.rest(torch.tanh(obs @ self.projection))
+
+run = yimpala.train("CartPole-v1", model=Own, actors=1, mode="sync", target_return=100, lr=0.01)
+print(yimpala.evaluate(run, episodes=5)["mean_return"], run.path)
+"""
+
+
+def test_a_model_of_the_users_own_script_is_trained(tmp_path):
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    score, run = done.stdout.split()
+    assert float(score) > 100
+    with pytest.raises(yimpala.InputError, match="Define that class in this program"):
+        yimpala.load(tmp_path / run)
+
+
+class Headless(torch.nn.Flatten):
+    def __init__(self, shape, outputs):
+        super().__init__()
+
+
+class Batched(torch.nn.Sequential):
+    def __init__(self, shape, outputs):
+        super().__init__(torch.nn.BatchNorm1d(*shape), torch.nn.Linear(*shape, outputs))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "resnet"}, "nature-cnn, impala-cnn or module:Class"),
+        ({"model": "nature-cnn"}, "takes images of 36 to 512 pixels"),
+        ({"model": torch.nn.Linear(4, 3)}, "give the model's class"),
+        ({"model": torch.nn.ReLU}, r"made as Class\(shape, outputs\)"),
+        ({"model": "subprocess:Popen"}, "is not a model"),
+        ({"model": Headless}, r"gave the shape \(3, 4\)"),
+        ({"model": Batched}, "Use GroupNorm"),
+    ],
+)
+def test_a_model_that_cannot_work_is_refused(train, options, message):
+    with pytest.raises(yimpala.InputError, match=message):
+        train(**options)
+
+
+def test_a_gpu_that_is_not_there_is_named(train, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(yimpala.InputError, match="--device cuda needs a GPU"):
+        train(device="cuda")
+
+
+def test_floats_in_a_space_of_bytes_are_refused(train):
+    class Scaled(Corner):
+        def render(self):
+            return super().render() / 256
+
+    with pytest.raises(yimpala.InputError, match="Correct the space's dtype"):
+        train(Scaled, model="mlp", actors=1, steps=1)
+
+
+def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
+    script = "import sys, yimpala; yimpala.train('CartPole-v1', steps=1); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"False\n"
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    done = cli("train", "toys:Corner-v0", cwd=tmp_path, env=WITH_TOYS)
+    assert (done.returncode, 'pip install ".[torch]"' in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("env", "module", "shape", "model"),
+    [
+        ("ALE/Pong-v5", "ale_py", (4, 84, 84), "nature-cnn"),
+        ("MinAtar/Breakout-v1", "minatar", (10, 10, 4), "small-cnn"),
+        ("CarRacing-v3", "Box2D", (4, 96, 96), "nature-cnn"),
+    ],
+)
+def test_presets_prepare_the_frames(env, module, shape, model, tmp_path):
+    pytest.importorskip(module)
+    plan = resolve(env, {})
+    assert (plan.task.observation_space.shape, plan.config.model) == (shape, model)
+    (tmp_path / "again.toml").write_bytes(plan.config.toml())
+    assert resolve(None, {}, file=tmp_path / "again.toml").config == plan.config

@@ -1,0 +1,138 @@
+"""From a dataset to a run folder with a policy that imitates it."""
+
+import contextlib
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+from threadpoolctl import threadpool_limits
+
+from ..actors.recipe import EnvSource
+from ..actors.task import Task
+from ..learner.imitation import Imitator
+from ..policy.codec import FORMAT
+from ..policy.errors import InputError
+from ..policy.files import save_record, write_whole
+from ..policy.policy import StoredPolicy
+from ..policy.spaces import action_layout, measured, observation_size
+from ..policy.stored_spaces import store
+from ..replay.datasets import Dataset
+from . import presets
+from .commands import score
+from .compiling import announcing
+from .config import Config, validate
+from .display import Display
+from .folder import RunFolder, claim, write_json
+from .machine import cores
+from .memory import check_dataset
+from .models import chosen_model, network_of
+from .plan import task_of
+from .signals import Signals
+
+_CLONING = {"algo": "ppo", "correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
+_MINIBATCH = 256
+# Unless epochs are given, a small dataset is passed over until it has had this many steps.
+_LEAST_EPOCHS, _LEAST_GRADIENT_STEPS = 10, 5000
+
+
+def pretrain(
+    name: str,
+    out: str | Path | None,
+    env: EnvSource | None,
+    episodes: int,
+    options: Mapping[str, Any],
+    progress: bool,
+) -> dict[str, Any]:
+    """Clone a dataset's behaviour, and score it if its environment can be made."""
+    display, data = Display(progress), Dataset(name)
+    given = {"eval_episodes": episodes, **options}
+    config, task = _configure(data, env, given, display)
+    network = network_of(config, data.observation_space, data.action_space, compiled=False)
+    check_dataset(network, data.total_steps, name)
+    steps = data.steps(network.dtype, config.gamma)
+    folder = RunFolder(claim(out, name))
+
+    groups, columns = action_layout(data.action_space).groups, measured(data.observation_space)
+    settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
+    learner = Imitator(settings, network, groups, columns, config.seed, cores())
+    with threadpool_limits(1, "blas"), contextlib.closing(learner):
+        with announcing(display.remark, Signals()):
+            learner.load_kernels()
+        began = time.perf_counter()
+        *_, loss = display.track(learner.epochs(steps, config.epochs), "Cloning", config.epochs)
+        seconds = time.perf_counter() - began
+
+    spaces = store(data.observation_space), store(data.action_space)
+    policy = StoredPolicy(*spaces, network, learner.state.weights)
+    save_record(folder.policy_file, policy)
+    write_whole(folder.config_file, config.toml())
+    mean = score(task, policy, config.eval_episodes, config.seed)["mean_return"] if task else None
+    summary = {
+        "format": FORMAT,
+        "run": str(folder.path),
+        "status": "finished",
+        "dataset": name,
+        "dataset_episodes": data.total_episodes,
+        "dataset_steps": len(steps),
+        "dataset_return": float(steps.rewards.sum(dtype=float)) / data.total_episodes,
+        "epochs": config.epochs,
+        "train_seconds": seconds,
+        "loss": loss,
+        "mean_return": mean,
+        "normalized_score": None if mean is None else data.normalized_score(mean),
+        "weights_sha256": policy.weights.sha256(),
+    }
+    write_json(folder.summary_file, summary)
+    return summary
+
+
+def _configure(
+    data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display
+) -> tuple[Config, Task | None]:
+    """The task is None if the dataset's own environment is of no use here."""
+    validate(given)
+    named: dict[str, Any] = {}
+    try:
+        named = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
+        named |= {"env": env} if isinstance(env, str) else {}
+        task = task_of(validate(named | given | {"native": False}), env)
+        pairs = ((t.observation_space, t.action_space) for t in (task, data))
+        if len({(observation_size(o), action_layout(a).heads) for o, a in pairs}) > 1:
+            raise InputError(f"{task.recipe.name} has other spaces than the dataset.")
+    except InputError as error:
+        if env is not None:
+            raise
+        task = None
+        display.notice(f"The policy will not be scored, unless you give --env. {error}")
+
+    # The preset's discount and network are those that `train --init` will go on with.
+    kinds = presets.kinds(data.observation_space, data.action_space)
+    preset = presets.layered(None, task.id if task else None, kinds, "ppo")
+    minibatches = math.ceil(data.total_steps / _MINIBATCH)
+    epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
+    sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}
+    config = validate(preset | _CLONING | sizes | named | given)
+    return config.model_copy(update={"model": chosen_model(config, data.observation_space)}), task
+
+
+def _environment(spec: EnvSpec | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that make a dataset's environment. It may name no code but Gymnasium's."""
+    if spec is None:
+        return {}
+    arguments = {**spec.kwargs, "render_mode": None, "max_episode_steps": spec.max_episode_steps}
+    wrappers = []
+    for wrapper in () if "wrappers" in given else spec.additional_wrappers:
+        if not wrapper.entry_point.startswith("gymnasium.wrappers.") or wrapper.kwargs is None:
+            raise InputError(
+                f"It was recorded with the wrapper {wrapper.entry_point}. If you trust it, "
+                "list all the wrappers with --wrapper."
+            )
+        # JSON has turned tuples into lists, which some wrappers refuse.
+        values = {k: tuple(v) if isinstance(v, list) else v for k, v in wrapper.kwargs.items()}
+        listed = ", ".join(f"{key}={value!r}" for key, value in values.items())
+        wrappers.append(f"{wrapper.entry_point.rpartition(':')[2]}({listed})")
+    env_args = {key: value for key, value in arguments.items() if value is not None}
+    return {"env": spec.id, "env_args": env_args, "wrappers": wrappers}
