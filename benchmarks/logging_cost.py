@@ -1,22 +1,35 @@
-"""What the logs and the kept versions cost: interleaved runs with both, and with neither."""
+"""What the logs and the kept versions cost, as processor time over training time.
 
-import contextlib
-import statistics
+Runs with and without them differ by less than runs do anyway, so the work itself is timed.
+"""
+
+import time
 from unittest import mock
 
-from common import print_machine, summary_of
+from common import print_machine, trained
+
+from yimpala.trainer.folder import RunFolder
+from yimpala.trainer.logs import mirroring
+from yimpala.trainer.milestones import thinned
+
+spent = []
+
+
+def timed_thinning(milestones: list) -> list:
+    began = time.perf_counter()
+    kept = thinned(milestones)
+    spent.append(time.perf_counter() - began)
+    return kept
+
 
 print_machine()
 for preset in ("CartPole-v1", "throughput"):
-    ratios = []
-    for seed in range(8):
-        rates = {}
-        for logged in (seed % 2 == 0, seed % 2 == 1):
-            keep_none = mock.patch("yimpala.trainer.books.thinned", lambda _: [])
-            with contextlib.nullcontext() if logged else keep_none:
-                logs = {"csv": logged, "tensorboard": logged}
-                summary = summary_of("CartPole-v1", preset=preset, seconds=5.5, seed=seed, **logs)
-            rates[logged] = summary["steps_per_second"]
-        ratios.append(rates[True] / rates[False])
-    low, median, high = statistics.quantiles(ratios)
-    print(f"{preset}: with over without {median:.3f} (quartiles {low:.3f} to {high:.3f})")
+    spent.clear()
+    options = {"preset": preset, "seconds": 10, "csv": True, "tensorboard": True}
+    keeping = mock.patch("yimpala.trainer.books.thinned", timed_thinning)
+    with keeping, trained("CartPole-v1", **options) as result:
+        folder, began = RunFolder(result.path), time.process_time()
+        with mirroring(folder, folder.config(), print):
+            pass
+        logs, seconds = time.process_time() - began, result.summary["train_seconds"]
+    print(f"{preset}: logs {logs / seconds:.2%}, kept versions {sum(spent) / seconds:.2%}")

@@ -50,6 +50,9 @@ def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], 
                 cache=folder is not None,
                 error_model="numpy",
                 no_cfunc_wrapper=True,
+                # A call would reach one copy of the callee after compiling and another after
+                # loading from the cache, and the two may round differently.
+                forceinline=True,
                 no_cpython_wrapper=not from_python,
                 **options,
             )
