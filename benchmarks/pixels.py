@@ -103,7 +103,9 @@ def main(seeds: int, seconds: float, **settings: Any) -> None:
     scores: dict[str, list[float]] = {"yimpala": [], "Stable-Baselines3": []}
     for seed in range(seeds):
         for name in scores:
-            act, steps = ours(seed, seconds) if name == "yimpala" else theirs(seed, seconds, **settings)
+            act, steps = (
+                ours(seed, seconds) if name == "yimpala" else theirs(seed, seconds, **settings)
+            )
             scores[name].append(score(act))
             print(f"{name}, seed {seed}: {scores[name][-1]:.1f} after {steps:,} steps", flush=True)
     for name, values in scores.items():

@@ -106,7 +106,12 @@ def test_the_layout_of_an_image_is_read_from_its_shape(shape, geometry):
 
 
 def test_tables_of_features_are_no_images():
-    tables = [((128,), np.uint8), ((4, 128), np.uint8), ((8, 17), np.float32), ((4, 5, 5), np.float32)]
+    tables = [
+        ((128,), np.uint8),
+        ((4, 128), np.uint8),
+        ((8, 17), np.float32),
+        ((4, 5, 5), np.float32),
+    ]
     assert not any(is_image(spaces.Box(0, 9, *table)) for table in tables)
 
 
@@ -137,7 +142,9 @@ print(yimpala.evaluate(run, episodes=5)["mean_return"], run.path)
 
 
 def test_a_model_of_the_users_own_script_is_trained(tmp_path):
-    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     score, run = done.stdout.split()
     assert float(score) > 100
@@ -188,7 +195,9 @@ def test_floats_in_a_space_of_bytes_are_refused(train):
 
 
 def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
-    script = "import sys, yimpala; yimpala.train('CartPole-v1', steps=1); print('torch' in sys.modules)"
+    script = (
+        "import sys, yimpala; yimpala.train('CartPole-v1', steps=1); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"False\n"
     (tmp_path / "torch.py").write_text("raise ImportError")
     done = cli("train", "toys:Corner-v0", cwd=tmp_path, env=WITH_TOYS)

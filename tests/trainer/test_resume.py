@@ -2,6 +2,7 @@ import itertools
 import json
 import resource
 
+import numpy as np
 import pytest
 from helpers import assert_adds_up, cli, metrics, started, wait_until
 

@@ -10,12 +10,14 @@ from ..config import Config
 from .base import Engine
 
 
-def connect(config: Config) -> contextlib.AbstractContextManager[Engine]:
+@contextlib.contextmanager
+def connect(config: Config) -> Iterator[Engine]:
     """The engine of a run, imported only now: each is slow to import, or an extra."""
-    with _without_torch():
-        module = importlib.import_module(f".{config.engine}", __name__)
-    opened: contextlib.AbstractContextManager[Engine] = module.connect(config)
-    return opened
+    with contextlib.ExitStack() as stack:
+        with _without_torch():
+            module = importlib.import_module(f".{config.engine}", __name__)
+            engine = stack.enter_context(module.connect(config))
+        yield engine
 
 
 @contextlib.contextmanager
