@@ -92,10 +92,11 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
         "Mean return {mean_return:.2f} ± {std_return:.2f} over {episodes} episodes "
         "(from {min_return:.2f} to {max_return:.2f})"
     )
+    saved = f"\nSaved {click.format_filename(options['video'])}" if options["video"] else ""
     perform(
         lambda _: functions.evaluate(run, **options),
         as_json,
-        lambda score: click.echo(words.format_map(score)),
+        lambda score: click.echo(words.format_map(score) + saved),
     )
 
 

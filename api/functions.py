@@ -27,6 +27,10 @@ class Result:
     path: Path
     summary: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        # A notebook may change its working folder, and go on using the result.
+        object.__setattr__(self, "path", self.path.absolute())
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -124,7 +128,7 @@ def export(run: str | Path | Result, *, onnx: str | Path, best: bool = False) ->
     from .policy.onnx_graph import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    write_whole(Path(onnx), to_onnx(RunFolder(Path(run)).policy(best)))
+    write_whole(Path(onnx), to_onnx(commands.saved_policy(Path(run), best)))
 
 
 def record(

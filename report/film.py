@@ -127,7 +127,8 @@ class Studio:
             )
         takes = "render_mode" in inspect.signature(maker).parameters
         declared = getattr(maker, "metadata", {}).get("render_modes", [])
-        return {"render_mode": "rgb_array"} if takes or "rgb_array" in declared else {}
+        offered = "rgb_array" in declared if declared else takes
+        return {"render_mode": "rgb_array"} if offered else {}
 
     def _recorder(self, clip: Clip, shot: Shot, file: Path) -> Generator[None, Any, None]:
         """Is sent the environment at each of its states."""

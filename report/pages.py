@@ -97,7 +97,10 @@ def _runs_page(runs: list[RunRecord], clips: dict[int, Clip], no_replay: str | N
         ],
     }
     template = _templates.get_template("run.html" if len(runs) == 1 else "comparison.html")
-    return template.render(runs=runs, settings=settings, data=data, no_replay=no_replay)
+    unsaved = runs[0].folder.unsaved() if clips else None
+    return template.render(
+        runs=runs, settings=settings, data=data, no_replay=no_replay, unsaved=unsaved
+    )
 
 
 def _setting(value: Any) -> str:

@@ -52,6 +52,7 @@ def milestone_clips(
     config, checkpoint = folder.config(), folder.checkpoint()
     stones, shot = checkpoint.tally.milestones, Shot(config.seed, preview=True)
     clips = {}
+    remark("Playing episodes for the replay.")
     with _studio(config, env, checkpoint.policy) as film:
         last = film(checkpoint.policy, shot)
         earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]

@@ -27,8 +27,9 @@ def save(runs: list[RunRecord], path: Path) -> None:
         for run, colour in zip(runs, itertools.cycle(COLOURS)):
             columns = {name: np.array(values, float) for name, values in run.columns().items()}
             steps = columns["env_steps"]
+            marker = "o" if len(steps) == 1 else None  # one point makes no line
             for panel, name in zip(axes, _PANELS, strict=True):
-                [line] = panel.plot(steps, columns[name], color=colour)
+                [line] = panel.plot(steps, columns[name], color=colour, marker=marker)
             lines.append(line)
             band = columns["min_return"], columns["max_return"]
             axes[0].fill_between(steps, *band, color=colour, alpha=0.15 / len(runs), linewidth=0)

@@ -35,6 +35,7 @@ def train(
 ) -> dict[str, Any]:
     """Start a run in a new folder. Returns its summary."""
     launched, display = time.perf_counter(), Display(progress)
+    _check_callback(callback)
     with announcing(display.remark, signals):
         plan = planned()
     with contextlib.ExitStack() as stack:
@@ -65,6 +66,7 @@ def resume(
 ) -> dict[str, Any]:
     """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
     launched, display, folder = time.perf_counter(), Display(progress), RunFolder(run)
+    _check_callback(callback)
     config = folder.config()
     unset = [*(STOPS if changes.keys() & STOPS else ()), *(["address"] * ("engine" in changes))]
     config = validate(dict(config) | dict.fromkeys(unset) | dict(changes))
@@ -98,10 +100,18 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
     asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
-    folder = RunFolder(run)
-    config, policy = folder.config(), folder.policy(best)
+    config, policy = RunFolder(run).config(), saved_policy(run, best)
     task = stock_task(config, env, policy)
     return score(task, policy, asked.eval_episodes, asked.seed, asked.episode_cap)
+
+
+def saved_policy(run: str | Path, best: bool) -> StoredPolicy:
+    """A run's last or best policy, with a warning if the run has trained on since."""
+    folder = RunFolder(run)
+    policy = folder.policy(best)
+    if warning := folder.unsaved():
+        Display(False).notice(f"Warning: {warning} This is that checkpoint's policy.")
+    return policy
 
 
 def score(
@@ -124,6 +134,11 @@ def stock_task(config: Config, env: EnvSource | None, policy: StoredPolicy) -> T
     task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
     _check_fit(policy, task)
     return task
+
+
+def _check_callback(callback: object) -> None:
+    if not (callback is None or callable(callback)):
+        raise InputError(f"Bad callback {callback!r:.60}: give a function of one metrics row.")
 
 
 def _check_fit(policy: StoredPolicy, task: Task) -> None:

@@ -94,7 +94,7 @@ class Fleet:
             check_packages(member.lost or status.failure or "")
         if member.lost and not member.placed:  # the cluster gave up looking for room
             if time.monotonic() - member.born > 1:
-                self._refusal = f"\n{member.lost}"
+                self._refusal = f"\nThe cluster said: {member.lost}"
                 self._retire(member, 0)
                 self._spawn(member.post.index, member.binding)
         elif member.lost:
@@ -119,9 +119,9 @@ class Fleet:
             self._limit = max(self._limit, config.hang_seconds)
         if not placed and now - self._changed > self._limit:
             raise RunError(
-                f"No node has had room for an actor, which reserves {config.actor_cpus:g} cores "
-                f"and {self._plan.memory.actor} MB, for {self._limit:g} s. Add a node, or lower "
-                f"--actor-cpus or --actor-memory.{self._refusal}"
+                f"No node has started an actor for {self._limit:g} s. If none has the "
+                f"{config.actor_cpus:g} cores and {self._plan.memory.actor} MB that one reserves, "
+                f"add a node, or lower --actor-cpus or --actor-memory.{self._refusal}"
             )
         absent = {index for index in self._absent if not members[index].status.ready}
         if absent & placed:  # a node's actors join together, since each change costs a batch

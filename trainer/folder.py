@@ -89,7 +89,9 @@ class RunFolder:
     def config(self) -> Config:
         """The run's resolved config."""
         if not self.is_run:
-            raise InputError(f"{self.path} is not a run folder: it has no config.toml.")
+            inside = any(self._root.glob("*/config.toml"))
+            hint = " The folders in it are runs: name those." if inside else ""
+            raise InputError(f"{self.path} is not a run folder: it has no config.toml.{hint}")
         options = read_options(self.config_file)
         try:
             return validate(options)
@@ -117,6 +119,14 @@ class RunFolder:
             return [json.loads(line) for line in self.metrics_file.read_bytes().split(b"\n")[:-1]]
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self.metrics_file}: {error}") from None
+
+    def unsaved(self) -> str | None:
+        """A warning if the run, still going or crashed, has trained beyond its saved policy."""
+        with contextlib.suppress(InputError, KeyError, IndexError, TypeError):  # it is only advice
+            saved, trained = self.summary()["env_steps"], self.metrics()[-1]["env_steps"]
+            if trained > saved:
+                return f"The run's last checkpoint holds {saved:,} of its {trained:,} steps."
+        return None
 
     def in_use(self) -> bool:
         """Whether a process is training this run now."""

@@ -123,7 +123,7 @@ class Hub:
             memory = self._plan.memory
             raise RunError(
                 f"The cluster could not start the parameter server and the queue, which need "
-                f"{memory.server} and {memory.queue} MB. Add a node, or free one.\n{error}"
+                f"{memory.server} and {memory.queue} MB on a node (on Ray, on this one).\n{error}"
             ) from None
         self.lost = None
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 START_CLUSTER = (
     "Install openYuanrong's cluster wheels as docs/deployment.md says, and make this machine a "
-    "node with `yr start --master` or `yr start --master_address http://HOST:PORT`; or give "
-    "--address."
+    "node with `yr start --master` or `yr start --master_address http://HOST:PORT`."
 )
 # Where `yr start` leaves the addresses that `yr.init` reads.
 _NODE_FILE = "/tmp/yr_sessions/yr_current_master_info"
@@ -44,5 +43,6 @@ def cluster_problem(address: str | None) -> str | None:
     named = address or os.environ.get("YR_SERVER_ADDRESS") or os.environ.get("YR_MASTER_INFO")
     if not (named or Path(os.environ.get("YR_MASTER_INFO_PATH", _NODE_FILE)).exists()):
         # `yr.init` would quietly start a temporary cluster of one node.
-        return f"This machine is not a node of an openYuanrong cluster. {START_CLUSTER}"
+        return ("This machine is not a node of an openYuanrong cluster, and no --address "
+            f"is given. {START_CLUSTER}")
     return None

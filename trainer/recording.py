@@ -15,7 +15,7 @@ from ..actors.recipe import EnvSource
 from ..policy.errors import InputError
 from ..policy.policy import Policy
 from ..replay import datasets
-from .commands import stock_task
+from .commands import saved_policy, stock_task
 from .config import validate
 from .display import Display
 from .folder import RunFolder
@@ -34,8 +34,7 @@ def record(
 ) -> dict[str, Any]:
     """Record on the stock environment, with the run's wrappers."""
     asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
-    folder = RunFolder(run)
-    config, stored = folder.config(), folder.policy(best)
+    config, stored = RunFolder(run).config(), saved_policy(run, best)
     task, policy = stock_task(config, env, stored), Policy(stored)
     if task.vector_size:
         raise InputError(f"{task.recipe.name} is a vector: to record, pass a single one as `env`.")

@@ -55,8 +55,8 @@ function load(next) {
   [clip, seconds] = [next, 0];
   const who = clip.version ? `After update ${whole.format(clip.version)}` : "Untrained";
   const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
-  $("caption").textContent =
-    `${who}: return ${score(clip.episode_return)} in ${whole.format(clip.steps)} steps${cut}.`;
+  const steps = `${whole.format(clip.steps)} step${clip.steps === 1 ? "" : "s"}`;
+  $("caption").textContent = `${who}: return ${score(clip.episode_return)} in ${steps}${cut}.`;
   if (video) video.src = clip.video;
   setPlaying(playing);
   pose();

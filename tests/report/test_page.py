@@ -162,7 +162,7 @@ def test_a_bench_shows_its_findings(browser, tmp_path):
         assert page.evaluate("document.images[0].naturalWidth") > 500
 
 
-def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path):
+def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path, capfd):
     run, file = tmp_path / "run", tmp_path / "a.html"
     with started("train", "CartPole-v1", "--seconds", 100, "--step-delay", 0.005, "--out", run):
         wait_until(lambda: metrics(run))
@@ -172,7 +172,10 @@ def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path):
     yimpala.view(run, out=file)
     with opened(browser, file) as page:
         assert page.inner_text("#status") == "crashed"
-        assert card(page, "steps") == metrics(run)[-1]["env_steps"]
+        assert card(page, "steps") == (steps := metrics(run)[-1]["env_steps"])
+        assert f"holds 0 of its {steps:,} steps" in page.inner_text("#unsaved")
+    yimpala.evaluate(run, episodes=1)
+    assert f"holds 0 of its {steps:,} steps" in capfd.readouterr().err
     (run / "metrics.jsonl").write_text("")
     yimpala.view(run, out=file, replay=False)
     with opened(browser, file) as page:
@@ -197,6 +200,7 @@ def test_milestones_stay_on_the_rise_of_a_long_run(run):
     ("runs", "out", "message"),
     [
         (["nowhere"], None, "not a run folder"),
+        ([".."], None, "The folders in it are runs"),
         ([""], "a.pdf", "must end in .html or .png"),
         ([""], "no/a.html", "folder that you can write to"),
         ([], None, "1 to 30 runs"),

@@ -37,6 +37,12 @@ def test_a_callback_sees_every_row_and_can_stop_the_run(train):
     assert seen == metrics(result)
 
 
+def test_a_callback_that_is_no_function_is_refused_at_once(train, tmp_path):
+    with pytest.raises(yimpala.InputError, match="Bad callback 3"):
+        train(callback=3)
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_callback_that_raises_loses_nothing(train, tmp_path):
     with pytest.raises(ZeroDivisionError):
         train(out=tmp_path / "a", callback=lambda row: 0 / (2 - row["updates"]))

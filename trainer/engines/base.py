@@ -3,12 +3,13 @@
 import abc
 import dataclasses
 import socket
+import textwrap
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
-from ...policy.errors import InputError
+from ...policy.errors import InputError, RunError
 from ...replay.roles import LostError
 
 Role = TypeVar("Role")
@@ -57,7 +58,10 @@ class Engine(abc.ABC):
 
     def spawn(self, role: Callable[..., Role], *arguments: Any, needs: Needs) -> Role:
         """An instance whose methods are called like those of the role itself."""
-        return cast(Role, Handle(self, self.create(cast(type, role), arguments, needs)))
+        try:
+            return cast(Role, Handle(self, self._guarded(self.create, role, arguments, needs)))
+        except LostError as error:
+            raise RunError(f"The cluster refused to make an instance: {error}") from error
 
     def start(self, role: object, method: str, *arguments: Any) -> Callable[[float], Any]:
         """Begin a call. Returns a function that waits some seconds for its result, or for None."""
@@ -133,5 +137,6 @@ def join(initialise: Callable[[], object], remedy: str) -> None:
     try:
         done.result(JOIN_SECONDS)
     except Exception as error:
-        reason = str(error).strip().rstrip(".") or f"no answer in {JOIN_SECONDS} s"
+        # A web server at the address answers with a whole page.
+        reason = textwrap.shorten(str(error), 300).rstrip(".") or f"no answer in {JOIN_SECONDS} s"
         raise InputError(f"Cannot join the cluster: {reason}. {remedy}") from None

@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from ...actors.child import ONE_THREAD
+from ...policy.errors import InputError
 from ...policy.extras import need
 from ..config import Config
 from .base import Engine, Needs, join, reach
@@ -53,6 +54,12 @@ def connect(config: Config) -> Iterator[Engine]:
             reached = address if address == "auto" else reach(address, _REMEDY)
             join(lambda: ray.init(reached, **_QUIET), _REMEDY)
             stack.callback(ray.shutdown)
+        elif address and address != "auto":
+            if reach(address, _REMEDY) != (joined := ray.get_runtime_context().gcs_address):
+                raise InputError(
+                    f"This program has joined Ray at {joined}, not {address}. Leave the address "
+                    "unset, or call ray.shutdown() first."
+                )
         yield RayEngine(config.node_seconds, private, variables)
 
 
