@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from ..policy.lookup import remember
-from ..policy.network import CNNS, MLPS
+from ..policy.lookup import CNNS, MLPS, remember
 
 
 def _number(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finds the user's own code by name."""
+"""The names of the built-in models, and the user's own code by its name."""
 
 import importlib
 import pkgutil
@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 from .errors import InputError
+
+MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
 
 # Classes of a script, a notebook or a function, which another process could not import.
 _met: dict[str, type] = {}

@@ -26,7 +26,6 @@ TILE = 192
 _ROW = TILE + 16
 
 LINEAR, TANH, RELU = range(3)
-MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
 
 Width = Annotated[int, msgspec.Meta(ge=1)]
 f32 = np.float32

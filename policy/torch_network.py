@@ -14,8 +14,8 @@ import torch
 
 from .arrays import Floats, Observations
 from .errors import InputError
-from .lookup import model_class
-from .network import CNNS, Module, Network
+from .lookup import CNNS, model_class
+from .network import Module, Network
 from .torch_models import Cnn, mlp
 
 _CONTRACT = (

@@ -28,7 +28,7 @@ from .display import Display
 from .folder import RunFolder, claim, write_json
 from .machine import cores
 from .memory import check_dataset
-from .models import chosen_model, network_of
+from .models import chosen_model, network_of, preset_kinds
 from .plan import task_of
 from .signals import Signals
 
@@ -109,7 +109,7 @@ def _configure(
         display.notice(f"The policy will not be scored, unless you give --env. {error}")
 
     # The preset's discount and network are those that `train --init` will go on with.
-    kinds = presets.kinds(data.observation_space, data.action_space)
+    kinds = preset_kinds(data.observation_space, data.action_space)
     preset = presets.layered(None, task.id if task else None, kinds, "ppo")
     minibatches = math.ceil(data.total_steps / _MINIBATCH)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))

@@ -43,6 +43,8 @@ def cluster_problem(address: str | None) -> str | None:
     named = address or os.environ.get("YR_SERVER_ADDRESS") or os.environ.get("YR_MASTER_INFO")
     if not (named or Path(os.environ.get("YR_MASTER_INFO_PATH", _NODE_FILE)).exists()):
         # `yr.init` would quietly start a temporary cluster of one node.
-        return ("This machine is not a node of an openYuanrong cluster, and no --address "
-            f"is given. {START_CLUSTER}")
+        return (
+            "This machine is not a node of an openYuanrong cluster, and no --address "
+            f"is given. {START_CLUSTER}"
+        )
     return None

@@ -1,15 +1,22 @@
-"""The network that a config asks for, given the spaces."""
+"""What the spaces call for: the network, and the files of defaults."""
 
 from gymnasium import spaces
 from msgspec.structs import replace
 
 from ..policy.extras import need
 from ..policy.images import Geometry, holds_bytes, is_image, pixel_scale
-from ..policy.network import MLPS, Module, Network
+from ..policy.lookup import MLPS
+from ..policy.network import Module, Network
 from ..policy.spaces import Space, action_layout, observation_size
 from .config import Config
 
 _NATURE_SIDE = 36  # the least that its strides can take
+
+
+def preset_kinds(observations: Space, actions: Space) -> list[str]:
+    """The files of defaults that these spaces get."""
+    images, box_actions = is_image(observations), action_layout(actions).stds > 0
+    return ["_default", *["_continuous"] * box_actions, *["_images"] * images]
 
 
 def chosen_model(config: Config, observations: Space) -> str:

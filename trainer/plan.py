@@ -10,7 +10,7 @@ from ..actors.delay import Delay
 from ..actors.recipe import PREPROCESSING, EnvSource, Recipe, find_spec
 from ..actors.task import Task, describe
 from ..policy.errors import InputError
-from ..policy.network import MLPS
+from ..policy.lookup import MLPS
 from ..policy.policy import StoredPolicy
 from ..policy.stored_spaces import store
 from ..policy.transplant import same_policy
@@ -22,7 +22,7 @@ from .folder import RunFolder
 from .logs import check_extras
 from .machine import cores
 from .memory import Memory, reckon_memory
-from .models import chosen_model, network_of
+from .models import chosen_model, network_of, preset_kinds
 
 _ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack")
 # These choose the environment and its preset, so they are checked before the rest.
@@ -133,7 +133,7 @@ def resolve(
     given = presets.shaping(preset, named and find_spec(named).id) | given
 
     task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
-    kinds = presets.kinds(task.observation_space, task.action_space)
+    kinds = preset_kinds(task.observation_space, task.action_space)
     config = validate(presets.layered(preset, task.id, kinds, given.get("algo")) | given)
     derived = _sizes(config, task, batch_given="batch_size" in given)
     derived["model"] = (

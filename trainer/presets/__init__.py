@@ -9,8 +9,6 @@ from importlib import resources
 from typing import Any
 
 from ...policy.errors import InputError, suggestion
-from ...policy.images import is_image
-from ...policy.spaces import Space, action_layout
 
 _FILES = resources.files(__name__)
 # These change the environment, so they must be known before it is made.
@@ -21,12 +19,6 @@ def names() -> list[str]:
     """The presets that can be asked for. Those that start with _ are defaults."""
     stems = (file.name.removesuffix(".toml") for file in _FILES.iterdir() if ".toml" in file.name)
     return [*sorted(stem for stem in stems if not stem.startswith("_")), "none"]
-
-
-def kinds(observations: Space, actions: Space) -> list[str]:
-    """The files of defaults that these spaces get."""
-    images, box_actions = is_image(observations), action_layout(actions).stds > 0
-    return ["_default", *["_continuous"] * box_actions, *["_images"] * images]
 
 
 def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
