@@ -14,7 +14,7 @@ from .arrays import Floats, Ints, Observations
 from .elementary import tanh
 from .extras import need
 from .jit import inner_kernel, kernel
-from .lookup import model_class, remember
+from .lookup import CNNS, model_class, remember
 from .products import add_outer, apply
 
 if TYPE_CHECKING:

@@ -50,6 +50,16 @@ def test_resume_and_supervision_give_what_they_do_embedded(train, tmp_path):
     assert psutil.wait_procs(ours, timeout=30)[1] == []
 
 
+def test_an_address_is_not_ignored_for_the_programs_own_connection(tmp_path):
+    program = """
+import socket, ray, yimpala
+ray.init("local", include_dashboard=False)
+other = socket.create_server(("127.0.0.1", 7000))
+yimpala.train("CartPole-v1", engine="ray", address="127.0.0.1:7000")
+"""
+    assert "InputError: This program has joined Ray at" in closed(tmp_path, "-c", program).stderr
+
+
 def test_a_missing_cluster_gets_its_remedy(tmp_path):
     options = ["--engine", "ray", "--address", "127.0.0.1:6379"]
     done = closed(tmp_path, "-m", "yimpala", "train", "CartPole-v1", *options)

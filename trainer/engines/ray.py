@@ -55,7 +55,8 @@ def connect(config: Config) -> Iterator[Engine]:
             join(lambda: ray.init(reached, **_QUIET), _REMEDY)
             stack.callback(ray.shutdown)
         elif address and address != "auto":
-            if reach(address, _REMEDY) != (joined := ray.get_runtime_context().gcs_address):
+            joined = ray.get_runtime_context().gcs_address
+            if reach(address, _REMEDY) != joined:
                 raise InputError(
                     f"This program has joined Ray at {joined}, not {address}. Leave the address "
                     "unset, or call ray.shutdown() first."
