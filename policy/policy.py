@@ -25,15 +25,15 @@ class StoredPolicy(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         self.weights.check_fits(self.network)
-        if not self.fits(restore(self.observation_space), restore(self.action_space)):
+        net, layout = self.network, spaces.action_layout(restore(self.action_space))
+        inputs = spaces.observation_size(restore(self.observation_space))
+        if (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds):
             raise ValueError("its spaces do not fit its network")
 
-    def fits(self, observation_space: spaces.Space, action_space: spaces.Space) -> bool:
-        """Whether it can act in an environment with these spaces."""
-        ours, theirs = map(spaces.action_layout, (restore(self.action_space), action_space))
-        net, inputs = self.network, spaces.observation_size(observation_space)
-        sizes_fit = (net.inputs, net.heads, net.stds) == (inputs, theirs.heads, theirs.stds)
-        return sizes_fit and np.array_equal(ours.groups, theirs.groups)
+    def check_fits(self, name: str, observations: spaces.Space, actions: spaces.Space) -> None:
+        """Refuse an environment that it cannot act in."""
+        known = restore(self.observation_space), restore(self.action_space)
+        spaces.check_alike(name, (observations, actions), "the run was trained on", known)
 
 
 class Inference:

@@ -119,6 +119,33 @@ def action_layout(space: Space) -> ActionLayout:
     return layout
 
 
+def outline(space: Space, any_order: bool = False) -> Any:
+    """What each flattened entry of an observation is, leaving out its bounds and its type."""
+    if isinstance(space, spaces.Dict):
+        parts = {key: outline(part, any_order) for key, part in space.items()}
+        return parts if any_order else list(parts.items())
+    if isinstance(space, spaces.Tuple):
+        return tuple(outline(part, any_order) for part in space)
+    if isinstance(space, spaces.Box):
+        return [side for side in space.shape if side != 1]
+    return spaces.flatdim(space)
+
+
+def check_alike(
+    name: str, given: tuple[Space, Space], source: str, known: tuple[Space, Space]
+) -> None:
+    """Refuse observations and actions that would mean something else to a policy."""
+    if outline(given[0]) != outline(known[0]):
+        part, why = 0, "observes"
+    elif not all(map(np.array_equal, action_layout(given[1]), action_layout(known[1]))):
+        part, why = 1, "acts in"
+    else:
+        return
+    raise InputError(
+        f"{name} has other spaces than {source}: it {why} {given[part]}, not {known[part]}."
+    )
+
+
 @kernel
 def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
     """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""

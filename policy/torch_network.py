@@ -50,9 +50,20 @@ def _tower(net: Network, outputs: int) -> torch.nn.Module:
 
 
 def _tensors(towers: list[torch.nn.Module]) -> list[torch.Tensor]:
-    """All that is stored: parameters, and buffers such as a random projection."""
+    """All that is stored: parameters, and buffers such as a random projection, but no masks."""
     found = (tensor for tower in towers for tensor in (*tower.parameters(), *tower.buffers()))
-    return [tensor for tensor in found if tensor.is_floating_point()]
+    return [tensor for tensor in found if tensor.is_floating_point() and tensor.isfinite().all()]
+
+
+def _repeats(net: Network, tower: torch.nn.Module) -> bool:
+    """Whether another copy, given all that is stored, computes the same."""
+    assert net.module
+    with _seeded(0):
+        twin = _tower(net, net.towers[0])
+        for mine, theirs in zip(_tensors([tower]), _tensors([twin]), strict=True):
+            theirs.data = mine.data
+        x = torch.rand(3, *net.module.shape)
+        return bool(torch.allclose(tower(x), twin(x), atol=1e-6, equal_nan=True))
 
 
 def measure(net: Network) -> Module:
@@ -62,6 +73,7 @@ def measure(net: Network) -> Module:
     try:
         with _seeded(0):
             towers = [_tower(net, outputs) for outputs in net.towers]
+        repeats = _repeats(net, towers[0])
         layers = [layer for tower in towers for layer in tower.modules()]
         for layer in layers:
             layer.register_forward_hook(lambda _, __, out: sizes.append(_numbers(out) // 3))
@@ -79,6 +91,11 @@ def measure(net: Network) -> Module:
         raise InputError(
             f"The model {module.name} has batch normalisation, under which actors and the learner "
             "would see different policies. Use GroupNorm or LayerNorm."
+        )
+    if not repeats:
+        raise InputError(
+            f"Two copies of the model {module.name} gave different outputs with the same weights. "
+            "Draw its random parts once, with torch, when it is made."
         )
     tensors = _tensors(towers)
     if not any(tensor.requires_grad for tensor in tensors):
@@ -105,7 +122,7 @@ def first_parameters(net: Network, seed: int) -> Floats:
 def choose_device(device: str, precision: str) -> str:
     """`cpu` or `cuda`. Refuses a GPU that is not there."""
     if device != "cpu" and torch.cuda.is_available():
-        if precision == "bfloat16" and not torch.cuda.is_bf16_supported():
+        if precision == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
             raise InputError("This GPU cannot compute in bfloat16. Use --precision float32.")
         return "cuda"
     if device == "cuda":

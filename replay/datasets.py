@@ -37,7 +37,10 @@ def _path(name: str) -> Any:
         minari.dataset.minari_dataset.parse_dataset_id(name)
         return minari.storage.get_dataset_path(name)
     except (ValueError, TypeError):
-        raise InputError(f"Bad dataset id {name!r}: write name-v0 or group/name-v0.") from None
+        raise InputError(
+            f"Bad dataset id {name!r}: write name-v0 or group/name-v0, in letters, digits, - and "
+            "_. A group takes at least two."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot make the folder {error.filename}: {error.strerror}.") from None
 

@@ -17,7 +17,7 @@ from ..policy.codec import FORMAT
 from ..policy.errors import InputError
 from ..policy.files import save_record, write_whole
 from ..policy.policy import StoredPolicy
-from ..policy.spaces import action_layout, measured, observation_size
+from ..policy.spaces import action_layout, check_alike, measured, outline
 from ..policy.stored_spaces import store
 from ..replay.datasets import Dataset
 from . import presets
@@ -97,11 +97,15 @@ def _configure(
     named: dict[str, Any] = {}
     try:
         named = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
+        if env is None and ":" in named.get("env", ""):
+            raise InputError(f"It would import a module for {named.pop('env')}.")
         named |= {"env": env} if isinstance(env, str) else {}
         task = task_of(validate(named | given | {"native": False}), env)
-        pairs = ((t.observation_space, t.action_space) for t in (task, data))
-        if len({(observation_size(o), action_layout(a).heads) for o, a in pairs}) > 1:
-            raise InputError(f"{task.recipe.name} has other spaces than the dataset.")
+        # Minari sorts a Dict's keys. The clone must read them in the environment's order.
+        if outline(task.observation_space, True) == outline(data.observation_space, True):
+            data.observation_space = task.observation_space
+        found, known = ((t.observation_space, t.action_space) for t in (task, data))
+        check_alike(task.recipe.name, found, "the dataset", known)
     except InputError as error:
         if env is not None:
             raise

@@ -74,7 +74,8 @@ def resume(
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
             plan = Plan.of(config, task_of(config, env))
-        _check_fit(checkpoint.policy, plan.task)
+        task = plan.task
+        checkpoint.policy.check_fits(task.recipe.name, task.observation_space, task.action_space)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         if config.steps and checkpoint.learner.env_steps >= config.steps:
@@ -132,18 +133,10 @@ def score(
 def stock_task(config: Config, env: EnvSource | None, policy: StoredPolicy) -> Task:
     """A run's task as Gymnasium steps it, for a policy of that run."""
     task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
-    _check_fit(policy, task)
+    policy.check_fits(task.recipe.name, task.observation_space, task.action_space)
     return task
 
 
 def _check_callback(callback: object) -> None:
     if not (callback is None or callable(callback)):
         raise InputError(f"Bad callback {callback!r:.60}: give a function of one metrics row.")
-
-
-def _check_fit(policy: StoredPolicy, task: Task) -> None:
-    if not policy.fits(task.observation_space, task.action_space):
-        raise InputError(
-            f"{task.recipe.name} has other spaces than the run was trained on: "
-            f"{task.observation_space} and {task.action_space}."
-        )

@@ -75,8 +75,7 @@ class Plan:
         if not (run := self.config.init):
             return None
         policy, task = RunFolder(run).policy(), self.task
-        if not policy.fits(task.observation_space, task.action_space):
-            raise InputError(f"{task.recipe.name} has other spaces than {run} was trained on.")
+        policy.check_fits(task.recipe.name, task.observation_space, task.action_space)
         if not same_policy(policy.network, self.rollouts.network):
             raise InputError(
                 f"{run} has another network. With --init, leave model, hidden and activation unset."
@@ -102,7 +101,12 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     recipe = Recipe.of(source, arguments, wrappers, config.frame_stack)
     # A compiled rollout cannot call PyTorch.
     native = config.native and config.model in ("auto", *MLPS)
-    return describe(recipe, native, travels=config.engine != "embedded")
+    try:
+        return describe(recipe, native, travels=config.engine != "embedded")
+    except InputError as error:
+        if config.preprocess == "none":
+            raise
+        raise InputError(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
 
 
 def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:

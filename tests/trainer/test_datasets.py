@@ -88,6 +88,34 @@ def test_other_spaces_are_cloned_with_no_environment(tmp_path, capfd, space, act
     np.testing.assert_allclose(list(map(yimpala.load(clone).act, observations)), actions, atol=0.2)
 
 
+def test_a_dicts_parts_are_matched_by_key_and_other_spaces_are_refused(tmp_path):
+    def match(keys="za", reach=1):
+        seen = spaces.Dict([(key, spaces.Box(-1, 1, (1,))) for key in keys])
+        observations = [{"z": np.float32([x]), "a": np.float32([-x])} for x in (-1, 1)]
+        return Match(seen, observations, spaces.Box(-reach, reach, (1,)), np.float32([[-1], [1]]))
+
+    collect("keys-v0", match(), lambda obs: obs["z"], 50)
+    clone = yimpala.pretrain("keys-v0", env=match, out=tmp_path / "a", epochs=100, progress=False)
+    assert list(yimpala.load(clone).observation_space) == ["z", "a"]
+    assert yimpala.load(clone).act({"z": [1], "a": [-1]}) == pytest.approx([1], abs=0.2)
+    with pytest.raises(yimpala.InputError, match="it observes Dict"):
+        yimpala.evaluate(clone, env=lambda: match("az"))
+    with pytest.raises(yimpala.InputError, match="it acts in Box"):
+        yimpala.pretrain("keys-v0", env=lambda: match(reach=5), out=tmp_path / "b")
+
+
+def test_a_dataset_cannot_have_a_module_imported(train, datasets, tmp_path, monkeypatch):
+    yimpala.record(train(steps=1), dataset="pole-v0", episodes=2, progress=False)
+    file = datasets / "pole-v0/data/metadata.json"
+    file.write_text(file.read_text().replace("CartPole-v1", "marker:CartPole-v1"))
+    (tmp_path / "marker.py").write_text("open('imported', 'w').close()")
+    monkeypatch.chdir(tmp_path)
+    clone = yimpala.pretrain("pole-v0", out="clone", epochs=1, progress=False)
+    with pytest.raises(yimpala.InputError, match="No environment is named"):
+        yimpala.evaluate(clone)
+    assert not (tmp_path / "imported").exists()
+
+
 def test_a_recording_that_fails_leaves_no_dataset(train, datasets):
     with pytest.raises(Exception, match="simulator"):
         yimpala.record(train(steps=1), lambda: Faulty("raise"), dataset="half-v0", progress=False)

@@ -20,13 +20,13 @@ from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.plan import resolve
 
 torch = pytest.importorskip("torch")
+SIZES = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("pixels") / "run"
-    sizes = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
-    return yimpala.train("toys:Corner-v0", mode="sync", out=out, progress=False, **sizes)
+    return yimpala.train("toys:Corner-v0", mode="sync", out=out, progress=False, **SIZES)
 
 
 def pictures(count, **arguments):
@@ -43,6 +43,13 @@ def test_a_pixel_task_is_learned_by_a_cnn_chosen_for_it(run):
     assert (policy.act(obs), policy.value(obs)) == (env.corner, pytest.approx(1, abs=0.25))
     with pytest.raises(yimpala.InputError, match=r"but got \(3, 8, 10\)"):
         policy.act(obs.transpose(2, 0, 1))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_it_is_learned_on_cuda(train, precision):
+    result = train("toys:Corner-v0", mode="sync", device="cuda", precision=precision, **SIZES)
+    assert yimpala.evaluate(result)["mean_return"] == 1
 
 
 def test_it_is_exported(run, tmp_path):
@@ -130,6 +137,7 @@ class Own(torch.nn.Module):
     def __init__(self, shape, outputs):
         super().__init__()
         self.register_buffer("projection", torch.randn(*shape, 32) / 2)
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
         self.unused = torch.nn.Linear(1, 1)
         self.rest = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.LazyLinear(outputs))
 
@@ -157,6 +165,15 @@ class Headless(torch.nn.Flatten):
         super().__init__()
 
 
+class Unseeded(torch.nn.Linear):
+    def __init__(self, shape, outputs):
+        super().__init__(*shape, outputs)
+        self.gain = np.random.default_rng().uniform(size=shape).astype("f")
+
+    def forward(self, obs):
+        return super().forward(obs * torch.from_numpy(self.gain))
+
+
 class Batched(torch.nn.Sequential):
     def __init__(self, shape, outputs):
         super().__init__(torch.nn.BatchNorm1d(*shape), torch.nn.Linear(*shape, outputs))
@@ -171,6 +188,7 @@ class Batched(torch.nn.Sequential):
         ({"model": torch.nn.ReLU}, r"made as Class\(shape, outputs\)"),
         ({"model": "subprocess:Popen"}, "is not a model"),
         ({"model": Headless}, r"gave the shape \(3, 4\)"),
+        ({"model": Unseeded}, "gave different outputs"),
         ({"model": Batched}, "Use GroupNorm"),
     ],
 )
