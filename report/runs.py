@@ -62,6 +62,12 @@ class RunRecord:
         """The newest figures that the rows and the summary share."""
         return self.rows[-1] if self.rows else self.summary
 
+    @property
+    def times(self) -> dict[str, dict[str, float]]:
+        """Each role's seconds by part. Only the final summary has the actors' last report."""
+        ended = self.status not in ("running", "crashed")
+        return dict((self.summary if ended else self.latest)["time"])
+
     def columns(self, versions: Iterable[int] = ()) -> dict[str, list[Any]]:
         """The metrics by name, thinned to about `MOST_ROWS` that include those of `versions`."""
         wanted, count = set(versions), len(self.rows)
@@ -70,6 +76,9 @@ class RunRecord:
         columns = {name: [row[name] for row in self.rows] for name in _COLUMNS}
         for name, source in (("best_return", "max_return"), ("best_mean", "mean_return")):
             columns[name] = list(itertools.accumulate(columns[source], _higher))
+        # The first update has no scale for its rewards yet, and its losses would flatten the rest.
+        if count > 1 and self.rows[0]["updates"] == 1 and self.settings["normalize_rewards"]:
+            columns["policy_loss"][0] = columns["value_loss"][0] = None
         if self.settings["algo"] == "reinforce":  # it has no critic
             columns["value_loss"] = [None] * count
         return {name: [values[i] for i in sorted(chosen)] for name, values in columns.items()}

@@ -28,8 +28,10 @@ def thinned(milestones: list[Milestone], most: int = MAX_MILESTONES) -> list[Mil
     kept = list(milestones)
     most = min(most, _MAX_BYTES // kept[0].weights.params.nbytes) if kept else 0
     while len(kept) > max(most, 2):
-        known = [stone.mean_return for stone in kept if stone.mean_return is not None] or [0.0]
-        returns = np.array([known[0]] * (len(kept) - len(known)) + known)
+        # Versions from before any episode ended take the first known return, for good.
+        first = next((stone.mean_return for stone in kept if stone.mean_return is not None), None)
+        kept = [s._replace(mean_return=first) if s.mean_return is None else s for s in kept]
+        returns = np.array([stone.mean_return or 0.0 for stone in kept])
         steps = np.array([stone.env_steps for stone in kept]) / kept[-1].env_steps
         returns *= _RETURN_WEIGHT / (np.ptp(returns) or 1)
         gaps = np.hypot(steps[2:] - steps[:-2], returns[2:] - returns[:-2])

@@ -196,6 +196,13 @@ def test_milestones_stay_on_the_rise_of_a_long_run(run):
     assert sum(stone.env_steps < 500 for stone in kept) >= 6
 
 
+def test_milestones_cover_an_early_rise(run):
+    weights, kept = yimpala.load(run)._stored.weights, []
+    for steps in range(1000):
+        kept = thinned([*kept, Milestone(weights, steps, steps**0.5 if steps else None)])
+    assert kept[1].mean_return < 7
+
+
 @pytest.mark.parametrize(
     ("runs", "out", "message"),
     [
