@@ -94,9 +94,9 @@ def score(act: Actor) -> float:
 @click.command()
 @click.option("--seeds", default=3)
 @click.option("--seconds", default=300.0)
-@click.option("--envs", default=32, help="Of Stable-Baselines3, as are the next two.")
-@click.option("--epochs", default=2)
-@click.option("--lr", default=2e-3)
+@click.option("--envs", default=64, help="Of Stable-Baselines3, as are the next two.")
+@click.option("--epochs", default=3)
+@click.option("--lr", default=6e-3)
 def main(seeds: int, seconds: float, **settings: Any) -> None:
     """Train each side in turn, seed by seed."""
     print_machine()
