@@ -26,8 +26,9 @@ def usage(driver: psutil.Process) -> tuple[float, int, int]:
 
 @click.command(help=__doc__, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, required=True)
-def main(arguments: tuple[str, ...]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+@click.option("--out", help="Keep the run here.")
+def main(arguments: tuple[str, ...], out: str | None) -> None:
+    with contextlib.nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "yimpala", "train", *arguments, "--quiet", "--out", folder]
         driver, readings = psutil.Popen(command), []
         metrics = Path(folder, "metrics.jsonl")

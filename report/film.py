@@ -199,6 +199,7 @@ def _video(file: Path, fps: float, small: bool) -> Iterator[Callable[[Any], None
                 quality=None,
                 macro_block_size=1,
                 output_params=options,
+                ffmpeg_log_level="error",
                 **encoding,
             )
             writers.append(writer)
