@@ -120,15 +120,19 @@ _start, _advance, _observe = map(caller, _SIGNATURES.values())
 
 @inner_kernel
 def _step(worlds: _Worlds, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
+    # The physics has a loop of its own, in which the processor overlaps one lane with the next.
     for i in range(n):
         lane = lanes.live[i]
-        state = worlds.states[lane]
-        lanes.rewards[lane], terminated = _advance(worlds.advance, (state, lanes.commands[i], rng))
-        worlds.elapsed[lane] += 1
+        arguments = (worlds.states[lane], lanes.commands[i], rng)
+        lanes.rewards[lane], terminated = _advance(worlds.advance, arguments)
+        lanes.ends[lane] = TERMINATED if terminated else GOES_ON
         worlds.pulse[TICKS] += 1
-        lanes.ends[lane] = GOES_ON
-        if terminated or worlds.elapsed[lane] == worlds.time_limit:
-            lanes.ends[lane] = TERMINATED if terminated else CUT
+    for lane in lanes.live[:n]:
+        state = worlds.states[lane]
+        worlds.elapsed[lane] += 1
+        if lanes.ends[lane] == GOES_ON and worlds.elapsed[lane] == worlds.time_limit:
+            lanes.ends[lane] = CUT
+        if lanes.ends[lane] != GOES_ON:
             _observe(worlds.observe, (state, lanes.final_obs[lane]))
             _start(worlds.start, (state, rng))
             worlds.elapsed[lane] = 0

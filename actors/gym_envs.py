@@ -25,6 +25,7 @@ class GymEnvs(abc.ABC):
     def __init__(self, task: Task, lanes: Lanes, pulse: Pulse) -> None:
         self._task, self._lanes, self._pulse = task, lanes, pulse
         self._flatten = flattener(task.observation_space)
+        self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
 
     def unroll(self, agent: Agent | TorchAgent, tape: Tape) -> None:
         """Fill the tape."""
@@ -51,22 +52,22 @@ class GymEnvs(abc.ABC):
         """Close the environments."""
 
     def _checked(self, result: Any, length: int) -> Any:
-        if not isinstance(result, tuple | list) or len(result) != length:
+        if not isinstance(result, (tuple, list)) or len(result) != length:
             raise InputError(f"{self._task.recipe.name} {OLD_API}")
         return result
 
     def _vector(self, obs: Any) -> Any:
         flat = self._flatten(obs)
-        if len(flat) != self._lanes.obs.shape[1]:
+        if len(flat) != self._inputs:
             raise InputError(
                 f"{self._task.recipe.name} returned an observation of {len(flat)} numbers, but "
-                f"its space, {self._task.observation_space}, has {self._lanes.obs.shape[1]}."
+                f"its space, {self._task.observation_space}, has {self._inputs}."
             )
-        return self._exact(flat)
+        return self._exact(flat) if self._bytes else flat
 
     def _exact(self, obs: Any) -> Any:
         """Stored as bytes, other numbers would be spoiled without a word."""
-        risky = self._lanes.obs.dtype == np.uint8 and obs.dtype not in (np.uint8, np.bool_)
+        risky = self._bytes and obs.dtype not in (np.uint8, np.bool_)
         if risky and not np.array_equal(obs, obs.clip(0, 255).round()):
             raise InputError(
                 f"{self._task.recipe.name} returned {obs.dtype} values that do not fit its "

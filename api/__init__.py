@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .policy.garbage import uncollected
+
 if TYPE_CHECKING:
     from .actors.compiled import CompiledEnv
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
@@ -37,7 +39,8 @@ def __getattr__(name: str) -> Any:
     # On first use, so that `--help` and each actor's process import only what they need.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES.get(name, ".functions"), __name__), name)
+    with uncollected():
+        return getattr(importlib.import_module(_HOMES.get(name, ".functions"), __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The command line. Commands import their machinery late, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 from .bench import bench
 from .console import json_flag, perform, quiet_flag, write
 from .flags import config_flags, given, training_flags
+from .policy.garbage import uncollected
 from .trainer.config import PLACES, STOPS
 
 best_flag = click.option(
@@ -52,8 +54,9 @@ def train(
     With no stop option, the run ends at the environment's reward threshold or its budget.
     A preset for the environment or the algorithm may change the defaults in brackets.
     """
-    from .trainer import commands
-    from .trainer.plan import resolve
+    with uncollected():
+        from .trainer import commands
+        from .trainer.plan import resolve
 
     options = given(flags)
     perform(
@@ -213,3 +216,5 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.Abort:  # Ctrl-C with no run under way
         sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # or Python would spend 0.3 s on collecting garbage as it exits

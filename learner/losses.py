@@ -5,13 +5,11 @@ compares the weights being trained with those that computed the advantage, so on
 reuses its advantages, sees one other than 1.
 """
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from ..policy.arrays import Doubles, Floats, Ints
 from ..policy.distributions import score_gradient
+from ..policy.elementary import exp
 from ..policy.jit import inner_kernel
 from .returns import Batch
 
@@ -51,10 +49,10 @@ def output_gradient(
         advantage = batch.rhos[row] * batch.advantages[row]
         # Stale batches keep blaming an action that earlier updates have already turned from.
         # Truncated weights do not stop that, and it can drive a policy to a dead end.
-        if advantage < 0 and batch.rhos[row] < loss.rho_floor:
+        if batch.rhos[row] < loss.rho_floor and advantage < 0:
             advantage = 0
         shift = batch.current[row] - batch.reference[row]
-        ratio = math.exp(shift) if shift != 0 else np.float32(1)
+        ratio = exp(shift)
         # Schulman et al. 2017, equation 7: a ratio that has moved far enough has no gradient.
         bounded = min(max(ratio, 1 - loss.ppo_clip), 1 + loss.ppo_clip)
         weights[i] = 0 if bounded * advantage < ratio * advantage else ratio * advantage

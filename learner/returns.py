@@ -62,15 +62,17 @@ def vtrace(trace: Trace, batch: Batch, start: int, stop: int) -> None:
     and lambda 1, it is the Monte-Carlo return.
     """
     values, targets = batch.values, batch.targets
+    following = remainder = 0.0  # V[s+1], and v[s+1] - V[s+1]
+    if stop < len(values):
+        following, remainder = values[stop], targets[stop] - values[stop]
     for s in range(stop - 1, start - 1, -1):
-        if batch.ends[s] == GOES_ON:
-            following, remainder = values[s + 1], targets[s + 1] - values[s + 1]
-        else:
-            following, remainder = batch.bootstraps[s], np.float32(0)
+        if batch.ends[s] != GOES_ON:
+            following, remainder = batch.bootstraps[s], 0.0
         ratio = importance(trace, batch.reference[s] - batch.behaviour[s])
         rho, c = min(ratio, trace.rho_clip), min(ratio, trace.trace_clip)
         delta = batch.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
         later = trace.gamma * trace.lam * remainder
-        targets[s] = values[s] + rho * delta + c * later
+        following, remainder = values[s], rho * delta + c * later
+        targets[s] = following + remainder
         batch.advantages[s] = delta + later
         batch.rhos[s] = rho

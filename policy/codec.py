@@ -23,7 +23,8 @@ def _unpack_array(_type: Any, packed: Any) -> Any:
     if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biuf":
         raise ValueError(f"an array of {dtype!r} is not numeric")
     # The copy is aligned and writable, which kernels expect, and no larger than the message.
-    return np.frombuffer(data, dtype).reshape(shape).copy()
+    # NumPy's own copy would let go of the GIL, and getting it back takes longer than copying.
+    return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)

@@ -77,7 +77,12 @@ def caller(signature: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         convention, shape = context.call_conv, (signature.return_type, signature.args)
         callee = builder.inttoptr(values[0], convention.get_function_type(*shape).as_pointer())
-        arguments = cgutils.unpack_tuple(builder, values[1])
+        arguments = []
+        for kind, value in zip(shape[1], cgutils.unpack_tuple(builder, values[1]), strict=True):
+            # Lent without their owner, they cost the callee no atomic reference counting.
+            lent = cgutils.create_struct_proxy(kind)(context, builder, value)
+            lent.meminfo = cgutils.get_null_value(lent.meminfo.type)
+            arguments.append(lent._getvalue())
         status, result = convention.call_function(builder, callee, *shape, arguments)
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)

@@ -13,11 +13,13 @@ from .jit import inner_kernel
 from .simd import DEPTH, LANES, ROWS, dot_block, product_block
 
 _wide_block, _thin_block = product_block(DEPTH), product_block(1)
+# With the registers of AVX-512, the blocks keep up with BLAS for longer.
+_MOST_WEIGHTS = 256 * 256 if LANES == 16 else 128 * 128
 
 
 @inner_kernel
 def _suits_blas(rows: int, columns: int) -> bool:
-    return rows * columns > 128 * 128 and rows > 16 and columns > 16
+    return rows * columns > _MOST_WEIGHTS and rows > 16 and columns > 16
 
 
 @inner_kernel
@@ -46,8 +48,4 @@ def add_outer(above: Floats, below: Floats, n: int, grad: Floats) -> None:
         return
     for j in range(0, len(above), DEPTH):
         for k in range(0, len(below), ROWS):
-            dots = dot_block(above, below, j, k, n)
-            for dj in range(DEPTH):
-                for dk in range(ROWS):
-                    if j + dj < len(above) and k + dk < len(below):
-                        grad[j + dj, k + dk] += dots[dj * ROWS + dk]
+            dot_block(above, below, grad, j, k, n)

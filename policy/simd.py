@@ -47,6 +47,28 @@ class _Matrix:
         byte = builder.gep(builder.bitcast(self._data, cgutils.voidptr_t), [offset])
         return builder.bitcast(byte, kind.as_pointer())
 
+    def add(self, row: Any, column: Any, vector: Any) -> None:
+        """Add a vector to a row from `column` on, as far as it lies inside the matrix."""
+        builder = self._builder
+
+        def add_at(offset: int, value: Any) -> None:
+            place = self.at(row, builder.add(column, _LONG(offset)), value.type)
+            builder.store(builder.fadd(builder.load(place, align=4), value), place, align=4)
+
+        def inside(offset: int) -> Any:
+            return builder.icmp_signed("<", builder.add(column, _LONG(offset)), self.shape[1])
+
+        with (
+            builder.if_then(builder.icmp_signed("<", row, self.shape[0])),
+            builder.if_else(inside(vector.type.count - 1), likely=True) as (whole, edge),
+        ):
+            with whole:
+                add_at(0, vector)
+            with edge:
+                for offset in range(vector.type.count - 1):
+                    with builder.if_then(inside(offset)):
+                        add_at(offset, builder.extract_element(vector, _INT(offset)))
+
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     picks = list(lanes)
@@ -92,20 +114,21 @@ def product_block(vectors: int) -> Any:
     return intrinsic(block)
 
 
-def _dot_block(_typing: Any, a: Any, b: Any, a_row: Any, b_row: Any, n: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
-        sides = ((a, a.rows(values[2], DEPTH)), (b, b.rows(values[3], ROWS)))
+def _dot_block(_typing: Any, a: Any, b: Any, out: Any, a_row: Any, b_row: Any, n: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
+        a_row, b_row, n = values[3:]
+        sides = ((a, a.rows(a_row, DEPTH)), (b, b.rows(b_row, ROWS)))
         sums, accumulate = _sums(builder, DEPTH * ROWS)
 
         def vectors(column: Any) -> list[list[Any]]:
             return [[builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides]
 
-        whole = builder.and_(values[4], _LONG(-LANES))
+        whole = builder.and_(n, _LONG(-LANES))
         with cgutils.for_range_slice(builder, _LONG(0), whole, _LONG(LANES)) as (column, _):
             accumulate(*vectors(column))
-        with builder.if_then(builder.icmp_signed("<", whole, values[4])):
-            left = _splat(builder, builder.trunc(builder.sub(values[4], whole), _INT))
+        with builder.if_then(builder.icmp_signed("<", whole, n)):
+            left = _splat(builder, builder.trunc(builder.sub(n, whole), _INT))
             inside = builder.icmp_signed("<", left.type(list(range(LANES))), left)
             zero = _VECTOR(None)
             accumulate(
@@ -119,12 +142,13 @@ def _dot_block(_typing: Any, a: Any, b: Any, a_row: Any, b_row: Any, n: Any) -> 
                 builder.fadd(*(_shuffle(builder, x, y, range(i, 2 * LANES, 2)) for i in (0, 1)))
                 for x, y in zip(parts[::2], parts[1::2], strict=True)
             ]
-        dots = [builder.extract_element(part, _INT(i)) for part in parts for i in range(LANES)]
-        return context.make_tuple(builder, signature.return_type, dots)
+        for j in range(DEPTH):
+            part, lane = divmod(j * ROWS, LANES)
+            dots = _shuffle(builder, parts[part], parts[part], range(lane, lane + ROWS))
+            out.add(builder.add(a_row, _LONG(j)), b_row, dots)
 
-    dots = types.UniTuple(types.float32, DEPTH * ROWS)
-    return dots(a, b, types.int64, types.int64, types.int64), generate
+    return types.void(a, b, out, types.int64, types.int64, types.int64), generate
 
 
-# `dot_block(a, b, a_row, b_row, n)`: DEPTH rows of a, dotted with ROWS rows of b over n columns.
+# `dot_block(a, b, out, a_row, b_row, n)`: DEPTH by ROWS entries of out += a @ b.T, over n columns.
 dot_block = intrinsic(_dot_block)

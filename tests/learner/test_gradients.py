@@ -34,7 +34,7 @@ def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=
         {"critic": "none", "hidden": (7,)},
         {"groups": (), "critic": "separate"},
         {"hidden": ()},
-        {"hidden": (140, 130)},  # through BLAS
+        {"hidden": (270, 260)},  # through BLAS
     ],
 )
 def test_gradient_matches_finite_differences(shape, ppo):
@@ -91,7 +91,7 @@ def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, mon
 
 
 def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
-    net, model, loss, batch = setting(hidden=(140, 130), n=2000)
+    net, model, loss, batch = setting(hidden=(270, 260), n=2000)
     assert {GOES_ON, TERMINATED, CUT} == set(batch.ends)
     sweeper = Sweeper(net, 2)
     sweeper.run(model, TRACE, loss, batch, np.arange(2000), ASSESS)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 
+from ...policy.garbage import uncollected
 from ..config import Config
 from .base import Engine
 
@@ -14,7 +15,7 @@ from .base import Engine
 def connect(config: Config) -> Iterator[Engine]:
     """The engine of a run, imported only now: each is slow to import, or an extra."""
     with contextlib.ExitStack() as stack:
-        with _without_torch():
+        with _without_torch(), uncollected():
             module = importlib.import_module(f".{config.engine}", __name__)
             engine = stack.enter_context(module.connect(config))
         yield engine
