@@ -1,0 +1,85 @@
+"""The manual's examples run, page by page, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import WITH_TOYS, cli
+
+import yimpala
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+# The last of a flag wins, so these cut an example short.
+BRIEFLY = {
+    "train": "--seconds 0.2",
+    "resume": "--seconds 0.4",
+    "eval": "--episodes 1",
+    "pretrain": "--episodes 1 --epochs 1",
+    "bench": "--seeds 1 --steps 8192",
+}
+MY_MODULE = """
+import gymnasium
+def Noisy(env, scale): return gymnasium.wrappers.TransformReward(env, lambda r: r + scale)
+"""
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    """What examples take to exist already."""
+    home = tmp_path_factory.mktemp("earlier")
+    for name in ("a", "b"):
+        yimpala.train("CartPole-v1", steps=8192, out=home / "runs" / name, progress=False)
+    cli("bench", "modes", "CartPole-v1", *BRIEFLY["bench"].split(), "--out", home / "benches/modes")
+    return home
+
+
+def examples(page):
+    """Python programs, config files and yimpala's commands. Those for clusters cannot run here."""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language != "sh":
+            yield language, block
+        elif "--engine" not in block:
+            lines = block.replace("\\\n", "")
+            for line in re.findall(r"^(?:uv run (?:--extra \w+ )*)?yimpala (.*)", lines, re.M):
+                yield language, line
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if any(examples(page))])
+def test_examples_run(name, earlier, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    environment = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}
+    Path("my_module.py").write_text(MY_MODULE)
+    for language, text in examples(PAGES[name]):
+        if language == "python":
+            command = [sys.executable, "-c", text]
+            done = subprocess.run(command, capture_output=True, text=True)
+        elif language == "toml":
+            Path("example.toml").write_text(text)
+            done = cli("train", "LunarLander-v3", "--config", "example.toml", "--steps", 1)
+        else:
+            words = shlex.split(text, comments=True)
+            for word in words:
+                if word.startswith("runs/") and f"--out {word}" in text:
+                    shutil.rmtree(word, ignore_errors=True)
+                elif "/" in word and (earlier / word).is_dir() and not Path(word).exists():
+                    shutil.copytree(earlier / word, word)
+            done = cli(*words, *BRIEFLY.get(words[0], "").split(), env=environment)
+        if done.returncode and re.search(r'pip install "\.\[|No module named .torch', done.stderr):
+            pytest.skip("needs an extra")
+        assert done.returncode == 0, f"{text}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    page = PAGES[name]
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
