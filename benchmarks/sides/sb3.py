@@ -1,0 +1,72 @@
+"""Stable-Baselines3's PPO, on its usual vector of stock environments or on Gymnasium's own."""
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv
+from trial import Trial
+
+ENDLESS = 10**10
+
+
+class NumpyVector(VecEnv):
+    """It passes on no `info`, which would cost a dictionary for each environment and step."""
+
+    def __init__(self, name, count):
+        self.vector = gymnasium.make_vec(name, count, "vector_entry_point")
+        spaces = self.vector.single_observation_space, self.vector.single_action_space
+        super().__init__(count, *spaces)
+        self.infos = [{}] * count
+
+    def reset(self):
+        return self.vector.reset(seed=trial.seed)[0]
+
+    def step_async(self, actions):
+        self.actions = actions
+
+    def step_wait(self):
+        obs, rewards, terminated, truncated, _ = self.vector.step(self.actions)
+        return obs, rewards, terminated | truncated, self.infos
+
+    def get_attr(self, *_):
+        return [None] * self.vector.num_envs
+
+    close = set_attr = env_method = env_is_wrapped = get_attr
+
+
+class Referee(BaseCallback):
+    """Books each rollout once it has been trained on."""
+
+    def __init__(self, envs):
+        super().__init__()
+        self.running, self.returns, self.over = np.zeros(envs), [], False
+
+    def _on_training_start(self):
+        trial.begin(len(self.running))
+
+    def _on_rollout_start(self):
+        self.over = trial.over(self.num_timesteps, len(self.returns), sum(self.returns))
+        self.returns = []
+
+    def _on_step(self):
+        self.running += self.locals["rewards"]
+        self.returns += self.running[self.locals["dones"]].tolist()
+        self.running[self.locals["dones"]] = 0
+        return not self.over
+
+
+trial = Trial()
+options = dict(trial.settings)
+envs, horizon = options.pop("n_envs"), options.pop("horizon", None)
+torch.set_num_threads(options.pop("threads"))
+if horizon:  # RL Zoo's "lin_" settings fall to 0 over its budget
+    for name in ("learning_rate", "clip_range"):
+        options[name] = lambda left, x=options[name]: x * max(1 - (1 - left) * ENDLESS / horizon, 0)
+vector = (NumpyVector if trial.kind == "vector" else make_vec_env)(trial.env, envs)
+model = PPO("MlpPolicy", vector, seed=trial.seed, **options)
+model.learn(ENDLESS, Referee(envs))
+layers = (model.policy.mlp_extractor.policy_net, model.policy.action_net)
+trial.save([tensor.detach() for layer in layers for tensor in layer.parameters()])
