@@ -138,7 +138,8 @@ def resolve(
 
     task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
     kinds = preset_kinds(task.observation_space, task.action_space)
-    config = validate(presets.layered(preset, task.id, kinds, given.get("algo")) | given)
+    tuned = presets.layered(preset, task.id, kinds, given.get("algo"), task.compiled is not None)
+    config = validate(tuned | given)
     derived = _sizes(config, task, batch_given="batch_size" in given)
     derived["model"] = (
         "mlp"

@@ -145,6 +145,11 @@ def test_defaults_then_preset_then_file_then_flags(tmp_path):
     assert (config.gamma, config.critic, config.lr, config.unroll) == (0.99, "shared", 0.5, 4)
 
 
+def test_a_simulator_gets_fewer_lanes_than_a_compiled_environment():
+    plans = (resolve("CartPole-v1", {"native": n, "actors": 2}, "throughput") for n in (True, False))
+    assert [plan.config.envs_per_actor for plan in plans] == [1024, 16]
+
+
 def test_only_the_given_stops_apply():
     stops = [
         (config.steps, config.seconds, config.target_return)
@@ -156,7 +161,7 @@ def test_only_the_given_stops_apply():
 @pytest.mark.parametrize("algo", [None, "impala", "reinforce", "ppo"])
 @pytest.mark.parametrize("name", presets.names())
 def test_presets_are_valid(name, algo):
-    options = presets.layered(name, None, ["_default", "_continuous", "_images"], algo)
+    options = presets.layered(name, None, ["_default", "_continuous", "_images"], algo, True)
     options |= presets.shaping(name, None) | ({"algo": algo} if algo else {})
     assert algo in (None, validate(options).algo)
 

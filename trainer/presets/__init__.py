@@ -1,7 +1,8 @@
 """Tuned settings, as TOML files.
 
-A file's top-level keys hold for every algorithm, and a table named after one holds for it
-alone. A file named after an environment's id, or its namespace, is used for that environment.
+A file's top-level keys always hold. A `[compiled]` table overrides them for a compiled environment,
+and one named after an algorithm overrides both. A file named after an environment's id, or its
+namespace, is used for that environment.
 """
 
 import tomllib
@@ -26,13 +27,16 @@ def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
     return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
 
 
-def layered(preset: str | None, env_id: str | None, kinds: list[str], algo: Any) -> dict[str, Any]:
+def layered(
+    preset: str | None, env_id: str | None, kinds: list[str], algo: Any, compiled: bool = False
+) -> dict[str, Any]:
     """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
     tables = [*map(_read, kinds), _own(preset, env_id)]
     algo = algo or tables[-1].get("algo", "impala")
     options: dict[str, Any] = {}
     for table in tables:
         options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
+        options |= table.get("compiled", {}) if compiled else {}
         options |= table.get(str(algo), {})
     return {key: value for key, value in options.items() if key not in _SHAPING}
 
