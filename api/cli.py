@@ -69,7 +69,7 @@ def train(
 
 @yimpala.command()
 @click.argument("run")
-@config_flags(STOPS + PLACES)
+@config_flags(STOPS + PLACES, defaults=False)  # unset, they stay the run's own
 @json_flag
 @quiet_flag
 def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:

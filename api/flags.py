@@ -8,12 +8,13 @@ from typing import Any, Literal
 import click
 
 from .trainer import presets
-from .trainer.config import Config
+from .trainer.config import STOPS, Config
 
 Command = Callable[..., Any]
 
 # Repeated flags are named in the singular.
 _REPEATED = {"env_args": "--env-arg", "wrappers": "--wrapper"}
+_LISTED_FIRST = ("algo", "mode", "actors", *STOPS, "seed", "hidden", "lr", "gamma", "batch_size")
 
 
 def _argument(text: str) -> tuple[str, Any]:
@@ -26,14 +27,15 @@ def _argument(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _option(name: str) -> Callable[[Command], Command]:
+def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
     """Values stay text: the config parses and checks them, as it does a file's."""
     field, flag = Config.model_fields[name], "--" + name.replace("_", "-")
     if name in _REPEATED:
         text = f"{field.description} Repeatable."
         return click.option(_REPEATED[name], name, multiple=True, help=text)
     default = ",".join(map(str, field.default)) if name == "hidden" else field.default
-    text = f"{field.description}" + ("" if default is None else f"  [{str(default).lower()}]")
+    shown = f"  [{str(default).lower()}]" if defaults and default is not None else ""
+    text = f"{field.description}{shown}"
     if field.annotation is bool:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
     choices = typing.get_args(field.annotation)
@@ -42,12 +44,12 @@ def _option(name: str) -> Callable[[Command], Command]:
     return click.option(flag, metavar=metavar, help=text)
 
 
-def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Give a command an option for each of these fields."""
+def config_flags(names: Iterable[str], defaults: bool = True) -> Callable[[Command], Command]:
+    """Give a command an option for each of these fields, whose help shows their `defaults`."""
 
     def decorate(command: Command) -> Command:
         for name in reversed(list(names)):
-            command = _option(name)(command)
+            command = _option(name, defaults)(command)
         return command
 
     return decorate
@@ -57,7 +59,8 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
     """Give a command the options of `train`, less some."""
 
     def decorate(command: Command) -> Command:
-        names = (name for name in Config.model_fields if name not in ("env", *without))
+        ordered = dict.fromkeys([*_LISTED_FIRST, *Config.model_fields])
+        names = (name for name in ordered if name not in ("env", *without))
         command = config_flags(names)(command)
         command = click.option("--config", "file", metavar="FILE", help="A TOML file of options.")(
             command

@@ -117,7 +117,7 @@ def spread(values: list[float]) -> str:
 
 
 def lead(figure: str, ours: float, theirs: float) -> float:
-    """How many times faster the first row was."""
+    """How many times faster yimpala was."""
     return ours / theirs if figure == "Steps/s" else 1 if ours == theirs else theirs / ours
 
 
@@ -139,7 +139,7 @@ only_option = click.option("--only", multiple=True, type=click.Choice(["ours", *
 @only_option
 @click.option("--repeats", default=5, show_default=True)
 def run(name: str, only: tuple[str, ...], repeats: int) -> None:
-    """Run a contest's rows in turn, seed by seed, and compare each with the first."""
+    """Run a contest's rows in turn, seed by seed, and compare like with like."""
     contest = CONTESTS[name]
     rows = chosen_rows(contest, only)
     for row in rows:
@@ -153,16 +153,20 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
     figures = list(results[0][0])
     heads = ["System", "Environment", *(h for figure in figures for h in (figure, "Lead"))]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    ours: dict[str, list[dict[str, float]]] = {}
     for row, found in zip(rows, results, strict=True):
-        cells = [row["name"], row["kind"]]
+        cells, rival = [row["name"], row["kind"]], ours.get(row["kind"], [])
+        if row["side"] == "ours":
+            ours[row["kind"]], rival = rival or found, []
         for figure in figures:
-            ours, theirs = ([one[figure] for one in side] for side in (results[0], found))
-            leads = [lead(figure, *pair) for pair in zip(ours, theirs, strict=True)]
-            cells += [spread(theirs), "" if found is results[0] else spread(leads)]
+            pairs = zip(rival, found, strict=False)
+            leads = [lead(figure, mine[figure], theirs[figure]) for mine, theirs in pairs]
+            cells += [spread([one[figure] for one in found]), spread(leads) if leads else ""]
         print(f"| {' | '.join(cells)} |")
     for row in rows:
         packages = " ".join(PACKAGES.get(row["side"], ()))
         print(f"\n{row['name']}, {row['kind']}: {row['settings']} {packages}")
+    print(f"\nRuns stop after {contest['seconds']} s unless a row says otherwise.")
 
 
 @main.command()

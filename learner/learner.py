@@ -92,11 +92,9 @@ class Learner:
         obs = np.zeros((1, self._network.inputs), self._network.dtype)
         action = np.zeros((1, len(self._loss.groups) or self._network.stds), np.float32)
         zero = np.zeros(1, np.float32)
+        steps = Steps(obs, action, zero, zero, zero, np.full(1, CUT, np.uint8), obs)
         # One gradient step is enough, however many epochs there are.
-        self._descend(
-            Steps(obs, action, zero, zero, zero, np.full(1, CUT, np.uint8), obs),
-            called_off=iter([False, True]).__next__,
-        )
+        self._descend(steps, called_off=lambda: self._visits > 0)
         self.state.observations.including(obs)
         self.diagnostics()
 

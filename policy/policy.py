@@ -84,6 +84,8 @@ class Policy:
 
     def act(self, obs: Any, *, sample: bool = False, rng: np.random.Generator | None = None) -> Any:
         """The likeliest action for one observation or, with `sample`, one drawn using `rng`."""
+        if rng is not None and not isinstance(rng, np.random.Generator):
+            raise InputError("rng must be a generator, such as numpy.random.default_rng(seed).")
         with self._lock:
             commands = self._inference.commands(
                 self._row(obs), (rng or self._rng) if sample else None

@@ -23,7 +23,7 @@ from ..replay.datasets import Dataset
 from . import presets
 from .commands import score
 from .compiling import announcing
-from .config import Config, validate
+from .config import Config, Playing, checked, validate
 from .display import Display
 from .folder import RunFolder, claim, write_json
 from .machine import cores
@@ -48,7 +48,7 @@ def pretrain(
 ) -> dict[str, Any]:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
     display, data = Display(progress), Dataset(name)
-    given = {"eval_episodes": episodes, **options}
+    given = {"eval_episodes": checked(Playing, {"episodes": episodes}).episodes, **options}
     config, task = _configure(data, env, given, display)
     network = network_of(config, data.observation_space, data.action_space, compiled=False)
     check_dataset(network, data.total_steps, name)

@@ -18,7 +18,7 @@ from ..policy.files import write_whole
 from ..policy.policy import StoredPolicy
 from . import engines
 from .compiling import announcing
-from .config import STOPS, Config, validate
+from .config import STOPS, Config, Playing, checked, validate
 from .display import Display
 from .folder import RunFolder, claim
 from .plan import Plan, task_of
@@ -100,10 +100,10 @@ def evaluate(
     max_steps: int | None,
 ) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
-    asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
+    asked = checked(Playing, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
     config, policy = RunFolder(run).config(), saved_policy(run, best)
     task = stock_task(config, env, policy)
-    return score(task, policy, asked.eval_episodes, asked.seed, asked.episode_cap)
+    return score(task, policy, asked.episodes, asked.seed, asked.max_steps)
 
 
 def saved_policy(run: str | Path, best: bool) -> StoredPolicy:

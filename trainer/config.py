@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 import tomli_w
@@ -86,7 +86,7 @@ class Config(Settings):
     )
     mode: Mode = option("async", "No barrier, a barrier one batch ahead, or one per batch.")
     actors: Count | None = option(
-        None, "Actors. Unset: 2 for a compiled environment, else one per core, up to 8.", le=1024
+        None, "Actors. Unset: one per core, up to 8, or up to 2 if compiled.", le=1024
     )
     envs_per_actor: Count | None = option(
         None, "Environments that an actor steps together. Unset: its share of a batch."
@@ -184,10 +184,26 @@ class Config(Settings):
         return tomli_w.dumps({"format": FORMAT, **values}).encode()
 
 
+class Playing(pydantic.BaseModel):
+    """The arguments of a command that plays a policy."""
+
+    episodes: Count
+    seed: Whole = 0
+    max_steps: Count | None = None
+
+
+Model = TypeVar("Model", bound=pydantic.BaseModel)
+
+
 def validate(options: Mapping[str, Any]) -> Config:
     """A config, or one message that names each bad field."""
+    return checked(Config, options)
+
+
+def checked(model: type[Model], values: Mapping[str, Any]) -> Model:
+    """The values as a model, or one message that names each bad one."""
     try:
-        return Config.model_validate(dict(options))
+        return model.model_validate(dict(values))
     except pydantic.ValidationError as error:
         raise InputError(" ".join(map(_explain, error.errors()))) from None
 

@@ -16,7 +16,7 @@ from ..policy.errors import InputError
 from ..policy.policy import Policy
 from ..replay import datasets
 from .commands import saved_policy, stock_task
-from .config import validate
+from .config import Playing, checked
 from .display import Display
 from .folder import RunFolder
 
@@ -33,16 +33,16 @@ def record(
     progress: bool,
 ) -> dict[str, Any]:
     """Record on the stock environment, with the run's wrappers."""
-    asked = validate({"eval_episodes": episodes, "seed": seed, "episode_cap": max_steps})
+    asked = checked(Playing, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
     config, stored = RunFolder(run).config(), saved_policy(run, best)
     task, policy = stock_task(config, env, stored), Policy(stored)
     if task.vector_size:
         raise InputError(f"{task.recipe.name} is a vector: to record, pass a single one as `env`.")
-    rng, limit = np.random.default_rng(asked.seed), asked.episode_cap or step_limit(task)
+    rng, limit = np.random.default_rng(asked.seed), asked.max_steps or step_limit(task)
     lengths, returns = [], []
 
     def play(world: Any) -> Iterator[datasets.Episode]:
-        for _ in Display(progress).track(range(asked.eval_episodes), "Recording"):
+        for _ in Display(progress).track(range(asked.episodes), "Recording"):
             start = int(rng.integers(2**31))
             # Environments may reuse their buffers, and change an action in place.
             seen, actions = [copy.deepcopy(world.reset(seed=start)[0])], []

@@ -36,13 +36,15 @@ def step(params, world, key):
     keys = jax.random.split(stepping, ENVS)
     after, state, reward, *ends, _ = jax.vmap(env.step, (0, 0, 0, None))(keys, state, action, rules)
     running, done = running + reward, ends[0] | ends[1]
+    # A time limit bootstraps from the value one step earlier, which costs no second pass.
+    reward = reward * settings["reward_scale"] + GAMMA * value * (done & ~ends[0])
     row = (obs, action, chosen(log_probs, action), value, reward, done, running * done)
     return (after, state, running * ~done), row
 
 
 def gae(later, row):
     (advantage, following), (value, reward, done) = later, row
-    delta = reward * settings["reward_scale"] + GAMMA * following * ~done - value
+    delta = reward + GAMMA * following * ~done - value
     advantage = delta + GAMMA * LAMBDA * advantage * ~done
     return (advantage, value), advantage
 

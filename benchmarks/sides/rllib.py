@@ -1,5 +1,6 @@
 """RLlib's IMPALA, on stock environments. Only peers.py may start it: Ray needs its namespace."""
 
+import numpy as np
 import ray
 from ray.rllib.algorithms.impala import IMPALAConfig
 from trial import Trial
@@ -23,9 +24,9 @@ trial.begin(runners * envs)
 while True:
     # Sampled steps, of which it trains on no more.
     figures = algorithm.train().get("env_runners", {})
-    steps, episodes = figures.get("num_env_steps_sampled_lifetime", 0), figures.get("num_episodes")
-    total = episodes * figures["episode_return_mean"] if episodes else 0
-    if trial.over(int(steps), int(episodes or 0), float(total)):
+    names = ("num_env_steps_sampled_lifetime", "num_episodes", "episode_return_mean")
+    steps, episodes, mean = np.nan_to_num([figures.get(name, 0) for name in names]).tolist()
+    if trial.over(steps, episodes, episodes * mean):
         break
 tensors = algorithm.learner_group._learner.module["default_policy"].state_dict()
 trial.save([v for k, v in tensors.items() if k.startswith(("encoder.", "pi.net."))])

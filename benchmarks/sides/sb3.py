@@ -6,6 +6,7 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.vec_env import VecEnv
 from trial import Trial
 
@@ -13,13 +14,12 @@ ENDLESS = 10**10
 
 
 class NumpyVector(VecEnv):
-    """It passes on no `info`, which would cost a dictionary for each environment and step."""
+    """It makes an `info` only at a time limit, to spare a dictionary for each step."""
 
     def __init__(self, name, count):
         self.vector = gymnasium.make_vec(name, count, "vector_entry_point")
         spaces = self.vector.single_observation_space, self.vector.single_action_space
         super().__init__(count, *spaces)
-        self.infos = [{}] * count
 
     def reset(self):
         return self.vector.reset(seed=trial.seed)[0]
@@ -29,12 +29,26 @@ class NumpyVector(VecEnv):
 
     def step_wait(self):
         obs, rewards, terminated, truncated, _ = self.vector.step(self.actions)
-        return obs, rewards, terminated | truncated, self.infos
+        infos = [{}] * self.num_envs
+        for i in np.flatnonzero(truncated & ~terminated):
+            infos[i] = {"TimeLimit.truncated": True, "terminal_observation": obs[i]}
+        return obs, rewards, terminated | truncated, infos
 
     def get_attr(self, *_):
         return [None] * self.vector.num_envs
 
     close = set_attr = env_method = env_is_wrapped = get_attr
+
+
+class Trunk(BaseFeaturesExtractor):
+    """Hidden layers that the policy and the value share, as on the other sides."""
+
+    def __init__(self, space):
+        super().__init__(space, 64)
+        self.layers = torch.nn.Sequential(*create_mlp(space.shape[0], 0, [64, 64], torch.nn.Tanh))
+
+    def forward(self, obs):
+        return self.layers(obs)
 
 
 class Referee(BaseCallback):
@@ -62,11 +76,14 @@ trial = Trial()
 options = dict(trial.settings)
 envs, horizon = options.pop("n_envs"), options.pop("horizon", None)
 torch.set_num_threads(options.pop("threads"))
+if options.pop("shared", False):
+    options["policy_kwargs"] = {"features_extractor_class": Trunk, "net_arch": []}
 if horizon:  # RL Zoo's "lin_" settings fall to 0 over its budget
     for name in ("learning_rate", "clip_range"):
         options[name] = lambda left, x=options[name]: x * max(1 - (1 - left) * ENDLESS / horizon, 0)
 vector = (NumpyVector if trial.kind == "vector" else make_vec_env)(trial.env, envs)
 model = PPO("MlpPolicy", vector, seed=trial.seed, **options)
 model.learn(ENDLESS, Referee(envs))
-layers = (model.policy.mlp_extractor.policy_net, model.policy.action_net)
+policy = model.policy
+layers = (policy.features_extractor, policy.mlp_extractor.policy_net, policy.action_net)
 trial.save([tensor.detach() for layer in layers for tensor in layer.parameters()])

@@ -146,7 +146,9 @@ def test_defaults_then_preset_then_file_then_flags(tmp_path):
 
 
 def test_a_simulator_gets_fewer_lanes_than_a_compiled_environment():
-    plans = (resolve("CartPole-v1", {"native": n, "actors": 2}, "throughput") for n in (True, False))
+    plans = (
+        resolve("CartPole-v1", {"native": n, "actors": 2}, "throughput") for n in (True, False)
+    )
     assert [plan.config.envs_per_actor for plan in plans] == [1024, 16]
 
 
