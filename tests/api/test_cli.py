@@ -116,3 +116,12 @@ def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
     (tmp_path / "Box2D.py").write_text("raise ImportError")
     done = cli("train", "LunarLander-v3", cwd=tmp_path)
     assert (done.returncode, 'pip install ".[box2d]"' in done.stderr) == (2, True)
+
+
+def test_a_bad_argument_is_named_as_it_was_given(tmp_path):
+    run = yimpala.train("CartPole-v1", steps=1, out=tmp_path, progress=False)
+    for name in ("episodes", "max_steps"):
+        with pytest.raises(yimpala.InputError, match=f"Bad {name} 0"):
+            yimpala.evaluate(run, **{name: 0})
+    with pytest.raises(yimpala.InputError, match="rng must be a generator"):
+        yimpala.load(run).act([0, 0, 0, 0], sample=True, rng=1)
