@@ -99,7 +99,7 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
             raise click.ClickException(f"{row['name']} failed:\n{(folder / 'log').read_text()}")
         result = json.loads((folder / "result.json").read_text())
         if job["target"] is None:
-            return {"Steps/s": result["steps"] / result["seconds"]}
+            return {"Steps/s": result["steps"] and result["steps"] / result["seconds"]}
         solved = result["solved"] and stock_score(job["env"], policy_in(folder)) >= job["target"]
     times = {"Seconds from the first step": result["seconds"]}
     times["Seconds from launch"] = result["ended"] - launched
