@@ -7,6 +7,8 @@ from helpers import cli, started, wait_until
 
 from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
 
+TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
+
 
 def bench(tmp_path, *arguments):
     done = cli("bench", *arguments, "--out", tmp_path / "bench")
@@ -17,7 +19,7 @@ def bench(tmp_path, *arguments):
 
 def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     (tmp_path / "t.toml").write_text("lr = 0.002\nsteps = 5")
-    options = ("--seeds", 6, "--steps", 8192, "--tuned", f"async={tmp_path / 't.toml'}")
+    options = ("--seeds", 6, *TWO_UPDATES, "--tuned", f"async={tmp_path / 't.toml'}")
     table, results = bench(tmp_path, "modes", "CartPole-v1", *options)
     labels = [trial["label"] for trial in results["trials"]]
     assert labels[:5] == ["sync", "pipelined", "async", "async (tuned)", "pipelined"]
@@ -33,7 +35,7 @@ def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
 
 
 def test_throughput_names_a_simulated_bottleneck(tmp_path):
-    options = ("--seeds", 1, "--steps", 8192, "--step-delay", 0.02)
+    options = ("--seeds", 1, *TWO_UPDATES, "--step-delay", 0.02)
     table, results = bench(tmp_path, "throughput", "CartPole-v1", *options)
     assert results["findings"][0].startswith("The bottleneck is the simulated delay")
     assert "simulated: 20 ms per step" in table
@@ -42,7 +44,7 @@ def test_throughput_names_a_simulated_bottleneck(tmp_path):
 
 
 def test_scaling_holds_the_batch_fixed(tmp_path):
-    options = ("--actors", "1,4", "--seeds", 1, "--steps", 8192)
+    options = ("--actors", "1,4", "--seeds", 1, *TWO_UPDATES)
     table, results = bench(tmp_path, "scaling", "CartPole-v1", *options)
     sizes = [
         [row["config"][key] for key in ("actors", "batch_size", "envs_per_actor")]

@@ -30,7 +30,8 @@ def browser():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / MARKUP
-    return yimpala.train("CartPole-v1", mode="sync", actors=2, out=out, progress=False).path
+    options = {"mode": "sync", "actors": 2, "lr": 0.005}
+    return yimpala.train("CartPole-v1", out=out, progress=False, **options).path
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +148,7 @@ def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tm
     yimpala.view(run, other, out=tmp_path / "a.html")
     with opened(browser, tmp_path / "a.html") as page:
         until(page, "document.querySelectorAll('.returns .line').length == 2")
-        assert page.locator(".setting").all_inner_texts() == ["lr\t0.001\t0.002", "seed\t0\t1"]
+        assert page.locator(".setting").all_inner_texts() == ["lr\t0.005\t0.002", "seed\t0\t1"]
         assert MARKUP in page.inner_text("header")
     yimpala.view(run, other, out=tmp_path / "a.PNG")
     assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")

@@ -106,7 +106,7 @@ def test_a_silent_actor_is_replaced_and_then_ignored(train, cluster, tmp_path):
     # It goes on pushing: only the driver cannot reach it.
     with meanwhile(tmp_path / "a", lambda: cluster.silent.add(cluster.instances("Actor")[0])):
         options = {"mode": "sync", "steps": 4096 * 80, "step_delay": 0.001, "node_seconds": 2}
-        summary = train(engine="cluster", out=tmp_path / "a", **options).summary
+        summary = train(engine="cluster", out=tmp_path / "a", batch_size=4096, **options).summary
     assert (summary["actor_restarts"], summary["env_steps"]) == (1, 4096 * summary["updates"])
     assert_adds_up(summary)
 

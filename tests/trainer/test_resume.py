@@ -46,7 +46,7 @@ def test_a_finished_run_stays_as_it_is(train):
 
 @pytest.mark.parametrize("damage", [lambda data: data[:99], lambda data: data[:-1] + b"?"])
 def test_a_damaged_checkpoint_falls_back_with_a_warning(train, capsys, damage):
-    run = train(mode="sync", steps=10 * 4096, checkpoint_seconds=1e-6)
+    run = train(mode="sync", batch_size=4096, steps=10 * 4096, checkpoint_seconds=1e-6)
     files = sorted((run.path / "checkpoints").iterdir())
     assert len(files) == 3
     files[-1].write_bytes(damage(files[-1].read_bytes()))
