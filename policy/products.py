@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Floats
 from .intrinsics import matmul
 from .jit import inner_kernel
-from .simd import DEPTH, LANES, ROWS, dot_block, product_block
+from .simd import DEPTH, DOTS, LANES, ROWS, dot_block, product_block
 
 _wide_block, _thin_block = product_block(DEPTH), product_block(1)
 # With the registers of AVX-512, the blocks keep up with BLAS for longer.
@@ -46,6 +46,6 @@ def add_outer(above: Floats, below: Floats, n: int, grad: Floats) -> None:
     if _suits_blas(len(above), len(below)):
         matmul(above[:, :n], False, below[:, :n], True, grad, True)
         return
-    for j in range(0, len(above), DEPTH):
+    for j in range(0, len(above), DOTS):
         for k in range(0, len(below), ROWS):
             dot_block(above, below, grad, j, k, n)

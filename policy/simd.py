@@ -16,9 +16,10 @@ from numba.extending import intrinsic
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
-# A block is ROWS by DEPTH vectors of sums. AVX2 has 16 registers; AVX-512 and NEON have 32.
+# A block is ROWS by DEPTH vectors of sums, or ROWS by DOTS for dot products, which load more.
+# AVX2 has 16 registers; AVX-512 and NEON have 32.
 ROWS = 4
-DEPTH = 2 if LANES == 8 else 4
+DEPTH, DOTS = (2, 3) if LANES == 8 else (4, 4)
 
 _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -92,6 +93,22 @@ def _sums(builder: Any, count: int) -> tuple[list[Any], Callable[[list[Any], lis
     return sums, accumulate
 
 
+def _totals(builder: Any, four: list[Any]) -> Any:
+    """The sum of each of four vectors' lanes, as one vector. Shuffles cost least within groups
+    of four lanes, so the groups are added last.
+    """
+
+    def neighbours(a: Any, b: Any) -> Any:
+        evens = [g + i for g in range(0, LANES, 4) for i in (0, 2, LANES, LANES + 2)]
+        return builder.fadd(*(_shuffle(builder, a, b, (i + k for i in evens)) for k in (0, 1)))
+
+    total = neighbours(neighbours(*four[:2]), neighbours(*four[2:]))
+    while (half := total.type.count // 2) >= 4:
+        halves = (_shuffle(builder, total, total, range(i, i + half)) for i in (0, half))
+        total = builder.fadd(*halves)
+    return total
+
+
 def product_block(vectors: int) -> Any:
     """`block(a, b, out, row, column)`: sets ROWS rows by `vectors` vectors of out = a @ b."""
 
@@ -118,8 +135,9 @@ def _dot_block(_typing: Any, a: Any, b: Any, out: Any, a_row: Any, b_row: Any, n
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
         a_row, b_row, n = values[3:]
-        sides = ((a, a.rows(a_row, DEPTH)), (b, b.rows(b_row, ROWS)))
-        sums, accumulate = _sums(builder, DEPTH * ROWS)
+        # In this order only one of b's vectors needs a register at a time.
+        sides = ((b, b.rows(b_row, ROWS)), (a, a.rows(a_row, DOTS)))
+        sums, accumulate = _sums(builder, DOTS * ROWS)
 
         def vectors(column: Any) -> list[list[Any]]:
             return [[builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides]
@@ -135,20 +153,12 @@ def _dot_block(_typing: Any, a: Any, b: Any, out: Any, a_row: Any, b_row: Any, n
                 *([builder.select(inside, v, zero) for v in side] for side in vectors(whole))
             )
 
-        # Adding neighbouring lanes of two vectors at a time reduces all the sums together.
-        parts = [builder.load(total) for total in sums]
-        for _ in range(LANES.bit_length() - 1):
-            parts = [
-                builder.fadd(*(_shuffle(builder, x, y, range(i, 2 * LANES, 2)) for i in (0, 1)))
-                for x, y in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        for j in range(DEPTH):
-            part, lane = divmod(j * ROWS, LANES)
-            dots = _shuffle(builder, parts[part], parts[part], range(lane, lane + ROWS))
-            out.add(builder.add(a_row, _LONG(j)), b_row, dots)
+        for j in range(DOTS):
+            four = [builder.load(total) for total in sums[j::DOTS]]
+            out.add(builder.add(a_row, _LONG(j)), b_row, _totals(builder, four))
 
     return types.void(a, b, out, types.int64, types.int64, types.int64), generate
 
 
-# `dot_block(a, b, out, a_row, b_row, n)`: DEPTH by ROWS entries of out += a @ b.T, over n columns.
+# `dot_block(a, b, out, a_row, b_row, n)`: DOTS by ROWS entries of out += a @ b.T, over n columns.
 dot_block = intrinsic(_dot_block)
