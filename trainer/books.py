@@ -32,6 +32,7 @@ class Books:
             self.tally.target = plan.target
             self.tally.steps_to_target = self.tally.seconds_to_target = None
         self.startup_seconds = 0.0
+        self.cores_busy: float | None = None
         self.unseen_rows: list[dict[str, Any]] = []  # for the run to take
         self._before = self.tally.samples
         self._origin = self._saved = time.perf_counter()
@@ -127,7 +128,7 @@ class Books:
                 **self._progress(),
                 "steps_per_second": state.env_steps / seconds if seconds else 0.0,
                 "startup_seconds": self.startup_seconds,
-                "cpu_seconds": tally.cpu_seconds,
+                "cores_busy": self.cores_busy,
                 "target_return": plan.target,
                 "solved": tally.steps_to_target is not None,
                 "steps_to_target": tally.steps_to_target,

@@ -106,10 +106,10 @@ class Run:
                 with contextlib.suppress(Interrupted), contextlib.ExitStack() as roles:
                     self._start(roles)
                     books.startup_seconds = time.perf_counter() - launched
-                    used = cpu_seconds()
+                    used, began = cpu_seconds(), time.perf_counter()
                     books.start_clock()
                     self._learn()
-                    books.tally.cpu_seconds += cpu_seconds() - used
+                    books.cores_busy = (cpu_seconds() - used) / (time.perf_counter() - began)
             except Exception:
                 with contextlib.suppress(RunError):  # the first failure is the one to report
                     books.save("failed")

@@ -77,7 +77,6 @@ class Tally(msgspec.Struct):
     milestones: list[Milestone]
     episodes: int = 0
     train_seconds: float = 0.0
-    cpu_seconds: float = 0.0
     target: float | None = None
     steps_to_target: int | None = None
     seconds_to_target: float | None = None

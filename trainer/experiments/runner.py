@@ -31,6 +31,7 @@ _FROM_SUMMARY = (
     "steps_to_target",
     "seconds_to_target",
     "mean_return",
+    "cores_busy",
 )
 
 
@@ -112,7 +113,6 @@ def _figures(summary: dict[str, Any]) -> Figures:
     seconds = summary["train_seconds"] or float("inf")  # none, if no batch came in time
     figures = {name: summary[name] for name in _FROM_SUMMARY} | {
         "collected_per_second": summary["collected_steps"] / seconds,
-        "cores_busy": summary["cpu_seconds"] / seconds,
         "staleness_mean": summary["staleness"]["mean"],
         "staleness_max": summary["staleness"]["max"],
         "dropped_share": summary["samples"]["dropped"] / (summary["samples"]["sent"] or 1),
