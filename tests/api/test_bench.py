@@ -54,6 +54,12 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
     assert "out of cores" in table
 
 
+def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):
+    options = ("--actors", "1", "--seeds", 1, "--seconds", 0.1, "--step-delay", 0.1)
+    _, results = bench(tmp_path, "scaling", "CartPole-v1", *options)
+    assert results["findings"][-1].startswith("1 actor: no batch was trained in the time.")
+
+
 def test_an_interrupted_bench_keeps_its_finished_runs(tmp_path):
     options = ("--seeds", 500, "--steps", 20_000, "--out", tmp_path, "--json")
     with started("bench", "modes", "CartPole-v1", *options) as process:

@@ -16,6 +16,15 @@ def _out_of_cores(results: Results, row: Row) -> bool:
     return bool(_median(row, "cores_busy") >= _FULL * results.machine["cores"])
 
 
+def too_short(results: Results) -> list[str]:
+    """Name the variants whose time was up before their first update."""
+    return [
+        f"{row.label}: no batch was trained in the time. Raise --seconds or lower --batch-size."
+        for row in results.rows
+        if not _median(row, "env_steps")
+    ]
+
+
 def bottleneck(results: Results) -> list[str]:
     """The side that waits less sets the pace, and its largest part is the bottleneck."""
     row = results.rows[0]

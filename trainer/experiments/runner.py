@@ -20,6 +20,7 @@ from ..machine import describe_machine
 from ..plan import Plan
 from ..signals import Signals
 from .estimates import estimate
+from .findings import too_short
 from .results import Results, Row, Trial
 
 Figures = dict[str, float | None]
@@ -69,7 +70,7 @@ class Experiment:
                 trial = self._trial(label, repeat, out, signals)
                 results.trials.append(trial)
                 results.rows = [self._row(results, name) for name in labels if _ran(results, name)]
-                results.findings = self.conclude(results)
+                results.findings = self.conclude(results) + too_short(results)
                 write_json(out / "bench.json", results)
                 write_whole(out / "bench.csv", _csv(results))
 
