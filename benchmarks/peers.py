@@ -100,7 +100,10 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
         result = json.loads((folder / "result.json").read_text())
         if job["target"] is None:
             return {"Steps/s": result["steps"] and result["steps"] / result["seconds"]}
-        solved = result["solved"] and stock_score(job["env"], policy_in(folder)) >= job["target"]
+        solved = result["solved"]
+        if solved and (score := stock_score(job["env"], policy_in(folder))) < job["target"]:
+            solved, claim = False, f"{row['name']}, seed {seed}, after {result['seconds']:.3g} s"
+            print(f"Not confirmed: {claim}, scored {score:.0f}", file=sys.stderr)
     times = {"Seconds from the first step": result["seconds"]}
     times["Seconds from launch"] = result["ended"] - launched
     return {name: seconds if solved else math.inf for name, seconds in times.items()}
