@@ -23,6 +23,7 @@ from .tape import (
     Lanes,
     Tape,
     TorchAgent,
+    act,
     act_on,
     record,
     specimens,
@@ -72,7 +73,7 @@ def load_kernels(rollouts: Rollouts) -> None:
         heads = np.zeros((1, 0), np.float32)
         act_on(agent.layout, heads[0], heads, agent.scratch, agent.stream, tape, lanes)
     else:
-        agent.act(tape, lanes, 0)
+        act(agent, tape, lanes, 0)
 
 
 class Collector:

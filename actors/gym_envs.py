@@ -2,6 +2,7 @@
 
 import abc
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from ..policy.errors import InputError
+from ..policy.jit import bound
 from ..policy.spaces import flattener, to_actions
 from ..replay.trajectory import CUT, GOES_ON, TERMINATED
 from .pulse import STOP, TICKS, Pulse
@@ -26,18 +28,22 @@ class GymEnvs(abc.ABC):
         self._task, self._lanes, self._pulse = task, lanes, pulse
         self._flatten = flattener(task.observation_space)
         self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
+        self._calls: tuple[Callable[[int], None], Callable[[int], int]] | None = None
 
     def unroll(self, agent: Agent | TorchAgent, tape: Tape) -> None:
-        """Fill the tape."""
-        n = len(self._lanes.live)
+        """Fill the tape. Every call must bring the same agent and tape."""
+        lanes, n = self._lanes, len(self._lanes.live)
+        self._calls = self._calls or (agent.acting(tape, lanes), bound(record, tape, lanes))
+        (act, note), environment, inference = self._calls, 0, 0
         while n > 0 and not self._pulse[STOP]:
             began = time.perf_counter_ns()
-            agent.act(tape, self._lanes, n)
+            act(n)
             acted = time.perf_counter_ns()
             self.step(n)
-            tape.counts[ENVIRONMENT_NS] += time.perf_counter_ns() - acted
-            tape.counts[INFERENCE_NS] += acted - began
-            n = record(tape, self._lanes, n)
+            environment += time.perf_counter_ns() - acted
+            inference += acted - began
+            n = note(n)
+        tape.counts[ENVIRONMENT_NS], tape.counts[INFERENCE_NS] = environment, inference
 
     @abc.abstractmethod
     def step(self, n: int) -> None:
@@ -82,6 +88,10 @@ class SeparateEnvs(GymEnvs):
     def __init__(self, task: Task, lanes: Lanes, rng: np.random.Generator, pulse: Pulse) -> None:
         super().__init__(task, lanes, pulse)
         self._envs: list[Any] = []
+        self._rows = list(lanes.obs)
+        # An array of this shape needs neither flattening nor checking.
+        plain = isinstance(task.observation_space, spaces.Box) and not self._bytes
+        self._plain_shape = (self._inputs,) if plain else None
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
             env = task.recipe.make(seed)
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
@@ -91,18 +101,21 @@ class SeparateEnvs(GymEnvs):
             pulse[TICKS] += 1
 
     def step(self, n: int) -> None:
-        lanes, pulse = self._lanes, self._pulse
-        actions = to_actions(self._task.action_space, lanes.commands[:n])
+        # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
+        lanes, pulse, rows, shape = self._lanes, self._pulse, self._rows, self._plain_shape
+        actions, rewards = to_actions(self._task.action_space, lanes.commands[:n]), lanes.rewards
+        lanes.ends.fill(GOES_ON)
         for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
             env = self._envs[lane]
             obs, reward, terminated, truncated, _ = self._checked(env.step(action), 5)
-            lanes.rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
-            lanes.ends[lane] = TERMINATED if terminated else CUT if truncated else GOES_ON
+            rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
             if terminated or truncated:
+                lanes.ends[lane] = TERMINATED if terminated else CUT
                 if not terminated:
                     lanes.final_obs[lane] = self._vector(obs)
                 obs, _ = env.reset()
-            lanes.obs[lane] = self._vector(obs)
+            plain = type(obs) is np.ndarray and obs.shape == shape
+            rows[lane][...] = obs if plain else self._vector(obs)
             pulse[TICKS] += 1
 
     def restart(self) -> None:

@@ -1,5 +1,7 @@
 """The kernels of a rollout: choose actions, record what came of them, and pack the result."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ from gymnasium.spaces import Discrete
 
 from ..policy.arrays import Bytes, Doubles, Floats, Ints, Observations
 from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
-from ..policy.jit import inner_kernel, kernel
+from ..policy.jit import bound, inner_kernel, kernel
 from ..policy.network import TILE, Model, Network, forward, load
 from ..policy.randomness import Stream, new_stream
 from ..policy.spaces import ActionLayout, action_layout, to_commands
@@ -41,9 +43,9 @@ class Agent(NamedTuple):
         """Act with this version from now on."""
         self.model.params[:], self.model.scaling[:] = weights.params, weights.scaling
 
-    def act(self, tape: "Tape", lanes: "Lanes", n: int) -> None:
-        """Record the observations of `n` live lanes, and choose their actions."""
-        act(self, tape, lanes, n)
+    def acting(self, tape: "Tape", lanes: "Lanes") -> Callable[[int], None]:
+        """A function that records the observations of `n` live lanes, and chooses their actions."""
+        return bound(act, self, tape, lanes)
 
 
 class TorchAgent:
@@ -57,7 +59,10 @@ class TorchAgent:
         self._torch.bind(weights.params, weights.scaling)
         self._log_std = weights.params[len(weights.params) - self._layout.stds :]
 
-    def act(self, tape: "Tape", lanes: "Lanes", n: int) -> None:
+    def acting(self, tape: "Tape", lanes: "Lanes") -> Callable[[int], None]:
+        return functools.partial(self._act, tape, lanes)
+
+    def _act(self, tape: "Tape", lanes: "Lanes", n: int) -> None:
         heads, scratch = (
             self._torch.outputs(lanes.obs[lanes.live[:n]]),
             np.zeros((2, n), np.float32),

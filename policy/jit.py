@@ -63,6 +63,11 @@ def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], 
     return decorate
 
 
+def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
+    """A kernel of these buffers and a count. Numba types them once here, not at every call."""
+    return functools.partial(function.compile(tuple(map(numba.typeof, (*buffers, 0)))), *buffers)
+
+
 # Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
 # which would cost an atomic operation per array view.
 kernel = _compiler(fastmath=FAST_MATH, _nrt=False)
