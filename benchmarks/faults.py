@@ -14,6 +14,8 @@ from typing import Any
 import click
 import psutil
 
+import yimpala
+
 COMMAND = [sys.executable, "-m", "yimpala"]
 
 
@@ -87,10 +89,14 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
     driver.wait()
     summary = checked_summary(run)
     assert not survivors(children)
-    assert summary["mean_return"] >= 475
+    # The last training return would not do: the entropy bonus makes it waver, kills or no kills.
+    score = yimpala.evaluate(run)["mean_return"]
+    assert summary["solved"], summary["mean_return"]
+    assert score >= 475, score
     print(
         f"Killed {kills} actor processes: {summary['actor_restarts']} restarts, solved after "
-        f"{summary['steps_to_target']:,} steps, samples {summary['samples']}"
+        f"{summary['steps_to_target']:,} steps, final score {score:.0f}, "
+        f"samples {summary['samples']}"
     )
 
 
