@@ -1,0 +1,184 @@
+"""What a release stored still opens, and what it offered is still there.
+
+`pin_release.py` made the folders in releases/. If a test here fails, mend the code.
+"""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pin_release
+import pytest
+from gymnasium import spaces
+from helpers import WITH_TOYS, assert_adds_up, metrics
+
+import yimpala
+from yimpala.cli import yimpala as command_line
+
+RELEASES = Path(__file__).parent / "releases"
+EXPECTED = {f.parent.name: json.loads(f.read_text()) for f in RELEASES.glob("*/expected.json")}
+RUNS = [f"{release}/{run}" for release in sorted(EXPECTED) for run in EXPECTED[release]["runs"]]
+TRAINED = [run for run in RUNS if not run.endswith("/clone")]
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    """Copies a fixture, so that nothing writes to the original."""
+    monkeypatch.setenv("PYTHONPATH", WITH_TOYS["PYTHONPATH"])
+
+    def copy(name):
+        if name.endswith(("/torch", "-cnn")):
+            pytest.importorskip("torch")
+        return Path(shutil.copytree(RELEASES / name, tmp_path / "old"))
+
+    return copy
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def options_of(run):
+    options = tomllib.loads((run / "config.toml").read_text())
+    return {name: value for name, value in options.items() if name != "format"}
+
+
+def keys(value, path=()):
+    """The paths of a summary's keys, but for those that are data."""
+    if not isinstance(value, dict) or path[-1:] in (("histogram",), ("hosts",)):
+        return {path}
+    return {path}.union(*(keys(part, (*path, key)) for key, part in value.items()))
+
+
+def assert_behaves(found, expected):
+    for part in ("actions", "values"):
+        np.testing.assert_allclose(found[part], expected[part], rtol=1e-4, atol=1e-4)
+    score = {key: found["score"][key] for key in expected["score"]}
+    assert score == pytest.approx(expected["score"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_policy_acts_and_scores_as_it_did(copy, name):
+    release, run = name.split("/")
+    assert_behaves(pin_release.behaviour(copy(name)), EXPECTED[release]["runs"][run])
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_so_does_a_best_policy(copy, release):
+    found = pin_release.behaviour(copy(f"{release}/best"), best=True)
+    assert_behaves(found, EXPECTED[release]["best"])
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_policy_is_exported(copy, name, tmp_path):
+    runtime, (release, run) = pytest.importorskip("onnxruntime"), name.split("/")
+    yimpala.export(folder := copy(name), onnx=tmp_path / "a.onnx")
+    space = yimpala.load(folder).observation_space
+    seen = pin_release.observations(space)
+    if not isinstance(space, spaces.Box):
+        seen = np.float32([spaces.flatten(space, obs) for obs in seen])
+    actions, *_ = runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": np.array(seen)})
+    np.testing.assert_allclose(actions, EXPECTED[release]["runs"][run]["actions"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_run_is_reported(copy, name):
+    run = copy(name)
+    page = yimpala.view(run, replay=name.endswith("/sync")).html
+    assert json.dumps([row["env_steps"] for row in metrics(run)]) in page
+    assert ('"cartpole": [[' in page) == name.endswith("/sync")
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_a_bench_is_reported(copy, release):
+    bench = copy(f"{release}/bench")
+    page = yimpala.view(bench).html
+    assert all(mode in page for mode in ("pipelined", "async", "data:image/png"))
+    assert "sync-seed0" in yimpala.view(*(bench / "runs").iterdir()).html
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_serves_init(copy, name, train):
+    release, run = name.split("/")
+    sizes = {"steps": 1, "actors": 1, "batch_size": 16, "unroll": 16, "episode_cap": 16}
+    found = pin_release.behaviour(train(None, init=copy(name), lr=1e-12, **sizes))
+    # The statistics have seen one more batch.
+    assert (
+        np.isclose(found["actions"], EXPECTED[release]["runs"][run]["actions"], atol=0.01).mean()
+        > 0.9
+    )
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_serves_config(copy, name, tmp_path):
+    old = copy(name)
+    new = yimpala.train(config=old / "config.toml", steps=1, out=tmp_path / "a", progress=False)
+    then, now = options_of(old), options_of(new.path)
+    given = {name: value for name, value in then.items() if value != "none"} | {"steps": 1}
+    assert {name: now[name] for name in given} == given
+    assert new.summary["updates"] == 1
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_run_resumes_with_all_it_had(copy, name):
+    run = copy(name)
+    before, rows = summary_of(run), metrics(run)
+    unmoved = yimpala.resume(run, steps=before["env_steps"], progress=False).summary
+    same = before.keys() - {"format", "run", "startup_seconds", "cores_busy"}
+    same -= {"queue", "samples", "time", "collected_steps", "hosts"}  # the actors ran a moment
+    assert {key: unmoved[key] for key in same} == {key: before[key] for key in same}
+    assert unmoved["time"]["learner"]["gradient"] == before["time"]["learner"]["gradient"]
+    assert unmoved["samples"]["sent"] == before["samples"]["sent"]
+
+    after = yimpala.resume(run, steps=before["env_steps"] + 1, progress=False).summary
+    assert after["updates"] == before["updates"] + 1
+    assert metrics(run)[: len(rows)] == rows
+    assert keys(after) >= keys(before)
+    assert keys(metrics(run)[-1]) >= keys(rows[-1])
+    assert_adds_up(after)
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_a_sync_checkpoint_goes_on_as_an_unbroken_run(copy, release, tmp_path):
+    old = copy(f"{release}/sync")
+    options = {"steps": 4096 + 512, "progress": False}
+    unbroken = yimpala.train(config=old / "config.toml", out=tmp_path / "a", **options)
+    resumed = yimpala.resume(old, **options)
+    # To rounding: another processor made the checkpoint.
+    values = (pin_release.behaviour(run)["values"] for run in (resumed, unbroken))
+    np.testing.assert_allclose(*values, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_recording_and_cloning_keep_their_keys(copy, release, tmp_path, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    old = copy(f"{release}/clone")
+    recorded = yimpala.record(old, dataset="pole-v0", episodes=2, progress=False)
+    assert recorded.keys() >= set(EXPECTED[release]["record_keys"])
+    clone = yimpala.pretrain("pole-v0", out=tmp_path / "a", epochs=1, episodes=1, progress=False)
+    assert clone.summary.keys() >= summary_of(old).keys()
+    again = yimpala.train(config=clone.path / "config.toml", steps=1, out=tmp_path / "b")
+    assert again.summary["algo"] == "ppo"
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_every_flag_is_still_taken(release):
+    now = pin_release.flags(command_line)
+    for command, flags in EXPECTED[release]["flags"].items():
+        assert set(flags) <= set(now[command])
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_every_public_call_is_still_taken(release):
+    def positional(parameters):
+        return [parameter for parameter in parameters if "POSITIONAL" in parameter[1]]
+
+    signatures = pin_release.signatures()
+    for name, then in EXPECTED[release]["signatures"].items():
+        now = signatures[name]
+        assert positional(now)[: len(positional(then))] == positional(then), name
+        assert [parameter for parameter in then if parameter not in now] == [], name
+        assert not [p for p in now if p not in then and "empty" in p[2] and "VAR" not in p[1]], name
