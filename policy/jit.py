@@ -17,6 +17,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
+def source_hash(root: Path) -> str:
+    """A fingerprint of numba's version and of every source that a kernel can be made from."""
+    digest = hashlib.sha256(numba.__version__.encode())
+    for layer in ("core", "kernels", "policy", "replay", "learner", "actors"):
+        for source in sorted((root / layer).rglob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
 @functools.cache
 def cache_folder() -> Path | None:
     """A writable folder for this version of the kernels, or None where there is none.
@@ -24,13 +33,8 @@ def cache_folder() -> Path | None:
     Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the
     ones it calls. Naming the folder after all their sources rules that out.
     """
-    digest = hashlib.sha256(numba.__version__.encode())
-    root = Path(__file__).parent.parent
-    for layer in ("policy", "replay", "learner", "actors"):
-        for source in sorted((root / layer).glob("*.py")):
-            digest.update(source.read_bytes())
     base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
-    folder = Path(base, "yimpala", digest.hexdigest()[:16])
+    folder = Path(base, "yimpala", source_hash(Path(__file__).parent.parent))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
