@@ -130,7 +130,7 @@ def test_a_run_resumes_with_all_it_had(copy, name):
     same -= {"queue", "samples", "time", "collected_steps", "hosts"}  # the actors ran a moment
     assert {key: unmoved[key] for key in same} == {key: before[key] for key in same}
     assert unmoved["time"]["learner"]["gradient"] == before["time"]["learner"]["gradient"]
-    assert unmoved["samples"]["sent"] == before["samples"]["sent"]
+    assert unmoved["samples"]["sent"] >= before["samples"]["sent"]
 
     after = yimpala.resume(run, steps=before["env_steps"] + 1, progress=False).summary
     assert after["updates"] == before["updates"] + 1
