@@ -1,6 +1,5 @@
 """The actor. It pulls weights, collects a trajectory and pushes it, on its own, until stopped."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
@@ -14,23 +13,22 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from ..policy.errors import InputError, RunError
-from ..replay.queue import PATIENCE, Receipt, TrajectoryQueue
-from ..replay.roles import LostError, Pulled, WeightSource
+from ..core.child import Child, ChildError
+from ..core.errors import InputError, RunError
+from ..core.heartbeat import STOP, TICKS, new_heartbeat
+from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
+from ..replay.roles import LostError, PullResult, WeightSource
 from ..replay.schedule import Schedule
-from ..replay.trajectory import Parcel, Snapshot, Stamp
-from .child import Child
-from .collector import Collected, Collector, Rollouts
+from ..replay.trajectory import EncodedTrajectory, Header, Snapshot
+from .collector import Collected, Collector, RolloutSpec
 from .delay import Delay
-from .pulse import STOP, TICKS, new_pulse
 
-Result = TypeVar("Result")
-Answer = TypeVar("Answer", Pulled, Receipt)
+Answer = TypeVar("Answer", PullResult, PushResult)
 
 
 @dataclasses.dataclass(frozen=True)
-class Post:
-    """One actor's place in a run."""
+class ActorIdentity:
+    """Which actor this is, and where it starts from."""
 
     index: int
     incarnation: int
@@ -50,7 +48,7 @@ class Binding:
     owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
 
 
-class Effort(msgspec.Struct):
+class ActorUsage(msgspec.Struct):
     """What an actor has collected, and the seconds it spent on each part of its loop."""
 
     steps: int = 0
@@ -61,19 +59,19 @@ class Effort(msgspec.Struct):
     waiting: float = 0.0
 
     @classmethod
-    def total(cls, efforts: list["Effort"]) -> "Effort":
+    def total(cls, usages: list["ActorUsage"]) -> "ActorUsage":
         """Their sum."""
-        return cls(*map(sum, zip(*map(msgspec.structs.astuple, efforts), strict=True)))
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, usages), strict=True)))
 
     def seconds(self) -> dict[str, float]:
         """The times alone."""
         return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "steps"}
 
 
-class Status(msgspec.Struct):
+class ActorStatus(msgspec.Struct):
     """An actor's answer to its supervisor."""
 
-    effort: Effort
+    usage: ActorUsage
     host: str = ""
     ready: bool = False
     in_environment: bool = True
@@ -96,20 +94,22 @@ class _ReboundError(Exception):
 class Actor:
     """`run` is one long call; `status`, `rebind` and `stop` are answered beside it."""
 
-    def __init__(self, post: Post, binding: Binding, rollouts: Rollouts, delay: Delay) -> None:
-        self._post, self._rollouts, self._delay = post, rollouts, delay
+    def __init__(
+        self, identity: ActorIdentity, binding: Binding, spec: RolloutSpec, delay: Delay
+    ) -> None:
+        self._identity, self._spec, self._delay = identity, spec, delay
         self._binding = self._next_binding = binding
         self._running, self._rebinding = threading.Lock(), threading.Lock()
-        self._pulse, self._stopped = new_pulse(), threading.Event()
-        self._status = Status(Effort(), socket.gethostname())
-        self._effort = self._status.effort
+        self._heartbeat, self._stopped = new_heartbeat(), threading.Event()
+        self._status = ActorStatus(ActorUsage(), socket.gethostname())
+        self._usage = self._status.usage
         self._collector: Collector | Child | None = None
-        self._delay_rng = np.random.default_rng(post.seed.spawn(1)[0])
+        self._delay_rng = np.random.default_rng(identity.seed.spawn(1)[0])
         self._version, self._sent, self._sequence = -1, 0, itertools.count()
         self._admitted = False
 
     def _loop(self) -> None:
-        who = self._post.index, self._post.incarnation
+        who = self._identity.index, self._identity.incarnation
         for update, owed in self._shares():
             while owed > 0:
                 while not self._admitted:
@@ -118,7 +118,7 @@ class Actor:
                 steps = collected.steps
                 self._sent, owed = self._sent + steps, max(owed - steps, 0)
                 place = (next(self._sequence), self._version, steps, self._sent, update, owed)
-                self._push(Parcel(Stamp(*who, *place), collected.payload))
+                self._push(EncodedTrajectory(Header(*who, *place), collected.payload))
 
     def run(self) -> bool:
         """Work until stopped or failed. A repeated call only waits for the first."""
@@ -146,11 +146,13 @@ class Actor:
             if isinstance(self._collector, Child):
                 self._collector.close(grace=1.0 if self._status.ready else 0.0)
 
-    def status(self) -> Status:
+    def status(self) -> ActorStatus:
         """How it is doing."""
-        effort = msgspec.structs.replace(self._effort)
-        pulse = self._collector.pulse if isinstance(self._collector, Child) else self._pulse
-        return msgspec.structs.replace(self._status, effort=effort, ticks=pulse[TICKS])
+        usage = msgspec.structs.replace(self._usage)
+        heartbeat = (
+            self._collector.heartbeat if isinstance(self._collector, Child) else self._heartbeat
+        )
+        return msgspec.structs.replace(self._status, usage=usage, ticks=heartbeat[TICKS])
 
     def rebind(self, binding: Binding) -> bool:
         """Go on with a new server and queue. What it has not delivered yet is lost."""
@@ -161,29 +163,29 @@ class Actor:
 
     def stop(self) -> bool:
         """Ask `run` to return."""
-        self._pulse[STOP] = 1
+        self._heartbeat[STOP] = 1
         self._stopped.set()
         return True
 
     def _shares(self) -> Iterator[tuple[int, int]]:
         """Each update that it collects for, with the steps owed. Without a barrier, any one."""
-        binding, schedule, index = self._binding, self._binding.schedule, self._post.index
+        binding, schedule, index = self._binding, self._binding.schedule, self._identity.index
         if not schedule.barrier:
             yield from itertools.repeat((0, 1))
         while index in schedule.absent:
-            self._heed(PATIENCE)
+            self._check_requests(PATIENCE)
         if binding.owed is not None:
             yield binding.update, binding.owed
         for update in itertools.count(binding.update + (binding.owed is not None)):
             yield update, schedule.share(index, update)
 
     def _prepare(self) -> None:
-        arguments = (self._rollouts, self._post.seed, self._post.snapshot)
-        if self._rollouts.task.compiled:
-            self._collector = Collector(self._pulse, *arguments)
+        arguments = (self._spec, self._identity.seed, self._identity.snapshot)
+        if self._spec.task.compiled:
+            self._collector = Collector(self._heartbeat, *arguments)
         else:
             self._collector = Child(Collector, *arguments)
-            self._result(self._collector.built)
+            self._result(self._collector)
         self._status.ready, self._status.in_environment = True, False
 
     def _pull(self, update: int) -> bytes | None:
@@ -197,10 +199,11 @@ class Actor:
                 return pulled.weights
 
     def _collect(self, weights: bytes | None) -> Collected:
-        collector, effort, start = self._collector, self._effort, time.perf_counter()
+        collector, usage, start = self._collector, self._usage, time.perf_counter()
         self._status.in_environment = True
         if isinstance(collector, Child):
-            collected: Collected | None = self._result(collector.call("collect", weights))
+            collector.send("collect", weights)
+            collected: Collected | None = self._result(collector)
         else:
             assert collector is not None
             collected = collector.collect(weights)
@@ -208,24 +211,24 @@ class Actor:
         if collected is None:
             raise _StoppedError
         finished = time.perf_counter()
-        effort.environment += collected.environment_seconds
-        effort.inference += collected.inference_seconds
-        effort.transport += finished - start
-        effort.transport -= collected.environment_seconds + collected.inference_seconds
+        usage.environment += collected.environment_seconds
+        usage.inference += collected.inference_seconds
+        usage.transport += finished - start
+        usage.transport -= collected.environment_seconds + collected.inference_seconds
         if self._delay.seconds:
-            delay = self._delay.total(self._post.index, collected.rounds, self._delay_rng)
+            delay = self._delay.total(self._identity.index, collected.rounds, self._delay_rng)
             stopped = self._stopped.wait(delay)
-            effort.simulated += time.perf_counter() - finished
+            usage.simulated += time.perf_counter() - finished
             if stopped:
                 raise _StoppedError
-        effort.steps += collected.steps
+        usage.steps += collected.steps
         self._status.episodes += collected.episodes
         return collected
 
-    def _push(self, parcel: Parcel) -> None:
-        while not (receipt := self._ask(self._binding.queue.push, parcel)).accepted:
+    def _push(self, item: EncodedTrajectory) -> None:
+        while not (result := self._ask(self._binding.queue.push, item)).accepted:
             pass
-        self._admitted = receipt.admitted
+        self._admitted = result.admitted
 
     def _ask(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
         """Call the server or the queue until it answers. Both are safe to ask twice."""
@@ -234,25 +237,24 @@ class Actor:
             with contextlib.suppress(LostError):
                 answer = method(*arguments)
             self._status.cut_off = answer is None
-            self._heed(PATIENCE if answer is None else 0)
+            self._check_requests(PATIENCE if answer is None else 0)
         if self._version >= 0:  # the wait for the run to begin is no part of it
-            self._effort.waiting += answer.waited
-            self._effort.transport += time.perf_counter() - start - answer.waited
+            self._usage.waiting += answer.waited
+            self._usage.transport += time.perf_counter() - start - answer.waited
         return answer
 
-    def _heed(self, pause: float) -> None:
+    def _check_requests(self, pause: float) -> None:
         if self._stopped.wait(pause) if pause else self._stopped.is_set():
             raise _StoppedError
         if self._next_binding is not self._binding:
             raise _ReboundError
 
-    def _result(self, future: concurrent.futures.Future[Result]) -> Result:
-        while not concurrent.futures.wait([future], PATIENCE).done:
-            if self._stopped.is_set():
-                raise _StoppedError
-        if isinstance(future.exception(), concurrent.futures.BrokenExecutor):
-            assert isinstance(self._collector, Child)
-            death = self._collector.death()
-            self._status.killed = death == "SIGKILL"
-            raise RunError(f"Its process died of {death}.")
-        return future.result()
+    def _result(self, child: Child) -> Any:
+        try:
+            result = child.result(called_off=self._stopped.is_set)
+        except ChildError as error:
+            self._status.killed = error.death == "SIGKILL"
+            raise
+        if self._stopped.is_set():
+            raise _StoppedError
+        return result

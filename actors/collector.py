@@ -6,33 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..policy.codec import decode, encode
-from ..policy.errors import RunError
+from ..core.codec import decode, encode
+from ..core.heartbeat import STOP, TICKS, Heartbeat
+from ..kernels.randomness import new_stream
 from ..policy.network import Network
 from ..policy.spaces import action_layout
 from ..policy.weights import Weights
-from ..replay.trajectory import Snapshot, Steps, Trajectory
-from .compiled import CompiledEnvs, load_unroll_kernel
-from .gym_envs import GymEnvs, gym_envs
-from .pulse import STOP, TICKS, Pulse
-from .tape import (
-    ENVIRONMENT_NS,
-    EPISODES,
-    INFERENCE_NS,
-    Agent,
-    Lanes,
-    Tape,
-    TorchAgent,
-    act,
-    act_on,
-    record,
-    specimens,
-)
-from .task import Task
+from ..replay.columns import Sizes, sizes_of
+from ..replay.trajectory import Snapshot, Trajectory
+from .agents import Agent, Sampler
+from .envs.compiled import CompiledEnvs, load_unroll_kernel
+from .envs.gym_envs import GymEnvs, gym_envs
+from .envs.task import Task
+from .rollout import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, RolloutBuffer, record
 
 
 @dataclasses.dataclass(frozen=True)
-class Rollouts:
+class RolloutSpec:
     """What every actor of a run collects."""
 
     task: Task
@@ -49,6 +39,11 @@ class Rollouts:
         skips = self.task.vector_size and not self.whole_episodes
         return 2 * self.unroll + 1 if skips else self.unroll
 
+    @property
+    def sizes(self) -> Sizes:
+        """What the columns depend on."""
+        return sizes_of(self.network, self.task.action_space)
+
 
 class Collected(NamedTuple):
     """An encoded trajectory and what it took."""
@@ -61,19 +56,22 @@ class Collected(NamedTuple):
     environment_seconds: float
 
 
-def load_kernels(rollouts: Rollouts) -> None:
-    """Compile a rollout's kernels, or load them from the cache."""
-    agent, tape, lanes = specimens(rollouts.network.dtype)
-    tape.steps(lanes)
-    if rollouts.task.compiled:
-        load_unroll_kernel()
-        return
-    record(tape, lanes, 0)
-    if rollouts.network.module:
-        heads = np.zeros((1, 0), np.float32)
-        act_on(agent.layout, heads[0], heads, agent.scratch, agent.stream, tape, lanes)
+def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
+    layout = action_layout(spec.task.action_space)
+    sampler = Sampler(layout, np.zeros(layout.stds, np.float32), new_stream(rng))
+    return Agent(spec.network, sampler, buffer.rollout, buffer.lanes)
+
+
+def load_kernels(spec: RolloutSpec) -> None:
+    """Compile a rollout's kernels, or load them from the cache, on one of no steps."""
+    buffer = RolloutBuffer(spec.sizes, 1, 1, 1, 1.0)
+    agent = _new_agent(spec, buffer, np.random.default_rng(0))
+    if spec.task.compiled:
+        load_unroll_kernel(agent)
     else:
-        act(agent, tape, lanes, 0)
+        agent.act(0)
+        record(buffer.rollout, buffer.lanes, 0)
+    buffer.finish()
 
 
 class Collector:
@@ -81,26 +79,23 @@ class Collector:
 
     def __init__(
         self,
-        pulse: Pulse,
-        rollouts: Rollouts,
+        heartbeat: Heartbeat,
+        spec: RolloutSpec,
         seed: np.random.SeedSequence,
         snapshot: Snapshot | None = None,
     ) -> None:
-        task, net = rollouts.task, rollouts.network
-        self._pulse, self._rng = pulse, np.random.default_rng(seed)
-        layout = action_layout(task.action_space)
-        self._lanes = Lanes.empty(rollouts.envs, net.inputs, len(layout.centre), net.dtype)
-        target = 0 if rollouts.whole_episodes else rollouts.envs * rollouts.unroll
-        self._tape = Tape.empty(self._lanes, rollouts.room, target, rollouts.gamma)
-        self._agent = (TorchAgent if net.module else Agent.blank)(net, layout, self._rng)
-        load_kernels(rollouts)
-        pulse[TICKS] += 1  # from here on, a silence is the environment's
+        self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
+        target = 0 if spec.whole_episodes else spec.envs * spec.unroll
+        self._buffer = RolloutBuffer(spec.sizes, spec.envs, spec.room, target, spec.gamma)
+        self._agent, lanes = _new_agent(spec, self._buffer, self._rng), self._buffer.lanes
+        load_kernels(spec)
+        heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         self._envs: CompiledEnvs | GymEnvs
         if task.compiled:
-            self._envs = CompiledEnvs(task.compiled, task.time_limit, self._lanes, self._rng, pulse)
+            self._envs = CompiledEnvs(task.compiled, task.time_limit, lanes, self._rng, heartbeat)
         else:
-            self._envs = gym_envs(task, self._lanes, self._rng, pulse)
-        own = (self._tape.running, self._agent.stream)
+            self._envs = gym_envs(task, lanes, self._rng, heartbeat)
+        own = (self._buffer.rollout.running, self._agent.sampler.stream)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
         if snapshot:
             self._rng.bit_generator.state = json.loads(snapshot.stream)
@@ -111,35 +106,22 @@ class Collector:
         """Roll out under these weights, or the last ones. None if it was asked to stop."""
         if weights is not None:
             self._agent.receive(decode(weights, Weights))
-        tape = self._tape
-        tape.rewind(self._lanes)
-        self._envs.unroll(self._agent, tape)
-        if self._pulse[STOP]:
+        rollout = self._buffer.rollout
+        self._buffer.clear()
+        self._envs.unroll(self._agent)
+        if self._heartbeat[STOP]:
             return None
-        steps = tape.steps(self._lanes)
-        _check_finite(steps)
+        steps = self._buffer.finish()
+        steps.check_finite()
         stream = self._rng.bit_generator.state
         snapshot = Snapshot(self._memory, json.dumps(stream)) if self._memory else None
-        payload = encode(Trajectory(steps, tape.returns[: tape.counts[EPISODES]], snapshot))
-        counts = tape.counts.tolist()
+        payload = encode(Trajectory(steps, rollout.returns[: rollout.counts[EPISODES]], snapshot))
+        counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
-        return Collected(payload, len(steps), counts[EPISODES], int(tape.lengths.max()), *seconds)
+        return Collected(
+            payload, len(steps), counts[EPISODES], int(rollout.lengths.max()), *seconds
+        )
 
     def close(self) -> None:
         """Close the environments."""
         self._envs.close()
-
-
-def _check_finite(steps: Steps) -> None:
-    """Name the first bad number. A bad observation spoils all that follows, so it comes first."""
-    for source, values in (
-        ("The environment returned an observation", steps.obs),
-        ("The environment returned an observation", steps.final_obs),
-        ("The network (is --lr too high?) gave an output", steps.log_probs),
-        ("The environment returned a reward", steps.rewards),
-        ("The environment's rewards added up to a return", steps.discounted),
-    ):
-        if values.dtype != np.uint8 and not np.isfinite(values).all():
-            index = np.argwhere(~np.isfinite(values))[0]
-            entry = f" in entry {index[1]}" if len(index) > 1 else ""
-            raise RunError(f"{source} that is NaN or infinite: {values[tuple(index)]}{entry}.")

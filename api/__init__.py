@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .policy.garbage import uncollected
+from .core.garbage import uncollected
 
 if TYPE_CHECKING:
-    from .actors.compiled import CompiledEnv
+    from .actors.envs.compiled import CompiledEnv
+    from .core.errors import InputError, RunError
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
-    from .policy.errors import InputError, RunError
     from .policy.policy import Policy
 
 __all__ = [
@@ -28,9 +28,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CompiledEnv": ".actors.compiled",
-    "InputError": ".policy.errors",
-    "RunError": ".policy.errors",
+    "CompiledEnv": ".actors.envs.compiled",
+    "InputError": ".core.errors",
+    "RunError": ".core.errors",
     "Policy": ".policy.policy",
 }
 

@@ -9,7 +9,7 @@ import msgspec
 
 from .console import json_flag, perform, quiet_flag
 from .flags import Command, given, training_flags
-from .trainer.signals import Interrupted, Signals
+from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
     from .trainer.experiments.runner import Experiment
@@ -86,27 +86,17 @@ def modes(tuned: tuple[str, ...], **arguments: Any) -> None:
     _run("modes", dict(item.partition("=")[::2] for item in tuned), **arguments)
 
 
-def _run(
-    kind: str,
-    *particular: Any,
-    env: str,
-    seeds: int,
-    out: str | None,
-    as_json: bool,
-    quiet: bool,
-    preset: str | None,
-    file: str | None,
-    **flags: Any,
-) -> None:
+def _run(kind: str, *particular: Any, env: str, seeds: int, as_json: bool, **flags: Any) -> None:
     from rich.console import Console
 
     from .report import bench_plot, bench_table
-    from .trainer.compiling import announcing
     from .trainer.display import Display
     from .trainer.experiments import benches
     from .trainer.experiments.results import Results
-    from .trainer.folder import claim
+    from .trainer.storage.folder import claim
+    from .trainer.supervision.compiling import announcing
 
+    out, quiet, preset, file = (flags.pop(name) for name in ("out", "quiet", "preset", "file"))
     request, display = benches.Request(env, given(flags), preset, file), Display(not quiet)
 
     def work(signals: Signals) -> dict[str, Any]:

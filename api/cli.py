@@ -1,5 +1,6 @@
 """The command line. Commands import their machinery late, so that `--help` is quick."""
 
+import functools
 import gc
 import signal
 import sys
@@ -10,9 +11,9 @@ import click
 
 from .bench import bench
 from .console import json_flag, perform, quiet_flag, write
+from .core.garbage import uncollected
 from .flags import config_flags, given, training_flags
-from .policy.garbage import uncollected
-from .trainer.config import PLACES, STOPS
+from .trainer.config.options import PLACES, STOPS
 
 best_flag = click.option(
     "--best", is_flag=True, help="Take the best policy that --eval-every found."
@@ -40,15 +41,7 @@ def yimpala() -> None:
 @json_flag
 @quiet_flag
 @training_flags()
-def train(
-    env: str | None,
-    out: str | None,
-    as_json: bool,
-    quiet: bool,
-    preset: str | None,
-    file: str | None,
-    **flags: Any,
-) -> None:
+def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Train an agent on ENV: a Gymnasium id, or module:Id-v0.
 
     With no stop option, the run ends at the environment's reward threshold or its budget.
@@ -56,15 +49,11 @@ def train(
     """
     with uncollected():
         from .trainer import commands
-        from .trainer.plan import resolve
+        from .trainer.config.resolving import resolve
 
-    options = given(flags)
-    perform(
-        lambda signals: commands.train(
-            lambda: resolve(env, options, preset, file), out, not quiet, signals
-        ),
-        as_json,
-    )
+    preset, file = flags.pop("preset"), flags.pop("file")
+    planned = functools.partial(resolve, env, given(flags), preset, file)
+    perform(lambda signals: commands.train(planned, out, not quiet, signals), as_json)
 
 
 @yimpala.command()
@@ -166,17 +155,9 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
 @config_flags(("model", "hidden", "activation", "device", "precision", "gamma", "seed", "wrappers"))
 @json_flag
 @quiet_flag
-def pretrain(
-    dataset: str,
-    out: str | None,
-    env: str | None,
-    episodes: int,
-    as_json: bool,
-    quiet: bool,
-    **flags: Any,
-) -> None:
+def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Clone the behaviour in a Minari DATASET. `train --init RUN` goes on from the result."""
-    from .trainer import cloning
+    from .trainer import pretraining
 
     def show(summary: dict[str, Any]) -> None:
         for key, words in (
@@ -188,9 +169,12 @@ def pretrain(
                 click.echo(f"{words}: {summary[key]:.2f}")
         click.echo(f"Saved in {summary['run']}")
 
+    out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))
     options = given(flags)
     perform(
-        lambda _: cloning.pretrain(dataset, out, env, episodes, options, not quiet), as_json, show
+        lambda _: pretraining.pretrain(dataset, out, env, episodes, options, not quiet),
+        as_json,
+        show,
     )
 
 
@@ -198,10 +182,10 @@ def pretrain(
 @json_flag
 def doctor(as_json: bool) -> None:
     """Show what is installed and usable here, and the remedy for what is not."""
-    from .report import checkup
+    from .report import doctor as doctor_table
     from .trainer.doctor import examine
 
-    perform(lambda _: examine(), as_json, checkup.show)
+    perform(lambda _: examine(), as_json, doctor_table.show)
 
 
 yimpala.add_command(bench)

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import click
 
-from .policy.errors import InputError, RunError
-from .trainer.signals import Interrupted, Signals
+from .core.errors import InputError, RunError
+from .trainer.supervision.signals import Interrupted, Signals
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object to stdout, and nothing else."

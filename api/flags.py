@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import click
 
-from .trainer import presets
-from .trainer.config import STOPS, Config
+from .trainer.config import presets
+from .trainer.config.options import STOPS, Config
 
 Command = Callable[..., Any]
 

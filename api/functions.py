@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .policy.files import check_target, write_whole
+from .core.files import check_target, write_whole
 from .policy.policy import Policy
-from .trainer import commands
-from .trainer.config import PLACES, STOPS
-from .trainer.folder import RunFolder
-from .trainer.plan import resolve
+from .trainer import commands, evaluation
+from .trainer.config.options import PLACES, STOPS, Playing, checked
+from .trainer.config.resolving import resolve
 from .trainer.run import Callback
-from .trainer.signals import Interrupted, Signals
+from .trainer.storage.folder import RunFolder
+from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
     from .report.pages import Page
@@ -100,11 +100,12 @@ def evaluate(
 
     `video` is a .gif or .mp4 file to which the first episode is written.
     """
+    asked = checked(Playing, episodes=episodes, seed=seed, best=best, max_steps=max_steps)
     if video is not None:
-        from .report.replay import save_video
+        from .report.clips import save_video
 
-        save_video(Path(run), env, Path(video), best, seed, max_steps)
-    return commands.evaluate(Path(run), env, episodes, seed, best, max_steps)
+        save_video(Path(run), env, Path(video), asked)
+    return evaluation.evaluate(Path(run), env, asked)
 
 
 def view(
@@ -125,10 +126,10 @@ def view(
 
 def export(run: str | Path | Result, *, onnx: str | Path, best: bool = False) -> None:
     """Write a run's last or `best` policy as an ONNX model."""
-    from .policy.onnx_graph import to_onnx
+    from .policy.export import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    write_whole(Path(onnx), to_onnx(commands.saved_policy(Path(run), best)))
+    write_whole(Path(onnx), to_onnx(evaluation.saved_policy(Path(run), best)))
 
 
 def record(
@@ -146,9 +147,9 @@ def record(
     """Save episodes of a run's policy as a new Minari dataset."""
     from .trainer import recording
 
-    return recording.record(
-        Path(run), dataset, env, episodes, seed, best, sample, max_steps, progress
-    )
+    how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
+    asked = checked(Playing, episodes=episodes, **how)
+    return recording.record(Path(run), dataset, env, asked, progress)
 
 
 def pretrain(
@@ -164,9 +165,9 @@ def pretrain(
 
     `env` takes the place of the dataset's own. `options` are the flags of `yimpala pretrain`.
     """
-    from .trainer import cloning
+    from .trainer import pretraining
 
-    summary = cloning.pretrain(dataset, out, env, episodes, options, progress)
+    summary = pretraining.pretrain(dataset, out, env, episodes, options, progress)
     return Result(Path(summary["run"]), summary)
 
 

@@ -7,7 +7,7 @@ import click
 from common import print_machine, trained
 
 import yimpala
-from yimpala.trainer.plan import resolve
+from yimpala.trainer.config.resolving import resolve
 
 # Each task's seeds, and the score that its preset is held to.
 TASKS = {

@@ -8,9 +8,9 @@ from unittest import mock
 
 from common import print_machine, trained
 
-from yimpala.trainer.folder import RunFolder
-from yimpala.trainer.logs import mirroring
-from yimpala.trainer.milestones import thinned
+from yimpala.trainer.storage.folder import RunFolder
+from yimpala.trainer.storage.logs import mirroring
+from yimpala.trainer.storage.milestones import thinned
 
 spent = []
 
@@ -26,7 +26,7 @@ print_machine()
 for preset in ("CartPole-v1", "throughput"):
     spent.clear()
     options = {"preset": preset, "seconds": 10, "csv": True, "tensorboard": True}
-    keeping = mock.patch("yimpala.trainer.books.thinned", timed_thinning)
+    keeping = mock.patch("yimpala.trainer.storage.recorder.thinned", timed_thinning)
     with keeping, trained("CartPole-v1", **options) as result:
         folder, began = RunFolder(result.path), time.process_time()
         with mirroring(folder, folder.config(), print):

@@ -19,8 +19,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import yimpala
-from yimpala.actors.recipe import find_spec
-from yimpala.policy.torch_models import Cnn
+from yimpala.actors.envs.factory import find_spec
+from yimpala.policy.backends.torch_models import Cnn
 
 ENV = "MinAtar/Breakout-v1"
 Actor = Callable[[Any], Any]

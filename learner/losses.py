@@ -1,82 +1,95 @@
-"""The loss, as a map from network outputs to their gradients. It knows no network.
-
-Every algorithm descends `-weight * log pi`, with `weight = rho * advantage * ratio`. The ratio
-compares the weights being trained with those that computed the advantage, so only PPO, which
-reuses its advantages, sees one other than 1.
-"""
+"""The parts from which algorithms make their losses. They see a network's outputs, never itself."""
 
 from typing import NamedTuple
 
-from ..policy.arrays import Doubles, Floats, Ints
-from ..policy.distributions import score_gradient
-from ..policy.elementary import exp
-from ..policy.jit import inner_kernel
-from .returns import Batch
+import numpy as np
 
-# The sums that the loss kernel keeps.
+from ..core.arrays import Doubles, Floats, Ints
+from ..kernels.jit import inner_kernel
+from ..policy.distributions import log_prob, log_softmax, score_gradient
+from ..replay.columns import Steps
+from .returns import Estimates, Trace, vtrace
+from .settings import Settings
+
+# The sums that losses keep.
 TERMS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
 POLICY, VALUE, ENTROPY, KL, CLIPPED = range(len(TERMS))
 
 
-class Loss(NamedTuple):
-    """The constants of the loss."""
+class Context(NamedTuple):
+    """All that a loss can read and write, beside the outputs."""
 
+    settings: Settings  # its real numbers only
+    trace: Trace
+    steps: Steps
+    estimates: Estimates
     groups: Ints  # see policy.distributions
     heads: int
-    rho_floor: float
-    ppo_clip: float
-    entropy_cost: float
-    value_cost: float
+    log_std: Floats
+    # Each shard has its own of these two.
+    std_grad: Floats = np.zeros(0, np.float32)
+    sums: Doubles = np.zeros(0)
 
 
 @inner_kernel
-def output_gradient(
-    loss: Loss,
-    batch: Batch,
-    rows: Ints,
-    log_std: Floats,
-    outputs: Floats,
-    deltas: Floats,
-    std_grad: Floats,
-    scratch: Floats,
-    sums: Doubles,
+def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) -> None:
+    """Fill `current`, and turn logits into log-probabilities. Every loss begins with this."""
+    actions, current = context.steps.actions, context.estimates.current
+    log_softmax(context.groups, outputs, len(rows), scratch)
+    log_prob(context.groups, context.log_std, outputs, actions, rows, current)
+
+
+@inner_kernel
+def compute_targets(
+    context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
-    """Set `deltas[output, sample]` to the summed loss's gradient."""
-    weights = scratch[0]
-    policy = kl = clipped = 0.0
-    for i in range(len(rows)):
-        row = rows[i]
-        advantage = batch.rhos[row] * batch.advantages[row]
-        # Stale batches keep blaming an action that earlier updates have already turned from.
-        # Truncated weights do not stop that, and it can drive a policy to a dead end.
-        if batch.rhos[row] < loss.rho_floor and advantage < 0:
-            advantage = 0
-        shift = batch.current[row] - batch.reference[row]
-        ratio = exp(shift)
-        # Schulman et al. 2017, equation 7: a ratio that has moved far enough has no gradient.
-        bounded = min(max(ratio, 1 - loss.ppo_clip), 1 + loss.ppo_clip)
-        weights[i] = 0 if bounded * advantage < ratio * advantage else ratio * advantage
-        policy -= min(bounded * advantage, ratio * advantage)
-        kl += ratio - 1 - shift
-        clipped += bounded != ratio
-    sums[POLICY] += policy
-    sums[KL] += kl
-    sums[CLIPPED] += clipped
-    sums[ENTROPY] += score_gradient(
-        loss.groups,
-        log_std,
-        outputs,
-        batch.actions,
-        rows,
-        scratch,
-        loss.entropy_cost,
-        deltas,
-        std_grad,
+    """V-trace's targets and advantages under these weights. The rows must be consecutive."""
+    estimates = context.estimates
+    log_probs(context, rows, outputs, scratch)
+    for i, row in enumerate(rows):
+        estimates.reference[row] = estimates.current[row]
+        estimates.values[row] = outputs[context.heads, i]
+    vtrace(context.trace, context.steps, estimates, rows[0], rows[0] + len(rows))
+
+
+@inner_kernel
+def corrected_advantage(context: Context, row: int) -> float:
+    """The advantage times its truncated importance weight."""
+    rho, settings = context.estimates.rhos[row], context.settings
+    advantage: float = rho * context.estimates.advantages[row]
+    # Stale batches keep blaming an action that earlier updates have already turned from.
+    # Truncated weights do not stop that, and it can drive a policy to a dead end.
+    return 0 if rho < min(settings.rho_floor, settings.rho_clip) and advantage < 0 else advantage
+
+
+@inner_kernel
+def weigh_by_advantage(context: Context, rows: Ints, weights: Floats) -> None:
+    """The weights of the plain policy gradient."""
+    total = 0.0
+    for i, row in enumerate(rows):
+        weights[i] = corrected_advantage(context, row)
+        total += weights[i]
+    context.sums[POLICY] -= total
+
+
+@inner_kernel
+def policy_gradient(
+    context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
+) -> None:
+    """Descend `-weight * log pi`, less the entropy bonus. The weights come in `scratch[0]`."""
+    groups, log_std, actions = context.groups, context.log_std, context.steps.actions
+    cost = context.settings.entropy_cost
+    context.sums[ENTROPY] += score_gradient(
+        groups, log_std, outputs, actions, rows, scratch, cost, deltas, context.std_grad
     )
-    if len(outputs) > loss.heads:
-        squares = 0.0
-        for i in range(len(rows)):
-            error = outputs[loss.heads, i] - batch.targets[rows[i]]
-            deltas[loss.heads, i] = loss.value_cost * error
-            squares += error * error
-        sums[VALUE] += 0.5 * squares
+
+
+@inner_kernel
+def value_gradient(context: Context, rows: Ints, outputs: Floats, deltas: Floats) -> None:
+    """Descend half the critic's squared error."""
+    squares = 0.0
+    for i, row in enumerate(rows):
+        error = outputs[context.heads, i] - context.estimates.targets[row]
+        deltas[context.heads, i] = context.settings.value_cost * error
+        squares += error * error
+    context.sums[VALUE] += 0.5 * squares

@@ -4,14 +4,30 @@ import math
 
 import numpy as np
 
-from ..policy.arrays import Floats
-from ..policy.jit import kernel
+from ..core.arrays import Floats
+from ..kernels.jit import kernel
 from .settings import Settings
 
 BETA2 = 0.999
 EPSILON = 1e-5
 
 f32 = np.float32
+
+
+class Adam:
+    """The optimiser during one update."""
+
+    def __init__(self, settings: Settings, moments: Floats, steps: int, env_steps: int) -> None:
+        self.moments, self.steps = moments.copy(), steps
+        self.samples, self.grad_norm = 0, 0.0
+        rate = learning_rate(settings, env_steps)
+        self._constants = rate, settings.momentum, settings.max_grad_norm
+
+    def step(self, params: Floats, grad: Floats, samples: int) -> None:
+        """Descend a gradient that was summed over so many samples."""
+        self.steps += 1
+        self.samples += samples
+        self.grad_norm = adam(params, self.moments, grad, samples, self.steps, *self._constants)
 
 
 @kernel

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..policy.arrays import Bytes, Floats, Observations
-from ..policy.jit import inner_kernel, kernel
-from ..replay.trajectory import GOES_ON, Steps
+from ..core.arrays import Floats
+from ..kernels.jit import inner_kernel, kernel
+from ..replay.columns import GOES_ON, Steps
+from .settings import Settings
 
 
 class Trace(NamedTuple):
@@ -20,15 +21,17 @@ class Trace(NamedTuple):
     corrected: bool  # if not, every importance ratio counts as 1
     reward_scale: float
 
+    @classmethod
+    def of(cls, settings: Settings, reward_scale: float) -> "Trace":
+        """What the options ask for."""
+        corrected = settings.correction == "vtrace"
+        clips = (settings.rho_clip, settings.trace_clip) if corrected else (1.0, 1.0)
+        return cls(settings.gamma, settings.gae_lambda, *clips, corrected, reward_scale)
 
-class Batch(NamedTuple):
-    """Steps as kernels take them, with a column `[N]` for each thing computed about them."""
 
-    obs: Observations
-    actions: Floats
-    behaviour: Floats  # log-probability under the version that acted
-    rewards: Floats
-    ends: Bytes
+class Estimates(NamedTuple):
+    """What an update computes about its steps, a number for each."""
+
     reference: Floats  # log-probability under the weights that computed the targets
     current: Floats  # log-probability under the weights being trained
     values: Floats
@@ -38,10 +41,9 @@ class Batch(NamedTuple):
     rhos: Floats  # the truncated importance weight
 
     @classmethod
-    def of(cls, steps: Steps) -> "Batch":
-        """The steps, with nothing computed yet."""
-        blank = np.zeros((7, len(steps)), np.float32)
-        return cls(steps.obs, steps.actions, steps.log_probs, steps.rewards, steps.ends, *blank)
+    def zeros(cls, rows: int) -> "Estimates":
+        """With nothing computed yet."""
+        return cls(*np.zeros((len(cls._fields), rows), np.float32))
 
 
 @inner_kernel
@@ -51,7 +53,7 @@ def importance(trace: Trace, log_ratio: float) -> float:
 
 
 @kernel
-def vtrace(trace: Trace, batch: Batch, start: int, stop: int) -> None:
+def vtrace(trace: Trace, steps: Steps, estimates: Estimates, start: int, stop: int) -> None:
     """Fill the targets, advantages and rhos of rows `start` to `stop`, given those after them.
 
     This is the recursion of Espeholt et al. 2018 (IMPALA), section 4.1, remarks 1 and 2:
@@ -61,18 +63,18 @@ def vtrace(trace: Trace, batch: Batch, start: int, stop: int) -> None:
     The advantage discounts the same remainder by lambda, so on-policy it is GAE. With no critic
     and lambda 1, it is the Monte-Carlo return.
     """
-    values, targets = batch.values, batch.targets
+    values, targets = estimates.values, estimates.targets
     following = remainder = 0.0  # V[s+1], and v[s+1] - V[s+1]
     if stop < len(values):
         following, remainder = values[stop], targets[stop] - values[stop]
     for s in range(stop - 1, start - 1, -1):
-        if batch.ends[s] != GOES_ON:
-            following, remainder = batch.bootstraps[s], 0.0
-        ratio = importance(trace, batch.reference[s] - batch.behaviour[s])
+        if steps.ends[s] != GOES_ON:
+            following, remainder = estimates.bootstraps[s], 0.0
+        ratio = importance(trace, estimates.reference[s] - steps.log_probs[s])
         rho, c = min(ratio, trace.rho_clip), min(ratio, trace.trace_clip)
-        delta = batch.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
+        delta = steps.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
         later = trace.gamma * trace.lam * remainder
         following, remainder = values[s], rho * delta + c * later
         targets[s] = following + remainder
-        batch.advantages[s] = delta + later
-        batch.rhos[s] = rho
+        estimates.advantages[s] = delta + later
+        estimates.rhos[s] = rho

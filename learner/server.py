@@ -4,7 +4,7 @@ import threading
 import time
 
 from ..replay.queue import PATIENCE
-from ..replay.roles import Pulled
+from ..replay.roles import PullResult
 
 
 class ParameterServer:
@@ -27,7 +27,7 @@ class ParameterServer:
                 self._changed.notify_all()
             return self._latest
 
-    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> Pulled:
+    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
         """The version `lag` before the latest or, once it exists, before `gate`.
 
         An actor that already holds that version is sent no weights.
@@ -39,11 +39,11 @@ class ParameterServer:
             )
             waited = time.perf_counter() - start
             if self._closed or not ready:
-                return Pulled(None, None, waited)
+                return PullResult(None, None, waited)
             # A run has no versions from before its start or its resume.
             oldest = next(iter(self._versions))
             version = max((self._latest if gate is None else gate) - lag, oldest)
-            return Pulled(version, None if version == held else self._versions[version], waited)
+            return PullResult(version, None if version == held else self._versions[version], waited)
 
     def latest(self) -> int:
         """The newest version, or -1. An answer also shows that the server is up."""

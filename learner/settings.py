@@ -1,11 +1,12 @@
-"""The options of learning. `trainer.config.Config` extends them with those of a run."""
+"""The options of learning. `trainer.config.options.Config` extends them with those of a run."""
 
+import collections
 import decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from ..policy.lookup import CNNS, MLPS, remember
+from ..policy.model_classes import CNNS, MLPS, remember
 
 
 def _number(value: Any) -> Any:
@@ -63,7 +64,9 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    algo: Literal["impala", "reinforce", "ppo"] = option("impala", "The algorithm.")
+    algo: Literal["impala", "reinforce", "ppo", "cloning"] = option(
+        "impala", "The algorithm. cloning is that of `pretrain`."
+    )
     model: Annotated[str, BeforeValidator(_model_name)] = option(
         "auto", f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp."
     )
@@ -129,3 +132,11 @@ class Settings(BaseModel):
     def fresh_size(self) -> int:
         """The steps of a batch that come from the actors."""
         return max(round(self.batch_size * (1 - self.replay_share)), 1)
+
+    def for_kernels(self) -> "Settings":
+        """The options that are real numbers, in a named tuple, which numba can take."""
+        return cast(Settings, KernelSettings(*(float(getattr(self, name)) for name in _REALS)))
+
+
+_REALS = [name for name, field in Settings.model_fields.items() if field.annotation is float]
+KernelSettings = collections.namedtuple("KernelSettings", _REALS)  # type: ignore[misc]

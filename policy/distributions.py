@@ -11,19 +11,18 @@ import math
 
 import numpy as np
 
-from .arrays import Floats, Ints
-from .elementary import exp, log
-from .jit import inner_kernel, kernel
-from .network import TILE
-from .randomness import Stream, normal, uniform
+from ..core.arrays import Floats, Ints
+from ..kernels.elementary import exp, log
+from ..kernels.jit import inner_kernel, kernel
+from ..kernels.randomness import Stream, normal, uniform
 
 f32 = np.float32
 _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
 
 
-def new_scratch() -> Floats:
-    """Scratch rows for one tile."""
-    return np.zeros((2, TILE), f32)
+def new_scratch(samples: int) -> Floats:
+    """Scratch rows for so many samples."""
+    return np.zeros((2, samples), f32)
 
 
 @kernel

@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from . import distributions, network, spaces
-from .arrays import Doubles, Floats, Observations
-from .errors import InputError
+from ..core.arrays import Doubles, Floats, Observations
+from ..core.errors import InputError
+from ..kernels.randomness import new_stream
+from . import distributions, spaces
+from .backends import backend_for
 from .network import Network
-from .randomness import new_stream
-from .stored_spaces import StoredSpace, restore
+from .stored_spaces import StoredSpace, restore, store
 from .weights import Weights
 
 
@@ -30,31 +31,30 @@ class StoredPolicy(msgspec.Struct, frozen=True):
         if (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds):
             raise ValueError("its spaces do not fit its network")
 
-    def check_fits(self, name: str, observations: spaces.Space, actions: spaces.Space) -> None:
+    @classmethod
+    def of(cls, known: spaces.Spaces, network: Network, weights: Weights) -> "StoredPolicy":
+        """A version, with all that it takes to act."""
+        return cls(store(known[0]), store(known[1]), network, weights)
+
+    def with_weights(self, weights: Weights) -> "StoredPolicy":
+        """Another version of the same policy."""
+        return msgspec.structs.replace(self, weights=weights)
+
+    def check_fits(self, name: str, given: spaces.Spaces) -> None:
         """Refuse an environment that it cannot act in."""
         known = restore(self.observation_space), restore(self.action_space)
-        spaces.check_alike(name, (observations, actions), "the run was trained on", known)
+        spaces.check_alike(name, given, "the run was trained on", known)
 
 
 class Inference:
-    """A stored policy applied to up to a tile of flattened observations."""
+    """A stored policy applied to flattened observations."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         self.network, self.weights = stored.network, stored.weights
         self._layout = spaces.action_layout(restore(stored.action_space))
-        self._torch = self.network.in_torch() if self.network.module else None
-        if self._torch:
-            self._torch.bind(self.weights.params, self.weights.scaling)
-        else:
-            self._layers, self._tile = self.network.layers(), self.network.tile()
-
-    def outputs(self, obs: Observations) -> Floats:
-        """The network's outputs, `[output, sample]`."""
-        if self._torch:
-            return self._torch.outputs(obs)
-        network.load(obs, np.arange(len(obs)), self.weights.scaling, self._tile)
-        network.forward(self._layers, self.weights.params, self._tile, len(obs))
-        return self._tile[self.network.first_head :, : len(obs)].copy()
+        backend = backend_for(self.network)
+        backend.bind(self.weights.params, self.weights.scaling)
+        self.outputs = backend.outputs
 
     def commands(self, obs: Observations, rng: np.random.Generator | None = None) -> Doubles:
         """The likeliest actions, or ones drawn from `rng`, in the environment's units."""
@@ -62,7 +62,7 @@ class Inference:
         actions, rows = distributions.mode(groups, heads).copy(), np.arange(len(obs))
         if rng is not None:
             log_std = self.weights.params[self.network.size - self.network.stds :]
-            scratch = distributions.new_scratch()
+            scratch = distributions.new_scratch(len(obs))
             distributions.log_softmax(groups, heads, len(obs), scratch)
             distributions.sample(groups, log_std, heads, new_stream(rng), actions, rows, scratch)
         commands = np.empty(actions.shape)

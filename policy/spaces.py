@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from .arrays import Doubles, Flags, Floats, Ints
-from .errors import InputError
-from .jit import kernel
+from ..core.arrays import Doubles, Flags, Floats, Ints
+from ..core.errors import InputError
+from ..kernels.jit import kernel
 
 Space = spaces.Space[Any]
+Spaces = tuple[Space, Space]  # of observations, and of actions
 # float32 holds every whole number up to this, and no dense layer should be wider.
 MAX_WIDTH = 2**24
 
@@ -131,9 +132,7 @@ def outline(space: Space, any_order: bool = False) -> Any:
     return spaces.flatdim(space)
 
 
-def check_alike(
-    name: str, given: tuple[Space, Space], source: str, known: tuple[Space, Space]
-) -> None:
+def check_alike(name: str, given: Spaces, source: str, known: Spaces) -> None:
     """Refuse observations and actions that would mean something else to a policy."""
     if outline(given[0]) != outline(known[0]):
         part, why = 0, "observes"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .trajectory import Steps
+from .columns import Steps
 
 
 class Versioned(NamedTuple):

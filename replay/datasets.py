@@ -5,31 +5,22 @@ import itertools
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from ..policy.errors import InputError, suggestion
-from ..policy.extras import need
-from ..policy.files import writing
+from ..core.errors import InputError, suggestion
+from ..core.files import writing
+from ..core.imports import need
 from ..policy.spaces import Space, action_layout, observation_size
-from .trajectory import CUT, GOES_ON, TERMINATED, Steps
+from .columns import CUT, TERMINATED, Sizes, Steps
+from .trajectory import Episode
 
 minari = need("minari", "A dataset")
 need("h5py", "A dataset")
-
-
-class Episode(NamedTuple):
-    """One episode as the environment gave it. It has one observation more than actions."""
-
-    seed: int
-    observations: list[Any]
-    actions: list[Any]
-    rewards: list[float]
-    terminated: bool
 
 
 def _path(name: str) -> Any:
@@ -71,7 +62,6 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
     try:
         with writing(path), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="minari")  # it asks for an author and a link
-            spaces_ = {"observation_space": env.observation_space, "action_space": env.action_space}
             minari.create_dataset_from_buffers(
                 name,
                 buffers(),
@@ -79,7 +69,8 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
                 algorithm_name="yimpala",
                 description=description,
                 jpeg_encoding=False,  # which is lossy
-                **spaces_,
+                observation_space=env.observation_space,
+                action_space=env.action_space,
             )
     except BaseException as error:
         shutil.rmtree(path, ignore_errors=True)
@@ -146,17 +137,12 @@ class Dataset:
             raise ValueError(f"episode {episode.id} has an action outside {self.action_space}")
         actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
         so_far = itertools.accumulate(rewards.tolist(), lambda total, new: new + gamma * total)
-        ends = np.full(count, GOES_ON, np.uint8)
-        ends[-1] = TERMINATED if episode.terminations[-1] else CUT
-        return Steps(
-            obs[:-1],
-            actions.astype(np.float32),
-            np.zeros_like(rewards),
-            rewards,
-            np.fromiter(so_far, np.float32),
-            ends,
-            obs[count : count + int(ends[-1] == CUT)],
-        )
+        cut = not episode.terminations[-1]
+        steps = Steps.zeros(Sizes(obs.shape[1], commands.shape[1], dtype), count, int(cut))
+        steps.obs[:], steps.final_obs[:], steps.actions[:] = obs[:-1], obs[-1], actions
+        steps.rewards[:], steps.discounted[:] = rewards, list(so_far)
+        steps.ends[-1] = CUT if cut else TERMINATED
+        return steps
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ class LostError(ConnectionError):
     """A call to another role failed or got no answer. It may have taken effect all the same."""
 
 
-class Pulled(msgspec.Struct, frozen=True):
+class PullResult(msgspec.Struct, frozen=True):
     """The answer to a pull."""
 
     version: int | None  # None: not published yet, so ask again
@@ -20,5 +20,5 @@ class Pulled(msgspec.Struct, frozen=True):
 class WeightSource(Protocol):
     """The actor's side of the parameter server."""
 
-    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> Pulled:
+    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
         """The weights to act with next."""

@@ -10,15 +10,15 @@ from typing import Any
 
 import jinja2
 
-from ..actors.recipe import EnvSource
-from ..policy.errors import InputError, RunError
-from ..policy.files import check_target, write_whole
+from ..actors.envs.factory import EnvSource
+from ..core.errors import InputError, RunError
+from ..core.files import check_target, write_whole
 from ..trainer.display import brief
 from ..trainer.experiments.results import Results, read_results
 from . import bench_plot, bench_table, run_plot
-from .film import Clip
-from .replay import milestone_clips
+from .clips import milestone_clips
 from .runs import RunRecord, read_runs
+from .video import Clip
 
 MAX_RUNS = 30
 

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..policy.files import write_whole
+from ..core.files import write_whole
 from ..trainer.display import brief
 
 # Okabe and Ito's colours, which stay apart under colour blindness.

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..policy.errors import InputError
-from ..trainer.folder import RunFolder
+from ..core.errors import InputError
+from ..learner.algorithms import algorithm_named
+from ..trainer.storage.folder import RunFolder
 
 # More points than a chart has pixels to tell apart, however long the run.
 MOST_ROWS = 400
@@ -79,7 +80,7 @@ class RunRecord:
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
         if count > 1 and self.rows[0]["updates"] == 1 and self.settings["normalize_rewards"]:
             columns["policy_loss"][0] = columns["value_loss"][0] = None
-        if self.settings["algo"] == "reinforce":  # it has no critic
+        if not algorithm_named(self.settings["algo"]).critic:
             columns["value_loss"] = [None] * count
         return {name: [values[i] for i in sorted(chosen)] for name, values in columns.items()}
 

@@ -1,9 +1,10 @@
 """Plain float64 NumPy twins of the kernels, written from the formulas."""
 
 import numpy as np
+from msgspec.structs import replace
 from scipy import special, stats
 
-from yimpala.replay.trajectory import CUT, GOES_ON, Steps
+from yimpala.replay.columns import CUT, GOES_ON, Sizes, Steps
 
 
 def outputs(net, params, obs):
@@ -54,11 +55,13 @@ def random_steps(rng, n, inputs=3, groups=(2,), stds=0):
     ends = rng.choice(3, n, p=[0.9, 0.05, 0.05]).astype(np.uint8)
     ends[-1] = CUT
     actions = rng.normal(size=(n, stds)) if stds else rng.integers(groups, size=(n, len(groups)))
-    floats = (
-        rng.normal(size=(n, inputs)),
-        actions,
-        -rng.uniform(0.3, 2, n),
-        *rng.normal(size=(2, n)),
-    )
-    final_obs = rng.normal(size=(np.sum(ends == CUT), inputs)).astype(np.float32)
-    return Steps(*(array.astype(np.float32) for array in floats), ends, final_obs)
+    floats = {
+        "obs": rng.normal(size=(n, inputs)),
+        "actions": actions,
+        "log_probs": -rng.uniform(0.3, 2, n),
+        "rewards": rng.normal(size=n),
+        "discounted": rng.normal(size=n),
+        "final_obs": rng.normal(size=(np.sum(ends == CUT), inputs)),
+    }
+    blank = Steps.zeros(Sizes(inputs, actions.shape[1]), n, np.sum(ends == CUT))
+    return replace(blank, ends=ends, **{name: array.astype("f") for name, array in floats.items()})

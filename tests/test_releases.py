@@ -16,6 +16,7 @@ from helpers import WITH_TOYS, assert_adds_up, metrics
 
 import yimpala
 from yimpala.cli import yimpala as command_line
+from yimpala.trainer.config.options import Config, read_options
 
 RELEASES = Path(__file__).parent / "releases"
 EXPECTED = {f.parent.name: json.loads(f.read_text()) for f in RELEASES.glob("*/expected.json")}
@@ -182,3 +183,9 @@ def test_every_public_call_is_still_taken(release):
         assert positional(now)[: len(positional(then))] == positional(then), name
         assert [parameter for parameter in then if parameter not in now] == [], name
         assert not [p for p in now if p not in then and "empty" in p[2] and "VAR" not in p[1]], name
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_no_option_of_an_old_run_is_left_to_a_new_default(name):
+    """If this fails, give the new option its old behaviour in a migration of the config."""
+    assert read_options(RELEASES / name / "config.toml").keys() == Config.model_fields.keys()

@@ -11,8 +11,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from .plan import Plan
-
 Item = TypeVar("Item")
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -96,16 +94,6 @@ class Display:
         """Say something about the run's progress."""
         if self._progress:
             self.notice(text)
-
-    def begin(self, plan: Plan) -> None:
-        """Say what is about to be trained."""
-        config, task = plan.config, plan.task
-        self.remark(
-            f"Training {task.recipe.name} ({task.note}) with {config.algo}, {config.mode}, "
-            f"{plan.schedule.actors} x {plan.rollouts.envs} environments"
-            + (f"; {config.model} in PyTorch, device {config.device}" if config.uses_torch else "")
-            + (f"; simulated: {config.simulated()}" if config.simulated() else "")
-        )
 
     def track(self, items: Iterable[Item], title: str, total: int | None = None) -> Iterable[Item]:
         """The items, with a bar that fills as they are taken."""

@@ -9,8 +9,8 @@ import loky
 import psutil
 import threadpoolctl
 
-from ..policy.simd import LANES
-from .installation import installed
+from ..kernels.simd import LANES
+from .engines.installation import installed
 
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 

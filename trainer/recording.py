@@ -1,7 +1,7 @@
 """Plays a run's policy and saves the episodes as a dataset."""
 
 import contextlib
-import copy
+import itertools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,61 +10,45 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..actors.evaluation import step_limit
-from ..actors.recipe import EnvSource
-from ..policy.errors import InputError
-from ..policy.policy import Policy
+from ..actors.envs.factory import EnvSource
+from ..actors.episodes import Transcript, play
+from ..core.errors import InputError
 from ..replay import datasets
-from .commands import saved_policy, stock_task
-from .config import Playing, checked
+from ..replay.trajectory import Episode
+from .config.options import Playing
 from .display import Display
-from .folder import RunFolder
+from .evaluation import saved_policy, stock_task
+from .storage.folder import RunFolder
 
 
 def record(
-    run: Path,
-    dataset: str,
-    env: EnvSource | None,
-    episodes: int,
-    seed: int,
-    best: bool,
-    sample: bool,
-    max_steps: int | None,
-    progress: bool,
+    run: Path, dataset: str, env: EnvSource | None, asked: Playing, progress: bool
 ) -> dict[str, Any]:
     """Record on the stock environment, with the run's wrappers."""
-    asked = checked(Playing, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
-    config, stored = RunFolder(run).config(), saved_policy(run, best)
-    task, policy = stock_task(config, env, stored), Policy(stored)
+    config, stored = RunFolder(run).config(), saved_policy(run, asked.best)
+    task = stock_task(config, env, stored)
     if task.vector_size:
-        raise InputError(f"{task.recipe.name} is a vector: to record, pass a single one as `env`.")
-    rng, limit = np.random.default_rng(asked.seed), asked.max_steps or step_limit(task)
-    lengths, returns = [], []
+        raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
+    rng, transcript = np.random.default_rng(asked.seed), list[Episode]()
+    seeds = (int(rng.integers(2**31)) for _ in itertools.count())
+    sampler, outcomes = rng if asked.sample else None, []
+    recorded = task.wrapped(Transcript, transcript, seeds)
+    played = play(recorded, stored, asked.episodes, asked.seed, asked.max_steps, sampler, copies=1)
 
-    def play(world: Any) -> Iterator[datasets.Episode]:
-        for _ in Display(progress).track(range(asked.episodes), "Recording"):
-            start = int(rng.integers(2**31))
-            # Environments may reuse their buffers, and change an action in place.
-            seen, actions = [copy.deepcopy(world.reset(seed=start)[0])], []
-            rewards: list[float] = []
-            terminated = truncated = False
-            while not (terminated or truncated) and len(rewards) < limit:
-                actions.append(policy.act(seen[-1], sample=sample, rng=rng))
-                obs, reward, terminated, truncated, _ = world.step(copy.copy(actions[-1]))
-                seen.append(copy.deepcopy(obs))
-                rewards.append(float(np.asarray(reward).item()))
-            lengths.append(len(rewards))
-            returns.append(sum(rewards))
-            yield datasets.Episode(start, seen, actions, rewards, bool(terminated))
+    def finished() -> Iterator[Episode]:
+        for outcome in Display(progress).track(played, "Recording", asked.episodes):
+            outcomes.append(outcome)
+            yield transcript.pop()
 
-    kind = "Sampled" if sample else "The likeliest"
-    with threadpool_limits(1, "blas"), contextlib.closing(task.recipe.make(asked.seed)) as world:
+    (example := task.factory.make(asked.seed)).close()  # Minari reads only its spec and its spaces
+    kind = "Sampled" if asked.sample else "The likeliest"
+    with threadpool_limits(1, "blas"), contextlib.closing(played):
         description = f"{kind} actions of the policy {stored.weights.sha256()}."
-        path = datasets.write(dataset, world, play(world), description)
+        path = datasets.write(dataset, example, finished(), description)
     return {
         "dataset": dataset,
         "path": path,
-        "episodes": len(returns),
-        "steps": sum(lengths),
-        "mean_return": statistics.fmean(returns),
+        "episodes": len(outcomes),
+        "steps": sum(outcome.length for outcome in outcomes),
+        "mean_return": statistics.fmean(outcome.total for outcome in outcomes),
     }

@@ -1,204 +1,199 @@
 """One run: start the roles, learn until a stop rule holds, and leave everything in order."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from threadpoolctl import threadpool_limits
 
 from ..actors import collector
+from ..core.errors import RunError
+from ..core.files import write_whole
 from ..learner.learner import Learner
-from ..policy.codec import decode
-from ..policy.errors import RunError
-from ..policy.spaces import action_layout, measured
-from ..replay.buffer import Versioned
-from ..replay.trajectory import Trajectory
-from .books import Books
-from .compiling import announcing
+from ..learner.loop import Hook, Stopwatch, learn
+from ..replay.sources import BatchSource, ReplaySource
+from .config.plan import Plan
 from .display import Display
 from .engines.base import Engine
-from .fleet import Fleet
-from .folder import Checkpoint, RunFolder
-from .hub import Hub
-from .judge import Judge
-from .logs import mirroring
-from .machine import cores, cpu_seconds
-from .plan import Plan
-from .signals import Interrupted, Signals
+from .evaluator import PeriodicEvaluator
+from .machine import cores
+from .storage.folder import Checkpoint, RunFolder
+from .storage.logs import mirroring
+from .storage.progress import Counters
+from .storage.recorder import About, RunRecorder
+from .supervision.actor_handle import ActorSpec
+from .supervision.compiling import announcing
+from .supervision.services import Services
+from .supervision.signals import Interrupted, Signals
+from .supervision.supervisor import Supervisor
 
 # Sees each metrics row, and stops the run by returning true.
 Callback = Callable[[dict[str, Any]], object]
 
-_WATCH_SECONDS = 0.25
+_SUPERVISE_SECONDS = 0.25
 _SLOW_SECONDS = 5.0
 
 
+@dataclasses.dataclass
 class Run:
-    """The driver. It is the learner, and it supervises the actors."""
+    """The driver. It puts the roles together, runs the learner's loop and supervises the rest."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        engine: Engine,
-        folder: RunFolder,
-        display: Display,
-        signals: Signals,
-        callback: Callback | None,
-    ) -> None:
-        self._callback, self._stop_asked = callback, False
-        self._plan, self._engine, self._folder = plan, engine, folder
-        self._display, self._signals = display, signals
-        self._watched, self._patience = 0.0, _SLOW_SECONDS
+    _plan: Plan
+    _engine: Engine
+    _folder: RunFolder
+    _display: Display
+    _signals: Signals
+    _callback: Callback | None
 
-    def _learn(self) -> None:
-        learner, books, hub = self._learner, self._books, self._hub
-        hub.publish(learner.state.weights)
-        while not self._finished():
-            version = learner.state.weights.version
-            parcels = hub.batch(version)
-            if parcels:
-                began = time.perf_counter()
-                trajectories = [decode(parcel.payload, Trajectory) for parcel in parcels]
-                pairs = zip(parcels, trajectories, strict=True)
-                fresh = [Versioned(parcel.stamp.version, item.steps) for parcel, item in pairs]
-                began = self._charge("transport", began)
-                if not learner.update(fresh, called_off=self._signals.received):
-                    break
-                began = self._charge("gradient", began)
-                hub.publish(learner.state.weights)
-                hub.intake.consume(version)
-                began = self._charge("transport", began)
-                books.add(parcels, trajectories)
-                books.count(hub.intake.ledger, hub.intake.held_steps)
-                self._judge.offer(learner.state.weights, learner.state.env_steps)
-                books.write_what_is_due()
-                self._call_back()
-                self._charge("bookkeeping", began)
-            self._watch()
+    def __post_init__(self) -> None:
+        self._config, self._stop_asked = self._plan.config, False
+        self._supervised, self._patience = 0.0, _SLOW_SECONDS
 
     def execute(self, checkpoint: Checkpoint | None, launched: float) -> dict[str, Any]:
         """Train, save and return the summary. A signal raises `Interrupted` after the save."""
-        plan, config, task = self._plan, self._plan.config, self._plan.task
+        write_whole(self._folder.config_file, self._config.toml())
+        self._display.remark(self._plan.description())
         with contextlib.ExitStack() as stack:
             stack.enter_context(threadpool_limits(1, "blas"))
-            groups, threads = action_layout(task.action_space).groups, config.learner_threads
-            self._learner = learner = Learner(
-                config,
-                plan.rollouts.network,
-                groups,
-                measured(task.observation_space),
-                config.seed,
-                threads or cores(),
-            )
-            stack.callback(learner.close)
-            if checkpoint:
-                learner.state = checkpoint.learner
-            elif first := plan.first_policy():
-                learner.start_from(first.network, first.weights)
-            self._books = books = Books(plan, self._folder, learner, checkpoint)
-            stack.callback(books.close)
+            self._restore(checkpoint, stack)
+            recorder = self._recorder
             stack.callback(self._display.close)
-            stack.enter_context(mirroring(self._folder, config, self._display.notice))
-            books.save("running")
+            stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
+            recorder.save("running")
             try:
                 with contextlib.suppress(Interrupted), contextlib.ExitStack() as roles:
                     self._start(roles)
-                    books.startup_seconds = time.perf_counter() - launched
-                    used, began = cpu_seconds(), time.perf_counter()
-                    books.start_clock()
-                    self._learn()
-                    books.cores_busy = (cpu_seconds() - used) / (time.perf_counter() - began)
+                    with recorder.training(launched):
+                        self._learn()
             except Exception:
                 with contextlib.suppress(RunError):  # the first failure is the one to report
-                    books.save("failed")
+                    recorder.save("failed")
                 raise
             status = "interrupted" if self._signals.number else "finished"
-            books.save(status)
+            recorder.save(status)
             self._call_back()
-        summary = books.summary(status)
+        summary = recorder.summary(status)
         self._display.end(summary)
         if self._signals.number:
             raise Interrupted(self._signals.number, summary)
         return summary
 
+    def _learn(self) -> None:
+        config, recorder, services = self._config, self._recorder, self._services
+        source: BatchSource = services
+        if config.replay_share:
+            sizes = config.replay_share, config.replay_size
+            source = ReplaySource(source, *sizes, config.max_staleness, config.seed)
+        hooks: list[Hook] = [
+            recorder.add,
+            lambda *_: recorder.count(services.source.counts, services.source.held_steps),
+            self._evaluator.after_update,
+            recorder.log_if_due,
+            recorder.save_if_due,
+            self._call_back,
+        ]
+        stops = self._finished, self._signals.received
+        learn(self._learner, source, services.publish, hooks, self._stopwatch, *stops)
+
+    def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
+        """Make the learner and the recorder, as the checkpoint has them or new."""
+        plan, config, task = self._plan, self._config, self._plan.task
+        threads = config.learner_threads or cores()
+        learner = Learner(config, plan.rollouts.network, task.spaces, config.seed, threads)
+        self._learner = stack.enter_context(contextlib.closing(learner))
+        if checkpoint:
+            learner.state, counters = checkpoint.learner, checkpoint.counters
+        else:
+            if first := plan.first_policy():
+                learner.start_from(first.network, first.weights)
+            environments = plan.schedule.actors * plan.rollouts.envs
+            counters = Counters.first(learner.state.weights, environments)
+        self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
+        policy = plan.policy(learner.state.weights)
+        about = About(config, task.factory.name, task.compiled is not None, plan.target, policy)
+        kept = checkpoint.metrics_bytes if checkpoint else 0
+        recorder = RunRecorder(about, self._folder, learner, counters, kept)
+        self._recorder = stack.enter_context(contextlib.closing(recorder))
+
     def _start(self, roles: contextlib.ExitStack) -> None:
         """Bring the roles up. `roles` takes them down again, in reverse order."""
-        plan, tally, notify = self._plan, self._books.tally, self._display.notice
+        plan, config, counters = self._plan, self._config, self._counters
+        engine, weights, notify = self._engine, self._learner.state.weights, self._display.notice
         with announcing(self._display.remark, self._signals):
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
-            self._judge = Judge(plan, tally, notify)
-            roles.callback(self._judge.close)
+            self._evaluator = evaluator = PeriodicEvaluator(
+                config, plan.task, plan.policy(weights), counters.evaluations, notify
+            )
+            roles.callback(evaluator.close)
             roles.push(self._last_evaluation)
-            self._judge.start()
+            evaluator.start()
 
-            version = self._learner.state.weights.version
-            self._hub = Hub(plan, self._engine, tally, version, self._signals)
-            roles.callback(self._hub.release)
-            self._hub.open(plan.schedule)
-            self._fleet = Fleet(plan, self._engine, self._hub, tally, notify)
+            waited = self._stopwatch.waited
+            self._services = services = Services(
+                engine, plan.queue, plan.memory, weights.version, waited, self._signals
+            )
+            roles.callback(services.release)
+            services.open(plan.schedule)
+            limits = config.actor_cpus, plan.memory.actor, config.hang_seconds
+            spec = ActorSpec(plan.rollouts, plan.delay, *limits)
+            self._supervisor = supervisor = Supervisor(
+                config, spec, engine, services, counters.actors, counters.progress, notify
+            )
             roles.callback(self._stop_actors)
-            self._fleet.start()
+            supervisor.start()
             self._learner.load_kernels()
 
-        while not (self._signals.received() or (self._fleet.ready and self._judge.ready)):
+        while not (self._signals.received() or (supervisor.ready and evaluator.ready())):
             time.sleep(0.01)
-            self._fleet.supervise()
+            supervisor.supervise()
 
     def _stop_actors(self) -> None:
-        self._fleet.stop()
-        self._books.count(self._hub.close(), self._hub.intake.held_steps)
-        self._fleet.close()
+        self._supervisor.stop()
+        self._recorder.count(self._services.close(), self._services.source.held_steps)
+        self._supervisor.close()
 
     def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
-            state = self._learner.state
-            self._judge.finish(state.weights, state.env_steps, self._signals.received)
+            self._evaluator.finish(self._learner.state, self._signals.received)
 
-    def _call_back(self) -> None:
-        while self._books.unseen_rows:
-            row = self._books.unseen_rows.pop(0)
-            if self._callback and self._callback(msgspec.to_builtins(row)):
+    def _call_back(self, *_: object) -> None:
+        for row in self._recorder.new_rows():
+            if self._callback and self._callback(row):
                 self._stop_asked = True
 
     def _finished(self) -> bool:
-        config, books = self._plan.config, self._books
+        """Whether a stop rule holds. It is asked at every turn of the loop, so it supervises."""
+        self._supervise()
+        target = self._config.target_return
         return (
             self._signals.received()
             or self._stop_asked
             or (self._done() or 0) >= 1
-            or (config.target_return is not None and books.reached(config.target_return))
+            or (target is not None and self._recorder.reached(target))
         )
 
     def _done(self) -> float | None:
         """The share of its steps or of its time that the run has used, whichever is more."""
-        config = self._plan.config
         used = (
-            (self._learner.state.env_steps, config.steps),
-            (self._books.seconds, config.seconds),
+            (self._learner.state.env_steps, self._config.steps),
+            (self._recorder.seconds, self._config.seconds),
         )
         return max((amount / limit for amount, limit in used if limit), default=None)
 
-    def _watch(self) -> None:
-        """A few times a second: supervise the actors and show progress."""
-        began, books = time.perf_counter(), self._books
-        due = self._hub.lost or began - self._watched >= _WATCH_SECONDS
+    def _supervise(self) -> None:
+        """A few times a second: replace what has failed, and show progress."""
+        now, recorder = time.perf_counter(), self._recorder
+        due = self._services.lost or now - self._supervised >= _SUPERVISE_SECONDS
         if not due or self._signals.received():
             return
-        self._watched = began
-        self._fleet.supervise()
-        if (waited := books.seconds - books.tally.train_seconds) > self._patience:
+        self._supervised = now
+        self._supervisor.supervise()
+        if (waited := recorder.seconds - self._counters.progress.train_seconds) > self._patience:
             self._patience = 4 * waited
             self._display.notice(
                 f"No batch for {waited:.0f} s. A slow environment is waited for: an actor "
-                f"is replaced only if one step takes {self._plan.config.hang_seconds:g} s."
+                f"is replaced only if one step takes {self._config.hang_seconds:g} s."
             )
-        self._display.show(lambda: books.summary("running"), self._done())
-        self._charge("bookkeeping", began)
-
-    def _charge(self, part: str, since: float) -> float:
-        """Add the time since then to a part of the learner's loop. Returns the time now."""
-        now, times = time.perf_counter(), self._books.tally.learner_time
-        setattr(times, part, getattr(times, part) + now - since)
-        return now
+        self._display.show(lambda: recorder.summary("running"), self._done())

@@ -9,12 +9,13 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 from yimpala.actors.collector import Collector
-from yimpala.actors.pulse import new_pulse
-from yimpala.policy.codec import decode, encode
+from yimpala.core.codec import decode, encode
+from yimpala.core.heartbeat import new_heartbeat
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import Weights
-from yimpala.replay.trajectory import CUT, GOES_ON, TERMINATED, Trajectory
-from yimpala.trainer.plan import resolve
+from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
+from yimpala.replay.trajectory import Trajectory
+from yimpala.trainer.config.resolving import resolve
 
 
 def collect(env, times=1, **options):
@@ -22,7 +23,7 @@ def collect(env, times=1, **options):
     net = plan.rollouts.network
     params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(net.inputs, 1), 1.0)
-    collector = Collector(new_pulse(), plan.rollouts, np.random.SeedSequence(0))
+    collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
     collector.close()
     return plan, params, [decode(payload, Trajectory) for payload in payloads]

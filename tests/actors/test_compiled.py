@@ -1,10 +1,12 @@
+import dataclasses
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from yimpala.actors.twins import twin_of
-from yimpala.trainer.plan import resolve
+from yimpala.actors.envs.twins import twin_of
+from yimpala.trainer.config.resolving import resolve
 
 IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 
@@ -60,8 +62,14 @@ def test_a_changed_task_is_not_replaced(env, options, reason):
 
 
 def test_a_re_registered_id_is_not_replaced(monkeypatch):
-    monkeypatch.setitem(gymnasium.registry, "CartPole-v1", gymnasium.spec("Acrobot-v1"))
-    assert resolve("CartPole-v1", {}).task.note == "compiled Acrobot"
+    class Windy(CartPoleEnv):
+        def step(self, action):
+            return super().step(1)
+
+    spec = dataclasses.replace(gymnasium.spec("CartPole-v1"), entry_point=Windy)
+    monkeypatch.setitem(gymnasium.registry, "CartPole-v1", spec)
+    task = resolve("CartPole-v1", {}).task
+    assert (task.id, task.compiled) == ("CartPole-v1", None)
 
 
 def test_a_patched_class_is_not_replaced(monkeypatch):

@@ -1,11 +1,14 @@
 import csv
 import json
 import signal
+import types
 
 import pytest
 from helpers import cli, started, wait_until
 
 from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
+from yimpala.trainer.experiments.findings import saturation
+from yimpala.trainer.experiments.results import Row
 
 TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
 
@@ -51,7 +54,24 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
         for row in results["rows"]
     ]
     assert sizes == [[1, 4096, 32], [4, 4096, 32]]
-    assert "out of cores" in table
+    assert "Fastest: " in table
+
+
+@pytest.mark.parametrize(
+    ("busy", "verdict"),
+    [([1, 3.5, 4], "The machine ran out of cores at 2 actors"), ([1, 2, 3], "The machine did not")],
+)
+def test_scaling_says_where_the_cores_ran_out(busy, verdict):
+    def row(actors, cores):
+        figures = {"cores_busy": cores, "steps_per_second": -abs(actors - 2)}
+        figures |= {"actors_waiting": 0, "learner_waiting": 0}
+        estimates = {name: Estimate(value, 0, 0) for name, value in figures.items()}
+        return Row(f"{actors} actors", {}, 1, 0, estimates)
+
+    results = types.SimpleNamespace(machine={"cores": 4}, rows=list(map(row, (1, 2, 4), busy)))
+    fastest, cores = saturation(results)
+    assert fastest.startswith("Fastest: 2 actors")
+    assert cores.startswith(verdict)
 
 
 def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):

@@ -5,12 +5,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from helpers import WITH_TOYS, cli
 
 import yimpala
+from yimpala.core.imports import EXTRAS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -69,7 +71,8 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
                 elif "/" in word and (earlier / word).is_dir() and not Path(word).exists():
                     shutil.copytree(earlier / word, word)
             done = cli(*words, *BRIEFLY.get(words[0], "").split(), env=environment)
-        if done.returncode and re.search(r'pip install "\.\[|No module named .torch', done.stderr):
+        named = re.search(r'pip install "\.\[(\w+)|No module named .(torch)', done.stderr)
+        if named and not all(map(find_spec, EXTRAS[named[1] or named[2]])):
             pytest.skip("needs an extra")
         assert done.returncode == 0, f"{text}\n{done.stderr}"
 

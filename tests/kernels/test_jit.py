@@ -1,7 +1,7 @@
 import shutil
 from pathlib import Path
 
-from yimpala.policy.jit import source_hash
+from yimpala.kernels.jit import source_hash
 
 ROOT = Path(__file__).parents[2]
 

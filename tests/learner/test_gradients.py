@@ -1,16 +1,24 @@
+import contextlib
+
 import naive
 import numpy as np
 import pytest
 
-from yimpala.learner.losses import Loss
+from yimpala.learner.algorithms import cloning, impala, ppo, reinforce
+from yimpala.learner.gradients import Gradients
+from yimpala.learner.losses import Context, compute_targets
 from yimpala.learner.optimiser import adam, learning_rate
-from yimpala.learner.returns import Batch, Trace, vtrace
+from yimpala.learner.returns import Estimates, Trace, vtrace
 from yimpala.learner.settings import Settings
-from yimpala.learner.sweep import ASSESS, DESCEND, Sweeper
-from yimpala.policy.network import Model, Network
-from yimpala.replay.trajectory import CUT, GOES_ON, TERMINATED
+from yimpala.policy.backends import backend_for
+from yimpala.policy.network import Network
+from yimpala.policy.weights import Weights
+from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
 
 TRACE = Trace(gamma=0.9, lam=0.8, rho_clip=1.3, trace_clip=0.9, corrected=True, reward_scale=0.5)
+
+
+SETTINGS = Settings(rho_floor=0.6, ppo_clip=0.2, entropy_cost=0.05, value_cost=0.7)
 
 
 def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450):
@@ -18,53 +26,65 @@ def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=
     stds = 0 if groups else 2
     net = Network(3, hidden, sum(groups) + stds, activation, critic, stds)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
-    scaling = np.array([[0], [1], [np.inf]], "f").repeat(3, 1)
-    batch = Batch.of(naive.random_steps(rng, n, 3, groups, stds))
-    batch.bootstraps[:] = rng.normal(size=n) * (batch.ends == CUT)
-    loss = Loss(np.array(groups, np.int64), net.heads, 0.6, 0.2, 0.05, 0.7)
-    return net, Model(net.layers(), net.first_head, stds, params, scaling), loss, batch
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 1.0)
+    steps, estimates = naive.random_steps(rng, n, 3, groups, stds), Estimates.zeros(n)
+    estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
+    batch = SETTINGS.for_kernels(), TRACE, steps.for_kernels(), estimates
+    policy = np.array(groups, np.int64), net.heads, params[net.size - stds :]
+    return net, weights, Context(*batch, *policy)
 
 
-@pytest.mark.parametrize("ppo", [False, True])
+def gradient(net, weights, context, loss, rows=None, threads=2, **backend):
+    """Of all rows in order, unless `rows` are given."""
+    gradients = Gradients(lambda: backend_for(net, **backend), net.size, threads)
+    ends = context.steps.ends if rows is None else None
+    rows = np.arange(len(ends)) if rows is None else rows
+    with contextlib.closing(gradients):
+        gradients.bind(weights, context)
+        return gradients.run(loss, rows, ends, loss is not compute_targets)
+
+
+@pytest.mark.parametrize("algo", [impala, reinforce, ppo, cloning])
 @pytest.mark.parametrize(
     "shape",
     [
         {},
         {"activation": "relu", "critic": "separate"},
-        {"critic": "none", "hidden": (7,)},
+        {"hidden": (7,)},
         {"groups": (), "critic": "separate"},
         {"hidden": ()},
         {"hidden": (270, 260)},  # through BLAS
     ],
 )
-def test_gradient_matches_finite_differences(shape, ppo):
-    net, model, loss, batch = setting(**shape)
-    rng, rows, sweeper = np.random.default_rng(2), np.arange(len(batch.ends)), Sweeper(net, 2)
-    batch.advantages[:] = rng.normal(size=len(rows))  # used as they are where there is no critic
-    if ppo:
-        sweeper.run(model, TRACE, loss, batch, rows, ASSESS)
-        batch.reference[:] += rng.normal(0, 0.3, len(rows))
-        grad = sweeper.run(model, TRACE, loss, batch, rng.permutation(rows), DESCEND)
+def test_gradient_matches_finite_differences(shape, algo):
+    net, weights, context = setting(**shape | ({"critic": "none"} if algo is reinforce else {}))
+    rng, steps, estimates = np.random.default_rng(2), context.steps, context.estimates
+    estimates.advantages[:] = rng.normal(size=450)  # used as they are where there is no critic
+    if algo in (ppo, cloning):
+        gradient(net, weights, context, compute_targets)
+        estimates.reference[:] += rng.normal(0, 0.3, 450)
+        grad = gradient(net, weights, context, algo.loss, rng.permutation(450))
     else:
-        grad = sweeper.run(model, TRACE, loss, batch, rows, ASSESS | DESCEND)
-    sweeper.close()
+        grad = gradient(net, weights, context, algo.loss)
 
-    weight = batch.rhos * batch.advantages * ((batch.advantages > 0) | (batch.rhos >= 0.6))
+    rhos, advantages = estimates.rhos, estimates.advantages
+    weight = 1 if algo is cloning else rhos * advantages * ((advantages > 0) | (rhos >= 0.6))
 
     def objective(params):
         log_prob, entropy = naive.log_prob_and_entropy(
-            net, loss.groups, params, batch.obs, batch.actions
+            net, context.groups, params, steps.obs, steps.actions
         )
-        ratio = np.exp(log_prob - batch.reference)
+        ratio = np.exp(log_prob - estimates.reference)
         clipped = np.minimum(ratio * weight, ratio.clip(0.8, 1.2) * weight)
-        total = -(clipped if ppo else weight * log_prob) - 0.05 * entropy
+        total = -(clipped if algo is ppo else weight * log_prob) - 0.05 * entropy
         if net.critic != "none":
-            total += 0.7 * 0.5 * (naive.outputs(net, params, batch.obs)[:, -1] - batch.targets) ** 2
+            values = naive.outputs(net, params, steps.obs)[:, -1]
+            total += 0.7 * 0.5 * (values - estimates.targets) ** 2
         return total.sum()
 
     for index in [*rng.permutation(net.size)[:60], net.size - 1]:
         step = 1e-7 * (np.arange(net.size) == index)
-        slope = (objective(model.params + step) - objective(model.params - step)) / 2e-7
+        slope = (objective(weights.params + step) - objective(weights.params - step)) / 2e-7
         assert grad[index] == pytest.approx(slope, rel=2e-3, abs=2e-3)
 
 
@@ -76,53 +96,47 @@ def test_gradient_matches_finite_differences(shape, ppo):
 def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, monkeypatch):
     if not pytest.importorskip("torch").cuda.is_available() and device == "cuda":
         pytest.skip("needs a GPU")
-    from yimpala.learner import torch_sweep
+    from yimpala.policy.backends import pytorch
 
-    monkeypatch.setitem(torch_sweep._CHUNK, device, 3000)  # several, with stretches across them
+    monkeypatch.setitem(pytorch._PIECE, device, 3000)  # several, with stretches across them
     grads = []
-    for kind, place in ((Sweeper, ()), (torch_sweep.TorchSweeper, (device, precision))):
-        net, model, loss, batch = setting(**shape)
-        model.scaling[:] = [[0.1], [0.7], [1.5]]
-        batch.advantages[:] = batch.rewards
-        sweeper, loss = kind(net, 2, *place), loss._replace(rho_floor=0.0)
-        grads.append(sweeper.run(model, TRACE, loss, batch, np.arange(450), ASSESS | DESCEND))
-        sweeper.close()
+    for backend in ({}, {"place": (device, precision)}):
+        net, weights, context = setting(**shape)
+        weights.scaling[:] = [[0.1], [0.7], [1.5]]
+        context.estimates.advantages[:] = context.steps.rewards
+        context = context._replace(settings=context.settings._replace(rho_floor=0.0))
+        loss = reinforce.loss if net.critic == "none" else impala.loss
+        grads.append(gradient(net, weights, context, loss, **backend))
     assert np.linalg.norm(grads[0] - grads[1]) < error * np.linalg.norm(grads[0])
 
 
 def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
-    net, model, loss, batch = setting(hidden=(270, 260), n=2000)
-    assert {GOES_ON, TERMINATED, CUT} == set(batch.ends)
-    sweeper = Sweeper(net, 2)
-    sweeper.run(model, TRACE, loss, batch, np.arange(2000), ASSESS)
-    sweeper.close()
+    net, weights, context = setting(hidden=(270, 260), n=2000)
+    steps, estimates, params = context.steps, context.estimates, weights.params
+    assert {GOES_ON, TERMINATED, CUT} == set(steps.ends)
+    gradient(net, weights, context, compute_targets)
 
-    log_prob, _ = naive.log_prob_and_entropy(net, (3, 2), model.params, batch.obs, batch.actions)
-    ratios, values = np.exp(log_prob - batch.behaviour), naive.outputs(net, model.params, batch.obs)
+    log_prob, _ = naive.log_prob_and_entropy(net, (3, 2), params, steps.obs, steps.actions)
+    ratios, values = np.exp(log_prob - steps.log_probs), naive.outputs(net, params, steps.obs)
     assert ratios.min() < TRACE.trace_clip < TRACE.rho_clip < ratios.max()
     targets, advantages = naive.vtrace(
-        TRACE, ratios, batch.rewards, values[:, -1], batch.ends, batch.bootstraps
+        TRACE, ratios, steps.rewards, values[:, -1], steps.ends, estimates.bootstraps
     )
-    np.testing.assert_allclose(batch.targets, targets, atol=1e-4)
-    np.testing.assert_allclose(batch.advantages, advantages, atol=1e-4)
-    np.testing.assert_allclose(batch.rhos, ratios.clip(max=1.3), atol=1e-4)
+    np.testing.assert_allclose(estimates.targets, targets, atol=1e-4)
+    np.testing.assert_allclose(estimates.advantages, advantages, atol=1e-4)
+    np.testing.assert_allclose(estimates.rhos, ratios.clip(max=1.3), atol=1e-4)
 
 
 def test_without_a_critic_the_scan_gives_monte_carlo_returns():
-    batch = Batch.of(naive.random_steps(np.random.default_rng(0), 5))
-    batch.rewards[:], batch.ends[:] = [1, 2, 4, 8, 16], [GOES_ON, GOES_ON, TERMINATED, GOES_ON, CUT]
-    vtrace(Trace(0.5, 1.0, 1.0, 1.0, False, 1.0), batch, 0, 5)
-    assert batch.advantages.tolist() == [3, 4, 4, 16, 16]
+    steps, estimates = naive.random_steps(np.random.default_rng(0), 5), Estimates.zeros(5)
+    steps.rewards[:], steps.ends[:] = [1, 2, 4, 8, 16], [GOES_ON, GOES_ON, TERMINATED, GOES_ON, CUT]
+    vtrace(Trace(0.5, 1.0, 1.0, 1.0, False, 1.0), steps.for_kernels(), estimates, 0, 5)
+    assert estimates.advantages.tolist() == [3, 4, 4, 16, 16]
 
 
 def test_the_gradient_does_not_depend_on_the_number_of_threads():
-    net, model, loss, batch = setting(hidden=(64, 64), n=20_000)
-    grads = []
-    for threads in (1, 5):
-        sweeper = Sweeper(net, threads)
-        grads.append(sweeper.run(model, TRACE, loss, batch, np.arange(20_000), ASSESS | DESCEND))
-        sweeper.close()
-    np.testing.assert_array_equal(*grads)
+    given = setting(hidden=(64, 64), n=20_000)
+    np.testing.assert_array_equal(*(gradient(*given, impala.loss, threads=n) for n in (1, 5)))
 
 
 def test_adam_matches_the_paper():

@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from yimpala.policy import distributions, elementary, network
-from yimpala.policy.network import TILE, Network
+from yimpala.kernels import elementary
+from yimpala.kernels.randomness import new_stream
+from yimpala.policy import distributions
+from yimpala.policy.backends.mlp import TILE, CompiledBackend
+from yimpala.policy.network import Network
 from yimpala.policy.normalise import Moments, reward_scale
-from yimpala.policy.randomness import new_stream
 
 
 @settings(max_examples=60)
@@ -22,18 +24,17 @@ from yimpala.policy.randomness import new_stream
     heads=st.integers(1, 7),
     activation=st.sampled_from(["tanh", "relu"]),
     critic=st.sampled_from(["none", "shared", "separate"]),
-    n=st.integers(1, TILE),
+    n=st.integers(1, 2 * TILE),
 )
 def test_forward_matches_numpy(inputs, hidden, heads, activation, critic, n):
     rng = np.random.default_rng(n)
     net = Network(inputs, tuple(hidden), heads, activation, critic, 0)
     params = rng.normal(0, 0.15, net.size).astype("f")
-    obs, tile = rng.normal(size=(n, inputs)).astype("f"), net.tile()
-    tile.fill(np.nan)  # what lies beyond the samples must not leak in
-    network.load(obs, np.arange(n), np.array([[1], [2], [3]], "f").repeat(inputs, 1), tile)
-    network.forward(net.layers(), params, tile, n)
+    obs, backend = rng.normal(size=(n, inputs)).astype("f"), CompiledBackend(net)
+    backend.mlp.tile.fill(np.nan)  # what lies beyond the samples must not leak in
+    backend.bind(params, np.array([[1], [2], [3]], "f").repeat(inputs, 1))
     expected = naive.outputs(net, params, np.clip((obs - 1) * 2, -3, 3))
-    np.testing.assert_allclose(tile[net.first_head :, :n].T, expected, atol=5e-5)
+    np.testing.assert_allclose(backend.outputs(obs).T, expected, atol=5e-5)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_elementary_functions(name, x, tolerance):
 
 
 def draw(groups, log_std, heads, parts):
-    stream, scratch = new_stream(np.random.default_rng(0)), distributions.new_scratch()
+    stream, scratch = new_stream(np.random.default_rng(0)), distributions.new_scratch(TILE)
     groups, heads = np.array(groups, np.int64), np.array(heads, "f")[:, None].repeat(TILE, 1)
     distributions.log_softmax(groups, heads, TILE, scratch)
     actions = np.zeros((400 * TILE, parts), "f")
@@ -90,7 +91,7 @@ def test_returns_that_never_vary_get_a_sane_scale(constant, scale):
 def test_products_on_narrower_vectors(features):
     script = """if 1:
         import numba, numpy as np
-        from yimpala.policy.products import add_outer, apply
+        from yimpala.kernels.products import add_outer, apply
         rng = np.random.default_rng(0)
         w, x, y = (rng.normal(size=shape).astype("f") for shape in [(7, 9), (9, 64), (7, 64)])
         grad, out = np.zeros_like(w), np.zeros_like(y)

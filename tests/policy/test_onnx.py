@@ -44,7 +44,7 @@ def assert_same(model, policy, observations):
     ],
 )
 def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, critic):
-    from yimpala.policy.onnx_graph import to_onnx
+    from yimpala.policy.export import to_onnx
 
     rng, layout, inputs = (
         np.random.default_rng(0),

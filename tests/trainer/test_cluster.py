@@ -10,8 +10,8 @@ from contract import cluster_rules
 from helpers import assert_adds_up, cli, metrics, wait_until
 
 import yimpala
-from yimpala.trainer import installation
 from yimpala.trainer.engines import cluster as cluster_engine
+from yimpala.trainer.engines import installation
 
 ADDRESS = os.environ.get("YIMPALA_TEST_CLUSTER")  # "none" on one of its nodes
 
@@ -125,7 +125,7 @@ def test_it_starts_short_of_actors_and_takes_up_the_rest(train, cluster, tmp_pat
 
 def test_no_room_for_any_actor_is_an_error(train, cluster, monkeypatch):
     cluster.slots = 0
-    monkeypatch.setattr("yimpala.trainer.fleet.JOIN_SECONDS", 2)
+    monkeypatch.setattr("yimpala.trainer.supervision.supervisor.JOIN_SECONDS", 2)
     with pytest.raises(yimpala.RunError, match=r"(?s)lower --actor-cpus.*no available resource"):
         train(engine="cluster")
 

@@ -13,7 +13,7 @@ from helpers import alive, assert_adds_up, cli, metrics, started, wait_until
 import yimpala
 from yimpala.learner.learner import Learner
 from yimpala.trainer import run
-from yimpala.trainer.folder import RunFolder
+from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"batch_size": 256, "steps": 5000}
 

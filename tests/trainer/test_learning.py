@@ -14,7 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from helpers import metrics
 
 import yimpala
-from yimpala.trainer.tally import ReturnWindow
+from yimpala.trainer.storage.progress import ReturnWindow
 
 ALGOS = ["impala", "reinforce", "ppo"]
 
@@ -105,12 +105,26 @@ def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
 
 
 def test_the_best_policy_is_kept_beside_the_last(train):
-    result = train(mode="sync", steps=60_000, eval_every=20_000, eval_episodes=8)
+    def fading():
+        """Pays 1 a step in the first evaluation, and less in each one after it."""
+        toys.OneState.made = getattr(toys.OneState, "made", 0) + 1
+        return TimeLimit(toys.OneState(reward=1 / toys.OneState.made), 1)
+
+    options = {"mode": "sync", "actors": 1, "batch_size": 32, "lr_horizon": 999}
+    result = train(fading, steps=320, eval_every=32, eval_episodes=1, **options)
     best, last = result.summary["best_eval"], result.summary["last_eval"]
-    assert last["env_steps"] == result.summary["env_steps"]
-    assert best["mean_return"] >= last["mean_return"]
-    assert yimpala.evaluate(result, episodes=8, best=True)["mean_return"] == best["mean_return"]
-    assert yimpala.evaluate(result, episodes=8)["mean_return"] == last["mean_return"]
+    assert (best, last["env_steps"]) == ({"env_steps": 32, "mean_return": 1}, 320)
+    assert last["mean_return"] < 1
+    early = yimpala.load(train(fading, steps=32, **options)).value(f32(1))
+    assert yimpala.load(result, best=True).value(f32(1)) == early
+    assert yimpala.load(result).value(f32(1)) != early
+
+
+def test_periodic_evaluation_gives_what_evaluate_does(train):
+    result = train(mode="sync", steps=30_000, eval_every=10_000, eval_episodes=8)
+    for kind in ("best", "last"):
+        score = yimpala.evaluate(result, episodes=8, best=kind == "best")["mean_return"]
+        assert score == result.summary[f"{kind}_eval"]["mean_return"]
 
 
 def test_an_environment_that_never_ends_is_ordinary(train):

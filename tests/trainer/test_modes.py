@@ -6,7 +6,7 @@ from helpers import assert_adds_up, metrics
 from yimpala.actors.actor import Actor
 from yimpala.actors.collector import Collector
 from yimpala.trainer import engines
-from yimpala.trainer.config import Config
+from yimpala.trainer.config.options import Config
 from yimpala.trainer.engines.base import Needs
 
 JITTER = {"step_delay": 5e-5, "delay_kind": "random"}
@@ -45,9 +45,9 @@ def test_only_a_barrier_waits_for_a_held_actor(train, monkeypatch, mode, updates
     collect, pushers = Actor._collect, set()
 
     def held(actor, weights):
-        if actor._post.index == 0:
+        if actor._identity.index == 0:
             actor._stopped.wait()
-        pushers.add(actor._post.index)
+        pushers.add(actor._identity.index)
         return collect(actor, weights)
 
     monkeypatch.setattr(Actor, "_collect", held)

@@ -1,5 +1,8 @@
 """PyTorch models, from the spaces to the exported graph."""
 
+import base64
+import re
+import shutil
 import subprocess
 import sys
 
@@ -11,13 +14,14 @@ from toys import Corner
 
 import yimpala
 from yimpala.actors.collector import Collector
-from yimpala.actors.pulse import new_pulse
+from yimpala.core.codec import decode, encode
+from yimpala.core.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
-from yimpala.policy.codec import decode, encode
 from yimpala.policy.images import Geometry, is_image
 from yimpala.replay.buffer import Versioned
+from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.plan import resolve
+from yimpala.trainer.config.resolving import resolve
 
 torch = pytest.importorskip("torch")
 SIZES = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
@@ -61,12 +65,16 @@ def test_it_is_exported(run, tmp_path):
     np.testing.assert_allclose(values, list(map(policy.value, obs)), atol=1e-4)
 
 
-def test_it_resumes_and_is_reported(run):
-    pytest.importorskip("imageio_ffmpeg")
-    resumed = yimpala.resume(run, steps=11_000, device="auto", progress=False).summary
-    assert resumed["env_steps"] >= 11_000
-    assert resumed["mean_return"] > 0.9
-    assert "data:video/mp4" in yimpala.view(run).html
+def test_it_resumes_from_its_weights_and_is_filmed(run, tmp_path):
+    ffmpeg = pytest.importorskip("imageio_ffmpeg")
+    copy, steps = shutil.copytree(run, tmp_path / "copy"), run.summary["env_steps"]
+    resumed = yimpala.resume(copy, steps=steps + 1, device="auto", progress=False).summary
+    assert resumed["env_steps"] == steps + 256
+    assert resumed["mean_return"] > 0.9  # of this one batch, in which new weights would score 0.5
+    video = re.search(r'data:video/mp4;base64,([^"]+)', yimpala.view(copy).html)[1]
+    (tmp_path / "a.mp4").write_bytes(base64.b64decode(video))
+    _, *frames = ffmpeg.read_frames(str(tmp_path / "a.mp4"))
+    assert np.frombuffer(frames[0], np.uint8).std() > 20
 
 
 @pytest.mark.parametrize(
@@ -83,14 +91,14 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
     options |= {"epochs": 1, "minibatches": 1, "rho_clip": 2, "critic": "separate"}
     plan = resolve(lambda: Corner(shape), options)
     net = plan.rollouts.network
-    learner = Learner(plan.config, net, np.array([2]), np.ones(net.inputs, bool), 0, 2)
-    collector = Collector(new_pulse(), plan.rollouts, np.random.SeedSequence(0))
+    learner = Learner(plan.config, net, plan.task.spaces, 0, 2)
+    collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     for version in range(2):
         before = learner.state.weights
         payload = collector.collect(encode(before)).payload
         steps = decode(payload, Trajectory).steps
         assert len(payload) < len(steps) * (net.inputs + 100)
-        learner.update([Versioned(version, steps)], lambda: False)
+        learner.update(Batch([Versioned(version, steps)]), lambda: False)
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)
         assert not np.array_equal(learner.state.weights.params, before.params)
     learner.close()
@@ -123,7 +131,7 @@ def test_tables_of_features_are_no_images():
 
 
 def test_memory_limits_count_bytes(monkeypatch):
-    monkeypatch.setattr("yimpala.trainer.memory.memory_bytes", lambda: 2e9)
+    monkeypatch.setattr("yimpala.trainer.config.memory.memory_bytes", lambda: 2e9)
     options = {"model": "mlp", "actors": 1, "replay_share": 0.5, "replay_size": 5e6}
     resolve(Corner, options)  # 1.3 GB as bytes, and 4.9 GB as floats
     with pytest.raises(yimpala.InputError, match="Lower replay_size"):

@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 
 import yimpala
 from yimpala import InputError
-from yimpala.policy.codec import decode, encode
-from yimpala.policy.files import MAX_RECORD_BYTES, load_record
+from yimpala.core.codec import WIRE_FORMAT, decode, encode
+from yimpala.core.files import MAX_RECORD_BYTES, load_record, save_record
+from yimpala.core.formats import Format
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer import presets
-from yimpala.trainer.config import Config, read_options, validate
-from yimpala.trainer.folder import Checkpoint
-from yimpala.trainer.plan import resolve
+from yimpala.trainer.config import presets
+from yimpala.trainer.config.options import Config, read_options, validate
+from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.storage.folder import Checkpoint
+from yimpala.trainer.storage.migrations import CHECKPOINT_FORMAT
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.binary(max_size=6), st.integers(0, 6)), max_size=3)
 
@@ -66,7 +68,9 @@ def test_checkpoint_reader_notices_any_change(run, edits):
     file, copy = max((run / "checkpoints").iterdir()), run / "copy"
     copy.write_bytes(edited(file.read_bytes(), edits))
     with cleanly():
-        assert encode(load_record(copy, Checkpoint)) == encode(load_record(file, Checkpoint))
+        assert encode(load_record(copy, Checkpoint, CHECKPOINT_FORMAT)) == encode(
+            load_record(file, Checkpoint, CHECKPOINT_FORMAT)
+        )
 
 
 @settings(max_examples=500)
@@ -76,7 +80,7 @@ def test_checkpoint_reader_survives_nonsense_with_a_valid_checksum(run, edits):
     message, copy = edited(message, edits), run / "copy"
     copy.write_bytes(msgspec.msgpack.encode((hashlib.sha256(message).digest(), message)))
     with cleanly():
-        read = load_record(copy, Checkpoint)
+        read = load_record(copy, Checkpoint, CHECKPOINT_FORMAT)
         assert read.learner.adam.shape == (2, read.policy.network.size)
 
 
@@ -177,3 +181,19 @@ def test_newer_and_oversized_files_are_refused_by_name(tmp_path):
         sparse.truncate(MAX_RECORD_BYTES + 1)
     with pytest.raises(InputError, match=r"policy\.msgpack is too large"):
         yimpala.load(tmp_path)
+
+
+def test_migrations_run_in_order_from_the_files_version(tmp_path):
+    first, file = Format(), tmp_path / "file"
+    third = Format(lambda old: {"b": old["a"] + 1}, lambda old: {"c": old["b"] * 2})
+    save_record(file, {"a": 1}, first)
+    assert load_record(file, dict, third) == {"c": 4}
+    assert third.read({"format": 2, "b": 5}, "text") == {"format": 3, "c": 10}
+    save_record(file, {"c": 1}, third)
+    with pytest.raises(InputError, match="has format 3"):
+        load_record(file, dict, first)
+
+
+def test_a_message_of_another_release_is_named():
+    with pytest.raises(InputError, match="one version on all nodes"):
+        decode(encode({}, WIRE_FORMAT + 1), dict)

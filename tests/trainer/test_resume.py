@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_adds_up, cli, metrics, started, wait_until
 
 import yimpala
-from yimpala.trainer.folder import RunFolder
+from yimpala.trainer.storage.folder import RunFolder
 
 
 def resume(run, env=None, **stops):

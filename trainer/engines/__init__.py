@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from ...policy.garbage import uncollected
-from ..config import Config
+from ...core.garbage import uncollected
+from ..config.options import Config
 from .base import Engine
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
-from ...policy.errors import InputError, RunError
+from ...core.errors import InputError, RunError
 from ...replay.roles import LostError
 
 Role = TypeVar("Role")

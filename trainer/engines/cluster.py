@@ -6,11 +6,11 @@ from typing import Any
 
 import yr
 
-from ...actors.child import ONE_THREAD
-from ...policy.errors import InputError
-from ..config import Config
-from ..installation import START_CLUSTER, cluster_problem
+from ...core.child import ONE_THREAD
+from ...core.errors import InputError
+from ..config.options import Config
 from .base import Engine, Needs, join, reach
+from .installation import START_CLUSTER, cluster_problem
 from .yuanrong import YuanrongEngine, initialise
 
 # The ranges that yr.InvokeOptions documents.

@@ -9,7 +9,7 @@ from typing import Any
 import yr
 from yr.runtime_holder import global_runtime
 
-from ..config import Config
+from ..config.options import Config
 from .base import Engine, Needs
 from .yuanrong import YuanrongEngine, initialise
 

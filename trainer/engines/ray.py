@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from ...actors.child import ONE_THREAD
-from ...policy.errors import InputError
-from ...policy.extras import need
-from ..config import Config
+from ...core.child import ONE_THREAD
+from ...core.errors import InputError
+from ...core.imports import need
+from ..config.options import Config
 from .base import Engine, Needs, join, reach
 
 _REMEDY = (

@@ -1,31 +1,38 @@
 """The bare rate: how fast one core steps the environment alone, under a policy's actions."""
 
+import contextlib
+import itertools
+import sys
 import time
+from typing import Any
 
+import gymnasium
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ...actors.collector import Collector
-from ...actors.pulse import new_pulse
-from ...policy.codec import encode
-from ...policy.policy import Policy
+from ...actors.collector import Collector, RolloutSpec
+from ...actors.episodes import Transcript, play
+from ...core.codec import encode
+from ...core.heartbeat import STOP, new_heartbeat
+from ...kernels.randomness import generator
+from ...policy.policy import StoredPolicy
 from ...policy.weights import Weights
-from ..plan import Plan
+from ...replay.trajectory import Episode
 
 
-def bare_rate(plan: Plan, versions: list[Weights], seconds: float) -> float:
+def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: float) -> float:
     """Steps per second, over equal numbers of steps under each of a run's `versions`.
 
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
-    measure = _batch_cost if plan.task.compiled or plan.task.vector_size else _single_cost
+    measure = _batch_cost if spec.task.compiled or spec.task.vector_size else _single_cost
     with threadpool_limits(1, "blas"):
-        costs = [measure(plan, weights, seconds / len(versions)) for weights in versions]
+        costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)
 
 
-def _batch_cost(plan: Plan, weights: Weights, seconds: float) -> float:
-    collector = Collector(new_pulse(), plan.rollouts, np.random.SeedSequence(plan.config.seed))
+def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
+    collector = Collector(new_heartbeat(), spec, np.random.SeedSequence(seed))
     spent, steps, deadline = 0.0, 0, time.perf_counter() + seconds
     while not steps or time.perf_counter() < deadline:
         collected = collector.collect(encode(weights))
@@ -35,25 +42,25 @@ def _batch_cost(plan: Plan, weights: Weights, seconds: float) -> float:
     return spent / steps
 
 
-def _single_cost(plan: Plan, weights: Weights, seconds: float) -> float:
-    """Record the policy's actions, then time nothing but a replay of them from the same seed."""
-    env, policy = plan.task.recipe.make(), Policy(plan.policy(weights))
-    rng, seed = np.random.default_rng(plan.config.seed), plan.config.seed
-    obs, _ = env.reset(seed=seed)
-    actions: list[object] = []
+def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
+    """Record the policy's episodes, then time nothing but a replay of them from the same seed."""
+    episodes, seeds = list[Episode](), itertools.chain([seed], itertools.repeat(None))
+    task = spec.task.wrapped(Transcript, episodes, seeds)
+    policy, heartbeat = StoredPolicy.of(task.spaces, spec.network, weights), new_heartbeat()
     deadline = time.perf_counter() + seconds
-    while not actions or time.perf_counter() < deadline:
-        actions.append(policy.act(obs, sample=True, rng=rng))
-        obs, _, terminated, truncated, _ = env.step(actions[-1])
-        if terminated or truncated:
-            obs, _ = env.reset()
 
-    env.reset(seed=seed)
-    start = time.perf_counter()
-    for action in actions:
-        _, _, terminated, truncated, _ = env.step(action)
-        if terminated or truncated:
-            env.reset()
-    spent = time.perf_counter() - start
-    env.close()
-    return spent / len(actions)
+    def stop_in_time(reward: Any) -> Any:
+        heartbeat[STOP] = time.perf_counter() > deadline
+        return reward
+
+    task = task.wrapped(gymnasium.wrappers.TransformReward, stop_in_time)
+    list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat))
+    with contextlib.closing(spec.task.factory.make(seed)) as env:
+        env.reset(seed=seed)
+        start = time.perf_counter()
+        for episode in episodes:
+            for action in episode.actions:
+                env.step(action)
+            if episode is not episodes[-1]:
+                env.reset()
+        return (time.perf_counter() - start) / sum(len(episode.actions) for episode in episodes)

@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...policy.errors import InputError
+from ...core.errors import InputError
 from ...replay.schedule import Mode
-from .. import commands
-from ..config import read_options
-from ..folder import RunFolder
+from .. import evaluation
+from ..config.options import Playing, read_options
+from ..config.plan import Plan
+from ..config.resolving import given_options, resolve
 from ..machine import cores
-from ..milestones import evenly_in_steps
-from ..plan import Plan, given_options, resolve
+from ..storage.folder import RunFolder
+from ..storage.milestones import evenly_in_steps
 from . import findings
 from .bare import bare_rate
 from .runner import Experiment, Figures
@@ -49,8 +50,8 @@ class Request:
 
 def final_score(plan: Plan, folder: RunFolder, _: Figures) -> Figures:
     """The last policy's mean return on the stock environment."""
-    score = commands.evaluate(folder.path, None, _EVAL_EPISODES, plan.config.seed, False, None)
-    return {"final_score": score["mean_return"]}
+    asked = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed)
+    return {"final_score": evaluation.evaluate(folder.path, None, asked)["mean_return"]}
 
 
 def throughput(request: Request, seeds: int) -> Experiment:
@@ -58,9 +59,9 @@ def throughput(request: Request, seeds: int) -> Experiment:
 
     def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
         checkpoint = folder.checkpoint()
-        kept = checkpoint.tally.milestones
+        kept = checkpoint.counters.progress.milestones
         versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
-        bare = bare_rate(plan, versions, _BARE_SECONDS)
+        bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
         limit = bare * min(plan.schedule.actors, cores())
         trained, collected = figures["steps_per_second"], figures["collected_per_second"]
         return {

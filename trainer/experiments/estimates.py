@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from ...policy.arrays import Doubles
+from ...core.arrays import Doubles
 
 _RESAMPLES = 10_000
 # With fewer, even the whole range of the runs misses the true median more than 5% of the time.

@@ -31,23 +31,18 @@ def bottleneck(results: Results) -> list[str]:
     waits = {role: _median(row, f"{role}_waiting") for role in ("actors", "learner")}
     spare = not _out_of_cores(results, row)
     more = "more --actors" if spare else "more cores (these are all busy) with more --actors"
+    compiling = "" if results.stepped.startswith("compiled") else ", or a compiled environment"
+    smaller = "a smaller --hidden, or fewer --epochs or --minibatches"
     calls = "a larger --batch-size, which makes fewer calls"
     parts = {
         "actors": {
-            "environment": (
-                "stepping the environment",
-                more
-                + ("" if results.stepped.startswith("compiled") else ", or a compiled environment"),
-            ),
+            "environment": ("stepping the environment", more + compiling),
             "simulated": ("the simulated delay", "more --actors"),
             "inference": ("choosing actions", f"a smaller --hidden, or {more}"),
             "transport": ("passing weights and trajectories", calls),
         },
         "learner": {
-            "gradient": (
-                "computing gradients",
-                "a smaller --hidden, or fewer --epochs or --minibatches",
-            ),
+            "gradient": ("computing gradients", smaller),
             "transport": ("passing weights and trajectories", calls),
         },
     }

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from ...policy.codec import FORMAT, check_format
-from ...policy.errors import InputError
-from ...policy.files import MAX_RECORD_BYTES, read_whole
+from ...core.errors import InputError
+from ...core.files import MAX_RECORD_BYTES, read_whole
+from ..storage.migrations import BENCH_FORMAT
 from .estimates import Estimate
 
 
@@ -33,7 +33,7 @@ class Row(msgspec.Struct, frozen=True):
 class Results(msgspec.Struct, kw_only=True):
     """A benchmark, whole or as far as it got."""
 
-    format: int = FORMAT
+    format: int = BENCH_FORMAT.version
     kind: str
     env: str
     stepped: str  # compiled or Gymnasium
@@ -55,7 +55,7 @@ def read_results(path: Path) -> Results:
     """A stored `bench.json`."""
     data = read_whole(path, MAX_RECORD_BYTES)
     try:
-        check_format(msgspec.json.decode(data, type=dict[str, Any]).get("format"), str(path))
-        return msgspec.json.decode(data, type=Results)
+        fields = msgspec.json.decode(data, type=dict[str, Any])
+        return msgspec.convert(BENCH_FORMAT.read(fields, str(path)), Results)
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged: {error}") from None

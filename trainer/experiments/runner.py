@@ -11,14 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...policy.files import write_whole
+from ...core.files import write_whole
 from .. import commands
-from ..config import validate
+from ..config.options import validate
+from ..config.plan import Plan
 from ..display import Display, brief, share
-from ..folder import RunFolder, write_json
 from ..machine import describe_machine
-from ..plan import Plan
-from ..signals import Signals
+from ..storage.folder import RunFolder, write_json
+from ..supervision.signals import Signals
 from .estimates import estimate
 from .findings import too_short
 from .results import Results, Row, Trial
@@ -51,7 +51,7 @@ class Experiment:
         plan = next(iter(self.variants.values()))
         return Results(
             kind=self.kind,
-            env=plan.task.recipe.name,
+            env=plan.task.factory.name,
             stepped=plan.task.note,
             simulated=plan.config.simulated(),
             target_return=plan.target,
@@ -69,7 +69,8 @@ class Experiment:
             for label in labels[shift:] + labels[:shift]:
                 trial = self._trial(label, repeat, out, signals)
                 results.trials.append(trial)
-                results.rows = [self._row(results, name) for name in labels if _ran(results, name)]
+                ran = {finished.label for finished in results.trials}
+                results.rows = [self._row(results, name) for name in labels if name in ran]
                 results.findings = self.conclude(results) + too_short(results)
                 write_json(out / "bench.json", results)
                 write_whole(out / "bench.csv", _csv(results))
@@ -104,10 +105,6 @@ class Experiment:
             figures[name] = estimate(values if name.endswith("_to_target") else known or values)
         solved = sum(steps is not None for steps in reached)
         return Row(label, dict(self.variants[label].config), len(reached), solved, figures)
-
-
-def _ran(results: Results, label: str) -> bool:
-    return any(trial.label == label for trial in results.trials)
 
 
 def _figures(summary: dict[str, Any]) -> Figures:

@@ -1,0 +1,92 @@
+"""Chooses the actions of a rollout."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Floats, Ints
+from ..kernels.jit import bound, inner_kernel, kernel
+from ..kernels.randomness import Stream
+from ..policy.backends import backend_for
+from ..policy.backends.mlp import TILE, CompiledBackend, Mlp, forward
+from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
+from ..policy.network import Network
+from ..policy.spaces import ActionLayout, to_commands
+from ..policy.weights import Weights
+from ..replay.columns import Steps
+from .rollout import Lanes, Rollout, open_rows
+
+
+class Sampler(NamedTuple):
+    """All that it takes to draw actions from a network's outputs."""
+
+    layout: ActionLayout
+    log_std: Floats
+    stream: Stream
+
+
+class Agent:
+    """Acts with the weights that it was last given, into one rollout."""
+
+    def __init__(self, network: Network, sampler: Sampler, rollout: Rollout, lanes: Lanes) -> None:
+        self._backend = backend_for(network, policy_only=True)
+        self.sampler, self.rollout, self.lanes = sampler, rollout, lanes
+        # The compiled MLP needs no return to Python between the network and the draw.
+        self.mlp = self._backend.mlp if isinstance(self._backend, CompiledBackend) else None
+
+    def receive(self, weights: Weights) -> None:
+        """Act with this version from now on."""
+        log_std = self.sampler.log_std
+        log_std[:] = weights.params[len(weights.params) - len(log_std) :]
+        if self.mlp:
+            self.mlp.params[:], self.mlp.scaling[:] = weights.params, weights.scaling
+        else:
+            self._backend.bind(weights.params, weights.scaling)
+
+    def for_kernels(self) -> tuple[Mlp, Sampler, Rollout, Lanes]:
+        """The first arguments of the kernel `act`."""
+        assert self.mlp
+        return self.mlp, self.sampler, self.rollout, self.lanes
+
+    @functools.cached_property
+    def act(self) -> Callable[[int], None]:
+        """A function that records the observations of `n` live lanes, and chooses their actions."""
+        if self.mlp:
+            return bound(act, *self.for_kernels())
+        return self._act_through_backend
+
+    def _act_through_backend(self, n: int) -> None:
+        lanes = self.lanes
+        heads = self._backend.outputs(lanes.obs[lanes.live[:n]]) if n else np.zeros((0, 0), "f")
+        _act_on(heads, new_scratch(n), self.sampler, self.rollout, lanes)
+
+
+@kernel
+def act(mlp: Mlp, sampler: Sampler, rollout: Rollout, lanes: Lanes, n: int) -> None:
+    """Record the observations of `n` live lanes, and choose their actions."""
+    open_rows(rollout, lanes, n)
+    for start in range(0, n, TILE):
+        rows = rollout.rows[start : min(start + TILE, n)]
+        forward(mlp, rollout.steps.obs, rows)
+        _draw(mlp.tile[mlp.first_head :], mlp.scratch, sampler, rollout.steps, rows)
+    to_commands(sampler.layout, rollout.steps.actions, rollout.rows[:n], lanes.commands)
+
+
+@kernel
+def _act_on(
+    heads: Floats, scratch: Floats, sampler: Sampler, rollout: Rollout, lanes: Lanes
+) -> None:
+    rows = rollout.rows[: heads.shape[1]]
+    open_rows(rollout, lanes, len(rows))
+    _draw(heads, scratch, sampler, rollout.steps, rows)
+    to_commands(sampler.layout, rollout.steps.actions, rows, lanes.commands)
+
+
+@inner_kernel
+def _draw(heads: Floats, scratch: Floats, sampler: Sampler, steps: Steps, rows: Ints) -> None:
+    groups, log_std = sampler.layout.groups, sampler.log_std
+    log_softmax(groups, heads, len(rows), scratch)
+    sample(groups, log_std, heads, sampler.stream, steps.actions, rows, scratch)
+    log_prob(groups, log_std, heads, steps.actions, rows, steps.log_probs)

@@ -1,0 +1,1 @@
+"""Makes environments and steps a batch of them, through Gymnasium or compiled."""

@@ -1,0 +1,145 @@
+"""How to make the user's environment, in a form that another process can follow."""
+
+import ast
+import copy
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+from gymnasium.vector import VectorEnv
+
+from ...core.errors import InputError, suggestion
+from ...core.imports import install_command, need, search_current_folder
+
+EnvSource = str | Callable[..., Any]
+
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
+
+# The arguments and the wrappers that each `preprocess` stands for.
+PREPROCESSING: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "none": ({}, []),
+    "atari": ({"frameskip": 1}, ["AtariPreprocessing"]),  # the wrapper skips the frames
+    "grey": ({}, ["GrayscaleObservation"]),
+}
+
+
+def is_vector(env: Any) -> bool:
+    """Whether this is a batch of environments. Not every library's is a `VectorEnv`."""
+    return isinstance(env, VectorEnv) or hasattr(env, "single_action_space")
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvFactory:
+    """An environment, its arguments, and the wrappers that go round it."""
+
+    name: str
+    source: EnvSpec | Callable[..., Any]
+    arguments: Mapping[str, Any]
+    wrappers: Sequence[tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]]
+
+    @classmethod
+    def of(
+        cls, env: EnvSource, arguments: Mapping[str, Any], wrappers: Sequence[str], stack: int
+    ) -> "EnvFactory":
+        """Look up an id and the wrappers' names here, where the user's script has run."""
+        layers = [_wrapper(text) for text in wrappers]
+        if stack > 1:
+            layers.append((gymnasium.wrappers.FrameStackObservation, [stack], {}))
+        if isinstance(env, str):
+            return cls(env, find_spec(env), arguments, layers)
+        if not callable(env):
+            raise InputError(
+                f"Expected an environment id or a function that makes one, but got {env!r}. "
+                "Each actor makes its own, so pass `lambda: gymnasium.make(...)` or the class."
+            )
+        return cls(getattr(env, "__name__", type(env).__name__).strip("<>"), env, arguments, layers)
+
+    @property
+    def takes_seed(self) -> bool:
+        """Whether the function asks for a `seed`, as one for EnvPool must: it seeds only then."""
+        if not inspect.isfunction(self.source) or "seed" in self.arguments:
+            return False
+        return "seed" in inspect.signature(self.source).parameters
+
+    def make(self, seed: int = 0) -> Any:
+        """A new `Env` or `VectorEnv`."""
+        arguments = copy.deepcopy(dict(self.arguments))
+        if isinstance(self.source, EnvSpec):
+            env = gymnasium.make(self.source, **arguments)
+        else:
+            env = self.source(**arguments, **({"seed": seed} if self.takes_seed else {}))
+        for wrapper, args, kwargs in self.wrappers:
+            if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
+                raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")
+            env = wrapper(env, *args, **kwargs)
+        return env
+
+    def remedy(self) -> str | None:
+        """The command that installs what this environment needs, if it is an extra of ours."""
+        entry = str(getattr(self.source, "entry_point", ""))
+        for package, extra in _EXTRAS.items():
+            if entry.startswith(package):
+                return install_command(extra)
+        return None
+
+
+def find_spec(name: str) -> EnvSpec:
+    """What an id, or module:Id-v0, is registered as."""
+    search_current_folder()
+    module, _, env_id = name.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module.removesuffix(".py"))
+    except Exception as error:
+        raise InputError(f"Cannot import {module!r} for {name}: {error!r}") from error
+    try:
+        namespace, base, version = parse_env_id(env_id)
+        _register(namespace)
+        if version is None and (latest := find_highest_version(namespace, base)) is not None:
+            env_id = f"{env_id}-v{latest}"
+        spec = copy.copy(gymnasium.spec(env_id))
+    except gymnasium.error.Error:
+        hint = suggestion(env_id, gymnasium.registry) or (
+            " If a module of yours registers it, write module:Id-v0."
+        )
+        raise InputError(f"Unknown environment {env_id!r}.{hint}") from None
+    # A child process has another __main__, so what the script defines must travel itself.
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        spec.entry_point = pkgutil.resolve_name(spec.entry_point)
+    return spec
+
+
+def _register(namespace: str | None) -> None:
+    """The games of our extras need no module in their id."""
+    if any(spec.namespace == namespace for spec in gymnasium.registry.values()):
+        return
+    if namespace == "ALE":
+        need("ale_py", "Atari")
+    elif namespace == "MinAtar":
+        need("minatar.gym", "MinAtar").register_envs()
+
+
+def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
+    """Parse `Name`, `module:Name` or either with literal arguments, as in `Name(a=1)`."""
+    name, bracket, rest = (part.strip() for part in text.partition("("))
+    try:
+        call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
+        args = [ast.literal_eval(value) for value in call.args]
+        kwargs = {item.arg: ast.literal_eval(item.value) for item in call.keywords}
+    except (SyntaxError, ValueError, AttributeError):
+        raise InputError(
+            f"Cannot read the wrapper {text!r}. Write Name or Name(a=1), with plain values."
+        ) from None
+    search_current_folder()
+    try:
+        own = "." in name or ":" in name
+        wrapper = pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")
+    except Exception as error:
+        hint = suggestion(name, gymnasium.wrappers.__all__)
+        raise InputError(f"Unknown wrapper {name!r}: {error}.{hint}") from error
+    return wrapper, args, kwargs

@@ -1,0 +1,154 @@
+"""What a run must know about its environment, found by making one before anything starts."""
+
+import dataclasses
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from ...core.errors import InputError
+from ...policy.spaces import Space, Spaces, action_layout, observation_size
+from .compiled import CompiledEnv, functions
+from .factory import EnvFactory, is_vector
+
+OLD_API = (
+    "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
+    "its `step` returns (obs, reward, terminated, truncated, info). Wrap the environment with "
+    "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
+    "pass a function that returns it."
+)
+_SAME_SEED = (
+    "EnvPool takes its seed when it is made, so all actors will get the same one. "
+    "Write `lambda seed: envpool.make_gymnasium(..., seed=seed)`, and each is given its own."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """An environment's factory and description."""
+
+    factory: EnvFactory
+    id: str | None  # in Gymnasium's registry
+    observation_space: Space
+    action_space: Space
+    time_limit: int | None
+    threshold: float | None
+    vector_size: int | None  # for a VectorEnv, its number of environments
+    compiled: CompiledEnv | None  # what actors step in its place
+    note: str  # how it is stepped, for the user
+
+    @property
+    def spaces(self) -> Spaces:
+        """Of observations and of actions."""
+        return self.observation_space, self.action_space
+
+    def wrapped(self, wrapper: Callable[..., Any], *arguments: Any) -> "Task":
+        """The same task with one more wrapper, which must leave the spaces alone."""
+        wrappers = [*self.factory.wrappers, (wrapper, arguments, {})]
+        return dataclasses.replace(
+            self, factory=dataclasses.replace(self.factory, wrappers=wrappers)
+        )
+
+
+def describe(factory: EnvFactory, may_compile: bool, travels: bool = False) -> Task:
+    """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
+    env = _make(factory)
+    try:
+        task = _describe(factory, env, may_compile)
+    finally:
+        env.close()
+    if travels or not task.compiled:
+        _check_travels(task)
+    return task
+
+
+def _make(factory: EnvFactory) -> Any:
+    try:
+        env = factory.make()
+    except Exception as error:
+        missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
+        if missing and (remedy := factory.remedy()):
+            message = f"{factory.name} needs an extra. In yimpala's folder, run {remedy}."
+        elif "inherit from the gymnasium.Env" in str(error):
+            message = f"{factory.name} is no gymnasium.Env, so it probably {OLD_API}"
+        else:
+            message = f"Cannot make {factory.name}: {type(error).__name__}: {error}"
+        raise InputError(message) from error
+    if is_vector(env):
+        return env
+    if hasattr(env, "step_async"):
+        raise InputError(
+            f"{factory.name} is a Stable-Baselines3 VecEnv. Return one Gymnasium environment: "
+            "each actor makes as many as it needs."
+        )
+    if not hasattr(env, "step"):
+        raise InputError(f"{factory.name} returned {env!r}, which is not an environment.")
+    reset = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in reset)
+    if not (isinstance(env, gymnasium.Env) and seeded):
+        raise InputError(f"{factory.name} {OLD_API}")
+    return env
+
+
+def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
+    from .twins import layers, twin_of  # the classic tasks are of no use to a child process
+
+    prefix = "single_" if is_vector(env) else ""
+    try:
+        observations = getattr(env, f"{prefix}observation_space")
+        actions = getattr(env, f"{prefix}action_space")
+    except AttributeError as error:
+        raise InputError(f"{factory.name} must declare its spaces: {error}.") from None
+    observation_size(observations)
+    action_layout(actions)
+
+    if is_vector(env):
+        twin, limits = None, []  # a vector's spec may not know its limit
+        envpool = type(getattr(env, "unwrapped", env)).__module__.startswith("envpool")
+        if envpool and not factory.takes_seed:
+            warnings.warn(_SAME_SEED, stacklevel=1)
+    else:
+        twin = twin_of(env) if may_compile else None
+        limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
+    if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
+        _check_compiled(core)
+    if isinstance(twin, CompiledEnv):
+        compiled, note = twin, f"compiled {type(twin).__name__}"
+    else:
+        compiled, note = None, "Gymnasium, a child process per actor"
+        note += f"; not compiled, because {twin}" if twin else ""
+    spec = getattr(getattr(env, "unwrapped", env), "spec", None) or factory.source
+    threshold = getattr(spec, "reward_threshold", None)
+    if not is_vector(env) and any(isinstance(w, gymnasium.RewardWrapper) for w in layers(env)):
+        threshold = None  # it is in the stock rewards
+    return Task(
+        factory,
+        getattr(spec, "id", None),
+        observations,
+        actions,
+        time_limit=min(filter(None, limits), default=None),
+        threshold=float(threshold) if threshold is not None and math.isfinite(threshold) else None,
+        vector_size=env.num_envs if is_vector(env) else None,
+        compiled=compiled,
+        note=note,
+    )
+
+
+def _check_compiled(env: CompiledEnv) -> None:
+    if not hasattr(env, "state") or not isinstance(env.observation_space, gymnasium.spaces.Box):
+        raise InputError(f"{type(env).__name__} needs a `state` and a Box observation space.")
+    functions(env)
+
+
+def _check_travels(task: Task) -> None:
+    try:
+        cloudpickle.dumps(task)
+    except Exception as error:
+        raise InputError(
+            f"{task.factory.name} cannot be sent to an actor's process: {error}. "
+            "Create such objects inside the function that makes the environment."
+        ) from error

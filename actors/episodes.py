@@ -1,0 +1,107 @@
+"""Plays whole episodes of the stock environment with a frozen policy."""
+
+import contextlib
+import copy
+import statistics
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple, cast
+
+import gymnasium
+import numpy as np
+
+from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
+from ..kernels.randomness import generator
+from ..policy.policy import Inference, StoredPolicy
+from ..replay.columns import GOES_ON, sizes_of
+from ..replay.trajectory import Episode
+from .envs.gym_envs import VectorEnvs, gym_envs
+from .envs.task import Task
+from .rollout import SKIPPED, Lanes
+
+# An environment may never end an episode.
+DEFAULT_MAX_STEPS = 10_000
+_LANES = 16
+
+
+def step_limit(task: Task) -> int:
+    """Where an episode is cut, unless the user says otherwise."""
+    return max(task.time_limit or 0, DEFAULT_MAX_STEPS)
+
+
+class Outcome(NamedTuple):
+    """An episode that has ended."""
+
+    number: int  # its place among those asked for
+    total: float  # its return
+    length: int
+
+
+def play(
+    task: Task,
+    policy: StoredPolicy,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    sampler: np.random.Generator | None = None,
+    copies: int = _LANES,
+    heartbeat: Heartbeat | None = None,
+) -> Generator[Outcome, None, None]:
+    """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
+
+    Each copy of the environment plays a fixed share: the first to finish would favour the short.
+    """
+    count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
+    inference, max_steps = Inference(policy), max_steps or step_limit(task)
+    lanes = Lanes.empty(count, sizes_of(policy.network, task.action_space))
+    numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
+    with contextlib.closing(gym_envs(task, lanes, generator(seed, 2), heartbeat)) as envs:
+        live = numbers[:episodes]
+        while live and not heartbeat[STOP]:
+            lanes.live[: len(live)] = live
+            lanes.commands[: len(live)] = inference.commands(lanes.obs[live], sampler)
+            envs.step(len(live), reset=False)
+            rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
+            for lane in [lane for lane in live if ends[lane] != SKIPPED]:
+                totals[lane] += rewards[lane]
+                lengths[lane] += 1
+                if ends[lane] != GOES_ON or lengths[lane] == max_steps:
+                    yield Outcome(numbers[lane], totals[lane], lengths[lane])
+                    numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
+                    if numbers[lane] >= episodes or not envs.next_episode(lane):
+                        live.remove(lane)
+            if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
+                cast(VectorEnvs, envs).restart()
+
+
+class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Adds each episode to a list, as the environment gave it. `seeds` start the episodes."""
+
+    def __init__(self, env: Any, episodes: list[Episode], seeds: Iterator[int | None]) -> None:
+        super().__init__(env)
+        self._episodes, self._seeds = episodes, seeds
+
+    def reset(self, **_: Any) -> Any:
+        obs, info = self.env.reset(seed=(seed := next(self._seeds)))
+        # Environments may reuse their buffers, and change an action in place.
+        self._episodes.append(Episode(seed, [copy.deepcopy(obs)], [], []))
+        return obs, info
+
+    def step(self, action: Any) -> Any:
+        episode = self._episodes[-1]
+        episode.actions.append(copy.copy(action))
+        obs, reward, episode.terminated, *_ = result = self.env.step(action)
+        episode.observations.append(copy.deepcopy(obs))
+        episode.rewards.append(float(np.asarray(reward).item()))
+        return result
+
+
+class Evaluator:
+    """Scores policies on one task, in a child process."""
+
+    def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
+        self._heartbeat, self._task = heartbeat, task
+
+    def score(self, policy: StoredPolicy, episodes: int, seed: int) -> float:
+        """The mean return."""
+        outcomes = play(self._task, policy, episodes, seed, heartbeat=self._heartbeat)
+        return statistics.fmean(outcome.total for outcome in outcomes)

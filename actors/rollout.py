@@ -1,0 +1,150 @@
+"""A trajectory while it is being recorded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Bytes, Doubles, Ints, Observations
+from ..kernels.jit import inner_kernel, kernel
+from ..replay.columns import CUT, GOES_ON, Sizes, Steps
+
+# A vector environment spent this step on a reset, so it is no transition.
+SKIPPED = CUT + 1
+
+# The entries of `Rollout.counts`.
+ROWS, EPISODES, INFERENCE_NS, ENVIRONMENT_NS = range(4)
+
+
+class Lanes(NamedTuple):
+    """Buffers with a row for each environment of a batch. An environment's place is its lane."""
+
+    live: Ints  # the first n are the lanes to step
+    commands: Doubles  # [n, part], in the order of `live`
+    obs: Observations  # [lane, input]; after an episode's end, the next one's first
+    rewards: Doubles
+    ends: Bytes
+    final_obs: Observations  # where an episode was CUT
+
+    @classmethod
+    def empty(cls, count: int, sizes: Sizes) -> "Lanes":
+        """Buffers for `count` environments."""
+        obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
+        commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
+        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs)
+
+
+class Rollout(NamedTuple):
+    """Buffers that kernels fill. Lane b owns the `room` rows from `b * room` of each column."""
+
+    room: int
+    target: int  # rows after which to stop; 0 to stop each lane at its episode's end
+    gamma: float
+    steps: Steps
+    lengths: Ints  # [lane]
+    rows: Ints  # the next row of each live lane
+    running: Doubles  # [lane, 2]: the episode's return and discounted return so far
+    returns: Doubles
+    counts: Ints
+
+
+class RolloutBuffer:
+    """Owns a rollout's memory, and turns what was recorded into steps."""
+
+    def __init__(self, sizes: Sizes, count: int, room: int, target: int, gamma: float) -> None:
+        size, self.lanes = count * room, Lanes.empty(count, sizes)
+        self._steps = steps = Steps.zeros(sizes, size, size)
+        lengths, rows = np.zeros((2, count), np.int64)
+        episodes = (np.zeros((count, 2)), np.zeros(size), np.zeros(4, np.int64))
+        self.rollout = Rollout(room, target, gamma, steps.for_kernels(), lengths, rows, *episodes)
+        # As bytes all columns have one type, so a kernel can loop over them.
+        self._per_step, self._per_cut = (
+            tuple(a.reshape(-1).view(np.uint8) for _, c, a in steps.columns() if c.per_cut == kind)
+            for kind in (False, True)
+        )
+
+    def clear(self) -> None:
+        """Start a trajectory with every lane live."""
+        self.rollout.lengths.fill(0)
+        self.rollout.counts.fill(0)
+        self.lanes.live[:] = np.arange(len(self.lanes.live))
+
+    def finish(self) -> Steps:
+        """The trajectory's steps, valid until the next `clear`."""
+        cuts = _pack(self.rollout, self.lanes, self._per_step, self._per_cut)
+        return self._steps.sliced(slice(self.rollout.counts[ROWS]), slice(cuts))
+
+
+@inner_kernel
+def _copy_row(source: Observations, row: int, target: Observations, to: int) -> None:
+    for j in range(source.shape[1]):
+        target[to, j] = source[row, j]
+
+
+@inner_kernel
+def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
+    """Give each of `n` live lanes its next row, and record its observation there."""
+    for i in range(n):
+        lane = lanes.live[i]
+        rollout.rows[i] = lane * rollout.room + rollout.lengths[lane]
+        _copy_row(lanes.obs, lane, rollout.steps.obs, rollout.rows[i])
+
+
+@kernel
+def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
+    """Record what the step of `n` live lanes brought. Returns how many are live now."""
+    steps, kept, recorded = rollout.steps, 0, 0
+    for i in range(n):
+        lane, row = lanes.live[i], rollout.rows[i]
+        end, reward = lanes.ends[lane], lanes.rewards[lane]
+        if end != SKIPPED:
+            rollout.running[lane, 0] += reward
+            rollout.running[lane, 1] = reward + rollout.gamma * rollout.running[lane, 1]
+            steps.rewards[row], steps.ends[row] = reward, end
+            steps.discounted[row] = rollout.running[lane, 1]
+            rollout.lengths[lane] += 1
+            recorded += 1
+            if end == CUT:
+                _copy_row(lanes.final_obs, lane, steps.final_obs, row)
+            if end != GOES_ON:
+                rollout.returns[rollout.counts[EPISODES]] = rollout.running[lane, 0]
+                rollout.counts[EPISODES] += 1
+                rollout.running[lane, 0] = rollout.running[lane, 1] = 0
+                if rollout.target == 0:
+                    continue
+        if rollout.lengths[lane] < rollout.room:
+            lanes.live[kept] = lane
+            kept += 1
+    rollout.counts[ROWS] += recorded
+    return 0 if 0 < rollout.target <= rollout.counts[ROWS] else kept
+
+
+@inner_kernel
+def _move_rows(column: Bytes, size: int, start: int, stop: int, to: int) -> None:
+    """Move rows up, in a column of `size` rows."""
+    width = len(column) // size
+    source, target = column[start * width : stop * width], column[to * width :]
+    for i in range(len(source) if to != start else 0):
+        target[i] = source[i]
+
+
+@kernel
+def _pack(
+    rollout: Rollout, lanes: Lanes, per_step: tuple[Bytes, ...], per_cut: tuple[Bytes, ...]
+) -> int:
+    """Cut unfinished episodes and close the gaps between lanes. Returns the number of cuts."""
+    ends, to, cuts = rollout.steps.ends, 0, 0
+    for lane, length in enumerate(rollout.lengths):
+        start = lane * rollout.room
+        stop = start + length
+        if length > 0 and ends[stop - 1] == GOES_ON:
+            ends[stop - 1] = CUT
+            _copy_row(lanes.obs, lane, rollout.steps.final_obs, stop - 1)
+        for row in range(start, stop):
+            if ends[row] == CUT:
+                for column in per_cut:
+                    _move_rows(column, len(ends), row, row + 1, cuts)
+                cuts += 1
+        for column in per_step:
+            _move_rows(column, len(ends), start, stop, to)
+        to += length
+    return cuts

@@ -1,0 +1,1 @@
+"""What any layer needs: errors, encoding, files and child processes. It imports no numba."""

@@ -1,0 +1,65 @@
+"""Typed records to and from msgpack, with arrays as raw buffers."""
+
+import functools
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from .errors import InputError
+from .formats import Format, FormatError
+
+# The version of the messages between roles, which all run one release. Files have their own.
+WIRE_FORMAT = 1
+
+Record = TypeVar("Record")
+
+
+def _pack_array(array: Any) -> tuple[str, tuple[int, ...], memoryview]:
+    return array.dtype.str, array.shape, array.reshape(-1).view(np.uint8).data
+
+
+def _unpack_array(_type: Any, packed: Any) -> Any:
+    dtype, shape, data = packed
+    if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biuf":
+        raise ValueError(f"an array of {dtype!r} is not numeric")
+    # The copy is aligned and writable, which kernels expect, and no larger than the message.
+    # NumPy's own copy would let go of the GIL, and getting it back takes longer than copying.
+    return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)
+_header = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw])
+
+
+@functools.cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, dec_hook=_unpack_array)
+
+
+def encode(record: object, version: int = WIRE_FORMAT) -> bytes:
+    """A record behind its format's version."""
+    return _encoder.encode((version, record))
+
+
+def decode(
+    data: bytes | memoryview,
+    kind: type[Record],
+    name: str = "A message",
+    stored: Format | None = None,
+) -> Record:
+    """The record in a message, or in a file of the `stored` format, with each field checked."""
+    try:
+        version, body = _header.decode(data)
+        if stored and version != stored.version:
+            stored.check(version, name)
+            fields = stored.upgrade(msgspec.msgpack.decode(body), version)
+            body = msgspec.Raw(msgspec.msgpack.encode(fields))
+        elif not stored and version != WIRE_FORMAT:
+            raise FormatError(f"{name} is from another yimpala. Install one version on all nodes.")
+        record: Record = _decoder(kind).decode(body)  # type: ignore[arg-type]
+    except FormatError:
+        raise
+    except Exception as error:  # whatever a record's own checks or a space's constructor raise
+        raise InputError(f"{name} is damaged: {error}") from None
+    return record

@@ -1,0 +1,39 @@
+"""The versions of a kind of stored file, and the way from each to the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .errors import InputError
+
+Fields = dict[str, Any]
+
+
+class FormatError(InputError):
+    """Data that is sound, but that another release wrote."""
+
+
+class Format:
+    """Version 1, and one more for each migration. So no version can come without one."""
+
+    def __init__(self, *migrations: Callable[[Fields], Fields]) -> None:
+        self._migrations = migrations
+        self.version = 1 + len(migrations)
+
+    def check(self, version: object, name: str) -> None:
+        """Refuse what this release cannot read."""
+        if type(version) is not int or not 1 <= version <= self.version:
+            raise FormatError(
+                f"{name} has format {version!r}, but this yimpala reads up to format "
+                f"{self.version}. Upgrade yimpala to open it."
+            )
+
+    def upgrade(self, fields: Fields, version: int) -> Fields:
+        """The fields of a checked version, as the newest has them."""
+        for migrate in self._migrations[version - 1 :]:
+            fields = migrate(fields)
+        return fields
+
+    def read(self, fields: Fields, name: str) -> Fields:
+        """The same for a text file, whose version is its `format` key."""
+        self.check(fields.get("format"), name)
+        return self.upgrade(fields, fields["format"]) | {"format": self.version}

@@ -1,0 +1,1 @@
+"""Groundwork for numba's kernels. It knows nothing of reinforcement learning."""

@@ -1,0 +1,41 @@
+"""The random stream that kernels draw actions from: SplitMix64 (Steele, Lea and Flood 2014).
+
+Handing a NumPy generator to a kernel costs more than a step of most environments.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .jit import inner_kernel
+
+Stream = NDArray[np.uint64]
+u64 = np.uint64
+
+
+def generator(seed: int, *key: int) -> np.random.Generator:
+    """A generator named by a seed and a key, so that a resume has no state to restore."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def new_stream(rng: np.random.Generator) -> Stream:
+    """A stream's whole state: one number, which starts at random."""
+    return rng.integers(2**64, size=1, dtype=u64)
+
+
+@inner_kernel
+def uniform(stream: Stream) -> float:
+    """A number in [0, 1)."""
+    stream[0] += u64(0x9E3779B97F4A7C15)
+    z = stream[0]
+    z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
+    return float((z ^ (z >> u64(31))) >> u64(11)) * 2.0**-53
+
+
+@inner_kernel
+def normal(stream: Stream) -> float:
+    """A standard normal number, by Box and Muller's transform."""
+    radius = math.sqrt(-2 * math.log(1 - uniform(stream)))
+    return radius * math.cos(np.float32(2 * math.pi * uniform(stream)))

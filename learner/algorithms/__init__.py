@@ -1,0 +1,24 @@
+"""One file for each algorithm, named as `--algo` names it, with an `ALGORITHM` in it."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+
+from ..update import Update
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
+    """All that the rest of the program knows of an algorithm."""
+
+    update: Callable[[Update], None]
+    critic: bool = True
+    whole_episodes: bool = False  # a trajectory is an episode of each environment, not an unroll
+    # For one that learns from a dataset: the algorithm that goes on from its result.
+    fine_tuned_by: str | None = None
+
+
+def algorithm_named(name: str) -> Algorithm:
+    """An algorithm by a name that the options allow."""
+    algorithm: Algorithm = importlib.import_module(f".{name}", __name__).ALGORITHM
+    return algorithm

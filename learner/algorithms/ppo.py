@@ -1,0 +1,43 @@
+"""PPO (Schulman et al. 2017). V-trace covers the lag up to the update, and clipping the rest."""
+
+from typing import Any
+
+from ...core.arrays import Floats, Ints
+from ...kernels.elementary import exp
+from ...kernels.jit import inner_kernel
+from .. import losses
+from ..losses import CLIPPED, KL, POLICY, Context
+from ..update import Update
+from . import Algorithm
+
+
+@inner_kernel
+def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
+    """Equation 7: a ratio that has moved far enough has no gradient."""
+    losses.log_probs(context, rows, outputs, scratch)
+    estimates, clip, weights = context.estimates, context.settings.ppo_clip, scratch[0]
+    policy = kl = clipped = 0.0
+    for i, row in enumerate(rows):
+        advantage = losses.corrected_advantage(context, row)
+        shift = estimates.current[row] - estimates.reference[row]
+        ratio: Any = exp(shift)
+        bounded = min(max(ratio, 1 - clip), 1 + clip)
+        weights[i] = 0 if bounded * advantage < ratio * advantage else ratio * advantage
+        policy -= min(bounded * advantage, ratio * advantage)
+        kl += ratio - 1 - shift
+        clipped += bounded != ratio
+    context.sums[POLICY] += policy
+    context.sums[KL] += kl
+    context.sums[CLIPPED] += clipped
+    losses.policy_gradient(context, rows, outputs, deltas, scratch)
+    losses.value_gradient(context, rows, outputs, deltas)
+
+
+def _update(update: Update) -> None:
+    update.bootstrap()
+    update.forward(losses.compute_targets)
+    update.standardise_advantages()
+    update.descend(loss, shuffle=True)
+
+
+ALGORITHM = Algorithm(_update)

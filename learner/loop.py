@@ -1,0 +1,68 @@
+"""The learner's loop."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from ..policy.weights import Weights
+from ..replay.sources import Batch, BatchSource
+from .learner import Learner, LearnerState
+
+# What happens after an update, given the new state and the batch that led to it.
+Hook = Callable[[LearnerState, Batch], object]
+
+
+class LearnerTime(msgspec.Struct):
+    """Seconds that the learner spent on each part of its loop."""
+
+    gradient: float = 0.0
+    transport: float = 0.0
+    waiting: float = 0.0
+    bookkeeping: float = 0.0
+
+
+class Stopwatch:
+    """Charges every second of the loop to one of its parts."""
+
+    def __init__(self, times: LearnerTime) -> None:
+        self._times, self._since = times, 0.0
+
+    def start(self) -> None:
+        """Count from now."""
+        self._since = time.perf_counter()
+
+    def lap(self, part: str) -> None:
+        """The time since the last lap went to this part."""
+        since, self._since = self._since, time.perf_counter()
+        setattr(self._times, part, getattr(self._times, part) + self._since - since)
+
+    def waited(self, seconds: float) -> None:
+        """So much of the present lap was spent waiting."""
+        self._times.waiting += seconds
+        self._since += seconds
+
+
+def learn(
+    learner: Learner,
+    source: BatchSource,
+    publish: Callable[[Weights], object],
+    hooks: Sequence[Hook],
+    stopwatch: Stopwatch,
+    finished: Callable[[], bool],
+    called_off: Callable[[], bool] = lambda: False,
+) -> None:
+    """Take a batch, update, publish, run the hooks. `called_off` cuts an update short."""
+    stopwatch.start()
+    publish(learner.state.weights)
+    while not finished():
+        stopwatch.lap("bookkeeping")
+        batch = source.take(learner.state.weights.version)
+        stopwatch.lap("transport")
+        if batch and learner.update(batch, called_off):
+            stopwatch.lap("gradient")
+            publish(learner.state.weights)
+            source.consume(batch)
+            stopwatch.lap("transport")
+            for hook in hooks:
+                hook(learner.state, batch)

@@ -1,0 +1,18 @@
+"""The backends, and the choice between them."""
+
+from ...core.imports import need
+from ..network import Network
+from .base import Backend
+from .mlp import CompiledBackend
+
+
+def backend_for(
+    network: Network, policy_only: bool = False, place: tuple[str, str] | None = None
+) -> Backend:
+    """The compiled MLP, unless the network is PyTorch's or is given a device and a precision."""
+    if not (place or network.module):
+        return CompiledBackend(network, policy_only)
+    need("torch", "This policy")
+    from .pytorch import TorchBackend
+
+    return TorchBackend(network, policy_only, *place or ("cpu", "float32"))

@@ -1,0 +1,42 @@
+"""Builds an ONNX graph, node by node."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ...core.imports import need
+
+onnx = need("onnx", "Export")
+# Old enough for most runtimes.
+OPSET, IR_VERSION = 18, 8
+
+
+class Graph:
+    """Collects nodes. An input is the name of a value, or an array to be stored as a constant."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self._names = (f"step{n}" for n in itertools.count())
+
+    def __call__(self, operator: str, *inputs: Any, named: str = "", **attributes: Any) -> str:
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        named = named or next(self._names)
+        self.nodes.append(onnx.helper.make_node(operator, names, [named], **attributes))
+        return named
+
+    def columns(self, value: str, start: int, stop: int) -> str:
+        return self("Slice", value, [start], [stop], [1])
+
+    def splice(self, model: Any, inputs: str, shape: tuple[int, ...]) -> str:
+        """Add another model's nodes, fed with `inputs` in this shape. Returns its output."""
+        part = onnx.compose.add_prefix_graph(model.graph, f"{next(self._names)}/")
+        self("Reshape", inputs, [-1, *shape], named=part.input[0].name)
+        self.nodes += part.node
+        self.constants += part.initializer
+        return str(part.output[0].name)
+
+    def _constant(self, value: Any) -> str:
+        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), next(self._names)))
+        return str(self.constants[-1].name)

@@ -1,0 +1,31 @@
+"""The names of the built-in models, and the user's own class by its name."""
+
+import pkgutil
+
+from ..core.errors import InputError
+from ..core.imports import search_current_folder
+
+MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
+
+# Classes of a script, a notebook or a function, which another process could not import.
+_met: dict[str, type] = {}
+
+
+def remember(model: type) -> str:
+    """The name under which `model_class` finds this class from now on."""
+    name = f"{model.__module__}:{model.__qualname__}"
+    _met[name] = model
+    return name
+
+
+def model_class(name: str) -> type:
+    """The class that `module:Class` names."""
+    search_current_folder()
+    try:
+        found = _met.get(name) or pkgutil.resolve_name(name.replace(".py:", ":"))
+    except Exception as error:
+        script = " Define that class in this program first." if "__main__:" in name else ""
+        raise InputError(f"Cannot import the model {name}: {error!r}.{script}") from error
+    if not isinstance(found, type):
+        raise InputError(f"The model {name} must be a subclass of torch.nn.Module.")
+    return found

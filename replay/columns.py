@@ -1,0 +1,137 @@
+"""The named arrays of a trajectory. Each is declared here, and nothing else lists them."""
+
+import collections
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NamedTuple, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.arrays import Bytes, Floats, Observations
+from ..core.errors import RunError
+from ..policy.network import Network
+from ..policy.spaces import Space, action_layout
+
+# What follows a step. GOES_ON: the next row. TERMINATED: nothing, so the return ends.
+# CUT: an observation that has no row, because of a time limit or the end of the trajectory.
+GOES_ON, TERMINATED, CUT = range(3)
+
+
+class Column(NamedTuple):
+    """How an array of `Steps` is laid out."""
+
+    width: str | None = None  # the field of `Sizes` that gives a row's length; None: one number
+    dtype: Any = np.float32  # None: that of the observations
+    per_cut: bool = False  # it has a row for each CUT, not for each step
+    source: str | None = None  # what to blame for a NaN in it
+
+
+class Sizes(NamedTuple):
+    """What a run's columns depend on."""
+
+    inputs: int
+    parts: int  # of an action
+    obs_dtype: Any = np.float32
+
+
+_OBSERVATION = Column("inputs", None, source="The environment returned an observation")
+
+
+class Steps(msgspec.Struct, frozen=True, kw_only=True):
+    """Transitions, a row each, with one environment's after another's.
+
+    `ends` marks where each stretch of consecutive steps stops, so stretches of any length, from
+    any number of trajectories, share flat arrays and one backward scan computes all returns.
+    """
+
+    # A bad number spoils the columns after it, so the first with one is blamed.
+    obs: Annotated[Observations, _OBSERVATION]  # raw
+    final_obs: Annotated[Observations, _OBSERVATION._replace(per_cut=True)]
+    actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
+    # Under the version that acted.
+    log_probs: Annotated[Floats, Column(source="The network (is --lr too high?) gave an output")]
+    rewards: Annotated[Floats, Column(source="The environment returned a reward")]  # raw
+    # The episode's discounted rewards so far, for scaling rewards.
+    discounted: Annotated[Floats, Column(source="The environment's rewards added up to a return")]
+    ends: Annotated[Bytes, Column(dtype=np.uint8)]
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @classmethod
+    def zeros(cls, sizes: Sizes, rows: int, cuts: int) -> "Steps":
+        """Blank columns."""
+
+        def blank(column: Column) -> NDArray[Any]:
+            width = [getattr(sizes, column.width)] if column.width else []
+            shape = (cuts if column.per_cut else rows, *width)
+            return np.zeros(shape, column.dtype or sizes.obs_dtype)
+
+        return cls(**{name: blank(column) for name, column in COLUMNS.items()})
+
+    @classmethod
+    def join(cls, parts: Sequence["Steps"]) -> "Steps":
+        """All the rows of `parts`, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in COLUMNS})
+
+    def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
+        """Each array, with its name and its declaration."""
+        return ((name, column, getattr(self, name)) for name, column in COLUMNS.items())
+
+    def sliced(self, rows: slice, cuts: slice) -> "Steps":
+        """Views of some rows, and of the cuts among them."""
+        return Steps(**{n: array[cuts if c.per_cut else rows] for n, c, array in self.columns()})
+
+    def tail(self, count: int) -> "Steps":
+        """The last `count` rows, which still end where their stretches end."""
+        start = max(len(self) - count, 0)
+        skipped = np.count_nonzero(self.ends[:start] == CUT)
+        return self.sliced(slice(start, None), slice(skipped, None))
+
+    def for_kernels(self) -> "Steps":
+        """The same columns in a named tuple, which numba can take."""
+        return cast(Steps, KernelSteps(*msgspec.structs.astuple(self)))
+
+    def check(self) -> None:
+        """Kernels do not check bounds, so steps from a message must pass this first."""
+        ends, widths = self.ends, dict[str | None, Any]({None: ()})
+        cuts = np.count_nonzero(ends == CUT)
+        for name, column, array in self.columns():
+            width = widths.setdefault(column.width, array.shape[-1:])
+            shape = (cuts if column.per_cut else len(ends), *width)
+            if array.shape != shape or array.dtype != (column.dtype or self.obs.dtype):
+                raise ValueError(f"its {name} do not fit its other arrays")
+        if self.obs.dtype not in (np.float32, np.uint8):
+            raise ValueError(f"its observations are {self.obs.dtype}")
+        if not len(ends) or ends.max() > CUT or ends[-1] == GOES_ON:
+            raise ValueError("its last stretch has no end")
+
+    def check_finite(self) -> None:
+        """Name the first NaN or infinity."""
+        for _, column, array in self.columns():
+            if column.source and array.dtype != np.uint8 and not np.isfinite(array).all():
+                index = np.argwhere(~np.isfinite(array))[0]
+                entry = f" in entry {index[1]}" if len(index) > 1 else ""
+                value = array[tuple(index)]
+                raise RunError(f"{column.source} that is NaN or infinite: {value}{entry}.")
+
+
+COLUMNS: dict[str, Column] = {
+    name: hint.__metadata__[0]
+    for name, hint in typing.get_type_hints(Steps, include_extras=True).items()
+}
+KernelSteps = collections.namedtuple("KernelSteps", COLUMNS)  # type: ignore[misc]
+
+
+def row_bytes(sizes: Sizes) -> int:
+    """The memory that a step takes, leaving out the rare cuts."""
+    return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0).columns())
+
+
+def sizes_of(network: Network, actions: Space) -> Sizes:
+    """The sizes of a run with this network and this action space."""
+    return Sizes(network.inputs, len(action_layout(actions).centre), network.dtype)

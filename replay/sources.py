@@ -1,0 +1,129 @@
+"""Where the rows of an update come from."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..core.arrays import Doubles
+from ..core.codec import decode
+from ..kernels.randomness import generator
+from .buffer import ReplayBuffer, Versioned
+from .columns import Steps
+from .queue import QueueCounts, TrajectoryQueue
+from .schedule import Schedule
+from .trajectory import EncodedTrajectory, Snapshot, Trajectory
+
+# Is told the seconds that a source spent waiting.
+Waited = Callable[[float], None]
+
+
+class Batch(NamedTuple):
+    """The steps of one update, and what came with them."""
+
+    fresh: Sequence[Versioned]  # they count as trained, and enter the normalisation
+    replayed: Sequence[Versioned] = ()
+    returns: Doubles = np.zeros(0)  # of the episodes that ended in the fresh steps
+    snapshots: Mapping[int, Snapshot] = {}  # by actor
+
+
+class BatchSource(Protocol):
+    """Feeds a learner."""
+
+    def take(self, version: int) -> Batch | None:
+        """The batch for this version, or None if it is not whole after a short wait."""
+
+    def consume(self, batch: Batch) -> None:
+        """The batch last taken has been trained on."""
+
+
+class QueueSource:
+    """Forms batches from the queue, by the rules of the mode."""
+
+    def __init__(
+        self, queue: TrajectoryQueue, schedule: Schedule, counts: QueueCounts, waited: Waited
+    ) -> None:
+        self._queue, self._schedule, self._waited = queue, schedule, waited
+        self._held: list[EncodedTrajectory] = []
+        self._pops, self._version = itertools.count(1), -1
+        self.counts = counts  # the queue's, as of the last pop
+
+    @property
+    def held_steps(self) -> int:
+        """Steps that have left the queue and have not been trained on yet."""
+        return sum(item.header.steps for item in self._held)
+
+    def take(self, version: int) -> Batch | None:
+        self._version = version
+        if any(missing := self._missing()):
+            popped = self._queue.pop(next(self._pops), version, *missing)
+            self._held += popped.items
+            self.counts = popped.counts
+            self._waited(popped.waited)
+            if any(self._missing()):
+                return None
+        due = self._held
+        if self._schedule.barrier:
+            # Ordered by actor, the batch does not depend on who finished first.
+            due = [item for item in due if item.header.update == version]
+            due.sort(key=lambda item: item.header.actor)
+        pairs = [(item.header, decode(item.payload, Trajectory)) for item in due]
+        return Batch(
+            [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
+            returns=np.concatenate([trajectory.returns for _, trajectory in pairs]),
+            snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
+        )
+
+    def consume(self, batch: Batch) -> None:
+        later = [item for item in self._held if item.header.update > self._version]
+        self._held = later if self._schedule.barrier else []
+
+    def _missing(self) -> tuple[int, int]:
+        """The fewest steps and trajectories that could complete the batch."""
+        schedule = self._schedule
+        if not schedule.barrier:
+            steps = schedule.batch_size - self.held_steps
+            return max(steps, 0), max(schedule.least_trajectories - len(self._held), 0)
+        owed = [schedule.share(actor, self._version) for actor in range(schedule.actors)]
+        for item in self._held:
+            if item.header.update == self._version:
+                owed[item.header.actor] = item.header.owed
+        return sum(owed), sum(steps > 0 for steps in owed)
+
+
+class ReplaySource:
+    """Another source's batches, filled up to `share` with steps that it gave before."""
+
+    def __init__(
+        self, source: BatchSource, share: float, size: int, max_staleness: int | None, seed: int
+    ) -> None:
+        self._source, self._buffer, self._share = source, ReplayBuffer(size), share
+        self._max_staleness, self._seed = max_staleness, seed
+
+    def take(self, version: int) -> Batch | None:
+        if (batch := self._source.take(version)) is None:
+            return None
+        fresh = sum(len(item.steps) for item in batch.fresh)
+        wanted = round(fresh * self._share / (1 - self._share))
+        oldest = 0 if self._max_staleness is None else version - self._max_staleness
+        rng = generator(self._seed, 0, 2, version)
+        return batch._replace(replayed=self._buffer.sample(wanted, oldest, rng))
+
+    def consume(self, batch: Batch) -> None:
+        self._source.consume(batch)
+        for item in batch.fresh:
+            self._buffer.add(item)
+
+
+class DatasetSource:
+    """The same steps for every update."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+
+    def take(self, version: int) -> Batch:
+        return Batch([Versioned(version, self._steps)])
+
+    def consume(self, batch: Batch) -> None:
+        """They stay."""

@@ -1,0 +1,72 @@
+"""Episodes of a run's policies, as clips for the report or as a video file."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..actors.envs.factory import EnvSource
+from ..core.child import Child, ChildError
+from ..core.errors import InputError, RunError
+from ..core.files import check_target, write_whole
+from ..core.imports import need
+from ..policy.policy import StoredPolicy
+from ..trainer.config.options import Config, Playing
+from ..trainer.evaluation import stock_task
+from ..trainer.storage.folder import RunFolder
+from ..trainer.storage.milestones import thinned
+from .video import Clip, VideoOptions, VideoRecorder
+
+_MOST_VIDEOS = 8
+
+
+@contextlib.contextmanager
+def _video_recorder(
+    config: Config, env: EnvSource | None, policy: StoredPolicy
+) -> Iterator[Callable[[StoredPolicy, VideoOptions], Clip]]:
+    task = stock_task(config, env, policy)
+    child = Child(VideoRecorder, task, hang_seconds=config.hang_seconds)
+
+    def film(policy: StoredPolicy, how: VideoOptions) -> Clip:
+        child.send("film", policy, how)
+        try:
+            clip: Clip = child.result()
+        except ChildError as error:
+            raise RunError(f"The environment could not be filmed. {error}") from None
+        return clip
+
+    try:
+        yield film
+    finally:
+        child.close(grace=0.5)
+
+
+def milestone_clips(
+    folder: RunFolder, env: EnvSource | None, remark: Callable[[str], None]
+) -> dict[int, Clip]:
+    """An episode of each version that the run has kept, by version."""
+    config, checkpoint = folder.config(), folder.checkpoint()
+    stones, how = checkpoint.counters.progress.milestones, VideoOptions(config.seed, preview=True)
+    clips = {}
+    remark("Playing episodes for the replay.")
+    with _video_recorder(config, env, checkpoint.policy) as film:
+        last = film(checkpoint.policy, how)
+        earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]
+        for number, stone in enumerate(earlier, 2):
+            if last.video:
+                remark(f"Filming episode {number} of {len(earlier) + 1}.")
+            policy = checkpoint.policy.with_weights(stone.weights)
+            clips[stone.weights.version] = film(policy, how)
+    return clips | {checkpoint.policy.weights.version: last}
+
+
+def save_video(run: Path, env: EnvSource | None, file: Path, asked: Playing) -> None:
+    """Film the first episode that `evaluate` plays."""
+    suffix = check_target(file, ".gif", ".mp4")
+    need("imageio_ffmpeg", "Video")
+    folder = RunFolder(run)
+    config, policy = folder.config(), folder.policy(asked.best)
+    with _video_recorder(config, env, policy) as film:
+        video = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix)).video
+    if not video:
+        raise InputError(f"{config.env} gave no frames to film.")
+    write_whole(file, video)

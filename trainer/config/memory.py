@@ -1,0 +1,83 @@
+"""Refuses settings that would not fit in memory, before anything is allocated."""
+
+from typing import NamedTuple
+
+from ...actors.collector import RolloutSpec
+from ...core.errors import InputError
+from ...learner.gradients import MAX_SHARDS
+from ...policy.backends.mlp import TILE
+from ...policy.network import Network
+from ...replay.columns import Sizes, row_bytes
+from ...replay.schedule import Schedule
+from ..machine import memory_bytes
+from .options import Config
+
+# A checkpoint holds four numbers for each, and must stay under the limit on stored files.
+MAX_PARAMETERS = 50_000_000
+_CHILD_BYTES = 150e6
+_INSTANCE_BYTES = 500e6  # Python, an engine and numba while it compiles
+_GYM_ENV_BYTES = 10e3
+_TORCH_BYTES = 250e6
+
+
+class Memory(NamedTuple):
+    """The MB that each role reserves on a cluster."""
+
+    actor: int
+    queue: int
+    server: int
+
+
+def _step_bytes(net: Network, sizes: Sizes) -> int:
+    if max(net.hidden, default=0) > MAX_PARAMETERS or net.size > MAX_PARAMETERS:
+        raise InputError(
+            f"The network is too large: the limit is {MAX_PARAMETERS:,} parameters. Choose "
+            + ("another model, or smaller images." if net.module else "smaller hidden layers.")
+        )
+    return row_bytes(sizes)
+
+
+def check_dataset(net: Network, sizes: Sizes, steps: int, name: str) -> None:
+    """Cloning holds a whole dataset, and twice over while it reads it."""
+    total, limit = steps * (2 * _step_bytes(net, sizes) + 100), memory_bytes()
+    if total > limit:
+        raise InputError(
+            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the machine has "
+            f"{limit / 1e9:,.1f} GB. Make a smaller one with Minari."
+        )
+
+
+def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> Memory:
+    """Add up the buffers at their fullest."""
+    net, actors, queue_size = rollouts.network, schedule.actors, config.queue_size or 0
+    step = _step_bytes(net, rollouts.sizes)
+    trajectory = rollouts.envs * rollouts.room * step
+    batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
+    held = config.lag + 2 if schedule.barrier else 1
+    child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
+    child += _TORCH_BYTES if net.module else 0
+    actor_model = 8 * net.size + 4 * (rollouts.envs if net.module else TILE) * net.units
+    here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
+    learner = 4 * net.size * (config.lag + MAX_SHARDS + 16) + 8 * TILE * net.units * MAX_SHARDS
+    needs = {
+        "actors, envs_per_actor or unroll": 4 * here * trajectory,
+        "queue_size": queue_size * trajectory,
+        "batch_size": (held + 3) * batch + 48 * config.batch_size,
+        "replay_size": config.replay_size * step if config.replay_share else 0,
+        ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
+        "actors or envs_per_actor": here * child,
+    }
+    total, limit = sum(needs.values()), memory_bytes()
+    if total > limit:
+        raise InputError(
+            f"These settings need about {total / 1e9:,.1f} GB of memory, but the machine has "
+            f"{limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
+        )
+    # Each blocked push holds a trajectory, and each pull a copy of the weights.
+    roles = (
+        4 * trajectory + actor_model + 2 * child,
+        (queue_size + actors) * trajectory + 2 * batch,
+        4 * net.size * (config.lag + 2 + actors),
+    )
+    actor, queue, server = (round((_INSTANCE_BYTES + role) / 1e6) for role in roles)
+    return Memory(config.actor_memory or actor, queue, server)

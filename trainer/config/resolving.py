@@ -1,0 +1,100 @@
+"""From what the user gave to a plan: every default filled in, every size checked."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...actors.envs.factory import EnvSource, find_spec
+from ...actors.envs.task import Task
+from ...core.errors import InputError
+from ...learner.algorithms import algorithm_named
+from ..machine import cores
+from ..storage.folder import RunFolder
+from . import presets
+from .models import chosen_model, preset_kinds
+from .options import STOPS, Config, read_options, validate
+from .plan import Plan, task_of
+
+_ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack")
+# These choose the environment and its preset, so they are checked before the rest.
+_FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model")
+_NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs")
+
+
+def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:
+    """The file's options under `options`. Environment arguments merge one by one."""
+    filed = read_options(Path(file)) if file is not None else {}
+    if "algo" in filed:  # a clone's config.toml names the algorithm that made it
+        algo = validate({"algo": filed["algo"]}).algo
+        filed["algo"] = algorithm_named(algo).fine_tuned_by or algo
+    given = {**filed, **options}
+    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
+        given["env_args"] = filed["env_args"] | options["env_args"]
+    return given
+
+
+def resolve(
+    env: EnvSource | None,
+    options: Mapping[str, Any],
+    preset: str | None = None,
+    file: str | Path | None = None,
+) -> Plan:
+    """Layer the defaults, the preset, the file and `options`, in that order."""
+    given = given_options(options, file)
+    filed_preset = given.pop("preset", None)
+    preset = preset or (None if filed_preset is None else str(filed_preset))
+    if env is not None:
+        given["env"] = env if isinstance(env, str) else None
+
+    given = _inherited(given) | given
+    # A function makes the environment as the user wants it, unless a preset is asked for.
+    named = validate({"env": given.get("env")}).env
+    given = presets.shaping(preset, named and find_spec(named).id) | given
+
+    task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
+    kinds = preset_kinds(*task.spaces)
+    tuned = presets.layered(preset, task.id, kinds, given.get("algo"), task.compiled is not None)
+    config = validate(tuned | given)
+    if algorithm_named(config.algo).fine_tuned_by:
+        raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
+    derived = _sizes(config, task, batch_given="batch_size" in given)
+    derived["model"] = chosen_model(config, task.observation_space, task.compiled is not None)
+    if all(getattr(config, stop) is None for stop in STOPS):
+        target = None if "target_return" in given else task.threshold  # given as "none"
+        derived |= {"steps": config.budget, "target_return": target}
+    if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+        # A short run is then the start of a full one, and can be resumed into it.
+        derived["lr_horizon"] = max(steps, config.budget)
+    derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
+    plan = Plan.of(validate(dict(config) | derived), task)
+    plan.first_policy()
+    return plan
+
+
+def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With `init`: that run's network and, unless another is named, its environment."""
+    if not (run := validate({"init": given.get("init")}).init):
+        return {}
+    source = RunFolder(run).config()
+    names = _NETWORK + _ENVIRONMENT * (given.get("env", source.env) == source.env)
+    return {name: getattr(source, name) for name in names}
+
+
+def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:
+    """Sizes such that a batch is one trajectory of each actor, however many there are."""
+    actors = config.actors or min(cores(), 2 if task.compiled else 8)
+    if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
+        raise InputError(
+            f"envs_per_actor is {config.envs_per_actor}, but {task.factory.name} makes a vector "
+            f"of {task.vector_size} environments. Leave it unset."
+        )
+    # A simulated delay is per batch of environments: shrinking those would undo more actors.
+    sharers = 2 if config.step_delay else actors
+    share = -(-config.fresh_size // (sharers * config.unroll))
+    envs = task.vector_size or config.envs_per_actor or share
+    sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
+    if not batch_given:
+        one_each = actors * envs * config.unroll
+        if one_each > config.fresh_size:
+            sizes["batch_size"] = int(one_each / (1 - config.replay_share))
+    return sizes

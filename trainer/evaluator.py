@@ -1,0 +1,97 @@
+"""Periodic evaluation, in a child process beside the training."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+from ..actors.envs.task import Task
+from ..actors.episodes import Evaluator
+from ..core.child import Child, ChildError
+from ..core.errors import InputError, RunError
+from ..learner.learner import LearnerState
+from ..policy.policy import StoredPolicy
+from ..replay.sources import Batch
+from .config.options import Config
+from .storage.progress import Evaluations, Score
+
+
+@dataclasses.dataclass
+class PeriodicEvaluator:
+    """Scores a version every `eval_every` steps, or as often as it can, and keeps the best.
+
+    A failed evaluation is skipped and its child replaced. Training goes on whatever happens here.
+    """
+
+    _config: Config
+    _task: Task
+    _policy: StoredPolicy  # any version
+    _scores: Evaluations  # its own to write
+    _notify: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._task, scores = dataclasses.replace(self._task, compiled=None), self._scores
+        self._child: Child | None = None
+        self._pending: LearnerState | None = None
+        self._submitted = scores.last.env_steps if scores.last else 0
+        self._failures = 0
+
+    def start(self) -> None:
+        """Start the child, if the run asks for evaluation."""
+        if self._config.eval_every:
+            self._child = Child(Evaluator, self._task, hang_seconds=self._config.hang_seconds)
+
+    def ready(self) -> bool:
+        """Whether the child, if there is one, is up."""
+        with contextlib.suppress(ChildError):  # the first evaluation will report it
+            return self._child is None or self._child.done()
+        return True
+
+    def after_update(self, state: LearnerState, _: Batch) -> None:
+        """Take in a finished evaluation, and start one of this version if it is due."""
+        every = self._config.eval_every
+        self._collect()
+        if every and not self._pending and state.env_steps // every > self._submitted // every:
+            self._submit(state)
+
+    def finish(self, state: LearnerState, called_off: Callable[[], bool]) -> None:
+        """Wait for the running evaluation and for one of the last version."""
+        while self._child and not called_off():
+            if self._pending:
+                self._collect(seconds=0.05)
+            elif state.env_steps > (self._scores.last.env_steps if self._scores.last else 0):
+                self._submit(state)
+            else:
+                return
+
+    def close(self) -> None:
+        """End the child."""
+        if self._child:
+            self._child.close(grace=0.5)
+        self._child = self._pending = None
+
+    def _submit(self, state: LearnerState) -> None:
+        if self._child:
+            policy = self._policy.with_weights(state.weights)
+            # One seed for all, so that versions are compared on the same episodes.
+            self._child.send("score", policy, self._config.eval_episodes, self._config.seed)
+            self._pending, self._submitted = state, state.env_steps
+
+    def _collect(self, seconds: float = 0) -> None:
+        state, scores = self._pending, self._scores
+        try:
+            if not (state and self._child and self._child.done(seconds)):
+                return
+            scores.last = score = Score(state.env_steps, self._child.result())
+        except (InputError, RunError) as error:
+            return self._fail(str(error))
+        self._pending, self._failures = None, 0
+        if scores.best is None or score.mean_return >= scores.best.mean_return:
+            scores.best, scores.best_weights = score, state.weights
+
+    def _fail(self, cause: str) -> None:
+        self.close()
+        self._failures += 1
+        again = self._failures <= self._config.max_restarts
+        self._notify(f"An evaluation failed{'' if again else ', and no more will run'}: {cause}")
+        if again:
+            self.start()

@@ -1,0 +1,152 @@
+"""From a dataset to a run folder with a policy that imitates it."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from gymnasium.envs.registration import EnvSpec
+from threadpoolctl import threadpool_limits
+
+from ..actors.envs.factory import EnvSource
+from ..actors.envs.task import Task
+from ..core.errors import InputError
+from ..core.files import save_record, write_whole
+from ..learner.algorithms import algorithm_named
+from ..learner.learner import Learner
+from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
+from ..policy.policy import StoredPolicy
+from ..policy.spaces import check_alike, outline
+from ..replay.columns import sizes_of
+from ..replay.datasets import Dataset
+from ..replay.sources import DatasetSource
+from .config import presets
+from .config.memory import check_dataset
+from .config.models import chosen_model, network_of, preset_kinds
+from .config.options import Config, Playing, checked, validate
+from .config.plan import task_of
+from .display import Display
+from .evaluation import score
+from .machine import cores
+from .storage.folder import RunFolder, claim, write_json
+from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
+from .supervision.compiling import announcing
+from .supervision.signals import Signals
+
+_ALGO = "cloning"
+# The critic learns plain returns: a dataset has no probabilities to correct by.
+_DEFAULTS = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
+_MINIBATCH = 256
+# Unless epochs are given, a small dataset is passed over until it has had this many steps.
+_LEAST_EPOCHS, _LEAST_GRADIENT_STEPS = 10, 5000
+
+
+def pretrain(
+    name: str,
+    out: str | Path | None,
+    env: EnvSource | None,
+    episodes: int,
+    options: Mapping[str, Any],
+    progress: bool,
+) -> dict[str, Any]:
+    """Clone a dataset's behaviour, and score it if its environment can be made."""
+    display, data = Display(progress), Dataset(name)
+    given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
+    config, task = _configure(data, env, given, display)
+    network = network_of(config, data.observation_space, data.action_space, compiled=False)
+    check_dataset(network, sizes_of(network, data.action_space), data.total_steps, name)
+    steps = data.steps(network.dtype, config.gamma)
+    folder = RunFolder(claim(out, name))
+
+    spaces, times = (data.observation_space, data.action_space), LearnerTime()
+    # Each epoch is an update.
+    settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
+    learner, losses = Learner(settings, network, spaces, config.seed, cores()), []
+    with threadpool_limits(1, "blas"), contextlib.closing(learner):
+        with announcing(display.remark, Signals()):
+            learner.load_kernels()
+        learner.observe(steps)
+        bar = iter(display.track(range(config.epochs), "Cloning"))
+        hooks: list[Hook] = [lambda *_: losses.append(learner.diagnostics()["policy_loss"])]
+        source, stopwatch = DatasetSource(steps), Stopwatch(times)
+        learn(learner, source, lambda _: None, hooks, stopwatch, lambda: next(bar, None) is None)
+
+    policy = StoredPolicy.of(spaces, network, learner.state.weights)
+    save_record(folder.policy_file, policy, POLICY_FORMAT)
+    write_whole(folder.config_file, config.toml())
+    asked = Playing(episodes=config.eval_episodes, seed=config.seed)
+    mean = score(task, policy, asked)["mean_return"] if task else None
+    summary = {
+        "format": SUMMARY_FORMAT.version,
+        "run": str(folder.path),
+        "status": "finished",
+        "dataset": name,
+        "dataset_episodes": data.total_episodes,
+        "dataset_steps": len(steps),
+        "dataset_return": float(steps.rewards.sum(dtype=float)) / data.total_episodes,
+        "epochs": config.epochs,
+        "train_seconds": sum(msgspec.structs.astuple(times)),
+        "loss": losses[-1],
+        "mean_return": mean,
+        "normalized_score": None if mean is None else data.normalized_score(mean),
+        "weights_sha256": policy.weights.sha256(),
+    }
+    write_json(folder.summary_file, summary)
+    return summary
+
+
+def _configure(
+    data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display
+) -> tuple[Config, Task | None]:
+    """The task is None if the dataset's own environment is of no use here."""
+    validate(given)
+    named: dict[str, Any] = {}
+    try:
+        named = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
+        if env is None and ":" in named.get("env", ""):
+            raise InputError(f"It would import a module for {named.pop('env')}.")
+        named |= {"env": env} if isinstance(env, str) else {}
+        task = task_of(validate(named | given | {"native": False}), env)
+        # Minari sorts a Dict's keys. The clone must read them in the environment's order.
+        if outline(task.observation_space, True) == outline(data.observation_space, True):
+            data.observation_space = task.observation_space
+        found, known = ((t.observation_space, t.action_space) for t in (task, data))
+        check_alike(task.factory.name, found, "the dataset", known)
+    except InputError as error:
+        if env is not None:
+            raise
+        task = None
+        display.notice(f"The policy will not be scored, unless you give --env. {error}")
+
+    # The preset's discount and network are those that `train --init` will go on with.
+    kinds = preset_kinds(data.observation_space, data.action_space)
+    preset = presets.layered(
+        None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
+    )
+    minibatches = math.ceil(data.total_steps / _MINIBATCH)
+    epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
+    sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}
+    config = validate(preset | _DEFAULTS | sizes | named | given | {"algo": _ALGO})
+    return config.model_copy(update={"model": chosen_model(config, data.observation_space)}), task
+
+
+def _environment(spec: EnvSpec | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that make a dataset's environment. It may name no code but Gymnasium's."""
+    if spec is None:
+        return {}
+    arguments = {**spec.kwargs, "render_mode": None, "max_episode_steps": spec.max_episode_steps}
+    wrappers = []
+    for wrapper in () if "wrappers" in given else spec.additional_wrappers:
+        if not wrapper.entry_point.startswith("gymnasium.wrappers.") or wrapper.kwargs is None:
+            raise InputError(
+                f"It was recorded with the wrapper {wrapper.entry_point}. If you trust it, "
+                "list all the wrappers with --wrapper."
+            )
+        # JSON has turned tuples into lists, which some wrappers refuse.
+        values = {k: tuple(v) if isinstance(v, list) else v for k, v in wrapper.kwargs.items()}
+        listed = ", ".join(f"{key}={value!r}" for key, value in values.items())
+        wrappers.append(f"{wrapper.entry_point.rpartition(':')[2]}({listed})")
+    env_args = {key: value for key, value in arguments.items() if value is not None}
+    return {"env": spec.id, "env_args": env_args, "wrappers": wrappers}

@@ -1,0 +1,105 @@
+"""Copies of the metrics for TensorBoard and for spreadsheets, made by a thread that reads them."""
+
+import contextlib
+import csv
+import json
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...core.imports import need
+from ..config.options import Config
+from .folder import RunFolder
+
+Row = dict[str, Any]
+Writer = Callable[[list[Row]], None]
+_PAUSE_SECONDS = 5.0
+
+
+def check_extras(config: Config) -> None:
+    """Refuse a log that could not be written, before the run starts."""
+    if config.tensorboard:
+        need("tensorboard.summary.writer.record_writer", "--tensorboard")
+
+
+def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        if name == "last_eval":  # null at first, but its columns must be there from the start
+            value = value or {"env_steps": None, "mean_return": None}
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value
+
+
+@contextlib.contextmanager
+def _csv(path: Path) -> Iterator[Writer]:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table: csv.DictWriter[str] = csv.DictWriter(file, [], extrasaction="ignore")
+
+        def write(rows: list[Row]) -> None:
+            if not table.fieldnames:
+                table.fieldnames = list(rows[0])
+                table.writeheader()
+            table.writerows(rows)
+            file.flush()
+
+        yield write
+
+
+@contextlib.contextmanager
+def _tensorboard(folder: Path) -> Iterator[Writer]:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    began = time.time()
+    with (folder / f"events.out.tfevents.{began:.0f}.yimpala").open("wb") as file:
+        records = RecordWriter(file)
+        records.write(Event(wall_time=began, file_version="brain.Event:2").SerializeToString())
+
+        def write(rows: list[Row]) -> None:
+            for row in rows:
+                event = Event(wall_time=began + row["train_seconds"], step=row["env_steps"])
+                for tag, value in row.items():
+                    if isinstance(value, int | float):
+                        event.summary.value.add(tag=tag, simple_value=value)
+                records.write(event.SerializeToString())
+            file.flush()
+
+        yield write
+
+
+@contextlib.contextmanager
+def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) -> Iterator[None]:
+    """Keep the copies up to date. A resume writes them anew, so that they have no gap or repeat."""
+    logs = [_csv(folder.csv_file)] * config.csv
+    logs += [_tensorboard(folder.tensorboard_folder)] * config.tensorboard
+    done = threading.Event()
+
+    def follow() -> None:
+        try:
+            with contextlib.ExitStack() as stack, folder.metrics_file.open("rb") as source:
+                writers, unfinished, last = list(map(stack.enter_context, logs)), b"", False
+                while not last:
+                    last = done.wait(_PAUSE_SECONDS)
+                    *lines, unfinished = (unfinished + source.read()).split(b"\n")
+                    rows = [dict(_flat(json.loads(line))) for line in lines]
+                    for write in writers if rows else ():
+                        write(rows)
+        except (OSError, ValueError) as error:
+            warn(f"Warning: the CSV and TensorBoard logs stop here: {error}")
+
+    thread = threading.Thread(target=follow, daemon=True)
+    if logs:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if logs:
+            thread.join()

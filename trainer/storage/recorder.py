@@ -1,0 +1,208 @@
+"""Follows a run's progress, and writes it down as metrics rows, summaries and checkpoints."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import to_builtins
+
+from ...learner.learner import Learner, LearnerState
+from ...learner.staleness import Staleness
+from ...policy.policy import StoredPolicy
+from ...replay.queue import QueueCounts
+from ...replay.sources import Batch
+from ..config.options import Config
+from ..machine import cpu_seconds
+from .folder import Checkpoint, RunFolder
+from .metrics import MetricsLog
+from .migrations import SUMMARY_FORMAT
+from .milestones import Milestone, thinned
+from .progress import Counters, Samples
+
+
+class About(NamedTuple):
+    """What a run's files say of it that never changes."""
+
+    config: Config
+    env: str
+    compiled: bool
+    target: float | None
+    policy: StoredPolicy  # any version
+
+
+class RunRecorder:
+    """Writes `counters.progress`, and only reads the other counters."""
+
+    def __init__(
+        self, about: About, folder: RunFolder, learner: Learner, counters: Counters, kept: int
+    ) -> None:
+        """`kept` is how much of the metrics file the counters account for."""
+        self._about, self._folder, self._learner, self._counters = about, folder, learner, counters
+        self._progress = progress = counters.progress
+        if progress.target != about.target:  # reaching another target says nothing of this one
+            progress.target = about.target
+            progress.steps_to_target = progress.seconds_to_target = None
+        self._startup_seconds, self._depth = 0.0, 0
+        self._cores_busy: float | None = None
+        self._unseen_rows: list[dict[str, Any]] = []
+        self._before = progress.samples
+        self._origin = self._saved = time.perf_counter()
+        version = learner.state.weights.version
+        self._log = MetricsLog(folder.metrics_file, kept, version, progress.train_seconds)
+        self._recent, self._row_seconds = Staleness(), progress.train_seconds
+        self.count(QueueCounts(), held=0)
+
+    @contextlib.contextmanager
+    def training(self, launched: float) -> Iterator[None]:
+        """Training time runs inside this."""
+        self._startup_seconds, used = time.perf_counter() - launched, cpu_seconds()
+        self._saved = began = time.perf_counter()
+        self._origin = began - self._progress.train_seconds
+        yield
+        self._cores_busy = (cpu_seconds() - used) / (time.perf_counter() - began)
+
+    @property
+    def seconds(self) -> float:
+        """Training time up to now."""
+        return time.perf_counter() - self._origin
+
+    def add(self, state: LearnerState, batch: Batch) -> None:
+        """Take in the batch of the update that has just ended."""
+        progress, target = self._progress, self._about.target
+        progress.train_seconds = self.seconds
+        for item in batch.fresh:
+            self._recent.add(state.weights.version - 1 - item.version, len(item.steps))
+        progress.snapshots.update(batch.snapshots)
+        progress.episodes += len(batch.returns)
+        progress.window.add(batch.returns)
+        if progress.steps_to_target is None and target is not None and self.reached(target):
+            progress.steps_to_target = state.env_steps
+            progress.seconds_to_target = progress.train_seconds
+
+    def count(self, counts: QueueCounts, held: int) -> None:
+        """Take in the queue's counts, and the steps that the learner holds untrained."""
+        before = self._before
+        self._progress.samples = Samples(
+            sent=before.sent + counts.sent,
+            trained=self._learner.state.env_steps,
+            dropped=before.dropped + counts.dropped,
+            unconsumed=counts.queued + held,
+            # What was queued at the checkpoint went with its process.
+            lost=before.lost + before.unconsumed + counts.lost,
+        )
+        self._progress.max_depth = max(self._progress.max_depth, counts.max_depth)
+        self._depth = counts.depth
+
+    def reached(self, target: float) -> bool:
+        """Whether the mean return is at the target now."""
+        mean = self._progress.window.mean
+        return self._progress.window.full and mean is not None and mean >= target
+
+    def log_if_due(self, state: LearnerState, _: Batch) -> None:
+        """Add a metrics row, if its time has come."""
+        if self._log.due(state.weights.version, self._progress.train_seconds):
+            self._write_row()
+
+    def save_if_due(self, *_: object) -> None:
+        """Write a checkpoint, if its time has come."""
+        if time.perf_counter() - self._saved >= self._about.config.checkpoint_seconds:
+            self.save("running")
+
+    def new_rows(self) -> Iterator[dict[str, Any]]:
+        """The metrics rows that nobody has asked for yet."""
+        while self._unseen_rows:
+            yield to_builtins(self._unseen_rows.pop(0))
+
+    def save(self, status: str) -> None:
+        """Write a checkpoint, the policy and the summary."""
+        state = self._learner.state
+        if state.weights.version > self._log.version:
+            self._write_row()
+        self._log.sync()
+        checkpoint = Checkpoint(
+            state, self._counters, self._about.policy.with_weights(state.weights), self._log.size
+        )
+        self._folder.save(checkpoint, self.summary(status), self._about.config.keep_checkpoints)
+        self._saved = time.perf_counter()
+
+    def close(self) -> None:
+        """Close the metrics file."""
+        self._log.close()
+
+    def summary(self, status: str) -> dict[str, Any]:
+        """The run so far."""
+        about, progress, state = self._about, self._progress, self._learner.state
+        seconds = progress.train_seconds
+        summary: dict[str, Any] = to_builtins(
+            {
+                "format": SUMMARY_FORMAT.version,
+                "run": str(self._folder.path),
+                "status": status,
+                "env": about.env,
+                "native": about.compiled,
+                "algo": about.config.algo,
+                "mode": about.config.mode,
+                "engine": about.config.engine,
+                "actors": about.config.actors,
+                "hosts": self._counters.actors.hosts,
+                "recoveries": self._counters.actors.recoveries,
+                **self._figures(),
+                "steps_per_second": state.env_steps / seconds if seconds else 0.0,
+                "startup_seconds": self._startup_seconds,
+                "cores_busy": self._cores_busy,
+                "target_return": about.target,
+                "solved": progress.steps_to_target is not None,
+                "steps_to_target": progress.steps_to_target,
+                "seconds_to_target": progress.seconds_to_target,
+                "best_eval": self._counters.evaluations.best,
+                "weights_sha256": state.weights.sha256(),
+                "staleness": state.staleness.summary(),
+                "replay": {
+                    "samples": state.replay_staleness.samples,
+                    "staleness": state.replay_staleness.summary(),
+                },
+                "queue": {
+                    "capacity": about.config.queue_size,
+                    "depth": self._depth,
+                    "max_depth": progress.max_depth,
+                },
+                "samples": progress.samples,
+            }
+        )
+        return summary
+
+    def _figures(self) -> dict[str, Any]:
+        """The figures that metrics rows and the summary share."""
+        counters, progress, state = self._counters, self._progress, self._learner.state
+        return {
+            "simulated": self._about.config.simulated(),
+            "env_steps": state.env_steps,
+            "updates": state.weights.version,
+            "gradient_steps": state.gradient_steps,
+            "episodes": progress.episodes,
+            "train_seconds": progress.train_seconds,
+            "mean_return": progress.window.mean,
+            "last_eval": counters.evaluations.last,
+            "actor_restarts": sum(counters.actors.restarts.values()),
+            "collected_steps": counters.actors.usage.steps,
+            "time": {"actors": counters.actors.usage.seconds(), "learner": counters.learner_time},
+        }
+
+    def _write_row(self) -> None:
+        batches, recent = self._progress.window.batches, self._recent
+        row = self._figures() | {
+            "steps_per_second": recent.samples / (self._progress.train_seconds - self._row_seconds),
+            "min_return": min((batch.low for batch in batches), default=None),
+            "max_return": max((batch.high for batch in batches), default=None),
+            "staleness_mean": recent.mean,
+            "staleness_max": recent.max,
+            "queue_depth": self._depth,
+            **self._learner.diagnostics(),
+        }
+        self._log.write(row)
+        self._unseen_rows.append(row)
+        state = self._learner.state
+        latest = Milestone(state.weights, state.env_steps, self._progress.window.mean)
+        self._progress.milestones = thinned([*self._progress.milestones, latest])
+        self._recent, self._row_seconds = Staleness(), self._progress.train_seconds

@@ -1,0 +1,1 @@
+"""Keeps a run's roles alive, and stops it on a signal."""

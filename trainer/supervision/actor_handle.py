@@ -1,0 +1,78 @@
+"""One actor as the driver sees it, through a thread, so that a silent node holds up no update."""
+
+import threading
+import time
+from typing import NamedTuple
+
+from ...actors.actor import Actor, ActorIdentity, ActorStatus, ActorUsage, Binding
+from ...actors.collector import RolloutSpec
+from ...actors.delay import Delay
+from ...core.heartbeat import Watchdog
+from ..engines.base import Engine, Needs
+
+STOP_SECONDS = 3
+_POLL_SECONDS = 0.25
+
+
+class ActorSpec(NamedTuple):
+    """What every actor of a run is made with."""
+
+    rollouts: RolloutSpec
+    delay: Delay
+    cpus: float  # that it reserves on a cluster
+    megabytes: int
+    hang_seconds: float
+
+
+class ActorHandle:
+    """Asks for the actor, starts it once it has a node, and keeps its latest status."""
+
+    def __init__(
+        self, spec: ActorSpec, engine: Engine, identity: ActorIdentity, binding: Binding
+    ) -> None:
+        self.identity, self.binding = identity, binding  # a new binding is passed on to the actor
+        self.status = ActorStatus(ActorUsage())
+        self.born = time.monotonic()
+        self.placed = False
+        self.lost: str | None = None
+        self.watchdog = Watchdog(spec.hang_seconds)
+        self._engine, self._stopping, self._ended = engine, threading.Event(), False
+        # Two threads for `run` and a repeat of it, and two for the short calls.
+        needs = Needs(4, spec.cpus, spec.megabytes, spread=True)
+        self._actor = engine.spawn(Actor, identity, binding, spec.rollouts, spec.delay, needs=needs)
+        self._thread = threading.Thread(target=self._poll, args=(binding,), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Tell the actor to stop."""
+        self._stopping.set()
+
+    def close(self, seconds: float) -> bool:
+        """Wait a while for the actor to stop, and release it. Returns whether it had stopped."""
+        self.stop()
+        self._thread.join(seconds if self.placed or not self._engine.remote else 0)
+        self._engine.release(self._actor, stuck=not self._ended)
+        return self._ended
+
+    def _poll(self, bound: Binding) -> None:
+        try:
+            answer = self._engine.start(self._actor, "status")
+            while (status := answer(1)) is None:
+                if self._stopping.is_set():
+                    return
+            self.status, self.placed = status, True
+            ended = self._engine.start(self._actor, "run")
+            while not self._stopping.wait(self._pause()):
+                if self.binding is not bound:
+                    self._actor.rebind(bound := self.binding)
+                self.status = self._actor.status()
+            self._actor.stop()
+            self._ended = ended(STOP_SECONDS) is not None
+            self.status = self._actor.status()
+        except Exception as error:
+            self.lost = str(error) or repr(error)
+
+    def _pause(self) -> float:
+        """Short at first, so that the run starts as soon as its actors are ready."""
+        age = time.monotonic() - self.born
+        return _POLL_SECONDS if self.status.ready else min(0.005 + age / 20, _POLL_SECONDS)

@@ -1,0 +1,39 @@
+"""Tells the user when kernels are being compiled, and lets a signal cut that short."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numba.core import event
+
+from ...core.garbage import uncollected
+from ...kernels.jit import cache_folder
+from .signals import Interrupted, Signals
+
+
+class _Listener(event.Listener):  # type: ignore[misc]
+    said = False  # in this process
+
+    def __init__(self, remark: Callable[[str], None], signals: Signals) -> None:
+        self._remark, self._signals = remark, signals
+
+    def on_start(self, compilation: Any) -> None:
+        if self._signals.number:
+            raise Interrupted(self._signals.number)
+        if not _Listener.said:
+            _Listener.said = True
+            self._remark(
+                "Compiling kernels. This takes some seconds, on the first run only."
+                if cache_folder()
+                else "Compiling kernels. To keep them, set NUMBA_CACHE_DIR to a writable folder."
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def announcing(remark: Callable[[str], None], signals: Signals) -> Iterator[None]:
+    """Numba reports only real compilations, not loads from its cache."""
+    with event.install_listener("numba:compile", _Listener(remark, signals)), uncollected():
+        yield

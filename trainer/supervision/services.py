@@ -1,0 +1,144 @@
+"""The parameter server and the queue, as the driver keeps them. Both can be made again."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator
+
+from ...actors.actor import Binding
+from ...core.codec import encode
+from ...core.errors import InputError, RunError
+from ...learner.server import ParameterServer
+from ...policy.weights import Weights
+from ...replay.queue import QueueCounts, QueueRules, TrajectoryQueue
+from ...replay.roles import LostError
+from ...replay.schedule import Schedule
+from ...replay.sources import Batch, QueueSource
+from ...replay.trajectory import Header
+from ..config.memory import Memory
+from ..engines.base import JOIN_SECONDS, Engine, Needs
+from .signals import Interrupted, Signals
+
+
+def check_packages(failure: str) -> None:
+    """A role that could not start for want of a package would fare no better a second time."""
+    if missing := re.search(r"No module named '[\w.]+'|DependencyNotInstalled: .*", failure):
+        raise InputError(
+            f"A node lacks a package: {missing[0]}. Install yimpala, its extras and the "
+            "environment's own code on every node, in the Python that the node was started with."
+        )
+
+
+class Services:
+    """A call that is lost raises nothing here: it sets `lost`, and `open` mends that."""
+
+    source: QueueSource
+    binding: Binding  # what actors are given
+
+    def __init__(
+        self,
+        engine: Engine,
+        rules: QueueRules,
+        memory: Memory,
+        version: int,
+        waited: Callable[[float], None],
+        signals: Signals,
+    ) -> None:
+        self._engine, self._rules, self._memory = engine, rules, memory
+        self._waited, self._signals = waited, signals
+        self._version, self._epoch = version, 0
+        self._weights: bytes | None = None
+        self._instances: list[object] = []
+        self.lost: str | None = None
+
+    def open(self, schedule: Schedule) -> None:
+        """Make both, in place of any before. What had not been trained on is lost."""
+        memory = self._memory
+        counts = self.close().written_off(self.source.held_steps) if self._epoch else QueueCounts()
+        self.release()
+        self._epoch, self.lost = self._epoch + 1, None
+        # Blocked pushes and pulls must leave threads for the learner's calls.
+        callers, spawn = schedule.actors + 2, self._engine.spawn
+        self._server = spawn(
+            ParameterServer, schedule.lag + 2, needs=Needs(callers, 0, memory.server)
+        )
+        self._instances.append(self._server)
+        needs = Needs(callers, 0, memory.queue)
+        self._queue = spawn(TrajectoryQueue, schedule, self._rules, counts, needs=needs)
+        self._instances.append(self._queue)
+        self.source = QueueSource(self._queue, schedule, counts, self._waited)
+        self.binding = Binding(self._epoch, self._server, self._queue, schedule, self._version)
+        self._await_instances()
+        self._send_weights()
+
+    def publish(self, weights: Weights) -> None:
+        """Hand the actors a version."""
+        self._version, self._weights = weights.version, encode(weights)
+        self._send_weights()
+
+    def take(self, version: int) -> Batch | None:
+        """The queue's batch for this version, or nothing yet."""
+        with self._noticing_loss():
+            return None if self.lost else self.source.take(version)
+        return None
+
+    def consume(self, batch: Batch) -> None:
+        """Let go of it."""
+        self.source.consume(batch)
+
+    def retire(self, actor: int, incarnation: int) -> Header | None:
+        """Shut a failed actor out. Returns the last header that this queue had from it."""
+        with self._noticing_loss():
+            return None if self.lost else next(iter(self._queue.retire(actor, incarnation)), None)
+        return None
+
+    def check(self) -> None:
+        """Without a server no batch would come, and nothing would be published to find it out."""
+        if self._engine.remote and not self.lost:
+            with self._noticing_loss():
+                self._server.latest()
+
+    def close(self) -> QueueCounts:
+        """Release all who wait. Returns the queue's final counts, or the last that it gave."""
+        if not self.lost:
+            with self._noticing_loss():
+                self._server.close()
+                return self._queue.close()
+        return self.source.counts
+
+    def release(self) -> None:
+        """End both instances."""
+        while self._instances:
+            self._engine.release(self._instances.pop())
+
+    def _send_weights(self) -> None:
+        if self._weights and not self.lost:
+            with self._noticing_loss():
+                self._server.publish(self._version, self._weights)
+
+    def _await_instances(self) -> None:
+        """Creation is asynchronous on a cluster, so only an answer shows that one is up."""
+        deadline, self.lost = time.monotonic() + JOIN_SECONDS, "They are not up yet."
+        try:
+            for role, method in ((self._server, "latest"), (self._queue, "counts")):
+                answer = self._engine.start(role, method)
+                while answer(1) is None:
+                    if self._signals.number:
+                        raise Interrupted(self._signals.number)
+                    if time.monotonic() > deadline:
+                        raise LostError(f"No answer in {JOIN_SECONDS} s.")
+        except LostError as error:
+            check_packages(str(error))
+            memory = self._memory
+            raise RunError(
+                f"The cluster could not start the parameter server and the queue, which need "
+                f"{memory.server} and {memory.queue} MB on a node (on Ray, on this one).\n{error}"
+            ) from None
+        self.lost = None
+
+    @contextlib.contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except LostError as error:
+            self.lost = str(error) or "It gave no reason."

@@ -1,0 +1,217 @@
+"""Starts the actors, watches them, and replaces what fails. It never touches their data."""
+
+import collections
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ...actors.actor import ActorIdentity, ActorUsage, Binding
+from ...core.errors import InputError, RunError
+from ..config.options import Config
+from ..engines.base import JOIN_SECONDS, Engine
+from ..storage.progress import ActorHistory, Progress
+from .actor_handle import STOP_SECONDS, ActorHandle, ActorSpec
+from .services import Services, check_packages
+
+
+class _Failures(NamedTuple):
+    """Those of an actor's predecessors, or of earlier servers and queues."""
+
+    in_a_row: int = 0  # that made no progress
+    cause: str | None = None  # what the last of them failed of
+    trained: int = 0  # the run's steps at that time
+
+
+@dataclasses.dataclass
+class Supervisor:
+    """Keeps a run's actors, parameter server and queue alive."""
+
+    _config: Config
+    _spec: ActorSpec
+    _engine: Engine
+    _services: Services
+    _history: ActorHistory  # its own to write
+    _progress: Progress  # only read
+    _notify: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        services, history = self._services, self._history
+        self._schedule, self._first_version = services.binding.schedule, services.binding.update
+        self._actors: dict[int, ActorHandle] = {}
+        self._failures: dict[int, _Failures] = {}
+        self._service_failures = _Failures()
+        self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
+        self._first_failure: str | None = None
+        self._refusal = ""  # the cluster's last reason for not placing an actor
+        self._absent: frozenset[int] = frozenset()  # actors that the run goes on without
+        self._placed: set[int] = set()
+        self._changed = time.monotonic()  # when an actor last came or went
+        self._limit: float = JOIN_SECONDS  # of the time without any
+
+    def start(self) -> None:
+        """Create the actors. They wait for the first version to be published."""
+        for index in range(self._schedule.actors):
+            self._failures[index] = _Failures(trained=self._progress.samples.trained)
+            self._spawn(index, self._services.binding)
+
+    @property
+    def ready(self) -> bool:
+        """Whether every actor that is waited for has built its environments."""
+        return all(m.status.ready or index in self._absent for index, m in self._actors.items())
+
+    def supervise(self) -> None:
+        """Replace what has failed, hangs or is lost, and take up actors that have found a node."""
+        self._services.check()
+        if self._services.lost:
+            self._recover(self._services.lost)
+        for actor in list(self._actors.values()):
+            self._inspect(actor)
+        if self._engine.reserves:
+            self._check_placement()
+        self._count_usage()
+
+    def stop(self) -> None:
+        """Tell all actors to stop."""
+        for actor in self._actors.values():
+            actor.stop()
+
+    def close(self) -> None:
+        """Wait a short while for the actors to stop, and release them."""
+        deadline = time.monotonic() + STOP_SECONDS
+        for actor in list(self._actors.values()):
+            self._retire(actor, max(deadline - time.monotonic(), 0.1))
+        self._count_usage()
+
+    def _spawn(self, index: int, binding: Binding) -> None:
+        compiled, incarnation = (
+            self._spec.rollouts.task.compiled,
+            self._history.restarts.get(index, 0),
+        )
+        # After a resume, Gymnasium environments start new episodes and must not repeat old ones.
+        resumed = 0 if compiled else self._first_version
+        seed = np.random.SeedSequence(self._config.seed, spawn_key=(1, index, incarnation, resumed))
+        intact = compiled and not self._failures[index].cause
+        identity = ActorIdentity(
+            index, incarnation, seed, self._progress.snapshots.get(index) if intact else None
+        )
+        self._actors[index] = ActorHandle(self._spec, self._engine, identity, binding)
+
+    def _inspect(self, actor: ActorHandle) -> None:
+        status, limit = actor.status, self._config.hang_seconds
+        if self._engine.remote and not status.ready:
+            check_packages(actor.lost or status.failure or "")
+        if actor.lost and not actor.placed:  # the cluster gave up looking for room
+            if time.monotonic() - actor.born > 1:
+                self._refusal = f"\nThe cluster said: {actor.lost}"
+                self._retire(actor, 0)
+                self._spawn(actor.identity.index, actor.binding)
+        elif actor.lost:
+            self._replace(actor, f"It was lost: {actor.lost}")
+        elif status.failure is not None:
+            if status.bad_input:
+                raise InputError(status.failure)
+            self._replace(actor, status.failure)
+        elif actor.watchdog.too_long(
+            status.ticks, actor.placed and (status.in_environment or status.cut_off)
+        ):
+            hung = f"Its environment hung: no step ended in {limit:g} s (--hang-seconds)."
+            cut_off = f"It could not reach the parameter server or the queue for {limit:g} s."
+            self._replace(actor, cut_off if status.cut_off else hung)
+
+    def _check_placement(self) -> None:
+        """Go on without actors that find no node, and with them once they have."""
+        config, actors, now = self._config, self._actors, time.monotonic()
+        placed = {index for index, actor in actors.items() if actor.placed}
+        if placed != self._placed:
+            self._placed, self._changed = placed, now
+            self._limit = max(self._limit, config.hang_seconds)
+        if not placed and now - self._changed > self._limit:
+            raise RunError(
+                f"No node has started an actor for {self._limit:g} s. If none has the "
+                f"{config.actor_cpus:g} cores and {self._spec.megabytes} MB that one reserves, "
+                f"add a node, or lower --actor-cpus or --actor-memory.{self._refusal}"
+            )
+        absent = {index for index in self._absent if not actors[index].status.ready}
+        if absent & placed:  # a node's actors join together, since each change costs a batch
+            absent = set(self._absent)
+        if placed and now - self._changed > config.node_seconds:
+            absent |= actors.keys() - placed
+        if absent != self._absent and len(absent) < len(actors):
+            self._absent = frozenset(absent)
+            rest = "; the rest join as nodes have room for them" if absent else ""
+            self._notify(
+                f"Going on with {len(actors) - len(absent)} of {len(actors)} actors{rest}."
+            )
+            if self._schedule.barrier:
+                self._reopen_services()
+
+    def _reopen_services(self) -> None:
+        """Start the batch again on a new server and queue, dealt among the actors present."""
+        self._services.open(msgspec.structs.replace(self._schedule, absent=self._absent))
+        for actor in self._actors.values():
+            actor.binding = self._services.binding
+
+    def _recover(self, cause: str) -> None:
+        trained, before = self._progress.samples.trained, self._service_failures
+        in_a_row = 0 if trained > before.trained else before.in_a_row
+        what = "The parameter server or the queue was lost"
+        self._check_progress(what, in_a_row, cause)
+        self._notify(f"{what}, and both are being made again: {cause.splitlines()[-1]}")
+        self._service_failures = _Failures(in_a_row + 1, cause, trained)
+        self._history.recoveries += 1
+        self._reopen_services()
+
+    def _replace(self, actor: ActorHandle, cause: str) -> None:
+        identity, status = actor.identity, actor.status
+        if not self._retire(actor, STOP_SECONDS + 1) and not self._engine.remote:
+            raise RunError(
+                f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
+                "run ends. With --no-native it would run in a process that can."
+            )
+        last, before = (
+            self._services.retire(identity.index, identity.incarnation),
+            self._failures[identity.index],
+        )
+        trained = self._progress.samples.trained
+        # An environment that breaks before any episode's end would otherwise be restarted for
+        # ever, and teach only how episodes begin.
+        delivered = last is not None and last.incarnation == identity.incarnation
+        brief = status.usage.steps < self._spec.rollouts.envs * (self._config.episode_cap or 0)
+        same_bug = cause == before.cause and brief and not (status.episodes or status.killed)
+        # Killed from outside while the others carried the run on, it is not to blame.
+        excused = status.killed and trained > before.trained
+        in_a_row = 0 if excused or (delivered and not same_bug) else before.in_a_row
+        self._check_progress(f"Actor {identity.index} failed", in_a_row, cause)
+
+        shown = cause.splitlines()[-1] if self._first_failure else f"\n{cause}"
+        self._first_failure = self._first_failure or cause
+        self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
+        self._history.restarts[identity.index] = identity.incarnation + 1
+        self._failures[identity.index] = _Failures(in_a_row + 1, cause, trained)
+        place = {"update": last.update, "owed": last.owed} if last else {}
+        self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
+
+    def _check_progress(self, what: str, in_a_row: int, cause: str) -> None:
+        if in_a_row >= self._config.max_restarts:
+            again = f" {in_a_row + 1} times in a row with no progress" if in_a_row else ""
+            raise RunError(f"{what}{again}:\n{cause}")
+
+    def _retire(self, actor: ActorHandle, seconds: float) -> bool:
+        """Release an actor. Returns whether it had stopped."""
+        ended = actor.close(seconds)
+        self._past = ActorUsage.total([self._past, actor.status.usage])
+        self._past_hosts[actor.status.host] += actor.status.usage.steps
+        del self._actors[actor.identity.index]
+        return ended
+
+    def _count_usage(self) -> None:
+        statuses = [actor.status for actor in self._actors.values()]
+        self._history.usage = ActorUsage.total([self._past, *(status.usage for status in statuses)])
+        hosts = self._past_hosts.copy()
+        for status in statuses:
+            hosts[status.host] += status.usage.steps
+        self._history.hosts = dict(+hosts)
