@@ -118,9 +118,8 @@ class Collector:
         payload = encode(Trajectory(steps, rollout.returns[: rollout.counts[EPISODES]], snapshot))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
-        return Collected(
-            payload, len(steps), counts[EPISODES], int(rollout.lengths.max()), *seconds
-        )
+        rounds = int(rollout.lengths.max())
+        return Collected(payload, len(steps), counts[EPISODES], rounds, *seconds)
 
     def close(self) -> None:
         """Close the environments."""

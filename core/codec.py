@@ -9,8 +9,8 @@ import numpy as np
 from .errors import InputError
 from .formats import Format, FormatError
 
-# The version of the messages between roles, which all run one release. Files have their own.
-WIRE_FORMAT = 1
+# Of the messages between roles; files have their own. Raise it when a release changes their fields.
+WIRE_FORMAT = 2
 
 Record = TypeVar("Record")
 

@@ -57,9 +57,8 @@ class Learner:
         self._normalised = measured(spaces[0]) & (settings.normalize_obs and not pixels)
         self._normalises = bool(self._normalised.any())
         place = (settings.device, settings.precision) if settings.uses_torch else None
-        self._gradients = Gradients(
-            lambda: backend_for(network, False, place), network.size, threads
-        )
+        new_backend = functools.partial(backend_for, network, place=place)
+        self._gradients = Gradients(new_backend, network.size, threads)
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
         first = backend_for(network).initial_params(generator(seed, 0, 0, 0))
@@ -70,6 +69,10 @@ class Learner:
         self.state = LearnerState(
             weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
         )
+
+    def restore(self, state: LearnerState) -> None:
+        """Go on from a checkpoint."""
+        self.state = state
 
     def start_from(self, source: Network, trained: Weights) -> None:
         """Take a saved policy as version 0."""

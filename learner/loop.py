@@ -46,16 +46,16 @@ class Stopwatch:
 def learn(
     learner: Learner,
     source: BatchSource,
-    publish: Callable[[Weights], object],
     hooks: Sequence[Hook],
     stopwatch: Stopwatch,
-    finished: Callable[[], bool],
+    go_on: Callable[[], bool],
+    publish: Callable[[Weights], object] = lambda _: None,
     called_off: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Take a batch, update, publish, run the hooks. `called_off` cuts an update short."""
+    """Take a batch, update, publish, run the hooks in order. `called_off` ends an update."""
     stopwatch.start()
     publish(learner.state.weights)
-    while not finished():
+    while go_on():
         stopwatch.lap("bookkeeping")
         batch = source.take(learner.state.weights.version)
         stopwatch.lap("transport")

@@ -19,7 +19,7 @@ POLICY, VALUE, ENTROPY, KL, CLIPPED = range(len(TERMS))
 class Context(NamedTuple):
     """All that a loss can read and write, beside the outputs."""
 
-    settings: Settings  # its real numbers only
+    settings: Settings  # its numbers and switches only
     trace: Trace
     steps: Steps
     estimates: Estimates
@@ -43,12 +43,12 @@ def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) ->
 def compute_targets(
     context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
-    """V-trace's targets and advantages under these weights. The rows must be consecutive."""
-    estimates = context.estimates
+    """V-trace's targets and advantages under these weights. The rows must be unshuffled."""
+    estimates, critic = context.estimates, len(outputs) > context.heads
     log_probs(context, rows, outputs, scratch)
     for i, row in enumerate(rows):
         estimates.reference[row] = estimates.current[row]
-        estimates.values[row] = outputs[context.heads, i]
+        estimates.values[row] = outputs[context.heads, i] if critic else 0
     vtrace(context.trace, context.steps, estimates, rows[0], rows[0] + len(rows))
 
 
@@ -86,7 +86,9 @@ def policy_gradient(
 
 @inner_kernel
 def value_gradient(context: Context, rows: Ints, outputs: Floats, deltas: Floats) -> None:
-    """Descend half the critic's squared error."""
+    """Descend half the critic's squared error, if there is a critic."""
+    if len(outputs) == context.heads:
+        return
     squares = 0.0
     for i, row in enumerate(rows):
         error = outputs[context.heads, i] - context.estimates.targets[row]

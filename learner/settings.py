@@ -134,9 +134,14 @@ class Settings(BaseModel):
         return max(round(self.batch_size * (1 - self.replay_share)), 1)
 
     def for_kernels(self) -> "Settings":
-        """The options that are real numbers, in a named tuple, which numba can take."""
-        return cast(Settings, KernelSettings(*(float(getattr(self, name)) for name in _REALS)))
+        """The options that are plain numbers or switches, in a tuple that numba can take."""
+        values = (kind(getattr(self, name)) for name, kind in _PLAIN.items())
+        return cast(Settings, KernelSettings(*values))
 
 
-_REALS = [name for name, field in Settings.model_fields.items() if field.annotation is float]
-KernelSettings = collections.namedtuple("KernelSettings", _REALS)  # type: ignore[misc]
+_PLAIN: dict[str, Any] = {
+    name: field.annotation
+    for name, field in Settings.model_fields.items()
+    if field.annotation in (float, int, bool)
+}
+KernelSettings = collections.namedtuple("KernelSettings", _PLAIN)  # type: ignore[misc]

@@ -35,8 +35,8 @@ class Update:
         backend, final_obs = self.gradients.backend, self.context.steps.final_obs
         if len(final_obs):
             backend.bind(self.weights.params, self.weights.scaling)
-            cuts = self.context.steps.ends == CUT
-            self.context.estimates.bootstraps[cuts] = backend.outputs(final_obs)[-1]
+            for values in backend.outputs(final_obs)[self.context.heads :]:  # none with no critic
+                self.context.estimates.bootstraps[self.context.steps.ends == CUT] = values
 
     def forward(self, then: OutputKernel) -> None:
         """Give a kernel the outputs for all rows, each stretch from its end to its start."""

@@ -109,9 +109,8 @@ def action_layout(space: Space) -> ActionLayout:
                 "gymnasium.wrappers.TransformAction if need be."
             )
         low = start.astype(np.float64)
-        layout = ActionLayout(
-            groups.astype(np.int64), low, np.ones_like(low), low, low + groups - 1
-        )
+        high = low + groups - 1
+        layout = ActionLayout(groups.astype(np.int64), low, np.ones_like(low), low, high)
     if not 0 < layout.heads <= MAX_WIDTH:
         raise InputError(
             f"The action space {space} needs {layout.heads:,} network outputs; "

@@ -1,17 +1,16 @@
 """Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.progress import track
+from rich.progress import Progress
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
-
-Item = TypeVar("Item")
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -95,10 +94,12 @@ class Display:
         if self._progress:
             self.notice(text)
 
-    def track(self, items: Iterable[Item], title: str, total: int | None = None) -> Iterable[Item]:
-        """The items, with a bar that fills as they are taken."""
-        hidden = not self._progress
-        return track(items, title, total, console=self._console, transient=True, disable=hidden)
+    @contextlib.contextmanager
+    def bar(self, title: str, total: int) -> Iterator[Callable[..., None]]:
+        """A function that moves a bar one step on."""
+        with Progress(console=self._console, transient=True, disable=not self._progress) as bars:
+            task = bars.add_task(title, total=total)
+            yield lambda *_: bars.advance(task)
 
     def show(self, summary: Callable[[], Mapping[str, Any]], done: float | None) -> None:
         """Show the run's state. `done` is the share of its steps or time that has passed."""

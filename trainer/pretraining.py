@@ -63,15 +63,16 @@ def pretrain(
     spaces, times = (data.observation_space, data.action_space), LearnerTime()
     # Each epoch is an update.
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
-    learner, losses = Learner(settings, network, spaces, config.seed, cores()), []
+    learner = Learner(settings, network, spaces, config.seed, cores())
+    figures: list[dict[str, float | None]] = []
     with threadpool_limits(1, "blas"), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
             learner.load_kernels()
         learner.observe(steps)
-        bar = iter(display.track(range(config.epochs), "Cloning"))
-        hooks: list[Hook] = [lambda *_: losses.append(learner.diagnostics()["policy_loss"])]
         source, stopwatch = DatasetSource(steps), Stopwatch(times)
-        learn(learner, source, lambda _: None, hooks, stopwatch, lambda: next(bar, None) is None)
+        with display.bar("Cloning", config.epochs) as advance:
+            hooks: list[Hook] = [lambda *_: figures.append(learner.diagnostics()), advance]
+            learn(learner, source, hooks, stopwatch, lambda: len(figures) < config.epochs)
 
     policy = StoredPolicy.of(spaces, network, learner.state.weights)
     save_record(folder.policy_file, policy, POLICY_FORMAT)
@@ -88,7 +89,7 @@ def pretrain(
         "dataset_return": float(steps.rewards.sum(dtype=float)) / data.total_episodes,
         "epochs": config.epochs,
         "train_seconds": sum(msgspec.structs.astuple(times)),
-        "loss": losses[-1],
+        "loss": figures[-1]["policy_loss"],
         "mean_return": mean,
         "normalized_score": None if mean is None else data.normalized_score(mean),
         "weights_sha256": policy.weights.sha256(),

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..actors.envs.factory import EnvSource
-from ..actors.episodes import Transcript, play
+from ..actors.episodes import Outcome, Transcript, play
 from ..core.errors import InputError
 from ..replay import datasets
 from ..replay.trajectory import Episode
@@ -31,18 +31,21 @@ def record(
         raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
     rng, transcript = np.random.default_rng(asked.seed), list[Episode]()
     seeds = (int(rng.integers(2**31)) for _ in itertools.count())
-    sampler, outcomes = rng if asked.sample else None, []
+    sampler, outcomes = rng if asked.sample else None, list[Outcome]()
     recorded = task.wrapped(Transcript, transcript, seeds)
     played = play(recorded, stored, asked.episodes, asked.seed, asked.max_steps, sampler, copies=1)
 
     def finished() -> Iterator[Episode]:
-        for outcome in Display(progress).track(played, "Recording", asked.episodes):
+        for outcome in played:
+            advance()
             outcomes.append(outcome)
             yield transcript.pop()
 
-    (example := task.factory.make(asked.seed)).close()  # Minari reads only its spec and its spaces
+    # Minari reads only its spec and its spaces.
+    (example := task.factory.make(asked.seed)).close()
     kind = "Sampled" if asked.sample else "The likeliest"
-    with threadpool_limits(1, "blas"), contextlib.closing(played):
+    bar = Display(progress).bar("Recording", asked.episodes)
+    with threadpool_limits(1, "blas"), contextlib.closing(played), bar as advance:
         description = f"{kind} actions of the policy {stored.weights.sha256()}."
         path = datasets.write(dataset, example, finished(), description)
     return {

@@ -17,8 +17,8 @@ from ..replay.sources import BatchSource, ReplaySource
 from .config.plan import Plan
 from .display import Display
 from .engines.base import Engine
-from .evaluator import PeriodicEvaluator
 from .machine import cores
+from .periodic_evaluation import PeriodicEvaluator
 from .storage.folder import Checkpoint, RunFolder
 from .storage.logs import mirroring
 from .storage.progress import Counters
@@ -86,6 +86,7 @@ class Run:
         if config.replay_share:
             sizes = config.replay_share, config.replay_size
             source = ReplaySource(source, *sizes, config.max_staleness, config.seed)
+        # Counters first: the later hooks write them down.
         hooks: list[Hook] = [
             recorder.add,
             lambda *_: recorder.count(services.source.counts, services.source.held_steps),
@@ -94,8 +95,8 @@ class Run:
             recorder.save_if_due,
             self._call_back,
         ]
-        stops = self._finished, self._signals.received
-        learn(self._learner, source, services.publish, hooks, self._stopwatch, *stops)
+        controls = self._supervise_and_go_on, services.publish, self._signals.received
+        learn(self._learner, source, hooks, self._stopwatch, *controls)
 
     def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
         """Make the learner and the recorder, as the checkpoint has them or new."""
@@ -104,7 +105,8 @@ class Run:
         learner = Learner(config, plan.rollouts.network, task.spaces, config.seed, threads)
         self._learner = stack.enter_context(contextlib.closing(learner))
         if checkpoint:
-            learner.state, counters = checkpoint.learner, checkpoint.counters
+            learner.restore(checkpoint.learner)
+            counters = checkpoint.counters
         else:
             if first := plan.first_policy():
                 learner.start_from(first.network, first.weights)
@@ -163,18 +165,18 @@ class Run:
             if self._callback and self._callback(row):
                 self._stop_asked = True
 
-    def _finished(self) -> bool:
-        """Whether a stop rule holds. It is asked at every turn of the loop, so it supervises."""
+    def _supervise_and_go_on(self) -> bool:
+        """Called at every turn of the loop. False once a stop rule holds."""
         self._supervise()
         target = self._config.target_return
-        return (
+        return not (
             self._signals.received()
             or self._stop_asked
-            or (self._done() or 0) >= 1
+            or (self._share_used() or 0) >= 1
             or (target is not None and self._recorder.reached(target))
         )
 
-    def _done(self) -> float | None:
+    def _share_used(self) -> float | None:
         """The share of its steps or of its time that the run has used, whichever is more."""
         used = (
             (self._learner.state.env_steps, self._config.steps),
@@ -196,4 +198,4 @@ class Run:
                 f"No batch for {waited:.0f} s. A slow environment is waited for: an actor "
                 f"is replaced only if one step takes {self._config.hang_seconds:g} s."
             )
-        self._display.show(lambda: recorder.summary("running"), self._done())
+        self._display.show(lambda: recorder.summary("running"), self._share_used())

@@ -49,9 +49,8 @@ class Task:
     def wrapped(self, wrapper: Callable[..., Any], *arguments: Any) -> "Task":
         """The same task with one more wrapper, which must leave the spaces alone."""
         wrappers = [*self.factory.wrappers, (wrapper, arguments, {})]
-        return dataclasses.replace(
-            self, factory=dataclasses.replace(self.factory, wrappers=wrappers)
-        )
+        factory = dataclasses.replace(self.factory, wrappers=wrappers)
+        return dataclasses.replace(self, factory=factory)
 
 
 def describe(factory: EnvFactory, may_compile: bool, travels: bool = False) -> Task:

@@ -134,6 +134,12 @@ def test_without_a_critic_the_scan_gives_monte_carlo_returns():
     assert estimates.advantages.tolist() == [3, 4, 4, 16, 16]
 
 
+def test_the_parts_of_a_loss_do_without_a_critic():
+    net, weights, context = setting(critic="none")
+    assert np.isfinite(gradient(net, weights, context, impala.loss)).all()
+    assert not context.estimates.values.any()
+
+
 def test_the_gradient_does_not_depend_on_the_number_of_threads():
     given = setting(hidden=(64, 64), n=20_000)
     np.testing.assert_array_equal(*(gradient(*given, impala.loss, threads=n) for n in (1, 5)))

@@ -38,9 +38,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
         kept = (stone.weights for stone in self.counters.progress.milestones)
         for weights in (state.weights, self.counters.evaluations.best_weights, *kept):
             (weights or state.weights).check_fits(net)
-        shapes = [
-            m.shape for s in (state.observations, state.returns) for m in (s.mean, s.variance)
-        ]
+        moments = state.observations, state.returns
+        shapes = [array.shape for m in moments for array in (m.mean, m.variance)]
         if [state.adam.shape, *shapes] != [(2, net.size), (net.inputs,), (net.inputs,), (1,), (1,)]:
             raise ValueError("its arrays do not fit its network")
 

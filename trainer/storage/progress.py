@@ -82,9 +82,8 @@ class Progress(msgspec.Struct):
     seconds_to_target: float | None = None
     samples: Samples = Samples()
     max_depth: int = 0
-    snapshots: dict[int, Snapshot] = msgspec.field(
-        default_factory=dict
-    )  # of each actor, as last trained on
+    # Of each actor, as last trained on.
+    snapshots: dict[int, Snapshot] = msgspec.field(default_factory=dict)
 
 
 class ActorHistory(msgspec.Struct):

@@ -30,7 +30,7 @@ def check_packages(failure: str) -> None:
 
 
 class Services:
-    """A call that is lost raises nothing here: it sets `lost`, and `open` mends that."""
+    """A batch source that survives a lost call, which sets `lost` until the next `open`."""
 
     source: QueueSource
     binding: Binding  # what actors are given
@@ -59,9 +59,8 @@ class Services:
         self._epoch, self.lost = self._epoch + 1, None
         # Blocked pushes and pulls must leave threads for the learner's calls.
         callers, spawn = schedule.actors + 2, self._engine.spawn
-        self._server = spawn(
-            ParameterServer, schedule.lag + 2, needs=Needs(callers, 0, memory.server)
-        )
+        needs = Needs(callers, 0, memory.server)
+        self._server = spawn(ParameterServer, schedule.lag + 2, needs=needs)
         self._instances.append(self._server)
         needs = Needs(callers, 0, memory.queue)
         self._queue = spawn(TrajectoryQueue, schedule, self._rules, counts, needs=needs)
@@ -83,7 +82,7 @@ class Services:
         return None
 
     def consume(self, batch: Batch) -> None:
-        """Let go of it."""
+        """Let go of the batch last taken."""
         self.source.consume(batch)
 
     def retire(self, actor: int, incarnation: int) -> Header | None:

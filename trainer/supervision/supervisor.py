@@ -61,7 +61,7 @@ class Supervisor:
     @property
     def ready(self) -> bool:
         """Whether every actor that is waited for has built its environments."""
-        return all(m.status.ready or index in self._absent for index, m in self._actors.items())
+        return all(a.status.ready or index in self._absent for index, a in self._actors.items())
 
     def supervise(self) -> None:
         """Replace what has failed, hangs or is lost, and take up actors that have found a node."""
@@ -83,14 +83,12 @@ class Supervisor:
         """Wait a short while for the actors to stop, and release them."""
         deadline = time.monotonic() + STOP_SECONDS
         for actor in list(self._actors.values()):
-            self._retire(actor, max(deadline - time.monotonic(), 0.1))
+            self._release(actor, max(deadline - time.monotonic(), 0.1))
         self._count_usage()
 
     def _spawn(self, index: int, binding: Binding) -> None:
-        compiled, incarnation = (
-            self._spec.rollouts.task.compiled,
-            self._history.restarts.get(index, 0),
-        )
+        compiled = self._spec.rollouts.task.compiled
+        incarnation = self._history.restarts.get(index, 0)
         # After a resume, Gymnasium environments start new episodes and must not repeat old ones.
         resumed = 0 if compiled else self._first_version
         seed = np.random.SeedSequence(self._config.seed, spawn_key=(1, index, incarnation, resumed))
@@ -107,7 +105,7 @@ class Supervisor:
         if actor.lost and not actor.placed:  # the cluster gave up looking for room
             if time.monotonic() - actor.born > 1:
                 self._refusal = f"\nThe cluster said: {actor.lost}"
-                self._retire(actor, 0)
+                self._release(actor, 0)
                 self._spawn(actor.identity.index, actor.binding)
         elif actor.lost:
             self._replace(actor, f"It was lost: {actor.lost}")
@@ -167,15 +165,13 @@ class Supervisor:
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
         identity, status = actor.identity, actor.status
-        if not self._retire(actor, STOP_SECONDS + 1) and not self._engine.remote:
+        if not self._release(actor, STOP_SECONDS + 1) and not self._engine.remote:
             raise RunError(
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
                 "run ends. With --no-native it would run in a process that can."
             )
-        last, before = (
-            self._services.retire(identity.index, identity.incarnation),
-            self._failures[identity.index],
-        )
+        last = self._services.retire(identity.index, identity.incarnation)
+        before = self._failures[identity.index]
         trained = self._progress.samples.trained
         # An environment that breaks before any episode's end would otherwise be restarted for
         # ever, and teach only how episodes begin.
@@ -200,7 +196,7 @@ class Supervisor:
             again = f" {in_a_row + 1} times in a row with no progress" if in_a_row else ""
             raise RunError(f"{what}{again}:\n{cause}")
 
-    def _retire(self, actor: ActorHandle, seconds: float) -> bool:
+    def _release(self, actor: ActorHandle, seconds: float) -> bool:
         """Release an actor. Returns whether it had stopped."""
         ended = actor.close(seconds)
         self._past = ActorUsage.total([self._past, actor.status.usage])
