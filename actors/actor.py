@@ -15,7 +15,8 @@ import numpy as np
 
 from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError
-from ..core.heartbeat import STOP, TICKS, new_heartbeat
+from ..core.heartbeat import STOP, new_heartbeat
+from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
 from ..replay.roles import LostError, PullResult, WeightSource
 from ..replay.schedule import Schedule
@@ -76,6 +77,7 @@ class ActorStatus(msgspec.Struct):
     ready: bool = False
     in_environment: bool = True
     cut_off: bool = False  # its last call to the server or the queue was lost
+    closing: bool = False  # it has stopped, and bounds its own wait for its environments
     ticks: int = 0
     episodes: int = 0
     failure: str | None = None  # a traceback
@@ -101,11 +103,12 @@ class Actor:
         self._binding = self._next_binding = binding
         self._running, self._rebinding = threading.Lock(), threading.Lock()
         self._heartbeat, self._stopped = new_heartbeat(), threading.Event()
+        self._activity = Activity(self._heartbeat)
         self._status = ActorStatus(ActorUsage(), socket.gethostname())
         self._usage = self._status.usage
         self._collector: Collector | Child | None = None
         self._delay_rng = np.random.default_rng(identity.seed.spawn(1)[0])
-        self._version, self._sent, self._sequence = -1, 0, itertools.count()
+        self._version, self._sent, self._sequence = -1, 0, 0
         self._admitted = False
 
     def _loop(self) -> None:
@@ -113,11 +116,13 @@ class Actor:
         for update, owed in self._shares():
             while owed > 0:
                 while not self._admitted:
-                    self._admitted = self._ask(self._binding.queue.admit, *who).admitted
+                    answer = self._ask(self._binding.queue.admit, *who, self._sequence)
+                    self._admitted = answer.admitted
                 collected = self._collect(self._pull(update))
                 steps = collected.steps
                 self._sent, owed = self._sent + steps, max(owed - steps, 0)
-                place = (next(self._sequence), self._version, steps, self._sent, update, owed)
+                place = (self._sequence, self._version, steps, self._sent, update, owed)
+                self._sequence += 1
                 self._push(EncodedTrajectory(Header(*who, *place), collected.payload))
 
     def run(self) -> bool:
@@ -128,6 +133,7 @@ class Actor:
         return True
 
     def _work(self) -> None:
+        failure = None
         try:
             self._prepare()
             while True:
@@ -136,23 +142,24 @@ class Actor:
                     self._loop()
         except _StoppedError:
             pass
-        except InputError as error:
-            self._status.bad_input, self._status.failure = True, str(error)
-        except RunError as error:
-            self._status.failure = str(error)
+        except (InputError, RunError) as error:
+            self._status.bad_input, failure = isinstance(error, InputError), str(error)
         except BaseException:  # even SystemExit, which an engine would lose
-            self._status.failure = traceback.format_exc().rstrip()
-        finally:
+            failure = traceback.format_exc().rstrip()
+        self._status.in_environment, self._status.closing = False, True
+        try:
             if isinstance(self._collector, Child):
-                self._collector.close(grace=1.0 if self._status.ready else 0.0)
+                self._collector.close()
+        finally:  # only now, so that its replacement finds ports and licences free
+            self._status.failure = failure
 
     def status(self) -> ActorStatus:
         """How it is doing."""
         usage = msgspec.structs.replace(self._usage)
-        heartbeat = (
-            self._collector.heartbeat if isinstance(self._collector, Child) else self._heartbeat
+        activity = (
+            self._collector.activity if isinstance(self._collector, Child) else self._activity
         )
-        return msgspec.structs.replace(self._status, usage=usage, ticks=heartbeat[TICKS])
+        return msgspec.structs.replace(self._status, usage=usage, ticks=activity.ticks())
 
     def rebind(self, binding: Binding) -> bool:
         """Go on with a new server and queue. What it has not delivered yet is lost."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.codec import decode, encode
-from ..core.heartbeat import STOP, TICKS, Heartbeat
+from ..core.heartbeat import STOP, Heartbeat
+from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
 from ..policy.network import Network
 from ..policy.spaces import action_layout
@@ -16,6 +17,7 @@ from ..replay.columns import Sizes, sizes_of
 from ..replay.trajectory import Snapshot, Trajectory
 from .agents import Agent, Sampler
 from .envs.compiled import CompiledEnvs, load_unroll_kernel
+from .envs.faults import api_checked
 from .envs.gym_envs import GymEnvs, gym_envs
 from .envs.task import Task
 from .rollout import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, RolloutBuffer, record
@@ -75,7 +77,10 @@ def load_kernels(spec: RolloutSpec) -> None:
 
 
 class Collector:
-    """A batch of environments, a random stream and the weights last pulled."""
+    """A batch of environments, a random stream and the weights last pulled.
+
+    For Gymnasium's environments it seeds the global generators, so it wants a process of its own.
+    """
 
     def __init__(
         self,
@@ -85,15 +90,17 @@ class Collector:
         snapshot: Snapshot | None = None,
     ) -> None:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
+        self._name = task.factory.name
         target = 0 if spec.whole_episodes else spec.envs * spec.unroll
         self._buffer = RolloutBuffer(spec.sizes, spec.envs, spec.room, target, spec.gamma)
         self._agent, lanes = _new_agent(spec, self._buffer, self._rng), self._buffer.lanes
         load_kernels(spec)
-        heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         self._envs: CompiledEnvs | GymEnvs
         if task.compiled:
+            seed_compiled(int(self._agent.sampler.stream[0]))
             self._envs = CompiledEnvs(task.compiled, task.time_limit, lanes, self._rng, heartbeat)
         else:
+            seed_all(seed)
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
         own = (self._buffer.rollout.running, self._agent.sampler.stream)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
@@ -108,7 +115,8 @@ class Collector:
             self._agent.receive(decode(weights, Weights))
         rollout = self._buffer.rollout
         self._buffer.clear()
-        self._envs.unroll(self._agent)
+        with api_checked(self._name):
+            self._envs.unroll(self._agent)
         if self._heartbeat[STOP]:
             return None
         steps = self._buffer.finish()

@@ -2,25 +2,29 @@
 
 import contextlib
 import copy
+import math
 import statistics
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
+from ..core.errors import RunError
 from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
+from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
 from ..policy.policy import Inference, StoredPolicy
-from ..replay.columns import GOES_ON, sizes_of
+from ..replay.columns import CUT, GOES_ON, sizes_of
 from ..replay.trajectory import Episode
+from .envs.faults import api_checked
 from .envs.gym_envs import VectorEnvs, gym_envs
 from .envs.task import Task
 from .rollout import SKIPPED, Lanes
 
 # An environment may never end an episode.
 DEFAULT_MAX_STEPS = 10_000
-_LANES = 16
 
 
 def step_limit(task: Task) -> int:
@@ -43,27 +47,39 @@ def play(
     seed: int,
     max_steps: int | None = None,
     sampler: np.random.Generator | None = None,
-    copies: int = _LANES,
+    copies: int = 1,
     heartbeat: Heartbeat | None = None,
 ) -> Generator[Outcome, None, None]:
     """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
 
     Each copy of the environment plays a fixed share: the first to finish would favour the short.
+    Only with one copy does an environment that rotates through scenarios show them evenly.
     """
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
     inference, max_steps = Inference(policy), max_steps or step_limit(task)
     lanes = Lanes.empty(count, sizes_of(policy.network, task.action_space))
+    inference.commands(lanes.obs)  # may compile, which is no part of the environment's time
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
-    with contextlib.closing(gym_envs(task, lanes, generator(seed, 2), heartbeat)) as envs:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
+        stack.enter_context(api_checked(task.factory.name))
+        envs = gym_envs(task, lanes, generator(seed, 2), heartbeat)
+        stack.callback(envs.close)
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
+            obs = lanes.obs if len(live) == count else lanes.obs[live]
+            _check_finite("an observation", obs)
             lanes.live[: len(live)] = live
-            lanes.commands[: len(live)] = inference.commands(lanes.obs[live], sampler)
+            lanes.commands[: len(live)] = inference.commands(obs, sampler)
             envs.step(len(live), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
             for lane in [lane for lane in live if ends[lane] != SKIPPED]:
                 totals[lane] += rewards[lane]
                 lengths[lane] += 1
+                if not math.isfinite(totals[lane]):
+                    _check_finite("a reward", np.array(totals[lane]))
+                if ends[lane] == CUT:
+                    _check_finite("an observation", lanes.final_obs[lane])
                 if ends[lane] != GOES_ON or lengths[lane] == max_steps:
                     yield Outcome(numbers[lane], totals[lane], lengths[lane])
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
@@ -71,6 +87,11 @@ def play(
                         live.remove(lane)
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
                 cast(VectorEnvs, envs).restart()
+
+
+def _check_finite(what: str, values: NDArray[Any]) -> None:
+    if values.dtype != np.uint8 and not np.isfinite(values).all():
+        raise RunError(f"The environment returned {what} that is NaN or infinite: {values!s:.200}")
 
 
 class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -91,7 +112,7 @@ class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode.actions.append(copy.copy(action))
         obs, reward, episode.terminated, *_ = result = self.env.step(action)
         episode.observations.append(copy.deepcopy(obs))
-        episode.rewards.append(float(np.asarray(reward).item()))
+        episode.rewards.append(copy.copy(reward))
         return result
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import click
 
 from .bench import bench
-from .console import json_flag, perform, quiet_flag, write
+from .console import json_flag, open_closed_streams, perform, quiet_flag, write
+from .core.errors import InputError, RunError, warn
+from .core.files import readable
 from .core.garbage import uncollected
-from .flags import config_flags, given, training_flags
+from .flags import Command, config_flags, given, training_flags
 from .trainer.config.options import PLACES, STOPS
 
 best_flag = click.option(
@@ -27,6 +29,29 @@ max_steps_flag = click.option(
     type=click.IntRange(1),
     help="Cut episodes here.  [10000, or a longer time limit]",
 )
+sample_flag = click.option(
+    "--sample", is_flag=True, help="Sample actions, in place of the likeliest."
+)
+
+
+def environment_flags(command: Command) -> Command:
+    """Give a command the options that change a run's environment."""
+    for option in (
+        click.option("--no-wrappers", is_flag=True, help="Leave out the run's own wrappers."),
+        click.option("--wrapper", "wrappers", multiple=True, help="One more wrapper. Repeatable."),
+        config_flags(["env_args"]),
+        click.option("--env", metavar="ENV", help="Another environment, with its own arguments."),
+    ):
+        command = option(command)
+    return command
+
+
+def _rewards(result: dict[str, Any]) -> str:
+    changers = " and ".join(result["reward_wrappers"])
+    return (
+        changers
+        and f"\nThe rewards are as {changers} changes them. Leave it out with --no-wrappers."
+    )
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -73,7 +98,12 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 @episodes_flag
 @seed_flag
 @best_flag
+@sample_flag
 @max_steps_flag
+@click.option(
+    "--envs", type=click.IntRange(1), help="Copies of the environment that share the episodes.  [1]"
+)
+@environment_flags
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
 @json_flag
 def evaluate(run: str, as_json: bool, **options: Any) -> None:
@@ -82,13 +112,13 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
 
     words = (
         "Mean return {mean_return:.2f} ± {std_return:.2f} over {episodes} episodes "
-        "(from {min_return:.2f} to {max_return:.2f})"
+        "(from {min_return:.2f} to {max_return:.2f}), mean length {mean_length:.1f}"
     )
     saved = f"\nSaved {click.format_filename(options['video'])}" if options["video"] else ""
     perform(
-        lambda _: functions.evaluate(run, **options),
+        lambda _: functions.evaluate(run, **given(options)),
         as_json,
-        lambda score: click.echo(words.format_map(score) + saved),
+        lambda score: click.echo(words.format_map(score) + _rewards(score) + saved),
     )
 
 
@@ -127,8 +157,9 @@ def export(run: str, onnx: Path, best: bool) -> None:
 @episodes_flag
 @seed_flag
 @best_flag
-@click.option("--sample", is_flag=True, help="Sample actions, in place of the likeliest.")
+@sample_flag
 @max_steps_flag
+@environment_flags
 @json_flag
 @quiet_flag
 def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
@@ -137,9 +168,9 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
 
     words = "Saved {episodes:,} episodes, {steps:,} steps, mean return {mean_return:.2f}, in {path}"
     perform(
-        lambda _: functions.record(run, progress=not quiet, **options),
+        lambda _: functions.record(run, progress=not quiet, **given(options)),
         as_json,
-        lambda result: click.echo(words.format_map(result)),
+        lambda result: click.echo(readable(words.format_map(result)) + _rewards(result)),
     )
 
 
@@ -167,7 +198,7 @@ def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
         ):
             if summary[key] is not None:
                 click.echo(f"{words}: {summary[key]:.2f}")
-        click.echo(f"Saved in {summary['run']}")
+        click.echo(f"Saved in {readable(summary['run'])}")
 
     out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))
     options = given(flags)
@@ -193,12 +224,18 @@ yimpala.add_command(bench)
 
 def main() -> None:
     """The `yimpala` command."""
+    open_closed_streams()
     try:
         yimpala(standalone_mode=False)
+    except (InputError, RunError) as error:
+        warn(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
-    except click.Abort:  # Ctrl-C with no run under way
-        sys.exit(128 + signal.SIGINT)
+    except click.Abort as abort:
+        if isinstance(abort.__cause__, EOFError):  # which click takes for Ctrl-D at a prompt
+            raise abort.__cause__ from None
+        sys.exit(128 + signal.SIGINT)  # Ctrl-C with no run under way
     finally:
         gc.freeze()  # or Python would spend 0.3 s on collecting garbage as it exits

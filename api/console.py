@@ -1,8 +1,8 @@
 """What every command does alike: exit statuses, error messages, signals and `--json`."""
 
 import contextlib
-import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 
 import click
 
-from .core.errors import InputError, RunError
+from .core import watchdog
+from .core.errors import RunError, warn
+from .core.files import json_text
 from .trainer.supervision.signals import Interrupted, Signals
 
 json_flag = click.option(
@@ -32,20 +34,37 @@ def perform(
 ) -> None:
     """Do a command's work, print its result, and exit with the status that fits."""
     result: dict[str, Any] | None = None
-    status = 0
+    status, watchdog.on_stuck = 0, _give_up
     with _stdout_to_stderr():
         try:
             result = work(Signals(_exit_at_once))
-        except (InputError, RunError) as error:
-            click.echo(f"Error: {error}", err=True)
-            status = 2 if isinstance(error, InputError) else 1
         except Interrupted as stop:
             result, status = stop.summary, 128 + stop.number
-    if result is not None and as_json:
-        click.echo(json.dumps(result))
-    elif result is not None:
-        show(result)
+    try:
+        if result is not None and as_json:
+            click.echo(json_text(result))
+        elif result is not None:
+            show(result)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        if not isinstance(error, BrokenPipeError):
+            raise RunError(f"Cannot print the result: {error.strerror}.") from None
+        status = status or 128 + signal.SIGPIPE
     sys.exit(status)
+
+
+def _give_up(reason: str) -> NoReturn:
+    warn(f"Error: {reason}")
+    os._exit(1)
+
+
+def open_closed_streams() -> None:
+    """The next file opened would take a closed one's place. A result then goes to stderr."""
+    for number, name in ((0, "stdin"), (2, "stderr"), (1, "stdout")):
+        if getattr(sys, name) is None:
+            os.dup2(2 if number == 1 else os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
 def write(file: Path, work: Callable[[], object]) -> None:
@@ -67,6 +86,7 @@ def _stdout_to_stderr() -> Iterator[None]:
     try:
         yield
     finally:
-        sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import click
 
+from .core.errors import InputError
 from .trainer.config import presets
 from .trainer.config.options import STOPS, Config
 
@@ -21,10 +22,15 @@ def _argument(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise click.BadParameter(f"write NAME=VALUE, not {text!r}", param_hint="--env-arg")
+    from .actors.envs.arguments import Word  # late, for a quick --help
+
     try:
-        return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        word = value in ("true", "false", "True", "False")
+        return name, Word(value) if word else ast.literal_eval(value)
     except (ValueError, SyntaxError):
         return name, value
+    except (TypeError, MemoryError, RecursionError) as error:
+        raise InputError(f"Bad --env-arg {text!r:.60}: {error}. Quote it to pass text.") from None
 
 
 def _option(name: str, defaults: bool) -> Callable[[Command], Command]:

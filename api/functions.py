@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from .trainer import commands, evaluation
 from .trainer.config.options import PLACES, STOPS, Playing, checked
 from .trainer.config.resolving import resolve
 from .trainer.run import Callback
-from .trainer.storage.folder import RunFolder
+from .trainer.storage.folder import RunFolder, read_policy
 from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
@@ -95,12 +95,20 @@ def evaluate(
     best: bool = False,
     max_steps: int | None = None,
     video: str | Path | None = None,
+    sample: bool = False,
+    envs: int | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    no_wrappers: bool = False,
 ) -> dict[str, Any]:
     """Score a run's last or `best` policy. `env` is needed if the run was given a function.
 
-    `video` is a .gif or .mp4 file to which the first episode is written.
+    `video` is a .gif or .mp4 file to which the first episode is written. `envs` copies of the
+    environment share the episodes. `env_args` and `wrappers` are added to the run's own.
     """
-    asked = checked(Playing, episodes=episodes, seed=seed, best=best, max_steps=max_steps)
+    how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps, "envs": envs}
+    changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
+    asked = checked(Playing, episodes=episodes, **how, **changes)
     if video is not None:
         from .report.clips import save_video
 
@@ -143,12 +151,16 @@ def record(
     sample: bool = False,
     max_steps: int | None = None,
     progress: bool = True,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    no_wrappers: bool = False,
 ) -> dict[str, Any]:
-    """Save episodes of a run's policy as a new Minari dataset."""
+    """Save episodes of a run's policy as a new Minari dataset. See `evaluate` for the rest."""
     from .trainer import recording
 
     how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
-    asked = checked(Playing, episodes=episodes, **how)
+    changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
+    asked = checked(Playing, episodes=episodes, **how, **changes)
     return recording.record(Path(run), dataset, env, asked, progress)
 
 
@@ -172,8 +184,12 @@ def pretrain(
 
 
 def load(run: str | Path | Result, *, best: bool = False) -> Policy:
-    """A run's last policy, or the `best` that periodic evaluation found."""
-    return Policy(RunFolder(Path(run)).policy(best))
+    """A run's last policy, or the `best` that periodic evaluation found; or a policy file's."""
+    folder = RunFolder(path.parent if (path := Path(run)).is_file() else path)
+    file = path if path.is_file() else folder.best_file if best else folder.policy_file
+    if not folder.is_run:  # the caller names this file, and so the model that it names
+        return Policy(read_policy(file))
+    return Policy(folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best))
 
 
 @contextlib.contextmanager
@@ -181,7 +197,7 @@ def _signals() -> Iterator[Signals]:
     try:
         yield Signals()
     except Interrupted as stop:
-        if stop.number == signal.SIGTERM:
+        if stop.number != signal.SIGINT:
             raise SystemExit(128 + stop.number) from None
         # Only the plain class makes Python exit as a program stopped by Ctrl-C should.
         raise KeyboardInterrupt(*stop.args) from None

@@ -9,24 +9,38 @@ import multiprocessing
 import operator
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
 from multiprocessing.reduction import DupFd
-from typing import Any
+from typing import IO, Any
 
 import loky
 
 from .errors import InputError, RunError
-from .heartbeat import HEARTBEAT_BYTES, STOP, TICKS, Watchdog, new_heartbeat
+from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
+from .watchdog import Activity, Watchdog
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.05
+# How long a child that is being closed may take over its last step, and over each environment.
+STEP_SECONDS, CLOSE_SECONDS = 3.0, 10.0
+# All that a child starts inherits this variable, even what leaves its process group.
+_MARK = "YIMPALA_CHILD"
+# Waits for the end of a pipe that only the parent holds, so it acts even if that is killed.
+_REAPER = f"""read _
+for pid in $(grep -lszx "{_MARK}=$0" /proc/[0-9]*/environ | cut -d/ -f3); do
+    [ "$pid" = "$PPID" ] || kill -9 "$pid"
+done
+kill -9 0"""
+_starting = threading.Lock()
 
 _resident: dict[str, Any] = {}  # in the child: its heartbeat and its object
 
@@ -53,26 +67,31 @@ class Child:
     """A one-worker executor. Make it in a thread that outlives it: it dies with that thread."""
 
     def __init__(
-        self, build: Callable[..., Any], *arguments: Any, hang_seconds: float = math.inf
+        self,
+        build: Callable[..., Any],
+        *arguments: Any,
+        hang_seconds: float = math.inf,
+        purpose: str | None = None,
+        variables: Mapping[str, str] = {},
     ) -> None:
-        """Start the child, and begin the first call: `build(heartbeat, *arguments)`."""
-        self._hang_seconds = hang_seconds
+        """Start the child, and begin the first call: `build(heartbeat, *arguments)`.
+
+        Given a `purpose`, to name in a notice, it is watched for hangs.
+        """
+        self._hang_seconds, self._purpose = hang_seconds, purpose
         # loky would restart a worker that has grown, and the environments would be gone.
-        environment = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)}
-        # The child inherits the mask, which shields it from Ctrl-C until it has settled.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            with tempfile.TemporaryFile() as file:
-                file.truncate(HEARTBEAT_BYTES)
-                self.heartbeat = new_heartbeat(file.fileno())
-                settings = (_Inherited(file.fileno()), os.getpid(), _start_method())
-                self._pool = loky.ProcessPoolExecutor(
-                    1, initializer=_settle, initargs=settings, env=environment
-                )
+        own = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62), _MARK: uuid.uuid4().hex}
+        with _may_start_process(), _shared_memory() as memory:
+            self.heartbeat = new_heartbeat(memory.fileno())
+            reader, self._lifeline = multiprocessing.Pipe(duplex=False)
+            settings = (_Inherited(memory.fileno()), _Inherited(reader.fileno()), _start_method())
+            self._pool = loky.ProcessPoolExecutor(
+                1, initializer=_settle, initargs=settings, env={**ONE_THREAD, **variables, **own}
+            )
+            with reader:
                 self._pool.submit(os.getpid)  # loky starts its worker at the first call
-                [self._process] = self._pool._processes.values()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            [self._process] = self._pool._processes.values()
+        self.activity = Activity(self.heartbeat, self._process.pid)
         # While this end of the pipe is open here too, a child that is killed halfway through an
         # answer leaves loky waiting for the rest for ever.
         self._pool._result_queue._writer.close()
@@ -85,7 +104,7 @@ class Child:
     def done(self, seconds: float = 0) -> bool:
         """Whether the last call has ended, within `seconds`. Raises if the child died or hangs."""
         if not concurrent.futures.wait([self._call], seconds).done:
-            if self._watchdog.too_long(self.heartbeat[TICKS], busy=True):
+            if self._watchdog.too_long(self.activity.ticks(), self._purpose):
                 raise ChildError(None)
             return False
         if isinstance(self._call.exception(), BrokenExecutor):
@@ -99,16 +118,25 @@ class Child:
                 return None
         return self._call.result()
 
-    def close(self, grace: float) -> None:
-        """Give the object `grace` seconds to close, then kill the child and all it started."""
+    def close(self) -> None:
+        """Let the object close while it makes progress, then kill the child and all it started."""
         self.heartbeat[STOP] = 1
-        with contextlib.suppress(Exception):  # dead, hung, half built or with no `close`
-            self.send("close")
-            self._call.result(grace)
+        if self.heartbeat[TICKS]:  # or it has made nothing yet
+            self.send("close")  # which it may lack
+            watchdog = Watchdog(STEP_SECONDS)
+            while not concurrent.futures.wait([self._call], _POLL_SECONDS).done:
+                watchdog.limit = CLOSE_SECONDS * self.heartbeat[CLOSING] or STEP_SECONDS
+                if watchdog.too_long(self.heartbeat[TICKS], "an environment to close"):
+                    break
+        self._lifeline.close()
+        if self.heartbeat[TICKS]:
+            self._death()  # the reaper kills it last
         with contextlib.suppress(ProcessLookupError, PermissionError):  # no group, yet or any more
             os.killpg(self._process.pid, signal.SIGKILL)
         self._pool.shutdown(kill_workers=True)
-        self.heartbeat = new_heartbeat()  # frees the file now, whoever still refers to this object
+        # Frees the memory now, whoever still refers to this object.
+        self.heartbeat = new_heartbeat()
+        self.activity = Activity(self.heartbeat)
 
     def _submit(self, *call: Any) -> None:
         """A dead child shows in the future, as any other failure does."""
@@ -120,11 +148,41 @@ class Child:
             self._call.set_exception(error)
 
     def _death(self) -> str:
-        for _ in range(100):  # loky is reaping it in another thread
+        for _ in range(500):  # loky is reaping it in another thread
             if (code := self._process.exitcode) is not None:
                 return signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            time.sleep(0.01)
+            time.sleep(0.002)
         return "an unknown cause"
+
+
+@contextlib.contextmanager
+def _may_start_process() -> Iterator[None]:
+    """Also in a worker of `multiprocessing.Pool`, whose ban is meant to prevent orphans."""
+    # The child inherits the mask, which shields it from the terminal until it has settled.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
+    with _starting, contextlib.ExitStack() as undo:
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        if (me := multiprocessing.current_process()).daemon:
+            me.daemon = False
+            undo.callback(setattr, me, "daemon", True)
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"Cannot start a process: {error}. Is /dev/shm or memory full?"
+            ) from None
+
+
+@contextlib.contextmanager
+def _shared_memory() -> Iterator[IO[bytes]]:
+    """On Linux it needs no room in the temporary folder."""
+    linux = sys.platform == "linux"
+    with (
+        os.fdopen(os.memfd_create("yimpala"), "r+b") if linux else tempfile.TemporaryFile() as file
+    ):
+        file.write(bytes(HEARTBEAT_BYTES))
+        file.flush()
+        yield file
 
 
 def _start_method() -> str:
@@ -132,21 +190,17 @@ def _start_method() -> str:
     return chosen or multiprocessing.get_all_start_methods()[0]
 
 
-def _settle(descriptor: int, parent: int, start_method: str) -> None:
+def _settle(descriptor: int, lifeline: int, start_method: str) -> None:
     # An environment that starts processes must get the kind that it would get in the driver.
     multiprocessing.set_start_method(start_method, force=True)
     _resident["heartbeat"] = new_heartbeat(descriptor)
     os.setpgrp()  # Ctrl-C is for the driver, which stops its children in order
-    if sys.platform == "linux":
-        # The thread below cannot run while a stuck simulator holds the GIL.
+    if sys.platform == "linux":  # a fork of the parent would hold the lifeline open
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-
-
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
+    command, path = ["/bin/sh", "-c", _REAPER, os.environ[_MARK]], {"PATH": os.defpath}
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    _resident["reaper"] = subprocess.Popen(command, stdin=lifeline, env=path, cwd="/", **quiet)
+    os.close(lifeline)
 
 
 @contextlib.contextmanager
@@ -154,12 +208,13 @@ def _reporting() -> Iterator[None]:
     """A failure travels as the text of its traceback: the user's exception may not unpickle."""
     try:
         yield
-    except InputError:
+    except (InputError, RunError):
         raise
     except BaseException:
         raise RunError(traceback.format_exc().rstrip()) from None
     finally:
-        sys.stdout.flush()  # the child is killed in the end, so nothing else would
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()  # the child is killed in the end, so nothing else would
 
 
 def _build(build: Callable[..., Any], *arguments: Any) -> None:

@@ -1,6 +1,8 @@
 """The two ways a command fails. They live here because every layer raises them."""
 
+import contextlib
 import difflib
+import sys
 from collections.abc import Iterable
 
 
@@ -16,3 +18,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known spelling, or nothing."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def warn(text: str) -> None:
+    """Tell the user something in one line. With nobody left to read it, the work goes on."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)

@@ -1,10 +1,15 @@
 """Stored files: written whole or not at all, and checked when read."""
 
+import errno
 import hashlib
+import json
 import os
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -35,8 +40,11 @@ def check_target(path: Path, *suffixes: str) -> str:
     return path.suffix.lower()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one."""
+def write_whole(path: Path, data: bytes, check: Callable[[], None] = lambda: None) -> None:
+    """Replace a file in one step, so that a crash or a full disk leaves the old one.
+
+    `check` may still call it off, at the last moment.
+    """
     draft = path.with_name(f".{path.name}.tmp")
     with writing(path):
         try:
@@ -44,6 +52,7 @@ def write_whole(path: Path, data: bytes) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+            check()
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -63,14 +72,14 @@ def read_whole(path: Path, limit: int) -> bytes:
     return data
 
 
-def save_record(path: Path, record: object, stored: Format) -> None:
-    """Store a record as `[sha256, message]` in msgpack."""
+def record_bytes(record: object, stored: Format) -> bytes:
+    """A record as a file holds it: `[sha256, message]` in msgpack."""
     message = encode(record, stored.version)
-    write_whole(path, msgspec.msgpack.encode((hashlib.sha256(message).digest(), message)))
+    return msgspec.msgpack.encode((hashlib.sha256(message).digest(), message))
 
 
 def load_record(path: Path, kind: type[Record], stored: Format) -> Record:
-    """Read what `save_record` stored. Refuses a damaged, oversized or newer file by name."""
+    """Read what `record_bytes` made. Refuses a damaged, oversized or newer file by name."""
     data = read_whole(path, MAX_RECORD_BYTES)
     try:
         digest, message = msgspec.msgpack.decode(data, type=tuple[bytes, memoryview])
@@ -79,3 +88,45 @@ def load_record(path: Path, kind: type[Record], stored: Format) -> Record:
     if hashlib.sha256(message).digest() != digest:
         raise InputError(f"{path} is damaged: its checksum does not match.")
     return decode(message, kind, str(path), stored)
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: NaN becomes null, and a file name that is not UTF-8 is escaped."""
+    plain = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=indent)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file."""
+    try:
+        value = json.loads(read_whole(path, MAX_RECORD_BYTES))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is damaged: it holds no JSON object.")
+    return value
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, whose lack of room is named with its remedy."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                yield Path(folder)
+            except Exception as error:  # a program that could not write fails in its own way
+                if shutil.disk_usage(folder).free < 2**16:
+                    raise OSError(errno.ENOSPC, "") from error
+                raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        place = tempfile.gettempdir()
+        raise RunError(f"The temporary folder {place} is full. Set TMPDIR to another.") from None
+
+
+def readable(name: str | os.PathLike[str]) -> str:
+    """A file's name as text that can be shown and stored, even if it is not UTF-8."""
+    return os.fsencode(name).decode(errors="replace")

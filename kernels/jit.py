@@ -1,5 +1,6 @@
 """How every kernel is compiled and where the machine code is kept."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -10,6 +11,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core.caching import FunctionCache
+
+from ..core.errors import warn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,6 +47,32 @@ def cache_folder() -> Path | None:
     return folder
 
 
+class _TolerantCache(FunctionCache):  # type: ignore[misc]
+    """The cache only saves time, so neither a damaged file nor a full disk may end a run."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # whatever unpickling a damaged file raises
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception as error:
+            _cannot_keep(getattr(error, "strerror", None) or "a file in it is damaged")
+
+
+@functools.cache
+def _cannot_keep(reason: str) -> None:
+    warn(
+        f"Warning: cannot keep compiled kernels in {cache_folder()}: {reason}. "
+        "Each run will compile again, unless you make room or set NUMBA_CACHE_DIR."
+    )
+
+
 def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         folder = cache_folder()
@@ -51,7 +81,6 @@ def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], 
         try:
             jit = numba.njit(
                 nogil=True,
-                cache=folder is not None,
                 error_model="numpy",
                 no_cfunc_wrapper=True,
                 # A call would reach one copy of the callee after compiling and another after
@@ -60,7 +89,10 @@ def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], 
                 no_cpython_wrapper=not from_python,
                 **options,
             )
-            return cast(Function, jit(function))
+            compiled = jit(function)
+            with contextlib.suppress(RuntimeError):  # the folder has become unusable
+                compiled._cache = _TolerantCache(function) if folder else compiled._cache
+            return cast(Function, compiled)
         finally:
             numba.config.CACHE_DIR = theirs
 

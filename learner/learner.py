@@ -13,7 +13,13 @@ from ..core.errors import RunError
 from ..kernels.randomness import generator
 from ..policy.backends import backend_for
 from ..policy.network import Network
-from ..policy.normalise import Moments, moments_behind, observation_scaling, reward_scale
+from ..policy.normalise import (
+    LEAST_EPSILON,
+    Moments,
+    moments_behind,
+    observation_scaling,
+    reward_scale,
+)
 from ..policy.spaces import Spaces, action_layout, measured
 from ..policy.weights import Weights, transplant
 from ..replay.columns import CUT, Steps, sizes_of
@@ -42,6 +48,7 @@ class LearnerState(msgspec.Struct, frozen=True):
     gradient_steps: int
     staleness: Staleness
     replay_staleness: Staleness
+    least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
 
 
 class Learner:
@@ -64,7 +71,8 @@ class Learner:
         first = backend_for(network).initial_params(generator(seed, 0, 0, 0))
         params = np.concatenate([first, np.full(network.stds, settings.log_std)], dtype=np.float32)
         observations = Moments.empty(network.inputs)
-        weights = Weights(0, params, observation_scaling(observations, self._normalised), 1.0)
+        scaling = observation_scaling(observations, self._normalised, LEAST_EPSILON)
+        weights = Weights(0, params, scaling, 1.0)
         moments = np.zeros((2, len(params)), np.float32)
         self.state = LearnerState(
             weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
@@ -145,7 +153,7 @@ class Learner:
         observations, returns, scaling = state.observations, state.returns, state.weights.scaling
         if self._normalises:
             observations = observations.including(steps.obs)
-            scaling = observation_scaling(observations, self._normalised)
+            scaling = observation_scaling(observations, self._normalised, state.least_epsilon)
         if self._settings.normalize_rewards:
             returns = returns.including(steps.discounted[:, None])
         weights = replace(state.weights, scaling=scaling, reward_scale=reward_scale(returns))

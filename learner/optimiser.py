@@ -58,7 +58,9 @@ def adam(
         g = grad[i] * scale + f32(1e-15)
         mean[i] += f32(1 - beta1) * (g - mean[i])
         power[i] += f32(1 - BETA2) * (g * g - power[i])
-        params[i] -= rate * mean[i] / (math.sqrt(power[i] * unbias) + f32(EPSILON))
+        change = rate * mean[i] / (math.sqrt(power[i] * unbias) + f32(EPSILON))
+        # It must not move what has no gradient, such as a buffer or a frozen parameter.
+        params[i] -= f32(0) if abs(mean[i]) < f32(2e-15) else change
     return norm
 
 

@@ -18,6 +18,8 @@ from ..kernels.randomness import Stream, normal, uniform
 
 f32 = np.float32
 _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
+# A log-probability far below what float32 can add to 1.
+_NO_CHANCE = f32(-20)
 
 
 def new_scratch(samples: int) -> Floats:
@@ -66,12 +68,13 @@ def sample(
     first = 0
     for part in range(len(groups)):
         for i in range(len(rows)):
-            left[i], choice[i] = uniform(stream), 0
-        for j in range(first, first + groups[part] - 1):
-            head = heads[j]
+            left[i], choice[i] = max(uniform(stream), 1e-30), 0
+        for j in range(groups[part]):
+            head = heads[first + j]
             for i in range(len(rows)):
+                # What rounding leaves over goes to the last option that has a chance.
+                choice[i] = j if left[i] > 0 and head[i] > _NO_CHANCE else choice[i]
                 left[i] -= exp(head[i])
-                choice[i] += f32(left[i] > 0)
         for i in range(len(rows)):
             actions[rows[i], part] = choice[i]
         first += groups[part]

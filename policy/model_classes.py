@@ -11,9 +11,9 @@ MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
 _met: dict[str, type] = {}
 
 
-def remember(model: type) -> str:
+def remember(model: type, name: str | None = None) -> str:
     """The name under which `model_class` finds this class from now on."""
-    name = f"{model.__module__}:{model.__qualname__}"
+    name = name or f"{model.__module__}:{model.__qualname__}"
     _met[name] = model
     return name
 

@@ -31,7 +31,7 @@ class Module(msgspec.Struct, frozen=True):
 
 def _arrived(model: type | None, *fields: Any) -> Module:
     if model:
-        remember(model)
+        remember(model, fields[0])  # a class of a function arrives with a shorter name
     return Module(*fields)
 
 

@@ -8,6 +8,9 @@ from ..kernels.jit import kernel
 
 # Normalised observations are cut off at this many standard deviations.
 OBS_CLIP = 10.0
+# Added to a variance, but never more than a hundredth of it, so that a faint signal is scaled up
+# too. The least keeps a simulator's rounding errors from passing for one.
+EPSILON, LEAST_EPSILON = 1e-8, 1e-28
 
 
 @kernel
@@ -45,11 +48,12 @@ class Moments(msgspec.Struct, frozen=True):
         return Moments(count, self.mean + new * shift, variance)
 
 
-def observation_scaling(moments: Moments, chosen: Flags) -> Floats:
+def observation_scaling(moments: Moments, chosen: Flags, least_epsilon: float) -> Floats:
     """Rows of mean, 1 / std and clip that standardise the chosen columns and pass the rest."""
+    epsilon = np.where(moments.variance, moments.variance / 100, 1).clip(least_epsilon, EPSILON)
     scaling = np.empty((3, len(chosen)), np.float32)
     scaling[0] = np.where(chosen, moments.mean, 0)
-    scaling[1] = np.where(chosen, (moments.variance + 1e-8) ** -0.5, 1)
+    scaling[1] = np.where(chosen, (moments.variance + epsilon) ** -0.5, 1)
     scaling[2] = np.where(chosen, OBS_CLIP, np.inf)
     return scaling
 
@@ -58,7 +62,8 @@ def moments_behind(scaling: Floats, scale: float, count: int) -> tuple[Moments, 
     """Statistics of observations and of returns that would give a saved policy's scalings."""
     mean, inverse_std, _ = scaling.astype(np.float64)
     returns = Moments(count, np.zeros(1), np.full(1, scale**-2))
-    return Moments(count, mean, np.maximum(inverse_std**-2 - 1e-8, 0)), returns
+    padded = inverse_std**-2
+    return Moments(count, mean, np.maximum(padded - EPSILON, padded / 1.01)), returns
 
 
 def reward_scale(returns: Moments) -> float:

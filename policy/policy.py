@@ -93,7 +93,7 @@ class Policy:
         return spaces.to_actions(self.action_space, commands)[0]
 
     def value(self, obs: Any) -> float:
-        """The discounted return expected from one observation, in the environment's rewards."""
+        """The discounted return expected from one observation, in the rewards it trained on."""
         if self._stored.network.critic == "none":
             raise InputError("This policy has no value: `reinforce` trains no critic.")
         with self._lock:

@@ -34,6 +34,11 @@ def observation_size(space: Space) -> int:
         if isinstance(leaf, spaces.OneOf):
             for option in leaf.spaces:
                 observation_size(option)
+        elif type(leaf).__name__ == "MissionSpace":
+            raise InputError(
+                "MiniGrid's observations hold a mission in words. Keep the grid alone with "
+                "--wrapper minigrid.wrappers:ImgObsWrapper, or encode it all with FlatObsWrapper."
+            )
         elif not isinstance(leaf, known):
             raise InputError(
                 f"The observation space {type(leaf).__name__} is not supported: it does not "
@@ -61,7 +66,15 @@ def flattener(space: Space) -> Callable[[Any], Any]:
     """A function from an observation to a vector."""
     if isinstance(space, spaces.Box):
         return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
-    return lambda obs: spaces.flatten(space, obs)
+
+    def flatten(obs: Any) -> Any:
+        try:
+            return spaces.flatten(space, obs)
+        except (LookupError, TypeError, ValueError) as error:
+            cause = f"lacks the key {error}" if type(error) is KeyError else f"is {obs!r:.200}"
+            raise InputError(f"An observation {cause}, but its space is {space}.") from None
+
+    return flatten
 
 
 class ActionLayout(NamedTuple):

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import shutil
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -53,30 +52,36 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
                 seed=episode.seed,
                 observations=_stacked(env.observation_space, episode.observations),
                 actions=_stacked(env.action_space, episode.actions),
-                rewards=np.array(episode.rewards),
+                rewards=np.array(episode.rewards, float).ravel(),
                 terminations=last & episode.terminated,
                 truncations=last & (not episode.terminated),
                 infos={},
             )
 
+    # Minari passes over hidden folders, so a recording that is killed leaves no dataset.
+    draft = path.with_name(f".{path.name}.tmp")
+    metadata = {"dataset_id": name, "algorithm_name": "yimpala", "description": description}
+    namespace = minari.dataset.minari_dataset.parse_dataset_id(name)[0]
     try:
-        with writing(path), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="minari")  # it asks for an author and a link
-            minari.create_dataset_from_buffers(
-                name,
-                buffers(),
-                env=env if _has_plain_spec(env) else None,
-                algorithm_name="yimpala",
-                description=description,
-                jpeg_encoding=False,  # which is lossy
+        with writing(path):
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir(parents=True)
+            storage = minari.dataset.minari_storage.MinariStorage.new(
+                draft / "data",
                 observation_space=env.observation_space,
                 action_space=env.action_space,
+                env_spec=env.spec if _has_plain_spec(env) else None,
+                jpeg_encoding=False,  # which is lossy
             )
-    except BaseException as error:
-        shutil.rmtree(path, ignore_errors=True)
-        if isinstance(error, NotImplementedError):
-            raise InputError(f"Minari cannot store these spaces: {error}") from None
-        raise
+            storage.update_metadata(metadata | {"minari_version": minari.__version__})
+            storage.update_episodes(buffers())
+            if namespace and namespace not in minari.namespace.list_local_namespaces():
+                minari.namespace.create_namespace(namespace)
+            draft.rename(path)
+    except NotImplementedError as error:
+        raise InputError(f"Minari cannot store these spaces: {error}") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
     return str(path)
 
 

@@ -45,6 +45,7 @@ class PopResult(msgspec.Struct, frozen=True):
     items: list[EncodedTrajectory]
     counts: QueueCounts
     waited: float
+    found: int = 0  # trajectories in the queue when the learner came
 
 
 class QueueRules(NamedTuple):
@@ -96,27 +97,34 @@ class TrajectoryQueue:
         self._usual_seconds = 0.0
         self._closed = False
 
-    def admit(self, actor: int, incarnation: int) -> PushResult:
-        """Wait for leave to start a trajectory."""
+    def admit(self, actor: int, incarnation: int, sequence: int) -> PushResult:
+        """Wait for leave to start the trajectory of this number."""
+
+        def settled() -> bool:
+            return self._has(actor, incarnation, sequence) or actor in self._tickets
+
         with self._changed:
-            if self._accepts(actor, incarnation):
-                self._tickets.pop(actor, None)
             admitted, waited = self._wait(
-                lambda: self._accepts(actor, incarnation) and self._may_start()
+                lambda: self._accepts(actor, incarnation) and (settled() or self._may_start())
             )
-            if admitted:
+            if admitted and not settled():  # a repeated call takes no second place
                 self._tickets[actor] = _Ticket(self._version - self._lag, time.monotonic())
             return PushResult(True, admitted, waited)
 
     def push(self, item: EncodedTrajectory) -> PushResult:
         """Wait for room, add a trajectory, then `admit` its actor, which saves it a call."""
-        caller = item.header.actor, item.header.incarnation
+        caller, sequence = (item.header.actor, item.header.incarnation), item.header.sequence
         with self._changed:
-            room, waited = self._wait(lambda: self._accepts(*caller) and self._has_room())
+            room, waited = self._wait(
+                lambda: (
+                    self._accepts(*caller) and (self._has_room() or self._has(*caller, sequence))
+                )
+            )
             if not room:
                 return PushResult(False, False, waited)
-            self._add(item)
-            result = self.admit(*caller)
+            if not self._has(*caller, sequence):
+                self._add(item)
+            result = self.admit(*caller, sequence + 1)
             return PushResult(True, result.admitted, waited + result.waited)
 
     def pop(self, number: int, version: int, steps: int, count: int = 0) -> PopResult:
@@ -130,7 +138,7 @@ class TrajectoryQueue:
                 return self._last_pop
             self._version, self._wanted = version, _Wanted(steps, count)
             self._changed.notify_all()
-            taken: list[EncodedTrajectory] = []
+            taken, found = list[EncodedTrajectory](), len(self._items)
 
             def fill() -> bool:
                 while self._items and self._places() and not self._awaits_straggler():
@@ -144,7 +152,7 @@ class TrajectoryQueue:
                 return not self._places()
 
             _, waited = self._wait(fill)
-            self._pops, self._last_pop = number, PopResult(taken, self.counts(), waited)
+            self._pops, self._last_pop = number, PopResult(taken, self.counts(), waited, found)
             return self._last_pop
 
     def counts(self) -> QueueCounts:
@@ -178,6 +186,11 @@ class TrajectoryQueue:
     def _accepts(self, actor: int, incarnation: int) -> bool:
         return incarnation > self._retired.get(actor, -1)
 
+    def _has(self, actor: int, incarnation: int, sequence: int) -> bool:
+        """Whether this trajectory, or a later one of its actor, has come already."""
+        last = self._counts.latest.get(actor)
+        return last is not None and (incarnation, sequence) <= (last.incarnation, last.sequence)
+
     def _has_room(self) -> bool:
         return self._drop_oldest or len(self._items) < self._capacity
 
@@ -197,8 +210,6 @@ class TrajectoryQueue:
     def _add(self, item: EncodedTrajectory) -> None:
         header, counts = item.header, self._counts
         last = counts.latest.get(header.actor)
-        if last and (header.incarnation, header.sequence) <= (last.incarnation, last.sequence):
-            return  # a repeated call
         new = header.sent - (last.sent if last and last.incarnation == header.incarnation else 0)
         counts.sent += new
         counts.lost += new - header.steps

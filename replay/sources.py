@@ -48,6 +48,7 @@ class QueueSource:
         self._held: list[EncodedTrajectory] = []
         self._pops, self._version = itertools.count(1), -1
         self.counts = counts  # the queue's, as of the last pop
+        self.depth = 0  # of the queue, when the learner came for this batch
 
     @property
     def held_steps(self) -> int:
@@ -55,11 +56,12 @@ class QueueSource:
         return sum(item.header.steps for item in self._held)
 
     def take(self, version: int) -> Batch | None:
-        self._version = version
+        first_try, self._version = version != self._version, version
         if any(missing := self._missing()):
             popped = self._queue.pop(next(self._pops), version, *missing)
             self._held += popped.items
             self.counts = popped.counts
+            self.depth = popped.found if first_try else self.depth
             self._waited(popped.waited)
             if any(self._missing()):
                 return None

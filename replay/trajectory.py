@@ -57,5 +57,5 @@ class Episode:
     seed: int | None
     observations: list[Any]
     actions: list[Any]
-    rewards: list[float]
+    rewards: list[Any]
     terminated: bool = False

@@ -11,10 +11,10 @@ from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.policy import StoredPolicy
 from ..trainer.config.options import Config, Playing
-from ..trainer.evaluation import stock_task
+from ..trainer.evaluation import playing_config, stock_task
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.milestones import thinned
-from .video import Clip, VideoOptions, VideoRecorder
+from .video import Clip, VideoOptions, VideoRecorder, headless
 
 _MOST_VIDEOS = 8
 
@@ -24,7 +24,8 @@ def _video_recorder(
     config: Config, env: EnvSource | None, policy: StoredPolicy
 ) -> Iterator[Callable[[StoredPolicy, VideoOptions], Clip]]:
     task = stock_task(config, env, policy)
-    child = Child(VideoRecorder, task, hang_seconds=config.hang_seconds)
+    limit, purpose = config.hang_seconds, "the environment that is being filmed"
+    child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
 
     def film(policy: StoredPolicy, how: VideoOptions) -> Clip:
         child.send("film", policy, how)
@@ -37,7 +38,7 @@ def _video_recorder(
     try:
         yield film
     finally:
-        child.close(grace=0.5)
+        child.close()
 
 
 def milestone_clips(
@@ -45,7 +46,10 @@ def milestone_clips(
 ) -> dict[int, Clip]:
     """An episode of each version that the run has kept, by version."""
     config, checkpoint = folder.config(), folder.checkpoint()
-    stones, how = checkpoint.counters.progress.milestones, VideoOptions(config.seed, preview=True)
+    stones, how = (
+        checkpoint.counters.progress.milestones,
+        VideoOptions(config.seed, sample=True, preview=True),
+    )
     clips = {}
     remark("Playing episodes for the replay.")
     with _video_recorder(config, env, checkpoint.policy) as film:
@@ -64,9 +68,9 @@ def save_video(run: Path, env: EnvSource | None, file: Path, asked: Playing) -> 
     suffix = check_target(file, ".gif", ".mp4")
     need("imageio_ffmpeg", "Video")
     folder = RunFolder(run)
-    config, policy = folder.config(), folder.policy(asked.best)
+    config, policy = playing_config(folder.config(), env, asked), folder.policy(asked.best)
     with _video_recorder(config, env, policy) as film:
-        video = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix)).video
+        video = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample)).video
     if not video:
         raise InputError(f"{config.env} gave no frames to film.")
     write_whole(file, video)

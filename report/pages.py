@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import html
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import jinja2
 
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, RunError
-from ..core.files import check_target, write_whole
+from ..core.files import check_target, scratch_folder, write_whole
 from ..trainer.display import brief
 from ..trainer.experiments.results import Results, read_results
 from . import bench_plot, bench_table, run_plot
@@ -110,7 +109,7 @@ def _setting(value: Any) -> str:
 
 
 def _bench_page(results: Results) -> str:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         bench_plot.save(results, file := Path(folder, "bench.png"))
         picture = _data_url("image/png", file.read_bytes())
     return _templates.get_template("bench.html").render(

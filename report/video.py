@@ -5,8 +5,8 @@ import dataclasses
 import inspect
 import math
 import os
+import re
 import sys
-import tempfile
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
-from gymnasium.envs.registration import EnvSpec
 
+from ..actors.envs.factory import maker_of
 from ..actors.envs.task import Task
 from ..actors.episodes import play
 from ..core.errors import InputError
+from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
 from ..core.imports import install_command, need
 from ..kernels.randomness import generator
@@ -41,7 +42,8 @@ class VideoOptions(NamedTuple):
     seed: int
     max_steps: int | None = None
     suffix: str = ".mp4"
-    # For the report: sampled actions, as in training; a short, small video; CartPole as numbers.
+    sample: bool = False
+    # For the report: a short, small video, and CartPole as numbers.
     preview: bool = False
 
 
@@ -76,15 +78,22 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
+def headless() -> dict[str, str]:
+    """Variables for rendering with no screen. Some libraries read them as they are imported."""
+    ours = {
+        "SDL_VIDEODRIVER": "dummy",
+        "SDL_AUDIODRIVER": "dummy",
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    }
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        ours["MUJOCO_GL"] = "egl"
+    return {name: os.environ.get(name, value) for name, value in ours.items()}
+
+
 class VideoRecorder:
     """Films policies on one task."""
 
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            os.environ.setdefault("MUJOCO_GL", "egl")
         self._heartbeat, self._task = heartbeat, task
 
     def film(self, policy: StoredPolicy, how: VideoOptions) -> Clip:
@@ -94,7 +103,7 @@ class VideoRecorder:
             raise InputError(
                 f"{task.factory.name} is a vector: to film, pass a single one as `env`."
             )
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             file = Path(folder, f"clip{how.suffix}")
             with contextlib.closing(self._recorder(clip, how, file)) as recorder:
                 next(recorder)
@@ -102,7 +111,7 @@ class VideoRecorder:
                 factory = dataclasses.replace(task.factory, arguments=arguments)
                 task = dataclasses.replace(task, factory=factory)
                 task = task.wrapped(_Camera, lambda *seen: recorder.send(seen))
-                sampler = generator(how.seed) if how.preview else None
+                sampler = generator(how.seed) if how.sample else None
                 [(_, clip.episode_return, _)] = play(
                     task, policy, 1, how.seed, how.max_steps, sampler, 1, self._heartbeat
                 )
@@ -111,12 +120,7 @@ class VideoRecorder:
 
     def _render_mode(self) -> dict[str, str]:
         """The argument, if the environment takes it. Otherwise it is set afterwards."""
-        maker = self._task.factory.source
-        if isinstance(maker, EnvSpec):
-            entry: Any = maker.entry_point
-            maker = (
-                entry if callable(entry) else gymnasium.envs.registration.load_env_creator(entry)
-            )
+        maker = maker_of(self._task.factory.source)
         takes = "render_mode" in inspect.signature(maker).parameters
         declared = getattr(maker, "metadata", {}).get("render_modes", [])
         offered = "rgb_array" in declared if declared else takes
@@ -158,7 +162,8 @@ class VideoRecorder:
             frame = None
         except Exception as error:
             remedy = f" In yimpala's folder, run {install_command('video')}."
-            remedy = remedy if "pygame" in str(error) else _NO_GL if "mujoco" in sys.modules else ""
+            no_gl = "mujoco" in sys.modules and re.search("GL|gl[A-Z]|glfw", repr(error))
+            remedy = remedy if "pygame" in str(error) else _NO_GL if no_gl else ""
             raise InputError(f"{name} cannot render: {error!r}.{remedy}") from None
         if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] >= 3):
             raise InputError(f"{name} does not render: it gives no picture in `rgb_array` mode.")

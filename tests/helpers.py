@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 COMMAND = [sys.executable, "-m", "yimpala"]
-WITH_TOYS = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+_PATH = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+WITH_TOYS = os.environ | {"PYTHONPATH": os.pathsep.join(_PATH)}
 
 
 def cli(*arguments, **options):
@@ -59,3 +60,23 @@ def assert_adds_up(summary):
     assert samples["sent"] == sum(samples[fate] for fate in fates)
     assert samples["trained"] == summary["env_steps"]
     assert samples["trained"] == sum(summary["staleness"]["histogram"].values())
+
+
+def summary_of(run):
+    return json.loads(Path(run, "summary.json").read_text())
+
+
+def finishes(process, seconds):
+    """Its exit status, or None if it is still running then."""
+    with contextlib.suppress(psutil.TimeoutExpired):
+        return process.wait(seconds)
+    return None
+
+
+def error_of(function, *arguments, **options):
+    """What it raises, in words, so that a test of the words fails on its assertion."""
+    try:
+        function(*arguments, **options)
+    except BaseException as error:
+        return f"{type(error).__name__}: {error}"
+    return "nothing"

@@ -12,7 +12,7 @@ import numpy as np
 import pin_release
 import pytest
 from gymnasium import spaces
-from helpers import WITH_TOYS, assert_adds_up, metrics
+from helpers import WITH_TOYS, assert_adds_up, metrics, summary_of
 
 import yimpala
 from yimpala.cli import yimpala as command_line
@@ -35,10 +35,6 @@ def copy(tmp_path, monkeypatch):
         return Path(shutil.copytree(RELEASES / name, tmp_path / "old"))
 
     return copy
-
-
-def summary_of(run):
-    return json.loads((run / "summary.json").read_text())
 
 
 def options_of(run):

@@ -10,7 +10,7 @@ from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError
 from . import engines
 from .config.options import STOPS, validate
-from .config.plan import Plan, task_of
+from .config.plan import Plan, played_on, task_of
 from .display import Display
 from .run import Callback, Run
 from .storage.folder import RunFolder, claim
@@ -26,7 +26,7 @@ def train(
     callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Start a run in a new folder. Returns its summary."""
-    launched, display = time.perf_counter(), Display(progress)
+    launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     _check_callback(callback)
     with announcing(display.remark, signals):
         plan = planned()
@@ -35,13 +35,13 @@ def train(
         engine = stack.enter_context(engines.connect(plan.config))
         folder = RunFolder(claim(out, plan.task.factory.name))
         stack.enter_context(signals.caught())
-        stack.enter_context(folder.locked())
+        stack.enter_context(folder.lock)
         if folder.is_run:  # another process came between the claim and the lock
             raise InputError(f"{folder.path} already holds a run. Choose another --out.")
         try:
             return Run(plan, engine, folder, display, signals, callback).execute(None, launched)
         except InputError:
-            if not folder.metrics():
+            if not folder.last_row():
                 folder.clear()  # so that the corrected command can use the same folder
             raise
 
@@ -55,12 +55,13 @@ def resume(
     callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
-    launched, display, folder = time.perf_counter(), Display(progress), RunFolder(run)
+    launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
+    folder = RunFolder(run)
     _check_callback(callback)
     config = folder.config()
     unset = [*(STOPS if changes.keys() & STOPS else ()), *(["address"] * ("engine" in changes))]
-    config = validate(dict(config) | dict.fromkeys(unset) | dict(changes))
-    with folder.locked():
+    config = validate(dict(played_on(config, env)) | dict.fromkeys(unset) | dict(changes))
+    with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
             plan = Plan.of(config, task_of(config, env))

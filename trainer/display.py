@@ -1,8 +1,10 @@
 """Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -76,12 +78,34 @@ def _table(summary: Mapping[str, Any]) -> Table:
     return table
 
 
+class _Console(Console):
+    """Falls silent when it cannot write. Rich's own would end the program on the spot."""
+
+    on_closed: Callable[[], None]
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:  # the terminal is gone, or the log's disk is full
+            self._silence()
+
+    def on_broken_pipe(self) -> None:
+        self._silence()
+        self.on_closed()
+
+    def _silence(self) -> None:
+        self.quiet = True
+        with contextlib.suppress(OSError), Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+
 class Display:
     """Without `progress`, only notices are shown."""
 
-    def __init__(self, progress: bool) -> None:
+    def __init__(self, progress: bool, on_closed: Callable[[], None] = lambda: None) -> None:
         self._progress = progress
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console.on_closed = on_closed
         self._live: Live | None = None
         self._logged: float | None = None
 
@@ -133,7 +157,8 @@ class Display:
     def close(self) -> None:
         """Take the panel down."""
         if self._live:
-            self._live.stop()
+            with contextlib.suppress(OSError):
+                self._live.stop()
             self._live = None
 
     def _draw(self, panel: RenderableType) -> None:
@@ -141,5 +166,6 @@ class Display:
             self._live = Live(
                 console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
             )
+        with contextlib.suppress(OSError):
             self._live.start()
-        self._live.update(panel, refresh=True)
+            self._live.update(panel, refresh=True)

@@ -1,25 +1,43 @@
 """Scores a saved policy."""
 
+import contextlib
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
 from ..actors.envs.factory import EnvSource
 from ..actors.envs.task import Task
-from ..actors.episodes import play
+from ..actors.episodes import Outcome, play
+from ..core.errors import InputError
+from ..core.heartbeat import new_heartbeat
+from ..core.watchdog import watched
+from ..kernels.randomness import generator
+from ..kernels.threads import one_blas_thread
 from ..policy.policy import StoredPolicy
-from .config.options import Config, Playing
-from .config.plan import task_of
+from .config.options import Config, Playing, validate
+from .config.plan import played_on, task_of, with_arguments
 from .display import Display
 from .storage.folder import RunFolder
 
 
 def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
-    config, policy = RunFolder(run).config(), saved_policy(run, asked.best)
-    return score(stock_task(config, env, policy), policy, asked)
+    config, policy = (
+        playing_config(RunFolder(run).config(), env, asked),
+        saved_policy(run, asked.best),
+    )
+    return score(stock_task(config, env, policy), policy, asked, config.hang_seconds)
+
+
+def playing_config(config: Config, env: EnvSource | None, asked: Playing) -> Config:
+    """A run's config, with the changes to its environment that were asked for."""
+    config = played_on(config, env)
+    arguments = with_arguments(config.env_args, asked.env_args, env or config.env)
+    wrappers = (*(() if asked.no_wrappers else config.wrappers), *asked.wrappers)
+    return validate(dict(config) | {"env_args": arguments, "wrappers": wrappers})
 
 
 def saved_policy(run: str | Path, best: bool) -> StoredPolicy:
@@ -31,17 +49,40 @@ def saved_policy(run: str | Path, best: bool) -> StoredPolicy:
     return policy
 
 
-def score(task: Task, policy: StoredPolicy, asked: Playing) -> dict[str, Any]:
-    """The returns of a policy's likeliest actions."""
-    with threadpool_limits(1, "blas"):
-        outcomes = play(task, policy, asked.episodes, asked.seed, asked.max_steps)
-        returns = [outcome.total for outcome in outcomes]
+@contextlib.contextmanager
+def playing(
+    task: Task,
+    policy: StoredPolicy,
+    asked: Playing,
+    sampler: np.random.Generator,
+    hang_seconds: float,
+) -> Iterator[Iterator[Outcome]]:
+    """Episodes as they end, played in this process and watched for hangs."""
+    if task.vector_size and asked.envs not in (None, task.vector_size):
+        raise InputError(
+            f"envs is {asked.envs}, but {task.factory.name} makes a vector of {task.vector_size}."
+        )
+    heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
+    outcomes = play(task, policy, asked.episodes, asked.seed, *how, asked.envs or 1, heartbeat)
+    watch = watched(heartbeat, hang_seconds, f"a step of {task.factory.name}")
+    with one_blas_thread(), watch, contextlib.closing(outcomes):
+        yield outcomes
+
+
+def score(task: Task, policy: StoredPolicy, asked: Playing, hang_seconds: float) -> dict[str, Any]:
+    """Each episode's return and length, and their statistics."""
+    with playing(task, policy, asked, generator(asked.seed), hang_seconds) as outcomes:
+        _, returns, lengths = zip(*sorted(outcomes), strict=True)
     return {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
         "min_return": min(returns),
         "max_return": max(returns),
+        "mean_length": statistics.fmean(lengths),
         "episodes": len(returns),
+        "returns": list(returns),
+        "lengths": list(lengths),
+        "reward_wrappers": list(task.reward_wrappers),
     }
 
 

@@ -33,12 +33,13 @@ class PeriodicEvaluator:
         self._child: Child | None = None
         self._pending: LearnerState | None = None
         self._submitted = scores.last.env_steps if scores.last else 0
-        self._failures = 0
+        self._failures, self._finishing = 0, False
 
     def start(self) -> None:
         """Start the child, if the run asks for evaluation."""
         if self._config.eval_every:
-            self._child = Child(Evaluator, self._task, hang_seconds=self._config.hang_seconds)
+            limit, purpose = self._config.hang_seconds, "the environment of an evaluation"
+            self._child = Child(Evaluator, self._task, hang_seconds=limit, purpose=purpose)
 
     def ready(self) -> bool:
         """Whether the child, if there is one, is up."""
@@ -55,6 +56,7 @@ class PeriodicEvaluator:
 
     def finish(self, state: LearnerState, called_off: Callable[[], bool]) -> None:
         """Wait for the running evaluation and for one of the last version."""
+        self._finishing = True
         while self._child and not called_off():
             if self._pending:
                 self._collect(seconds=0.05)
@@ -66,7 +68,7 @@ class PeriodicEvaluator:
     def close(self) -> None:
         """End the child."""
         if self._child:
-            self._child.close(grace=0.5)
+            self._child.close()
         self._child = self._pending = None
 
     def _submit(self, state: LearnerState) -> None:
@@ -83,15 +85,18 @@ class PeriodicEvaluator:
                 return
             scores.last = score = Score(state.env_steps, self._child.result())
         except (InputError, RunError) as error:
-            return self._fail(str(error))
+            return self._fail(error)
         self._pending, self._failures = None, 0
-        if scores.best is None or score.mean_return >= scores.best.mean_return:
+        # Put this way round, it also replaces a NaN that an old checkpoint holds.
+        if scores.best is None or not score.mean_return < scores.best.mean_return:
             scores.best, scores.best_weights = score, state.weights
 
-    def _fail(self, cause: str) -> None:
+    def _fail(self, cause: Exception) -> None:
         self.close()
         self._failures += 1
-        again = self._failures <= self._config.max_restarts
+        # At the end the user waits, and has been told for how long.
+        hung = self._finishing and isinstance(cause, ChildError) and not cause.death
+        again = self._failures <= self._config.max_restarts and not hung
         self._notify(f"An evaluation failed{'' if again else ', and no more will run'}: {cause}")
         if again:
             self.start()

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 from gymnasium.envs.registration import EnvSpec
-from threadpoolctl import threadpool_limits
 
 from ..actors.envs.factory import EnvSource
 from ..actors.envs.task import Task
 from ..core.errors import InputError
-from ..core.files import save_record, write_whole
+from ..core.files import record_bytes, write_whole
+from ..kernels.threads import one_blas_thread
 from ..learner.algorithms import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
@@ -65,7 +65,7 @@ def pretrain(
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
     learner = Learner(settings, network, spaces, config.seed, cores())
     figures: list[dict[str, float | None]] = []
-    with threadpool_limits(1, "blas"), contextlib.closing(learner):
+    with one_blas_thread(), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
             learner.load_kernels()
         learner.observe(steps)
@@ -75,10 +75,10 @@ def pretrain(
             learn(learner, source, hooks, stopwatch, lambda: len(figures) < config.epochs)
 
     policy = StoredPolicy.of(spaces, network, learner.state.weights)
-    save_record(folder.policy_file, policy, POLICY_FORMAT)
+    write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, config.toml())
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    mean = score(task, policy, asked)["mean_return"] if task else None
+    mean = score(task, policy, asked, config.hang_seconds)["mean_return"] if task else None
     summary = {
         "format": SUMMARY_FORMAT.version,
         "run": str(folder.path),

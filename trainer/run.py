@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from ..actors import collector
 from ..core.errors import RunError
-from ..core.files import write_whole
+from ..kernels.threads import one_blas_thread
 from ..learner.learner import Learner
 from ..learner.loop import Hook, Stopwatch, learn
 from ..replay.sources import BatchSource, ReplaySource
@@ -33,7 +32,7 @@ from .supervision.supervisor import Supervisor
 Callback = Callable[[dict[str, Any]], object]
 
 _SUPERVISE_SECONDS = 0.25
-_SLOW_SECONDS = 5.0
+_SLOW_SECONDS, _SLOW_START_SECONDS = 5.0, 10.0
 
 
 @dataclasses.dataclass
@@ -53,32 +52,52 @@ class Run:
 
     def execute(self, checkpoint: Checkpoint | None, launched: float) -> dict[str, Any]:
         """Train, save and return the summary. A signal raises `Interrupted` after the save."""
-        write_whole(self._folder.config_file, self._config.toml())
+        self._folder.write(self._folder.config_file, self._config.toml())
         self._display.remark(self._plan.description())
+        for warning in self._plan.warnings:
+            self._display.notice(warning)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(threadpool_limits(1, "blas"))
+            stack.enter_context(one_blas_thread())
             self._restore(checkpoint, stack)
             recorder = self._recorder
             stack.callback(self._display.close)
             stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
             recorder.save("running")
             try:
-                with contextlib.suppress(Interrupted), contextlib.ExitStack() as roles:
-                    self._start(roles)
-                    with recorder.training(launched):
-                        self._learn()
-            except Exception:
-                with contextlib.suppress(RunError):  # the first failure is the one to report
-                    recorder.save("failed")
+                with contextlib.suppress(Interrupted):
+                    self._train(launched)
+            except BaseException as error:  # a callback may also exit, or be interrupted
+                if not self._signals.insisted:
+                    with contextlib.suppress(RunError):  # the first failure is the one to report
+                        recorder.save("failed" if isinstance(error, Exception) else "interrupted")
                 raise
             status = "interrupted" if self._signals.number else "finished"
             recorder.save(status)
             self._call_back()
         summary = recorder.summary(status)
+        number = self._signals.number  # a pipe that closes from here on has stopped nothing
         self._display.end(summary)
-        if self._signals.number:
-            raise Interrupted(self._signals.number, summary)
+        if number:
+            raise Interrupted(number, summary)
         return summary
+
+    def _train(self, launched: float) -> None:
+        first = self._learner.state.weights.version
+        with contextlib.ExitStack() as roles:
+            self._start(roles)
+            with self._recorder.training(launched):
+                needed = not self._finished()
+                self._learn()
+        if self._learner.state.weights.version > first or self._signals.received():
+            return
+        if needed and (failure := self._supervisor.first_failure):
+            raise RunError(f"No update was made, because an actor failed:\n{failure}")
+        if needed or not first:
+            policy = "is as it was" if first or self._config.init else "is untrained"
+            self._display.notice(
+                f"Warning: the run ended before it made an update, so its policy {policy}. "
+                "Give it more --seconds, or a smaller --batch-size."
+            )
 
     def _learn(self) -> None:
         config, recorder, services = self._config, self._recorder, self._services
@@ -89,7 +108,7 @@ class Run:
         # Counters first: the later hooks write them down.
         hooks: list[Hook] = [
             recorder.add,
-            lambda *_: recorder.count(services.source.counts, services.source.held_steps),
+            self._count_queue,
             self._evaluator.after_update,
             recorder.log_if_due,
             recorder.save_if_due,
@@ -97,6 +116,10 @@ class Run:
         ]
         controls = self._supervise_and_go_on, services.publish, self._signals.received
         learn(self._learner, source, hooks, self._stopwatch, *controls)
+
+    def _count_queue(self, *_: object) -> None:
+        queue = self._services.source
+        self._recorder.count(queue.counts, queue.held_steps, queue.depth)
 
     def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
         """Make the learner and the recorder, as the checkpoint has them or new."""
@@ -115,8 +138,7 @@ class Run:
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
         policy = plan.policy(learner.state.weights)
         about = About(config, task.factory.name, task.compiled is not None, plan.target, policy)
-        kept = checkpoint.metrics_bytes if checkpoint else 0
-        recorder = RunRecorder(about, self._folder, learner, counters, kept)
+        recorder = RunRecorder(about, self._folder, learner, counters)
         self._recorder = stack.enter_context(contextlib.closing(recorder))
 
     def _start(self, roles: contextlib.ExitStack) -> None:
@@ -147,14 +169,24 @@ class Run:
             supervisor.start()
             self._learner.load_kernels()
 
+        notice_at = time.monotonic() + _SLOW_START_SECONDS
         while not (self._signals.received() or (supervisor.ready and evaluator.ready())):
             time.sleep(0.01)
             supervisor.supervise()
+            if time.monotonic() > notice_at:
+                notice_at = math.inf
+                notify(f"Waiting for the {'evaluator' if supervisor.ready else 'actors'} to start.")
 
     def _stop_actors(self) -> None:
+        def save_meanwhile() -> None:
+            self._display.remark("Waiting for the environments to close.")
+            with contextlib.suppress(RunError):  # the last save will report it
+                self._recorder.save("running")
+
         self._supervisor.stop()
-        self._recorder.count(self._services.close(), self._services.source.held_steps)
-        self._supervisor.close()
+        counts = self._services.close()
+        self._recorder.count(counts, self._services.source.held_steps, counts.depth)
+        self._supervisor.close(if_slow=save_meanwhile)
 
     def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
@@ -168,8 +200,11 @@ class Run:
     def _supervise_and_go_on(self) -> bool:
         """Called at every turn of the loop. False once a stop rule holds."""
         self._supervise()
+        return not self._finished()
+
+    def _finished(self) -> bool:
         target = self._config.target_return
-        return not (
+        return (
             self._signals.received()
             or self._stop_asked
             or (self._share_used() or 0) >= 1

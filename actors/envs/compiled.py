@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numba
 import numpy as np
+from gymnasium.spaces import Box
 from numba import types
 
 from ...core.arrays import Doubles, Floats, Ints
-from ...core.errors import InputError
+from ...core.errors import InputError, RunError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
+from ...kernels.global_generators import seed_compiled
 from ...kernels.intrinsics import address_of, caller, nanoseconds
 from ...kernels.jit import counted_kernel, inner_kernel
 from ...policy.backends.mlp import Mlp
@@ -54,18 +56,18 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         """Gymnasium's `reset`, through `start`."""
         super().reset(seed=seed)
         self.state = np.array(self.state, np.float64)  # a class attribute would be shared
-        functions(self).start(self.state, self.np_random)
+        _call(self, "start", self.state, self.np_random)
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Gymnasium's `step`, through `advance`."""
         command = np.array(action, np.float64).ravel()
-        reward, terminated = functions(self).advance(self.state, command, self.np_random)
+        reward, terminated = _call(self, "advance", self.state, command, self.np_random)
         return self._observation(), reward, terminated, False, {}
 
     def _observation(self) -> Any:
         obs = np.zeros(self.observation_space.shape or (), np.float32)
-        functions(self).observe(self.state, obs.reshape(-1))
+        _call(self, "observe", self.state, obs.reshape(-1))
         return obs.astype(self.observation_space.dtype)
 
 
@@ -80,6 +82,20 @@ class Functions(NamedTuple):
 def functions(env: CompiledEnv) -> Functions:
     """Compile an environment's functions, once for each."""
     return Functions(*(_compile(name, getattr(env, name)) for name in Functions._fields))
+
+
+def _call(env: CompiledEnv, name: str, *arguments: Any) -> Any:
+    try:
+        return _compile(name, getattr(env, name))(*arguments)
+    except IndexError:
+        raise _out_of_bounds(env, name) from None
+
+
+def _out_of_bounds(env: CompiledEnv, name: str) -> RunError:
+    return RunError(
+        f"IndexError in {type(env).__name__}.{name}: an index is out of bounds. Check its indices "
+        f"against the sizes of `state` ({np.size(env.state)}), the action and the observation."
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,6 +118,9 @@ class _Simulation(NamedTuple):
     elapsed: Ints  # steps of each lane's episode
     time_limit: int  # 0 for none
     heartbeat: Ints
+    calling: Ints  # which of the three functions is running, to name it in an error
+    whole_obs: bool  # the spaces hold integers, to which Gymnasium's path cuts and rounds
+    whole_actions: bool
     start: int  # the addresses of the three functions
     advance: int
     observe: int
@@ -110,11 +129,27 @@ class _Simulation(NamedTuple):
 _start, _advance, _observe = (caller(kind.return_type) for kind in _SIGNATURES.values())
 
 
+_START, _ADVANCE, _OBSERVE = range(3)
+
+
+@inner_kernel
+def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
+    """As `CompiledEnv` observes under Gymnasium: into zeros, and in the space's type."""
+    obs.fill(0)
+    simulation.calling[0] = _OBSERVE
+    _observe(simulation.observe, (state, obs))
+    for j in range(len(obs) if simulation.whole_obs else 0):
+        obs[j] = np.trunc(obs[j])
+
+
 @inner_kernel
 def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
     # The physics has a loop of its own, in which the processor overlaps one lane with the next.
+    simulation.calling[0] = _ADVANCE
     for i in range(n):
         lane = lanes.live[i]
+        for j in range(lanes.commands.shape[1] if simulation.whole_actions else 0):
+            lanes.commands[i, j] = np.rint(lanes.commands[i, j])
         arguments = (simulation.states[lane], lanes.commands[i], rng)
         lanes.rewards[lane], terminated = _advance(simulation.advance, arguments)
         lanes.ends[lane] = TERMINATED if terminated else GOES_ON
@@ -125,10 +160,11 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
         if lanes.ends[lane] == GOES_ON and simulation.elapsed[lane] == simulation.time_limit:
             lanes.ends[lane] = CUT
         if lanes.ends[lane] != GOES_ON:
-            _observe(simulation.observe, (state, lanes.final_obs[lane]))
+            _look(simulation, state, lanes.final_obs[lane])
+            simulation.calling[0] = _START
             _start(simulation.start, (state, rng))
             simulation.elapsed[lane] = 0
-        _observe(simulation.observe, (state, lanes.obs[lane]))
+        _look(simulation, state, lanes.obs[lane])
 
 
 @counted_kernel
@@ -154,7 +190,7 @@ def _unroll(
 def load_unroll_kernel(agent: Agent) -> None:
     """Compile the rollout or load it from the cache, by running one that is stopped already."""
     stopped = np.ones(2, np.int64)
-    simulation = _Simulation(np.zeros((1, 1)), np.zeros(1, np.int64), 0, stopped, 0, 0, 0)
+    simulation = _Simulation(np.zeros((1, 1)), stopped, 0, stopped, stopped, False, False, 0, 0, 0)
     _unroll(*agent.for_kernels(), simulation, np.random.default_rng(0))
 
 
@@ -169,20 +205,32 @@ class CompiledEnvs:
         rng: np.random.Generator,
         heartbeat: Heartbeat,
     ) -> None:
-        self._functions, self._rng = functions(env), rng
+        self._env, self._functions, self._rng = env, functions(env), rng
+        heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         states = np.tile(np.array(env.state, np.float64).ravel(), (len(lanes.live), 1))
         elapsed = np.zeros(len(states), np.int64)
         shared = np.frombuffer(heartbeat, np.int64)
         addresses = map(address_of, self._functions, _SIGNATURES.values())
-        self._simulation = _Simulation(states, elapsed, time_limit or 0, shared, *addresses)
+        spaces = env.observation_space, env.action_space
+        obs, actions = (isinstance(s, Box) and s.dtype.kind != "f" for s in spaces)
+        self._simulation = _Simulation(
+            states, elapsed, time_limit or 0, shared, elapsed[:1].copy(), obs, actions, *addresses
+        )
         self.memory: tuple[Any, ...] = (states, elapsed, lanes.obs)
-        for state, obs in zip(states, lanes.obs, strict=True):
-            self._functions.start(state, rng)
-            self._functions.observe(state, obs)
+        for state, row in zip(states, lanes.obs, strict=True):
+            _call(env, "start", state, rng)
+            _call(env, "observe", state, row)
+            row[:] = np.trunc(row) if obs else row
 
     def unroll(self, agent: Agent) -> None:
         """Fill the agent's rollout."""
-        _unroll(*agent.for_kernels(), self._simulation, self._rng)
+        # Seeded from what a snapshot holds, they need no place in it.
+        seed_compiled(int(agent.sampler.stream[0]) >> 32)
+        try:
+            _unroll(*agent.for_kernels(), self._simulation, self._rng)
+        except IndexError:
+            name = Functions._fields[self._simulation.calling[0]]
+            raise _out_of_bounds(self._env, name) from None
 
     def close(self) -> None:
         """There is nothing to release."""

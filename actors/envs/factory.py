@@ -1,6 +1,7 @@
 """How to make the user's environment, in a form that another process can follow."""
 
 import ast
+import contextlib
 import copy
 import dataclasses
 import importlib
@@ -10,11 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    load_env_creator,
+    parse_env_id,
+)
 from gymnasium.vector import VectorEnv
 
 from ...core.errors import InputError, suggestion
 from ...core.imports import install_command, need, search_current_folder
+from .faults import say_mujoco_warnings_once
 
 EnvSource = str | Callable[..., Any]
 
@@ -69,6 +76,8 @@ class EnvFactory:
     def make(self, seed: int = 0) -> Any:
         """A new `Env` or `VectorEnv`."""
         arguments = copy.deepcopy(dict(self.arguments))
+        maker_of(self.source)  # imports the simulator
+        say_mujoco_warnings_once()
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make(self.source, **arguments)
         else:
@@ -77,6 +86,7 @@ class EnvFactory:
             if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
                 raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")
             env = wrapper(env, *args, **kwargs)
+        say_mujoco_warnings_once()  # a function may have imported it only now
         return env
 
     def remedy(self) -> str | None:
@@ -86,6 +96,20 @@ class EnvFactory:
             if entry.startswith(package):
                 return install_command(extra)
         return None
+
+
+def maker_of(source: EnvSpec | Callable[..., Any]) -> Any:
+    """The class or the function behind an id, imported if need be."""
+    entry: Any = source.entry_point if isinstance(source, EnvSpec) else source
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def same_id(stored: str | None, given: str) -> bool:
+    """Whether a run's id and another name one environment, however they are spelled."""
+    wanted = find_spec(given).id
+    with contextlib.suppress(InputError):  # only the run's own module would register it
+        return stored is not None and find_spec(stored.rpartition(":")[2]).id == wanted
+    return False
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -131,7 +155,7 @@ def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         args = [ast.literal_eval(value) for value in call.args]
         kwargs = {item.arg: ast.literal_eval(item.value) for item in call.keywords}
-    except (SyntaxError, ValueError, AttributeError):
+    except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError):
         raise InputError(
             f"Cannot read the wrapper {text!r}. Write Name or Name(a=1), with plain values."
         ) from None

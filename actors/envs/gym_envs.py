@@ -1,6 +1,7 @@
 """An actor's batch of Gymnasium environments: separate ones, or the user's own vector."""
 
 import abc
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from ...policy.spaces import flattener, to_actions
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Lanes, record
+from .faults import api_checked, bad_reward, close_all
 from .task import OLD_API, Task
 
 
@@ -29,6 +31,7 @@ class GymEnvs(abc.ABC):
         self._task, self._lanes, self._heartbeat = task, lanes, heartbeat
         self._flatten = flattener(task.observation_space)
         self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
+        self._envs: list[Any] = []
         self._record: Callable[[int], int] | None = None
 
     def unroll(self, agent: Agent) -> None:
@@ -55,8 +58,12 @@ class GymEnvs(abc.ABC):
         """Go on to a lane's next episode. False if that takes a vector's `restart`."""
 
     @abc.abstractmethod
+    def start(self, rng: np.random.Generator) -> None:
+        """Make the environments, and reset them with seeds from `rng`."""
+
     def close(self) -> None:
-        """Close the environments."""
+        """Close those that have been made."""
+        close_all(self._envs, self._heartbeat)
 
     def _checked(self, result: Any, length: int) -> Any:
         if not isinstance(result, (tuple, list)) or len(result) != length:
@@ -86,22 +93,25 @@ class GymEnvs(abc.ABC):
 class SeparateEnvs(GymEnvs):
     """One `Env` per lane."""
 
-    def __init__(
-        self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
-    ) -> None:
+    def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         super().__init__(task, lanes, heartbeat)
-        self._envs: list[Any] = []
         self._rows = list(lanes.obs)
         # An array of this shape needs neither flattening nor checking.
         plain = isinstance(task.observation_space, spaces.Box) and not self._bytes
         self._plain_shape = (self._inputs,) if plain else None
+
+    def start(self, rng: np.random.Generator) -> None:
+        factory, lanes = self._task.factory, self._lanes
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
-            env = task.factory.make(seed)
+            if self._heartbeat[STOP]:
+                return
+            env = factory.make(seed)
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
-                raise InputError(f"{task.factory.name} must make a new environment at each call.")
+                raise InputError(f"{factory.name} must make a new environment at each call.")
             self._envs.append(env)
+            self._heartbeat[TICKS] += 1
             lanes.obs[lane] = self._vector(self._checked(env.reset(seed=seed), 2)[0])
-            heartbeat[TICKS] += 1
+            self._heartbeat[TICKS] += 1
 
     def step(self, n: int, reset: bool = True) -> None:
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
@@ -111,7 +121,10 @@ class SeparateEnvs(GymEnvs):
         for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
             env = self._envs[lane]
             obs, reward, terminated, truncated, _ = self._checked(env.step(action), 5)
-            rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
+            try:
+                rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
+            except (TypeError, ValueError):
+                raise bad_reward(self._task.factory.name, reward) from None
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
                 if not terminated:
@@ -123,22 +136,19 @@ class SeparateEnvs(GymEnvs):
 
     def next_episode(self, lane: int) -> bool:
         self._lanes.obs[lane] = self._vector(self._envs[lane].reset()[0])
+        self._heartbeat[TICKS] += 1
         return True
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
 
 class VectorEnvs(GymEnvs):
     """The user's `VectorEnv`, under any of the three ways of resetting."""
 
-    def __init__(
-        self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
-    ) -> None:
-        super().__init__(task, lanes, heartbeat)
+    def start(self, rng: np.random.Generator) -> None:
+        task, lanes = self._task, self._lanes
         seed = int(rng.integers(2**31 - len(lanes.live)))
         self._env = task.factory.make(seed)
+        self._envs.append(self._env)
+        self._heartbeat[TICKS] += 1
         metadata = getattr(self._env, "metadata", {})
         self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
@@ -165,6 +175,8 @@ class VectorEnvs(GymEnvs):
         # A lane that has left the rollout keeps its last observation, to be cut at.
         live = lanes.live[:n]
         lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
+        if np.size(rewards) != len(lanes.rewards):
+            raise bad_reward(self._task.factory.name, rewards[0])
         lanes.rewards[:] = np.ravel(rewards)
         lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -176,9 +188,6 @@ class VectorEnvs(GymEnvs):
         elif ended.any():
             obs, _ = self._env.reset(options={"reset_mask": ended})
             lanes.obs[live] = self._matrix(obs)[live]
-
-    def close(self) -> None:
-        self._env.close()
 
     def next_episode(self, lane: int) -> bool:
         return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
@@ -196,4 +205,10 @@ class VectorEnvs(GymEnvs):
 
 def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat) -> GymEnvs:
     """The stock environments of a task, reset with seeds from `rng`."""
-    return (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, rng, heartbeat)
+    envs = (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, heartbeat)
+    heartbeat[TICKS] += 1  # from here on, a silence is the environment's
+    with contextlib.ExitStack() as on_failure, api_checked(task.factory.name):
+        on_failure.callback(envs.close)
+        envs.start(rng)
+        on_failure.pop_all()
+    return envs

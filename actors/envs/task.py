@@ -1,5 +1,6 @@
 """What a run must know about its environment, found by making one before anything starts."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -9,17 +10,26 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
+import numpy as np
 
 from ...core.errors import InputError
+from ...core.heartbeat import TICKS, new_heartbeat
+from ...core.watchdog import watched
+from ...kernels.global_generators import seeded
 from ...policy.spaces import Space, Spaces, action_layout, observation_size
 from .compiled import CompiledEnv, functions
-from .factory import EnvFactory, is_vector
+from .factory import EnvFactory, is_vector, maker_of
+from .faults import close_all
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
     "its `step` returns (obs, reward, terminated, truncated, info). Wrap the environment with "
     "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
     "pass a function that returns it."
+)
+_MULTI_AGENT = (
+    "is a PettingZoo environment, for several agents, and yimpala trains one. Pass a function that "
+    "returns a gymnasium.Env in which one agent acts and the others are played inside."
 )
 _SAME_SEED = (
     "EnvPool takes its seed when it is made, so all actors will get the same one. "
@@ -40,6 +50,7 @@ class Task:
     vector_size: int | None  # for a VectorEnv, its number of environments
     compiled: CompiledEnv | None  # what actors step in its place
     note: str  # how it is stepped, for the user
+    reward_wrappers: tuple[str, ...]  # those that change its rewards
 
     @property
     def spaces(self) -> Spaces:
@@ -53,13 +64,20 @@ class Task:
         return dataclasses.replace(self, factory=factory)
 
 
-def describe(factory: EnvFactory, may_compile: bool, travels: bool = False) -> Task:
+def describe(factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds: float) -> Task:
     """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
-    env = _make(factory)
-    try:
-        task = _describe(factory, env, may_compile)
-    finally:
-        env.close()
+    with contextlib.suppress(Exception):  # an import may take long, and `_make` reports its error
+        maker_of(factory.source)
+    heartbeat = new_heartbeat()
+    heartbeat[TICKS] = 1
+    with seeded(np.random.SeedSequence(0)):
+        with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
+            env = _make(factory)
+        try:
+            task = _describe(factory, env, may_compile)
+        finally:
+            with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
+                close_all([env], heartbeat)
     if travels or not task.compiled:
         _check_travels(task)
     return task
@@ -73,12 +91,16 @@ def _make(factory: EnvFactory) -> Any:
         if missing and (remedy := factory.remedy()):
             message = f"{factory.name} needs an extra. In yimpala's folder, run {remedy}."
         elif "inherit from the gymnasium.Env" in str(error):
-            message = f"{factory.name} is no gymnasium.Env, so it probably {OLD_API}"
+            old = f"is no gymnasium.Env, so it probably {OLD_API}"
+            agents = _multi_agent(maker_of(factory.source)) or "pettingzoo" in str(error)
+            message = f"{factory.name} {_MULTI_AGENT if agents else old}"
         else:
             message = f"Cannot make {factory.name}: {type(error).__name__}: {error}"
         raise InputError(message) from error
     if is_vector(env):
         return env
+    if not isinstance(env, gymnasium.Env) and _multi_agent(env):
+        raise InputError(f"{factory.name} {_MULTI_AGENT}")
     if hasattr(env, "step_async"):
         raise InputError(
             f"{factory.name} is a Stable-Baselines3 VecEnv. Return one Gymnasium environment: "
@@ -91,6 +113,12 @@ def _make(factory: EnvFactory) -> Any:
     if not (isinstance(env, gymnasium.Env) and seeded):
         raise InputError(f"{factory.name} {OLD_API}")
     return env
+
+
+def _multi_agent(env: Any) -> bool:
+    bases = (env if inspect.isclass(env) else type(env)).__mro__
+    homes = [getattr(env, "__module__", ""), *(base.__module__ for base in bases)]
+    return hasattr(env, "possible_agents") or any(str(m).startswith("pettingzoo") for m in homes)
 
 
 def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
@@ -122,7 +150,9 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
         note += f"; not compiled, because {twin}" if twin else ""
     spec = getattr(getattr(env, "unwrapped", env), "spec", None) or factory.source
     threshold = getattr(spec, "reward_threshold", None)
-    if not is_vector(env) and any(isinstance(w, gymnasium.RewardWrapper) for w in layers(env)):
+    # NormalizeReward, for one, is no RewardWrapper.
+    changers = [w for w in layers(env) if "Reward" in str([c.__name__ for c in type(w).__mro__])]
+    if changers:
         threshold = None  # it is in the stock rewards
     return Task(
         factory,
@@ -134,6 +164,7 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
         vector_size=env.num_envs if is_vector(env) else None,
         compiled=compiled,
         note=note,
+        reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )
 
 

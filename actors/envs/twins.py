@@ -20,13 +20,14 @@ TWINS: dict[type[Env], type[CompiledEnv]] = {
     classic_control.Continuous_MountainCarEnv: classic.MountainCarContinuous,
     classic_control.PendulumEnv: classic.Pendulum,
 }
+_WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
 
 
-def layers(env: Env) -> list[Env]:
+def layers(env: Any) -> list[Env]:
     """An environment's wrappers, outermost first."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else []
+    return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else []
 
 
 def twin_of(env: Env) -> CompiledEnv | str | None:

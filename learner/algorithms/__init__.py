@@ -12,6 +12,7 @@ class Algorithm:
     """All that the rest of the program knows of an algorithm."""
 
     update: Callable[[Update], None]
+    options: tuple[str, ...] = ()  # those that not every algorithm heeds
     critic: bool = True
     whole_episodes: bool = False  # a trajectory is an episode of each environment, not an unroll
     # For one that learns from a dataset: the algorithm that goes on from its result.

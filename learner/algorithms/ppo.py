@@ -40,4 +40,4 @@ def _update(update: Update) -> None:
     update.descend(loss, shuffle=True)
 
 
-ALGORITHM = Algorithm(_update)
+ALGORITHM = Algorithm(_update, options=("ppo_clip",))

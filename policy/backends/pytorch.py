@@ -17,6 +17,7 @@ from ...core.arrays import Floats, Ints, Observations
 from ...core.errors import InputError
 from ...core.imports import need
 from ...kernels.jit import kernel
+from ...kernels.threads import shared
 from ..distributions import new_scratch
 from ..model_classes import CNNS, model_class
 from ..network import Module, Network
@@ -31,6 +32,8 @@ _CONTRACT = (
     "tensor [batch, *shape] to [batch, outputs]."
 )
 _seeding = threading.Lock()
+# Each thread has its own setting, but a run that overlaps another would read that one's 1.
+_their_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))
 # The activations of one forward pass, in numbers.
 _PIECE = {"cpu": 8_000_000, "cuda": 256_000_000}
 # As the compiled MLP's figure, but each call of PyTorch costs more.
@@ -216,12 +219,12 @@ class TorchBackend(Backend):
 
     @contextlib.contextmanager
     def one_thread(self) -> Iterator[None]:
-        theirs = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(theirs)
+        with _their_threads() as theirs:
+            torch.set_num_threads(1)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(theirs)
 
     def _backward(self, outputs: torch.Tensor, deltas: Floats, grad: Floats) -> None:
         pairs = zip(self._tensors, self._views(grad, "cpu"), strict=True)

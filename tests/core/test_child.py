@@ -38,7 +38,7 @@ def test_a_child_that_dies_halfway_through_an_answer_is_noticed():
     child.send("die_while_answering")
     with pytest.raises(ChildError, match="died of SIGKILL"):
         child.result()
-    child.close(grace=0)
+    child.close()
 
 
 def test_an_exception_that_cannot_be_unpickled_still_gives_its_traceback():
@@ -46,4 +46,4 @@ def test_an_exception_that_cannot_be_unpickled_still_gives_its_traceback():
     child.send("fail")
     with pytest.raises(RunError, match="OddError: code 7"):
         child.result()
-    child.close(grace=0)
+    child.close()

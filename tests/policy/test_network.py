@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from yimpala.kernels import elementary
-from yimpala.kernels.randomness import new_stream
+from yimpala.kernels.randomness import new_stream, uniform
 from yimpala.policy import distributions
 from yimpala.policy.backends.mlp import TILE, CompiledBackend
 from yimpala.policy.network import Network
@@ -65,6 +65,29 @@ def test_categorical_samples_follow_their_probabilities_independently():
     actions = draw([3, 2], [], np.log([0.2, 0.5, 0.3, 0.9, 0.1]) + 500, 2).astype(int)
     joint = np.bincount(2 * actions[:, 0] + actions[:, 1]) / len(actions)
     np.testing.assert_allclose(joint, np.outer([0.2, 0.5, 0.3], [0.9, 0.1]).ravel(), atol=0.006)
+
+
+@pytest.mark.parametrize("barred", [[17], [0, 5, 16, 17]])
+def test_an_option_with_no_chance_is_never_drawn(barred):
+    @numba.njit
+    def highest_draws(stream, count):
+        """The states from which the stream's next number is within rounding of 1."""
+        found = []
+        while len(found) < count:
+            state = stream[0]
+            if uniform(stream) > 1 - 2e-7:
+                found.append(state)
+        return found
+
+    rng, groups, action = np.random.default_rng(0), np.array([18]), np.zeros((1, 1), "f")
+    scratch, none, drawn = distributions.new_scratch(1), np.zeros(0, "f"), set()
+    for state in highest_draws(new_stream(rng), 40):
+        heads = rng.normal(size=(18, 1)).astype("f")
+        heads[barred] = -1e9
+        distributions.log_softmax(groups, heads, 1, scratch)
+        distributions.sample(groups, none, heads, np.uint64([state]), action, np.arange(1), scratch)
+        drawn.add(action.item())
+    assert drawn == {max(set(range(18)) - set(barred))}
 
 
 def test_gaussian_samples_have_their_mean_and_covariance():

@@ -46,6 +46,17 @@ def test_a_repeat_is_ignored_and_a_gap_is_lost():
     assert (counts.sent, counts.queued, counts.lost) == (40, 20, 20)
 
 
+def test_a_late_repeat_of_a_push_takes_no_place_in_the_batch():
+    queue = queue_of(9, max_staleness=0)
+    queue.pop(1, 0, 20)
+    queue.push(item(0))
+    assert not queue.push(item(1)).admitted
+    queue.pop(2, 0, 20)
+    queue.pop(3, 1, 20)
+    queue.push(item(0))  # again
+    assert queue.push(item(0, version=1, actor=1)).admitted
+
+
 def test_a_repeated_or_late_pop_takes_nothing_more():
     queue = queue_of(9)
     for sequence in range(4):
@@ -59,7 +70,7 @@ def test_a_retired_actor_that_comes_back_is_shut_out():
     queue.push(item(0))
     assert queue.retire(0, 0) == queue.retire(0, 0) == [item(0).header]
     assert not queue.push(item(1)).accepted
-    assert [queue.admit(0, incarnation).admitted for incarnation in (0, 1)] == [False, True]
+    assert [queue.admit(0, incarnation, 1).admitted for incarnation in (0, 1)] == [False, True]
 
 
 def test_a_new_queue_books_what_went_with_the_old_one():
@@ -76,9 +87,9 @@ def test_a_new_queue_books_what_went_with_the_old_one():
 def test_pacing_admits_only_what_can_be_trained_in_time():
     queue = queue_of(9, max_staleness=0)
     queue.pop(1, 0, 20)
-    assert [queue.admit(actor, 0).admitted for actor in range(3)] == [True, True, False]
+    assert [queue.admit(actor, 0, 0).admitted for actor in range(3)] == [True, True, False]
     queue.retire(1, 0)
-    assert queue.admit(2, 0).admitted
+    assert queue.admit(2, 0, 0).admitted
 
 
 @pytest.mark.parametrize(("overdue", "taken"), [(False, []), (True, [1])])
@@ -87,7 +98,7 @@ def test_a_place_is_kept_for_a_late_trajectory_until_it_is_overdue(monkeypatch, 
     monkeypatch.setattr("yimpala.replay.queue.time.monotonic", lambda: clock[0])
     queue = queue_of(9, max_staleness=1)
     queue.pop(1, 0, 20)
-    assert queue.admit(0, 0).admitted  # under version 0, so version 1 is its last chance
+    assert queue.admit(0, 0, 0).admitted  # under version 0, so version 1 is its last chance
     queue.push(item(0, version=1, actor=1))
     clock[0] += overdue
     assert [p.header.actor for p in queue.pop(2, 1, 10).items] == taken

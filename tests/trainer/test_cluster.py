@@ -7,9 +7,12 @@ import threading
 
 import pytest
 from contract import cluster_rules
-from helpers import assert_adds_up, cli, metrics, wait_until
+from helpers import assert_adds_up, cli, error_of, metrics, wait_until
 
 import yimpala
+from yimpala.actors.actor import Actor
+from yimpala.learner.server import ParameterServer
+from yimpala.replay.queue import TrajectoryQueue
 from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
 
@@ -121,6 +124,22 @@ def test_it_starts_short_of_actors_and_takes_up_the_rest(train, cluster, tmp_pat
     assert said.index("Going on with 1 of 3 actors") < said.index("Going on with 3 of 3 actors")
     assert summary["actor_restarts"] == 0
     assert_adds_up(summary)
+
+
+@pytest.mark.parametrize(
+    "method", ["TrajectoryQueue.pop", "ParameterServer.latest", "Actor.status"]
+)
+def test_a_bug_in_a_role_is_not_taken_for_a_lost_host(train, cluster, capsys, monkeypatch, method):
+    def wrong(*_):
+        raise TimeoutError("a bug")
+
+    role, name = method.split(".")
+    roles = {kind.__name__: kind for kind in (TrajectoryQueue, ParameterServer, Actor)}
+    train(engine="cluster", steps=1)  # declares the roles with their own methods
+    monkeypatch.setattr(roles[role], name, wrong)
+    said = error_of(train, engine="cluster", max_restarts=1, seconds=20)
+    assert "TimeoutError: a bug" in said
+    assert "lost" not in said + capsys.readouterr().err
 
 
 def test_no_room_for_any_actor_is_an_error(train, cluster, monkeypatch):

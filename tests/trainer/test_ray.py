@@ -50,6 +50,23 @@ def test_resume_and_supervision_give_what_they_do_embedded(train, tmp_path):
     assert psutil.wait_procs(ours, timeout=30)[1] == []
 
 
+def test_a_bug_is_told_from_a_lost_process(tmp_path):
+    program = """
+import os
+from helpers import error_of
+from yimpala.trainer import engines
+from yimpala.trainer.config.options import Config
+from yimpala.trainer.engines.base import Needs
+class Role:
+    def fail(self): return 1 / 0
+    def die(self): os._exit(1)
+with engines.connect(Config(engine="ray", node_seconds=60)) as engine:
+    role = engine.spawn(Role, needs=Needs(1, 0, 0))
+    print(*(error_of(method).partition(":")[0] for method in (role.fail, role.die)))
+"""
+    assert closed(tmp_path, "-c", program).stdout == "RayTaskError(ZeroDivisionError) LostError\n"
+
+
 def test_an_address_is_not_ignored_for_the_programs_own_connection(tmp_path):
     program = """
 import socket, ray, yimpala

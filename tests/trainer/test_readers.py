@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import yimpala
 from yimpala import InputError
 from yimpala.core.codec import WIRE_FORMAT, decode, encode
-from yimpala.core.files import MAX_RECORD_BYTES, load_record, save_record
+from yimpala.core.files import MAX_RECORD_BYTES, load_record, record_bytes
 from yimpala.core.formats import Format
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.config import presets
@@ -186,10 +186,10 @@ def test_newer_and_oversized_files_are_refused_by_name(tmp_path):
 def test_migrations_run_in_order_from_the_files_version(tmp_path):
     first, file = Format(), tmp_path / "file"
     third = Format(lambda old: {"b": old["a"] + 1}, lambda old: {"c": old["b"] * 2})
-    save_record(file, {"a": 1}, first)
+    file.write_bytes(record_bytes({"a": 1}, first))
     assert load_record(file, dict, third) == {"c": 4}
     assert third.read({"format": 2, "b": 5}, "text") == {"format": 3, "c": 10}
-    save_record(file, {"c": 1}, third)
+    file.write_bytes(record_bytes({"c": 1}, third))
     with pytest.raises(InputError, match="has format 3"):
         load_record(file, dict, first)
 

@@ -58,11 +58,14 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     child += _TORCH_BYTES if net.module else 0
     actor_model = 8 * net.size + 4 * (rollouts.envs if net.module else TILE) * net.units
     here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
+    # Each of these follows from the others, unless it is given.
+    length = "episode_cap" if rollouts.whole_episodes else "unroll"
+    long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
+    sizes = length if long else "batch_size, envs_per_actor or actors"
     learner = 4 * net.size * (config.lag + MAX_SHARDS + 16) + 8 * TILE * net.units * MAX_SHARDS
     needs = {
-        "actors, envs_per_actor or unroll": 4 * here * trajectory,
-        "queue_size": queue_size * trajectory,
-        "batch_size": (held + 3) * batch + 48 * config.batch_size,
+        sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size,
+        "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
         "replay_size": config.replay_size * step if config.replay_share else 0,
         ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
         "actors or envs_per_actor": here * child,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 import tomli_w
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ...actors.delay import DelayKind
 from ...core.errors import InputError, suggestion
@@ -32,6 +32,10 @@ _SB3_NAMES = {
     "ent_coef": "entropy_cost",
     "vf_coef": "value_cost",
     "net_arch": "hidden",
+    "policy_kwargs": "hidden",
+    "env_kwargs": "env_args",
+    "wrapper_class": "wrappers",
+    "tensorboard_log": "tensorboard",
 }
 
 
@@ -91,7 +95,7 @@ class Config(Settings):
     envs_per_actor: Count | None = option(
         None, "Environments that an actor steps together. Unset: its share of a batch."
     )
-    unroll: Count = option(32, "Steps of each environment in a trajectory.")
+    unroll: Count = option(32, "Steps of each environment in a trajectory.", le=10**12)
     episode_cap: Count | None = option(
         None, "reinforce: the step at which an episode is cut. Unset: the time limit, or 1000."
     )
@@ -192,6 +196,11 @@ class Playing(pydantic.BaseModel):
     max_steps: Count | None = None
     best: bool = False
     sample: bool = False
+    envs: Annotated[Count, Field(le=4096)] | None = None
+    # Changes to the run's environment.
+    env_args: Any = {}
+    wrappers: Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)] = ()
+    no_wrappers: bool = False
 
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
@@ -216,22 +225,27 @@ def _explain(error: Any) -> str:
         return f"Impossible options: {reason}."
     name = str(error["loc"][0])
     if error["type"] == "extra_forbidden":
-        if isinstance(error["input"], dict):
-            return f"Unknown table [{name}]: options stand at the top of the file."
-        ours = _SB3_NAMES.get(name, name)
-        return f"Unknown option {name!r}.{suggestion(ours, Config.model_fields)}"
+        hint = suggestion(_SB3_NAMES.get(name, name), Config.model_fields)
+        if isinstance(error["input"], dict) and name not in _SB3_NAMES and "arg" not in hint:
+            return f"Unknown option or table [{name}]: in a file, options stand at the top."
+        return f"Unknown option {name!r}.{hint}"
     return f"Bad {name} {error['input']!r:.60}: {reason}."
 
 
-def read_options(path: Path) -> dict[str, Any]:
-    """The options in a TOML file. Keys may be spelled as flags are, with dashes."""
+def read_table(path: Path) -> dict[str, Any]:
+    """A TOML file as it stands."""
     data = read_whole(path, MAX_CONFIG_BYTES)
     try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
+        return tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    """The options in a TOML file. Keys may be spelled as flags are, with dashes."""
+    table = read_table(path)
     options = {key.replace("-", "_"): value for key, value in table.items()}
     if len(options) < len(table):
         twice = next(key for key in table if "-" in key and key.replace("-", "_") in table)

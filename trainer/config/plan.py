@@ -1,10 +1,13 @@
 """The plan of a run: a resolved config, in the forms that the roles take."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
-from ...actors.envs.factory import PREPROCESSING, EnvFactory, EnvSource
+from ...actors.envs.arguments import with_booleans
+from ...actors.envs.factory import PREPROCESSING, EnvFactory, EnvSource, find_spec, same_id
 from ...actors.envs.task import Task, describe
 from ...core.errors import InputError
 from ...learner.algorithms import algorithm_named
@@ -30,6 +33,7 @@ class Plan:
     delay: Delay
     queue: QueueRules
     memory: Memory
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, config: Config, task: Task) -> "Plan":
@@ -63,11 +67,13 @@ class Plan:
     def description(self) -> str:
         """What is about to be trained, in a line."""
         config, task = self.config, self.task
+        changers = " and ".join(task.reward_wrappers)
         return (
             f"Training {task.factory.name} ({task.note}) with {config.algo}, {config.mode}, "
             f"{self.schedule.actors} x {self.rollouts.envs} environments"
             + (f"; {config.model} in PyTorch, device {config.device}" if config.uses_torch else "")
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
+            + (f"; returns are as {changers} changes them" if changers else "")
         )
 
     def first_policy(self) -> StoredPolicy | None:
@@ -87,6 +93,20 @@ class Plan:
         return StoredPolicy.of(self.task.spaces, self.rollouts.network, weights)
 
 
+def played_on(config: Config, env: EnvSource | None) -> Config:
+    """A run's arguments belong to its own id, or to a function that stands in for it."""
+    if not isinstance(env, str) or same_id(config.env, env):
+        return config
+    return config.model_copy(update={"env": env, "env_args": {}})
+
+
+def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None) -> Any:
+    """Environment arguments that the user gave, over stored ones."""
+    if not isinstance(given, Mapping):
+        return given  # for the config to refuse
+    return {**stored, **with_booleans(find_spec(env) if isinstance(env, str) else env, given)}
+
+
 def task_of(config: Config, env: EnvSource | None) -> Task:
     """The config's task, made from `env` if that is given."""
     source = config.env if env is None else env
@@ -101,7 +121,7 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     # A compiled rollout cannot call PyTorch.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
-        return describe(factory, may_compile, travels=config.engine != "embedded")
+        return describe(factory, may_compile, config.engine != "embedded", config.hang_seconds)
     except InputError as error:
         if config.preprocess == "none":
             raise

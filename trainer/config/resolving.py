@@ -1,10 +1,11 @@
 """From what the user gave to a plan: every default filled in, every size checked."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...actors.envs.factory import EnvSource, find_spec
+from ...actors.envs.factory import EnvSource, find_spec, same_id
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...learner.algorithms import algorithm_named
@@ -12,12 +13,13 @@ from ..machine import cores
 from ..storage.folder import RunFolder
 from . import presets
 from .models import chosen_model, preset_kinds
-from .options import STOPS, Config, read_options, validate
-from .plan import Plan, task_of
+from .options import STOPS, Config, read_options, read_table, validate
+from .plan import Plan, task_of, with_arguments
+from .unused import unused_options
 
 _ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack")
 # These choose the environment and its preset, so they are checked before the rest.
-_FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model")
+_FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model", "hang_seconds")
 _NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs")
 
 
@@ -46,9 +48,12 @@ def resolve(
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
-    given = _inherited(given) | given
+    typed, inherited = set(given if _written_by_hand(file) else options), _inherited(given)
+    given = inherited | given
     # A function makes the environment as the user wants it, unless a preset is asked for.
     named = validate({"env": given.get("env")}).env
+    stored, source = inherited.get("env_args", {}), named or env
+    given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
     given = presets.shaping(preset, named and find_spec(named).id) | given
 
     task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
@@ -68,7 +73,12 @@ def resolve(
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
     plan = Plan.of(validate(dict(config) | derived), task)
     plan.first_policy()
-    return plan
+    return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned))
+
+
+def _written_by_hand(file: str | Path | None) -> bool:
+    """A run's own config.toml has every option, whether it applies or not."""
+    return file is None or "format" not in read_table(Path(file))
 
 
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,7 +86,9 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     if not (run := validate({"init": given.get("init")}).init):
         return {}
     source = RunFolder(run).config()
-    names = _NETWORK + _ENVIRONMENT * (given.get("env", source.env) == source.env)
+    env = given.get("env", source.env)
+    own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
+    names = _NETWORK + _ENVIRONMENT * own
     return {name: getattr(source, name) for name in names}
 
 

@@ -18,6 +18,10 @@ Role = TypeVar("Role")
 JOIN_SECONDS = 40
 
 
+class NoAnswerError(Exception):
+    """A result has not come yet. A method's own TimeoutError is no such thing."""
+
+
 class Needs(NamedTuple):
     """What an instance asks of its node."""
 
@@ -50,11 +54,15 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def fetch(self, reference: Any, seconds: float) -> Any:
-        """The result, or TimeoutError."""
+        """The result, or NoAnswerError."""
 
     @abc.abstractmethod
     def destroy(self, instance: Any, stuck: bool) -> None:
         """End an instance whose calls have all returned or, if `stuck`, may never."""
+
+    def is_loss(self, error: Exception) -> bool:
+        """Whether an error means a dead process or node, and not a fault in the code called."""
+        return False
 
     def spawn(self, role: Callable[..., Role], *arguments: Any, needs: Needs) -> Role:
         """An instance whose methods are called like those of the role itself."""
@@ -70,7 +78,7 @@ class Engine(abc.ABC):
         def result(seconds: float) -> Any:
             try:
                 return self._guarded(self.fetch, reference, seconds)
-            except TimeoutError:
+            except NoAnswerError:
                 return None
 
         return result
@@ -83,8 +91,7 @@ class Engine(abc.ABC):
         try:
             return step(*arguments)
         except Exception as error:
-            # A cluster has many names for a dead process or node, and the remedy is the same.
-            if self.remote and not isinstance(error, TimeoutError):
+            if self.is_loss(error):
                 raise LostError(str(error).strip()) from error
             raise
 

@@ -52,6 +52,13 @@ class ClusterEngine(YuanrongEngine):
             options.schedule_affinities = [yr.Affinity(*kind, others, yr.AffinityScope.NODE)]
         return options
 
+    def is_loss(self, error: Exception) -> bool:
+        # The runtime reports all of its own failures as one or the other.
+        ours = (
+            isinstance(error, yr.exception.YRError | ConnectionError) or type(error) is RuntimeError
+        )
+        return ours and not isinstance(error, yr.YRInvokeError | TypeError | ValueError)
+
     def destroy(self, instance: Any, stuck: bool) -> None:
         with contextlib.suppress(RuntimeError):  # its node is gone
             instance.terminate()

@@ -10,7 +10,7 @@ import yr
 from yr.runtime_holder import global_runtime
 
 from ..config.options import Config
-from .base import Engine, Needs
+from .base import Engine, Needs, NoAnswerError
 from .yuanrong import YuanrongEngine, initialise
 
 
@@ -33,7 +33,7 @@ class EmbeddedEngine(YuanrongEngine):
     def fetch(self, reference: Any, seconds: float) -> Any:
         result = super().fetch(reference, seconds)
         if result is None:  # local mode's answer to a timeout
-            raise TimeoutError
+            raise NoAnswerError
         _forget(reference.id)
         return result
 

@@ -6,7 +6,6 @@ import functools
 import os
 import secrets
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,10 @@ from unittest import mock
 
 from ...core.child import ONE_THREAD
 from ...core.errors import InputError
+from ...core.files import scratch_folder
 from ...core.imports import need
 from ..config.options import Config
-from .base import Engine, Needs, join, reach
+from .base import Engine, Needs, NoAnswerError, join, reach
 
 _REMEDY = (
     "Run `ray start --head` here, or `ray start --address HOST:PORT` to make this machine a node. "
@@ -38,7 +38,7 @@ def connect(config: Config) -> Iterator[Engine]:
     with contextlib.ExitStack() as stack:
         if private:
             variables |= {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(sys.path)}
-            home = stack.enter_context(tempfile.TemporaryDirectory())
+            home = stack.enter_context(scratch_folder())
             # Without this file, Ray asks cloud metadata addresses even with reporting off.
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
             stack.callback(ray.shutdown)
@@ -46,7 +46,7 @@ def connect(config: Config) -> Iterator[Engine]:
             closed = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
             closed["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
             with (
-                mock.patch.dict(os.environ, closed, HOME=home),
+                mock.patch.dict(os.environ, closed, HOME=str(home)),
                 mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
             ):
                 ray.init("local", include_dashboard=False, **_QUIET)
@@ -94,7 +94,15 @@ class RayEngine(Engine):
         return getattr(instance, method).remote(*arguments)
 
     def fetch(self, reference: Any, seconds: float) -> Any:
-        return ray.get(reference, timeout=seconds)
+        try:
+            return ray.get(reference, timeout=seconds)
+        except ray.exceptions.GetTimeoutError:
+            raise NoAnswerError from None
+
+    def is_loss(self, error: Exception) -> bool:
+        if isinstance(error, ray.exceptions.RayTaskError):
+            return False
+        return isinstance(error, ray.exceptions.RayError | ConnectionError)
 
     def destroy(self, instance: Any, stuck: bool) -> None:
         ray.kill(instance)

@@ -8,7 +8,7 @@ from typing import Any
 
 import yr
 
-from .base import Engine, Needs
+from .base import Engine, Needs, NoAnswerError
 
 _starting = threading.Lock()
 _session: dict[str, Any] = {}
@@ -38,7 +38,12 @@ class YuanrongEngine(Engine):
         return getattr(instance, method).invoke(*arguments)
 
     def fetch(self, reference: Any, seconds: float) -> Any:
-        return yr.get(reference, math.ceil(seconds))
+        try:
+            return yr.get(reference, math.ceil(seconds))
+        except TimeoutError as error:
+            if isinstance(error, yr.YRInvokeError):
+                raise
+            raise NoAnswerError from None
 
 
 @functools.cache

@@ -8,13 +8,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ...actors.collector import Collector, RolloutSpec
 from ...actors.episodes import Transcript, play
 from ...core.codec import encode
 from ...core.heartbeat import STOP, new_heartbeat
+from ...kernels.global_generators import seeded
 from ...kernels.randomness import generator
+from ...kernels.threads import one_blas_thread
 from ...policy.policy import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.trajectory import Episode
@@ -26,7 +27,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
     measure = _batch_cost if spec.task.compiled or spec.task.vector_size else _single_cost
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread(), seeded(np.random.SeedSequence(seed)):
         costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)
 

@@ -41,11 +41,12 @@ class Request:
         """
         options = given_options(self.options, self.file) | changes
         plan = resolve(self.env, options, self.preset)
+        warnings = resolve(self.env, {**self.options, **changes}, self.preset, self.file).warnings
         if all(options.get(stop) in (None, "none") for stop in ("steps", "seconds")):
             options |= {"seconds": seconds} if seconds else {"steps": plan.config.budget}
         endless = resolve(self.env, options | {"target_return": None}, self.preset)
         task = dataclasses.replace(endless.task, threshold=plan.target)
-        return Plan.of(endless.config, task)
+        return dataclasses.replace(Plan.of(endless.config, task), warnings=warnings)
 
 
 def final_score(plan: Plan, folder: RunFolder, _: Figures) -> Figures:

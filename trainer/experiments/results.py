@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ...core.errors import InputError
-from ...core.files import MAX_RECORD_BYTES, read_whole
+from ...core.files import read_json
 from ..storage.migrations import BENCH_FORMAT
 from .estimates import Estimate
 
@@ -53,9 +53,7 @@ class Results(msgspec.Struct, kw_only=True):
 
 def read_results(path: Path) -> Results:
     """A stored `bench.json`."""
-    data = read_whole(path, MAX_RECORD_BYTES)
     try:
-        fields = msgspec.json.decode(data, type=dict[str, Any])
-        return msgspec.convert(BENCH_FORMAT.read(fields, str(path)), Results)
+        return msgspec.convert(BENCH_FORMAT.read(read_json(path), str(path)), Results)
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged: {error}") from None

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...core.files import write_whole
+from ...core.files import readable, write_whole
 from .. import commands
 from ..config.options import validate
 from ..config.plan import Plan
@@ -55,13 +55,15 @@ class Experiment:
             stepped=plan.task.note,
             simulated=plan.config.simulated(),
             target_return=plan.target,
-            command=shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+            command=readable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])),
             machine=describe_machine(),
             planned_runs=self.seeds * len(self.variants),
         )
 
     def run(self, results: Results, out: Path, display: Display, signals: Signals) -> None:
         """Fill in `results`. If this is interrupted, they hold the runs that finished."""
+        for warning in dict.fromkeys(w for p in self.variants.values() for w in p.warnings):
+            display.notice(warning)
         labels, began = list(self.variants), time.monotonic()
         for repeat in range(self.seeds):
             # Each variant takes its turn to go first, so a drift in the machine favours none.
@@ -87,7 +89,8 @@ class Experiment:
     def _trial(self, label: str, repeat: int, out: Path, signals: Signals) -> Trial:
         plan = self.variants[label]
         seed = plan.config.seed + repeat
-        plan = dataclasses.replace(plan, config=validate(dict(plan.config) | {"seed": seed}))
+        config = validate(dict(plan.config) | {"seed": seed})
+        plan = dataclasses.replace(plan, config=config, warnings=())
         folder = RunFolder(out / "runs" / f"{'-'.join(re.findall(r'[a-z0-9]+', label))}-seed{seed}")
         figures = _figures(commands.train(lambda: plan, folder.path, False, signals))
         rows = (row for row in folder.metrics() if row["mean_return"] is not None)

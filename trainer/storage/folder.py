@@ -1,9 +1,8 @@
-"""The run folder: its files, who may write them, and its checkpoints."""
+"""The run folder: its files and its checkpoints."""
 
+import collections
 import contextlib
-import fcntl
 import itertools
-import json
 import os
 import re
 import shutil
@@ -15,11 +14,14 @@ from typing import Any
 import msgspec
 
 from ...core.errors import InputError
-from ...core.files import load_record, save_record, write_whole, writing
+from ...core.files import json_text, load_record, read_json, record_bytes, write_whole, writing
 from ...core.formats import FormatError
 from ...learner.learner import LearnerState
+from ...policy.model_classes import CNNS
 from ...policy.policy import StoredPolicy
 from ..config.options import Config, read_options, validate
+from .lock import FolderLock
+from .metrics import lines, parse
 from .migrations import CHECKPOINT_FORMAT, POLICY_FORMAT, SUMMARY_FORMAT
 from .progress import Counters
 
@@ -30,7 +32,6 @@ class Checkpoint(msgspec.Struct, frozen=True):
     learner: LearnerState
     counters: Counters
     policy: StoredPolicy
-    metrics_bytes: int  # how much of the metrics file it accounts for
 
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
@@ -66,7 +67,16 @@ def claim(out: str | Path | None, name: str) -> Path:
 
 def write_json(path: Path, value: Any) -> None:
     """Store a value for people and programs to read."""
-    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    write_whole(path, _json(value))
+
+
+def _json(value: Any) -> bytes:
+    return f"{json_text(value, indent=2)}\n".encode()
+
+
+def read_policy(file: Path) -> StoredPolicy:
+    """The policy in one file."""
+    return load_record(file, StoredPolicy, POLICY_FORMAT)
 
 
 class RunFolder:
@@ -80,6 +90,7 @@ class RunFolder:
         self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
         self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
+        self.lock = FolderLock(root, self.path)
 
     @property
     def is_run(self) -> bool:
@@ -102,72 +113,52 @@ class RunFolder:
         """The last policy, or the best that periodic evaluation found."""
         if best and self.is_run and not self.best_file.exists():
             raise InputError(f"{self.path} has no best policy: none was scored by --eval-every.")
-        return load_record(
-            self.best_file if best else self.policy_file, StoredPolicy, POLICY_FORMAT
-        )
+        return self.trusted(read_policy(self.best_file if best else self.policy_file))
 
     def summary(self) -> dict[str, Any]:
         """The run as of its last checkpoint."""
-        try:
-            summary = msgspec.json.decode(self.summary_file.read_bytes(), type=dict[str, Any])
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {self.summary_file}: {error}") from None
-        return SUMMARY_FORMAT.read(summary, str(self.summary_file))
+        return SUMMARY_FORMAT.read(read_json(self.summary_file), str(self.summary_file))
 
-    def metrics(self) -> list[dict[str, Any]]:
-        """The metrics rows, without a last line that is still being written."""
-        try:
-            return [json.loads(line) for line in self.metrics_file.read_bytes().split(b"\n")[:-1]]
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {self.metrics_file}: {error}") from None
+    def metrics(self, kind: Any = dict[str, Any]) -> Iterator[Any]:
+        """The metrics rows one at a time, without a last line that is still being written."""
+        return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
+
+    def last_row(self) -> dict[str, Any] | None:
+        """The newest metrics row."""
+        last = collections.deque(lines(self.metrics_file), 1)
+        return parse(self.metrics_file, *last[0]) if last else None
 
     def unsaved(self) -> str | None:
         """A warning if the run, still going or crashed, has trained beyond its saved policy."""
-        with contextlib.suppress(InputError, KeyError, IndexError, TypeError):  # it is only advice
-            saved, trained = self.summary()["env_steps"], self.metrics()[-1]["env_steps"]
+        with contextlib.suppress(InputError, KeyError, TypeError):  # it is only advice
+            saved, trained = self.summary()["env_steps"], (self.last_row() or {})["env_steps"]
             if trained > saved:
                 return f"The run's last checkpoint holds {saved:,} of its {trained:,} steps."
         return None
 
-    def in_use(self) -> bool:
-        """Whether a process is training this run now."""
-        try:
-            with (self._root / ".lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes out. The system lifts the lock when this one dies."""
-        try:
-            lock = (self._root / ".lock").open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by another yimpala process.") from None
-            yield
+    def write(self, file: Path, data: bytes) -> None:
+        """Replace one of its files, while the lock holds."""
+        self.lock.check()
+        write_whole(file, data, self.lock.check)
 
     def save(self, checkpoint: Checkpoint, summary: dict[str, Any], keep: int) -> None:
         """Write a checkpoint and the files that follow from it, then thin out older ones."""
+        self.lock.check()
         with writing(self._checkpoints):
             self._checkpoints.mkdir(exist_ok=True)
-        name = f"{checkpoint.learner.weights.version:012}.msgpack"
-        save_record(self._checkpoints / name, checkpoint, CHECKPOINT_FORMAT)
-        save_record(self.policy_file, checkpoint.policy, POLICY_FORMAT)
+        name, policy = f"{checkpoint.learner.weights.version:012}.msgpack", checkpoint.policy
+        self.write(self._checkpoints / name, record_bytes(checkpoint, CHECKPOINT_FORMAT))
+        self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         if best := checkpoint.counters.evaluations.best_weights:
-            save_record(self.best_file, checkpoint.policy.with_weights(best), POLICY_FORMAT)
-        write_json(self.summary_file, summary)
+            self.write(self.best_file, record_bytes(policy.with_weights(best), POLICY_FORMAT))
+        self.write(self.summary_file, _json(summary))
         with writing(self._checkpoints):
             # The new name must be on disk before an old one goes.
             folder = os.open(self._checkpoints, os.O_RDONLY)
             os.fsync(folder)
             os.close(folder)
             for old in self._newest_first()[keep:]:
+                self.lock.check()
                 old.unlink()
 
     def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
@@ -181,6 +172,7 @@ class RunFolder:
             except InputError as error:
                 damaged[path] = error
                 continue
+            self.trusted(checkpoint.policy)
             if warn:
                 for bad, reason in damaged.items():
                     warn(f"Warning: {reason} Falling back to {path.name}.")
@@ -194,6 +186,7 @@ class RunFolder:
 
     def clear(self) -> None:
         """Remove the files of a run that was refused before its first update."""
+        self.lock.check()
         for folder in (self._checkpoints, self.tensorboard_folder):
             shutil.rmtree(folder, ignore_errors=True)
         files = (self.config_file, self.summary_file, self.metrics_file, self.policy_file)
@@ -201,6 +194,16 @@ class RunFolder:
             file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._root.rmdir()
+
+    def trusted(self, policy: StoredPolicy) -> StoredPolicy:
+        """A model's class is imported, which runs code. So it must be named where people read."""
+        module = policy.network.module
+        if module and module.name not in CNNS and module.name != (model := self.config().model):
+            raise InputError(
+                f"The policy in {self.path} would import {module.name}, but its config.toml names "
+                f"the model {model}. If you trust that code, put it there as `model`."
+            )
+        return policy
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)

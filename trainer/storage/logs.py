@@ -3,12 +3,13 @@
 import contextlib
 import csv
 import json
+import os
 import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ...core.imports import need
 from ..config.options import Config
@@ -74,6 +75,14 @@ def _tensorboard(folder: Path) -> Iterator[Writer]:
         yield write
 
 
+def _next_rows(source: BinaryIO) -> list[Row]:
+    """Up to a megabyte of them. A line that is still being written stays for the next time."""
+    lines = source.readlines(2**20)
+    if lines and not lines[-1].endswith(b"\n"):
+        source.seek(-len(lines.pop()), os.SEEK_CUR)
+    return [dict(_flat(json.loads(line))) for line in lines if line.strip()]
+
+
 @contextlib.contextmanager
 def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) -> Iterator[None]:
     """Keep the copies up to date. A resume writes them anew, so that they have no gap or repeat."""
@@ -84,13 +93,12 @@ def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) ->
     def follow() -> None:
         try:
             with contextlib.ExitStack() as stack, folder.metrics_file.open("rb") as source:
-                writers, unfinished, last = list(map(stack.enter_context, logs)), b"", False
+                writers, last = list(map(stack.enter_context, logs)), False
                 while not last:
                     last = done.wait(_PAUSE_SECONDS)
-                    *lines, unfinished = (unfinished + source.read()).split(b"\n")
-                    rows = [dict(_flat(json.loads(line))) for line in lines]
-                    for write in writers if rows else ():
-                        write(rows)
+                    while rows := _next_rows(source):
+                        for write in writers:
+                            write(rows)
         except (OSError, ValueError) as error:
             warn(f"Warning: the CSV and TensorBoard logs stop here: {error}")
 

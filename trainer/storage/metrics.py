@@ -1,11 +1,15 @@
 """The metrics file: a JSON line for each stretch of updates."""
 
+import codecs
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
+from ...core.errors import InputError
 from ...core.files import writing
 
 # Each row covers about this share of the updates so far, but no more than these seconds. So a
@@ -14,15 +18,61 @@ _ROW_SHARE = 0.02
 _ROW_SECONDS = 5.0
 
 
+def lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line with its number, one at a time. A last one that was cut short is left out."""
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                line = line.removeprefix(codecs.BOM_UTF8)
+                if line.strip() and (line.endswith(b"\n") or _updates(line) is not None):
+                    yield number, line
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse(path: Path, number: int, line: bytes, kind: Any = dict[str, Any]) -> Any:
+    """A line as a row of this kind."""
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Line {number} of {path} is not a metrics row: {error}.") from None
+
+
+class _Position(msgspec.Struct):
+    updates: int
+
+
+def _updates(line: bytes) -> int | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        return msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Position).updates
+    return None
+
+
+def _end_of(file: BinaryIO, version: int) -> int:
+    """Where the last whole row up to this version ends, however an editor has saved the file."""
+    end = position = file.seek(0)
+    for line in file:
+        position += len(line)
+        if (updates := _updates(line)) is not None:
+            if updates > version:
+                break
+            end = position
+    return end
+
+
 class MetricsLog:
     """Appends rows. On a resume, rows after the checkpoint are cut off first."""
 
-    def __init__(self, path: Path, keep_bytes: int, version: int, seconds: float) -> None:
+    def __init__(self, path: Path, version: int, seconds: float) -> None:
         self._path = path
         self.version, self._seconds = version, seconds  # of the last row
         with writing(path):
             self._file = path.open("ab", buffering=0)
-            self.size = self._file.truncate(min(keep_bytes, self._file.tell()))
+            with path.open("rb") as old:
+                self._size = self._file.truncate(_end_of(old, version))
+                old.seek(max(self._size - 1, 0))
+                if self._size and old.read(1) != b"\n":
+                    self._size += self._file.write(b"\n")
 
     def due(self, version: int, seconds: float) -> bool:
         """Whether this update should get a row."""
@@ -33,11 +83,11 @@ class MetricsLog:
         """Add a row."""
         line = msgspec.json.encode(row) + b"\n"
         with writing(self._path):
-            self._file.truncate(self.size)  # a full disk may have left half a row
+            self._file.truncate(self._size)  # a full disk may have left half a row
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
-        self.size += written
+        self._size += written
         self.version, self._seconds = row["updates"], row["train_seconds"]
 
     def sync(self) -> None:

@@ -3,8 +3,10 @@
 from ...core.formats import Fields, Format
 
 
-def _group_counters(checkpoint: Fields) -> Fields:
-    """Format 1 kept all of a run's counters in one flat record."""
+def _checkpoint_2(checkpoint: Fields) -> Fields:
+    """Format 1 kept all of a run's counters in one flat record, and had a fixed epsilon."""
+    checkpoint["learner"]["least_epsilon"] = 1e-8
+    del checkpoint["metrics_bytes"]
     flat = checkpoint.pop("tally")
     flat["snapshots"] = flat.pop("actors")
     counters = {
@@ -26,6 +28,6 @@ def _group_counters(checkpoint: Fields) -> Fields:
 CONFIG_FORMAT = Format()
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
 POLICY_FORMAT = Format()
-CHECKPOINT_FORMAT = Format(_group_counters)
+CHECKPOINT_FORMAT = Format(_checkpoint_2)
 SUMMARY_FORMAT = Format()
 BENCH_FORMAT = Format()

@@ -35,23 +35,22 @@ class RunRecorder:
     """Writes `counters.progress`, and only reads the other counters."""
 
     def __init__(
-        self, about: About, folder: RunFolder, learner: Learner, counters: Counters, kept: int
+        self, about: About, folder: RunFolder, learner: Learner, counters: Counters
     ) -> None:
-        """`kept` is how much of the metrics file the counters account for."""
         self._about, self._folder, self._learner, self._counters = about, folder, learner, counters
         self._progress = progress = counters.progress
         if progress.target != about.target:  # reaching another target says nothing of this one
             progress.target = about.target
             progress.steps_to_target = progress.seconds_to_target = None
-        self._startup_seconds, self._depth = 0.0, 0
+        self._startup_seconds, self._depth, self._depth_at_update = 0.0, 0, 0
         self._cores_busy: float | None = None
         self._unseen_rows: list[dict[str, Any]] = []
         self._before = progress.samples
         self._origin = self._saved = time.perf_counter()
         version = learner.state.weights.version
-        self._log = MetricsLog(folder.metrics_file, kept, version, progress.train_seconds)
+        self._log = MetricsLog(folder.metrics_file, version, progress.train_seconds)
         self._recent, self._row_seconds = Staleness(), progress.train_seconds
-        self.count(QueueCounts(), held=0)
+        self.count(QueueCounts(), held=0, depth=0)
 
     @contextlib.contextmanager
     def training(self, launched: float) -> Iterator[None]:
@@ -80,7 +79,7 @@ class RunRecorder:
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds
 
-    def count(self, counts: QueueCounts, held: int) -> None:
+    def count(self, counts: QueueCounts, held: int, depth: int) -> None:
         """Take in the queue's counts, and the steps that the learner holds untrained."""
         before = self._before
         self._progress.samples = Samples(
@@ -92,7 +91,7 @@ class RunRecorder:
             lost=before.lost + before.unconsumed + counts.lost,
         )
         self._progress.max_depth = max(self._progress.max_depth, counts.max_depth)
-        self._depth = counts.depth
+        self._depth = depth
 
     def reached(self, target: float) -> bool:
         """Whether the mean return is at the target now."""
@@ -101,6 +100,7 @@ class RunRecorder:
 
     def log_if_due(self, state: LearnerState, _: Batch) -> None:
         """Add a metrics row, if its time has come."""
+        self._depth_at_update = self._depth
         if self._log.due(state.weights.version, self._progress.train_seconds):
             self._write_row()
 
@@ -121,7 +121,7 @@ class RunRecorder:
             self._write_row()
         self._log.sync()
         checkpoint = Checkpoint(
-            state, self._counters, self._about.policy.with_weights(state.weights), self._log.size
+            state, self._counters, self._about.policy.with_weights(state.weights)
         )
         self._folder.save(checkpoint, self.summary(status), self._about.config.keep_checkpoints)
         self._saved = time.perf_counter()
@@ -185,7 +185,8 @@ class RunRecorder:
             "mean_return": progress.window.mean,
             "last_eval": counters.evaluations.last,
             "actor_restarts": sum(counters.actors.restarts.values()),
-            "collected_steps": counters.actors.usage.steps,
+            # The actors are asked only a few times a second, but all that they sent was collected.
+            "collected_steps": max(counters.actors.usage.steps, progress.samples.sent),
             "time": {"actors": counters.actors.usage.seconds(), "learner": counters.learner_time},
         }
 
@@ -197,9 +198,10 @@ class RunRecorder:
             "max_return": max((batch.high for batch in batches), default=None),
             "staleness_mean": recent.mean,
             "staleness_max": recent.max,
-            "queue_depth": self._depth,
+            "queue_depth": self._depth_at_update,
             **self._learner.diagnostics(),
         }
+        self._folder.lock.check()
         self._log.write(row)
         self._unseen_rows.append(row)
         state = self._learner.state

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...actors.actor import Actor, ActorIdentity, ActorStatus, ActorUsage, Binding
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
-from ...core.heartbeat import Watchdog
+from ...core.watchdog import Watchdog
+from ...replay.roles import LostError
 from ..engines.base import Engine, Needs
 
 STOP_SECONDS = 3
@@ -28,14 +30,21 @@ class ActorHandle:
     """Asks for the actor, starts it once it has a node, and keeps its latest status."""
 
     def __init__(
-        self, spec: ActorSpec, engine: Engine, identity: ActorIdentity, binding: Binding
+        self,
+        spec: ActorSpec,
+        engine: Engine,
+        identity: ActorIdentity,
+        binding: Binding,
+        notify: Callable[[str], None],
     ) -> None:
         self.identity, self.binding = identity, binding  # a new binding is passed on to the actor
         self.status = ActorStatus(ActorUsage())
         self.born = time.monotonic()
         self.placed = False
         self.lost: str | None = None
-        self.watchdog = Watchdog(spec.hang_seconds)
+        self.bug: Exception | None = None  # an error in a call, which no new actor would mend
+        self.ready_since: float | None = None
+        self.watchdog = Watchdog(spec.hang_seconds, notify)
         self._engine, self._stopping, self._ended = engine, threading.Event(), False
         # Two threads for `run` and a repeat of it, and two for the short calls.
         needs = Needs(4, spec.cpus, spec.megabytes, spread=True)
@@ -47,10 +56,17 @@ class ActorHandle:
         """Tell the actor to stop."""
         self._stopping.set()
 
+    def wait(self, seconds: float) -> bool:
+        """Whether it has stopped within this time."""
+        self._thread.join(seconds if self.placed or not self._engine.remote else 0)
+        return not (self.placed and self._thread.is_alive())
+
     def close(self, seconds: float) -> bool:
         """Wait a while for the actor to stop, and release it. Returns whether it had stopped."""
         self.stop()
-        self._thread.join(seconds if self.placed or not self._engine.remote else 0)
+        self.wait(seconds)
+        while self.status.closing and not self.wait(1):
+            pass
         self._engine.release(self._actor, stuck=not self._ended)
         return self._ended
 
@@ -66,11 +82,17 @@ class ActorHandle:
                 if self.binding is not bound:
                     self._actor.rebind(bound := self.binding)
                 self.status = self._actor.status()
+                if self.status.ready and self.ready_since is None:
+                    self.ready_since = time.monotonic()
             self._actor.stop()
-            self._ended = ended(STOP_SECONDS) is not None
-            self.status = self._actor.status()
-        except Exception as error:
+            deadline = time.monotonic() + STOP_SECONDS
+            while not self._ended and (self.status.closing or time.monotonic() < deadline):
+                self._ended = ended(1) is not None
+                self.status = self._actor.status()
+        except LostError as error:
             self.lost = str(error) or repr(error)
+        except Exception as error:
+            self.bug = error
 
     def _pause(self) -> float:
         """Short at first, so that the run starts as soon as its actors are ready."""

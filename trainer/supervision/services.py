@@ -126,8 +126,11 @@ class Services:
                         raise Interrupted(self._signals.number)
                     if time.monotonic() > deadline:
                         raise LostError(f"No answer in {JOIN_SECONDS} s.")
-        except LostError as error:
-            check_packages(str(error))
+        except Exception as error:
+            if self._engine.remote:
+                check_packages(str(error))
+            if not isinstance(error, LostError):
+                raise
             memory = self._memory
             raise RunError(
                 f"The cluster could not start the parameter server and the queue, which need "

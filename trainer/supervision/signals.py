@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM as a request to stop at the next safe point."""
+"""SIGINT, SIGTERM, SIGHUP and a closed pipe as a request to stop at the next safe point."""
 
 import contextlib
 import signal
@@ -28,17 +28,23 @@ class Signals:
 
     def __init__(self, on_second: Callable[[int], NoReturn] = _raise) -> None:
         self.number: int | None = None
+        self.insisted = False  # a second one came
         self._on_second, self._when = on_second, 0.0
 
     def received(self) -> bool:
         """Whether the run should stop."""
         return self.number is not None
 
+    def pipe_closed(self) -> None:
+        """Stop as SIGPIPE would have a program stop, which Python ignores."""
+        self.number = self.number or signal.SIGPIPE
+
     @contextlib.contextmanager
     def caught(self) -> Iterator[None]:
-        """Handle both signals for a while. Only the main thread can."""
+        """Handle the signals for a while. Only the main thread can."""
         main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not nohup)] if main else []
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
@@ -49,5 +55,7 @@ class Signals:
     def _handle(self, number: int, _frame: object) -> None:
         if self.number is None:
             self.number, self._when = number, time.monotonic()
-        elif time.monotonic() - self._when > _ECHO_SECONDS:
+        # A terminal that closes sends SIGHUP more than once, and nobody is there to insist.
+        elif number != signal.SIGHUP and time.monotonic() - self._when > _ECHO_SECONDS:
+            self.insisted = True
             self._on_second(number)

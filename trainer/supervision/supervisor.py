@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,13 +10,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ...actors.actor import ActorIdentity, ActorUsage, Binding
+from ...actors.actor import ActorIdentity, ActorStatus, ActorUsage, Binding
 from ...core.errors import InputError, RunError
 from ..config.options import Config
 from ..engines.base import JOIN_SECONDS, Engine
 from ..storage.progress import ActorHistory, Progress
 from .actor_handle import STOP_SECONDS, ActorHandle, ActorSpec
 from .services import Services, check_packages
+
+# An actor that fails sooner than this, time after time, spends its life on being replaced.
+_BRIEF_SECONDS = 8.0
 
 
 class _Failures(NamedTuple):
@@ -45,7 +49,8 @@ class Supervisor:
         self._failures: dict[int, _Failures] = {}
         self._service_failures = _Failures()
         self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
-        self._first_failure: str | None = None
+        self.first_failure: str | None = None
+        self._notify_once = functools.cache(self._notify)
         self._refusal = ""  # the cluster's last reason for not placing an actor
         self._absent: frozenset[int] = frozenset()  # actors that the run goes on without
         self._placed: set[int] = set()
@@ -79,11 +84,18 @@ class Supervisor:
         for actor in self._actors.values():
             actor.stop()
 
-    def close(self) -> None:
-        """Wait a short while for the actors to stop, and release them."""
-        deadline = time.monotonic() + STOP_SECONDS
-        for actor in list(self._actors.values()):
-            self._release(actor, max(deadline - time.monotonic(), 0.1))
+    def close(self, if_slow: Callable[[], None]) -> None:
+        """Wait for the actors to stop and to close their environments, and release them."""
+        began = time.monotonic()
+        try:
+            if not all(
+                a.wait(max(began + 1.5 - time.monotonic(), 0)) for a in self._actors.values()
+            ):
+                if_slow()
+        finally:
+            for actor in list(self._actors.values()):
+                self._release(actor, max(began + STOP_SECONDS - time.monotonic(), 0.1))
+                self.first_failure = self.first_failure or actor.status.failure
         self._count_usage()
 
     def _spawn(self, index: int, binding: Binding) -> None:
@@ -96,12 +108,16 @@ class Supervisor:
         identity = ActorIdentity(
             index, incarnation, seed, self._progress.snapshots.get(index) if intact else None
         )
-        self._actors[index] = ActorHandle(self._spec, self._engine, identity, binding)
+        self._actors[index] = ActorHandle(
+            self._spec, self._engine, identity, binding, self._notify_once
+        )
 
     def _inspect(self, actor: ActorHandle) -> None:
         status, limit = actor.status, self._config.hang_seconds
         if self._engine.remote and not status.ready:
-            check_packages(actor.lost or status.failure or "")
+            check_packages(actor.lost or status.failure or str(actor.bug))
+        if actor.bug:
+            raise actor.bug
         if actor.lost and not actor.placed:  # the cluster gave up looking for room
             if time.monotonic() - actor.born > 1:
                 self._refusal = f"\nThe cluster said: {actor.lost}"
@@ -113,10 +129,9 @@ class Supervisor:
             if status.bad_input:
                 raise InputError(status.failure)
             self._replace(actor, status.failure)
-        elif actor.watchdog.too_long(
-            status.ticks, actor.placed and (status.in_environment or status.cut_off)
-        ):
-            hung = f"Its environment hung: no step ended in {limit:g} s (--hang-seconds)."
+        elif actor.watchdog.too_long(status.ticks, _awaited(status) if actor.placed else None):
+            stage = "no step ended" if status.ready else "it was not made and reset"
+            hung = f"Its environment hung: {stage} in {limit:g} s (--hang-seconds)."
             cut_off = f"It could not reach the parameter server or the queue for {limit:g} s."
             self._replace(actor, cut_off if status.cut_off else hung)
 
@@ -164,7 +179,7 @@ class Supervisor:
         self._reopen_services()
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
-        identity, status = actor.identity, actor.status
+        identity, status, now = actor.identity, actor.status, time.monotonic()
         if not self._release(actor, STOP_SECONDS + 1) and not self._engine.remote:
             raise RunError(
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
@@ -178,13 +193,16 @@ class Supervisor:
         delivered = last is not None and last.incarnation == identity.incarnation
         brief = status.usage.steps < self._spec.rollouts.envs * (self._config.episode_cap or 0)
         same_bug = cause == before.cause and brief and not (status.episodes or status.killed)
+        soon = now - (actor.ready_since or now) < _BRIEF_SECONDS
+        short_lived = soon and not (actor.lost or status.killed)
         # Killed from outside while the others carried the run on, it is not to blame.
         excused = status.killed and trained > before.trained
-        in_a_row = 0 if excused or (delivered and not same_bug) else before.in_a_row
+        useful = delivered and not (same_bug or short_lived)
+        in_a_row = 0 if excused or useful else before.in_a_row
         self._check_progress(f"Actor {identity.index} failed", in_a_row, cause)
 
-        shown = cause.splitlines()[-1] if self._first_failure else f"\n{cause}"
-        self._first_failure = self._first_failure or cause
+        shown = cause.splitlines()[-1] if self.first_failure else f"\n{cause}"
+        self.first_failure = self.first_failure or cause
         self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
         self._history.restarts[identity.index] = identity.incarnation + 1
         self._failures[identity.index] = _Failures(in_a_row + 1, cause, trained)
@@ -193,7 +211,7 @@ class Supervisor:
 
     def _check_progress(self, what: str, in_a_row: int, cause: str) -> None:
         if in_a_row >= self._config.max_restarts:
-            again = f" {in_a_row + 1} times in a row with no progress" if in_a_row else ""
+            again = f" {in_a_row + 1} times in a row (--max-restarts)" if in_a_row else ""
             raise RunError(f"{what}{again}:\n{cause}")
 
     def _release(self, actor: ActorHandle, seconds: float) -> bool:
@@ -211,3 +229,13 @@ class Supervisor:
         for status in statuses:
             hosts[status.host] += status.usage.steps
         self._history.hosts = dict(+hosts)
+
+
+def _awaited(status: ActorStatus) -> str | None:
+    """What an actor must get done in time, if anything."""
+    if status.cut_off:
+        return "an actor to reach the parameter server and the queue"
+    stage = (
+        "a step of an actor's environment" if status.ready else "an actor's environment to start"
+    )
+    return stage if status.in_environment else None

@@ -1,0 +1,60 @@
+"""An environment's arguments as users type them."""
+
+import contextlib
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import pydantic
+from gymnasium.envs.registration import EnvSpec
+
+from ...core.errors import InputError
+from .factory import maker_of
+
+_BOOLEAN = pydantic.TypeAdapter(bool)
+_NO_TYPE = {"None", "NoneType", "Optional", "Union", "typing", "class"}
+
+
+class Word(str):
+    """`true` or `false` from the command line: a boolean, unless the parameter takes text."""
+
+
+def with_booleans(source: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Read words such as no and FALSE as booleans, where the parameter is one and only there."""
+    if not any(isinstance(value, str) for value in arguments.values()):
+        return dict(arguments)
+    parameters = _parameters(source)
+    return {name: _read(name, value, parameters.get(name)) for name, value in arguments.items()}
+
+
+def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    if not isinstance(value, str):
+        return value
+    default, annotation = (parameter.default, parameter.annotation) if parameter else (None, "")
+    kinds = set(re.findall(r"\w+", str(annotation))) - _NO_TYPE
+    if isinstance(default, bool) or kinds == {"bool"}:
+        try:
+            return _BOOLEAN.validate_python(str(value))
+        except pydantic.ValidationError:
+            if kinds == {"bool"}:
+                raise InputError(f"Bad argument {name}={value}: write true or false.") from None
+    takes_text = kinds == {"str"} or (isinstance(default, str) and "bool" not in kinds)
+    return value.lower() == "true" if isinstance(value, Word) and not takes_text else str(value)
+
+
+def _parameters(source: Any) -> dict[str, inspect.Parameter]:
+    """Those of the maker, of the classes that it passes them on to, and of `gymnasium.make`."""
+    makers, found = [gymnasium.make] if isinstance(source, EnvSpec) else [], dict[str, Any]()
+    with contextlib.suppress(Exception):  # making the environment will report it
+        maker = maker_of(source)
+        makers += [*reversed(getattr(maker, "__mro__", [maker]))]
+    for each in makers:
+        with contextlib.suppress(TypeError, ValueError):  # it is written in C
+            found |= inspect.signature(each).parameters
+    for name, value in getattr(source, "kwargs", {}).items():  # as registered
+        blank = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY)
+        if isinstance(value, bool | str):
+            found[name] = found.get(name, blank).replace(default=value)
+    return found

@@ -1,0 +1,59 @@
+"""Names an environment's faults, and gets past those that need not end a run."""
+
+import contextlib
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...core.errors import InputError, warn
+from ...core.heartbeat import CLOSING, TICKS, Heartbeat, new_heartbeat
+
+_mujoco_warnings: set[str] = set()
+
+
+def close_all(envs: Sequence[Any], heartbeat: Heartbeat | None = None) -> None:
+    """Close each environment, whatever the others do."""
+    heartbeat, failures = heartbeat or new_heartbeat(), []
+    for env in envs:
+        heartbeat[CLOSING] = getattr(env, "num_envs", 1)
+        try:
+            env.close()
+        except Exception as error:
+            failures.append(error)
+        heartbeat[CLOSING] = 0
+        heartbeat[TICKS] += 1
+    if failures:
+        warn(f"Warning: the environment's close() raised {failures[0]!r}, which is ignored.")
+
+
+def bad_reward(name: str, reward: Any) -> InputError:
+    """The error for a reward that is not one number."""
+    return InputError(
+        f"{name} returned the reward {reward!r:.80}, but a reward is one number. Combine its "
+        "parts with gymnasium.wrappers.TransformReward, or MO-Gymnasium's LinearReward."
+    )
+
+
+@contextlib.contextmanager
+def api_checked(name: str) -> Iterator[None]:
+    """What Gymnasium's own checker refuses would fare no better with a new actor."""
+    try:
+        yield
+    except (AssertionError, TypeError, ValueError) as error:
+        if traceback.extract_tb(error.__traceback__)[-1].filename.endswith("env_checker.py"):
+            raise InputError(f"{name} breaks Gymnasium's API. {error}") from None
+        raise
+
+
+def say_mujoco_warnings_once() -> None:
+    """MuJoCo repeats each for every environment and episode, and in a log file that it makes."""
+    if (mujoco := sys.modules.get("mujoco")) and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(_warn_once)
+
+
+def _warn_once(text: str) -> None:
+    if (kind := re.sub(r"[-\d.]+", "", text)) not in _mujoco_warnings:
+        _mujoco_warnings.add(kind)
+        warn(f"MuJoCo warns: {text.strip()} (Repeats are not shown.)")

@@ -1,0 +1,92 @@
+"""Tells a slow environment from a hung one, says what is being waited for, and ends the wait."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import psutil
+
+from .errors import RunError, warn
+from .heartbeat import TICKS, Heartbeat
+
+_NOTICE_SECONDS = 4.0
+_START_SECONDS = 300.0
+_UNWIND_SECONDS = 3.0
+
+# Is given the reason, when code that hangs in this process cannot be interrupted.
+on_stuck: Callable[[str], object] = warn
+
+
+class Activity:
+    """A number that changes while a process gets on with its work."""
+
+    def __init__(self, heartbeat: Heartbeat, pid: int | None = None) -> None:
+        self._heartbeat, self._pid, self._born, self._used = heartbeat, pid, time.monotonic(), 0
+
+    def ticks(self) -> int:
+        """Before its first tick it is importing libraries, so processor time stands in a while."""
+        if not self._heartbeat[TICKS] and time.monotonic() - self._born < _START_SECONDS:
+            with contextlib.suppress(psutil.Error):  # it has died
+                self._used = round(20 * sum(psutil.Process(self._pid).cpu_times()[:2]))
+        return self._heartbeat[TICKS] or -self._used
+
+
+class Watchdog:
+    """Times how long a count of ticks has stood still."""
+
+    def __init__(self, limit: float, notify: Callable[[str], None] = warn) -> None:
+        self.limit, self._notify, self._told = limit, notify, False
+        self._ticks, self._seconds, self._checked = 0, 0.0, time.monotonic()
+
+    def too_long(self, ticks: int, awaited: str | None) -> bool:
+        """Whether it has been silent beyond the limit. `awaited` is its work, if it has any."""
+        now = time.monotonic()
+        # Capped, so that a suspended driver or a sleeping laptop is not taken for a hang.
+        elapsed = min(now - self._checked, 2.0)
+        self._seconds = self._seconds + elapsed if awaited and ticks == self._ticks else 0.0
+        self._ticks, self._checked = ticks, now
+        if self.limit >= self._seconds > _NOTICE_SECONDS and not self._told:
+            self._told = True
+            self._notify(f"Waiting for {awaited}. After {self.limit:g} s it counts as hung.")
+        return self._seconds > self.limit
+
+
+class _Hung(BaseException):
+    """No `except Exception` in the environment can swallow it."""
+
+
+@contextlib.contextmanager
+def watched(heartbeat: Heartbeat, limit: float, awaited: str) -> Iterator[None]:
+    """Watch code in this thread, from its first tick. Only the main thread can be interrupted."""
+    done, thread = threading.Event(), threading.current_thread()
+    main, watchdog = thread is threading.main_thread(), Watchdog(limit)
+    reason = f"The environment hung: gave up after {limit:g} s (--hang-seconds) on {awaited}."
+
+    def watch() -> None:
+        while not done.wait(0.25):
+            if watchdog.too_long(heartbeat[TICKS], awaited if heartbeat[TICKS] else None):
+                if main and thread.ident:
+                    signal.pthread_kill(thread.ident, signal.SIGURG)
+                if not done.wait(_UNWIND_SECONDS):
+                    on_stuck(reason)
+                return
+
+    def interrupt(*_: object) -> None:
+        if not watcher.is_alive() or not watchdog.too_long(heartbeat[TICKS], awaited):
+            return  # it has just moved on, or the signal is somebody else's
+        raise _Hung
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    before = signal.signal(signal.SIGURG, interrupt) if main else None
+    watcher.start()
+    try:
+        yield
+    except _Hung:
+        raise RunError(reason) from None
+    finally:
+        done.set()
+        watcher.join()
+        if main:
+            signal.signal(signal.SIGURG, before or signal.SIG_DFL)

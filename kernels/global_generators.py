@@ -1,0 +1,45 @@
+"""The generators that an environment may draw from unasked: Python's, NumPy's and numba's."""
+
+import contextlib
+import importlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_helperlib: Any = importlib.import_module("numba._helperlib")
+
+
+def _numbas() -> tuple[int, int]:
+    """Those behind `random` and `np.random` in compiled code. Each thread has its own."""
+    return _helperlib.rnd_get_py_state_ptr(), _helperlib.rnd_get_np_state_ptr()
+
+
+def seed_compiled(seed: int) -> None:
+    """Seed this thread's compiled code alone."""
+    for offset, state in enumerate(_numbas()):
+        _helperlib.rnd_seed(state, (seed + offset) % 2**32)
+
+
+@contextlib.contextmanager
+def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
+    """Seed them all for a while, and put the caller's back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+    compiled = [(state, _helperlib.rnd_get_state(state)) for state in _numbas()]
+    seed_all(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+        for saved in compiled:
+            _helperlib.rnd_set_state(*saved)
+
+
+def seed_all(seed: np.random.SeedSequence) -> None:
+    """For a process that is ours alone."""
+    first, second, third = seed.generate_state(3).tolist()
+    random.seed(first)
+    np.random.seed(second)  # noqa: NPY002
+    seed_compiled(third)

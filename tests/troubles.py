@@ -1,0 +1,174 @@
+"""Environments that trip up a trainer or an evaluation, as real ones do."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from toys import OneState, Overreach
+
+import yimpala
+
+
+class Scenarios(OneState):
+    """Its k-th reset starts scenario k of `count`, which pays k and lasts k % 2 + 1 steps."""
+
+    def __init__(self, count=10**6):
+        self.count, self.resets = count, 0
+
+    def reset(self, **_):
+        self.scenario, self.resets = self.resets % self.count, self.resets + 1
+        self.left = self.scenario % 2 + 1
+        return super().reset()
+
+    def step(self, action):
+        self.left -= 1
+        return np.ones(1, np.float32), self.scenario * (not self.left), not self.left, False, {}
+
+
+class Switches(OneState):
+    """Pays for each argument that arrives as it should."""
+
+    def __init__(self, flag=True, typed: bool | None = None, country="", mode="", bonus=0):
+        arrived = (flag is False, typed is True, country == "NO", mode == "true")
+        super().__init__(bonus + np.dot(arrived, [1, 10, 100, 1000]))
+
+
+class Inheriting(Switches):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+
+
+class Global(OneState):
+    def __init__(self):
+        self.offset = np.random.rand()  # noqa: NPY002
+
+    def step(self, action):
+        draws = self.offset + random.random() + np.random.rand()  # noqa: NPY002
+        return np.float32([draws / 3]), draws, False, False, {}
+
+
+class CompiledGlobal(Overreach):
+    @staticmethod
+    def advance(state, action, rng):
+        return random.random() + np.random.rand(), False  # noqa: NPY002
+
+
+class OneHot(yimpala.CompiledEnv):
+    """Sets one entry of its observation, and takes the rest for zeros."""
+
+    observation_space, action_space = spaces.Box(0, 3, (3,), np.int64), spaces.Discrete(2)
+    state = np.zeros(1)
+    start = staticmethod(Overreach.start)
+
+    @staticmethod
+    def advance(state, action, rng):
+        state[0] += 1
+        return 0.0, False
+
+    @staticmethod
+    def observe(state, obs):
+        obs[int(state[0]) % 3] = 1.5
+
+
+class BadStart(OneHot):
+    @staticmethod
+    def start(state, rng):
+        state[int(state[0] > 0) * 7] = 0
+
+
+class Broken(OneState):
+    """Has a fault at every `every`-th step of each copy, or wherever else its name says."""
+
+    def __init__(self, fault="none", every=1, log=None, after=0, seconds=1.0):
+        self.fault, self.every, self.log, self.seconds, self.steps = fault, every, log, seconds, 0
+        self.spared = self.note("made") <= after
+        self.maybe("make")
+
+    def note(self, text):
+        """Returns how many times it has been noted."""
+        if not self.log:
+            return 1
+        with Path(self.log).open("a") as file:
+            print(text, file=file)
+        return Path(self.log).read_text().count(text)
+
+    def maybe(self, place):
+        if not self.spared and self.fault == f"hang in {place}":
+            time.sleep(600)
+        if not self.spared and self.fault == f"raise in {place}":
+            raise EOFError("the simulator broke")
+
+    def reset(self, **_):
+        self.maybe("reset")
+        if self.fault == "subprocess" and not self.steps:
+            for session in (False, True):
+                quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                sleeper = subprocess.Popen(["sleep", "200"], start_new_session=session, **quiet)
+                self.note(str(sleeper.pid))
+        return super().reset()
+
+    def step(self, action):
+        self.steps += 1
+        obs, reward = np.ones(1, np.float32), 1.0
+        if self.steps % self.every == 0 and not self.spared:
+            self.maybe("step")
+            obs *= np.nan if self.fault == "nan observation" else 1
+            reward = {"nan reward": np.nan, "vector reward": np.ones(2)}.get(self.fault, 1.0)
+            if self.fault == "exit":
+                os._exit(3)
+        return obs, reward, False, False, {}
+
+    def close(self):
+        self.maybe("close")
+        time.sleep(self.seconds * (self.fault == "slow close"))
+        self.note("closed")
+
+
+class Keyless(OneState):
+    observation_space = spaces.Dict(a=spaces.Discrete(2), goal=spaces.Discrete(2))
+
+    def reset(self, *, seed=None, options=None):
+        return {"a": 0}, {}
+
+
+class Agents:
+    """As much of a PettingZoo environment as tells it apart."""
+
+    possible_agents = ("left", "right")
+    reset = step = close = print
+
+
+class MissionSpace(spaces.Space):
+    pass
+
+
+class Missions(OneState):
+    observation_space = spaces.Dict(image=spaces.Discrete(2), mission=MissionSpace())
+
+
+class Graphics(OneState):
+    """Chooses its renderer as it is imported, as dm_control does."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 9}  # noqa: RUF012
+    backend = staticmethod(lambda chosen=os.environ.get("MUJOCO_GL"): chosen)  # noqa: B008
+
+    def __init__(self, render_mode=None):
+        self.render_mode, self.reward = render_mode, 0.0
+
+    def render(self):
+        assert self.backend() == "egl" or sys.platform != "linux", "no OpenGL context"
+        return np.zeros((8, 8, 3), np.uint8)
+
+
+for toy in (Scenarios, Switches, Inheriting, Global, CompiledGlobal, OneHot, BadStart, Broken):
+    gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=5, disable_env_checker=True)
+for toy in (Keyless, Agents, Missions, Graphics):
+    gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=5)
+gymnasium.register("Unchecked-v0", Keyless, disable_env_checker=True)
+gymnasium.register("Generous-v0", OneState, max_episode_steps=5, kwargs={"reward": 30})
