@@ -25,11 +25,20 @@ from .rollout import SKIPPED, Lanes
 
 # An environment may never end an episode.
 DEFAULT_MAX_STEPS = 10_000
+_MOST_COPIES = 16
 
 
 def step_limit(task: Task) -> int:
     """Where an episode is cut, unless the user says otherwise."""
     return max(task.time_limit or 0, DEFAULT_MAX_STEPS)
+
+
+def default_copies(task: Task, held: int | None) -> int:
+    """How many copies share the episodes, given how many an actor `held`.
+
+    An unknown environment may go through scenarios in turn, and each copy would start at the first.
+    """
+    return min(held or _MOST_COPIES, _MOST_COPIES) if task.random_resets else 1
 
 
 class Outcome(NamedTuple):
@@ -53,7 +62,6 @@ def play(
     """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
 
     Each copy of the environment plays a fixed share: the first to finish would favour the short.
-    Only with one copy does an environment that rotates through scenarios show them evenly.
     """
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
     inference, max_steps = Inference(policy), max_steps or step_limit(task)
@@ -90,6 +98,9 @@ def play(
 
 
 def _check_finite(what: str, values: NDArray[Any]) -> None:
+    # For a few numbers, Python's own sum is the quickest test there is.
+    if values.size < 64 and math.isfinite(sum(values.ravel().tolist())):
+        return
     if values.dtype != np.uint8 and not np.isfinite(values).all():
         raise RunError(f"The environment returned {what} that is NaN or infinite: {values!s:.200}")
 
@@ -122,7 +133,7 @@ class Evaluator:
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
         self._heartbeat, self._task = heartbeat, task
 
-    def score(self, policy: StoredPolicy, episodes: int, seed: int) -> float:
+    def score(self, policy: StoredPolicy, episodes: int, seed: int, copies: int) -> float:
         """The mean return."""
-        outcomes = play(self._task, policy, episodes, seed, heartbeat=self._heartbeat)
+        outcomes = play(self._task, policy, episodes, seed, None, None, copies, self._heartbeat)
         return statistics.fmean(outcome.total for outcome in outcomes)

@@ -101,7 +101,9 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 @sample_flag
 @max_steps_flag
 @click.option(
-    "--envs", type=click.IntRange(1), help="Copies of the environment that share the episodes.  [1]"
+    "--envs",
+    type=click.IntRange(1),
+    help="Copies that share the episodes.  [1, or up to 16 of a stock environment]",
 )
 @environment_flags
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")

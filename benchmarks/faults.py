@@ -1,4 +1,4 @@
-"""Kills the driver, then actors, with SIGKILL at random moments, and checks what comes of it."""
+"""Kills the driver, then actors, at random moments; then tries every kind of fault, mixed."""
 
 import itertools
 import json
@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 import psutil
+from mixed_faults import mixed
 
 import yimpala
 
@@ -102,13 +103,15 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
 
 @click.command(help=__doc__)
 @click.option("--kills", default=50, show_default=True)
+@click.option("--faults", default=300, show_default=True, help="Of the mixed kinds.")
 @click.option("--seed", default=0, show_default=True)
-@click.option("--only", type=click.Choice(["drivers", "actors"]))
-def main(kills: int, seed: int, only: str | None) -> None:
-    for name, kill in {"drivers": kill_drivers, "actors": kill_actors}.items():
+@click.option("--only", type=click.Choice(["drivers", "actors", "mixed"]))
+def main(kills: int, faults: int, seed: int, only: str | None) -> None:
+    parts = {"drivers": (kill_drivers, kills), "actors": (kill_actors, kills)}
+    for name, (part, count) in (parts | {"mixed": (mixed, faults)}).items():
         if only in (None, name):
             with tempfile.TemporaryDirectory() as folder:
-                kill(Path(folder), kills, random.Random(seed))
+                part(Path(folder), count, random.Random(seed))
 
 
 if __name__ == "__main__":

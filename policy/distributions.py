@@ -6,7 +6,6 @@ a row of float32, `actions[row, part]`, and sample `i` of the tile belongs to `r
 The innermost loops run over samples, with two rows of `scratch` for what each sample carries.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -151,9 +150,15 @@ def score_gradient(
     return total
 
 
-def mode(groups: Ints, heads: Floats) -> Floats:
-    """The likeliest action of each sample, `[sample, part]`."""
-    if not len(groups):
-        return np.ascontiguousarray(heads.T)
-    bounds = itertools.pairwise([0, *itertools.accumulate(groups.tolist())])
-    return np.array([heads[a:b].argmax(axis=0) for a, b in bounds], f32).T.copy()
+@inner_kernel
+def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
+    """Write the likeliest action of each sample."""
+    for i in range(len(actions)):
+        first = 0
+        for part in range(len(groups)):
+            best = first
+            for j in range(first + 1, first + groups[part]):
+                best = j if heads[j, i] > heads[best, i] else best
+            actions[i, part], first = best - first, first + groups[part]
+        for part in range(len(groups), actions.shape[1]):
+            actions[i, part] = heads[part, i]

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..core.arrays import Doubles, Floats, Observations
+from ..core.arrays import Doubles, Floats, Ints, Observations
 from ..core.errors import InputError
+from ..kernels.jit import kernel
 from ..kernels.randomness import new_stream
 from . import distributions, spaces
 from .backends import backend_for
@@ -58,16 +59,26 @@ class Inference:
 
     def commands(self, obs: Observations, rng: np.random.Generator | None = None) -> Doubles:
         """The likeliest actions, or ones drawn from `rng`, in the environment's units."""
-        heads, groups = self.outputs(obs)[: self.network.heads], self._layout.groups
-        actions, rows = distributions.mode(groups, heads).copy(), np.arange(len(obs))
-        if rng is not None:
-            log_std = self.weights.params[self.network.size - self.network.stds :]
-            scratch = distributions.new_scratch(len(obs))
-            distributions.log_softmax(groups, heads, len(obs), scratch)
-            distributions.sample(groups, log_std, heads, new_stream(rng), actions, rows, scratch)
-        commands = np.empty(actions.shape)
-        spaces.to_commands(self._layout, actions, rows, commands)
+        heads, layout, rows = self.outputs(obs), self._layout, np.arange(len(obs))
+        shape = len(obs), len(layout.centre)
+        actions, commands = np.empty(shape, np.float32), np.empty(shape)
+        if rng is None:
+            _likeliest(layout, heads, actions, rows, commands)
+            return commands
+        groups, scratch = layout.groups, distributions.new_scratch(len(obs))
+        log_std = self.weights.params[len(self.weights.params) - layout.stds :]
+        distributions.log_softmax(groups, heads, len(obs), scratch)
+        distributions.sample(groups, log_std, heads, new_stream(rng), actions, rows, scratch)
+        spaces.to_commands(layout, actions, rows, commands)
         return commands
+
+
+@kernel
+def _likeliest(
+    layout: spaces.ActionLayout, heads: Floats, actions: Floats, rows: Ints, commands: Doubles
+) -> None:
+    distributions.mode(layout.groups, heads, actions)
+    spaces.to_commands(layout, actions, rows, commands)
 
 
 class Policy:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..actors.envs.factory import EnvSource
 from ..actors.envs.task import Task
-from ..actors.episodes import Outcome, play
+from ..actors.episodes import Outcome, default_copies, play
 from ..core.errors import InputError
 from ..core.heartbeat import new_heartbeat
 from ..core.watchdog import watched
@@ -29,7 +29,7 @@ def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]
         playing_config(RunFolder(run).config(), env, asked),
         saved_policy(run, asked.best),
     )
-    return score(stock_task(config, env, policy), policy, asked, config.hang_seconds)
+    return score(stock_task(config, env, policy), policy, asked, config)
 
 
 def playing_config(config: Config, env: EnvSource | None, asked: Playing) -> Config:
@@ -69,9 +69,11 @@ def playing(
         yield outcomes
 
 
-def score(task: Task, policy: StoredPolicy, asked: Playing, hang_seconds: float) -> dict[str, Any]:
+def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> dict[str, Any]:
     """Each episode's return and length, and their statistics."""
-    with playing(task, policy, asked, generator(asked.seed), hang_seconds) as outcomes:
+    if not (asked.envs or task.vector_size):
+        asked = asked.model_copy(update={"envs": default_copies(task, config.envs_per_actor)})
+    with playing(task, policy, asked, generator(asked.seed), config.hang_seconds) as outcomes:
         _, returns, lengths = zip(*sorted(outcomes), strict=True)
     return {
         "mean_return": statistics.fmean(returns),

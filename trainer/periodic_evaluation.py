@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 
 from ..actors.envs.task import Task
-from ..actors.episodes import Evaluator
+from ..actors.episodes import Evaluator, default_copies
 from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError
 from ..learner.learner import LearnerState
@@ -75,7 +75,9 @@ class PeriodicEvaluator:
         if self._child:
             policy = self._policy.with_weights(state.weights)
             # One seed for all, so that versions are compared on the same episodes.
-            self._child.send("score", policy, self._config.eval_episodes, self._config.seed)
+            config = self._config
+            copies = default_copies(self._task, config.envs_per_actor)
+            self._child.send("score", policy, config.eval_episodes, config.seed, copies)
             self._pending, self._submitted = state, state.env_steps
 
     def _collect(self, seconds: float = 0) -> None:

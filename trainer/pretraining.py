@@ -78,7 +78,7 @@ def pretrain(
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, config.toml())
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    mean = score(task, policy, asked, config.hang_seconds)["mean_return"] if task else None
+    mean = score(task, policy, asked, config)["mean_return"] if task else None
     summary = {
         "format": SUMMARY_FORMAT.version,
         "run": str(folder.path),

@@ -10,7 +10,8 @@ from typing import Any
 from ...core.errors import InputError, warn
 from ...core.heartbeat import CLOSING, TICKS, Heartbeat, new_heartbeat
 
-_mujoco_warnings: set[str] = set()
+# The kinds that this process has shown, or that its driver had.
+mujoco_warnings: set[str] = set()
 
 
 def close_all(envs: Sequence[Any], heartbeat: Heartbeat | None = None) -> None:
@@ -54,6 +55,6 @@ def say_mujoco_warnings_once() -> None:
 
 
 def _warn_once(text: str) -> None:
-    if (kind := re.sub(r"[-\d.]+", "", text)) not in _mujoco_warnings:
-        _mujoco_warnings.add(kind)
+    if (kind := re.sub(r"[-\d.]+", "", text)) not in mujoco_warnings:
+        mujoco_warnings.add(kind)
         warn(f"MuJoCo warns: {text.strip()} (Repeats are not shown.)")

@@ -18,7 +18,7 @@ from ...policy.spaces import flattener, to_actions
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Lanes, record
-from .faults import api_checked, bad_reward, close_all
+from .faults import api_checked, bad_reward, close_all, mujoco_warnings
 from .task import OLD_API, Task
 
 
@@ -205,6 +205,7 @@ class VectorEnvs(GymEnvs):
 
 def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat) -> GymEnvs:
     """The stock environments of a task, reset with seeds from `rng`."""
+    mujoco_warnings.update(task.warned)
     envs = (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, heartbeat)
     heartbeat[TICKS] += 1  # from here on, a silence is the environment's
     with contextlib.ExitStack() as on_failure, api_checked(task.factory.name):

@@ -19,7 +19,7 @@ from ...kernels.global_generators import seeded
 from ...policy.spaces import Space, Spaces, action_layout, observation_size
 from .compiled import CompiledEnv, functions
 from .factory import EnvFactory, is_vector, maker_of
-from .faults import close_all
+from .faults import close_all, mujoco_warnings
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
@@ -27,6 +27,7 @@ OLD_API = (
     "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
     "pass a function that returns it."
 )
+_STOCK = ("gymnasium.", "ale_py.", "minatar.")
 _MULTI_AGENT = (
     "is a PettingZoo environment, for several agents, and yimpala trains one. Pass a function that "
     "returns a gymnasium.Env in which one agent acts and the others are played inside."
@@ -51,6 +52,8 @@ class Task:
     compiled: CompiledEnv | None  # what actors step in its place
     note: str  # how it is stepped, for the user
     reward_wrappers: tuple[str, ...]  # those that change its rewards
+    random_resets: bool  # each episode is known to start from the random stream alone
+    warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
 
     @property
     def spaces(self) -> Spaces:
@@ -154,6 +157,7 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
     changers = [w for w in layers(env) if "Reward" in str([c.__name__ for c in type(w).__mro__])]
     if changers:
         threshold = None  # it is in the stock rewards
+    parts = [*layers(env), getattr(env, "unwrapped", env)]
     return Task(
         factory,
         getattr(spec, "id", None),
@@ -164,6 +168,8 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
         vector_size=env.num_envs if is_vector(env) else None,
         compiled=compiled,
         note=note,
+        random_resets=all(type(part).__module__.startswith(_STOCK) for part in parts),
+        warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )
 

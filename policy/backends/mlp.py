@@ -72,7 +72,7 @@ class CompiledBackend(Backend):
             self.mlp = self.mlp._replace(params=params, scaling=scaling)
 
     def outputs(self, obs: Observations) -> Floats:
-        out = np.empty((self._network.units - self.mlp.first_head, len(obs)), f32)
+        out = np.empty((len(self.mlp.tile) - self.mlp.first_head, len(obs)), f32)
         _outputs(self.mlp, obs, np.arange(len(obs)), out)
         return out
 

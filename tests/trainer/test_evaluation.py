@@ -118,6 +118,13 @@ def test_by_default_one_copy_exists_at_a_time(plain, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["made", "closed"] * 2
 
 
+def test_nor_more_of_a_stock_environment_than_an_actor_held(train):
+    made = []
+    run = train(steps=1, envs_per_actor=3, batch_size=96)
+    yimpala.evaluate(run, lambda: made.append(1) or gymnasium.make("CartPole-v1"))
+    assert len(made) == 1 + 3
+
+
 @pytest.mark.parametrize("what", ["observation", "reward"])
 def test_a_nan_in_evaluation_is_named(plain, what):
     said = error_of(yimpala.evaluate, plain, lambda: troubles.Broken(f"nan {what}", 3), max_steps=9)

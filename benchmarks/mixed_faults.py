@@ -1,0 +1,166 @@
+"""Seeded runs, each with a fault of its environment and one from outside. faults.py runs them."""
+
+import collections
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from yimpala.trainer.storage.folder import RunFolder
+
+TOYS = Path(__file__).parents[1] / "tests"
+INSIDE = (
+    *("none", "compiled", "subprocess", "slow close", "exit"),
+    *("nan observation", "nan reward", "vector reward"),
+    *("raise in step", "raise in reset", "raise in close"),
+    *("hang in make", "hang in reset", "hang in step", "hang in close"),
+)
+OUTSIDE = (
+    *("none", "none", "SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"),
+    *("pause", "closed pipe", "kill an actor", "cut metrics", "exit in callback"),
+)
+LIMIT_SECONDS = 90
+PROGRAM = """
+import json, sys, yimpala
+options = json.loads(sys.argv[1])
+leave = (lambda row: row["updates"] > 2 and sys.exit(7)) if options.pop("leave") else None
+yimpala.train(callback=leave, **options)
+"""
+
+
+def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[str]:
+    """A short run, through the command line unless it needs a callback."""
+    options = {"mode": rng.choice(["async", "pipelined", "sync"]), "actors": rng.choice([1, 2])}
+    options |= {"algo": rng.choice(["impala", "ppo", "reinforce"]), "batch_size": 64}
+    options |= {"seconds": rng.choice([0.001, 0.5, 1.5]), "hang_seconds": 2, "max_restarts": 1}
+    options |= {"checkpoint_seconds": rng.choice([0.05, 30]), "out": str(run)}
+    options |= {"eval_every": 500, "eval_episodes": 1} if rng.random() < 0.15 else {}
+    # The first copy, which only shows its spaces, is spared in most runs.
+    arguments = {"fault": inside, "every": rng.choice([1, 50, 3000]), "seconds": 0.3}
+    arguments |= {"log": f"{run}.log", "after": int(rng.random() < 0.8)}
+    env, arguments = (
+        ("CartPole-v1", {}) if inside == "compiled" else ("troubles:Broken-v0", arguments)
+    )
+    if outside == "exit in callback":
+        given = options | {"env": env, "env_args": arguments, "leave": True}
+        return [sys.executable, "-c", PROGRAM, json.dumps(given)]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags += [f"--env-arg={name}={value}" for name, value in arguments.items()]
+    return [sys.executable, "-m", "yimpala", "train", env, *flags]
+
+
+def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random) -> None:
+    """At any moment from the first checkpoint on: mostly in training, sometimes in start-up."""
+    metrics, early = run / "metrics.jsonl", rng.random() < 0.25
+    deadline = time.monotonic() + LIMIT_SECONDS
+    while driver.poll() is None and time.monotonic() < deadline:
+        if (run / "summary.json").exists() and (early or metrics.stat().st_size):
+            break
+        time.sleep(0.01)
+    time.sleep(rng.uniform(0, 0.4))
+    if outside.startswith("SIG"):
+        os.killpg(driver.pid, getattr(signal, outside))
+    elif outside == "cut metrics":
+        driver.kill()
+    elif outside == "pause":
+        driver.suspend()
+        time.sleep(rng.uniform(0, 3))
+        driver.resume()
+    elif outside == "closed pipe":
+        driver.stdout.close()
+    elif outside == "kill an actor":
+        for child in [child for child in driver.children() if os.getpgid(child.pid) == child.pid][
+            :1
+        ]:
+            child.kill()
+
+
+def marked(mark: str) -> list[psutil.Process]:
+    """The living processes that descend from one run."""
+    everyone = psutil.process_iter(["environ"])
+    return [process for process in everyone if (process.info["environ"] or {}).get("TRIAL") == mark]
+
+
+def trial(run: Path, seed: int) -> tuple[str, str, int | None, list[str]]:
+    """The two faults, the exit status, and what went wrong."""
+    rng, mark = random.Random(seed), uuid.uuid4().hex
+    inside, outside, wrong = rng.choice(INSIDE), rng.choice(OUTSIDE), []
+    variables = os.environ | {"PYTHONPATH": str(TOYS), "TRIAL": mark}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    words = command(run, inside, outside, rng)
+    driver = psutil.Popen(words, env=variables, start_new_session=True, **pipes)
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError, psutil.NoSuchProcess):
+        interfere(driver, run, outside, rng)
+    with contextlib.suppress(psutil.TimeoutExpired):
+        driver.wait(LIMIT_SECONDS)
+    if (status := driver.poll()) is None:
+        wrong.append("it hung")
+    deadline = time.monotonic() + 5
+    while (left := marked(mark)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for process in left:
+        wrong.append(f"it left {process.name()}")
+        process.kill()
+    said = "" if driver.stdout.closed else driver.stdout.read()
+    driver.stdout.close()
+    if (run / "summary.json").exists():
+        wrong += check_folder(run, outside, status, said)
+    elif status == 0 or (run / "config.toml").exists():
+        wrong.append("it left no summary")
+    if wrong:
+        print(f"Seed {seed}, {inside}, {outside}: {'; '.join(wrong)}\n{said}", flush=True)
+    return inside, outside, status, wrong
+
+
+def check_folder(run: Path, outside: str, status: int | None, said: str) -> list[str]:
+    """The last checkpoint opens, holds all that was trained, and can be resumed."""
+    folder, wrong = RunFolder(run), []
+    summary, row = folder.summary(), folder.last_row() or {"env_steps": 0}
+    saved = folder.checkpoint().learner.env_steps
+    if status != -signal.SIGKILL and (summary["status"] == "running" or saved < row["env_steps"]):
+        wrong.append("it lost its last checkpoint")
+    if status == 0 and not saved and outside != "closed pipe" and "untrained" not in said:
+        wrong.append("it ended untrained without a warning")
+    if outside == "cut metrics":
+        folder.metrics_file.write_bytes(
+            folder.metrics_file.read_bytes().replace(b"\n", b"\r\n")[:-9]
+        )
+    if status == -signal.SIGKILL:
+        config = folder.config_file.read_text()
+        folder.config_file.write_text(config.replace("\nfault = ", '\nfault = "none" # '))
+        resume = [
+            sys.executable,
+            "-m",
+            "yimpala",
+            "resume",
+            run,
+            f"--steps={saved + 200}",
+            "--quiet",
+        ]
+        done = subprocess.run(
+            resume, env=os.environ | {"PYTHONPATH": str(TOYS)}, capture_output=True
+        )
+        updates = [row["updates"] for row in folder.metrics()]
+        if done.returncode or updates != sorted(set(updates)) or not updates:
+            wrong.append(f"it did not resume: {done.stderr[-300:]!r}")
+    return wrong
+
+
+def mixed(folder: Path, count: int, rng: random.Random) -> None:
+    """A few at a time, since many of them only wait."""
+    seeds = [rng.randrange(2**32) for _ in range(count)]
+    with ThreadPoolExecutor(4) as pool:
+        trials = list(pool.map(lambda seed: trial(folder / str(seed), seed), seeds))
+    statuses = collections.Counter(int(status or 0) for _, _, status, _ in trials)
+    failed = sum(bool(wrong) for *_, wrong in trials)
+    print(f"{failed} of {count} went wrong. By exit status: {dict(sorted(statuses.items()))}")
+    assert not failed
