@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Floats, Ints
-from ..kernels.jit import bound, inner_kernel, kernel
+from ..kernels.intrinsics import call, part
+from ..kernels.jit import bound, kernel
 from ..kernels.randomness import Stream
 from ..policy.backends import backend_for
-from ..policy.backends.mlp import TILE, CompiledBackend, Mlp, forward
+from ..policy.backends.mlp import TILE, CompiledBackend, Mlp
 from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
 from ..policy.network import Network
 from ..policy.spaces import ActionLayout, to_commands
@@ -34,7 +35,8 @@ class Agent:
         self._backend = backend_for(network, policy_only=True)
         self.sampler, self.rollout, self.lanes = sampler, rollout, lanes
         # The compiled MLP needs no return to Python between the network and the draw.
-        self.mlp = self._backend.mlp if isinstance(self._backend, CompiledBackend) else None
+        backend = self._backend
+        self.mlp = backend.for_kernels(lanes.obs) if isinstance(backend, CompiledBackend) else None
 
     def receive(self, weights: Weights) -> None:
         """Act with this version from now on."""
@@ -67,11 +69,12 @@ class Agent:
 def act(mlp: Mlp, sampler: Sampler, rollout: Rollout, lanes: Lanes, n: int) -> None:
     """Record the observations of `n` live lanes, and choose their actions."""
     open_rows(rollout, lanes, n)
+    heads = part(mlp.tile, mlp.first_head, len(mlp.tile) - mlp.first_head)
     for start in range(0, n, TILE):
-        rows = rollout.rows[start : min(start + TILE, n)]
-        forward(mlp, rollout.steps.obs, rows)
-        _draw(mlp.tile[mlp.first_head :], mlp.scratch, sampler, rollout.steps, rows)
-    to_commands(sampler.layout, rollout.steps.actions, rollout.rows[:n], lanes.commands)
+        rows = part(rollout.rows, start, min(n - start, TILE))
+        call(mlp.forward, (mlp, rollout.steps.obs, rows))
+        _draw(heads, mlp.scratch, sampler, rollout.steps, rows)
+    to_commands(sampler.layout, rollout.steps.actions, part(rollout.rows, 0, n), lanes.commands)
 
 
 @kernel
@@ -84,7 +87,7 @@ def _act_on(
     to_commands(sampler.layout, rollout.steps.actions, rows, lanes.commands)
 
 
-@inner_kernel
+@kernel
 def _draw(heads: Floats, scratch: Floats, sampler: Sampler, steps: Steps, rows: Ints) -> None:
     groups, log_std = sampler.layout.groups, sampler.log_std
     log_softmax(groups, heads, len(rows), scratch)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Bytes, Doubles, Ints, Observations
-from ..kernels.jit import inner_kernel, kernel
+from ..kernels.intrinsics import move, part
+from ..kernels.jit import kernel, typed_once
 from ..replay.columns import CUT, GOES_ON, Sizes, Steps
 
 # A vector environment spent this step on a reset, so it is no transition.
@@ -34,9 +35,10 @@ class Lanes(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """Buffers that kernels fill. Lane b owns the `room` rows from `b * room` of each column."""
+    """Buffers that kernels fill. Lane b owns the `room` rows from `b * stride` of each column."""
 
     room: int
+    stride: int  # odd, so that the lanes' rows spread over all sets of the processor's cache
     target: int  # rows after which to stop; 0 to stop each lane at its episode's end
     gamma: float
     steps: Steps
@@ -51,11 +53,14 @@ class RolloutBuffer:
     """Owns a rollout's memory, and turns what was recorded into steps."""
 
     def __init__(self, sizes: Sizes, count: int, room: int, target: int, gamma: float) -> None:
-        size, self.lanes = count * room, Lanes.empty(count, sizes)
+        size, self.lanes = count * (room | 1), Lanes.empty(count, sizes)
         self._steps = steps = Steps.zeros(sizes, size, size)
         lengths, rows = np.zeros((2, count), np.int64)
         episodes = (np.zeros((count, 2)), np.zeros(size), np.zeros(4, np.int64))
-        self.rollout = Rollout(room, target, gamma, steps.for_kernels(), lengths, rows, *episodes)
+        self.rollout = Rollout(
+            room, room | 1, target, gamma, steps.for_kernels(), lengths, rows, *episodes
+        )
+        self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them.
         self._per_step, self._per_cut = (
             tuple(a.reshape(-1).view(np.uint8) for _, c, a in steps.columns() if c.per_cut == kind)
@@ -70,22 +75,22 @@ class RolloutBuffer:
 
     def finish(self) -> Steps:
         """The trajectory's steps, valid until the next `clear`."""
-        cuts = _pack(self.rollout, self.lanes, self._per_step, self._per_cut)
+        cuts = self._pack(self.rollout, self.lanes, self._per_step, self._per_cut)
         return self._steps.sliced(slice(self.rollout.counts[ROWS]), slice(cuts))
 
 
-@inner_kernel
+@kernel
 def _copy_row(source: Observations, row: int, target: Observations, to: int) -> None:
     for j in range(source.shape[1]):
         target[to, j] = source[row, j]
 
 
-@inner_kernel
+@kernel
 def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
     """Give each of `n` live lanes its next row, and record its observation there."""
     for i in range(n):
         lane = lanes.live[i]
-        rollout.rows[i] = lane * rollout.room + rollout.lengths[lane]
+        rollout.rows[i] = lane * rollout.stride + rollout.lengths[lane]
         _copy_row(lanes.obs, lane, rollout.steps.obs, rollout.rows[i])
 
 
@@ -118,13 +123,11 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
     return 0 if 0 < rollout.target <= rollout.counts[ROWS] else kept
 
 
-@inner_kernel
+@kernel
 def _move_rows(column: Bytes, size: int, start: int, stop: int, to: int) -> None:
     """Move rows up, in a column of `size` rows."""
     width = len(column) // size
-    source, target = column[start * width : stop * width], column[to * width :]
-    for i in range(len(source) if to != start else 0):
-        target[i] = source[i]
+    move(part(column, to * width, 0), part(column, start * width, (stop - start) * width))
 
 
 @kernel
@@ -133,8 +136,8 @@ def _pack(
 ) -> int:
     """Cut unfinished episodes and close the gaps between lanes. Returns the number of cuts."""
     ends, to, cuts = rollout.steps.ends, 0, 0
-    for lane, length in enumerate(rollout.lengths):
-        start = lane * rollout.room
+    for lane in range(len(rollout.lengths)):
+        start, length = lane * rollout.stride, rollout.lengths[lane]
         stop = start + length
         if length > 0 and ends[stop - 1] == GOES_ON:
             ends[stop - 1] = CUT

@@ -52,7 +52,9 @@ def throughput(**arguments: Any) -> None:
     _run("throughput", **arguments)
 
 
-def _counts(_context: object, _option: object, text: str) -> list[int]:
+def _counts(_context: object, _option: object, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
     parts = [part.strip() for part in text.split(",") if part.strip()]
     if not parts or not all(part.isdecimal() and int(part) > 0 for part in parts):
         raise click.BadParameter(f"write counts like 1,2,4, not {text!r}")
@@ -62,15 +64,26 @@ def _counts(_context: object, _option: object, text: str) -> list[int]:
 @bench.command()
 @click.option(
     "--actors",
-    default="1,2,4,8,16",
-    show_default=True,
+    metavar="N,N",
     callback=_counts,
-    help="The numbers of actors to compare.",
+    help="The numbers of actors to compare.  [1,2,4,8,16, unless threads are compared]",
 )
-@_shared(3, "actors")
-def scaling(actors: list[int], **arguments: Any) -> None:
-    """What do more actors buy? Runs last 5 s unless told otherwise."""
-    _run("scaling", actors, **arguments)
+@click.option(
+    "--learner-threads", metavar="N,N", help="One number for all runs, or several to compare."
+)
+@_shared(3, "actors", "learner_threads")
+def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: Any) -> None:
+    """What do more actors or learner threads buy? Runs last 5 s unless told otherwise."""
+    if "," in (learner_threads or ""):
+        _run("scaling", actors, _counts(None, None, learner_threads), **arguments)
+    else:
+        _run(
+            "scaling",
+            actors or [1, 2, 4, 8, 16],
+            None,
+            learner_threads=learner_threads,
+            **arguments,
+        )
 
 
 @bench.command()

@@ -50,7 +50,7 @@ def _rewards(result: dict[str, Any]) -> str:
     changers = " and ".join(result["reward_wrappers"])
     return (
         changers
-        and f"\nThe rewards are as {changers} changes them. Leave it out with --no-wrappers."
+        and f"\nThe rewards are as {changers} changes them. --no-wrappers leaves out a run's own."
     )
 
 

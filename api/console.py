@@ -35,6 +35,8 @@ def perform(
     """Do a command's work, print its result, and exit with the status that fits."""
     result: dict[str, Any] | None = None
     status, watchdog.on_stuck = 0, _give_up
+    # Where no run is there to save, unwinding still closes environments and removes drafts.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with _stdout_to_stderr():
         try:
             result = work(Signals(_exit_at_once))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .core.errors import InputError
 from .core.files import check_target, write_whole
 from .policy.policy import Policy
 from .trainer import commands, evaluation
@@ -187,6 +188,8 @@ def load(run: str | Path | Result, *, best: bool = False) -> Policy:
     """A run's last policy, or the `best` that periodic evaluation found; or a policy file's."""
     folder = RunFolder(path.parent if (path := Path(run)).is_file() else path)
     file = path if path.is_file() else folder.best_file if best else folder.policy_file
+    if best and path.is_file():
+        raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
     if not folder.is_run:  # the caller names this file, and so the model that it names
         return Policy(read_policy(file))
     return Policy(folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best))

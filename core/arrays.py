@@ -1,5 +1,6 @@
-"""Names for the array types that kernels take."""
+"""The arrays that kernels take: names for their types, and ways to make them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,3 +13,34 @@ Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
 # Flattened, a row each: uint8 where the environment gives bytes, and float32 otherwise.
 Observations = NDArray[Any]
+
+_QUICK_BYTES = 2**19
+
+
+def aligned(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    size = rows * columns * np.dtype(dtype).itemsize
+    spare = np.zeros(size + 64, np.uint8)
+    start = -spare.ctypes.data % 64
+    return np.reshape(spare[start : start + size].view(dtype), (rows, columns))
+
+
+def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Contiguous arrays end to end, in a new one.
+
+    NumPy would let go of the GIL, and getting it back takes longer than copying a small batch.
+    """
+    first = arrays[0]
+    if sum(array.nbytes for array in arrays) > _QUICK_BYTES:
+        return np.concatenate(arrays)
+    shape = sum(map(len, arrays)), *first.shape[1:]
+    return np.frombuffer(bytearray().join(array.data for array in arrays), first.dtype).reshape(
+        shape
+    )
+
+
+def zeros(rows: int, columns: int) -> Floats:
+    """As NumPy's, but a small one without letting go of the GIL."""
+    if 4 * rows * columns > _QUICK_BYTES:
+        return np.zeros((rows, columns), np.float32)
+    return np.frombuffer(bytearray(4 * rows * columns), np.float32).reshape(rows, columns)

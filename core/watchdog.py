@@ -62,7 +62,7 @@ def watched(heartbeat: Heartbeat, limit: float, awaited: str) -> Iterator[None]:
     """Watch code in this thread, from its first tick. Only the main thread can be interrupted."""
     done, thread = threading.Event(), threading.current_thread()
     main, watchdog = thread is threading.main_thread(), Watchdog(limit)
-    reason = f"The environment hung: gave up after {limit:g} s (--hang-seconds) on {awaited}."
+    reason = f"The environment hung: waited {limit:g} s, the run's hang_seconds, for {awaited}."
 
     def watch() -> None:
         while not done.wait(0.25):

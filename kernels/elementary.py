@@ -1,17 +1,17 @@
-"""exp, log and tanh in float32, as plain arithmetic. A loop that calls libm cannot vectorise.
+"""exp and log in float32, as plain arithmetic. A loop that calls libm cannot vectorise.
 
 Each is within 5e-7 of the true value (relative for exp), and NaN stays NaN.
 """
 
 import numpy as np
 
-from .jit import inner_kernel
+from .jit import kernel
 
 f32, i32 = np.float32, np.int32
 _LN2 = 0.6931471805599453
 
 
-@inner_kernel
+@kernel
 def exp(x: np.float32) -> np.float32:
     """2^k times a Taylor series of the rest. It levels off beyond ±87."""
     x = f32(87) if x > f32(87) else x
@@ -24,7 +24,7 @@ def exp(x: np.float32) -> np.float32:
     return f32(series * i32((whole + 127) << 23).view(f32))
 
 
-@inner_kernel
+@kernel
 def log(x: np.float32) -> np.float32:
     """For positive x = 2^k m, with m near 1: k log 2 + 2 atanh((m - 1) / (m + 1))."""
     bits = f32(x).view(i32)
@@ -34,14 +34,3 @@ def log(x: np.float32) -> np.float32:
     z = s * s
     series = (((z * f32(2 / 9) + f32(2 / 7)) * z + f32(2 / 5)) * z + f32(2 / 3)) * z + f32(2)
     return f32(f32(k) * f32(_LN2) + s * series) if x == x else x
-
-
-@inner_kernel
-def tanh(x: np.float32) -> np.float32:
-    """A minimax rational fit on [0, 8]."""
-    x = f32(8) if x > f32(8) else x
-    x = f32(-8) if x < f32(-8) else x
-    z = x * x
-    p = ((f32(1.52091151e-8) * z + f32(2.18796571e-5)) * z + f32(3.57069537e-3)) * z
-    q = ((f32(8.51385223e-7) * z + f32(3.40981023e-4)) * z + f32(2.61610165e-2)) * z
-    return x * ((p + f32(0.134437406)) * z + f32(1)) / ((q + f32(0.467770685)) * z + f32(1))

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import random
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,7 +25,14 @@ def seed_compiled(seed: int) -> None:
 
 @contextlib.contextmanager
 def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
-    """Seed them all for a while, and put the caller's back afterwards."""
+    """Seed them all for a while, and put the caller's back afterwards.
+
+    Off the main thread it leaves alone those that all threads share, which may be in use.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        seed_compiled(int(seed.generate_state(3)[2]))
+        yield
+        return
     python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
     compiled = [(state, _helperlib.rnd_get_state(state)) for state in _numbas()]
     seed_all(seed)

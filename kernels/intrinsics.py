@@ -1,14 +1,15 @@
 """What kernels need and numba lacks: BLAS on views, a clock, and calls by address."""
 
+import functools
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
-
-from ..core.arrays import Floats
+from numba.np.arrayobj import populate_array
 
 # Linked by name when a kernel loads. An address in the code would keep it out of the cache.
 binding.add_symbol(
@@ -18,52 +19,103 @@ binding.add_symbol(
 _BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
-def _call(builder: Any, name: str, pointers: list[Any], *values: Any) -> None:
-    arguments = [*values, *(builder.bitcast(p, cgutils.voidptr_t) for p in pointers)]
+def expression(generate: Callable[..., Any], returned: Callable[..., Any]) -> Any:
+    """A function for kernels from one that writes its IR, and one that gives its type."""
+
+    def typed(_typing: Any, *given: Any) -> Any:
+        kinds = tuple(map(types.unliteral, given))
+        result = returned(*kinds)
+
+        def unpacked(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            arguments = cgutils.unpack_tuple(builder, values[0])
+            return generate(context, builder, result(*kinds), arguments)
+
+        return result(types.StarArgTuple.from_types(kinds)), unpacked
+
+    return intrinsic(typed)
+
+
+def statement(generate: Callable[..., None]) -> Any:
+    """The same for a function with no result."""
+    return expression(generate, lambda *_: types.void)
+
+
+def call_c(builder: Any, name: str, *arguments: Any) -> None:
+    """Call a function of the C library by its name, which leaves a kernel fit for the cache."""
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _matmul(_typing: Any, a: Any, flip_a: Any, b: Any, flip_b: Any, out: Any, add: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def ref(value: Any) -> Any:
-            return cgutils.alloca_once_value(builder, value)
-
-        def matrix(index: int) -> tuple[Any, ...]:
-            array = context.make_array(signature.args[index])(context, builder, values[index])
-            rows, columns = cgutils.unpack_tuple(builder, array.shape)
-            stride = builder.sdiv(builder.extract_value(array.strides, 0), _LONG(4))
-            return array.data, *(ref(builder.trunc(n, _INT)) for n in (rows, columns, stride))
-
-        def letter(flip: Any) -> Any:
-            return ref(builder.select(flip, _BYTE(ord("T")), _BYTE(ord("N"))))
-
-        a_data, a_rows, a_columns, a_stride = matrix(0)
-        b_data, _, _, b_stride = matrix(2)
-        out_data, rows, columns, out_stride = matrix(4)
-        inner = builder.select(values[1], a_rows, a_columns)
-        one, keep = ref(ir.FloatType()(1)), ref(builder.uitofp(values[5], ir.FloatType()))
-        # BLAS is column-major, so it computes the transpose: b' a'.
-        shape = [letter(values[3]), letter(values[1]), columns, rows, inner]
-        operands = [one, b_data, b_stride, a_data, a_stride, keep, out_data, out_stride]
-        _call(builder, "yimpala_sgemm", shape + operands)
-
-    return types.void(a, types.boolean, b, types.boolean, out, types.boolean), generate
+def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, (start, *shape) = signature.return_type, values[1:]
+    source = context.make_array(signature.args[0])(context, builder, values[0])
+    inner = cgutils.unpack_tuple(builder, source.shape)[1:]
+    offset = functools.reduce(builder.mul, inner, start)
+    shape, strides = shape + inner, [source.itemsize]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    view = context.make_array(kind)(context, builder)
+    layout = {"shape": shape, "strides": strides, "itemsize": source.itemsize}
+    populate_array(view, data=builder.gep(source.data, [offset]), meminfo=None, **layout)
+    return view._getvalue()
 
 
-def _clock(_typing: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        timespec = cgutils.alloca_once(builder, ir.ArrayType(_LONG, 2))
-        _call(builder, "clock_gettime", [timespec], _INT(time.CLOCK_MONOTONIC))
-        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(timespec), 2)
-        return builder.add(builder.mul(seconds, _LONG(10**9)), nanoseconds)
+# `part(array, start, *shape)` is `array[start:][:prod(shape)].reshape(*shape, ...)`, for an array
+# in C's order. It checks nothing, and so compiles and runs much faster than a slice.
+part = expression(_view, lambda array, _, *shape: array.copy(ndim=array.ndim + len(shape) - 1))
 
-    return types.int64(), generate
+
+def _call(builder: Any, name: str, pointers: list[Any], *values: Any) -> None:
+    call_c(builder, name, *values, *(builder.bitcast(p, cgutils.voidptr_t) for p in pointers))
+
+
+def _matmul(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def ref(value: Any) -> Any:
+        return cgutils.alloca_once_value(builder, value)
+
+    def matrix(index: int) -> list[Any]:
+        array = context.make_array(signature.args[index])(context, builder, values[index])
+        stride = builder.sdiv(builder.extract_value(array.strides, 0), _LONG(4))
+        return [array.data, ref(builder.trunc(stride, _INT))]
+
+    flip_a, flip_b = (ref(builder.select(values[i], *map(_BYTE, b"TN"))) for i in (1, 3))
+    rows, columns, inner = (ref(builder.trunc(size, _INT)) for size in values[6:])
+    one, keep = ref(ir.FloatType()(1)), ref(builder.uitofp(values[5], ir.FloatType()))
+    # BLAS is column-major, so it computes the transpose: b' a'.
+    shape = [flip_b, flip_a, columns, rows, inner]
+    _call(builder, "yimpala_sgemm", [*shape, one, *matrix(2), *matrix(0), keep, *matrix(4)])
+
+
+def _clock(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    timespec = cgutils.alloca_once(builder, ir.ArrayType(_LONG, 2))
+    _call(builder, "clock_gettime", [timespec], _INT(time.CLOCK_MONOTONIC))
+    seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(timespec), 2)
+    return builder.add(builder.mul(seconds, _LONG(10**9)), nanoseconds)
+
+
+def _move(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    target, source = (
+        context.make_array(k)(context, builder, v)
+        for k, v in zip(signature.args, values, strict=True)
+    )
+    cgutils.raw_memmove(builder, target.data, source.data, source.nitems, source.itemsize)
+
+
+# `move(target, source)`: copies all of source to the start of target, which it may overlap.
+move = statement(_move)
+# `matmul(a, flip_a, b, flip_b, out, add, rows, columns, inner)`: out = a @ b, or out += a @ b,
+# over so many rows and columns. `flip` transposes. Each row must be contiguous.
+matmul = statement(_matmul)
+# `nanoseconds()`: the monotonic clock.
+nanoseconds = expression(_clock, lambda: types.int64)
 
 
 def address_of(function: Any, signature: Any) -> int:
     """Where a jitted function's machine code is. It stays there while the function lives."""
-    compiled = function.get_compile_result(signature)
+    arguments = tuple(getattr(signature, "args", signature))
+    if arguments not in function.overloads:
+        function.compile(signature)
+    compiled = function.overloads[arguments]
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
@@ -90,19 +142,11 @@ def caller(returned: Any) -> Any:
             convention.return_status_propagate(builder, status)
         return result
 
-    def call(_typing: Any, address: Any, arguments: Any) -> Any:
+    def typed(_typing: Any, address: Any, arguments: Any) -> Any:
         return returned(types.int64, arguments), generate
 
-    return intrinsic(call)
+    return intrinsic(typed)
 
 
-if TYPE_CHECKING:
-
-    def matmul(a: Floats, flip_a: bool, b: Floats, flip_b: bool, out: Floats, add: bool) -> None:
-        """out = a @ b, or out += a @ b. `flip` transposes. Each row must be contiguous."""
-
-    def nanoseconds() -> int:
-        """The monotonic clock."""
-
-else:
-    matmul, nanoseconds = intrinsic(_matmul), intrinsic(_clock)
+# For a kernel that returns nothing.
+call = caller(types.void)

@@ -1,19 +1,21 @@
-"""How every kernel is compiled and where the machine code is kept."""
+"""How every kernel is compiled."""
 
 import contextlib
 import functools
-import hashlib
-import os
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
+import types
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
-from numba.core.caching import FunctionCache
+from llvmlite import binding
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
-from ..core.errors import warn
+from .cache import is_kept, keep
+from .fingerprint import fingerprint
+from .intrinsics import address_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,95 +23,169 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def source_hash(root: Path) -> str:
-    """A fingerprint of numba's version and of every source that a kernel can be made from."""
-    digest = hashlib.sha256(numba.__version__.encode())
-    for layer in ("core", "kernels", "policy", "replay", "learner", "actors"):
-        for source in sorted((root / layer).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+class _Optimised(JITCodeLibrary):  # type: ignore[misc]
+    """One run of LLVM's optimiser. Numba's two before it only serve to prune reference counts."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        # Or the linker could put another library's function of the same name in their place.
+        for function in self._final_module.functions:
+            if function.linkage == binding.Linkage.linkonce_odr:
+                function.linkage = binding.Linkage.internal
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
-@functools.cache
-def cache_folder() -> Path | None:
-    """A writable folder for this version of the kernels, or None where there is none.
-
-    Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the
-    ones it calls. Naming the folder after all their sources rules that out.
+class _Unoptimised(_Optimised):
+    """Code that is only ever inlined. Numba would optimise it and make machine code of it all the
+    same, and again at each level of calls.
     """
-    base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
-    folder = Path(base, "yimpala", source_hash(Path(__file__).parent.parent))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
+
+    codegen = types.SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
 
 
-class _TolerantCache(FunctionCache):  # type: ignore[misc]
-    """The cache only saves time, so neither a damaged file nor a full disk may end a run."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # whatever unpickling a damaged file raises
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception as error:
-            _cannot_keep(getattr(error, "strerror", None) or "a file in it is damaged")
+class _Compiler(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, None, *rest)
+        kind = _Unoptimised if self.state.flags.forceinline else _Optimised
+        self.state.library = kind(target.codegen(), "kernel")
+        self.state.library.enable_object_caching()
 
 
-@functools.cache
-def _cannot_keep(reason: str) -> None:
-    warn(
-        f"Warning: cannot keep compiled kernels in {cache_folder()}: {reason}. "
-        "Each run will compile again, unless you make room or set NUMBA_CACHE_DIR."
+class Kernel:
+    """A function that is compiled for each way in which it is used, and for no other.
+
+    Another kernel inlines it. A call would reach one copy after compiling and another after
+    loading from the cache, and the two may round differently.
+    """
+
+    def __init__(self, function: Any, **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self._options = {"error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True} | options
+        self._options["pipeline_class"] = _Compiler
+
+    def __call__(self, *arguments: Any) -> Any:
+        return None if _only_noted(self.entry, arguments) else self.entry(*arguments)
+
+    def __reduce__(self) -> str:
+        return str(self.py_func.__qualname__)
+
+    @functools.cached_property
+    def entry(self) -> Any:
+        """For Python to call."""
+        return self._cached("entry", no_cpython_wrapper=False)
+
+    @functools.cached_property
+    def addressed(self) -> Any:
+        """For a kernel to call by its address. The entry from Python is slow to compile."""
+        return self._cached("addressed", no_cpython_wrapper=True)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        how = {"forceinline": True, "no_cpython_wrapper": True}
+        self._inlined = numba.njit(**self._options, **how)(self.py_func)
+        return numba.types.Dispatcher(self._inlined)
+
+    def _cached(self, use: str, **options: Any) -> Any:
+        copy = _renamed(self.py_func, f"{self.py_func.__qualname__}.{use}")
+        compiled = numba.njit(**self._options, **options)(copy)
+        keep(compiled, copy)
+        return compiled
+
+
+def _renamed(function: Any, name: str) -> Any:
+    """A copy, whose name is that of its files in the cache and of its machine code."""
+    parts = (
+        function.__code__,
+        function.__globals__,
+        None,
+        function.__defaults__,
+        function.__closure__,
     )
+    copy = types.FunctionType(*parts)
+    copy.__qualname__ = name
+    return copy
 
 
-def _compiler(from_python: bool = True, **options: Any) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        folder = cache_folder()
-        # Numba reads this when it decorates. Putting it back leaves the user's own code alone.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            jit = numba.njit(
-                nogil=True,
-                error_model="numpy",
-                no_cfunc_wrapper=True,
-                # A call would reach one copy of the callee after compiling and another after
-                # loading from the cache, and the two may round differently.
-                forceinline=True,
-                no_cpython_wrapper=not from_python,
-                **options,
-            )
-            compiled = jit(function)
-            with contextlib.suppress(RuntimeError):  # the folder has become unusable
-                compiled._cache = _TolerantCache(function) if folder else compiled._cache
-            return cast(Function, compiled)
-        finally:
-            numba.config.CACHE_DIR = theirs
+def compile_users(function: Any, signature: Any, **options: Any) -> Any:
+    """A user's function, cached under a fingerprint of all that it uses, if one can be taken."""
+    digest = fingerprint(function)
+    copy = _renamed(function, f"{function.__qualname__}_{digest}") if digest else function
+    compiled = numba.njit(pipeline_class=_Compiler, **options)(copy)
+    if digest:  # numba's own key would be the date of a file, which a notebook does not have
+        keep(compiled, _renamed(_renamed, f"users.{digest}"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Cannot cache compiled function")
+        compiled.compile(signature)
+    compiled.disable_compile()
+    return compiled
 
-    return decorate
+
+# Inside `noting`, what would have been compiled: each jitted function with its arguments' types.
+_noted: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("noted", default=None)
+
+
+@contextlib.contextmanager
+def noting() -> Iterator[list[tuple[Any, Any]]]:
+    """Kernels are neither compiled nor run, but listed. Calls give None, and addresses are 0."""
+    token = _noted.set(noted := list[tuple[Any, Any]]())
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def _only_noted(compiled: Any, arguments: tuple[Any, ...]) -> bool:
+    if (noted := _noted.get()) is not None and not is_kept(compiled):
+        noted.append((compiled, tuple(map(numba.typeof, arguments))))
+    return noted is not None
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    return cast(Any, functools.partial(Kernel, **options))  # type: ignore[no-any-return]
+
+
+def address_for(function: Any, *examples: Any) -> int:
+    """Where `call` finds a kernel, compiled for arguments like these. It returns nothing."""
+    if _only_noted(function.addressed, examples):
+        return 0
+    return address_of(function.addressed, tuple(map(numba.typeof, examples)))
+
+
+def typed_once(function: Any) -> Callable[..., Any]:
+    """A kernel whose arguments keep their types. Numba would type them anew at every call."""
+    compiled: list[Any] = []
+
+    def call(*arguments: Any) -> Any:
+        if not compiled:
+            if _only_noted(function.entry, arguments):
+                return None
+            compiled.append(function.entry.compile(tuple(map(numba.typeof, arguments))))
+        return compiled[0](*arguments)
+
+    return call
 
 
 def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
-    """A kernel of these buffers and a count. Numba types them once here, not at every call."""
-    return functools.partial(function.compile(tuple(map(numba.typeof, (*buffers, 0)))), *buffers)
+    """A kernel of these buffers and a count."""
+    return functools.partial(typed_once(function), *buffers)
 
 
 # Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
 # which would cost an atomic operation per array view.
 kernel = _compiler(fastmath=FAST_MATH, _nrt=False)
-
-# Only for other kernels to call. The entry from Python takes longer to compile than most bodies.
-inner_kernel = _compiler(from_python=False, fastmath=FAST_MATH, _nrt=False)
 
 # A random generator passed in from Python is released only where counts are kept.
 counted_kernel = _compiler(fastmath=FAST_MATH)

@@ -1,51 +1,126 @@
-"""A layer's matrix products on a tile: through BLAS, unless the layer is small or narrow.
+"""A dense layer's passes over a tile: through BLAS, unless the layer is small or narrow.
 
 BLAS copies both operands into its own order first, which such a layer never pays back. Those
-are multiplied where they lie, a block of registers at a time. Blocks run past a tile's last
-sample to a whole vector; what they write there is never read.
+are multiplied where they lie, a block of registers at a time. `n` is a `padded` number.
 """
 
-import numpy as np
-
 from ..core.arrays import Floats
-from .intrinsics import matmul
-from .jit import inner_kernel
-from .simd import DEPTH, DOTS, LANES, ROWS, dot_block, product_block
+from .intrinsics import matmul, part
+from .jit import kernel
+from .simd import (
+    DOTS,
+    LANES,
+    LINEAR,
+    NARROW_VECTORS,
+    RELU,
+    RELU_SLOPE,
+    ROWS,
+    TANH,
+    TANH_SLOPE,
+    WIDE_VECTORS,
+    dot_block,
+    product_block,
+    sum_block,
+    transpose_block,
+)
 
-_wide_block, _thin_block = product_block(DEPTH), product_block(1)
+_SIZES = WIDE_VECTORS, NARROW_VECTORS
+WIDE, NARROW = (vectors * LANES for vectors in _SIZES)
+_wide_layer, _narrow_layer = (product_block(size, (TANH, RELU)) for size in _SIZES)
+_wide_back, _narrow_back = (product_block(size, (TANH_SLOPE, RELU_SLOPE)) for size in _SIZES)
+_wide_outer, _narrow_outer = (product_block(size, ()) for size in _SIZES)
 # With the registers of AVX-512, the blocks keep up with BLAS for longer.
 _MOST_WEIGHTS = 256 * 256 if LANES == 16 else 128 * 128
 
 
-@inner_kernel
-def _suits_blas(rows: int, columns: int) -> bool:
-    return rows * columns > _MOST_WEIGHTS and rows > 16 and columns > 16
+@kernel
+def padded(samples: int) -> int:
+    """The fewest columns that hold these samples and that blocks cover exactly."""
+    return NARROW if samples < NARROW else -(-samples // LANES) * LANES
 
 
-@inner_kernel
-def apply(matrix: Floats, flip: np.bool_, below: Floats, above: Floats, n: int) -> None:
-    """above = matrix @ below over `n` samples or, with `flip`, the transpose @ below."""
-    if _suits_blas(len(above), len(below)):
-        matmul(matrix, bool(flip), below[:, :n], False, above[:, :n], False)
-        return
-    oriented = matrix.T if flip else matrix
-    column = 0
+@kernel
+def _takes_wide(left: int) -> bool:
+    return left == WIDE or left >= WIDE + NARROW
+
+
+@kernel
+def _suits_blas(matrix: Floats, n: int) -> bool:
+    # Copying the weights pays only over many samples, or where they do not fit in the cache.
+    most = _MOST_WEIGHTS if n >= 128 else 256 * 256
+    return matrix.size > most and matrix.shape[0] > 16 and matrix.shape[1] > 16
+
+
+@kernel
+def apply(
+    matrix: Floats, biases: Floats, below: Floats, above: Floats, n: int, activation: int
+) -> None:
+    """above = activation(matrix @ below + biases)."""
+    done = _suits_blas(matrix, n)
+    if done:
+        matmul(matrix, False, below, False, above, False, len(above), n, len(below))
+    inner, column = 0 if done else len(below), 0
     while column < n:
-        wide = n - column > (DEPTH - 1) * LANES
+        wide = _takes_wide(n - column)
         for row in range(0, len(above), ROWS):
             if wide:
-                _wide_block(oriented, below, above, row, column)
+                _wide_layer(
+                    matrix, below, above, row, column, inner, biases, done, activation, above
+                )
             else:
-                _thin_block(oriented, below, above, row, column)
-        column += DEPTH * LANES if wide else LANES
+                _narrow_layer(
+                    matrix, below, above, row, column, inner, biases, done, activation, above
+                )
+        column += WIDE if wide else NARROW
 
 
-@inner_kernel
-def add_outer(above: Floats, below: Floats, n: int, grad: Floats) -> None:
-    """grad += above @ the transpose of below, over `n` samples."""
-    if _suits_blas(len(above), len(below)):
-        matmul(above[:, :n], False, below[:, :n], True, grad, True)
+@kernel
+def propagate(
+    matrix: Floats, above: Floats, below: Floats, units: Floats, n: int, activation: int
+) -> None:
+    """below = the transpose of matrix @ above, times the activation's slope at `units`."""
+    done, slope = _suits_blas(matrix, n), TANH_SLOPE if activation == TANH else RELU_SLOPE
+    if done:
+        matmul(matrix, True, above, False, below, False, len(below), n, len(above))
+    flipped, inner, column = matrix.T, 0 if done else len(above), 0
+    while column < n:
+        wide = _takes_wide(n - column)
+        for row in range(0, len(below), ROWS):
+            if wide:
+                _wide_back(flipped, above, below, row, column, inner, None, done, slope, units)
+            else:
+                _narrow_back(flipped, above, below, row, column, inner, None, done, slope, units)
+        column += WIDE if wide else NARROW
+
+
+@kernel
+def add_gradient(
+    above: Floats, below: Floats, n: int, grad: Floats, bias_grad: Floats, spare: Floats
+) -> None:
+    """grad += above @ the transpose of below, and bias_grad[0] += the sums of above's rows.
+
+    `spare` has room for `n` by WIDE numbers.
+    """
+    for row in range(0, len(above), 4):
+        sum_block(above, bias_grad, row, n)
+    if _suits_blas(grad, n):
+        matmul(above, False, below, True, grad, True, len(above), len(below), n)
         return
+    # A dot product ends with a sum across a vector, which costs more than a transpose that many
+    # rows share.
+    turned, first = len(below) // LANES * LANES if len(above) > 8 and len(below) >= NARROW else 0, 0
+    while first < turned:
+        wide = _takes_wide(turned - first)
+        strip, out = part(below, first, WIDE if wide else NARROW), grad[:, first:]
+        for row in range(0, len(strip), LANES):
+            for column in range(0, n, LANES):
+                transpose_block(strip, spare, row, column)
+        for row in range(0, len(above), ROWS):
+            if wide:
+                _wide_outer(above, spare, out, row, 0, n, None, True, LINEAR, out)
+            else:
+                _narrow_outer(above, spare, out, row, 0, n, None, True, LINEAR, out)
+        first += len(strip)
     for j in range(0, len(above), DOTS):
-        for k in range(0, len(below), ROWS):
+        for k in range(turned, len(below), 4):
             dot_block(above, below, grad, j, k, n)

@@ -3,12 +3,14 @@
 Handing a NumPy generator to a kernel costs more than a step of most environments.
 """
 
+import hashlib
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .jit import inner_kernel
+from ..core.arrays import Ints
+from .jit import kernel
 
 Stream = NDArray[np.uint64]
 u64 = np.uint64
@@ -19,12 +21,17 @@ def generator(seed: int, *key: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
+def named_stream(seed: int, key: int) -> Stream:
+    """A stream that follows from two numbers, and is quicker to make than a generator."""
+    return np.frombuffer(bytearray(hashlib.sha256(b"%d %d" % (seed, key)).digest()[:8]), u64)
+
+
 def new_stream(rng: np.random.Generator) -> Stream:
     """A stream's whole state: one number, which starts at random."""
     return rng.integers(2**64, size=1, dtype=u64)
 
 
-@inner_kernel
+@kernel
 def uniform(stream: Stream) -> float:
     """A number in [0, 1)."""
     stream[0] += u64(0x9E3779B97F4A7C15)
@@ -34,8 +41,16 @@ def uniform(stream: Stream) -> float:
     return float((z ^ (z >> u64(31))) >> u64(11)) * 2.0**-53
 
 
-@inner_kernel
+@kernel
 def normal(stream: Stream) -> float:
     """A standard normal number, by Box and Muller's transform."""
     radius = math.sqrt(-2 * math.log(1 - uniform(stream)))
     return radius * math.cos(np.float32(2 * math.pi * uniform(stream)))
+
+
+@kernel
+def shuffle(values: Ints, stream: Stream) -> None:
+    """In place, by Fisher and Yates's method."""
+    for i in range(len(values) - 1, 0, -1):
+        j = int(uniform(stream) * (i + 1))
+        values[i], values[j] = values[j], values[i]

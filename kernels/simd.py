@@ -3,6 +3,7 @@
 Numba's vectoriser handles one loop at a time and would keep these sums in memory.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -11,18 +12,23 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
+
+from .intrinsics import statement
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
-# A block is ROWS by DEPTH vectors of sums, or ROWS by DOTS for dot products, which load more.
+# A block is ROWS by so many vectors of sums, or 4 by DOTS for dot products, which load more.
 # AVX2 has 16 registers; AVX-512 and NEON have 32.
 ROWS = 4
-DEPTH, DOTS = (2, 3) if LANES == 8 else (4, 4)
+WIDE_VECTORS, NARROW_VECTORS, DOTS = (3, 2, 3) if LANES == 8 else (4, 1, 4)
+
+# What becomes of a block's sums: an activation, or a product with its slope at the given units.
+LINEAR, TANH, RELU, TANH_SLOPE, RELU_SLOPE = range(5)
 
 _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
+_FUSED = ["contract"]
 
 
 class _Matrix:
@@ -87,8 +93,8 @@ def _sums(builder: Any, count: int) -> tuple[list[Any], Callable[[list[Any], lis
 
     def accumulate(lefts: list[Any], rights: list[Any]) -> None:
         for total, (a, b) in zip(sums, itertools.product(lefts, rights), strict=True):
-            product = builder.fmul(a, b, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+            product = builder.fmul(a, b, flags=_FUSED)
+            builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
 
     return sums, accumulate
 
@@ -109,56 +115,123 @@ def _totals(builder: Any, four: list[Any]) -> Any:
     return total
 
 
-def product_block(vectors: int) -> Any:
-    """`block(a, b, out, row, column)`: sets ROWS rows by `vectors` vectors of out = a @ b."""
+def _tanh(builder: Any, x: Any) -> Any:
+    """A minimax rational fit on [0, 8], within 5e-7. NaN stays NaN."""
+
+    def constant(value: float) -> Any:
+        return _VECTOR([value] * LANES)
+
+    def polynomial(*coefficients: float) -> Any:
+        total = constant(coefficients[0])
+        for coefficient in coefficients[1:]:
+            total = builder.fadd(
+                builder.fmul(total, z, flags=_FUSED), constant(coefficient), flags=_FUSED
+            )
+        return total
+
+    for test, bound in ((">", constant(8)), ("<", constant(-8))):
+        x = builder.select(builder.fcmp_ordered(test, x, bound), bound, x)
+    z = builder.fmul(x, x)
+    p = polynomial(1.52091151e-8, 2.18796571e-5, 3.57069537e-3, 0.134437406, 1)
+    q = polynomial(8.51385223e-7, 3.40981023e-4, 2.61610165e-2, 0.467770685, 1)
+    return builder.fdiv(builder.fmul(x, p), q)
+
+
+def _finished(builder: Any, finish: int, x: Any, unit: Callable[[], Any]) -> Any:
+    zero = _VECTOR(None)
+    if finish == TANH:
+        return _tanh(builder, x)
+    if finish == RELU:
+        return builder.select(builder.fcmp_ordered("<", x, zero), zero, x)
+    if finish == RELU_SLOPE:
+        return builder.select(builder.fcmp_ordered(">", unit(), zero), x, zero)
+    square = builder.fmul(value := unit(), value, flags=_FUSED)
+    return builder.fmul(x, builder.fsub(_VECTOR([1.0] * LANES), square, flags=_FUSED))
+
+
+def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
+    """`block(a, b, out, row, column, inner, biases, keep, finish, units)` for kernels.
+
+    It sets ROWS rows by `vectors` vectors of out = finish(a @ b + biases), over `inner` columns of
+    a. `biases` may be None, and `keep` adds what out holds.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
-        rows = a.rows(values[3], ROWS)
+        def matrix(index: int) -> _Matrix:
+            return _Matrix(context, builder, signature.args[index], values[index])
+
+        a, b, out, units = map(matrix, (0, 1, 2, 9))
+        rows, (inner, _, keep, finish) = a.rows(values[3], ROWS), values[5:9]
         columns = [builder.add(values[4], _LONG(v * LANES)) for v in range(vectors)]
         sums, accumulate = _sums(builder, ROWS * vectors)
-        with cgutils.for_range(builder, a.shape[1]) as loop:
+        places = list(zip(sums, itertools.product(rows, columns), strict=True))
+        with builder.if_then(keep):
+            for total, place in places:
+                builder.store(builder.load(out.at(*place), align=4), total)
+        if signature.args[6] != types.none:
+            biases = context.make_array(signature.args[6])(context, builder, values[6]).data
+            for total, (row, _) in places:
+                bias = _splat(builder, builder.load(builder.gep(biases, [row])))
+                builder.store(builder.fadd(builder.load(total), bias, flags=["nsz"]), total)
+        with cgutils.for_range(builder, inner) as loop:
             accumulate(
                 [_splat(builder, builder.load(a.at(row, loop.index, _FLOAT))) for row in rows],
                 [builder.load(b.at(loop.index, column), align=4) for column in columns],
             )
-        for total, place in zip(sums, itertools.product(rows, columns), strict=True):
+        for kind in finishes:
+            with builder.if_then(builder.icmp_signed("==", finish, _LONG(kind))):
+                for total, place in places:
+                    unit = functools.partial(lambda at: builder.load(units.at(*at), align=4), place)
+                    builder.store(_finished(builder, kind, builder.load(total), unit), total)
+        for total, place in places:
             builder.store(builder.load(total), out.at(*place), align=4)
 
-    def block(_typing: Any, a: Any, b: Any, out: Any, row: Any, column: Any) -> Any:
-        return types.void(a, b, out, types.int64, types.int64), generate
-
-    return intrinsic(block)
+    return statement(generate)
 
 
-def _dot_block(_typing: Any, a: Any, b: Any, out: Any, a_row: Any, b_row: Any, n: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
-        a_row, b_row, n = values[3:]
-        # In this order only one of b's vectors needs a register at a time.
-        sides = ((b, b.rows(b_row, ROWS)), (a, a.rows(a_row, DOTS)))
-        sums, accumulate = _sums(builder, DOTS * ROWS)
-
-        def vectors(column: Any) -> list[list[Any]]:
-            return [[builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides]
-
-        whole = builder.and_(n, _LONG(-LANES))
-        with cgutils.for_range_slice(builder, _LONG(0), whole, _LONG(LANES)) as (column, _):
-            accumulate(*vectors(column))
-        with builder.if_then(builder.icmp_signed("<", whole, n)):
-            left = _splat(builder, builder.trunc(builder.sub(n, whole), _INT))
-            inside = builder.icmp_signed("<", left.type(list(range(LANES))), left)
-            zero = _VECTOR(None)
-            accumulate(
-                *([builder.select(inside, v, zero) for v in side] for side in vectors(whole))
-            )
-
-        for j in range(DOTS):
-            four = [builder.load(total) for total in sums[j::DOTS]]
-            out.add(builder.add(a_row, _LONG(j)), b_row, _totals(builder, four))
-
-    return types.void(a, b, out, types.int64, types.int64, types.int64), generate
+def _dot_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
+    a_row, b_row, n = values[3:]
+    # In this order only one of b's vectors needs a register at a time.
+    sides = ((b, b.rows(b_row, 4)), (a, a.rows(a_row, DOTS)))
+    sums, accumulate = _sums(builder, DOTS * 4)
+    with cgutils.for_range_slice(builder, _LONG(0), n, _LONG(LANES)) as (column, _):
+        accumulate(*([builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides))
+    for j in range(DOTS):
+        four = [builder.load(total) for total in sums[j::DOTS]]
+        out.add(builder.add(a_row, _LONG(j)), b_row, _totals(builder, four))
 
 
-# `dot_block(a, b, out, a_row, b_row, n)`: DOTS by ROWS entries of out += a @ b.T, over n columns.
-dot_block = intrinsic(_dot_block)
+def _sum_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    a, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
+    first, n = values[2:]
+    sums, accumulate = _sums(builder, 4)
+    with cgutils.for_range_slice(builder, _LONG(0), n, _LONG(LANES)) as (column, _):
+        vectors = [builder.load(a.at(row, column), align=4) for row in a.rows(first, 4)]
+        accumulate(vectors, [_VECTOR([1.0] * LANES)])
+    out.add(_LONG(0), first, _totals(builder, [builder.load(total) for total in sums]))
+
+
+def _transpose_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    a, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
+    row, column = values[2:]
+    vectors = [
+        builder.load(a.at(builder.add(row, _LONG(r)), column), align=4) for r in range(LANES)
+    ]
+    for step in (1 << bit for bit in range(LANES.bit_length() - 1)):
+        picks = [i + (LANES - step) * bool(i & step) for i in range(LANES)]
+        for r in (r for r in range(LANES) if not r & step):
+            pair = vectors[r], vectors[r + step]
+            vectors[r] = _shuffle(builder, *pair, picks)
+            vectors[r + step] = _shuffle(builder, *pair, (i + step for i in picks))
+    for r, vector in enumerate(vectors):
+        builder.store(vector, out.at(builder.add(column, _LONG(r)), row), align=4)
+
+
+# Each of these takes whole vectors of columns.
+# `dot_block(a, b, out, a_row, b_row, n)`: DOTS by 4 entries of out += a @ b.T, over n columns.
+dot_block = statement(_dot_block)
+# `sum_block(a, out, row, n)`: adds the sums of 4 rows of a, over n columns, to out[0].
+sum_block = statement(_sum_block)
+# `transpose_block(a, out, row, column)`: LANES by LANES entries of out = a.T.
+transpose_block = statement(_transpose_block)

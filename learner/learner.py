@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, joined
 from ..core.errors import RunError
-from ..kernels.randomness import generator
+from ..kernels.randomness import generator, named_stream
 from ..policy.backends import backend_for
 from ..policy.network import Network
 from ..policy.normalise import (
@@ -25,13 +25,12 @@ from ..policy.weights import Weights, transplant
 from ..replay.columns import CUT, Steps, sizes_of
 from ..replay.sources import Batch
 from .algorithms import algorithm_named
-from .gradients import Gradients
 from .losses import TERMS, Context
-from .optimiser import Adam, learning_rate
+from .optimiser import NORM, Adam, learning_rate
 from .returns import Estimates, Trace
 from .settings import Settings
 from .staleness import Staleness
-from .update import CalledOffError, Update
+from .updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 _INHERITED_STEPS = 100_000
@@ -65,7 +64,7 @@ class Learner:
         self._normalises = bool(self._normalised.any())
         place = (settings.device, settings.precision) if settings.uses_torch else None
         new_backend = functools.partial(backend_for, network, place=place)
-        self._gradients = Gradients(new_backend, network.size, threads)
+        self._updater = Updater(network, new_backend, threads)
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
         first = backend_for(network).initial_params(generator(seed, 0, 0, 0))
@@ -101,27 +100,26 @@ class Learner:
         steps.ends[0] = CUT
         self._train(steps, self._settings.model_copy(update={"epochs": 1}), lambda: False)
         self.state.observations.including(steps.obs)
-        self._gradients.take_sums()
+        self._updater.take_sums()
 
     def update(self, batch: Batch, called_off: Callable[[], bool]) -> bool:
         """Let the algorithm make the next version. False if it was called off."""
         state, version = self.state, self.state.weights.version
         fresh = Steps.join([item.steps for item in batch.fresh])
         steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
-        try:
-            update = self._train(steps, self._settings, called_off)
-        except CalledOffError:
+        if not (trained := self._train(steps, self._settings, called_off)):
             return False
-        self._last, self._grad_norm = update.context.estimates, update.optimiser.grad_norm
-        self._samples += update.optimiser.samples
+        self._last, adam = trained
+        gradient_steps, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
+        self._samples += int(samples)
 
         state = self._having_seen(state, fresh)
         self.state = replace(
             state,
-            weights=replace(state.weights, version=version + 1, params=update.weights.params),
-            adam=update.optimiser.moments,
+            weights=replace(state.weights, version=version + 1, params=adam.params),
+            adam=adam.moments,
             env_steps=state.env_steps + len(fresh),
-            gradient_steps=update.optimiser.steps,
+            gradient_steps=int(gradient_steps),
         )
         for item in batch.fresh:
             state.staleness.add(version - item.version, len(item.steps))
@@ -131,7 +129,7 @@ class Learner:
 
     def diagnostics(self) -> dict[str, float | None]:
         """Mean loss terms since the last call, and figures of the last batch."""
-        means = self._gradients.take_sums() / max(self._samples, 1)
+        means = self._updater.take_sums() / max(self._samples, 1)
         self._samples = 0
         figures: dict[str, float | None] = dict(zip(TERMS, means.tolist(), strict=True))
         figures |= {"explained_variance": None, "mean_rho": None, "grad_norm": self._grad_norm}
@@ -146,7 +144,7 @@ class Learner:
 
     def close(self) -> None:
         """End the helper threads."""
-        self._gradients.close()
+        self._updater.close()
 
     def _having_seen(self, state: LearnerState, steps: Steps) -> LearnerState:
         """The state with these steps in its normalisation."""
@@ -159,28 +157,28 @@ class Learner:
         weights = replace(state.weights, scaling=scaling, reward_scale=reward_scale(returns))
         return replace(state, weights=weights, observations=observations, returns=returns)
 
-    def _train(self, steps: Steps, settings: Settings, called_off: Callable[[], bool]) -> Update:
+    def _train(
+        self, steps: Steps, settings: Settings, called_off: Callable[[], bool]
+    ) -> tuple[Estimates, Adam] | None:
         state, net = self.state, self._network
-        weights = replace(state.weights, params=state.weights.params.copy())
+        weights = replace(state.weights, params=joined([state.weights.params]))
         context = Context(
             settings=self._constants,
             trace=Trace.of(settings, weights.reward_scale),
             steps=steps.for_kernels(),
-            estimates=Estimates.zeros(len(steps)),
+            estimates=Estimates.blank(len(steps)),
+            cuts=np.empty(len(steps.final_obs), np.int64),
             groups=self._groups,
             heads=net.heads,
             log_std=weights.params[net.size - net.stds :],
         )
-        optimiser = Adam(settings, state.adam, state.gradient_steps, state.env_steps)
-        shuffler = functools.partial(generator, self._seed, 0, 1, weights.version)
-        update = Update(
-            settings, context, weights, optimiser, self._gradients, shuffler, called_off
-        )
-        self._gradients.bind(weights, context)
-        self._algorithm.update(update)
-        if not (math.isfinite(optimiser.grad_norm) and np.isfinite(weights.params).all()):
+        adam = Adam.of(settings, weights.params, state.adam, state.gradient_steps, state.env_steps)
+        stream, stages = named_stream(self._seed, weights.version), self._algorithm.stages
+        if not self._updater.run(stages, settings, context, weights, adam, stream, called_off):
+            return None
+        if not (math.isfinite(adam.state[NORM]) and np.isfinite(weights.params).all()):
             raise RunError(_explain_nan(context.estimates, weights.version))
-        return update
+        return context.estimates, adam
 
 
 def _explain_nan(estimates: Estimates, version: int) -> str:

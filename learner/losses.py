@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Doubles, Floats, Ints
-from ..kernels.jit import inner_kernel
+from ..kernels.jit import kernel
 from ..policy.distributions import log_prob, log_softmax, score_gradient
 from ..replay.columns import Steps
 from .returns import Estimates, Trace, vtrace
@@ -23,6 +23,7 @@ class Context(NamedTuple):
     trace: Trace
     steps: Steps
     estimates: Estimates
+    cuts: Ints  # the row of each final observation; the update fills it first
     groups: Ints  # see policy.distributions
     heads: int
     log_std: Floats
@@ -31,7 +32,7 @@ class Context(NamedTuple):
     sums: Doubles = np.zeros(0)
 
 
-@inner_kernel
+@kernel
 def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) -> None:
     """Fill `current`, and turn logits into log-probabilities. Every loss begins with this."""
     actions, current = context.steps.actions, context.estimates.current
@@ -39,20 +40,21 @@ def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) ->
     log_prob(context.groups, context.log_std, outputs, actions, rows, current)
 
 
-@inner_kernel
+@kernel
 def compute_targets(
     context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
     """V-trace's targets and advantages under these weights. The rows must be unshuffled."""
     estimates, critic = context.estimates, len(outputs) > context.heads
     log_probs(context, rows, outputs, scratch)
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         estimates.reference[row] = estimates.current[row]
         estimates.values[row] = outputs[context.heads, i] if critic else 0
     vtrace(context.trace, context.steps, estimates, rows[0], rows[0] + len(rows))
 
 
-@inner_kernel
+@kernel
 def corrected_advantage(context: Context, row: int) -> float:
     """The advantage times its truncated importance weight."""
     rho, settings = context.estimates.rhos[row], context.settings
@@ -62,17 +64,18 @@ def corrected_advantage(context: Context, row: int) -> float:
     return 0 if rho < min(settings.rho_floor, settings.rho_clip) and advantage < 0 else advantage
 
 
-@inner_kernel
+@kernel
 def weigh_by_advantage(context: Context, rows: Ints, weights: Floats) -> None:
     """The weights of the plain policy gradient."""
     total = 0.0
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         weights[i] = corrected_advantage(context, row)
         total += weights[i]
     context.sums[POLICY] -= total
 
 
-@inner_kernel
+@kernel
 def policy_gradient(
     context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
@@ -84,13 +87,14 @@ def policy_gradient(
     )
 
 
-@inner_kernel
+@kernel
 def value_gradient(context: Context, rows: Ints, outputs: Floats, deltas: Floats) -> None:
     """Descend half the critic's squared error, if there is a critic."""
     if len(outputs) == context.heads:
         return
     squares = 0.0
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         error = outputs[context.heads, i] - context.estimates.targets[row]
         deltas[context.heads, i] = context.settings.value_cost * error
         squares += error * error

@@ -1,10 +1,12 @@
 """Adam, gradient clipping and learning-rate schedules."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Floats
+from ..core.arrays import Doubles, Floats, joined
+from ..kernels.intrinsics import part
 from ..kernels.jit import kernel
 from .settings import Settings
 
@@ -14,54 +16,82 @@ EPSILON = 1e-5
 f32 = np.float32
 
 
-class Adam:
-    """The optimiser during one update."""
+# The parameters that one task takes.
+CHUNK = 2048
 
-    def __init__(self, settings: Settings, moments: Floats, steps: int, env_steps: int) -> None:
-        self.moments, self.steps = moments.copy(), steps
-        self.samples, self.grad_norm = 0, 0.0
-        rate = learning_rate(settings, env_steps)
-        self._constants = rate, settings.momentum, settings.max_grad_norm
 
-    def step(self, params: Floats, grad: Floats, samples: int) -> None:
-        """Descend a gradient that was summed over so many samples."""
-        self.steps += 1
-        self.samples += samples
-        self.grad_norm = adam(params, self.moments, grad, samples, self.steps, *self._constants)
+class Adam(NamedTuple):
+    """The optimiser during an update. A step takes two passes over chunks of the parameters."""
+
+    params: Floats
+    moments: Floats  # [2, parameter]
+    grads: Floats  # [shard, parameter], padded to cache lines; the first becomes their sum
+    squares: Doubles  # [chunk]
+    state: Doubles
+    lr: float
+    beta1: float
+    max_norm: float
+
+    @classmethod
+    def of(
+        cls, settings: Settings, params: Floats, moments: Floats, steps: int, env_steps: int
+    ) -> "Adam":
+        """With a copy of the moments, after so many steps of its own. It has no `grads` yet."""
+        state, squares = np.zeros(STATE_SIZE), np.zeros(-(-len(params) // CHUNK))
+        state[STEPS] = steps
+        constants = learning_rate(settings, env_steps), settings.momentum, settings.max_grad_norm
+        return cls(params, joined([moments]), moments[:0], squares, state, *constants)
+
+
+# The entries of `Adam.state`.
+STEPS, SAMPLES, NORM, SHARDS, _SCALE, _RATE, _UNBIAS, STATE_SIZE = range(8)
 
 
 @kernel
-def adam(
-    params: Floats,
-    moments: Floats,
-    grad: Floats,
-    samples: int,
-    step: int,
-    lr: float,
-    beta1: float,
-    max_norm: float,
-) -> float:
-    """Step number `step` (from 1) of Kingma and Ba 2015, algorithm 1, on `grad / samples`.
+def gather(adam: Adam, chunk: int, _thread: int) -> None:
+    """Add up the shards' gradients, in their order."""
+    start = chunk * CHUNK
+    n = min(len(adam.params) - start, CHUNK)
+    total, squares = part(adam.grads[0], start, n), 0.0
+    for shard in range(1, int(adam.state[SHARDS])):
+        grad = part(adam.grads[shard], start, n)
+        for i in range(n):
+            total[i] += grad[i]
+    for i in range(n):
+        squares += np.float64(total[i]) * total[i]
+    adam.squares[chunk] = squares
 
-    `moments` is `[2, parameter]`. Returns the norm before clipping.
-    """
-    squares = 0.0
-    for g in grad:
-        squares += np.float64(g) * g
-    norm = math.sqrt(squares) / samples
-    scale = f32(min(max_norm / norm, 1.0) / samples)
-    rate = f32(lr / (1 - math.pow(beta1, float(step))))
-    unbias = f32(1 / (1 - math.pow(BETA2, float(step))))
-    mean, power = moments[0], moments[1]
-    for i in range(len(params)):
+
+@kernel
+def prepare(adam: Adam, samples: int) -> None:
+    """Between the two passes: count the step, and clip the mean gradient over `samples`."""
+    state, squares = adam.state, 0.0
+    for chunk in range(len(adam.squares)):
+        squares += adam.squares[chunk]
+    state[STEPS] += 1
+    state[SAMPLES] += samples
+    state[NORM] = norm = math.sqrt(squares) / samples
+    state[_SCALE] = (1.0 if norm < adam.max_norm else adam.max_norm / norm) / samples
+    state[_RATE] = adam.lr / (1 - math.pow(adam.beta1, state[STEPS]))
+    state[_UNBIAS] = 1 / (1 - math.pow(BETA2, state[STEPS]))
+
+
+@kernel
+def step(adam: Adam, chunk: int, _thread: int) -> None:
+    """Kingma and Ba 2015, algorithm 1."""
+    start, state = chunk * CHUNK, adam.state
+    n = min(len(adam.params) - start, CHUNK)
+    params, grad = part(adam.params, start, n), part(adam.grads[0], start, n)
+    mean, power = part(adam.moments[0], start, n), part(adam.moments[1], start, n)
+    scale, rate, unbias = f32(state[_SCALE]), f32(state[_RATE]), f32(state[_UNBIAS])
+    for i in range(n):
         # The offset keeps a dead unit's moments from decaying into slow subnormal numbers.
         g = grad[i] * scale + f32(1e-15)
-        mean[i] += f32(1 - beta1) * (g - mean[i])
+        mean[i] += f32(1 - adam.beta1) * (g - mean[i])
         power[i] += f32(1 - BETA2) * (g * g - power[i])
         change = rate * mean[i] / (math.sqrt(power[i] * unbias) + f32(EPSILON))
         # It must not move what has no gradient, such as a buffer or a frozen parameter.
         params[i] -= f32(0) if abs(mean[i]) < f32(2e-15) else change
-    return norm
 
 
 def learning_rate(settings: Settings, env_steps: int) -> float:

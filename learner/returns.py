@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from ..core.arrays import Floats
-from ..kernels.jit import inner_kernel, kernel
+from ..core.arrays import Floats, zeros
+from ..kernels.jit import kernel
 from ..replay.columns import GOES_ON, Steps
 from .settings import Settings
 
@@ -41,12 +39,12 @@ class Estimates(NamedTuple):
     rhos: Floats  # the truncated importance weight
 
     @classmethod
-    def zeros(cls, rows: int) -> "Estimates":
+    def blank(cls, rows: int) -> "Estimates":
         """With nothing computed yet."""
-        return cls(*np.zeros((len(cls._fields), rows), np.float32))
+        return cls(*zeros(len(cls._fields), rows))
 
 
-@inner_kernel
+@kernel
 def importance(trace: Trace, log_ratio: float) -> float:
     """pi / mu, or 1 without the correction."""
     return math.exp(log_ratio) if trace.corrected else 1.0

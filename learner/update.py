@@ -1,63 +1,144 @@
-"""One update in the making: the passes over a batch from which an algorithm composes it."""
+"""An update as one kernel: all stages, epochs, minibatches and steps, shared among a team."""
 
-import dataclasses
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..policy.backends.base import OutputKernel
-from ..policy.weights import Weights
+from ..core.arrays import Doubles, Floats, Ints
+from ..kernels.intrinsics import call, nanoseconds, part
+from ..kernels.jit import kernel
+from ..kernels.randomness import Stream, shuffle
+from ..kernels.team import closure, invoke, share
+from ..policy.backends.mlp import Mlp, run
 from ..replay.columns import CUT
-from .gradients import Gradients, split
 from .losses import Context
-from .optimiser import Adam
-from .settings import Settings
+from .optimiser import SHARDS, Adam, prepare
+from .shards import split
+from .stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
+
+# The entries of `Passes.flags`.
+THEN, ON_FINAL_OBS, BACKWARD, CALLED_OFF, FLAGS = range(5)
+# Python handles signals only while it runs, so a long update lets it, this often.
+_POLL_NANOSECONDS = 50_000_000
 
 
-class CalledOffError(Exception):
-    """Unwinds an update that is no longer wanted."""
+class Passes(NamedTuple):
+    """A pass of the network over some rows, as its shards see it."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Update:
-    """Works on copies of the weights and of the optimiser's state."""
-
-    settings: Settings
     context: Context
-    weights: Weights
-    optimiser: Adam
-    gradients: Gradients
-    shuffler: Callable[[], np.random.Generator]
-    called_off: Callable[[], bool]
+    order: Ints  # of the rows
+    bounds: Ints  # shard s takes order[bounds[s]:bounds[s + 1]]
+    flags: Ints
+    grads: Floats  # [shard, parameter]
+    sums: Doubles  # [shard, term]
+    size: int  # of the parameters
 
-    def bootstrap(self) -> None:
-        """Have the critic value the final observation of each stretch that was cut."""
-        backend, final_obs = self.gradients.backend, self.context.steps.final_obs
-        if len(final_obs):
-            backend.bind(self.weights.params, self.weights.scaling)
-            for values in backend.outputs(final_obs)[self.context.heads :]:  # none with no critic
-                self.context.estimates.bootstraps[self.context.steps.ends == CUT] = values
 
-    def forward(self, then: OutputKernel) -> None:
-        """Give a kernel the outputs for all rows, each stretch from its end to its start."""
-        ends = self.context.steps.ends
-        self.gradients.run(then, np.arange(len(ends)), ends, backward=False)
+class Buffers(NamedTuple):
+    """The compiled MLP, with buffers for each thread."""
 
-    def standardise_advantages(self) -> None:
-        """To a mean of 0 and a standard deviation of 1."""
-        advantages = self.context.estimates.advantages
-        with np.errstate(invalid="ignore", over="ignore"):  # reported after the update
-            advantages -= advantages.mean()
-            advantages /= advantages.std(dtype=np.float64) + 1e-8
+    mlp: Mlp
+    tiles: Floats  # [thread, 2, unit, sample]
+    spares: Floats
+    scratches: Floats
 
-    def descend(self, loss: OutputKernel, *, shuffle: bool) -> None:
-        """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole."""
-        rng, ends = (self.shuffler(), None) if shuffle else (None, self.context.steps.ends)
-        size = len(self.context.steps.ends)
-        for _ in range(self.settings.epochs):
-            order = rng.permutation(size) if rng else np.arange(size)
-            for rows in split(order, self.settings.minibatches, ends):
-                if self.called_off():
-                    raise CalledOffError
-                grad = self.gradients.run(loss, rows, ends, backward=True)
-                self.optimiser.step(self.weights.params, grad, len(rows))
+
+class Program(NamedTuple):
+    """What an update is to do, and where the code for it is."""
+
+    stages: Ints  # a row each: its kind, its kernel's address, and the shards of one of its passes
+    epochs: int
+    minibatches: Ints  # room for their bounds
+    stream: Stream  # for shuffling
+    shard: int  # the address of `mlp_shard`, or 0
+    callback: int  # else a TASK, for a backend that runs in Python
+    poll: int  # a TASK that may set CALLED_OFF
+    gather: int
+    step: int
+
+
+@kernel
+def shard_context(passes: Passes, shard: int) -> Context:
+    """The context with the shard's own places for its sums."""
+    c = passes.context
+    std_grad = part(passes.grads[shard], passes.size - len(c.log_std), len(c.log_std))
+    return Context(
+        c.settings,
+        c.trace,
+        c.steps,
+        c.estimates,
+        c.cuts,
+        c.groups,
+        c.heads,
+        c.log_std,
+        std_grad,
+        passes.sums[shard],
+    )
+
+
+@kernel
+def mlp_shard(given: tuple[Passes, Buffers], shard: int, thread: int) -> None:
+    """One shard of a pass, in this thread's buffers."""
+    passes, (net, tiles, spares, scratches) = given
+    tile, deltas, spare, scratch = (
+        tiles[thread, 0],
+        tiles[thread, 1],
+        spares[thread],
+        scratches[thread],
+    )
+    mlp = Mlp(
+        net.layers,
+        net.first_head,
+        net.params,
+        net.scaling,
+        tile,
+        deltas,
+        spare,
+        scratch,
+        net.forward,
+    )
+    flags, bounds, steps = passes.flags, passes.bounds, passes.context.steps
+    obs = steps.final_obs if flags[ON_FINAL_OBS] else steps.obs
+    rows = part(passes.order, bounds[shard], bounds[shard + 1] - bounds[shard])
+    grad = part(passes.grads[shard], 0, passes.size * flags[BACKWARD])
+    run(mlp, obs, rows, flags[THEN], shard_context(passes, shard), grad)
+
+
+@kernel
+def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints) -> None:
+    """Go through the stages, unless it is called off."""
+    context, flags, order, bounds = passes.context, passes.flags, passes.order, program.minibatches
+    shard = closure(program.shard, (passes, buffers)) if program.shard else (program.callback, 0)
+    gathering, stepping = closure(program.gather, adam), closure(program.step, adam)
+    found = 0
+    for row in range(len(order)):
+        if context.steps.ends[row] == CUT:
+            context.cuts[found] = row
+            found += 1
+    stages, polled = program.stages, nanoseconds()
+    for stage in range(len(stages)):
+        kind, shards = stages[stage, 0], stages[stage, 2]
+        if kind == APPLY:
+            call(stages[stage, 1], (context,))
+            continue
+        descends, final = kind >= DESCEND, kind == BOOTSTRAP
+        flags[THEN], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
+        rows = len(context.cuts) if final else len(order)
+        ends = part(context.steps.ends, 0, 0 if final or kind == DESCEND_SHUFFLED else rows)
+        for i in range(rows):
+            order[i] = i
+        minibatches = split(0, rows, len(bounds) - 1 if descends else 1, ends, bounds)
+        for _ in range(program.epochs if descends else 1):
+            if kind == DESCEND_SHUFFLED:
+                shuffle(order, program.stream)
+            for k in range(minibatches):
+                if nanoseconds() > polled + _POLL_NANOSECONDS:
+                    invoke(program.poll, 0, 0, 0)
+                    polled = nanoseconds()
+                if flags[CALLED_OFF]:
+                    return
+                count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
+                share(board, shard, count)
+                if descends:
+                    adam.state[SHARDS] = count
+                    share(board, gathering, len(adam.squares))
+                    prepare(adam, bounds[k + 1] - bounds[k])
+                    share(board, stepping, len(adam.squares))

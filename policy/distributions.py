@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 from ..kernels.elementary import exp, log
-from ..kernels.jit import inner_kernel, kernel
+from ..kernels.jit import kernel
 from ..kernels.randomness import Stream, normal, uniform
 
 f32 = np.float32
@@ -83,7 +83,7 @@ def sample(
             actions[rows[i], part] = heads[part, i] + std * normal(stream)
 
 
-@inner_kernel
+@kernel
 def log_prob(
     groups: Ints, log_std: Floats, heads: Floats, actions: Floats, rows: Ints, out: Floats
 ) -> None:
@@ -102,7 +102,7 @@ def log_prob(
             out[rows[i]] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
 
 
-@inner_kernel
+@kernel
 def score_gradient(
     groups: Ints,
     log_std: Floats,
@@ -150,7 +150,7 @@ def score_gradient(
     return total
 
 
-@inner_kernel
+@kernel
 def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
     """Write the likeliest action of each sample."""
     for i in range(len(actions)):

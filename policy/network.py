@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 
 from ..core.arrays import Ints
+from ..kernels.simd import LINEAR, RELU, TANH
 from .model_classes import CNNS, model_class, remember
-
-LINEAR, TANH, RELU = range(3)
 
 Width = Annotated[int, msgspec.Meta(ge=1)]
 

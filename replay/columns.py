@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Bytes, Floats, Observations
+from ..core.arrays import Bytes, Floats, Observations, joined
 from ..core.errors import RunError
 from ..policy.network import Network
 from ..policy.spaces import Space, action_layout
@@ -76,7 +76,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         """All the rows of `parts`, in order."""
         if len(parts) == 1:
             return parts[0]
-        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in COLUMNS})
+        return cls(**{name: joined([getattr(p, name) for p in parts]) for name in COLUMNS})
 
     def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
         """Each array, with its name and its declaration."""
@@ -99,7 +99,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     def check(self) -> None:
         """Kernels do not check bounds, so steps from a message must pass this first."""
         ends, widths = self.ends, dict[str | None, Any]({None: ()})
-        cuts = np.count_nonzero(ends == CUT)
+        marks = ends.tobytes()  # which are searched under the GIL, and so without a wait for it
+        cuts = marks.count(CUT)
         for name, column, array in self.columns():
             width = widths.setdefault(column.width, array.shape[-1:])
             shape = (cuts if column.per_cut else len(ends), *width)
@@ -107,7 +108,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"its {name} do not fit its other arrays")
         if self.obs.dtype not in (np.float32, np.uint8):
             raise ValueError(f"its observations are {self.obs.dtype}")
-        if not len(ends) or ends.max() > CUT or ends[-1] == GOES_ON:
+        if not marks or marks.translate(None, bytes(range(CUT + 1))) or ends[-1] == GOES_ON:
             raise ValueError("its last stretch has no end")
 
     def check_finite(self) -> None:

@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import psutil
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import concatenate, create_empty_array
@@ -59,12 +61,17 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
             )
 
     # Minari passes over hidden folders, so a recording that is killed leaves no dataset.
-    draft = path.with_name(f".{path.name}.tmp")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    for other in path.parent.glob(f".{path.name}.[0-9]*.tmp"):
+        if psutil.pid_exists(int(other.suffixes[-2][1:])):
+            raise InputError(
+                f"The dataset {name} is being recorded, in {other}. Choose another id."
+            )
+        shutil.rmtree(other, ignore_errors=True)
     metadata = {"dataset_id": name, "algorithm_name": "yimpala", "description": description}
     namespace = minari.dataset.minari_dataset.parse_dataset_id(name)[0]
     try:
         with writing(path):
-            shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             storage = minari.dataset.minari_storage.MinariStorage.new(
                 draft / "data",

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..core.arrays import Doubles
+from ..core.arrays import Doubles, joined
 from ..core.codec import decode
 from ..kernels.randomness import generator
 from .buffer import ReplayBuffer, Versioned
@@ -73,7 +73,7 @@ class QueueSource:
         pairs = [(item.header, decode(item.payload, Trajectory)) for item in due]
         return Batch(
             [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
-            returns=np.concatenate([trajectory.returns for _, trajectory in pairs]),
+            returns=joined([trajectory.returns for _, trajectory in pairs]),
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
         )
 

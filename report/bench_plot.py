@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..trainer.display import brief
-from ..trainer.experiments.findings import efficiency
+from ..trainer.experiments.findings import efficiency, swept_option
 from ..trainer.experiments.results import Results, Row
 from .bench_table import interval_name, provenance, time_shares, title
 from .plotting import COLOURS, GREY, count_ticks, picture
@@ -64,7 +64,11 @@ def _throughput(results: Results, axes: list[Any]) -> None:
 
 
 def _scaling(results: Results, axes: list[Any]) -> None:
-    rows, counts = results.rows, [row.config["actors"] for row in results.rows]
+    rows, swept = results.rows, swept_option(results)
+    # With both swept, each pair has its place.
+    counts = [row.config[swept] for row in rows] if swept else [2**n for n in range(len(rows))]
+    ticks = [f"{row.config['actors']} x {row.config['learner_threads']}" for row in rows]
+    label = swept.replace("_", " ") if swept else "actors x learner threads"
     panels = {
         "steps_per_second": (axes[0], "Steps per second"),
         "staleness_mean": (axes[2], "Mean staleness"),
@@ -78,14 +82,15 @@ def _scaling(results: Results, axes: list[Any]) -> None:
     axes[1].plot(
         counts, np.array([efficiency(results, r) for r in rows], float), "o-", color=COLOURS[0]
     )
-    axes[1].set_title("Efficiency: speed per actor, against the fewest")
+    unit = "thread" if swept == "learner_threads" else "actor"
+    axes[1].set_title(f"Efficiency: speed per {unit}, against the fewest")
     axes[1].yaxis.set_major_formatter("{x:.0%}")
     count_ticks(axes[0].yaxis)
     for panel in axes[:3]:
         panel.set_ylim(0, 1.1 * panel.get_ylim()[1])
     for panel in axes:
-        panel.set(xscale="log", xlabel="actors")
-        panel.set_xticks(counts, map(str, counts))
+        panel.set(xscale="log", xlabel=label)
+        panel.set_xticks(counts, map(str, counts) if swept else ticks)
         panel.minorticks_off()
 
 

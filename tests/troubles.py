@@ -34,7 +34,7 @@ class Scenarios(OneState):
 class Switches(OneState):
     """Pays for each argument that arrives as it should."""
 
-    def __init__(self, flag=True, typed: bool | None = None, country="", mode="", bonus=0):
+    def __init__(self, flag=True, typed: bool | None = None, country="", mode: str = "", bonus=0):
         arrived = (flag is False, typed is True, country == "NO", mode == "true")
         super().__init__(bonus + np.dot(arrived, [1, 10, 100, 1000]))
 

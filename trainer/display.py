@@ -1,6 +1,7 @@
 """Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
 
 import contextlib
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -86,8 +87,9 @@ class _Console(Console):
     def print(self, *objects: Any, **options: Any) -> None:
         try:
             super().print(*objects, **options)
-        except OSError:  # the terminal is gone, or the log's disk is full
-            self._silence()
+        except OSError as error:
+            if error.errno == errno.EIO:  # the terminal is gone, where a full disk may pass
+                self._silence()
 
     def on_broken_pipe(self) -> None:
         self._silence()

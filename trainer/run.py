@@ -9,10 +9,12 @@ from typing import Any
 
 from ..actors import collector
 from ..core.errors import RunError
+from ..kernels.precompiling import precompile
 from ..kernels.threads import one_blas_thread
 from ..learner.learner import Learner
 from ..learner.loop import Hook, Stopwatch, learn
 from ..replay.sources import BatchSource, ReplaySource
+from .config.cores import default_threads
 from .config.plan import Plan
 from .display import Display
 from .engines.base import Engine
@@ -96,7 +98,8 @@ class Run:
             policy = "is as it was" if first or self._config.init else "is untrained"
             self._display.notice(
                 f"Warning: the run ended before it made an update, so its policy {policy}. "
-                "Give it more --seconds, or a smaller --batch-size."
+                f"Its actors collected {self._counters.actors.usage.steps:,} steps. Unless they "
+                "are stuck, give it more --seconds, or a smaller --batch-size."
             )
 
     def _learn(self) -> None:
@@ -124,7 +127,7 @@ class Run:
     def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
         """Make the learner and the recorder, as the checkpoint has them or new."""
         plan, config, task = self._plan, self._config, self._plan.task
-        threads = config.learner_threads or cores()
+        threads = config.learner_threads or default_threads(config, task)
         learner = Learner(config, plan.rollouts.network, task.spaces, config.seed, threads)
         self._learner = stack.enter_context(contextlib.closing(learner))
         if checkpoint:
@@ -146,6 +149,7 @@ class Run:
         plan, config, counters = self._plan, self._config, self._counters
         engine, weights, notify = self._engine, self._learner.state.weights, self._display.notice
         with announcing(self._display.remark, self._signals):
+            precompile(self._load_kernels, cores())
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
             self._evaluator = evaluator = PeriodicEvaluator(
                 config, plan.task, plan.policy(weights), counters.evaluations, notify
@@ -176,6 +180,10 @@ class Run:
             if time.monotonic() > notice_at:
                 notice_at = math.inf
                 notify(f"Waiting for the {'evaluator' if supervisor.ready else 'actors'} to start.")
+
+    def _load_kernels(self) -> None:
+        collector.load_kernels(self._plan.rollouts)
+        self._learner.load_kernels()
 
     def _stop_actors(self) -> None:
         def save_meanwhile() -> None:

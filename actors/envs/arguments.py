@@ -18,7 +18,7 @@ _NO_TYPE = {"None", "NoneType", "Optional", "Union", "typing", "class"}
 
 
 class Word(str):
-    """`true` or `false` from the command line: a boolean, unless the parameter takes text."""
+    """`true` or `false` from the command line: a boolean, unless it is annotated as text."""
 
 
 def with_booleans(source: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,8 +40,7 @@ def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
         except pydantic.ValidationError:
             if kinds == {"bool"}:
                 raise InputError(f"Bad argument {name}={value}: write true or false.") from None
-    takes_text = kinds == {"str"} or (isinstance(default, str) and "bool" not in kinds)
-    return value.lower() == "true" if isinstance(value, Word) and not takes_text else str(value)
+    return value.lower() == "true" if isinstance(value, Word) and kinds != {"str"} else str(value)
 
 
 def _parameters(source: Any) -> dict[str, inspect.Parameter]:
@@ -55,6 +54,6 @@ def _parameters(source: Any) -> dict[str, inspect.Parameter]:
             found |= inspect.signature(each).parameters
     for name, value in getattr(source, "kwargs", {}).items():  # as registered
         blank = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY)
-        if isinstance(value, bool | str):
+        if isinstance(value, bool):
             found[name] = found.get(name, blank).replace(default=value)
     return found

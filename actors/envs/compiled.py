@@ -14,7 +14,7 @@ from ...core.errors import InputError, RunError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.global_generators import seed_compiled
 from ...kernels.intrinsics import address_of, caller, nanoseconds
-from ...kernels.jit import counted_kernel, inner_kernel
+from ...kernels.jit import Kernel, compile_users, counted_kernel, kernel, typed_once
 from ...policy.backends.mlp import Mlp
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent, Sampler, act
@@ -102,13 +102,13 @@ def _out_of_bounds(env: CompiledEnv, name: str) -> RunError:
 def _compile(name: str, function: Any) -> Any:
     if function is getattr(CompiledEnv, name) or hasattr(function, "__self__"):
         raise InputError(f"A CompiledEnv must define `{name}` as a static method.")
-    if function.__module__.startswith(f"{__package__}."):
-        function.compile(_SIGNATURES[name])  # built in: already a kernel, with a cache
-        return function
+    if isinstance(function, Kernel):  # built in
+        function.entry.compile(_SIGNATURES[name])
+        return function.entry
     try:
         # Bounds are checked, because a wrong index would otherwise corrupt the whole process.
-        jit = numba.njit(_SIGNATURES[name], nogil=True, boundscheck=True)
-        return jit(getattr(function, "py_func", function))
+        plain = getattr(function, "py_func", function)
+        return compile_users(plain, _SIGNATURES[name], nogil=True, boundscheck=True)
     except (numba.NumbaError, TypeError) as error:
         raise InputError(f"numba cannot compile {function.__qualname__}: {error}") from None
 
@@ -132,7 +132,7 @@ _start, _advance, _observe = (caller(kind.return_type) for kind in _SIGNATURES.v
 _START, _ADVANCE, _OBSERVE = range(3)
 
 
-@inner_kernel
+@kernel
 def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
     """As `CompiledEnv` observes under Gymnasium: into zeros, and in the space's type."""
     obs.fill(0)
@@ -142,7 +142,7 @@ def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
         obs[j] = np.trunc(obs[j])
 
 
-@inner_kernel
+@kernel
 def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
     # The physics has a loop of its own, in which the processor overlaps one lane with the next.
     simulation.calling[0] = _ADVANCE
@@ -216,6 +216,7 @@ class CompiledEnvs:
         self._simulation = _Simulation(
             states, elapsed, time_limit or 0, shared, elapsed[:1].copy(), obs, actions, *addresses
         )
+        self._unroll = typed_once(_unroll)
         self.memory: tuple[Any, ...] = (states, elapsed, lanes.obs)
         for state, row in zip(states, lanes.obs, strict=True):
             _call(env, "start", state, rng)
@@ -227,7 +228,7 @@ class CompiledEnvs:
         # Seeded from what a snapshot holds, they need no place in it.
         seed_compiled(int(agent.sampler.stream[0]) >> 32)
         try:
-            _unroll(*agent.for_kernels(), self._simulation, self._rng)
+            self._unroll(*agent.for_kernels(), self._simulation, self._rng)
         except IndexError:
             name = Functions._fields[self._simulation.calling[0]]
             raise _out_of_bounds(self._env, name) from None

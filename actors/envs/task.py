@@ -28,6 +28,12 @@ OLD_API = (
     "pass a function that returns it."
 )
 _STOCK = ("gymnasium.", "ale_py.", "minatar.")
+_REWARD_WRAPPERS = (
+    gymnasium.RewardWrapper,
+    gymnasium.vector.VectorRewardWrapper,
+    gymnasium.wrappers.NormalizeReward,
+    gymnasium.wrappers.vector.NormalizeReward,
+)
 _MULTI_AGENT = (
     "is a PettingZoo environment, for several agents, and yimpala trains one. Pass a function that "
     "returns a gymnasium.Env in which one agent acts and the others are played inside."
@@ -153,8 +159,7 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
         note += f"; not compiled, because {twin}" if twin else ""
     spec = getattr(getattr(env, "unwrapped", env), "spec", None) or factory.source
     threshold = getattr(spec, "reward_threshold", None)
-    # NormalizeReward, for one, is no RewardWrapper.
-    changers = [w for w in layers(env) if "Reward" in str([c.__name__ for c in type(w).__mro__])]
+    changers = [wrapper for wrapper in layers(env) if isinstance(wrapper, _REWARD_WRAPPERS)]
     if changers:
         threshold = None  # it is in the stock rewards
     parts = [*layers(env), getattr(env, "unwrapped", env)]

@@ -2,16 +2,16 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from ..update import Update
+from ..stages import Stage
 
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
     """All that the rest of the program knows of an algorithm."""
 
-    update: Callable[[Update], None]
+    stages: Sequence[Stage]  # of an update
     options: tuple[str, ...] = ()  # those that not every algorithm heeds
     critic: bool = True
     whole_episodes: bool = False  # a trajectory is an episode of each environment, not an unroll

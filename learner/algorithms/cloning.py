@@ -2,35 +2,40 @@
 
 import math
 
-import numpy as np
-
 from ...core.arrays import Floats, Ints
-from ...kernels.jit import inner_kernel
-from .. import losses
+from ...kernels.jit import kernel
+from .. import losses, stages
 from ..losses import POLICY, Context
-from ..update import Update
 from . import Algorithm
 
 # Cloning a deterministic expert would leave no noise for later training to explore with.
 _LEAST_LOG_STD = math.log(0.2)
 
 
-@inner_kernel
+@kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
     """The negative log-likelihood: a policy gradient with a weight of 1 on every action."""
     losses.log_probs(context, rows, outputs, scratch)
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         scratch[0, i] = 1
         context.sums[POLICY] -= context.estimates.current[row]
     losses.policy_gradient(context, rows, outputs, deltas, scratch)
     losses.value_gradient(context, rows, outputs, deltas)
 
 
-def _update(update: Update) -> None:
-    update.bootstrap()
-    update.forward(losses.compute_targets)
-    update.descend(loss, shuffle=True)
-    np.maximum(update.context.log_std, _LEAST_LOG_STD, out=update.context.log_std)
+@kernel
+def _keep_noise(context: Context) -> None:
+    for i in range(len(context.log_std)):
+        context.log_std[i] = max(context.log_std[i], _LEAST_LOG_STD)
 
 
-ALGORITHM = Algorithm(_update, fine_tuned_by="ppo")
+ALGORITHM = Algorithm(
+    [
+        stages.bootstrap,
+        stages.forward(losses.compute_targets),
+        stages.descend(loss, shuffle=True),
+        stages.apply(_keep_noise),
+    ],
+    fine_tuned_by="ppo",
+)

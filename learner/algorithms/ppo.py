@@ -4,20 +4,20 @@ from typing import Any
 
 from ...core.arrays import Floats, Ints
 from ...kernels.elementary import exp
-from ...kernels.jit import inner_kernel
-from .. import losses
+from ...kernels.jit import kernel
+from .. import losses, stages
 from ..losses import CLIPPED, KL, POLICY, Context
-from ..update import Update
 from . import Algorithm
 
 
-@inner_kernel
+@kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
     """Equation 7: a ratio that has moved far enough has no gradient."""
     losses.log_probs(context, rows, outputs, scratch)
     estimates, clip, weights = context.estimates, context.settings.ppo_clip, scratch[0]
     policy = kl = clipped = 0.0
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
+        row = rows[i]
         advantage = losses.corrected_advantage(context, row)
         shift = estimates.current[row] - estimates.reference[row]
         ratio: Any = exp(shift)
@@ -33,11 +33,12 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     losses.value_gradient(context, rows, outputs, deltas)
 
 
-def _update(update: Update) -> None:
-    update.bootstrap()
-    update.forward(losses.compute_targets)
-    update.standardise_advantages()
-    update.descend(loss, shuffle=True)
-
-
-ALGORITHM = Algorithm(_update, options=("ppo_clip",))
+ALGORITHM = Algorithm(
+    [
+        stages.bootstrap,
+        stages.forward(losses.compute_targets),
+        stages.standardise_advantages,
+        stages.descend(loss, shuffle=True),
+    ],
+    options=("ppo_clip",),
+)

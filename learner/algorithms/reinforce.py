@@ -1,15 +1,14 @@
 """REINFORCE (Williams 1992): Monte-Carlo returns of whole episodes, and no critic."""
 
 from ...core.arrays import Floats, Ints
-from ...kernels.jit import inner_kernel
-from .. import losses
+from ...kernels.jit import kernel
+from .. import losses, stages
 from ..losses import Context
-from ..returns import importance, vtrace
-from ..update import Update
+from ..returns import Trace, importance, vtrace
 from . import Algorithm
 
 
-@inner_kernel
+@kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
     """The importance weight is taken afresh, so it also covers the steps within an update."""
     estimates = context.estimates
@@ -22,12 +21,14 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     losses.policy_gradient(context, rows, outputs, deltas, scratch)
 
 
-def _update(update: Update) -> None:
-    context = update.context
-    plain = context.trace._replace(lam=1.0, rho_clip=1.0, trace_clip=1.0, corrected=False)
+@kernel
+def _returns(context: Context) -> None:
+    plain = Trace(context.trace.gamma, 1.0, 1.0, 1.0, False, context.trace.reward_scale)
     vtrace(plain, context.steps, context.estimates, 0, len(context.steps.ends))
-    update.standardise_advantages()
-    update.descend(loss, shuffle=False)
 
 
-ALGORITHM = Algorithm(_update, critic=False, whole_episodes=True)
+ALGORITHM = Algorithm(
+    [stages.apply(_returns), stages.standardise_advantages, stages.descend(loss, shuffle=False)],
+    critic=False,
+    whole_episodes=True,
+)

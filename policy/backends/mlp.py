@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, Observations
-from ...kernels.elementary import tanh
-from ...kernels.jit import inner_kernel, kernel
-from ...kernels.products import add_outer, apply
+from ...core.arrays import Floats, Ints, Observations, aligned
+from ...kernels.intrinsics import call, part
+from ...kernels.jit import address_for, kernel
+from ...kernels.products import WIDE, add_gradient, apply, padded, propagate
+from ...kernels.simd import LINEAR, TANH
 from ..distributions import new_scratch
-from ..network import LINEAR, RELU, TANH, Network
-from .base import Backend, OutputKernel, call_output_kernel
+from ..network import Network
+from .base import Backend
 
 if TYPE_CHECKING:
     from .onnx_graph import Graph
@@ -23,11 +24,11 @@ if TYPE_CHECKING:
 TILE = 192
 # An odd number of cache lines apart, the rows spread over all cache sets.
 _ROW = TILE + 16
-# Handing a shard to another thread costs about as much as this many multiply-adds.
-_SHARD_WORK = 8_000_000
+# Handing a shard to another thread costs about a fiftieth of this many multiply-adds.
+_SHARD_WORK = 250_000
 
 f32 = np.float32
-_NO_GRAD = np.zeros(0, f32)
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Mlp(NamedTuple):
@@ -38,19 +39,32 @@ class Mlp(NamedTuple):
     params: Floats
     scaling: Floats
     tile: Floats
+    deltas: Floats
+    spare: Floats
     scratch: Floats
+    forward: int  # its address, so that it is compiled once for actors and the learner
 
 
 class CompiledBackend(Backend):
-    """The MLP in numba. Other kernels may call `forward` on its `mlp` themselves."""
+    """The MLP in numba. Other kernels run it without a return to Python."""
 
     def __init__(self, network: Network, policy_only: bool = False) -> None:
         super().__init__(network)
-        self.shard_rows = max(_SHARD_WORK // network.size, TILE)
+        # With fewer rows, adding up the shards' gradients would cost too much beside making them.
+        self.shard_rows = max(_SHARD_WORK // network.size, 64)
         weights = np.zeros(network.size, f32), np.zeros((3, network.inputs), f32)
-        buffers = _new_tile(network.units), new_scratch(TILE)
-        self.mlp = Mlp(network.layers(policy_only), network.first_head, *weights, *buffers)
-        self._deltas = _new_tile(network.units)
+        tiles = aligned(network.units, _ROW), aligned(network.units, _ROW), aligned(TILE, WIDE)
+        layout = network.layers(policy_only), network.first_head
+        self.mlp = Mlp(*layout, *weights, *tiles, new_scratch(TILE), 0)
+        self._forward_of: dict[Any, int] = {}
+
+    def for_kernels(self, obs: Observations) -> Mlp:
+        """The network, for kernels that give it observations of this type."""
+        if not (address := self._forward_of.get(obs.dtype)):
+            address = self._forward_of[obs.dtype] = address_for(forward, self.mlp, obs, _NO_ROWS)
+        if address != self.mlp.forward:
+            self.mlp = self.mlp._replace(forward=address)
+        return self.mlp
 
     def initial_params(self, rng: np.random.Generator) -> Floats:
         """Orthogonal weights, with small policy heads so that the first policy explores."""
@@ -73,14 +87,8 @@ class CompiledBackend(Backend):
 
     def outputs(self, obs: Observations) -> Floats:
         out = np.empty((len(self.mlp.tile) - self.mlp.first_head, len(obs)), f32)
-        _outputs(self.mlp, obs, np.arange(len(obs)), out)
+        _outputs(self.for_kernels(obs), obs, np.arange(len(obs)), out)
         return out
-
-    def run(
-        self, obs: Observations, rows: Ints, then: OutputKernel, context: Any, grad: Floats | None
-    ) -> None:
-        address, grad = self._address(then, context), _NO_GRAD if grad is None else grad
-        _run(self.mlp, obs, rows, address, context, self._deltas, grad)
 
     def export(self, graph: "Graph", inputs: str) -> str:
         params, units, outputs = self.mlp.params, {0: inputs}, []
@@ -95,83 +103,69 @@ class CompiledBackend(Backend):
         return graph("Concat", *outputs, axis=1)
 
 
-def _new_tile(units: int) -> Floats:
-    """Its rows start on cache lines."""
-    spare = np.zeros(units * _ROW + 16, f32)
-    start = -spare.ctypes.data % 64 // 4
-    return spare[start : start + units * _ROW].reshape(units, _ROW)
-
-
 @kernel
 def _outputs(mlp: Mlp, obs: Observations, rows: Ints, out: Floats) -> None:
     for start in range(0, len(rows), TILE):
-        some = rows[start : start + TILE]
-        forward(mlp, obs, some)
+        some = part(rows, start, min(len(rows) - start, TILE))
+        call(mlp.forward, (mlp, obs, some))
         for j in range(len(out)):
             for i in range(len(some)):
                 out[j, start + i] = mlp.tile[mlp.first_head + j, i]
 
 
 @kernel
-def _run(
-    mlp: Mlp, obs: Observations, rows: Ints, then: int, context: Any, deltas: Floats, grad: Floats
-) -> None:
-    outputs, output_deltas = mlp.tile[mlp.first_head :], deltas[mlp.first_head :]
-    grad.fill(0)
+def run(mlp: Mlp, obs: Observations, rows: Ints, then: int, context: Any, grad: Floats) -> None:
+    """What `Backend.run` does. With an empty `grad`, there is no backward pass."""
+    heads = len(mlp.tile) - mlp.first_head
+    outputs, deltas = part(mlp.tile, mlp.first_head, heads), part(mlp.deltas, mlp.first_head, heads)
+    for i in range(len(grad)):
+        grad[i] = 0
     for stop in range(len(rows), 0, -TILE):
-        some = rows[max(stop - TILE, 0) : stop]
-        forward(mlp, obs, some)
-        call_output_kernel(then, (context, some, outputs, output_deltas, mlp.scratch))
+        n = min(stop, TILE)
+        some = part(rows, stop - n, n)
+        call(mlp.forward, (mlp, obs, some))
+        call(then, (context, some, outputs, deltas, mlp.scratch))
         if len(grad):
-            backward(mlp, deltas, len(some), grad)
+            _backward(mlp, n, grad)
 
 
-@inner_kernel
+@kernel
 def forward(mlp: Mlp, obs: Observations, rows: Ints) -> None:
     """Normalise `obs[rows]` into the tile's inputs, and fill its hidden and output rows."""
-    layers, params, scaling, tile, n = mlp.layers, mlp.params, mlp.scaling, mlp.tile, len(rows)
+    layers, params, scaling, tile = mlp.layers, mlp.params, mlp.scaling, mlp.tile
+    n = padded(len(rows))
     for j in range(obs.shape[1]):
         mean, scale, clip = scaling[0, j], scaling[1, j], scaling[2, j]
         unit = tile[j]
+        for i in range(n):  # the padding must be finite, since it enters sums with a weight of 0
+            unit[i] = obs[np.uint64(rows[i]), j] if i < len(rows) else mean
         for i in range(n):
-            x = (obs[rows[i], j] - mean) * scale
+            x = (unit[i] - mean) * scale
             unit[i] = clip if x > clip else -clip if x < -clip else x
     for k in range(len(layers)):
-        source, inputs, target, outputs, offset, activation = layers[k]
-        biases = offset + outputs * inputs
-        matrix = params[offset:biases].reshape(outputs, inputs)
-        apply(matrix, np.False_, tile[source : source + inputs], tile[target : target + outputs], n)
-        for j in range(outputs):
-            unit, bias = tile[target + j], params[biases + j]
-            if activation == TANH:
-                for i in range(n):
-                    unit[i] = tanh(unit[i] + bias)
-            else:
-                floor = f32(0) if activation == RELU else f32(-np.inf)
-                for i in range(n):
-                    x = unit[i] + bias
-                    unit[i] = floor if x < floor else x
+        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
+        matrix = part(params, layers[k, 4], outputs, inputs)
+        biases = part(params, layers[k, 4] + matrix.size, outputs)
+        below, above = part(tile, source, inputs), part(tile, target, outputs)
+        apply(matrix, biases, below, above, n, layers[k, 5])
 
 
-@inner_kernel
-def backward(mlp: Mlp, deltas: Floats, n: int, grad: Floats) -> None:
+@kernel
+def _backward(mlp: Mlp, samples: int, grad: Floats) -> None:
     """Add to `grad`, given the loss's gradient by each output in the output rows of `deltas`."""
-    layers, params, tile = mlp.layers, mlp.params, mlp.tile
+    layers, tile, deltas, n = mlp.layers, mlp.tile, mlp.deltas, padded(samples)
+    for j in range(mlp.first_head, len(deltas)):
+        for i in range(samples, n):
+            deltas[j, i] = 0
     for k in range(len(layers) - 1, -1, -1):
-        source, inputs, target, outputs, offset, activation = layers[k]
-        biases = offset + outputs * inputs
-        for j in range(outputs):
-            unit, delta = tile[target + j], deltas[target + j]
-            total = f32(0)
-            for i in range(n):
-                if activation == TANH:
-                    delta[i] *= f32(1) - unit[i] * unit[i]
-                elif activation == RELU:
-                    delta[i] *= f32(1) if unit[i] > 0 else f32(0)
-                total += delta[i]
-            grad[biases + j] += total
-        below, above = tile[source : source + inputs], deltas[target : target + outputs]
-        add_outer(above, below, n, grad[offset:biases].reshape(outputs, inputs))
+        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
+        offset, below, above = (
+            layers[k, 4],
+            part(tile, source, inputs),
+            part(deltas, target, outputs),
+        )
+        bias_grad = part(grad, offset + outputs * inputs, 1, outputs)
+        add_gradient(above, below, n, part(grad, offset, outputs, inputs), bias_grad, mlp.spare)
         if source > 0:
-            matrix = params[offset:biases].reshape(outputs, inputs)
-            apply(matrix, np.True_, above, deltas[source : source + inputs], n)
+            matrix, behind = part(mlp.params, offset, outputs, inputs), part(deltas, source, inputs)
+            propagate(matrix, above, behind, below, n, layers[k - 1, 5])

@@ -16,12 +16,13 @@ import torch
 from ...core.arrays import Floats, Ints, Observations
 from ...core.errors import InputError
 from ...core.imports import need
+from ...kernels.intrinsics import call
 from ...kernels.jit import kernel
 from ...kernels.threads import shared
 from ..distributions import new_scratch
 from ..model_classes import CNNS, model_class
 from ..network import Module, Network
-from .base import Backend, OutputKernel, call_output_kernel
+from .base import Backend
 from .torch_models import Cnn, mlp
 
 if TYPE_CHECKING:
@@ -180,20 +181,16 @@ class TorchBackend(Backend):
             starts = range(0, len(obs), self._piece)
             return _transposed(torch.cat([self._forward(obs[s : s + self._piece]) for s in starts]))
 
-    def run(
-        self, obs: Observations, rows: Ints, then: OutputKernel, context: Any, grad: Floats | None
-    ) -> None:
-        address = self._address(then, context)
-        if grad is not None:
-            grad.fill(0)
+    def run(self, obs: Observations, rows: Ints, then: int, context: Any, grad: Floats) -> None:
+        grad.fill(0)
         for stop in range(len(rows), 0, -self._piece):
             some = rows[max(stop - self._piece, 0) : stop]
-            with torch.set_grad_enabled(grad is not None):
+            with torch.set_grad_enabled(len(grad) > 0):
                 traced = self._forward(obs[some])
             outputs = _transposed(traced)
             deltas = np.zeros_like(outputs)
-            _call(address, context, some, outputs, deltas, new_scratch(len(some)))
-            if grad is not None:
+            _call(then, context, some, outputs, deltas, new_scratch(len(some)))
+            if len(grad):
                 self._backward(traced, deltas, grad)
 
     def export(self, graph: "Graph", inputs: str) -> str:
@@ -261,4 +258,4 @@ def _transposed(outputs: torch.Tensor) -> Floats:
 def _call(
     address: int, context: Any, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
-    call_output_kernel(address, (context, rows, outputs, deltas, scratch))
+    call(address, (context, rows, outputs, deltas, scratch))

@@ -74,6 +74,21 @@ def test_scaling_says_where_the_cores_ran_out(busy, verdict):
     assert cores.startswith(verdict)
 
 
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        (("--learner-threads", "1,2"), [(1, 1), (1, 2)]),
+        (("--learner-threads", "1,2", "--actors", "1,2"), [(1, 1), (1, 2), (2, 1), (2, 2)]),
+        (("--learner-threads", "2", "--actors", "1,2"), [(1, 2), (2, 2)]),
+    ],
+)
+def test_scaling_sweeps_the_learners_threads(tmp_path, options, runs):
+    _, results = bench(tmp_path, "scaling", "CartPole-v1", *options, "--seeds", 1, *TWO_UPDATES)
+    assert [
+        (row["config"]["actors"], row["config"]["learner_threads"]) for row in results["rows"]
+    ] == runs
+
+
 def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):
     options = ("--actors", "1", "--seeds", 1, "--seconds", 0.1, "--step-delay", 0.1)
     _, results = bench(tmp_path, "scaling", "CartPole-v1", *options)

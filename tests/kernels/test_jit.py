@@ -1,7 +1,10 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-from yimpala.kernels.jit import source_hash
+from yimpala.kernels.cache import source_hash
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,3 +21,53 @@ def test_an_edit_to_any_kernels_file_changes_the_cache(tmp_path):
         file.write_text("edited")
         hashes.add(source_hash(tmp_path))
     assert len(hashes) == len(files) + 1 > 10
+
+
+ENVIRONMENT = """
+import gymnasium, numba, numpy as np, settings, yimpala
+from math import floor
+SCALE, TABLE = 1.0, np.array([10.0])
+
+@numba.njit
+def inner(): return 100.0
+
+@numba.njit
+def outer(): return inner()
+
+def make(bonus):
+    class Env(yimpala.CompiledEnv):
+        observation_space, action_space = gymnasium.spaces.Box(0, 1), gymnasium.spaces.Discrete(2)
+        state = np.zeros(1)
+        start = staticmethod(lambda state, rng: None)
+        observe = staticmethod(lambda state, obs: None)
+
+        @staticmethod
+        def advance(state, action, rng):
+            return SCALE + TABLE[0] + outer() + bonus + settings.GAIN + floor(np.abs(0.0)), False
+    return Env()
+
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    env = make(1000.0)
+    env.reset()
+    print(env.step(0)[1], bool(compiled.buffer))
+"""
+
+
+def test_a_users_environment_is_cached_and_no_edit_is_served_stale(tmp_path):
+    def reward(old="", new="", gain=0):
+        (tmp_path / "settings.py").write_text(f"GAIN = {gain}")
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", ENVIRONMENT.replace(old, new)]
+        return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True).split()
+
+    assert [reward(), reward()] == [["1111.0", "True"], ["1111.0", "False"]]
+    assert reward("= 1.0", "= 2.0")[0] == "1112.0"
+    assert reward("[10.0]", "[20.0]")[0] == "1121.0"
+    assert reward("return 100.0", "return 200.0")[0] == "1211.0"
+    assert reward("make(1000.0)", "make(2000.0)")[0] == "2111.0"
+    assert reward("+ bonus", "- bonus")[0] == "-889.0"
+    assert reward(gain=10_000)[0] == "11111.0"
+    # What such a function compiles to is not seen from its caller, so nothing is kept.
+    unseen = "@numba.njit\ndef inner", "@numba.extending.register_jitable\ndef inner"
+    assert [reward(*unseen), reward(*unseen)] == [["1111.0", "True"]] * 2

@@ -1,15 +1,30 @@
+import collections
 import contextlib
 
 import naive
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from yimpala.kernels.randomness import named_stream, shuffle
+from yimpala.learner import stages
 from yimpala.learner.algorithms import cloning, impala, ppo, reinforce
-from yimpala.learner.gradients import Gradients
 from yimpala.learner.losses import Context, compute_targets
-from yimpala.learner.optimiser import adam, learning_rate
+from yimpala.learner.optimiser import (
+    CHUNK,
+    NORM,
+    SHARDS,
+    Adam,
+    gather,
+    learning_rate,
+    prepare,
+    step,
+)
 from yimpala.learner.returns import Estimates, Trace, vtrace
 from yimpala.learner.settings import Settings
+from yimpala.learner.shards import split
+from yimpala.learner.updater import Updater
 from yimpala.policy.backends import backend_for
 from yimpala.policy.network import Network
 from yimpala.policy.weights import Weights
@@ -27,21 +42,36 @@ def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=
     net = Network(3, hidden, sum(groups) + stds, activation, critic, stds)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 1.0)
-    steps, estimates = naive.random_steps(rng, n, 3, groups, stds), Estimates.zeros(n)
+    steps, estimates = naive.random_steps(rng, n, 3, groups, stds), Estimates.blank(n)
     estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
-    batch = SETTINGS.for_kernels(), TRACE, steps.for_kernels(), estimates
+    batch = (
+        SETTINGS.for_kernels(),
+        TRACE,
+        steps.for_kernels(),
+        estimates,
+        np.zeros(len(steps.final_obs), int),
+    )
     policy = np.array(groups, np.int64), net.heads, params[net.size - stds :]
     return net, weights, Context(*batch, *policy)
 
 
-def gradient(net, weights, context, loss, rows=None, threads=2, **backend):
-    """Of all rows in order, unless `rows` are given."""
-    gradients = Gradients(lambda: backend_for(net, **backend), net.size, threads)
-    ends = context.steps.ends if rows is None else None
-    rows = np.arange(len(ends)) if rows is None else rows
-    with contextlib.closing(gradients):
-        gradients.bind(weights, context)
-        return gradients.run(loss, rows, ends, loss is not compute_targets)
+def run(net, weights, context, program, threads=2, settings=SETTINGS, **backend):
+    """An update in place. Returns the optimiser."""
+    moments = np.zeros((2, net.size), "f")
+    adam, stream = Adam.of(settings, weights.params, moments, 0, 0), named_stream(0, 0)
+    with contextlib.closing(Updater(net, lambda: backend_for(net, **backend), threads)) as updater:
+        assert updater.run(program, settings, context, weights, adam, stream, lambda: False)
+    return adam
+
+
+def gradient(net, weights, context, loss, shuffle=False, **options):
+    """Of the summed loss: without momentum or clipping, Adam's first moment is its mean."""
+    still = {"lr": 0.0, "momentum": 0.0, "max_grad_norm": 1e9, "minibatches": 1}
+    program = [stages.descend(loss, shuffle=shuffle)]
+    adam = run(
+        net, weights, context, program, settings=SETTINGS.model_copy(update=still), **options
+    )
+    return adam.moments[0] * len(context.steps.ends)
 
 
 @pytest.mark.parametrize("algo", [impala, reinforce, ppo, cloning])
@@ -51,6 +81,7 @@ def gradient(net, weights, context, loss, rows=None, threads=2, **backend):
         {},
         {"activation": "relu", "critic": "separate"},
         {"hidden": (7,)},
+        {"hidden": (70, 41), "activation": "relu"},  # transposed, with edges
         {"groups": (), "critic": "separate"},
         {"hidden": ()},
         {"hidden": (270, 260)},  # through BLAS
@@ -61,9 +92,9 @@ def test_gradient_matches_finite_differences(shape, algo):
     rng, steps, estimates = np.random.default_rng(2), context.steps, context.estimates
     estimates.advantages[:] = rng.normal(size=450)  # used as they are where there is no critic
     if algo in (ppo, cloning):
-        gradient(net, weights, context, compute_targets)
+        run(net, weights, context, [stages.forward(compute_targets)])
         estimates.reference[:] += rng.normal(0, 0.3, 450)
-        grad = gradient(net, weights, context, algo.loss, rng.permutation(450))
+        grad = gradient(net, weights, context, algo.loss, shuffle=True)
     else:
         grad = gradient(net, weights, context, algo.loss)
 
@@ -83,8 +114,8 @@ def test_gradient_matches_finite_differences(shape, algo):
         return total.sum()
 
     for index in [*rng.permutation(net.size)[:60], net.size - 1]:
-        step = 1e-7 * (np.arange(net.size) == index)
-        slope = (objective(weights.params + step) - objective(weights.params - step)) / 2e-7
+        nudge = 1e-7 * (np.arange(net.size) == index)
+        slope = (objective(weights.params + nudge) - objective(weights.params - nudge)) / 2e-7
         assert grad[index] == pytest.approx(slope, rel=2e-3, abs=2e-3)
 
 
@@ -114,7 +145,7 @@ def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
     net, weights, context = setting(hidden=(270, 260), n=2000)
     steps, estimates, params = context.steps, context.estimates, weights.params
     assert {GOES_ON, TERMINATED, CUT} == set(steps.ends)
-    gradient(net, weights, context, compute_targets)
+    run(net, weights, context, [stages.forward(compute_targets)])
 
     log_prob, _ = naive.log_prob_and_entropy(net, (3, 2), params, steps.obs, steps.actions)
     ratios, values = np.exp(log_prob - steps.log_probs), naive.outputs(net, params, steps.obs)
@@ -128,7 +159,7 @@ def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
 
 
 def test_without_a_critic_the_scan_gives_monte_carlo_returns():
-    steps, estimates = naive.random_steps(np.random.default_rng(0), 5), Estimates.zeros(5)
+    steps, estimates = naive.random_steps(np.random.default_rng(0), 5), Estimates.blank(5)
     steps.rewards[:], steps.ends[:] = [1, 2, 4, 8, 16], [GOES_ON, GOES_ON, TERMINATED, GOES_ON, CUT]
     vtrace(Trace(0.5, 1.0, 1.0, 1.0, False, 1.0), steps.for_kernels(), estimates, 0, 5)
     assert estimates.advantages.tolist() == [3, 4, 4, 16, 16]
@@ -145,18 +176,64 @@ def test_the_gradient_does_not_depend_on_the_number_of_threads():
     np.testing.assert_array_equal(*(gradient(*given, impala.loss, threads=n) for n in (1, 5)))
 
 
+def test_the_final_observations_are_valued_into_their_rows():
+    net, weights, context = setting(n=9000)
+    run(net, weights, context, [stages.bootstrap])
+    values = naive.outputs(net, weights.params, context.steps.final_obs)[:, -1]
+    np.testing.assert_allclose(
+        context.estimates.bootstraps[context.steps.ends == CUT], values, atol=1e-5
+    )
+
+
+def test_advantages_are_standardised():
+    net, weights, context = setting()
+    raw = context.estimates.advantages[:] = 1000 + context.steps.rewards
+    run(net, weights, context, [stages.standardise_advantages])
+    np.testing.assert_allclose(
+        context.estimates.advantages, (raw - raw.mean()) / raw.std(), atol=1e-3
+    )
+
+
+@given(
+    st.lists(st.sampled_from([GOES_ON] * 4 + [CUT]), max_size=60), st.integers(1, 70), st.booleans()
+)
+def test_parts_cover_all_rows_once_and_keep_stretches_whole(marks, count, whole):
+    ends, bounds = np.uint8([CUT, *marks, TERMINATED]), np.zeros(count + 1, int)
+    bounds = bounds[: split(1, len(ends), count, ends if whole else ends[:0], bounds) + 1]
+    sizes = np.diff(bounds)
+    assert (bounds[0], bounds[-1], sizes.min() > 0) == (1, len(ends), True)
+    assert (
+        ends[bounds - 1].all()
+        if whole
+        else (len(sizes), np.ptp(sizes) < 2) == (min(count, len(ends) - 1), True)
+    )
+
+
+def test_a_shuffle_gives_each_order_alike():
+    values, stream = np.arange(3), named_stream(0, 0)
+    orders = collections.Counter(shuffle(values, stream) or tuple(values) for _ in range(6000))
+    assert list(orders.values()) == pytest.approx([1000] * 6, rel=0.1)
+
+
 def test_adam_matches_the_paper():
-    rng = np.random.default_rng(0)
-    params, moments = np.zeros(50, "f"), np.zeros((2, 50), "f")
+    rng, size = np.random.default_rng(0), CHUNK + 50
+    settings = Settings(lr=0.01, momentum=0.8, max_grad_norm=7)
+    adam = Adam.of(settings, np.zeros(size, "f"), np.zeros((2, size), "f"), 0, 0)
     expected = mean = power = 0
-    for step in range(1, 20):
-        grad = rng.normal(0, 0.05 * step, 50).astype("f")
-        norm = adam(params, moments, grad, 4, step, 0.01, 0.8, 1.0)
-        assert norm == pytest.approx(np.linalg.norm(grad / 4))
-        g = grad / 4 * min(1, 1 / norm)
+    for number in range(1, 20):
+        grads = rng.normal(0, 0.03 * number, (3, size)).astype("f")
+        adam, g = adam._replace(grads=grads.copy()), grads.sum(0) / 4
+        adam.state[SHARDS] = 3
+        for chunk in range(2):
+            gather(adam, chunk, 0)
+        prepare(adam, 4)
+        for chunk in range(2):
+            step(adam, chunk, 0)
+        assert adam.state[NORM] == pytest.approx(np.linalg.norm(g), rel=1e-5)
+        g *= min(1, 7 / np.linalg.norm(g))
         mean, power = 0.8 * mean + 0.2 * g, 0.999 * power + 0.001 * g * g
-        expected -= 0.01 * mean / (1 - 0.8**step) / (np.sqrt(power / (1 - 0.999**step)) + 1e-5)
-    np.testing.assert_allclose(params, expected, atol=1e-6)
+        expected -= 0.01 * mean / (1 - 0.8**number) / (np.sqrt(power / (1 - 0.999**number)) + 1e-5)
+    np.testing.assert_allclose(adam.params, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

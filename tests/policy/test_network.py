@@ -42,13 +42,23 @@ def test_forward_matches_numpy(inputs, hidden, heads, activation, critic, n):
     [
         ("exp", np.linspace(-80, 80, 20001), {"rtol": 5e-7}),
         ("log", np.geomspace(1, 1e6, 20001), {"atol": 5e-7, "rtol": 2e-7}),
-        ("tanh", np.linspace(-20, 20, 20001), {"atol": 5e-7}),
     ],
 )
 def test_elementary_functions(name, x, tolerance):
     function, x = getattr(elementary, name), np.append(x, np.nan).astype("f")
     ours = numba.njit(lambda xs: np.array([function(v) for v in xs]))(x)
     np.testing.assert_allclose(ours, getattr(np, name)(x.astype(float)), **tolerance)
+
+
+def test_tanh():
+    x, backend = (
+        np.append(np.linspace(-20, 20, 20001), np.nan),
+        CompiledBackend(Network(1, (1,), 1, "tanh", "none", 0)),
+    )
+    backend.bind(np.float32([1, 0, 1, 0]), np.float32([[0], [1], [np.inf]]))
+    np.testing.assert_allclose(
+        backend.outputs(np.float32(x[:, None]))[0], np.tanh(np.float32(x)), atol=5e-7
+    )
 
 
 def draw(groups, log_std, heads, parts):
@@ -109,19 +119,26 @@ def test_returns_that_never_vary_get_a_sane_scale(constant, scale):
     assert reward_scale(moments) == pytest.approx(scale)
 
 
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 features")
-@pytest.mark.parametrize("features", ["", "+avx"])
-def test_products_on_narrower_vectors(features):
-    script = """if 1:
-        import numba, numpy as np
-        from yimpala.kernels.products import add_outer, apply
-        rng = np.random.default_rng(0)
-        w, x, y = (rng.normal(size=shape).astype("f") for shape in [(7, 9), (9, 64), (7, 64)])
-        grad, out = np.zeros_like(w), np.zeros_like(y)
-        numba.njit(lambda *a: add_outer(*a))(y, x, 37, grad)
-        numba.njit(lambda *a: apply(*a))(w, np.False_, x, out, 37)
-        assert np.allclose(grad, y[:, :37] @ x[:, :37].T, atol=1e-4)
-        assert np.allclose(out[:, :37], w @ x[:, :37], atol=1e-4)
+@pytest.mark.parametrize(("features", "lanes"), [("", 4), ("+avx", 8), ("+avx512f", 16)])
+def test_products_on_other_vectors(features, lanes, tmp_path):
+    """Where the processor's own vectors are narrower, LLVM makes the wide ones of several."""
+    script = f"""if 1:
+        from unittest import mock
+        import numpy as np
+        with mock.patch("numba.core.codegen.get_host_cpu_features", lambda: "{features}"):
+            from yimpala.kernels.simd import LANES, TANH
+        from yimpala.kernels.products import WIDE, add_gradient, apply, padded, propagate
+        rng, n = np.random.default_rng(0), padded(77)
+        w, x, y = (rng.normal(0, 0.3, s).astype("f") for s in [(11, 87), (87, 96), (11, 96)])
+        grad, sums, out, back = (np.zeros_like(a) for a in (w, w[:1, :11].copy(), y, x))
+        add_gradient(y, x, n, grad, sums, np.zeros((n, WIDE), "f"))
+        apply(w, sums[0], x, out, n, TANH)
+        propagate(w, y, back, x, n, TANH)
+        x, y = x[:, :n], y[:, :n]
+        assert LANES == {lanes}
+        assert np.allclose(grad, y @ x.T, atol=1e-4) and np.allclose(sums, y.sum(1), atol=1e-4)
+        assert np.allclose(out[:, :n], np.tanh(w @ x + sums.T), atol=1e-4)
+        assert np.allclose(back[:, :n], w.T @ y * (1 - x * x), atol=1e-4)
     """
-    env = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 0

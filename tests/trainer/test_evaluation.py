@@ -49,6 +49,8 @@ def test_stored_arguments_stay_with_the_runs_own_environment(train):
     run = train("toys:OneState-v0", env_args={"reward": 10}, **TINY)
     envs = (None, "OneState", stand_in, "troubles:Generous-v0")
     assert [yimpala.evaluate(run, env)["mean_return"] for env in envs] == [50, 50, 50, 150]
+    again = train("troubles:Generous-v0", config=run.path / "config.toml", steps=800)
+    assert again.summary["mean_return"] == 150
     resumed = yimpala.resume(run, "troubles:Generous-v0", steps=800, progress=False)
     assert resumed.summary["mean_return"] == yimpala.evaluate(run)["mean_return"] == 150
 

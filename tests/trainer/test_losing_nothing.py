@@ -159,6 +159,7 @@ def test_a_killed_recording_leaves_no_dataset(train, tmp_path, monkeypatch):
         monkeypatch.setitem(variables, "MINARI_DATASETS_PATH", str(tmp_path / "data"))
     with started("record", run, "--dataset", "pole/a-v0", "--episodes", 10**6):
         wait_until(lambda: list(tmp_path.rglob("*.hdf5")))
+        assert "is being recorded" in error_of(yimpala.record, run, dataset="pole/a-v0")
     assert not (tmp_path / "data/pole/a-v0").exists()
     assert minari.list_local_datasets() == {}
     yimpala.record(run, dataset="pole/a-v0", episodes=2, progress=False)
@@ -204,3 +205,14 @@ def test_a_hang_in_the_evaluator_ends_at_the_limit(tmp_path):
         assert finishes(process, 45) == 0
         assert "Waiting for the environment of an evaluation" in process.stderr.read()
     assert_all_saved(tmp_path / "run", "finished")
+
+
+def test_a_terminated_evaluation_closes_its_environment(train, tmp_path):
+    log, run = tmp_path / "log", train("troubles:Broken-v0", steps=1, actors=1).path
+    with started("eval", run, "--episodes", 10**9, "--env-arg", f"log={log}") as process:
+        wait_until(lambda: log.exists() and log.read_text().count("made") == 2)
+        used = process.cpu_times().user
+        wait_until(lambda: process.cpu_times().user > used + 0.1)
+        process.terminate()
+        assert finishes(process, 60) == 143
+    assert log.read_text().count("closed") == 2

@@ -27,6 +27,23 @@ def test_barrier_modes_repeat_however_actors_are_timed(train, algo, mode, stalen
         assert_adds_up(summary)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"algo": "ppo"},
+        {"algo": "reinforce"},
+        {"algo": "ppo", "hidden": "256,256", "epochs": 1},
+        {"model": "torch-mlp", "batch_size": 30_000},
+    ],
+)
+def test_the_weights_do_not_depend_on_the_learners_threads(train, options):
+    if "model" in options:
+        pytest.importorskip("torch")
+    runs = (train(mode="sync", steps=30_000, learner_threads=n, **options) for n in (1, 2, 8))
+    assert len({run.summary["weights_sha256"] for run in runs}) == 1
+
+
 def test_each_actor_has_a_stream_of_its_own(train, monkeypatch):
     payloads, collect = [], Collector.collect
 

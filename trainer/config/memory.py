@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from ...actors.collector import RolloutSpec
 from ...core.errors import InputError
-from ...learner.gradients import MAX_SHARDS
+from ...learner.shards import shard_count
 from ...policy.backends.mlp import TILE
 from ...policy.network import Network
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
-from ..machine import memory_bytes
+from ..machine import cores, memory_bytes
 from .options import Config
 
 # A checkpoint holds four numbers for each, and must stay under the limit on stored files.
@@ -62,7 +62,10 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     length = "episode_cap" if rollouts.whole_episodes else "unroll"
     long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
     sizes = length if long else "batch_size, envs_per_actor or actors"
-    learner = 4 * net.size * (config.lag + MAX_SHARDS + 16) + 8 * TILE * net.units * MAX_SHARDS
+    shards = shard_count(config.batch_size, 1, net.size)
+    learner = 4 * net.size * (config.lag + shards + 16) + 8 * TILE * net.units * min(
+        shards, cores()
+    )
     needs = {
         sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,

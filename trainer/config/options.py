@@ -89,9 +89,7 @@ class Config(Settings):
         15.0, "On a cluster, give up on a node that has not answered for this long.", ge=1, le=3600
     )
     mode: Mode = option("async", "No barrier, a barrier one batch ahead, or one per batch.")
-    actors: Count | None = option(
-        None, "Actors. Unset: one per core, up to 8, or up to 2 if compiled.", le=1024
-    )
+    actors: Count | None = option(None, "Actors. Unset: their share of the cores.", le=1024)
     envs_per_actor: Count | None = option(
         None, "Environments that an actor steps together. Unset: its share of a batch."
     )
@@ -102,7 +100,8 @@ class Config(Settings):
     queue_size: Count | None = option(None, "Trajectories the queue holds. Unset: one per actor.")
     queue_full: Literal["block", "drop-oldest"] = option("block", "What a full queue does.")
     learner_threads: Count | None = option(
-        None, "Threads that share a large gradient; results do not depend on it. Unset: the cores."
+        None,
+        "Threads that share an update; results do not depend on it. Unset: its share of the cores.",
     )
 
     steps: Count | None = option(None, "Stop after this many steps in all.")

@@ -9,7 +9,7 @@ from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
 from ...actors.envs.factory import PREPROCESSING, EnvFactory, EnvSource, find_spec, same_id
 from ...actors.envs.task import Task, describe
-from ...core.errors import InputError
+from ...core.errors import InputError, warn
 from ...learner.algorithms import algorithm_named
 from ...policy.model_classes import MLPS
 from ...policy.policy import StoredPolicy
@@ -97,6 +97,8 @@ def played_on(config: Config, env: EnvSource | None) -> Config:
     """A run's arguments belong to its own id, or to a function that stands in for it."""
     if not isinstance(env, str) or same_id(config.env, env):
         return config
+    if config.env_args:
+        warn(f"{env} keeps its own arguments, not the run's: {', '.join(config.env_args)}.")
     return config.model_copy(update={"env": env, "env_args": {}})
 
 

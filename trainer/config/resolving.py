@@ -9,9 +9,9 @@ from ...actors.envs.factory import EnvSource, find_spec, same_id
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...learner.algorithms import algorithm_named
-from ..machine import cores
 from ..storage.folder import RunFolder
 from . import presets
+from .cores import default_actors
 from .models import chosen_model, preset_kinds
 from .options import STOPS, Config, read_options, read_table, validate
 from .plan import Plan, task_of, with_arguments
@@ -45,6 +45,8 @@ def resolve(
     given = given_options(options, file)
     filed_preset = given.pop("preset", None)
     preset = preset or (None if filed_preset is None else str(filed_preset))
+    if isinstance(env, str) and _names_another(given.get("env"), env):
+        given["env_args"] = options.get("env_args", {})  # the file's are another environment's
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
@@ -62,8 +64,9 @@ def resolve(
     config = validate(tuned | given)
     if algorithm_named(config.algo).fine_tuned_by:
         raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
+    model = chosen_model(config, task.observation_space, task.compiled is not None)
+    config = config.model_copy(update={"model": model})
     derived = _sizes(config, task, batch_given="batch_size" in given)
-    derived["model"] = chosen_model(config, task.observation_space, task.compiled is not None)
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
         derived |= {"steps": config.budget, "target_return": target}
@@ -74,6 +77,10 @@ def resolve(
     plan = Plan.of(validate(dict(config) | derived), task)
     plan.first_policy()
     return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned))
+
+
+def _names_another(named: object, env: str) -> bool:
+    return isinstance(named, str) and named != "none" and not same_id(named, env)
 
 
 def _written_by_hand(file: str | Path | None) -> bool:
@@ -94,7 +101,7 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:
     """Sizes such that a batch is one trajectory of each actor, however many there are."""
-    actors = config.actors or min(cores(), 2 if task.compiled else 8)
+    actors = config.actors or default_actors(config, task)
     if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
         raise InputError(
             f"envs_per_actor is {config.envs_per_actor}, but {task.factory.name} makes a vector "

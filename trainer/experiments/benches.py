@@ -76,14 +76,21 @@ def throughput(request: Request, seeds: int) -> Experiment:
     return Experiment("throughput", variants, seeds, against_bare, findings.bottleneck)
 
 
-def scaling(request: Request, seeds: int, actors: Sequence[int]) -> Experiment:
-    """More and more actors, each with the same environments, and batches of one size."""
-    most = request.plan({"actors": max(actors)}, SPEED_SECONDS).config
+def scaling(
+    request: Request, seeds: int, actors: Sequence[int] | None, threads: Sequence[int] | None
+) -> Experiment:
+    """More and more actors, each with the same environments, or threads; batches of one size."""
+    most = request.plan({"actors": max(actors)} if actors else {}, SPEED_SECONDS).config
     fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
-    variants = {
-        f"{count} actor{'s' * (count > 1)}": request.plan({"actors": count, **fixed}, SPEED_SECONDS)
-        for count in sorted(set(actors))
-    }
+    variants = {}
+    for count in sorted(set(actors or [most.actors or 1])):
+        for team in sorted(set(threads or [0])):
+            label = (
+                f"{count} actor{'s' * (count > 1)}"
+                + f", {team} thread{'s' * (team > 1)}" * bool(team)
+            )
+            changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
+            variants[label] = request.plan(changes, SPEED_SECONDS)
     return Experiment("scaling", variants, seeds, conclude=findings.saturation)
 
 

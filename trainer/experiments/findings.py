@@ -32,7 +32,7 @@ def bottleneck(results: Results) -> list[str]:
     spare = not _out_of_cores(results, row)
     more = "more --actors" if spare else "more cores (these are all busy) with more --actors"
     compiling = "" if results.stepped.startswith("compiled") else ", or a compiled environment"
-    smaller = "a smaller --hidden, or fewer --epochs or --minibatches"
+    smaller = "more --learner-threads, " * spare + "a smaller --hidden, or fewer --epochs"
     calls = "a larger --batch-size, which makes fewer calls"
     parts = {
         "actors": {
@@ -61,11 +61,17 @@ def bottleneck(results: Results) -> list[str]:
     return sentences
 
 
+def swept_option(results: Results) -> str | None:
+    """What a scaling bench varies. None if that is both the actors and the learner's threads."""
+    names = ("actors", "learner_threads")
+    varied = [name for name in names if len({row.config.get(name) for row in results.rows}) > 1]
+    return None if len(varied) > 1 else next(iter(varied), "actors")
+
+
 def efficiency(results: Results, row: Row) -> float | None:
-    """A row's speed per actor, as a share of the first row's."""
-    first, own = (
-        _median(r, "steps_per_second") / r.config["actors"] for r in (results.rows[0], row)
-    )
+    """A row's speed per actor, or per thread if only those vary, as a share of the first row's."""
+    count = swept_option(results) or "actors"
+    first, own = (_median(r, "steps_per_second") / r.config[count] for r in (results.rows[0], row))
     return own / first if first else None
 
 
@@ -78,7 +84,7 @@ def saturation(results: Results) -> list[str]:
         return [
             *sentences,
             f"The machine ran out of cores at {full.label}: with the learner, "
-            f"{_median(full, 'cores_busy'):.1f} of {cores} were busy. More actors only share them.",
+            f"{_median(full, 'cores_busy'):.1f} of {cores} were busy. More only share them.",
         ]
     last = results.rows[-1]
     sentences.append(

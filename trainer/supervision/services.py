@@ -48,6 +48,7 @@ class Services:
         self._waited, self._signals = waited, signals
         self._version, self._epoch = version, 0
         self._weights: bytes | None = None
+        self._publishing: Callable[[float], object] | None = None
         self._instances: list[object] = []
         self.lost: str | None = None
 
@@ -56,7 +57,7 @@ class Services:
         memory = self._memory
         counts = self.close().written_off(self.source.held_steps) if self._epoch else QueueCounts()
         self.release()
-        self._epoch, self.lost = self._epoch + 1, None
+        self._epoch, self.lost, self._publishing = self._epoch + 1, None, None
         # Blocked pushes and pulls must leave threads for the learner's calls.
         callers, spawn = schedule.actors + 2, self._engine.spawn
         needs = Needs(callers, 0, memory.server)
@@ -101,6 +102,7 @@ class Services:
         """Release all who wait. Returns the queue's final counts, or the last that it gave."""
         if not self.lost:
             with self._noticing_loss():
+                self._confirm()
                 self._server.close()
                 return self._queue.close()
         return self.source.counts
@@ -113,7 +115,19 @@ class Services:
     def _send_weights(self) -> None:
         if self._weights and not self.lost:
             with self._noticing_loss():
-                self._server.publish(self._version, self._weights)
+                self._confirm()
+                self._publishing = self._engine.start(
+                    self._server, "publish", self._version, self._weights
+                )
+                # Pacing counts on the actors that a pop admits getting this version.
+                if self._rules.max_staleness is not None:
+                    self._confirm()
+
+    def _confirm(self) -> None:
+        """Wait for the answer to the last publish, which travels beside the next pop."""
+        answer, self._publishing = self._publishing, None
+        if answer and answer(self._engine.patience) is None:
+            raise LostError(f"No answer in {self._engine.patience:g} s (--node-seconds).")
 
     def _await_instances(self) -> None:
         """Creation is asynchronous on a cluster, so only an answer shows that one is up."""

@@ -43,8 +43,10 @@ class Signals:
     def caught(self) -> Iterator[None]:
         """Handle the signals for a while. Only the main thread can."""
         main = threading.current_thread() is threading.main_thread()
-        nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        numbers = [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not nohup)] if main else []
+        spoken_for = signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # by nohup, or the program
+        numbers = (
+            [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not spoken_for)] if main else []
+        )
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

@@ -18,8 +18,9 @@ from ..storage.progress import ActorHistory, Progress
 from .actor_handle import STOP_SECONDS, ActorHandle, ActorSpec
 from .services import Services, check_packages
 
-# An actor that fails sooner than this, time after time, spends its life on being replaced.
-_BRIEF_SECONDS = 8.0
+# Actors that each fail within the first of these spend their lives on being replaced. That is borne
+# for the second, unless they fail at the same step, which is no bad luck.
+_BRIEF_SECONDS, _BORNE_SECONDS = 8.0, 25.0
 
 
 class _Failures(NamedTuple):
@@ -28,6 +29,8 @@ class _Failures(NamedTuple):
     in_a_row: int = 0  # that made no progress
     cause: str | None = None  # what the last of them failed of
     trained: int = 0  # the run's steps at that time
+    steps: int = -1  # that the last of them had collected
+    brief_since: float | None = None  # when one last lasted
 
 
 @dataclasses.dataclass
@@ -194,7 +197,9 @@ class Supervisor:
         brief = status.usage.steps < self._spec.rollouts.envs * (self._config.episode_cap or 0)
         same_bug = cause == before.cause and brief and not (status.episodes or status.killed)
         soon = now - (actor.ready_since or now) < _BRIEF_SECONDS
-        short_lived = soon and not (actor.lost or status.killed)
+        since = (before.brief_since or now) if soon and not (actor.lost or status.killed) else None
+        same_step = status.usage.steps == before.steps
+        short_lived = since is not None and (same_step or now - since > _BORNE_SECONDS)
         # Killed from outside while the others carried the run on, it is not to blame.
         excused = status.killed and trained > before.trained
         useful = delivered and not (same_bug or short_lived)
@@ -205,7 +210,8 @@ class Supervisor:
         self.first_failure = self.first_failure or cause
         self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
         self._history.restarts[identity.index] = identity.incarnation + 1
-        self._failures[identity.index] = _Failures(in_a_row + 1, cause, trained)
+        failures = _Failures(in_a_row + 1, cause, trained, status.usage.steps, since)
+        self._failures[identity.index] = failures
         place = {"update": last.update, "owed": last.owed} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 

@@ -1,0 +1,60 @@
+"""The stages of which an algorithm composes its update."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..core.arrays import Floats, Ints
+from ..kernels.jit import kernel
+from ..policy.backends.base import OutputKernel
+from .losses import Context
+
+BOOTSTRAP, FORWARD, APPLY, DESCEND, DESCEND_SHUFFLED = range(5)
+
+
+class Stage(NamedTuple):
+    """Something that is done with a batch, and the kernel that says how."""
+
+    kind: int
+    kernel: Callable[..., None]
+
+
+def forward(then: OutputKernel) -> Stage:
+    """Give a kernel the outputs for all rows, each stretch from its end to its start."""
+    return Stage(FORWARD, then)
+
+
+def apply(function: Callable[[Context], None]) -> Stage:
+    """Give a kernel the whole batch, without the network."""
+    return Stage(APPLY, function)
+
+
+def descend(loss: OutputKernel, *, shuffle: bool) -> Stage:
+    """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole."""
+    return Stage(DESCEND_SHUFFLED if shuffle else DESCEND, loss)
+
+
+@kernel
+def _keep_values(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
+    bootstraps, cuts = context.estimates.bootstraps, context.cuts
+    for i in range(len(rows) if len(outputs) > context.heads else 0):
+        bootstraps[cuts[rows[i]]] = outputs[context.heads, i]
+
+
+@kernel
+def _standardise(context: Context) -> None:
+    advantages, total, squares = context.estimates.advantages, 0.0, 0.0
+    for i in range(len(advantages)):
+        total += advantages[i]
+    mean = total / len(advantages)
+    for i in range(len(advantages)):
+        squares += (advantages[i] - mean) * (advantages[i] - mean)
+    scale = 1 / (math.sqrt(squares / len(advantages)) + 1e-8)
+    for i in range(len(advantages)):
+        advantages[i] = (advantages[i] - mean) * scale
+
+
+# Has the critic value the final observation of each stretch that was cut.
+bootstrap = Stage(BOOTSTRAP, _keep_values)
+# To a mean of 0 and a standard deviation of 1.
+standardise_advantages = apply(_standardise)
