@@ -22,7 +22,8 @@ def fingerprint(function: Any) -> str | None:
     """It changes with the code, globals, closures and callees. None if that cannot be promised."""
     # Any library function may have been given an implementation by an `@overload`.
     overloads = (getattr(kind, "_overload_func", None) for kind in builtin_registry.functions)
-    if not all(_package(code) in ("numba", "yimpala") for code in overloads if code):
+    # Those with no module are made by numba itself, from text.
+    if any(_package(code) != "numba" for code in overloads if code and code.__module__):
         return None
     try:
         parts = np.__version__, numba.config.BOUNDSCHECK, _function(function, ())

@@ -59,8 +59,8 @@ class Run:
         for warning in self._plan.warnings:
             self._display.notice(warning)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(one_blas_thread())
-            self._restore(checkpoint, stack)
+            with one_blas_thread():
+                self._restore(checkpoint, stack)
             recorder = self._recorder
             stack.callback(self._display.close)
             stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
@@ -85,7 +85,7 @@ class Run:
 
     def _train(self, launched: float) -> None:
         first = self._learner.state.weights.version
-        with contextlib.ExitStack() as roles:
+        with one_blas_thread(), contextlib.closing(self._learner), contextlib.ExitStack() as roles:
             self._start(roles)
             with self._recorder.training(launched):
                 needed = not self._finished()
