@@ -3,6 +3,7 @@
 Install the other one with `pip install --no-deps --target FOLDER CHECKOUT`.
 """
 
+import atexit
 import json
 import os
 import statistics
@@ -14,8 +15,11 @@ import time
 import click
 from common import print_machine
 
+from yimpala.trainer.machine import cores
+
 CASES = {
     "impala": "CartPole-v1",
+    "impala-2-actors": "CartPole-v1 --actors 2",
     "ppo": "CartPole-v1 --algo ppo",
     "throughput": "CartPole-v1 --preset throughput",
     "throughput-reinforce": "CartPole-v1 --preset throughput --algo reinforce",
@@ -45,9 +49,13 @@ def speed(case: str, folder: str | None, seconds: float) -> float:
 @click.argument("folder", type=click.Path(exists=True, resolve_path=True))
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--pairs", default=9, show_default=True)
+@click.option("--busy", is_flag=True, help="Have other programs keep all cores busy.")
 @click.option("--seconds", default=2.0, show_default=True, help="Of each run.")
-def main(folder: str, cases: tuple[str, ...], pairs: int, seconds: float) -> None:
+def main(folder: str, cases: tuple[str, ...], pairs: int, busy: bool, seconds: float) -> None:
     print_machine()
+    for _ in range(cores() if busy else 0):
+        other = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        atexit.register(other.kill)
     for case in cases or CASES:
         speeds: dict[str | None, list[float]] = {None: [], folder: []}
         for pair in range(pairs):

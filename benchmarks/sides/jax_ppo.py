@@ -16,11 +16,15 @@ env, rules = gymnax.make(trial.env)
 optimiser = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(settings["lr"], eps=1e-5))
 
 
-def forward(params, x):
-    """Log-probabilities and the value, from a shared network."""
-    for matrix, bias in params[:-1]:
+def tower(layers, x):
+    for matrix, bias in layers[:-1]:
         x = jnp.tanh(x @ matrix + bias)
-    out = x @ params[-1][0] + params[-1][1]
+    return x @ layers[-1][0] + layers[-1][1]
+
+
+def forward(params, x):
+    """Log-probabilities and the value, from one shared tower or from two."""
+    out = jnp.concatenate([tower(layers, x) for layers in params], -1)
     return jax.nn.log_softmax(out[..., :-1]), out[..., -1]
 
 
@@ -87,10 +91,14 @@ def update(learner, world, key):
 def start(key):
     key, resetting, *keys = jax.random.split(key, 5)
     obs, state = jax.vmap(env.reset, (0, None))(jax.random.split(resetting, ENVS), rules)
-    sizes, gains = (obs.shape[1], 64, 64, env.num_actions + 1), (2**0.5, 2**0.5, 0.01)
+    outputs = (env.num_actions, 1) if settings.get("separate") else (env.num_actions + 1,)
+    widths, gains = (obs.shape[1], 64, 64), (2**0.5, 2**0.5, 0.01)
     params = [
-        (jax.nn.initializers.orthogonal(gains[i])(keys[i], sizes[i : i + 2]), jnp.zeros(size))
-        for i, size in enumerate(sizes[1:])
+        [
+            (jax.nn.initializers.orthogonal(gains[i])(keys[i], (widths[i], size)), jnp.zeros(size))
+            for i, size in enumerate((*widths[1:], count))
+        ]
+        for count in outputs
     ]
     return (params, optimiser.init(params)), (obs, state, jnp.zeros(ENVS)), key
 
@@ -104,5 +112,6 @@ while True:
     steps += ENVS * UNROLL
     if trial.over(steps, int(episodes), float(total)):
         break
-*hidden, (matrix, bias) = carried[0][0]
-trial.save([part for m, b in (*hidden, (matrix[:, :-1], bias[:-1])) for part in (m.T, b)])
+*hidden, (matrix, bias) = carried[0][0][0]
+heads = matrix[:, : env.num_actions], bias[: env.num_actions]
+trial.save([part for m, b in (*hidden, heads) for part in (m.T, b)])
