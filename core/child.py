@@ -9,6 +9,7 @@ import multiprocessing
 import operator
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,7 @@ _POLL_SECONDS = 0.05
 STEP_SECONDS, CLOSE_SECONDS = 3.0, 10.0
 # All that a child starts inherits this variable, even what leaves its process group.
 _MARK = "YIMPALA_CHILD"
-# Waits for the end of a pipe that only the parent holds, so it acts even if that is killed.
+# Waits for the end of a connection that only the parent holds, so it acts even if that is killed.
 _REAPER = f"""read _
 for pid in $(grep -lszx "{_MARK}=$0" /proc/[0-9]*/environ | cut -d/ -f3); do
     [ "$pid" = "$PPID" ] || kill -9 "$pid"
@@ -83,7 +84,7 @@ class Child:
         own = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62), _MARK: uuid.uuid4().hex}
         with _may_start_process(), _shared_memory() as memory:
             self.heartbeat = new_heartbeat(memory.fileno())
-            reader, self._lifeline = multiprocessing.Pipe(duplex=False)
+            reader, self._lifeline = socket.socketpair()
             settings = (_Inherited(memory.fileno()), _Inherited(reader.fileno()), _start_method())
             self._pool = loky.ProcessPoolExecutor(
                 1, initializer=_settle, initargs=settings, env={**ONE_THREAD, **variables, **own}
@@ -128,9 +129,10 @@ class Child:
                 watchdog.limit = CLOSE_SECONDS * self.heartbeat[CLOSING] or STEP_SECONDS
                 if watchdog.too_long(self.heartbeat[TICKS], "an environment to close"):
                     break
-        self._lifeline.close()
-        if self.heartbeat[TICKS]:
-            self._death()  # the reaper kills it last
+        with self._lifeline, contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.settimeout(STEP_SECONDS if self.heartbeat[TICKS] else 0)
+            self._lifeline.recv(1)  # ends when the reaper has done its work
         with contextlib.suppress(ProcessLookupError, PermissionError):  # no group, yet or any more
             os.killpg(self._process.pid, signal.SIGKILL)
         self._pool.shutdown(kill_workers=True)

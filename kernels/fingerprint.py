@@ -1,17 +1,20 @@
 """A hash of a function and of all that numba would compile into it."""
 
+import dis
 import hashlib
 import inspect
 import sys
 import types
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core.typing.templates import builtin_registry
 from numba.extending import is_jitted
 
 _LIBRARIES = ("builtins", "math", "cmath", "operator", "_operator", "random", "numpy", "numba")
+_when_compiled: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 class _UnknownError(Exception):
@@ -26,7 +29,8 @@ def fingerprint(function: Any) -> str | None:
     if any(_package(code) != "numba" for code in overloads if code and code.__module__):
         return None
     try:
-        parts = np.__version__, numba.config.BOUNDSCHECK, _function(function, ())
+        # Loading an entry imports the module in which it was compiled.
+        parts = np.__version__, function.__module__, _function(function, ())
     except (_UnknownError, RecursionError, ValueError):  # the last is an empty closure
         return None
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -44,9 +48,9 @@ def _function(function: Any, callers: tuple[Any, ...]) -> Any:
     codes = [function.__code__]
     for code in codes:
         codes += [inner for inner in code.co_consts if inspect.iscode(inner)]
-    names = sorted({name for code in codes for name in code.co_names})
-    used = [(name, function.__globals__[name]) for name in names if name in function.__globals__]
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    closure = dict(zip(function.__code__.co_freevars, cells, strict=True))
+    used = tuple(value for code in codes for value in _reads(code, function.__globals__, closure))
     defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
     bodies = [
         (
@@ -59,15 +63,34 @@ def _function(function: Any, callers: tuple[Any, ...]) -> Any:
         )
         for code in codes
     ]
-    return bodies, _value((tuple(used), tuple(cells), defaults), names, (*callers, function))
+    return bodies, _value((used, defaults), (*callers, function))
 
 
-def _value(value: Any, names: list[str], callers: tuple[Any, ...]) -> Any:
-    """`names` are those that the code mentions, and so the attributes that it may read."""
+def _reads(
+    code: types.CodeType, globals_: dict[str, Any], closure: dict[str, Any]
+) -> Iterator[Any]:
+    """The outside values that code names. Of a module of the user's, that is the attribute."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for number, step in enumerate(steps):
+        scope = {"LOAD_GLOBAL": globals_, "LOAD_DEREF": closure}.get(step.opname, {})
+        if scope and step.argval in scope:
+            value = scope[step.argval]
+            for following in steps[number + 1 :]:
+                if not _users_module(value) or following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                    break
+                value = getattr(value, following.argval, value)
+            yield step.argval, value
+
+
+def _users_module(value: Any) -> bool:
+    return inspect.ismodule(value) and value.__name__.partition(".")[0] not in _LIBRARIES
+
+
+def _value(value: Any, callers: tuple[Any, ...]) -> Any:
     if type(value) in (type(None), bool, int, float, complex, str, bytes):
         return value
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return getattr(value, "_fields", ()), [_value(item, names, callers) for item in value]
+        return getattr(value, "_fields", ()), [_value(item, callers) for item in value]
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return (
             repr(value.dtype),
@@ -75,16 +98,17 @@ def _value(value: Any, names: list[str], callers: tuple[Any, ...]) -> Any:
             value.strides,
             hashlib.sha256(value.tobytes()).digest(),
         )
-    if isinstance(value, types.ModuleType):
-        if value.__name__.partition(".")[0] in _LIBRARIES:
-            return value.__name__
-        found = tuple((name, vars(value)[name]) for name in names if name in vars(value))
-        return value.__name__, _value(found, names, callers)
+    if inspect.ismodule(value) and not _users_module(value):
+        return value.__name__
     # A callee with a cache of its own may be stale, which is no thing to keep.
     if is_jitted(value) and value.stats.cache_path is None:
-        fixed = [] if value._can_compile else list(map(str, value.nopython_signatures))
         options = sorted(value.targetoptions.items()), sorted(value.locals.items())
-        return repr(options), fixed, _function(value.py_func, callers)
+        now = repr((options, _function(value.py_func, callers)))
+        # Once compiled, it keeps the globals that it had then.
+        if value.overloads and _when_compiled.get(value) != now:
+            raise _UnknownError
+        _when_compiled[value] = now
+        return now
     home = sys.modules.get(getattr(value, "__module__", None) or "numpy")
     name = getattr(value, "__name__", "")
     if _package(value) in _LIBRARIES and getattr(home, name, None) is value:

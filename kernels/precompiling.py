@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 import psutil
+from numba.core.compiler_lock import global_compiler_lock
 
 from .cache import cache_folder
 from .jit import noting
@@ -59,7 +60,8 @@ def precompile(load_kernels: Callable[[], None], processes: int) -> None:
 
 
 def _fork(work: Callable[[], None], needed: int) -> psutil.Process:
-    with warnings.catch_warnings(action="ignore"):  # of threads, which a helper has no use for
+    # The warning is of other threads' locks. The one that a helper needs is held by this thread.
+    with warnings.catch_warnings(action="ignore"), global_compiler_lock:
         if pid := os.fork():
             return psutil.Process(pid)
     try:

@@ -6,7 +6,7 @@ from ..core.arrays import Doubles, Floats, Ints
 from ..kernels.intrinsics import call, nanoseconds, part
 from ..kernels.jit import kernel
 from ..kernels.randomness import Stream, shuffle
-from ..kernels.team import closure, invoke, share
+from ..kernels.team import closure, share
 from ..policy.backends.mlp import Mlp, run
 from ..replay.columns import CUT
 from .losses import Context
@@ -15,9 +15,10 @@ from .shards import split
 from .stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 
 # The entries of `Passes.flags`.
-THEN, ON_FINAL_OBS, BACKWARD, CALLED_OFF, FLAGS = range(5)
-# Python handles signals only while it runs, so a long update lets it, this often.
-_POLL_NANOSECONDS = 50_000_000
+# STAGE and PASS are where the update has got to.
+THEN, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, FLAGS = range(7)
+# Python handles signals only while it runs, so a long update returns to it this often.
+_TURN_NANOSECONDS = 50_000_000
 
 
 class Passes(NamedTuple):
@@ -50,7 +51,6 @@ class Program(NamedTuple):
     stream: Stream  # for shuffling
     shard: int  # the address of `mlp_shard`, or 0
     callback: int  # else a TASK, for a backend that runs in Python
-    poll: int  # a TASK that may set CALLED_OFF
     gather: int
     step: int
 
@@ -103,18 +103,18 @@ def mlp_shard(given: tuple[Passes, Buffers], shard: int, thread: int) -> None:
 
 
 @kernel
-def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints) -> None:
-    """Go through the stages, unless it is called off."""
+def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints) -> bool:
+    """Go on through the stages for a turn. Returns whether all are done."""
     context, flags, order, bounds = passes.context, passes.flags, passes.order, program.minibatches
     shard = closure(program.shard, (passes, buffers)) if program.shard else (program.callback, 0)
     gathering, stepping = closure(program.gather, adam), closure(program.step, adam)
     found = 0
-    for row in range(len(order)):
+    for row in range(0 if flags[PASS] else len(order)):
         if context.steps.ends[row] == CUT:
             context.cuts[found] = row
             found += 1
-    stages, polled = program.stages, nanoseconds()
-    for stage in range(len(stages)):
+    stages, deadline = program.stages, nanoseconds() + _TURN_NANOSECONDS
+    for stage in range(flags[STAGE], len(stages)):
         kind, shards = stages[stage, 0], stages[stage, 2]
         if kind == APPLY:
             call(stages[stage, 1], (context,))
@@ -123,22 +123,22 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
         flags[THEN], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
         rows = len(context.cuts) if final else len(order)
         ends = part(context.steps.ends, 0, 0 if final or kind == DESCEND_SHUFFLED else rows)
-        for i in range(rows):
+        for i in range(0 if flags[PASS] else rows):
             order[i] = i
         minibatches = split(0, rows, len(bounds) - 1 if descends else 1, ends, bounds)
-        for _ in range(program.epochs if descends else 1):
-            if kind == DESCEND_SHUFFLED:
+        while minibatches and flags[PASS] // minibatches < (program.epochs if descends else 1):
+            k = flags[PASS] % minibatches
+            if kind == DESCEND_SHUFFLED and k == 0:
                 shuffle(order, program.stream)
-            for k in range(minibatches):
-                if nanoseconds() > polled + _POLL_NANOSECONDS:
-                    invoke(program.poll, 0, 0, 0)
-                    polled = nanoseconds()
-                if flags[CALLED_OFF]:
-                    return
-                count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
-                share(board, shard, count)
-                if descends:
-                    adam.state[SHARDS] = count
-                    share(board, gathering, len(adam.squares))
-                    prepare(adam, bounds[k + 1] - bounds[k])
-                    share(board, stepping, len(adam.squares))
+            count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
+            share(board, shard, count)
+            if descends:
+                adam.state[SHARDS] = count
+                share(board, gathering, len(adam.squares))
+                prepare(adam, bounds[k + 1] - bounds[k])
+                share(board, stepping, len(adam.squares))
+            flags[STAGE], flags[PASS] = stage, flags[PASS] + 1
+            if flags[FAILED] or nanoseconds() > deadline:
+                return False
+        flags[PASS] = 0
+    return True

@@ -1,9 +1,12 @@
 """Owns the threads and buffers of updates, and hands each one to the kernel."""
 
 import contextlib
+import contextvars
 import ctypes
+import functools
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,7 @@ from .shards import MAX_SHARDS, shard_count
 from .stages import APPLY, BOOTSTRAP, DESCEND, Stage
 from .update import (
     BACKWARD,
-    CALLED_OFF,
+    FAILED,
     FLAGS,
     ON_FINAL_OBS,
     THEN,
@@ -53,7 +56,9 @@ class Updater:
         self._held = contextlib.ExitStack()
         self._held.enter_context(self._backends[0].one_thread())
         self._held.callback(self._team.close)
-        self._tasks = TASK(self._guarded(self._python_shard)), TASK(self._guarded(self._poll))
+        self._task = TASK(self._python_shard)
+        # A signal's exception would be lost in a callback, but only the main thread gets one.
+        self._leader = self._held.enter_context(ThreadPoolExecutor(1))
 
     def run(
         self,
@@ -77,19 +82,24 @@ class Updater:
         self._make_room(rows, max(shards for _, _, shards in table))
         self._team.start(len(self._grads))
         self._flags.fill(0)
-        self._weights, self._called_off, self._error = weights, called_off, None
+        self._weights, self._error = weights, None
         shared = self._order[:rows], self._bounds, self._flags, self._grads, self._sums
         self._passes = passes = Passes(context, *shared, self._size)
         adam, buffers = adam._replace(grads=self._grads), self._mlp_buffers(context.steps.obs)
         shard = self._compiled(mlp_shard, (passes, buffers), 0, 0) if buffers else 0
-        callbacks = (ctypes.cast(task, ctypes.c_void_p).value or 0 for task in self._tasks)
-        code = shard, *callbacks, *(self._compiled(kernel, adam, 0, 0) for kernel in (gather, step))
+        callback = ctypes.cast(self._task, ctypes.c_void_p).value or 0
+        code = shard, callback, *(self._compiled(kernel, adam, 0, 0) for kernel in (gather, step))
         bounds = np.zeros(minibatches + 1, np.int64)
         program = Program(np.array(table), settings.epochs, bounds, stream, *code)
-        self._update(program, passes, buffers, adam, self._team.board)
-        if self._error:
-            raise self._error
-        return not self._flags[CALLED_OFF]
+        turn = functools.partial(self._update, program, passes, buffers, adam, self._team.board)
+        here = contextvars.copy_context()
+        # Not `not`: while kernels are only being listed, a turn gives None.
+        while (turn() if buffers else self._leader.submit(here.run, turn).result()) is False:
+            if self._error:
+                raise self._error
+            if called_off():
+                return False
+        return True
 
     def take_sums(self) -> Doubles:
         """The loss's `TERMS`, summed since the last call."""
@@ -134,27 +144,15 @@ class Updater:
             self._buffers = Buffers(mlp, *each)
         return self._buffers._replace(mlp=mlp)
 
-    def _python_shard(self, shard: int, thread: int) -> None:
+    def _python_shard(self, _data: int, shard: int, thread: int) -> None:
         passes, backend, flags = self._passes, self._backends[thread], self._flags.tolist()
         steps, grad = passes.context.steps, self._grads[shard, : self._size]
         std_grad = grad[self._size - len(passes.context.log_std) :]
         context = passes.context._replace(std_grad=std_grad, sums=self._sums[shard])
         obs = steps.final_obs if flags[ON_FINAL_OBS] else steps.obs
         rows = passes.order[self._bounds[shard] : self._bounds[shard + 1]]
-        backend.bind(self._weights.params, self._weights.scaling)
-        backend.run(obs, rows, flags[THEN], context, grad if flags[BACKWARD] else grad[:0])
-
-    def _poll(self, *_: int) -> None:
-        self._flags[CALLED_OFF] |= self._called_off()
-
-    def _guarded(self, task: Callable[[int, int], None]) -> Callable[..., None]:
-        """An exception cannot pass through the kernel, so it calls the update off and waits."""
-
-        def guarded(_data: int, shard: int, thread: int) -> None:
-            try:
-                task(shard, thread)
-            except BaseException as error:
-                self._error = error
-                self._flags[CALLED_OFF] = 1
-
-        return guarded
+        try:
+            backend.bind(self._weights.params, self._weights.scaling)
+            backend.run(obs, rows, flags[THEN], context, grad if flags[BACKWARD] else grad[:0])
+        except BaseException as error:  # it cannot pass through the kernel
+            self._error, self._flags[FAILED] = error, 1

@@ -68,6 +68,12 @@ def test_a_users_environment_is_cached_and_no_edit_is_served_stale(tmp_path):
     assert reward("make(1000.0)", "make(2000.0)")[0] == "2111.0"
     assert reward("+ bonus", "- bonus")[0] == "-889.0"
     assert reward(gain=10_000)[0] == "11111.0"
+    by_name = "settings.GAIN", "getattr(settings, 'GAIN')"
+    assert [reward(*by_name, gain=gain)[0] for gain in (1, 2)] == ["1112.0", "1113.0"]
+    # A callee that was compiled under an older global must not be kept under the newer one.
+    callee = "return 100.0\n", "return LATE\nLATE = 300.0\n"
+    assert reward(callee[0], "return LATE\nLATE = 100.0\ninner()\nLATE = 300.0\n")[0] == "1111.0"
+    assert reward(*callee)[0] == "1311.0"
     # What such a function compiles to is not seen from its caller, so nothing is kept.
     unseen = "@numba.njit\ndef inner", "@numba.extending.register_jitable\ndef inner"
     assert [reward(*unseen), reward(*unseen)] == [["1111.0", "True"]] * 2

@@ -15,6 +15,7 @@ from yimpala.learner.optimiser import (
     CHUNK,
     NORM,
     SHARDS,
+    STEPS,
     Adam,
     gather,
     learning_rate,
@@ -243,3 +244,20 @@ def test_adam_matches_the_paper():
 def test_schedules(schedule, rates):
     settings = Settings(lr=1, lr_schedule=schedule, lr_horizon=100, lr_floor=0.1)
     assert [learning_rate(settings, n) for n in (0, 25, 900)] == pytest.approx(rates, abs=1e-3)
+
+
+def test_a_long_update_goes_on_where_it_paused_and_lets_an_exception_through():
+    def update(called_off):
+        net, weights, context = setting(hidden=(64, 64), n=2000)
+        settings = SETTINGS.model_copy(update={"epochs": 600, "minibatches": 3})
+        adam = Adam.of(settings, weights.params, np.zeros((2, net.size), "f"), 0, 0)
+        program = [stages.forward(compute_targets), stages.descend(ppo.loss, shuffle=True)]
+        with contextlib.closing(Updater(net, lambda: backend_for(net), 2)) as updater:
+            updater.run(program, settings, context, weights, adam, named_stream(0, 0), called_off)
+        return adam.state[STEPS], weights.params.tobytes()
+
+    pauses = []
+    assert update(lambda: pauses.append(1) or False) == (1800, update(lambda: False)[1])
+    assert pauses
+    with pytest.raises(ZeroDivisionError):
+        update(lambda: 1 / 0)

@@ -173,14 +173,17 @@ def test_every_environment_finishes_a_slow_close(tmp_path):
     assert (tmp_path / "run.log").read_text().count("closed") == 9
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, None])
 def test_what_an_environment_starts_ends_with_the_run(tmp_path, number):
-    sizes = ("--actors", 1, "--batch-size", 32)
+    sizes = ("--actors", 1, "--batch-size", 32, "--steps", "1e9")
     with started(*broken(tmp_path / "run", "subprocess", *sizes)) as process:
         wait_until(lambda: metrics(tmp_path / "run"))
         words = (tmp_path / "run.log").read_text().split()
         sleepers = [psutil.Process(int(word)) for word in words if word.isdigit()]
-        process.send_signal(number)
+        if number is None:  # the actor dies first
+            sleepers[0].parent().kill()
+            wait_until(lambda: metrics(tmp_path / "run")[-1]["actor_restarts"])
+        process.send_signal(number or signal.SIGTERM)
         process.wait(60)
     with contextlib.suppress(AssertionError):
         wait_until(lambda: not alive(sleepers), 10)
