@@ -108,7 +108,9 @@ class Cluster:
     def terminate_instance(self, instance_id):
         if instance_id not in self.silent:  # else it lives on, unseen
             self.kill(instance_id)
-            self._real["terminate_instance"](instance_id)
+            # Local mode trips over a call that is still queued. A cluster just drops it.
+            with contextlib.suppress(AttributeError):
+                self._real["terminate_instance"](instance_id)
 
 
 @contextlib.contextmanager
