@@ -7,8 +7,8 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,14 +17,12 @@ from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError
 from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
-from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
-from ..replay.roles import LostError, PullResult, WeightSource
-from ..replay.schedule import Schedule
+from ..replay.queue import PATIENCE
 from ..replay.trajectory import EncodedTrajectory, Header, Snapshot
 from .collector import Collected, Collector, RolloutSpec
 from .delay import Delay
-
-Answer = TypeVar("Answer", PullResult, PushResult)
+from .status import ActorStatus, ActorUsage
+from .transport import Binding, OverlappedTransport, Transport
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,54 +33,6 @@ class ActorIdentity:
     incarnation: int
     seed: np.random.SeedSequence
     snapshot: Snapshot | None
-
-
-@dataclasses.dataclass(frozen=True)
-class Binding:
-    """Whom an actor talks to, and by which rules."""
-
-    epoch: int  # rises when the server and the queue are made again
-    server: WeightSource
-    queue: TrajectoryQueue
-    schedule: Schedule
-    update: int  # barrier modes: the first update to collect for
-    owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
-
-
-class ActorUsage(msgspec.Struct):
-    """What an actor has collected, and the seconds it spent on each part of its loop."""
-
-    steps: int = 0
-    environment: float = 0.0
-    simulated: float = 0.0
-    inference: float = 0.0
-    transport: float = 0.0
-    waiting: float = 0.0
-
-    @classmethod
-    def total(cls, usages: list["ActorUsage"]) -> "ActorUsage":
-        """Their sum."""
-        return cls(*map(sum, zip(*map(msgspec.structs.astuple, usages), strict=True)))
-
-    def seconds(self) -> dict[str, float]:
-        """The times alone."""
-        return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "steps"}
-
-
-class ActorStatus(msgspec.Struct):
-    """An actor's answer to its supervisor."""
-
-    usage: ActorUsage
-    host: str = ""
-    ready: bool = False
-    in_environment: bool = True
-    cut_off: bool = False  # its last call to the server or the queue was lost
-    closing: bool = False  # it has stopped, and bounds its own wait for its environments
-    ticks: int = 0
-    episodes: int = 0
-    failure: str | None = None  # a traceback
-    killed: bool = False  # the failure is its process's death by SIGKILL, so from outside
-    bad_input: bool = False  # the failure is a message, and a new actor would fare no better
 
 
 class _StoppedError(Exception):
@@ -109,21 +59,21 @@ class Actor:
         self._collector: Collector | Child | None = None
         self._delay_rng = np.random.default_rng(identity.seed.spawn(1)[0])
         self._version, self._sent, self._sequence = -1, 0, 0
-        self._admitted = False
 
-    def _loop(self) -> None:
+    def _loop(self, transport: Transport) -> None:
         who = self._identity.index, self._identity.incarnation
         for update, owed in self._shares():
             while owed > 0:
-                while not self._admitted:
-                    answer = self._ask(self._binding.queue.admit, *who, self._sequence)
-                    self._admitted = answer.admitted
-                collected = self._collect(self._pull(update))
+                with self._timed(transport):
+                    pulled = transport.pull(self._version, self._sequence, update)
+                self._version = pulled.version or 0
+                collected = self._collect(pulled.weights)
                 steps = collected.steps
                 self._sent, owed = self._sent + steps, max(owed - steps, 0)
                 place = (self._sequence, self._version, steps, self._sent, update, owed)
                 self._sequence += 1
-                self._push(EncodedTrajectory(Header(*who, *place), collected.payload))
+                with self._timed(transport):
+                    transport.push(EncodedTrajectory(Header(*who, *place), collected.payload))
 
     def run(self) -> bool:
         """Work until stopped or failed. A repeated call only waits for the first."""
@@ -137,9 +87,12 @@ class Actor:
         try:
             self._prepare()
             while True:
-                self._binding, self._admitted = self._next_binding, False
-                with contextlib.suppress(_ReboundError):
-                    self._loop()
+                self._binding = self._next_binding
+                with (
+                    contextlib.suppress(_ReboundError),
+                    contextlib.closing(self._connect()) as link,
+                ):
+                    self._loop(link)
         except _StoppedError:
             pass
         except (InputError, RunError) as error:
@@ -187,7 +140,8 @@ class Actor:
             yield update, schedule.share(index, update)
 
     def _prepare(self) -> None:
-        arguments = (self._spec, self._identity.seed, self._identity.snapshot)
+        identity = self._identity
+        arguments = (self._spec.of_actor(identity.index), identity.seed, identity.snapshot)
         if self._spec.task.compiled:
             self._collector = Collector(self._heartbeat, *arguments)
         else:
@@ -195,15 +149,25 @@ class Actor:
             self._result(self._collector)
         self._status.ready, self._status.in_environment = True, False
 
-    def _pull(self, update: int) -> bytes | None:
-        """The weights to act with, or None if the collector has them already."""
-        schedule = self._binding.schedule
-        gate = schedule.gate(update) if schedule.barrier else None
-        while True:
-            pulled = self._ask(self._binding.server.pull, self._version, schedule.lag, gate)
-            if pulled.version is not None:
-                self._version = pulled.version
-                return pulled.weights
+    def _connect(self) -> Transport:
+        binding, who = self._binding, (self._identity.index, self._identity.incarnation)
+        # Under a barrier, the next weights do not exist before the push has arrived.
+        kind = (
+            OverlappedTransport if binding.overlap and not binding.schedule.barrier else Transport
+        )
+        return kind(binding, who, self._status, self._check_requests)
+
+    @contextlib.contextmanager
+    def _timed(self, transport: Transport) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - began
+            waited = min(transport.take_waited(), seconds)
+            if self._version >= 0:  # the wait for the run to begin is no part of it
+                self._usage.waiting += waited
+                self._usage.transport += seconds - waited
 
     def _collect(self, weights: bytes | None) -> Collected:
         collector, usage, start = self._collector, self._usage, time.perf_counter()
@@ -231,24 +195,6 @@ class Actor:
         usage.steps += collected.steps
         self._status.episodes += collected.episodes
         return collected
-
-    def _push(self, item: EncodedTrajectory) -> None:
-        while not (result := self._ask(self._binding.queue.push, item)).accepted:
-            pass
-        self._admitted = result.admitted
-
-    def _ask(self, method: Callable[..., Answer], *arguments: Any) -> Answer:
-        """Call the server or the queue until it answers. Both are safe to ask twice."""
-        start, answer = time.perf_counter(), None
-        while answer is None:
-            with contextlib.suppress(LostError):
-                answer = method(*arguments)
-            self._status.cut_off = answer is None
-            self._check_requests(PATIENCE if answer is None else 0)
-        if self._version >= 0:  # the wait for the run to begin is no part of it
-            self._usage.waiting += answer.waited
-            self._usage.transport += time.perf_counter() - start - answer.waited
-        return answer
 
     def _check_requests(self, pause: float) -> None:
         if self._stopped.wait(pause) if pause else self._stopped.is_set():

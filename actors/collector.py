@@ -34,6 +34,10 @@ class RolloutSpec:
     whole_episodes: bool
     gamma: float
 
+    def of_actor(self, index: int) -> "RolloutSpec":
+        """With that actor's own indices for its environments."""
+        return dataclasses.replace(self, task=self.task.numbered_from(index * self.envs))
+
     @property
     def room(self) -> int:
         """The most steps of one environment in a trajectory."""

@@ -178,10 +178,8 @@ def _may_start_process() -> Iterator[None]:
 @contextlib.contextmanager
 def _shared_memory() -> Iterator[IO[bytes]]:
     """On Linux it needs no room in the temporary folder."""
-    linux = sys.platform == "linux"
-    with (
-        os.fdopen(os.memfd_create("yimpala"), "r+b") if linux else tempfile.TemporaryFile() as file
-    ):
+    create = getattr(os, "memfd_create", None)  # which some builds for Linux lack too
+    with os.fdopen(create("yimpala"), "r+b") if create else tempfile.TemporaryFile() as file:
         file.write(bytes(HEARTBEAT_BYTES))
         file.flush()
         yield file

@@ -1,7 +1,10 @@
 """Imports what may be missing: the optional dependencies, and the user's own modules."""
 
+import contextlib
 import importlib
+import shlex
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +25,27 @@ EXTRAS = {
 }
 
 
+def installed(*names: str) -> dict[str, str]:
+    """The versions of those of these distributions that are installed."""
+    versions = {}
+    for name in names:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
 def install_command(extra: str) -> str:
     """What to run in yimpala's folder."""
+    # Box2D has no wheel there, and pip's builds cannot use a swig that pip has installed.
+    built = extra == "box2d" and sys.version_info >= (3, 14)
+    return _command(extra) + " (it needs a C++ compiler and, with pip, the system's swig)" * built
+
+
+def _command(extra: str) -> str:
+    if installed("openyuanrong"):  # installing yimpala would put the SDK over the cluster's `yr`
+        pairs = (line.partition(";") for line in metadata.requires("yimpala") or ())
+        wanted = (name for name, _, marker in pairs if f'extra == "{extra}"' in marker)
+        return f"`pip install {shlex.join(wanted)}`"
     return f'`uv sync --inexact --extra {extra}` or `pip install ".[{extra}]"`'
 
 

@@ -63,7 +63,10 @@ services:
 
 networks:
   nodes:
-    internal: true
+    # `yr start` needs a default route, which an internal network lacks. Without address
+    # translation, no answer from beyond the host finds its way back.
+    driver_opts:
+      com.docker.network.bridge.enable_ip_masquerade: "false"
     ipam:
       config:
         - {subnet: 172.30.77.0/24, ip_range: 172.30.77.128/25}

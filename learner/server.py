@@ -10,21 +10,23 @@ from ..replay.roles import PullResult
 class ParameterServer:
     """Holds the last `history` versions of the weights, each as immutable msgpack."""
 
-    def __init__(self, history: int) -> None:
-        self._history = history
+    def __init__(self, history: int, patience: float = PATIENCE) -> None:
+        self._history, self._patience = history, patience
         self._versions: dict[int, bytes] = {}
         self._latest = -1
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._awaited: dict[int, threading.Event] = {}  # by version, so that none wakes in vain
         self._closed = False
 
     def publish(self, version: int, weights: bytes) -> int:
         """Add a version. A repeated or late call changes nothing. Returns the latest."""
-        with self._changed:
+        with self._lock:
             if version > self._latest:
                 self._versions[version], self._latest = bytes(weights), version
                 if len(self._versions) > self._history:
                     del self._versions[next(iter(self._versions))]
-                self._changed.notify_all()
+                for awaited in [number for number in self._awaited if number <= version]:
+                    self._awaited.pop(awaited).set()
             return self._latest
 
     def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
@@ -32,13 +34,15 @@ class ParameterServer:
 
         An actor that already holds that version is sent no weights.
         """
-        start = time.perf_counter()
-        with self._changed:
-            ready = self._changed.wait_for(
-                lambda: self._closed or self._latest >= max(gate or 0, 0), PATIENCE
-            )
+        start, least = time.perf_counter(), max(gate or 0, 0)
+        with self._lock:
+            late = self._latest < least and not self._closed
+            published = self._awaited.setdefault(least, threading.Event()) if late else None
+        if published:
+            published.wait(self._patience)
+        with self._lock:
             waited = time.perf_counter() - start
-            if self._closed or not ready:
+            if self._closed or self._latest < least:
                 return PullResult(None, None, waited)
             # A run has no versions from before its start or its resume.
             oldest = next(iter(self._versions))
@@ -51,7 +55,8 @@ class ParameterServer:
 
     def close(self) -> int:
         """Release all who wait. Returns the latest version."""
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            for published in self._awaited.values():
+                published.set()
             return self._latest

@@ -1,5 +1,7 @@
 """The bounded queue between the actors and the learner."""
 
+import heapq
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -8,10 +10,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from .pacing import Pacing
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Header
 
-# No call blocks for longer, so that callers can notice a stop.
+# No call of the learner's blocks for longer, so that it can notice a stop.
 PATIENCE = 0.05
 
 
@@ -25,6 +28,7 @@ class QueueCounts(msgspec.Struct):
     depth: int = 0  # in trajectories
     max_depth: int = 0
     latest: dict[int, Header] = msgspec.field(default_factory=dict)  # by actor
+    cpu_seconds: float = 0.0  # of the process that the queue is in
 
     def written_off(self, held: int) -> "QueueCounts":
         """The counts that a new queue goes on from, once this one and `held` steps are lost."""
@@ -35,7 +39,8 @@ class PushResult(msgspec.Struct, frozen=True):
     """The answer to an actor."""
 
     accepted: bool  # the queue has the trajectory
-    admitted: bool  # the actor may start another
+    admitted: int  # the actor may start those with a lower sequence number
+    version: int  # the oldest that they should be collected with
     waited: float
 
 
@@ -43,7 +48,7 @@ class PopResult(msgspec.Struct, frozen=True):
     """The answer to the learner."""
 
     items: list[EncodedTrajectory]
-    counts: QueueCounts
+    counts: QueueCounts  # whose `latest` has only the actors that pushed since the last pop
     waited: float
     found: int = 0  # trajectories in the queue when the learner came
 
@@ -54,78 +59,51 @@ class QueueRules(NamedTuple):
     capacity: int  # in trajectories
     drop_oldest: bool  # when it is full, in place of making actors wait
     max_staleness: int | None
-
-
-class _Wanted(msgspec.Struct):
-    steps: int
-    count: int
-
-
-class _Ticket(NamedTuple):
-    """A trajectory that is being collected."""
-
-    version: int
-    issued: float
+    patience: float = PATIENCE  # the longest that an actor's call blocks
 
 
 class TrajectoryQueue:
     """Holds at most `capacity` trajectories. When it is full, actors wait or the oldest goes.
 
-    With `max_staleness` K it also paces the actors: one may start only while the trajectories that
-    are queued, being collected or with the learner fill less than K + 1 batches. What comes too
-    late all the same is dropped.
-
     A cluster may repeat a call or deliver it late. Neither adds or loses a trajectory.
     """
 
     def __init__(self, schedule: Schedule, rules: QueueRules, inherited: QueueCounts) -> None:
-        self._capacity, self._drop_oldest, max_staleness = rules
-        self._batch_size, self._lag = schedule.batch_size, schedule.lag
-        self._least = schedule.least_trajectories
-        self._max_staleness = None if schedule.barrier else max_staleness
-        self._changed = threading.Condition()
-        self._items: list[EncodedTrajectory] = []
+        self._rules, self._pacing = rules, Pacing(schedule, rules.max_staleness)
+        self._lock = threading.RLock()
+        # Each kind of caller waits apart, and one is woken at a time, however many there are.
+        self._conditions = [threading.Condition(self._lock) for _ in range(4)]
+        self._arrival, self._room, self._admission, self._closing = self._conditions
+        self._items: list[tuple[int, int, EncodedTrajectory]] = []  # a heap, by version and arrival
+        self._arrivals = itertools.count()
         self._received: dict[int, Header] = {}  # each actor's last, in this queue
+        self._unreported: dict[int, Header] = {}
         self._retired: dict[int, int] = {}  # each actor's last incarnation to be given up
-        self._tickets: dict[int, _Ticket] = {}
         self._counts = replace(inherited, latest=dict(inherited.latest))
         self._popping = threading.Lock()
         self._pops, self._last_pop = 0, PopResult([], inherited, 0.0)
-        self._version = -1  # the learner's, as of its last pop
-        self._wanted = _Wanted(self._batch_size, self._least)  # to complete its batch
-        self._largest = schedule.trajectory_steps or schedule.share(0, 0)
-        self._usual_seconds = 0.0
+        self._cpu_origin: float | None = None
         self._closed = False
 
-    def admit(self, actor: int, incarnation: int, sequence: int) -> PushResult:
-        """Wait for leave to start the trajectory of this number."""
+    def admit(self, actor: int, incarnation: int, sequence: int, ahead: bool = False) -> PushResult:
+        """Wait for leave to start the trajectory of this number and, if `ahead`, the next."""
+        with self._lock:
+            return self._admit(actor, incarnation, sequence, ahead, time.perf_counter())
 
-        def settled() -> bool:
-            return self._has(actor, incarnation, sequence) or actor in self._tickets
-
-        with self._changed:
-            admitted, waited = self._wait(
-                lambda: self._accepts(actor, incarnation) and (settled() or self._may_start())
-            )
-            if admitted and not settled():  # a repeated call takes no second place
-                self._tickets[actor] = _Ticket(self._version - self._lag, time.monotonic())
-            return PushResult(True, admitted, waited)
-
-    def push(self, item: EncodedTrajectory) -> PushResult:
+    def push(self, item: EncodedTrajectory, ahead: bool = False) -> PushResult:
         """Wait for room, add a trajectory, then `admit` its actor, which saves it a call."""
         caller, sequence = (item.header.actor, item.header.incarnation), item.header.sequence
-        with self._changed:
-            room, waited = self._wait(
-                lambda: (
-                    self._accepts(*caller) and (self._has_room() or self._has(*caller, sequence))
-                )
-            )
-            if not room:
-                return PushResult(False, False, waited)
+
+        def fits() -> bool:
+            return self._has_room() or self._has(*caller, sequence)
+
+        with self._lock:
+            began = time.perf_counter()
+            if not self._actor_waits(self._room, *caller, fits, began):
+                return PushResult(False, 0, 0, time.perf_counter() - began)
             if not self._has(*caller, sequence):
                 self._add(item)
-            result = self.admit(*caller, sequence + 1)
-            return PushResult(True, result.admitted, waited + result.waited)
+            return self._admit(*caller, sequence + 1, ahead, began)
 
     def pop(self, number: int, version: int, steps: int, count: int = 0) -> PopResult:
         """Take at least `count` trajectories and `steps` steps, oldest version first.
@@ -133,55 +111,106 @@ class TrajectoryQueue:
         When patience ends, the answer is what there is. Pops are numbered from 1, so that a
         repeated one gets the same answer.
         """
-        with self._popping, self._changed:
+        with self._popping, self._lock:
             if number <= self._pops:
                 return self._last_pop
-            self._version, self._wanted = version, _Wanted(steps, count)
-            self._changed.notify_all()
+            pacing, began = self._pacing, time.perf_counter()
+            pacing.begin_batch(version, steps, count)
             taken, found = list[EncodedTrajectory](), len(self._items)
 
             def fill() -> bool:
-                while self._items and self._places() and not self._awaits_straggler():
+                while self._items and pacing.places() and not self._awaits_straggler():
                     item = self._remove_oldest()
-                    if self._spare_updates(item.header.version) < 0:
-                        self._counts.dropped += item.header.steps
-                    else:
-                        self._wanted.steps -= item.header.steps
-                        self._wanted.count -= 1
+                    if pacing.take(item.header):
                         taken.append(item)
-                return not self._places()
+                    else:
+                        self._counts.dropped += item.header.steps
+                self._wake_actors()
+                return not pacing.places()
 
-            _, waited = self._wait(fill)
-            self._pops, self._last_pop = number, PopResult(taken, self.counts(), waited, found)
+            self._arrival.wait_for(lambda: self._closed or fill(), PATIENCE)
+            counts, self._unreported = self._counted(self._unreported), {}
+            waited = time.perf_counter() - began
+            self._pops, self._last_pop = number, PopResult(taken, counts, waited, found)
             return self._last_pop
 
     def counts(self) -> QueueCounts:
         """The counts so far."""
-        with self._changed:
-            queued = sum(item.header.steps for item in self._items)
-            latest = dict(self._counts.latest)
-            return replace(self._counts, queued=queued, depth=len(self._items), latest=latest)
+        with self._lock:
+            return self._counted(dict(self._counts.latest))
 
     def retire(self, actor: int, incarnation: int) -> list[Header]:
         """Shut a failed actor out, should it come back. Returns its last header, if any."""
-        with self._changed:
+        with self._lock:
             if self._accepts(actor, incarnation):
                 self._retired[actor] = incarnation
-                self._tickets.pop(actor, None)
-                self._changed.notify_all()
+                self._pacing.withdraw(actor)
+                self._wake_all()
             return [self._received[actor]] if actor in self._received else []
 
     def close(self) -> QueueCounts:
         """Accept nothing more, release all who wait, and return the final counts."""
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            self._wake_all()
             return self.counts()
 
-    def _wait(self, ready: Callable[[], bool]) -> tuple[bool, float]:
-        start = time.perf_counter()
-        came = self._changed.wait_for(lambda: self._closed or ready(), PATIENCE)
-        return came and not self._closed, time.perf_counter() - start
+    def _admit(
+        self, actor: int, incarnation: int, sequence: int, ahead: bool, began: float
+    ) -> PushResult:
+        pacing, admitted = self._pacing, sequence
+
+        def settled(number: int) -> bool:  # a repeated call takes no second place
+            return self._has(actor, incarnation, number) or pacing.expects(actor, number)
+
+        def may_start() -> bool:
+            return settled(sequence) or self._may_start()
+
+        if self._actor_waits(self._admission, actor, incarnation, may_start, began):
+            for number in range(sequence, sequence + 1 + ahead):
+                if not settled(number):
+                    if number > sequence and not self._may_start_early():
+                        break
+                    pacing.issue(actor, number)
+                admitted = number + 1
+        self._wake_actors()
+        return PushResult(True, admitted, pacing.actors_version, time.perf_counter() - began)
+
+    def _actor_waits(
+        self,
+        condition: threading.Condition,
+        actor: int,
+        incarnation: int,
+        ready: Callable[[], bool],
+        began: float,
+    ) -> bool:
+        def left() -> float:
+            return began + self._rules.patience - time.perf_counter()
+
+        def shut_out() -> bool:
+            return self._closed or not self._accepts(actor, incarnation)
+
+        came = condition.wait_for(lambda: shut_out() or ready(), left())
+        if shut_out():  # it must neither spin nor take a turn that was meant for another
+            self._closing.wait_for(lambda: self._closed, left())
+            return False
+        return came
+
+    def _wake_actors(self) -> None:
+        """Whoever is woken wakes the next."""
+        if self._has_room():
+            self._room.notify()
+            if self._may_start():
+                self._admission.notify()
+
+    def _wake_all(self) -> None:
+        for condition in self._conditions:
+            condition.notify_all()
+
+    def _counted(self, latest: dict[int, Header]) -> QueueCounts:
+        used = 0 if self._cpu_origin is None else time.process_time() - self._cpu_origin
+        cpu_seconds = self._counts.cpu_seconds + used
+        return replace(self._counts, depth=len(self._items), latest=latest, cpu_seconds=cpu_seconds)
 
     def _accepts(self, actor: int, incarnation: int) -> bool:
         return incarnation > self._retired.get(actor, -1)
@@ -192,59 +221,41 @@ class TrajectoryQueue:
         return last is not None and (incarnation, sequence) <= (last.incarnation, last.sequence)
 
     def _has_room(self) -> bool:
-        return self._drop_oldest or len(self._items) < self._capacity
+        return self._rules.drop_oldest or len(self._items) < self._rules.capacity
 
     def _may_start(self) -> bool:
         # A trajectory begun behind a full queue would only grow stale while it waits.
-        if self._max_staleness is None:
-            return self._has_room()
-        batch = self._places(_Wanted(self._batch_size, self._least))
-        room = self._places() + (self._max_staleness - self._lag) * batch
-        return self._has_room() and len(self._items) + len(self._tickets) < room
+        return self._has_room() and self._pacing.has_time(len(self._items))
 
-    def _places(self, wanted: _Wanted | None = None) -> int:
-        """The trajectories that it takes to complete the learner's batch, or another."""
-        wanted = wanted or self._wanted
-        return max(-(-wanted.steps // self._largest), wanted.count, 0)
+    def _may_start_early(self) -> bool:
+        """Whether an actor may have a second trajectory under way."""
+        staying = len(self._items) - self._pacing.places()  # the learner is waiting for the rest
+        room = self._rules.drop_oldest or staying < self._rules.capacity
+        return room and self._pacing.has_time(len(self._items) + self._pacing.idle_actors)
 
     def _add(self, item: EncodedTrajectory) -> None:
         header, counts = item.header, self._counts
+        if self._cpu_origin is None:
+            self._cpu_origin = time.process_time()
         last = counts.latest.get(header.actor)
         new = header.sent - (last.sent if last and last.incarnation == header.incarnation else 0)
         counts.sent += new
         counts.lost += new - header.steps
-        counts.latest[header.actor] = self._received[header.actor] = header
-        # Guessing high admits too few, which a later call mends. Guessing low wastes samples.
-        self._largest = max(header.steps, int(0.95 * self._largest))
-        if ticket := self._tickets.pop(header.actor, None):
-            self._usual_seconds += 0.1 * (time.monotonic() - ticket.issued - self._usual_seconds)
-        if len(self._items) == self._capacity:
+        for headers in (counts.latest, self._received, self._unreported):
+            headers[header.actor] = header
+        self._pacing.arrive(header)
+        if len(self._items) == self._rules.capacity:
             counts.dropped += self._remove_oldest().header.steps
-        self._items.append(item)
+        heapq.heappush(self._items, (header.version, next(self._arrivals), item))
+        counts.queued += header.steps
         counts.max_depth = max(counts.max_depth, len(self._items))
-        self._changed.notify_all()
+        self._arrival.notify()
 
     def _remove_oldest(self) -> EncodedTrajectory:
-        versions = [item.header.version for item in self._items]
-        self._changed.notify_all()
-        return self._items.pop(versions.index(min(versions)))
-
-    def _spare_updates(self, version: int) -> float:
-        """How many more updates a trajectory of this version can wait."""
-        if self._max_staleness is None:
-            return float("inf")
-        return version + self._max_staleness - self._version
+        item = heapq.heappop(self._items)[2]
+        self._counts.queued -= item.header.steps
+        return item
 
     def _awaits_straggler(self) -> bool:
-        """Whether to keep a place in this batch for trajectories that the next would drop."""
-        if self._max_staleness is None or len(self._items) == self._capacity:
-            return False
-        if any(self._spare_updates(item.header.version) <= 0 for item in self._items):
-            return False
-        # Waiting for longer would let one slow actor set everyone's pace.
-        overdue = time.monotonic() - 2 * self._usual_seconds - 0.01
-        due = sum(
-            self._spare_updates(ticket.version) == 0 and ticket.issued > overdue
-            for ticket in self._tickets.values()
-        )
-        return due >= self._places()
+        full = len(self._items) == self._rules.capacity
+        return not full and self._pacing.awaits_straggler(oldest=self._items[0][0])

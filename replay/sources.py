@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..core.arrays import Doubles, joined
 from ..core.codec import decode
@@ -48,6 +49,7 @@ class QueueSource:
         self._held: list[EncodedTrajectory] = []
         self._pops, self._version = itertools.count(1), -1
         self.counts = counts  # the queue's, as of the last pop
+        self._latest = dict(counts.latest)
         self.depth = 0  # of the queue, when the learner came for this batch
 
     @property
@@ -60,7 +62,8 @@ class QueueSource:
         if any(missing := self._missing()):
             popped = self._queue.pop(next(self._pops), version, *missing)
             self._held += popped.items
-            self.counts = popped.counts
+            self._latest |= popped.counts.latest
+            self.counts = replace(popped.counts, latest=self._latest)
             self.depth = popped.found if first_try else self.depth
             self._waited(popped.waited)
             if any(self._missing()):

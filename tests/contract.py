@@ -31,7 +31,7 @@ class Cluster:
         self.living, self.silent, self._refused = [], set(), {}
         self._runtime, self._callees, self._late = runtime, {}, []
         self._rng, self._lock = random.Random(0), threading.RLock()
-        self._real = {}
+        self._real, self.terminators, self.over = {}, set(), threading.Event()
         for name in ("create_instance", "invoke_instance", "get", "terminate_instance"):
             self._real[name] = getattr(runtime, name)
             patch.setattr(runtime, name, getattr(self, name))
@@ -106,7 +106,10 @@ class Cluster:
         return [copied(result)]
 
     def terminate_instance(self, instance_id):
-        if instance_id not in self.silent:  # else it lives on, unseen
+        self.terminators.add(threading.current_thread())
+        if instance_id in self.silent:  # it lives on, unseen
+            self.over.wait(30)
+        else:
             self.kill(instance_id)
             # Local mode trips over a call that is still queued. A cluster just drops it.
             with contextlib.suppress(AttributeError):
@@ -125,5 +128,6 @@ def cluster_rules(patch):
         try:
             yield cluster
         finally:
+            cluster.over.set()
             for instance in cluster.silent:
                 cluster.kill(instance)

@@ -1,5 +1,6 @@
 """Environments that trip up a trainer or an evaluation, as real ones do."""
 
+import fcntl
 import os
 import random
 import subprocess
@@ -172,3 +173,23 @@ for toy in (Keyless, Agents, Missions, Graphics):
     gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=5)
 gymnasium.register("Unchecked-v0", Keyless, disable_env_checker=True)
 gymnasium.register("Generous-v0", OneState, max_episode_steps=5, kwargs={"reward": 30})
+
+
+class Licensed(OneState):
+    """Holds the licence of its index while it lives, and notes each time that it takes one."""
+
+    def __init__(self, folder, env_index, crash=False):
+        self.licence = Path(folder, f"licence{env_index}").open("a")  # noqa: SIM115
+        fcntl.flock(self.licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        print("taken", file=self.licence, flush=True)
+        self.marker = Path(folder, "crashed") if crash and env_index == 4 else None
+        super().__init__()
+
+    def step(self, action):
+        if self.marker and not self.marker.exists():
+            self.marker.touch()
+            os._exit(1)
+        return *super().step(action)[:2], True, False, {}
+
+    def close(self):
+        self.licence.close()

@@ -15,9 +15,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from .forecast import advice
+from .machine import cores
+
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
 _HISTOGRAM_BINS = 16
+# A shorter run needs no speeding up, and its timings are rough.
+_ADVISED_SECONDS = 1.0
 
 
 def brief(number: float) -> str:
@@ -146,6 +151,8 @@ class Display:
         if not self._progress:
             return
         self._console.print(_table(summary))
+        if summary["saturation"] and summary["train_seconds"] >= _ADVISED_SECONDS:
+            self.notice(" ".join(advice(summary, cores())))
         if summary["status"] == "interrupted":
             verdict = f"Interrupted. Go on with `yimpala resume {summary['run']}`."
         elif summary["solved"]:

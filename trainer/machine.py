@@ -1,17 +1,20 @@
 """The machine that a run is on."""
 
 import contextlib
+import os
 import platform
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import loky
 import psutil
 import threadpoolctl
 
+from ..core.imports import installed
 from ..kernels.simd import LANES
-from .engines.installation import installed
 
+_TICK = 0.01
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 
 
@@ -28,13 +31,42 @@ def memory_bytes() -> int:
     return min(total, int(text)) if text.isdigit() else total
 
 
-def cpu_seconds() -> float:
+def _own_seconds() -> float:
     """The processor time that this process and all it started have used."""
     me, total = psutil.Process(), 0.0
     for process in (me, *me.children(recursive=True)):
         with contextlib.suppress(psutil.Error):  # it has just ended
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def _idle_seconds() -> list[float]:
+    """Of each core that this process may run on."""
+    times = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    return [t.idle + getattr(t, "iowait", 0) for core, t in enumerate(times) if core in allowed]
+
+
+class Load(NamedTuple):
+    """How many cores were busy, on average."""
+
+    own: float
+    others: float  # those that other programs took from the ones this process may use
+
+
+class LoadMeter:
+    """Measures from when it is made."""
+
+    def __init__(self) -> None:
+        self._own, self._idle, self._began = _own_seconds(), _idle_seconds(), time.perf_counter()
+
+    def read(self) -> Load:
+        """The load so far."""
+        own, idle, seconds = _own_seconds(), _idle_seconds(), time.perf_counter() - self._began
+        own = (own - self._own) / seconds
+        # Each clock counts in ticks, and the doubt goes to the idle ones.
+        free = (sum(idle) - sum(self._idle) + _TICK * (len(idle) + 2)) / seconds
+        return Load(own, max(cores() - own - free, 0.0))
 
 
 def describe_machine() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from gymnasium.envs.registration import EnvSpec
 
-from ..actors.envs.factory import EnvSource
+from ..actors.envs.factory import INDEX, EnvSource
 from ..actors.envs.task import Task
 from ..core.errors import InputError
 from ..core.files import record_bytes, write_whole
@@ -137,7 +137,8 @@ def _environment(spec: EnvSpec | None, given: Mapping[str, Any]) -> dict[str, An
     """The options that make a dataset's environment. It may name no code but Gymnasium's."""
     if spec is None:
         return {}
-    arguments = {**spec.kwargs, "render_mode": None, "max_episode_steps": spec.max_episode_steps}
+    arguments = {**spec.kwargs, "render_mode": None, INDEX: None}
+    arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = []
     for wrapper in () if "wrappers" in given else spec.additional_wrappers:
         if not wrapper.entry_point.startswith("gymnasium.wrappers.") or wrapper.kwargs is None:

@@ -151,8 +151,9 @@ class Run:
         with announcing(self._display.remark, self._signals):
             precompile(self._load_kernels, cores())
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
+            after_actors = plan.rollouts.of_actor(plan.schedule.actors).task
             self._evaluator = evaluator = PeriodicEvaluator(
-                config, plan.task, plan.policy(weights), counters.evaluations, notify
+                config, after_actors, plan.policy(weights), counters.evaluations, notify
             )
             roles.callback(evaluator.close)
             roles.push(self._last_evaluation)

@@ -24,15 +24,23 @@ from ...core.imports import install_command, need, search_current_folder
 from .faults import say_mujoco_warnings_once
 
 EnvSource = str | Callable[..., Any]
+# The parameter through which an environment learns its place in the run.
+INDEX = "env_index"
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
 
 # The arguments and the wrappers that each `preprocess` stands for.
 PREPROCESSING: dict[str, tuple[dict[str, Any], list[str]]] = {
     "none": ({}, []),
-    "atari": ({"frameskip": 1}, ["AtariPreprocessing"]),  # the wrapper skips the frames
+    "atari": ({"frameskip": 1}, [f"{__name__}:_atari_preprocessing"]),  # which skips the frames
     "grey": ({}, ["GrayscaleObservation"]),
 }
+
+
+def _atari_preprocessing(env: Any) -> Any:
+    """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
+    starts: Any = {} if env.unwrapped.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
+    return gymnasium.wrappers.AtariPreprocessing(env, **starts)
 
 
 def is_vector(env: Any) -> bool:
@@ -73,9 +81,19 @@ class EnvFactory:
             return False
         return "seed" in inspect.signature(self.source).parameters
 
-    def make(self, seed: int = 0) -> Any:
+    @property
+    def takes_index(self) -> bool:
+        """Whether the class or the function asks for an `env_index`, and is not given one."""
+        if INDEX in self.arguments or INDEX in getattr(self.source, "kwargs", {}):
+            return False
+        with contextlib.suppress(TypeError, ValueError):  # it is written in C
+            return INDEX in inspect.signature(maker_of(self.source)).parameters
+        return False
+
+    def make(self, seed: int = 0, index: int = 0) -> Any:
         """A new `Env` or `VectorEnv`."""
         arguments = copy.deepcopy(dict(self.arguments))
+        arguments |= {INDEX: index} if self.takes_index else {}
         maker_of(self.source)  # imports the simulator
         say_mujoco_warnings_once()
         if isinstance(self.source, EnvSpec):

@@ -105,7 +105,7 @@ class SeparateEnvs(GymEnvs):
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
             if self._heartbeat[STOP]:
                 return
-            env = factory.make(seed)
+            env = factory.make(seed, self._task.first_index + lane)
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
                 raise InputError(f"{factory.name} must make a new environment at each call.")
             self._envs.append(env)
@@ -146,7 +146,7 @@ class VectorEnvs(GymEnvs):
     def start(self, rng: np.random.Generator) -> None:
         task, lanes = self._task, self._lanes
         seed = int(rng.integers(2**31 - len(lanes.live)))
-        self._env = task.factory.make(seed)
+        self._env = task.factory.make(seed, task.first_index)
         self._envs.append(self._env)
         self._heartbeat[TICKS] += 1
         metadata = getattr(self._env, "metadata", {})

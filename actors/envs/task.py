@@ -60,11 +60,16 @@ class Task:
     reward_wrappers: tuple[str, ...]  # those that change its rewards
     random_resets: bool  # each episode is known to start from the random stream alone
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
+    first_index: int = 0  # the `env_index` of a batch's first environment
 
     @property
     def spaces(self) -> Spaces:
         """Of observations and of actions."""
         return self.observation_space, self.action_space
+
+    def numbered_from(self, index: int) -> "Task":
+        """The same task for another batch of environments."""
+        return dataclasses.replace(self, first_index=index)
 
     def wrapped(self, wrapper: Callable[..., Any], *arguments: Any) -> "Task":
         """The same task with one more wrapper, which must leave the spaces alone."""
@@ -149,6 +154,7 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
             warnings.warn(_SAME_SEED, stacklevel=1)
     else:
         twin = twin_of(env) if may_compile else None
+        twin = "each copy takes its own env_index" if twin and factory.takes_index else twin
         limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
     if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
         _check_compiled(core)

@@ -1,14 +1,11 @@
 import csv
 import json
 import signal
-import types
 
 import pytest
 from helpers import cli, started, wait_until
 
 from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
-from yimpala.trainer.experiments.findings import saturation
-from yimpala.trainer.experiments.results import Row
 
 TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
 
@@ -40,7 +37,7 @@ def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
 def test_throughput_names_a_simulated_bottleneck(tmp_path):
     options = ("--seeds", 1, *TWO_UPDATES, "--step-delay", 0.02)
     table, results = bench(tmp_path, "throughput", "CartPole-v1", *options)
-    assert results["findings"][0].startswith("The bottleneck is the simulated delay")
+    assert "The bottleneck is the simulated delay" in " ".join(results["findings"])
     assert "simulated: 20 ms per step" in table
     figures = results["trials"][0]["figures"]
     assert figures["steps_per_second"] < 128 / 0.02 < figures["bare_per_second"]
@@ -55,23 +52,7 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
     ]
     assert sizes == [[1, 4096, 32], [4, 4096, 32]]
     assert "Fastest: " in table
-
-
-@pytest.mark.parametrize(
-    ("busy", "verdict"),
-    [([1, 3.5, 4], "The machine ran out of cores at 2 actors"), ([1, 2, 3], "The machine did not")],
-)
-def test_scaling_says_where_the_cores_ran_out(busy, verdict):
-    def row(actors, cores):
-        figures = {"cores_busy": cores, "steps_per_second": -abs(actors - 2)}
-        figures |= {"actors_waiting": 0, "learner_waiting": 0}
-        estimates = {name: Estimate(value, 0, 0) for name, value in figures.items()}
-        return Row(f"{actors} actors", {}, 1, 0, estimates)
-
-    results = types.SimpleNamespace(machine={"cores": 4}, rows=list(map(row, (1, 2, 4), busy)))
-    fastest, cores = saturation(results)
-    assert fastest.startswith("Fastest: 2 actors")
-    assert cores.startswith(verdict)
+    assert "should level off near" in results["findings"][-1]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +68,13 @@ def test_scaling_sweeps_the_learners_threads(tmp_path, options, runs):
     assert [
         (row["config"]["actors"], row["config"]["learner_threads"]) for row in results["rows"]
     ] == runs
+
+
+def test_a_bench_leaves_a_runs_arguments_with_its_own_environment(train, tmp_path):
+    run = train("Pendulum-v1", env_args={"g": 3.0}, steps=1).path
+    options = ("--config", run / "config.toml", "--actors", 1, "--seeds", 1)
+    _, results = bench(tmp_path, "scaling", "MountainCarContinuous-v0", *options)
+    assert results["rows"][0]["config"]["env_args"] == {}
 
 
 def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):

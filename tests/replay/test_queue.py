@@ -1,6 +1,10 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import naive
 import numpy as np
 import pytest
+from helpers import wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,11 +54,11 @@ def test_a_late_repeat_of_a_push_takes_no_place_in_the_batch():
     queue = queue_of(9, max_staleness=0)
     queue.pop(1, 0, 20)
     queue.push(item(0))
-    assert not queue.push(item(1)).admitted
+    assert queue.push(item(1)).admitted == 2
     queue.pop(2, 0, 20)
     queue.pop(3, 1, 20)
     queue.push(item(0))  # again
-    assert queue.push(item(0, version=1, actor=1)).admitted
+    assert queue.push(item(0, version=1, actor=1)).admitted == 2
 
 
 def test_a_repeated_or_late_pop_takes_nothing_more():
@@ -70,7 +74,7 @@ def test_a_retired_actor_that_comes_back_is_shut_out():
     queue.push(item(0))
     assert queue.retire(0, 0) == queue.retire(0, 0) == [item(0).header]
     assert not queue.push(item(1)).accepted
-    assert [queue.admit(0, incarnation, 1).admitted for incarnation in (0, 1)] == [False, True]
+    assert [queue.admit(0, incarnation, 1).admitted for incarnation in (0, 1)] == [1, 2]
 
 
 def test_a_new_queue_books_what_went_with_the_old_one():
@@ -87,7 +91,7 @@ def test_a_new_queue_books_what_went_with_the_old_one():
 def test_pacing_admits_only_what_can_be_trained_in_time():
     queue = queue_of(9, max_staleness=0)
     queue.pop(1, 0, 20)
-    assert [queue.admit(actor, 0, 0).admitted for actor in range(3)] == [True, True, False]
+    assert [queue.admit(actor, 0, 0).admitted for actor in range(3)] == [1, 1, 0]
     queue.retire(1, 0)
     assert queue.admit(2, 0, 0).admitted
 
@@ -95,7 +99,7 @@ def test_pacing_admits_only_what_can_be_trained_in_time():
 @pytest.mark.parametrize(("overdue", "taken"), [(False, []), (True, [1])])
 def test_a_place_is_kept_for_a_late_trajectory_until_it_is_overdue(monkeypatch, overdue, taken):
     clock = [0.0]
-    monkeypatch.setattr("yimpala.replay.queue.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("yimpala.replay.pacing.time.monotonic", lambda: clock[0])
     queue = queue_of(9, max_staleness=1)
     queue.pop(1, 0, 20)
     assert queue.admit(0, 0, 0).admitted  # under version 0, so version 1 is its last chance
@@ -106,6 +110,40 @@ def test_a_place_is_kept_for_a_late_trajectory_until_it_is_overdue(monkeypatch, 
     popped = queue.pop(3, 1 + overdue, 10)
     assert [p.header.actor for p in popped.items] == ([] if overdue else [0])
     assert popped.counts.dropped == 10 * overdue
+
+
+def test_a_second_trajectory_is_admitted_early_only_where_it_takes_nobodys_place():
+    free, paced, roomy = queue_of(9), queue_of(9, max_staleness=1), queue_of(9, max_staleness=2)
+    for queue in (free, paced, roomy):
+        queue.pop(1, 0, 20)
+    assert [free.admit(actor, 0, 0, True).admitted for actor in range(4)] == [2, 2, 2, 2]
+    assert [paced.admit(actor, 0, 0, True).admitted for actor in range(4)] == [1, 1, 1, 1]
+    assert [roomy.admit(actor, 0, 0, True).admitted for actor in range(4)] == [2, 2, 1, 1]
+
+
+def test_a_pop_reports_only_the_actors_that_have_pushed_since_the_last():
+    queue = queue_of(9)
+    for number, actor in enumerate((2, 1), 1):
+        queue.push(item(0, actor=actor))
+        assert list(queue.pop(number, 0, 10).counts.latest) == [actor]
+    assert set(queue.counts().latest) == {1, 2}
+
+
+def test_a_free_place_wakes_few_of_many_waiting_actors_and_all_get_their_turn(monkeypatch):
+    rules, looks = QueueRules(1, False, None, patience=60), []
+    queue = TrajectoryQueue(Schedule("async", 64, 10, 10, 0), rules, QueueCounts())
+    accepts = queue._accepts
+    monkeypatch.setattr(queue, "_accepts", lambda *who: looks.append(who) or accepts(*who))
+    with ThreadPoolExecutor(64) as pool:
+        for actor in range(64):
+            pool.submit(queue.push, item(0, actor=actor))
+        wait_until(lambda: len(set(looks)) == 64)
+        numbers, taken = itertools.count(1), []
+        while len(taken) < 64:
+            taken += queue.pop(next(numbers), 0, 10).items
+        queue.close()
+    assert len({trajectory.header.actor for trajectory in taken}) == 64
+    assert len(looks) < 64 * 12  # waking all of them each time would take over 2,000
 
 
 def test_what_is_too_stale_is_dropped_and_counted():

@@ -1,9 +1,12 @@
 """The cluster engine under its contract or, given YIMPALA_TEST_CLUSTER=ADDRESS, on a real one."""
 
 import contextlib
+import json
 import os
+import re
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 from contract import cluster_rules
@@ -11,8 +14,10 @@ from helpers import assert_adds_up, cli, error_of, metrics, wait_until
 
 import yimpala
 from yimpala.actors.actor import Actor
+from yimpala.core.imports import EXTRAS, install_command
 from yimpala.learner.server import ParameterServer
 from yimpala.replay.queue import TrajectoryQueue
+from yimpala.trainer.config.options import Config
 from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
 
@@ -80,9 +85,20 @@ def test_a_resume_may_move_to_the_cluster(train, request):
     assert summary["weights_sha256"] == whole.summary["weights_sha256"]
 
 
-def test_the_bound_on_staleness_holds(train, engine):
-    summary = train(actors=4, max_staleness=1, steps=60_000, **engine).summary
-    assert summary["staleness"]["max"] <= 1
+@pytest.mark.parametrize(("actors", "bound"), [(1, 0), (4, 0), (4, 1), (4, 3)])
+def test_the_bound_on_staleness_holds(train, engine, actors, bound):
+    summary = train(actors=actors, max_staleness=bound, steps=60_000, **engine).summary
+    assert summary["staleness"]["max"] <= bound
+    assert summary["samples"]["lost"] == 0
+    assert_adds_up(summary)
+
+
+def test_a_slow_learner_holds_back_actors_whose_calls_overlap(train, engine):
+    summary = train(actors=3, queue_size=1, epochs=30, steps=40_000, **engine).summary
+    trajectory = summary["env_steps"] / summary["updates"] / 3
+    # Each actor may have one in flight, and one that it has just collected.
+    assert summary["collected_steps"] - summary["samples"]["sent"] <= 3 * 2 * trajectory
+    assert (summary["queue"]["max_depth"], summary["samples"]["dropped"]) == (1, 0)
     assert_adds_up(summary)
 
 
@@ -111,6 +127,7 @@ def test_a_silent_actor_is_replaced_and_then_ignored(train, cluster, tmp_path):
         options = {"mode": "sync", "steps": 4096 * 80, "step_delay": 0.001, "node_seconds": 2}
         summary = train(engine="cluster", out=tmp_path / "a", batch_size=4096, **options).summary
     assert (summary["actor_restarts"], summary["env_steps"]) == (1, 4096 * summary["updates"])
+    assert threading.current_thread() not in cluster.terminators, "it would wait for 30 s"
     assert_adds_up(summary)
 
 
@@ -158,7 +175,7 @@ def test_a_node_without_the_package_gets_its_remedy(train, cluster, role):
 
 def test_a_missing_cluster_or_curl_is_named_and_leaves_no_folder(train, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("YR_MASTER_INFO_PATH", str(tmp_path / "none"))
+    monkeypatch.setattr(installation, "SESSION_FILE", tmp_path / "none")
     with pytest.raises(yimpala.InputError, match="apt install curl"):
         train(engine="cluster")
     (tmp_path / "curl").touch(0o755)
@@ -167,7 +184,7 @@ def test_a_missing_cluster_or_curl_is_named_and_leaves_no_folder(train, tmp_path
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        with pytest.raises(yimpala.InputError, match=f"No cluster answers at {address}"):
+        with pytest.raises(yimpala.InputError, match=f"answers at {address}.*frontend=true"):
             train(engine="cluster", address=address)
         deaf.listen()
         monkeypatch.setattr("yimpala.trainer.engines.base.JOIN_SECONDS", 0.2)
@@ -175,6 +192,39 @@ def test_a_missing_cluster_or_curl_is_named_and_leaves_no_folder(train, tmp_path
         with pytest.raises(yimpala.InputError, match="Cannot join the cluster: no answer"):
             train(engine="cluster", address=address)
     assert [file.name for file in tmp_path.iterdir()] == ["curl"]
+
+
+def test_any_running_node_can_drive_and_a_stopped_one_cannot(tmp_path, monkeypatch):
+    def session(pid):
+        ports = {"function_proxy.grpc_port": str(port), "ds_worker.port": port}
+        joining = {"for-join": {"agent.ip": "127.0.0.1", "function_master.ip": None, **ports}}
+        parts = {"components": {"function_proxy": {"pid": pid}}, "cluster_info": joining}
+        installation.SESSION_FILE.write_text(json.dumps(parts))
+
+    settings = {}
+    monkeypatch.setattr(installation, "SESSION_FILE", tmp_path / "session.json")
+    monkeypatch.setattr(installation.shutil, "which", lambda _: "curl")
+    monkeypatch.setattr(cluster_engine, "initialise", settings.update)
+    with socket.create_server(("127.0.0.1", 0)) as node:
+        port = node.getsockname()[1]
+        session(os.getpid())
+        with cluster_engine.connect(Config(engine="cluster")):
+            assert settings == dict.fromkeys(("server_address", "ds_address"), f"127.0.0.1:{port}")
+        session(2**22 + 1)  # above the highest process id
+        assert "not a running node" in installation.cluster_problem(None)
+
+
+def test_on_a_node_an_extra_is_installed_without_the_sdk(tmp_path, monkeypatch):
+    assert ".[atari]" in install_command("atari")
+    (record := tmp_path / "openyuanrong-0.10.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: openyuanrong\nVersion: 0.10.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert re.fullmatch(r"`pip install 'ale-py\S+' 'opencv\S+'`", install_command("atari"))
+    assert all("pip install `" not in install_command(extra) for extra in EXTRAS)
+
+
+def test_the_compose_network_has_a_default_route():
+    assert "internal: true" not in (Path(__file__).parents[2] / "docker/compose.yaml").read_text()
 
 
 def test_the_doctor_finds_two_installs_of_yr(tmp_path):

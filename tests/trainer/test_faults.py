@@ -9,6 +9,7 @@ import psutil
 import pytest
 import toys  # noqa: F401 (registers its environments)
 from helpers import alive, assert_adds_up, cli, metrics, started, wait_until
+from troubles import Licensed
 
 import yimpala
 from yimpala.learner.learner import Learner
@@ -159,3 +160,14 @@ def test_a_failed_evaluation_is_tried_again(train, tmp_path, capsys):
     summary = train("Faulty-v0", env_args=arguments, eval_every=1, **options).summary
     assert "An evaluation failed" in capsys.readouterr().err
     assert (summary["last_eval"]["env_steps"], summary["actor_restarts"]) == (4, 0)
+
+
+def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, tmp_path):
+    options = {"mode": "sync", "envs_per_actor": 3, "eval_every": 1, "eval_episodes": 1}
+    arguments = {"folder": str(tmp_path), "crash": True}
+    summary = train(Licensed, env_args=arguments, steps=1, **options).summary
+    taken = {file.name: len(file.read_text().split()) for file in tmp_path.glob("licence*")}
+    assert summary["actor_restarts"] == 1
+    # The first is also made to read the spaces, and the last is the evaluator's.
+    assert [taken.pop(f"licence{index}") for index in range(7)] == [2, 1, 1, 2, 2, 2, 1]
+    assert not taken

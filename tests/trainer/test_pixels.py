@@ -234,6 +234,7 @@ def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
     ("env", "module", "shape", "model"),
     [
         ("ALE/Pong-v5", "ale_py", (4, 84, 84), "nature-cnn"),
+        ("ALE/Backgammon-v5", "ale_py", (4, 84, 84), "nature-cnn"),  # it has no NOOP
         ("MinAtar/Breakout-v1", "minatar", (10, 10, 4), "small-cnn"),
         ("CarRacing-v3", "Box2D", (4, 96, 96), "nature-cnn"),
     ],

@@ -243,13 +243,17 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def read_options(path: Path) -> dict[str, Any]:
-    """The options in a TOML file. Keys may be spelled as flags are, with dashes."""
-    table = read_table(path)
+    """The options in a TOML file."""
+    return options_in(read_table(path), str(path))
+
+
+def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
+    """The options in a file's table. Keys may be spelled as flags are, with dashes."""
     options = {key.replace("-", "_"): value for key, value in table.items()}
     if len(options) < len(table):
         twice = next(key for key in table if "-" in key and key.replace("-", "_") in table)
         raise InputError(f"{path} sets {twice} twice, once with underscores.")
     # A file that a person wrote names no format, and gets the newest defaults.
-    options = CONFIG_FORMAT.read({"format": CONFIG_FORMAT.version} | options, str(path))
+    options = CONFIG_FORMAT.read({"format": CONFIG_FORMAT.version} | options, path)
     del options["format"]
     return options

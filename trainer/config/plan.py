@@ -14,7 +14,7 @@ from ...learner.algorithms import algorithm_named
 from ...policy.model_classes import MLPS
 from ...policy.policy import StoredPolicy
 from ...policy.weights import Weights, same_policy
-from ...replay.queue import QueueRules
+from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
@@ -50,7 +50,10 @@ class Plan:
         schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
         memory = estimate_memory(config, rollouts, schedule)
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
-        queue = QueueRules(queue_size, config.queue_full == "drop-oldest", config.max_staleness)
+        # Each waiting actor calls again after this long. Together they must not crowd out the rest.
+        patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
+        drop = config.queue_full == "drop-oldest"
+        queue = QueueRules(queue_size, drop, config.max_staleness, patience)
         return cls(config, rollouts, schedule, delay, queue, memory)
 
     @property

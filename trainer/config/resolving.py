@@ -13,7 +13,7 @@ from ..storage.folder import RunFolder
 from . import presets
 from .cores import default_actors
 from .models import chosen_model, preset_kinds
-from .options import STOPS, Config, read_options, read_table, validate
+from .options import STOPS, Config, options_in, read_table, validate
 from .plan import Plan, task_of, with_arguments
 from .unused import unused_options
 
@@ -23,16 +23,14 @@ _FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model", "hang_seco
 _NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs")
 
 
-def given_options(options: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:
-    """The file's options under `options`. Environment arguments merge one by one."""
-    filed = read_options(Path(file)) if file is not None else {}
+def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
+    """A file's options, and whether a run wrote it, with every option whether it applies or not."""
+    table = {} if file is None else read_table(Path(file))
+    filed = options_in(table, str(file))
     if "algo" in filed:  # a clone's config.toml names the algorithm that made it
         algo = validate({"algo": filed["algo"]}).algo
         filed["algo"] = algorithm_named(algo).fine_tuned_by or algo
-    given = {**filed, **options}
-    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
-        given["env_args"] = filed["env_args"] | options["env_args"]
-    return given
+    return filed, "format" in table
 
 
 def resolve(
@@ -42,7 +40,10 @@ def resolve(
     file: str | Path | None = None,
 ) -> Plan:
     """Layer the defaults, the preset, the file and `options`, in that order."""
-    given = given_options(options, file)
+    filed, stored_by_run = filed_options(file)
+    given = {**filed, **options}
+    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
+        given["env_args"] = filed["env_args"] | options["env_args"]
     filed_preset = given.pop("preset", None)
     preset = preset or (None if filed_preset is None else str(filed_preset))
     if isinstance(env, str) and _names_another(given.get("env"), env):
@@ -50,7 +51,7 @@ def resolve(
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
-    typed, inherited = set(given if _written_by_hand(file) else options), _inherited(given)
+    typed, inherited = set(options if stored_by_run else given), _inherited(given)
     given = inherited | given
     # A function makes the environment as the user wants it, unless a preset is asked for.
     named = validate({"env": given.get("env")}).env
@@ -81,11 +82,6 @@ def resolve(
 
 def _names_another(named: object, env: str) -> bool:
     return isinstance(named, str) and named != "none" and not same_id(named, env)
-
-
-def _written_by_hand(file: str | Path | None) -> bool:
-    """A run's own config.toml has every option, whether it applies or not."""
-    return file is None or "format" not in read_table(Path(file))
 
 
 def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """An openYuanrong cluster, in which an instance is a process on some node."""
 
 import contextlib
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +12,19 @@ from ...core.child import ONE_THREAD
 from ...core.errors import InputError
 from ..config.options import Config
 from .base import Engine, Needs, join, reach
-from .installation import START_CLUSTER, cluster_problem
+from .installation import START_CLUSTER, cluster_problem, node_address
 from .yuanrong import YuanrongEngine, initialise
 
 # The ranges that yr.InvokeOptions documents.
 _MILLICORES, _LEAST_MEGABYTES, _MOST_CALLS = (300, 16_000), 128, 1000
 _LABEL = "yimpala-actor"
+# The threads that end instances, and how long the end of a run waits for them.
+_TERMINATING, _TERMINATE_SECONDS = "yimpala-terminate", 3
+_FRONTEND = (
+    "One address is a frontend's (port 8888), which runs only after `yr start --master -s "
+    "mode.master.frontend=true`. Or give a node's function proxy and data worker, by default "
+    "HOST:22773,HOST:31501."
+)
 
 
 @contextlib.contextmanager
@@ -23,14 +32,21 @@ def connect(config: Config) -> Iterator[Engine]:
     """Join the cluster at the address or, with none, the one that this machine is a node of."""
     if problem := cluster_problem(config.address):
         raise InputError(problem)
-    parts = config.address.split(",") if config.address else []
+    address = config.address or node_address()
+    parts = address.split(",") if address else []
     if len(parts) > 2:
         raise InputError(f"Bad address {config.address!r}: give one or two, as HOST:PORT.")
     # One address is a frontend's. Two are a node's function proxy and its data worker.
-    reached = (reach(part, START_CLUSTER) for part in parts)
+    reached = (reach(part, _FRONTEND if len(parts) == 1 else START_CLUSTER) for part in parts)
     settings = dict(zip(("server_address", "ds_address"), reached, strict=False))
-    join(lambda: initialise(**settings), START_CLUSTER)
-    yield ClusterEngine(config.node_seconds)
+    join(lambda: initialise(**settings), _FRONTEND if len(parts) == 1 else START_CLUSTER)
+    try:
+        yield ClusterEngine(config.node_seconds)
+    finally:
+        deadline = time.monotonic() + _TERMINATE_SECONDS
+        for thread in threading.enumerate():
+            if thread.name == _TERMINATING:
+                thread.join(max(deadline - time.monotonic(), 0))
 
 
 class ClusterEngine(YuanrongEngine):
@@ -60,5 +76,9 @@ class ClusterEngine(YuanrongEngine):
         return ours and not isinstance(error, yr.YRInvokeError | TypeError | ValueError)
 
     def destroy(self, instance: Any, stuck: bool) -> None:
-        with contextlib.suppress(RuntimeError):  # its node is gone
-            instance.terminate()
+        def terminate() -> None:
+            with contextlib.suppress(RuntimeError, yr.exception.YRError):  # its node is gone
+                instance.terminate()
+
+        # On a dead node it blocks for 30 seconds, and this is the learner's thread.
+        threading.Thread(target=terminate, name=_TERMINATING, daemon=True).start()

@@ -3,24 +3,22 @@
 import contextlib
 import os
 import shutil
-from importlib import metadata
 from pathlib import Path
+
+import psutil
+
+from ...core.errors import InputError
+from ...core.files import read_json
+from ...core.imports import installed
 
 START_CLUSTER = (
     "Install openYuanrong's cluster wheels as docs/deployment.md says, and make this machine a "
     "node with `yr start --master` or `yr start --master_address http://HOST:PORT`."
 )
-# Where `yr start` leaves the addresses that `yr.init` reads.
-_NODE_FILE = "/tmp/yr_sessions/yr_current_master_info"
-
-
-def installed(*names: str) -> dict[str, str]:
-    """The versions of those of these distributions that are installed."""
-    versions = {}
-    for name in names:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
+# `yr start` writes this on every node. `yr_current_master_info` is on the master only, and stays.
+SESSION_FILE = Path("/tmp/yr_sessions/latest/session.json")
+# Each of these tells `yr.init` where a cluster is.
+_VARIABLES = ("YR_SERVER_ADDRESS", "YR_MASTER_INFO", "YR_MASTER_INFO_PATH")
 
 
 def yr_problem() -> str | None:
@@ -34,17 +32,37 @@ def yr_problem() -> str | None:
     return None if found else "openYuanrong is not installed. Run `pip install .` again."
 
 
+def node_address() -> str | None:
+    """This node's function proxy and data worker, unless the environment names a cluster."""
+    if _named_by_variable():
+        return None
+    with contextlib.suppress(InputError, KeyError, TypeError):
+        session = read_json(SESSION_FILE)
+        node = session["cluster_info"]["for-join"]
+        host, *ports = (
+            node[key] for key in ("agent.ip", "function_proxy.grpc_port", "ds_worker.port")
+        )
+        # The file outlives a node that was killed.
+        if psutil.pid_exists(session["components"]["function_proxy"]["pid"]):
+            return ",".join(f"{host}:{port}" for port in ports)
+    return None
+
+
+def _named_by_variable() -> bool:
+    server, info, path = map(os.environ.get, _VARIABLES)
+    return bool(server or info or (path and Path(path).exists()))
+
+
 def cluster_problem(address: str | None) -> str | None:
     """Why `--engine cluster` cannot work from here, with the remedy."""
     if problem := yr_problem():
         return problem
     if not shutil.which("curl"):
         return "openYuanrong hangs without `curl`. Install it on every node: `apt install curl`."
-    named = address or os.environ.get("YR_SERVER_ADDRESS") or os.environ.get("YR_MASTER_INFO")
-    if not (named or Path(os.environ.get("YR_MASTER_INFO_PATH", _NODE_FILE)).exists()):
+    if not (address or _named_by_variable() or node_address()):
         # `yr.init` would quietly start a temporary cluster of one node.
         return (
-            "This machine is not a node of an openYuanrong cluster, and no --address "
+            "This machine is not a running node of an openYuanrong cluster, and no --address "
             f"is given. {START_CLUSTER}"
         )
     return None

@@ -11,7 +11,7 @@ from ...replay.schedule import Mode
 from .. import evaluation
 from ..config.options import Playing, read_options
 from ..config.plan import Plan
-from ..config.resolving import given_options, resolve
+from ..config.resolving import filed_options, resolve
 from ..machine import cores
 from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
@@ -39,14 +39,14 @@ class Request:
 
         A target is measured and does not stop it: all variants must get the same budget.
         """
-        options = given_options(self.options, self.file) | changes
-        plan = resolve(self.env, options, self.preset)
-        warnings = resolve(self.env, {**self.options, **changes}, self.preset, self.file).warnings
-        if all(options.get(stop) in (None, "none") for stop in ("steps", "seconds")):
+        options = {**self.options, **changes}
+        plan = resolve(self.env, options, self.preset, self.file)
+        given = filed_options(self.file)[0] | options
+        if all(given.get(stop) in (None, "none") for stop in ("steps", "seconds")):
             options |= {"seconds": seconds} if seconds else {"steps": plan.config.budget}
-        endless = resolve(self.env, options | {"target_return": None}, self.preset)
+        endless = resolve(self.env, options | {"target_return": None}, self.preset, self.file)
         task = dataclasses.replace(endless.task, threshold=plan.target)
-        return dataclasses.replace(Plan.of(endless.config, task), warnings=warnings)
+        return dataclasses.replace(Plan.of(endless.config, task), warnings=plan.warnings)
 
 
 def final_score(plan: Plan, folder: RunFolder, _: Figures) -> Figures:

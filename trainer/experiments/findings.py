@@ -1,19 +1,15 @@
 """What a benchmark's figures mean, in plain sentences."""
 
+from typing import Any
+
 from ..display import brief
+from ..forecast import advice, first_limit, outlook
 from .estimates import MIN_SEEDS, differ
 from .results import Results, Row
-
-# A run that keeps this share of the cores busy has none to spare.
-_FULL = 0.8
 
 
 def _median(row: Row, figure: str) -> float:
     return row.figures[figure].median or 0.0
-
-
-def _out_of_cores(results: Results, row: Row) -> bool:
-    return bool(_median(row, "cores_busy") >= _FULL * results.machine["cores"])
 
 
 def too_short(results: Results) -> list[str]:
@@ -25,40 +21,27 @@ def too_short(results: Results) -> list[str]:
     ]
 
 
-def bottleneck(results: Results) -> list[str]:
-    """The side that waits less sets the pace, and its largest part is the bottleneck."""
-    row = results.rows[0]
-    waits = {role: _median(row, f"{role}_waiting") for role in ("actors", "learner")}
-    spare = not _out_of_cores(results, row)
-    more = "more --actors" if spare else "more cores (these are all busy) with more --actors"
-    compiling = "" if results.stepped.startswith("compiled") else ", or a compiled environment"
-    smaller = "more --learner-threads, " * spare + "a smaller --hidden, or fewer --epochs"
-    calls = "a larger --batch-size, which makes fewer calls"
-    parts = {
-        "actors": {
-            "environment": ("stepping the environment", more + compiling),
-            "simulated": ("the simulated delay", "more --actors"),
-            "inference": ("choosing actions", f"a smaller --hidden, or {more}"),
-            "transport": ("passing weights and trajectories", calls),
-        },
-        "learner": {
-            "gradient": ("computing gradients", smaller),
-            "transport": ("passing weights and trajectories", calls),
-        },
+def _typical_run(results: Results, row: Row) -> dict[str, Any] | None:
+    """A row's medians, under the keys of a summary. None if its runs made no update."""
+
+    def group(prefix: str) -> dict[str, Any]:
+        pairs = ((name.partition("_"), found.median) for name, found in row.figures.items())
+        return {part: median for (first, _, part), median in pairs if first == prefix}
+
+    run = {
+        **row.config,
+        **{name: _median(row, name) for name in ("cores_busy", "cores_taken")},
+        "native": results.stepped.startswith("compiled"),
+        "saturation": group("saturation"),
+        "time": {role: group(role) for role in ("actors", "learner")},
     }
-    role = min(waits, key=waits.__getitem__)
-    part = max(parts[role], key=lambda name: _median(row, f"{role}_{name}"))
-    cause, remedy = parts[role][part]
-    sentences = [
-        f"The bottleneck is {cause}, which takes {_median(row, f'{role}_{part}'):.0%} of the "
-        f"time of the {role}. To relieve it, try {remedy}."
-    ]
-    if row.config["mode"] != "async" and min(waits.values()) > 0.2:
-        sentences.append(
-            f"The barrier costs too: actors wait {waits['actors']:.0%} of the time and the "
-            f"learner {waits['learner']:.0%}. With --mode async they would overlap."
-        )
-    return sentences
+    return run if run["saturation"]["learner"] else None
+
+
+def bottleneck(results: Results) -> list[str]:
+    """What holds the one variant back, and how far more actors would take it."""
+    run = _typical_run(results, results.rows[0])
+    return advice(run, results.machine["cores"]) if run else []
 
 
 def swept_option(results: Results) -> str | None:
@@ -76,24 +59,20 @@ def efficiency(results: Results, row: Row) -> float | None:
 
 
 def saturation(results: Results) -> list[str]:
-    """The fastest count, and the first at which no core was spare."""
-    cores = results.machine["cores"]
+    """The fastest count, what holds it back, and where more actors stop paying."""
     best = max(results.rows, key=lambda row: _median(row, "steps_per_second"))
     sentences = [f"Fastest: {best.label}, at {brief(_median(best, 'steps_per_second'))} steps/s."]
-    if full := next((row for row in results.rows if _out_of_cores(results, row)), None):
-        return [
-            *sentences,
-            f"The machine ran out of cores at {full.label}: with the learner, "
-            f"{_median(full, 'cores_busy'):.1f} of {cores} were busy. More only share them.",
-        ]
-    last = results.rows[-1]
-    sentences.append(
-        f"The machine did not run out of cores: {last.label} kept "
-        f"{_median(last, 'cores_busy'):.1f} of {cores} busy."
-    )
-    if _median(last, "actors_waiting") > _median(last, "learner_waiting"):
-        sentences.append("The actors wait for the learner there, so more of them would not help.")
-    return sentences
+    runs = list(filter(None, (_typical_run(results, row) for row in results.rows)))
+    if not (fastest := _typical_run(results, best)):
+        return sentences
+    if swept_option(results) == "actors":
+        # Past a limit, queueing inflates the costs. Far below it, idle polling does.
+        below = [run for run in runs if run["actors"] < first_limit(run["saturation"])[1]]
+        basis = (below or runs[:1])[-1]
+    else:
+        basis = fastest
+    *causes, _ = advice(fastest, results.machine["cores"])
+    return [*sentences, *causes, outlook(basis["saturation"])]
 
 
 def against_sync(results: Results) -> list[str]:

@@ -16,6 +16,7 @@ from .. import commands
 from ..config.options import validate
 from ..config.plan import Plan
 from ..display import Display, brief, share
+from ..forecast import Saturation
 from ..machine import describe_machine
 from ..storage.folder import RunFolder, write_json
 from ..supervision.signals import Signals
@@ -33,6 +34,7 @@ _FROM_SUMMARY = (
     "seconds_to_target",
     "mean_return",
     "cores_busy",
+    "cores_taken",
 )
 
 
@@ -118,6 +120,8 @@ def _figures(summary: dict[str, Any]) -> Figures:
         "staleness_max": summary["staleness"]["max"],
         "dropped_share": summary["samples"]["dropped"] / (summary["samples"]["sent"] or 1),
     }
+    saturation = summary["saturation"] or {}
+    figures |= {f"saturation_{name}": saturation.get(name) for name in Saturation.__struct_fields__}
     for role, times in summary["time"].items():
         figures |= {f"{role}_{part}": share(times, part) for part in times}
     return figures

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...actors.actor import ActorUsage
+from ...actors.status import ActorUsage
 from ...core.arrays import Doubles
 from ...learner.loop import LearnerTime
 from ...policy.weights import Weights

@@ -13,7 +13,8 @@ from ...policy.policy import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ..config.options import Config
-from ..machine import cpu_seconds
+from ..forecast import Costs, Saturation, forecast
+from ..machine import Load, LoadMeter
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
 from .migrations import SUMMARY_FORMAT
@@ -43,7 +44,7 @@ class RunRecorder:
             progress.target = about.target
             progress.steps_to_target = progress.seconds_to_target = None
         self._startup_seconds, self._depth, self._depth_at_update = 0.0, 0, 0
-        self._cores_busy: float | None = None
+        self._load: Load | None = None
         self._unseen_rows: list[dict[str, Any]] = []
         self._before = progress.samples
         self._origin = self._saved = time.perf_counter()
@@ -55,11 +56,11 @@ class RunRecorder:
     @contextlib.contextmanager
     def training(self, launched: float) -> Iterator[None]:
         """Training time runs inside this."""
-        self._startup_seconds, used = time.perf_counter() - launched, cpu_seconds()
-        self._saved = began = time.perf_counter()
-        self._origin = began - self._progress.train_seconds
+        self._startup_seconds, meter = time.perf_counter() - launched, LoadMeter()
+        self._saved = time.perf_counter()
+        self._origin = self._saved - self._progress.train_seconds
         yield
-        self._cores_busy = (cpu_seconds() - used) / (time.perf_counter() - began)
+        self._load = meter.read()
 
     @property
     def seconds(self) -> float:
@@ -91,7 +92,7 @@ class RunRecorder:
             lost=before.lost + before.unconsumed + counts.lost,
         )
         self._progress.max_depth = max(self._progress.max_depth, counts.max_depth)
-        self._depth = depth
+        self._depth, self._queue_seconds = depth, counts.cpu_seconds
 
     def reached(self, target: float) -> bool:
         """Whether the mean return is at the target now."""
@@ -150,7 +151,9 @@ class RunRecorder:
                 **self._figures(),
                 "steps_per_second": state.env_steps / seconds if seconds else 0.0,
                 "startup_seconds": self._startup_seconds,
-                "cores_busy": self._cores_busy,
+                "cores_busy": self._load and self._load.own,
+                "cores_taken": self._load and self._load.others,
+                "saturation": self._saturation(),
                 "target_return": about.target,
                 "solved": progress.steps_to_target is not None,
                 "steps_to_target": progress.steps_to_target,
@@ -171,6 +174,15 @@ class RunRecorder:
             }
         )
         return summary
+
+    def _saturation(self) -> Saturation | None:
+        counters, config, steps = self._counters, self._about.config, self._learner.state.env_steps
+        if not (self._load and steps > self._before.trained and counters.actors.usage.steps):
+            return None
+        costs = Costs.of(counters.actors.usage, counters.learner_time, steps)
+        queue = self._queue_seconds / (steps - self._before.trained)
+        rate = steps / self._progress.train_seconds
+        return forecast(costs, config, queue, self._load, rate)
 
     def _figures(self) -> dict[str, Any]:
         """The figures that metrics rows and the summary share."""

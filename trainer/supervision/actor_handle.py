@@ -5,15 +5,18 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...actors.actor import Actor, ActorIdentity, ActorStatus, ActorUsage, Binding
+from ...actors.actor import Actor, ActorIdentity
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
+from ...actors.status import ActorStatus, ActorUsage
+from ...actors.transport import Binding
 from ...core.watchdog import Watchdog
 from ...replay.roles import LostError
 from ..engines.base import Engine, Needs
 
 STOP_SECONDS = 3
-_POLL_SECONDS = 0.25
+# An actor is asked for its status this often, but all together no more often than the rate.
+_POLL_SECONDS, _POLLS_PER_SECOND, _LONGEST_POLL_SECONDS = 0.25, 100, 3
 
 
 class ActorSpec(NamedTuple):
@@ -45,6 +48,8 @@ class ActorHandle:
         self.bug: Exception | None = None  # an error in a call, which no new actor would mend
         self.ready_since: float | None = None
         self.watchdog = Watchdog(spec.hang_seconds, notify)
+        slowed = min(binding.schedule.actors / _POLLS_PER_SECOND, spec.hang_seconds / 4)
+        self._period = min(max(slowed, _POLL_SECONDS), _LONGEST_POLL_SECONDS)
         self._engine, self._stopping, self._ended = engine, threading.Event(), False
         # Two threads for `run` and a repeat of it, and two for the short calls.
         needs = Needs(4, spec.cpus, spec.megabytes, spread=True)
@@ -96,5 +101,5 @@ class ActorHandle:
 
     def _pause(self) -> float:
         """Short at first, so that the run starts as soon as its actors are ready."""
-        age = time.monotonic() - self.born
-        return _POLL_SECONDS if self.status.ready else min(0.005 + age / 20, _POLL_SECONDS)
+        early = 0.005 * self._period / _POLL_SECONDS + (time.monotonic() - self.born) / 20
+        return self._period if self.status.ready else min(early, self._period)

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 
-from ...actors.actor import Binding
+from ...actors.transport import Binding
 from ...core.codec import encode
 from ...core.errors import InputError, RunError
 from ...learner.server import ParameterServer
@@ -25,7 +25,8 @@ def check_packages(failure: str) -> None:
     if missing := re.search(r"No module named '[\w.]+'|DependencyNotInstalled: .*", failure):
         raise InputError(
             f"A node lacks a package: {missing[0]}. Install yimpala, its extras and the "
-            "environment's own code on every node, in the Python that the node was started with."
+            "environment's own code on every node, in the Python that the node was started with. "
+            "`yimpala doctor` on a node gives commands that are safe there."
         )
 
 
@@ -61,13 +62,16 @@ class Services:
         # Blocked pushes and pulls must leave threads for the learner's calls.
         callers, spawn = schedule.actors + 2, self._engine.spawn
         needs = Needs(callers, 0, memory.server)
-        self._server = spawn(ParameterServer, schedule.lag + 2, needs=needs)
+        self._server = spawn(ParameterServer, schedule.lag + 2, self._rules.patience, needs=needs)
         self._instances.append(self._server)
         needs = Needs(callers, 0, memory.queue)
         self._queue = spawn(TrajectoryQueue, schedule, self._rules, counts, needs=needs)
         self._instances.append(self._queue)
         self.source = QueueSource(self._queue, schedule, counts, self._waited)
-        self.binding = Binding(self._epoch, self._server, self._queue, schedule, self._version)
+        roles = self._server, self._queue
+        self.binding = Binding(
+            self._epoch, *roles, schedule, self._version, overlap=self._engine.remote
+        )
         self._await_instances()
         self._send_weights()
 

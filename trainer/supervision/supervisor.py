@@ -10,7 +10,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ...actors.actor import ActorIdentity, ActorStatus, ActorUsage, Binding
+from ...actors.actor import ActorIdentity
+from ...actors.status import ActorStatus, ActorUsage
+from ...actors.transport import Binding
 from ...core.errors import InputError, RunError
 from ..config.options import Config
 from ..engines.base import JOIN_SECONDS, Engine

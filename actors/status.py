@@ -1,0 +1,39 @@
+"""What an actor tells its supervisor."""
+
+import msgspec
+
+
+class ActorUsage(msgspec.Struct):
+    """What an actor has collected, and the seconds it spent on each part of its loop."""
+
+    steps: int = 0
+    environment: float = 0.0
+    simulated: float = 0.0
+    inference: float = 0.0
+    transport: float = 0.0
+    waiting: float = 0.0
+
+    @classmethod
+    def total(cls, usages: list["ActorUsage"]) -> "ActorUsage":
+        """Their sum."""
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, usages), strict=True)))
+
+    def seconds(self) -> dict[str, float]:
+        """The times alone."""
+        return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "steps"}
+
+
+class ActorStatus(msgspec.Struct):
+    """An actor's answer to its supervisor."""
+
+    usage: ActorUsage
+    host: str = ""
+    ready: bool = False
+    in_environment: bool = True
+    cut_off: bool = False  # its last call to the server or the queue was lost
+    closing: bool = False  # it has stopped, and bounds its own wait for its environments
+    ticks: int = 0
+    episodes: int = 0
+    failure: str | None = None  # a traceback
+    killed: bool = False  # the failure is its process's death by SIGKILL, so from outside
+    bad_input: bool = False  # the failure is a message, and a new actor would fare no better

@@ -1,0 +1,157 @@
+"""An actor's calls to the parameter server and the queue: in turn, or while it collects."""
+
+import contextlib
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
+from ..replay.roles import LostError, PullResult, WeightSource
+from ..replay.schedule import Schedule
+from ..replay.trajectory import EncodedTrajectory
+from .status import ActorStatus
+
+Answer = TypeVar("Answer", PullResult, PushResult)
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """Whom an actor talks to, and by which rules."""
+
+    epoch: int  # rises when the server and the queue are made again
+    server: WeightSource
+    queue: TrajectoryQueue
+    schedule: Schedule
+    update: int  # barrier modes: the first update to collect for
+    owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
+    overlap: bool = False  # calls cross a network, so they are worth making ahead
+
+
+class Transport:
+    """Each call is made when it is needed. `check(seconds)` pauses, and raises to end a wait."""
+
+    _ahead = False
+
+    def __init__(
+        self,
+        binding: Binding,
+        caller: tuple[int, int],
+        status: ActorStatus,
+        check: Callable[[float], None],
+    ) -> None:
+        self._binding, self._caller, self._status, self._check = binding, caller, status, check
+        self._admitted = self._least_version = 0  # as of the queue's last answer
+        self._waited = 0.0  # inside the server and the queue, since the last call of `take_waited`
+
+    def pull(self, held: int, sequence: int, update: int) -> PullResult:
+        """Wait for leave to start a trajectory, and for the version to collect it with."""
+        self._await_admission(sequence)
+        return self._counted(self._pull(held, update))
+
+    def push(self, item: EncodedTrajectory) -> None:
+        """Deliver a trajectory."""
+        self._note(self._push(item))
+
+    def take_waited(self) -> float:
+        """The seconds for which the actor was held up by the learner, and not by the calls."""
+        waited, self._waited = self._waited, 0.0
+        return waited
+
+    def close(self) -> None:
+        """Make no more calls."""
+
+    def _await_admission(self, sequence: int) -> None:
+        if self._admitted <= sequence:
+            admit, arguments = self._binding.queue.admit, (*self._caller, sequence, self._ahead)
+            self._note(self._ask(admit, *arguments, until=lambda a: a.admitted > sequence))
+
+    def _pull(self, held: int, update: int) -> PullResult:
+        schedule = self._binding.schedule
+        arguments = held, schedule.lag, schedule.gate(update) if schedule.barrier else None
+        return self._ask(
+            self._binding.server.pull, *arguments, until=lambda a: a.version is not None
+        )
+
+    def _push(self, item: EncodedTrajectory) -> PushResult:
+        return self._ask(self._binding.queue.push, item, self._ahead, until=lambda a: a.accepted)
+
+    def _note(self, answer: PushResult) -> None:
+        if self._counted(answer).admitted > self._admitted:
+            self._admitted, self._least_version = answer.admitted, answer.version
+
+    def _counted(self, answer: Answer) -> Answer:
+        self._waited += answer.waited
+        return answer
+
+    def _ask(
+        self, method: Callable[..., Answer], *arguments: Any, until: Callable[[Answer], bool]
+    ) -> Answer:
+        """Call the server or the queue until it answers so. Both are safe to ask twice."""
+        while True:
+            answer = None
+            with contextlib.suppress(LostError):
+                answer = method(*arguments)
+            self._status.cut_off = answer is None
+            if answer is not None and until(answer):
+                self._check(0)
+                return answer
+            # One that is lost or closed says so at once.
+            self._check(max(PATIENCE - (self._counted(answer).waited if answer else 0), 0))
+
+
+class OverlappedTransport(Transport):
+    """The last push and the next pull travel during a rollout. At most one of each is in flight."""
+
+    _ahead = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._threads = ThreadPoolExecutor(2)
+        self._pushing: Future[PushResult] | None = None
+        self._pulling: Future[PullResult] | None = None
+        self._collected = threading.Event()
+        self._began = self._rollout_seconds = self._pull_seconds = 0.0
+
+    def pull(self, held: int, sequence: int, update: int) -> PullResult:
+        if self._admitted <= sequence:
+            self._settle_push()
+        self._await_admission(sequence)
+        pulled = self._pulling.result() if self._pulling else None
+        # After a wait for room, what was pulled ahead may be older than the queue counts on.
+        if pulled is None or (pulled.version or 0) < self._least_version:
+            pulled = self._counted(self._pull(held, update))
+        self._collected.clear()
+        self._began = time.perf_counter()
+        self._pulling = self._threads.submit(self._pull_in_time, pulled.version or 0, update)
+        return pulled
+
+    def push(self, item: EncodedTrajectory) -> None:
+        self._rollout_seconds = time.perf_counter() - self._began
+        self._collected.set()
+        self._settle_push()
+        self._pushing = self._threads.submit(self._push, item)
+
+    def close(self) -> None:
+        self._check = _abandon
+        self._collected.set()
+        self._threads.shutdown(wait=False)
+
+    def _settle_push(self) -> None:
+        if pushing := self._pushing:
+            self._pushing = None
+            self._note(pushing.result())
+
+    def _pull_in_time(self, held: int, update: int) -> PullResult:
+        """As late as the last rollout and pull allow, for the newest weights that can arrive."""
+        self._collected.wait(0.9 * self._rollout_seconds - 1.25 * self._pull_seconds)
+        began = time.perf_counter()
+        pulled = self._pull(held, update)
+        self._pull_seconds = time.perf_counter() - began - pulled.waited
+        return pulled
+
+
+def _abandon(_pause: float) -> None:
+    raise LostError("The actor has moved on.")

@@ -1,0 +1,82 @@
+"""What many embedded actors cost: `python benchmarks/many_actors.py --help`."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+import click
+from common import print_machine
+
+from yimpala.trainer.forecast import first_limit
+
+SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
+# Options, the count from which the forecast is made, and counts that pass the knee.
+KNEES = {
+    "compiled, heavy learner": ("CartPole-v1 --algo ppo --step-delay 0.002", 2, (24, 32)),
+    "compiled, many calls": (f"CartPole-v1 {SIZES} --step-delay 0.001", 8, (64, 96)),
+    "compiled": ("CartPole-v1 --envs-per-actor 104", 1, (2, 4)),
+    "stock": ("Acrobot-v1 --no-native --algo impala --envs-per-actor 16", 1, (3, 4)),
+    "stock, slow": ("CartPole-v1 --no-native --envs-per-actor 32 --step-delay 0.002", 2, (10, 14)),
+}
+
+
+def trained(options: str, actors: int, seconds: float) -> dict[str, Any]:
+    """The summary of a run in a process of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "yimpala", "train", *options.split(), "--json", "--quiet"]
+        command += [f"--actors={actors}", f"--seconds={seconds}", f"--out={folder}"]
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@click.group()
+def main() -> None:
+    print_machine()
+
+
+@main.command()
+@click.option("--counts", default="8,256")
+@click.option("--repeats", default=3)
+@click.option("--seconds", default=15.0)
+def rates(counts: str, repeats: int, seconds: float) -> None:
+    """Each actor's rate, as a share of its rate among the fewest."""
+    runs: dict[int, list[dict[str, Any]]] = {int(count): [] for count in counts.split(",")}
+    for _ in range(repeats):
+        for actors, summaries in runs.items():
+            summaries.append(trained(f"CartPole-v1 {SIZES}", actors, seconds))
+    first = None
+    for actors, summaries in runs.items():
+        rate, start = (
+            statistics.median(summary[key] for summary in summaries)
+            for key in ("steps_per_second", "startup_seconds")
+        )
+        first = first or rate / actors
+        share = f"{rate / actors / first:.0%}"
+        print(f"{actors} actors: {rate / actors:.0f} steps/s each, {share}; start-up {start:.1f} s")
+
+
+@main.command()
+@click.argument("cases", nargs=-1, type=click.Choice(list(KNEES)))
+@click.option("--repeats", default=3)
+@click.option("--seconds", default=4.0)
+def knees(cases: tuple[str, ...], repeats: int, seconds: float) -> None:
+    """A small run's forecast, against the best speed over that run's speed for each actor."""
+    for case in cases or KNEES:
+        (options, few, many), forecasts, measured = KNEES[case], [], []
+        for _ in range(repeats):
+            small, *large = (trained(options, actors, seconds) for actors in (few, *many))
+            forecasts.append(first_limit(small["saturation"])[::-1])
+            best = max(run["steps_per_second"] for run in (small, *large))
+            measured.append(best / (small["steps_per_second"] / few))
+        (forecast, limit), knee = statistics.median_low(forecasts), statistics.median(measured)
+        print(
+            f"{case}: forecast {forecast:.1f} actors ({limit}) from a run of {few}, "
+            f"measured {knee:.1f}: {forecast / knee - 1:+.0%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Keeps actors from starting trajectories that would be too stale to train on."""
+
+import math
+import time
+from typing import NamedTuple
+
+from .schedule import Schedule
+from .trajectory import Header
+
+
+class _Ticket(NamedTuple):
+    """A trajectory that is being collected or sent."""
+
+    version: int
+    issued: float
+
+
+class Pacing:
+    """The queue's view of the learner's batch, and of the trajectories that are under way.
+
+    With `max_staleness` K, an actor may start only while the trajectories that are queued, under
+    way or with the learner fill less than K + 1 batches. What still comes too late is dropped.
+    """
+
+    def __init__(self, schedule: Schedule, max_staleness: int | None) -> None:
+        self._schedule = schedule
+        self._max_staleness = None if schedule.barrier else max_staleness
+        self._tickets: dict[tuple[int, int], _Ticket] = {}  # by actor and sequence number
+        self._held: dict[int, int] = {}  # the number of tickets, of each actor that has any
+        self._version = -1  # the learner's, as of its last pop
+        self._steps, self._count = schedule.batch_size, schedule.least_trajectories  # still wanted
+        self._largest = schedule.trajectory_steps or schedule.share(0, 0)
+        self._usual_seconds = 0.0
+
+    @property
+    def actors_version(self) -> int:
+        """What an actor would be given if it pulled now."""
+        return self._version - self._schedule.lag
+
+    @property
+    def idle_actors(self) -> int:
+        """Those with no trajectory under way."""
+        return self._schedule.actors - len(self._held)
+
+    def begin_batch(self, version: int, steps: int, count: int) -> None:
+        """The learner wants at least so many steps and trajectories."""
+        self._version, self._steps, self._count = version, steps, count
+
+    def places(self) -> int:
+        """The trajectories that it takes to complete the learner's batch."""
+        return self._trajectories(self._steps, self._count)
+
+    def take(self, header: Header) -> bool:
+        """Count a trajectory into the batch, unless it is too stale."""
+        if self._spare_updates(header.version) < 0:
+            return False
+        self._steps, self._count = self._steps - header.steps, self._count - 1
+        return True
+
+    def has_time(self, queued: int) -> bool:
+        """Whether one more trajectory would be trained on in time, behind so many others."""
+        if self._max_staleness is None:
+            return True
+        schedule = self._schedule
+        batch = self._trajectories(schedule.batch_size, schedule.least_trajectories)
+        room = self.places() + (self._max_staleness - schedule.lag) * batch
+        return queued + len(self._tickets) < room
+
+    def expects(self, actor: int, sequence: int) -> bool:
+        """Whether this trajectory is under way."""
+        return (actor, sequence) in self._tickets
+
+    def issue(self, actor: int, sequence: int) -> None:
+        """Note that an actor starts this trajectory."""
+        self._tickets[actor, sequence] = _Ticket(self.actors_version, time.monotonic())
+        self._held[actor] = self._held.get(actor, 0) + 1
+
+    def arrive(self, header: Header) -> None:
+        """Note that a trajectory has come."""
+        # Guessing high admits too few, which a later call mends. Guessing low wastes samples.
+        self._largest = max(header.steps, int(0.95 * self._largest))
+        if self.expects(header.actor, header.sequence):
+            ticket = self._redeem(header.actor, header.sequence)
+            self._usual_seconds += 0.1 * (time.monotonic() - ticket.issued - self._usual_seconds)
+
+    def withdraw(self, actor: int) -> None:
+        """Expect nothing more of an actor."""
+        for key in [key for key in self._tickets if key[0] == actor]:
+            self._redeem(*key)
+
+    def awaits_straggler(self, oldest: int) -> bool:
+        """Whether to keep a place in this batch for trajectories that the next would drop.
+
+        `oldest` is the oldest version in the queue.
+        """
+        if self._max_staleness is None or self._spare_updates(oldest) <= 0:
+            return False
+        # Waiting for longer would let one slow actor set everyone's pace.
+        overdue = time.monotonic() - 2 * self._usual_seconds - 0.01
+        last = self._version - self._max_staleness
+        due = sum(t.version == last and t.issued > overdue for t in self._tickets.values())
+        return due >= self.places()
+
+    def _redeem(self, actor: int, sequence: int) -> _Ticket:
+        if others := self._held.pop(actor) - 1:
+            self._held[actor] = others
+        return self._tickets.pop((actor, sequence))
+
+    def _trajectories(self, steps: int, count: int) -> int:
+        return max(-(-steps // self._largest), count, 0)
+
+    def _spare_updates(self, version: int) -> float:
+        """How many more updates a trajectory of this version can wait."""
+        if self._max_staleness is None:
+            return math.inf
+        return version + self._max_staleness - self._version

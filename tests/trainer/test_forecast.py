@@ -1,0 +1,74 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from yimpala.actors.status import ActorUsage
+from yimpala.learner.loop import LearnerTime
+from yimpala.trainer import forecast
+from yimpala.trainer.config.options import Config
+from yimpala.trainer.machine import Load, LoadMeter
+
+# For 1,000 steps: 10 ms a step to an actor, 1 ms to the learner, and 0.5 ms of calls.
+COSTS = forecast.Costs.of(
+    ActorUsage(1000, environment=9.6, transport=0.4, waiting=50),
+    LearnerTime(gradient=0.9, transport=0.1, waiting=70),
+    1000,
+)
+
+
+def test_each_limit_is_an_actors_cost_over_its_own(monkeypatch):
+    monkeypatch.setattr(forecast, "cores", lambda: 8)
+    here = forecast.forecast(COSTS, Config(), 1e-4, Load(own=2, others=2), rate=200)
+    assert (here.learner, here.transport, here.cores) == pytest.approx((10, 20, 6))
+    away = forecast.forecast(COSTS, Config(engine="ray", address="auto"), 1e-4, Load(1, 0), 200)
+    assert (away.learner, away.transport, away.cores) == pytest.approx((10, 100, None))
+
+
+def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
+    times = {
+        "actors": {"environment": 8, "transport": 1, "waiting": 1} | actors,
+        "learner": {"gradient": 2, "transport": 1, "waiting": 7} | learner,
+    }
+    run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
+    run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
+    return " ".join(forecast.advice(run | changes, 8))
+
+
+def test_more_actors_are_advised_only_where_there_is_room():
+    assert "Try more --actors" in advice()
+    assert "near 7 actors, where the learner saturates" in advice()
+    full = advice(saturation={"cores": 2}, cores_busy=7.8)
+    assert "More actors would not help" in full
+    assert "near 2 actors, where the cores run out" in full
+
+
+def test_calls_are_named_where_they_are_the_cost():
+    busy = {"gradient": 21, "transport": 79, "waiting": 0}
+    said = advice(learner=busy, saturation={"learner": 1.5})
+    assert "passing weights and trajectories, which takes 79% of the time of the learner" in said
+    assert "bottleneck is passing weights" in advice(saturation={"transport": 2})
+    heavy = advice(learner={"gradient": 90, "waiting": 0}, saturation={"learner": 1})
+    assert "computing gradients" in heavy
+    assert "--learner-threads" in heavy
+
+
+def test_other_programs_are_noticed():
+    assert "Other programs" not in advice()
+    said = advice(cores_taken=5.5, saturation={"cores": 2.2})
+    assert "Other programs took 5.5 of the 8 cores" in said
+    assert "more --actors" not in said
+
+
+def test_the_meter_counts_a_child_as_the_runs_own():
+    meter, began = LoadMeter(), time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"])
+    assert 0.4 < meter.read().own * (time.perf_counter() - began) < 1.5
+
+
+def test_a_run_forecasts_from_its_own_costs(train):
+    summary = train(steps=20_000, step_delay=0.002).summary
+    actors, learner = (sum(t.values()) - t["waiting"] for t in summary["time"].values())
+    ratio = actors / summary["collected_steps"] / (learner / summary["env_steps"])
+    assert summary["saturation"]["learner"] == pytest.approx(ratio)

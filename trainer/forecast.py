@@ -1,0 +1,129 @@
+"""How many actors a run could use, from what a step cost each role, and what holds it back."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..actors.status import ActorUsage
+from ..learner.loop import LearnerTime
+from .config.options import Config
+from .machine import Load, cores
+
+# A limit counts as reached when the actors are this near it.
+_NEAR = 0.8
+# Other programs are worth a word from this share of the cores.
+_DISTURBED = 0.15
+_CALLS = (
+    "Longer trajectories make fewer calls: raise --unroll or --envs-per-actor, and --batch-size."
+)
+
+
+class Costs(NamedTuple):
+    """Seconds of a step, leaving out the waits for another role."""
+
+    actor: float
+    learner: float
+    calls: float  # those of both
+
+    @classmethod
+    def of(cls, actors: ActorUsage, learner: LearnerTime, trained: int) -> "Costs":
+        """From what the roles have counted."""
+        return cls(
+            (sum(actors.seconds().values()) - actors.waiting) / actors.steps,
+            (learner.gradient + learner.transport + learner.bookkeeping) / trained,
+            actors.transport / actors.steps + learner.transport / trained,
+        )
+
+
+class Saturation(msgspec.Struct, frozen=True):
+    """The number of actors, each like the run's, that would keep each of these fully busy."""
+
+    learner: float
+    transport: float | None
+    cores: float | None  # None where actors are on other machines
+
+
+def forecast(costs: Costs, config: Config, queue: float, load: Load, rate: float) -> Saturation:
+    """`queue` is the processor time that a step took in the queue's process."""
+    # Embedded, all calls take turns at one GIL. Elsewhere, they meet only at the queue.
+    transport = costs.calls if config.engine == "embedded" else queue
+    local = not (config.address or config.engine == "cluster") and load.own > 0
+    return Saturation(
+        costs.actor / costs.learner,
+        costs.actor / transport if transport else None,
+        costs.actor * rate * (cores() - load.others) / load.own if local else None,
+    )
+
+
+def first_limit(saturation: Mapping[str, float | None]) -> tuple[str, float]:
+    """What saturates first, and at how many actors."""
+    known = {name: actors for name, actors in saturation.items() if actors is not None}
+    return min(known.items(), key=lambda item: item[1])
+
+
+def outlook(saturation: Mapping[str, float | None]) -> str:
+    """The forecast in a sentence."""
+    name, actors = first_limit(saturation)
+    limit = "the cores run out" if name == "cores" else f"the {name} saturates"
+    return f"In async, speed should level off near {_count(actors)}, where {limit}."
+
+
+def advice(run: Mapping[str, Any], machine_cores: int) -> list[str]:
+    """The bottleneck and its remedy, from a summary or from the same keys of several runs."""
+    sentences = []
+    if run["cores_taken"] >= _DISTURBED * machine_cores:
+        sentences.append(
+            f"Other programs took {run['cores_taken']:.1f} of the {machine_cores} cores, "
+            "so these figures are lower than the machine's."
+        )
+    actors, learner = (_shares(run["time"][role]) for role in ("actors", "learner"))
+    limit, count = first_limit(run["saturation"])
+    reached = run["actors"] >= _NEAR * count
+    free = machine_cores - run["cores_busy"] - run["cores_taken"]
+    spare = free >= (1 - _NEAR) * min(machine_cores, 4)
+    if reached and limit == "cores" and not spare:
+        # All slow down alike, so the side that waits less still shows where the work is.
+        limit = "learner" if learner["waiting"] < actors["waiting"] else "cores"
+    role, times = ("learner", learner) if reached and limit == "learner" else ("actors", actors)
+    part = max((name for name in times if name != "waiting"), key=times.__getitem__)
+    if reached and limit == "transport":
+        sentences.append(f"The bottleneck is passing weights and trajectories. {_CALLS}")
+    else:
+        cause, remedy = _remedies(run, spare, not reached)[part]
+        sentences.append(
+            f"The bottleneck is {cause}, which takes {times[part]:.0%} of the time of the {role}. "
+            + remedy
+        )
+    if run["mode"] != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
+        sentences.append(
+            f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
+            f"learner {learner['waiting']:.0%}. With --mode async they would overlap."
+        )
+    return [*sentences, outlook(run["saturation"])]
+
+
+def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tuple[str, str]]:
+    """For each part of a loop: what it is, and what would help."""
+    elsewhere = run["saturation"]["cores"] is None
+    more = "Try more --actors" if room and (spare or elsewhere) else ""
+    faster = "a faster environment" if run["native"] else "a CompiledEnv"
+    first = f"{more}, or" if more else "More actors would not help here: try"
+    threads = "more --learner-threads, " * spare
+    return {
+        "environment": ("stepping the environment", f"{first} {faster}."),
+        "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
+        "inference": ("choosing actions", f"{first} a smaller --hidden."),
+        "transport": ("passing weights and trajectories", _CALLS),
+        "gradient": ("computing gradients", f"Try {threads}a smaller --hidden, or fewer --epochs."),
+        "bookkeeping": ("logging and callbacks", "Try a larger --batch-size."),
+    }
+
+
+def _shares(times: Mapping[str, float]) -> dict[str, float]:
+    return {part: seconds / (sum(times.values()) or 1) for part, seconds in times.items()}
+
+
+def _count(actors: float) -> str:
+    rounded = max(float(f"{actors:.2g}"), 1)
+    return f"{rounded:,g} actor{'s' * (rounded > 1)}"
