@@ -1,0 +1,115 @@
+"""Default settings against Stable-Baselines3's, on ten tasks that have no preset.
+
+It needs the box2d and mujoco extras, and `pip install minigrid`. Each finished run is kept in
+FOLDER, so the command goes on where it stopped. As many runs as there are cores share the machine.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import click
+from common import print_machine
+from peers import SIDES, python_of
+
+from yimpala.trainer.machine import cores
+
+STEPS = 100_000
+GRID = {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]}
+# The defaults were tuned on the first five, with seeds from 100.
+TASKS: dict[str, dict[str, Any]] = {
+    "Taxi-v4": {},
+    "FrozenLake-v1": {},
+    "minigrid:MiniGrid-DoorKey-5x5-v0": GRID,
+    "InvertedDoublePendulum-v5": {},
+    "Reacher-v5": {},
+    "Blackjack-v1": {},
+    "CliffWalking-v1": {"env_args": {"max_episode_steps": 200}},
+    "minigrid:MiniGrid-LavaGapS5-v0": GRID,
+    "LunarLanderContinuous-v3": {},
+    "Swimmer-v5": {},
+}
+
+
+def printed(*command: Any) -> dict[str, Any]:
+    """The JSON on a command's last line."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise click.ClickException(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def theirs(env: str, seed: int) -> dict[str, Any]:
+    job = {"env": env, "seed": seed, "steps": STEPS} | TASKS[env]
+    return printed(python_of("sb3"), SIDES / "sb3_defaults.py", json.dumps(job))
+
+
+def ours(env: str, seed: int, *options: Any) -> dict[str, Any]:
+    flags = [f"--wrapper={wrapper}" for wrapper in TASKS[env].get("wrappers", ())]
+    flags += [f"--env-arg={k}={v}" for k, v in TASKS[env].get("env_args", {}).items()]
+    with tempfile.TemporaryDirectory() as run:
+        yimpala = (sys.executable, "-m", "yimpala")
+        summary = printed(
+            *yimpala, "train", env, *flags, *options, "--seed", seed, "--out", run, "--json"
+        )
+        score = printed(*yimpala, "eval", run, "--episodes", 50, "--json")["mean_return"]
+    return {"seconds": summary["train_seconds"], "steps": summary["env_steps"], "score": score}
+
+
+def verdict(score: float, rival: float, random: float) -> str:
+    """Level is within 5% of the gap from a random policy to the better of the two."""
+    margin = 0.05 * (max(score, rival) - random)
+    return "ahead" if score > rival + margin else "level" if score >= rival - margin else "BEHIND"
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--seeds", default=3, show_default=True)
+@click.option(
+    "--timed-seeds", default=3, show_default=True, help="Of the runs that get its seconds."
+)
+@click.option("--peer-only", is_flag=True)
+def main(folder: Path, seeds: int, timed_seeds: int, peer_only: bool) -> None:
+    def kept(side: str, env: str, seed: int) -> dict[str, Any]:
+        if not (file := folder / f"{side}-{env.rpartition(':')[2]}-{seed}.json").exists():
+            if side == "sb3":
+                result = theirs(env, seed)
+            elif side == "ppo":
+                result = ours(env, seed, "--algo", "ppo", "--steps", STEPS)
+            else:
+                result = ours(env, seed, "--seconds", kept("sb3", env, seed)["seconds"])
+            file.write_text(json.dumps(result))
+        return json.loads(file.read_text())
+
+    def mean(side: str, env: str, key: str = "score") -> float:
+        return statistics.fmean(kept(side, env, seed)[key] for seed in range(counts[side]))
+
+    print_machine()
+    folder.mkdir(parents=True, exist_ok=True)
+    python_of("sb3")
+    counts = {"sb3": seeds} | ({} if peer_only else {"ppo": seeds, "plain": timed_seeds})
+    for side, count in counts.items():
+        with ThreadPoolExecutor(cores()) as pool:
+            list(
+                pool.map(
+                    kept, *zip(*((side, e, s) for s in range(count) for e in TASKS), strict=True)
+                )
+            )
+    print("| Task | Random | Stable-Baselines3 | Its seconds | `--algo ppo` | Seconds | Plain |")
+    for env in TASKS:
+        rival, random = mean("sb3", env), mean("sb3", env, "random")
+        cells = [env.rpartition(":")[2], f"{random:.4g}", f"{rival:.4g}"]
+        cells.append(f"{mean('sb3', env, 'seconds'):.0f}")
+        for side in list(counts)[1:]:
+            cells.append(f"{mean(side, env):.4g}, {verdict(mean(side, env), rival, random)}")
+            cells += [f"{mean(side, env, 'seconds'):.0f}"] * (side == "ppo")
+        print(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
