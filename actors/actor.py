@@ -18,6 +18,7 @@ from ..core.errors import InputError, RunError
 from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE
+from ..replay.roles import EnvCallError, PullResult
 from ..replay.trajectory import EncodedTrajectory, Header, Snapshot
 from .collector import Collected, Collector, RolloutSpec
 from .delay import Delay
@@ -67,7 +68,7 @@ class Actor:
                 with self._timed(transport):
                     pulled = transport.pull(self._version, self._sequence, update)
                 self._version = pulled.version or 0
-                collected = self._collect(pulled.weights)
+                collected = self._collect(pulled)
                 steps = collected.steps
                 self._sent, owed = self._sent + steps, max(owed - steps, 0)
                 place = (self._sequence, self._version, steps, self._sent, update, owed)
@@ -97,6 +98,7 @@ class Actor:
             pass
         except (InputError, RunError) as error:
             self._status.bad_input, failure = isinstance(error, InputError), str(error)
+            self._status.bad_call = error.args[1] if isinstance(error, EnvCallError) else None
         except BaseException:  # even SystemExit, which an engine would lose
             failure = traceback.format_exc().rstrip()
         self._status.in_environment, self._status.closing = False, True
@@ -169,15 +171,15 @@ class Actor:
                 self._usage.waiting += waited
                 self._usage.transport += seconds - waited
 
-    def _collect(self, weights: bytes | None) -> Collected:
+    def _collect(self, pulled: PullResult) -> Collected:
         collector, usage, start = self._collector, self._usage, time.perf_counter()
         self._status.in_environment = True
         if isinstance(collector, Child):
-            collector.send("collect", weights)
+            collector.send("collect", pulled.weights, pulled.calls)
             collected: Collected | None = self._result(collector)
         else:
             assert collector is not None
-            collected = collector.collect(weights)
+            collected = collector.collect(pulled.weights, pulled.calls)
         self._status.in_environment = False
         if collected is None:
             raise _StoppedError
@@ -194,6 +196,7 @@ class Actor:
                 raise _StoppedError
         usage.steps += collected.steps
         self._status.episodes += collected.episodes
+        self._status.notices = collected.notices or self._status.notices
         return collected
 
     def _check_requests(self, pause: float) -> None:

@@ -12,7 +12,7 @@ from ..kernels.jit import bound, kernel
 from ..kernels.randomness import Stream
 from ..policy.backends import backend_for
 from ..policy.backends.mlp import TILE, CompiledBackend, Mlp
-from ..policy.distributions import log_prob, log_softmax, new_scratch, sample
+from ..policy.distributions import forbid, log_prob, log_softmax, new_scratch, sample
 from ..policy.network import Network
 from ..policy.spaces import ActionLayout, to_commands
 from ..policy.weights import Weights
@@ -90,6 +90,7 @@ def _act_on(
 @kernel
 def _draw(heads: Floats, scratch: Floats, sampler: Sampler, steps: Steps, rows: Ints) -> None:
     groups, log_std = sampler.layout.groups, sampler.log_std
+    forbid(heads, steps.masks, rows)
     log_softmax(groups, heads, len(rows), scratch)
     sample(groups, log_std, heads, sampler.stream, steps.actions, rows, scratch)
     log_prob(groups, log_std, heads, steps.actions, rows, steps.log_probs)

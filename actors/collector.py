@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from ..core.codec import decode, encode
@@ -14,13 +16,15 @@ from ..policy.network import Network
 from ..policy.spaces import action_layout
 from ..policy.weights import Weights
 from ..replay.columns import Sizes, sizes_of
+from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import Snapshot, Trajectory
 from .agents import Agent, Sampler
-from .envs.compiled import CompiledEnvs, load_unroll_kernel
+from .envs.compiled_envs import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
-from .envs.gym_envs import GymEnvs, gym_envs
+from .envs.gym_envs import GymEnvs
+from .envs.starting import gym_envs
 from .envs.task import Task
-from .rollout import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, RolloutBuffer, record
+from .rollout import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Lanes, RolloutBuffer, record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,7 @@ class Collected(NamedTuple):
     rounds: int  # steps of the batch of environments
     inference_seconds: float
     environment_seconds: float
+    notices: list[str]
 
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
@@ -70,7 +75,7 @@ def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generato
 
 def load_kernels(spec: RolloutSpec) -> None:
     """Compile a rollout's kernels, or load them from the cache, on one of no steps."""
-    buffer = RolloutBuffer(spec.sizes, 1, 1, 1, 1.0)
+    buffer = RolloutBuffer(spec.sizes, Lanes.empty(1, spec.sizes, 0), 1, 1, 1.0)
     agent = _new_agent(spec, buffer, np.random.default_rng(0))
     if spec.task.compiled:
         load_unroll_kernel(agent)
@@ -96,25 +101,27 @@ class Collector:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name = task.factory.name
         target = 0 if spec.whole_episodes else spec.envs * spec.unroll
-        self._buffer = RolloutBuffer(spec.sizes, spec.envs, spec.room, target, spec.gamma)
-        self._agent, lanes = _new_agent(spec, self._buffer, self._rng), self._buffer.lanes
+        lanes = Lanes.empty(spec.envs, spec.sizes, len(task.info))
+        self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
+        self._agent = _new_agent(spec, self._buffer, self._rng)
         load_kernels(spec)
         self._envs: CompiledEnvs | GymEnvs
         if task.compiled:
             seed_compiled(int(self._agent.sampler.stream[0]))
-            self._envs = CompiledEnvs(task.compiled, task.time_limit, lanes, self._rng, heartbeat)
+            self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
         else:
             seed_all(seed)
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
         own = (self._buffer.rollout.running, self._agent.sampler.stream)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
-        if snapshot:
-            self._rng.bit_generator.state = json.loads(snapshot.stream)
-            for array, saved in zip(self._memory, snapshot.arrays, strict=True):
-                array[:] = saved
+        self._snapshot, self._fresh, self._last_call = snapshot, True, 0
 
-    def collect(self, weights: bytes | None) -> Collected | None:
-        """Roll out under these weights, or the last ones. None if it was asked to stop."""
+    def collect(self, weights: bytes | None, calls: Sequence[EnvCall] = ()) -> Collected | None:
+        """Make the calls, and roll out under these weights or the last ones. None if stopped."""
+        if self._fresh:
+            self._catch_up(calls)
+        else:
+            self._make(calls)
         if weights is not None:
             self._agent.receive(decode(weights, Weights))
         rollout = self._buffer.rollout
@@ -126,13 +133,41 @@ class Collector:
         steps = self._buffer.finish()
         steps.check_finite()
         stream = self._rng.bit_generator.state
-        snapshot = Snapshot(self._memory, json.dumps(stream)) if self._memory else None
-        payload = encode(Trajectory(steps, rollout.returns[: rollout.counts[EPISODES]], snapshot))
+        saved = (
+            Snapshot(self._memory, json.dumps(stream), self._last_call) if self._memory else None
+        )
+        payload = encode(Trajectory(steps, rollout.episodes[: rollout.counts[EPISODES]], saved))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = int(rollout.lengths.max())
-        return Collected(payload, len(steps), counts[EPISODES], rounds, *seconds)
+        return Collected(
+            payload, len(steps), counts[EPISODES], rounds, *seconds, self._envs.notices()
+        )
 
     def close(self) -> None:
         """Close the environments."""
         self._envs.close()
+
+    def _catch_up(self, calls: Sequence[EnvCall]) -> None:
+        """Bring new environments to where the run's earlier calls have left the others."""
+        self._fresh, snapshot = False, self._snapshot
+        self._make([call for call in calls if not snapshot or call.number <= snapshot.call])
+        if snapshot:
+            self._rng.bit_generator.state = json.loads(snapshot.stream)
+            for array, saved in zip(self._memory, snapshot.arrays, strict=True):
+                array[:] = saved
+            self._make([call for call in calls if call.number > snapshot.call])
+        elif calls:  # their first episodes began without them
+            self._envs.restart()
+
+    def _make(self, calls: Sequence[EnvCall]) -> None:
+        for call in calls:
+            try:
+                self._envs.call(call.method, *msgspec.msgpack.decode(call.arguments))
+            except Exception as error:
+                raise EnvCallError(
+                    f"call_envs({call.method!r}) failed on {self._name}, and is dropped from the "
+                    f"run: {type(error).__name__}: {error}",
+                    call.number,
+                ) from None
+            self._last_call = call.number

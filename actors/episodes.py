@@ -4,8 +4,8 @@ import contextlib
 import copy
 import math
 import statistics
-from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple, cast
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -15,11 +15,12 @@ from ..core.errors import RunError
 from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
 from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
-from ..policy.policy import Inference, StoredPolicy
+from ..policy.inference import Inference
+from ..policy.stored import StoredPolicy
 from ..replay.columns import CUT, GOES_ON, sizes_of
 from ..replay.trajectory import Episode
 from .envs.faults import api_checked
-from .envs.gym_envs import VectorEnvs, gym_envs
+from .envs.starting import gym_envs
 from .envs.task import Task
 from .rollout import SKIPPED, Lanes
 
@@ -47,6 +48,13 @@ class Outcome(NamedTuple):
     number: int  # its place among those asked for
     total: float  # its return
     length: int
+    info: dict[str, float]  # the logged keys that it had
+
+
+def mean_info(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Each key's mean over the episodes that had it."""
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome.info)
+    return {n: statistics.fmean(o.info[n] for o in outcomes if n in o.info) for n in names}
 
 
 def play(
@@ -65,8 +73,12 @@ def play(
     """
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
     inference, max_steps = Inference(policy), max_steps or step_limit(task)
-    lanes = Lanes.empty(count, sizes_of(policy.network, task.action_space))
-    inference.commands(lanes.obs)  # may compile, which is no part of the environment's time
+    sizes = sizes_of(policy.network, task.action_space)
+    lanes = Lanes.empty(
+        count, sizes._replace(flags=policy.network.heads * task.masked), len(task.info)
+    )
+    # It may compile, which is no part of the environment's time.
+    inference.commands(inference.outputs(lanes.obs), lanes.masks, None)
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
@@ -75,10 +87,11 @@ def play(
         stack.callback(envs.close)
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
-            obs = lanes.obs if len(live) == count else lanes.obs[live]
+            obs, masks = lanes.obs, lanes.masks
+            obs, masks = (obs, masks) if len(live) == count else (obs[live], masks[live])
             _check_finite("an observation", obs)
             lanes.live[: len(live)] = live
-            lanes.commands[: len(live)] = inference.commands(obs, sampler)
+            lanes.commands[: len(live)] = inference.commands(inference.outputs(obs), masks, sampler)
             envs.step(len(live), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
             for lane in [lane for lane in live if ends[lane] != SKIPPED]:
@@ -89,12 +102,16 @@ def play(
                 if ends[lane] == CUT:
                     _check_finite("an observation", lanes.final_obs[lane])
                 if ends[lane] != GOES_ON or lengths[lane] == max_steps:
-                    yield Outcome(numbers[lane], totals[lane], lengths[lane])
+                    if ends[lane] == GOES_ON:
+                        envs.info.end(lane, {})
+                    figures = zip(task.info, lanes.info[lane].tolist(), strict=True)
+                    info = {key.name: value for key, value in figures if math.isfinite(value)}
+                    yield Outcome(numbers[lane], totals[lane], lengths[lane], info)
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
-                cast(VectorEnvs, envs).restart()
+                envs.restart()
 
 
 def _check_finite(what: str, values: NDArray[Any]) -> None:
@@ -133,7 +150,6 @@ class Evaluator:
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
         self._heartbeat, self._task = heartbeat, task
 
-    def score(self, policy: StoredPolicy, episodes: int, seed: int, copies: int) -> float:
-        """The mean return."""
-        outcomes = play(self._task, policy, episodes, seed, None, None, copies, self._heartbeat)
-        return statistics.fmean(outcome.total for outcome in outcomes)
+    def play(self, policy: StoredPolicy, episodes: int, seed: int, copies: int) -> list[Outcome]:
+        """Episodes under the likeliest actions."""
+        return list(play(self._task, policy, episodes, seed, None, None, copies, self._heartbeat))

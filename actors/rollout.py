@@ -8,6 +8,7 @@ from ..core.arrays import Bytes, Doubles, Ints, Observations
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
 from ..replay.columns import CUT, GOES_ON, Sizes, Steps
+from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
 
 # A vector environment spent this step on a reset, so it is no transition.
 SKIPPED = CUT + 1
@@ -25,13 +26,16 @@ class Lanes(NamedTuple):
     rewards: Doubles
     ends: Bytes
     final_obs: Observations  # where an episode was CUT
+    masks: Bytes  # those that go with `obs`
+    info: Doubles  # [lane, key], where an episode ended
 
     @classmethod
-    def empty(cls, count: int, sizes: Sizes) -> "Lanes":
-        """Buffers for `count` environments."""
+    def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
+        """Buffers for `count` environments, and so many logged keys of their `info`."""
         obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
         commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
-        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs)
+        masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
+        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs, masks, info)
 
 
 class Rollout(NamedTuple):
@@ -44,19 +48,21 @@ class Rollout(NamedTuple):
     steps: Steps
     lengths: Ints  # [lane]
     rows: Ints  # the next row of each live lane
-    running: Doubles  # [lane, 2]: the episode's return and discounted return so far
-    returns: Doubles
+    running: Doubles  # [lane, 3]: the episode's return, discounted return and length so far
+    episodes: Doubles
     counts: Ints
 
 
 class RolloutBuffer:
     """Owns a rollout's memory, and turns what was recorded into steps."""
 
-    def __init__(self, sizes: Sizes, count: int, room: int, target: int, gamma: float) -> None:
-        size, self.lanes = count * (room | 1), Lanes.empty(count, sizes)
+    def __init__(self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float) -> None:
+        (count, keys), self.lanes = lanes.info.shape, lanes
+        size = count * (room | 1)
         self._steps = steps = Steps.zeros(sizes, size, size)
+        steps.masks.fill(1)
         lengths, rows = np.zeros((2, count), np.int64)
-        episodes = (np.zeros((count, 2)), np.zeros(size), np.zeros(4, np.int64))
+        episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
         self.rollout = Rollout(
             room, room | 1, target, gamma, steps.for_kernels(), lengths, rows, *episodes
         )
@@ -92,6 +98,17 @@ def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
         lane = lanes.live[i]
         rollout.rows[i] = lane * rollout.stride + rollout.lengths[lane]
         _copy_row(lanes.obs, lane, rollout.steps.obs, rollout.rows[i])
+        _copy_row(lanes.masks, lane, rollout.steps.masks, rollout.rows[i])
+
+
+@kernel
+def _end_episode(rollout: Rollout, lanes: Lanes, lane: int) -> None:
+    episodes, running, number = rollout.episodes, rollout.running, rollout.counts[EPISODES]
+    episodes[number, RETURN], episodes[number, LENGTH] = running[lane, 0], running[lane, 2]
+    for key in range(lanes.info.shape[1]):
+        episodes[number, FIRST_INFO + key] = lanes.info[lane, key]
+    rollout.counts[EPISODES] += 1
+    running[lane, 0] = running[lane, 1] = running[lane, 2] = 0
 
 
 @kernel
@@ -104,6 +121,7 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
         if end != SKIPPED:
             rollout.running[lane, 0] += reward
             rollout.running[lane, 1] = reward + rollout.gamma * rollout.running[lane, 1]
+            rollout.running[lane, 2] += 1
             steps.rewards[row], steps.ends[row] = reward, end
             steps.discounted[row] = rollout.running[lane, 1]
             rollout.lengths[lane] += 1
@@ -111,9 +129,7 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
             if end == CUT:
                 _copy_row(lanes.final_obs, lane, steps.final_obs, row)
             if end != GOES_ON:
-                rollout.returns[rollout.counts[EPISODES]] = rollout.running[lane, 0]
-                rollout.counts[EPISODES] += 1
-                rollout.running[lane, 0] = rollout.running[lane, 1] = 0
+                _end_episode(rollout, lanes, lane)
                 if rollout.target == 0:
                     continue
         if rollout.lengths[lane] < rollout.room:

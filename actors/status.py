@@ -1,5 +1,7 @@
 """What an actor tells its supervisor."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 
@@ -37,3 +39,5 @@ class ActorStatus(msgspec.Struct):
     failure: str | None = None  # a traceback
     killed: bool = False  # the failure is its process's death by SIGKILL, so from outside
     bad_input: bool = False  # the failure is a message, and a new actor would fare no better
+    bad_call: int | None = None  # the number of the `EnvCall` that was that input
+    notices: Sequence[str] = ()  # for the user

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .core.errors import InputError, RunError
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
     from .policy.policy import Policy
+    from .trainer.handle import RunHandle
 
 __all__ = [
     "CompiledEnv",
@@ -17,6 +18,7 @@ __all__ = [
     "Policy",
     "Result",
     "RunError",
+    "RunHandle",
     "evaluate",
     "export",
     "load",
@@ -32,6 +34,7 @@ _HOMES = {
     "InputError": ".core.errors",
     "RunError": ".core.errors",
     "Policy": ".policy.policy",
+    "RunHandle": ".trainer.handle",
 }
 
 

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from .console import json_flag, perform, quiet_flag
-from .flags import Command, given, training_flags
+from .flags import Command, GroupedCommand, given, training_flags
 from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _shared(seeds: int, *without: str) -> Callable[[Command], Command]:
     return decorate
 
 
-@bench.command()
+@bench.command(cls=GroupedCommand)
 @_shared(3)
 def throughput(**arguments: Any) -> None:
     """How fast is it, and what holds it back? Runs last 5 s unless told otherwise."""
@@ -61,7 +61,7 @@ def _counts(_context: object, _option: object, text: str | None) -> list[int] | 
     return [int(part) for part in parts]
 
 
-@bench.command()
+@bench.command(cls=GroupedCommand)
 @click.option(
     "--actors",
     metavar="N,N",
@@ -86,7 +86,7 @@ def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: 
         )
 
 
-@bench.command()
+@bench.command(cls=GroupedCommand)
 @click.option(
     "--tuned",
     metavar="MODE=FILE",

@@ -14,7 +14,7 @@ from .console import json_flag, open_closed_streams, perform, quiet_flag, write
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import uncollected
-from .flags import Command, config_flags, given, training_flags
+from .flags import Command, GroupedCommand, config_flags, given, training_flags
 from .trainer.config.options import PLACES, STOPS
 
 best_flag = click.option(
@@ -46,6 +46,10 @@ def environment_flags(command: Command) -> Command:
     return command
 
 
+def _info(score: dict[str, Any]) -> str:
+    return "".join(f"\nMean {name} {value:.4g}" for name, value in score["info"].items())
+
+
 def _rewards(result: dict[str, Any]) -> str:
     changers = " and ".join(result["reward_wrappers"])
     return (
@@ -60,7 +64,7 @@ def yimpala() -> None:
     """Asynchronous actor-learner reinforcement learning on openYuanrong."""
 
 
-@yimpala.command()
+@yimpala.command(cls=GroupedCommand)
 @click.argument("env", required=False)
 @click.option("--out", metavar="RUN", help="A new folder for the run.  [runs/ENV-TIME]")
 @json_flag
@@ -120,7 +124,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     perform(
         lambda _: functions.evaluate(run, **given(options)),
         as_json,
-        lambda score: click.echo(words.format_map(score) + _rewards(score) + saved),
+        lambda score: click.echo(words.format_map(score) + _info(score) + _rewards(score) + saved),
     )
 
 
@@ -146,11 +150,12 @@ def report(runs: tuple[Path, ...], out: Path | None, replay: bool) -> None:
 @click.argument("run")
 @click.option("--onnx", metavar="FILE", required=True, type=Path, help="The .onnx file to write.")
 @best_flag
-def export(run: str, onnx: Path, best: bool) -> None:
+@click.option("--named-inputs", is_flag=True, help="An input for each key of a Dict observation.")
+def export(run: str, onnx: Path, best: bool, named_inputs: bool) -> None:
     """Write RUN's policy as a graph from the environment's observation to its action."""
     from . import functions
 
-    write(onnx, lambda: functions.export(run, onnx=onnx, best=best))
+    write(onnx, lambda: functions.export(run, onnx=onnx, best=best, named_inputs=named_inputs))
 
 
 @yimpala.command()

@@ -9,13 +9,43 @@ import click
 
 from .core.errors import InputError
 from .trainer.config import presets
-from .trainer.config.options import STOPS, Config
+from .trainer.config.options import Config
 
 Command = Callable[..., Any]
 
 # Repeated flags are named in the singular.
-_REPEATED = {"env_args": "--env-arg", "wrappers": "--wrapper"}
-_LISTED_FIRST = ("algo", "mode", "actors", *STOPS, "seed", "hidden", "lr", "gamma", "batch_size")
+_REPEATED = {"env_args": "--env-arg", "wrappers": "--wrapper", "info": "--info"}
+# The sections of --help. A command's own options join the first.
+GROUPS = {
+    "Common options": "algo steps seconds target_return actors mode seed lr gamma hidden "
+    "preset file",
+    "Environment": "env_args wrappers frame_stack preprocess action_mask info images native",
+    "Network": "model activation critic log_std normalize_obs device precision init",
+    "Learning": "epochs minibatches gae_lambda ppo_clip entropy_cost value_cost normalize_rewards "
+    "lr_schedule lr_horizon lr_floor momentum max_grad_norm budget",
+    "Sizes": "batch_size unroll envs_per_actor episode_cap learner_threads",
+    "Staleness and replay": "max_staleness queue_size queue_full correction rho_clip trace_clip "
+    "rho_floor replay_share replay_size",
+    "Evaluation and logs": "eval_every eval_episodes best_by tensorboard csv",
+    "Checkpoints and failures": "checkpoint_seconds keep_checkpoints hang_seconds max_restarts",
+    "Clusters": "engine address actor_cpus actor_memory node_seconds",
+    "Simulation": "lag step_delay delay_kind slow_factor",
+}
+
+
+class GroupedCommand(click.Command):
+    """A command whose help has a section for each of the `GROUPS`."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {p.name: line for p in self.get_params(ctx) if (line := p.get_help_record(ctx))}
+        sections = {
+            title: [records.pop(name) for name in names.split() if name in records]
+            for title, names in GROUPS.items()
+        }
+        next(iter(sections.values())).extend(records.values())
+        for title, lines in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(lines)
 
 
 def _argument(text: str) -> tuple[str, Any]:
@@ -65,8 +95,7 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
     """Give a command the options of `train`, less some."""
 
     def decorate(command: Command) -> Command:
-        ordered = dict.fromkeys([*_LISTED_FIRST, *Config.model_fields])
-        names = (name for name in ordered if name not in ("env", *without))
+        names = (name for name in Config.model_fields if name not in ("env", *without))
         command = config_flags(names)(command)
         command = click.option("--config", "file", metavar="FILE", help="A TOML file of options.")(
             command

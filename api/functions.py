@@ -5,15 +5,17 @@ import dataclasses
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from .core.errors import InputError
 from .core.files import check_target, write_whole
+from .options import Options
 from .policy.policy import Policy
 from .trainer import commands, evaluation
 from .trainer.config.options import PLACES, STOPS, Playing, checked
 from .trainer.config.resolving import resolve
-from .trainer.run import Callback
+from .trainer.handle import OnUpdate
+from .trainer.run import Callback, Callbacks
 from .trainer.storage.folder import RunFolder, read_policy
 from .trainer.supervision.signals import Interrupted, Signals
 
@@ -47,17 +49,20 @@ def train(
     config: str | Path | None = None,
     progress: bool = True,
     callback: Callback | None = None,
-    **options: Any,
+    on_update: OnUpdate | None = None,
+    **options: Unpack[Options],
 ) -> Result:
     """Train an agent on an id, a "module:Id-v0", or a function that makes the environment.
 
     `options` are the flags of `yimpala train`, with underscores; `config` is a TOML file of them.
     `callback` is given each metrics row, and stops the run by returning true.
+    `on_update` is given a `RunHandle` after every update.
     Ctrl-C saves the run, then raises KeyboardInterrupt.
     """
+    callbacks = Callbacks(callback, on_update)
     with _signals() as signals:
         summary = commands.train(
-            lambda: resolve(env, options, preset, config), out, progress, signals, callback
+            lambda: resolve(env, options, preset, config), out, progress, signals, callbacks
         )
     return Result(Path(summary["run"]), summary)
 
@@ -74,6 +79,7 @@ def resume(
     device: str | None = None,
     progress: bool = True,
     callback: Callback | None = None,
+    on_update: OnUpdate | None = None,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
@@ -82,8 +88,9 @@ def resume(
     given = (steps, seconds, target_return, engine, address, device)
     values = zip(STOPS + PLACES, given, strict=True)
     changes = {name: value for name, value in values if value is not None}
+    callbacks = Callbacks(callback, on_update)
     with _signals() as signals:
-        summary = commands.resume(Path(run), env, changes, progress, signals, callback)
+        summary = commands.resume(Path(run), env, changes, progress, signals, callbacks)
     return Result(Path(run), summary)
 
 
@@ -114,7 +121,10 @@ def evaluate(
         from .report.clips import save_video
 
         save_video(Path(run), env, Path(video), asked)
-    return evaluation.evaluate(Path(run), env, asked)
+    found = evaluation.evaluate(Path(run), env, asked)
+    if not isinstance(env, str):  # another id may well score less
+        evaluation.suggest_sampling(Path(run), asked, found)
+    return found
 
 
 def view(
@@ -133,12 +143,17 @@ def view(
     return report(list(map(Path, runs)), None if out is None else Path(out), env, replay)
 
 
-def export(run: str | Path | Result, *, onnx: str | Path, best: bool = False) -> None:
-    """Write a run's last or `best` policy as an ONNX model."""
+def export(
+    run: str | Path | Result, *, onnx: str | Path, best: bool = False, named_inputs: bool = False
+) -> None:
+    """Write a run's last or `best` policy as an ONNX model.
+
+    With `named_inputs`, it has an input for each key of a Dict observation.
+    """
     from .policy.export import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    write_whole(Path(onnx), to_onnx(evaluation.saved_policy(Path(run), best)))
+    write_whole(Path(onnx), to_onnx(evaluation.saved_policy(Path(run), best), named_inputs))
 
 
 def record(

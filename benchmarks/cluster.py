@@ -1,5 +1,6 @@
 """Trains on Ray across three network namespaces: `python benchmarks/cluster.py --help`."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -81,7 +82,7 @@ def faults(mode: str) -> None:
 @main.command()
 @click.option("--seeds", default=3)
 def speed(seeds: int) -> None:
-    """The engines' throughput, and the modes' over a slow link."""
+    """The engines' throughput."""
 
     def compare(hosts: Hosts, variants: dict[str, str]) -> None:
         rates: dict[str, list[float]] = {name: [] for name in variants}
@@ -99,9 +100,28 @@ def speed(seeds: int) -> None:
         compare(
             hosts, {f"{e}, {p}": f"{engines[e]} {presets[p]}" for p in presets for e in engines}
         )
-    with ray_cluster(cpus=2, round_trip=0.02) as hosts:
-        modes = ("sync", "pipelined", "async")
-        compare(hosts, {f"20 ms, {m}": f"{ON_RAY} --actors 4 --mode {m}" for m in modes})
+
+
+@main.command()
+@click.option("--seeds", default=3)
+def overlap(seeds: int) -> None:
+    """The modes with rollouts of 50 ms, with no delay and with a round trip of 20 ms."""
+    sizes = (
+        f"{ON_RAY} --actors 4 --envs-per-actor 16 --unroll 32 --step-delay {0.05 / 32} --seconds 6"
+    )
+    for round_trip in (0, 0.02):
+        runs: dict[str, list[dict[str, Any]]] = {"sync": [], "pipelined": [], "async": []}
+        with ray_cluster(cpus=2, round_trip=round_trip) as hosts:
+            for seed, (mode, summaries) in itertools.product(range(seeds), runs.items()):
+                summaries.append(train(hosts, f"{sizes} --mode {mode} --seed {seed}"))
+        for mode, summaries in runs.items():
+            rates = sorted(summary["steps_per_second"] / 1000 for summary in summaries)
+            staleness = statistics.median(summary["staleness"]["mean"] for summary in summaries)
+            print(
+                f"{round_trip * 1000:g} ms, {mode}: {statistics.median(rates):.1f}K steps/s "
+                f"({rates[0]:.1f}K to {rates[-1]:.1f}K), staleness {staleness:.2f}",
+                flush=True,
+            )
 
 
 @main.command()

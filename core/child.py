@@ -22,6 +22,7 @@ from concurrent.futures import BrokenExecutor, Future
 from multiprocessing.reduction import DupFd
 from typing import IO, Any
 
+import cloudpickle
 import loky
 
 from .errors import InputError, RunError
@@ -54,6 +55,16 @@ class _Inherited:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.methodcaller("detach"), (DupFd(self._descriptor),)
+
+
+class _Packed:
+    """Arrives as a pickle. If loky could not load it, the child would end without a word."""
+
+    def __init__(self, *contents: Any) -> None:
+        self._contents = contents
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (cloudpickle.dumps(self._contents),)
 
 
 class ChildError(RunError):
@@ -96,7 +107,7 @@ class Child:
         # While this end of the pipe is open here too, a child that is killed halfway through an
         # answer leaves loky waiting for the rest for ever.
         self._pool._result_queue._writer.close()
-        self._submit(_build, build, *arguments)
+        self._submit(_build, _Packed(build, *arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
         """Begin a call of one of the object's methods."""
@@ -217,8 +228,9 @@ def _reporting() -> Iterator[None]:
             sys.stdout.flush()  # the child is killed in the end, so nothing else would
 
 
-def _build(build: Callable[..., Any], *arguments: Any) -> None:
+def _build(packed: bytes) -> None:
     with _reporting():
+        build, *arguments = cloudpickle.loads(packed)
         _resident["object"] = build(_resident["heartbeat"], *arguments)
     gc.freeze()  # the collector need not walk numba's heap again
 

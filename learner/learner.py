@@ -100,7 +100,7 @@ class Learner:
         steps.ends[0] = CUT
         self._train(steps, self._settings.model_copy(update={"epochs": 1}), lambda: False)
         self.state.observations.including(steps.obs)
-        self._updater.take_sums()
+        self.reset_diagnostics()
 
     def update(self, batch: Batch, called_off: Callable[[], bool]) -> bool:
         """Let the algorithm make the next version. False if it was called off."""
@@ -128,9 +128,8 @@ class Learner:
         return True
 
     def diagnostics(self) -> dict[str, float | None]:
-        """Mean loss terms since the last call, and figures of the last batch."""
-        means = self._updater.take_sums() / max(self._samples, 1)
-        self._samples = 0
+        """Mean loss terms since they were reset, and figures of the last batch."""
+        means = self._updater.sums() / max(self._samples, 1)
         figures: dict[str, float | None] = dict(zip(TERMS, means.tolist(), strict=True))
         figures |= {"explained_variance": None, "mean_rho": None, "grad_norm": self._grad_norm}
         figures["lr"] = learning_rate(self._settings, self.state.env_steps)
@@ -141,6 +140,11 @@ class Learner:
                 error = float((last.targets - last.values).var(dtype=np.float64))
                 figures["explained_variance"] = 1 - error / spread
         return figures
+
+    def reset_diagnostics(self) -> None:
+        """Start the means anew."""
+        self._samples = 0
+        self._updater.clear_sums()
 
     def close(self) -> None:
         """End the helper threads."""

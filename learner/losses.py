@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Doubles, Floats, Ints
 from ..kernels.jit import kernel
-from ..policy.distributions import log_prob, log_softmax, score_gradient
+from ..policy.distributions import forbid, log_prob, log_softmax, score_gradient
 from ..replay.columns import Steps
 from .returns import Estimates, Trace, vtrace
 from .settings import Settings
@@ -36,6 +36,7 @@ class Context(NamedTuple):
 def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) -> None:
     """Fill `current`, and turn logits into log-probabilities. Every loss begins with this."""
     actions, current = context.steps.actions, context.estimates.current
+    forbid(outputs, context.steps.masks, rows)
     log_softmax(context.groups, outputs, len(rows), scratch)
     log_prob(context.groups, context.log_std, outputs, actions, rows, current)
 

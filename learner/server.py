@@ -2,9 +2,10 @@
 
 import threading
 import time
+from collections.abc import Sequence
 
 from ..replay.queue import PATIENCE
-from ..replay.roles import PullResult
+from ..replay.roles import EnvCall, PullResult, calls_between
 
 
 class ParameterServer:
@@ -13,16 +14,18 @@ class ParameterServer:
     def __init__(self, history: int, patience: float = PATIENCE) -> None:
         self._history, self._patience = history, patience
         self._versions: dict[int, bytes] = {}
+        self._calls: list[EnvCall] = []  # of all versions, for an actor that starts afresh
         self._latest = -1
         self._lock = threading.Lock()
         self._awaited: dict[int, threading.Event] = {}  # by version, so that none wakes in vain
         self._closed = False
 
-    def publish(self, version: int, weights: bytes) -> int:
-        """Add a version. A repeated or late call changes nothing. Returns the latest."""
+    def publish(self, version: int, weights: bytes, calls: Sequence[EnvCall] = ()) -> int:
+        """Add a version. A repeated or late one changes nothing. Returns the latest."""
         with self._lock:
             if version > self._latest:
                 self._versions[version], self._latest = bytes(weights), version
+                self._calls += calls
                 if len(self._versions) > self._history:
                     del self._versions[next(iter(self._versions))]
                 for awaited in [number for number in self._awaited if number <= version]:
@@ -47,7 +50,8 @@ class ParameterServer:
             # A run has no versions from before its start or its resume.
             oldest = next(iter(self._versions))
             version = max((self._latest if gate is None else gate) - lag, oldest)
-            return PullResult(version, None if version == held else self._versions[version], waited)
+            weights = None if version == held else self._versions[version]
+            return PullResult(version, weights, waited, calls_between(self._calls, held, version))
 
     def latest(self) -> int:
         """The newest version, or -1. An answer also shows that the server is up."""

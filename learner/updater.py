@@ -101,11 +101,14 @@ class Updater:
                 return False
         return True
 
-    def take_sums(self) -> Doubles:
-        """The loss's `TERMS`, summed since the last call."""
+    def sums(self) -> Doubles:
+        """The loss's `TERMS`, summed since they were cleared."""
         total: Doubles = self._sums.sum(axis=0)[: len(TERMS)]
-        self._sums.fill(0)
         return total
+
+    def clear_sums(self) -> None:
+        """Start them anew."""
+        self._sums.fill(0)
 
     def close(self) -> None:
         """End the helper threads."""

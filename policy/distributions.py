@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Bytes, Floats, Ints
 from ..kernels.elementary import exp, log
 from ..kernels.jit import kernel
 from ..kernels.randomness import Stream, normal, uniform
@@ -19,11 +19,21 @@ f32 = np.float32
 _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
 # A log-probability far below what float32 can add to 1.
 _NO_CHANCE = f32(-20)
+# The logit of an illegal action. It is finite, so that 0 times it is 0.
+_ILLEGAL = f32(-1e30)
 
 
 def new_scratch(samples: int) -> Floats:
     """Scratch rows for so many samples."""
     return np.zeros((2, samples), f32)
+
+
+@kernel
+def forbid(heads: Floats, masks: Bytes, rows: Ints) -> None:
+    """Leave illegal actions no chance. Without masks, `masks` has no columns."""
+    for j in range(masks.shape[1]):
+        for i in range(len(rows)):
+            heads[j, i] = heads[j, i] if masks[rows[i], j] else _ILLEGAL
 
 
 @kernel
@@ -73,7 +83,7 @@ def sample(
             for i in range(len(rows)):
                 # What rounding leaves over goes to the last option that has a chance.
                 choice[i] = j if left[i] > 0 and head[i] > _NO_CHANCE else choice[i]
-                left[i] -= exp(head[i])
+                left[i] -= exp(head[i]) if head[i] > _NO_CHANCE else f32(0)
         for i in range(len(rows)):
             actions[rows[i], part] = choice[i]
         first += groups[part]
@@ -128,7 +138,7 @@ def score_gradient(
         for j in range(first, last):
             head, delta = heads[j], deltas[j]
             for i in range(len(rows)):
-                delta[i] = exp(head[i])
+                delta[i] = f32(0) if head[i] < f32(-80) else exp(head[i])  # never subnormal
                 entropy[i] -= delta[i] * head[i]
         for j in range(first, last):
             head, delta = heads[j], deltas[j]

@@ -1,15 +1,18 @@
 """A policy as an ONNX graph, from the environment's observation to its action."""
 
 import itertools
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ..core.errors import InputError
 from .backends import backend_for
 from .backends.onnx_graph import IR_VERSION, OPSET, Graph, onnx
-from .policy import StoredPolicy
 from .spaces import Space, action_layout
+from .stored import StoredPolicy
 from .stored_spaces import restore
 
 
@@ -25,7 +28,7 @@ def _action(graph: Graph, space: Space, outputs: str) -> None:
     """The likeliest action, by the same arithmetic as `spaces.to_commands` and `to_actions`."""
     layout = action_layout(space)
     if layout.stds:
-        chosen = graph.columns(outputs, 0, layout.heads)
+        chosen = outputs
     else:
         bounds = itertools.pairwise([0, *itertools.accumulate(layout.groups.tolist())])
         choices = (graph("ArgMax", graph.columns(outputs, *ends), axis=1) for ends in bounds)
@@ -40,15 +43,46 @@ def _action(graph: Graph, space: Space, outputs: str) -> None:
     graph("Cast", shaped, to=_kind(space.dtype), named="action")
 
 
-def to_onnx(policy: StoredPolicy) -> bytes:
-    """A model with the input `obs`, and the outputs `action` and, with a critic, `value`."""
+def _flattened(graph: Graph, space: Space, name: str) -> str:
+    """An input in the space's own shape and type, as `gymnasium.spaces.flatten` would have it."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        layout = action_layout(space)
+        parts = np.repeat(np.arange(len(layout.groups)), layout.groups)
+        codes = np.concatenate(list(map(np.arange, layout.groups))) + layout.low[parts].astype(int)
+        whole = graph("Reshape", graph("Cast", name, to=_kind(np.int64)), [-1, len(layout.groups)])
+        name = graph("Equal", graph("Gather", whole, parts, axis=1), codes)
+    return graph("Reshape", graph("Cast", name, to=_kind(np.float32)), [-1, spaces.flatdim(space)])
+
+
+def _parts(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Space]]:
+    """The leaves of a Dict, each under its keys."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(part, (*path, str(key)))
+    else:
+        name = "/".join(path)
+        taken = re.fullmatch(r"|action|value|mask|state|next_state|step\d+(/.*)?", name)
+        yield f"obs/{name}" if taken else name, space
+
+
+def _inputs(graph: Graph, space: Space, named: bool) -> tuple[list[Any], str]:
+    """The graph's inputs for an observation, and the flat vector that they make."""
+    if named and not isinstance(space, spaces.Dict):
+        raise InputError(f"Named inputs are for Dict observations, but these are {space}.")
+    declared, vectors = [], []
+    for name, part in _parts(space) if named else [("obs", space)]:
+        if not (isinstance(part, spaces.Box) or (named and part.shape is not None)):
+            part = spaces.Box(-np.inf, np.inf, (spaces.flatdim(part),))
+        declared.append(_batch_of(name, part.dtype, part.shape))
+        vectors.append(_flattened(graph, part, name))
+    return declared, graph("Concat", *vectors, axis=1)
+
+
+def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
+    """A model from `obs` and any `mask` to `action` and, with a critic, `value`."""
     net, graph = policy.network, Graph()
     observations, actions = restore(policy.observation_space), restore(policy.action_space)
-    if isinstance(observations, spaces.Box):
-        obs = _batch_of("obs", observations.dtype, observations.shape)
-    else:
-        obs = _batch_of("obs", np.float32, [net.inputs])
-    flat = graph("Reshape", graph("Cast", "obs", to=_kind(np.float32)), [-1, net.inputs])
+    inputs, flat = _inputs(graph, observations, named_inputs)
     if net.module and net.module.pixel_scale:
         normalised = graph("Mul", flat, np.float32(net.module.pixel_scale))
     else:
@@ -59,14 +93,18 @@ def to_onnx(policy: StoredPolicy) -> bytes:
     backend.bind(policy.weights.params, policy.weights.scaling)
     outputs = backend.export(graph, normalised)
 
-    _action(graph, actions, outputs)
+    heads = graph.columns(outputs, 0, net.heads)
+    if net.masked:
+        inputs.append(_batch_of("mask", np.bool_, [net.heads]))
+        heads = graph("Where", "mask", heads, np.float32(-np.inf))
+    _action(graph, actions, heads)
     results = [_batch_of("action", actions.dtype, actions.shape)]
     if net.critic != "none":
         scaled = graph("Gather", outputs, net.heads, axis=1)
         graph("Div", scaled, np.float32(policy.weights.reward_scale), named="value")
         results.append(_batch_of("value", np.float32, []))
     model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "policy", [obs], results, graph.constants),
+        onnx.helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         producer_name="yimpala",
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,

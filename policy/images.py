@@ -10,6 +10,10 @@ from .spaces import Space
 
 # Anything smaller is more likely a table of features.
 _LEAST_SIDE = 7
+# The least that the strides of the Nature CNN can take.
+LARGE_SIDE = 36
+# A small image whose numbers all lie below this holds codes, not brightness.
+GRID_VALUES = 32
 
 
 class Geometry(NamedTuple):
@@ -45,6 +49,14 @@ def is_image(space: Space) -> bool:
         return False
     axes = (2, 3, 4) if holds_bytes(space) else (3, 4)
     return len(space.shape) in axes and Geometry.of(space.shape).side >= _LEAST_SIDE
+
+
+def may_be_grid(space: Space) -> bool:
+    """Whether these observations are shaped like a small image, and are no planes of 0 to 1."""
+    if not (isinstance(space, spaces.Box) and is_image(space)):
+        return False
+    planes = len(space.shape) > 2 and pixel_scale(space) == 1
+    return Geometry.of(space.shape).side < LARGE_SIDE and not planes
 
 
 def pixel_scale(space: Space) -> float | None:

@@ -46,6 +46,7 @@ class Network(msgspec.Struct, frozen=True):
     stds: Annotated[int, msgspec.Meta(ge=0)]
     byte_inputs: bool = False
     module: Module | None = None
+    masked: bool = False  # it is trained to choose among the legal actions only
 
     @property
     def dtype(self) -> Any:

@@ -1,84 +1,25 @@
 """A trained policy that acts without an engine."""
 
+import functools
 import threading
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
+import gymnasium
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import NDArray
 
-from ..core.arrays import Doubles, Floats, Ints, Observations
+from ..core.arrays import Bytes, Doubles, Floats
 from ..core.errors import InputError
-from ..kernels.jit import kernel
-from ..kernels.randomness import new_stream
-from . import distributions, spaces
-from .backends import backend_for
-from .network import Network
-from .stored_spaces import StoredSpace, restore, store
-from .weights import Weights
+from . import spaces
+from .inference import Inference
+from .masks import MaskFormat
+from .stored import StoredPolicy
+from .stored_spaces import restore
 
-
-class StoredPolicy(msgspec.Struct, frozen=True):
-    """What a policy file holds."""
-
-    observation_space: StoredSpace
-    action_space: StoredSpace
-    network: Network
-    weights: Weights
-
-    def __post_init__(self) -> None:
-        self.weights.check_fits(self.network)
-        net, layout = self.network, spaces.action_layout(restore(self.action_space))
-        inputs = spaces.observation_size(restore(self.observation_space))
-        if (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds):
-            raise ValueError("its spaces do not fit its network")
-
-    @classmethod
-    def of(cls, known: spaces.Spaces, network: Network, weights: Weights) -> "StoredPolicy":
-        """A version, with all that it takes to act."""
-        return cls(store(known[0]), store(known[1]), network, weights)
-
-    def with_weights(self, weights: Weights) -> "StoredPolicy":
-        """Another version of the same policy."""
-        return msgspec.structs.replace(self, weights=weights)
-
-    def check_fits(self, name: str, given: spaces.Spaces) -> None:
-        """Refuse an environment that it cannot act in."""
-        known = restore(self.observation_space), restore(self.action_space)
-        spaces.check_alike(name, given, "the run was trained on", known)
-
-
-class Inference:
-    """A stored policy applied to flattened observations."""
-
-    def __init__(self, stored: StoredPolicy) -> None:
-        self.network, self.weights = stored.network, stored.weights
-        self._layout = spaces.action_layout(restore(stored.action_space))
-        backend = backend_for(self.network)
-        backend.bind(self.weights.params, self.weights.scaling)
-        self.outputs = backend.outputs
-
-    def commands(self, obs: Observations, rng: np.random.Generator | None = None) -> Doubles:
-        """The likeliest actions, or ones drawn from `rng`, in the environment's units."""
-        heads, layout, rows = self.outputs(obs), self._layout, np.arange(len(obs))
-        shape = len(obs), len(layout.centre)
-        actions, commands = np.empty(shape, np.float32), np.empty(shape)
-        if rng is None:
-            _likeliest(layout, heads, actions, rows, commands)
-            return commands
-        groups, scratch = layout.groups, distributions.new_scratch(len(obs))
-        log_std = self.weights.params[len(self.weights.params) - layout.stds :]
-        distributions.log_softmax(groups, heads, len(obs), scratch)
-        distributions.sample(groups, log_std, heads, new_stream(rng), actions, rows, scratch)
-        spaces.to_commands(layout, actions, rows, commands)
-        return commands
-
-
-@kernel
-def _likeliest(
-    layout: spaces.ActionLayout, heads: Floats, actions: Floats, rows: Ints, commands: Doubles
-) -> None:
-    distributions.mode(layout.groups, heads, actions)
-    spaces.to_commands(layout, actions, rows, commands)
+_UNMASKED = "This policy was trained with action masks. Without one, it may choose illegal actions."
 
 
 class Policy:
@@ -93,27 +34,108 @@ class Policy:
         self._lock = threading.Lock()
         self._rng = np.random.default_rng()
 
-    def act(self, obs: Any, *, sample: bool = False, rng: np.random.Generator | None = None) -> Any:
-        """The likeliest action for one observation or, with `sample`, one drawn using `rng`."""
-        if rng is not None and not isinstance(rng, np.random.Generator):
-            raise InputError("rng must be a generator, such as numpy.random.default_rng(seed).")
-        with self._lock:
-            commands = self._inference.commands(
-                self._row(obs), (rng or self._rng) if sample else None
-            )
-        return spaces.to_actions(self.action_space, commands)[0]
+    def act(
+        self,
+        obs: Any,
+        mask: Any = None,
+        *,
+        sample: bool = False,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """The likeliest legal action for one observation or, with `sample`, one drawn by `rng`."""
+        masks = self._masks([obs], None if mask is None else [mask])
+        return self._actions(self._outputs(self._row(obs)), masks, sample, rng)[0]
+
+    def act_many(
+        self,
+        batch: Any,
+        masks: Any = None,
+        *,
+        sample: bool = False,
+        rng: np.random.Generator | None = None,
+    ) -> NDArray[Any]:
+        """An array of actions, for a list of observations or a vector environment's batch."""
+        observations = self._unbatched(batch)
+        outputs = self._outputs(self._rows(observations))
+        actions = self._actions(outputs, self._masks(observations, masks), sample, rng)
+        return np.asarray(actions, self.action_space.dtype)
+
+    def probabilities(self, obs: Any, mask: Any = None) -> Doubles | list[Doubles]:
+        """The chance of each Discrete action. Several choices get a list, with an array each."""
+        masks = self._masks([obs], None if mask is None else [mask])
+        return self._probabilities(self._outputs(self._row(obs)), masks)
 
     def value(self, obs: Any) -> float:
         """The discounted return expected from one observation, in the rewards it trained on."""
-        if self._stored.network.critic == "none":
-            raise InputError("This policy has no value: `reinforce` trains no critic.")
-        with self._lock:
-            scaled = self._inference.outputs(self._row(obs))[-1, 0]
-        return float(scaled) / self._stored.weights.reward_scale
+        return self._value(self._outputs(self._row(obs)))
 
     def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
         # A policy can be copied, or be an opponent inside an environment in a child process.
         return Policy, (self._stored,)
+
+    def _outputs(self, rows: Floats) -> Floats:
+        with self._lock:
+            return self._inference.outputs(rows) if len(rows) else np.zeros((0, 0), np.float32)
+
+    def _actions(
+        self, outputs: Floats, masks: Bytes, sample: bool, rng: np.random.Generator | None
+    ) -> Any:
+        if rng is not None and not isinstance(rng, np.random.Generator):
+            raise InputError("rng must be a generator, such as numpy.random.default_rng(seed).")
+        commands = self._inference.commands(outputs, masks, (rng or self._rng) if sample else None)
+        return spaces.to_actions(self.action_space, commands)
+
+    def _probabilities(self, outputs: Floats, masks: Bytes) -> Doubles | list[Doubles]:
+        if not len(groups := self._inference.layout.groups):
+            raise InputError(f"Actions in {self.action_space} have a density, not probabilities.")
+        logs = self._inference.log_probs(outputs, masks)[: groups.sum(), 0]
+        chances = np.split(np.exp(logs, dtype=np.float64), np.cumsum(groups)[:-1])
+        # In float64, NumPy's `choice` asks for a sum closer to 1 than float32 leaves it.
+        parts = [part / part.sum() for part in chances]
+        return parts[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else parts
+
+    def _value(self, outputs: Floats) -> float:
+        if self._stored.network.critic == "none":
+            raise InputError("This policy has no value: `reinforce` trains no critic.")
+        return float(outputs[-1, 0]) / self._stored.weights.reward_scale
+
+    @functools.cached_property
+    def _format(self) -> MaskFormat:
+        return MaskFormat(self.observation_space, self.action_space)
+
+    def _masks(self, observations: Sequence[Any], given: Any) -> Bytes:
+        if given is None and self._stored.network.masked:
+            if self._format.in_observation:
+                given = list(map(self._format.of_observation, observations))
+            else:
+                warnings.warn(_UNMASKED, stacklevel=3)
+        if given is None:
+            return np.zeros((len(observations), 0), np.uint8)
+        if not hasattr(given, "__len__") or len(given) != len(observations):
+            raise InputError(f"Expected a mask for each of the {len(observations)} observations.")
+        masks = np.array(list(map(self._format.flat, given))).reshape(-1, self._format.size)
+        self._format.check(masks)
+        return masks.astype(np.uint8)
+
+    def _unbatched(self, batch: Any) -> Any:
+        """A vector environment keeps a Dict's or a Tuple's parts apart, each with its rows."""
+        space = self.observation_space
+        apart = isinstance(space, gymnasium.spaces.Tuple) and isinstance(batch, tuple)
+        try:
+            if apart or isinstance(batch, Mapping):
+                return list(iterate(batch_space(space, 1), batch))
+            return batch if isinstance(batch, np.ndarray) and batch.ndim else list(batch)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"Expected a batch of observations of {space}, but got {batch!r:.200}."
+            ) from None
+
+    def _rows(self, observations: Any) -> Floats:
+        space, inputs = self.observation_space, self._stored.network.inputs
+        whole = isinstance(observations, np.ndarray) and observations.shape[1:] == space.shape
+        if whole and isinstance(space, gymnasium.spaces.Box):
+            return _finite(np.array(observations, np.float32, order="C").reshape(-1, inputs))
+        return np.array(list(map(self._row, observations)), np.float32).reshape(-1, inputs)
 
     def _row(self, obs: Any) -> Floats:
         row, inputs = np.array(self._flatten(obs), np.float32, ndmin=2), self._stored.network.inputs
@@ -126,6 +148,10 @@ class Policy:
                 f"Expected one observation of {self.observation_space}, "
                 f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
             )
-        if not np.isfinite(row).all():
-            raise InputError("The observation holds NaN or infinity.")
-        return row
+        return _finite(row)
+
+
+def _finite(rows: Floats) -> Floats:
+    if not np.isfinite(rows).all():
+        raise InputError("The observation holds NaN or infinity.")
+    return rows

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -35,7 +36,8 @@ def same_policy(one: Network, other: Network) -> bool:
 
     def essence(net: Network) -> Network:
         module = net.module and msgspec.structs.replace(net.module, tensors=(), units=0)
-        return msgspec.structs.replace(net, critic="none", byte_inputs=False, module=module)
+        same: Any = {"critic": "none", "byte_inputs": False, "masked": False}
+        return msgspec.structs.replace(net, module=module, **same)
 
     return essence(one) == essence(other)
 

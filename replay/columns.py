@@ -34,6 +34,7 @@ class Sizes(NamedTuple):
     inputs: int
     parts: int  # of an action
     obs_dtype: Any = np.float32
+    flags: int = 0  # of an action mask
 
 
 _OBSERVATION = Column("inputs", None, source="The environment returned an observation")
@@ -50,6 +51,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     obs: Annotated[Observations, _OBSERVATION]  # raw
     final_obs: Annotated[Observations, _OBSERVATION._replace(per_cut=True)]
     actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
+    masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
     # Under the version that acted.
     log_probs: Annotated[Floats, Column(source="The network (is --lr too high?) gave an output")]
     rewards: Annotated[Floats, Column(source="The environment returned a reward")]  # raw
@@ -135,4 +137,5 @@ def row_bytes(sizes: Sizes) -> int:
 
 def sizes_of(network: Network, actions: Space) -> Sizes:
     """The sizes of a run with this network and this action space."""
-    return Sizes(network.inputs, len(action_layout(actions).centre), network.dtype)
+    parts = len(action_layout(actions).centre)
+    return Sizes(network.inputs, parts, network.dtype, network.heads * network.masked)

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
     fresh: Sequence[Versioned]  # they count as trained, and enter the normalisation
     replayed: Sequence[Versioned] = ()
-    returns: Doubles = np.zeros(0)  # of the episodes that ended in the fresh steps
+    episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, Snapshot] = {}  # by actor
 
 
@@ -76,7 +76,7 @@ class QueueSource:
         pairs = [(item.header, decode(item.payload, Trajectory)) for item in due]
         return Batch(
             [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
-            returns=joined([trajectory.returns for _, trajectory in pairs]),
+            episodes=joined([trajectory.episodes for _, trajectory in pairs]),
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
         )
 

@@ -15,19 +15,24 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     arrays: tuple[NDArray[Any], ...]
     stream: str  # the generator's state as JSON, since msgpack has no 128-bit integers
+    call: int = 0  # the number of the last `EnvCall` that the arrays show
+
+
+# The columns of a table of episodes. One for each logged key of `info` follows, NaN where absent.
+RETURN, LENGTH, FIRST_INFO = range(3)
 
 
 class Trajectory(msgspec.Struct, frozen=True):
     """One rollout of an actor's environments under one version."""
 
     steps: Steps
-    returns: Doubles  # raw, of the episodes that finished
+    episodes: Doubles  # a row for each that finished, with its raw return
     snapshot: Snapshot | None  # the actor after the last step
 
     def __post_init__(self) -> None:
         self.steps.check()
-        if self.returns.ndim != 1:
-            raise ValueError("its returns are no list")
+        if self.episodes.ndim != 2:
+            raise ValueError("its episodes are no table")
 
 
 class Header(msgspec.Struct, frozen=True):

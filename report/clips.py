@@ -9,7 +9,7 @@ from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError
 from ..core.files import check_target, write_whole
 from ..core.imports import need
-from ..policy.policy import StoredPolicy
+from ..policy.stored import StoredPolicy
 from ..trainer.config.options import Config, Playing
 from ..trainer.evaluation import playing_config, stock_task
 from ..trainer.storage.folder import RunFolder

@@ -23,7 +23,7 @@ from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
 from ..core.imports import install_command, need
 from ..kernels.randomness import generator
-from ..policy.policy import StoredPolicy
+from ..policy.stored import StoredPolicy
 
 # Browsers slow down a GIF of more than 50 frames a second.
 _PREVIEW_FPS, _GIF_FPS = 25, 50
@@ -112,7 +112,7 @@ class VideoRecorder:
                 task = dataclasses.replace(task, factory=factory)
                 task = task.wrapped(_Camera, lambda *seen: recorder.send(seen))
                 sampler = generator(how.seed) if how.sample else None
-                [(_, clip.episode_return, _)] = play(
+                [(_, clip.episode_return, *_)] = play(
                     task, policy, 1, how.seed, how.max_steps, sampler, 1, self._heartbeat
                 )
             clip.video = None if clip.cartpole else file.read_bytes()

@@ -8,7 +8,15 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
+
+from yimpala.actors.collector import Collector
+from yimpala.core.codec import decode, encode
+from yimpala.core.heartbeat import new_heartbeat
+from yimpala.policy.weights import Weights
+from yimpala.replay.trajectory import Trajectory
+from yimpala.trainer.config.resolving import resolve
 
 COMMAND = [sys.executable, "-m", "yimpala"]
 _PATH = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -80,3 +88,15 @@ def error_of(function, *arguments, **options):
     except BaseException as error:
         return f"{type(error).__name__}: {error}"
     return "nothing"
+
+
+def collect(env, times=1, **options):
+    """Trajectories of random weights, collected in this process."""
+    plan = resolve(env, options)
+    net = plan.rollouts.network
+    params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(net.inputs, 1), 1.0)
+    collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
+    payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
+    collector.close()
+    return plan, params, [decode(payload, Trajectory) for payload in payloads]

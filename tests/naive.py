@@ -23,8 +23,9 @@ def outputs(net, params, obs):
     return np.hstack(results)
 
 
-def log_prob_and_entropy(net, groups, params, obs, actions):
+def log_prob_and_entropy(net, groups, params, obs, actions, masks=None):
     heads = outputs(net, params, obs)[:, : net.heads]
+    heads = np.where(masks, heads, -np.inf) if np.size(masks) > 1 else heads
     if net.stds:
         normal = stats.norm(heads, np.exp(np.asarray(params[-net.stds :], float)))
         return normal.logpdf(actions).sum(1), normal.entropy().sum(1)
@@ -32,7 +33,7 @@ def log_prob_and_entropy(net, groups, params, obs, actions):
     for part, logits in enumerate(np.split(heads, np.cumsum(groups)[:-1], axis=1)):
         logs = special.log_softmax(logits, axis=1)
         log_prob = log_prob + logs[np.arange(len(obs)), actions[:, part].astype(int)]
-        entropy = entropy - (np.exp(logs) * logs).sum(1)
+        entropy = entropy + special.entr(np.exp(logs)).sum(1)
     return log_prob, entropy
 
 
@@ -51,7 +52,7 @@ def vtrace(trace, ratios, rewards, values, ends, bootstraps):
     return targets, rewards * trace.reward_scale + trace.gamma * beyond - values
 
 
-def random_steps(rng, n, inputs=3, groups=(2,), stds=0):
+def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False):
     ends = rng.choice(3, n, p=[0.9, 0.05, 0.05]).astype(np.uint8)
     ends[-1] = CUT
     actions = rng.normal(size=(n, stds)) if stds else rng.integers(groups, size=(n, len(groups)))
@@ -63,5 +64,9 @@ def random_steps(rng, n, inputs=3, groups=(2,), stds=0):
         "discounted": rng.normal(size=n),
         "final_obs": rng.normal(size=(np.sum(ends == CUT), inputs)),
     }
-    blank = Steps.zeros(Sizes(inputs, actions.shape[1]), n, np.sum(ends == CUT))
+    sizes = Sizes(inputs, actions.shape[1], flags=sum(groups) * masked)
+    blank = Steps.zeros(sizes, n, np.sum(ends == CUT))
+    if masked:
+        blank.masks[:] = rng.random(blank.masks.shape) < 0.5
+        np.put_along_axis(blank.masks, actions + np.cumsum(groups) - groups, 1, axis=1)
     return replace(blank, ends=ends, **{name: array.astype("f") for name, array in floats.items()})

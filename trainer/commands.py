@@ -12,10 +12,12 @@ from . import engines
 from .config.options import STOPS, validate
 from .config.plan import Plan, played_on, task_of
 from .display import Display
-from .run import Callback, Run
+from .run import Callbacks, Run
 from .storage.folder import RunFolder, claim
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
+
+_NONE = Callbacks()
 
 
 def train(
@@ -23,11 +25,10 @@ def train(
     out: str | Path | None,
     progress: bool,
     signals: Signals,
-    callback: Callback | None = None,
+    callbacks: Callbacks = _NONE,
 ) -> dict[str, Any]:
     """Start a run in a new folder. Returns its summary."""
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
-    _check_callback(callback)
     with announcing(display.remark, signals):
         plan = planned()
     with contextlib.ExitStack() as stack:
@@ -39,7 +40,7 @@ def train(
         if folder.is_run:  # another process came between the claim and the lock
             raise InputError(f"{folder.path} already holds a run. Choose another --out.")
         try:
-            return Run(plan, engine, folder, display, signals, callback).execute(None, launched)
+            return Run(plan, engine, folder, display, signals, callbacks).execute(None, launched)
         except InputError:
             if not folder.last_row():
                 folder.clear()  # so that the corrected command can use the same folder
@@ -52,12 +53,11 @@ def resume(
     changes: Mapping[str, Any],
     progress: bool,
     signals: Signals,
-    callback: Callback | None = None,
+    callbacks: Callbacks = _NONE,
 ) -> dict[str, Any]:
     """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
-    _check_callback(callback)
     config = folder.config()
     unset = [*(STOPS if changes.keys() & STOPS else ()), *(["address"] * ("engine" in changes))]
     config = validate(dict(played_on(config, env)) | dict.fromkeys(unset) | dict(changes))
@@ -74,10 +74,5 @@ def resume(
                 "To train more, give a larger total with --steps."
             )
         with engines.connect(config) as engine, signals.caught():
-            driver = Run(plan, engine, folder, display, signals, callback)
+            driver = Run(plan, engine, folder, display, signals, callbacks)
             return driver.execute(checkpoint, launched)
-
-
-def _check_callback(callback: object) -> None:
-    if not (callback is None or callable(callback)):
-        raise InputError(f"Bad callback {callback!r:.60}: give a function of one metrics row.")

@@ -62,6 +62,10 @@ def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
         "waiting": f"actors {share(times['actors'], 'waiting'):.0%}, "
         f"learner {share(times['learner'], 'waiting'):.0%}",
     }
+    if summary["mean_length"] is not None:
+        figures["return"] += f", length {summary['mean_length']:.1f}"
+    if own := summary["info"] | summary["logged"]:
+        figures["yours"] = ", ".join(f"{name} {value:.4g}" for name, value in own.items())
     if (replay := summary["replay"])["samples"]:
         lag = replay["staleness"]["mean"]
         figures["replay"] = f"{brief(replay['samples'])} steps, mean staleness {lag:.1f}"

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..actors.envs.factory import EnvSource
 from ..actors.envs.task import Task
-from ..actors.episodes import Outcome, default_copies, play
-from ..core.errors import InputError
+from ..actors.episodes import Outcome, default_copies, mean_info, play
+from ..core.errors import InputError, warn
 from ..core.heartbeat import new_heartbeat
 from ..core.watchdog import watched
 from ..kernels.randomness import generator
 from ..kernels.threads import one_blas_thread
-from ..policy.policy import StoredPolicy
+from ..policy.stored import StoredPolicy
 from .config.options import Config, Playing, validate
 from .config.plan import played_on, task_of, with_arguments
 from .display import Display
@@ -30,6 +30,23 @@ def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]
         saved_policy(run, asked.best),
     )
     return score(stock_task(config, env, policy), policy, asked, config)
+
+
+def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
+    """Say so if the likeliest actions do far worse than the sampled ones of training did."""
+    if asked.sample or asked.max_steps or asked.env_args or asked.wrappers or asked.no_wrappers:
+        return
+    with contextlib.suppress(InputError, KeyError, TypeError):  # it is only advice
+        summary = RunFolder(run).summary()
+        trained, noise = summary["mean_return"], found["std_return"] / found["episodes"] ** 0.5
+        if (
+            "dataset" not in summary
+            and trained - found["mean_return"] > abs(trained) / 3 + 2 * noise
+        ):
+            warn(
+                f"The likeliest actions score far below the {trained:.4g} of training, which "
+                "samples its actions. They may be stuck in a loop: try --sample."
+            )
 
 
 def playing_config(config: Config, env: EnvSource | None, asked: Playing) -> Config:
@@ -74,13 +91,15 @@ def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> d
     if not (asked.envs or task.vector_size):
         asked = asked.model_copy(update={"envs": default_copies(task, config.envs_per_actor)})
     with playing(task, policy, asked, generator(asked.seed), config.hang_seconds) as outcomes:
-        _, returns, lengths = zip(*sorted(outcomes), strict=True)
+        played = sorted(outcomes)
+    _, returns, lengths, _ = zip(*played, strict=True)
     return {
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
         "min_return": min(returns),
         "max_return": max(returns),
         "mean_length": statistics.fmean(lengths),
+        "info": mean_info(played),
         "episodes": len(returns),
         "returns": list(returns),
         "lengths": list(lengths),

@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
+import statistics
 from collections.abc import Callable
 
 from ..actors.envs.task import Task
-from ..actors.episodes import Evaluator, default_copies
+from ..actors.episodes import Evaluator, Outcome, default_copies, mean_info
 from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError
 from ..learner.learner import LearnerState
-from ..policy.policy import StoredPolicy
+from ..policy.stored import StoredPolicy
 from ..replay.sources import Batch
 from .config.options import Config
 from .storage.progress import Evaluations, Score
@@ -77,7 +79,7 @@ class PeriodicEvaluator:
             # One seed for all, so that versions are compared on the same episodes.
             config = self._config
             copies = default_copies(self._task, config.envs_per_actor)
-            self._child.send("score", policy, config.eval_episodes, config.seed, copies)
+            self._child.send("play", policy, config.eval_episodes, config.seed, copies)
             self._pending, self._submitted = state, state.env_steps
 
     def _collect(self, seconds: float = 0) -> None:
@@ -85,13 +87,23 @@ class PeriodicEvaluator:
         try:
             if not (state and self._child and self._child.done(seconds)):
                 return
-            scores.last = score = Score(state.env_steps, self._child.result())
+            outcomes: list[Outcome] = self._child.result()
         except (InputError, RunError) as error:
             return self._fail(error)
         self._pending, self._failures = None, 0
+        means = map(statistics.fmean, zip(*((o.total, o.length) for o in outcomes), strict=True))
+        scores.last = score = Score(state.env_steps, next(means), next(means), mean_info(outcomes))
         # Put this way round, it also replaces a NaN that an old checkpoint holds.
-        if scores.best is None or not score.mean_return < scores.best.mean_return:
+        if scores.best is None or not self._rank(score) < self._rank(scores.best):
             scores.best, scores.best_weights = score, state.weights
+
+    def _rank(self, score: Score) -> tuple[float, float]:
+        """The return breaks ties. A score that lacks the key comes last."""
+        key, _, end = (self._config.best_by or "").partition(":")
+        figures = {"": 0, "mean_return": score.mean_return, "mean_length": score.mean_length}
+        if (value := (figures | score.info).get(key)) is None:
+            return -math.inf, score.mean_return
+        return -value if end == "min" else value, score.mean_return
 
     def _fail(self, cause: Exception) -> None:
         self.close()

@@ -17,14 +17,14 @@ from ..kernels.threads import one_blas_thread
 from ..learner.algorithms import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
-from ..policy.policy import StoredPolicy
 from ..policy.spaces import check_alike, outline
+from ..policy.stored import StoredPolicy
 from ..replay.columns import sizes_of
 from ..replay.datasets import Dataset
 from ..replay.sources import DatasetSource
 from .config import presets
 from .config.memory import check_dataset
-from .config.models import chosen_model, network_of, preset_kinds
+from .config.models import chosen_model, kind_of_images, network_of, preset_kinds
 from .config.options import Config, Playing, checked, validate
 from .config.plan import task_of
 from .display import Display
@@ -55,7 +55,13 @@ def pretrain(
     display, data = Display(progress), Dataset(name)
     given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
     config, task = _configure(data, env, given, display)
-    network = network_of(config, data.observation_space, data.action_space, compiled=False)
+    # A dataset holds no masks, so they only guide the clone's score.
+    network = network_of(
+        config.model_copy(update={"action_mask": False}),
+        data.observation_space,
+        data.action_space,
+        compiled=False,
+    )
     check_dataset(network, sizes_of(network, data.action_space), data.total_steps, name)
     steps = data.steps(network.dtype, config.gamma)
     folder = RunFolder(claim(out, name))
@@ -71,7 +77,11 @@ def pretrain(
         learner.observe(steps)
         source, stopwatch = DatasetSource(steps), Stopwatch(times)
         with display.bar("Cloning", config.epochs) as advance:
-            hooks: list[Hook] = [lambda *_: figures.append(learner.diagnostics()), advance]
+            hooks: list[Hook] = [
+                lambda *_: figures.append(learner.diagnostics()),
+                lambda *_: learner.reset_diagnostics(),
+                advance,
+            ]
             learn(learner, source, hooks, stopwatch, lambda: len(figures) < config.epochs)
 
     policy = StoredPolicy.of(spaces, network, learner.state.weights)
@@ -122,7 +132,8 @@ def _configure(
         display.notice(f"The policy will not be scored, unless you give --env. {error}")
 
     # The preset's discount and network are those that `train --init` will go on with.
-    kinds = preset_kinds(data.observation_space, data.action_space)
+    given = given | {"images": kind_of_images(validate(given), task)}
+    kinds = preset_kinds(given["images"], data.observation_space, data.action_space, cheap=True)
     preset = presets.layered(
         None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
     )

@@ -2,22 +2,25 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
 from typing import Any
 
 from ..actors import collector
-from ..core.errors import RunError
+from ..core.errors import InputError, RunError
 from ..kernels.precompiling import precompile
 from ..kernels.threads import one_blas_thread
 from ..learner.learner import Learner
 from ..learner.loop import Hook, Stopwatch, learn
+from ..replay.roles import EnvCallError
 from ..replay.sources import BatchSource, ReplaySource
 from .config.cores import default_threads
 from .config.plan import Plan
 from .display import Display
 from .engines.base import Engine
+from .handle import OnUpdate, RunHandle, call_with
 from .machine import cores
 from .periodic_evaluation import PeriodicEvaluator
 from .storage.folder import Checkpoint, RunFolder
@@ -33,6 +36,20 @@ from .supervision.supervisor import Supervisor
 # Sees each metrics row, and stops the run by returning true.
 Callback = Callable[[dict[str, Any]], object]
 
+
+@dataclasses.dataclass(frozen=True)
+class Callbacks:
+    """The user's functions."""
+
+    callback: Callback | None = None
+    on_update: OnUpdate | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in (("callback", "one metrics row"), ("on_update", "the run's handle")):
+            if not ((function := getattr(self, name)) is None or callable(function)):
+                raise InputError(f"Bad {name} {function!r:.60}: give a function of {given}.")
+
+
 _SUPERVISE_SECONDS = 0.25
 _SLOW_SECONDS, _SLOW_START_SECONDS = 5.0, 10.0
 
@@ -46,7 +63,7 @@ class Run:
     _folder: RunFolder
     _display: Display
     _signals: Signals
-    _callback: Callback | None
+    _callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self._config, self._stop_asked = self._plan.config, False
@@ -69,6 +86,9 @@ class Run:
                 with contextlib.suppress(Interrupted):
                     self._train(launched)
             except BaseException as error:  # a callback may also exit, or be interrupted
+                if isinstance(error, EnvCallError):  # or every resume would fail on it too
+                    calls = self._counters.requests.calls
+                    calls[:] = [call for call in calls if call.number != error.args[1]]
                 if not self._signals.insisted:
                     with contextlib.suppress(RunError):  # the first failure is the one to report
                         recorder.save("failed" if isinstance(error, Exception) else "interrupted")
@@ -113,6 +133,7 @@ class Run:
             recorder.add,
             self._count_queue,
             self._evaluator.after_update,
+            *self._on_update(),
             recorder.log_if_due,
             recorder.save_if_due,
             self._call_back,
@@ -122,7 +143,7 @@ class Run:
 
     def _count_queue(self, *_: object) -> None:
         queue = self._services.source
-        self._recorder.count(queue.counts, queue.held_steps, queue.depth)
+        self._recorder.count_update(queue.counts, queue.held_steps, queue.depth)
 
     def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
         """Make the learner and the recorder, as the checkpoint has them or new."""
@@ -140,7 +161,8 @@ class Run:
             counters = Counters.first(learner.state.weights, environments)
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
         policy = plan.policy(learner.state.weights)
-        about = About(config, task.factory.name, task.compiled is not None, plan.target, policy)
+        name, keys = task.factory.name, tuple(key.name for key in task.info)
+        about = About(config, name, task.compiled is not None, plan.target, policy, keys)
         recorder = RunRecorder(about, self._folder, learner, counters)
         self._recorder = stack.enter_context(contextlib.closing(recorder))
 
@@ -159,9 +181,9 @@ class Run:
             roles.push(self._last_evaluation)
             evaluator.start()
 
-            waited = self._stopwatch.waited
+            waited, calls = self._stopwatch.waited, counters.requests.calls
             self._services = services = Services(
-                engine, plan.queue, plan.memory, weights.version, waited, self._signals
+                engine, plan.queue, plan.memory, weights.version, waited, self._signals, calls
             )
             roles.callback(services.release)
             services.open(plan.schedule)
@@ -203,8 +225,17 @@ class Run:
 
     def _call_back(self, *_: object) -> None:
         for row in self._recorder.new_rows():
-            if self._callback and self._callback(row):
-                self._stop_asked = True
+            if self._callbacks.callback and self._callbacks.callback(row):
+                self._ask_to_stop()
+
+    def _ask_to_stop(self) -> None:
+        self._stop_asked = True
+
+    def _on_update(self) -> list[Hook]:
+        if not (function := self._callbacks.on_update):
+            return []
+        handle = RunHandle(self._recorder, self._counters.requests, self._ask_to_stop)
+        return [functools.partial(call_with, handle, function)]
 
     def _supervise_and_go_on(self) -> bool:
         """Called at every turn of the loop. False once a stop rule holds."""

@@ -27,6 +27,7 @@ EnvSource = str | Callable[..., Any]
 # The parameter through which an environment learns its place in the run.
 INDEX = "env_index"
 
+_WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
 
 # The arguments and the wrappers that each `preprocess` stands for.
@@ -41,6 +42,11 @@ def _atari_preprocessing(env: Any) -> Any:
     """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
     starts: Any = {} if env.unwrapped.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
     return gymnasium.wrappers.AtariPreprocessing(env, **starts)
+
+
+def layers(env: Any) -> list[Any]:
+    """An environment's wrappers, outermost first."""
+    return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else []
 
 
 def is_vector(env: Any) -> bool:

@@ -1,24 +1,25 @@
-"""An actor's batch of Gymnasium environments: separate ones, or the user's own vector."""
+"""An actor's batch of Gymnasium environments, and its usual kind: separate ones."""
 
 import abc
-import contextlib
+import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space, iterate
 
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.jit import bound
+from ...policy.masks import can_mask
 from ...policy.spaces import flattener, to_actions
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
-from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, SKIPPED, Lanes, record
-from .faults import api_checked, bad_reward, close_all, mujoco_warnings
+from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, record
+from .faults import bad_reward, close_all
+from .info import InfoLog
+from .masks import METHOD, MaskReader, unused_mask
 from .task import OLD_API, Task
 
 
@@ -29,6 +30,9 @@ class GymEnvs(abc.ABC):
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         self._task, self._lanes, self._heartbeat = task, lanes, heartbeat
+        self.info = InfoLog(task.info, lanes.info)
+        self._masks = MaskReader(task.spaces, lanes.masks) if task.masked else None
+        self._unused_mask: str | None = None
         self._flatten = flattener(task.observation_space)
         self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
         self._envs: list[Any] = []
@@ -61,9 +65,29 @@ class GymEnvs(abc.ABC):
     def start(self, rng: np.random.Generator) -> None:
         """Make the environments, and reset them with seeds from `rng`."""
 
+    @abc.abstractmethod
+    def restart(self) -> None:
+        """Start a new episode in every lane."""
+
+    @abc.abstractmethod
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Call a method of each environment, found through its wrappers."""
+
+    def notices(self) -> list[str]:
+        """What the user should be told, once."""
+        return [*filter(None, [self._unused_mask]), *self.info.notices()]
+
     def close(self) -> None:
         """Close those that have been made."""
         close_all(self._envs, self._heartbeat)
+
+    def _find_masks(self, info: Any, has_method: Callable[[], bool]) -> None:
+        task = self._task
+        if can_mask(task.action_space):
+            reader = self._masks or MaskReader(task.spaces, self._lanes.masks)
+            reader.find(info, has_method)
+            if reader.place and not task.masked:
+                self._unused_mask = unused_mask(task.factory.name, reader.place)
 
     def _checked(self, result: Any, length: int) -> Any:
         if not isinstance(result, (tuple, list)) or len(result) != length:
@@ -110,106 +134,66 @@ class SeparateEnvs(GymEnvs):
                 raise InputError(f"{factory.name} must make a new environment at each call.")
             self._envs.append(env)
             self._heartbeat[TICKS] += 1
-            lanes.obs[lane] = self._vector(self._checked(env.reset(seed=seed), 2)[0])
-            self._heartbeat[TICKS] += 1
+            obs, info = self._checked(env.reset(seed=seed), 2)
+            if lane == 0:
+                self._find_masks(info, lambda: self._envs[0].has_wrapper_attr("action_masks"))
+            self._begin(lane, obs, info)
 
     def step(self, n: int, reset: bool = True) -> None:
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
         lanes, heartbeat, rows, shape = self._lanes, self._heartbeat, self._rows, self._plain_shape
         actions, rewards = to_actions(self._task.action_space, lanes.commands[:n]), lanes.rewards
+        masks, logs = self._masks, bool(self.info.asked)
         lanes.ends.fill(GOES_ON)
         for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
             env = self._envs[lane]
-            obs, reward, terminated, truncated, _ = self._checked(env.step(action), 5)
+            obs, reward, terminated, truncated, info = self._checked(env.step(action), 5)
             try:
                 rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
             except (TypeError, ValueError):
                 raise bad_reward(self._task.factory.name, reward) from None
+            if logs:
+                self.info.step(lane, info)
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
+                self.info.end(lane, info)
                 if not terminated:
                     lanes.final_obs[lane] = self._vector(obs)
-                obs = env.reset()[0] if reset else obs
+                if not reset:
+                    continue
+                obs, info = env.reset()
             plain = type(obs) is np.ndarray and obs.shape == shape
             rows[lane][...] = obs if plain else self._vector(obs)
+            if masks:
+                masks.read(lane, obs, info, self._ask_mask)
             heartbeat[TICKS] += 1
+        if masks:
+            masks.commit()
 
     def next_episode(self, lane: int) -> bool:
-        self._lanes.obs[lane] = self._vector(self._envs[lane].reset()[0])
-        self._heartbeat[TICKS] += 1
+        self._begin(lane, *self._envs[lane].reset())
         return True
 
+    def restart(self) -> None:
+        for lane in range(len(self._envs)):
+            self.next_episode(lane)
 
-class VectorEnvs(GymEnvs):
-    """The user's `VectorEnv`, under any of the three ways of resetting."""
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        for lane, env in enumerate(self._envs):
+            env.get_wrapper_attr(method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
+            self._heartbeat[TICKS] += 1
+            if self._masks and self._masks.place is METHOD:  # the call may have changed it
+                self._masks.read(lane, None, None, self._ask_mask)
+        if self._masks:
+            self._masks.commit()
 
-    def start(self, rng: np.random.Generator) -> None:
-        task, lanes = self._task, self._lanes
-        seed = int(rng.integers(2**31 - len(lanes.live)))
-        self._env = task.factory.make(seed, task.first_index)
-        self._envs.append(self._env)
+    def _begin(self, lane: int, obs: Any, info: Any) -> None:
+        self._lanes.obs[lane] = self._vector(obs)
+        self.info.clear(lane)
+        if self._masks:
+            self._masks.read(lane, obs, info, self._ask_mask)
+            self._masks.commit()
         self._heartbeat[TICKS] += 1
-        metadata = getattr(self._env, "metadata", {})
-        self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._batched_space = batch_space(task.observation_space, len(lanes.live))
-        self._commands = lanes.commands.copy()
-        self._resetting = np.zeros(len(lanes.live), bool)
-        self._strayed = False
-        self.restart(seed=seed)
 
-    def unroll(self, agent: Agent) -> None:
-        # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
-        if self._strayed:
-            self.restart()
-            agent.rollout.running.fill(0)
-        super().unroll(agent)
-
-    def step(self, n: int, reset: bool = True) -> None:
-        lanes = self._lanes
-        self._strayed |= n < len(lanes.live)
-        self._commands[lanes.live[:n]] = lanes.commands[:n]
-        actions = np.asarray(to_actions(self._task.action_space, self._commands))
-        obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
-        self._heartbeat[TICKS] += 1
-        ended = np.logical_or(terminated, truncated)
-        # A lane that has left the rollout keeps its last observation, to be cut at.
-        live = lanes.live[:n]
-        lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
-        if np.size(rewards) != len(lanes.rewards):
-            raise bad_reward(self._task.factory.name, rewards[0])
-        lanes.rewards[:] = np.ravel(rewards)
-        lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
-        if self._mode is AutoresetMode.NEXT_STEP:
-            lanes.ends[self._resetting] = SKIPPED
-            self._resetting = ended & ~self._resetting
-        elif self._mode is AutoresetMode.SAME_STEP:
-            for lane in np.flatnonzero(lanes.ends == CUT):
-                lanes.final_obs[lane] = self._vector(info["final_obs"][lane])
-        elif ended.any():
-            obs, _ = self._env.reset(options={"reset_mask": ended})
-            lanes.obs[live] = self._matrix(obs)[live]
-
-    def next_episode(self, lane: int) -> bool:
-        return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
-
-    def restart(self, **seed: int) -> None:
-        self._lanes.obs[:] = self._matrix(self._checked(self._env.reset(**seed), 2)[0])
-        self._resetting.fill(False)
-        self._strayed = False
-
-    def _matrix(self, obs: Any) -> Any:
-        if isinstance(self._task.observation_space, spaces.Box):
-            return self._exact(np.reshape(obs, self._lanes.obs.shape))
-        return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
-
-
-def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat) -> GymEnvs:
-    """The stock environments of a task, reset with seeds from `rng`."""
-    mujoco_warnings.update(task.warned)
-    envs = (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, heartbeat)
-    heartbeat[TICKS] += 1  # from here on, a silence is the environment's
-    with contextlib.ExitStack() as on_failure, api_checked(task.factory.name):
-        on_failure.callback(envs.close)
-        envs.start(rng)
-        on_failure.pop_all()
-    return envs
+    def _ask_mask(self, lane: int) -> Any:
+        return self._envs[lane].get_wrapper_attr("action_masks")()

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -16,10 +16,12 @@ from ...core.errors import InputError
 from ...core.heartbeat import TICKS, new_heartbeat
 from ...core.watchdog import watched
 from ...kernels.global_generators import seeded
+from ...policy.masks import MaskFormat
 from ...policy.spaces import Space, Spaces, action_layout, observation_size
-from .compiled import CompiledEnv, functions
-from .factory import EnvFactory, is_vector, maker_of
+from .compiled import CompiledEnv, functions, gives_masks
+from .factory import EnvFactory, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
+from .info import SUCCESS, InfoKey
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
@@ -27,6 +29,7 @@ OLD_API = (
     "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
     "pass a function that returns it."
 )
+_GYMNASIUM = "Gymnasium, a child process per actor"
 _STOCK = ("gymnasium.", "ale_py.", "minatar.")
 _REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,
@@ -60,12 +63,25 @@ class Task:
     reward_wrappers: tuple[str, ...]  # those that change its rewards
     random_resets: bool  # each episode is known to start from the random stream alone
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
+    masked: bool = False  # its action masks are heeded
+    info: tuple[InfoKey, ...] = ()  # those that are logged
     first_index: int = 0  # the `env_index` of a batch's first environment
 
     @property
     def spaces(self) -> Spaces:
         """Of observations and of actions."""
         return self.observation_space, self.action_space
+
+    def asking_for(self, masks: bool, info: Sequence[InfoKey]) -> "Task":
+        """The same task, read for its action masks and for these entries of `info`."""
+        if masks:
+            MaskFormat(*self.spaces)
+        unasked = [InfoKey(SUCCESS, "unasked")] * all(key.name != SUCCESS for key in info)
+        task = dataclasses.replace(self, masked=masks, info=(*info, *unasked))
+        if masks and self.compiled and not gives_masks(self.compiled):
+            note = f"{_GYMNASIUM}; not compiled, because it has no static method `action_mask`"
+            return dataclasses.replace(task, compiled=None, note=note)
+        return task
 
     def numbered_from(self, index: int) -> "Task":
         """The same task for another batch of environments."""
@@ -95,6 +111,21 @@ def describe(factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds
     if travels or not task.compiled:
         _check_travels(task)
     return task
+
+
+def first_observation(task: Task, hang_seconds: float) -> Any:
+    """That of a copy which is made for it. None if that fails, which an actor will report."""
+    heartbeat = new_heartbeat()
+    heartbeat[TICKS] = 1
+    watch = watched(heartbeat, hang_seconds, f"{task.factory.name} to be made and reset")
+    with (
+        seeded(np.random.SeedSequence(0)),
+        watch,
+        contextlib.suppress(Exception),
+        contextlib.closing(task.factory.make()) as env,
+    ):
+        return np.array(env.reset(seed=0)[0], np.float64)
+    return None
 
 
 def _make(factory: EnvFactory) -> Any:
@@ -136,7 +167,7 @@ def _multi_agent(env: Any) -> bool:
 
 
 def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
-    from .twins import layers, twin_of  # the classic tasks are of no use to a child process
+    from .twins import twin_of  # the classic tasks are of no use to a child process
 
     prefix = "single_" if is_vector(env) else ""
     try:
@@ -161,7 +192,7 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
     if isinstance(twin, CompiledEnv):
         compiled, note = twin, f"compiled {type(twin).__name__}"
     else:
-        compiled, note = None, "Gymnasium, a child process per actor"
+        compiled, note = None, _GYMNASIUM
         note += f"; not compiled, because {twin}" if twin else ""
     spec = getattr(getattr(env, "unwrapped", env), "spec", None) or factory.source
     threshold = getattr(spec, "reward_threshold", None)

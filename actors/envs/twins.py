@@ -10,6 +10,7 @@ from gymnasium.envs import classic_control
 
 from . import classic
 from .compiled import CompiledEnv
+from .factory import layers
 
 Env = gymnasium.Env[Any, Any]
 
@@ -20,14 +21,8 @@ TWINS: dict[type[Env], type[CompiledEnv]] = {
     classic_control.Continuous_MountainCarEnv: classic.MountainCarContinuous,
     classic_control.PendulumEnv: classic.Pendulum,
 }
-_WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
-
-
-def layers(env: Any) -> list[Env]:
-    """An environment's wrappers, outermost first."""
-    return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else []
 
 
 def twin_of(env: Env) -> CompiledEnv | str | None:

@@ -7,26 +7,10 @@ import pytest
 import toys
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
+from helpers import collect
 
-from yimpala.actors.collector import Collector
-from yimpala.core.codec import decode, encode
-from yimpala.core.heartbeat import new_heartbeat
 from yimpala.policy.spaces import action_layout
-from yimpala.policy.weights import Weights
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
-from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
-
-
-def collect(env, times=1, **options):
-    plan = resolve(env, options)
-    net = plan.rollouts.network
-    params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(net.inputs, 1), 1.0)
-    collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
-    payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
-    collector.close()
-    return plan, params, [decode(payload, Trajectory) for payload in payloads]
 
 
 def next_obs(steps):
@@ -52,7 +36,7 @@ def test_no_transition_crosses_an_episode(ending, mode, algo):
         np.testing.assert_array_equal(steps.rewards, count + 1)
         np.testing.assert_array_equal(next_obs(steps)[going, 0], count[going] + 1)
         assert set(steps.ends[count == 2]) == {TERMINATED if ending[0] else CUT}
-        assert set(trajectory.returns) == {6}
+        assert set(map(tuple, trajectory.episodes[:, :2])) == {(6, 3)}
 
 
 @pytest.mark.parametrize(
@@ -93,4 +77,4 @@ def test_log_probabilities_are_those_of_the_unclipped_actions(env):
 def test_an_endless_episode_is_cut_at_the_cap():
     _, _, [trajectory] = collect(toys.OneState, algo="reinforce", episode_cap=4, envs_per_actor=2)
     assert trajectory.steps.ends.tolist() == [GOES_ON, GOES_ON, GOES_ON, CUT] * 2
-    assert len(trajectory.returns) == 0
+    assert len(trajectory.episodes) == 0

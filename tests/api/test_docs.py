@@ -86,3 +86,11 @@ def test_links_lead_somewhere(name):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_worked_example_finishes_its_curriculum(tmp_path):
+    command = [sys.executable, ROOT / "examples/job_shop.py"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.partition("%")[0]) >= 85
+    assert "jobs 8" in done.stderr

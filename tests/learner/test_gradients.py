@@ -37,13 +37,13 @@ TRACE = Trace(gamma=0.9, lam=0.8, rho_clip=1.3, trace_clip=0.9, corrected=True, 
 SETTINGS = Settings(rho_floor=0.6, ppo_clip=0.2, entropy_cost=0.05, value_cost=0.7)
 
 
-def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450):
+def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450, masked=False):
     rng = np.random.default_rng(1)
     stds = 0 if groups else 2
     net = Network(3, hidden, sum(groups) + stds, activation, critic, stds)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 1.0)
-    steps, estimates = naive.random_steps(rng, n, 3, groups, stds), Estimates.blank(n)
+    steps, estimates = naive.random_steps(rng, n, 3, groups, stds, masked), Estimates.blank(n)
     estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
     batch = (
         SETTINGS.for_kernels(),
@@ -82,6 +82,7 @@ def gradient(net, weights, context, loss, shuffle=False, **options):
         {},
         {"activation": "relu", "critic": "separate"},
         {"hidden": (7,)},
+        {"masked": True, "groups": (5, 3)},
         {"hidden": (70, 41), "activation": "relu"},  # transposed, with edges
         {"groups": (), "critic": "separate"},
         {"hidden": ()},
@@ -104,7 +105,7 @@ def test_gradient_matches_finite_differences(shape, algo):
 
     def objective(params):
         log_prob, entropy = naive.log_prob_and_entropy(
-            net, context.groups, params, steps.obs, steps.actions
+            net, context.groups, params, steps.obs, steps.actions, steps.masks
         )
         ratio = np.exp(log_prob - estimates.reference)
         clipped = np.minimum(ratio * weight, ratio.clip(0.8, 1.2) * weight)

@@ -3,12 +3,14 @@ import copy
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 from helpers import cli
 
 import yimpala
 from yimpala.policy.network import Network
-from yimpala.policy.policy import Policy, StoredPolicy
+from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
+from yimpala.policy.stored import StoredPolicy
 from yimpala.policy.stored_spaces import store
 from yimpala.policy.weights import Weights
 
@@ -67,3 +69,27 @@ def test_the_command_exports_a_run(train, tmp_path):
     assert cli("export", result.path, "--onnx", tmp_path / "a.onnx").returncode == 0
     observations = np.random.default_rng(0).uniform(-1, 1, (1000, 3)).astype(np.float32)
     assert_same(tmp_path / "a.onnx", yimpala.load(result), observations)
+
+
+def test_a_dict_can_have_an_input_for_each_key_and_batches_act_alike():
+    from yimpala.policy.export import to_onnx
+
+    parts = {"action": spaces.Discrete(3, start=2), "pair": spaces.MultiDiscrete([[2, 3]])}
+    space = spaces.Dict(
+        parts | {"on": spaces.MultiBinary(2), "in": spaces.Dict({"far": FAR})}, seed=0
+    )
+    actions, rng = spaces.MultiDiscrete([3, 4]), np.random.default_rng(0)
+    net, samples = Network(16, (8,), 7, "tanh", "shared", 0), [space.sample() for _ in range(200)]
+    flat = np.array([spaces.flatten(space, obs) for obs in samples])
+    scaling = np.float32([flat.mean(0), 1 / flat.std(0), np.full(16, 9)])
+    weights = Weights(1, rng.normal(size=net.size).astype(np.float32), scaling, 1.0)
+    stored = StoredPolicy(store(space), store(actions), net, weights)
+    policy, batch = Policy(stored), concatenate(space, samples, create_empty_array(space, 200))
+    expected = np.array(list(map(policy.act, samples)))
+    feed = {"obs/action": batch["action"], "in/far": batch["in"]["far"]}
+    feed |= {key: batch[key] for key in ("pair", "on")}
+    exported, _ = runtime.InferenceSession(to_onnx(stored, True)).run(None, feed)
+    likeliest = [[part.argmax() for part in policy.probabilities(obs)] for obs in samples]
+    for found in (exported, policy.act_many(samples), policy.act_many(batch), likeliest):
+        np.testing.assert_array_equal(found, expected)
+    assert policy.act_many([]).shape == (0, 2)

@@ -47,8 +47,8 @@ def test_the_weights_do_not_depend_on_the_learners_threads(train, options):
 def test_each_actor_has_a_stream_of_its_own(train, monkeypatch):
     payloads, collect = [], Collector.collect
 
-    def spy(collector, weights):
-        collected = collect(collector, weights)
+    def spy(collector, *pulled):
+        collected = collect(collector, *pulled)
         payloads.extend([collected.payload] if collected else [])
         return collected
 

@@ -1,33 +1,56 @@
 """Chooses the network and the default presets for a task's spaces."""
 
+import numpy as np
 from gymnasium import spaces
 from msgspec.structs import replace
 
+from ...actors.envs.task import Task, first_observation
 from ...core.imports import need
 from ...learner.algorithms import algorithm_named
-from ...policy.images import Geometry, holds_bytes, is_image, pixel_scale
+from ...policy.images import (
+    GRID_VALUES,
+    LARGE_SIDE,
+    Geometry,
+    holds_bytes,
+    is_image,
+    may_be_grid,
+    pixel_scale,
+)
 from ...policy.model_classes import MLPS
 from ...policy.network import Module, Network
-from ...policy.spaces import Space, action_layout, observation_size
+from ...policy.spaces import Space, action_layout, measured, observation_size
 from .options import Config
 
-_NATURE_SIDE = 36  # the least that its strides can take
+
+def preset_kinds(images: str, observations: Space, actions: Space, cheap: bool) -> list[str]:
+    """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
+    pixels = is_image(observations) and images != "grid"
+    kinds = {
+        "_default": True,
+        "_gymnasium": not (cheap or pixels),
+        "_one_hot": not measured(observations).any(),
+        "_continuous": action_layout(actions).stds > 0,
+        "_images": pixels,
+    }
+    return [kind for kind, applies in kinds.items() if applies]
 
 
-def preset_kinds(observations: Space, actions: Space) -> list[str]:
-    """The files of defaults that these spaces get."""
-    images, box_actions = is_image(observations), action_layout(actions).stds > 0
-    return ["_default", *["_continuous"] * box_actions, *["_images"] * images]
+def kind_of_images(config: Config, task: Task | None) -> str:
+    """What `auto` stands for. Bounds do not tell: MiniGrid's small numbers claim 0 to 255."""
+    if config.images != "auto" or task is None or not may_be_grid(task.observation_space):
+        return "pixels" if config.images == "auto" else config.images
+    obs = first_observation(task, config.hang_seconds)
+    return "grid" if obs is not None and np.abs(obs).max(initial=0) < GRID_VALUES else "pixels"
 
 
 def chosen_model(config: Config, observations: Space, compiled: bool = False) -> str:
     """What `auto` stands for."""
     if config.model != "auto":
         return config.model
-    if compiled or not is_image(observations):
+    if compiled or config.images == "grid" or not is_image(observations):
         return "mlp"
     need("torch", "Learning from images, unless you give --model mlp,")
-    large = Geometry.of(observations.shape or ()).side >= _NATURE_SIDE
+    large = Geometry.of(observations.shape or ()).side >= LARGE_SIDE
     return "nature-cnn" if large else "small-cnn"
 
 
@@ -42,6 +65,7 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
         config.critic if algorithm_named(config.algo).critic else "none",
         layout.stds,
         byte_inputs=holds_bytes(observations) and not compiled,
+        masked=config.action_mask,
     )
     if not config.uses_torch:
         return network
@@ -52,6 +76,7 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
     if config.model in MLPS:
         return network
     shape = observations.shape if isinstance(observations, spaces.Box) else ()
-    module = Module(config.model, tuple(map(int, shape)) or (inputs,), pixel_scale(observations))
+    scale = None if config.images == "grid" else pixel_scale(observations)
+    module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale)
     network = replace(network, hidden=(), activation="relu", module=module)
     return replace(network, module=measure(network))

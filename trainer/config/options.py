@@ -1,6 +1,7 @@
 """The one config. Its fields are the flags, the TOML keys and the keyword arguments."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import tomli_w
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ...actors.delay import DelayKind
+from ...actors.envs.info import InfoKey
 from ...core.errors import InputError, suggestion
 from ...core.files import read_whole
 from ...learner.settings import Cost, Count, Positive, Real, Settings, Whole, option
@@ -52,6 +54,10 @@ def _wrapper_names(value: Any) -> Any:
     return names
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _path_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -68,6 +74,14 @@ class Config(Settings):
         (), "A wrapper, innermost first: Name, module:Name or Name(a=1)."
     )
     frame_stack: Count = option(1, "Observations to stack into one.", le=1024)
+    action_mask: bool = option(False, "Never choose an action that the environment's mask forbids.")
+    info: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+        (),
+        "An entry of `info` to log for each episode: KEY for its last value, KEY:sum or KEY:mean.",
+    )
+    images: Literal["auto", "pixels", "grid"] = option(
+        "auto", "pixels are scaled by their bounds; a grid of small numbers is standardised."
+    )
     native: bool = option(True, "Use a compiled environment where it is the same task.")
     init: Annotated[str | None, BeforeValidator(_path_text)] = option(
         None, "A run whose last policy this one starts from.", min_length=1
@@ -114,6 +128,10 @@ class Config(Settings):
         None, "Evaluate beside training every so many steps, and keep the best policy."
     )
     eval_episodes: Count = option(20, "Episodes of each such evaluation.")
+    best_by: str | None = option(
+        None,
+        "An entry of `info` that picks the best policy, in place of the return. KEY:min: lowest.",
+    )
     tensorboard: bool = option(False, "Also write the metrics for TensorBoard, in RUN/tensorboard.")
     csv: bool = option(False, "Also write the metrics as RUN/metrics.csv.")
     checkpoint_seconds: Positive = option(30.0, "Time between checkpoints.")
@@ -149,6 +167,21 @@ class Config(Settings):
                 "give others in a function that makes the environment"
             ) from None
 
+    @field_validator("info")
+    @classmethod
+    def _distinct(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        keys = set(map(InfoKey.parse, texts))
+        if len({key.name for key in keys}) < len(keys):
+            raise ValueError("each key can be logged in one way only")
+        return texts
+
+    @field_validator("best_by")
+    @classmethod
+    def _directed(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"[^:]+(:min|:max)?", text):
+            raise ValueError("write KEY or KEY:min, and say how it is gathered with --info KEY:sum")
+        return text
+
     @model_validator(mode="after")
     def _possible(self) -> Self:
         if self.address and self.engine == "embedded":
@@ -171,6 +204,13 @@ class Config(Settings):
         if self.delay_kind != "even" and not self.step_delay:
             raise ValueError(f"delay_kind {self.delay_kind} needs a step_delay above 0")
         return self
+
+    def info_keys(self) -> list[InfoKey]:
+        """The entries of `info` that are asked for."""
+        keys = list(dict.fromkeys(map(InfoKey.parse, self.info)))
+        best = (self.best_by or "").partition(":")[0]
+        known = ("", "mean_return", "mean_length", *(key.name for key in keys))
+        return keys + [InfoKey(best, "last")] * (best not in known)
 
     def simulated(self) -> str | None:
         """What is simulated in this run, in words."""

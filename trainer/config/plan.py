@@ -12,7 +12,7 @@ from ...actors.envs.task import Task, describe
 from ...core.errors import InputError, warn
 from ...learner.algorithms import algorithm_named
 from ...policy.model_classes import MLPS
-from ...policy.policy import StoredPolicy
+from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
@@ -126,8 +126,9 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     # A compiled rollout cannot call PyTorch.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
-        return describe(factory, may_compile, config.engine != "embedded", config.hang_seconds)
+        task = describe(factory, may_compile, config.engine != "embedded", config.hang_seconds)
     except InputError as error:
         if config.preprocess == "none":
             raise
         raise InputError(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
+    return task.asking_for(config.action_mask, config.info_keys())

@@ -12,15 +12,24 @@ from ...learner.algorithms import algorithm_named
 from ..storage.folder import RunFolder
 from . import presets
 from .cores import default_actors
-from .models import chosen_model, preset_kinds
+from .models import chosen_model, kind_of_images, preset_kinds
 from .options import STOPS, Config, options_in, read_table, validate
 from .plan import Plan, task_of, with_arguments
 from .unused import unused_options
 
-_ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack")
+_ENVIRONMENT = ("env", "env_args", "preprocess", "wrappers", "frame_stack", "action_mask", "info")
 # These choose the environment and its preset, so they are checked before the rest.
-_FIRST_OPTIONS = (*_ENVIRONMENT, "algo", "native", "engine", "model", "hang_seconds")
-_NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs")
+_FIRST_OPTIONS = (
+    *_ENVIRONMENT,
+    "algo",
+    "native",
+    "engine",
+    "model",
+    "hang_seconds",
+    "best_by",
+    "images",
+)
+_NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs", "images")
 
 
 def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
@@ -59,8 +68,12 @@ def resolve(
     given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
     given = presets.shaping(preset, named and find_spec(named).id) | given
 
-    task = task_of(validate({name: given[name] for name in _FIRST_OPTIONS if name in given}), env)
-    kinds = preset_kinds(*task.spaces)
+    first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
+    task = task_of(first, env)
+    given["images"] = kind_of_images(first, task)
+    kinds = preset_kinds(
+        given["images"], *task.spaces, cheap=bool(task.compiled or task.vector_size)
+    )
     tuned = presets.layered(preset, task.id, kinds, given.get("algo"), task.compiled is not None)
     config = validate(tuned | given)
     if algorithm_named(config.algo).fine_tuned_by:

@@ -16,7 +16,7 @@ from ...core.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
-from ...policy.policy import StoredPolicy
+from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.trajectory import Episode
 

@@ -18,7 +18,7 @@ from ...core.files import json_text, load_record, read_json, record_bytes, write
 from ...core.formats import FormatError
 from ...learner.learner import LearnerState
 from ...policy.model_classes import CNNS
-from ...policy.policy import StoredPolicy
+from ...policy.stored import StoredPolicy
 from ..config.options import Config, read_options, validate
 from .lock import FolderLock
 from .metrics import lines, parse

@@ -38,12 +38,17 @@ def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 @contextlib.contextmanager
 def _csv(path: Path) -> Iterator[Writer]:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table: csv.DictWriter[str] = csv.DictWriter(file, [], extrasaction="ignore")
+    with path.open("w+", newline="", encoding="utf-8") as file:
+        names: dict[str, None] = {}
 
         def write(rows: list[Row]) -> None:
-            if not table.fieldnames:
-                table.fieldnames = list(rows[0])
+            known = len(names)
+            names.update((name, None) for row in rows for name in row)
+            table = csv.DictWriter(file, names)
+            if len(names) > known:  # a figure of the user's has come, and needs a column
+                file.seek(0)
+                rows = [*csv.DictReader(file), *rows]
+                file.truncate(file.seek(0))
                 table.writeheader()
             table.writerows(rows)
             file.flush()

@@ -1,6 +1,26 @@
 """The format of each stored file. To change one, append a migration from the version before."""
 
+from typing import Any
+
+import numpy as np
+
 from ...core.formats import Fields, Format
+
+
+def _config_2(config: Fields) -> Fields:
+    """Format 1 took all that is shaped like an image for pixels."""
+    return {"action_mask": False, "info": [], "best_by": "none", "images": "pixels"} | config
+
+
+def _policy_2(policy: Fields) -> Fields:
+    return policy | {"network": policy["network"] | {"masked": False}}
+
+
+def _with_lengths(running: Any, elapsed: Any) -> Any:
+    """An actor's running figures, which had no column for the episodes' lengths."""
+    columns = (np.frombuffer(data, kind).reshape(shape) for kind, shape, data in (running, elapsed))
+    table = np.column_stack(list(columns))
+    return table.dtype.str, table.shape, table.tobytes()
 
 
 def _checkpoint_2(checkpoint: Fields) -> Fields:
@@ -9,6 +29,9 @@ def _checkpoint_2(checkpoint: Fields) -> Fields:
     del checkpoint["metrics_bytes"]
     flat = checkpoint.pop("tally")
     flat["snapshots"] = flat.pop("actors")
+    for snapshot in flat["snapshots"].values():
+        snapshot["arrays"][3] = _with_lengths(snapshot["arrays"][3], snapshot["arrays"][1])
+    checkpoint["policy"] = _policy_2(checkpoint["policy"])
     counters = {
         "actors": {
             "usage": flat.pop("effort"),
@@ -25,9 +48,9 @@ def _checkpoint_2(checkpoint: Fields) -> Fields:
 
 
 # A new option needs a migration here that gives old runs the value under which they were trained.
-CONFIG_FORMAT = Format()
+CONFIG_FORMAT = Format(_config_2)
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
-POLICY_FORMAT = Format()
+POLICY_FORMAT = Format(_policy_2)
 CHECKPOINT_FORMAT = Format(_checkpoint_2)
 SUMMARY_FORMAT = Format()
 BENCH_FORMAT = Format()

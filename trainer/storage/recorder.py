@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from ...learner.learner import Learner, LearnerState
 from ...learner.staleness import Staleness
-from ...policy.policy import StoredPolicy
+from ...policy.stored import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ..config.options import Config
@@ -30,6 +30,7 @@ class About(NamedTuple):
     compiled: bool
     target: float | None
     policy: StoredPolicy  # any version
+    info: tuple[str, ...]  # the keys in a table of episodes
 
 
 class RunRecorder:
@@ -46,6 +47,7 @@ class RunRecorder:
         self._startup_seconds, self._depth, self._depth_at_update = 0.0, 0, 0
         self._load: Load | None = None
         self._unseen_rows: list[dict[str, Any]] = []
+        self._last_row: dict[str, Any] = {}
         self._before = progress.samples
         self._origin = self._saved = time.perf_counter()
         version = learner.state.weights.version
@@ -74,11 +76,16 @@ class RunRecorder:
         for item in batch.fresh:
             self._recent.add(state.weights.version - 1 - item.version, len(item.steps))
         progress.snapshots.update(batch.snapshots)
-        progress.episodes += len(batch.returns)
-        progress.window.add(batch.returns)
+        progress.episodes += len(batch.episodes)
+        progress.window.add(batch.episodes, self._about.info)
         if progress.steps_to_target is None and target is not None and self.reached(target):
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds
+
+    def count_update(self, counts: QueueCounts, held: int, depth: int) -> None:
+        """As `count`, with the depth that the learner found when it came for its batch."""
+        self._depth_at_update = depth
+        self.count(counts, held, depth)
 
     def count(self, counts: QueueCounts, held: int, depth: int) -> None:
         """Take in the queue's counts, and the steps that the learner holds untrained."""
@@ -101,7 +108,6 @@ class RunRecorder:
 
     def log_if_due(self, state: LearnerState, _: Batch) -> None:
         """Add a metrics row, if its time has come."""
-        self._depth_at_update = self._depth
         if self._log.due(state.weights.version, self._progress.train_seconds):
             self._write_row()
 
@@ -109,6 +115,25 @@ class RunRecorder:
         """Write a checkpoint, if its time has come."""
         if time.perf_counter() - self._saved >= self._about.config.checkpoint_seconds:
             self.save("running")
+
+    def row(self) -> dict[str, Any]:
+        """The metrics row of the present version, whether or not it is written."""
+        batches, recent = self._progress.window.batches, self._recent
+        if not recent.samples:  # it has just been
+            return self._last_row | self._figures()
+        return self._figures() | {
+            "steps_per_second": recent.samples / (self._progress.train_seconds - self._row_seconds),
+            "min_return": min((batch.low for batch in batches), default=None),
+            "max_return": max((batch.high for batch in batches), default=None),
+            "staleness_mean": recent.mean,
+            "staleness_max": recent.max,
+            "queue_depth": self._depth_at_update,
+            **self._learner.diagnostics(),
+        }
+
+    def policy(self) -> StoredPolicy:
+        """The present version."""
+        return self._about.policy.with_weights(self._learner.state.weights)
 
     def new_rows(self) -> Iterator[dict[str, Any]]:
         """The metrics rows that nobody has asked for yet."""
@@ -121,9 +146,7 @@ class RunRecorder:
         if state.weights.version > self._log.version:
             self._write_row()
         self._log.sync()
-        checkpoint = Checkpoint(
-            state, self._counters, self._about.policy.with_weights(state.weights)
-        )
+        checkpoint = Checkpoint(state, self._counters, self.policy())
         self._folder.save(checkpoint, self.summary(status), self._about.config.keep_checkpoints)
         self._saved = time.perf_counter()
 
@@ -195,6 +218,9 @@ class RunRecorder:
             "episodes": progress.episodes,
             "train_seconds": progress.train_seconds,
             "mean_return": progress.window.mean,
+            "mean_length": progress.window.mean_length,
+            "info": progress.window.info,
+            "logged": dict(counters.requests.logged),
             "last_eval": counters.evaluations.last,
             "actor_restarts": sum(counters.actors.restarts.values()),
             # The actors are asked only a few times a second, but all that they sent was collected.
@@ -203,16 +229,8 @@ class RunRecorder:
         }
 
     def _write_row(self) -> None:
-        batches, recent = self._progress.window.batches, self._recent
-        row = self._figures() | {
-            "steps_per_second": recent.samples / (self._progress.train_seconds - self._row_seconds),
-            "min_return": min((batch.low for batch in batches), default=None),
-            "max_return": max((batch.high for batch in batches), default=None),
-            "staleness_mean": recent.mean,
-            "staleness_max": recent.max,
-            "queue_depth": self._depth_at_update,
-            **self._learner.diagnostics(),
-        }
+        row = self._last_row = self.row()
+        self._learner.reset_diagnostics()
         self._folder.lock.check()
         self._log.write(row)
         self._unseen_rows.append(row)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ...actors.transport import Binding
 from ...core.codec import encode
@@ -11,7 +11,7 @@ from ...core.errors import InputError, RunError
 from ...learner.server import ParameterServer
 from ...policy.weights import Weights
 from ...replay.queue import QueueCounts, QueueRules, TrajectoryQueue
-from ...replay.roles import LostError
+from ...replay.roles import EnvCall, LostError, calls_between
 from ...replay.schedule import Schedule
 from ...replay.sources import Batch, QueueSource
 from ...replay.trajectory import Header
@@ -44,9 +44,10 @@ class Services:
         version: int,
         waited: Callable[[float], None],
         signals: Signals,
+        calls: Sequence[EnvCall],
     ) -> None:
         self._engine, self._rules, self._memory = engine, rules, memory
-        self._waited, self._signals = waited, signals
+        self._waited, self._signals, self._calls = waited, signals, calls  # the calls grow
         self._version, self._epoch = version, 0
         self._weights: bytes | None = None
         self._publishing: Callable[[float], object] | None = None
@@ -59,6 +60,7 @@ class Services:
         counts = self.close().written_off(self.source.held_steps) if self._epoch else QueueCounts()
         self.release()
         self._epoch, self.lost, self._publishing = self._epoch + 1, None, None
+        self._published = -1
         # Blocked pushes and pulls must leave threads for the learner's calls.
         callers, spawn = schedule.actors + 2, self._engine.spawn
         needs = Needs(callers, 0, memory.server)
@@ -120,9 +122,9 @@ class Services:
         if self._weights and not self.lost:
             with self._noticing_loss():
                 self._confirm()
-                self._publishing = self._engine.start(
-                    self._server, "publish", self._version, self._weights
-                )
+                calls = calls_between(self._calls, self._published, self._version)
+                arguments, self._published = (self._version, self._weights, calls), self._version
+                self._publishing = self._engine.start(self._server, "publish", *arguments)
                 # Pacing counts on the actors that a pop admits getting this version.
                 if self._rules.max_staleness is not None:
                     self._confirm()

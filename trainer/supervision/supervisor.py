@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ from ...actors.actor import ActorIdentity
 from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
 from ...core.errors import InputError, RunError
+from ...replay.roles import EnvCallError
 from ..config.options import Config
 from ..engines.base import JOIN_SECONDS, Engine
 from ..storage.progress import ActorHistory, Progress
@@ -121,6 +122,7 @@ class Supervisor:
         status, limit = actor.status, self._config.hang_seconds
         if self._engine.remote and not status.ready:
             check_packages(actor.lost or status.failure or str(actor.bug))
+        self._pass_on(status.notices)
         if actor.bug:
             raise actor.bug
         if actor.lost and not actor.placed:  # the cluster gave up looking for room
@@ -131,6 +133,8 @@ class Supervisor:
         elif actor.lost:
             self._replace(actor, f"It was lost: {actor.lost}")
         elif status.failure is not None:
+            if status.bad_call:
+                raise EnvCallError(status.failure, status.bad_call)
             if status.bad_input:
                 raise InputError(status.failure)
             self._replace(actor, status.failure)
@@ -225,10 +229,15 @@ class Supervisor:
     def _release(self, actor: ActorHandle, seconds: float) -> bool:
         """Release an actor. Returns whether it had stopped."""
         ended = actor.close(seconds)
+        self._pass_on(actor.status.notices)
         self._past = ActorUsage.total([self._past, actor.status.usage])
         self._past_hosts[actor.status.host] += actor.status.usage.steps
         del self._actors[actor.identity.index]
         return ended
+
+    def _pass_on(self, notices: Sequence[str]) -> None:
+        for notice in notices:
+            self._notify_once(notice)
 
     def _count_usage(self) -> None:
         statuses = [actor.status for actor in self._actors.values()]

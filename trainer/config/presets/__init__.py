@@ -14,6 +14,8 @@ from ....core.errors import InputError, suggestion
 _FILES = resources.files(__name__)
 # These change the environment, so they must be known before it is made.
 _SHAPING = ("preprocess", "frame_stack")
+# A task's own preset was tuned without these.
+_UNTUNED = ("_gymnasium", "_one_hot")
 
 
 def names() -> list[str]:
@@ -31,7 +33,8 @@ def layered(
     preset: str | None, env_id: str | None, kinds: list[str], algo: Any, compiled: bool = False
 ) -> dict[str, Any]:
     """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
-    tables = [*map(_read, kinds), _own(preset, env_id)]
+    own = _own(preset, env_id)
+    tables = [*(_read(kind) for kind in kinds if not (own and kind in _UNTUNED)), own]
     algo = algo or tables[-1].get("algo", "impala")
     options: dict[str, Any] = {}
     for table in tables:

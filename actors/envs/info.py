@@ -1,0 +1,102 @@
+"""The user's own figures: entries of `info`, gathered into one number for each episode."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Doubles
+from ...core.errors import InputError, suggestion
+
+SUCCESS = "is_success"
+# A key that so many steps have lacked is probably misspelt.
+_PATIENCE_STEPS = 500
+
+
+class InfoKey(NamedTuple):
+    """An entry, and what to make of its values over an episode."""
+
+    name: str
+    how: str  # last, sum or mean; or `unasked`, which looks at the last step only
+
+    @classmethod
+    def parse(cls, text: str) -> "InfoKey":
+        """Read KEY, KEY:sum or KEY:mean."""
+        name, colon, how = (part.strip() for part in text.rpartition(":"))
+        name, how = (name, how) if colon else (how, "last")
+        if not name or how not in ("last", "sum", "mean"):
+            raise ValueError("write KEY, KEY:sum or KEY:mean")
+        return cls(name, how)
+
+
+class InfoLog:
+    """Follows the episodes of a batch of environments, and writes their figures to `table`."""
+
+    def __init__(self, keys: Sequence[InfoKey], table: Doubles) -> None:
+        self._keys, self._table = keys, table
+        self.asked = [(n, key) for n, key in enumerate(keys) if key.how != "unasked"]
+        self._totals = [[0.0] * len(keys) for _ in table]
+        self._counts = [[0] * len(keys) for _ in table]
+        self._unseen, self._steps, self._ended = {key.name for _, key in self.asked}, 0, False
+        self._example: Mapping[str, Any] = {}
+
+    def step(self, lane: int, info: Mapping[str, Any]) -> None:
+        """Take in one step. It is needed only if some keys were `asked` for."""
+        totals, counts = self._totals[lane], self._counts[lane]
+        self._steps, self._example = self._steps + 1, info
+        for n, (name, how) in self.asked:
+            if (given := info.get(name)) is not None:
+                self._unseen.discard(name)
+                if (value := _number(given)) is None:
+                    raise InputError(f"--info needs one number, but {name} is {given!r:.80}.")
+                if math.isfinite(value):
+                    totals[n] = value if how == "last" else totals[n] + value
+                    counts[n] += 1
+
+    def end(self, lane: int, info: Mapping[str, Any]) -> None:
+        """Write the figures of the episode whose last step had this `info`."""
+        for n, (name, how) in enumerate(self._keys):
+            total, count = self._totals[lane][n], self._counts[lane][n]
+            if how == "unasked":
+                value = _number(info[name]) if isinstance(info, Mapping) and name in info else None
+                total = math.nan if value is None else value
+            elif how != "sum":
+                total = total / (count if how == "mean" else 1) if count else math.nan
+            self._table[lane, n] = total
+        self._ended = True
+        self.clear(lane)
+
+    def clear(self, lane: int) -> None:
+        """Forget a lane's episode."""
+        if self.asked:
+            self._totals[lane], self._counts[lane] = [0.0] * len(self._keys), [0] * len(self._keys)
+
+    def notices(self) -> list[str]:
+        """A warning for each key that was asked for and has not come."""
+        if not (self._unseen and self._ended and self._steps >= _PATIENCE_STEPS):
+            return []
+        known = list(map(str, self._example))
+        return [missing(name) + suggestion(name, known) for name in sorted(self._unseen)]
+
+
+def missing(name: str) -> str:
+    """The warning for one such key."""
+    return f"Warning: no step's info has held {name!r} so far."
+
+
+def of_lane(info: Mapping[str, Any], lane: int) -> dict[str, Any]:
+    """One environment's entries, out of a vector's."""
+    arrays = ((key, values) for key, values in info.items() if isinstance(values, np.ndarray))
+    return {
+        key: values[lane]
+        for key, values in arrays
+        if values.ndim and len(values) > lane and (f"_{key}" not in info or info[f"_{key}"][lane])
+    }
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, str) else float(getattr(value, "item", lambda: value)())
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,56 @@
+"""Finds an environment's action masks, wherever it keeps them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Bytes
+from ...core.errors import InputError
+from ...policy.masks import KEY, MaskFormat
+from ...policy.spaces import Spaces
+
+OBSERVATION, INFO, METHOD = f"its observation's {KEY!r}", f"its info's {KEY!r}", "action_masks()"
+
+
+def unused_mask(name: str, place: str) -> str:
+    """What to say of a mask that the run does not heed."""
+    return f"{name} offers an action mask, in {place}. To heed it, give --action-mask."
+
+
+class MaskReader:
+    """Fills the masks of a batch of environments. The first reset shows where they come from."""
+
+    def __init__(self, spaces: Spaces, masks: Bytes) -> None:
+        self.format, self._masks = MaskFormat(*spaces), masks
+        self._given = np.ones(masks.shape, np.float32)  # as they came, to be checked together
+        self.place: str | None = None
+
+    def find(self, info: Any, has_method: Callable[[], bool]) -> None:
+        """Look at what a reset gave."""
+        if self.format.in_observation:
+            self.place = OBSERVATION
+        elif isinstance(info, Mapping) and KEY in info:
+            self.place = INFO
+        elif has_method():
+            self.place = METHOD
+
+    def read(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> None:
+        """Take the mask that goes with a lane's observation."""
+        if self.place is METHOD:
+            mask = method(lane)
+        elif self.place is OBSERVATION:
+            mask = self.format.of_observation(obs)
+        elif KEY in info:
+            mask = info[KEY]
+        else:
+            raise InputError(
+                f"--action-mask needs a mask after each reset, and after each step that does not "
+                f"end the episode: in {OBSERVATION}, in {INFO}, or from a method {METHOD}."
+            )
+        self._given[lane] = self.format.flat(mask)
+
+    def commit(self) -> None:
+        """Check those that were read, and hand them on."""
+        self.format.check(self._given)
+        self._masks[:] = self._given

@@ -1,0 +1,24 @@
+"""Makes the batch of stock environments that suits a task."""
+
+import contextlib
+
+import numpy as np
+
+from ...core.heartbeat import TICKS, Heartbeat
+from ..rollout import Lanes
+from .faults import api_checked, mujoco_warnings
+from .gym_envs import GymEnvs, SeparateEnvs
+from .task import Task
+from .vector_envs import VectorEnvs
+
+
+def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat) -> GymEnvs:
+    """The stock environments of a task, reset with seeds from `rng`."""
+    mujoco_warnings.update(task.warned)
+    envs = (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, heartbeat)
+    heartbeat[TICKS] += 1  # from here on, a silence is the environment's
+    with contextlib.ExitStack() as on_failure, api_checked(task.factory.name):
+        on_failure.callback(envs.close)
+        envs.start(rng)
+        on_failure.pop_all()
+    return envs

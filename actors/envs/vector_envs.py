@@ -1,0 +1,141 @@
+"""The user's own vector of environments as an actor's batch."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space, iterate
+
+from ...core.heartbeat import TICKS
+from ...policy.spaces import action_layout, to_actions
+from ...replay.columns import CUT, GOES_ON, TERMINATED
+from ..agents import Agent
+from ..rollout import SKIPPED
+from .factory import layers
+from .faults import bad_reward
+from .gym_envs import GymEnvs
+from .info import SUCCESS, of_lane
+from .masks import INFO, METHOD, OBSERVATION
+
+
+class VectorEnvs(GymEnvs):
+    """The user's `VectorEnv`, under any of the three ways of resetting."""
+
+    def start(self, rng: np.random.Generator) -> None:
+        task, lanes = self._task, self._lanes
+        seed = int(rng.integers(2**31 - len(lanes.live)))
+        self._env = task.factory.make(seed, task.first_index)
+        self._envs.append(self._env)
+        self._heartbeat[TICKS] += 1
+        metadata = getattr(self._env, "metadata", {})
+        self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._batched_space = batch_space(task.observation_space, len(lanes.live))
+        self._commands = lanes.commands.copy()
+        self._resetting = np.zeros(len(lanes.live), bool)
+        self._strayed = False
+        self.restart(seed=seed)
+
+    def unroll(self, agent: Agent) -> None:
+        # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
+        if self._strayed:
+            self.restart()
+            agent.rollout.running.fill(0)
+        super().unroll(agent)
+
+    def step(self, n: int, reset: bool = True) -> None:
+        lanes = self._lanes
+        self._strayed |= n < len(lanes.live)
+        if self._masks and self._strayed:  # even what runs on unseen must act legally
+            first = action_layout(self._task.action_space).low
+            self._commands[:] = first + list(map(self._masks.format.first_legal, lanes.masks))
+        self._commands[lanes.live[:n]] = lanes.commands[:n]
+        actions = np.asarray(to_actions(self._task.action_space, self._commands))
+        obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
+        self._heartbeat[TICKS] += 1
+        ended = np.logical_or(terminated, truncated)
+        # A lane that has left the rollout keeps its last observation, to be cut at.
+        live = lanes.live[:n]
+        lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
+        if np.size(rewards) != len(lanes.rewards):
+            raise bad_reward(self._task.factory.name, rewards[0])
+        lanes.rewards[:] = np.ravel(rewards)
+        lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
+        if self._mode is AutoresetMode.NEXT_STEP:
+            lanes.ends[self._resetting] = SKIPPED
+            self._resetting = ended & ~self._resetting
+        self._log(info, ended)
+        if self._mode is AutoresetMode.SAME_STEP:
+            for lane in np.flatnonzero(lanes.ends == CUT):
+                lanes.final_obs[lane] = self._vector(info["final_obs"][lane])
+        by_hand = self._mode is AutoresetMode.DISABLED and ended.any()
+        self._read_masks(obs, info, ~(ended if by_hand else self._resetting))
+        if by_hand:
+            obs, info = self._env.reset(options={"reset_mask": ended})
+            lanes.obs[live] = self._matrix(obs)[live]
+            self._read_masks(obs, info, ended)
+
+    def next_episode(self, lane: int) -> bool:
+        return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
+
+    def restart(self, **seed: int) -> None:
+        obs, info = self._checked(self._env.reset(**seed), 2)
+        self._lanes.obs[:] = self._matrix(obs)
+        self._resetting.fill(False)
+        self._strayed = False
+        for lane in range(len(self._resetting)):
+            self.info.clear(lane)
+        if seed:
+            self._find_masks(info, self._has_mask_method)
+        self._read_masks(obs, info, ~self._resetting)
+
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._method(method)(*args, **kwargs)
+        self._heartbeat[TICKS] += 1
+        if self._masks and self._masks.place is METHOD:  # the call may have changed them
+            self._read_masks(None, None, ~self._resetting)
+
+    def _method(self, name: str) -> Any:
+        """The vector's own or, if it is made of single environments, that of each."""
+        core = getattr(self._env, "unwrapped", self._env)
+        owner = next((part for part in (*layers(self._env), core) if hasattr(part, name)), core)
+        if hasattr(owner, name) or not hasattr(core, "call"):
+            return getattr(owner, name)
+        return functools.partial(core.call, name)
+
+    def _has_mask_method(self) -> bool:
+        core = getattr(self._env, "unwrapped", self._env)
+        if any(hasattr(part, "action_masks") for part in (*layers(self._env), core)):
+            return True
+        # A missing method would end the process of an environment that has its own.
+        return hasattr(core, "call") and all(core.call("has_wrapper_attr", "action_masks"))
+
+    def _log(self, info: Any, ended: Any) -> None:
+        final = info.get("final_info", info) if isinstance(info, Mapping) else {}
+        if self.info.asked:
+            chosen: Iterable[int] = np.flatnonzero(self._lanes.ends != SKIPPED).tolist()
+        elif isinstance(final, Mapping) and SUCCESS in final:
+            chosen = np.flatnonzero(ended).tolist()
+        else:
+            return self._lanes.info.fill(np.nan)
+        for lane in chosen:
+            self.info.step(lane, entries := of_lane(final if ended[lane] else info, lane))
+            if ended[lane]:
+                self.info.end(lane, entries)
+
+    def _read_masks(self, obs: Any, info: Any, chosen: Any) -> None:
+        if not (masks := self._masks):
+            return
+        asked = self._method("action_masks")() if masks.place is METHOD else ()
+        parts = list(iterate(self._batched_space, obs)) if masks.place is OBSERVATION else None
+        for lane in np.flatnonzero(chosen).tolist():
+            entries = of_lane(info, lane) if masks.place is INFO else {}
+            masks.read(lane, parts and parts[lane], entries, asked.__getitem__)
+        masks.commit()
+
+    def _matrix(self, obs: Any) -> Any:
+        if isinstance(self._task.observation_space, spaces.Box):
+            return self._exact(np.reshape(obs, self._lanes.obs.shape))
+        return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])

@@ -1,0 +1,131 @@
+"""Environments as users write their own: with masks, figures in `info`, and levels."""
+
+import os
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import yimpala
+
+
+class Doors(gymnasium.Env):
+    """Some of four doors are open, and the highest pays most. A shut one is an error.
+
+    The last observation of an episode has all of them shut.
+    """
+
+    def __init__(self, place="info", multi=False, spoil=None):
+        self.place, self.multi, self.spoil = place, multi, spoil
+        self.action_space = spaces.MultiDiscrete([4, 2]) if multi else spaces.Discrete(4, start=1)
+        self.observation_space = spaces.Box(0, 9, (1,))
+        if place == "obs":
+            parts = {"t": self.observation_space, "action_mask": spaces.MultiBinary(4 + 2 * multi)}
+            self.observation_space = spaces.Dict(parts)
+        if place == "method":
+            self.action_masks = lambda: self.mask.astype(bool).tolist()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = int(self.np_random.integers(1, 5))
+        return self._show()
+
+    def step(self, action):
+        door = action[0] if self.multi else action - 1
+        assert self.mask[door], "a shut door"
+        assert not self.multi or self.mask[4 + action[1]], "a shut door"
+        self.left -= 1
+        obs, info = self._show()
+        return obs, float(door), not self.left and door % 2 == 0, not self.left, info
+
+    def _show(self):
+        self.mask = np.zeros(4 + 2 * self.multi, np.int8)
+        if self.left:
+            self.mask[self.np_random.integers(4, size=2)] = 1
+            self.mask[4:][self.np_random.integers(2) :][:1] = 1
+        obs, mask = np.float32([self.left]), self.mask if self.spoil is None else self.spoil
+        if self.place == "obs":
+            return {"t": obs, "action_mask": mask}, {}
+        mask = (mask[:4], mask[4:]) if self.multi else mask
+        return obs, {"action_mask": mask} if self.place == "info" and self.left else {}
+
+
+class CompiledDoors(yimpala.CompiledEnv):
+    """One door is open, and only it pays. The level, which can be set, is what it pays."""
+
+    observation_space, action_space = spaces.Box(0, 99, (1,)), spaces.Discrete(4)
+    state = np.array([0.0, 1.0])
+
+    @staticmethod
+    def start(state, rng):
+        state[0] = rng.integers(0, 4)
+
+    @staticmethod
+    def advance(state, action, rng):
+        reward = state[1] if action[0] == state[0] else -1000.0
+        state[0] = rng.integers(0, 4)
+        return reward, rng.random() < 0.3
+
+    @staticmethod
+    def observe(state, obs):
+        obs[0] = state[1]
+
+    @staticmethod
+    def action_mask(state, mask):
+        for door in range(4):
+            mask[door] = door == state[0]
+
+    def raise_level(self, by):
+        self.state[1] += by
+
+
+class Levels(gymnasium.Env):
+    """Episodes of three steps, each of which pays the level that the episode began with."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def __init__(self, crash_marker=None, late=None):
+        self.level, self.crash_marker, self.late = 0, crash_marker, late
+
+    def raise_level(self, by=1):
+        self.level += by
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.pays = 0, self.level
+        return np.float32([0]), {"cost": 1000}
+
+    def step(self, action):
+        if self.crash_marker and self.level >= 5 and not Path(self.crash_marker).exists():
+            Path(self.crash_marker).touch()
+            os._exit(1)
+        self.t += 1
+        info = {"t": self.t, "cost": np.float32(self.t), "load": np.array([self.t]), "word": "a"}
+        info |= {"first": 7} if self.t == 1 else {}
+        info |= {"is_success": True} if self.t == 3 else {}
+        info |= {"level": self.level, "action": int(action)}
+        return np.float32([self.t]), float(self.pays), self.t == 3, False, info
+
+
+def wrapped_levels(**arguments):
+    return gymnasium.wrappers.TimeLimit(Levels(**arguments), 9)
+
+
+class Board(gymnasium.Env):
+    """As MiniGrid shows its grid: small codes that claim 0 to 255. Naming the code earns 1."""
+
+    observation_space = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.board = np.full((7, 7, 3), 2, np.uint8)
+        self.board[3, 3, 0] = self.np_random.integers(2)
+        return self.board, {}
+
+    def step(self, action):
+        return self.board, float(action == self.board[3, 3, 0]), True, False, {}
+
+
+for problem in (Doors, CompiledDoors, Levels):
+    gymnasium.register(f"{problem.__name__}-v0", problem, disable_env_checker=True)
