@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from ..kernels.jit import bound, kernel
 from ..kernels.randomness import Stream
 from ..policy.backends import backend_for
 from ..policy.backends.mlp import TILE, CompiledBackend, Mlp
+from ..policy.backends.recurrent import RecurrentBackend
 from ..policy.distributions import forbid, log_prob, log_softmax, new_scratch, sample
 from ..policy.network import Network
 from ..policy.spaces import ActionLayout, to_commands
 from ..policy.weights import Weights
 from ..replay.columns import Steps
-from .rollout import Lanes, Rollout, open_rows
+from .recurrence import stepper
+from .rollout import STEPS_SO_FAR, Lanes, Rollout, open_rows
 
 
 class Sampler(NamedTuple):
@@ -32,20 +34,24 @@ class Agent:
     """Acts with the weights that it was last given, into one rollout."""
 
     def __init__(self, network: Network, sampler: Sampler, rollout: Rollout, lanes: Lanes) -> None:
-        self._backend = backend_for(network, policy_only=True)
+        self._backend = backend = backend_for(network, policy_only=True)
         self.sampler, self.rollout, self.lanes = sampler, rollout, lanes
-        # The compiled MLP needs no return to Python between the network and the draw.
-        backend = self._backend
-        self.mlp = backend.for_kernels(lanes.obs) if isinstance(backend, CompiledBackend) else None
+        self._params = np.zeros(network.size, np.float32)
+        self._scaling = np.zeros((3, network.inputs), np.float32)
+        backend.bind(self._params, self._scaling)
+        self.states = np.zeros((len(lanes.live), network.recurrent), np.float32)
+        # A compiled network needs no return to Python between its outputs and the draw.
+        self.mlp: Any = None
+        if isinstance(backend, CompiledBackend):
+            self.mlp = backend.for_kernels(lanes.obs)
+        elif isinstance(backend, RecurrentBackend) and not network.module:
+            self.mlp = stepper(backend, rollout, self.states)
 
     def receive(self, weights: Weights) -> None:
         """Act with this version from now on."""
         log_std = self.sampler.log_std
         log_std[:] = weights.params[len(weights.params) - len(log_std) :]
-        if self.mlp:
-            self.mlp.params[:], self.mlp.scaling[:] = weights.params, weights.scaling
-        else:
-            self._backend.bind(weights.params, weights.scaling)
+        self._params[:], self._scaling[:] = weights.params, weights.scaling
 
     def for_kernels(self) -> tuple[Mlp, Sampler, Rollout, Lanes]:
         """The first arguments of the kernel `act`."""
@@ -60,9 +66,13 @@ class Agent:
         return self._act_through_backend
 
     def _act_through_backend(self, n: int) -> None:
-        lanes = self.lanes
-        heads = self._backend.outputs(lanes.obs[lanes.live[:n]]) if n else np.zeros((0, 0), "f")
-        _act_on(heads, new_scratch(n), self.sampler, self.rollout, lanes)
+        rollout, live = self.rollout, self.lanes.live[:n]
+        states, rows = self.states[live], live * rollout.stride + rollout.lengths[live]
+        states[rollout.running[live, STEPS_SO_FAR] == 0] = 0
+        rollout.steps.states[rows] = states
+        heads = self._backend.advance(self.lanes.obs[live], states) if n else np.zeros((0, 0), "f")
+        self.states[live] = rollout.steps.final_states[rows] = states
+        _act_on(heads, new_scratch(n), self.sampler, rollout, self.lanes)
 
 
 @kernel

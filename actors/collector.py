@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -112,7 +112,8 @@ class Collector:
         else:
             seed_all(seed)
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
-        own = (self._buffer.rollout.running, self._agent.sampler.stream)
+        own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
+        own += (self._agent.states,) * bool(spec.network.recurrent)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
         self._snapshot, self._fresh, self._last_call = snapshot, True, 0
 

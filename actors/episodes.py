@@ -78,7 +78,8 @@ def play(
         count, sizes._replace(flags=policy.network.heads * task.masked), len(task.info)
     )
     # It may compile, which is no part of the environment's time.
-    inference.commands(inference.outputs(lanes.obs), lanes.masks, None)
+    states = np.zeros((count, policy.network.recurrent), np.float32)
+    inference.commands(inference.advance(lanes.obs, states.copy()), lanes.masks, None)
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
@@ -87,11 +88,14 @@ def play(
         stack.callback(envs.close)
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
-            obs, masks = lanes.obs, lanes.masks
-            obs, masks = (obs, masks) if len(live) == count else (obs[live], masks[live])
+            chosen = slice(None) if len(live) == count else live
+            obs, masks, own = lanes.obs[chosen], lanes.masks[chosen], states[chosen]
             _check_finite("an observation", obs)
             lanes.live[: len(live)] = live
-            lanes.commands[: len(live)] = inference.commands(inference.outputs(obs), masks, sampler)
+            lanes.commands[: len(live)] = inference.commands(
+                inference.advance(obs, own), masks, sampler
+            )
+            states[chosen] = own
             envs.step(len(live), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
             for lane in [lane for lane in live if ends[lane] != SKIPPED]:
@@ -110,6 +114,8 @@ def play(
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
+            if states.size:  # a step that a vector spends on a reset is no part of an episode
+                states[np.equal(lengths, 0)] = 0
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
                 envs.restart()
 

@@ -1,13 +1,13 @@
 """A trajectory while it is being recorded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Bytes, Doubles, Ints, Observations
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
-from ..replay.columns import CUT, GOES_ON, Sizes, Steps
+from ..replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
 from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
 
 # A vector environment spent this step on a reset, so it is no transition.
@@ -15,6 +15,8 @@ SKIPPED = CUT + 1
 
 # The entries of `Rollout.counts`.
 ROWS, EPISODES, INFERENCE_NS, ENVIRONMENT_NS = range(4)
+# The columns of `Rollout.running`.
+_RETURN_SO_FAR, _DISCOUNTED, STEPS_SO_FAR = range(3)
 
 
 class Lanes(NamedTuple):
@@ -48,7 +50,7 @@ class Rollout(NamedTuple):
     steps: Steps
     lengths: Ints  # [lane]
     rows: Ints  # the next row of each live lane
-    running: Doubles  # [lane, 3]: the episode's return, discounted return and length so far
+    running: Doubles  # of each lane's episode
     episodes: Doubles
     counts: Ints
 
@@ -59,7 +61,7 @@ class RolloutBuffer:
     def __init__(self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float) -> None:
         (count, keys), self.lanes = lanes.info.shape, lanes
         size = count * (room | 1)
-        self._steps = steps = Steps.zeros(sizes, size, size)
+        self._steps = steps = Steps.zeros(sizes, size, size, size)
         steps.masks.fill(1)
         lengths, rows = np.zeros((2, count), np.int64)
         episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
@@ -67,10 +69,11 @@ class RolloutBuffer:
             room, room | 1, target, gamma, steps.for_kernels(), lengths, rows, *episodes
         )
         self._pack = typed_once(_pack)
-        # As bytes all columns have one type, so a kernel can loop over them.
+        # As bytes all columns have one type, so a kernel can loop over them. Until they are
+        # packed, all have a row for each step.
+        flat = [(c.per == "cut", a.reshape(-1).view(np.uint8)) for _, c, a in steps.columns()]
         self._per_step, self._per_cut = (
-            tuple(a.reshape(-1).view(np.uint8) for _, c, a in steps.columns() if c.per_cut == kind)
-            for kind in (False, True)
+            tuple(array for per_cut, array in flat if per_cut == kind) for kind in (False, True)
         )
 
     def clear(self) -> None:
@@ -82,7 +85,12 @@ class RolloutBuffer:
     def finish(self) -> Steps:
         """The trajectory's steps, valid until the next `clear`."""
         cuts = self._pack(self.rollout, self.lanes, self._per_step, self._per_cut)
-        return self._steps.sliced(slice(self.rollout.counts[ROWS]), slice(cuts))
+        ends = self._steps.ends[: self.rollout.counts[ROWS]]
+        if self._steps.states.size:
+            firsts: Any = first_rows(ends)
+        else:
+            firsts = slice(len(ends) - ends.tobytes().count(GOES_ON))
+        return self._steps.sliced(step=slice(len(ends)), cut=slice(cuts), stretch=firsts)
 
 
 @kernel
@@ -104,11 +112,14 @@ def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
 @kernel
 def _end_episode(rollout: Rollout, lanes: Lanes, lane: int) -> None:
     episodes, running, number = rollout.episodes, rollout.running, rollout.counts[EPISODES]
-    episodes[number, RETURN], episodes[number, LENGTH] = running[lane, 0], running[lane, 2]
+    episodes[number, RETURN], episodes[number, LENGTH] = (
+        running[lane, _RETURN_SO_FAR],
+        running[lane, STEPS_SO_FAR],
+    )
     for key in range(lanes.info.shape[1]):
         episodes[number, FIRST_INFO + key] = lanes.info[lane, key]
     rollout.counts[EPISODES] += 1
-    running[lane, 0] = running[lane, 1] = running[lane, 2] = 0
+    running[lane, _RETURN_SO_FAR] = running[lane, _DISCOUNTED] = running[lane, STEPS_SO_FAR] = 0
 
 
 @kernel
@@ -119,11 +130,13 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
         lane, row = lanes.live[i], rollout.rows[i]
         end, reward = lanes.ends[lane], lanes.rewards[lane]
         if end != SKIPPED:
-            rollout.running[lane, 0] += reward
-            rollout.running[lane, 1] = reward + rollout.gamma * rollout.running[lane, 1]
-            rollout.running[lane, 2] += 1
+            rollout.running[lane, _RETURN_SO_FAR] += reward
+            rollout.running[lane, _DISCOUNTED] = (
+                reward + rollout.gamma * rollout.running[lane, _DISCOUNTED]
+            )
+            rollout.running[lane, STEPS_SO_FAR] += 1
             steps.rewards[row], steps.ends[row] = reward, end
-            steps.discounted[row] = rollout.running[lane, 1]
+            steps.discounted[row] = rollout.running[lane, _DISCOUNTED]
             rollout.lengths[lane] += 1
             recorded += 1
             if end == CUT:

@@ -20,7 +20,7 @@ GROUPS = {
     "Common options": "algo steps seconds target_return actors mode seed lr gamma hidden "
     "preset file",
     "Environment": "env_args wrappers frame_stack preprocess action_mask info images native",
-    "Network": "model activation critic log_std normalize_obs device precision init",
+    "Network": "model recurrent activation critic log_std normalize_obs device precision init",
     "Learning": "epochs minibatches gae_lambda ppo_clip entropy_cost value_cost normalize_rewards "
     "lr_schedule lr_horizon lr_floor momentum max_grad_norm budget",
     "Sizes": "batch_size unroll envs_per_actor episode_cap learner_threads",

@@ -13,6 +13,7 @@ class Options(TypedDict, total=False):
     device: Literal["cpu", "cuda", "auto"]
     precision: Literal["float32", "bfloat16"]
     hidden: Sequence[int] | int | str
+    recurrent: int
     activation: Literal["tanh", "relu"]
     critic: Literal["shared", "separate"]
     log_std: float

@@ -80,6 +80,7 @@ class Settings(BaseModel):
     hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = option(
         (64, 64), "Widths of the MLP's hidden layers, such as 64,64.", max_length=256
     )
+    recurrent: Whole = option(0, "Units of a GRU before the hidden layers, for memory.", le=2048)
     activation: Literal["tanh", "relu"] = option("tanh", "The MLP's activation.")
     critic: Literal["shared", "separate"] = option(
         "separate", "Whether the value shares the policy's hidden layers."

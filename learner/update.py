@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ..core.arrays import Doubles, Floats, Ints
+from ..core.arrays import Bytes, Doubles, Floats, Ints, Observations
 from ..kernels.intrinsics import call, nanoseconds, part
 from ..kernels.jit import kernel
 from ..kernels.randomness import Stream, shuffle
 from ..kernels.team import closure, share
-from ..policy.backends.mlp import Mlp, run
 from ..replay.columns import CUT
 from .losses import Context
 from .optimiser import SHARDS, Adam, prepare
@@ -16,7 +15,7 @@ from .stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 
 # The entries of `Passes.flags`.
 # STAGE and PASS are where the update has got to.
-THEN, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, FLAGS = range(7)
+THEN, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, FLAGS = range(8)
 # Python handles signals only while it runs, so a long update returns to it this often.
 _TURN_NANOSECONDS = 50_000_000
 
@@ -26,20 +25,12 @@ class Passes(NamedTuple):
 
     context: Context
     order: Ints  # of the rows
+    ends: Bytes  # in that order
     bounds: Ints  # shard s takes order[bounds[s]:bounds[s + 1]]
     flags: Ints
     grads: Floats  # [shard, parameter]
     sums: Doubles  # [shard, term]
     size: int  # of the parameters
-
-
-class Buffers(NamedTuple):
-    """The compiled MLP, with buffers for each thread."""
-
-    mlp: Mlp
-    tiles: Floats  # [thread, 2, unit, sample]
-    spares: Floats
-    scratches: Floats
 
 
 class Program(NamedTuple):
@@ -49,7 +40,9 @@ class Program(NamedTuple):
     epochs: int
     minibatches: Ints  # room for their bounds
     stream: Stream  # for shuffling
-    shard: int  # the address of `mlp_shard`, or 0
+    firsts: Ints  # the stretches' first rows, and
+    reorder: int  # the address of `shuffle_stretches`, if they must stay whole
+    shard: int  # the address of a kernel that does one, or 0
     callback: int  # else a TASK, for a backend that runs in Python
     gather: int
     step: int
@@ -75,31 +68,12 @@ def shard_context(passes: Passes, shard: int) -> Context:
 
 
 @kernel
-def mlp_shard(given: tuple[Passes, Buffers], shard: int, thread: int) -> None:
-    """One shard of a pass, in this thread's buffers."""
-    passes, (net, tiles, spares, scratches) = given
-    tile, deltas, spare, scratch = (
-        tiles[thread, 0],
-        tiles[thread, 1],
-        spares[thread],
-        scratches[thread],
-    )
-    mlp = Mlp(
-        net.layers,
-        net.first_head,
-        net.params,
-        net.scaling,
-        tile,
-        deltas,
-        spare,
-        scratch,
-        net.forward,
-    )
+def shard_work(passes: Passes, shard: int) -> tuple[Observations, Ints, Floats]:
+    """A shard's observations, its rows among them, and its gradient, which may be empty."""
     flags, bounds, steps = passes.flags, passes.bounds, passes.context.steps
     obs = steps.final_obs if flags[ON_FINAL_OBS] else steps.obs
     rows = part(passes.order, bounds[shard], bounds[shard + 1] - bounds[shard])
-    grad = part(passes.grads[shard], 0, passes.size * flags[BACKWARD])
-    run(mlp, obs, rows, flags[THEN], shard_context(passes, shard), grad)
+    return obs, rows, part(passes.grads[shard], 0, passes.size * flags[BACKWARD])
 
 
 @kernel
@@ -122,21 +96,27 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
         descends, final = kind >= DESCEND, kind == BOOTSTRAP
         flags[THEN], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
         rows = len(context.cuts) if final else len(order)
-        ends = part(context.steps.ends, 0, 0 if final or kind == DESCEND_SHUFFLED else rows)
+        parted = final or (kind == DESCEND_SHUFFLED and not program.reorder)
+        ends = part(passes.ends, 0, 0 if parted else rows)
         for i in range(0 if flags[PASS] else rows):
-            order[i] = i
-        minibatches = split(0, rows, len(bounds) - 1 if descends else 1, ends, bounds)
-        while minibatches and flags[PASS] // minibatches < (program.epochs if descends else 1):
-            k = flags[PASS] % minibatches
-            if kind == DESCEND_SHUFFLED and k == 0:
-                shuffle(order, program.stream)
-            count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
-            share(board, shard, count)
-            if descends:
-                adam.state[SHARDS] = count
-                share(board, gathering, len(adam.squares))
-                prepare(adam, bounds[k + 1] - bounds[k])
-                share(board, stepping, len(adam.squares))
+            order[i], passes.ends[i] = i, context.steps.ends[i]
+        most = len(bounds) - 1 if descends else 1
+        while rows and flags[PASS] // most < (program.epochs if descends else 1):
+            k = flags[PASS] % most
+            if k == 0:
+                if kind == DESCEND_SHUFFLED and program.reorder:
+                    call(program.reorder, (passes, program.firsts, program.stream))
+                elif kind == DESCEND_SHUFFLED:
+                    shuffle(order, program.stream)
+                flags[MINIBATCHES] = split(0, rows, most, ends, bounds)
+            if k < flags[MINIBATCHES]:  # whole stretches may make fewer
+                count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
+                share(board, shard, count)
+                if descends:
+                    adam.state[SHARDS] = count
+                    share(board, gathering, len(adam.squares))
+                    prepare(adam, bounds[k + 1] - bounds[k])
+                    share(board, stepping, len(adam.squares))
             flags[STAGE], flags[PASS] = stage, flags[PASS] + 1
             if flags[FAILED] or nanoseconds() > deadline:
                 return False

@@ -79,7 +79,7 @@ def _inputs(graph: Graph, space: Space, named: bool) -> tuple[list[Any], str]:
 
 
 def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
-    """A model from `obs` and any `mask` to `action` and, with a critic, `value`."""
+    """A model from `obs` to `action`, with a `mask`, a `value` and a `state` where it has them."""
     net, graph = policy.network, Graph()
     observations, actions = restore(policy.observation_space), restore(policy.action_space)
     inputs, flat = _inputs(graph, observations, named_inputs)
@@ -103,6 +103,9 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
         scaled = graph("Gather", outputs, net.heads, axis=1)
         graph("Div", scaled, np.float32(policy.weights.reward_scale), named="value")
         results.append(_batch_of("value", np.float32, []))
+    if net.recurrent:
+        inputs.append(_batch_of("state", np.float32, [net.recurrent]))
+        results.append(_batch_of("next_state", np.float32, [net.recurrent]))
     model = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         producer_name="yimpala",

@@ -19,7 +19,7 @@ class Inference:
         self.layout = spaces.action_layout(restore(stored.action_space))
         backend = backend_for(self.network)
         backend.bind(self.weights.params, self.weights.scaling)
-        self.outputs = backend.outputs
+        self.outputs, self.advance = backend.outputs, backend.advance
 
     def commands(self, heads: Floats, masks: Bytes, rng: np.random.Generator | None) -> Doubles:
         """From `outputs`: the likeliest actions or ones drawn from `rng`, in the task's units."""

@@ -47,6 +47,19 @@ class Network(msgspec.Struct, frozen=True):
     byte_inputs: bool = False
     module: Module | None = None
     masked: bool = False  # it is trained to choose among the legal actions only
+    # Units of a GRU between the observation, or the module, and the hidden layers.
+    recurrent: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+    @property
+    def encoder(self) -> "Network":
+        """Of a recurrent network: from an observation to its share of the GRU's three gates."""
+        shape = self.inputs, (), 3 * self.recurrent, self.activation
+        return Network(*shape, "none", 0, self.byte_inputs, self.module)
+
+    @property
+    def decoder(self) -> "Network":
+        """Of a recurrent network: from the GRU's state to the outputs."""
+        return Network(self.recurrent, self.hidden, self.heads, self.activation, self.critic, 0)
 
     @property
     def dtype(self) -> Any:
@@ -79,6 +92,8 @@ class Network(msgspec.Struct, frozen=True):
 
     def shapes(self) -> list[tuple[int, ...]]:
         """The tensors that make up the parameter vector, before the standard deviations."""
+        if n := self.recurrent:
+            return [*self.encoder.shapes(), (n, 3 * n), (3 * n,), *self.decoder.shapes()]
         if self.module:
             return list(self.module.tensors)
         sizes = self.layers()[:, [3, 1]].tolist()
@@ -97,6 +112,8 @@ class Network(msgspec.Struct, frozen=True):
     @property
     def units(self) -> int:
         """The numbers that a sample takes up on its way through."""
+        if self.recurrent:
+            return self.encoder.units + self.decoder.units
         if self.module:
             return self.inputs + self.module.units
         return self.first_head + self.heads + (self.critic != "none")

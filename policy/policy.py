@@ -69,6 +69,10 @@ class Policy:
         """The discounted return expected from one observation, in the rewards it trained on."""
         return self._value(self._outputs(self._row(obs)))
 
+    def episode(self) -> "EpisodeAgent":
+        """An agent for one episode. That of a recurrent policy remembers what it has acted on."""
+        return EpisodeAgent(self)
+
     def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
         # A policy can be copied, or be an opponent inside an environment in a child process.
         return Policy, (self._stored,)
@@ -149,6 +153,43 @@ class Policy:
                 f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
             )
         return _finite(row)
+
+
+class EpisodeAgent:
+    """A policy within one episode. Only `act` moves it on; the rest look at what would be next."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._state = np.zeros((1, policy._stored.network.recurrent), np.float32)
+
+    def act(
+        self,
+        obs: Any,
+        mask: Any = None,
+        *,
+        sample: bool = False,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """As `Policy.act`, for the episode's next observation."""
+        masks = self._policy._masks([obs], None if mask is None else [mask])
+        outputs, state = self._next(obs)
+        action = self._policy._actions(outputs, masks, sample, rng)[0]
+        self._state = state  # not before, so that a refused call can be made again
+        return action
+
+    def probabilities(self, obs: Any, mask: Any = None) -> Doubles | list[Doubles]:
+        """As `Policy.probabilities`, for an observation that it has yet to act on."""
+        masks = self._policy._masks([obs], None if mask is None else [mask])
+        return self._policy._probabilities(self._next(obs)[0], masks)
+
+    def value(self, obs: Any) -> float:
+        """As `Policy.value`, for an observation that it has yet to act on."""
+        return self._policy._value(self._next(obs)[0])
+
+    def _next(self, obs: Any) -> tuple[Floats, Floats]:
+        policy, state = self._policy, self._state.copy()
+        with policy._lock:
+            return policy._inference.advance(policy._row(obs), state), state
 
 
 def _finite(rows: Floats) -> Floats:

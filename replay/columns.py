@@ -3,13 +3,13 @@
 import collections
 import typing
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Bytes, Floats, Observations, joined
+from ..core.arrays import Bytes, Floats, Ints, Observations, joined
 from ..core.errors import RunError
 from ..policy.network import Network
 from ..policy.spaces import Space, action_layout
@@ -24,7 +24,7 @@ class Column(NamedTuple):
 
     width: str | None = None  # the field of `Sizes` that gives a row's length; None: one number
     dtype: Any = np.float32  # None: that of the observations
-    per_cut: bool = False  # it has a row for each CUT, not for each step
+    per: Literal["step", "cut", "stretch"] = "step"  # what it has a row for
     source: str | None = None  # what to blame for a NaN in it
 
 
@@ -35,6 +35,7 @@ class Sizes(NamedTuple):
     parts: int  # of an action
     obs_dtype: Any = np.float32
     flags: int = 0  # of an action mask
+    units: int = 0  # of a recurrent state
 
 
 _OBSERVATION = Column("inputs", None, source="The environment returned an observation")
@@ -49,7 +50,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
 
     # A bad number spoils the columns after it, so the first with one is blamed.
     obs: Annotated[Observations, _OBSERVATION]  # raw
-    final_obs: Annotated[Observations, _OBSERVATION._replace(per_cut=True)]
+    final_obs: Annotated[Observations, _OBSERVATION._replace(per="cut")]
     actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
     masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
     # Under the version that acted.
@@ -58,17 +59,21 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     # The episode's discounted rewards so far, for scaling rewards.
     discounted: Annotated[Floats, Column(source="The environment's rewards added up to a return")]
     ends: Annotated[Bytes, Column(dtype=np.uint8)]
+    # The actor's recurrent state: before a stretch's first observation, and before a final one.
+    states: Annotated[Floats, Column("units", per="stretch")]
+    final_states: Annotated[Floats, Column("units", per="cut")]
 
     def __len__(self) -> int:
         return len(self.ends)
 
     @classmethod
-    def zeros(cls, sizes: Sizes, rows: int, cuts: int) -> "Steps":
+    def zeros(cls, sizes: Sizes, rows: int, cuts: int, stretches: int = 1) -> "Steps":
         """Blank columns."""
+        counts = {"step": rows, "cut": cuts, "stretch": stretches}
 
         def blank(column: Column) -> NDArray[Any]:
             width = [getattr(sizes, column.width)] if column.width else []
-            shape = (cuts if column.per_cut else rows, *width)
+            shape = (counts[column.per], *width)
             return np.zeros(shape, column.dtype or sizes.obs_dtype)
 
         return cls(**{name: blank(column) for name, column in COLUMNS.items()})
@@ -84,15 +89,21 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         """Each array, with its name and its declaration."""
         return ((name, column, getattr(self, name)) for name, column in COLUMNS.items())
 
-    def sliced(self, rows: slice, cuts: slice) -> "Steps":
-        """Views of some rows, and of the cuts among them."""
-        return Steps(**{n: array[cuts if c.per_cut else rows] for n, c, array in self.columns()})
+    def sliced(self, **rows: Any) -> "Steps":
+        """Some of each column's rows, given for `step`, `cut` and `stretch`."""
+        return Steps(**{name: array[rows[column.per]] for name, column, array in self.columns()})
 
     def tail(self, count: int) -> "Steps":
-        """The last `count` rows, which still end where their stretches end."""
+        """The last `count` rows. With states, it is the whole stretches among them, or the last."""
         start = max(len(self) - count, 0)
-        skipped = np.count_nonzero(self.ends[:start] == CUT)
-        return self.sliced(slice(start, None), slice(skipped, None))
+        if self.states.size:  # there is none for the middle of a stretch
+            firsts = first_rows(self.ends)
+            start = int(firsts[min(int(firsts.searchsorted(start)), len(firsts) - 1)])
+        cuts, stretches = (
+            np.count_nonzero(self.ends[:start] == CUT),
+            np.count_nonzero(self.ends[:start]),
+        )
+        return self.sliced(step=np.s_[start:], cut=np.s_[cuts:], stretch=np.s_[stretches:])
 
     def for_kernels(self) -> "Steps":
         """The same columns in a named tuple, which numba can take."""
@@ -102,10 +113,11 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         """Kernels do not check bounds, so steps from a message must pass this first."""
         ends, widths = self.ends, dict[str | None, Any]({None: ()})
         marks = ends.tobytes()  # which are searched under the GIL, and so without a wait for it
-        cuts = marks.count(CUT)
+        counts = {"step": len(ends), "cut": marks.count(CUT)}
+        counts["stretch"] = len(ends) - marks.count(GOES_ON)
         for name, column, array in self.columns():
             width = widths.setdefault(column.width, array.shape[-1:])
-            shape = (cuts if column.per_cut else len(ends), *width)
+            shape = (counts[column.per], *width)
             if array.shape != shape or array.dtype != (column.dtype or self.obs.dtype):
                 raise ValueError(f"its {name} do not fit its other arrays")
         if self.obs.dtype not in (np.float32, np.uint8):
@@ -130,12 +142,18 @@ COLUMNS: dict[str, Column] = {
 KernelSteps = collections.namedtuple("KernelSteps", COLUMNS)  # type: ignore[misc]
 
 
+def first_rows(ends: Bytes) -> Ints:
+    """The row at which each stretch begins."""
+    return np.flatnonzero(np.roll(ends, 1) != GOES_ON)
+
+
 def row_bytes(sizes: Sizes) -> int:
-    """The memory that a step takes, leaving out the rare cuts."""
-    return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0).columns())
+    """The memory that a step takes, leaving out the rare cuts and starts."""
+    return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())
 
 
 def sizes_of(network: Network, actions: Space) -> Sizes:
     """The sizes of a run with this network and this action space."""
     parts = len(action_layout(actions).centre)
-    return Sizes(network.inputs, parts, network.dtype, network.heads * network.masked)
+    flags = network.heads * network.masked
+    return Sizes(network.inputs, parts, network.dtype, flags, network.recurrent)

@@ -52,7 +52,7 @@ def vtrace(trace, ratios, rewards, values, ends, bootstraps):
     return targets, rewards * trace.reward_scale + trace.gamma * beyond - values
 
 
-def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False):
+def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False, units=0):
     ends = rng.choice(3, n, p=[0.9, 0.05, 0.05]).astype(np.uint8)
     ends[-1] = CUT
     actions = rng.normal(size=(n, stds)) if stds else rng.integers(groups, size=(n, len(groups)))
@@ -64,9 +64,41 @@ def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False):
         "discounted": rng.normal(size=n),
         "final_obs": rng.normal(size=(np.sum(ends == CUT), inputs)),
     }
-    sizes = Sizes(inputs, actions.shape[1], flags=sum(groups) * masked)
-    blank = Steps.zeros(sizes, n, np.sum(ends == CUT))
+    sizes = Sizes(inputs, actions.shape[1], flags=sum(groups) * masked, units=units)
+    blank = Steps.zeros(sizes, n, np.sum(ends == CUT), np.count_nonzero(ends))
+    for states in (blank.states, blank.final_states):
+        states[:] = rng.uniform(-1, 1, states.shape)
     if masked:
         blank.masks[:] = rng.random(blank.masks.shape) < 0.5
         np.put_along_axis(blank.masks, actions + np.cumsum(groups) - groups, 1, axis=1)
     return replace(blank, ends=ends, **{name: array.astype("f") for name, array in floats.items()})
+
+
+def gru_step(net, params, obs, state):
+    """The outputs and the next state, for rows of observations and of states."""
+    n, at = net.recurrent, net.encoder.size
+    matrix, biases, rest = np.split(params[at:], [3 * n * n, 3 * n * (n + 1)])
+    x = np.split(outputs(net.encoder, params, obs), 3, axis=1)
+    u = np.split(state @ matrix.reshape(n, -1) + biases, 3, axis=1)
+    reset, keep = special.expit(x[0] + u[0]), special.expit(x[1] + u[1])
+    state = keep * state + (1 - keep) * np.tanh(x[2] + reset * u[2])
+    return outputs(net.decoder, rest, state), state
+
+
+def recurrent_states(net, params, steps):
+    """The state after each row. Stretches run side by side, from the states that they carry."""
+    after = np.zeros((len(steps.ends), net.recurrent))
+    rows, state = np.flatnonzero(np.append(CUT, steps.ends[:-1])), steps.states
+    while len(rows):
+        after[rows] = gru_step(net, params, steps.obs[rows], state)[1]
+        rows = rows[steps.ends[rows] == GOES_ON]
+        rows, state = rows + 1, after[rows]
+    return after
+
+
+def without_memory(net, params, steps):
+    """A plain network, its parameters and observations, with the recurrent one's outputs."""
+    if not net.recurrent:
+        return net, params, steps.obs
+    plain = replace(net.decoder, stds=net.stds)
+    return plain, params[-plain.size :], recurrent_states(net, params, steps)

@@ -129,3 +129,26 @@ class Board(gymnasium.Env):
 
 for problem in (Doors, CompiledDoors, Levels):
     gymnasium.register(f"{problem.__name__}-v0", problem, disable_env_checker=True)
+
+
+class Cue(yimpala.CompiledEnv):
+    """Shows a side once, then nothing for 20 steps. Naming it after those earns 1."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+    state = np.zeros(2)
+
+    @staticmethod
+    def start(state, rng):
+        state[0], state[1] = rng.integers(0, 2), 0
+
+    @staticmethod
+    def advance(state, action, rng):
+        state[1] += 1
+        return float(state[1] == 22 and action[0] == state[0]), state[1] == 22
+
+    @staticmethod
+    def observe(state, obs):
+        obs[0], obs[1] = (2 * state[0] - 1) * (state[1] == 0), state[1] == 21
+
+
+gymnasium.register("Cue-v0", Cue)

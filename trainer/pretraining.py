@@ -112,7 +112,8 @@ def _configure(
     data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display
 ) -> tuple[Config, Task | None]:
     """The task is None if the dataset's own environment is of no use here."""
-    validate(given)
+    if validate(given).recurrent:
+        raise InputError("Cloning trains no recurrent policy.")
     named: dict[str, Any] = {}
     try:
         named = _environment(data.spec, given) if env is None or isinstance(env, str) else {}

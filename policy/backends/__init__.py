@@ -4,12 +4,15 @@ from ...core.imports import need
 from ..network import Network
 from .base import Backend
 from .mlp import CompiledBackend
+from .recurrent import RecurrentBackend
 
 
 def backend_for(
     network: Network, policy_only: bool = False, place: tuple[str, str] | None = None
 ) -> Backend:
     """The compiled MLP, unless the network is PyTorch's or is given a device and a precision."""
+    if network.recurrent:
+        return RecurrentBackend(network, backend_for(network.encoder, place=place), policy_only)
     if not (place or network.module):
         return CompiledBackend(network, policy_only)
     need("torch", "This policy")

@@ -27,8 +27,8 @@ class Backend(abc.ABC):
         self._network = network
 
     @abc.abstractmethod
-    def initial_params(self, rng: np.random.Generator) -> Floats:
-        """A first guess at the parameters, without the standard deviations."""
+    def initial_params(self, rng: np.random.Generator, head_scale: float = 0.01) -> Floats:
+        """A first guess, without the standard deviations. Small heads make a policy explore."""
 
     @abc.abstractmethod
     def bind(self, params: Floats, scaling: Floats) -> None:
@@ -37,6 +37,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def outputs(self, obs: Observations) -> Floats:
         """`[output, sample]` for flattened observations."""
+
+    def advance(self, obs: Observations, states: Floats) -> Floats:
+        """The same for the next step of some episodes, whose states it moves on in place."""
+        return self.outputs(obs)
 
     def run(self, obs: Observations, rows: Ints, then: int, context: Any, grad: Floats) -> None:
         """Forward, the output kernel at `then` and, unless `grad` is empty, backward to set it.

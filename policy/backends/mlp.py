@@ -66,8 +66,8 @@ class CompiledBackend(Backend):
             self.mlp = self.mlp._replace(forward=address)
         return self.mlp
 
-    def initial_params(self, rng: np.random.Generator) -> Floats:
-        """Orthogonal weights, with small policy heads so that the first policy explores."""
+    def initial_params(self, rng: np.random.Generator, head_scale: float = 0.01) -> Floats:
+        """Orthogonal weights."""
         net = self._network
         params = np.zeros(net.size - net.stds, f32)
         for _, inputs, target, outputs, offset, activation in net.layers().tolist():
@@ -75,7 +75,7 @@ class CompiledBackend(Backend):
             q *= np.sign(np.diag(r))
             matrix = q if outputs >= inputs else q.T
             if activation == LINEAR:
-                matrix[: net.first_head + net.heads - target] *= 0.01
+                matrix[: net.first_head + net.heads - target] *= head_scale
             else:
                 matrix *= np.sqrt(2)
             params[offset : offset + matrix.size] = matrix.ravel()
@@ -126,7 +126,7 @@ def run(mlp: Mlp, obs: Observations, rows: Ints, then: int, context: Any, grad: 
         call(mlp.forward, (mlp, obs, some))
         call(then, (context, some, outputs, deltas, mlp.scratch))
         if len(grad):
-            _backward(mlp, n, grad)
+            backward(mlp, n, grad)
 
 
 @kernel
@@ -151,7 +151,7 @@ def forward(mlp: Mlp, obs: Observations, rows: Ints) -> None:
 
 
 @kernel
-def _backward(mlp: Mlp, samples: int, grad: Floats) -> None:
+def backward(mlp: Mlp, samples: int, grad: Floats) -> None:
     """Add to `grad`, given the loss's gradient by each output in the output rows of `deltas`."""
     layers, tile, deltas, n = mlp.layers, mlp.tile, mlp.deltas, padded(samples)
     for j in range(mlp.first_head, len(deltas)):

@@ -161,14 +161,14 @@ class TorchBackend(Backend):
             raise InputError(f"The model {net.module.name} has changed since it was trained.")
         self._sizes = [math.prod(shape) for shape in shapes]
 
-    def initial_params(self, rng: np.random.Generator) -> Floats:
+    def initial_params(self, rng: np.random.Generator, head_scale: float = 0.01) -> Floats:
         """The model's own first guess."""
         net = self._network
         with _seeded(int(rng.integers(2**32))):
             towers = [_tower(net, outputs) for outputs in net.towers]
             for tower, heads in zip(towers, (net.heads, 0), strict=False):
                 if isinstance(tower, Cnn):
-                    tower.initialise(heads)
+                    tower.initialise(heads, head_scale)
         return np.concatenate([tensor.detach().numpy().ravel() for tensor in _tensors(towers)])
 
     def bind(self, params: Floats, scaling: Floats) -> None:

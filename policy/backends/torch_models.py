@@ -85,14 +85,14 @@ class Cnn(nn.Module):
         # With channels last in memory, this order flattens without a copy.
         return self.dense(self.trunk(self._planes(obs)).permute(0, 2, 3, 1).flatten(1))
 
-    def initialise(self, heads: int) -> None:
-        """As the MLP: orthogonal, with `heads` small outputs so that the first policy explores."""
+    def initialise(self, heads: int, head_scale: float) -> None:
+        """As the MLP: orthogonal, with the first `heads` outputs scaled."""
         residual = any(isinstance(layer, _Residual) for layer in self.trunk)
         for layer in [*([] if residual else self.trunk), *self.dense]:
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.orthogonal_(layer.weight, 1 if layer is self.dense[-1] else math.sqrt(2))
                 nn.init.zeros_(layer.bias)
-        self.dense[-1].weight.data[:heads] *= 0.01
+        self.dense[-1].weight.data[:heads] *= head_scale
 
     def _planes(self, obs: torch.Tensor) -> torch.Tensor:
         frames, channels, height, width, channels_last = self._image

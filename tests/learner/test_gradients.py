@@ -14,6 +14,7 @@ from yimpala.learner.losses import Context, compute_targets
 from yimpala.learner.optimiser import (
     CHUNK,
     NORM,
+    SAMPLES,
     SHARDS,
     STEPS,
     Adam,
@@ -37,13 +38,18 @@ TRACE = Trace(gamma=0.9, lam=0.8, rho_clip=1.3, trace_clip=0.9, corrected=True, 
 SETTINGS = Settings(rho_floor=0.6, ppo_clip=0.2, entropy_cost=0.05, value_cost=0.7)
 
 
-def setting(hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450, masked=False):
+def setting(
+    hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450, masked=False, units=0
+):
     rng = np.random.default_rng(1)
     stds = 0 if groups else 2
-    net = Network(3, hidden, sum(groups) + stds, activation, critic, stds)
+    net = Network(3, hidden, sum(groups) + stds, activation, critic, stds, recurrent=units)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 1.0)
-    steps, estimates = naive.random_steps(rng, n, 3, groups, stds, masked), Estimates.blank(n)
+    steps, estimates = (
+        naive.random_steps(rng, n, 3, groups, stds, masked, units),
+        Estimates.blank(n),
+    )
     estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
     batch = (
         SETTINGS.for_kernels(),
@@ -82,6 +88,9 @@ def gradient(net, weights, context, loss, shuffle=False, **options):
         {},
         {"activation": "relu", "critic": "separate"},
         {"hidden": (7,)},
+        {"units": 7},
+        {"units": 18, "masked": True, "critic": "separate", "hidden": ()},
+        {"units": 4, "groups": (), "critic": "separate", "activation": "relu"},
         {"masked": True, "groups": (5, 3)},
         {"hidden": (70, 41), "activation": "relu"},  # transposed, with edges
         {"groups": (), "critic": "separate"},
@@ -104,27 +113,36 @@ def test_gradient_matches_finite_differences(shape, algo):
     weight = 1 if algo is cloning else rhos * advantages * ((advantages > 0) | (rhos >= 0.6))
 
     def objective(params):
+        plain, params, obs = naive.without_memory(net, params, steps)
         log_prob, entropy = naive.log_prob_and_entropy(
-            net, context.groups, params, steps.obs, steps.actions, steps.masks
+            plain, context.groups, params, obs, steps.actions, steps.masks
         )
         ratio = np.exp(log_prob - estimates.reference)
         clipped = np.minimum(ratio * weight, ratio.clip(0.8, 1.2) * weight)
         total = -(clipped if algo is ppo else weight * log_prob) - 0.05 * entropy
         if net.critic != "none":
-            values = naive.outputs(net, params, steps.obs)[:, -1]
+            values = naive.outputs(plain, params, obs)[:, -1]
             total += 0.7 * 0.5 * (values - estimates.targets) ** 2
         return total.sum()
 
     for index in [*rng.permutation(net.size)[:60], net.size - 1]:
         nudge = 1e-7 * (np.arange(net.size) == index)
         slope = (objective(weights.params + nudge) - objective(weights.params - nudge)) / 2e-7
-        assert grad[index] == pytest.approx(slope, rel=2e-3, abs=2e-3)
+        assert grad[index] == pytest.approx(
+            slope, rel=1e-4 if net.recurrent else 2e-3, abs=1e-4 if net.recurrent else 2e-3
+        )
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize(("precision", "error"), [("float32", 1e-5), ("bfloat16", 5e-2)])
 @pytest.mark.parametrize(
-    "shape", [{}, {"activation": "relu", "critic": "separate", "groups": ()}, {"critic": "none"}]
+    "shape",
+    [
+        {},
+        {"activation": "relu", "critic": "separate", "groups": ()},
+        {"critic": "none"},
+        {"units": 5},
+    ],
 )
 def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, monkeypatch):
     if not pytest.importorskip("torch").cuda.is_available() and device == "cuda":
@@ -185,6 +203,30 @@ def test_the_final_observations_are_valued_into_their_rows():
     np.testing.assert_allclose(
         context.estimates.bootstraps[context.steps.ends == CUT], values, atol=1e-5
     )
+
+
+def test_a_final_observation_is_valued_from_the_state_that_led_to_it():
+    net, weights, context = setting(n=3000, units=6)
+    run(net, weights, context, [stages.bootstrap])
+    steps = context.steps
+    outputs, _ = naive.gru_step(net, weights.params, steps.final_obs, steps.final_states)
+    found = context.estimates.bootstraps[steps.ends == CUT]
+    np.testing.assert_allclose(found, outputs[:, -1], atol=1e-5)
+
+
+def test_shuffled_minibatches_keep_long_stretches_whole():
+    net, weights, context = setting(n=2000, units=6)
+    steps = context.steps
+    steps.ends[100:900] = GOES_ON  # longer than a tile, a shard and a minibatch
+    context = context._replace(cuts=np.zeros(np.sum(steps.ends == CUT), int))
+    still = SETTINGS.model_copy(update={"lr": 0.0, "minibatches": 7, "epochs": 3})
+    adam = run(net, weights, context, [stages.descend(ppo.loss, shuffle=True)], settings=still)
+    plain, params, obs = naive.without_memory(
+        net, weights.params, steps._replace(states=steps.states[: np.count_nonzero(steps.ends)])
+    )
+    expected, _ = naive.log_prob_and_entropy(plain, (3, 2), params, obs, steps.actions)
+    np.testing.assert_allclose(context.estimates.current, expected, atol=1e-4)
+    assert adam.state[SAMPLES] == 3 * 2000
 
 
 def test_advantages_are_standardised():

@@ -24,13 +24,15 @@ def _costs(config: Config, task: Task) -> tuple[float, float]:
     """Of one step, to an actor and to the learner."""
     environment = _COMPILED_STEP if task.compiled else _GYMNASIUM_STEP
     heads = action_layout(task.action_space).heads
-    widths = observation_size(task.observation_space), *config.hidden, heads
+    inputs, units = observation_size(task.observation_space), config.recurrent
+    widths = units or inputs, *config.hidden, heads
+    memory = 3 * units * (inputs + 2 * units)  # its own product runs at half the speed
     # PyTorch's models are not built yet. On images, a forward pass costs about a step.
     mlp = config.model in MLPS
     forward = sum(a * b for a, b in itertools.pairwise(widths)) if mlp else environment
     towers = 2 if algorithm_named(config.algo).critic and config.critic == "separate" else 1
-    learning = 3 * config.epochs * towers * forward / (1 - config.replay_share)
-    return environment + forward, learning * (config.device != "cuda")
+    learning = 3 * config.epochs * (towers * forward + memory) / (1 - config.replay_share)
+    return environment + forward + memory, learning * (config.device != "cuda")
 
 
 def _split(config: Config, task: Task) -> tuple[int, int]:

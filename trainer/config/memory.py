@@ -66,8 +66,10 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     learner = 4 * net.size * (config.lag + shards + 16) + 8 * TILE * net.units * min(
         shards, cores()
     )
+    # The learner's tape has nine states' worth for each step, and an actor's rollout two.
+    states = 4 * net.recurrent * (9 * config.batch_size + 2 * here * rollouts.envs * rollouts.room)
     needs = {
-        sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size,
+        sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
         "replay_size": config.replay_size * step if config.replay_share else 0,
         ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,

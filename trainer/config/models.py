@@ -66,6 +66,7 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
         layout.stds,
         byte_inputs=holds_bytes(observations) and not compiled,
         masked=config.action_mask,
+        recurrent=config.recurrent,
     )
     if not config.uses_torch:
         return network
@@ -79,4 +80,4 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
     scale = None if config.images == "grid" else pixel_scale(observations)
     module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale)
     network = replace(network, hidden=(), activation="relu", module=module)
-    return replace(network, module=measure(network))
+    return replace(network, module=measure(network.encoder if network.recurrent else network))

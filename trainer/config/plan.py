@@ -87,7 +87,8 @@ class Plan:
         policy.check_fits(task.factory.name, task.spaces)
         if not same_policy(policy.network, self.rollouts.network):
             raise InputError(
-                f"{run} has another network. With --init, leave model, hidden and activation unset."
+                f"{run} has another network. With --init, leave model, hidden, recurrent and "
+                "activation unset."
             )
         return policy
 

@@ -29,7 +29,7 @@ _FIRST_OPTIONS = (
     "best_by",
     "images",
 )
-_NETWORK = ("model", "hidden", "activation", "critic", "normalize_obs", "images")
+_NETWORK = ("model", "hidden", "recurrent", "activation", "critic", "normalize_obs", "images")
 
 
 def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
@@ -74,7 +74,9 @@ def resolve(
     kinds = preset_kinds(
         given["images"], *task.spaces, cheap=bool(task.compiled or task.vector_size)
     )
-    tuned = presets.layered(preset, task.id, kinds, given.get("algo"), task.compiled is not None)
+    tuned = presets.layered(
+        preset, task.id, kinds, given.get("algo"), bool(task.compiled), bool(first.recurrent)
+    )
     config = validate(tuned | given)
     if algorithm_named(config.algo).fine_tuned_by:
         raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")

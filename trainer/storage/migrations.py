@@ -9,11 +9,12 @@ from ...core.formats import Fields, Format
 
 def _config_2(config: Fields) -> Fields:
     """Format 1 took all that is shaped like an image for pixels."""
-    return {"action_mask": False, "info": [], "best_by": "none", "images": "pixels"} | config
+    unused = {"action_mask": False, "info": [], "best_by": "none", "recurrent": 0}
+    return unused | {"images": "pixels"} | config
 
 
 def _policy_2(policy: Fields) -> Fields:
-    return policy | {"network": policy["network"] | {"masked": False}}
+    return policy | {"network": policy["network"] | {"masked": False, "recurrent": 0}}
 
 
 def _with_lengths(running: Any, elapsed: Any) -> Any:

@@ -30,12 +30,18 @@ def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
 
 
 def layered(
-    preset: str | None, env_id: str | None, kinds: list[str], algo: Any, compiled: bool = False
+    preset: str | None,
+    env_id: str | None,
+    kinds: list[str],
+    algo: Any,
+    compiled: bool = False,
+    recurrent: bool = False,
 ) -> dict[str, Any]:
     """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
     own = _own(preset, env_id)
     tables = [*(_read(kind) for kind in kinds if not (own and kind in _UNTUNED)), own]
-    algo = algo or tables[-1].get("algo", "impala")
+    tables += [_read("_recurrent")] * (recurrent and "_images" not in kinds)
+    algo = algo or own.get("algo", "impala")
     options: dict[str, Any] = {}
     for table in tables:
         options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
