@@ -19,7 +19,7 @@ from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE
 from ..replay.roles import EnvCallError, PullResult
-from ..replay.trajectory import EncodedTrajectory, Header, Snapshot
+from ..replay.trajectory import EncodedTrajectory, Header
 from .collector import Collected, Collector, RolloutSpec
 from .delay import Delay
 from .status import ActorStatus, ActorUsage
@@ -33,7 +33,7 @@ class ActorIdentity:
     index: int
     incarnation: int
     seed: np.random.SeedSequence
-    snapshot: Snapshot | None
+    snapshot: bytes | None
 
 
 class _StoppedError(Exception):

@@ -17,7 +17,7 @@ from ..policy.spaces import action_layout
 from ..policy.weights import Weights
 from ..replay.columns import Sizes, sizes_of
 from ..replay.roles import EnvCall, EnvCallError
-from ..replay.trajectory import Snapshot, Trajectory
+from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent, Sampler
 from .envs.compiled_envs import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
@@ -96,7 +96,7 @@ class Collector:
         heartbeat: Heartbeat,
         spec: RolloutSpec,
         seed: np.random.SeedSequence,
-        snapshot: Snapshot | None = None,
+        snapshot: bytes | None = None,
     ) -> None:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name = task.factory.name
@@ -104,18 +104,22 @@ class Collector:
         lanes = Lanes.empty(spec.envs, spec.sizes, len(task.info))
         self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
         self._agent = _new_agent(spec, self._buffer, self._rng)
-        load_kernels(spec)
         self._envs: CompiledEnvs | GymEnvs
         if task.compiled:
             seed_compiled(int(self._agent.sampler.stream[0]))
             self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
         else:
+            load_kernels(spec)
             seed_all(seed)
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
         own += (self._agent.states,) * bool(spec.network.recurrent)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
-        self._snapshot, self._fresh, self._last_call = snapshot, True, 0
+        self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
+        self._fresh, self._last_call = True, 0
+        if isinstance(self._envs, CompiledEnvs):  # or many actors would all do so in the first step
+            self._envs.load(self._agent)
+            self._buffer.finish()
 
     def collect(self, weights: bytes | None, calls: Sequence[EnvCall] = ()) -> Collected | None:
         """Make the calls, and roll out under these weights or the last ones. None if stopped."""
@@ -133,11 +137,8 @@ class Collector:
             return None
         steps = self._buffer.finish()
         steps.check_finite()
-        stream = self._rng.bit_generator.state
-        saved = (
-            Snapshot(self._memory, json.dumps(stream), self._last_call) if self._memory else None
-        )
-        payload = encode(Trajectory(steps, rollout.episodes[: rollout.counts[EPISODES]], saved))
+        episodes = rollout.episodes[: rollout.counts[EPISODES]]
+        payload = encode(Trajectory(steps, episodes, self._save() if self._memory else None))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = int(rollout.lengths.max())
@@ -148,6 +149,10 @@ class Collector:
     def close(self) -> None:
         """Close the environments."""
         self._envs.close()
+
+    def _save(self) -> bytes:
+        stream = msgspec.json.encode(self._rng.bit_generator.state).decode()
+        return encode(Snapshot(self._memory, stream, self._last_call), SNAPSHOT_FORMAT.version)
 
     def _catch_up(self, calls: Sequence[EnvCall]) -> None:
         """Bring new environments to where the run's earlier calls have left the others."""

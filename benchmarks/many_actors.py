@@ -16,7 +16,7 @@ SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
 # Options, the count from which the forecast is made, and counts that pass the knee.
 KNEES = {
     "compiled, heavy learner": ("CartPole-v1 --algo ppo --step-delay 0.002", 2, (24, 32)),
-    "compiled, many calls": (f"CartPole-v1 {SIZES} --step-delay 0.001", 8, (64, 96)),
+    "compiled, many calls": (f"CartPole-v1 {SIZES} --step-delay 0.001", 8, (48, 64)),
     "compiled": ("CartPole-v1 --envs-per-actor 104", 1, (2, 4)),
     "stock": ("Acrobot-v1 --no-native --algo impala --envs-per-actor 16", 1, (3, 4)),
     "stock, slow": ("CartPole-v1 --no-native --envs-per-actor 32 --step-delay 0.002", 2, (10, 14)),

@@ -15,17 +15,31 @@ WIRE_FORMAT = 2
 Record = TypeVar("Record")
 
 
-def _pack_array(array: Any) -> tuple[str, tuple[int, ...], memoryview]:
-    return array.dtype.str, array.shape, array.reshape(-1).view(np.uint8).data
+@functools.lru_cache(64)
+def _name(dtype: Any) -> str:
+    return str(dtype.str)
+
+
+@functools.lru_cache(64)
+def _numeric(name: Any) -> Any:
+    if not isinstance(name, str) or np.dtype(name).kind not in "biuf":
+        raise ValueError(f"an array of {name!r} is not numeric")
+    return np.dtype(name)
+
+
+def _pack_array(array: Any) -> tuple[str, tuple[int, ...], memoryview | bytes]:
+    return (
+        _name(array.dtype),
+        array.shape,
+        array.data if array.flags.c_contiguous and array.ndim else array.tobytes(),
+    )
 
 
 def _unpack_array(_type: Any, packed: Any) -> Any:
     dtype, shape, data = packed
-    if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biuf":
-        raise ValueError(f"an array of {dtype!r} is not numeric")
     # The copy is aligned and writable, which kernels expect, and no larger than the message.
     # NumPy's own copy would let go of the GIL, and getting it back takes longer than copying.
-    return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)
+    return np.frombuffer(bytearray(memoryview(data)), _numeric(dtype)).reshape(shape)
 
 
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)

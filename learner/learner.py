@@ -77,6 +77,11 @@ class Learner:
             weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
         )
 
+    @property
+    def threads(self) -> int:
+        """Those that its updates have had work for."""
+        return self._updater.threads
+
     def restore(self, state: LearnerState) -> None:
         """Go on from a checkpoint."""
         self.state = state

@@ -50,6 +50,11 @@ class Updater:
         # A signal's exception would be lost in a callback, but only the main thread gets one.
         self._leader = self._held.enter_context(ThreadPoolExecutor(1))
 
+    @property
+    def threads(self) -> int:
+        """Those that there are shards for."""
+        return min(len(self._grads), self._threads)
+
     def run(
         self,
         stages: Sequence[Stage],
@@ -76,7 +81,7 @@ class Updater:
         shared = self._order[:rows], self._ends, self._bounds, self._flags, self._grads, self._sums
         self._passes = passes = Passes(context, *shared, self._size)
         adam = adam._replace(grads=self._grads)
-        buffers = runner.prepare(context.steps, weights, min(len(self._grads), self._threads))
+        buffers = runner.prepare(context.steps, weights, self.threads)
         shard = self._compiled(runner.kernel, (passes, buffers), 0, 0)
         shuffling = (
             stream,

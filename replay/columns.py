@@ -87,7 +87,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
 
     def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
         """Each array, with its name and its declaration."""
-        return ((name, column, getattr(self, name)) for name, column in COLUMNS.items())
+        return zip(COLUMNS, COLUMNS.values(), msgspec.structs.astuple(self), strict=True)
 
     def sliced(self, **rows: Any) -> "Steps":
         """Some of each column's rows, given for `step`, `cut` and `stretch`."""
@@ -128,7 +128,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     def check_finite(self) -> None:
         """Name the first NaN or infinity."""
         for _, column, array in self.columns():
-            if column.source and array.dtype != np.uint8 and not np.isfinite(array).all():
+            suspect = column.source and array.dtype != np.uint8
+            if suspect and np.count_nonzero(np.isfinite(array)) < array.size:  # quicker than `all`
                 index = np.argwhere(~np.isfinite(array))[0]
                 entry = f" in entry {index[1]}" if len(index) > 1 else ""
                 value = array[tuple(index)]

@@ -8,13 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import Doubles, joined
-from ..core.codec import decode
 from ..kernels.randomness import generator
 from .buffer import ReplayBuffer, Versioned
 from .columns import Steps
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
-from .trajectory import EncodedTrajectory, Snapshot, Trajectory
+from .trajectory import EncodedTrajectory, Trajectory
 
 # Is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
@@ -26,7 +25,7 @@ class Batch(NamedTuple):
     fresh: Sequence[Versioned]  # they count as trained, and enter the normalisation
     replayed: Sequence[Versioned] = ()
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
-    snapshots: Mapping[int, Snapshot] = {}  # by actor
+    snapshots: Mapping[int, bytes] = {}  # by actor
 
 
 class BatchSource(Protocol):
@@ -73,7 +72,7 @@ class QueueSource:
             # Ordered by actor, the batch does not depend on who finished first.
             due = [item for item in due if item.header.update == version]
             due.sort(key=lambda item: item.header.actor)
-        pairs = [(item.header, decode(item.payload, Trajectory)) for item in due]
+        pairs = [(item.header, Trajectory.decoded(item.payload)) for item in due]
         return Batch(
             [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
             episodes=joined([trajectory.episodes for _, trajectory in pairs]),

@@ -7,7 +7,12 @@ import msgspec
 from numpy.typing import NDArray
 
 from ..core.arrays import Doubles
+from ..core.codec import decode
+from ..core.formats import Format
 from .columns import Steps
+
+# Checkpoints hold snapshots as they came, so these have a format of their own.
+SNAPSHOT_FORMAT = Format()
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -27,12 +32,16 @@ class Trajectory(msgspec.Struct, frozen=True):
 
     steps: Steps
     episodes: Doubles  # a row for each that finished, with its raw return
-    snapshot: Snapshot | None  # the actor after the last step
+    snapshot: bytes | None  # the actor after the last step. Only a resume decodes it.
 
-    def __post_init__(self) -> None:
-        self.steps.check()
-        if self.episodes.ndim != 2:
+    @classmethod
+    def decoded(cls, payload: bytes) -> "Trajectory":
+        """The one in a message, if its arrays fit together."""
+        trajectory = decode(payload, cls)
+        trajectory.steps.check()
+        if trajectory.episodes.ndim != 2:
             raise ValueError("its episodes are no table")
+        return trajectory
 
 
 class Header(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from yimpala.actors.collector import Collector
-from yimpala.core.codec import decode, encode
+from yimpala.core.codec import encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.policy.weights import Weights
 from yimpala.replay.trajectory import Trajectory
@@ -99,4 +99,4 @@ def collect(env, times=1, **options):
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
     collector.close()
-    return plan, params, [decode(payload, Trajectory) for payload in payloads]
+    return plan, params, [Trajectory.decoded(payload) for payload in payloads]

@@ -19,20 +19,32 @@ _CALLS = (
 )
 
 
+class Beside(NamedTuple):
+    """The kernels that run in the queue's process, as they do on the embedded engine."""
+
+    actors: bool = False
+    threads: int = 0  # the learner's
+
+
 class Costs(NamedTuple):
     """Seconds of a step, leaving out the waits for another role."""
 
     actor: float
     learner: float
-    calls: float  # those of both
+    # Processor time that only one thread can spend at once: in the queue's process, under its GIL.
+    transport: float
 
     @classmethod
-    def of(cls, actors: ActorUsage, learner: LearnerTime, trained: int) -> "Costs":
-        """From what the roles have counted."""
+    def of(
+        cls, actors: ActorUsage, learner: LearnerTime, trained: int, queue: float, beside: Beside
+    ) -> "Costs":
+        """From what the roles have counted. `queue` is a step's processor time in its process."""
+        stepping = (actors.environment + actors.inference) / actors.steps
+        without_gil = beside.actors * stepping + beside.threads * learner.gradient / trained
         return cls(
             (sum(actors.seconds().values()) - actors.waiting) / actors.steps,
             (learner.gradient + learner.transport + learner.bookkeeping) / trained,
-            actors.transport / actors.steps + learner.transport / trained,
+            max(queue - without_gil, 0),
         )
 
 
@@ -44,14 +56,12 @@ class Saturation(msgspec.Struct, frozen=True):
     cores: float | None  # None where actors are on other machines
 
 
-def forecast(costs: Costs, config: Config, queue: float, load: Load, rate: float) -> Saturation:
-    """`queue` is the processor time that a step took in the queue's process."""
-    # Embedded, all calls take turns at one GIL. Elsewhere, they meet only at the queue.
-    transport = costs.calls if config.engine == "embedded" else queue
+def forecast(costs: Costs, config: Config, load: Load, rate: float) -> Saturation:
+    """Each limit is an actor's cost of a step over its own."""
     local = not (config.address or config.engine == "cluster") and load.own > 0
     return Saturation(
         costs.actor / costs.learner,
-        costs.actor / transport if transport else None,
+        costs.actor / costs.transport if costs.transport else None,
         costs.actor * rate * (cores() - load.others) / load.own if local else None,
     )
 
@@ -59,7 +69,8 @@ def forecast(costs: Costs, config: Config, queue: float, load: Load, rate: float
 def first_limit(saturation: Mapping[str, float | None]) -> tuple[str, float]:
     """What saturates first, and at how many actors."""
     known = {name: actors for name, actors in saturation.items() if actors is not None}
-    return min(known.items(), key=lambda item: item[1])
+    name = min(known, key=known.__getitem__)
+    return name, max(known[name], 1)
 
 
 def outlook(saturation: Mapping[str, float | None]) -> str:
@@ -125,5 +136,5 @@ def _shares(times: Mapping[str, float]) -> dict[str, float]:
 
 
 def _count(actors: float) -> str:
-    rounded = max(float(f"{actors:.2g}"), 1)
+    rounded = float(f"{actors:.2g}")
     return f"{rounded:,g} actor{'s' * (rounded > 1)}"

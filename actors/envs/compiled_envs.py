@@ -1,6 +1,7 @@
 """An actor's batch of compiled environments, and a whole rollout of them without the GIL."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -150,6 +151,11 @@ class CompiledEnvs:
         self.memory: tuple[Any, ...] = (states, elapsed, lanes.obs, *[lanes.masks] * task.masked)
         self.restart()
 
+    def load(self, agent: Agent) -> None:
+        """Have the kernel ready, by a rollout that is stopped already."""
+        stopped = self._simulation._replace(heartbeat=np.ones(2, np.int64))
+        self._unroll(*agent.for_kernels(), stopped, self._rng)
+
     def restart(self) -> None:
         """Start a new episode in every lane."""
         for lane, state in enumerate(self._simulation.states):
@@ -171,6 +177,10 @@ class CompiledEnvs:
 
     def notices(self) -> list[str]:
         """What the user should be told, once."""
+        return self._notices
+
+    @functools.cached_property
+    def _notices(self) -> list[str]:
         task, place = self._task, "its static method `action_mask`"
         offered = not task.masked and gives_masks(self._env) and can_mask(task.action_space)
         asked = (missing(key.name) for key in task.info if key.how != "unasked")

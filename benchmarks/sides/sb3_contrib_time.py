@@ -1,4 +1,4 @@
-"""MaskablePPO or RecurrentPPO, until its training return reaches a target. A job in, a result out."""
+"""MaskablePPO or RecurrentPPO, until its training return is at a target. JSON in and out."""
 
 import collections
 import json
@@ -35,7 +35,9 @@ class MaskFromInfo(gymnasium.Wrapper):
 class Referee(BaseCallback):
     """Over the last 100 episodes, which flatters a little."""
 
-    returns = collections.deque(maxlen=100)
+    def __init__(self):
+        super().__init__()
+        self.returns = collections.deque(maxlen=100)
 
     def solved(self):
         return len(self.returns) == 100 and statistics.fmean(self.returns) >= job["target"]

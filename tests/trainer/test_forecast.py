@@ -15,15 +15,17 @@ COSTS = forecast.Costs.of(
     ActorUsage(1000, environment=9.6, transport=0.4, waiting=50),
     LearnerTime(gradient=0.9, transport=0.1, waiting=70),
     1000,
+    2.3e-3,
+    forecast.Beside(threads=2),
 )
 
 
 def test_each_limit_is_an_actors_cost_over_its_own(monkeypatch):
     monkeypatch.setattr(forecast, "cores", lambda: 8)
-    here = forecast.forecast(COSTS, Config(), 1e-4, Load(own=2, others=2), rate=200)
+    here = forecast.forecast(COSTS, Config(), Load(own=2, others=2), rate=200)
     assert (here.learner, here.transport, here.cores) == pytest.approx((10, 20, 6))
-    away = forecast.forecast(COSTS, Config(engine="ray", address="auto"), 1e-4, Load(1, 0), 200)
-    assert (away.learner, away.transport, away.cores) == pytest.approx((10, 100, None))
+    away = forecast.forecast(COSTS, Config(engine="ray", address="auto"), Load(1, 0), 200)
+    assert (away.learner, away.transport, away.cores) == pytest.approx((10, 20, None))
 
 
 def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006

@@ -2,9 +2,11 @@ import threading
 
 import pytest
 from helpers import assert_adds_up, metrics
+from problems import CompiledDoors
 
 from yimpala.actors.actor import Actor
 from yimpala.actors.collector import Collector
+from yimpala.learner.server import ParameterServer
 from yimpala.trainer import engines
 from yimpala.trainer.config.options import Config
 from yimpala.trainer.engines.base import Needs
@@ -144,3 +146,22 @@ def test_whole_episodes_make_batches_of_one_size_in_every_mode(train):
     options = {"algo": "reinforce", "preset": "none", "actors": 4, "steps": 32 * 200 * 3}
     for mode in ("sync", "async"):
         assert train("Pendulum-v1", mode=mode, **options).summary["updates"] == 3
+
+
+def test_many_embedded_actors_share_their_pulls_and_still_get_every_call(train, monkeypatch):
+    def once(run):
+        if run.metrics["updates"] == 3:
+            run.call_envs("raise_level", 2)
+
+    def counted(server, held, *rest):
+        pulls.append(held)
+        return pull(server, held, *rest)
+
+    train(steps=1)  # declares the server with its own methods
+    pulls, pull = [], ParameterServer.pull
+    monkeypatch.setattr(ParameterServer, "pull", counted)
+    options = {"actors": 32, "envs_per_actor": 2, "batch_size": 1024, "action_mask": True}
+    summary = train(CompiledDoors, on_update=once, steps=60_000, **options).summary
+    assert sum(held >= 0 for held in pulls) <= 2 * summary["updates"] < summary["env_steps"] / 64
+    assert summary["mean_return"] == pytest.approx(3 * summary["mean_length"])
+    assert_adds_up(summary)

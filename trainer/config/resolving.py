@@ -28,6 +28,7 @@ _FIRST_OPTIONS = (
     "hang_seconds",
     "best_by",
     "images",
+    "recurrent",
 )
 _NETWORK = ("model", "hidden", "recurrent", "activation", "critic", "normalize_obs", "images")
 

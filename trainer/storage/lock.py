@@ -33,10 +33,12 @@ class FolderLock:
     def check(self) -> None:
         """Refuse to go on if the path has come to mean another run, as it can during a pause."""
         with contextlib.suppress(OSError):
+            if self._holds_file():  # as nearly always. Each further look would give up the GIL.
+                return
             if os.path.samestat(self._root.stat(), os.fstat(self._folder)):
                 if not (self._root / ".lock").exists():  # swept away, but nobody has come since
                     self._take()
-                if os.path.samestat((self._root / ".lock").stat(), os.fstat(self._file.fileno())):
+                if self._holds_file():
                     return
         raise RunError(
             f"{self._name} was moved, removed or taken over while this run was using it. "
@@ -55,3 +57,9 @@ class FolderLock:
     def _take(self) -> None:
         self._file = self._held.enter_context((self._root / ".lock").open("a"))
         fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self._identity = os.fstat(self._file.fileno())
+
+    def _holds_file(self) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return os.path.samestat((self._root / ".lock").stat(), self._identity)
+        return False

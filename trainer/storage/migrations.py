@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ...core.formats import Fields, Format
@@ -30,8 +31,9 @@ def _checkpoint_2(checkpoint: Fields) -> Fields:
     del checkpoint["metrics_bytes"]
     flat = checkpoint.pop("tally")
     flat["snapshots"] = flat.pop("actors")
-    for snapshot in flat["snapshots"].values():
+    for actor, snapshot in flat["snapshots"].items():
         snapshot["arrays"][3] = _with_lengths(snapshot["arrays"][3], snapshot["arrays"][1])
+        flat["snapshots"][actor] = msgspec.msgpack.encode((1, snapshot))
     checkpoint["policy"] = _policy_2(checkpoint["policy"])
     counters = {
         "actors": {

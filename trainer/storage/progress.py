@@ -11,7 +11,6 @@ from ...core.arrays import Doubles
 from ...learner.loop import LearnerTime
 from ...policy.weights import Weights
 from ...replay.roles import EnvCall
-from ...replay.trajectory import Snapshot
 from .milestones import Milestone, thinned
 
 MIN_EPISODES = 100
@@ -109,8 +108,8 @@ class Progress(msgspec.Struct):
     seconds_to_target: float | None = None
     samples: Samples = Samples()
     max_depth: int = 0
-    # Of each actor, as last trained on.
-    snapshots: dict[int, Snapshot] = msgspec.field(default_factory=dict)
+    # Each actor's `Snapshot`, as last trained on, in msgpack.
+    snapshots: dict[int, bytes] = msgspec.field(default_factory=dict)
 
 
 class ActorHistory(msgspec.Struct):

@@ -13,7 +13,7 @@ from ...policy.stored import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ..config.options import Config
-from ..forecast import Costs, Saturation, forecast
+from ..forecast import Beside, Costs, Saturation, forecast
 from ..machine import Load, LoadMeter
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
@@ -202,10 +202,11 @@ class RunRecorder:
         counters, config, steps = self._counters, self._about.config, self._learner.state.env_steps
         if not (self._load and steps > self._before.trained and counters.actors.usage.steps):
             return None
-        costs = Costs.of(counters.actors.usage, counters.learner_time, steps)
         queue = self._queue_seconds / (steps - self._before.trained)
-        rate = steps / self._progress.train_seconds
-        return forecast(costs, config, queue, self._load, rate)
+        embedded = config.engine == "embedded"
+        beside = Beside(self._about.compiled, self._learner.threads) if embedded else Beside()
+        costs = Costs.of(counters.actors.usage, counters.learner_time, steps, queue, beside)
+        return forecast(costs, config, self._load, steps / self._progress.train_seconds)
 
     def _figures(self) -> dict[str, Any]:
         """The figures that metrics rows and the summary share."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from ...actors.shared_pulls import SharedPulls
 from ...actors.transport import Binding
 from ...core.codec import encode
 from ...core.errors import InputError, RunError
@@ -18,6 +19,9 @@ from ...replay.trajectory import Header
 from ..config.memory import Memory
 from ..engines.base import JOIN_SECONDS, Engine, Needs
 from .signals import Interrupted, Signals
+
+# From here on, embedded actors share their pulls. That can miss a version of the last moment.
+_MANY_ACTORS = 16
 
 
 def check_packages(failure: str) -> None:
@@ -70,10 +74,11 @@ class Services:
         self._queue = spawn(TrajectoryQueue, schedule, self._rules, counts, needs=needs)
         self._instances.append(self._queue)
         self.source = QueueSource(self._queue, schedule, counts, self._waited)
+        remote = self._engine.remote
+        crowded = schedule.actors >= _MANY_ACTORS and not (remote or schedule.barrier)
+        shared = SharedPulls(self._server, schedule.lag) if crowded else None
         roles = self._server, self._queue
-        self.binding = Binding(
-            self._epoch, *roles, schedule, self._version, overlap=self._engine.remote
-        )
+        self.binding = Binding(self._epoch, *roles, schedule, self._version, None, remote, shared)
         self._await_instances()
         self._send_weights()
 
