@@ -12,7 +12,6 @@ from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
 from ..replay.roles import LostError, PullResult, WeightSource
 from ..replay.schedule import Schedule
 from ..replay.trajectory import EncodedTrajectory
-from .shared_pulls import SharedPulls
 from .status import ActorStatus
 
 Answer = TypeVar("Answer", PullResult, PushResult)
@@ -29,7 +28,6 @@ class Binding:
     update: int  # barrier modes: the first update to collect for
     owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
     overlap: bool = False  # calls cross a network, so they are worth making ahead
-    shared: SharedPulls | None = None  # for many async actors in one process
 
 
 class Transport:
@@ -71,9 +69,7 @@ class Transport:
             self._note(self._ask(admit, *arguments, until=lambda a: a.admitted > sequence))
 
     def _pull(self, held: int, update: int) -> PullResult:
-        schedule, shared = self._binding.schedule, self._binding.shared
-        if shared:
-            return self._ask(shared.pull, held, self._least_version, until=_has_version)
+        schedule = self._binding.schedule
         arguments = held, schedule.lag, schedule.gate(update) if schedule.barrier else None
         return self._ask(self._binding.server.pull, *arguments, until=_has_version)
 

@@ -20,9 +20,6 @@ from ..config.memory import Memory
 from ..engines.base import JOIN_SECONDS, Engine, Needs
 from .signals import Interrupted, Signals
 
-# From here on, embedded actors share their pulls. That can miss a version of the last moment.
-_MANY_ACTORS = 16
-
 
 def check_packages(failure: str) -> None:
     """A role that could not start for want of a package would fare no better a second time."""
@@ -75,10 +72,9 @@ class Services:
         self._instances.append(self._queue)
         self.source = QueueSource(self._queue, schedule, counts, self._waited)
         remote = self._engine.remote
-        crowded = schedule.actors >= _MANY_ACTORS and not (remote or schedule.barrier)
-        shared = SharedPulls(self._server, schedule.lag) if crowded else None
-        roles = self._server, self._queue
-        self.binding = Binding(self._epoch, *roles, schedule, self._version, None, remote, shared)
+        self._shared = None if remote or schedule.barrier else SharedPulls(self._server)
+        roles = self._shared or self._server, self._queue
+        self.binding = Binding(self._epoch, *roles, schedule, self._version, overlap=remote)
         self._await_instances()
         self._send_weights()
 
@@ -130,6 +126,8 @@ class Services:
                 calls = calls_between(self._calls, self._published, self._version)
                 arguments, self._published = (self._version, self._weights, calls), self._version
                 self._publishing = self._engine.start(self._server, "publish", *arguments)
+                if self._shared:
+                    self._shared.published = self._version
                 # Pacing counts on the actors that a pop admits getting this version.
                 if self._rules.max_staleness is not None:
                     self._confirm()
