@@ -19,7 +19,7 @@ from ..policy.spaces import ActionLayout, to_commands
 from ..policy.weights import Weights
 from ..replay.columns import Steps
 from .recurrence import stepper
-from .rollout import STEPS_SO_FAR, Lanes, Rollout, open_rows
+from .rollout import STEPS_SO_FAR, Lanes, Rollout, RolloutBuffer, open_rows
 
 
 class Sampler(NamedTuple):
@@ -33,7 +33,8 @@ class Sampler(NamedTuple):
 class Agent:
     """Acts with the weights that it was last given, into one rollout."""
 
-    def __init__(self, network: Network, sampler: Sampler, rollout: Rollout, lanes: Lanes) -> None:
+    def __init__(self, network: Network, sampler: Sampler, buffer: RolloutBuffer) -> None:
+        self._steps, rollout, lanes = buffer.steps, buffer.rollout, buffer.lanes
         self._backend = backend = backend_for(network, policy_only=True)
         self.sampler, self.rollout, self.lanes = sampler, rollout, lanes
         self._params = np.zeros(network.size, np.float32)
@@ -45,7 +46,7 @@ class Agent:
         if isinstance(backend, CompiledBackend):
             self.mlp = backend.for_kernels(lanes.obs)
         elif isinstance(backend, RecurrentBackend) and not network.module:
-            self.mlp = stepper(backend, rollout, self.states)
+            self.mlp = stepper(backend, buffer, self.states)
 
     def receive(self, weights: Weights) -> None:
         """Act with this version from now on."""
@@ -69,9 +70,9 @@ class Agent:
         rollout, live = self.rollout, self.lanes.live[:n]
         states, rows = self.states[live], live * rollout.stride + rollout.lengths[live]
         states[rollout.running[live, STEPS_SO_FAR] == 0] = 0
-        rollout.steps.states[rows] = states
+        self._steps.states[rows] = states
         heads = self._backend.advance(self.lanes.obs[live], states) if n else np.zeros((0, 0), "f")
-        self.states[live] = rollout.steps.final_states[rows] = states
+        self.states[live] = self._steps.final_states[rows] = states
         _act_on(heads, new_scratch(n), self.sampler, rollout, self.lanes)
 
 

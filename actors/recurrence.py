@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints, Observations
+from ..core.arrays import Doubles, Floats, Ints, Observations
 from ..kernels.intrinsics import call, move
 from ..kernels.jit import address_for, kernel
 from ..policy.backends import gru
 from ..policy.backends.mlp import CompiledBackend, Mlp
 from ..policy.backends.recurrent import RecurrentBackend
-from .rollout import STEPS_SO_FAR, Rollout
+from .rollout import STEPS_SO_FAR, RolloutBuffer
 
 
 class Stepper(NamedTuple):
@@ -25,32 +25,37 @@ class Stepper(NamedTuple):
     decoder: Mlp
     sums: Floats  # one step's gates and products
     states: Floats  # [lane, unit]
-    rollout: Rollout
+    befores: Floats  # [row, unit]
+    afters: Floats
+    running: Doubles
+    stride: int
 
 
-def stepper(backend: RecurrentBackend, rollout: Rollout, states: Floats) -> Stepper:
+def stepper(backend: RecurrentBackend, buffer: RolloutBuffer, states: Floats) -> Stepper:
     """It moves `states` on, and records them in the rollout."""
     assert isinstance(backend.encoder, CompiledBackend)
-    obs, sums = rollout.steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
+    rollout, steps = buffer.rollout, buffer.steps
+    recorded = steps.states, steps.final_states, rollout.running, rollout.stride
+    obs, sums = steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
     encoder, decoder = backend.encoder.for_kernels(obs), backend.decoder.for_kernels(states)
     shown = decoder.tile, decoder.first_head, decoder.scratch
-    net = Stepper(*shown, 0, encoder, backend.gru, decoder, sums, states, rollout)
+    net = Stepper(*shown, 0, encoder, backend.gru, decoder, sums, states, *recorded)
     return net._replace(forward=address_for(_forward, net, obs, rollout.rows))
 
 
 @kernel
 def _forward(net: Stepper, obs: Observations, rows: Ints) -> None:
-    encoder, steps, gates = net.encoder, net.rollout.steps, net.sums[0]
+    encoder, gates = net.encoder, net.sums[0]
     call(encoder.forward, (encoder, obs, rows))
     for i in range(len(rows)):
-        lane = rows[i] // net.rollout.stride
-        before, after = steps.states[rows[i]], steps.final_states[rows[i]]
+        lane = rows[i] // net.stride
+        before, after = net.befores[rows[i]], net.afters[rows[i]]
         # An episode's end clears the state, and the end of an unroll does not.
-        going = net.rollout.running[lane, STEPS_SO_FAR] > 0
+        going = net.running[lane, STEPS_SO_FAR] > 0
         for j in range(len(before)):
             before[j] = net.states[lane, j] if going else np.float32(0)
         for j in range(len(gates)):
             gates[j] = encoder.tile[encoder.first_head + j, i]
         gru.step(net.gru, gates, net.sums[1], before, after)
         move(net.states[lane], after)
-    call(net.decoder.forward, (net.decoder, steps.final_states, rows))
+    call(net.decoder.forward, (net.decoder, net.afters, rows))

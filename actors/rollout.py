@@ -61,7 +61,7 @@ class RolloutBuffer:
     def __init__(self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float) -> None:
         (count, keys), self.lanes = lanes.info.shape, lanes
         size = count * (room | 1)
-        self._steps = steps = Steps.zeros(sizes, size, size, size)
+        self.steps = steps = Steps.zeros(sizes, size, size, size)
         steps.masks.fill(1)
         lengths, rows = np.zeros((2, count), np.int64)
         episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
@@ -71,7 +71,9 @@ class RolloutBuffer:
         self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them. Until they are
         # packed, all have a row for each step.
-        flat = [(c.per == "cut", a.reshape(-1).view(np.uint8)) for _, c, a in steps.columns()]
+        flat = [
+            (c.per == "cut", a.reshape(-1).view(np.uint8)) for _, c, a in steps.columns() if a.size
+        ]
         self._per_step, self._per_cut = (
             tuple(array for per_cut, array in flat if per_cut == kind) for kind in (False, True)
         )
@@ -85,12 +87,12 @@ class RolloutBuffer:
     def finish(self) -> Steps:
         """The trajectory's steps, valid until the next `clear`."""
         cuts = self._pack(self.rollout, self.lanes, self._per_step, self._per_cut)
-        ends = self._steps.ends[: self.rollout.counts[ROWS]]
-        if self._steps.states.size:
+        ends = self.steps.ends[: self.rollout.counts[ROWS]]
+        if self.steps.states.size:
             firsts: Any = first_rows(ends)
         else:
             firsts = slice(len(ends) - ends.tobytes().count(GOES_ON))
-        return self._steps.sliced(step=slice(len(ends)), cut=slice(cuts), stretch=firsts)
+        return self.steps.sliced(step=slice(len(ends)), cut=slice(cuts), stretch=firsts)
 
 
 @kernel
@@ -106,20 +108,8 @@ def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
         lane = lanes.live[i]
         rollout.rows[i] = lane * rollout.stride + rollout.lengths[lane]
         _copy_row(lanes.obs, lane, rollout.steps.obs, rollout.rows[i])
-        _copy_row(lanes.masks, lane, rollout.steps.masks, rollout.rows[i])
-
-
-@kernel
-def _end_episode(rollout: Rollout, lanes: Lanes, lane: int) -> None:
-    episodes, running, number = rollout.episodes, rollout.running, rollout.counts[EPISODES]
-    episodes[number, RETURN], episodes[number, LENGTH] = (
-        running[lane, _RETURN_SO_FAR],
-        running[lane, STEPS_SO_FAR],
-    )
-    for key in range(lanes.info.shape[1]):
-        episodes[number, FIRST_INFO + key] = lanes.info[lane, key]
-    rollout.counts[EPISODES] += 1
-    running[lane, _RETURN_SO_FAR] = running[lane, _DISCOUNTED] = running[lane, STEPS_SO_FAR] = 0
+        for j in range(lanes.masks.shape[1]):
+            rollout.steps.masks[rollout.rows[i], j] = lanes.masks[lane, j]
 
 
 @kernel
@@ -128,21 +118,24 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
     steps, kept, recorded = rollout.steps, 0, 0
     for i in range(n):
         lane, row = lanes.live[i], rollout.rows[i]
-        end, reward = lanes.ends[lane], lanes.rewards[lane]
+        end, reward, running = lanes.ends[lane], lanes.rewards[lane], rollout.running[lane]
         if end != SKIPPED:
-            rollout.running[lane, _RETURN_SO_FAR] += reward
-            rollout.running[lane, _DISCOUNTED] = (
-                reward + rollout.gamma * rollout.running[lane, _DISCOUNTED]
-            )
-            rollout.running[lane, STEPS_SO_FAR] += 1
+            running[_RETURN_SO_FAR] += reward
+            running[_DISCOUNTED] = reward + rollout.gamma * running[_DISCOUNTED]
+            running[STEPS_SO_FAR] += 1
             steps.rewards[row], steps.ends[row] = reward, end
-            steps.discounted[row] = rollout.running[lane, _DISCOUNTED]
+            steps.discounted[row] = running[_DISCOUNTED]
             rollout.lengths[lane] += 1
             recorded += 1
             if end == CUT:
                 _copy_row(lanes.final_obs, lane, steps.final_obs, row)
             if end != GOES_ON:
-                _end_episode(rollout, lanes, lane)
+                episode = rollout.episodes[rollout.counts[EPISODES]]
+                episode[RETURN], episode[LENGTH] = running[_RETURN_SO_FAR], running[STEPS_SO_FAR]
+                for key in range(lanes.info.shape[1]):
+                    episode[FIRST_INFO + key] = lanes.info[lane, key]
+                rollout.counts[EPISODES] += 1
+                running[_RETURN_SO_FAR] = running[_DISCOUNTED] = running[STEPS_SO_FAR] = 0
                 if rollout.target == 0:
                     continue
         if rollout.lengths[lane] < rollout.room:

@@ -12,6 +12,8 @@ import numba
 from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 from .cache import is_kept, keep
 from .fingerprint import fingerprint
@@ -21,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fast-math less the flags that assume no NaN or infinity: bad values must stay detectable.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_NEEDLESS = InlineClosureLikes, NopythonRewrites
 
 
 class _Optimised(JITCodeLibrary):  # type: ignore[misc]
@@ -61,6 +64,13 @@ class _Compiler(Compiler):  # type: ignore[misc]
         kind = _Unoptimised if self.state.flags.forceinline else _Optimised
         self.state.library = kind(target.codegen(), "kernel")
         self.state.library.enable_object_caching()
+
+    def define_pipelines(self) -> Any:
+        [pipeline] = super().define_pipelines()
+        if not self.state.flags.boundscheck:  # ours, which have no closures or array expressions
+            pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _NEEDLESS]
+            pipeline.finalize()
+        return [pipeline]
 
 
 class Kernel:

@@ -183,7 +183,8 @@ class Learner:
         )
         adam = Adam.of(settings, weights.params, state.adam, state.gradient_steps, state.env_steps)
         stream, stages = named_stream(self._seed, weights.version), self._algorithm.stages
-        if not self._updater.run(stages, settings, context, weights, adam, stream, called_off):
+        given = settings, steps, context, weights, adam, stream
+        if not self._updater.run(stages, *given, called_off):
             return None
         if not (math.isfinite(adam.state[NORM]) and np.isfinite(weights.params).all()):
             raise RunError(_explain_nan(context.estimates, weights.version))

@@ -17,6 +17,7 @@ from ..kernels.team import TASK, Team
 from ..policy.backends.base import Backend
 from ..policy.network import Network
 from ..policy.weights import Weights
+from ..replay.columns import Steps
 from .losses import TERMS, Context
 from .optimiser import Adam, gather, step
 from .runners import runner_for
@@ -59,6 +60,7 @@ class Updater:
         self,
         stages: Sequence[Stage],
         settings: Settings,
+        steps: Steps,
         context: Context,
         weights: Weights,
         adam: Adam,
@@ -81,7 +83,7 @@ class Updater:
         shared = self._order[:rows], self._ends, self._bounds, self._flags, self._grads, self._sums
         self._passes = passes = Passes(context, *shared, self._size)
         adam = adam._replace(grads=self._grads)
-        buffers = runner.prepare(context.steps, weights, self.threads)
+        buffers = runner.prepare(steps, weights, self.threads)
         shard = self._compiled(runner.kernel, (passes, buffers), 0, 0)
         shuffling = (
             stream,

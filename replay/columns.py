@@ -26,6 +26,9 @@ class Column(NamedTuple):
     dtype: Any = np.float32  # None: that of the observations
     per: Literal["step", "cut", "stretch"] = "step"  # what it has a row for
     source: str | None = None  # what to blame for a NaN in it
+    common: bool = (
+        True  # all kernels are given it, which adds to the time that each takes to compile
+    )
 
 
 class Sizes(NamedTuple):
@@ -60,8 +63,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     discounted: Annotated[Floats, Column(source="The environment's rewards added up to a return")]
     ends: Annotated[Bytes, Column(dtype=np.uint8)]
     # The actor's recurrent state: before a stretch's first observation, and before a final one.
-    states: Annotated[Floats, Column("units", per="stretch")]
-    final_states: Annotated[Floats, Column("units", per="cut")]
+    states: Annotated[Floats, Column("units", per="stretch", common=False)]
+    final_states: Annotated[Floats, Column("units", per="cut", common=False)]
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -106,8 +109,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         return self.sliced(step=np.s_[start:], cut=np.s_[cuts:], stretch=np.s_[stretches:])
 
     def for_kernels(self) -> "Steps":
-        """The same columns in a named tuple, which numba can take."""
-        return cast(Steps, KernelSteps(*msgspec.structs.astuple(self)))
+        """The common columns in a named tuple, which numba can take."""
+        return cast(Steps, KernelSteps(*(getattr(self, name) for name in KernelSteps._fields)))
 
     def check(self) -> None:
         """Kernels do not check bounds, so steps from a message must pass this first."""
@@ -140,7 +143,8 @@ COLUMNS: dict[str, Column] = {
     name: hint.__metadata__[0]
     for name, hint in typing.get_type_hints(Steps, include_extras=True).items()
 }
-KernelSteps = collections.namedtuple("KernelSteps", COLUMNS)  # type: ignore[misc]
+_COMMON = [name for name, column in COLUMNS.items() if column.common]
+KernelSteps: Any = collections.namedtuple("KernelSteps", _COMMON)  # type: ignore[misc]
 
 
 def first_rows(ends: Bytes) -> Ints:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from yimpala.kernels.randomness import named_stream, shuffle
 from yimpala.learner import stages
@@ -54,7 +55,7 @@ def setting(
     batch = (
         SETTINGS.for_kernels(),
         TRACE,
-        steps.for_kernels(),
+        steps,  # whole, for the NumPy twins
         estimates,
         np.zeros(len(steps.final_obs), int),
     )
@@ -62,12 +63,18 @@ def setting(
     return net, weights, Context(*batch, *policy)
 
 
+def batch_of(context):
+    return context.steps, context._replace(steps=context.steps.for_kernels())
+
+
 def run(net, weights, context, program, threads=2, settings=SETTINGS, **backend):
     """An update in place. Returns the optimiser."""
     moments = np.zeros((2, net.size), "f")
     adam, stream = Adam.of(settings, weights.params, moments, 0, 0), named_stream(0, 0)
     with contextlib.closing(Updater(net, lambda: backend_for(net, **backend), threads)) as updater:
-        assert updater.run(program, settings, context, weights, adam, stream, lambda: False)
+        assert updater.run(
+            program, settings, *batch_of(context), weights, adam, stream, lambda: False
+        )
     return adam
 
 
@@ -222,7 +229,7 @@ def test_shuffled_minibatches_keep_long_stretches_whole():
     still = SETTINGS.model_copy(update={"lr": 0.0, "minibatches": 7, "epochs": 3})
     adam = run(net, weights, context, [stages.descend(ppo.loss, shuffle=True)], settings=still)
     plain, params, obs = naive.without_memory(
-        net, weights.params, steps._replace(states=steps.states[: np.count_nonzero(steps.ends)])
+        net, weights.params, replace(steps, states=steps.states[: np.count_nonzero(steps.ends)])
     )
     expected, _ = naive.log_prob_and_entropy(plain, (3, 2), params, obs, steps.actions)
     np.testing.assert_allclose(context.estimates.current, expected, atol=1e-4)
@@ -296,7 +303,9 @@ def test_a_long_update_goes_on_where_it_paused_and_lets_an_exception_through():
         adam = Adam.of(settings, weights.params, np.zeros((2, net.size), "f"), 0, 0)
         program = [stages.forward(compute_targets), stages.descend(ppo.loss, shuffle=True)]
         with contextlib.closing(Updater(net, lambda: backend_for(net), 2)) as updater:
-            updater.run(program, settings, context, weights, adam, named_stream(0, 0), called_off)
+            updater.run(
+                program, settings, *batch_of(context), weights, adam, named_stream(0, 0), called_off
+            )
         return adam.state[STEPS], weights.params.tobytes()
 
     pauses = []
