@@ -144,7 +144,7 @@ class Cue(yimpala.CompiledEnv):
     @staticmethod
     def advance(state, action, rng):
         state[1] += 1
-        return float(state[1] == 22 and action[0] == state[0]), state[1] == 22
+        return 1.0 * (state[1] == 22 and action[0] == state[0]), state[1] == 22
 
     @staticmethod
     def observe(state, obs):

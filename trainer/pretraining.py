@@ -134,7 +134,7 @@ def _configure(
 
     # The preset's discount and network are those that `train --init` will go on with.
     given = given | {"images": kind_of_images(validate(given), task)}
-    kinds = preset_kinds(given["images"], data.observation_space, data.action_space, cheap=True)
+    kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
     preset = presets.layered(
         None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
     )

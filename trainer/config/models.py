@@ -22,13 +22,14 @@ from ...policy.spaces import Space, action_layout, measured, observation_size
 from .options import Config
 
 
-def preset_kinds(images: str, observations: Space, actions: Space, cheap: bool) -> list[str]:
+def preset_kinds(config: Config, observations: Space, actions: Space, cheap: bool) -> list[str]:
     """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
-    pixels = is_image(observations) and images != "grid"
+    pixels = is_image(observations) and config.images != "grid"
     kinds = {
         "_default": True,
         "_gymnasium": not (cheap or pixels),
         "_one_hot": not measured(observations).any(),
+        "_masked": config.action_mask,
         "_continuous": action_layout(actions).stds > 0,
         "_images": pixels,
     }

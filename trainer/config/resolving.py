@@ -73,7 +73,9 @@ def resolve(
     task = task_of(first, env)
     given["images"] = kind_of_images(first, task)
     kinds = preset_kinds(
-        given["images"], *task.spaces, cheap=bool(task.compiled or task.vector_size)
+        first.model_copy(update={"images": given["images"]}),
+        *task.spaces,
+        cheap=bool(task.compiled or task.vector_size),
     )
     tuned = presets.layered(
         preset, task.id, kinds, given.get("algo"), bool(task.compiled), bool(first.recurrent)

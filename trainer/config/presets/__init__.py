@@ -15,7 +15,7 @@ _FILES = resources.files(__name__)
 # These change the environment, so they must be known before it is made.
 _SHAPING = ("preprocess", "frame_stack")
 # A task's own preset was tuned without these.
-_UNTUNED = ("_gymnasium", "_one_hot")
+_UNTUNED = ("_gymnasium", "_one_hot", "_masked")
 
 
 def names() -> list[str]:
