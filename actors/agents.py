@@ -42,11 +42,11 @@ class Agent:
         backend.bind(self._params, self._scaling)
         self.states = np.zeros((len(lanes.live), network.recurrent), np.float32)
         # A compiled network needs no return to Python between its outputs and the draw.
-        self.mlp: Any = None
+        self.compiled: Any = None
         if isinstance(backend, CompiledBackend):
-            self.mlp = backend.for_kernels(lanes.obs)
+            self.compiled = backend.for_kernels(lanes.obs)
         elif isinstance(backend, RecurrentBackend) and not network.module:
-            self.mlp = stepper(backend, buffer, self.states)
+            self.compiled = stepper(backend, buffer, self.states)
 
     def receive(self, weights: Weights) -> None:
         """Act with this version from now on."""
@@ -56,13 +56,13 @@ class Agent:
 
     def for_kernels(self) -> tuple[Mlp, Sampler, Rollout, Lanes]:
         """The first arguments of the kernel `act`."""
-        assert self.mlp
-        return self.mlp, self.sampler, self.rollout, self.lanes
+        assert self.compiled
+        return self.compiled, self.sampler, self.rollout, self.lanes
 
     @functools.cached_property
     def act(self) -> Callable[[int], None]:
         """A function that records the observations of `n` live lanes, and chooses their actions."""
-        if self.mlp:
+        if self.compiled:
             return bound(act, *self.for_kernels())
         return self._act_through_backend
 

@@ -173,7 +173,7 @@ class Collector:
             except Exception as error:
                 raise EnvCallError(
                     f"call_envs({call.method!r}) failed on {self._name}, and is dropped from the "
-                    f"run: {type(error).__name__}: {error}",
+                    f"run with all later calls: {type(error).__name__}: {error}",
                     call.number,
                 ) from None
             self._last_call = call.number

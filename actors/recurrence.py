@@ -1,6 +1,6 @@
 """A recurrent network inside a compiled rollout, where it stands in for the MLP."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def stepper(backend: RecurrentBackend, buffer: RolloutBuffer, states: Floats) ->
     """It moves `states` on, and records them in the rollout."""
     assert isinstance(backend.encoder, CompiledBackend)
     rollout, steps = buffer.rollout, buffer.steps
-    recorded = steps.states, steps.final_states, rollout.running, rollout.stride
+    recorded: Any = steps.states, steps.final_states, rollout.running, rollout.stride
     obs, sums = steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
     encoder, decoder = backend.encoder.for_kernels(obs), backend.decoder.for_kernels(states)
     shown = decoder.tile, decoder.first_head, decoder.scratch

@@ -19,7 +19,7 @@ class SharedPulls:
         if self.published < 0:  # each waits in the server, or they would time out one by one
             return self._server.pull(held, lag)
         with self._lock:
-            if self._version < max(self.published - lag, 0):
+            if self._version < max(self.published - lag, held, 0):
                 pulled = self._server.pull(self._version, lag)
                 if pulled.version is None:
                     return pulled

@@ -41,7 +41,7 @@ class Program(NamedTuple):
     minibatches: Ints  # room for their bounds
     stream: Stream  # for shuffling
     firsts: Ints  # the stretches' first rows, and
-    reorder: int  # the address of `shuffle_stretches`, if they must stay whole
+    reorder: int  # the address of a kernel that shuffles them, if they must stay whole
     shard: int  # the address of a kernel that does one, or 0
     callback: int  # else a TASK, for a backend that runs in Python
     gather: int

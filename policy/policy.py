@@ -137,7 +137,10 @@ class Policy:
     def _rows(self, observations: Any) -> Floats:
         space, inputs = self.observation_space, self._stored.network.inputs
         whole = isinstance(observations, np.ndarray) and observations.shape[1:] == space.shape
-        if whole and isinstance(space, gymnasium.spaces.Box):
+        box = isinstance(space, gymnasium.spaces.Box)
+        if box and inputs > 1 and any(map(np.isscalar, observations[:1])):
+            raise InputError("Expected a batch of observations. For one, call `act`.")
+        if whole and box:
             return _finite(np.array(observations, np.float32, order="C").reshape(-1, inputs))
         return np.array(list(map(self._row, observations)), np.float32).reshape(-1, inputs)
 

@@ -110,7 +110,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
 
     def for_kernels(self) -> "Steps":
         """The common columns in a named tuple, which numba can take."""
-        return cast(Steps, KernelSteps(*(getattr(self, name) for name in KernelSteps._fields)))
+        return cast(Steps, KernelSteps(*(getattr(self, name) for name in _COMMON)))
 
     def check(self) -> None:
         """Kernels do not check bounds, so steps from a message must pass this first."""

@@ -32,19 +32,22 @@ class RunHandle:
     @property
     def metrics(self) -> dict[str, Any]:
         """The metrics row of this update."""
+        self._current()
         row: dict[str, Any] = msgspec.to_builtins(self._recorder.row())
         return row
 
     @property
     def policy(self) -> Policy:
         """The version that this update made. It stays so while training goes on."""
+        self._current()
         self._policy = self._policy or Policy(self._recorder.policy())
         return self._policy
 
     def log(self, name: str, value: float) -> None:
         """Show a number under `logged` in the metrics and the summary, until it is logged again."""
         self._current()
-        logged, number = self._requests.logged, isinstance(value, numbers.Real | np.bool_)
+        value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
+        logged, number = self._requests.logged, isinstance(value, numbers.Real)
         if not (isinstance(name, str) and number and math.isfinite(value)):
             raise InputError(f"log takes a name and a finite number, not {name!r}, {value!r:.60}.")
         if name not in logged and len(logged) == MAX_LOGGED:
@@ -58,6 +61,7 @@ class RunHandle:
 
     def stop(self) -> None:
         """Make this update the last."""
+        self._current()
         self._stop()
 
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:

@@ -86,9 +86,9 @@ class Run:
                 with contextlib.suppress(Interrupted):
                     self._train(launched)
             except BaseException as error:  # a callback may also exit, or be interrupted
-                if isinstance(error, EnvCallError):  # or every resume would fail on it too
+                if isinstance(error, EnvCallError):  # or a resume would fail on it, or on its like
                     calls = self._counters.requests.calls
-                    calls[:] = [call for call in calls if call.number != error.args[1]]
+                    calls[:] = [call for call in calls if call.number < error.args[1]]
                 if not self._signals.insisted:
                     with contextlib.suppress(RunError):  # the first failure is the one to report
                         recorder.save("failed" if isinstance(error, Exception) else "interrupted")

@@ -170,7 +170,7 @@ class CompiledEnvs:
         self._copies = self._copies or [copy.deepcopy(self._env) for _ in states]
         for lane, env in enumerate(self._copies):
             env.state = states[lane]
-            getattr(env, method)(*args, **kwargs)
+            getattr(env, method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
             states[lane] = env.state
             self._look(lane)
             self._simulation.heartbeat[TICKS] += 1

@@ -90,7 +90,10 @@ class EnvFactory:
     @property
     def takes_index(self) -> bool:
         """Whether the class or the function asks for an `env_index`, and is not given one."""
-        if INDEX in self.arguments or INDEX in getattr(self.source, "kwargs", {}):
+        preset = (
+            getattr(self.source, name, {}) for name in ("kwargs", "keywords")
+        )  # or a partial's
+        if any(INDEX in given for given in (self.arguments, *preset)):
             return False
         with contextlib.suppress(TypeError, ValueError):  # it is written in C
             return INDEX in inspect.signature(maker_of(self.source)).parameters

@@ -196,4 +196,5 @@ class SeparateEnvs(GymEnvs):
         self._heartbeat[TICKS] += 1
 
     def _ask_mask(self, lane: int) -> Any:
-        return self._envs[lane].get_wrapper_attr("action_masks")()
+        found = self._envs[lane].get_wrapper_attr("action_masks")
+        return found() if callable(found) else found

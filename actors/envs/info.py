@@ -48,8 +48,10 @@ class InfoLog:
         for n, (name, how) in self.asked:
             if (given := info.get(name)) is not None:
                 self._unseen.discard(name)
-                if (value := _number(given)) is None:
-                    raise InputError(f"--info needs one number, but {name} is {given!r:.80}.")
+                if (value := _number(given)) is None or math.isinf(value):
+                    raise InputError(
+                        f"--info needs one finite number, but {name} is {given!r:.80}."
+                    )
                 if math.isfinite(value):
                     totals[n] = value if how == "last" else totals[n] + value
                     counts[n] += 1
@@ -87,12 +89,15 @@ def missing(name: str) -> str:
 
 def of_lane(info: Mapping[str, Any], lane: int) -> dict[str, Any]:
     """One environment's entries, out of a vector's."""
-    arrays = ((key, values) for key, values in info.items() if isinstance(values, np.ndarray))
+    listed = (key for key, values in info.items() if _has_row(values, lane))
     return {
-        key: values[lane]
-        for key, values in arrays
-        if values.ndim and len(values) > lane and (f"_{key}" not in info or info[f"_{key}"][lane])
+        key: info[key][lane] for key in listed if f"_{key}" not in info or info[f"_{key}"][lane]
     }
+
+
+def _has_row(values: Any, lane: int) -> bool:
+    rows = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim > 0)
+    return rows and len(values) > lane
 
 
 def _number(value: Any) -> float | None:

@@ -46,7 +46,8 @@ class MaskReader:
         else:
             raise InputError(
                 f"--action-mask needs a mask after each reset, and after each step that does not "
-                f"end the episode: in {OBSERVATION}, in {INFO}, or from a method {METHOD}."
+                f"end the episode: in {OBSERVATION}, in {INFO}, or from a method {METHOD}. "
+                "A wrapper that flattens the observation hides a mask in it."
             )
         self._given[lane] = self.format.flat(mask)
 

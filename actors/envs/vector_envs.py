@@ -1,12 +1,13 @@
 """The user's own vector of environments as an actor's batch."""
 
+import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from ...core.heartbeat import TICKS
@@ -92,25 +93,34 @@ class VectorEnvs(GymEnvs):
         self._read_masks(obs, info, ~self._resetting)
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._method(method)(*args, **kwargs)
+        if (envs := getattr(self._core, "envs", None)) and not self._owner(method):
+            for env in envs:  # Gymnasium's `call` would give them all the same objects
+                env.get_wrapper_attr(method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
+        else:
+            self._method(method)(*args, **kwargs)
         self._heartbeat[TICKS] += 1
         if self._masks and self._masks.place is METHOD:  # the call may have changed them
             self._read_masks(None, None, ~self._resetting)
 
+    @property
+    def _core(self) -> Any:
+        return getattr(self._env, "unwrapped", self._env)
+
+    def _owner(self, name: str) -> list[Any]:
+        return [part for part in (*layers(self._env), self._core) if hasattr(part, name)][:1]
+
     def _method(self, name: str) -> Any:
         """The vector's own or, if it is made of single environments, that of each."""
-        core = getattr(self._env, "unwrapped", self._env)
-        owner = next((part for part in (*layers(self._env), core) if hasattr(part, name)), core)
-        if hasattr(owner, name) or not hasattr(core, "call"):
-            return getattr(owner, name)
-        return functools.partial(core.call, name)
+        if (owner := self._owner(name)) or not hasattr(self._core, "call"):
+            return getattr(owner[0] if owner else self._core, name)
+        return functools.partial(self._core.call, name)
 
     def _has_mask_method(self) -> bool:
-        core = getattr(self._env, "unwrapped", self._env)
-        if any(hasattr(part, "action_masks") for part in (*layers(self._env), core)):
+        if self._owner("action_masks"):
             return True
         # A missing method would end the process of an environment that has its own.
-        return hasattr(core, "call") and all(core.call("has_wrapper_attr", "action_masks"))
+        made_of_envs = isinstance(self._core, SyncVectorEnv | AsyncVectorEnv)
+        return made_of_envs and all(self._core.call("has_wrapper_attr", "action_masks"))
 
     def _log(self, info: Any, ended: Any) -> None:
         final = info.get("final_info", info) if isinstance(info, Mapping) else {}

@@ -44,7 +44,7 @@ def test_figures_reach_the_metrics_the_summary_the_logs_and_eval(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"info": "word"}, "--info needs one number, but word is 'a'"),
+        ({"info": "word"}, "--info needs one finite number, but word is 'a'"),
         ({"info": "cost:max"}, "write KEY, KEY:sum or KEY:mean"),
         ({"info": ["cost", "cost:sum"]}, "in one way only"),
         ({"best_by": "cost:sum"}, "write KEY or KEY:min"),
@@ -148,11 +148,10 @@ def test_calls_reach_a_compiled_environment_and_a_resume_stays_exact(train):
     ],
 )
 def test_a_bad_call_is_named_and_leaves_a_run_that_resumes(train, tmp_path, env, call, words):
-    def once(run):
-        if run.metrics["updates"] == 1:
-            run.call_envs(*call)
+    def always(run):
+        run.call_envs(*call)
 
-    said = error_of(train, env, on_update=once, out=tmp_path / "a", seconds=60, **SMALL)
+    said = error_of(train, env, on_update=always, out=tmp_path / "a", seconds=60, **SMALL)
     assert words in said
     steps = summary_of(tmp_path / "a")["env_steps"] + 3000
     assert yimpala.resume(tmp_path / "a", env, steps=steps, progress=False).summary["env_steps"]

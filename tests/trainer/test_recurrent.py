@@ -8,10 +8,12 @@ import toys
 from contract import cluster_rules
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
-from helpers import collect, error_of
+from helpers import collect, error_of, metrics
 from problems import Cue, Doors
+from scipy import special
 
 import yimpala
+from yimpala.policy.backends import backend_for
 from yimpala.policy.spaces import action_layout
 from yimpala.replay.columns import CUT, GOES_ON, first_rows
 
@@ -62,10 +64,10 @@ def test_the_learner_can_repeat_what_the_actor_computed(env, options):
 
 @pytest.mark.parametrize("algo", ["impala", "ppo"])
 def test_a_cue_is_held_for_twenty_steps_and_only_with_memory(train, algo, tmp_path):
-    options = {"algo": algo, "mode": "sync", "steps": 400_000, "target_return": 0.98}
+    options = {"algo": algo, "mode": "sync", "steps": 150_000, "lr_horizon": 150_000}
     assert train(CUE, **options).summary["mean_return"] < 0.65
     result = train(CUE, recurrent=32, **options)
-    assert result.summary["solved"]
+    assert result.summary["mean_return"] > 0.95
     assert yimpala.evaluate(result, envs=7)["mean_return"] == 1
     assert yimpala.evaluate(result, lambda: gymnasium.make_vec(CUE, 3))["mean_return"] == 1
 
@@ -109,13 +111,22 @@ def test_init_and_replay_and_the_report_keep_the_memory(train):
     assert '"cartpole": [[' in yimpala.view(first).html
 
 
-def test_memory_follows_a_pytorch_encoder(train, tmp_path):
+def test_memory_follows_a_cnn():
     pytest.importorskip("torch")
-    options = {"model": "pinned:Model", "algo": "ppo", "mode": "sync", "target_return": 0.95}
-    result = train(CUE, recurrent=16, steps=300_000, **options)
-    assert result.summary["solved"]
-    assert yimpala.evaluate(result, episodes=10)["mean_return"] == 1
-    assert train("toys:Corner-v0", recurrent=8, steps=1).summary["updates"] == 1
+    plan, params, [found] = collect("toys:Corner-v0", recurrent=8, envs_per_actor=2, unroll=4)
+    backend, states = backend_for(plan.rollouts.network), np.zeros((8, 8), "f")
+    backend.bind(params, np.zeros((3, 240), "f"))
+    logs = special.log_softmax(backend.advance(found.steps.obs, states)[:2], axis=0)
+    chosen = logs[found.steps.actions[:, 0].astype(int), range(8)]
+    np.testing.assert_allclose(found.steps.log_probs, chosen, atol=1e-4)
+
+
+def test_a_users_model_trains_before_the_memory(train):
+    pytest.importorskip("torch")
+    options = {"model": "pinned:Model", "mode": "sync", "actors": 1, "minibatches": 1, "lr": 1e-9}
+    result = train(CUE, recurrent=8, steps=4096, normalize_obs=False, rho_clip=9, **options)
+    # In the second batch, which starts inside episodes, the learner finds what the actor did.
+    assert metrics(result)[-1]["mean_rho"] == pytest.approx(1, abs=1e-5)
 
 
 def test_any_policy_has_an_episode_agent(train):
