@@ -73,8 +73,9 @@ def verdict(score: float, rival: float, random: float) -> str:
 @click.option(
     "--timed-seeds", default=3, show_default=True, help="Of the runs that get its seconds."
 )
+@click.option("--time-share", default=1.0, show_default=True, help="Of its seconds, for those.")
 @click.option("--peer-only", is_flag=True)
-def main(folder: Path, seeds: int, timed_seeds: int, peer_only: bool) -> None:
+def main(folder: Path, seeds: int, timed_seeds: int, time_share: float, peer_only: bool) -> None:
     def kept(side: str, env: str, seed: int) -> dict[str, Any]:
         if not (file := folder / f"{side}-{env.rpartition(':')[2]}-{seed}.json").exists():
             if side == "sb3":
@@ -82,7 +83,9 @@ def main(folder: Path, seeds: int, timed_seeds: int, peer_only: bool) -> None:
             elif side == "ppo":
                 result = ours(env, seed, "--algo", "ppo", "--steps", STEPS)
             else:
-                result = ours(env, seed, "--seconds", kept("sb3", env, seed)["seconds"])
+                result = ours(
+                    env, seed, "--seconds", time_share * kept("sb3", env, seed)["seconds"]
+                )
             file.write_text(json.dumps(result))
         return json.loads(file.read_text())
 
