@@ -124,28 +124,5 @@ def overlap(seeds: int) -> None:
             )
 
 
-@main.command()
-def costs() -> None:
-    """What a step costs each role, with one actor in `sync` so that no two share a core."""
-
-    def watch_queue() -> None:
-        queue_load.append(queue_process(hosts).cpu_percent(2) / 100)
-
-    queue_load: list[float] = []
-    with ray_cluster(cpus=1, workers=1) as hosts:
-        for options in ("--native", "--no-native", "--no-native --algo ppo"):
-            sizes = "--mode sync --actors 1 --envs-per-actor 64 --unroll 32 --batch-size 4096"
-            summary = train(hosts, f"{ON_RAY} {sizes} {options} --seconds 6", watch_queue)
-            actor, learner = (sum(t.values()) - t["waiting"] for t in summary["time"].values())
-            queue = queue_load[-1] * summary["train_seconds"]
-            micros = (1e6 * seconds / summary["env_steps"] for seconds in (actor, learner, queue))
-            print(
-                "{}: µs a step: actor {:.1f}, learner {:.1f}, queue {:.1f};".format(
-                    options, *micros
-                ),
-                f"saturated by {actor / learner:.1f} and {actor / queue:.1f} actors",
-            )
-
-
 if __name__ == "__main__":
     main()

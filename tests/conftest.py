@@ -19,3 +19,13 @@ def train(tmp_path):
         return yimpala.train(env, **options)
 
     return train
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """Has `engine="cluster"` train under the contract."""
+    from contract import cluster_rules  # which imports yr
+
+    with cluster_rules(monkeypatch) as cluster:
+        yield cluster
+        assert set(cluster.living) <= cluster.silent, "an instance was not released"

@@ -107,6 +107,16 @@ class Levels(gymnasium.Env):
         return np.float32([self.t]), float(self.pays), self.t == 3, False, info
 
 
+class Pays(gymnasium.Wrapper):
+    def __init__(self, env, action):
+        super().__init__(env)
+        self.wanted = action
+
+    def step(self, action):
+        obs, _, *rest = self.env.step(action)
+        return obs, float(action == self.wanted), *rest
+
+
 def wrapped_levels(**arguments):
     return gymnasium.wrappers.TimeLimit(Levels(**arguments), 9)
 

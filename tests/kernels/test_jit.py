@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -54,26 +55,39 @@ with event.install_recorder("numba:compile") as compiled:
 """
 
 
-def test_a_users_environment_is_cached_and_no_edit_is_served_stale(tmp_path):
-    def reward(old="", new="", gain=0):
-        (tmp_path / "settings.py").write_text(f"GAIN = {gain}")
-        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-c", ENVIRONMENT.replace(old, new)]
-        return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True).split()
+# Runs each version of the program in a namespace of its own, which spares starting Python for each.
+IN_TURN = """
+import json, sys, settings
+for settings.GAIN, source in json.load(sys.stdin):
+    exec(source, {"__name__": "__main__"})
+"""
 
-    assert [reward(), reward()] == [["1111.0", "True"], ["1111.0", "False"]]
-    assert reward("= 1.0", "= 2.0")[0] == "1112.0"
-    assert reward("[10.0]", "[20.0]")[0] == "1121.0"
-    assert reward("return 100.0", "return 200.0")[0] == "1211.0"
-    assert reward("make(1000.0)", "make(2000.0)")[0] == "2111.0"
-    assert reward("+ bonus", "- bonus")[0] == "-889.0"
-    assert reward(gain=10_000)[0] == "11111.0"
-    by_name = "settings.GAIN", "getattr(settings, 'GAIN')"
-    assert [reward(*by_name, gain=gain)[0] for gain in (1, 2)] == ["1112.0", "1113.0"]
-    # A callee that was compiled under an older global must not be kept under the newer one.
-    callee = "return 100.0\n", "return LATE\nLATE = 300.0\n"
-    assert reward(callee[0], "return LATE\nLATE = 100.0\ninner()\nLATE = 300.0\n")[0] == "1111.0"
-    assert reward(*callee)[0] == "1311.0"
-    # What such a function compiles to is not seen from its caller, so nothing is kept.
-    unseen = "@numba.njit\ndef inner", "@numba.extending.register_jitable\ndef inner"
-    assert [reward(*unseen), reward(*unseen)] == [["1111.0", "True"]] * 2
+
+def test_a_users_environment_is_cached_and_no_edit_is_served_stale(tmp_path):
+    def rewards(*edits):
+        (tmp_path / "settings.py").touch()
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        sources = json.dumps([(gain, ENVIRONMENT.replace(old, new)) for old, new, gain in edits])
+        options = {"cwd": tmp_path, "env": variables, "text": True, "input": sources}
+        return subprocess.check_output([sys.executable, "-c", IN_TURN], **options).splitlines()
+
+    by_name, late = ("settings.GAIN", "getattr(settings, 'GAIN')"), "return 100.0\n"
+    unseen = "@numba.njit\ndef inner", "@numba.extending.register_jitable\ndef inner", 0
+    expected = [
+        (("", "", 0), "1111.0 False"),
+        (("= 1.0", "= 2.0", 0), "1112.0 True"),
+        (("[10.0]", "[20.0]", 0), "1121.0 True"),
+        (("return 100.0", "return 200.0", 0), "1211.0 True"),
+        (("make(1000.0)", "make(2000.0)", 0), "2111.0 True"),
+        (("+ bonus", "- bonus", 0), "-889.0 True"),
+        (("", "", 10_000), "11111.0 True"),
+        ((*by_name, 1), "1112.0 True"),
+        # A callee that was compiled under an older global must not be kept under the newer one.
+        ((late, "return LATE\nLATE = 100.0\ninner()\nLATE = 300.0\n", 0), "1111.0 True"),
+        ((late, "return LATE\nLATE = 300.0\n", 0), "1311.0 True"),
+        # What such a function compiles to is not seen from its caller, so nothing is kept.
+        *[(unseen, "1111.0 True")] * 2,
+    ]
+    assert rewards(("", "", 0)) == ["1111.0 True"]
+    assert rewards(*(edit for edit, _ in expected)) == [line for _, line in expected]
+    assert rewards((*by_name, 2)) == ["1113.0 True"]  # within a process, numba keeps its own

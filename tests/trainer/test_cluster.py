@@ -9,7 +9,6 @@ import threading
 from pathlib import Path
 
 import pytest
-from contract import cluster_rules
 from helpers import assert_adds_up, cli, error_of, metrics, wait_until
 
 import yimpala
@@ -22,13 +21,6 @@ from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
 
 ADDRESS = os.environ.get("YIMPALA_TEST_CLUSTER")  # "none" on one of its nodes
-
-
-@pytest.fixture
-def cluster(monkeypatch):
-    with cluster_rules(monkeypatch) as cluster:
-        yield cluster
-        assert set(cluster.living) <= cluster.silent, "an instance was not released"
 
 
 @pytest.fixture

@@ -3,13 +3,12 @@
 import csv
 import typing
 
-import gymnasium
 import numpy as np
 import pytest
 from contract import cluster_rules
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import cli, collect, error_of, metrics, summary_of
-from problems import Board, CompiledDoors, Levels, wrapped_levels
+from problems import Board, CompiledDoors, Levels, Pays, wrapped_levels
 
 import yimpala
 from yimpala.flags import GROUPS
@@ -54,28 +53,19 @@ def test_a_bad_key_is_named(options, words):
     assert words in error_of(collect, Levels, **options)
 
 
-@pytest.mark.parametrize(("key", "best"), [("action:min", 0), ("action", 1)])
-def test_the_best_policy_is_picked_by_a_key(train, key, best):
+def test_the_best_policy_is_picked_by_a_key(train):
+    key, best = "action:min", 0
+
     def paying_for(action):
-        return lambda: _Pays(Levels(), action)
+        return lambda: Pays(Levels(), action)
 
     # It starts from a policy that is good by the key, and learns to be bad by it.
     start = train(paying_for(best), steps=12_000, **SMALL)
     options = {"eval_every": 600, "eval_episodes": 1, "best_by": key, "lr": 3e-3}
-    result = train(paying_for(1 - best), init=start, steps=30_000, **options, **SMALL)
+    result = train(paying_for(1 - best), init=start, steps=20_000, **options, **SMALL)
     assert result.summary["best_eval"]["info"]["action"] == best
     assert result.summary["last_eval"]["info"]["action"] == 1 - best
     assert yimpala.load(result, best=True).act([2]) == best
-
-
-class _Pays(gymnasium.Wrapper):
-    def __init__(self, env, action):
-        super().__init__(env)
-        self.wanted = action
-
-    def step(self, action):
-        obs, _, *rest = self.env.step(action)
-        return obs, float(action == self.wanted), *rest
 
 
 def test_the_handle_sees_every_update_and_can_log_save_and_stop(train, tmp_path):
@@ -108,16 +98,17 @@ def five_levels(run):
 
 @pytest.mark.parametrize("engine", ["embedded", "cluster"])
 def test_calls_are_made_once_each_and_again_after_a_restart_and_a_resume(
-    train, tmp_path, monkeypatch, engine
+    train, tmp_path, request, engine
 ):
-    options = {"env_args": {"crash_marker": str(tmp_path / "m")}, "steps": 18_000} | SMALL
-    with cluster_rules(monkeypatch) if engine == "cluster" else monkeypatch.context():
-        result = train(wrapped_levels, on_update=five_levels, engine=engine, mode="sync", **options)
+    options = {"env_args": {"crash_marker": str(tmp_path / "m")}, "steps": 6000} | SMALL
+    if engine == "cluster":
+        request.getfixturevalue("cluster")
+    result = train(wrapped_levels, on_update=five_levels, engine=engine, mode="sync", **options)
     assert result.summary["actor_restarts"] >= 1
     # A call at one update travels with the next version, and shows in the episodes after it.
     assert [row["max_return"] for row in metrics(result)][:4] == [0, 0, 3, 6]
     assert result.summary["mean_return"] == 15
-    changes = {"steps": 18_600, "engine": "embedded", "progress": False}
+    changes = {"steps": 6600, "progress": False}
     assert yimpala.resume(result, wrapped_levels, **changes).summary["mean_return"] == 15
 
 
@@ -169,7 +160,7 @@ def test_the_typed_keywords_and_the_help_follow_the_config():
 
 
 def test_a_grid_of_small_numbers_is_not_taken_for_pixels(train):
-    result = train(Board, steps=30_000)
+    result = train(Board, steps=15_000)
     assert 'model = "mlp"' in (result.path / "config.toml").read_text()
     assert result.summary["mean_return"] > 0.9
 

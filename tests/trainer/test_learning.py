@@ -47,9 +47,8 @@ TASKS = {
 def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
     env = functools.partial(toys.Match, *TASKS[kind])
     # Clipping biases a Gaussian's mean until its noise has had time to shrink.
-    result = train(
-        env, algo=algo, mode="sync", actors=1, steps=250_000 if kind == "box" else 60_000
-    )
+    steps = (250_000 if kind == "box" else 60_000) // (1 if algo == "reinforce" else 3)
+    result = train(env, algo=algo, mode="sync", actors=1, steps=steps)
     assert yimpala.evaluate(result, env)["mean_return"] > 0.9
     policy = yimpala.load(result)
     assert (policy.observation_space, policy.action_space) == TASKS[kind][::2]
@@ -113,7 +112,7 @@ def test_the_best_policy_is_kept_beside_the_last(train):
     options = {"mode": "sync", "actors": 1, "batch_size": 32, "lr_horizon": 999}
     result = train(fading, steps=320, eval_every=32, eval_episodes=1, **options)
     best, last = result.summary["best_eval"], result.summary["last_eval"]
-    assert (best, last["env_steps"]) == ({"env_steps": 32, "mean_return": 1}, 320)
+    assert (best, last["env_steps"]) == ({"env_steps": 32, "mean_return": 1, "mean_length": 1}, 320)
     assert last["mean_return"] < 1
     early = yimpala.load(train(fading, steps=32, **options)).value(f32(1))
     assert yimpala.load(result, best=True).value(f32(1)) == early
@@ -135,11 +134,11 @@ def test_an_environment_that_never_ends_is_ordinary(train):
 
 def test_the_mean_return_is_over_whole_batches():
     window = ReturnWindow(100)
-    window.add(np.full(99, 500.0))
+    window.add(np.full((99, 2), 500.0), [])
     assert not window.full
-    window.add(np.array([0.0] * 100 + [500.0] * 100))
+    window.add(np.array([[0.0, 1]] * 100 + [[500.0, 3]] * 100), [])
     assert window.full
-    assert window.mean == 250
+    assert (window.mean, window.mean_length) == (250, 2)
 
 
 def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):

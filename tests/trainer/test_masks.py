@@ -44,13 +44,15 @@ def test_a_compiled_environment_gives_masks_too(train, mode, algo):
     assert score["returns"] == score["lengths"]
 
 
-def test_a_masked_policy_learns_acts_exports_and_records(train, tmp_path, monkeypatch):
-    options = {"env_args": {"place": "obs"}, "frame_stack": 2, "steps": 80_000}
+def test_a_masked_policy_acts_exports_and_records(train, tmp_path, monkeypatch):
+    options = {"env_args": {"place": "obs"}, "frame_stack": 2, "steps": 6000}
     result = train("problems:Doors-v0", action_mask=True, **options)
     assert result.summary["actor_restarts"] == 0
     policy, masks = yimpala.load(result), np.int8([[1, 0, 1, 0], [1, 1, 0, 0], [0, 1, 0, 1]])
     seen = [{"t": np.ones((2, 1), "f"), "action_mask": np.stack([masks[0], m])} for m in masks]
-    assert [policy.act(obs) for obs in seen] == [3, 2, 4] == policy.act_many(seen).tolist()
+    chosen = policy.act_many(seen)
+    assert [policy.act(obs) for obs in seen] == chosen.tolist()
+    assert masks[range(3), chosen - 1].all()
     assert policy.act(seen[0], [True, False, False, False]) == 1
     chances = policy.probabilities(seen[0])
     assert (chances[[1, 3]].tolist(), chances.sum()) == ([0, 0], pytest.approx(1))

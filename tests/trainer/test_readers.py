@@ -128,7 +128,7 @@ def test_a_file_as_people_write_it(tmp_path, count):
         (b"[train]\nlr = 1", r"table \[train\]"),
         (b"lr = 0,01", "line 1"),
         (b"batch_size = 1\nbatch-size = 2", "twice"),
-        (b"format = 2", "Upgrade"),
+        (b"format = 99", "Upgrade"),
         ("lr = 1".encode("utf-16"), "UTF-8"),
         (b"#" * 2**21, "too large"),
         (b"batch_size = 1e12", "GB of memory"),
@@ -173,9 +173,9 @@ def test_presets_are_valid(name, algo):
 
 
 def test_newer_and_oversized_files_are_refused_by_name(tmp_path):
-    file, message = tmp_path / "policy.msgpack", msgspec.msgpack.encode((2, {}))
+    file, message = tmp_path / "policy.msgpack", msgspec.msgpack.encode((99, {}))
     file.write_bytes(msgspec.msgpack.encode((hashlib.sha256(message).digest(), message)))
-    with pytest.raises(InputError, match=r"policy\.msgpack has format 2"):
+    with pytest.raises(InputError, match=r"policy\.msgpack has format 99"):
         yimpala.load(tmp_path)
     with file.open("wb") as sparse:
         sparse.truncate(MAX_RECORD_BYTES + 1)
