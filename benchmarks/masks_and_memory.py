@@ -11,6 +11,7 @@ from common import print_machine, trained
 from peers import SIDES, python_of, spread
 
 import yimpala
+from yimpala.trainer.machine import cores
 
 sys.path.append(str(SIDES))
 NO_VELOCITY = "no_velocity:CartPoleNoVel-v1"
@@ -71,7 +72,7 @@ def contest(name: str, seeds: int, seconds: int) -> None:
         command = [
             python_of("sb3"),
             SIDES / "sb3_contrib_time.py",
-            json.dumps(job | {"seed": seed}),
+            json.dumps(job | {"seed": seed, "threads": cores()}),
         ]
         theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         shown = {key: ours[key] for key in ("train_seconds", "env_steps", "solved")}
