@@ -12,6 +12,7 @@ from ..replay.queue import PATIENCE, PushResult, TrajectoryQueue
 from ..replay.roles import LostError, PullResult, WeightSource
 from ..replay.schedule import Schedule
 from ..replay.trajectory import EncodedTrajectory
+from .shared_calls import SharedPushes
 from .status import ActorStatus
 
 Answer = TypeVar("Answer", PullResult, PushResult)
@@ -23,7 +24,7 @@ class Binding:
 
     epoch: int  # rises when the server and the queue are made again
     server: WeightSource
-    queue: TrajectoryQueue
+    queue: TrajectoryQueue | SharedPushes
     schedule: Schedule
     update: int  # barrier modes: the first update to collect for
     owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain

@@ -88,22 +88,18 @@ class TrajectoryQueue:
     def admit(self, actor: int, incarnation: int, sequence: int, ahead: bool = False) -> PushResult:
         """Wait for leave to start the trajectory of this number and, if `ahead`, the next."""
         with self._lock:
-            return self._admit(actor, incarnation, sequence, ahead, time.perf_counter())
+            began = time.perf_counter()
+            return self._admit(actor, incarnation, sequence, ahead, began, self._rules.patience)
 
     def push(self, item: EncodedTrajectory, ahead: bool = False) -> PushResult:
         """Wait for room, add a trajectory, then `admit` its actor, which saves it a call."""
-        caller, sequence = (item.header.actor, item.header.incarnation), item.header.sequence
-
-        def fits() -> bool:
-            return self._has_room() or self._has(*caller, sequence)
-
         with self._lock:
-            began = time.perf_counter()
-            if not self._actor_waits(self._room, *caller, fits, began):
-                return PushResult(False, 0, 0, time.perf_counter() - began)
-            if not self._has(*caller, sequence):
-                self._add(item)
-            return self._admit(*caller, sequence + 1, ahead, began)
+            return self._push(item, ahead, time.perf_counter(), self._rules.patience)
+
+    def offer(self, items: list[EncodedTrajectory]) -> list[PushResult]:
+        """`push` each, without waiting."""
+        with self._lock:
+            return [self._push(item, False, time.perf_counter(), 0) for item in items]
 
     def pop(self, number: int, version: int, steps: int, count: int = 0) -> PopResult:
         """Take at least `count` trajectories and `steps` steps, oldest version first.
@@ -155,8 +151,28 @@ class TrajectoryQueue:
             self._wake_all()
             return self.counts()
 
+    def _push(
+        self, item: EncodedTrajectory, ahead: bool, began: float, patience: float
+    ) -> PushResult:
+        caller, sequence = (item.header.actor, item.header.incarnation), item.header.sequence
+
+        def fits() -> bool:
+            return self._has_room() or self._has(*caller, sequence)
+
+        if not self._actor_waits(self._room, *caller, fits, began + patience):
+            return PushResult(False, 0, 0, time.perf_counter() - began)
+        if not self._has(*caller, sequence):
+            self._add(item)
+        return self._admit(*caller, sequence + 1, ahead, began, patience)
+
     def _admit(
-        self, actor: int, incarnation: int, sequence: int, ahead: bool, began: float
+        self,
+        actor: int,
+        incarnation: int,
+        sequence: int,
+        ahead: bool,
+        began: float,
+        patience: float,
     ) -> PushResult:
         pacing, admitted = self._pacing, sequence
 
@@ -166,7 +182,7 @@ class TrajectoryQueue:
         def may_start() -> bool:
             return settled(sequence) or self._may_start()
 
-        if self._actor_waits(self._admission, actor, incarnation, may_start, began):
+        if self._actor_waits(self._admission, actor, incarnation, may_start, began + patience):
             for number in range(sequence, sequence + 1 + ahead):
                 if not settled(number):
                     if number > sequence and not self._may_start_early():
@@ -182,10 +198,10 @@ class TrajectoryQueue:
         actor: int,
         incarnation: int,
         ready: Callable[[], bool],
-        began: float,
+        deadline: float,
     ) -> bool:
         def left() -> float:
-            return began + self._rules.patience - time.perf_counter()
+            return deadline - time.perf_counter()
 
         def shut_out() -> bool:
             return self._closed or not self._accepts(actor, incarnation)

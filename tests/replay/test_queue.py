@@ -8,6 +8,7 @@ from helpers import wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
+from yimpala.actors.shared_calls import SharedPushes
 from yimpala.replay.buffer import ReplayBuffer, Versioned
 from yimpala.replay.columns import CUT
 from yimpala.replay.queue import QueueCounts, QueueRules, TrajectoryQueue
@@ -32,6 +33,24 @@ def test_a_full_queue_refuses_until_there_is_room():
     assert [p.header.sequence for p in queue.pop(1, 0, 10).items] == [0]
     assert queue.push(item(2)).accepted
     assert (queue.counts().sent, queue.counts().queued, queue.counts().max_depth) == (30, 20, 2)
+
+
+def test_shared_pushes_each_arrive_once_through_a_queue_that_is_often_full():
+    queue, taken = queue_of(3), []
+    shared = SharedPushes(queue)
+
+    def act(actor):
+        for sequence in range(10):
+            while not shared.push(item(sequence, actor=actor)).accepted:
+                pass
+
+    with ThreadPoolExecutor(4) as pool:
+        actors = [pool.submit(act, actor) for actor in range(4)]
+        for number in itertools.takewhile(lambda _: len(taken) < 40, itertools.count(1)):
+            taken += [(p.header.actor, p.header.sequence) for p in queue.pop(number, 0, 10).items]
+    assert [actor.exception() for actor in actors] == [None] * 4
+    assert sorted(taken) == list(itertools.product(range(4), range(10)))
+    assert (queue.counts().sent, queue.counts().lost) == (400, 0)
 
 
 def test_or_it_drops_the_oldest():

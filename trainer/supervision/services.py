@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from ...actors.shared_pulls import SharedPulls
+from ...actors.shared_calls import MANY_ACTORS, SharedPulls, SharedPushes
 from ...actors.transport import Binding
 from ...core.codec import encode
 from ...core.errors import InputError, RunError
@@ -73,7 +73,8 @@ class Services:
         self.source = QueueSource(self._queue, schedule, counts, self._waited)
         remote = self._engine.remote
         self._shared = None if remote or schedule.barrier else SharedPulls(self._server)
-        roles = self._shared or self._server, self._queue
+        crowded = self._shared and schedule.actors >= MANY_ACTORS
+        roles = self._shared or self._server, SharedPushes(self._queue) if crowded else self._queue
         self.binding = Binding(self._epoch, *roles, schedule, self._version, overlap=remote)
         self._await_instances()
         self._send_weights()

@@ -1,0 +1,64 @@
+"""Lets async actors in the learner's process share their calls, which all need its one GIL."""
+
+import threading
+from concurrent.futures import Future
+
+from ..replay.queue import PushResult, TrajectoryQueue
+from ..replay.roles import EnvCall, PullResult, WeightSource, calls_between
+from ..replay.trajectory import EncodedTrajectory
+
+# With fewer actors, pushes seldom meet, and one that finds the queue full would cost two calls.
+MANY_ACTORS = 32
+
+
+class SharedPulls:
+    """Stands in for the server. All the actors together then make one call for each version."""
+
+    def __init__(self, server: WeightSource) -> None:
+        self.published = -1  # the learner sets it, so no pull misses a version
+        self._server, self._lock = server, threading.Lock()
+        self._latest: tuple[int, bytes | None] = -1, None
+        self._calls: list[EnvCall] = []
+
+    def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
+        """As the server's, without a gate."""
+        if self.published < 0:  # each waits in the server, or they would time out one by one
+            return self._server.pull(held, lag)
+        wanted = max(self.published - lag, held, 0)
+        if self._latest[0] < wanted:  # a lock for every pull would make the actors queue for it
+            with self._lock:
+                if self._latest[0] < wanted:
+                    pulled = self._server.pull(self._latest[0], lag)
+                    if pulled.version is None:
+                        return pulled
+                    self._calls += pulled.calls
+                    self._latest = pulled.version, pulled.weights or self._latest[1]
+        version, weights = self._latest
+        calls = calls_between(self._calls, held, version)
+        return PullResult(version, None if version == held else weights, 0, calls)
+
+
+class SharedPushes:
+    """Stands in for the queue. All that come during one call travel together in the next."""
+
+    def __init__(self, queue: TrajectoryQueue) -> None:
+        self._queue, self._lock, self.admit = queue, threading.Lock(), queue.admit
+        self._calling = threading.Lock()
+        self._items: list[EncodedTrajectory] = []
+        self._answers: Future[list[PushResult]] = Future()
+
+    def push(self, item: EncodedTrajectory, ahead: bool = False) -> PushResult:
+        """As the queue's."""
+        with self._lock:
+            place, answers = len(self._items), self._answers
+            self._items.append(item)
+        if place == 0:  # the first calls for all
+            with self._calling:
+                with self._lock:
+                    items, self._items, self._answers = self._items, [], Future()
+                try:
+                    answers.set_result(self._queue.offer(items))
+                except Exception as error:
+                    answers.set_exception(error)
+        answer = answers.result()[place]
+        return answer if answer.accepted else self._queue.push(item, ahead)
