@@ -46,8 +46,10 @@ def test_shared_pushes_each_arrive_once_through_a_queue_that_is_often_full():
 
     with ThreadPoolExecutor(4) as pool:
         actors = [pool.submit(act, actor) for actor in range(4)]
-        for number in itertools.takewhile(lambda _: len(taken) < 40, itertools.count(1)):
-            taken += [(p.header.actor, p.header.sequence) for p in queue.pop(number, 0, 10).items]
+        numbers = itertools.count(1)
+        while len(taken) < 40:
+            popped = queue.pop(next(numbers), 0, 10).items
+            taken += [(p.header.actor, p.header.sequence) for p in popped]
     assert [actor.exception() for actor in actors] == [None] * 4
     assert sorted(taken) == list(itertools.product(range(4), range(10)))
     assert (queue.counts().sent, queue.counts().lost) == (400, 0)
