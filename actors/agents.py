@@ -8,8 +8,9 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints
 from ..kernels.intrinsics import call, part
-from ..kernels.jit import bound, kernel
+from ..kernels.jit import address_for, bound, kernel
 from ..kernels.randomness import Stream
+from ..policy import squashed
 from ..policy.backends import backend_for
 from ..policy.backends.mlp import TILE, CompiledBackend, Mlp
 from ..policy.backends.recurrent import RecurrentBackend
@@ -28,6 +29,7 @@ class Sampler(NamedTuple):
     layout: ActionLayout
     log_std: Floats
     stream: Stream
+    draw: int = 0  # the address of the distribution's kernel
 
 
 class Agent:
@@ -36,7 +38,9 @@ class Agent:
     def __init__(self, network: Network, sampler: Sampler, buffer: RolloutBuffer) -> None:
         self._steps, rollout, lanes = buffer.steps, buffer.rollout, buffer.lanes
         self._backend = backend = backend_for(network, policy_only=True)
-        self.sampler, self.rollout, self.lanes = sampler, rollout, lanes
+        examples = new_scratch(0), new_scratch(0), sampler, rollout.steps, rollout.rows
+        draw = address_for(_draw_squashed if network.squashed else _draw, *examples)
+        self.sampler, self.rollout, self.lanes = sampler._replace(draw=draw), rollout, lanes
         self._params = np.zeros(network.size, np.float32)
         self._scaling = np.zeros((3, network.inputs), np.float32)
         backend.bind(self._params, self._scaling)
@@ -84,7 +88,7 @@ def act(mlp: Mlp, sampler: Sampler, rollout: Rollout, lanes: Lanes, n: int) -> N
     for start in range(0, n, TILE):
         rows = part(rollout.rows, start, min(n - start, TILE))
         call(mlp.forward, (mlp, rollout.steps.obs, rows))
-        _draw(heads, mlp.scratch, sampler, rollout.steps, rows)
+        call(sampler.draw, (heads, mlp.scratch, sampler, rollout.steps, rows))
     to_commands(sampler.layout, rollout.steps.actions, part(rollout.rows, 0, n), lanes.commands)
 
 
@@ -92,9 +96,9 @@ def act(mlp: Mlp, sampler: Sampler, rollout: Rollout, lanes: Lanes, n: int) -> N
 def _act_on(
     heads: Floats, scratch: Floats, sampler: Sampler, rollout: Rollout, lanes: Lanes
 ) -> None:
-    rows = rollout.rows[: heads.shape[1]]
+    rows = part(rollout.rows, 0, heads.shape[1])
     open_rows(rollout, lanes, len(rows))
-    _draw(heads, scratch, sampler, rollout.steps, rows)
+    call(sampler.draw, (heads, scratch, sampler, rollout.steps, rows))
     to_commands(sampler.layout, rollout.steps.actions, rows, lanes.commands)
 
 
@@ -105,3 +109,9 @@ def _draw(heads: Floats, scratch: Floats, sampler: Sampler, steps: Steps, rows: 
     log_softmax(groups, heads, len(rows), scratch)
     sample(groups, log_std, heads, sampler.stream, steps.actions, rows, scratch)
     log_prob(groups, log_std, heads, steps.actions, rows, steps.log_probs)
+
+
+@kernel
+def _draw_squashed(heads: Floats, _: Floats, sampler: Sampler, steps: Steps, rows: Ints) -> None:
+    """It leaves `log_probs` at 0, since twin critics need no importance weights."""
+    squashed.sample(heads, sampler.stream, steps.actions, rows)

@@ -69,7 +69,7 @@ class Collected(NamedTuple):
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
     layout = action_layout(spec.task.action_space)
-    sampler = Sampler(layout, np.zeros(layout.stds, np.float32), new_stream(rng))
+    sampler = Sampler(layout, np.zeros(spec.network.stds, np.float32), new_stream(rng))
     return Agent(spec.network, sampler, buffer)
 
 

@@ -26,6 +26,7 @@ GROUPS = {
     "Sizes": "batch_size unroll envs_per_actor episode_cap learner_threads",
     "Staleness and replay": "max_staleness queue_size queue_full correction rho_clip trace_clip "
     "rho_floor replay_share replay_size",
+    "Soft actor-critic": "replay_ratio sample_size warmup tau",
     "Evaluation and logs": "eval_every eval_episodes best_by tensorboard csv",
     "Checkpoints and failures": "checkpoint_seconds keep_checkpoints hang_seconds max_restarts",
     "Clusters": "engine address actor_cpus actor_memory node_seconds",

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 class Options(TypedDict, total=False):
     """`yimpala train --help` describes each. Counts of steps are floats, to allow 1e6."""
 
-    algo: Literal["impala", "reinforce", "ppo"]
+    algo: Literal["impala", "reinforce", "ppo", "sac"]
     model: str | type
     device: Literal["cpu", "cuda", "auto"]
     precision: Literal["float32", "bfloat16"]
@@ -39,6 +39,10 @@ class Options(TypedDict, total=False):
     max_grad_norm: float
     replay_share: float
     replay_size: float
+    replay_ratio: float
+    sample_size: int
+    warmup: float
+    tau: float
     max_staleness: int | None
     env_args: Mapping[str, Any]
     preprocess: Literal["none", "atari", "grey"]

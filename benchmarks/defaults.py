@@ -5,6 +5,7 @@ FOLDER, so the command goes on where it stopped. As many runs as there are cores
 """
 
 import json
+import pkgutil
 import statistics
 import subprocess
 import sys
@@ -14,9 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+import gymnasium
 from common import print_machine
-from peers import SIDES, python_of
+from peers import SIDES, python_of, stock_score
 
+import yimpala
 from yimpala.trainer.machine import cores
 
 STEPS = 100_000
@@ -53,11 +56,12 @@ def ours(env: str, seed: int, *options: Any) -> dict[str, Any]:
     flags = [f"--wrapper={wrapper}" for wrapper in TASKS[env].get("wrappers", ())]
     flags += [f"--env-arg={k}={v}" for k, v in TASKS[env].get("env_args", {}).items()]
     with tempfile.TemporaryDirectory() as run:
-        yimpala = (sys.executable, "-m", "yimpala")
-        summary = printed(
-            *yimpala, "train", env, *flags, *options, "--seed", seed, "--out", run, "--json"
-        )
-        score = printed(*yimpala, "eval", run, "--episodes", 50, "--json")["mean_return"]
+        train = (sys.executable, "-m", "yimpala", "train", env)
+        summary = printed(*train, *flags, *options, "--seed", seed, "--out", run, "--json")
+        made = gymnasium.make(env, **TASKS[env].get("env_args", {}))
+        for wrapper in TASKS[env].get("wrappers", ()):
+            made = pkgutil.resolve_name(wrapper)(made)
+        score = stock_score(made, yimpala.load(run).act)  # on the peer's episodes
     return {"seconds": summary["train_seconds"], "steps": summary["env_steps"], "score": score}
 
 

@@ -66,9 +66,9 @@ def policy_in(folder: Path) -> Callable[[Any], Any]:
     return act
 
 
-def stock_score(name: str, act: Callable[[Any], Any], episodes: int = 50) -> float:
+def stock_score(env: gymnasium.Env, act: Callable[[Any], Any], episodes: int = 50) -> float:
     """The one evaluation that confirms every side's solve."""
-    env, total = gymnasium.make(name), 0.0
+    total = 0.0
     for episode in range(episodes):
         obs, ends = env.reset(seed=10_000 + episode)[0], []
         while not any(ends):
@@ -101,7 +101,11 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
         if job["target"] is None:
             return {"Steps/s": result["steps"] and result["steps"] / result["seconds"]}
         solved = result["solved"]
-        if solved and (score := stock_score(job["env"], policy_in(folder))) < job["target"]:
+        if (
+            solved
+            and (score := stock_score(gymnasium.make(job["env"]), policy_in(folder)))
+            < job["target"]
+        ):
             solved, claim = False, f"{row['name']}, seed {seed}, after {result['seconds']:.3g} s"
             print(f"Not confirmed: {claim}, scored {score:.0f}", file=sys.stderr)
     times = {"Seconds from the first step": result["seconds"]}

@@ -58,6 +58,16 @@ def write_whole(path: Path, data: bytes, check: Callable[[], None] = lambda: Non
             draft.unlink(missing_ok=True)
 
 
+def sync_folder(path: Path) -> None:
+    """Put the names of a folder's files on disk."""
+    with writing(path):
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def read_whole(path: Path, limit: int) -> bytes:
     """The bytes of a file of at most `limit` bytes."""
     try:

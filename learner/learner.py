@@ -26,7 +26,7 @@ from ..replay.columns import CUT, Steps, sizes_of
 from ..replay.sources import Batch
 from .algorithms import algorithm_named
 from .losses import TERMS, Context
-from .optimiser import NORM, Adam, learning_rate
+from .optimiser import NORM, Adam, first_moments, learning_rate
 from .returns import Estimates, Trace
 from .settings import Settings
 from .staleness import Staleness
@@ -40,7 +40,7 @@ class LearnerState(msgspec.Struct, frozen=True):
     """All that the learner carries from one update to the next."""
 
     weights: Weights
-    adam: Floats  # [2, parameter]
+    adam: Floats  # its moments
     observations: Moments
     returns: Moments
     env_steps: int
@@ -72,7 +72,7 @@ class Learner:
         observations = Moments.empty(network.inputs)
         scaling = observation_scaling(observations, self._normalised, LEAST_EPSILON)
         weights = Weights(0, params, scaling, 1.0)
-        moments = np.zeros((2, len(params)), np.float32)
+        moments = first_moments(params, averaged=network.squashed)
         self.state = LearnerState(
             weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
         )
@@ -93,7 +93,10 @@ class Learner:
         count = _INHERITED_STEPS if trained.version else 0
         observations, returns = moments_behind(trained.scaling, trained.reward_scale, count)
         weights = replace(trained, version=0, params=params)
-        self.state = replace(state, weights=weights, observations=observations, returns=returns)
+        adam = first_moments(params, averaged=self._network.squashed)
+        self.state = replace(
+            state, weights=weights, adam=adam, observations=observations, returns=returns
+        )
 
     def observe(self, steps: Steps) -> None:
         """Take these steps into the normalisation, ahead of any update."""
@@ -111,21 +114,27 @@ class Learner:
         """Let the algorithm make the next version. False if it was called off."""
         state, version = self.state, self.state.weights.version
         fresh = Steps.join([item.steps for item in batch.fresh])
-        steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
-        if not (trained := self._train(steps, self._settings, called_off)):
-            return False
-        self._last, adam = trained
-        gradient_steps, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
-        self._samples += int(samples)
+        steps, settings = (
+            Steps.join([fresh, *(item.steps for item in batch.replayed)]),
+            self._settings,
+        )
+        if sample := batch.sample:
+            sizes = {"epochs": 1, "minibatches": sample.minibatches}
+            steps, settings = sample.steps, settings.model_copy(update=sizes)
+        if len(steps):  # a sample may be empty
+            if not (trained := self._train(steps, settings, called_off)):
+                return False
+            self._last, adam = trained
+            taken, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
+            self._samples += int(samples)
+            weights = replace(state.weights, params=adam.params)
+            state = replace(state, weights=weights, adam=adam.moments, gradient_steps=int(taken))
 
         state = self._having_seen(state, fresh)
-        self.state = replace(
-            state,
-            weights=replace(state.weights, version=version + 1, params=adam.params),
-            adam=adam.moments,
-            env_steps=state.env_steps + len(fresh),
-            gradient_steps=int(gradient_steps),
-        )
+        weights = replace(state.weights, version=version + 1)
+        self.state = replace(state, weights=weights, env_steps=state.env_steps + len(fresh))
+        if sample:
+            state.replay_staleness.add_many(version - sample.versions)
         for item in batch.fresh:
             state.staleness.add(version - item.version, len(item.steps))
         for item in batch.replayed:
@@ -134,8 +143,10 @@ class Learner:
 
     def diagnostics(self) -> dict[str, float | None]:
         """Mean loss terms since they were reset, and figures of the last batch."""
-        means = self._updater.sums() / max(self._samples, 1)
-        figures: dict[str, float | None] = dict(zip(TERMS, means.tolist(), strict=True))
+        sums, count = self._updater.sums().tolist(), self._samples
+        figures = {
+            name: total / count if count else None for name, total in zip(TERMS, sums, strict=True)
+        }
         figures |= {"explained_variance": None, "mean_rho": None, "grad_norm": self._grad_norm}
         figures["lr"] = learning_rate(self._settings, self.state.env_steps)
         if last := self._last:
@@ -144,7 +155,7 @@ class Learner:
             if self._network.critic != "none" and spread > 0:
                 error = float((last.targets - last.values).var(dtype=np.float64))
                 figures["explained_variance"] = 1 - error / spread
-        return figures
+        return figures | self._algorithm.figures(self._settings, self.state.weights.params)
 
     def reset_diagnostics(self) -> None:
         """Start the means anew."""

@@ -24,13 +24,14 @@ class Adam(NamedTuple):
     """The optimiser during an update. A step takes two passes over chunks of the parameters."""
 
     params: Floats
-    moments: Floats  # [2, parameter]
+    moments: Floats  # [2, parameter]; a third row is a slow average of the parameters
     grads: Floats  # [shard, parameter], padded to cache lines; the first becomes their sum
     squares: Doubles  # [chunk]
     state: Doubles
     lr: float
     beta1: float
     max_norm: float
+    tau: float  # the rate of that average
 
     @classmethod
     def of(
@@ -40,7 +41,7 @@ class Adam(NamedTuple):
         state, squares = np.zeros(STATE_SIZE), np.zeros(-(-len(params) // CHUNK))
         state[STEPS] = steps
         constants = learning_rate(settings, env_steps), settings.momentum, settings.max_grad_norm
-        return cls(params, joined([moments]), moments[:0], squares, state, *constants)
+        return cls(params, joined([moments]), moments[:0], squares, state, *constants, settings.tau)
 
 
 # The entries of `Adam.state`.
@@ -92,6 +93,22 @@ def step(adam: Adam, chunk: int, _thread: int) -> None:
         change = rate * mean[i] / (math.sqrt(power[i] * unbias) + f32(EPSILON))
         # It must not move what has no gradient, such as a buffer or a frozen parameter.
         params[i] -= f32(0) if abs(mean[i]) < f32(2e-15) else change
+
+
+@kernel
+def step_and_average(adam: Adam, chunk: int, thread: int) -> None:
+    """The same, with Polyak's average, which gives target networks their parameters."""
+    step(adam, chunk, thread)
+    start = chunk * CHUNK
+    n = min(len(adam.params) - start, CHUNK)
+    params, average = part(adam.params, start, n), part(adam.moments[2], start, n)
+    for i in range(n):
+        average[i] += f32(adam.tau) * (params[i] - average[i])
+
+
+def first_moments(params: Floats, averaged: bool) -> Floats:
+    """`Adam.moments` before any step."""
+    return np.vstack([np.zeros((2, len(params)), f32), *[params] * averaged])
 
 
 def learning_rate(settings: Settings, env_steps: int) -> float:

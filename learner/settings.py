@@ -64,7 +64,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    algo: Literal["impala", "reinforce", "ppo", "cloning"] = option(
+    algo: Literal["impala", "reinforce", "ppo", "sac", "cloning"] = option(
         "impala", "The algorithm. cloning is that of `pretrain`."
     )
     model: Annotated[str, BeforeValidator(_model_name)] = option(
@@ -105,7 +105,7 @@ class Settings(BaseModel):
         0.8, "A sample whose importance weight is below this cannot lower it further. 0: no floor."
     )
     ppo_clip: Positive = option(0.2, "How far from 1 PPO lets the probability ratio go.")
-    entropy_cost: Cost = option(0.01, "The weight of the entropy bonus.")
+    entropy_cost: Cost = option(0.01, "The weight of the entropy bonus. sac: its first value.")
     value_cost: Cost = option(0.5, "The weight of the critic's loss.")
 
     lr: Positive = option(2e-3, "Adam's learning rate.", le=1e6)
@@ -121,6 +121,12 @@ class Settings(BaseModel):
 
     replay_share: BelowOne = option(0.0, "The share of each batch that is replayed.")
     replay_size: Count = option(100_000, "The most steps kept for replay.")
+    replay_ratio: Positive = option(1.0, "sac: gradient steps for each collected step.", le=1000)
+    sample_size: Count = option(256, "sac: the transitions of one gradient step.")
+    warmup: Whole = option(256, "sac: steps to collect before the first gradient step.")
+    tau: Positive = option(
+        0.005, "sac: how far the target critics follow at each gradient step.", le=1
+    )
     max_staleness: Whole | None = option(None, "Never train on a sample staler than this.")
 
     @property

@@ -29,8 +29,11 @@ def apply(function: Callable[[Context], None]) -> Stage:
     return Stage(APPLY, function)
 
 
-def descend(loss: OutputKernel, *, shuffle: bool) -> Stage:
-    """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole."""
+def descend(loss: Callable[..., None], *, shuffle: bool) -> Stage:
+    """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole.
+
+    The loss is an `OutputKernel`, unless the network's runner gives it other arguments.
+    """
     return Stage(DESCEND_SHUFFLED if shuffle else DESCEND, loss)
 
 

@@ -1,16 +1,31 @@
 """How many versions behind the learner each sample was."""
 
 import msgspec
+import numpy as np
+
+from ..core.arrays import Ints
 
 
 class Staleness(msgspec.Struct):
     """The number of samples at each staleness."""
 
     counts: dict[int, int] = msgspec.field(default_factory=dict)
+    # For samples that `add_many` has rounded down: what that took off in all, and the largest.
+    rounded_off: int = 0
+    largest: int = 0
 
     def add(self, staleness: int, samples: int) -> None:
         """Count samples."""
         self.counts[staleness] = self.counts.get(staleness, 0) + samples
+
+    def add_many(self, staleness: Ints) -> None:
+        """Count each under the power of two at or below it, since a buffer spans many versions."""
+        self.rounded_off += int(staleness.sum())
+        self.largest = max(self.largest, int(staleness.max(initial=0)))
+        for bits, samples in enumerate(np.bincount(np.frexp(staleness)[1]).tolist()):
+            if samples:
+                self.add(2**bits // 2, samples)
+                self.rounded_off -= 2**bits // 2 * samples
 
     @property
     def samples(self) -> int:
@@ -20,12 +35,13 @@ class Staleness(msgspec.Struct):
     @property
     def mean(self) -> float:
         """The mean over samples; 0 before any."""
-        return sum(lag * count for lag, count in self.counts.items()) / max(self.samples, 1)
+        total = self.rounded_off + sum(lag * count for lag, count in self.counts.items())
+        return total / max(self.samples, 1)
 
     @property
     def max(self) -> int:
         """The largest; 0 before any."""
-        return max(self.counts, default=0)
+        return max([self.largest, *self.counts])
 
     def summary(self) -> dict[str, object]:
         """The mean, the maximum, and the histogram from staleness to samples."""

@@ -19,8 +19,9 @@ from ..policy.network import Network
 from ..policy.weights import Weights
 from ..replay.columns import Steps
 from .losses import TERMS, Context
-from .optimiser import Adam, gather, step
+from .optimiser import Adam, gather, step, step_and_average
 from .runners import runner_for
+from .runners.base import Inputs
 from .settings import Settings
 from .shards import MAX_SHARDS, shard_count
 from .stages import APPLY, BOOTSTRAP, DESCEND, Stage
@@ -69,21 +70,22 @@ class Updater:
     ) -> bool:
         """Change the parameters in place. False if it was called off halfway."""
         rows, least = len(context.steps.ends), self._shard_rows
-        minibatches, table = min(settings.minibatches, rows), []
+        minibatches, counts = min(settings.minibatches, rows), []
         for stage in stages:
             size = len(context.cuts) if stage.kind == BOOTSTRAP else rows
             size //= minibatches if stage.kind >= DESCEND else 1
-            table.append(
-                (stage.kind, self._address(stage, context), shard_count(size, least, self._size))
-            )
-        self._make_room(rows, max(shards for _, _, shards in table))
+            counts.append(shard_count(size, least, self._size))
+        self._make_room(rows, max(counts))
         self._team.start(len(self._grads))
         self._flags.fill(0)
         runner, self._error = self._runner, None
         shared = self._order[:rows], self._ends, self._bounds, self._flags, self._grads, self._sums
         self._passes = passes = Passes(context, *shared, self._size)
         adam = adam._replace(grads=self._grads)
-        buffers = runner.prepare(steps, weights, self.threads)
+        buffers = runner.prepare(Inputs(steps, weights, adam.moments, stream), self.threads)
+        table = [
+            (s.kind, self._address(s, context), n) for s, n in zip(stages, counts, strict=True)
+        ]
         shard = self._compiled(runner.kernel, (passes, buffers), 0, 0)
         shuffling = (
             stream,
@@ -91,7 +93,8 @@ class Updater:
             self._compiled(runner.reorder, passes, self._order, stream),
         )
         callback = ctypes.cast(self._task, ctypes.c_void_p).value or 0
-        code = shard, callback, *(self._compiled(kernel, adam, 0, 0) for kernel in (gather, step))
+        optimiser = gather, step_and_average if len(adam.moments) > 2 else step
+        code = shard, callback, *(self._compiled(kernel, adam, 0, 0) for kernel in optimiser)
         bounds = np.zeros(minibatches + 1, np.int64)
         program = Program(np.array(table), settings.epochs, bounds, *shuffling, *code)
         turn = functools.partial(self._update, program, passes, buffers, adam, self._team.board)
@@ -118,8 +121,7 @@ class Updater:
         self._held.close()
 
     def _address(self, stage: Stage, context: Context) -> int:
-        table = np.zeros((0, 0), np.float32)
-        outputs = () if stage.kind == APPLY else (self._order, table, table, table)
+        outputs = () if stage.kind == APPLY else (self._order, *self._runner.loss_examples())
         return self._compiled(stage.kernel, context, *outputs)
 
     def _compiled(self, kernel: Any, *examples: Any) -> int:

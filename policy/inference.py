@@ -5,7 +5,7 @@ import numpy as np
 from ..core.arrays import Bytes, Doubles, Floats, Ints
 from ..kernels.jit import kernel
 from ..kernels.randomness import new_stream
-from . import distributions, spaces
+from . import distributions, spaces, squashed
 from .backends import backend_for
 from .stored import StoredPolicy
 from .stored_spaces import restore
@@ -29,9 +29,13 @@ class Inference:
         if rng is None:
             _likeliest(layout, heads, masks, actions, rows, commands)
             return commands
-        log_std = self.weights.params[len(self.weights.params) - layout.stds :]
-        drawn = new_stream(rng), actions, rows, distributions.new_scratch(len(rows))
-        distributions.sample(layout.groups, log_std, self.log_probs(heads, masks), *drawn)
+        drawn = new_stream(rng), actions, rows
+        if self.network.squashed:
+            squashed.sample(heads[self.network.heads + 1 :], *drawn)
+        else:
+            log_std = self.weights.params[len(self.weights.params) - layout.stds :]
+            heads, scratch = self.log_probs(heads, masks), distributions.new_scratch(len(rows))
+            distributions.sample(layout.groups, log_std, heads, *drawn, scratch)
         spaces.to_commands(layout, actions, rows, commands)
         return commands
 

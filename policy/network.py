@@ -41,7 +41,7 @@ class Network(msgspec.Struct, frozen=True):
     hidden: tuple[Width, ...]
     heads: Width
     activation: Literal["tanh", "relu"]
-    critic: Literal["none", "shared", "separate"]
+    critic: Literal["none", "shared", "separate", "twin"]  # twin: two that value an action
     # Learned log standard deviations, which end the parameter vector.
     stds: Annotated[int, msgspec.Meta(ge=0)]
     byte_inputs: bool = False
@@ -60,6 +60,22 @@ class Network(msgspec.Struct, frozen=True):
     def decoder(self) -> "Network":
         """Of a recurrent network: from the GRU's state to the outputs."""
         return Network(self.recurrent, self.hidden, self.heads, self.activation, self.critic, 0)
+
+    @property
+    def squashed(self) -> bool:
+        """Whether actions are the tanh of a Gaussian. Twin critics need them bounded."""
+        return self.critic == "twin"
+
+    @property
+    def actor(self) -> "Network":
+        """Beside twin critics: from an observation to the means, and then the spreads."""
+        shape = self.inputs, self.hidden, 2 * self.heads, self.activation
+        return Network(*shape, "none", 0, self.byte_inputs)
+
+    @property
+    def twin(self) -> "Network":
+        """Each twin critic: from an observation and an action to their value."""
+        return Network(self.inputs + self.heads, self.hidden, 1, self.activation, "none", 0)
 
     @property
     def dtype(self) -> Any:
@@ -96,6 +112,8 @@ class Network(msgspec.Struct, frozen=True):
             return [*self.encoder.shapes(), (n, 3 * n), (3 * n,), *self.decoder.shapes()]
         if self.module:
             return list(self.module.tensors)
+        if self.squashed:  # the last is the logarithm of the temperature's factor
+            return [*self.actor.shapes(), *2 * self.twin.shapes(), (1,)]
         sizes = self.layers()[:, [3, 1]].tolist()
         return [shape for outputs, inputs in sizes for shape in ((outputs, inputs), (outputs,))]
 
@@ -116,4 +134,6 @@ class Network(msgspec.Struct, frozen=True):
             return self.encoder.units + self.decoder.units
         if self.module:
             return self.inputs + self.module.units
+        if self.squashed:
+            return self.actor.units + 2 * self.twin.units
         return self.first_head + self.heads + (self.critic != "none")

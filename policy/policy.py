@@ -101,7 +101,7 @@ class Policy:
     def _value(self, outputs: Floats) -> float:
         if self._stored.network.critic == "none":
             raise InputError("This policy has no value: `reinforce` trains no critic.")
-        return float(outputs[-1, 0]) / self._stored.weights.reward_scale
+        return float(outputs[self._stored.network.heads, 0]) / self._stored.weights.reward_scale
 
     @functools.cached_property
     def _format(self) -> MaskFormat:

@@ -20,7 +20,8 @@ class StoredPolicy(msgspec.Struct, frozen=True):
         self.weights.check_fits(self.network)
         net, layout = self.network, spaces.action_layout(restore(self.action_space))
         inputs = spaces.observation_size(restore(self.observation_space))
-        if (net.inputs, net.heads, net.stds) != (inputs, layout.heads, layout.stds):
+        stds = net.stds + net.heads * net.squashed
+        if (net.inputs, net.heads, stds) != (inputs, layout.heads, layout.stds):
             raise ValueError("its spaces do not fit its network")
 
     @classmethod

@@ -36,7 +36,7 @@ def same_policy(one: Network, other: Network) -> bool:
 
     def essence(net: Network) -> Network:
         module = net.module and msgspec.structs.replace(net.module, tensors=(), units=0)
-        same: Any = {"critic": "none", "byte_inputs": False, "masked": False}
+        same: Any = {"critic": "none", "byte_inputs": False, "masked": False, "stds": 0}
         return msgspec.structs.replace(net, module=module, **same)
 
     return essence(one) == essence(other)
@@ -51,8 +51,13 @@ def _pieces(net: Network, params: Floats) -> list[Floats]:
 def transplant(source: Network, trained: Floats, target: Network, fresh: Floats) -> Floats:
     """`fresh`, with all of `trained` that fits. The networks differ at most in their critics."""
     params = fresh.copy()
-    for old, new in zip(_pieces(source, trained), _pieces(target, params), strict=False):
+    olds, news = _pieces(source, trained), _pieces(target, params)
+    if source.squashed == target.squashed:
+        params[target.size - target.stds :] = trained[source.size - source.stds :]
+    else:  # only the way to the means is alike
+        hidden = 2 * len(source.hidden)
+        olds[hidden:] = (piece[: source.heads] for piece in olds[hidden : hidden + 2])
+    for old, new in zip(olds, news, strict=False):
         overlap = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
         new[overlap] = old[overlap]
-    params[target.size - target.stds :] = trained[source.size - source.stds :]
     return params

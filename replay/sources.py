@@ -1,6 +1,7 @@
 """Where the rows of an update come from."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ from .columns import Steps
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
+from .transitions import Sample, TransitionBuffer
 
 # Is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
@@ -26,6 +28,7 @@ class Batch(NamedTuple):
     replayed: Sequence[Versioned] = ()
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, bytes] = {}  # by actor
+    sample: Sample | None = None  # to descend on, in place of the fresh and the replayed steps
 
 
 class BatchSource(Protocol):
@@ -118,6 +121,54 @@ class ReplaySource:
         self._source.consume(batch)
         for item in batch.fresh:
             self._buffer.add(item)
+
+
+class Sampling(NamedTuple):
+    """How much is drawn from a buffer of transitions."""
+
+    ratio: float  # of gradient steps to the steps that were collected after the warm-up
+    size: int  # the rows of a gradient step
+    warmup: int
+
+    def gradient_steps(self, env_steps: int) -> int:
+        """Those of a run so far. Fractions carry over from one update to the next."""
+        return math.floor(self.ratio * max(env_steps - self.warmup, 0) + 1e-6)
+
+
+class UniformSource:
+    """Another source's steps go into a buffer, and each earns its share of a sample from it.
+
+    The learner takes the next batch only when it has made those gradient steps. So the queue's
+    backpressure holds the ratio, however many actors there are.
+    """
+
+    def __init__(
+        self,
+        source: BatchSource,
+        buffer: TransitionBuffer,
+        sampling: Sampling,
+        env_steps: int,
+        seed: int,
+    ) -> None:
+        self._source, self._buffer, self._sampling = source, buffer, sampling
+        self._env_steps, self._seed = env_steps, seed
+
+    def take(self, version: int) -> Batch | None:
+        if (batch := self._source.take(version)) is None:
+            return None
+        buffer, due, before = self._buffer, self._sampling.gradient_steps, self._env_steps
+        # Not added yet: after an update that is called off, the buffer must be as it was.
+        self._fresh = np.concatenate(list(map(buffer.transitions, batch.fresh)), dtype=buffer.dtype)
+        count, rng = (
+            due(before + len(self._fresh)) - due(before),
+            generator(self._seed, 0, 2, version),
+        )
+        return batch._replace(sample=buffer.sample(count, self._sampling.size, self._fresh, rng))
+
+    def consume(self, batch: Batch) -> None:
+        self._source.consume(batch)
+        self._buffer.add(self._fresh)
+        self._env_steps += len(self._fresh)
 
 
 class DatasetSource:

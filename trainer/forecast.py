@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..actors.status import ActorUsage
+from ..learner.algorithms import algorithm_named
 from ..learner.loop import LearnerTime
 from .config.options import Config
 from .machine import Load, cores
@@ -121,12 +122,15 @@ def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tupl
     faster = "a faster environment" if run["native"] else "a CompiledEnv"
     first = f"{more}, or" if more else "More actors would not help here: try"
     threads = "more --learner-threads, " * spare
+    reuse = (
+        "a lower --replay-ratio" if algorithm_named(run["algo"]).off_policy else "fewer --epochs"
+    )
     return {
         "environment": ("stepping the environment", f"{first} {faster}."),
         "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
         "inference": ("choosing actions", f"{first} a smaller --hidden."),
         "transport": ("passing weights and trajectories", _CALLS),
-        "gradient": ("computing gradients", f"Try {threads}a smaller --hidden, or fewer --epochs."),
+        "gradient": ("computing gradients", f"Try {threads}a smaller --hidden, or {reuse}."),
         "bookkeeping": ("logging and callbacks", "Try a larger --batch-size."),
     }
 

@@ -138,6 +138,7 @@ def _configure(
     preset = presets.layered(
         None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
     )
+    preset.pop("longest_unroll", None)
     minibatches = math.ceil(data.total_steps / _MINIBATCH)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
     sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}

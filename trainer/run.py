@@ -15,7 +15,8 @@ from ..kernels.threads import one_blas_thread
 from ..learner.learner import Learner
 from ..learner.loop import Hook, Stopwatch, learn
 from ..replay.roles import EnvCallError
-from ..replay.sources import BatchSource, ReplaySource
+from ..replay.sources import BatchSource, ReplaySource, UniformSource
+from ..replay.transitions import TransitionBuffer
 from .config.cores import default_threads
 from .config.plan import Plan
 from .display import Display
@@ -27,6 +28,7 @@ from .storage.folder import Checkpoint, RunFolder
 from .storage.logs import mirroring
 from .storage.progress import Counters
 from .storage.recorder import About, RunRecorder
+from .storage.replay_store import ReplayStore
 from .supervision.actor_handle import ActorSpec
 from .supervision.compiling import announcing
 from .supervision.services import Services
@@ -110,7 +112,13 @@ class Run:
             with self._recorder.training(launched):
                 needed = not self._finished()
                 self._learn()
-        if self._learner.state.weights.version > first or self._signals.received():
+        state = self._learner.state
+        if state.weights.version > first and not state.gradient_steps:
+            self._display.notice(
+                f"Warning: the run ended before its first gradient step, which comes after the "
+                f"--warmup of {self._config.warmup:,} steps. Its policy has learnt nothing."
+            )
+        if state.weights.version > first or self._signals.received():
             return
         if needed and (failure := self._supervisor.first_failure):
             raise RunError(f"No update was made, because an actor failed:\n{failure}")
@@ -128,6 +136,9 @@ class Run:
         if config.replay_share:
             sizes = config.replay_share, config.replay_size
             source = ReplaySource(source, *sizes, config.max_staleness, config.seed)
+        if self._store and (sampling := self._plan.sampling):
+            trained = self._learner.state.env_steps
+            source = UniformSource(source, self._store.buffer, sampling, trained, config.seed)
         # Counters first: the later hooks write them down.
         hooks: list[Hook] = [
             recorder.add,
@@ -163,7 +174,12 @@ class Run:
         policy = plan.policy(learner.state.weights)
         name, keys = task.factory.name, tuple(key.name for key in task.info)
         about = About(config, name, task.compiled is not None, plan.target, policy, keys)
-        recorder = RunRecorder(about, self._folder, learner, counters)
+        self._store = None
+        if plan.sampling:
+            buffer = TransitionBuffer(plan.rollouts.sizes, config.replay_size)
+            self._store = ReplayStore(self._folder, buffer)
+            self._store.load(checkpoint.replay if checkpoint else (), self._display.notice)
+        recorder = RunRecorder(about, self._folder, learner, counters, self._store)
         self._recorder = stack.enter_context(contextlib.closing(recorder))
 
     def _start(self, roles: contextlib.ExitStack) -> None:

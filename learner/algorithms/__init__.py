@@ -2,8 +2,10 @@
 
 import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from ...core.arrays import Floats
+from ..settings import Settings
 from ..stages import Stage
 
 
@@ -15,6 +17,9 @@ class Algorithm:
     options: tuple[str, ...] = ()  # those that not every algorithm heeds
     critic: bool = True
     whole_episodes: bool = False  # a trajectory is an episode of each environment, not an unroll
+    off_policy: bool = False  # it has twin critics, and learns from a buffer of transitions
+    # Its own metrics, from the parameters.
+    figures: Callable[[Settings, Floats], dict[str, float | None]] = lambda *_: {}
     # For one that learns from a dataset: the algorithm that goes on from its result.
     fine_tuned_by: str | None = None
 

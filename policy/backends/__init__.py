@@ -5,6 +5,7 @@ from ..network import Network
 from .base import Backend
 from .mlp import CompiledBackend
 from .recurrent import RecurrentBackend
+from .twin import TwinBackend
 
 
 def backend_for(
@@ -13,6 +14,8 @@ def backend_for(
     """The compiled MLP, unless the network is PyTorch's or is given a device and a precision."""
     if network.recurrent:
         return RecurrentBackend(network, backend_for(network.encoder, place=place), policy_only)
+    if network.squashed:
+        return CompiledBackend(network.actor) if policy_only else TwinBackend(network)
     if not (place or network.module):
         return CompiledBackend(network, policy_only)
     need("torch", "This policy")

@@ -169,3 +169,20 @@ def backward(mlp: Mlp, samples: int, grad: Floats) -> None:
         if source > 0:
             matrix, behind = part(mlp.params, offset, outputs, inputs), part(deltas, source, inputs)
             propagate(matrix, above, behind, below, n, layers[k - 1, 5])
+
+
+@kernel
+def input_gradient(mlp: Mlp, samples: int, first: int, zeros: Floats) -> None:
+    """As `backward` in one tower, but for the gradient by the inputs from `first` on alone.
+
+    It is left in their rows of `deltas`. `zeros` is a tile with as many rows.
+    """
+    layers, n = mlp.layers, padded(samples)
+    for k in range(len(layers) - 1, -1, -1):
+        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
+        skipped = 0 if k else first
+        matrix = part(mlp.params, layers[k, 4], outputs, inputs)[:, skipped:]
+        above = part(mlp.deltas, target, outputs)
+        below = part(mlp.deltas, source + skipped, inputs - skipped)
+        units = part(mlp.tile, source, inputs) if k else zeros  # where tanh has a slope of 1
+        propagate(matrix, above, below, units, n, layers[k - 1, 5] if k else TANH)

@@ -32,6 +32,8 @@ def _costs(config: Config, task: Task) -> tuple[float, float]:
     forward = sum(a * b for a, b in itertools.pairwise(widths)) if mlp else environment
     towers = 2 if algorithm_named(config.algo).critic and config.critic == "separate" else 1
     learning = 3 * config.epochs * (towers * forward + memory) / (1 - config.replay_share)
+    if algorithm_named(config.algo).off_policy:  # 16 passes through one network or another
+        learning = 16 * forward * config.sample_size * config.replay_ratio
     return environment + forward + memory, learning * (config.device != "cuda")
 
 

@@ -9,6 +9,7 @@ from ...policy.backends.mlp import TILE
 from ...policy.network import Network
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
+from ...replay.transitions import transition_type
 from ..machine import cores, memory_bytes
 from .options import Config
 
@@ -62,7 +63,11 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     length = "episode_cap" if rollouts.whole_episodes else "unroll"
     long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
     sizes = length if long else "batch_size, envs_per_actor or actors"
-    shards = shard_count(config.batch_size, 1, net.size)
+    shards = shard_count(config.sample_size if net.squashed else config.batch_size, 1, net.size)
+    replayed, drawn = step * bool(config.replay_share), 0.0
+    if net.squashed:  # an update's sample is copied a few times on its way to the kernel
+        replayed = transition_type(rollouts.sizes).itemsize
+        drawn = (config.replay_ratio * batch / step + 1) * config.sample_size * (4 * replayed + 64)
     learner = 4 * net.size * (config.lag + shards + 16) + 8 * TILE * net.units * min(
         shards, cores()
     )
@@ -71,7 +76,8 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     needs = {
         sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
-        "replay_size": config.replay_size * step if config.replay_share else 0,
+        "replay_size": config.replay_size * replayed,
+        "replay_ratio, sample_size or batch_size": drawn,
         ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
         "actors or envs_per_actor": here * child,
     }

@@ -5,6 +5,7 @@ from gymnasium import spaces
 from msgspec.structs import replace
 
 from ...actors.envs.task import Task, first_observation
+from ...core.errors import InputError
 from ...core.imports import need
 from ...learner.algorithms import algorithm_named
 from ...policy.images import (
@@ -50,14 +51,38 @@ def chosen_model(config: Config, observations: Space, compiled: bool = False) ->
         return config.model
     if compiled or config.images == "grid" or not is_image(observations):
         return "mlp"
+    if algorithm_named(config.algo).off_policy:
+        raise InputError(f"{config.algo} has no CNN for images. Use --algo ppo, or --model mlp.")
     need("torch", "Learning from images, unless you give --model mlp,")
     large = Geometry.of(observations.shape or ()).side >= LARGE_SIDE
     return "nature-cnn" if large else "small-cnn"
 
 
+def check_off_policy(config: Config, actions: Space) -> None:
+    """Refuse what twin critics and a buffer of single transitions cannot do."""
+    algo, layout = config.algo, action_layout(actions)
+    if not algorithm_named(algo).off_policy:
+        return
+    if not layout.stds:
+        raise InputError(f"{algo} is for Box actions, but these are {actions}. Use --algo ppo.")
+    if not np.allclose(layout.high - layout.low, 2 * layout.reach):
+        raise InputError(
+            f"{algo} needs bounds on both sides of each action, but these are {actions}. "
+            "Give the action space bounds, or use --algo ppo."
+        )
+    refused = {
+        "--recurrent": config.recurrent,
+        "--replay-share (set its --replay-ratio)": config.replay_share,
+        "a --model, --device or --precision that needs PyTorch": config.uses_torch,
+    }
+    if given := [name for name, value in refused.items() if value]:
+        raise InputError(f"{algo} does not work with {given[0]}.")
+
+
 def network_of(config: Config, observations: Space, actions: Space, compiled: bool) -> Network:
     """Refuses a model that does not work, and a device that is not there."""
     layout, inputs = action_layout(actions), observation_size(observations)
+    check_off_policy(config, actions)
     network = Network(
         inputs,
         config.hidden,
@@ -69,6 +94,8 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
         masked=config.action_mask,
         recurrent=config.recurrent,
     )
+    if algorithm_named(config.algo).off_policy:
+        return replace(network, critic="twin", stds=0)
     if not config.uses_torch:
         return network
     need("torch", "This --model, --device or --precision")

@@ -16,6 +16,7 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
+from ...replay.sources import Sampling
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
 from .memory import Memory, estimate_memory
@@ -66,6 +67,13 @@ class Plan:
         """The mean return that counts as solved, whether or not it stops the run."""
         given = self.config.target_return
         return self.task.threshold if given is None else given
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """How an off-policy algorithm draws from its buffer."""
+        config = self.config
+        sampling = Sampling(config.replay_ratio, config.sample_size, config.warmup)
+        return sampling if algorithm_named(config.algo).off_policy else None
 
     def description(self) -> str:
         """What is about to be trained, in a line."""

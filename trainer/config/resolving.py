@@ -80,11 +80,14 @@ def resolve(
     tuned = presets.layered(
         preset, task.id, kinds, given.get("algo"), bool(task.compiled), bool(first.recurrent)
     )
+    longest = tuned.pop("longest_unroll", 0)
     config = validate(tuned | given)
     if algorithm_named(config.algo).fine_tuned_by:
         raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
     model = chosen_model(config, task.observation_space, task.compiled is not None)
     config = config.model_copy(update={"model": model})
+    if not ("unroll" in given or config.envs_per_actor or config.step_delay):
+        config = _with_fewer_envs(config, task, longest)
     derived = _sizes(config, task, batch_given="batch_size" in given)
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
@@ -111,6 +114,16 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
     names = _NETWORK + _ENVIRONMENT * own
     return {name: getattr(source, name) for name in names}
+
+
+def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
+    """Once the actors are counted, let unrolls grow up to `longest` in place of more environments.
+
+    Those with a time limit stay in step, so short unrolls show a batch one phase of the episode.
+    """
+    actors = config.actors or default_actors(config, task)
+    unroll = max(min(config.fresh_size // actors, longest), config.unroll)
+    return config.model_copy(update={"actors": actors, "unroll": unroll})
 
 
 def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:

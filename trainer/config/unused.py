@@ -8,6 +8,10 @@ from ...learner.algorithms import algorithm_named
 from .options import Config
 from .plan import Plan
 
+_ON_POLICY = (
+    *("epochs", "minibatches", "critic", "value_cost", "gae_lambda", "log_std"),
+    *("correction", "rho_clip", "trace_clip", "rho_floor"),
+)
 _ON_CLUSTERS = ("actor_cpus", "actor_memory", "node_seconds")
 
 
@@ -33,6 +37,7 @@ def _rules(plan: Plan) -> list[tuple[object, str, Collection[str]]]:
     paced, slowed = config.mode == "async" or config.replay_share, config.delay_kind == "slow-actor"
     return [
         (False, algo, theirs - set(algorithm.options)),
+        (not algorithm.off_policy, algo, _ON_POLICY),
         (algorithm.critic, algo, ["critic", "value_cost", "gae_lambda", "trace_clip"]),
         (algorithm.whole_episodes, algo, ["episode_cap"]),
         (not algorithm.whole_episodes, f"{algo}, which plays whole episodes", ["unroll"]),
@@ -44,7 +49,7 @@ def _rules(plan: Plan) -> list[tuple[object, str, Collection[str]]]:
             "without steps or an lr_horizon",
             ["lr_schedule", "lr_floor"],
         ),
-        (config.replay_share, "without a replay_share", ["replay_size"]),
+        (config.replay_share or algorithm.off_policy, "without a replay_share", ["replay_size"]),
         (config.eval_every, "without eval_every", ["eval_episodes", "best_by"]),
         (slowed, "unless delay_kind is slow-actor", ["slow_factor"]),
         (config.engine != "embedded", "to the embedded engine", _ON_CLUSTERS),

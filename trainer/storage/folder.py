@@ -3,18 +3,25 @@
 import collections
 import contextlib
 import itertools
-import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from ...core.errors import InputError
-from ...core.files import json_text, load_record, read_json, record_bytes, write_whole, writing
+from ...core.files import (
+    json_text,
+    load_record,
+    read_json,
+    record_bytes,
+    sync_folder,
+    write_whole,
+    writing,
+)
 from ...core.formats import FormatError
 from ...learner.learner import LearnerState
 from ...policy.model_classes import CNNS
@@ -26,12 +33,20 @@ from .migrations import CHECKPOINT_FORMAT, POLICY_FORMAT, SUMMARY_FORMAT
 from .progress import Counters
 
 
+class Segment(NamedTuple):
+    """A file with consecutive transitions of the replay buffer."""
+
+    name: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
+    rows: int
+
+
 class Checkpoint(msgspec.Struct, frozen=True):
     """All that a resume needs beside the config."""
 
     learner: LearnerState
     counters: Counters
     policy: StoredPolicy
+    replay: tuple[Segment, ...] = ()  # oldest first
 
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
@@ -41,7 +56,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
             (weights or state.weights).check_fits(net)
         moments = state.observations, state.returns
         shapes = [array.shape for m in moments for array in (m.mean, m.variance)]
-        if [state.adam.shape, *shapes] != [(2, net.size), (net.inputs,), (net.inputs,), (1,), (1,)]:
+        adam = 2 + net.squashed, net.size
+        if [state.adam.shape, *shapes] != [adam, (net.inputs,), (net.inputs,), (1,), (1,)]:
             raise ValueError("its arrays do not fit its network")
 
 
@@ -90,6 +106,7 @@ class RunFolder:
         self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
         self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
+        self.replay_folder = root / "replay"
         self.lock = FolderLock(root, self.path)
 
     @property
@@ -146,25 +163,22 @@ class RunFolder:
         self.lock.check()
         with writing(self._checkpoints):
             self._checkpoints.mkdir(exist_ok=True)
-        name, policy = f"{checkpoint.learner.weights.version:012}.msgpack", checkpoint.policy
-        self.write(self._checkpoints / name, record_bytes(checkpoint, CHECKPOINT_FORMAT))
+        file, policy = self.checkpoint_file(checkpoint.learner.weights.version), checkpoint.policy
+        self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         if best := checkpoint.counters.evaluations.best_weights:
             self.write(self.best_file, record_bytes(policy.with_weights(best), POLICY_FORMAT))
         self.write(self.summary_file, _json(summary))
+        sync_folder(self._checkpoints)  # before an old one goes
         with writing(self._checkpoints):
-            # The new name must be on disk before an old one goes.
-            folder = os.open(self._checkpoints, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-            for old in self._newest_first()[keep:]:
+            for old in self.checkpoint_files()[keep:]:
                 self.lock.check()
                 old.unlink()
 
     def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
         """The newest sound checkpoint. Given `warn`, damaged ones after it are set aside."""
         damaged: dict[Path, InputError] = {}
-        for path in self._newest_first():
+        for path in self.checkpoint_files():
             try:
                 checkpoint = load_record(path, Checkpoint, CHECKPOINT_FORMAT)
             except FormatError:
@@ -187,7 +201,7 @@ class RunFolder:
     def clear(self) -> None:
         """Remove the files of a run that was refused before its first update."""
         self.lock.check()
-        for folder in (self._checkpoints, self.tensorboard_folder):
+        for folder in (self._checkpoints, self.tensorboard_folder, self.replay_folder):
             shutil.rmtree(folder, ignore_errors=True)
         files = (self.config_file, self.summary_file, self.metrics_file, self.policy_file)
         for file in (*files, self.csv_file, self._root / ".lock"):
@@ -205,5 +219,10 @@ class RunFolder:
             )
         return policy
 
-    def _newest_first(self) -> list[Path]:
+    def checkpoint_file(self, version: int) -> Path:
+        """Where a version's checkpoint goes."""
+        return self._checkpoints / f"{version:012}.msgpack"
+
+    def checkpoint_files(self) -> list[Path]:
+        """The newest first."""
         return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)

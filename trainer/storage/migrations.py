@@ -11,6 +11,7 @@ from ...core.formats import Fields, Format
 def _config_2(config: Fields) -> Fields:
     """Format 1 took all that is shaped like an image for pixels."""
     unused = {"action_mask": False, "info": [], "best_by": "none", "recurrent": 0}
+    unused |= {"replay_ratio": 1.0, "sample_size": 256, "warmup": 256, "tau": 0.005}
     return unused | {"images": "pixels"} | config
 
 
@@ -55,5 +56,6 @@ CONFIG_FORMAT = Format(_config_2)
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
 POLICY_FORMAT = Format(_policy_2)
 CHECKPOINT_FORMAT = Format(_checkpoint_2)
+SEGMENT_FORMAT = Format()
 SUMMARY_FORMAT = Format()
 BENCH_FORMAT = Format()

@@ -20,6 +20,7 @@ from .metrics import MetricsLog
 from .migrations import SUMMARY_FORMAT
 from .milestones import Milestone, thinned
 from .progress import Counters, Samples
+from .replay_store import ReplayStore
 
 
 class About(NamedTuple):
@@ -37,8 +38,14 @@ class RunRecorder:
     """Writes `counters.progress`, and only reads the other counters."""
 
     def __init__(
-        self, about: About, folder: RunFolder, learner: Learner, counters: Counters
+        self,
+        about: About,
+        folder: RunFolder,
+        learner: Learner,
+        counters: Counters,
+        store: ReplayStore | None = None,
     ) -> None:
+        self._store = store
         self._about, self._folder, self._learner, self._counters = about, folder, learner, counters
         self._progress = progress = counters.progress
         if progress.target != about.target:  # reaching another target says nothing of this one
@@ -52,7 +59,7 @@ class RunRecorder:
         self._origin = self._saved = time.perf_counter()
         version = learner.state.weights.version
         self._log = MetricsLog(folder.metrics_file, version, progress.train_seconds)
-        self._recent, self._row_seconds = Staleness(), progress.train_seconds
+        self._start_row()
         self.count(QueueCounts(), held=0, depth=0)
 
     @contextlib.contextmanager
@@ -75,6 +82,10 @@ class RunRecorder:
         progress.train_seconds = self.seconds
         for item in batch.fresh:
             self._recent.add(state.weights.version - 1 - item.version, len(item.steps))
+        if batch.sample:
+            self._recent_replay.add_many(state.weights.version - 1 - batch.sample.versions)
+        for item in batch.replayed:
+            self._recent_replay.add(state.weights.version - 1 - item.version, len(item.steps))
         progress.snapshots.update(batch.snapshots)
         progress.episodes += len(batch.episodes)
         progress.window.add(batch.episodes, self._about.info)
@@ -127,6 +138,7 @@ class RunRecorder:
             "max_return": max((batch.high for batch in batches), default=None),
             "staleness_mean": recent.mean,
             "staleness_max": recent.max,
+            "replay_staleness": self._recent_replay.mean if self._recent_replay.samples else None,
             "queue_depth": self._depth_at_update,
             **self._learner.diagnostics(),
         }
@@ -146,8 +158,11 @@ class RunRecorder:
         if state.weights.version > self._log.version:
             self._write_row()
         self._log.sync()
-        checkpoint = Checkpoint(state, self._counters, self.policy())
+        segments = self._store.save(state.weights.version) if self._store else ()
+        checkpoint = Checkpoint(state, self._counters, self.policy(), segments)
         self._folder.save(checkpoint, self.summary(status), self._about.config.keep_checkpoints)
+        if self._store:
+            self._store.prune()
         self._saved = time.perf_counter()
 
     def close(self) -> None:
@@ -238,4 +253,8 @@ class RunRecorder:
         state = self._learner.state
         latest = Milestone(state.weights, state.env_steps, self._progress.window.mean)
         self._progress.milestones = thinned([*self._progress.milestones, latest])
-        self._recent, self._row_seconds = Staleness(), self._progress.train_seconds
+        self._start_row()
+
+    def _start_row(self) -> None:
+        self._recent, self._recent_replay = Staleness(), Staleness()
+        self._row_seconds = self._progress.train_seconds

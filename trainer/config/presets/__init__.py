@@ -2,7 +2,8 @@
 
 A file's top-level keys always hold. A `[compiled]` table overrides them for a compiled environment,
 and one named after an algorithm overrides both. A file named after an environment's id, or its
-namespace, is used for that environment.
+namespace, is used for that environment. Each key is an option, except `longest_unroll`, up to which
+an unroll that the user has not set may grow.
 """
 
 import tomllib
@@ -39,9 +40,10 @@ def layered(
 ) -> dict[str, Any]:
     """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
     own = _own(preset, env_id)
-    tables = [*(_read(kind) for kind in kinds if not (own and kind in _UNTUNED)), own]
-    tables += [_read("_recurrent")] * (recurrent and "_images" not in kinds)
     algo = algo or own.get("algo", "impala")
+    tuned = any(key == algo or not isinstance(value, dict) for key, value in own.items())
+    tables = [*(_read(kind) for kind in kinds if not (tuned and kind in _UNTUNED)), own]
+    tables += [_read("_recurrent")] * (recurrent and "_images" not in kinds)
     options: dict[str, Any] = {}
     for table in tables:
         options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
