@@ -195,3 +195,19 @@ gymnasium.register("Endless-v0", OneState)
 gymnasium.register("Faulty-v0", lambda **arguments: Faulty(**arguments), disable_env_checker=True)
 for toy in (Slow, Chatty, FourValues, OldReset, Ragged, PairOfActions, Overreach, Spinning, Corner):
     gymnasium.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
+
+
+class Aim(OneState):
+    """Reward 1, less the squared distance of the action from (1, 0.5)."""
+
+    action_space = spaces.Box(np.float32([-2, 0]), np.float32([2, 4]))
+
+    def __init__(self, terminates=False):
+        self.terminates = terminates
+
+    def step(self, action):
+        reward = 1 - np.sum((action - [1, 0.5]) ** 2)
+        return np.ones(1, np.float32), reward, self.terminates, False, {}
+
+
+gymnasium.register("Aim-v0", Aim, max_episode_steps=5)

@@ -1,0 +1,82 @@
+"""SAC's scores, and its speed beside SBX's and PPO's. It needs the box2d and mujoco extras."""
+
+import json
+import subprocess
+from typing import Any
+
+import click
+from common import print_machine, summary_of, trained
+from peers import SIDES, python_of, spread
+
+import yimpala
+
+CHEETAH = "HalfCheetah-v5"
+# Each task's steps, and the score that it is held to.
+TASKS = {
+    "Pendulum-v1": (20_000, -160),
+    "LunarLanderContinuous-v3": (150_000, 260),
+    CHEETAH: (100_000, 5000),
+}
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    print_machine()
+
+
+@main.command()
+@click.argument("envs", nargs=-1, type=click.Choice(list(TASKS)))
+@click.option("--seeds", default=3, show_default=True)
+@click.option("--steps", type=int, help="In place of each task's own.")
+def learning(envs: tuple[str, ...], seeds: int, steps: int | None) -> None:
+    """Each preset's final score, in async."""
+    for env in envs or TASKS:
+        budget, scores, seconds = steps or TASKS[env][0], [], []
+        for seed in range(seeds):
+            with trained(env, algo="sac", seed=seed, steps=budget) as result:
+                episodes = 10 if env == CHEETAH else 100
+                scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
+                seconds.append(result.summary["train_seconds"])
+            print(f"seed {seed}: {scores[-1]:.0f} in {seconds[-1]:.0f} s", flush=True)
+        print(f"| {env} | {budget:,} | {TASKS[env][1]} | {spread(scores)} | {spread(seconds)} |")
+
+
+@main.command()
+@click.option("--pairs", default=5, show_default=True)
+@click.option("--steps", default=1024, show_default=True)
+@click.option("--chunk", default=32, show_default=True, help="SBX's gradient steps to a call.")
+def speed(pairs: int, steps: int, chunk: int) -> None:
+    """Steps a second after the warm-up, at 2x256, 256 rows and one gradient step a step."""
+    ours, theirs = [], []
+    for _ in range(pairs):
+        rows: list[dict[str, Any]] = []
+        summary_of(CHEETAH, algo="sac", preset="none", steps=512 + steps, callback=rows.append)
+        first, last = next(row for row in rows if row["env_steps"] >= 512), rows[-1]
+        made, seconds = (last[key] - first[key] for key in ("gradient_steps", "train_seconds"))
+        ours.append(made / seconds)
+        job = json.dumps({"env": CHEETAH, "steps": steps, "chunk": chunk})
+        command = [python_of("sbx"), SIDES / "sbx_rate.py", job]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+        theirs.append(json.loads(done.stdout)["steps_per_second"])
+    leads = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    print(f"yimpala {spread(ours)}, SBX {spread(theirs)}: {spread(leads)} times")
+
+
+@main.command()
+@click.argument("algo", type=click.Choice(["sac", "ppo"]))
+@click.option("--seconds", default=600, show_default=True)
+def slow(algo: str, seconds: int) -> None:
+    """Seconds to an evaluation of 4,000, with four environments of a simulated 20 ms a step."""
+    sizes = {"actors": 4, "envs_per_actor": 1, "step_delay": 0.02}
+    scoring = {"eval_every": 4096, "eval_episodes": 5}
+
+    def reached(row: dict[str, Any]) -> bool:
+        return bool(row["last_eval"]) and row["last_eval"]["mean_return"] >= 4000
+
+    run = summary_of(CHEETAH, algo=algo, seconds=seconds, callback=reached, **sizes, **scoring)
+    best = run["best_eval"]["mean_return"]
+    print(f"{algo}: {best:.0f} in {run['train_seconds']:.0f} s and {run['env_steps']:,} steps")
+
+
+if __name__ == "__main__":
+    main()
