@@ -8,6 +8,7 @@ from .core.garbage import uncollected
 if TYPE_CHECKING:
     from .actors.envs.compiled import CompiledEnv
     from .core.errors import InputError, RunError
+    from .experiments import benchmark, tune
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
     from .policy.policy import Policy
     from .trainer.handle import RunHandle
@@ -19,6 +20,7 @@ __all__ = [
     "Result",
     "RunError",
     "RunHandle",
+    "benchmark",
     "evaluate",
     "export",
     "load",
@@ -26,6 +28,7 @@ __all__ = [
     "record",
     "resume",
     "train",
+    "tune",
     "view",
 ]
 
@@ -35,6 +38,8 @@ _HOMES = {
     "RunError": ".core.errors",
     "Policy": ".policy.policy",
     "RunHandle": ".trainer.handle",
+    "benchmark": ".experiments",
+    "tune": ".experiments",
 }
 
 

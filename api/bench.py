@@ -1,41 +1,49 @@
-"""`yimpala bench`."""
+"""`yimpala bench` and `yimpala tune`."""
 
-import signal
+import shlex
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from .console import json_flag, perform, quiet_flag
-from .flags import Command, GroupedCommand, given, training_flags
-from .trainer.supervision.signals import Interrupted, Signals
+from .core.files import readable
+from .flags import Command, GroupedCommand, given, training_flags, vary_flag
+from .trainer.supervision.signals import Signals
 
 if TYPE_CHECKING:
-    from .trainer.experiments.runner import Experiment
+    from .trainer.experiments.request import Request
+    from .trainer.experiments.results import Results
 
 
 @click.group()
 def bench() -> None:
-    """Measure speed, scaling or the modes, over several seeds.
+    """Compare settings, or measure speed, scaling or the modes, over several seeds.
 
     Each writes a table, and bench.json, bench.csv and bench.png in its folder.
     """
 
 
-def _shared(seeds: int, *without: str) -> Callable[[Command], Command]:
+def _shared(
+    seeds: int, *without: str, of_seeds: str = "Runs of each variant, counting up from --seed."
+) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in (
             training_flags(*without),
             quiet_flag,
             json_flag,
-            click.option("--out", metavar="DIR", help="A new folder.  [runs/bench-KIND-ENV-TIME]"),
+            click.option(
+                "--out", metavar="DIR", help="A new folder, or one to go on in.  [under runs/]"
+            ),
             click.option(
                 "--seeds",
                 type=click.IntRange(1, 1000),
                 default=seeds,
                 show_default=True,
-                help="Runs of each variant, counting up from --seed.",
+                help=of_seeds,
             ),
             click.argument("env"),
         ):
@@ -49,7 +57,7 @@ def _shared(seeds: int, *without: str) -> Callable[[Command], Command]:
 @_shared(3)
 def throughput(**arguments: Any) -> None:
     """How fast is it, and what holds it back? Runs last 5 s unless told otherwise."""
-    _run("throughput", **arguments)
+    _run("throughput", {}, **arguments)
 
 
 def _counts(_context: object, _option: object, text: str | None) -> list[int] | None:
@@ -75,15 +83,10 @@ def _counts(_context: object, _option: object, text: str | None) -> list[int] | 
 def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: Any) -> None:
     """What do more actors or learner threads buy? Runs last 5 s unless told otherwise."""
     if "," in (learner_threads or ""):
-        _run("scaling", actors, _counts(None, None, learner_threads), **arguments)
+        own = {"actors": actors, "threads": _counts(None, None, learner_threads)}
+        _run("scaling", own, **arguments)
     else:
-        _run(
-            "scaling",
-            actors or [1, 2, 4, 8, 16],
-            None,
-            learner_threads=learner_threads,
-            **arguments,
-        )
+        _run("scaling", {"actors": actors}, learner_threads=learner_threads, **arguments)
 
 
 @bench.command(cls=GroupedCommand)
@@ -96,42 +99,79 @@ def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: 
 @_shared(10, "mode")
 def modes(tuned: tuple[str, ...], **arguments: Any) -> None:
     """Is async worth it? All three modes get the same settings and their whole budget."""
-    _run("modes", dict(item.partition("=")[::2] for item in tuned), **arguments)
+    _run("modes", {"tuned": dict(item.partition("=")[::2] for item in tuned)}, **arguments)
 
 
-def _run(kind: str, *particular: Any, env: str, seeds: int, as_json: bool, **flags: Any) -> None:
-    from rich.console import Console
+@bench.command(cls=GroupedCommand)
+@vary_flag("An option and the values to compare, such as lr=0.001,0.003 or env_args.g=3,9.")
+@_shared(10)
+def compare(vary: dict[str, list[Any]], **arguments: Any) -> None:
+    """Which setting is better? Every combination of the values gets the same budget."""
+    _run("compare", {"vary": vary}, **arguments)
 
-    from .report import bench_plot, bench_table
+
+@click.command(cls=GroupedCommand)
+@click.option(
+    "--trials", type=click.IntRange(1, 2000), default=40, help="Runs of the search, in all.  [40]"
+)
+@vary_flag("An option and its values in order, beside or in place of those that are searched.")
+@_shared(8, of_seeds="Fresh seeds on which the winner meets the defaults.")
+def tune(
+    trials: int, seeds: int, vary: dict[str, list[Any]], as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    """Search for good options on ENV, and write them to DIR/best.toml for `train --config`.
+
+    Each trial gets --steps or --seconds, or else the budget. Options that you give stay as given.
+    """
+    from .experiments import run_tuner
     from .trainer.display import Display
-    from .trainer.experiments import benches
-    from .trainer.experiments.results import Results
-    from .trainer.storage.folder import claim
-    from .trainer.supervision.compiling import announcing
+    from .trainer.experiments.request import label_of
+    from .trainer.experiments.results import read_results
+    from .trainer.experiments.tuning import Tuner
 
-    out, quiet, preset, file = (flags.pop(name) for name in ("out", "quiet", "preset", "file"))
-    request, display = benches.Request(env, given(flags), preset, file), Display(not quiet)
+    out, request = flags.pop("out"), _request(**flags)
 
     def work(signals: Signals) -> dict[str, Any]:
-        with announcing(display.remark, signals):
-            experiment: Experiment = getattr(benches, kind)(request, seeds, *particular)
-        results, folder = experiment.blank_results(), claim(out, f"bench-{kind}-{env}")
-        try:
-            with announcing(display.remark, signals):
-                experiment.run(results, folder, display, signals)
-        except KeyboardInterrupt:
-            partial = msgspec.to_builtins(results) if results.trials else None
-            raise Interrupted(signals.number or signal.SIGINT, partial) from None
-        finally:
-            if results.trials:
-                bench_plot.save(results, folder / "bench.png")
-                display.remark(f"Saved in {folder}")
-        found: dict[str, Any] = msgspec.to_builtins(results)
-        return found
+        result = run_tuner(Tuner(request, vary, Display(not quiet), signals), trials, seeds, out)
+        return result.summary | {"folder": str(result.path)}
 
     def show(found: dict[str, Any]) -> None:
-        console = Console()
-        console.width = console.width if console.is_terminal else 120
-        console.print(bench_table.render(msgspec.convert(found, Results)))
+        if found["check"]:
+            _show(read_results(Path(found["folder"], found["check"], "bench.json")))
+            best = shlex.quote(readable(Path(found["folder"], "best.toml")))
+            click.echo(f"\nBest options: {label_of(found['options']) or 'the defaults'}")
+            click.echo(f"Train with them: yimpala train --config {best}")
 
     perform(work, as_json, show)
+
+
+def _request(env: str, preset: str | None, file: str | None, **flags: Any) -> "Request":
+    from .trainer.experiments.request import Request
+
+    command = readable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))
+    return Request(env, given(flags), preset, file, command)
+
+
+def _run(
+    kind: str, own: dict[str, Any], seeds: int, as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    from .experiments import run_bench
+    from .trainer.display import Display
+    from .trainer.experiments.results import Results
+
+    out, request, own = flags.pop("out"), _request(**flags), own | {"seeds": seeds}
+    perform(
+        lambda signals: run_bench(kind, request, own, out, Display(not quiet), signals).summary,
+        as_json,
+        lambda found: _show(msgspec.convert(found, Results)),
+    )
+
+
+def _show(results: "Results") -> None:
+    from rich.console import Console
+
+    from .report import bench_table
+
+    console = Console()
+    console.width = console.width if console.is_terminal else 120
+    console.print(bench_table.render(results))

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from .bench import bench
+from .bench import bench, tune
 from .console import json_flag, open_closed_streams, perform, quiet_flag, write
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
@@ -138,7 +138,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
 )
 @click.option("--replay/--no-replay", default=True, help="Play episodes of one run.  [true]")
 def report(runs: tuple[Path, ...], out: Path | None, replay: bool) -> None:
-    """Make one self-contained page of a run, of several side by side, or of a bench's folder."""
+    """Make one self-contained page of a run, of several side by side, or of a bench or a search."""
     from .report import pages
     from .trainer.display import Display
 
@@ -227,6 +227,7 @@ def doctor(as_json: bool) -> None:
 
 
 yimpala.add_command(bench)
+yimpala.add_command(tune)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The config's fields as command-line options."""
 
 import ast
+import re
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -105,6 +106,45 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
         return click.option("--preset", metavar="NAME", help=text)(command)
 
     return decorate
+
+
+def vary_flag(text: str) -> Callable[[Command], Command]:
+    """Give a command `--vary`, as a dict from names to lists."""
+    return click.option(
+        "--vary", metavar="NAME=A,B", multiple=True, callback=_varied, help=f"{text} Repeatable."
+    )
+
+
+def _varied(_context: object, _option: object, texts: Iterable[str]) -> dict[str, list[Any]]:
+    vary: dict[str, list[Any]] = {}
+    for text in texts:
+        name, equals, listed = (part.strip() for part in text.partition("="))
+        option, dot, argument = name.lstrip("-").partition(".")
+        option = option.replace("-", "_")
+        option = {"wrapper": "wrappers", "env_arg": "env_args"}.get(option, option)
+        if not equals or (option == "env_args" and not argument):
+            raise click.BadParameter(f"write NAME=A,B or env_args.NAME=A,B, not {text!r}")
+        if (name := f"{option}{dot}{argument}") in vary:
+            raise click.BadParameter(f"{name} comes twice. Give all its values at once")
+        values: list[Any] = _split(listed)
+        if argument:
+            values = [_argument(f"{argument}={value}")[1] for value in values]
+        elif option in _REPEATED:  # each value is a list of its own
+            values = [[] if x == "none" else _split(re.sub(r"^\[(.*)]$", r"\1", x)) for x in values]
+        vary[name] = values
+    return vary
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are in no brackets."""
+    parts, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """A finished run. It can stand wherever a run's path is asked for."""
+    """A finished run, bench or search. A run's can stand wherever a run's path is asked for."""
 
     path: Path
     summary: dict[str, Any]
@@ -60,7 +60,7 @@ def train(
     Ctrl-C saves the run, then raises KeyboardInterrupt.
     """
     callbacks = Callbacks(callback, on_update)
-    with _signals() as signals:
+    with raising_signals() as signals:
         summary = commands.train(
             lambda: resolve(env, options, preset, config), out, progress, signals, callbacks
         )
@@ -89,7 +89,7 @@ def resume(
     values = zip(STOPS + PLACES, given, strict=True)
     changes = {name: value for name, value in values if value is not None}
     callbacks = Callbacks(callback, on_update)
-    with _signals() as signals:
+    with raising_signals() as signals:
         summary = commands.resume(Path(run), env, changes, progress, signals, callbacks)
     return Result(Path(run), summary)
 
@@ -211,7 +211,8 @@ def load(run: str | Path | Result, *, best: bool = False) -> Policy:
 
 
 @contextlib.contextmanager
-def _signals() -> Iterator[Signals]:
+def raising_signals() -> Iterator[Signals]:
+    """Once the work is saved, a signal raises what Python's own handling would."""
     try:
         yield Signals()
     except Interrupted as stop:

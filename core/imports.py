@@ -21,6 +21,7 @@ EXTRAS = {
     "torch": ("torch",),
     "atari": ("ale_py", "cv2"),
     "minatar": ("minatar",),
+    "tune": ("optuna",),
     "minari": ("minari", "h5py"),
 }
 

@@ -1,5 +1,6 @@
 """A benchmark's results as a picture."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from ..trainer.display import brief
 from ..trainer.experiments.findings import efficiency, swept_option
 from ..trainer.experiments.results import Results, Row
-from .bench_table import interval_name, provenance, time_shares, title
-from .plotting import COLOURS, GREY, count_ticks, picture
+from .bench_table import Column, columns_of, method, provenance, time_shares, title
+from .colours import COLOURS, colours
+from .lines import Columns, merged
+from .plotting import GREY, count_ticks, picture
 
 _PART_COLOURS = {
     "environment": COLOURS[2],
@@ -27,9 +30,12 @@ def save(results: Results, path: Path) -> None:
     draw, rows, columns = {
         "throughput": (_throughput, 1, 2),
         "scaling": (_scaling, 2, 2),
-        "modes": (_modes, 2, 2),
+        "modes": (_variants, 2, 2),
+        "compare": (_variants, 2, 2),
     }[results.kind]
-    with picture(path, title(results), provenance(results), rows, columns) as axes:
+    with picture(
+        path, title(results), f"{method(results)}\n{provenance(results)}", rows, columns
+    ) as axes:
         draw(results, axes)
 
 
@@ -94,48 +100,52 @@ def _scaling(results: Results, axes: list[Any]) -> None:
         panel.minorticks_off()
 
 
-def _modes(results: Results, axes: list[Any]) -> None:
-    for row, colour in zip(results.rows, COLOURS, strict=False):
-        curves = [np.array(t.curve) for t in results.trials if t.label == row.label and t.curve]
-        for panel, column in ((axes[0], 1), (axes[1], 0)) if curves else ():
-            # Only where every run has a value, so that the band never stands for fewer.
-            grid = np.linspace(
-                max(curve[0, column] for curve in curves),
-                min(curve[-1, column] for curve in curves),
-                200,
-            )
-            returns = [np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves]
-            low, median, high = np.quantile(returns, [0.25, 0.5, 0.75], axis=0)
-            panel.plot(grid, median, color=colour, label=row.label)
-            panel.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
-    axes[0].set(title="Return against time: median and quartiles", xlabel="seconds")
+def return_curves(results: Results, label: str) -> Columns:
+    """The return of a variant's seeds, as a line with a band."""
+    names = "env_steps", "train_seconds", "mean_return"
+    curves = (trial.curve for trial in results.trials if trial.label == label and trial.curve)
+    return merged([dict(zip(names, zip(*curve, strict=True), strict=True)) for curve in curves])
+
+
+def _variants(results: Results, axes: list[Any]) -> None:
+    labels, lines = [row.label for row in results.rows], {}
+    axes[0].figure.set_figheight(max(axes[0].figure.get_figheight(), 0.6 * len(labels)))
+    for label, colour in zip(labels, colours(len(labels)), strict=True):
+        line = {name: np.array(x, float) for name, x in return_curves(results, label).items()}
+        for panel, axis in zip(axes, ("train_seconds", "env_steps"), strict=False):
+            if "mean_return" in line:
+                [lines[label]] = panel.plot(line[axis], line["mean_return"], color=colour)
+                band = line["mean_return:low"], line["mean_return:high"]
+                panel.fill_between(line[axis], *band, color=colour, alpha=0.15, linewidth=0)
+    axes[0].set(title="Return against time: median and range of seeds", xlabel="seconds")
     axes[1].set(title="Return against steps", xlabel="steps")
     count_ticks(axes[1].xaxis)
     if results.target_return is not None:
         for panel in axes[:2]:
-            panel.axhline(results.target_return, color=GREY, ls=":", label="target")
-    if axes[0].lines:
-        axes[0].legend(loc="lower right")
+            panel.axhline(results.target_return, color=GREY, ls=":")
+    if 0 < len(lines) <= len(COLOURS):  # more would hide the curves; the panels below name them
+        axes[0].legend(lines.values(), lines, loc="lower right")
 
-    _spread(
-        results, axes[2], "steps_per_second", f"Steps/s: runs, median, {interval_name(results)}"
+    drawn = [c for c in columns_of(results) if any(x is not None for e in c.cells for x in e.runs)]
+    shown = [column for column in drawn if column.figure != "steps_to_target"]
+    for panel, column in zip(axes[2:], shown, strict=False):
+        _spread(panel, labels, column)
+
+
+def _spread(panel: Any, labels: list[str], column: Column) -> None:
+    for place, (cell, colour) in enumerate(zip(column.cells, colours(len(labels)), strict=True)):
+        value, low, high, *runs = np.array([*cell[:3], *cell.runs], float)
+        panel.plot(runs, np.full(len(runs), place + 0.2), ".", color=colour, alpha=0.5)
+        panel.plot([low, high], [place, place], color=colour, linewidth=3)
+        panel.plot(value, place, "o", color=colour, markersize=9)
+    names = (
+        textwrap.fill(label, 30)
+        + f"\n{cell.runs.count(None)} of {len(cell.runs)} have none" * (None in cell.runs)
+        for label, cell in zip(labels, column.cells, strict=True)
     )
-    count_ticks(axes[2].xaxis)
-    if any(row.solved for row in results.rows):
-        _spread(results, axes[3], "seconds_to_target", "Seconds to the target")
-        axes[3].set_yticklabels([f"{r.label}\n{r.solved} of {r.runs} solved" for r in results.rows])
-    else:
-        _spread(results, axes[3], "final_score", "Final score")
-
-
-def _spread(results: Results, panel: Any, figure: str, name: str) -> None:
-    medians, lows, highs = intervals(results.rows, figure)
-    for place, (row, colour) in enumerate(zip(results.rows, COLOURS, strict=False)):
-        values = np.array(results.values(row.label, figure), float)
-        panel.plot(values, np.full(len(values), place + 0.2), ".", color=colour, alpha=0.5)
-        panel.plot([lows[place], highs[place]], [place, place], color=colour, linewidth=3)
-        panel.plot(medians[place], place, "o", color=colour, markersize=9)
-    panel.set_yticks(range(len(results.rows)), [row.label for row in results.rows])
-    panel.set(title=name, ylim=(len(results.rows) - 0.5, -0.5))
-    if figure != "final_score":
+    panel.set_yticks(range(len(labels)), names)
+    panel.set(title=column.heading.capitalize(), ylim=(len(labels) - 0.5, -0.5))
+    if column.figure != "final_score":
         panel.set_xlim(0, 1.05 * panel.get_xlim()[1])
+    if column.figure == "steps_per_second":
+        count_ticks(panel.xaxis)

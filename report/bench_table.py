@@ -11,10 +11,15 @@ from rich.text import Text
 from ..trainer.display import brief
 from ..trainer.experiments.estimates import MIN_SEEDS
 from ..trainer.experiments.findings import efficiency
-from ..trainer.experiments.results import Results, Row
+from ..trainer.experiments.results import Comparison, Results, Row
+
+
+def _score(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 10 else f"{value:.1f}"
+
 
 _Style = Callable[[float], str]
-_PERCENT, _FIXED, _SCORE = "{:.0%}".format, "{:.2f}".format, "{:.1f}".format
+_PERCENT, _FIXED, _SCORE = "{:.0%}".format, "{:.2f}".format, _score
 
 _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
     "throughput": {
@@ -37,6 +42,12 @@ _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
         "final_score": ("final score", _SCORE),
         "staleness_mean": ("staleness", _FIXED),
     },
+    "compare": {
+        "final_score": ("final score", _SCORE),
+        "steps_to_target": ("steps to target", brief),
+        "seconds_to_target": ("seconds to target", _FIXED),
+        "steps_per_second": ("steps/s", brief),
+    },
 }
 
 
@@ -45,7 +56,10 @@ def title(results: Results) -> str:
     simulated = f"; simulated: {results.simulated}" if results.simulated else ""
     done, planned = len(results.trials), results.planned_runs
     partial = f"; only {done} of {planned} runs finished" if done < planned else ""
-    return f"{results.env} ({results.stepped}){simulated}{partial}"
+    budgets = {(config["steps"], config["seconds"]) for config in results.variants.values()}
+    (steps, _), *others = budgets or [(None, None)]
+    each = f", {brief(steps)} steps a run" if steps and not others else ""
+    return f"{results.env} ({results.stepped}){each}{simulated}{partial}"
 
 
 def provenance(results: Results) -> str:
@@ -55,10 +69,9 @@ def provenance(results: Results) -> str:
     return f"{results.command}\n{machine['cpu']}, {machine['cores']} cores; {versions}"
 
 
-def interval_name(results: Results) -> str:
+def interval_name(fewest_runs: int) -> str:
     """What the intervals can honestly be called."""
-    enough = min(row.runs for row in results.rows) >= MIN_SEEDS
-    return "95% bootstrap interval" if enough else "rough range"
+    return "95% bootstrap interval" if fewest_runs >= MIN_SEEDS else "rough range"
 
 
 def time_shares(row: Row) -> dict[str, dict[str, float]]:
@@ -71,6 +84,61 @@ def time_shares(row: Row) -> dict[str, dict[str, float]]:
     return shares
 
 
+class Cell(NamedTuple):
+    """A figure over the runs of one variant. None is infinite, or unknown."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    runs: list[float | None]
+
+
+class Column(NamedTuple):
+    """One figure of every variant."""
+
+    figure: str
+    heading: str
+    style: _Style
+    cells: list[Cell]
+
+    def words(self, cell: Cell) -> tuple[str, str]:
+        """A cell's value, and its interval if it has one."""
+        absent = "never" if self.figure.endswith("target") else "-"
+        value, low, high = (absent if x is None else self.style(x) for x in cell[:3])
+        known = len(cell.runs) > 1 and (cell.low, cell.high) != (None, None)
+        return value, f"{low} to {high}" * known
+
+
+def compared_columns(found: Comparison) -> list[Column]:
+    """A comparison's interquartile means."""
+
+    def cells(figure: str) -> list[Cell]:
+        spreads = (figures[figure] for figures in found.settings.values())
+        return [Cell(s.iqm, s.low, s.high, s.values) for s in spreads]
+
+    return _columns("compare", found.score, cells)
+
+
+def columns_of(results: Results) -> list[Column]:
+    """The figures that this kind of bench shows."""
+
+    def cells(figure: str) -> list[Cell]:
+        pairs = ((row.figures[figure], results.values(row.label, figure)) for row in results.rows)
+        return [Cell(e.median, e.low, e.high, values) for e, values in pairs]
+
+    if results.comparison:
+        return compared_columns(results.comparison)
+    return _columns(results.kind, results.target_return, cells)
+
+
+def _columns(kind: str, target: float | None, cells: Callable[[str], list[Cell]]) -> list[Column]:
+    return [
+        Column(figure, heading.replace("target", f"{target or 0:g}"), style, cells(figure))
+        for figure, (heading, style) in _COLUMNS[kind].items()
+        if target is not None or "target" not in figure
+    ]
+
+
 class Sheet(NamedTuple):
     """A benchmark in words and cells. A cell is a value and its interval, if it has one."""
 
@@ -81,42 +149,52 @@ class Sheet(NamedTuple):
     note: str
 
 
-def _cell(row: Row, figure: str, style: _Style) -> tuple[str, str]:
-    estimate, absent = row.figures[figure], "never" if figure.endswith("target") else "-"
-    median, low, high = (
-        absent if value is None else style(value)
-        for value in (estimate.median, estimate.low, estimate.high)
-    )
-    return median, f"{low} to {high}" if row.runs > 1 else ""
-
-
 def sheet(results: Results) -> Sheet:
     """The table, the findings, and where they come from."""
-    targeted = results.target_return is not None
-    columns = {k: v for k, v in _COLUMNS[results.kind].items() if targeted or "target" not in k}
-    extra: dict[str, Callable[[Row], str]] = {}
-    if results.kind == "modes" and targeted:
-        extra["solved"] = lambda row: f"{row.solved} of {row.runs}"
+    columns, extra = columns_of(results), dict[str, list[str]]()
+    if any(trial.error for trial in results.trials):
+        failed = [trial.label for trial in results.trials if trial.error]
+        extra["failed"] = [f"{failed.count(row.label)} of {row.runs}" for row in results.rows]
+    for column in columns:
+        if column.figure == "steps_to_target":
+            counts = ((len(cell.runs), cell.runs.count(None)) for cell in column.cells)
+            name = "solved" if results.target_return is not None else "got there"
+            extra[name] = [f"{runs - missed} of {runs}" for runs, missed in counts]
     if results.kind == "scaling":
-        extra["efficiency"] = lambda row: _PERCENT(e) if (e := efficiency(results, row)) else "-"
+        shares = (efficiency(results, row) for row in results.rows)
+        extra["efficiency"] = [_PERCENT(share) if share else "-" for share in shares]
 
-    headings, rows = ["", *extra, *(name for name, _ in columns.values())], []
-    for row in results.rows:
-        cells = (_cell(row, figure, style) for figure, (_, style) in columns.items())
-        rows.append([(row.label, ""), *((cell(row), "") for cell in extra.values()), *cells])
+    headings = ["", *(column.heading for column in columns), *extra]
+    rows = [
+        [
+            (row.label, ""),
+            *(column.words(column.cells[place]) for column in columns),
+            *((texts[place], "") for texts in extra.values()),
+        ]
+        for place, row in enumerate(results.rows)
+    ]
     lines = list(results.findings)
     if results.kind == "throughput":
         for role, parts in time_shares(results.rows[0]).items():
-            shares = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
-            lines.insert(-len(results.findings), f"Time of the {role}: {shares}.")
-    note = f"Medians over seeds, above their {interval_name(results)}s.\n{provenance(results)}"
-    return Sheet(title(results), headings, rows, lines, note)
+            listed = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
+            lines.append(f"Time of the {role}: {listed}.")
+    return Sheet(title(results), headings, rows, lines, f"{method(results)}\n{provenance(results)}")
+
+
+def method(results: Results) -> str:
+    """What the figures are."""
+    centre = "Interquartile means" if results.comparison else "Medians"
+    return f"{centre} over seeds, with their {interval_name(min(r.runs for r in results.rows))}s."
 
 
 def render(results: Results) -> Group:
-    """The sheet for the terminal."""
+    """The sheet for the terminal. A comparison ends with its verdict."""
     name, headings, rows, findings, note = sheet(results)
     table = Table(*headings, box=box.SIMPLE_HEAD)
+    for column in table.columns:
+        column.overflow = "fold"
     for row in rows:
         table.add_row(*(Text.assemble(value, (span and f"\n{span}", "dim")) for value, span in row))
-    return Group(Text(name, "bold"), table, *map(Text, findings), Text(f"\n{note}", "dim"))
+    verdict = [Text(f"\n{findings.pop(0)}", "bold")] if results.comparison else []
+    ending = Text(f"\n{note}", "dim"), *verdict
+    return Group(Text(name, "bold"), table, *map(Text, findings), *ending)

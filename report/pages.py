@@ -13,13 +13,32 @@ from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, RunError
 from ..core.files import check_target, scratch_folder, write_whole
 from ..trainer.display import brief
+from ..trainer.experiments.request import label_of, value_text
 from ..trainer.experiments.results import Results, read_results
+from ..trainer.experiments.tuning import Tuning, read_tuning
+from ..trainer.experiments.verdict import details
 from . import bench_plot, bench_table, run_plot
 from .clips import milestone_clips
+from .colours import colours
+from .lines import Columns, with_bands
+from .outcome import outcome
 from .runs import RunRecord, read_runs
+from .settings import Setting, compared, differing_options, grouped
 from .video import Clip
 
-MAX_RUNS = 30
+MAX_RUNS, MAX_SETTINGS = 1000, 30
+
+# Beside the return, and before the user's own. A chart with nothing to show is left out.
+_CHARTS = {
+    "policy_loss": "Policy loss",
+    "value_loss": "Value loss",
+    "entropy": "Entropy",
+    "temperature": "Temperature",
+    "steps_per_second": "Steps a second",
+    "staleness_mean": "Staleness, in versions",
+    "replay_staleness": "Age of replayed data, in versions",
+    "queue_depth": "Queue depth, in trajectories",
+}
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "page"),
@@ -27,7 +46,7 @@ _templates = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_templates.filters["brief"] = brief
+_templates.filters |= {"brief": brief, "typed": value_text}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -48,70 +67,137 @@ def report(
     replay: bool = True,
     remark: Callable[[str], None] = lambda _: None,
 ) -> Page:
-    """The report of a run, of several, or of a bench. `out` is an HTML or a PNG file."""
+    """The report of one or more runs, a bench or a search. `out` is an HTML or a PNG file."""
     picture = out is not None and check_target(out, ".html", ".png") == ".png"
     if not 0 < len(paths) <= MAX_RUNS:
         raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(paths)}.")
-    if benches := [path for path in paths if (path / "bench.json").exists()]:
+    records = [file for path in paths for file in (path / "bench.json", path / "tune.json")]
+    if record := next((file for file in records if file.exists()), None):
         if len(paths) > 1:
-            raise InputError(f"{benches[0]} is a bench, which gets a report of its own.")
-        results = read_results(benches[0] / "bench.json")
-        page = _bench_page(results)
+            raise InputError(f"{record.parent} is a bench, which gets a report of its own.")
+        results, tuning = _experiment(record)
+        page = _bench_page(results, tuning)
         if out and picture:
             bench_plot.save(results, out)
     else:
         runs = read_runs(list(paths))
-        clips, no_replay = {}, None
-        if replay and len(runs) == 1 and not picture:
-            try:
-                clips = milestone_clips(runs[0].folder, env, remark)
-            except (InputError, RunError) as error:
-                no_replay = str(error).splitlines()[-1]
-                remark(f"The report has no replay. {error}")
-        page = _runs_page(runs, clips, no_replay)
+        if len(settings := grouped(runs)) > MAX_SETTINGS:
+            raise InputError(
+                f"These runs have {len(settings)} different settings, and a report takes up to "
+                f"{MAX_SETTINGS}. Runs that differ only in their seed count as one."
+            )
+        if len(runs) > 1:
+            page = _comparison_page(runs, settings)
+        else:
+            clips = _clips(runs[0], env, remark) if replay and not picture else ({}, None)
+            page = _run_page(runs[0], *clips)
         if out and picture:
-            run_plot.save(runs, out)
+            run_plot.save(settings, out)
     if out and not picture:
         write_whole(out, page.encode(errors="replace"))
     return Page(page)
 
 
-def _data_url(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+def _experiment(record: Path) -> tuple[Results, Tuning | None]:
+    """A bench, or a search with the bench that checked its winner."""
+    tuning = read_tuning(record) if record.name == "tune.json" else None
+    if tuning and not tuning.check:
+        raise InputError(f"The search in {record.parent} has not ended. Repeat its command.")
+    results = read_results(record.parent / ((tuning and tuning.check) or "") / "bench.json")
+    if not results.trials:
+        raise InputError(f"No run of the bench in {record.parent} has finished yet.")
+    return results, tuning
 
 
-def _runs_page(runs: list[RunRecord], clips: dict[int, Clip], no_replay: str | None) -> str:
-    settings = {name: [_setting(run.settings[name]) for run in runs] for name in runs[0].settings}
-    if len(runs) > 1:
-        settings = {name: values for name, values in settings.items() if len(set(values)) > 1}
-    data = {
-        "runs": [
-            {"name": run.name, "target": run.summary["target_return"], **run.columns(clips)}
-            for run in runs
-        ],
-        "clips": [
-            vars(clip)
-            | {"version": version, "video": clip.video and _data_url("video/mp4", clip.video)}
-            for version, clip in clips.items()
-        ],
-    }
-    template = _templates.get_template("run.html" if len(runs) == 1 else "comparison.html")
-    unsaved = runs[0].folder.unsaved() if clips else None
-    return template.render(
-        runs=runs, settings=settings, data=data, no_replay=no_replay, unsaved=unsaved
+def _clips(
+    run: RunRecord, env: EnvSource | None, remark: Callable[[str], None]
+) -> tuple[dict[int, Clip], str | None]:
+    """The replay, or why there is none."""
+    try:
+        return milestone_clips(run.folder, env, remark), None
+    except (InputError, RunError) as error:
+        remark(f"The report has no replay. {error}")
+        return {}, str(error).splitlines()[-1]
+
+
+def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> str:
+    columns = with_bands(run.columns(clips))
+    played = [
+        vars(clip)
+        | {"version": version, "video": clip.video and _data_url("video/mp4", clip.video)}
+        for version, clip in clips.items()
+    ]
+    return _render(
+        "run.html",
+        [(run.name, run.summary["target_return"], columns)],
+        run=run,
+        findings=outcome(run, columns),
+        clips=played,
+        no_replay=no_replay,
+        unsaved=run.folder.unsaved() if clips else None,
     )
 
 
-def _setting(value: Any) -> str:
-    if isinstance(value, tuple):
-        return ", ".join(map(str, value)) or "none"
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
+    found = compared(settings)
+    if len({run.summary["env"] for run in runs}) > 1:
+        findings = ["These runs are on different environments, so none can be called better."]
+    elif len(settings) == 1:
+        solved = sum(run.summary["solved"] for run in runs)
+        reached = f", and {solved} reached the target" * bool(runs[0].summary["target_return"])
+        findings = [f"These {len(runs)} runs differ only in their seed{reached}."]
+    else:
+        findings = [found.verdict, *details(found)]
+    return _render(
+        "comparison.html",
+        [(s.name, s.runs[0].summary["target_return"], s.columns) for s in settings],
+        runs=runs,
+        settings=settings,
+        findings=findings,
+        differing=differing_options(runs),
+        figures=bench_table.compared_columns(found),
+        interval=bench_table.interval_name(min(len(setting.runs) for setting in settings)),
+    )
 
 
-def _bench_page(results: Results) -> str:
+def _bench_page(results: Results, tuning: Tuning | None) -> str:
     with scratch_folder() as folder:
         bench_plot.save(results, file := Path(folder, "bench.png"))
         picture = _data_url("image/png", file.read_bytes())
-    return _templates.get_template("bench.html").render(
-        kind=results.kind, sheet=bench_table.sheet(results), picture=picture
+    sheet, labels = bench_table.sheet(results), [row.label for row in results.rows]
+    if tuning:
+        options = label_of(tuning.options) or "the defaults"
+        sheet.findings.insert(1, f"After {len(tuning.trials)} trials, best.toml has {options}.")
+    return _render(
+        "bench.html",
+        [(x, results.target_return, bench_plot.return_curves(results, x)) for x in labels],
+        kind="tune" if tuning else results.kind,
+        sheet=sheet,
+        findings=sheet.findings,
+        figures=bench_table.columns_of(results),
+        times=bench_table.time_shares(results.rows[0]) if len(labels) == 1 else {},
+        picture=picture,
     )
+
+
+def _render(template: str, drawn: Sequence[tuple[str, float | None, Columns]], **rest: Any) -> str:
+    """A page whose charts have a line for each name, with its target and its columns."""
+    shades = colours(len(drawn)) if len(drawn) > 1 else ["var(--accent)"]
+    lines = [
+        {"name": name, "target": target, "colour": colour, "columns": columns}
+        for (name, target, columns), colour in zip(drawn, shades, strict=True)
+    ]
+    known = dict.fromkeys(
+        name
+        for *_, columns in drawn
+        for name, values in columns.items()
+        if any(value is not None for value in values)
+    )
+    own = (name for name in known if "/" in name and name.rpartition(":")[0] not in known)
+    titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
+    charts = {name: title for name, title in titles.items() if name in known}
+    return _templates.get_template(template).render(lines=lines, charts=charts, **rest)
+
+
+def _data_url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 from ..core.files import write_whole
 from ..trainer.display import brief
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 GREY = "#777777"
 
 _STYLE: dict[Any, Any] = {

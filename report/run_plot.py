@@ -1,12 +1,12 @@
 """The return and loss curves of runs as a picture."""
 
-import itertools
 from pathlib import Path
 
 import numpy as np
 
-from .plotting import COLOURS, GREY, count_ticks, picture
-from .runs import RunRecord
+from .colours import colours
+from .plotting import GREY, count_ticks, picture
+from .settings import Setting
 
 _PANELS = {
     "mean_return": "Mean return",
@@ -16,26 +16,27 @@ _PANELS = {
 }
 
 
-def save(runs: list[RunRecord], path: Path) -> None:
-    """Draw each run in a colour of its own. The band spans the lowest and highest episodes."""
+def save(settings: list[Setting], path: Path) -> None:
+    """Draw each setting in a colour of its own. A band spans its seeds, or one run's episodes."""
+    runs = [run for setting in settings for run in setting.runs]
     title = ", ".join(dict.fromkeys(run.summary["env"] for run in runs))
-    simulated = (
-        f"{r.name}: simulated {r.summary['simulated']}" for r in runs if r.summary["simulated"]
-    )
-    with picture(path, title, "\n".join(simulated), 2, 2) as axes:
+    simulated = ((s.name, s.runs[0].summary["simulated"]) for s in settings)
+    footer = "\n".join(f"{name}: simulated {what}" for name, what in simulated if what)
+    with picture(path, title, footer, 2, 2) as axes:
         lines = []
-        for run, colour in zip(runs, itertools.cycle(COLOURS)):
-            columns = {name: np.array(values, float) for name, values in run.columns().items()}
+        for setting, colour in zip(settings, colours(len(settings)), strict=True):
+            columns = {name: np.array(values, float) for name, values in setting.columns.items()}
             steps = columns["env_steps"]
             marker = "o" if len(steps) == 1 else None  # one point makes no line
             for panel, name in zip(axes, _PANELS, strict=True):
-                [line] = panel.plot(steps, columns[name], color=colour, marker=marker)
+                [line] = panel.plot(steps, columns.get(name, ()), color=colour, marker=marker)
+                if f"{name}:low" in columns:
+                    band = columns[f"{name}:low"], columns[f"{name}:high"]
+                    panel.fill_between(steps, *band, color=colour, alpha=0.12, linewidth=0)
             lines.append(line)
-            band = columns["min_return"], columns["max_return"]
-            axes[0].fill_between(steps, *band, color=colour, alpha=0.15 / len(runs), linewidth=0)
         for target in {run.summary["target_return"] for run in runs} - {None}:
             axes[0].axhline(target, color=GREY, ls=":")
         for panel, name in zip(axes, _PANELS.values(), strict=True):
             panel.set(title=name, xlabel="steps")
             count_ticks(panel.xaxis)
-        axes[0].legend(lines, [run.name for run in runs], loc="lower right")
+        axes[0].legend(lines, [setting.name for setting in settings], loc="lower right")

@@ -12,11 +12,16 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.files import readable
 from ..learner.algorithms import algorithm_named
+from ..trainer.forecast import Saturation
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
+from .lines import Columns
 
 # More points than a chart has pixels to tell apart, however long the run.
 MOST_ROWS = 400
+# Of the user's own figures.
+MOST_CHARTS = 24
+_HISTOGRAM_BARS = 8
 
 Times = dict[str, dict[str, float]]
 
@@ -26,6 +31,7 @@ class _Row(msgspec.Struct):
 
     env_steps: int
     updates: int
+    episodes: int
     train_seconds: float
     steps_per_second: float | None
     mean_return: float | None
@@ -38,10 +44,16 @@ class _Row(msgspec.Struct):
     value_loss: float | None
     entropy: float | None
     time: Times
+    mean_length: float | None = None
+    temperature: float | None = None
+    replay_staleness: float | None = None
+    info: dict[str, float | None] = {}
+    logged: dict[str, float | None] = {}
 
 
 class _Staleness(msgspec.Struct):
     mean: float
+    histogram: dict[int, int]
 
 
 class _Summary(msgspec.Struct):
@@ -59,9 +71,11 @@ class _Summary(msgspec.Struct):
     staleness: _Staleness
     simulated: str | None
     time: Times
+    saturation: Saturation | None = None
 
 
-_COLUMNS = [name for name in _Row.__struct_fields__ if name != "time"]
+_COLUMNS = [name for name in _Row.__struct_fields__ if name not in ("time", "info", "logged")]
+_SO_FAR = ["best_so_far", "best_mean_so_far", "staleness_so_far", "stalest_so_far"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +98,7 @@ class RunRecord:
         if "dataset" in summary:
             raise InputError(f"{path} was cloned from a dataset, so it has no training to report.")
         try:
-            msgspec.convert(summary, _Summary)
+            msgspec.convert(summary, _Summary, str_keys=True)
         except msgspec.ValidationError as error:
             raise InputError(
                 f"{folder.summary_file} is damaged: {error}. `yimpala resume {path}` rewrites it."
@@ -101,18 +115,46 @@ class RunRecord:
         ended = self.status not in ("running", "crashed")
         return dict((self.summary if ended else self.latest)["time"])
 
-    def columns(self, versions: Iterable[int] = ()) -> dict[str, list[Any]]:
-        """The metrics by name, thinned to about `MOST_ROWS` that include those of `versions`."""
+    @property
+    def speed(self) -> float:
+        """Steps a second."""
+        return float(self.latest["env_steps"] / (self.latest["train_seconds"] or 1))
+
+    def histogram(self) -> dict[str, float]:
+        """The share of the samples at each staleness, or in each range if there are many."""
+        counts = {int(lag): n for lag, n in self.summary["staleness"]["histogram"].items() if n}
+        least, most = min(counts, default=0), max(counts, default=-1)
+        width = max(most - least, 0) // _HISTOGRAM_BARS + 1
+        shares = {}
+        for low in range(least, most + 1, width):
+            high = min(low + width - 1, most)
+            samples = sum(n for lag, n in counts.items() if low <= lag <= high)
+            shares[f"{low} to {high}" if high > low else str(low)] = samples / sum(counts.values())
+        return shares
+
+    def columns(self, versions: Iterable[int] = ()) -> Columns:
+        """The metrics by name, thinned to about `MOST_ROWS` that include those of `versions`.
+
+        The user's own are info/KEY and logged/KEY. Those `so_far` take in every earlier row.
+        """
         wanted, count = set(versions), self.rows
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
-        columns: dict[str, list[Any]] = {n: [] for n in (*_COLUMNS, "best_return", "best_mean")}
-        best = best_mean = None
+        kept, own = list[dict[str, Any]](), dict[str, None]()
+        best = best_mean = stalest = None
+        steps, lags = 0, 0.0
         for index, row in enumerate(itertools.islice(self.folder.metrics(_Row), count)):
             best, best_mean = _higher(best, row.max_return), _higher(best_mean, row.mean_return)
+            steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
+            stalest = _higher(stalest, row.staleness_max)
             if index in chosen or row.updates in wanted:
-                values = (*(getattr(row, name) for name in _COLUMNS), best, best_mean)
-                for column, value in zip(columns.values(), values, strict=True):
-                    column.append(value)
+                theirs = {f"info/{key}": value for key, value in row.info.items()}
+                theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
+                own |= dict.fromkeys(theirs)
+                so_far = best, best_mean, lags / (steps or 1), stalest
+                figures = *(getattr(row, name) for name in _COLUMNS), *so_far
+                kept.append(theirs | dict(zip(_COLUMNS + _SO_FAR, figures, strict=True)))
+        names = *_COLUMNS, *_SO_FAR, *list(own)[:MOST_CHARTS]
+        columns = {name: [row.get(name) for row in kept] for name in names}
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
         if count > 1 and columns["updates"][0] == 1 and self.settings["normalize_rewards"]:
             columns["policy_loss"][0] = columns["value_loss"][0] = None

@@ -54,8 +54,12 @@ def resume(
     progress: bool,
     signals: Signals,
     callbacks: Callbacks = _NONE,
+    plan: Plan | None = None,
 ) -> dict[str, Any]:
-    """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own."""
+    """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own.
+
+    An experiment gives the `plan` again, since the config lacks a target that stops no run.
+    """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
     config = folder.config()
@@ -64,7 +68,7 @@ def resume(
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            plan = Plan.of(config, task_of(config, env))
+            plan = plan or Plan.of(config, task_of(config, env))
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")

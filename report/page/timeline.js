@@ -1,8 +1,8 @@
 // Ties the slider to the cards, the charts' cursor and the replay.
 
-const [run] = runs;
+const [{ columns: run, target }] = lines;
 const rows = run.updates.length;
-const [slider, video] = [$("position"), $("video")];
+const [slider, moment, video] = ["position", "moment", "video"].map($);
 const whole = new Intl.NumberFormat("en");
 const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const score = (value) => (value === null ? "–" : (Math.abs(value) < 10 ? compact : tenths).format(value));
@@ -11,15 +11,18 @@ const score = (value) => (value === null ? "–" : (Math.abs(value) < 10 ? compa
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
 marks.kept = clips.map((clip) => clip.position - 1).filter((row) => row >= 0);
 
+// What the curve does up to this row: its change over the last fifth, on the chart's own scale.
 function stage(row) {
   const mean = run.mean_return[row];
-  if (mean === null) return ["Exploring", "no episode has ended"];
-  if (run.target !== null && mean >= run.target) return ["At target", `of ${score(run.target)}`];
-  const first = run.mean_return.find((value) => value !== null);
-  const goal = run.target ?? run.best_mean.at(-1);
-  const done = goal > first ? Math.max((mean - first) / (goal - first), 0) : 0;
-  const name = done < 0.2 ? "Exploring" : done < 0.8 ? "Improving" : "Refining";
-  return [name, `${Math.floor(100 * done)}% to ${run.target === null ? "its best" : "the target"}`];
+  if (mean === null) return ["Starting", "no episode has ended"];
+  if (target !== null && mean >= target) return ["At target", `of ${score(target)}`];
+  const first = run.mean_return.findIndex((value) => value !== null);
+  if (row === first) return ["Starting", "the first episodes"];
+  const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
+  const [low, high] = extent("mean_return", targets);
+  const change = mean - run.mean_return[from];
+  const name = Math.abs(change) <= 0.02 * (high - low) ? "Level" : change > 0 ? "Improving" : "Falling";
+  return [name, `${change < 0 ? "" : "+"}${score(change)} since ${compact.format(run.env_steps[from])} steps`];
 }
 
 function cards(row) {
@@ -28,9 +31,9 @@ function cards(row) {
   return {
     steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
     mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}`],
-    best: [score(at("best_return")), `best mean ${score(at("best_mean"))}`],
+    best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
-    staleness: [at("staleness_mean").toFixed(2), `at most ${at("staleness_max")}`],
+    staleness: [at("staleness_so_far").toFixed(2), `mean so far, at most ${at("stalest_so_far")}`],
     stage: stage(row),
   };
 }
@@ -57,14 +60,17 @@ function load(next) {
   const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
   const steps = `${whole.format(clip.steps)} step${clip.steps === 1 ? "" : "s"}`;
   $("caption").textContent = `${who}: return ${score(clip.episode_return)} in ${steps}${cut}.`;
+  moment.max = clip.shown_steps;
   if (video) video.src = clip.video;
   setPlaying(playing);
   pose();
 }
 
 function pose() {
+  const step = Math.min(Math.floor(seconds * clip.steps_per_second + 1e-6), clip.shown_steps);
+  moment.value = step;
+  $("step").textContent = `step ${whole.format(step)}`;
   if (video) return;
-  const step = Math.min(Math.floor(seconds * clip.steps_per_second), clip.cartpole.length - 1);
   const [position, angle] = clip.cartpole[step];
   $("cart").setAttribute("transform", `translate(${position})`);
   $("pole").setAttribute("transform", `rotate(${(angle * 180) / Math.PI})`);
@@ -91,9 +97,9 @@ const duration = () => clip.shown_steps / clip.steps_per_second + 0.4; // the en
 
 function animate(now) {
   if (playing) {
-    seconds += (Math.min(now - lastFrame, 100) / 1000) * $("speed").value;
+    seconds = video ? video.currentTime : seconds + (Math.min(now - lastFrame, 100) / 1000) * $("speed").value;
     pose();
-    if (seconds > duration()) advance();
+    if (video ? video.ended : seconds > duration()) advance();
   }
   lastFrame = now;
   requestAnimationFrame(animate);
@@ -123,6 +129,13 @@ if (clips.length) {
     setPlaying(!playing);
   };
   $("speed").onchange = () => setPlaying(playing);
-  if (video) video.onended = advance;
-  else requestAnimationFrame(animate);
+  moment.oninput = () => {
+    [untouched, seconds] = [false, moment.valueAsNumber / clip.steps_per_second];
+    setPlaying(false);
+    if (video) video.currentTime = seconds;
+    pose();
+  };
+  // A browser stops the video of a page that is left, and may show the page again as it was.
+  addEventListener("pagehide", () => setPlaying(false));
+  requestAnimationFrame(animate);
 }

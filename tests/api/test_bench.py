@@ -4,8 +4,12 @@ import signal
 
 import pytest
 from helpers import cli, started, wait_until
+from msgspec.structs import replace
 
-from yimpala.trainer.experiments.estimates import Estimate, differ, estimate
+import yimpala
+from yimpala.trainer.experiments.estimates import Estimate, estimate
+from yimpala.trainer.experiments.findings import against_sync
+from yimpala.trainer.experiments.results import read_results
 
 TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
 
@@ -19,19 +23,24 @@ def bench(tmp_path, *arguments):
 
 def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     (tmp_path / "t.toml").write_text("lr = 0.002\nsteps = 5")
-    options = ("--seeds", 6, *TWO_UPDATES, "--tuned", f"async={tmp_path / 't.toml'}")
+    options = ("--seeds", 2, *TWO_UPDATES, "--tuned", f"async={tmp_path / 't.toml'}")
     table, results = bench(tmp_path, "modes", "CartPole-v1", *options)
     labels = [trial["label"] for trial in results["trials"]]
     assert labels[:5] == ["sync", "pipelined", "async", "async (tuned)", "pipelined"]
     assert {trial["figures"]["env_steps"] for trial in results["trials"]} == {8192}
     configs = [row["config"] | {"mode": ""} for row in results["rows"]]
     assert configs[0] == configs[1] == configs[2] == configs[3] | {"lr": configs[0]["lr"]}
-    assert "0 of 6" in table
+    assert "0 of 2" in table
     assert "within the noise" in " ".join(table.split())
     with (tmp_path / "bench/bench.csv").open() as file:
         lines = list(csv.DictReader(file))
     assert [line["variant"] for line in lines] == labels
     assert "bench modes CartPole-v1" in lines[0]["command"]
+
+    stored = read_results(tmp_path / "bench/bench.json")
+    stored.trials *= 3
+    stored.rows = [replace(row, runs=6) for row in stored.rows]
+    assert "steps to target unknown, with 0 of 6 solved" in against_sync(stored)[0]
 
 
 def test_throughput_names_a_simulated_bottleneck(tmp_path):
@@ -51,23 +60,21 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
         for row in results["rows"]
     ]
     assert sizes == [[1, 4096, 32], [4, 4096, 32]]
-    assert "Fastest: " in table
+    assert "Fastest in steps a second: " in table
     assert "should level off near" in results["findings"][-1]
 
 
 @pytest.mark.parametrize(
     ("options", "runs"),
     [
-        (("--learner-threads", "1,2"), [(1, 1), (1, 2)]),
-        (("--learner-threads", "1,2", "--actors", "1,2"), [(1, 1), (1, 2), (2, 1), (2, 2)]),
-        (("--learner-threads", "2", "--actors", "1,2"), [(1, 2), (2, 2)]),
+        ({"learner_threads": [1, 2], "actors": [1, 2]}, [(1, 1), (1, 2), (2, 1), (2, 2)]),
+        ({"learner_threads": 2, "actors": [1, 2]}, [(1, 2), (2, 2)]),
     ],
 )
 def test_scaling_sweeps_the_learners_threads(tmp_path, options, runs):
-    _, results = bench(tmp_path, "scaling", "CartPole-v1", *options, "--seeds", 1, *TWO_UPDATES)
-    assert [
-        (row["config"]["actors"], row["config"]["learner_threads"]) for row in results["rows"]
-    ] == runs
+    sizes = {"seeds": 1, "steps": 1, "out": tmp_path, "progress": False}
+    rows = yimpala.benchmark("scaling", "CartPole-v1", **options, **sizes).summary["rows"]
+    assert [(row["config"]["actors"], row["config"]["learner_threads"]) for row in rows] == runs
 
 
 def test_a_bench_leaves_a_runs_arguments_with_its_own_environment(train, tmp_path):
@@ -78,9 +85,12 @@ def test_a_bench_leaves_a_runs_arguments_with_its_own_environment(train, tmp_pat
 
 
 def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):
-    options = ("--actors", "1", "--seeds", 1, "--seconds", 0.1, "--step-delay", 0.1)
+    options = ("--learner-threads", "1,2", "--actors", 1, "--seeds", 1, "--seconds", 0.1)
+    options += ("--step-delay", 0.1)
     _, results = bench(tmp_path, "scaling", "CartPole-v1", *options)
-    assert results["findings"][-1].startswith("1 actor: no batch was trained in the time.")
+    assert results["findings"][-1].startswith(
+        "1 actor, 2 threads: no batch was trained in the time."
+    )
 
 
 def test_an_interrupted_bench_keeps_its_finished_runs(tmp_path):
@@ -98,16 +108,3 @@ def test_an_interrupted_bench_keeps_its_finished_runs(tmp_path):
 def test_unsolved_runs_count_against_a_median():
     assert estimate([1, 2, 3, None, None]) == Estimate(3, 1, None)
     assert estimate([1, None, None]).median is None
-
-
-@pytest.mark.parametrize(
-    ("other", "expected"),
-    [
-        ([11, 12, 13, 14, 15, 16], True),
-        ([2, 3, 4, 5, 6, 7], False),
-        ([None] * 6, True),
-        ([99, 98], False),
-    ],
-)
-def test_a_difference_must_stand_out_of_the_noise(other, expected):
-    assert differ([1, 2, 3, 4, 5, 6], other) == expected

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ import yimpala
 from yimpala.trainer.storage.milestones import MAX_MILESTONES, Milestone, thinned
 
 MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
+DESKTOP = {"viewport": {"width": 1280, "height": 900}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "color_scheme": "dark"}
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +79,11 @@ def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report)
             assert card(page, "steps") == row["env_steps"]
             assert card(page, "mean") == pytest.approx(row["mean_return"], abs=0.051)
             assert card(page, "best") == max(seen["max_return"] for seen in rows[:count])
-            assert card(page, "staleness") == row["staleness_mean"]
             speed = page.inner_text("#card-speed b").replace("K", "e3").replace("M", "e6")
             assert float(speed) == pytest.approx(row["env_steps"] / row["train_seconds"], rel=0.01)
             cursors.add(page.get_attribute(".returns .cursor", "d"))
         assert len(cursors) == 3
-        assert page.inner_text("#card-stage b") == "Exploring"
+        assert page.inner_text("#card-stage b") == "Starting"
 
 
 def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
@@ -132,6 +135,93 @@ def test_another_environment_gets_video(browser, train, tmp_path):
         assert page.inner_text("#caption").startswith("Untrained")
         until(page, "video.currentTime > 0 && video.playbackRate == 0.5")
         until(page, "clip.version == 1")
+        page.fill("#moment", "15")
+        until(page, "!video.seeking && video.paused && video.currentTime == 0.5")
+
+
+@pytest.mark.parametrize("device", [DESKTOP, PHONE])
+def test_a_page_leads_with_the_outcome_and_shows_values_at_the_pointer(
+    browser, run, report, device
+):
+    with opened(browser, report, **device) as page:
+        headline, speed, limit = page.locator(".findings p").all_inner_texts()
+        assert headline.startswith("Solved: it reached the target of 475 after")
+        assert "steps a second" in speed
+        assert "bottleneck" in limit
+        chart = page.locator("[data-line=mean_length]")
+        position = {"x": chart.bounding_box()["width"] - 10, "y": 40}
+        (chart.tap if device is PHONE else chart.hover)(position=position)
+        shown = float(page.inner_text("#tip b"))
+        assert shown == pytest.approx(metrics(run)[-1]["mean_length"], abs=0.01)
+
+
+def test_a_replay_is_scrubbed_and_agrees_with_its_controls_after_back(browser, report):
+    with opened(browser, report) as page:
+        page.fill("#moment", "30")
+        position = page.evaluate("clip.cartpole[30][0]")
+        assert page.get_attribute("#cart", "transform") == f"translate({position})"
+        page.fill("#position", "3")
+        page.select_option("#axis", "train_seconds")
+        page.goto("data:,away")
+        page.go_back()
+        page.wait_for_timeout(100)
+        assert card(page, "steps") == page.evaluate("run.env_steps[slider.value - 1]")
+        assert page.inner_text("#step") == f"step {page.input_value('#moment')}"
+        in_seconds = " s<" in page.inner_html(".returns .chart")
+        assert in_seconds == (page.input_value("#axis") == "train_seconds")
+
+
+def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
+    shutil.copytree(run, edited := tmp_path / "run")
+    returns = [10, 100, 200, 300, 300, 300, 300, 200]
+    rows = [
+        row | {"mean_return": x, "min_return": x - 9, "max_return": x + 9, "info": {MARKUP: 1}}
+        for row, x in zip(metrics(run), returns, strict=False)
+    ]
+    rows[2] |= {"staleness_mean": 2, "staleness_max": 3}
+    (edited / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    yimpala.view(edited, out=tmp_path / "a.html", replay=False)
+    with opened(browser, tmp_path / "a.html") as page:
+        assert "It had been as high as 300." in page.inner_text(".findings")
+        assert page.inner_text("#card-staleness").endswith("0.25\nmean so far, at most 3")
+        assert page.inner_text("#histogram").split()[-2:] == ["0", "100.0%"]
+        assert MARKUP in page.locator(".small-charts h2").all_inner_texts()
+        for row, stage in ((3, "Improving"), (7, "Level"), (8, "Falling")):
+            page.fill("#position", str(row))
+            assert page.inner_text("#card-stage b") == stage
+
+
+def test_a_run_that_did_not_learn_is_not_said_to(train):
+    page = yimpala.view(train(lr=1e-9, steps=50_000, mode="sync"), replay=False).html
+    assert "No clear learning" in page
+
+
+def test_seeds_are_one_line_and_no_colour_repeats(browser, run, tmp_path):
+    config = (run / "config.toml").read_text()
+    for epochs, seed in np.ndindex(8, 2):
+        shutil.copytree(run, copy := tmp_path / f"{epochs}-{seed}")
+        changed = config.replace("\nepochs = 1", f"\nepochs = {epochs + 1}")
+        (copy / "config.toml").write_text(changed.replace("seed = 0", f"seed = {seed}"))
+    yimpala.view(*sorted(tmp_path.iterdir()), out=tmp_path / "a.html")
+    with opened(browser, tmp_path / "a.html", **PHONE) as page:
+        until(page, "document.querySelectorAll('.returns .band').length == 8")
+        stroke = "lines => lines.map(line => getComputedStyle(line).stroke)"
+        assert len(set(page.locator(".returns .line").evaluate_all(stroke))) == 8
+        assert page.inner_text(".legend").split() == [f"epochs={n}" for n in range(1, 9)]
+
+
+def test_firefox_draws_the_page(report, tmp_path):
+    if not (firefox := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("needs Firefox on the PATH")
+    probe = "drawAll(); dump(`${$('card-stage').innerText} ${charts[0].points.length} line`)"
+    (tmp_path / "a.html").write_text(f"{report.read_text()}<script>{probe}</script>")
+    # No name resolves here either.
+    wanted = ("browser.dom.window.dump.enabled", "network.dns.disabled")
+    (tmp_path / "user.js").write_text("".join(f'user_pref("{name}", true);\n' for name in wanted))
+    options = ["--headless", "--offline", "--profile", tmp_path, "--screenshot", tmp_path / "a.png"]
+    command, home = [firefox, *options, (tmp_path / "a.html").as_uri()], {"HOME": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | home)
+    assert "At target of 475.0 1 line" in " ".join(done.stdout.split())
 
 
 def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):
@@ -149,7 +239,8 @@ def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tm
     with opened(browser, tmp_path / "a.html") as page:
         until(page, "document.querySelectorAll('.returns .line').length == 2")
         assert page.locator(".setting").all_inner_texts() == ["lr\t0.005\t0.002", "seed\t0\t1"]
-        assert MARKUP in page.inner_text("header")
+        assert MARKUP in page.inner_text(".legend")
+        assert "can't tell" in page.inner_text(".findings p")
     yimpala.view(run, other, out=tmp_path / "a.PNG")
     assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")
 
@@ -158,9 +249,10 @@ def test_a_bench_shows_its_findings(browser, tmp_path):
     options = ["--seeds", 1, "--steps", 1, "--out", tmp_path, "--json"]
     found = json.loads(cli("bench", "modes", "CartPole-v1", *options).stdout)
     yimpala.view(tmp_path, out=tmp_path / "a.html")
-    with opened(browser, tmp_path / "a.html") as page:
+    with opened(browser, tmp_path / "a.html", **PHONE) as page:
         assert page.locator(".findings p").all_inner_texts() == found["findings"]
-        assert page.evaluate("document.images[0].naturalWidth") > 500
+        until(page, "document.querySelectorAll('.returns .line').length == 3")
+        assert page.locator(".spreads section:first-child .centre").count() == 3
 
 
 def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path, capfd):
@@ -211,7 +303,7 @@ def test_milestones_cover_an_early_rise(run):
         ([".."], None, "The folders in it are runs"),
         ([""], "a.pdf", "must end in .html or .png"),
         ([""], "no/a.html", "folder that you can write to"),
-        ([], None, "1 to 30 runs"),
+        ([], None, "1 to 1000 runs"),
     ],
 )
 def test_bad_input_is_named(run, runs, out, message):

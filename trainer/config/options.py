@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -221,9 +221,10 @@ class Config(Settings):
             parts.append(f"{self.step_delay * 1000:g} ms per step ({kind})")
         return ", ".join(parts) or None
 
-    def toml(self) -> bytes:
-        """A file that `read_options` reads back to the same config."""
-        values = {name: "none" if value is None else value for name, value in self}
+    def toml(self, first: Collection[str] = ()) -> bytes:
+        """A file that `read_options` reads back to the same config, with some options `first`."""
+        pairs = sorted(self, key=lambda pair: pair[0] not in first)
+        values = {name: "none" if value is None else value for name, value in pairs}
         return tomli_w.dumps({"format": CONFIG_FORMAT.version, **values}).encode()
 
 

@@ -17,13 +17,22 @@ _ON_CLUSTERS = ("actor_cpus", "actor_memory", "node_seconds")
 
 def unused_options(plan: Plan, typed: Collection[str], tuned: Mapping[str, Any]) -> tuple[str, ...]:
     """A warning for each that is set to other than its default, be that `tuned` or the config's."""
-    defaults, reasons = (Config(), Config.model_construct(**tuned)), dict[str, str]()
+    defaults = Config(), Config.model_construct(**tuned)
+    return tuple(
+        f"Warning: {name} does not apply {why}."
+        for name, why in unheeded(plan).items()
+        if name in typed
+        and getattr(plan.config, name) not in (_plain(getattr(d, name)) for d in defaults)
+    )
+
+
+def unheeded(plan: Plan) -> dict[str, str]:
+    """The options that make no difference to this run, each with the reason."""
+    reasons: dict[str, str] = {}
     for applies, reason, names in _rules(plan):
         for name in () if applies else names:
-            value = getattr(plan.config, name)
-            if name in typed and value not in (_plain(getattr(d, name)) for d in defaults):
-                reasons.setdefault(name, reason)
-    return tuple(f"Warning: {name} does not apply {why}." for name, why in reasons.items())
+            reasons.setdefault(name, reason)
+    return reasons
 
 
 def _rules(plan: Plan) -> list[tuple[object, str, Collection[str]]]:

@@ -1,61 +1,31 @@
-"""The three questions: how fast is it, what do more actors buy, and is async worth it?"""
+"""The questions: how fast is it, what do more actors buy, is async worth it, which is better?"""
 
-import dataclasses
+import itertools
+import math
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
 from ...replay.schedule import Mode
-from .. import evaluation
-from ..config.options import Playing, read_options
+from ..config.options import read_options
 from ..config.plan import Plan
-from ..config.resolving import filed_options, resolve
 from ..machine import cores
 from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
 from . import findings
 from .bare import bare_rate
+from .request import Request, label_of
 from .runner import Experiment, Figures
 
 MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
-SPEED_SECONDS = 5.0
+MAX_SETTINGS = 24
+_BRIEFLY = {"seconds": 5.0}
 _BARE_SECONDS = 3.0
-_EVAL_EPISODES = 32
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The training options that a bench was given."""
-
-    env: str
-    options: Mapping[str, Any]
-    preset: str | None = None
-    file: str | Path | None = None
-
-    def plan(self, changes: dict[str, Any], seconds: float | None = None) -> Plan:
-        """A plan that runs for the user's steps or seconds, else `seconds`, else its budget.
-
-        A target is measured and does not stop it: all variants must get the same budget.
-        """
-        options = {**self.options, **changes}
-        plan = resolve(self.env, options, self.preset, self.file)
-        given = filed_options(self.file)[0] | options
-        if all(given.get(stop) in (None, "none") for stop in ("steps", "seconds")):
-            options |= {"seconds": seconds} if seconds else {"steps": plan.config.budget}
-        endless = resolve(self.env, options | {"target_return": None}, self.preset, self.file)
-        task = dataclasses.replace(endless.task, threshold=plan.target)
-        return dataclasses.replace(Plan.of(endless.config, task), warnings=plan.warnings)
-
-
-def final_score(plan: Plan, folder: RunFolder, _: Figures) -> Figures:
-    """The last policy's mean return on the stock environment."""
-    asked = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed)
-    return {"final_score": evaluation.evaluate(folder.path, None, asked)["mean_return"]}
-
-
-def throughput(request: Request, seeds: int) -> Experiment:
+def throughput(request: Request, seeds: int = 3) -> Experiment:
     """One setting, against the bare environment."""
 
     def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
@@ -71,16 +41,17 @@ def throughput(request: Request, seeds: int) -> Experiment:
             "collected_share_of_bare": (collected or 0) / limit,
         }
 
-    plan = request.plan({}, SPEED_SECONDS)
+    plan = request.plan({}, _BRIEFLY)
     variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
-    return Experiment("throughput", variants, seeds, against_bare, findings.bottleneck)
+    return Experiment("throughput", request, variants, seeds, against_bare, findings.bottleneck)
 
 
 def scaling(
-    request: Request, seeds: int, actors: Sequence[int] | None, threads: Sequence[int] | None
+    request: Request, seeds: int = 3, actors: Sequence[int] = (), threads: Sequence[int] = ()
 ) -> Experiment:
     """More and more actors, each with the same environments, or threads; batches of one size."""
-    most = request.plan({"actors": max(actors)} if actors else {}, SPEED_SECONDS).config
+    actors = actors or (() if threads else (1, 2, 4, 8, 16))
+    most = request.plan({"actors": max(actors)} if actors else {}, _BRIEFLY).config
     fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
     variants = {}
     for count in sorted(set(actors or [most.actors or 1])):
@@ -90,18 +61,46 @@ def scaling(
                 + f", {team} thread{'s' * (team > 1)}" * bool(team)
             )
             changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
-            variants[label] = request.plan(changes, SPEED_SECONDS)
-    return Experiment("scaling", variants, seeds, conclude=findings.saturation)
+            variants[label] = request.plan(changes, _BRIEFLY)
+    return Experiment("scaling", request, variants, seeds, conclude=findings.saturation)
 
 
-def modes(request: Request, seeds: int, tuned: Mapping[str, str]) -> Experiment:
+def modes(
+    request: Request, seeds: int = 10, tuned: Mapping[str, str | Path] | None = None
+) -> Experiment:
     """The three modes with the same settings, and a row for each mode with a file of its own."""
+    if "mode" in request.options:
+        raise InputError("This bench runs all three modes, so it takes no mode.")
     variants = {mode: request.plan({"mode": mode}) for mode in MODES}
     common = variants["sync"].config
     budget = {"steps": common.steps, "seconds": common.seconds}
-    for mode, file in tuned.items():
+    for mode, file in (tuned or {}).items():
         if mode not in MODES or not file:
             raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
         changes = read_options(Path(file)) | budget | {"mode": mode}
         variants[f"{mode} (tuned)"] = request.plan(changes)
-    return Experiment("modes", variants, seeds, final_score, findings.against_sync)
+    return Experiment("modes", request, variants, seeds, request.final_score, findings.against_sync)
+
+
+def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None) -> Experiment:
+    """Every combination of the values, each with the same budget unless that is varied."""
+    if not (values := request.varied(vary or {})):
+        raise InputError("Name an option to vary, as in --vary lr=0.001,0.003.")
+    if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
+        raise InputError(f"That makes {count:,} settings, and the limit is {MAX_SETTINGS}.")
+    settings = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+    plans = [request.plan(changes) for changes in settings]
+    if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
+        plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
+    return contest(request, dict(zip(map(label_of, settings), plans, strict=True)), seeds)
+
+
+def contest(request: Request, variants: dict[str, Plan], seeds: int) -> Experiment:
+    """Any plans against each other."""
+    scoring = request.final_score, findings.compared
+    return Experiment("compare", request, variants, seeds, *scoring, compares=True)
+
+
+BENCHES: dict[str, Callable[..., Experiment]] = {
+    bench.__name__: bench for bench in (throughput, scaling, modes, compare)
+}

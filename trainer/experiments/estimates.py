@@ -1,16 +1,21 @@
-"""Medians over seeds, with bootstrap intervals. A run that never got there counts as infinite."""
+"""A figure over seeds, with its bootstrap interval. None stands for a run that never got there."""
 
+import functools
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
+from scipy import stats
 
 from ...core.arrays import Doubles
 
-_RESAMPLES = 10_000
 # With fewer, even the whole range of the runs misses the true median more than 5% of the time.
 MIN_SEEDS = 6
+
+Values = Sequence[float | None]
 
 
 class Estimate(msgspec.Struct, frozen=True):
@@ -21,34 +26,43 @@ class Estimate(msgspec.Struct, frozen=True):
     high: float | None
 
 
-def _array(values: Sequence[float | None]) -> Doubles:
-    return np.array([math.inf if value is None else value for value in values], np.float64)
+class Spread(msgspec.Struct, frozen=True):
+    """An interquartile mean, its 95% interval, and each run's value."""
+
+    iqm: float | None
+    low: float | None
+    high: float | None
+    values: list[float | None]
 
 
-def _resampled_medians(values: Doubles, rng: np.random.Generator) -> Doubles:
-    medians: Doubles = np.median(rng.choice(values, (_RESAMPLES, len(values))), axis=1)
-    return medians
+def worst(figure: str) -> float:
+    """What a run without this figure counts as."""
+    return math.inf if figure.endswith("_to_target") else -math.inf
 
 
-def _interval(draws: Doubles) -> list[float]:
-    # Order statistics, since there is no interpolating with infinity.
-    bounds: list[float] = np.quantile(draws, [0.025, 0.975], method="nearest").tolist()
-    return bounds
+def filled(values: Values, missing: float) -> Doubles:
+    """The values as an array."""
+    return np.array([missing if value is None else value for value in values], np.float64)
 
 
-def estimate(values: Sequence[float | None]) -> Estimate:
+def estimate(values: Values) -> Estimate:
     """The median of one figure over runs."""
-    array = _array(values)
-    bounds = _interval(_resampled_medians(array, np.random.default_rng(0)))
-    figures = (float(np.median(array)), *bounds)
-    return Estimate(*(figure if math.isfinite(figure) else None for figure in figures))
+    return Estimate(*_bootstrap(filled(values, math.inf), np.median))
 
 
-def differ(first: Sequence[float | None], second: Sequence[float | None]) -> bool:
-    """Whether the 95% interval of the difference of the medians leaves out 0."""
-    if min(len(first), len(second)) < MIN_SEEDS:
-        return False
-    rng = np.random.default_rng(0)
-    a, b = (_resampled_medians(_array(values), rng) for values in (first, second))
-    low, high = _interval(np.subtract(a, b, out=np.zeros_like(a), where=a != b))
-    return low > 0 or high < 0
+def spread(figure: str, values: Values) -> Spread:
+    """The mean of the middle half of the runs (Agarwal et al. 2021, arXiv:2108.13264)."""
+    middle = functools.partial(stats.trim_mean, proportiontocut=0.25)
+    iqm, low, high = _bootstrap(filled(values, worst(figure)), middle)
+    return Spread(iqm, low, high, list(values))
+
+
+def _bootstrap(values: Doubles, statistic: Callable[..., Any]) -> list[float | None]:
+    draws = values
+    if len(values) > 1:
+        with warnings.catch_warnings(action="ignore"):  # of equal and of infinite values
+            how = {"method": "percentile", "vectorized": True, "rng": 0}
+            draws = stats.bootstrap([values], statistic, **how).bootstrap_distribution
+    # Order statistics, since there is no interpolating with infinity.
+    bounds = np.quantile(draws, [0.025, 0.975], method="nearest")
+    return [float(x) if math.isfinite(x) else None for x in (statistic(values), *bounds)]

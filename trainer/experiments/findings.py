@@ -4,8 +4,10 @@ from typing import Any
 
 from ..display import brief
 from ..forecast import advice, first_limit, outlook
-from .estimates import MIN_SEEDS, differ
-from .results import Results, Row
+from .differences import differences
+from .estimates import MIN_SEEDS
+from .results import Results, Row, Trial
+from .verdict import details
 
 
 def _median(row: Row, figure: str) -> float:
@@ -17,8 +19,31 @@ def too_short(results: Results) -> list[str]:
     return [
         f"{row.label}: no batch was trained in the time. Raise --seconds or lower --batch-size."
         for row in results.rows
-        if not _median(row, "env_steps")
+        if row.figures and not _median(row, "env_steps")
     ]
+
+
+def failures(results: Results) -> list[str]:
+    """Name the runs that failed, with the first cause in each variant."""
+    failed: dict[str, list[Trial]] = {}
+    for trial in results.trials:
+        if trial.error:
+            failed.setdefault(trial.label, []).append(trial)
+    return [
+        f"{label} failed with seed {', '.join(str(trial.seed) for trial in trials)}, which counts "
+        f"as the worst result: {trials[0].error}"
+        for label, trials in failed.items()
+    ]
+
+
+def compared(results: Results) -> list[str]:
+    """The verdict, and the figures behind it."""
+    if not (found := results.comparison):
+        return []
+    first, *others = results.variants.values()
+    shaping = [n for n in ("env_args", "wrappers") if any(c[n] != first[n] for c in others)]
+    caveat = [f"The {' and '.join(shaping)} differ, and each setting is scored with its own."]
+    return [found.verdict, *details(found), *caveat * bool(shaping)]
 
 
 def _typical_run(results: Results, row: Row) -> dict[str, Any] | None:
@@ -61,7 +86,13 @@ def efficiency(results: Results, row: Row) -> float | None:
 def saturation(results: Results) -> list[str]:
     """The fastest count, what holds it back, and where more actors stop paying."""
     best = max(results.rows, key=lambda row: _median(row, "steps_per_second"))
-    sentences = [f"Fastest: {best.label}, at {brief(_median(best, 'steps_per_second'))} steps/s."]
+    speed = brief(_median(best, "steps_per_second"))
+    sentences = [f"Fastest in steps a second: {best.label}, at {speed}."]
+    if times := [(s, r.label) for r in results.rows if (s := _median(r, "seconds_to_target"))]:
+        sentences.append(
+            f"Fastest in time to a score of {results.target_return:g}: {min(times)[1]}, "
+            f"in {min(times)[0]:.2f} s."
+        )
     runs = list(filter(None, (_typical_run(results, row) for row in results.rows)))
     if not (fastest := _typical_run(results, best)):
         return sentences
@@ -80,22 +111,26 @@ def against_sync(results: Results) -> list[str]:
     base, *others = results.rows
     if others and min(row.runs for row in results.rows) < MIN_SEEDS:
         return [f"With fewer than {MIN_SEEDS} seeds, every difference is within the noise."]
-    figures = {"steps_per_second": "speed"}
+    figures = {"steps_per_second": "steps a second"}
     if results.target_return is not None:
         figures |= {"seconds_to_target": "time to target", "steps_to_target": "steps to target"}
     figures["final_score"] = "final score"
+    values = {r.label: {key: results.values(r.label, key) for key in figures} for r in results.rows}
+    found = differences(values, ((row.label, base.label) for row in others))
     sentences = []
     for row in others:
-        verdicts = (f"{name} {_verdict(results, row, base, key)}" for key, name in figures.items())
+        verdicts = (
+            f"{figures[test.figure]} {_size(row, base, test.figure)}"
+            + " (within the noise)" * (not test.real)
+            for test in found
+            if test.first == row.label
+        )
         sentences.append(f"{row.label} against {base.label}: {'; '.join(verdicts)}.")
     return sentences
 
 
-def _verdict(results: Results, row: Row, base: Row, figure: str) -> str:
+def _size(row: Row, base: Row, figure: str) -> str:
     ours, theirs = row.figures[figure].median, base.figures[figure].median
-    real = differ(results.values(row.label, figure), results.values(base.label, figure))
     if ours is None or theirs is None:
-        size = f"unknown, with {row.solved} of {row.runs} solved against {base.solved}"
-        return size if real else f"{size} (within the noise)"
-    size = f"{ours - theirs:+.1f}" if figure == "final_score" else f"x{ours / (theirs or 1):.2f}"
-    return size if real else f"{size} (within the noise)"
+        return f"unknown, with {row.solved} of {row.runs} solved against {base.solved}"
+    return f"{ours - theirs:+.1f}" if figure == "final_score" else f"x{ours / (theirs or 1):.2f}"

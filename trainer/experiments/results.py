@@ -8,16 +8,18 @@ import msgspec
 from ...core.errors import InputError
 from ...core.files import read_json
 from ..storage.migrations import BENCH_FORMAT
-from .estimates import Estimate
+from .differences import Difference
+from .estimates import Estimate, Spread
 
 
 class Trial(msgspec.Struct, frozen=True):
-    """One finished run."""
+    """One run that has finished or, with an `error` and no figures, failed."""
 
     label: str
     seed: int
     figures: dict[str, float | None]
     curve: list[tuple[int, float, float]]  # steps, seconds, mean return
+    error: str | None = None
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -28,6 +30,17 @@ class Row(msgspec.Struct, frozen=True):
     runs: int
     solved: int
     figures: dict[str, Estimate]
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """Settings against each other."""
+
+    verdict: str
+    leader: str
+    winner: str | None  # the leader, if it is better than every other
+    score: float | None  # to which the steps and the seconds are counted
+    settings: dict[str, dict[str, Spread]]
+    differences: list[Difference]
 
 
 class Results(msgspec.Struct, kw_only=True):
@@ -42,13 +55,15 @@ class Results(msgspec.Struct, kw_only=True):
     command: str
     machine: dict[str, Any]
     planned_runs: int
+    variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
+    comparison: Comparison | None = None
     findings: list[str] = msgspec.field(default_factory=list)
     rows: list[Row] = msgspec.field(default_factory=list)
     trials: list[Trial] = msgspec.field(default_factory=list)
 
     def values(self, label: str, figure: str) -> list[float | None]:
         """One figure of each of a variant's runs."""
-        return [trial.figures[figure] for trial in self.trials if trial.label == label]
+        return [trial.figures.get(figure) for trial in self.trials if trial.label == label]
 
 
 def read_results(path: Path) -> Results:

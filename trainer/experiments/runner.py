@@ -3,16 +3,15 @@
 import csv
 import dataclasses
 import io
+import json
 import re
-import shlex
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ...core.files import readable, write_whole
-from .. import commands
+from ...core.errors import RunError
+from ...core.files import json_text, write_whole
 from ..config.options import validate
 from ..config.plan import Plan
 from ..display import Display, brief, share
@@ -20,9 +19,12 @@ from ..forecast import Saturation
 from ..machine import describe_machine
 from ..storage.folder import RunFolder, write_json
 from ..supervision.signals import Signals
+from . import resuming
 from .estimates import estimate
-from .findings import too_short
-from .results import Results, Row, Trial
+from .findings import failures, too_short
+from .request import Request
+from .results import Results, Row, Trial, read_results
+from .verdict import compare
 
 Figures = dict[str, float | None]
 
@@ -43,73 +45,131 @@ class Experiment:
     """Labelled plans, what else to measure of each finished run, and what to conclude."""
 
     kind: str
+    request: Request
     variants: dict[str, Plan]
     seeds: int
     measure: Callable[[Plan, RunFolder, Figures], Figures] = lambda *_: {}
     conclude: Callable[[Results], list[str]] = lambda _: []
+    compares: bool = False  # it gives a verdict, for which a run that fails is a result too
 
-    def blank_results(self) -> Results:
-        """Results with no run yet."""
+    def results_in(self, out: Path) -> Results:
+        """Those that the same experiment has left in this folder, or else none yet."""
         plan = next(iter(self.variants.values()))
-        return Results(
+        results = Results(
             kind=self.kind,
             env=plan.task.factory.name,
             stepped=plan.task.note,
-            simulated=plan.config.simulated(),
+            simulated=" or ".join(dict.fromkeys(self._simulated())) or None,
             target_return=plan.target,
-            command=readable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])),
+            command=self.request.command,
             machine=describe_machine(),
             planned_runs=self.seeds * len(self.variants),
+            variants=json.loads(json_text({n: dict(p.config) for n, p in self.variants.items()})),
         )
+        if (file := out / "bench.json").exists():
+            old = read_results(file)
+            if old.trials or any(out.glob("runs/*/config.toml")):
+                resuming.check_same(out, _identity(old), _identity(results))
+                results.trials, results.rows = old.trials, old.rows
+                results.planned_runs = max(results.planned_runs, len(old.trials))
+        return results
 
     def run(self, results: Results, out: Path, display: Display, signals: Signals) -> None:
         """Fill in `results`. If this is interrupted, they hold the runs that finished."""
         for warning in dict.fromkeys(w for p in self.variants.values() for w in p.warnings):
             display.notice(warning)
-        labels, began = list(self.variants), time.monotonic()
+        self._save(results, out)
+        labels, had = list(self.variants), {(trial.label, trial.seed) for trial in results.trials}
+        began = time.monotonic()
         for repeat in range(self.seeds):
             # Each variant takes its turn to go first, so a drift in the machine favours none.
             shift = repeat % len(labels)
             for label in labels[shift:] + labels[:shift]:
-                trial = self._trial(label, repeat, out, signals)
-                results.trials.append(trial)
-                ran = {finished.label for finished in results.trials}
-                results.rows = [self._row(results, name) for name in labels if name in ran]
-                results.findings = self.conclude(results) + too_short(results)
-                write_json(out / "bench.json", results)
-                write_whole(out / "bench.csv", _csv(results))
+                if (label, seed := self.variants[label].config.seed + repeat) in had:
+                    continue
+                results.trials.append(trial := self._trial(label, seed, out, signals))
+                rows = {row.label: row for row in (*results.rows, self._row(results, label))}
+                results.rows = [rows[name] for name in labels if name in rows]
+                self._save(results, out)
 
                 done, planned = len(results.trials), results.planned_runs
-                left = (time.monotonic() - began) / done * (planned - done)
+                left = (time.monotonic() - began) / (done - len(had)) * (planned - done)
                 display.remark(
-                    f"[{done}/{planned}] {label}, seed {trial.seed}: "
-                    f"{brief(trial.figures['steps_per_second'] or 0)} steps/s"
+                    f"[{done}/{planned}] {label}, seed {seed}: {_outcome(trial)}"
                     + (" (simulated)" if self.variants[label].config.simulated() else "")
                     + (f"; about {left:.0f} s left" if done < planned else "")
                 )
+        if all(trial.error for trial in results.trials):
+            raise RunError(f"Every run failed. The first: {results.trials[0].error}")
 
-    def _trial(self, label: str, repeat: int, out: Path, signals: Signals) -> Trial:
+    def _simulated(self) -> Iterable[str]:
+        return filter(None, (plan.config.simulated() for plan in self.variants.values()))
+
+    def _save(self, results: Results, out: Path) -> None:
+        if results.trials:
+            if self.compares:
+                labels = [row.label for row in results.rows]
+                results.comparison = compare(labels, results.trials, results.target_return)
+            results.findings = self.conclude(results) + failures(results) + too_short(results)
+        write_json(out / "bench.json", results)
+        if results.trials:
+            write_whole(out / "bench.csv", _csv(results))
+
+    def _trial(self, label: str, seed: int, out: Path, signals: Signals) -> Trial:
         plan = self.variants[label]
-        seed = plan.config.seed + repeat
         config = validate(dict(plan.config) | {"seed": seed})
         plan = dataclasses.replace(plan, config=config, warnings=())
-        folder = RunFolder(out / "runs" / f"{'-'.join(re.findall(r'[a-z0-9]+', label))}-seed{seed}")
-        figures = _figures(commands.train(lambda: plan, folder.path, False, signals))
-        rows = (row for row in folder.metrics() if row["mean_return"] is not None)
-        curve = [(row["env_steps"], row["train_seconds"], row["mean_return"]) for row in rows]
-        return Trial(label, seed, figures | self.measure(plan, folder, figures), curve)
+        folder = RunFolder(out / "runs" / f"{self._folder_name(label)}-seed{seed}")
+        try:
+            figures = _figures(resuming.finish(plan, folder, signals))
+            with resuming.scoring():
+                figures |= self.measure(plan, folder, figures)
+        except RunError as error:
+            if not self.compares:
+                raise
+            return Trial(label, seed, {}, [], resuming.cause(error))
+        return Trial(label, seed, figures, curve_of(folder))
+
+    def _folder_name(self, label: str) -> str:
+        names = {n: "-".join(re.findall(r"[a-z0-9_.]+", n.lower()))[:100] for n in self.variants}
+        distinct = len(set(names.values())) == len(names)
+        return names[label] if distinct else f"{list(names).index(label) + 1}-{names[label]}"
 
     def _row(self, results: Results, label: str) -> Row:
-        reached = results.values(label, "steps_to_target")
-        names = results.trials[0].figures
+        trials = [trial for trial in results.trials if trial.label == label]
         figures = {}
-        for name in names:
+        for name in _figure_names(trials):
             values = results.values(label, name)
             # A run in which no episode ended has no return, which is not an infinite one.
             known = [value for value in values if value is not None]
             figures[name] = estimate(values if name.endswith("_to_target") else known or values)
-        solved = sum(steps is not None for steps in reached)
-        return Row(label, dict(self.variants[label].config), len(reached), solved, figures)
+        solved = sum(trial.figures.get("steps_to_target") is not None for trial in trials)
+        return Row(label, results.variants[label], len(trials), solved, figures)
+
+
+def curve_of(folder: RunFolder) -> list[tuple[int, float, float]]:
+    """A run's mean return, after its steps and its seconds."""
+    rows = (row for row in folder.metrics() if row["mean_return"] is not None)
+    return [(row["env_steps"], row["train_seconds"], row["mean_return"]) for row in rows]
+
+
+def _identity(results: Results) -> dict[str, Any]:
+    """All that must stay the same for runs to belong together."""
+    about = {"kind": results.kind, "env": results.env, "target_return": results.target_return}
+    configs = results.variants.items()
+    options = {f"{name} of {label}": x for label, config in configs for name, x in config.items()}
+    return about | {"the settings": sorted(results.variants)} | options
+
+
+def _outcome(trial: Trial) -> str:
+    if trial.error:
+        return f"failed. {trial.error}"
+    score, speed = trial.figures.get("final_score"), trial.figures["steps_per_second"] or 0
+    return f"{brief(speed)} steps/s" + ("" if score is None else f", score {score:.4g}")
+
+
+def _figure_names(trials: Iterable[Trial]) -> list[str]:
+    return list(dict.fromkeys(name for trial in trials for name in trial.figures))
 
 
 def _figures(summary: dict[str, Any]) -> Figures:
@@ -137,10 +197,13 @@ def _csv(results: Results) -> bytes:
         "versions": ", ".join(map(" ".join, machine["versions"].items())),
         "command": results.command,
     }
-    # A spreadsheet would run text that starts like a formula.
-    about = {name: re.sub(r"^(?=[=+\-@\t\r])", "'", value) for name, value in about.items()}
-    writer = csv.DictWriter(text, ["variant", "seed", *results.trials[0].figures, *about])
+    writer = csv.DictWriter(
+        text, ["variant", "seed", *_figure_names(results.trials), *about, "error"]
+    )
     writer.writeheader()
     for trial in results.trials:
-        writer.writerow({"variant": trial.label, "seed": trial.seed, **trial.figures, **about})
-    return text.getvalue().encode()
+        words = {"variant": trial.label, "error": trial.error or "", **about}
+        # A spreadsheet would run text that starts like a formula.
+        words = {name: re.sub(r"^(?=[=+\-@\t\r])", "'", value) for name, value in words.items()}
+        writer.writerow({"seed": trial.seed, **trial.figures, **words})
+    return text.getvalue().encode(errors="replace")

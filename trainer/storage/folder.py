@@ -72,7 +72,7 @@ def claim(out: str | Path | None, name: str) -> Path:
                 with contextlib.suppress(FileExistsError):
                     (path / f"{stem}{suffix}").mkdir()
                     return path / f"{stem}{suffix}"
-        occupied = any(path.iterdir())
+        occupied = any(file.name != ".lock" for file in path.iterdir())
     except OSError as error:
         raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
     if occupied:

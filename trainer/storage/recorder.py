@@ -14,7 +14,7 @@ from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ..config.options import Config
 from ..forecast import Beside, Costs, Saturation, forecast
-from ..machine import Load, LoadMeter
+from ..machine import Load, LoadMeter, cores
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
 from .migrations import SUMMARY_FORMAT
@@ -45,7 +45,7 @@ class RunRecorder:
         counters: Counters,
         store: ReplayStore | None = None,
     ) -> None:
-        self._store = store
+        self._store, self._cores = store, cores()
         self._about, self._folder, self._learner, self._counters = about, folder, learner, counters
         self._progress = progress = counters.progress
         if progress.target != about.target:  # reaching another target says nothing of this one
@@ -189,6 +189,7 @@ class RunRecorder:
                 **self._figures(),
                 "steps_per_second": state.env_steps / seconds if seconds else 0.0,
                 "startup_seconds": self._startup_seconds,
+                "cores": self._cores,
                 "cores_busy": self._load and self._load.own,
                 "cores_taken": self._load and self._load.others,
                 "saturation": self._saturation(),

@@ -1,0 +1,85 @@
+"""A run in sentences: whether it learnt, how well, how fast and what limited it."""
+
+import math
+from typing import NamedTuple
+
+from ..trainer.display import brief, share
+from ..trainer.forecast import advice
+from ..trainer.storage.progress import MIN_EPISODES
+from .lines import Columns
+from .runs import RunRecord
+
+_FEW_EPISODES = 10
+
+
+class _Point(NamedTuple):
+    mean: float
+    low: float
+    high: float
+    episodes: int
+
+    def above(self, other: "_Point") -> bool:
+        """By over three standard errors, with a quarter of the episodes' range as their spread."""
+        ranges = [(p.high - p.low, min(max(p.episodes, 1), MIN_EPISODES)) for p in (self, other)]
+        error = math.hypot(*(span / 4 / math.sqrt(episodes) for span, episodes in ranges))
+        # The first episodes to end are the short ones, which the range must also cover.
+        return self.mean - other.mean > max(3 * error, 0.1 * max(ranges)[0])
+
+
+def outcome(run: RunRecord, columns: Columns) -> list[str]:
+    """The headline, and then the rest."""
+    if not run.rows:
+        return ["It has made no update yet." if run.status == "running" else "It made no update."]
+    steps, seconds = brief(run.latest["env_steps"]), brief(run.latest["train_seconds"])
+    speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
+    stopped = {"failed": "The run failed.", "crashed": "The run crashed."}
+    stopped |= {"interrupted": "The run was interrupted.", "running": "The run is still going."}
+    headline, *rest = _learning(run, columns)
+    return [headline, " ".join([*rest, speed, stopped.get(run.status, "")]).strip(), _limit(run)]
+
+
+def _learning(run: RunRecord, columns: Columns) -> list[str]:
+    names = "mean_return", "min_return", "max_return", "episodes"
+    rows = zip(*(columns[name] for name in names), strict=True)
+    points = [_Point(*row) for row in rows if None not in row]
+    if not points:
+        return ["No episode has ended, so there is no return to judge it by."]
+    points = [point for point in points[:-1] if point.episodes >= _FEW_EPISODES] + points[-1:]
+    first, peak, last = points[0], max(points), points[-1]
+    change = f"the mean return went from {first.mean:.4g} to {last.mean:.4g}"
+    if len(points) == 1:
+        words = [
+            f"Too few episodes to tell whether it learnt: their mean return is {last.mean:.4g}."
+        ]
+    elif last.above(first):
+        words = [f"It learnt: {change}."]
+    else:
+        words = [
+            f"It got worse: {change}." if first.above(last) else f"No clear learning: {change}."
+        ]
+    if peak.above(last) and peak.above(first):
+        words.append(f"It had been as high as {peak.mean:.4g}.")
+
+    summary, target = run.summary, run.summary["target_return"]
+    if summary["solved"]:
+        steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
+        reached = f"reached the target of {target:g} after {steps} steps and {brief(seconds)} s"
+        if last.mean >= target:
+            return [f"Solved: it {reached}.", f"In all, {change}."]
+        return [*words, f"It {reached}, and ended below it."]
+    if target is not None and last.mean < target:
+        words.append(f"That is short of the target of {target:g}.")
+    return words
+
+
+def _limit(run: RunRecord) -> str:
+    if run.summary.get("saturation") and run.summary.get("cores"):
+        return " ".join(advice(run.summary, run.summary["cores"])[:-1])
+    # Without a forecast, the side that waits less shows where the work is.
+    busy = {role: parts for role, parts in run.times.items() if sum(parts.values())}
+    if not busy:
+        return ""
+    role = min(busy, key=lambda name: share(busy[name], "waiting"))
+    part = max(busy[role].keys() - {"waiting"}, key=busy[role].__getitem__)
+    taken = share(busy[role], part)
+    return f"The bottleneck is the {role}, whose largest cost is {part}, at {taken:.0%}."

@@ -1,0 +1,155 @@
+"""A search for good options, in which Optuna proposes each trial and prunes the poor ones."""
+
+import json
+import shutil
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from ...core.errors import InputError, RunError
+from ...core.files import json_text
+from ...core.imports import need
+from .. import commands
+from ..config.plan import Plan
+from ..config.resolving import filed_options
+from ..config.unused import unheeded
+from ..run import Callbacks
+from ..storage.folder import RunFolder
+from ..supervision.signals import Signals
+from . import resuming
+from .request import Request, value_text
+from .runner import curve_of
+
+# The shares of its budget at which a trial below the median is stopped, once enough have ended.
+_MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6
+# The curve's share of a trial's value. It tells apart those that all end at the top score.
+_CURVE_SHARE = 0.2
+_LEAST_UPDATES = 8
+
+
+class SearchTrial(msgspec.Struct, frozen=True):
+    """One run of a search."""
+
+    number: int
+    state: Literal["finished", "pruned", "failed"]
+    places: dict[str, int]  # of its options in the search space
+    options: dict[str, Any]
+    marks: dict[int, float]  # the mean return at each that it passed
+    value: float | None = None
+    error: str | None = None
+
+
+def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The algorithm's, less what the user has fixed, and with what the user varies."""
+    table = tomllib.loads(resources.files(__package__).joinpath("search_spaces.toml").read_text())
+    space = {name: values for name, values in table.items() if isinstance(values, list)}
+    space |= table.get(base.config.algo, {})
+    filed, stored_by_run = filed_options(request.file)
+    fixed = {*request.options, *(() if stored_by_run else filed), *unheeded(base)}
+    fixed |= {"hidden"} if base.config.init else set()
+    if "batch_size" in space and (steps := base.config.steps):
+        space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]
+    space = {name: values for name, values in space.items() if name not in fixed and values}
+    if not (space := space | request.varied(vary)):
+        raise InputError("Every option of the search is given. Leave some out, or --vary others.")
+    if budgets := space.keys() & {"steps", "seconds", "budget"}:
+        raise InputError(f"{budgets.pop()} cannot be varied: all trials must share it.")
+    return space
+
+
+class Search:
+    """Its trials depend on the seed and on those before, and not on where it was interrupted."""
+
+    def __init__(self, request: Request, base: Plan, space: dict[str, list[Any]]) -> None:
+        self._optuna = optuna = need("optuna", "Tuning")
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._request, self._base, self._space = request, base, space
+        self._ranges = {
+            name: optuna.distributions.IntDistribution(0, len(values) - 1)
+            for name, values in space.items()
+        }
+        pruner = optuna.pruners.MedianPruner(_UNPRUNED)
+        self._study = optuna.create_study(direction="maximize", pruner=pruner)
+
+    def plan(self, places: Mapping[str, int], seed: int) -> Plan:
+        """The plan of a point of the space. Its learning rate falls over the search's budget."""
+        steps = self._base.config.steps
+        changes = {name: self._space[name][place] for name, place in places.items()}
+        return self._request.plan({**({"budget": steps} if steps else {}), **changes, "seed": seed})
+
+    def remember(self, trial: SearchTrial) -> None:
+        """Take in a trial that was run before a resume."""
+        known = {"params": trial.places, "intermediate_values": trial.marks, "value": trial.value}
+        self._study.add_trial(
+            self._optuna.trial.create_trial(
+                state=self._state(trial), distributions=self._ranges, **known
+            )
+        )
+
+    def run(self, number: int, out: Path, signals: Signals) -> SearchTrial:
+        """The next trial. The first is the point nearest to the defaults."""
+        seed = self._base.config.seed + number
+        self._study.sampler = self._optuna.samplers.TPESampler(seed=seed % 2**32)
+        if number == 0:
+            self._study.enqueue_trial(self._nearest_to_defaults())
+        proposed, marks = self._study.ask(self._ranges), dict[int, float]()
+        options = {name: self._space[name][place] for name, place in proposed.params.items()}
+        trial = SearchTrial(number, "pruned", proposed.params, plain(options), marks)
+        config, pruned = self._base.config, False
+
+        def prune(row: dict[str, Any]) -> bool:
+            nonlocal pruned
+            used = (row["env_steps"], config.steps), (row["train_seconds"], config.seconds)
+            share = max(amount / limit for amount, limit in used if limit)
+            mark = sum(share >= mark for mark in _MARKS)
+            if mark and mark not in marks and share < 1 and row["mean_return"] is not None:
+                marks[mark] = row["mean_return"]
+                proposed.report(marks[mark], mark)
+                pruned = pruned or proposed.should_prune()
+            return pruned
+
+        folder = RunFolder(out / "trials" / str(number))
+        shutil.rmtree(folder.path, ignore_errors=True)  # an interrupted trial starts again
+        try:
+            plan = self.plan(trial.places, seed)
+            commands.train(lambda: plan, folder.path, False, signals, Callbacks(prune))
+            if not pruned:
+                value = self._value(plan, folder)
+                trial = msgspec.structs.replace(trial, state="finished", value=value)
+        except (InputError, RunError) as error:  # some points of a space may be impossible
+            trial = msgspec.structs.replace(trial, state="failed", error=resuming.cause(error))
+        self._study.tell(proposed, trial.value, self._state(trial))
+        return trial
+
+    def _value(self, plan: Plan, folder: RunFolder) -> float:
+        with resuming.scoring():
+            score = self._request.final_score(plan, folder)["final_score"] or 0.0
+        curve = np.array(curve_of(folder) or [(1, 0, score)])
+        mean = np.average(curve[:, 2], weights=np.diff(curve[:, 0], prepend=0))
+        return float((1 - _CURVE_SHARE) * score + _CURVE_SHARE * mean)
+
+    def _state(self, trial: SearchTrial) -> Any:
+        # The sampler steers away from a pruned trial, and would ignore a failed one.
+        states = self._optuna.trial.TrialState
+        return states.COMPLETE if trial.state == "finished" else states.PRUNED
+
+    def _nearest_to_defaults(self) -> dict[str, int]:
+        def distance(value: Any, default: Any) -> float:
+            numbers = isinstance(value, int | float) and isinstance(default, int | float)
+            return abs(value - default) if numbers else float(plain(value) != plain(default))
+
+        defaults = dict(self._base.config)
+        return {
+            name: int(np.argmin([distance(value, defaults.get(name)) for value in values]))
+            for name, values in self._space.items()
+        }
+
+
+def plain(value: Any) -> Any:
+    """As it comes back from a JSON file. A class becomes its name."""
+    return json.loads(json_text(msgspec.to_builtins(value, enc_hook=value_text)))

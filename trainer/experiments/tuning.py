@@ -1,0 +1,150 @@
+"""Tuning: a search, its best trials again on other seeds, and the winner against the defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...core.errors import InputError, RunError
+from ...core.files import read_json, write_whole
+from ..config.plan import Plan
+from ..display import Display
+from ..storage.folder import write_json
+from ..storage.migrations import TUNING_FORMAT
+from ..supervision.compiling import announcing
+from ..supervision.signals import Signals
+from . import resuming
+from .benches import contest
+from .request import Request, label_of
+from .results import Comparison
+from .search import Search, SearchTrial, plain, search_space
+
+MAX_TRIALS = 2000
+# The best of many single runs is partly the luckiest, so a few of them meet again.
+_FINALISTS, _FINAL_SEEDS = 4, 3
+_GIVE_UP_AFTER = 5
+
+
+class Tuning(msgspec.Struct, kw_only=True):
+    """A search, whole or as far as it got. `tune.json` is this, as it stands."""
+
+    format: int = TUNING_FORMAT.version
+    env: str
+    command: str
+    config: dict[str, Any]  # that trials start from
+    space: dict[str, list[Any]]
+    trials: list[SearchTrial] = msgspec.field(default_factory=list)
+    winner: int | None = None  # a trial's number
+    options: dict[str, Any] = msgspec.field(default_factory=dict)  # that best.toml changes
+    check: str | None = None  # the folder of the bench on fresh seeds
+    verdict: str | None = None
+
+
+def read_tuning(path: Path) -> Tuning:
+    """A stored `tune.json`."""
+    try:
+        return msgspec.convert(
+            TUNING_FORMAT.read(read_json(path), str(path)), Tuning, str_keys=True
+        )
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+@dataclasses.dataclass
+class Tuner:
+    """Each stage keeps its results in the folder, and so goes on where it stopped."""
+
+    request: Request
+    vary: Mapping[str, Any]
+    display: Display
+    signals: Signals
+
+    def __post_init__(self) -> None:
+        with announcing(self.display.remark, self.signals):
+            self._base = base = self.request.plan({})
+            space = search_space(self.request, base, self.vary)
+            for name in self.vary:  # a mistyped value is refused now, and not in some trial
+                for value in space[name]:
+                    self.request.plan({name: value})
+        self._search = Search(self.request, base, space)
+        self.tuning = Tuning(
+            env=base.task.factory.name,
+            command=self.request.command,
+            config=plain(dict(base.config)),
+            space=plain(space),
+        )
+
+    def run(self, out: Path, trials: int, seeds: int) -> None:
+        """Search until there are `trials` in all, check the winner, and write `best.toml`."""
+        tuning, file = self.tuning, out / "tune.json"
+        if file.exists() and (old := read_tuning(file)).trials:
+            resuming.check_same(out, _identity(old), _identity(tuning))
+            tuning.trials = old.trials
+        for warning in self._base.warnings:
+            self.display.notice(warning)
+        write_json(file, tuning)
+        self._run_trials(out, trials)
+
+        winner, seed = self._winner(out), self._base.config.seed
+        fresh = seed + MAX_TRIALS + _FINAL_SEEDS
+        rivals = {
+            "tuned": self._search.plan(winner.places, fresh),
+            "defaults": self.request.plan({"seed": fresh}),
+        }
+        self.display.remark(f"Checking trial {winner.number} against the defaults on fresh seeds.")
+        check = f"check-{winner.number}"
+        found = self._compare(out / check, rivals, seeds)
+        lost = found.winner == "defaults"
+        tuning.winner, tuning.options = winner.number, {} if lost else winner.options
+        tuning.check, tuning.verdict = check, found.verdict
+        best = self._base if lost else self._search.plan(winner.places, seed)
+        write_whole(out / "best.toml", best.config.toml(first=tuning.options))
+        write_json(file, tuning)
+
+    def _run_trials(self, out: Path, count: int) -> None:
+        trials = self.tuning.trials
+        for trial in trials:
+            self._search.remember(trial)
+        while len(trials) < count:
+            with announcing(self.display.remark, self.signals):
+                trials.append(trial := self._search.run(len(trials), out, self.signals))
+            write_json(out / "tune.json", self.tuning)
+            outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
+            self.display.remark(
+                f"[{len(trials)}/{count}] Trial {trial.number}: {outcome}, with "
+                f"{label_of(trial.options)}. {trial.error or ''}".strip()
+            )
+            if len(trials) >= _GIVE_UP_AFTER and all(trial.error for trial in trials):
+                break
+        if all(trial.value is None for trial in trials):
+            raise RunError(f"Every trial failed. The first: {trials[0].error}")
+
+    def _winner(self, out: Path) -> SearchTrial:
+        finished = (trial for trial in self.tuning.trials if trial.value is not None)
+        best: dict[str, SearchTrial] = {}
+        for trial in sorted(finished, key=lambda trial: -(trial.value or 0)):
+            best.setdefault(label_of(trial.places), trial)
+        # A short search has few candidates, and should not spend most of its time on them.
+        count = min(_FINALISTS, len(self.tuning.trials) // 8 + 1)
+        finalists = {f"trial {trial.number}": trial for trial in list(best.values())[:count]}
+        if len(finalists) == 1:
+            return next(iter(finalists.values()))
+        self.display.remark(f"Running the {len(finalists)} best trials again on other seeds.")
+        seed = self._base.config.seed + MAX_TRIALS
+        plans = {name: self._search.plan(trial.places, seed) for name, trial in finalists.items()}
+        folder = out / "-".join(["finalists", *(str(t.number) for t in finalists.values())])
+        return finalists[self._compare(folder, plans, _FINAL_SEEDS).leader]
+
+    def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
+        quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
+        experiment = contest(self.request, quiet, seeds)
+        with resuming.claimed(out, "", "bench.json"):
+            experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
+        assert results.comparison
+        return results.comparison
+
+
+def _identity(tuning: Tuning) -> dict[str, Any]:
+    return tuning.config | {"env": tuning.env, "the search space": tuning.space}
