@@ -140,7 +140,7 @@ def _spread(panel: Any, labels: list[str], column: Column) -> None:
         panel.plot(value, place, "o", color=colour, markersize=9)
     names = (
         textwrap.fill(label, 30)
-        + f"\n{cell.runs.count(None)} of {len(cell.runs)} have none" * (None in cell.runs)
+        + f"\n{cell.runs.count(None)} of {len(cell.runs)} missed it" * (None in cell.runs)
         for label, cell in zip(labels, column.cells, strict=True)
     )
     panel.set_yticks(range(len(labels)), names)

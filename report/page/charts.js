@@ -128,10 +128,10 @@ function showTip(chart, { clientX, clientY, pageX, pageY }) {
   tip.replaceChildren();
   for (const { line, row, x: cx, y: cy } of shown) {
     const at = (key) => line.columns[key][row];
-    const band = line.columns[`${name}:low`] ? `${format(at(`${name}:low`))} to ${format(at(`${name}:high`))}, ` : "";
+    const band = line.columns[`${name}:low`] ? `(${compact.format(at(`${name}:low`))} to ${compact.format(at(`${name}:high`))}) ` : "";
     const [entry, dot, value, note] = ["p", "i", "b", "small"].map((tag) => document.createElement(tag));
     [dot.className, dot.style.background, value.textContent] = ["dot", line.colour, format(at(name))];
-    note.textContent = `${band}at ${compact.format(at("env_steps"))} steps, ${compact.format(at("train_seconds"))} s`;
+    note.textContent = `${band}at ${compact.format(at("env_steps"))} steps, ${compact.format(at("train_seconds"))}\u00a0s`;
     entry.append(dot, lines.length > 1 ? `${line.name} ` : "", value, " ", note);
     tip.append(entry);
     shape(chart.pointed, "circle", { cx, cy, r: 4, style: `fill: ${line.colour}` });

@@ -33,7 +33,7 @@ function cards(row) {
     mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}`],
     best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
-    staleness: [at("staleness_so_far").toFixed(2), `mean so far, at most ${at("stalest_so_far")}`],
+    staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],
     stage: stage(row),
   };
 }

@@ -183,7 +183,7 @@ def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
     yimpala.view(edited, out=tmp_path / "a.html", replay=False)
     with opened(browser, tmp_path / "a.html") as page:
         assert "It had been as high as 300." in page.inner_text(".findings")
-        assert page.inner_text("#card-staleness").endswith("0.25\nmean so far, at most 3")
+        assert page.inner_text("#card-staleness").endswith("0.25\nso far; at most 3")
         assert page.inner_text("#histogram").split()[-2:] == ["0", "100.0%"]
         assert MARKUP in page.locator(".small-charts h2").all_inner_texts()
         for row, stage in ((3, "Improving"), (7, "Level"), (8, "Falling")):

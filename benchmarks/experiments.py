@@ -1,0 +1,63 @@
+"""Whether `bench compare` raises false alarms, and whether `tune` beats the defaults."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+from common import print_machine
+from msgspec.structs import replace
+
+import yimpala
+from yimpala.trainer.display import Display
+from yimpala.trainer.experiments.benches import contest
+from yimpala.trainer.experiments.request import Request
+from yimpala.trainer.experiments.results import read_results
+from yimpala.trainer.experiments.verdict import compare
+from yimpala.trainer.supervision.signals import Signals
+
+# Tasks with no preset, and the steps of a trial.
+TASKS = {"Reacher-v5": 30_000, "InvertedDoublePendulum-v5": 30_000}
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    print_machine()
+
+
+@main.command()
+def splits() -> None:
+    """Deal 40 runs of one setting into groups 200 times, and count the real differences."""
+    with tempfile.TemporaryDirectory() as folder:
+        # Cut short, so that scores vary and some runs miss the target.
+        request = Request("CartPole-v1", {"steps": 110_000}, None, None, "")
+        experiment, out = contest(request, {"": request.plan({})}, 40), Path(folder)
+        experiment.run(results := experiment.results_in(out), out, Display(False), Signals())
+    rng, runs = np.random.default_rng(0), results.trials
+    for labels in ("ab", "abcd"):
+        alarms = 0
+        for _ in range(200):
+            dealt = rng.permutation(list(labels * (len(runs) // len(labels)))).tolist()
+            trials = [replace(run, label=x) for run, x in zip(runs, dealt, strict=True)]
+            found = compare(labels, trials, results.target_return)
+            alarms += any(test.real for test in found.differences)
+        print(f"{len(labels)} groups: {alarms} of 200; {results.rows[0].solved} runs were solved")
+
+
+@main.command()
+@click.argument("envs", nargs=-1, type=click.Choice(list(TASKS)))
+def tune(envs: tuple[str, ...]) -> None:
+    """40 trials on each task, and the final scores on fresh seeds. It needs two extras."""
+    for env in envs or TASKS:
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            result = yimpala.tune(env, trials=40, steps=TASKS[env], out=folder)
+            found = read_results(result.path / result.summary["check"] / "bench.json").comparison
+        scores = (found.settings[label]["final_score"] for label in ("defaults", "tuned"))
+        cells = " | ".join(f"{s.iqm:.4g} ({s.low:.4g} to {s.high:.4g})" for s in scores)
+        print(f"| {env} | {cells} | {found.verdict} | {time.perf_counter() - began:.0f} s |")
+
+
+if __name__ == "__main__":
+    main()
