@@ -45,7 +45,7 @@ def _shared(
                 show_default=True,
                 help=of_seeds,
             ),
-            click.argument("env"),
+            click.argument("env", required=False),
         ):
             command = option(command)
         return command
@@ -145,7 +145,7 @@ def tune(
     perform(work, as_json, show)
 
 
-def _request(env: str, preset: str | None, file: str | None, **flags: Any) -> "Request":
+def _request(env: str | None, preset: str | None, file: str | None, **flags: Any) -> "Request":
     from .trainer.experiments.request import Request
 
     command = readable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))

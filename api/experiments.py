@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 import pydantic
 
 from .core.errors import InputError, suggestion
@@ -59,10 +60,10 @@ def benchmark(
         elif value is not None:
             raise InputError(f"{name} is for the bench {taker!r}, not for {kind!r}.")
     if kind == "scaling":
-        actors = options.pop("actors", None) or []
-        lists = {"actors": actors if isinstance(actors, Sequence) else [actors]}
-        if isinstance(options.get("learner_threads"), Sequence):
-            lists["learner_threads"] = options.pop("learner_threads")
+        actors = options.pop("actors", None)
+        lists = {"actors": [] if actors is None else np.ravel(actors).tolist()}
+        if np.ndim(options.get("learner_threads", 1)):
+            lists["learner_threads"] = np.ravel(options.pop("learner_threads")).tolist()
         counts = checked(_Counts, **lists)
         own |= {"actors": counts.actors, "threads": counts.learner_threads}
     with raising_signals() as signals:

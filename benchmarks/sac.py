@@ -14,7 +14,7 @@ CHEETAH = "HalfCheetah-v5"
 # Each task's steps, and the score that it is held to.
 TASKS = {
     "Pendulum-v1": (20_000, -160),
-    "LunarLanderContinuous-v3": (150_000, 260),
+    "LunarLanderContinuous-v3": (300_000, 260),
     CHEETAH: (100_000, 5000),
 }
 

@@ -60,4 +60,6 @@ def transplant(source: Network, trained: Floats, target: Network, fresh: Floats)
     for old, new in zip(olds, news, strict=False):
         overlap = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
         new[overlap] = old[overlap]
+    if target.squashed:  # the temperature is a multiple of each run's own first one
+        params[-1] = fresh[-1]
     return params

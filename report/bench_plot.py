@@ -109,7 +109,7 @@ def return_curves(results: Results, label: str) -> Columns:
 
 def _variants(results: Results, axes: list[Any]) -> None:
     labels, lines = [row.label for row in results.rows], {}
-    axes[0].figure.set_figheight(max(axes[0].figure.get_figheight(), 0.6 * len(labels)))
+    axes[0].figure.set_figheight(max(axes[0].figure.get_figheight(), 0.9 * len(labels)))
     for label, colour in zip(labels, colours(len(labels)), strict=True):
         line = {name: np.array(x, float) for name, x in return_curves(results, label).items()}
         for panel, axis in zip(axes, ("train_seconds", "env_steps"), strict=False):

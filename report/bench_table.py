@@ -184,7 +184,13 @@ def sheet(results: Results) -> Sheet:
 def method(results: Results) -> str:
     """What the figures are."""
     centre = "Interquartile means" if results.comparison else "Medians"
-    return f"{centre} over seeds, with their {interval_name(min(r.runs for r in results.rows))}s."
+    interval = interval_name(min(row.runs for row in results.rows))
+    scores = (
+        " A final score is under the likeliest actions. Curves, and steps and seconds to a score, "
+        "follow training's sampled actions, as a mean of 100 episodes or more."
+    )
+    scored = "final_score" in _COLUMNS[results.kind]
+    return f"{centre} over seeds, with their {interval}s.{scores * scored}"
 
 
 def render(results: Results) -> Group:

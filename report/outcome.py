@@ -10,6 +10,12 @@ from .lines import Columns
 from .runs import RunRecord
 
 _FEW_EPISODES = 10
+_STATUS = {
+    "failed": "The run failed.",
+    "crashed": "The run crashed.",
+    "interrupted": "The run was interrupted.",
+    "running": "The run is still going.",
+}
 
 
 class _Point(NamedTuple):
@@ -28,14 +34,13 @@ class _Point(NamedTuple):
 
 def outcome(run: RunRecord, columns: Columns) -> list[str]:
     """The headline, and then the rest."""
+    stopped = _STATUS.get(run.status, "")
     if not run.rows:
-        return ["It has made no update yet." if run.status == "running" else "It made no update."]
+        return [f"{stopped} It has made no update.".strip()]
     steps, seconds = brief(run.latest["env_steps"]), brief(run.latest["train_seconds"])
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
-    stopped = {"failed": "The run failed.", "crashed": "The run crashed."}
-    stopped |= {"interrupted": "The run was interrupted.", "running": "The run is still going."}
     headline, *rest = _learning(run, columns)
-    return [headline, " ".join([*rest, speed, stopped.get(run.status, "")]).strip(), _limit(run)]
+    return [headline, " ".join([*rest, speed, stopped]).strip(), _limit(run)]
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:

@@ -139,15 +139,19 @@ def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> 
 
 
 def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
-    found = compared(settings)
-    if len({run.summary["env"] for run in runs}) > 1:
+    found, alike = compared(settings), len({run.summary["env"] for run in runs}) == 1
+    if not alike:
         findings = ["These runs are on different environments, so none can be called better."]
     elif len(settings) == 1:
         solved = sum(run.summary["solved"] for run in runs)
         reached = f", and {solved} reached the target" * bool(runs[0].summary["target_return"])
-        findings = [f"These {len(runs)} runs differ only in their seed{reached}."]
+        findings = [f"These {len(runs)} runs have the same settings{reached}."]
     else:
         findings = [found.verdict, *details(found)]
+    if unfinished := [f"{run.name} ({run.status})" for run in runs if run.status != "finished"]:
+        findings.insert(
+            1, f"These did not finish, which counts against them: {', '.join(unfinished)}."
+        )
     return _render(
         "comparison.html",
         [(s.name, s.runs[0].summary["target_return"], s.columns) for s in settings],
@@ -155,7 +159,7 @@ def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
         settings=settings,
         findings=findings,
         differing=differing_options(runs),
-        figures=bench_table.compared_columns(found),
+        figures=bench_table.compared_columns(found) if alike else [],
         interval=bench_table.interval_name(min(len(setting.runs) for setting in settings)),
     )
 

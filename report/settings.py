@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from ..trainer.experiments.request import label_of
 from ..trainer.experiments.results import Comparison, Trial
-from ..trainer.experiments.verdict import compare
+from ..trainer.experiments.verdict import OWN_TASKS, compare
 from .lines import Columns, merged, with_bands
 from .runs import RunRecord, Times
 
@@ -50,7 +51,9 @@ def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
     def name(own: list[RunRecord], label: str) -> str:
         if len(own) == 1:
             return own[0].name
-        return label if usable else f"{own[0].name} and {len(own) - 1} more"
+        stem, *others = {re.sub(r"-seed\d+$", "", run.name) for run in own}
+        shared = not others and sum(run.name.startswith(f"{stem}-seed") for run in runs) == len(own)
+        return label if usable else stem if shared else f"{own[0].name} and {len(own) - 1} more"
 
     return [Setting(name(*pair), pair[0]) for pair in zip(groups.values(), labels, strict=True)]
 
@@ -63,10 +66,18 @@ def differing_options(runs: Sequence[RunRecord]) -> list[str]:
 
 def compared(settings: Sequence[Setting]) -> Comparison:
     """By the returns of training, since a report evaluates nothing."""
-    targets = {run.summary["target_return"] for setting in settings for run in setting.runs}
-    trials = [_trial(setting.name, run) for setting in settings for run in setting.runs]
-    target = targets.pop() if len(targets) == 1 else None
-    return compare([setting.name for setting in settings], trials, target)
+    runs = [run for setting in settings for run in setting.runs]
+    # Runs with one seed are no independent evidence.
+    seeds = {(s.name, run.settings["seed"]): run for s in settings for run in s.runs}
+    targets = {run.summary["target_return"] for run in runs}
+    caveats = [OWN_TASKS] * bool({"env_args", "wrappers"} & set(differing_options(runs)))
+    caveats += ["Runs of a setting that share a seed count as one."] * (len(seeds) < len(runs))
+    return compare(
+        [setting.name for setting in settings],
+        [_trial(name, run) for (name, _), run in seeds.items()],
+        targets.pop() if len(targets) == 1 else None,
+        " ".join(caveats),
+    )
 
 
 def _trial(label: str, run: RunRecord) -> Trial:

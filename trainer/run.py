@@ -115,8 +115,9 @@ class Run:
         state = self._learner.state
         if state.weights.version > first and not state.gradient_steps:
             self._display.notice(
-                f"Warning: the run ended before its first gradient step, which comes after the "
-                f"--warmup of {self._config.warmup:,} steps. Its policy has learnt nothing."
+                "Warning: the run ended before its first gradient step, so it has learnt nothing. "
+                f"Give it more steps, a --warmup below {self._config.warmup:,} or a higher "
+                "--replay-ratio."
             )
         if state.weights.version > first or self._signals.received():
             return

@@ -230,3 +230,11 @@ def _check_travels(task: Task) -> None:
             f"{task.factory.name} cannot be sent to an actor's process: {error}. "
             "Create such objects inside the function that makes the environment."
         ) from error
+
+
+def with_raw_rewards(env: Any) -> Any:
+    """A wrapper that has the reward wrappers inside it pass each step on unchanged."""
+    for wrapper in layers(env):
+        if isinstance(wrapper, _REWARD_WRAPPERS):
+            wrapper.step = wrapper.env.step  # type: ignore[method-assign]
+    return env

@@ -2,7 +2,8 @@
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const plain = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
-const format = (value) => (Math.abs(value) < 1e4 ? plain : compact).format(value);
+const tiny = new Intl.NumberFormat("en", { notation: "scientific", maximumSignificantDigits: 3 });
+const format = (x) => (x && Math.abs(x) < 1e-3 ? tiny : Math.abs(x) < 1e4 ? plain : compact).format(x);
 const known = (values) => values.filter((value) => value !== null);
 const charts = [...document.querySelectorAll(".chart")].map((box) => ({ box }));
 // What a single run's timeline adds: the row under the cursor, and the rows that have a replay.

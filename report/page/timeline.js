@@ -11,7 +11,7 @@ const score = (value) => (value === null ? "–" : (Math.abs(value) < 10 ? compa
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
 marks.kept = clips.map((clip) => clip.position - 1).filter((row) => row >= 0);
 
-// What the curve does up to this row: its change over the last fifth, on the chart's own scale.
+// What the curve does up to this row: its change over the last fifth, against the range of all episodes.
 function stage(row) {
   const mean = run.mean_return[row];
   if (mean === null) return ["Starting", "no episode has ended"];
@@ -19,7 +19,7 @@ function stage(row) {
   const first = run.mean_return.findIndex((value) => value !== null);
   if (row === first) return ["Starting", "the first episodes"];
   const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
-  const [low, high] = extent("mean_return", targets);
+  const [low, high] = extent("mean_return", []);
   const change = mean - run.mean_return[from];
   const name = Math.abs(change) <= 0.02 * (high - low) ? "Level" : change > 0 ? "Improving" : "Falling";
   return [name, `${change < 0 ? "" : "+"}${score(change)} since ${compact.format(run.env_steps[from])} steps`];

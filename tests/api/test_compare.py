@@ -1,5 +1,7 @@
 import csv
+import functools
 import json
+import shutil
 import signal
 
 import click
@@ -33,11 +35,25 @@ def test_a_function_is_compared_and_a_failed_run_is_reported(tmp_path):
     options = {"seeds": 1, "steps": 1, "max_restarts": 0, "out": tmp_path, **SMALL}
     found = yimpala.benchmark("compare", make, vary=vary, **options).summary
     assert found["comparison"]["leader"] == "env_args.fault==none"
-    assert "fault=raise failed with seed 0" in found["findings"][-1]
-    assert "the simulator broke" in found["findings"][-1]
+    assert "fault=raise failed with seed 0" in found["findings"][1]
+    assert "the simulator broke" in found["findings"][1]
     with (tmp_path / "bench.csv").open() as file:
         assert [bool(line["error"]) for line in csv.DictReader(file)] == [False, True]
     assert "the simulator broke" in yimpala.view(tmp_path).html
+
+    shutil.rmtree(tmp_path / "runs/env_args.fault-raise-seed0")
+    mended = functools.wraps(make)(lambda fault: make("none"))
+    trials = yimpala.benchmark("compare", mended, vary=vary, **options).summary["trials"]
+    assert [trial["error"] for trial in trials] == [None, None]
+
+
+def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
+    vary = {"wrappers": [[], ["ClipReward(-1, 1)"]]}
+    options = {"vary": vary, "seeds": 1, "steps": 1, "out": tmp_path, **SMALL}
+    options |= {"env_args": {"reward": 7.0}, "batch_size": 64}
+    found = yimpala.benchmark("compare", "toys:OneState-v0", **options).summary
+    assert [trial["figures"]["final_score"] for trial in found["trials"]] == [35, 35]
+    assert "Scores leave out ClipReward" in found["comparison"]["verdict"]
 
 
 def test_a_killed_study_goes_on_where_it_stopped(tmp_path):
@@ -89,6 +105,7 @@ def test_values_are_read_as_typed(text, expected):
         ({}, "Name an option to vary"),
         ({"vary": {"gama": [0.9, 1]}}, "Did you mean 'gamma'"),
         ({"vary": {"seed": [1, 2]}}, "cannot be varied"),
+        ({"vary": {"lr": [0.1, "1e-1"]}}, "the same setting"),
         ({"vary": {"lr": 0.1}}, "two values or more"),
         ({"vary": {"lr": [0.1, -1]}}, "Bad lr -1"),
         ({"vary": {"hidden": [64, 64, 32]}}, "in brackets"),

@@ -50,7 +50,7 @@ def test_the_buffer_keeps_the_newest_transitions_and_draws_them_alike(terminated
 
 @pytest.mark.parametrize(("actors", "ratio"), [(1, 2), (16, 0.3)])
 def test_async_holds_the_replay_ratio_and_reports_lag_and_age_apart(sac, actors, ratio):
-    summary = sac(actors=actors, replay_ratio=ratio, steps=2000, unroll=4).summary
+    summary = sac(actors=actors, replay_ratio=ratio, steps=2000).summary
     assert summary["gradient_steps"] == int(ratio * (summary["env_steps"] - 64))
     assert summary["collected_steps"] - summary["env_steps"] <= 3 * 64
     assert summary["replay"]["samples"] == 64 * summary["gradient_steps"]
@@ -85,6 +85,7 @@ def test_a_damaged_part_of_the_buffer_is_named_and_left_out(sac, capsys):
     file.write_bytes(file.read_bytes()[:-1])
     assert resume(run, 512)["env_steps"] == 512
     assert "goes on without 256 of its steps" in capsys.readouterr().err
+    assert file.exists()
 
 
 def test_the_policy_serves_every_command(sac, train, tmp_path):
@@ -95,8 +96,10 @@ def test_the_policy_serves_every_command(sac, train, tmp_path):
     scores = [yimpala.evaluate(run, episodes=2, sample=flag)["returns"] for flag in (False, True)]
     assert scores[0] != scores[1]
     assert "Pendulum-v1" in yimpala.view(run, replay=False).html
-    for again in (train(None, init=run, algo=algo, steps=1, lr=1e-12) for algo in ("sac", "ppo")):
+    for algo in ("ppo", "sac"):
+        again = train(None, init=run, algo=algo, steps=1, lr=1e-12)
         assert yimpala.load(again).act_many(obs) == pytest.approx(policy.act_many(obs), abs=0.5)
+    assert metrics(again)[0]["temperature"] == pytest.approx(0.1)
 
     runtime = pytest.importorskip("onnxruntime")
     yimpala.export(run, onnx=tmp_path / "a.onnx")
@@ -115,6 +118,7 @@ class Unbounded(toys.Aim):
         ("CartPole-v1", {}, "sac is for Box actions"),
         (Unbounded, {}, "needs bounds on both sides"),
         ("Pendulum-v1", {"recurrent": 8}, "does not work with --recurrent"),
+        ("Pendulum-v1", {"entropy_cost": 0}, "its first temperature"),
         ("Pendulum-v1", {"replay_size": 1e12}, "replay"),
     ],
 )

@@ -36,6 +36,14 @@ def test_p_values_are_exact_and_allow_for_the_number_of_comparisons():
     assert (least_seeds(1), least_seeds(23), least_seeds(24)) == (4, 6, 7)
 
 
+@pytest.mark.parametrize("settings", [2, 5, 24])
+def test_the_advised_seeds_are_just_enough(settings):
+    pairs = [(a, b) for b in range(settings) for a in range(b)]
+    for seeds in (enough := least_seeds(len(pairs)), enough - 1):
+        values = {n: {"x": [n] * seeds} for n in range(settings)}
+        assert {test.real for test in differences(values, pairs)} == {seeds == enough}
+
+
 @pytest.mark.parametrize(("settings", "seeds"), [(2, 20), (4, 10)])
 def test_equal_settings_are_seldom_called_different(settings, seeds):
     rng, alarms = np.random.default_rng(0), 0
@@ -60,7 +68,8 @@ def test_equal_settings_are_seldom_called_different(settings, seeds):
         ({"a": [(9, x) for x in HIGH], "b": [(9, x) for x in LOW]}, "b", "it reaches 1 sooner"),
         ({"a": LOW, "b": HIGH, "c": [*HIGH[1:], 17]}, None, "These seeds can't tell it from b."),
         ({"a": LOW, "b": [*LOW[1:], 7]}, None, "These seeds can't tell which is better."),
-        ({"a": LOW[:3], "b": HIGH[:3]}, None, "give each setting 5 seeds or more"),
+        ({"a": list(zip([9] * 4 + [0] * 2, LOW, strict=True)), "b": [(9, 99)] * 6}, None, "But it"),
+        ({"a": LOW[:3], "b": HIGH[:3]}, None, "give each setting 5 seeds"),
     ],
 )
 def test_the_verdict_names_a_winner_only_if_it_beats_all(settings, winner, words):

@@ -30,9 +30,10 @@ class Memory(NamedTuple):
 
 
 def _step_bytes(net: Network, sizes: Sizes) -> int:
-    if max(net.hidden, default=0) > MAX_PARAMETERS or net.size > MAX_PARAMETERS:
+    limit = MAX_PARAMETERS * 4 // (4 + net.squashed)  # target networks are one more
+    if max(net.hidden, default=0) > limit or net.size > limit:
         raise InputError(
-            f"The network is too large: the limit is {MAX_PARAMETERS:,} parameters. Choose "
+            f"The network is too large: the limit is {limit:,} parameters. Choose "
             + ("another model, or smaller images." if net.module else "smaller hidden layers.")
         )
     return row_bytes(sizes)

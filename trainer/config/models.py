@@ -32,7 +32,7 @@ def preset_kinds(config: Config, observations: Space, actions: Space, cheap: boo
         "_one_hot": not measured(observations).any(),
         "_masked": config.action_mask,
         "_continuous": action_layout(actions).stds > 0,
-        "_images": pixels,
+        "_images": pixels and not algorithm_named(config.algo).off_policy,
     }
     return [kind for kind, applies in kinds.items() if applies]
 
@@ -52,7 +52,9 @@ def chosen_model(config: Config, observations: Space, compiled: bool = False) ->
     if compiled or config.images == "grid" or not is_image(observations):
         return "mlp"
     if algorithm_named(config.algo).off_policy:
-        raise InputError(f"{config.algo} has no CNN for images. Use --algo ppo, or --model mlp.")
+        raise InputError(
+            f"{config.algo} has no CNN for images. Use --algo ppo or, for Box actions, --model mlp."
+        )
     need("torch", "Learning from images, unless you give --model mlp,")
     large = Geometry.of(observations.shape or ()).side >= LARGE_SIDE
     return "nature-cnn" if large else "small-cnn"
@@ -72,6 +74,8 @@ def check_off_policy(config: Config, actions: Space) -> None:
         )
     refused = {
         "--recurrent": config.recurrent,
+        "--entropy-cost 0, since that is its first temperature": not config.entropy_cost,
+        "--queue-full drop-oldest, which would not hold its ratio": config.queue_full != "block",
         "--replay-share (set its --replay-ratio)": config.replay_share,
         "a --model, --device or --precision that needs PyTorch": config.uses_torch,
     }

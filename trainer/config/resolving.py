@@ -1,7 +1,7 @@
 """From what the user gave to a plan: every default filled in, every size checked."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +88,7 @@ def resolve(
     config = config.model_copy(update={"model": model})
     if not ("unroll" in given or config.envs_per_actor or config.step_delay):
         config = _with_fewer_envs(config, task, longest)
-    derived = _sizes(config, task, batch_given="batch_size" in given)
+    derived = _sizes(config, task, given)
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
         derived |= {"steps": config.budget, "target_return": target}
@@ -113,6 +113,8 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     env = given.get("env", source.env)
     own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
     names = _NETWORK + _ENVIRONMENT * own
+    if given.get("algo") == source.algo and algorithm_named(source.algo).off_policy:
+        names += ("normalize_rewards",)  # its critics are in those units
     return {name: getattr(source, name) for name in names}
 
 
@@ -126,7 +128,7 @@ def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
     return config.model_copy(update={"actors": actors, "unroll": unroll})
 
 
-def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:
+def _sizes(config: Config, task: Task, given: Collection[str]) -> dict[str, Any]:
     """Sizes such that a batch is one trajectory of each actor, however many there are."""
     actors = config.actors or default_actors(config, task)
     if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
@@ -139,8 +141,12 @@ def _sizes(config: Config, task: Task, batch_given: bool) -> dict[str, Any]:
     share = -(-config.fresh_size // (sharers * config.unroll))
     envs = task.vector_size or config.envs_per_actor or share
     sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
-    if not batch_given:
-        one_each = actors * envs * config.unroll
+    unroll = config.unroll
+    if "unroll" not in given and algorithm_named(config.algo).off_policy:
+        # It needs no stretches, and a larger batch would mean fewer versions.
+        sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
+    if "batch_size" not in given:
+        one_each = actors * envs * unroll
         if one_each > config.fresh_size:
             sizes["batch_size"] = int(one_each / (1 - config.replay_share))
     return sizes

@@ -1,9 +1,11 @@
 """The questions: how fast is it, what do more actors buy, is async worth it, which is better?"""
 
+import functools
 import itertools
 import math
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,9 @@ from ..config.plan import Plan
 from ..machine import cores
 from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
-from . import findings
+from . import findings, verdict
 from .bare import bare_rate
+from .differences import least_seeds
 from .request import Request, label_of
 from .runner import Experiment, Figures
 
@@ -23,6 +26,13 @@ MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
 MAX_SETTINGS = 24
 _BRIEFLY = {"seconds": 5.0}
 _BARE_SECONDS = 3.0
+
+
+def _timed(request: Request, changes: dict[str, Any]) -> Plan:
+    """A plan for measuring speed, which a warm-up without gradient steps would flatter."""
+    plan = request.plan(changes, _BRIEFLY)
+    skips = plan.sampling and "warmup" not in request.options
+    return request.plan(changes | {"warmup": 0}, _BRIEFLY) if skips else plan
 
 
 def throughput(request: Request, seeds: int = 3) -> Experiment:
@@ -41,7 +51,7 @@ def throughput(request: Request, seeds: int = 3) -> Experiment:
             "collected_share_of_bare": (collected or 0) / limit,
         }
 
-    plan = request.plan({}, _BRIEFLY)
+    plan = _timed(request, {})
     variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
     return Experiment("throughput", request, variants, seeds, against_bare, findings.bottleneck)
 
@@ -51,7 +61,7 @@ def scaling(
 ) -> Experiment:
     """More and more actors, each with the same environments, or threads; batches of one size."""
     actors = actors or (() if threads else (1, 2, 4, 8, 16))
-    most = request.plan({"actors": max(actors)} if actors else {}, _BRIEFLY).config
+    most = _timed(request, {"actors": max(actors)} if actors else {}).config
     fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
     variants = {}
     for count in sorted(set(actors or [most.actors or 1])):
@@ -61,7 +71,7 @@ def scaling(
                 + f", {team} thread{'s' * (team > 1)}" * bool(team)
             )
             changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
-            variants[label] = request.plan(changes, _BRIEFLY)
+            variants[label] = _timed(request, changes)
     return Experiment("scaling", request, variants, seeds, conclude=findings.saturation)
 
 
@@ -92,13 +102,31 @@ def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = 
     plans = [request.plan(changes) for changes in settings]
     if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
         plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
-    return contest(request, dict(zip(map(label_of, settings), plans, strict=True)), seeds)
+    variants = dict(zip(map(label_of, settings), plans, strict=True))
+    for (first, one), (second, other) in itertools.combinations(variants.items(), 2):
+        if one.config == other.config:
+            raise InputError(f"{first} and {second} are the same setting.")
+    if seeds < (needed := least_seeds(math.comb(count, 2))):
+        warning = f"Warning: with fewer than {needed} seeds, no difference can be shown."
+        variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
+    return contest(request, variants, seeds)
 
 
 def contest(request: Request, variants: dict[str, Plan], seeds: int) -> Experiment:
     """Any plans against each other."""
-    scoring = request.final_score, findings.compared
-    return Experiment("compare", request, variants, seeds, *scoring, compares=True)
+    tasks = [(plan.config.wrappers, plan.config.env_args) for plan in variants.values()]
+    differ = any(task != tasks[0] for task in tasks)
+    changers = " and ".join(sorted({w for p in variants.values() for w in p.task.reward_wrappers}))
+    raw = differ and bool(changers)
+    if raw:
+        caveat = f"Scores leave out {changers}, so the curves and their times are not compared."
+    elif changers:
+        caveat = f"Scores are as {changers} changes them."
+    else:
+        caveat = verdict.OWN_TASKS * differ
+    scoring = functools.partial(request.final_score, raw=raw), findings.compared
+    judge = functools.partial(verdict.compare, caveat=caveat, timed=not raw)
+    return Experiment("compare", request, variants, seeds, *scoring, judge)
 
 
 BENCHES: dict[str, Callable[..., Experiment]] = {

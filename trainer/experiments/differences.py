@@ -12,6 +12,7 @@ from .estimates import Values, filled, worst
 
 # The chance that any difference is called real where there is none.
 FALSE_ALARMS = 0.05
+_EXACT_SEEDS = 25
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -38,7 +39,9 @@ def differences(
             )
             wins, p_value = len(a) * len(b) / 2, math.inf
             if len({*a, *b}) > 1:  # else it could show nothing, and does not count as a test
-                wins, p_value = stats.mannwhitneyu(a, b)
+                # The approximation errs both ways with few seeds. Ties make this cautious.
+                method = "exact" if max(len(a), len(b)) <= _EXACT_SEEDS else "asymptotic"
+                wins, p_value = stats.mannwhitneyu(a, b, method=method)
             tests.append(((figure, first, second, float(wins) / len(a) / len(b)), float(p_value)))
     ranked = sorted(p_value for _, p_value in tests if p_value < math.inf)
     scaled = (p_value * (len(ranked) - rank) for rank, p_value in enumerate(ranked))

@@ -31,7 +31,7 @@ def failures(results: Results) -> list[str]:
             failed.setdefault(trial.label, []).append(trial)
     return [
         f"{label} failed with seed {', '.join(str(trial.seed) for trial in trials)}, which counts "
-        f"as the worst result: {trials[0].error}"
+        f"as the worst result until that run's folder is deleted: {trials[0].error}"
         for label, trials in failed.items()
     ]
 
@@ -40,10 +40,21 @@ def compared(results: Results) -> list[str]:
     """The verdict, and the figures behind it."""
     if not (found := results.comparison):
         return []
-    first, *others = results.variants.values()
-    shaping = [n for n in ("env_args", "wrappers") if any(c[n] != first[n] for c in others)]
-    caveat = [f"The {' and '.join(shaping)} differ, and each setting is scored with its own."]
-    return [found.verdict, *details(found), *caveat * bool(shaping)]
+    budgets = {config["steps"] for config in results.variants.values()}
+    trained = sorted((_median(r, "env_steps"), r.label) for r in results.rows if r.figures)
+    uneven = []
+    if (
+        len(budgets) == 1
+        and None not in budgets
+        and trained
+        and trained[-1][0] > 1.1 * trained[0][0]
+    ):
+        (least, first), (most, last) = trained[0], trained[-1]
+        uneven.append(
+            f"Runs end on a whole batch, so {last} got {brief(most)} steps and {first} "
+            f"{brief(least)}. Give more --steps to even that out."
+        )
+    return [found.verdict, *uneven, *details(found)]
 
 
 def _typical_run(results: Results, row: Row) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...actors.envs.factory import EnvSource
+from ...actors.envs.task import with_raw_rewards
 from ...core.errors import InputError, suggestion
 from .. import evaluation
 from ..config.options import Config, Playing
@@ -44,7 +45,7 @@ class Request:
         for name, value in changes.items():
             if name.startswith(ARGUMENT):
                 argument = {name.removeprefix(ARGUMENT): value}
-                options["env_args"] = {**options.get("env_args", {}), **argument}
+                options["env_args"] = {**(options.get("env_args") or {}), **argument}
             else:
                 options[name] = value
         preset = options.pop("preset", self.preset)
@@ -56,11 +57,14 @@ class Request:
         task = dataclasses.replace(endless.task, threshold=plan.target)
         return dataclasses.replace(Plan.of(endless.config, task), warnings=plan.warnings)
 
-    def final_score(self, plan: Plan, folder: RunFolder, *_: object) -> dict[str, float | None]:
-        """The last policy's mean return on the stock environment."""
-        asked = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed)
-        found = evaluation.evaluate(folder.path, self.function, asked)
-        return {"final_score": found["mean_return"]}
+    def final_score(
+        self, plan: Plan, folder: RunFolder, *_: object, raw: bool = False
+    ) -> dict[str, float | None]:
+        """The last policy's mean return on the stock environment, in `raw` rewards if asked."""
+        asked, policy = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed), folder.policy()
+        task = evaluation.stock_task(plan.config, self.function, policy)
+        task = task.wrapped(with_raw_rewards) if raw else task
+        return {"final_score": evaluation.score(task, policy, asked, plan.config)["mean_return"]}
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of each option to vary, once their names are checked."""
@@ -68,13 +72,14 @@ class Request:
             raise InputError(f"vary maps options to lists, as in {{'lr': [1e-3, 3e-3]}}: {vary!r}.")
         known = {*Config.model_fields, "preset"} - {"env", "seed", "target_return"}
         fixed = {*self.options, *["preset"] * bool(self.preset)}
-        fixed |= {f"{ARGUMENT}{name}" for name in self.options.get("env_args", {})}
+        fixed |= {f"{ARGUMENT}{name}" for name in self.options.get("env_args") or ()}
         checked = {}
         for name, values in vary.items():
             if name in Config.model_fields.keys() - known:
                 raise InputError(f"{name} cannot be varied: all settings must share it.")
             if name not in known and not str(name).startswith(ARGUMENT):
-                hint = suggestion(str(name), known) or f" For an argument, write {ARGUMENT}{name}."
+                other = f" For an argument of the environment, write {ARGUMENT}NAME."
+                hint = suggestion(str(name), known) or other
                 raise InputError(f"Cannot vary {name!r}: it is no option.{hint}")
             if name in fixed:
                 raise InputError(f"{name} is both given and varied. Leave out one of the two.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import RunError
+from ...core.errors import InputError, RunError
 from ...core.files import json_text, write_whole
 from ..config.options import validate
 from ..config.plan import Plan
@@ -23,8 +23,7 @@ from . import resuming
 from .estimates import estimate
 from .findings import failures, too_short
 from .request import Request
-from .results import Results, Row, Trial, read_results
-from .verdict import compare
+from .results import Comparison, Results, Row, Trial, read_results
 
 Figures = dict[str, float | None]
 
@@ -50,7 +49,8 @@ class Experiment:
     seeds: int
     measure: Callable[[Plan, RunFolder, Figures], Figures] = lambda *_: {}
     conclude: Callable[[Results], list[str]] = lambda _: []
-    compares: bool = False  # it gives a verdict, for which a run that fails is a result too
+    # Gives a verdict on labels, trials and a target. For it, a run that fails is a result too.
+    judge: Callable[[list[str], list[Trial], float | None], Comparison] | None = None
 
     def results_in(self, out: Path) -> Results:
         """Those that the same experiment has left in this folder, or else none yet."""
@@ -69,8 +69,21 @@ class Experiment:
         if (file := out / "bench.json").exists():
             old = read_results(file)
             if old.trials or any(out.glob("runs/*/config.toml")):
+                if not old.variants:
+                    raise InputError(
+                        f"{out} holds an earlier release's bench. Choose another --out."
+                    )
                 resuming.check_same(out, _identity(old), _identity(results))
-                results.trials, results.rows = old.trials, old.rows
+                # A failure stands while its folder does, unless there was nothing but failures.
+                worked = any(not trial.error for trial in old.trials)
+                results.trials = [
+                    trial
+                    for trial in old.trials
+                    if not trial.error
+                    or (worked and self._folder(out, trial.label, trial.seed).is_run)
+                ]
+                labels = [x for x in self.variants if any(t.label == x for t in results.trials)]
+                results.rows = [self._row(results, label) for label in labels]
                 results.planned_runs = max(results.planned_runs, len(old.trials))
         return results
 
@@ -80,6 +93,8 @@ class Experiment:
             display.notice(warning)
         self._save(results, out)
         labels, had = list(self.variants), {(trial.label, trial.seed) for trial in results.trials}
+        if had:
+            display.remark(f"Going on from the {len(had)} runs that {out} already holds.")
         began = time.monotonic()
         for repeat in range(self.seeds):
             # Each variant takes its turn to go first, so a drift in the machine favours none.
@@ -107,10 +122,11 @@ class Experiment:
 
     def _save(self, results: Results, out: Path) -> None:
         if results.trials:
-            if self.compares:
+            if self.judge:
                 labels = [row.label for row in results.rows]
-                results.comparison = compare(labels, results.trials, results.target_return)
-            results.findings = self.conclude(results) + failures(results) + too_short(results)
+                results.comparison = self.judge(labels, results.trials, results.target_return)
+            found = self.conclude(results)
+            results.findings = found[:1] + failures(results) + found[1:] + too_short(results)
         write_json(out / "bench.json", results)
         if results.trials:
             write_whole(out / "bench.csv", _csv(results))
@@ -119,21 +135,22 @@ class Experiment:
         plan = self.variants[label]
         config = validate(dict(plan.config) | {"seed": seed})
         plan = dataclasses.replace(plan, config=config, warnings=())
-        folder = RunFolder(out / "runs" / f"{self._folder_name(label)}-seed{seed}")
+        folder = self._folder(out, label, seed)
         try:
             figures = _figures(resuming.finish(plan, folder, signals))
             with resuming.scoring():
                 figures |= self.measure(plan, folder, figures)
         except RunError as error:
-            if not self.compares:
+            if not self.judge:
                 raise
             return Trial(label, seed, {}, [], resuming.cause(error))
         return Trial(label, seed, figures, curve_of(folder))
 
-    def _folder_name(self, label: str) -> str:
+    def _folder(self, out: Path, label: str, seed: int) -> RunFolder:
         names = {n: "-".join(re.findall(r"[a-z0-9_.]+", n.lower()))[:100] for n in self.variants}
         distinct = len(set(names.values())) == len(names)
-        return names[label] if distinct else f"{list(names).index(label) + 1}-{names[label]}"
+        name = names[label] if distinct else f"{list(names).index(label) + 1}-{names[label]}"
+        return RunFolder(out / "runs" / f"{name}-seed{seed}")
 
     def _row(self, results: Results, label: str) -> Row:
         trials = [trial for trial in results.trials if trial.label == label]

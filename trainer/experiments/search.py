@@ -22,7 +22,7 @@ from ..run import Callbacks
 from ..storage.folder import RunFolder
 from ..supervision.signals import Signals
 from . import resuming
-from .request import Request, value_text
+from .request import ARGUMENT, Request, value_text
 from .runner import curve_of
 
 # The shares of its budget at which a trial below the median is stopped, once enough have ended.
@@ -55,10 +55,17 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
     if "batch_size" in space and (steps := base.config.steps):
         space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]
     space = {name: values for name, values in space.items() if name not in fixed and values}
-    if not (space := space | request.varied(vary)):
+    for name, values in request.varied(vary).items():
+        if name in ("steps", "seconds", "budget", "wrappers", "preset") or name.startswith(
+            ARGUMENT
+        ):
+            raise InputError(f"{name} cannot be searched: trials must share their task and budget.")
+        space[name] = [getattr(request.plan({name: value}).config, name) for value in values]
+    if not space:
         raise InputError("Every option of the search is given. Leave some out, or --vary others.")
-    if budgets := space.keys() & {"steps", "seconds", "budget"}:
-        raise InputError(f"{budgets.pop()} cannot be varied: all trials must share it.")
+    # The rate falls over a trial, whatever budget the defaults were made for.
+    if "lr_horizon" not in {*fixed, *space} and base.config.steps:
+        space["lr_horizon"] = [base.config.steps]
     return space
 
 
@@ -77,10 +84,9 @@ class Search:
         self._study = optuna.create_study(direction="maximize", pruner=pruner)
 
     def plan(self, places: Mapping[str, int], seed: int) -> Plan:
-        """The plan of a point of the space. Its learning rate falls over the search's budget."""
-        steps = self._base.config.steps
+        """The plan of a point of the space."""
         changes = {name: self._space[name][place] for name, place in places.items()}
-        return self._request.plan({**({"budget": steps} if steps else {}), **changes, "seed": seed})
+        return self._request.plan(changes | {"seed": seed})
 
     def remember(self, trial: SearchTrial) -> None:
         """Take in a trial that was run before a resume."""

@@ -9,7 +9,9 @@ import msgspec
 
 from ...core.errors import InputError, RunError
 from ...core.files import read_json, write_whole
+from ..config.options import validate
 from ..config.plan import Plan
+from ..config.resolving import filed_options
 from ..display import Display
 from ..storage.folder import write_json
 from ..storage.migrations import TUNING_FORMAT
@@ -65,9 +67,6 @@ class Tuner:
         with announcing(self.display.remark, self.signals):
             self._base = base = self.request.plan({})
             space = search_space(self.request, base, self.vary)
-            for name in self.vary:  # a mistyped value is refused now, and not in some trial
-                for value in space[name]:
-                    self.request.plan({name: value})
         self._search = Search(self.request, base, space)
         self.tuning = Tuning(
             env=base.task.factory.name,
@@ -79,9 +78,12 @@ class Tuner:
     def run(self, out: Path, trials: int, seeds: int) -> None:
         """Search until there are `trials` in all, check the winner, and write `best.toml`."""
         tuning, file = self.tuning, out / "tune.json"
-        if file.exists() and (old := read_tuning(file)).trials:
+        old = read_tuning(file) if file.exists() else tuning
+        if not all(trial.error for trial in old.trials):
             resuming.check_same(out, _identity(old), _identity(tuning))
-            tuning.trials = old.trials
+            for name in ("trials", "winner", "options", "check", "verdict"):  # until there are new
+                setattr(tuning, name, getattr(old, name))
+            self.display.remark(f"Going on from the {len(old.trials)} trials that {out} holds.")
         for warning in self._base.warnings:
             self.display.notice(warning)
         write_json(file, tuning)
@@ -100,7 +102,9 @@ class Tuner:
         tuning.winner, tuning.options = winner.number, {} if lost else winner.options
         tuning.check, tuning.verdict = check, found.verdict
         best = self._base if lost else self._search.plan(winner.places, seed)
-        write_whole(out / "best.toml", best.config.toml(first=tuning.options))
+        given = filed_options(self.request.file)[0] | dict(self.request.options)
+        config = validate(dict(best.config) | {"target_return": given.get("target_return")})
+        write_whole(out / "best.toml", config.toml(first=tuning.options))
         write_json(file, tuning)
 
     def _run_trials(self, out: Path, count: int) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .differences import Difference, differences, least_seeds
 from .estimates import Spread, spread
@@ -22,9 +22,20 @@ _NAMES = {
 }
 
 
-def compare(labels: Sequence[str], trials: Sequence[Trial], target: float | None) -> Comparison:
-    """A run that failed counts as the worst. Each label needs a trial."""
-    score = _common_score(trials) if target is None else target
+OWN_TASKS = "The environments differ, and each setting is scored on its own."
+# A setting that is sooner there, but this unlikely to end higher, is no clear winner.
+_DOUBTFUL = 0.4
+
+
+def compare(
+    labels: Sequence[str],
+    trials: Sequence[Trial],
+    target: float | None,
+    caveat: str = "",
+    timed: bool = True,
+) -> Comparison:
+    """A run that failed counts as the worst. Unless `timed`, only final scores are compared."""
+    score = (_common_score(trials) if target is None else target) if timed else None
     runs = [
         (trial.label, trial.figures | (_reaching(trial, score) if target is None else {}))
         for trial in trials
@@ -48,38 +59,49 @@ def compare(labels: Sequence[str], trials: Sequence[Trial], target: float | None
     leader = min(labels, key=lambda label: (label in losers, *_rank(settings[label])))
     wins = {loser: figure for (winner, loser), figure in beaten.items() if winner == leader}
     rivals = [label for label in labels if label != leader and label not in wins]
+    doubts = [x for x in wins if _chance(_between(found, leader, x)[0], leader) <= _DOUBTFUL]
+    fewest = min(len(figures["final_score"].values) for figures in settings.values())
     if wins:
         grounds = (text.format(score) for name, text in _GROUNDS.items() if name in wins.values())
-        verdict = f"{leader} is better than {_listed(list(wins))}: {' or '.join(grounds)}."
-        verdict += f" These seeds can't tell it from {_listed(rivals)}." * bool(rivals)
+        words = [f"{leader} is better than {_listed(list(wins))}: {' or '.join(grounds)}."]
+        words += [f"But it may end with a lower score than {_listed(doubts)}."] * bool(doubts)
+        words += [f"These seeds can't tell it from {_listed(rivals)}."] * bool(rivals)
     elif beaten:
-        verdict = f"These seeds can't tell which is best, but it is not {_listed(sorted(losers))}."
+        words = [f"These seeds can't tell which is best, but it is not {_listed(sorted(losers))}."]
+    elif rivals:
+        words, needed = ["These seeds can't tell which is better."], least_seeds(len(found))
+        words += [f"To show a difference, give each setting {needed} seeds."] * (fewest < needed)
     else:
-        verdict = "These seeds can't tell which is better."
-        needed = least_seeds(len(found))
-        if min(len(figures["final_score"].values) for figures in settings.values()) < needed:
-            verdict += f" To show any difference, give each setting {needed} seeds or more."
-    winner = leader if wins and not rivals else None
-    return Comparison(verdict, leader, winner, score, settings, found)
+        words = [f"Only {leader} has run so far."]
+    winner = leader if wins and not (rivals or doubts) else None
+    return Comparison(" ".join([*words, caveat]).strip(), leader, winner, score, settings, found)
 
 
 def details(found: Comparison) -> list[str]:
-    """The leader against each other setting."""
+    """The leader against each other setting, on the figures that either has."""
 
-    def chance(test: Difference) -> str:
-        probability = test.probability if test.first == found.leader else 1 - test.probability
-        name = _NAMES[test.figure].format(found.score)
-        return f"{probability:.0%} in {name}" + " (within the noise)" * (not test.real)
+    def chances(other: str) -> Iterator[str]:
+        for test in _between(found.differences, found.leader, other):
+            values = (
+                x for s in (found.leader, other) for x in found.settings[s][test.figure].values
+            )
+            if test.figure == "final_score" or any(value is not None for value in values):
+                name, noise = _NAMES[test.figure].format(found.score), " (within the noise)"
+                yield f"{_chance(test, found.leader):.0%} in {name}" + noise * (not test.real)
 
     return [
-        f"{found.leader} against {other}, probability of improvement: "
-        + "; ".join(
-            chance(t) for t in found.differences if {t.first, t.second} == {found.leader, other}
-        )
-        + "."
-        for other in found.settings
+        f"{found.leader} against {other}, probability of improvement: {'; '.join(chances(other))}."
+        for other in sorted(found.settings, key=lambda label: _rank(found.settings[label]))
         if other != found.leader
     ]
+
+
+def _between(tests: Sequence[Difference], one: str, other: str) -> list[Difference]:
+    return [test for test in tests if {test.first, test.second} == {one, other}]
+
+
+def _chance(test: Difference, label: str) -> float:
+    return test.probability if test.first == label else 1 - test.probability
 
 
 def _rank(figures: dict[str, Spread]) -> tuple[float, float]:

@@ -32,8 +32,8 @@ class ReplayStore:
         reasons, lost = list[InputError](), 0
         for segment in segments:
             try:
+                self._segments.append(segment)  # even if unreadable: it may be mended later
                 self.buffer.add(self._read(segment))
-                self._segments.append(segment)
             except FormatError:
                 raise
             except InputError as error:
@@ -76,7 +76,7 @@ class ReplayStore:
                     ).replay
         self._listed = {file.name: self._listed.get(file.name, ()) for file in kept}
         needed = {segment.name for listed in self._listed.values() for segment in listed}
-        for file in self._folder.replay_folder.glob("*.msgpack"):
+        for file in self._folder.replay_folder.glob("*.msgpack*"):  # with the drafts of a kill
             if file.stem not in needed:
                 self._folder.lock.check()
                 with writing(file):
