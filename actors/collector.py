@@ -1,7 +1,6 @@
 """Weights in, a trajectory out: an actor's work, in its own thread or in its child process."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -159,7 +158,7 @@ class Collector:
         self._fresh, snapshot = False, self._snapshot
         self._make([call for call in calls if not snapshot or call.number <= snapshot.call])
         if snapshot:
-            self._rng.bit_generator.state = json.loads(snapshot.stream)
+            self._rng.bit_generator.state = msgspec.json.decode(snapshot.stream)
             for array, saved in zip(self._memory, snapshot.arrays, strict=True):
                 array[:] = saved
             self._make([call for call in calls if call.number > snapshot.call])

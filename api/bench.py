@@ -127,7 +127,7 @@ def tune(
     from .trainer.display import Display
     from .trainer.experiments.request import label_of
     from .trainer.experiments.results import read_results
-    from .trainer.experiments.tuning import Tuner
+    from .trainer.experiments.tuning.tuner import Tuner
 
     out, request = flags.pop("out"), _request(**flags)
 

@@ -13,13 +13,13 @@ import pydantic
 from .core.errors import InputError, suggestion
 from .functions import Result, raising_signals
 from .learner.settings import Count
-from .report import bench_plot
+from .report.plots import bench_plot
 from .trainer.config.options import checked
 from .trainer.display import Display
 from .trainer.experiments.benches import BENCHES
 from .trainer.experiments.request import Request
 from .trainer.experiments.resuming import claimed
-from .trainer.experiments.tuning import MAX_TRIALS, Tuner
+from .trainer.experiments.tuning.tuner import MAX_TRIALS, Tuner
 from .trainer.supervision.compiling import announcing
 from .trainer.supervision.signals import Interrupted, Signals
 

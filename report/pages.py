@@ -15,13 +15,14 @@ from ..core.files import check_target, scratch_folder, write_whole
 from ..trainer.display import brief
 from ..trainer.experiments.request import label_of, value_text
 from ..trainer.experiments.results import Results, read_results
-from ..trainer.experiments.tuning import Tuning, read_tuning
+from ..trainer.experiments.tuning.tuner import Tuning, read_tuning
 from ..trainer.experiments.verdict import details
-from . import bench_plot, bench_table, run_plot
+from . import bench_table
 from .clips import milestone_clips
 from .colours import colours
 from .lines import Columns, with_bands
 from .outcome import outcome
+from .plots import bench_plot, run_plot
 from .runs import RunRecord, read_runs
 from .settings import Setting, compared, differing_options, grouped
 from .video import Clip

@@ -167,7 +167,7 @@ class VideoRecorder:
             raise InputError(f"{name} cannot render: {error!r}.{remedy}") from None
         if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.shape[2] >= 3):
             raise InputError(f"{name} does not render: it gives no picture in `rgb_array` mode.")
-        # Some toy simulation draw with numbers from 0 to 1.
+        # Some environments draw with numbers from 0 to 1.
         scale = 255 if frame.dtype.kind in "fb" and frame.max() <= 1 else 1
         return np.ascontiguousarray(frame[..., :3] * scale, np.uint8)
 

@@ -121,7 +121,7 @@ def test_bad_input_is_named_before_any_run(tmp_path, options, message):
 
 def test_tuning_prunes_resumes_and_writes_a_config_that_trains(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
-    monkeypatch.setattr("yimpala.trainer.experiments.search._UNPRUNED", 2)
+    monkeypatch.setattr("yimpala.trainer.experiments.tuning.search._UNPRUNED", 2)
     options = {"env_args": {"max_episode_steps": 50}, "steps": 12_000, "gamma": 0.9, "seeds": 1}
     options |= {"vary": {"lr": [0.005, 0.01, 30.0]}, "out": tmp_path / "a", **SMALL}
     first = yimpala.tune("CartPole-v1", trials=3, **options).summary

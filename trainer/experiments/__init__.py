@@ -1,1 +1,1 @@
-"""Benchmarks: many runs, interleaved, and what can be concluded from them."""
+"""Benchmarks and searches: many runs, interleaved, and what can be concluded from them."""

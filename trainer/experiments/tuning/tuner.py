@@ -7,20 +7,20 @@ from typing import Any
 
 import msgspec
 
-from ...core.errors import InputError, RunError
-from ...core.files import read_json, write_whole
-from ..config.options import validate
-from ..config.plan import Plan
-from ..config.resolving import filed_options
-from ..display import Display
-from ..storage.folder import write_json
-from ..storage.migrations import TUNING_FORMAT
-from ..supervision.compiling import announcing
-from ..supervision.signals import Signals
-from . import resuming
-from .benches import contest
-from .request import Request, label_of
-from .results import Comparison
+from ....core.errors import InputError, RunError
+from ....core.files import read_json, write_whole
+from ...config.options import validate
+from ...config.plan import Plan
+from ...config.resolving import filed_options
+from ...display import Display
+from ...storage.folder import write_json
+from ...storage.migrations import TUNING_FORMAT
+from ...supervision.compiling import announcing
+from ...supervision.signals import Signals
+from .. import resuming
+from ..benches import contest
+from ..request import Request, label_of
+from ..results import Comparison
 from .search import Search, SearchTrial, plain, search_space
 
 MAX_TRIALS = 2000

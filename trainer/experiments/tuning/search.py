@@ -11,19 +11,19 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from ...core.errors import InputError, RunError
-from ...core.files import json_text
-from ...core.imports import need
-from .. import commands
-from ..config.plan import Plan
-from ..config.resolving import filed_options
-from ..config.unused import unheeded
-from ..run import Callbacks
-from ..storage.folder import RunFolder
-from ..supervision.signals import Signals
-from . import resuming
-from .request import ARGUMENT, Request, value_text
-from .runner import curve_of
+from ....core.errors import InputError, RunError
+from ....core.files import json_text
+from ....core.imports import need
+from ... import commands
+from ...config.plan import Plan
+from ...config.resolving import filed_options
+from ...config.unused import unheeded
+from ...run import Callbacks
+from ...storage.folder import RunFolder
+from ...supervision.signals import Signals
+from .. import resuming
+from ..request import ARGUMENT, Request, value_text
+from ..runner import curve_of
 
 # The shares of its budget at which a trial below the median is stopped, once enough have ended.
 _MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6

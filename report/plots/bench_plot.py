@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..trainer.display import brief
-from ..trainer.experiments.findings import efficiency, swept_option
-from ..trainer.experiments.results import Results, Row
-from .bench_table import Column, columns_of, method, provenance, time_shares, title
-from .colours import COLOURS, colours
-from .lines import Columns, merged
-from .plotting import GREY, count_ticks, picture
+from ...trainer.display import brief
+from ...trainer.experiments.findings import efficiency, swept_option
+from ...trainer.experiments.results import Results, Row
+from ..bench_table import Column, columns_of, method, provenance, time_shares, title
+from ..colours import COLOURS, colours
+from ..lines import Columns, merged
+from .style import GREY, count_ticks, picture
 
 _PART_COLOURS = {
     "environment": COLOURS[2],

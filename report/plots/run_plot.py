@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .colours import colours
-from .plotting import GREY, count_ticks, picture
-from .settings import Setting
+from ..colours import colours
+from ..settings import Setting
+from .style import GREY, count_ticks, picture
 
 _PANELS = {
     "mean_return": "Mean return",

@@ -10,8 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..core.files import write_whole
-from ..trainer.display import brief
+from ...core.files import write_whole
+from ...trainer.display import brief
 
 GREY = "#777777"
 
