@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 from common import print_machine, summary_of
 
-from yimpala.report.plotting import COLOURS, picture
+from yimpala.report.colours import COLOURS
+from yimpala.report.plots.style import picture
 from yimpala.trainer.experiments.estimates import estimate
 
 LAGS = (0, 1, 2, 4, 8, 16, 32, 64)

@@ -44,22 +44,25 @@ def learning(envs: tuple[str, ...], seeds: int, steps: int | None) -> None:
 @main.command()
 @click.option("--pairs", default=5, show_default=True)
 @click.option("--steps", default=1024, show_default=True)
-@click.option("--chunk", default=32, show_default=True, help="SBX's gradient steps to a call.")
-def speed(pairs: int, steps: int, chunk: int) -> None:
+def speed(pairs: int, steps: int) -> None:
     """Steps a second after the warm-up, at 2x256, 256 rows and one gradient step a step."""
-    ours, theirs = [], []
+    ours, theirs = [], {1: [], 32: []}  # by SBX's gradient steps to a call
     for _ in range(pairs):
         rows: list[dict[str, Any]] = []
         summary_of(CHEETAH, algo="sac", preset="none", steps=512 + steps, callback=rows.append)
         first, last = next(row for row in rows if row["env_steps"] >= 512), rows[-1]
         made, seconds = (last[key] - first[key] for key in ("gradient_steps", "train_seconds"))
         ours.append(made / seconds)
-        job = json.dumps({"env": CHEETAH, "steps": steps, "chunk": chunk})
-        command = [python_of("sbx"), SIDES / "sbx_rate.py", job]
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
-        theirs.append(json.loads(done.stdout)["steps_per_second"])
-    leads = [mine / other for mine, other in zip(ours, theirs, strict=True)]
-    print(f"yimpala {spread(ours)}, SBX {spread(theirs)}: {spread(leads)} times")
+        for chunk, rates in theirs.items():
+            job = json.dumps({"env": CHEETAH, "steps": steps, "chunk": chunk})
+            command = [python_of("sbx"), SIDES / "sbx_rate.py", job]
+            done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+            rates.append(json.loads(done.stdout)["steps_per_second"])
+    print(f"| System | Steps/s | Lead |\n|---|---|---|\n| yimpala | {spread(ours)} | |")
+    for chunk, rates in theirs.items():
+        name = "its defaults" if chunk == 1 else f"`train_freq` and `gradient_steps` of {chunk}"
+        leads = [mine / other for mine, other in zip(ours, rates, strict=True)]
+        print(f"| SBX, {name} | {spread(rates)} | {spread(leads)} |")
 
 
 @main.command()

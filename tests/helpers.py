@@ -33,6 +33,7 @@ def started(*arguments):
     """The command in the background, in a process group of its own as under a shell."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [*COMMAND, *map(str, arguments)]
+    command = ["env", "--default-signal=INT", *command]  # a shell's `&` leaves it ignored
     with psutil.Popen(command, env=WITH_TOYS, start_new_session=True, **pipes) as process:
         try:
             yield process

@@ -34,6 +34,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
         "learner": {"gradient": 2, "transport": 1, "waiting": 7} | learner,
     }
     run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
+    run |= {"algo": "impala"}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
     return " ".join(forecast.advice(run | changes, 8))
 

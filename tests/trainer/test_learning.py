@@ -47,8 +47,10 @@ TASKS = {
 def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
     env = functools.partial(toys.Match, *TASKS[kind])
     # Clipping biases a Gaussian's mean until its noise has had time to shrink.
-    steps = (250_000 if kind == "box" else 60_000) // (1 if algo == "reinforce" else 3)
-    result = train(env, algo=algo, mode="sync", actors=1, steps=steps)
+    sizes = {"steps": 40_000 if kind == "box" else 8000, "batch_size": 256, "envs_per_actor": 8}
+    if algo == "reinforce":  # its trajectory is one step of each environment here
+        sizes |= {"envs_per_actor": 128, "batch_size": 128}
+    result = train(env, algo=algo, mode="sync", actors=1, **sizes)
     assert yimpala.evaluate(result, env)["mean_return"] > 0.9
     policy = yimpala.load(result)
     assert (policy.observation_space, policy.action_space) == TASKS[kind][::2]

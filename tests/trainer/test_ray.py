@@ -31,6 +31,7 @@ def closed(folder, *command):
     cache = WITH_TOYS.get("XDG_CACHE_HOME", f"{WITH_TOYS['HOME']}/.cache")
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     variables = {"HOME": str(folder), "XDG_CACHE_HOME": cache, "RAY_USAGE_STATS_ENABLED": "0"}
+    variables["RAY_worker_niceness"] = "0"  # or the other tests would starve its workers
     words = [*CLOSED, sys.executable, *command]
     return subprocess.run(
         words, cwd=folder, env=WITH_TOYS | variables, capture_output=True, text=True
