@@ -1,12 +1,17 @@
 """What the scripts here share."""
 
 import contextlib
+import subprocess
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import yimpala
 from yimpala.trainer.machine import describe_machine
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCE = ("api", "report", "trainer", "actors", "learner", "replay", "policy", "kernels", "core")
 
 # Presets were tuned on seeds from 100. Reported runs count up from 0.
 
@@ -24,7 +29,18 @@ def summary_of(env: Any, **options: Any) -> dict[str, Any]:
         return result.summary
 
 
+def source_commit() -> str:
+    """The last commit that changed the package."""
+    command = ["git", "log", "-1", "--format=%h", "--", *SOURCE]
+    return subprocess.check_output(command, cwd=ROOT, text=True).strip()
+
+
+def machine_name() -> str:
+    """The processor, as far as a figure depends on it."""
+    machine = describe_machine()
+    return f"{machine['cpu']} ({machine['cores']} cores, {machine['vector_bits']}-bit vectors)"
+
+
 def print_machine() -> None:
     """Say where the figures come from."""
-    machine = describe_machine()
-    print(f"{machine['cpu']}, {machine['cores']} cores, {', '.join(machine['blas'])}\n", flush=True)
+    print(f"{machine_name()}, {', '.join(describe_machine()['blas'])}\n", flush=True)

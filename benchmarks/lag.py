@@ -17,6 +17,7 @@ CORRECTIONS = {
     "V-trace with the floor (default)": {},
     "V-trace alone": {"rho_floor": 0},
     "no correction": {"correction": "none"},
+    "no correction, one minibatch": {"correction": "none", "minibatches": 1},
 }
 
 

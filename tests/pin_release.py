@@ -13,22 +13,25 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from gymnasium import spaces
 
 import yimpala
 from yimpala.cli import yimpala as command_line
 
 SMALL = {"actors": 2, "batch_size": 256, "unroll": 16, "hidden": 8, "keep_checkpoints": 1}
-TASKS = {"discrete": "CartPole-v1", "box": "Pendulum-v1", "nested": "pinned:PinnedNested-v0"}
+# Each kind of stored thing once. The first release also has each algorithm on each space.
 RUNS = {
-    f"{space}-{algo}": {"env": env, "algo": algo, "steps": 4096}
-    for space, env in TASKS.items()
-    for algo in ("impala", "reinforce", "ppo")
-} | {
     "best": {"env": "CartPole-v1", "steps": 4096, "eval_every": 1024, "eval_episodes": 2},
     "sync": {"env": "CartPole-v1", "steps": 4096, "mode": "sync"},
-    "torch": {"env": "CartPole-v1", "steps": 1024, "model": "pinned:Model"},
-    "grid-mlp": {"env": "pinned:PinnedGrid-v0", "steps": 512, "model": "mlp"},
-    "grid-cnn": {"env": "pinned:PinnedGrid-v0", "steps": 256},
+    "sac": {"env": "Pendulum-v1", "steps": 1024, "algo": "sac", "sample_size": 32},
+    "recurrent": {"env": "CartPole-v1", "steps": 4096, "algo": "ppo", "recurrent": 4},
+    "masked": {
+        "env": "Taxi-v4",
+        "steps": 1024,
+        "action_mask": True,
+        "info": "prob:mean",
+        "hidden": 2,
+    },
 }
 
 
@@ -43,7 +46,7 @@ def flags(command, path="yimpala"):
 def signatures():
     """The name, kind and default of each parameter of all that is public."""
     public = {name: getattr(yimpala, name) for name in yimpala.__all__}
-    for owner in (yimpala.Policy, yimpala.CompiledEnv):
+    for owner in (yimpala.Policy, yimpala.CompiledEnv, yimpala.RunHandle):
         public |= {f"{owner.__name__}.{n}": getattr(owner, n) for n in vars(owner) if n[0] != "_"}
     return {
         name: [
@@ -64,6 +67,8 @@ def observations(space):
     for toy in (pinned.Nested, pinned.Grid):
         if space == toy.observation_space:
             return [toy().reset(seed=seed)[0] for seed in range(12)]
+    if isinstance(space, spaces.Discrete):
+        return list(range(12))
     return list(rng.uniform(-1, 1, (12, *space.shape)).astype(np.float32))
 
 
@@ -71,10 +76,11 @@ def behaviour(run, best=False):
     """What a policy does, and what it scores on one episode."""
     policy, values = yimpala.load(run, best=best), []
     seen = observations(policy.observation_space)
+    mask = np.ones(policy.action_space.n) if policy._stored.network.masked else None
     with contextlib.suppress(yimpala.InputError):  # it has no critic
-        values = list(map(policy.value, seen))
+        values = [policy.episode().value(obs) for obs in seen]
     return {
-        "actions": [np.asarray(policy.act(obs)).tolist() for obs in seen],
+        "actions": [np.asarray(policy.episode().act(obs, mask)).tolist() for obs in seen],
         "values": values,
         "score": yimpala.evaluate(run, episodes=1, max_steps=40, best=best),
     }
@@ -91,6 +97,8 @@ def main(folder):
         yimpala.pretrain("pole-v0", out="clone", hidden=8, epochs=20, episodes=2, progress=False)
     bench = "bench modes CartPole-v1 --seeds 1 --steps 512 --batch-size 256 --hidden 4 --out bench"
     subprocess.run([sys.executable, "-m", "yimpala", *bench.split()], check=True)
+    short = {"steps": 512, "batch_size": 256, "hidden": 4, "seeds": 1, "progress": False}
+    yimpala.tune("CartPole-v1", trials=2, out="search", **short)
     expected = {
         "runs": {name: behaviour(name) for name in (*RUNS, "clone")},
         "best": behaviour("best", best=True),

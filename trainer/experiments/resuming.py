@@ -19,7 +19,7 @@ def claimed(out: str | Path | None, name: str, record: str) -> Iterator[Path]:
     """A folder that no other process may use: a new one, or one that holds this `record`."""
     folder = Path(out) if out is not None and Path(out, record).is_file() else claim(out, name)
     with FolderLock(folder.absolute(), folder):
-        yield folder.absolute()
+        yield folder
 
 
 def check_same(folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

@@ -1,0 +1,98 @@
+"""Is async worth it? `bench modes` on real tasks, across hosts, and with more and more actors.
+
+The runs are kept in the user's cache folder, so an interrupted study goes on. It needs the box2d,
+mujoco, torch, minatar and ray extras.
+"""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+import platformdirs
+from common import ROOT, print_machine, source_commit
+from hosts import ADDRESS, HEAD, ray_cluster
+
+from yimpala.trainer.display import brief
+from yimpala.trainer.experiments.differences import differences
+from yimpala.trainer.experiments.results import read_results
+
+SEEDS = 6
+HOME = platformdirs.user_cache_path("yimpala-study") / source_commit()
+# Each score is one that nearly all runs reach in their steps, and still on the rise of the curve.
+TASKS = {
+    "CartPole-v1": "--steps 2e5",
+    "Acrobot-v1": "--steps 3e5",
+    "LunarLander-v3": "--steps 3e5 --target-return 100",
+    "HalfCheetah-v5": "--steps 2.5e5 --target-return 500",
+    "MinAtar/Breakout-v1": "--steps 3e5 --target-return 5",
+}
+FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "steps_per_second": ("Steps/s", brief),
+    "staleness_mean": ("Staleness", "{:.1f}".format),
+    "steps_to_target": ("Steps to the score", brief),
+    "seconds_to_target": ("Seconds to it", brief),
+}
+
+
+def heading(first: str) -> None:
+    names = [first, "Mode", *(name for name, _ in FIGURES.values())]
+    print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|")
+
+
+def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen) -> None:
+    """A row for each mode. A figure that really differs from sync's is bold."""
+    out = HOME / name.replace("/", "-")
+    command = [sys.executable, "-m", "yimpala", "bench", "modes", *options.split()]
+    if popen([*command, f"--seeds={SEEDS}", f"--out={out}"], stdout=sys.stderr).wait():
+        raise click.ClickException(f"The bench failed: {options}")
+    results, tested = read_results(out / "bench.json"), FIGURES.keys() - {"staleness_mean"}
+    values = {r.label: {f: results.values(r.label, f) for f in tested} for r in results.rows}
+    found = differences(values, [("pipelined", "sync"), ("async", "sync")])
+    real = {(test.first, test.figure) for test in found if test.real}
+    for row in results.rows:
+        cells = [f"{name}, to {results.target_return:g}" * (row.label == "sync"), f"`{row.label}`"]
+        for figure, (_, style) in FIGURES.items():
+            e, mark = row.figures[figure], "**" * ((row.label, figure) in real)
+            median, low, high = ("∞" if x is None else style(x) for x in (e.median, e.low, e.high))
+            cells.append(f"{mark}{median}{mark}" + f" ({low} to {high})" * (low != high))
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    print_machine()
+
+
+@main.command()
+def tasks() -> None:
+    """Each task's preset, with nothing simulated. It also draws the manual's picture."""
+    heading("Task")
+    for env, options in TASKS.items():
+        modes(env, f"{env} {options}")
+    shutil.copy(HOME / "HalfCheetah-v5/bench.png", ROOT / "docs/modes.png")
+
+
+@main.command()
+def hosts() -> None:
+    """CartPole on Ray, with two workers that are 20 ms away and back. It needs root."""
+    heading("Round trip")
+    options = f"CartPole-v1 --steps 2e5 --engine ray --address {ADDRESS} --actors 2"
+    with ray_cluster(cpus=1, round_trip=0.02) as cluster:
+        modes("20 ms", options, lambda command, **how: cluster.popen(HEAD, *command, **how))
+
+
+@main.command()
+def actors() -> None:
+    """CartPole with simulated step times. Each actor and the batch keep their size."""
+    heading("Actors")
+    sizes = "--steps 2.2e5 --envs-per-actor 4 --unroll 32 --batch-size 8192"
+    for count in (2, 8, 32, 64):
+        delay = "--step-delay 0.0005 --delay-kind random"
+        modes(str(count), f"CartPole-v1 {sizes} {delay} --actors {count}")
+
+
+if __name__ == "__main__":
+    main()
