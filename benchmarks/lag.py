@@ -6,7 +6,7 @@ Runs are `sync`, so staleness equals the lag once that many versions exist.
 from pathlib import Path
 
 import click
-from common import print_machine, summary_of
+from common import ROOT, print_machine, summary_of
 
 from yimpala.report.colours import COLOURS
 from yimpala.report.plots.style import picture
@@ -23,7 +23,7 @@ CORRECTIONS = {
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=10, show_default=True)
-@click.option("--out", default="lag.png", type=Path, show_default=True)
+@click.option("--out", default=ROOT / "docs/lag.png", type=Path, show_default=True)
 def main(seeds: int, out: Path) -> None:
     print_machine()
     print(f"| Simulated lag | {' | '.join(CORRECTIONS)} |\n|---|{'---|' * len(CORRECTIONS)}")

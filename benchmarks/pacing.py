@@ -12,16 +12,28 @@ def rate(**options: object) -> float:
     return statistics.median(summary["steps_per_second"] for summary in runs)
 
 
-@click.command(help=__doc__)
+@click.group(help=__doc__)
 def main() -> None:
     print_machine()
-    print("| 4 actors, simulated 2 ms a step | `sync` | `async` | Ratio |\n|---|---|---|---|")
-    for kind in ("even", "random", "slow-actor"):
+
+
+@main.command()
+def barriers() -> None:
+    """Steps a second with equal and unequal actors."""
+    print(
+        "| 4 actors, simulated 2 ms a step | `sync`, steps/s | `async` | Ratio |\n|---|---|---|---|"
+    )
+    names = {"even": "All equal", "random": "Random delays", "slow-actor": "One 4 times slower"}
+    for kind, name in names.items():
         delay = {"actors": 4, "step_delay": 0.002, "delay_kind": kind}
         slow, fast = (rate(mode=mode, **delay) for mode in ("sync", "async"))
-        print(f"| {kind} | {slow / 1e3:.1f}K | {fast / 1e3:.1f}K | {fast / slow:.2f} |", flush=True)
+        print(f"| {name} | {slow / 1e3:.1f}K | {fast / 1e3:.1f}K | {fast / slow:.2f} |", flush=True)
 
-    print("\n| 8 actors | K | Staleness: mean, max | Dropped | Steps/s |\n|---|---|---|---|---|")
+
+@main.command()
+def bounds() -> None:
+    """What `--max-staleness` drops and costs."""
+    print("| Algorithm | Bound | Staleness: mean, max | Dropped | Steps/s |\n|---|---|---|---|---|")
     for algo in ("impala", "reinforce"):
         for bound in (0, 1, 4):
             run = summary_of("CartPole-v1", algo=algo, actors=8, max_staleness=bound, steps=1e6)
