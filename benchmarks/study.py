@@ -19,14 +19,14 @@ from yimpala.trainer.display import brief
 from yimpala.trainer.experiments.differences import differences
 from yimpala.trainer.experiments.results import read_results
 
-SEEDS = 6
+SEEDS = 8
 HOME = platformdirs.user_cache_path("yimpala-study") / source_commit()
 # Each score is one that nearly all runs reach in their steps, and still on the rise of the curve.
 TASKS = {
     "CartPole-v1": "--steps 2e5",
     "Acrobot-v1": "--steps 3e5",
-    "LunarLander-v3": "--steps 3e5 --target-return 100",
-    "HalfCheetah-v5": "--steps 2.5e5 --target-return 500",
+    "LunarLander-v3": "--steps 4.5e5 --target-return 100",
+    "HalfCheetah-v5": "--steps 2.5e5 --target-return 2000",
     "MinAtar/Breakout-v1": "--steps 3e5 --target-return 5",
 }
 FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
