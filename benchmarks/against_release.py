@@ -1,7 +1,4 @@
-"""This tree's speed as a multiple of another install's, in alternating pairs of runs.
-
-Install the other one with `pip install --no-deps --target FOLDER CHECKOUT`.
-"""
+"""This tree's speed as a multiple of another commit's, in alternating pairs of runs."""
 
 import atexit
 import json
@@ -13,8 +10,10 @@ import tempfile
 import time
 
 import click
-from common import print_machine
+import platformdirs
+from common import ROOT, print_machine
 
+from yimpala.trainer.display import brief
 from yimpala.trainer.machine import cores
 
 CASES = {
@@ -28,6 +27,17 @@ CASES = {
     "cheetah": "HalfCheetah-v5 --preset throughput",
     "first-run": "CartPole-v1",
 }
+
+
+def installed(commit: str) -> str:
+    """A folder with that commit's package, and none of its dependencies."""
+    full = subprocess.check_output(["git", "rev-parse", commit], cwd=ROOT, text=True).strip()
+    if not (folder := platformdirs.user_cache_path("yimpala-peers") / full).exists():
+        source = f"git+{ROOT.as_uri()}@{full}"
+        subprocess.run(
+            ["uv", "pip", "install", "-q", "--no-deps", "--target", folder, source], check=True
+        )
+    return str(folder)
 
 
 def speed(case: str, folder: str | None, seconds: float) -> float:
@@ -46,13 +56,15 @@ def speed(case: str, folder: str | None, seconds: float) -> float:
 
 
 @click.command(help=__doc__)
-@click.argument("folder", type=click.Path(exists=True, resolve_path=True))
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
-@click.option("--pairs", default=9, show_default=True)
+@click.option("--commit", default="5788205", show_default=True, help="The first release's.")
+@click.option("--pairs", default=7, show_default=True)
 @click.option("--busy", is_flag=True, help="Have other programs keep all cores busy.")
 @click.option("--seconds", default=2.0, show_default=True, help="Of each run.")
-def main(folder: str, cases: tuple[str, ...], pairs: int, busy: bool, seconds: float) -> None:
+def main(cases: tuple[str, ...], commit: str, pairs: int, busy: bool, seconds: float) -> None:
     print_machine()
+    folder = installed(commit)
+    print(f"| Options | Now | At `{commit}` | Ratio |\n|---|---|---|---|")
     for _ in range(cores() if busy else 0):
         other = subprocess.Popen([sys.executable, "-c", "while True: pass"])
         atexit.register(other.kill)
@@ -63,13 +75,11 @@ def main(folder: str, cases: tuple[str, ...], pairs: int, busy: bool, seconds: f
                 speeds[side].append(speed(case, side, seconds))
         ratios = [ours / theirs for ours, theirs in zip(*speeds.values(), strict=True)]
         ours, theirs = map(statistics.median, speeds.values())
-        figures = f"{ours / 1e3:,.1f}K steps/s against {theirs / 1e3:,.1f}K"
-        figures = f"{1 / ours:.1f} s against {1 / theirs:.1f}" if case == "first-run" else figures
-        print(
-            f"{case:21} x{statistics.median(ratios):.2f} "
-            f"({min(ratios):.2f} to {max(ratios):.2f}): {figures}",
-            flush=True,
-        )
+        name, cells = f"`{CASES[case]}`", f"{brief(ours)} steps/s | {brief(theirs)}"
+        if case == "first-run":
+            name, cells = "A first run, from an empty cache", f"{1 / ours:.1f} s | {1 / theirs:.1f}"
+        ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"| {name} | {cells} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 from common import print_machine, summary_of
 from threadpoolctl import threadpool_limits
 
+from yimpala.trainer.display import brief
 from yimpala.trainer.machine import cores
 
 
@@ -28,11 +29,19 @@ def matmul_rate(size: int = 2048) -> float:
 
 
 @click.command(help=__doc__)
-@click.option("--width", default=64, show_default=True, help="Of both hidden layers.")
-@click.option("--repeats", default=5, show_default=True)
-@click.option("--seconds", default=4.0, show_default=True, help="Of each run.")
-def main(width: int, repeats: int, seconds: float) -> None:
+@click.option("--repeats", default=3, show_default=True)
+@click.option("--seconds", default=3.0, show_default=True, help="Of each run.")
+def main(repeats: int, seconds: float) -> None:
     print_machine()
+    print("| Network | Limit, steps/s | `impala` | `reinforce` |\n|---|---|---|---|")
+    for width in (64, 256):
+        limit, *ours = medians(width, repeats, seconds)
+        cells = " | ".join(f"{brief(rate)} ({rate / limit:.0%})" for rate in ours)
+        print(f"| 2x{width} | {brief(limit)} | {cells} |", flush=True)
+
+
+def medians(width: int, repeats: int, seconds: float) -> list[float]:
+    """Steps a second at the limit, and of each algorithm."""
     flop = 4 * 2 * (4 * width + width * width + width * 3)
     options = {"preset": "throughput", "hidden": (width, width), "seconds": seconds}
     rates: dict[str, list[float]] = {"limit": [], "impala": [], "reinforce": []}
@@ -41,13 +50,7 @@ def main(width: int, repeats: int, seconds: float) -> None:
         for algo in ("impala", "reinforce"):
             summary = summary_of("CartPole-v1", algo=algo, seed=seed, **options)
             rates[algo].append(summary["steps_per_second"])
-    print(f"{flop:,} FLOP a step")
-    for name, values in rates.items():
-        median = statistics.median(values)
-        print(
-            f"{name:10} {median / 1e6:5.2f}M steps/s ({min(values) / 1e6:.2f} to "
-            f"{max(values) / 1e6:.2f}), {median / statistics.median(rates['limit']):.0%}"
-        )
+    return [statistics.median(values) for values in rates.values()]
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ CASES = {
     "impala": {},
     "reinforce": {"algo": "reinforce", "hidden": 32, "activation": "relu"},
     "throughput": {"preset": "throughput"},
-    "1-actor": {"actors": 1},
+    "2-actors": {"actors": 2},
     "4-actors": {"actors": 4},
     "16-actors": {"actors": 16},
-    "20M-steps": {"steps": 20e6},
+    "20M-steps": {"steps": 20_000_000},
 }
 
 
@@ -23,7 +23,7 @@ CASES = {
 @click.option("--seeds", default=10, show_default=True)
 def main(cases: tuple[str, ...], seeds: int) -> None:
     print_machine()
-    print("| Case | Solved | `eval` ≥ 475 | Steps to solve: median, most | Seconds: median |")
+    print("| Options | Solved | `eval` ≥ 475 | Steps to solve: median, most | Seconds: median |")
     print("|---|---|---|---|---|")
     for case in cases or CASES:
         solved, confirmed = [], 0
@@ -33,8 +33,9 @@ def main(cases: tuple[str, ...], seeds: int) -> None:
                 confirmed += yimpala.evaluate(result)["mean_return"] >= 475
         steps = [summary["steps_to_target"] for summary in solved] or [float("nan")]
         seconds = [summary["seconds_to_target"] for summary in solved] or [float("nan")]
+        flags = " ".join(f"--{name} {value}" for name, value in CASES[case].items())
         print(
-            f"| {case} | {len(solved)} of {seeds} | {confirmed} of {seeds} | "
+            f"| {(flags and f'`{flags}`') or 'none'} | {len(solved)} of {seeds} | {confirmed} of {seeds} | "
             f"{statistics.median(steps) / 1e3:,.0f}K, {max(steps) / 1e3:,.0f}K | "
             f"{statistics.median(seconds):.2f} |",
             flush=True,

@@ -68,7 +68,7 @@ def ours(env: str, seed: int, *options: Any) -> dict[str, Any]:
 def verdict(score: float, rival: float, random: float) -> str:
     """Level is within 5% of the gap from a random policy to the better of the two."""
     margin = 0.05 * (max(score, rival) - random)
-    return "ahead" if score > rival + margin else "level" if score >= rival - margin else "BEHIND"
+    return "ahead" if score > rival + margin else "level" if score >= rival - margin else "behind"
 
 
 @click.command(help=__doc__)
@@ -108,6 +108,7 @@ def main(folder: Path, seeds: int, timed_seeds: int, time_share: float, peer_onl
                 )
             )
     print("| Task | Random | Stable-Baselines3 | Its seconds | `--algo ppo` | Seconds | Plain |")
+    print("|---" * 7 + "|")
     for env in TASKS:
         rival, random = mean("sb3", env), mean("sb3", env, "random")
         cells = [env.rpartition(":")[2], f"{random:.4g}", f"{rival:.4g}"]

@@ -4,7 +4,6 @@ The runs are kept in the user's cache folder, so an interrupted study goes on. I
 mujoco, torch, minatar and ray extras.
 """
 
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import platformdirs
 from common import ROOT, print_machine, source_commit
 from hosts import ADDRESS, HEAD, ray_cluster
 
+from yimpala.report.plots import bench_plot
 from yimpala.trainer.display import brief
 from yimpala.trainer.experiments.differences import differences
 from yimpala.trainer.experiments.results import read_results
@@ -72,7 +72,9 @@ def tasks() -> None:
     heading("Task")
     for env, options in TASKS.items():
         modes(env, f"{env} {options}")
-    shutil.copy(HOME / "HalfCheetah-v5/bench.png", ROOT / "docs/modes.png")
+    shown = read_results(HOME / "HalfCheetah-v5/bench.json")
+    shown.command = "python benchmarks/study.py tasks"
+    bench_plot.save(shown, ROOT / "docs/modes.png")
 
 
 @main.command()
