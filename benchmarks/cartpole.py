@@ -34,8 +34,9 @@ def main(cases: tuple[str, ...], seeds: int) -> None:
         steps = [summary["steps_to_target"] for summary in solved] or [float("nan")]
         seconds = [summary["seconds_to_target"] for summary in solved] or [float("nan")]
         flags = " ".join(f"--{name} {value}" for name, value in CASES[case].items())
+        name = f"`{flags}`" if flags else "none"
         print(
-            f"| {(flags and f'`{flags}`') or 'none'} | {len(solved)} of {seeds} | {confirmed} of {seeds} | "
+            f"| {name} | {len(solved)} of {seeds} | {confirmed} of {seeds} | "
             f"{statistics.median(steps) / 1e3:,.0f}K, {max(steps) / 1e3:,.0f}K | "
             f"{statistics.median(seconds):.2f} |",
             flush=True,
