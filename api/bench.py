@@ -136,7 +136,7 @@ def tune(
         return result.summary | {"folder": str(result.path)}
 
     def show(found: dict[str, Any]) -> None:
-        if found["check"]:
+        if "folder" in found:  # an interrupted search may still hold an earlier one's check
             _show(read_results(Path(found["folder"], found["check"], "bench.json")))
             best = shlex.quote(readable(Path(found["folder"], "best.toml")))
             click.echo(f"\nBest options: {label_of(found['options']) or 'the defaults'}")
