@@ -23,9 +23,14 @@ class Setting:
     runs: list[RunRecord]
 
     @functools.cached_property
+    def each(self) -> list[Columns]:
+        """The curves of each run, read once."""
+        return [run.columns() for run in self.runs]
+
+    @functools.cached_property
     def columns(self) -> Columns:
         """Its curves, and their bands."""
-        each = [run.columns() for run in self.runs]
+        each = self.each
         return merged(each) if len(each) > 1 else with_bands(each[0])
 
     @property
@@ -68,22 +73,26 @@ def compared(settings: Sequence[Setting]) -> Comparison:
     """By the returns of training, since a report evaluates nothing."""
     runs = [run for setting in settings for run in setting.runs]
     # Runs with one seed are no independent evidence.
-    seeds = {(s.name, run.settings["seed"]): run for s in settings for run in s.runs}
+    seeds = {
+        (setting.name, run.settings["seed"]): _trial(setting.name, run, columns)
+        for setting in settings
+        for run, columns in zip(setting.runs, setting.each, strict=True)
+    }
     targets = {run.summary["target_return"] for run in runs}
     caveats = [OWN_TASKS] * bool({"env_args", "wrappers"} & set(differing_options(runs)))
     caveats += ["Runs of a setting that share a seed count as one."] * (len(seeds) < len(runs))
     return compare(
         [setting.name for setting in settings],
-        [_trial(name, run) for (name, _), run in seeds.items()],
+        list(seeds.values()),
         targets.pop() if len(targets) == 1 else None,
         " ".join(caveats),
     )
 
 
-def _trial(label: str, run: RunRecord) -> Trial:
+def _trial(label: str, run: RunRecord, columns: Columns) -> Trial:
     if run.status == "failed":
         return Trial(label, run.settings["seed"], {}, [], "failed")
-    columns, score, stop = run.columns(), run.latest["mean_return"], run.settings["target_return"]
+    score, stop = run.latest["mean_return"], run.settings["target_return"]
     figures: dict[str, Any] = {
         key: run.summary[key] for key in ("steps_to_target", "seconds_to_target")
     }

@@ -1,12 +1,14 @@
 """Lets an experiment go on in the folder where it stopped, and past a run that fails."""
 
 import contextlib
+import json
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, RunError
+from ...core.files import json_text
 from .. import commands
 from ..config.plan import Plan
 from ..storage.folder import RunFolder, claim
@@ -20,6 +22,11 @@ def claimed(out: str | Path | None, name: str, record: str) -> Iterator[Path]:
     folder = Path(out) if out is not None and Path(out, record).is_file() else claim(out, name)
     with FolderLock(folder.absolute(), folder):
         yield folder
+
+
+def as_stored(value: Any) -> Any:
+    """As it comes back from a JSON file, so that the two compare equal."""
+    return json.loads(json_text(value))
 
 
 def check_same(folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import io
-import json
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, RunError
-from ...core.files import json_text, write_whole
+from ...core.files import write_whole
 from ..config.options import validate
 from ..config.plan import Plan
 from ..display import Display, brief, share
@@ -64,7 +63,7 @@ class Experiment:
             command=self.request.command,
             machine=describe_machine(),
             planned_runs=self.seeds * len(self.variants),
-            variants=json.loads(json_text({n: dict(p.config) for n, p in self.variants.items()})),
+            variants=resuming.as_stored({n: dict(p.config) for n, p in self.variants.items()}),
         )
         if (file := out / "bench.json").exists():
             old = read_results(file)

@@ -1,6 +1,5 @@
 """A search for good options, in which Optuna proposes each trial and prunes the poor ones."""
 
-import json
 import shutil
 import tomllib
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ import msgspec
 import numpy as np
 
 from ....core.errors import InputError, RunError
-from ....core.files import json_text
 from ....core.imports import need
 from ... import commands
 from ...config.plan import Plan
@@ -22,7 +20,8 @@ from ...run import Callbacks
 from ...storage.folder import RunFolder
 from ...supervision.signals import Signals
 from .. import resuming
-from ..request import ARGUMENT, Request, value_text
+from ..request import ARGUMENT, Request
+from ..resuming import as_stored
 from ..runner import curve_of
 
 # The shares of its budget at which a trial below the median is stopped, once enough have ended.
@@ -105,7 +104,7 @@ class Search:
             self._study.enqueue_trial(self._nearest_to_defaults())
         proposed, marks = self._study.ask(self._ranges), dict[int, float]()
         options = {name: self._space[name][place] for name, place in proposed.params.items()}
-        trial = SearchTrial(number, "pruned", proposed.params, plain(options), marks)
+        trial = SearchTrial(number, "pruned", proposed.params, as_stored(options), marks)
         config, pruned = self._base.config, False
 
         def prune(row: dict[str, Any]) -> bool:
@@ -147,15 +146,12 @@ class Search:
     def _nearest_to_defaults(self) -> dict[str, int]:
         def distance(value: Any, default: Any) -> float:
             numbers = isinstance(value, int | float) and isinstance(default, int | float)
-            return abs(value - default) if numbers else float(plain(value) != plain(default))
+            return (
+                abs(value - default) if numbers else float(as_stored(value) != as_stored(default))
+            )
 
         defaults = dict(self._base.config)
         return {
             name: int(np.argmin([distance(value, defaults.get(name)) for value in values]))
             for name, values in self._space.items()
         }
-
-
-def plain(value: Any) -> Any:
-    """As it comes back from a JSON file. A class becomes its name."""
-    return json.loads(json_text(msgspec.to_builtins(value, enc_hook=value_text)))

@@ -21,7 +21,8 @@ from .. import resuming
 from ..benches import contest
 from ..request import Request, label_of
 from ..results import Comparison
-from .search import Search, SearchTrial, plain, search_space
+from ..resuming import as_stored
+from .search import Search, SearchTrial, search_space
 
 MAX_TRIALS = 2000
 # The best of many single runs is partly the luckiest, so a few of them meet again.
@@ -71,8 +72,8 @@ class Tuner:
         self.tuning = Tuning(
             env=base.task.factory.name,
             command=self.request.command,
-            config=plain(dict(base.config)),
-            space=plain(space),
+            config=as_stored(dict(base.config)),
+            space=as_stored(space),
         )
 
     def run(self, out: Path, trials: int, seeds: int) -> None:
