@@ -18,7 +18,7 @@ from ..replay.columns import Sizes, sizes_of
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent, Sampler
-from .envs.compiled_envs import CompiledEnvs, load_unroll_kernel
+from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
 from .envs.gym_envs import GymEnvs
 from .envs.starting import gym_envs

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .core.garbage import uncollected
 
 if TYPE_CHECKING:
-    from .actors.envs.compiled import CompiledEnv
+    from .actors.envs.compiled.env import CompiledEnv
     from .core.errors import InputError, RunError
     from .experiments import benchmark, tune
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CompiledEnv": ".actors.envs.compiled",
+    "CompiledEnv": ".actors.envs.compiled.env",
     "InputError": ".core.errors",
     "RunError": ".core.errors",
     "Policy": ".policy.policy",

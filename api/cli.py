@@ -221,7 +221,7 @@ def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
 def doctor(as_json: bool) -> None:
     """Show what is installed and usable here, and the remedy for what is not."""
     from .report import doctor as doctor_table
-    from .trainer.doctor import examine
+    from .trainer.diagnostics.doctor import examine
 
     perform(lambda _: examine(), as_json, doctor_table.show)
 

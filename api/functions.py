@@ -11,10 +11,11 @@ from .core.errors import InputError
 from .core.files import check_target, write_whole
 from .options import Options
 from .policy.policy import Policy
-from .trainer import commands, evaluation
+from .trainer import commands
 from .trainer.config.options import PLACES, STOPS, Playing, checked
 from .trainer.config.resolving import resolve
 from .trainer.handle import OnUpdate
+from .trainer.playing import evaluation
 from .trainer.run import Callback, Callbacks
 from .trainer.storage.folder import RunFolder, read_policy
 from .trainer.supervision.signals import Interrupted, Signals
@@ -172,7 +173,7 @@ def record(
     no_wrappers: bool = False,
 ) -> dict[str, Any]:
     """Save episodes of a run's policy as a new Minari dataset. See `evaluate` for the rest."""
-    from .trainer import recording
+    from .trainer.playing import recording
 
     how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}

@@ -13,8 +13,8 @@ import click
 import platformdirs
 from common import ROOT, print_machine
 
+from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
-from yimpala.trainer.machine import cores
 
 CASES = {
     "impala": "CartPole-v1",

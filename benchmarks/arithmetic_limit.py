@@ -12,8 +12,8 @@ import numpy as np
 from common import print_machine, summary_of
 from threadpoolctl import threadpool_limits
 
+from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
-from yimpala.trainer.machine import cores
 
 
 def matmul_rate(size: int = 2048) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yimpala
-from yimpala.trainer.machine import describe_machine
+from yimpala.trainer.diagnostics.machine import describe_machine
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ("api", "report", "trainer", "actors", "learner", "replay", "policy", "kernels", "core")

@@ -20,7 +20,7 @@ from common import print_machine
 from peers import SIDES, python_of, stock_score
 
 import yimpala
-from yimpala.trainer.machine import cores
+from yimpala.trainer.diagnostics.machine import cores
 
 STEPS = 100_000
 GRID = {"wrappers": ["minigrid.wrappers:ImgObsWrapper"]}

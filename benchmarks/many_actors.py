@@ -10,7 +10,7 @@ from typing import Any
 import click
 from common import print_machine
 
-from yimpala.trainer.forecast import first_limit
+from yimpala.trainer.diagnostics.forecast import first_limit
 
 SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
 # Options, the count from which the forecast is made, and counts that pass the knee.

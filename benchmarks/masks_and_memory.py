@@ -11,7 +11,7 @@ from common import print_machine, trained
 from peers import SIDES, python_of, spread
 
 import yimpala
-from yimpala.trainer.machine import cores
+from yimpala.trainer.diagnostics.machine import cores
 
 sys.path.append(str(SIDES))
 NO_VELOCITY = "no_velocity:CartPoleNoVel-v1"

@@ -30,7 +30,7 @@ from .optimiser import NORM, Adam, first_moments, learning_rate
 from .returns import Estimates, Trace
 from .settings import Settings
 from .staleness import Staleness
-from .updater import Updater
+from .update.updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 _INHERITED_STEPS = 100_000

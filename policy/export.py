@@ -12,8 +12,8 @@ from ..core.errors import InputError
 from .backends import backend_for
 from .backends.onnx_graph import IR_VERSION, OPSET, Graph, onnx
 from .spaces import Space, action_layout
+from .spaces.stored import restore
 from .stored import StoredPolicy
-from .stored_spaces import restore
 
 
 def _kind(dtype: Any) -> int:

@@ -7,8 +7,8 @@ from ..kernels.jit import kernel
 from ..kernels.randomness import new_stream
 from . import distributions, spaces, squashed
 from .backends import backend_for
+from .spaces.stored import restore
 from .stored import StoredPolicy
-from .stored_spaces import restore
 
 
 class Inference:

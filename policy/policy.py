@@ -15,9 +15,9 @@ from ..core.arrays import Bytes, Doubles, Floats
 from ..core.errors import InputError
 from . import spaces
 from .inference import Inference
-from .masks import MaskFormat
+from .spaces.masks import MaskFormat
+from .spaces.stored import restore
 from .stored import StoredPolicy
-from .stored_spaces import restore
 
 _UNMASKED = "This policy was trained with action masks. Without one, it may choose illegal actions."
 

@@ -4,7 +4,7 @@ import msgspec
 
 from . import spaces
 from .network import Network
-from .stored_spaces import StoredSpace, restore, store
+from .spaces.stored import StoredSpace, restore, store
 from .weights import Weights
 
 

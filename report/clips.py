@@ -11,7 +11,7 @@ from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.stored import StoredPolicy
 from ..trainer.config.options import Config, Playing
-from ..trainer.evaluation import playing_config, stock_task
+from ..trainer.playing.evaluation import playing_config, stock_task
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.milestones import thinned
 from .video import Clip, VideoOptions, VideoRecorder, headless

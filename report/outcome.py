@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from ..trainer.diagnostics.forecast import advice
 from ..trainer.display import brief, share
-from ..trainer.forecast import advice
 from ..trainer.storage.progress import MIN_EPISODES
 from .lines import Columns
 from .runs import RunRecord

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.files import readable
 from ..learner.algorithms import algorithm_named
-from ..trainer.forecast import Saturation
+from ..trainer.diagnostics.forecast import Saturation
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
 from .lines import Columns

@@ -15,8 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from .forecast import advice
-from .machine import cores
+from .diagnostics.forecast import advice
+from .diagnostics.machine import cores
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0

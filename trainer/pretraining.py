@@ -27,9 +27,9 @@ from .config.memory import check_dataset
 from .config.models import chosen_model, kind_of_images, network_of, preset_kinds
 from .config.options import Config, Playing, checked, validate
 from .config.plan import task_of
+from .diagnostics.machine import cores
 from .display import Display
-from .evaluation import score
-from .machine import cores
+from .playing.evaluation import score
 from .storage.folder import RunFolder, claim, write_json
 from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
 from .supervision.compiling import announcing

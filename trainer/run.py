@@ -19,11 +19,11 @@ from ..replay.sources import BatchSource, ReplaySource, UniformSource
 from ..replay.transitions import TransitionBuffer
 from .config.cores import default_threads
 from .config.plan import Plan
+from .diagnostics.machine import cores
 from .display import Display
 from .engines.base import Engine
 from .handle import OnUpdate, RunHandle, call_with
-from .machine import cores
-from .periodic_evaluation import PeriodicEvaluator
+from .playing.periodic_evaluation import PeriodicEvaluator
 from .storage.folder import Checkpoint, RunFolder
 from .storage.logs import mirroring
 from .storage.progress import Counters

@@ -12,8 +12,8 @@ from gymnasium import spaces
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.jit import bound
-from ...policy.masks import can_mask
 from ...policy.spaces import flattener, to_actions
+from ...policy.spaces.masks import can_mask
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, record

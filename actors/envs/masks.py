@@ -7,8 +7,8 @@ import numpy as np
 
 from ...core.arrays import Bytes
 from ...core.errors import InputError
-from ...policy.masks import KEY, MaskFormat
 from ...policy.spaces import Spaces
+from ...policy.spaces.masks import KEY, MaskFormat
 
 OBSERVATION, INFO, METHOD = f"its observation's {KEY!r}", f"its info's {KEY!r}", "action_masks()"
 

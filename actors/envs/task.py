@@ -16,9 +16,9 @@ from ...core.errors import InputError
 from ...core.heartbeat import TICKS, new_heartbeat
 from ...core.watchdog import watched
 from ...kernels.global_generators import seeded
-from ...policy.masks import MaskFormat
 from ...policy.spaces import Space, Spaces, action_layout, observation_size
-from .compiled import CompiledEnv, functions, gives_masks
+from ...policy.spaces.masks import MaskFormat
+from .compiled.env import CompiledEnv, functions, gives_masks
 from .factory import EnvFactory, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
 from .info import SUCCESS, InfoKey
@@ -167,7 +167,7 @@ def _multi_agent(env: Any) -> bool:
 
 
 def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
-    from .twins import twin_of  # the classic tasks are of no use to a child process
+    from .compiled.twins import twin_of  # the classic tasks are of no use to a child process
 
     prefix = "single_" if is_vector(env) else ""
     try:

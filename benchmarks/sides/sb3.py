@@ -7,7 +7,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from trial import Trial
 
 ENDLESS = 10**10
@@ -66,7 +66,7 @@ class Referee(BaseCallback):
         self.returns = []
 
     def _on_step(self):
-        self.running += self.locals["rewards"]
+        self.running += vector.get_original_reward() if normalize else self.locals["rewards"]
         self.returns += self.running[self.locals["dones"]].tolist()
         self.running[self.locals["dones"]] = 0
         return not self.over
@@ -76,14 +76,21 @@ trial = Trial()
 options = dict(trial.settings)
 envs, horizon = options.pop("n_envs"), options.pop("horizon", None)
 torch.set_num_threads(options.pop("threads"))
+normalize = options.pop("normalize", False)
 if options.pop("shared", False):
     options["policy_kwargs"] = {"features_extractor_class": Trunk, "net_arch": []}
 if horizon:  # RL Zoo's "lin_" settings fall to 0 over its budget
-    for name in ("learning_rate", "clip_range"):
+    for name in options.keys() & {"learning_rate", "clip_range"}:
         options[name] = lambda left, x=options[name]: x * max(1 - (1 - left) * ENDLESS / horizon, 0)
 vector = (NumpyVector if trial.kind == "vector" else make_vec_env)(trial.env, envs)
+if normalize:  # unclipped, so that the statistics fold into the first layer
+    vector = VecNormalize(vector, clip_obs=np.inf, gamma=options["gamma"])
 model = PPO("MlpPolicy", vector, seed=trial.seed, **options)
 model.learn(ENDLESS, Referee(envs))
 policy = model.policy
 layers = (policy.features_extractor, policy.mlp_extractor.policy_net, policy.action_net)
-trial.save([tensor.detach() for layer in layers for tensor in layer.parameters()])
+matrix, bias, *rest = (tensor.detach().numpy() for layer in layers for tensor in layer.parameters())
+if normalize:
+    matrix = matrix / np.sqrt(vector.obs_rms.var + vector.epsilon)
+    bias = bias - matrix @ vector.obs_rms.mean
+trial.save([matrix, bias, *rest])

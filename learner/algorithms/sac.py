@@ -16,8 +16,8 @@ from ...policy.squashed import squash, squash_gradient
 from ...replay.columns import TERMINATED
 from .. import stages
 from ..losses import ENTROPY, POLICY, VALUE, Context
-from ..runners.twin import Twins
 from ..settings import Settings
+from ..update.runners.twin import Twins
 from . import Algorithm
 
 f32 = np.float32

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ...core.errors import InputError
-from ..images import Geometry
+from ..spaces.images import Geometry
 
 MAX_SIDE = 512
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from yimpala.actors.envs.twins import twin_of
+from yimpala.actors.envs.compiled.twins import twin_of
 from yimpala.trainer.config.resolving import resolve
 
 IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]

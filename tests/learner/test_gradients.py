@@ -26,8 +26,8 @@ from yimpala.learner.optimiser import (
 )
 from yimpala.learner.returns import Estimates, Trace, vtrace
 from yimpala.learner.settings import Settings
-from yimpala.learner.shards import split
-from yimpala.learner.updater import Updater
+from yimpala.learner.update.shards import split
+from yimpala.learner.update.updater import Updater
 from yimpala.policy.backends import backend_for
 from yimpala.policy.network import Network
 from yimpala.policy.weights import Weights

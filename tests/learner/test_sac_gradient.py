@@ -12,7 +12,7 @@ from yimpala.learner.losses import Context
 from yimpala.learner.optimiser import Adam, first_moments
 from yimpala.learner.returns import Estimates, Trace
 from yimpala.learner.settings import Settings
-from yimpala.learner.updater import Updater
+from yimpala.learner.update.updater import Updater
 from yimpala.policy.backends import backend_for
 from yimpala.policy.network import Network
 from yimpala.policy.weights import Weights

@@ -10,8 +10,8 @@ import yimpala
 from yimpala.policy.network import Network
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
+from yimpala.policy.spaces.stored import store
 from yimpala.policy.stored import StoredPolicy
-from yimpala.policy.stored_spaces import store
 from yimpala.policy.weights import Weights
 
 runtime = pytest.importorskip("onnxruntime")

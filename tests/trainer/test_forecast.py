@@ -6,9 +6,9 @@ import pytest
 
 from yimpala.actors.status import ActorUsage
 from yimpala.learner.loop import LearnerTime
-from yimpala.trainer import forecast
 from yimpala.trainer.config.options import Config
-from yimpala.trainer.machine import Load, LoadMeter
+from yimpala.trainer.diagnostics import forecast
+from yimpala.trainer.diagnostics.machine import Load, LoadMeter
 
 # For 1,000 steps: 10 ms a step to an actor, 1 ms to the learner, and 0.5 ms of calls.
 COSTS = forecast.Costs.of(

@@ -10,7 +10,7 @@ from ...actors.envs.task import Task
 from ...learner.algorithms import algorithm_named
 from ...policy.model_classes import MLPS
 from ...policy.spaces import action_layout, observation_size
-from ..machine import cores, memory_bytes
+from ..diagnostics.machine import cores, memory_bytes
 from .options import Config
 
 # A step of a compiled environment with its recording, and of a cheap Gymnasium one.

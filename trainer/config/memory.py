@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from ...actors.collector import RolloutSpec
 from ...core.errors import InputError
-from ...learner.shards import shard_count
+from ...learner.update.shards import shard_count
 from ...policy.backends.mlp import TILE
 from ...policy.network import Network
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
 from ...replay.transitions import transition_type
-from ..machine import cores, memory_bytes
+from ..diagnostics.machine import cores, memory_bytes
 from .options import Config
 
 # A checkpoint holds four numbers for each, and must stay under the limit on stored files.

@@ -8,7 +8,10 @@ from ...actors.envs.task import Task, first_observation
 from ...core.errors import InputError
 from ...core.imports import need
 from ...learner.algorithms import algorithm_named
-from ...policy.images import (
+from ...policy.model_classes import MLPS
+from ...policy.network import Module, Network
+from ...policy.spaces import Space, action_layout, measured, observation_size
+from ...policy.spaces.images import (
     GRID_VALUES,
     LARGE_SIDE,
     Geometry,
@@ -17,9 +20,6 @@ from ...policy.images import (
     may_be_grid,
     pixel_scale,
 )
-from ...policy.model_classes import MLPS
-from ...policy.network import Module, Network
-from ...policy.spaces import Space, action_layout, measured, observation_size
 from .options import Config
 
 

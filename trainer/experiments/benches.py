@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...replay.schedule import Mode
 from ..config.options import read_options
 from ..config.plan import Plan
-from ..machine import cores
+from ..diagnostics.machine import cores
 from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
 from . import findings, verdict

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..diagnostics.forecast import advice, first_limit, outlook
 from ..display import brief
-from ..forecast import advice, first_limit, outlook
 from .differences import differences
 from .estimates import MIN_SEEDS
 from .results import Results, Row, Trial

@@ -10,10 +10,10 @@ import numpy as np
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import with_raw_rewards
 from ...core.errors import InputError, suggestion
-from .. import evaluation
 from ..config.options import Config, Playing
 from ..config.plan import Plan
 from ..config.resolving import filed_options, resolve
+from ..playing import evaluation
 from ..storage.folder import RunFolder
 
 # Before the name of an environment's argument that is varied.

@@ -13,9 +13,9 @@ from ...core.errors import InputError, RunError
 from ...core.files import write_whole
 from ..config.options import validate
 from ..config.plan import Plan
+from ..diagnostics.forecast import Saturation
+from ..diagnostics.machine import describe_machine
 from ..display import Display, brief, share
-from ..forecast import Saturation
-from ..machine import describe_machine
 from ..storage.folder import RunFolder, write_json
 from ..supervision.signals import Signals
 from . import resuming

@@ -13,8 +13,8 @@ from ...policy.stored import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ..config.options import Config
-from ..forecast import Beside, Costs, Saturation, forecast
-from ..machine import Load, LoadMeter, cores
+from ..diagnostics.forecast import Beside, Costs, Saturation, forecast
+from ..diagnostics.machine import Load, LoadMeter, cores
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
 from .migrations import SUMMARY_FORMAT

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from .spaces import Space
+from . import Space
 
 # Anything smaller is more likely a table of features.
 _LEAST_SIDE = 7

@@ -5,9 +5,9 @@ from math import cos, pi, sin
 import numpy as np
 from numpy.random import Generator
 
-from ...core.arrays import Doubles, Floats
-from ...kernels.jit import exact_kernel
-from .compiled import CompiledEnv
+from ....core.arrays import Doubles, Floats
+from ....kernels.jit import exact_kernel
+from .env import CompiledEnv
 
 
 @exact_kernel

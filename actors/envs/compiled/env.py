@@ -9,11 +9,11 @@ import numba
 import numpy as np
 from numba import types
 
-from ...core.arrays import Bytes, Doubles, Floats
-from ...core.errors import InputError, RunError
-from ...kernels.jit import Kernel, compile_users
-from ...policy.masks import KEY
-from ...policy.spaces import action_layout
+from ....core.arrays import Bytes, Doubles, Floats
+from ....core.errors import InputError, RunError
+from ....kernels.jit import Kernel, compile_users
+from ....policy.spaces import action_layout
+from ....policy.spaces.masks import KEY
 
 _VECTOR, _RNG = types.float64[::1], types.npy_rng
 SIGNATURES = {

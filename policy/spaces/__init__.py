@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ..core.arrays import Doubles, Flags, Floats, Ints
-from ..core.errors import InputError
-from ..kernels.jit import kernel
+from ...core.arrays import Doubles, Flags, Floats, Ints
+from ...core.errors import InputError
+from ...kernels.jit import kernel
 
 Space = spaces.Space[Any]
 Spaces = tuple[Space, Space]  # of observations, and of actions

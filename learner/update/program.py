@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from ..core.arrays import Bytes, Doubles, Floats, Ints, Observations
-from ..kernels.intrinsics import call, nanoseconds, part
-from ..kernels.jit import kernel
-from ..kernels.randomness import Stream, shuffle
-from ..kernels.team import closure, share
-from ..replay.columns import CUT
-from .losses import Context
-from .optimiser import SHARDS, Adam, prepare
+from ...core.arrays import Bytes, Doubles, Floats, Ints, Observations
+from ...kernels.intrinsics import call, nanoseconds, part
+from ...kernels.jit import kernel
+from ...kernels.randomness import Stream, shuffle
+from ...kernels.team import closure, share
+from ...replay.columns import CUT
+from ..losses import Context
+from ..optimiser import SHARDS, Adam, prepare
+from ..stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 from .shards import split
-from .stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 
 # The entries of `Passes.flags`.
 # STAGE and PASS are where the update has got to.

@@ -3,10 +3,10 @@
 from importlib.util import find_spec
 from typing import Any
 
-from ..core.imports import EXTRAS, install_command
-from ..kernels import intrinsics  # noqa: F401  (loads the BLAS that kernels use)
-from ..kernels.cache import cache_folder
-from .engines.installation import cluster_problem, yr_problem
+from ...core.imports import EXTRAS, install_command
+from ...kernels import intrinsics  # noqa: F401  (loads the BLAS that kernels use)
+from ...kernels.cache import cache_folder
+from ..engines.installation import cluster_problem, yr_problem
 from .machine import describe_machine
 
 

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Doubles, aligned
-from ..kernels.jit import address_for, typed_once
-from ..kernels.randomness import Stream
-from ..kernels.team import TASK, Team
-from ..policy.backends.base import Backend
-from ..policy.network import Network
-from ..policy.weights import Weights
-from ..replay.columns import Steps
-from .losses import TERMS, Context
-from .optimiser import Adam, gather, step, step_and_average
+from ...core.arrays import Doubles, aligned
+from ...kernels.jit import address_for, typed_once
+from ...kernels.randomness import Stream
+from ...kernels.team import TASK, Team
+from ...policy.backends.base import Backend
+from ...policy.network import Network
+from ...policy.weights import Weights
+from ...replay.columns import Steps
+from ..losses import TERMS, Context
+from ..optimiser import Adam, gather, step, step_and_average
+from ..settings import Settings
+from ..stages import APPLY, BOOTSTRAP, DESCEND, Stage
+from .program import FAILED, FLAGS, Passes, Program, update
 from .runners import runner_for
 from .runners.base import Inputs
-from .settings import Settings
 from .shards import MAX_SHARDS, shard_count
-from .stages import APPLY, BOOTSTRAP, DESCEND, Stage
-from .update import FAILED, FLAGS, Passes, Program, update
 
 
 class Updater:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from .spaces import Space
+from . import Space
 
 
 class StoredSpace(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..actors.status import ActorUsage
-from ..learner.algorithms import algorithm_named
-from ..learner.loop import LearnerTime
-from .config.options import Config
+from ...actors.status import ActorUsage
+from ...learner.algorithms import algorithm_named
+from ...learner.loop import LearnerTime
+from ..config.options import Config
 from .machine import Load, cores
 
 # A limit counts as reached when the actors are this near it.

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from ..core.errors import InputError
-from .spaces import Space, action_layout
+from ...core.errors import InputError
+from . import Space, action_layout
 
 KEY = "action_mask"
 

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.envs import classic_control
 
+from ..factory import layers
 from . import classic
-from .compiled import CompiledEnv
-from .factory import layers
+from .env import CompiledEnv
 
 Env = gymnasium.Env[Any, Any]
 

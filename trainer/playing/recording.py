@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..actors.envs.factory import EnvSource
-from ..actors.envs.faults import close_all
-from ..actors.episodes import Outcome, Transcript
-from ..core.errors import InputError
-from ..kernels.global_generators import seeded
-from ..replay import datasets
-from ..replay.trajectory import Episode
-from .config.options import Playing
-from .display import Display
+from ...actors.envs.factory import EnvSource
+from ...actors.envs.faults import close_all
+from ...actors.episodes import Outcome, Transcript
+from ...core.errors import InputError
+from ...kernels.global_generators import seeded
+from ...replay import datasets
+from ...replay.trajectory import Episode
+from ..config.options import Playing
+from ..display import Display
+from ..storage.folder import RunFolder
 from .evaluation import playing, playing_config, saved_policy, stock_task
-from .storage.folder import RunFolder
 
 
 def record(

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 
-from ...core.arrays import Doubles, Floats, Ints
-from ...core.heartbeat import STOP, TICKS, Heartbeat
-from ...kernels.global_generators import seed_compiled
-from ...kernels.intrinsics import address_of, caller, nanoseconds
-from ...kernels.jit import counted_kernel, kernel, typed_once
-from ...policy.backends.mlp import Mlp
-from ...policy.masks import MaskFormat, can_mask
-from ...replay.columns import CUT, GOES_ON, TERMINATED
-from ..agents import Agent, Sampler, act
-from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, Rollout, record
-from .compiled import (
+from ....core.arrays import Doubles, Floats, Ints
+from ....core.heartbeat import STOP, TICKS, Heartbeat
+from ....kernels.global_generators import seed_compiled
+from ....kernels.intrinsics import address_of, caller, nanoseconds
+from ....kernels.jit import counted_kernel, kernel, typed_once
+from ....policy.backends.mlp import Mlp
+from ....policy.spaces.masks import MaskFormat, can_mask
+from ....replay.columns import CUT, GOES_ON, TERMINATED
+from ...agents import Agent, Sampler, act
+from ...rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, Rollout, record
+from ..info import missing
+from ..masks import unused_mask
+from ..task import Task
+from .env import (
     ADVANCE,
     MASK,
     OBSERVE,
@@ -29,9 +32,6 @@ from .compiled import (
     gives_masks,
     out_of_bounds,
 )
-from .info import missing
-from .masks import unused_mask
-from .task import Task
 
 
 class _Simulation(NamedTuple):

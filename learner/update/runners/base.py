@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints
-from ...kernels.randomness import Stream
-from ...policy.backends.base import Backend
-from ...policy.weights import Weights
-from ...replay.columns import Steps
-from ..update import BACKWARD, ON_FINAL_OBS, THEN, Passes
+from ....core.arrays import Floats, Ints
+from ....kernels.randomness import Stream
+from ....policy.backends.base import Backend
+from ....policy.weights import Weights
+from ....replay.columns import Steps
+from ..program import BACKWARD, ON_FINAL_OBS, THEN, Passes
 
 
 class Inputs(NamedTuple):

@@ -2,9 +2,9 @@
 
 import math
 
-from ..core.arrays import Bytes, Ints
-from ..kernels.jit import kernel
-from ..replay.columns import GOES_ON
+from ...core.arrays import Bytes, Ints
+from ...kernels.jit import kernel
+from ...replay.columns import GOES_ON
 
 MAX_SHARDS = 64
 # Each shard has a gradient of its own. This bounds their numbers in all.

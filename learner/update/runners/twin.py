@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Observations, aligned
-from ...kernels.intrinsics import call, part
-from ...kernels.jit import address_for, kernel
-from ...policy.backends.mlp import TILE, Mlp, backward, input_gradient
-from ...replay.columns import CUT
-from ..update import THEN, Passes, shard_context, shard_work
+from ....core.arrays import Floats, Observations, aligned
+from ....kernels.intrinsics import call, part
+from ....kernels.jit import address_for, kernel
+from ....policy.backends.mlp import TILE, Mlp, backward, input_gradient
+from ....replay.columns import CUT
+from ..program import THEN, Passes, shard_context, shard_work
 from .base import Inputs, Runner
 from .mlp import Mlps, own_mlp
 

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Ints
-from ...kernels.intrinsics import call, part
-from ...kernels.jit import address_for, kernel
-from ...kernels.randomness import Stream, shuffle
-from ...policy.backends.gru import Tape
-from ...policy.backends.mlp import run
-from ...policy.backends.recurrent import Core, Stretches, through_time
-from ...replay.columns import GOES_ON, first_rows
-from ..update import ON_FINAL_OBS, THEN, Passes, shard_context, shard_work
+from ....core.arrays import Ints
+from ....kernels.intrinsics import call, part
+from ....kernels.jit import address_for, kernel
+from ....kernels.randomness import Stream, shuffle
+from ....policy.backends.gru import Tape
+from ....policy.backends.mlp import run
+from ....policy.backends.recurrent import Core, Stretches, through_time
+from ....replay.columns import GOES_ON, first_rows
+from ..program import ON_FINAL_OBS, THEN, Passes, shard_context, shard_work
 from .base import Inputs, Runner
 from .mlp import Mlps, own_mlp
 

@@ -11,8 +11,8 @@ import loky
 import psutil
 import threadpoolctl
 
-from ..core.imports import installed
-from ..kernels.simd import LANES
+from ...core.imports import installed
+from ...kernels.simd import LANES
 
 _TICK = 0.01
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from ...policy.backends.base import Backend
-from ...policy.backends.mlp import CompiledBackend
-from ...policy.backends.recurrent import RecurrentBackend
-from ...policy.backends.twin import TwinBackend
+from ....policy.backends.base import Backend
+from ....policy.backends.mlp import CompiledBackend
+from ....policy.backends.recurrent import RecurrentBackend
+from ....policy.backends.twin import TwinBackend
 from .base import Runner
 from .mlp import MlpRunner
 from .recurrent import CompiledRecurrentRunner, RecurrentRunner

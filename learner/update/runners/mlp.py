@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.arrays import Floats, aligned
-from ...kernels.jit import kernel
-from ...policy.backends.mlp import Mlp, run
-from ..update import THEN, Passes, shard_context, shard_work
+from ....core.arrays import Floats, aligned
+from ....kernels.jit import kernel
+from ....policy.backends.mlp import Mlp, run
+from ..program import THEN, Passes, shard_context, shard_work
 from .base import Inputs, Runner
 
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..actors.envs.factory import EnvSource
-from ..actors.envs.task import Task
-from ..actors.episodes import Outcome, default_copies, mean_info, play
-from ..core.errors import InputError, warn
-from ..core.heartbeat import new_heartbeat
-from ..core.watchdog import watched
-from ..kernels.randomness import generator
-from ..kernels.threads import one_blas_thread
-from ..policy.stored import StoredPolicy
-from .config.options import Config, Playing, validate
-from .config.plan import played_on, task_of, with_arguments
-from .display import Display
-from .storage.folder import RunFolder
+from ...actors.envs.factory import EnvSource
+from ...actors.envs.task import Task
+from ...actors.episodes import Outcome, default_copies, mean_info, play
+from ...core.errors import InputError, warn
+from ...core.heartbeat import new_heartbeat
+from ...core.watchdog import watched
+from ...kernels.randomness import generator
+from ...kernels.threads import one_blas_thread
+from ...policy.stored import StoredPolicy
+from ..config.options import Config, Playing, validate
+from ..config.plan import played_on, task_of, with_arguments
+from ..display import Display
+from ..storage.folder import RunFolder
 
 
 def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:

@@ -6,15 +6,15 @@ import math
 import statistics
 from collections.abc import Callable
 
-from ..actors.envs.task import Task
-from ..actors.episodes import Evaluator, Outcome, default_copies, mean_info
-from ..core.child import Child, ChildError
-from ..core.errors import InputError, RunError
-from ..learner.learner import LearnerState
-from ..policy.stored import StoredPolicy
-from ..replay.sources import Batch
-from .config.options import Config
-from .storage.progress import Evaluations, Score
+from ...actors.envs.task import Task
+from ...actors.episodes import Evaluator, Outcome, default_copies, mean_info
+from ...core.child import Child, ChildError
+from ...core.errors import InputError, RunError
+from ...learner.learner import LearnerState
+from ...policy.stored import StoredPolicy
+from ...replay.sources import Batch
+from ..config.options import Config
+from ..storage.progress import Evaluations, Score
 
 
 @dataclasses.dataclass

@@ -1,0 +1,1 @@
+"""Runs an algorithm's stages over a batch, in shards that a team of threads shares."""
