@@ -148,7 +148,7 @@ def tune(
 def _request(env: str | None, preset: str | None, file: str | None, **flags: Any) -> "Request":
     from .trainer.experiments.request import Request
 
-    command = readable(shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]))
+    command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
     return Request(env, given(flags), preset, file, command)
 
 

@@ -34,9 +34,8 @@ def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     if sum(array.nbytes for array in arrays) > _QUICK_BYTES:
         return np.concatenate(arrays)
     shape = sum(map(len, arrays)), *first.shape[1:]
-    return np.frombuffer(bytearray().join(array.data for array in arrays), first.dtype).reshape(
-        shape
-    )
+    data = bytearray().join(array.data for array in arrays)
+    return np.frombuffer(data, first.dtype).reshape(shape)
 
 
 def zeros(rows: int, columns: int) -> Floats:

@@ -119,6 +119,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def load_json_record(path: Path, kind: type[Record], stored: Format) -> Record:
+    """As `load_record`, for a JSON file with a `format` key."""
+    try:
+        return msgspec.convert(stored.read(read_json(path), str(path)), kind, str_keys=True)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder, whose lack of room is named with its remedy."""

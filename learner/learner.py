@@ -29,7 +29,7 @@ from .losses import TERMS, Context
 from .optimiser import NORM, Adam, first_moments, learning_rate
 from .returns import Estimates, Trace
 from .settings import Settings
-from .staleness import Staleness
+from .staleness import Staleness, count_batch
 from .update.updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
@@ -114,10 +114,8 @@ class Learner:
         """Let the algorithm make the next version. False if it was called off."""
         state, version = self.state, self.state.weights.version
         fresh = Steps.join([item.steps for item in batch.fresh])
-        steps, settings = (
-            Steps.join([fresh, *(item.steps for item in batch.replayed)]),
-            self._settings,
-        )
+        steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
+        settings = self._settings
         if sample := batch.sample:
             sizes = {"epochs": 1, "minibatches": sample.minibatches}
             steps, settings = sample.steps, settings.model_copy(update=sizes)
@@ -133,12 +131,7 @@ class Learner:
         state = self._having_seen(state, fresh)
         weights = replace(state.weights, version=version + 1)
         self.state = replace(state, weights=weights, env_steps=state.env_steps + len(fresh))
-        if sample:
-            state.replay_staleness.add_many(version - sample.versions)
-        for item in batch.fresh:
-            state.staleness.add(version - item.version, len(item.steps))
-        for item in batch.replayed:
-            state.replay_staleness.add(version - item.version, len(item.steps))
+        count_batch(batch, version, state.staleness, state.replay_staleness)
         return True
 
     def diagnostics(self) -> dict[str, float | None]:

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from ..core.arrays import Ints
+from ..replay.sources import Batch
 
 
 class Staleness(msgspec.Struct):
@@ -47,3 +48,12 @@ class Staleness(msgspec.Struct):
         """The mean, the maximum, and the histogram from staleness to samples."""
         histogram = {str(lag): self.counts[lag] for lag in sorted(self.counts)}
         return {"mean": self.mean, "max": self.max, "histogram": histogram}
+
+
+def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Staleness) -> None:
+    """Count the samples that this version was trained on, each with its own kind."""
+    for counts, items in ((fresh, batch.fresh), (replayed, batch.replayed)):
+        for item in items:
+            counts.add(version - item.version, len(item.steps))
+    if batch.sample:
+        replayed.add_many(version - batch.sample.versions)

@@ -26,9 +26,7 @@ class Column(NamedTuple):
     dtype: Any = np.float32  # None: that of the observations
     per: Literal["step", "cut", "stretch"] = "step"  # what it has a row for
     source: str | None = None  # what to blame for a NaN in it
-    common: bool = (
-        True  # all kernels are given it, which adds to the time that each takes to compile
-    )
+    common: bool = True  # all kernels are given it, so each takes longer to compile
 
 
 class Sizes(NamedTuple):
@@ -102,10 +100,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         if self.states.size:  # there is none for the middle of a stretch
             firsts = first_rows(self.ends)
             start = int(firsts[min(int(firsts.searchsorted(start)), len(firsts) - 1)])
-        cuts, stretches = (
-            np.count_nonzero(self.ends[:start] == CUT),
-            np.count_nonzero(self.ends[:start]),
-        )
+        before = self.ends[:start]
+        cuts, stretches = np.count_nonzero(before == CUT), np.count_nonzero(before)
         return self.sliced(step=np.s_[start:], cut=np.s_[cuts:], stretch=np.s_[stretches:])
 
     def for_kernels(self) -> "Steps":

@@ -159,10 +159,8 @@ class UniformSource:
         buffer, due, before = self._buffer, self._sampling.gradient_steps, self._env_steps
         # Not added yet: after an update that is called off, the buffer must be as it was.
         self._fresh = np.concatenate(list(map(buffer.transitions, batch.fresh)), dtype=buffer.dtype)
-        count, rng = (
-            due(before + len(self._fresh)) - due(before),
-            generator(self._seed, 0, 2, version),
-        )
+        count = due(before + len(self._fresh)) - due(before)
+        rng = generator(self._seed, 0, 2, version)
         return batch._replace(sample=buffer.sample(count, self._sampling.size, self._fresh, rng))
 
     def consume(self, batch: Batch) -> None:

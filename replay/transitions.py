@@ -37,9 +37,6 @@ class TransitionBuffer:
         self._sizes, self._ring = sizes, np.zeros(capacity, self.dtype)
         self.added = 0  # in all
 
-    def __len__(self) -> int:
-        return min(self.added, self.capacity)
-
     def transitions(self, item: Versioned) -> Transitions:
         """Those of a trajectory. After a cut comes its final observation, not the next row's."""
         steps, rows = item.steps, np.zeros(len(item.steps), self.dtype)

@@ -46,10 +46,8 @@ def milestone_clips(
 ) -> dict[int, Clip]:
     """An episode of each version that the run has kept, by version."""
     config, checkpoint = folder.config(), folder.checkpoint()
-    stones, how = (
-        checkpoint.counters.progress.milestones,
-        VideoOptions(config.seed, sample=True, preview=True),
-    )
+    stones = checkpoint.counters.progress.milestones
+    how = VideoOptions(config.seed, sample=True, preview=True)
     clips = {}
     remark("Playing episodes for the replay.")
     with _video_recorder(config, env, checkpoint.policy) as film:

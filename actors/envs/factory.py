@@ -90,9 +90,8 @@ class EnvFactory:
     @property
     def takes_index(self) -> bool:
         """Whether the class or the function asks for an `env_index`, and is not given one."""
-        preset = (
-            getattr(self.source, name, {}) for name in ("kwargs", "keywords")
-        )  # or a partial's
+        # The arguments of a spec, or of a partial.
+        preset = (getattr(self.source, name, {}) for name in ("kwargs", "keywords"))
         if any(INDEX in given for given in (self.arguments, *preset)):
             return False
         with contextlib.suppress(TypeError, ValueError):  # it is written in C

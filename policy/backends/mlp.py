@@ -159,11 +159,8 @@ def backward(mlp: Mlp, samples: int, grad: Floats) -> None:
             deltas[j, i] = 0
     for k in range(len(layers) - 1, -1, -1):
         source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
-        offset, below, above = (
-            layers[k, 4],
-            part(tile, source, inputs),
-            part(deltas, target, outputs),
-        )
+        offset = layers[k, 4]
+        below, above = part(tile, source, inputs), part(deltas, target, outputs)
         bias_grad = part(grad, offset + outputs * inputs, 1, outputs)
         add_gradient(above, below, n, part(grad, offset, outputs, inputs), bias_grad, mlp.spare)
         if source > 0:

@@ -167,7 +167,7 @@ def test_only_the_given_stops_apply():
 @pytest.mark.parametrize("algo", [None, "impala", "reinforce", "ppo"])
 @pytest.mark.parametrize("name", presets.names())
 def test_presets_are_valid(name, algo):
-    options = presets.layered(name, None, ["_default", "_continuous", "_images"], algo, True)
+    options, _ = presets.layered(name, None, ["_default", "_continuous", "_images"], algo, True)
     options |= presets.shaping(name, None) | ({"algo": algo} if algo else {})
     assert algo in (None, validate(options).algo)
 

@@ -69,9 +69,8 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     if net.squashed:  # an update's sample is copied a few times on its way to the kernel
         replayed = transition_type(rollouts.sizes).itemsize
         drawn = (config.replay_ratio * batch / step + 1) * config.sample_size * (4 * replayed + 64)
-    learner = 4 * net.size * (config.lag + shards + 16) + 8 * TILE * net.units * min(
-        shards, cores()
-    )
+    tiles = 8 * TILE * net.units * min(shards, cores())
+    learner = 4 * net.size * (config.lag + shards + 16) + tiles
     # The learner's tape has nine states' worth for each step, and an actor's rollout two.
     states = 4 * net.recurrent * (9 * config.batch_size + 2 * here * rollouts.envs * rollouts.room)
     needs = {

@@ -77,10 +77,9 @@ def resolve(
         *task.spaces,
         cheap=bool(task.compiled or task.vector_size),
     )
-    tuned = presets.layered(
+    tuned, longest = presets.layered(
         preset, task.id, kinds, given.get("algo"), bool(task.compiled), bool(first.recurrent)
     )
-    longest = tuned.pop("longest_unroll", 0)
     config = validate(tuned | given)
     if algorithm_named(config.algo).fine_tuned_by:
         raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")

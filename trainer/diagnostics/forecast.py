@@ -122,9 +122,8 @@ def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tupl
     faster = "a faster environment" if run["native"] else "a CompiledEnv"
     first = f"{more}, or" if more else "More actors would not help here: try"
     threads = "more --learner-threads, " * spare
-    reuse = (
-        "a lower --replay-ratio" if algorithm_named(run["algo"]).off_policy else "fewer --epochs"
-    )
+    off_policy = algorithm_named(run["algo"]).off_policy
+    reuse = "a lower --replay-ratio" if off_policy else "fewer --epochs, if they are above 1"
     return {
         "environment": ("stepping the environment", f"{first} {faster}."),
         "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),

@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ...core.errors import InputError
-from ...core.files import read_json
+from ...core.files import load_json_record
 from ..storage.migrations import BENCH_FORMAT
 from .differences import Difference
 from .estimates import Estimate, Spread
@@ -68,7 +67,4 @@ class Results(msgspec.Struct, kw_only=True):
 
 def read_results(path: Path) -> Results:
     """A stored `bench.json`."""
-    try:
-        return msgspec.convert(BENCH_FORMAT.read(read_json(path), str(path)), Results)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+    return load_json_record(path, Results, BENCH_FORMAT)

@@ -25,10 +25,8 @@ from ..storage.folder import RunFolder
 
 def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
-    config, policy = (
-        playing_config(RunFolder(run).config(), env, asked),
-        saved_policy(run, asked.best),
-    )
+    config = playing_config(RunFolder(run).config(), env, asked)
+    policy = saved_policy(run, asked.best)
     return score(stock_task(config, env, policy), policy, asked, config)
 
 

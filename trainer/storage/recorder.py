@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import to_builtins
 
 from ...learner.learner import Learner, LearnerState
-from ...learner.staleness import Staleness
+from ...learner.staleness import Staleness, count_batch
 from ...policy.stored import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
@@ -80,12 +80,7 @@ class RunRecorder:
         """Take in the batch of the update that has just ended."""
         progress, target = self._progress, self._about.target
         progress.train_seconds = self.seconds
-        for item in batch.fresh:
-            self._recent.add(state.weights.version - 1 - item.version, len(item.steps))
-        if batch.sample:
-            self._recent_replay.add_many(state.weights.version - 1 - batch.sample.versions)
-        for item in batch.replayed:
-            self._recent_replay.add(state.weights.version - 1 - item.version, len(item.steps))
+        count_batch(batch, state.weights.version - 1, self._recent, self._recent_replay)
         progress.snapshots.update(batch.snapshots)
         progress.episodes += len(batch.episodes)
         progress.window.add(batch.episodes, self._about.info)

@@ -37,8 +37,8 @@ def layered(
     algo: Any,
     compiled: bool = False,
     recurrent: bool = False,
-) -> dict[str, Any]:
-    """The defaults for the algorithm and the spaces, then the rest of the preset's values."""
+) -> tuple[dict[str, Any], int]:
+    """The defaults for the algorithm and the spaces under the preset, and the `longest_unroll`."""
     own = _own(preset, env_id)
     algo = algo or own.get("algo", "impala")
     tuned = any(key == algo or not isinstance(value, dict) for key, value in own.items())
@@ -49,7 +49,8 @@ def layered(
         options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
         options |= table.get("compiled", {}) if compiled else {}
         options |= table.get(str(algo), {})
-    return {key: value for key, value in options.items() if key not in _SHAPING}
+    longest = options.pop("longest_unroll", 0)
+    return {key: value for key, value in options.items() if key not in _SHAPING}, longest
 
 
 def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6
 # The curve's share of a trial's value. It tells apart those that all end at the top score.
 _CURVE_SHARE = 0.2
 _LEAST_UPDATES = 8
+_SHARED = ("steps", "seconds", "budget", "wrappers", "preset")
 
 
 class SearchTrial(msgspec.Struct, frozen=True):
@@ -55,9 +56,7 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
         space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]
     space = {name: values for name, values in space.items() if name not in fixed and values}
     for name, values in request.varied(vary).items():
-        if name in ("steps", "seconds", "budget", "wrappers", "preset") or name.startswith(
-            ARGUMENT
-        ):
+        if name in _SHARED or name.startswith(ARGUMENT):
             raise InputError(f"{name} cannot be searched: trials must share their task and budget.")
         space[name] = [getattr(request.plan({name: value}).config, name) for value in values]
     if not space:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ....core.errors import InputError, RunError
-from ....core.files import read_json, write_whole
+from ....core.errors import RunError
+from ....core.files import load_json_record, write_whole
 from ...config.options import validate
 from ...config.plan import Plan
 from ...config.resolving import filed_options
@@ -47,12 +47,7 @@ class Tuning(msgspec.Struct, kw_only=True):
 
 def read_tuning(path: Path) -> Tuning:
     """A stored `tune.json`."""
-    try:
-        return msgspec.convert(
-            TUNING_FORMAT.read(read_json(path), str(path)), Tuning, str_keys=True
-        )
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+    return load_json_record(path, Tuning, TUNING_FORMAT)
 
 
 @dataclasses.dataclass
