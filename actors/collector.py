@@ -1,13 +1,16 @@
 """Weights in, a trajectory out: an actor's work, in its own thread or in its child process."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from ..core.codec import decode, encode
+from ..core.errors import InputError, RunError
 from ..core.heartbeat import STOP, Heartbeat
 from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
@@ -130,7 +133,7 @@ class Collector:
             self._agent.receive(decode(weights, Weights))
         rollout = self._buffer.rollout
         self._buffer.clear()
-        with api_checked(self._name):
+        with self._with_notices(), api_checked(self._name):
             self._envs.unroll(self._agent)
         if self._heartbeat[STOP]:
             return None
@@ -148,6 +151,18 @@ class Collector:
     def close(self) -> None:
         """Close the environments."""
         self._envs.close()
+
+    @contextlib.contextmanager
+    def _with_notices(self) -> Iterator[None]:
+        """No trajectory brings them if the environment fails, and an unused mask may be why."""
+        try:
+            yield
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            if notices := self._envs.notices():
+                raise RunError(f"{traceback.format_exc().rstrip()} ({notices[0]})") from error
+            raise
 
     def _save(self) -> bytes:
         stream = msgspec.json.encode(self._rng.bit_generator.state).decode()

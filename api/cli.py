@@ -23,7 +23,9 @@ best_flag = click.option(
 episodes_flag = click.option(
     "--episodes", type=click.IntRange(1), default=100, help="Episodes to play.  [100]"
 )
-seed_flag = click.option("--seed", type=click.IntRange(0), default=0, help="Their seed.  [0]")
+seed_flag = click.option(
+    "--seed", type=click.IntRange(0), default=0, help="From which their seeds are drawn.  [0]"
+)
 max_steps_flag = click.option(
     "--max-steps",
     type=click.IntRange(1),

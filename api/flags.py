@@ -39,7 +39,8 @@ class GroupedCommand(click.Command):
     """A command whose help has a section for each of the `GROUPS`."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {p.name: line for p in self.get_params(ctx) if (line := p.get_help_record(ctx))}
+        options = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
+        records = {p.name: line for p in options if (line := p.get_help_record(ctx))}
         sections = {
             title: [records.pop(name) for name in names.split() if name in records]
             for title, names in GROUPS.items()

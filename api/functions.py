@@ -206,7 +206,7 @@ def load(run: str | Path | Result, *, best: bool = False) -> Policy:
     file = path if path.is_file() else folder.best_file if best else folder.policy_file
     if best and path.is_file():
         raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
-    if not folder.is_run:  # the caller names this file, and so the model that it names
+    if file.exists() and not folder.is_run:  # the caller names this file, and so its model
         return Policy(read_policy(file))
     return Policy(folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best))
 

@@ -94,7 +94,7 @@ def load_record(path: Path, kind: type[Record], stored: Format) -> Record:
     try:
         digest, message = msgspec.msgpack.decode(data, type=tuple[bytes, memoryview])
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{path} is damaged, or is not yimpala's: {error}") from None
     if hashlib.sha256(message).digest() != digest:
         raise InputError(f"{path} is damaged: its checksum does not match.")
     return decode(message, kind, str(path), stored)

@@ -35,19 +35,21 @@ def installed(*names: str) -> dict[str, str]:
     return versions
 
 
-def install_command(extra: str) -> str:
-    """What to run in yimpala's folder."""
+def how_to_install(extra: str) -> str:
+    """In sentences, for a clone and for any other place."""
+    pairs = (line.partition(";") for line in metadata.requires("yimpala") or ())
+    wanted = (name for name, _, marker in pairs if f'extra == "{extra}"' in marker)
+    command = f"`pip install {shlex.join(wanted)}`"
+    if installed("openyuanrong"):  # installing yimpala would put the SDK over the cluster's `yr`
+        return f"Run {command}."
     # Box2D has no wheel there, and pip's builds cannot use a swig that pip has installed.
     built = extra == "box2d" and sys.version_info >= (3, 14)
-    return _command(extra) + " (it needs a C++ compiler and, with pip, the system's swig)" * built
-
-
-def _command(extra: str) -> str:
-    if installed("openyuanrong"):  # installing yimpala would put the SDK over the cluster's `yr`
-        pairs = (line.partition(";") for line in metadata.requires("yimpala") or ())
-        wanted = (name for name, _, marker in pairs if f'extra == "{extra}"' in marker)
-        return f"`pip install {shlex.join(wanted)}`"
-    return f'`uv sync --inexact --extra {extra}` or `pip install ".[{extra}]"`'
+    return (
+        f"In yimpala's folder, run `uv sync --inexact --extra {extra}` or "
+        f'`pip install ".[{extra}]"`. Elsewhere, run {command}, or the same with `uv add`.'
+        + " It needs a C++ compiler and, with pip, the system's swig."
+        * built
+    )
 
 
 def need(module: str, purpose: str) -> Any:
@@ -56,10 +58,7 @@ def need(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         extra = next(name for name, tops in EXTRAS.items() if module.partition(".")[0] in tops)
-        raise InputError(
-            f"{purpose} needs an extra ({error}). "
-            f"In yimpala's folder, run {install_command(extra)}."
-        ) from None
+        raise InputError(f"{purpose} needs an extra ({error}). {how_to_install(extra)}") from None
 
 
 def search_current_folder() -> None:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from rich import box
 from rich.console import Group
+from rich.table import Column as TableColumn
 from rich.table import Table
 from rich.text import Text
 
 from ..trainer.display import brief
 from ..trainer.experiments.estimates import MIN_SEEDS
 from ..trainer.experiments.findings import efficiency
-from ..trainer.experiments.results import Comparison, Results, Row
+from ..trainer.experiments.results import INFO, Comparison, Results, Row
 
 
 def _score(value: float) -> str:
@@ -116,7 +117,9 @@ def compared_columns(found: Comparison) -> list[Column]:
         spreads = (figures[figure] for figures in found.settings.values())
         return [Cell(s.iqm, s.low, s.high, s.values) for s in spreads]
 
-    return _columns("compare", found.score, cells)
+    own = (name for name in found.settings[found.leader] if name.startswith(INFO))
+    theirs = (Column(name, name.removeprefix(INFO), _SCORE, cells(name)) for name in own)
+    return [*_columns("compare", found.score, cells), *theirs]
 
 
 def columns_of(results: Results) -> list[Column]:
@@ -196,7 +199,7 @@ def method(results: Results) -> str:
 def render(results: Results) -> Group:
     """The sheet for the terminal. A comparison ends with its verdict."""
     name, headings, rows, findings, note = sheet(results)
-    table = Table(*headings, box=box.SIMPLE_HEAD)
+    table = Table(*(TableColumn(Text(heading)) for heading in headings), box=box.SIMPLE_HEAD)
     for column in table.columns:
         column.overflow = "fold"
     for row in rows:

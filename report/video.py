@@ -21,7 +21,7 @@ from ..actors.episodes import play
 from ..core.errors import InputError
 from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
-from ..core.imports import install_command, need
+from ..core.imports import how_to_install, need
 from ..kernels.randomness import generator
 from ..policy.stored import StoredPolicy
 
@@ -30,6 +30,7 @@ _PREVIEW_FPS, _GIF_FPS = 25, 50
 _LEAST_WIDTH, _PREVIEW_WIDTH, _PREVIEW_SECONDS = 320, 480, 15
 # A palette for each frame: one for all would hold the whole video in memory.
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_UNDECLARED = "its metadata lists no `rgb_array` among its `render_modes`."
 _NO_GL = (
     " With no screen, MuJoCo renders through EGL: run `apt install libegl1 libgl1 libgl1-mesa-dri`,"
     " and leave MUJOCO_GL unset or set it to egl."
@@ -161,7 +162,9 @@ class VideoRecorder:
         except NotImplementedError:
             frame = None
         except Exception as error:
-            remedy = f" In yimpala's folder, run {install_command('video')}."
+            if isinstance(error, AssertionError) and "render_mode" in str(error):
+                raise InputError(f"{name} does not render: {_UNDECLARED}") from None
+            remedy = f" {how_to_install('video')}"
             no_gl = "mujoco" in sys.modules and re.search("GL|gl[A-Z]|glfw", repr(error))
             remedy = remedy if "pygame" in str(error) else _NO_GL if no_gl else ""
             raise InputError(f"{name} cannot render: {error!r}.{remedy}") from None

@@ -20,7 +20,7 @@ from gymnasium.envs.registration import (
 from gymnasium.vector import VectorEnv
 
 from ...core.errors import InputError, suggestion
-from ...core.imports import install_command, need, search_current_folder
+from ...core.imports import how_to_install, need, search_current_folder
 from .faults import say_mujoco_warnings_once
 
 EnvSource = str | Callable[..., Any]
@@ -116,11 +116,11 @@ class EnvFactory:
         return env
 
     def remedy(self) -> str | None:
-        """The command that installs what this environment needs, if it is an extra of ours."""
+        """How to install what this environment needs, if it is an extra of ours."""
         entry = str(getattr(self.source, "entry_point", ""))
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):
-                return install_command(extra)
+                return how_to_install(extra)
         return None
 
 
@@ -146,7 +146,9 @@ def find_spec(name: str) -> EnvSpec:
         if module:
             importlib.import_module(module.removesuffix(".py"))
     except Exception as error:
-        raise InputError(f"Cannot import {module!r} for {name}: {error!r}") from error
+        absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
+        hint = ". Install it, or run this in the folder that holds it." * absent
+        raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
     try:
         namespace, base, version = parse_env_id(env_id)
         _register(namespace)

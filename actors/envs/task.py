@@ -134,7 +134,7 @@ def _make(factory: EnvFactory) -> Any:
     except Exception as error:
         missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
         if missing and (remedy := factory.remedy()):
-            message = f"{factory.name} needs an extra. In yimpala's folder, run {remedy}."
+            message = f"{factory.name} needs an extra. {remedy}"
         elif "inherit from the gymnasium.Env" in str(error):
             old = f"is no gymnasium.Env, so it probably {OLD_API}"
             agents = _multi_agent(maker_of(factory.source)) or "pettingzoo" in str(error)

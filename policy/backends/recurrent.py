@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 f32 = np.float32
 STATELESS = (
     "This policy is recurrent, so it needs the episode so far. Call `agent = policy.episode()` at "
-    "each reset, and then `agent.act(obs)`."
+    "each reset, and then `agent.act(obs)` or `agent.act(obs, mask)`."
 )
 
 

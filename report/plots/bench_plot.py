@@ -145,7 +145,7 @@ def _spread(panel: Any, labels: list[str], column: Column) -> None:
     )
     panel.set_yticks(range(len(labels)), names)
     panel.set(title=column.heading.capitalize(), ylim=(len(labels) - 0.5, -0.5))
-    if column.figure != "final_score":
+    if column.figure in ("seconds_to_target", "steps_per_second"):
         panel.set_xlim(0, 1.05 * panel.get_xlim()[1])
     if column.figure == "steps_per_second":
         count_ticks(panel.xaxis)

@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import click
+import problems
 import pytest
 import toys
 from helpers import cli, error_of, metrics, started, wait_until
@@ -12,7 +13,9 @@ from helpers import cli, error_of, metrics, started, wait_until
 import yimpala
 from yimpala.flags import vary_flag
 from yimpala.trainer.experiments.benches import compare
+from yimpala.trainer.experiments.findings import compared
 from yimpala.trainer.experiments.request import Request
+from yimpala.trainer.experiments.results import read_results
 from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"actors": 1, "mode": "sync", "progress": False}
@@ -25,6 +28,28 @@ def test_a_bad_learning_rate_is_found_and_the_winner_named(tmp_path):
     assert json.loads((tmp_path / "bench.json").read_text())["comparison"]["winner"] == "lr=0.005"
     config = RunFolder(tmp_path / "runs/lr-0.005-seed5").config()
     assert (config.lr, config.seed, len(list(tmp_path.glob("runs/*")))) == (0.005, 5, 12)
+
+    found = json.loads((tmp_path / "bench.json").read_text())
+    scores = {t["seed"]: t["figures"]["final_score"] for t in found["trials"] if "5" in t["label"]}
+    best = tmp_path / found["best_run"]
+    assert scores[RunFolder(best).config().seed] == max(scores.values())
+    assert f"best run is {best}" in error_of(yimpala.load, tmp_path)
+    assert f"Did you mean '{best.name}'" in error_of(yimpala.evaluate, f"{best}x")
+
+
+def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_path):
+    options = {"vary": {"algo": ["impala", "ppo"]}, "seeds": 1, "steps": 1, "lr": 0.01, **SMALL}
+    result = yimpala.benchmark("compare", problems.Levels, info="cost:sum", out=tmp_path, **options)
+    assert result.summary["comparison"]["settings"]["algo=ppo"]["info/cost"]["iqm"] == 6
+    [moved] = (line for line in result.summary["findings"] if "defaults differ" in line)
+    assert "epochs (3 or 10)" in moved
+    assert not {"lr", "algo"} & set(moved.split())
+    assert ">cost<" in yimpala.view(result).html
+
+    busy = read_results(tmp_path / "bench.json")
+    for trial in busy.trials:
+        trial.figures["cores_taken"] = busy.machine["cores"]
+    assert "Times may be unfair" in compared(busy)[-1]
 
 
 def test_a_function_is_compared_and_a_failed_run_is_reported(tmp_path):

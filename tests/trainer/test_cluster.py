@@ -13,7 +13,7 @@ from helpers import assert_adds_up, cli, error_of, metrics, wait_until
 
 import yimpala
 from yimpala.actors.actor import Actor
-from yimpala.core.imports import EXTRAS, install_command
+from yimpala.core.imports import EXTRAS, how_to_install
 from yimpala.learner.server import ParameterServer
 from yimpala.replay.queue import TrajectoryQueue
 from yimpala.trainer.config.options import Config
@@ -207,12 +207,12 @@ def test_any_running_node_can_drive_and_a_stopped_one_cannot(tmp_path, monkeypat
 
 
 def test_on_a_node_an_extra_is_installed_without_the_sdk(tmp_path, monkeypatch):
-    assert ".[atari]" in install_command("atari")
+    assert ".[atari]" in how_to_install("atari")
     (record := tmp_path / "openyuanrong-0.10.0.dist-info").mkdir()
     (record / "METADATA").write_text("Name: openyuanrong\nVersion: 0.10.0\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert re.fullmatch(r"`pip install 'ale-py\S+' 'opencv\S+'`", install_command("atari"))
-    assert all("pip install `" not in install_command(extra) for extra in EXTRAS)
+    assert re.fullmatch(r"Run `pip install 'ale-py\S+' 'opencv\S+'`.", how_to_install("atari"))
+    assert all("pip install `" not in how_to_install(extra) for extra in EXTRAS)
 
 
 def test_the_compose_network_has_a_default_route():

@@ -116,3 +116,12 @@ def test_a_mask_reaches_through_wrappers():
     env = functools.partial(Doors, "method")
     _, _, [found] = collect(lambda: gymnasium.wrappers.TimeLimit(env(), 2), action_mask=True)
     assert 0.2 < found.steps.masks.mean() < 0.6
+
+
+def test_a_failure_on_an_illegal_action_names_the_forgotten_flag(tmp_path):
+    options = {"out": tmp_path, "actors": 1, "max_restarts": 0, "progress": False}
+    last_line = error_of(yimpala.train, Doors, **options).splitlines()[-1]
+    assert "a shut door" in last_line
+    assert "give --action-mask" in last_line
+    again = error_of(yimpala.train, Doors, action_mask=True, **options)
+    assert "delete this one, whose run failed before its first update" in again

@@ -126,8 +126,8 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     source = config.env if env is None else env
     if source is None:
         raise InputError(
-            "No environment is named. Give its id or, for a run that was trained from a "
-            "function, pass that function as `env=` in Python."
+            "No environment is named. Give its id (to `eval` and `record`, as --env) or, for a run "
+            "that was trained from a function, pass that function as `env=` in Python."
         )
     arguments, wrappers = PREPROCESSING[config.preprocess]
     arguments, wrappers = arguments | config.env_args, [*wrappers, *config.wrappers]

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from ...core.imports import EXTRAS, install_command
+from ...core.imports import EXTRAS, how_to_install
 from ...kernels import intrinsics  # noqa: F401  (loads the BLAS that kernels use)
 from ...kernels.cache import cache_folder
 from ..engines.installation import cluster_problem, yr_problem
@@ -13,7 +13,7 @@ from .machine import describe_machine
 def examine() -> dict[str, Any]:
     """The machine and the kernel cache; for each engine and extra, its remedy or None."""
     extras = {
-        extra: None if all(map(find_spec, modules)) else f"Run {install_command(extra)}."
+        extra: None if all(map(find_spec, modules)) else how_to_install(extra)
         for extra, modules in EXTRAS.items()
     }
     folder = cache_folder()

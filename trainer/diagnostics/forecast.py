@@ -81,14 +81,18 @@ def outlook(saturation: Mapping[str, float | None]) -> str:
     return f"In async, speed should level off near {_count(actors)}, where {limit}."
 
 
+def disturbance(taken: float, machine_cores: int) -> list[str]:
+    """A sentence, if other programs took enough of the cores to spoil a timing."""
+    sentence = (
+        f"Other programs took {taken:.1f} of the {machine_cores} cores, so speeds are lower than "
+        "the machine's."
+    )
+    return [sentence] if taken >= _DISTURBED * machine_cores else []
+
+
 def advice(run: Mapping[str, Any], machine_cores: int) -> list[str]:
     """The bottleneck and its remedy, from a summary or from the same keys of several runs."""
-    sentences = []
-    if run["cores_taken"] >= _DISTURBED * machine_cores:
-        sentences.append(
-            f"Other programs took {run['cores_taken']:.1f} of the {machine_cores} cores, "
-            "so these figures are lower than the machine's."
-        )
+    sentences = disturbance(run["cores_taken"], machine_cores)
     actors, learner = (_shares(run["time"][role]) for role in ("actors", "learner"))
     limit, count = first_limit(run["saturation"])
     reached = run["actors"] >= _NEAR * count
@@ -119,7 +123,9 @@ def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tupl
     """For each part of a loop: what it is, and what would help."""
     elsewhere = run["saturation"]["cores"] is None
     more = "Try more --actors" if room and (spare or elsewhere) else ""
-    faster = "a faster environment" if run["native"] else "a CompiledEnv"
+    faster = (
+        "a faster environment" if run["native"] else "a faster environment, such as a CompiledEnv"
+    )
     first = f"{more}, or" if more else "More actors would not help here: try"
     threads = "more --learner-threads, " * spare
     off_policy = algorithm_named(run["algo"]).off_policy

@@ -4,22 +4,23 @@ import functools
 import itertools
 import math
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
 from ...replay.schedule import Mode
-from ..config.options import read_options
+from ..config.options import Config, read_options
 from ..config.plan import Plan
+from ..config.unused import unheeded
 from ..diagnostics.machine import cores
 from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
 from . import findings, verdict
 from .bare import bare_rate
 from .differences import least_seeds
-from .request import Request, label_of
+from .request import Request, label_of, value_text
 from .runner import Experiment, Figures
 
 MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
@@ -109,10 +110,25 @@ def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = 
     if seeds < (needed := least_seeds(math.comb(count, 2))):
         warning = f"Warning: with fewer than {needed} seeds, no difference can be shown."
         variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
-    return contest(request, variants, seeds)
+    return contest(request, variants, seeds, _side_effects(plans, values))
 
 
-def contest(request: Request, variants: dict[str, Plan], seeds: int) -> Experiment:
+def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
+    """Name the unset options whose defaults follow those that are varied."""
+    named = {name.partition(".")[0] for name in varied}
+    unused = set.intersection(*(set(unheeded(plan)) for plan in plans))
+    values = {
+        name: dict.fromkeys(value_text(getattr(plan.config, name)) for plan in plans)
+        for name in Config.model_fields
+        if name not in named | unused
+    }
+    listed = ", ".join(f"{name} ({' or '.join(v)})" for name, v in values.items() if len(v) > 1)
+    return [f"These defaults differ too, unless you set them: {listed}."] * bool(listed)
+
+
+def contest(
+    request: Request, variants: dict[str, Plan], seeds: int, remarks: Sequence[str] = ()
+) -> Experiment:
     """Any plans against each other."""
     tasks = [(plan.config.wrappers, plan.config.env_args) for plan in variants.values()]
     differ = any(task != tasks[0] for task in tasks)
@@ -124,9 +140,10 @@ def contest(request: Request, variants: dict[str, Plan], seeds: int) -> Experime
         caveat = f"Scores are as {changers} changes them."
     else:
         caveat = verdict.OWN_TASKS * differ
-    scoring = functools.partial(request.final_score, raw=raw), findings.compared
+    measure = functools.partial(request.final_score, raw=raw)
+    conclude = functools.partial(findings.compared, remarks=remarks)
     judge = functools.partial(verdict.compare, caveat=caveat, timed=not raw)
-    return Experiment("compare", request, variants, seeds, *scoring, judge)
+    return Experiment("compare", request, variants, seeds, measure, conclude, judge)
 
 
 BENCHES: dict[str, Callable[..., Experiment]] = {

@@ -1,8 +1,10 @@
 """What a benchmark's figures mean, in plain sentences."""
 
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
-from ..diagnostics.forecast import advice, first_limit, outlook
+from ..diagnostics.forecast import advice, disturbance, first_limit, outlook
 from ..display import brief
 from .differences import differences
 from .estimates import MIN_SEEDS
@@ -36,7 +38,12 @@ def failures(results: Results) -> list[str]:
     ]
 
 
-def compared(results: Results) -> list[str]:
+def _disturbed(results: Results) -> list[str]:
+    taken = statistics.fmean(trial.figures.get("cores_taken") or 0 for trial in results.trials)
+    return [f"{x} Times may be unfair." for x in disturbance(taken, results.machine["cores"])]
+
+
+def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
     """The verdict, and the figures behind it."""
     if not (found := results.comparison):
         return []
@@ -54,7 +61,10 @@ def compared(results: Results) -> list[str]:
             f"Runs end on a whole batch, so {last} got {brief(most)} steps and {first} "
             f"{brief(least)}. Give more --steps to even that out."
         )
-    return [found.verdict, *uneven, *details(found)]
+    chosen = []
+    if found.score is not None and results.target_return is None:
+        chosen.append(f"With no --target-return, {found.score:g} is 80% up the typical curve.")
+    return [found.verdict, *uneven, *details(found), *chosen, *remarks, *_disturbed(results)]
 
 
 def _typical_run(results: Results, row: Row) -> dict[str, Any] | None:
@@ -137,7 +147,7 @@ def against_sync(results: Results) -> list[str]:
             if test.first == row.label
         )
         sentences.append(f"{row.label} against {base.label}: {'; '.join(verdicts)}.")
-    return sentences
+    return sentences + _disturbed(results)
 
 
 def _size(row: Row, base: Row, figure: str) -> str:

@@ -15,6 +15,7 @@ from ..config.plan import Plan
 from ..config.resolving import filed_options, resolve
 from ..playing import evaluation
 from ..storage.folder import RunFolder
+from .results import INFO
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
@@ -60,11 +61,13 @@ class Request:
     def final_score(
         self, plan: Plan, folder: RunFolder, *_: object, raw: bool = False
     ) -> dict[str, float | None]:
-        """The last policy's mean return on the stock environment, in `raw` rewards if asked."""
+        """The last policy's mean return, in `raw` rewards if asked, and its figures of `info`."""
         asked, policy = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed), folder.policy()
         task = evaluation.stock_task(plan.config, self.function, policy)
         task = task.wrapped(with_raw_rewards) if raw else task
-        return {"final_score": evaluation.score(task, policy, asked, plan.config)["mean_return"]}
+        found = evaluation.score(task, policy, asked, plan.config)
+        own = {INFO + key: value for key, value in found["info"].items()}
+        return {"final_score": found["mean_return"], **own}
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of each option to vary, once their names are checked."""

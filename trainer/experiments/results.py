@@ -10,6 +10,9 @@ from ..storage.migrations import BENCH_FORMAT
 from .differences import Difference
 from .estimates import Estimate, Spread
 
+# Before the name of a figure that is an entry of the environment's `info`.
+INFO = "info/"
+
 
 class Trial(msgspec.Struct, frozen=True):
     """One run that has finished or, with an `error` and no figures, failed."""
@@ -56,6 +59,7 @@ class Results(msgspec.Struct, kw_only=True):
     planned_runs: int
     variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
     comparison: Comparison | None = None
+    best_run: str | None = None  # the leader's with the highest final score, within the folder
     findings: list[str] = msgspec.field(default_factory=list)
     rows: list[Row] = msgspec.field(default_factory=list)
     trials: list[Trial] = msgspec.field(default_factory=list)

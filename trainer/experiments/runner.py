@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, RunError
-from ...core.files import write_whole
+from ...core.files import readable, write_whole
 from ..config.options import validate
 from ..config.plan import Plan
 from ..diagnostics.forecast import Saturation
@@ -124,11 +124,19 @@ class Experiment:
             if self.judge:
                 labels = [row.label for row in results.rows]
                 results.comparison = self.judge(labels, results.trials, results.target_return)
+                results.best_run = self._best_run(results.trials, results.comparison.leader)
             found = self.conclude(results)
+            if results.best_run:
+                found.append(f"The leader's best run is {readable(out / results.best_run)}")
             results.findings = found[:1] + failures(results) + found[1:] + too_short(results)
         write_json(out / "bench.json", results)
         if results.trials:
             write_whole(out / "bench.csv", _csv(results))
+
+    def _best_run(self, trials: list[Trial], label: str) -> str | None:
+        scores = ((t.figures.get("final_score"), t.seed) for t in trials if t.label == label)
+        best = max(((score, seed) for score, seed in scores if score is not None), default=None)
+        return best and str(self._folder(Path(), label, best[1]).path)
 
     def _trial(self, label: str, seed: int, out: Path, signals: Signals) -> Trial:
         plan = self.variants[label]

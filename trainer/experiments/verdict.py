@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from .differences import Difference, differences, least_seeds
 from .estimates import Spread, spread
-from .results import Comparison, Trial
+from .results import INFO, Comparison, Trial
 
 # The first of these on which two settings really differ decides between them.
 _GROUNDS = {
@@ -42,14 +42,13 @@ def compare(
     ]
 
     def values(label: str, figures: Sequence[str]) -> dict[str, list[float | None]]:
-        return {name: [run.get(name) for own, run in runs if own == label] for name in figures}
+        return {name: [run.get(name) for x, run in runs if x == label] for name in figures}
 
     tested = list(_GROUNDS)[: 1 if score is None else None]
     found = differences({x: values(x, tested) for x in labels}, itertools.combinations(labels, 2))
-    settings = {
-        label: {f: spread(f, v) for f, v in values(label, [*tested, "steps_per_second"]).items()}
-        for label in labels
-    }
+    own = dict.fromkeys(name for _, run in runs for name in run if name.startswith(INFO))
+    shown = [*tested, "steps_per_second", *own]
+    settings = {x: {f: spread(f, v) for f, v in values(x, shown).items()} for x in labels}
     beaten: dict[tuple[str, str], str] = {}  # the winner and the loser, to the figure
     for test in found:
         pair = (test.first, test.second)[:: 1 if test.probability > 0.5 else -1]

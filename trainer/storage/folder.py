@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from ...core.errors import InputError
+from ...core.errors import InputError, suggestion
 from ...core.files import (
     json_text,
     load_record,
@@ -76,9 +76,17 @@ def claim(out: str | Path | None, name: str) -> Path:
     except OSError as error:
         raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from None
     if occupied:
-        resume = f", or go on with `yimpala resume {path}`" if RunFolder(path).is_run else ""
-        raise InputError(f"{path} already exists and is not empty. Choose another --out{resume}.")
+        other = _other_remedy(RunFolder(path))
+        raise InputError(f"{path} already exists and is not empty. Choose another --out{other}.")
     return path
+
+
+def _other_remedy(taken: "RunFolder") -> str:
+    with contextlib.suppress(InputError, KeyError):
+        summary = taken.summary()
+        if summary["status"] == "failed" and not summary["env_steps"]:
+            return ", or delete this one, whose run failed before its first update"
+    return f", or go on with `yimpala resume {taken.path}`" if taken.is_run else ""
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -117,9 +125,7 @@ class RunFolder:
     def config(self) -> Config:
         """The run's resolved config."""
         if not self.is_run:
-            inside = any(self._root.glob("*/config.toml"))
-            hint = " The folders in it are runs: name those." if inside else ""
-            raise InputError(f"{self.path} is not a run folder: it has no config.toml.{hint}")
+            raise self._no_run()
         options = read_options(self.config_file)
         try:
             return validate(options)
@@ -128,9 +134,12 @@ class RunFolder:
 
     def policy(self, best: bool = False) -> StoredPolicy:
         """The last policy, or the best that periodic evaluation found."""
-        if best and self.is_run and not self.best_file.exists():
+        file = self.best_file if best else self.policy_file
+        if not (self.is_run or file.exists()):
+            raise self._no_run()
+        if best and not file.exists():
             raise InputError(f"{self.path} has no best policy: none was scored by --eval-every.")
-        return self.trusted(read_policy(self.best_file if best else self.policy_file))
+        return self.trusted(read_policy(file))
 
     def summary(self) -> dict[str, Any]:
         """The run as of its last checkpoint."""
@@ -226,3 +235,15 @@ class RunFolder:
     def checkpoint_files(self) -> list[Path]:
         """The newest first."""
         return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)
+
+    def _no_run(self) -> InputError:
+        reason = "it has no config.toml."
+        if not self._root.exists():
+            beside = (file.parent.name for file in self._root.parent.glob("*/config.toml"))
+            reason = f"it does not exist.{suggestion(self.path.name, beside)}"
+        elif any(self._root.glob("*/config.toml")):
+            reason += " The folders in it are runs: name those."
+        with contextlib.suppress(InputError, KeyError, TypeError):
+            best = self.path / read_json(self._root / "bench.json")["best_run"]
+            reason = f"it holds a comparison, whose best run is {best}."
+        return InputError(f"{self.path} is not a run folder: {reason}")
