@@ -123,9 +123,7 @@ def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tupl
     """For each part of a loop: what it is, and what would help."""
     elsewhere = run["saturation"]["cores"] is None
     more = "Try more --actors" if room and (spare or elsewhere) else ""
-    faster = (
-        "a faster environment" if run["native"] else "a faster environment, such as a CompiledEnv"
-    )
+    faster = "a faster environment" + ("" if run["native"] else ", such as a CompiledEnv")
     first = f"{more}, or" if more else "More actors would not help here: try"
     threads = "more --learner-threads, " * spare
     off_policy = algorithm_named(run["algo"]).off_policy
