@@ -58,7 +58,7 @@ def speed(case: str, folder: str | None, seconds: float) -> float:
 @click.command(help=__doc__)
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--commit", default="5788205", show_default=True, help="The first release's.")
-@click.option("--pairs", default=7, show_default=True)
+@click.option("--pairs", default=5, show_default=True)
 @click.option("--busy", is_flag=True, help="Have other programs keep all cores busy.")
 @click.option("--seconds", default=2.0, show_default=True, help="Of each run.")
 def main(cases: tuple[str, ...], commit: str, pairs: int, busy: bool, seconds: float) -> None:

@@ -14,7 +14,7 @@ CASES = {
     "2-actors": {"actors": 2},
     "4-actors": {"actors": 4},
     "16-actors": {"actors": 16},
-    "20M-steps": {"steps": 20_000_000},
+    "10M-steps": {"steps": 10_000_000},
 }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 import psutil
-from common import print_machine
+from common import print_heading, print_machine, print_row, spread
 from hosts import ADDRESS, HEAD, WORKERS, Hosts, ray_cluster
 
 ON_RAY = f"--engine ray --address {ADDRESS}"
@@ -83,23 +83,14 @@ def faults(mode: str) -> None:
 @click.option("--seeds", default=3)
 def speed(seeds: int) -> None:
     """The engines' throughput."""
-
-    def compare(hosts: Hosts, variants: dict[str, str]) -> None:
-        rates: dict[str, list[float]] = {name: [] for name in variants}
-        for seed in range(seeds):
-            for name, options in variants.items():
-                summary = train(hosts, f"{options} --seconds 3 --seed {seed}")
-                rates[name].append(summary["steps_per_second"] / 1000)
-        for name, values in rates.items():
-            spread = f"{min(values):.0f}K to {max(values):.0f}K"
-            print(f"{name}: {statistics.median(values):.0f}K steps/s ({spread})", flush=True)
-
-    engines = {"embedded": "--engine embedded", "ray": ON_RAY}
-    presets = {"default": "--actors 2", "throughput": "--actors 2 --preset throughput"}
+    print_heading("2 actors", "`embedded`", "`ray`")
     with ray_cluster(cpus=1) as hosts:
-        compare(
-            hosts, {f"{e}, {p}": f"{engines[e]} {presets[p]}" for p in presets for e in engines}
-        )
+        for name, options in (("Default", ""), ("`--preset throughput`", "--preset throughput")):
+            rates: dict[str, list[float]] = {"--engine embedded": [], ON_RAY: []}
+            for seed, (engine, found) in itertools.product(range(seeds), rates.items()):
+                summary = train(hosts, f"{engine} {options} --actors 2 --seconds 3 --seed {seed}")
+                found.append(summary["steps_per_second"])
+            print_row(name, *map(spread, rates.values()))
 
 
 @main.command()
@@ -107,21 +98,17 @@ def speed(seeds: int) -> None:
 def overlap(seeds: int) -> None:
     """The modes with rollouts of 50 ms, with no delay and with a round trip of 20 ms."""
     sizes = (
-        f"{ON_RAY} --actors 4 --envs-per-actor 16 --unroll 32 --step-delay {0.05 / 32} --seconds 6"
+        f"{ON_RAY} --actors 4 --envs-per-actor 16 --unroll 32 --step-delay {0.05 / 32} --seconds 4"
     )
+    print_heading("Added round trip", "`sync`", "`pipelined`", "`async`", "Its staleness")
     for round_trip in (0, 0.02):
         runs: dict[str, list[dict[str, Any]]] = {"sync": [], "pipelined": [], "async": []}
         with ray_cluster(cpus=2, round_trip=round_trip) as hosts:
             for seed, (mode, summaries) in itertools.product(range(seeds), runs.items()):
                 summaries.append(train(hosts, f"{sizes} --mode {mode} --seed {seed}"))
-        for mode, summaries in runs.items():
-            rates = sorted(summary["steps_per_second"] / 1000 for summary in summaries)
-            staleness = statistics.median(summary["staleness"]["mean"] for summary in summaries)
-            print(
-                f"{round_trip * 1000:g} ms, {mode}: {statistics.median(rates):.1f}K steps/s "
-                f"({rates[0]:.1f}K to {rates[-1]:.1f}K), staleness {staleness:.2f}",
-                flush=True,
-            )
+        rates = ([run["steps_per_second"] for run in found] for found in runs.values())
+        staleness = statistics.median(run["staleness"]["mean"] for run in runs["async"])
+        print_row(f"{round_trip * 1000:g} ms", *map(spread, rates), f"{staleness:.2f}")
 
 
 if __name__ == "__main__":

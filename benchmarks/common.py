@@ -1,14 +1,19 @@
 """What the scripts here share."""
 
 import contextlib
+import math
+import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 import yimpala
 from yimpala.trainer.diagnostics.machine import describe_machine
+from yimpala.trainer.display import brief
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ("api", "report", "trainer", "actors", "learner", "replay", "policy", "kernels", "core")
@@ -35,6 +40,11 @@ def source_commit() -> str:
     return subprocess.check_output(command, cwd=ROOT, text=True).strip()
 
 
+def kept_runs() -> Path:
+    """Where a long benchmark keeps the runs of this commit, to go on after an interruption."""
+    return platformdirs.user_cache_path("yimpala-study") / source_commit()
+
+
 def machine_name() -> str:
     """The processor, as far as a figure depends on it."""
     machine = describe_machine()
@@ -44,3 +54,21 @@ def machine_name() -> str:
 def print_machine() -> None:
     """Say where the figures come from."""
     print(f"{machine_name()}, {', '.join(describe_machine()['blas'])}\n", flush=True)
+
+
+def print_row(*cells: object) -> None:
+    """A row of a Markdown table."""
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_heading(*names: str) -> None:
+    """The start of a Markdown table."""
+    print_row(*names)
+    print(f"{'|---' * len(names)}|")
+
+
+def spread(values: Sequence[float], style: Callable[[float], str] = brief) -> str:
+    """The median and the range."""
+    figures = statistics.median(values), min(values), max(values)
+    median, low, high = (style(x) if math.isfinite(x) else "∞" for x in figures)
+    return median + f" ({low} to {high})" * (low != high)

@@ -7,7 +7,7 @@ ENVS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=4.0, show_default=True, help="Of each run.")
+@click.option("--seconds", default=2.5, show_default=True, help="Of each run.")
 def main(seconds: float) -> None:
     print_machine()
     print("| Environment | Compiled, steps/s | `--no-native` | Ratio |\n|---|---|---|---|")

@@ -1,7 +1,7 @@
 """Default settings against Stable-Baselines3's, on ten tasks that have no preset.
 
-It needs the box2d and mujoco extras, and `pip install minigrid`. Each finished run is kept in
-FOLDER, so the command goes on where it stopped. As many runs as there are cores share the machine.
+It needs the box2d and mujoco extras, and `pip install minigrid`. Finished runs are kept in the
+user's cache folder, so it goes on where it stopped. As many runs as there are cores share them.
 """
 
 import json
@@ -11,12 +11,11 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import click
 import gymnasium
-from common import print_machine
+from common import kept_runs, print_machine
 from peers import SIDES, python_of, stock_score
 
 import yimpala
@@ -72,14 +71,14 @@ def verdict(score: float, rival: float, random: float) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--seeds", default=3, show_default=True)
+@click.option("--seeds", default=2, show_default=True)
 @click.option(
-    "--timed-seeds", default=3, show_default=True, help="Of the runs that get its seconds."
+    "--timed-seeds", default=2, show_default=True, help="Of the runs that get its seconds."
 )
-@click.option("--time-share", default=1.0, show_default=True, help="Of its seconds, for those.")
-@click.option("--peer-only", is_flag=True)
-def main(folder: Path, seeds: int, timed_seeds: int, time_share: float, peer_only: bool) -> None:
+@click.option("--time-share", default=0.33, show_default=True, help="Of its seconds, for those.")
+def main(seeds: int, timed_seeds: int, time_share: float) -> None:
+    folder = kept_runs() / f"defaults-{time_share}"
+
     def kept(side: str, env: str, seed: int) -> dict[str, Any]:
         if not (file := folder / f"{side}-{env.rpartition(':')[2]}-{seed}.json").exists():
             if side == "sb3":
@@ -99,7 +98,7 @@ def main(folder: Path, seeds: int, timed_seeds: int, time_share: float, peer_onl
     print_machine()
     folder.mkdir(parents=True, exist_ok=True)
     python_of("sb3")
-    counts = {"sb3": seeds} | ({} if peer_only else {"ppo": seeds, "plain": timed_seeds})
+    counts = {"sb3": seeds, "ppo": seeds, "plain": timed_seeds}
     for side, count in counts.items():
         with ThreadPoolExecutor(cores()) as pool:
             list(

@@ -1,12 +1,11 @@
 """Whether `bench compare` raises false alarms, and whether `tune` beats the defaults."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import click
 import numpy as np
-from common import print_machine
+from common import print_heading, print_machine, print_row
 from msgspec.structs import replace
 
 import yimpala
@@ -35,6 +34,7 @@ def splits() -> None:
         experiment, out = contest(request, {"": request.plan({})}, 40), Path(folder)
         experiment.run(results := experiment.results_in(out), out, Display(False), Signals())
     rng, runs = np.random.default_rng(0), results.trials
+    print_heading("Groups", "Deals in which a difference was called real")
     for labels in ("ab", "abcd"):
         alarms = 0
         for _ in range(200):
@@ -42,21 +42,21 @@ def splits() -> None:
             trials = [replace(run, label=x) for run, x in zip(runs, dealt, strict=True)]
             found = compare(labels, trials, results.target_return)
             alarms += any(test.real for test in found.differences)
-        print(f"{len(labels)} groups: {alarms} of 200; {results.rows[0].solved} runs were solved")
+        print_row(len(labels), f"{alarms} of 200")
 
 
 @main.command()
 @click.argument("envs", nargs=-1, type=click.Choice(list(TASKS)))
 def tune(envs: tuple[str, ...]) -> None:
     """40 trials on each task, and the final scores on fresh seeds. It needs two extras."""
+    print_heading("Task", "Defaults", "Tuned", "Really better")
     for env in envs or TASKS:
         with tempfile.TemporaryDirectory() as folder:
-            began = time.perf_counter()
             result = yimpala.tune(env, trials=40, steps=TASKS[env], out=folder)
             found = read_results(result.path / result.summary["check"] / "bench.json").comparison
         scores = (found.settings[label]["final_score"] for label in ("defaults", "tuned"))
-        cells = " | ".join(f"{s.iqm:.4g} ({s.low:.4g} to {s.high:.4g})" for s in scores)
-        print(f"| {env} | {cells} | {found.verdict} | {time.perf_counter() - began:.0f} s |")
+        cells = (f"{s.iqm:.4g} ({s.low:.4g} to {s.high:.4g})" for s in scores)
+        print_row(env, *cells, found.winner or "neither")
 
 
 if __name__ == "__main__":

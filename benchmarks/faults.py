@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 import psutil
+from common import print_heading, print_row
 from mixed_faults import mixed
 
 import yimpala
@@ -68,7 +69,7 @@ def kill_drivers(folder: Path, kills: int, rng: random.Random) -> None:
         steps = json.loads((run / "summary.json").read_text())["env_steps"] + 30_000
         subprocess.run([*COMMAND, "resume", run, f"--steps={steps}", "--quiet"], check=True)
         assert checked_summary(run)["env_steps"] >= steps
-    print(f"Killed {kills} drivers: each run resumed and finished, and no process was left.")
+    print_row("Drivers killed", kills, "Each run resumed and finished, and left no process")
 
 
 def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
@@ -94,11 +95,7 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
     score = yimpala.evaluate(run)["mean_return"]
     assert summary["solved"], summary["mean_return"]
     assert score >= 475, score
-    print(
-        f"Killed {kills} actor processes: {summary['actor_restarts']} restarts, solved after "
-        f"{summary['steps_to_target']:,} steps, final score {score:.0f}, "
-        f"samples {summary['samples']}"
-    )
+    print_row("Actors killed in one run", kills, f"It scored {score:.0f}, and its samples add up")
 
 
 @click.command(help=__doc__)
@@ -108,6 +105,7 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
 @click.option("--only", type=click.Choice(["drivers", "actors", "mixed"]))
 def main(kills: int, faults: int, seed: int, only: str | None) -> None:
     parts = {"drivers": (kill_drivers, kills), "actors": (kill_actors, kills)}
+    print_heading("Faults", "Count", "Outcome")
     for name, (part, count) in (parts | {"mixed": (mixed, faults)}).items():
         if only in (None, name):
             with tempfile.TemporaryDirectory() as folder:

@@ -1,10 +1,7 @@
 """The final policy's score on each task with a preset. Name tasks to run only those."""
 
-import statistics
-import sys
-
 import click
-from common import print_machine, trained
+from common import print_heading, print_machine, print_row, spread, trained
 
 import yimpala
 from yimpala.trainer.config.resolving import resolve
@@ -22,25 +19,19 @@ TASKS = {
 }
 
 
-def cell(env: str, mode: str, seeds: int, steps: int) -> str:
-    """The median score and its range."""
-    scores, episodes = [], 30 if env.endswith("-v5") else 100
-    for seed in range(seeds):
-        with trained(env, mode=mode, seed=seed, steps=steps) as result:
-            scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
-            print(f"{env}, {mode}, seed {seed}: {scores[-1]:.1f}", file=sys.stderr, flush=True)
-    return f"**{statistics.median(scores):,.0f}** ({min(scores):,.0f} to {max(scores):,.0f})"
-
-
 @click.command(help=__doc__)
 @click.argument("tasks", nargs=-1, type=click.Choice(list(TASKS)))
-def main(tasks: tuple[str, ...]) -> None:
+@click.option("--mode", default="async", show_default=True)
+def main(tasks: tuple[str, ...], mode: str) -> None:
     print_machine()
-    print("| Task | Steps | Goal | `sync` | `async` |\n|---|---|---|---|---|")
+    print_heading("Task", "Steps", "Goal", "Score")
     for env in tasks or TASKS:
         (seeds, goal), steps = TASKS[env], resolve(env, {}).config.budget
-        cells = " | ".join(cell(env, mode, seeds, steps) for mode in ("sync", "async"))
-        print(f"| {env} | {steps / 1e6:g}M | {goal:,} | {cells} |", flush=True)
+        scores, episodes = [], 30 if env.endswith("-v5") else 100
+        for seed in range(seeds):
+            with trained(env, mode=mode, seed=seed, steps=steps) as result:
+                scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
+        print_row(env, f"{steps / 1e6:g}M", f"{goal:,}", spread(scores, "{:,.0f}".format))
 
 
 if __name__ == "__main__":

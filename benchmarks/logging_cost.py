@@ -6,8 +6,9 @@ Runs with and without them differ by less than runs do anyway, so the work itsel
 import time
 from unittest import mock
 
-from common import print_machine, trained
+from common import print_heading, print_machine, print_row, trained
 
+import yimpala
 from yimpala.trainer.storage.folder import RunFolder
 from yimpala.trainer.storage.logs import mirroring
 from yimpala.trainer.storage.milestones import thinned
@@ -23,6 +24,7 @@ def timed_thinning(milestones: list) -> list:
 
 
 print_machine()
+print_heading("Preset", "CSV and TensorBoard", "Versions for the replay", "Size of the report")
 for preset in ("CartPole-v1", "throughput"):
     spent.clear()
     options = {"preset": preset, "seconds": 10, "csv": True, "tensorboard": True}
@@ -32,4 +34,5 @@ for preset in ("CartPole-v1", "throughput"):
         with mirroring(folder, folder.config(), print):
             pass
         logs, seconds = time.process_time() - began, result.summary["train_seconds"]
-    print(f"{preset}: logs {logs / seconds:.2%}, kept versions {sum(spent) / seconds:.2%}")
+        size = f"{len(yimpala.view(result).html) / 1e3:.0f} KB"
+    print_row(f"`{preset}`", f"{logs / seconds:.2%}", f"{sum(spent) / seconds:.2%}", size)

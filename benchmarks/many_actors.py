@@ -8,18 +8,23 @@ import tempfile
 from typing import Any
 
 import click
-from common import print_machine
+from common import print_heading, print_machine, print_row
 
 from yimpala.trainer.diagnostics.forecast import first_limit
+from yimpala.trainer.display import brief
 
 SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
 # Options, the count from which the forecast is made, and counts that pass the knee.
 KNEES = {
-    "compiled, heavy learner": ("CartPole-v1 --algo ppo --step-delay 0.002", 2, (24, 32)),
-    "compiled, many calls": (f"CartPole-v1 {SIZES} --step-delay 0.001", 8, (48, 64)),
-    "compiled": ("CartPole-v1 --envs-per-actor 104", 1, (2, 4)),
-    "stock": ("Acrobot-v1 --no-native --algo impala --envs-per-actor 16", 1, (3, 4)),
-    "stock, slow": ("CartPole-v1 --no-native --envs-per-actor 32 --step-delay 0.002", 2, (10, 14)),
+    "Compiled, PPO, simulated 2 ms": ("CartPole-v1 --algo ppo --step-delay 0.002", 2, (24, 32)),
+    "Short unrolls, simulated 1 ms": (f"CartPole-v1 {SIZES} --step-delay 0.001", 8, (48, 64)),
+    "Compiled": ("CartPole-v1 --envs-per-actor 104", 1, (2, 4)),
+    "Stock": ("Acrobot-v1 --no-native --algo impala --envs-per-actor 16", 1, (3, 4)),
+    "Stock, simulated 2 ms": (
+        "CartPole-v1 --no-native --envs-per-actor 32 --step-delay 0.002",
+        2,
+        (10, 14),
+    ),
 }
 
 
@@ -37,15 +42,16 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--counts", default="8,256")
+@click.option("--counts", default="1,8,64,256")
 @click.option("--repeats", default=3)
-@click.option("--seconds", default=15.0)
+@click.option("--seconds", default=10.0)
 def rates(counts: str, repeats: int, seconds: float) -> None:
     """Each actor's rate, as a share of its rate among the fewest."""
     runs: dict[int, list[dict[str, Any]]] = {int(count): [] for count in counts.split(",")}
     for _ in range(repeats):
         for actors, summaries in runs.items():
             summaries.append(trained(f"CartPole-v1 {SIZES}", actors, seconds))
+    print_heading("Actors", "Steps/s", "Each, as a share of the fewest's", "Start-up")
     first = None
     for actors, summaries in runs.items():
         rate, start = (
@@ -54,7 +60,7 @@ def rates(counts: str, repeats: int, seconds: float) -> None:
         )
         first = first or rate / actors
         share = f"{rate / actors / first:.0%}"
-        print(f"{actors} actors: {rate / actors:.0f} steps/s each, {share}; start-up {start:.1f} s")
+        print_row(actors, brief(rate), share, f"{start:.1f} s")
 
 
 @main.command()
@@ -63,6 +69,7 @@ def rates(counts: str, repeats: int, seconds: float) -> None:
 @click.option("--seconds", default=4.0)
 def knees(cases: tuple[str, ...], repeats: int, seconds: float) -> None:
     """A small run's forecast, against the best speed over that run's speed for each actor."""
+    print_heading("Case", "From a run of", "Forecast", "Knee")
     for case in cases or KNEES:
         (options, few, many), forecasts, measured = KNEES[case], [], []
         for _ in range(repeats):
@@ -71,11 +78,7 @@ def knees(cases: tuple[str, ...], repeats: int, seconds: float) -> None:
             best = max(run["steps_per_second"] for run in (small, *large))
             measured.append(best / (small["steps_per_second"] / few))
         (forecast, limit), knee = statistics.median_low(forecasts), statistics.median(measured)
-        print(
-            f"{case}: forecast {forecast:.1f} actors ({limit}) from a run of {few}, "
-            f"measured {knee:.1f}: {forecast / knee - 1:+.0%}",
-            flush=True,
-        )
+        print_row(case, few, f"{forecast:.1f}, the {limit}", f"{knee:.1f}")
 
 
 if __name__ == "__main__":

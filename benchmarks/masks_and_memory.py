@@ -1,14 +1,14 @@
 """Masked and recurrent policies, and sb3-contrib's beside them. It needs `pip install popgym`."""
 
 import json
-import statistics
+import math
 import subprocess
 import sys
 from typing import Any
 
 import click
-from common import print_machine, trained
-from peers import SIDES, python_of, spread
+from common import print_heading, print_machine, print_row, spread, summary_of, trained
+from peers import SIDES, python_of
 
 import yimpala
 from yimpala.trainer.diagnostics.machine import cores
@@ -48,40 +48,38 @@ def main() -> None:
 @click.option("--seeds", default=3, show_default=True)
 def learning(seeds: int) -> None:
     """Tasks that need memory, in async."""
+    print_heading("Task", "Goal", "Score", "Steps")
     for env, (options, goal) in TASKS.items():
         scores, steps = [], []
         for seed in range(seeds):
             with trained(env, seed=seed, actors=2, **MEMORY, **options) as result:
                 scores.append(yimpala.evaluate(result, episodes=30)["mean_return"])
                 steps.append(result.summary["env_steps"])
-        print(f"| {env} | {goal} | {spread(scores)} | {spread(steps)} |", flush=True)
+        print_row(env.rpartition(":")[2], goal, spread(scores), spread(steps))
 
 
 @main.command()
-@click.argument("name", type=click.Choice(list(CONTESTS)))
-@click.option("--seeds", default=3, show_default=True)
+@click.argument("names", nargs=-1, type=click.Choice(list(CONTESTS)))
+@click.option("--seeds", default=2, show_default=True)
 @click.option("--seconds", default=600, show_default=True, help="After which a run is cut.")
-def contest(name: str, seeds: int, seconds: int) -> None:
+def contest(names: tuple[str, ...], seeds: int, seconds: int) -> None:
     """Seconds of training until the mean return of its episodes reaches the target."""
-    env, target, options, algo, settings = CONTESTS[name]
-    job = {"env": env, "target": target, "algo": algo, "settings": settings, "seconds": seconds}
-    times, rates = [], []
-    for seed in range(seeds):
-        with trained(env, seed=seed, target_return=target, seconds=seconds, **options) as result:
-            ours = result.summary
-        command = [
-            python_of("sb3"),
-            SIDES / "sb3_contrib_time.py",
-            json.dumps(job | {"seed": seed, "threads": cores()}),
-        ]
-        theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        shown = {key: ours[key] for key in ("train_seconds", "env_steps", "solved")}
-        print(f"seed {seed}: yimpala {shown}, {algo} {theirs}", flush=True)
-        times.append(theirs["seconds"] / ours["train_seconds"])
-        rates.append(ours["steps_per_second"] / (theirs["steps"] / theirs["seconds"]))
-    print(
-        f"Lead: {statistics.median(times):.1f} in time, {statistics.median(rates):.1f} in steps/s"
-    )
+    print_heading("Task", "yimpala, seconds", "sb3-contrib", "Lead in steps/s")
+    for name in names or CONTESTS:
+        env, target, options, algo, settings = CONTESTS[name]
+        job = {"env": env, "target": target, "algo": algo, "settings": settings}
+        job |= {"seconds": seconds, "threads": cores()}
+        figures = []
+        for seed in range(seeds):
+            ours = summary_of(env, seed=seed, target_return=target, seconds=seconds, **options)
+            script = SIDES / "sb3_contrib_time.py"
+            command = [python_of("sb3"), script, json.dumps(job | {"seed": seed})]
+            theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+            times = ours["seconds_to_target"], theirs["solved"] and theirs["seconds"]
+            lead = ours["steps_per_second"] / (theirs["steps"] / theirs["seconds"])
+            figures.append([*(time or math.inf for time in times), lead])
+        task = f"{env.rpartition(':')[2]} to {target}, with {name}"
+        print_row(task, *map(spread, zip(*figures, strict=True)))
 
 
 if __name__ == "__main__":

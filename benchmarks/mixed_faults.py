@@ -1,6 +1,5 @@
 """Seeded runs, each with a fault of its environment and one from outside. faults.py runs them."""
 
-import collections
 import contextlib
 import json
 import os
@@ -14,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from common import print_row
 
 from yimpala.trainer.storage.folder import RunFolder
 
@@ -160,7 +160,6 @@ def mixed(folder: Path, count: int, rng: random.Random) -> None:
     seeds = [rng.randrange(2**32) for _ in range(count)]
     with ThreadPoolExecutor(4) as pool:
         trials = list(pool.map(lambda seed: trial(folder / str(seed), seed), seeds))
-    statuses = collections.Counter(int(status or 0) for _, _, status, _ in trials)
     failed = sum(bool(wrong) for *_, wrong in trials)
-    print(f"{failed} of {count} went wrong. By exit status: {dict(sorted(statuses.items()))}")
+    print_row("Runs with mixed faults", count, f"{failed} went wrong")
     assert not failed

@@ -23,7 +23,7 @@ import click
 import gymnasium
 import numpy as np
 import platformdirs
-from common import print_machine
+from common import print_heading, print_machine, print_row, spread
 from hosts import HEAD, Hosts
 
 import yimpala
@@ -113,16 +113,6 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
     return {name: seconds if solved else math.inf for name, seconds in times.items()}
 
 
-def spread(values: list[float]) -> str:
-    """The median and the range."""
-
-    def brief(value: float) -> str:
-        size, unit = (1e6, "M") if value >= 1e6 else (1e3, "K") if value >= 1e3 else (1, "")
-        return f"{value / size:.3g}{unit}" if math.isfinite(value) else "∞"
-
-    return f"{brief(statistics.median(values))} ({brief(min(values))} to {brief(max(values))})"
-
-
 def lead(figure: str, ours: float, theirs: float) -> float:
     """How many times faster yimpala was."""
     return ours / theirs if figure == "Steps/s" else 1 if ours == theirs else theirs / ours
@@ -159,7 +149,7 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
 
     figures = list(results[0][0])
     heads = ["System", "Environment", *(h for figure in figures for h in (figure, "Lead"))]
-    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    print_heading(*heads)
     ours: dict[str, list[dict[str, float]]] = {}
     for row, found in zip(rows, results, strict=True):
         cells, rival = [row["name"], row["kind"]], ours.get(row["kind"], [])
@@ -169,7 +159,7 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
             pairs = zip(rival, found, strict=False)
             leads = [lead(figure, mine[figure], theirs[figure]) for mine, theirs in pairs]
             cells += [spread([one[figure] for one in found]), spread(leads) if leads else ""]
-        print(f"| {' | '.join(cells)} |")
+        print_row(*cells)
     for row in rows:
         packages = " ".join(PACKAGES.get(row["side"], ()))
         print(f"\n{row['name']}, {row['kind']}: {row['settings']} {packages}")

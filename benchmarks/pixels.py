@@ -3,7 +3,6 @@
 It needs the torch and minatar extras, and `pip install stable-baselines3`.
 """
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import click
 import gymnasium
 import numpy as np
 import torch
-from common import print_machine, trained
+from common import print_heading, print_machine, print_row, spread, trained
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -100,16 +99,16 @@ def score(act: Actor) -> float:
 def main(seeds: int, seconds: float, **settings: Any) -> None:
     """Train each side in turn, seed by seed."""
     print_machine()
-    scores: dict[str, list[float]] = {"yimpala": [], "Stable-Baselines3": []}
+    runs: dict[str, list[tuple[int, float]]] = {"yimpala": [], "Stable-Baselines3": []}
     for seed in range(seeds):
-        for name in scores:
+        for name in runs:
             act, steps = (
                 ours(seed, seconds) if name == "yimpala" else theirs(seed, seconds, **settings)
             )
-            scores[name].append(score(act))
-            print(f"{name}, seed {seed}: {scores[name][-1]:.1f} after {steps:,} steps", flush=True)
-    for name, values in scores.items():
-        print(f"{name}: median {statistics.median(values):.1f}")
+            runs[name].append((steps, score(act)))
+    print_heading("System", "Steps", "Score")
+    for name, found in runs.items():
+        print_row(name, *map(spread, zip(*found, strict=True)))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ import subprocess
 from typing import Any
 
 import click
-from common import print_machine, summary_of, trained
-from peers import SIDES, python_of, spread
+from common import print_heading, print_machine, print_row, spread, summary_of, trained
+from peers import SIDES, python_of
 
 import yimpala
+from yimpala.trainer.display import brief
 
 CHEETAH = "HalfCheetah-v5"
 # Each task's steps, and the score that it is held to.
@@ -30,15 +31,14 @@ def main() -> None:
 @click.option("--steps", type=int, help="In place of each task's own.")
 def learning(envs: tuple[str, ...], seeds: int, steps: int | None) -> None:
     """Each preset's final score, in async."""
+    print_heading("Task", "Steps", "Goal", "Score")
     for env in envs or TASKS:
-        budget, scores, seconds = steps or TASKS[env][0], [], []
+        budget, scores = steps or TASKS[env][0], []
         for seed in range(seeds):
             with trained(env, algo="sac", seed=seed, steps=budget) as result:
                 episodes = 10 if env == CHEETAH else 100
                 scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
-                seconds.append(result.summary["train_seconds"])
-            print(f"seed {seed}: {scores[-1]:.0f} in {seconds[-1]:.0f} s", flush=True)
-        print(f"| {env} | {budget:,} | {TASKS[env][1]} | {spread(scores)} | {spread(seconds)} |")
+        print_row(env, brief(budget), f"{TASKS[env][1]:,}", spread(scores, "{:,.0f}".format))
 
 
 @main.command()
@@ -66,9 +66,8 @@ def speed(pairs: int, steps: int) -> None:
 
 
 @main.command()
-@click.argument("algo", type=click.Choice(["sac", "ppo"]))
-@click.option("--seconds", default=600, show_default=True)
-def slow(algo: str, seconds: int) -> None:
+@click.option("--seconds", default=900, show_default=True)
+def slow(seconds: int) -> None:
     """Seconds to an evaluation of 4,000, with four environments of a simulated 20 ms a step."""
     sizes = {"actors": 4, "envs_per_actor": 1, "step_delay": 0.02}
     scoring = {"eval_every": 4096, "eval_episodes": 5}
@@ -76,9 +75,11 @@ def slow(algo: str, seconds: int) -> None:
     def reached(row: dict[str, Any]) -> bool:
         return bool(row["last_eval"]) and row["last_eval"]["mean_return"] >= 4000
 
-    run = summary_of(CHEETAH, algo=algo, seconds=seconds, callback=reached, **sizes, **scoring)
-    best = run["best_eval"]["mean_return"]
-    print(f"{algo}: {best:.0f} in {run['train_seconds']:.0f} s and {run['env_steps']:,} steps")
+    print_heading("Algorithm", "Best evaluation", "Seconds", "Steps")
+    for algo in ("sac", "ppo"):
+        run = summary_of(CHEETAH, algo=algo, seconds=seconds, callback=reached, **sizes, **scoring)
+        best, seconds_taken = run["best_eval"]["mean_return"], run["train_seconds"]
+        print_row(f"`{algo}`", f"{best:,.0f}", f"{seconds_taken:.0f}", brief(run["env_steps"]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""Watches the memory, threads, open files and folder of `yimpala train ARGUMENTS`.
-
-For example: python benchmarks/soak.py CartPole-v1 --seconds 1200
-"""
+"""Watches the memory, threads, open files and folder of runs. Each argument is one's options."""
 
 import contextlib
 import json
@@ -12,6 +9,17 @@ from pathlib import Path
 
 import click
 import psutil
+from common import print_heading, print_row
+
+from yimpala.trainer.display import brief
+
+RUNS = (
+    "CartPole-v1 --preset throughput --steps 200e6",
+    "CartPole-v1 --seconds 300",
+    "CartPole-v1 --seconds 300 --no-native",
+    "ALE/Pong-v5 --seconds 120",
+    "CarRacing-v3 --seconds 120",
+)
 
 
 def usage(driver: psutil.Process) -> tuple[float, int, int]:
@@ -24,13 +32,11 @@ def usage(driver: psutil.Process) -> tuple[float, int, int]:
     )
 
 
-@click.command(help=__doc__, context_settings={"ignore_unknown_options": True})
-@click.argument("arguments", nargs=-1, required=True)
-@click.option("--out", help="Keep the run here.")
-def main(arguments: tuple[str, ...], out: str | None) -> None:
-    with contextlib.nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "yimpala", "train", *arguments, "--quiet", "--out", folder]
-        driver, readings = psutil.Popen(command), []
+def watch(options: str) -> None:
+    """Print a run's row."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "yimpala", "train", *options.split(), "--quiet"]
+        driver, readings = psutil.Popen([*command, "--out", folder]), []
         metrics = Path(folder, "metrics.jsonl")
         while driver.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -39,15 +45,19 @@ def main(arguments: tuple[str, ...], out: str | None) -> None:
             time.sleep(0.25)
         summary = json.loads(Path(folder, "summary.json").read_text())
         size = sum(file.stat().st_size for file in Path(folder).rglob("*"))
+    tenth = max(len(readings) // 10, 1)
+    first, last = (map(max, zip(*x, strict=True)) for x in (readings[:tenth], readings[-tenth:]))
+    changes = (f"{a:,.0f}, {b:,.0f}" for a, b in zip(first, last, strict=True))
+    counts = map(brief, (summary["env_steps"], summary["steps_per_second"]))
+    print_row(f"`{options}`", *counts, *changes, f"{size / 1e6:.1f} MB")
 
-    print(
-        f"{summary['env_steps']:,} steps in {summary['train_seconds']:.0f} s, {size / 1e6:.1f} MB"
-    )
-    print("| Tenth of the run | Most MB | Most threads | Most open files |\n|---|---|---|---|")
-    for tenth in range(10):
-        part = readings[len(readings) * tenth // 10 : len(readings) * (tenth + 1) // 10]
-        memory, threads, files = map(max, zip(*part, strict=True))
-        print(f"| {tenth + 1} | {memory:.0f} | {threads} | {files} |")
+
+@click.command(help=__doc__)
+@click.argument("runs", nargs=-1)
+def main(runs: tuple[str, ...]) -> None:
+    print_heading("Options", "Steps", "Steps/s", "MB", "Threads", "Open files", "Run folder")
+    for options in runs or RUNS:
+        watch(options)
 
 
 if __name__ == "__main__":

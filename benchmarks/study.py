@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-import platformdirs
-from common import ROOT, print_machine, source_commit
+from common import ROOT, kept_runs, print_heading, print_machine, print_row
 from hosts import ADDRESS, HEAD, ray_cluster
 
 from yimpala.report.plots import bench_plot
@@ -20,7 +19,7 @@ from yimpala.trainer.experiments.differences import differences
 from yimpala.trainer.experiments.results import read_results
 
 SEEDS = 8
-HOME = platformdirs.user_cache_path("yimpala-study") / source_commit()
+HOME = kept_runs()
 # Each score is one that nearly all runs reach in their steps, and still on the rise of the curve.
 TASKS = {
     "CartPole-v1": "--steps 2e5",
@@ -38,8 +37,7 @@ FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def heading(first: str) -> None:
-    names = [first, "Mode", *(name for name, _ in FIGURES.values())]
-    print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|")
+    print_heading(first, "Mode", *(name for name, _ in FIGURES.values()))
 
 
 def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen) -> None:
@@ -58,7 +56,7 @@ def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen)
             e, mark = row.figures[figure], "**" * ((row.label, figure) in real)
             median, low, high = ("∞" if x is None else style(x) for x in (e.median, e.low, e.high))
             cells.append(f"{mark}{median}{mark}" + f" ({low} to {high})" * (low != high))
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print_row(*cells)
 
 
 @click.group(help=__doc__)

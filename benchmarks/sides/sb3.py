@@ -82,7 +82,10 @@ if options.pop("shared", False):
 if horizon:  # RL Zoo's "lin_" settings fall to 0 over its budget
     for name in options.keys() & {"learning_rate", "clip_range"}:
         options[name] = lambda left, x=options[name]: x * max(1 - (1 - left) * ENDLESS / horizon, 0)
-vector = (NumpyVector if trial.kind == "vector" else make_vec_env)(trial.env, envs)
+if trial.kind == "vector":
+    vector = NumpyVector(trial.env, envs)
+else:  # its default of rgb_array has LunarLander simulate exhaust, which is several times slower
+    vector = make_vec_env(trial.env, envs, env_kwargs={"render_mode": None})
 if normalize:  # unclipped, so that the statistics fold into the first layer
     vector = VecNormalize(vector, clip_obs=np.inf, gamma=options["gamma"])
 model = PPO("MlpPolicy", vector, seed=trial.seed, **options)
