@@ -44,9 +44,9 @@ def earlier(tmp_path_factory):
 def examples(page):
     """Python programs, config files and yimpala's commands. Those for clusters cannot run here."""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
-        if language != "sh":
+        if language in ("python", "toml"):
             yield language, block
-        elif "--engine" not in block:
+        elif language == "sh" and "--engine" not in block:
             lines = block.replace("\\\n", "")
             for line in re.findall(r"^(?:uv run (?:--extra \w+ )*)?yimpala (.*)", lines, re.M):
                 yield language, line
@@ -75,6 +75,8 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
         named = re.search(r'pip install "\.\[(\w+)|No module named .(torch)', done.stderr)
         if named and not all(map(find_spec, EXTRAS[named[1] or named[2]])):
             pytest.skip("needs an extra")
+        if "No module named 'onnxruntime'" in done.stderr:
+            pytest.skip("needs the readers")
         assert done.returncode == 0, f"{text}\n{done.stderr}"
 
 

@@ -33,5 +33,5 @@ def test_the_cores_are_split_by_cost(monkeypatch, count, options, actors, thread
 
 def test_the_affinity_mask_counts():
     script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-    script += "from yimpala.trainer.machine import cores; print(cores())"
+    script += "from yimpala.trainer.diagnostics.machine import cores; print(cores())"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"1\n"
