@@ -88,8 +88,9 @@ def hosts() -> None:
 def actors() -> None:
     """CartPole with simulated step times. Each actor and the batch keep their size."""
     heading("Actors")
-    sizes = "--steps 2.2e5 --envs-per-actor 4 --unroll 32 --batch-size 8192"
-    for count in (2, 8, 32, 64):
+    # With 256 environments, one full episode of each already takes 128K steps.
+    for count, steps in {2: 2.2e5, 8: 2.2e5, 32: 2.2e5, 64: 4e5}.items():
+        sizes = f"--steps {steps} --envs-per-actor 4 --unroll 32 --batch-size 8192"
         delay = "--step-delay 0.0005 --delay-kind random"
         modes(str(count), f"CartPole-v1 {sizes} {delay} --actors {count}")
 
