@@ -90,8 +90,8 @@ def marked(mark: str) -> list[psutil.Process]:
     return [process for process in everyone if (process.info["environ"] or {}).get("TRIAL") == mark]
 
 
-def trial(run: Path, seed: int) -> tuple[str, str, int | None, list[str]]:
-    """The two faults, the exit status, and what went wrong."""
+def trial(run: Path, seed: int) -> list[str]:
+    """What went wrong in the run of this seed."""
     rng, mark = random.Random(seed), uuid.uuid4().hex
     inside, outside, wrong = rng.choice(INSIDE), rng.choice(OUTSIDE), []
     variables = os.environ | {"PYTHONPATH": str(TOYS), "TRIAL": mark}
@@ -118,7 +118,7 @@ def trial(run: Path, seed: int) -> tuple[str, str, int | None, list[str]]:
         wrong.append("it left no summary")
     if wrong:
         print(f"Seed {seed}, {inside}, {outside}: {'; '.join(wrong)}\n{said}", flush=True)
-    return inside, outside, status, wrong
+    return wrong
 
 
 def check_folder(run: Path, outside: str, status: int | None, said: str) -> list[str]:
@@ -160,6 +160,6 @@ def mixed(folder: Path, count: int, rng: random.Random) -> None:
     seeds = [rng.randrange(2**32) for _ in range(count)]
     with ThreadPoolExecutor(4) as pool:
         trials = list(pool.map(lambda seed: trial(folder / str(seed), seed), seeds))
-    failed = sum(bool(wrong) for *_, wrong in trials)
+    failed = sum(map(bool, trials))
     print_row("Runs with mixed faults", count, f"{failed} went wrong")
     assert not failed

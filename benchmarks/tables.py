@@ -55,11 +55,12 @@ def remake(table: Table) -> bool:
 def main(words: tuple[str, ...], only_list: bool) -> None:
     if subprocess.check_output(["git", "status", "--porcelain", *SOURCE], cwd=ROOT):
         raise click.ClickException("Commit the code first: each table names its commit.")
+    commit = source_commit()
     stale = [
         Table(page, untimed, command)
         for page in sorted(ROOT.glob("docs/*.md"))
         for untimed, command, text in _BLOCK.findall(page.read_text())
-        if f"`{source_commit()}`" not in text and (not words or any(w in command for w in words))
+        if f"`{commit}`" not in text and (not words or any(w in command for w in words))
     ]
     for table in stale:
         click.echo(f"{table.page.name}: {table.command}")
