@@ -11,7 +11,7 @@ import time
 
 import click
 import platformdirs
-from common import ROOT, print_machine
+from common import ROOT, print_heading, print_machine, print_row
 
 from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
@@ -64,7 +64,7 @@ def speed(case: str, folder: str | None, seconds: float) -> float:
 def main(cases: tuple[str, ...], commit: str, pairs: int, busy: bool, seconds: float) -> None:
     print_machine()
     folder = installed(commit)
-    print(f"| Options | Now | At `{commit}` | Ratio |\n|---|---|---|---|")
+    print_heading("Options", "Now", f"At `{commit}`", "Ratio")
     for _ in range(cores() if busy else 0):
         other = subprocess.Popen([sys.executable, "-c", "while True: pass"])
         atexit.register(other.kill)
@@ -75,11 +75,11 @@ def main(cases: tuple[str, ...], commit: str, pairs: int, busy: bool, seconds: f
                 speeds[side].append(speed(case, side, seconds))
         ratios = [ours / theirs for ours, theirs in zip(*speeds.values(), strict=True)]
         ours, theirs = map(statistics.median, speeds.values())
-        name, cells = f"`{CASES[case]}`", f"{brief(ours)} steps/s | {brief(theirs)}"
+        cells = f"`{CASES[case]}`", f"{brief(ours)} steps/s", brief(theirs)
         if case == "first-run":
-            name, cells = "A first run, from an empty cache", f"{1 / ours:.1f} s | {1 / theirs:.1f}"
+            cells = "A first run, from an empty cache", f"{1 / ours:.1f} s", f"{1 / theirs:.1f}"
         ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {name} | {cells} | {ratio} |", flush=True)
+        print_row(*cells, ratio)
 
 
 if __name__ == "__main__":

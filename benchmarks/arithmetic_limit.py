@@ -9,7 +9,7 @@ import time
 
 import click
 import numpy as np
-from common import print_machine, summary_of
+from common import print_heading, print_machine, print_row, summary_of
 from threadpoolctl import threadpool_limits
 
 from yimpala.trainer.diagnostics.machine import cores
@@ -33,11 +33,11 @@ def matmul_rate(size: int = 2048) -> float:
 @click.option("--seconds", default=3.0, show_default=True, help="Of each run.")
 def main(repeats: int, seconds: float) -> None:
     print_machine()
-    print("| Network | Limit, steps/s | `impala` | `reinforce` |\n|---|---|---|---|")
+    print_heading("Network", "Limit, steps/s", "`impala`", "`reinforce`")
     for width in (64, 256):
         limit, *ours = medians(width, repeats, seconds)
-        cells = " | ".join(f"{brief(rate)} ({rate / limit:.0%})" for rate in ours)
-        print(f"| 2x{width} | {brief(limit)} | {cells} |", flush=True)
+        cells = (f"{brief(rate)} ({rate / limit:.0%})" for rate in ours)
+        print_row(f"2x{width}", brief(limit), *cells)
 
 
 def medians(width: int, repeats: int, seconds: float) -> list[float]:

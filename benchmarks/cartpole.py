@@ -3,7 +3,7 @@
 import statistics
 
 import click
-from common import print_machine, trained
+from common import print_heading, print_machine, print_row, trained
 
 import yimpala
 
@@ -23,8 +23,9 @@ CASES = {
 @click.option("--seeds", default=10, show_default=True)
 def main(cases: tuple[str, ...], seeds: int) -> None:
     print_machine()
-    print("| Options | Solved | `eval` ≥ 475 | Steps to solve: median, most | Seconds: median |")
-    print("|---|---|---|---|---|")
+    print_heading(
+        "Options", "Solved", "`eval` ≥ 475", "Steps to solve: median, most", "Seconds: median"
+    )
     for case in cases or CASES:
         solved, confirmed = [], 0
         for seed in range(seeds):
@@ -34,12 +35,12 @@ def main(cases: tuple[str, ...], seeds: int) -> None:
         steps = [summary["steps_to_target"] for summary in solved] or [float("nan")]
         seconds = [summary["seconds_to_target"] for summary in solved] or [float("nan")]
         flags = " ".join(f"--{name} {value}" for name, value in CASES[case].items())
-        name = f"`{flags}`" if flags else "none"
-        print(
-            f"| {name} | {len(solved)} of {seeds} | {confirmed} of {seeds} | "
-            f"{statistics.median(steps) / 1e3:,.0f}K, {max(steps) / 1e3:,.0f}K | "
-            f"{statistics.median(seconds):.2f} |",
-            flush=True,
+        print_row(
+            f"`{flags}`" if flags else "none",
+            f"{len(solved)} of {seeds}",
+            f"{confirmed} of {seeds}",
+            f"{statistics.median(steps) / 1e3:,.0f}K, {max(steps) / 1e3:,.0f}K",
+            f"{statistics.median(seconds):.2f}",
         )
 
 

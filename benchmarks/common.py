@@ -41,8 +41,11 @@ def source_commit() -> str:
 
 
 def kept_runs() -> Path:
-    """Where a long benchmark keeps the runs of this commit, to go on after an interruption."""
-    return platformdirs.user_cache_path("yimpala-study") / source_commit()
+    """Where a long benchmark keeps its runs, to go on after an interruption.
+
+    A table is of one commit and one processor, so each pair has its own folder.
+    """
+    return platformdirs.user_cache_path("yimpala-study") / source_commit() / machine_name()
 
 
 def machine_name() -> str:

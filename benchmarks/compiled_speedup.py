@@ -1,7 +1,7 @@
 """Each compiled environment against its Gymnasium twin, under `--preset throughput`."""
 
 import click
-from common import print_machine, summary_of
+from common import print_heading, print_machine, print_row, summary_of
 
 ENVS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")
 
@@ -10,15 +10,13 @@ ENVS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0
 @click.option("--seconds", default=2.5, show_default=True, help="Of each run.")
 def main(seconds: float) -> None:
     print_machine()
-    print("| Environment | Compiled, steps/s | `--no-native` | Ratio |\n|---|---|---|---|")
+    print_heading("Environment", "Compiled, steps/s", "`--no-native`", "Ratio")
     for env in ENVS:
         fast, stock = (
             summary_of(env, preset="throughput", seconds=seconds, native=native)["steps_per_second"]
             for native in (True, False)
         )
-        print(
-            f"| {env} | {fast / 1e6:.2f}M | {stock / 1e3:.0f}K | {fast / stock:.0f} |", flush=True
-        )
+        print_row(env, f"{fast / 1e6:.2f}M", f"{stock / 1e3:.0f}K", f"{fast / stock:.0f}")
 
 
 if __name__ == "__main__":

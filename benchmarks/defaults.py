@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 import gymnasium
-from common import kept_runs, print_machine
+from common import kept_runs, print_heading, print_machine, print_row
 from peers import SIDES, python_of, stock_score
 
 import yimpala
@@ -101,13 +101,12 @@ def main(seeds: int, timed_seeds: int, time_share: float) -> None:
     counts = {"sb3": seeds, "ppo": seeds, "plain": timed_seeds}
     for side, count in counts.items():
         with ThreadPoolExecutor(cores()) as pool:
-            list(
-                pool.map(
-                    kept, *zip(*((side, e, s) for s in range(count) for e in TASKS), strict=True)
-                )
-            )
-    print("| Task | Random | Stable-Baselines3 | Its seconds | `--algo ppo` | Seconds | Plain |")
-    print("|---" * 7 + "|")
+            runs = [pool.submit(kept, side, env, seed) for seed in range(count) for env in TASKS]
+        for run in runs:
+            run.result()
+    print_heading(
+        "Task", "Random", "Stable-Baselines3", "Its seconds", "`--algo ppo`", "Seconds", "Plain"
+    )
     for env in TASKS:
         rival, random = mean("sb3", env), mean("sb3", env, "random")
         cells = [env.rpartition(":")[2], f"{random:.4g}", f"{rival:.4g}"]
@@ -115,7 +114,7 @@ def main(seeds: int, timed_seeds: int, time_share: float) -> None:
         for side in list(counts)[1:]:
             cells.append(f"{mean(side, env):.4g}, {verdict(mean(side, env), rival, random)}")
             cells += [f"{mean(side, env, 'seconds'):.0f}"] * (side == "ppo")
-        print(f"| {' | '.join(cells)} |")
+        print_row(*cells)
 
 
 if __name__ == "__main__":

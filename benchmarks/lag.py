@@ -6,7 +6,7 @@ Runs are `sync`, so staleness equals the lag once that many versions exist.
 from pathlib import Path
 
 import click
-from common import ROOT, print_machine, summary_of
+from common import ROOT, print_heading, print_machine, print_row, summary_of
 
 from yimpala.report.colours import COLOURS
 from yimpala.report.plots.style import picture
@@ -26,7 +26,7 @@ CORRECTIONS = {
 @click.option("--out", default=ROOT / "docs/lag.png", type=Path, show_default=True)
 def main(seeds: int, out: Path) -> None:
     print_machine()
-    print(f"| Simulated lag | {' | '.join(CORRECTIONS)} |\n|---|{'---|' * len(CORRECTIONS)}")
+    print_heading("Simulated lag", *CORRECTIONS)
     table = []
     for lag in LAGS:
         common = {"mode": "sync", "lag": lag, "steps": 1e6}
@@ -36,7 +36,7 @@ def main(seeds: int, out: Path) -> None:
         )
         table.append([estimate([run["mean_return"] for run in column]) for column in runs])
         cells = (f"{e.median:.0f} ({e.low:.0f} to {e.high:.0f})" for e in table[-1])
-        print(f"| {lag} | {' | '.join(cells)} |", flush=True)
+        print_row(lag, *cells)
 
     footer = f"Median of {seeds} seeds with its 95% bootstrap interval. benchmarks/lag.py"
     with picture(out, "CartPole-v1, impala: return after 1M steps", footer, 1, 1) as [axes]:

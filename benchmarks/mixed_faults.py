@@ -78,10 +78,9 @@ def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random)
     elif outside == "closed pipe":
         driver.stdout.close()
     elif outside == "kill an actor":
-        for child in [child for child in driver.children() if os.getpgid(child.pid) == child.pid][
-            :1
-        ]:
-            child.kill()
+        actors = [child for child in driver.children() if os.getpgid(child.pid) == child.pid]
+        for actor in actors[:1]:
+            actor.kill()
 
 
 def marked(mark: str) -> list[psutil.Process]:

@@ -3,7 +3,7 @@
 import statistics
 
 import click
-from common import print_machine, summary_of
+from common import print_heading, print_machine, print_row, summary_of
 
 
 def rate(**options: object) -> float:
@@ -20,29 +20,28 @@ def main() -> None:
 @main.command()
 def barriers() -> None:
     """Steps a second with equal and unequal actors."""
-    print(
-        "| 4 actors, simulated 2 ms a step | `sync`, steps/s | `async` | Ratio |\n|---|---|---|---|"
-    )
+    print_heading("4 actors, simulated 2 ms a step", "`sync`, steps/s", "`async`", "Ratio")
     names = {"even": "All equal", "random": "Random delays", "slow-actor": "One 4 times slower"}
     for kind, name in names.items():
         delay = {"actors": 4, "step_delay": 0.002, "delay_kind": kind}
         slow, fast = (rate(mode=mode, **delay) for mode in ("sync", "async"))
-        print(f"| {name} | {slow / 1e3:.1f}K | {fast / 1e3:.1f}K | {fast / slow:.2f} |", flush=True)
+        print_row(name, f"{slow / 1e3:.1f}K", f"{fast / 1e3:.1f}K", f"{fast / slow:.2f}")
 
 
 @main.command()
 def bounds() -> None:
     """What `--max-staleness` drops and costs."""
-    print("| Algorithm | Bound | Staleness: mean, max | Dropped | Steps/s |\n|---|---|---|---|---|")
+    print_heading("Algorithm", "Bound", "Staleness: mean, max", "Dropped", "Steps/s")
     for algo in ("impala", "reinforce"):
         for bound in (0, 1, 4):
             run = summary_of("CartPole-v1", algo=algo, actors=8, max_staleness=bound, steps=1e6)
             staleness, samples = run["staleness"], run["samples"]
-            print(
-                f"| {algo} | {bound} | {staleness['mean']:.2f}, {staleness['max']} | "
-                f"{samples['dropped'] / samples['sent']:.1%} | "
-                f"{run['steps_per_second'] / 1e3:.0f}K |",
-                flush=True,
+            print_row(
+                algo,
+                bound,
+                f"{staleness['mean']:.2f}, {staleness['max']}",
+                f"{samples['dropped'] / samples['sent']:.1%}",
+                f"{run['steps_per_second'] / 1e3:.0f}K",
             )
 
 

@@ -58,11 +58,12 @@ def speed(pairs: int, steps: int) -> None:
             command = [python_of("sbx"), SIDES / "sbx_rate.py", job]
             done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
             rates.append(json.loads(done.stdout)["steps_per_second"])
-    print(f"| System | Steps/s | Lead |\n|---|---|---|\n| yimpala | {spread(ours)} | |")
+    print_heading("System", "Steps/s", "Lead")
+    print_row("yimpala", spread(ours), "")
     for chunk, rates in theirs.items():
         name = "its defaults" if chunk == 1 else f"`train_freq` and `gradient_steps` of {chunk}"
         leads = [mine / other for mine, other in zip(ours, rates, strict=True)]
-        print(f"| SBX, {name} | {spread(rates)} | {spread(leads)} |")
+        print_row(f"SBX, {name}", spread(rates), spread(leads))
 
 
 @main.command()
