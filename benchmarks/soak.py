@@ -47,7 +47,7 @@ def watch(options: str) -> None:
         size = sum(file.stat().st_size for file in Path(folder).rglob("*"))
     tenth = max(len(readings) // 10, 1)
     first, last = (map(max, zip(*x, strict=True)) for x in (readings[:tenth], readings[-tenth:]))
-    changes = (f"{a:,.0f}, {b:,.0f}" for a, b in zip(first, last, strict=True))
+    changes = (f"{a:,.0f} → {b:,.0f}" for a, b in zip(first, last, strict=True))
     counts = map(brief, (summary["env_steps"], summary["steps_per_second"]))
     print_row(f"`{options}`", *counts, *changes, f"{size / 1e6:.1f} MB")
 
