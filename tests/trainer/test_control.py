@@ -60,8 +60,9 @@ def test_the_best_policy_is_picked_by_a_key(train):
         return lambda: Pays(Levels(), action)
 
     # It starts from a policy that is good by the key, and learns to be bad by it.
-    start = train(paying_for(best), steps=12_000, **SMALL)
-    options = {"eval_every": 600, "eval_episodes": 1, "best_by": key, "lr": 3e-3}
+    # Only the first update is sure to be evaluated, so that one must not yet turn it.
+    start = train(paying_for(best), steps=12_000, mode="sync", **SMALL)
+    options = {"eval_every": 600, "eval_episodes": 1, "best_by": key, "lr": 1e-3, "mode": "sync"}
     result = train(paying_for(1 - best), init=start, steps=20_000, **options, **SMALL)
     assert result.summary["best_eval"]["info"]["action"] == best
     assert result.summary["last_eval"]["info"]["action"] == 1 - best
