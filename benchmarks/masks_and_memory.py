@@ -45,7 +45,7 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--seeds", default=3, show_default=True)
+@click.option("--seeds", default=10, show_default=True)
 def learning(seeds: int) -> None:
     """Tasks that need memory, in async."""
     print_heading("Task", "Goal", "Score", "Steps")
