@@ -100,10 +100,9 @@ def main(seeds: int, timed_seeds: int, time_share: float) -> None:
     python_of("sb3")
     counts = {"sb3": seeds, "ppo": seeds, "plain": timed_seeds}
     for side, count in counts.items():
+        runs = [(side, env, seed) for seed in range(count) for env in TASKS]
         with ThreadPoolExecutor(cores()) as pool:
-            runs = [pool.submit(kept, side, env, seed) for seed in range(count) for env in TASKS]
-        for run in runs:
-            run.result()
+            list(pool.map(lambda run: kept(*run), runs))  # a failure cancels those that wait
     print_heading(
         "Task", "Random", "Stable-Baselines3", "Its seconds", "`--algo ppo`", "Seconds", "Plain"
     )

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from typing import Any
 import click
 import psutil
 from common import print_heading, print_row
-from mixed_faults import mixed
+from mixed_faults import actors_among, mixed
 
 import yimpala
 
@@ -80,10 +79,9 @@ def kill_actors(folder: Path, kills: int, rng: random.Random) -> None:
     killed: set[int] = set()
     while len(killed) < kills:
         time.sleep(rng.uniform(0.5, 1.5))
-        # An actor's process leads a group once it is up; loky's helpers do not.
         assert driver.poll() is None, f"the run ended after {len(killed)} kills"
         others = (child for child in driver.children() if child.pid not in killed)
-        if actors := [child for child in others if os.getpgid(child.pid) == child.pid]:
+        if actors := actors_among(others):
             victim = rng.choice(actors)
             victim.kill()
             killed.add(victim.pid)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,6 +59,11 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
     return [sys.executable, "-m", "yimpala", "train", env, *flags]
 
 
+def actors_among(children: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """An actor's process leads a group once it is up; loky's helpers do not."""
+    return [child for child in children if os.getpgid(child.pid) == child.pid]
+
+
 def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random) -> None:
     """At any moment from the first checkpoint on: mostly in training, sometimes in start-up."""
     metrics, early = run / "metrics.jsonl", rng.random() < 0.25
@@ -78,8 +84,7 @@ def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random)
     elif outside == "closed pipe":
         driver.stdout.close()
     elif outside == "kill an actor":
-        actors = [child for child in driver.children() if os.getpgid(child.pid) == child.pid]
-        for actor in actors[:1]:
+        for actor in actors_among(driver.children())[:1]:
             actor.kill()
 
 
