@@ -103,7 +103,7 @@ class Collector:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name = task.factory.name
         target = 0 if spec.whole_episodes else spec.envs * spec.unroll
-        lanes = Lanes.empty(spec.envs, spec.sizes, len(task.info))
+        lanes = Lanes.empty(spec.envs, spec.sizes, task.figures)
         self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
         self._agent = _new_agent(spec, self._buffer, self._rng)
         self._envs: CompiledEnvs | GymEnvs

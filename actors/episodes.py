@@ -2,16 +2,16 @@
 
 import contextlib
 import copy
+import functools
 import math
-import statistics
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import RunError
+from ..core.errors import RunError, warn
 from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
 from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
@@ -22,16 +22,14 @@ from ..replay.trajectory import Episode
 from .envs.faults import api_checked
 from .envs.starting import gym_envs
 from .envs.task import Task
+from .envs.task_returns import TASK_RETURN
 from .rollout import SKIPPED, Lanes
 
-# An environment may never end an episode.
-DEFAULT_MAX_STEPS = 10_000
+# An environment may never end an episode. This is two years of minutes.
+GUARD_STEPS = 1_000_000
+# An episode of this length goes on alone, so that an endless task costs one guard and not many.
+LONG_STEPS = 50_000
 _MOST_COPIES = 16
-
-
-def step_limit(task: Task) -> int:
-    """Where an episode is cut, unless the user says otherwise."""
-    return max(task.time_limit or 0, DEFAULT_MAX_STEPS)
 
 
 def default_copies(task: Task, held: int | None) -> int:
@@ -49,12 +47,8 @@ class Outcome(NamedTuple):
     total: float  # its return
     length: int
     info: dict[str, float]  # the logged keys that it had
-
-
-def mean_info(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """Each key's mean over the episodes that had it."""
-    names = dict.fromkeys(name for outcome in outcomes for name in outcome.info)
-    return {n: statistics.fmean(o.info[n] for o in outcomes if n in o.info) for n in names}
+    task_total: float  # its return beneath all wrappers; NaN if that is no number
+    cut: bool  # it was stopped before its end
 
 
 def play(
@@ -70,13 +64,14 @@ def play(
     """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
 
     Each copy of the environment plays a fixed share: the first to finish would favour the short.
+    Without `max_steps`, an episode that reaches the guard is the last: the score is void anyway.
     """
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
-    inference, max_steps = Inference(policy), max_steps or step_limit(task)
+    inference, limit = Inference(policy), max_steps or max(task.time_limit or 0, GUARD_STEPS)
+    may_be_endless = not (max_steps or task.time_limit)
     sizes = sizes_of(policy.network, task.action_space)
-    lanes = Lanes.empty(
-        count, sizes._replace(flags=policy.network.heads * task.masked), len(task.info)
-    )
+    sizes = sizes._replace(flags=policy.network.heads * task.masked)
+    lanes = Lanes.empty(count, sizes, task.figures)
     # It may compile, which is no part of the environment's time.
     states = np.zeros((count, policy.network.recurrent), np.float32)
     inference.commands(inference.advance(lanes.obs, states.copy()), lanes.masks, None)
@@ -88,29 +83,36 @@ def play(
         stack.callback(envs.close)
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
-            chosen = slice(None) if len(live) == count else live
+            moving = live
+            if may_be_endless and max(lengths) >= LONG_STEPS:
+                _warn_of_length(task.factory.name)
+                # A vector cannot pause its other lanes.
+                moving = live if task.vector_size else [lengths.index(max(lengths))]
+            chosen = slice(None) if len(moving) == count else moving
             obs, masks, own = lanes.obs[chosen], lanes.masks[chosen], states[chosen]
             _check_finite("an observation", obs)
-            lanes.live[: len(live)] = live
-            lanes.commands[: len(live)] = inference.commands(
+            lanes.live[: len(moving)] = moving
+            lanes.commands[: len(moving)] = inference.commands(
                 inference.advance(obs, own), masks, sampler
             )
             states[chosen] = own
-            envs.step(len(live), reset=False)
+            envs.step(len(moving), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
-            for lane in [lane for lane in live if ends[lane] != SKIPPED]:
+            for lane in [lane for lane in moving if ends[lane] != SKIPPED]:
                 totals[lane] += rewards[lane]
                 lengths[lane] += 1
                 if not math.isfinite(totals[lane]):
                     _check_finite("a reward", np.array(totals[lane]))
                 if ends[lane] == CUT:
                     _check_finite("an observation", lanes.final_obs[lane])
-                if ends[lane] != GOES_ON or lengths[lane] == max_steps:
-                    if ends[lane] == GOES_ON:
+                if ends[lane] != GOES_ON or lengths[lane] == limit:
+                    if cut := ends[lane] == GOES_ON:
                         envs.info.end(lane, {})
-                    figures = zip(task.info, lanes.info[lane].tolist(), strict=True)
-                    info = {key.name: value for key, value in figures if math.isfinite(value)}
-                    yield Outcome(numbers[lane], totals[lane], lengths[lane], info)
+                        envs.task_returns.end(lane)
+                    info, task_total = _figures(task, lanes.info[lane].tolist(), totals[lane])
+                    yield Outcome(numbers[lane], totals[lane], lengths[lane], info, task_total, cut)
+                    if cut and not max_steps:
+                        return
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
@@ -118,6 +120,20 @@ def play(
                 states[np.equal(lengths, 0)] = 0
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
                 envs.restart()
+
+
+def _figures(task: Task, row: list[float], total: float) -> tuple[dict[str, float], float]:
+    """An episode's entries of `info`, and the task's own return."""
+    info = {key.name: x for key, x in zip(task.info, row, strict=False) if math.isfinite(x)}
+    return info, row[len(task.info) + TASK_RETURN] if task.has_wrappers else total
+
+
+@functools.cache
+def _warn_of_length(name: str) -> None:
+    warn(
+        f"An episode of {name} has gone on for {LONG_STEPS:,} steps. "
+        f"At {GUARD_STEPS:,} it counts as endless."
+    )
 
 
 def _check_finite(what: str, values: NDArray[Any]) -> None:

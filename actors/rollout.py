@@ -29,11 +29,11 @@ class Lanes(NamedTuple):
     ends: Bytes
     final_obs: Observations  # where an episode was CUT
     masks: Bytes  # those that go with `obs`
-    info: Doubles  # [lane, key], where an episode ended
+    info: Doubles  # [lane, figure], where an episode ended
 
     @classmethod
     def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
-        """Buffers for `count` environments, and so many logged keys of their `info`."""
+        """Buffers for `count` environments, whose episodes have so many more figures."""
         obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
         commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
         masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)

@@ -29,7 +29,7 @@ seed_flag = click.option(
 max_steps_flag = click.option(
     "--max-steps",
     type=click.IntRange(1),
-    help="Cut episodes here.  [10000, or a longer time limit]",
+    help="Cut episodes here.  [each is played to its end]",
 )
 sample_flag = click.option(
     "--sample", is_flag=True, help="Sample actions, in place of the likeliest."
@@ -48,16 +48,26 @@ def environment_flags(command: Command) -> Command:
     return command
 
 
-def _info(score: dict[str, Any]) -> str:
-    return "".join(f"\nMean {name} {value:.4g}" for name, value in score["info"].items())
+def _number(value: float) -> str:
+    from .trainer.display import score_text
+
+    return score_text(value)
 
 
-def _rewards(result: dict[str, Any]) -> str:
-    changers = " and ".join(result["reward_wrappers"])
-    return (
-        changers
-        and f"\nThe rewards are as {changers} changes them. --no-wrappers leaves out a run's own."
-    )
+def _remarks(score: dict[str, Any]) -> str:
+    """The lines after a mean return."""
+    from .trainer.display import wrappers_change
+
+    lines = [f"Mean {name} {value:.4g}" for name, value in score.get("info", {}).items()]
+    if cut := score["cut_episodes"]:
+        lines.append(f"{cut} of these episodes {'were' if cut > 1 else 'was'} cut before the end.")
+    if wrappers_change(score):
+        changers = " and ".join(score["reward_wrappers"]) or "a wrapper"
+        lines.append(
+            f"The rewards are as {changers} changes them. "
+            f"The task's own mean return is {_number(score['task_return'])}."
+        )
+    return "".join(f"\n{line}" for line in lines)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -93,7 +103,11 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 @json_flag
 @quiet_flag
 def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
-    """Go on from RUN's last checkpoint. Any stop option replaces all the run's own."""
+    """Go on from RUN's last checkpoint.
+
+    --steps and --seconds are totals for the whole run. A stop option that you leave out stays as
+    it was, and `none` removes one.
+    """
     from .trainer import commands
 
     perform(lambda signals: commands.resume(run, None, given(flags), not quiet, signals), as_json)
@@ -118,16 +132,18 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     """Score RUN's policy on the stock environment, with its likeliest actions."""
     from . import functions
 
-    words = (
-        "Mean return {mean_return:.2f} ± {std_return:.2f} over {episodes} episodes "
-        "(from {min_return:.2f} to {max_return:.2f}), mean length {mean_length:.1f}"
-    )
-    saved = f"\nSaved {click.format_filename(options['video'])}" if options["video"] else ""
-    perform(
-        lambda _: functions.evaluate(run, **given(options)),
-        as_json,
-        lambda score: click.echo(words.format_map(score) + _info(score) + _rewards(score) + saved),
-    )
+    def show(score: dict[str, Any]) -> None:
+        mean, std, low, high = (
+            _number(score[f"{x}_return"]) for x in ("mean", "std", "min", "max")
+        )
+        click.echo(
+            f"Mean return {mean} ± {std} over {score['episodes']} episodes (from {low} to {high}), "
+            f"mean length {score['mean_length']:.1f}{_remarks(score)}"
+        )
+        if options["video"]:
+            click.echo(f"Saved {click.format_filename(options['video'])}")
+
+    perform(lambda _: functions.evaluate(run, **given(options)), as_json, show)
 
 
 @yimpala.command()
@@ -175,12 +191,13 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
     """Save episodes of RUN's policy as a Minari dataset."""
     from . import functions
 
-    words = "Saved {episodes:,} episodes, {steps:,} steps, mean return {mean_return:.2f}, in {path}"
-    perform(
-        lambda _: functions.record(run, progress=not quiet, **given(options)),
-        as_json,
-        lambda result: click.echo(readable(words.format_map(result)) + _rewards(result)),
-    )
+    def show(found: dict[str, Any]) -> None:
+        click.echo(
+            f"Saved {found['episodes']:,} episodes, {found['steps']:,} steps, mean return "
+            f"{_number(found['mean_return'])}, in {readable(found['path'])}{_remarks(found)}"
+        )
+
+    perform(lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show)
 
 
 @yimpala.command()
@@ -206,7 +223,8 @@ def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
             ("normalized_score", "Normalised score"),
         ):
             if summary[key] is not None:
-                click.echo(f"{words}: {summary[key]:.2f}")
+                cut = " (cut short)" if key == "mean_return" and summary["cut_episodes"] else ""
+                click.echo(f"{words}: {_number(summary[key])}{cut}")
         click.echo(f"Saved in {readable(summary['run'])}")
 
     out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))

@@ -5,7 +5,7 @@ import dataclasses
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from .core.errors import InputError
 from .core.files import check_target, write_whole
@@ -72,9 +72,9 @@ def resume(
     run: str | Path | Result,
     env: str | Callable[..., Any] | None = None,
     *,
-    steps: float | None = None,
-    seconds: float | None = None,
-    target_return: float | None = None,
+    steps: float | Literal["none"] | None = None,
+    seconds: float | Literal["none"] | None = None,
+    target_return: float | Literal["none"] | None = None,
     engine: str | None = None,
     address: str | None = None,
     device: str | None = None,
@@ -84,7 +84,8 @@ def resume(
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
-    `steps` and `seconds` are the run's totals. Any stop option replaces all the run's own.
+    `steps` and `seconds` are the run's totals. A stop option that is left out stays as it was,
+    and "none" removes one.
     """
     given = (steps, seconds, target_return, engine, address, device)
     values = zip(STOPS + PLACES, given, strict=True)

@@ -20,7 +20,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
 from multiprocessing.reduction import DupFd
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import cloudpickle
 import loky
@@ -45,6 +45,8 @@ kill -9 0"""
 _starting = threading.Lock()
 
 _resident: dict[str, Any] = {}  # in the child: its heartbeat and its object
+
+Result = TypeVar("Result")
 
 
 class _Inherited:
@@ -166,6 +168,20 @@ class Child:
                 return signal.Signals(-code).name if code < 0 else f"exit status {code}"
             time.sleep(0.002)
         return "an unknown cause"
+
+
+def in_main_thread(function: Callable[[], Result]) -> Result:
+    """Call a function here or, off the main thread, in a child process.
+
+    Only a main thread can seed the global generators for itself, and be interrupted in a hang.
+    """
+    if threading.current_thread() is threading.main_thread():
+        return function()
+    with contextlib.closing(Child(lambda _heartbeat: function)) as child:
+        child.result()
+        child.send("__call__")
+        result: Result = child.result()
+    return result
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from .errors import InputError
 from .formats import Format, FormatError
 
 # Of the messages between roles; files have their own. Raise it when a release changes their fields.
-WIRE_FORMAT = 2
+WIRE_FORMAT = 3
 
 Record = TypeVar("Record")
 

@@ -1,4 +1,4 @@
-"""The two ways a command fails. They live here because every layer raises them."""
+"""The ways a command fails. They live here because every layer raises them."""
 
 import contextlib
 import difflib
@@ -12,6 +12,14 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that started and could not go on. The command line exits with 1."""
+
+
+class UnavailableError(InputError):
+    """An environment that could not be made. What it depends on may be back later."""
+
+
+class DivergedError(RunError):
+    """A run whose numbers left the finite ones. Its settings are to blame, and nothing outside."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -36,4 +36,7 @@ class Format:
     def read(self, fields: Fields, name: str) -> Fields:
         """The same for a text file, whose version is its `format` key."""
         self.check(fields.get("format"), name)
-        return self.upgrade(fields, fields["format"]) | {"format": self.version}
+        try:
+            return self.upgrade(fields, fields["format"]) | {"format": self.version}
+        except (AttributeError, LookupError, TypeError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import Floats, joined
-from ..core.errors import RunError
+from ..core.errors import DivergedError
 from ..kernels.randomness import generator, named_stream
 from ..policy.backends import backend_for
 from ..policy.network import Network
@@ -191,7 +191,7 @@ class Learner:
         if not self._updater.run(stages, *given, called_off):
             return None
         if not (math.isfinite(adam.state[NORM]) and np.isfinite(weights.params).all()):
-            raise RunError(_explain_nan(context.estimates, weights.version))
+            raise DivergedError(_explain_nan(context.estimates, weights.version))
         return context.estimates, adam
 
 

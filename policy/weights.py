@@ -52,11 +52,7 @@ def transplant(source: Network, trained: Floats, target: Network, fresh: Floats)
     """`fresh`, with all of `trained` that fits. The networks differ at most in their critics."""
     params = fresh.copy()
     olds, news = _pieces(source, trained), _pieces(target, params)
-    if source.squashed == target.squashed:
-        params[target.size - target.stds :] = trained[source.size - source.stds :]
-    else:  # only the way to the means is alike
-        hidden = 2 * len(source.hidden)
-        olds[hidden:] = (piece[: source.heads] for piece in olds[hidden : hidden + 2])
+    params[target.size - target.stds :] = trained[source.size - source.stds :]
     for old, new in zip(olds, news, strict=False):
         overlap = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
         new[overlap] = old[overlap]

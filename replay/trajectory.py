@@ -24,6 +24,7 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 # The columns of a table of episodes. One for each logged key of `info` follows, NaN where absent.
+# Under wrappers, two more end it: the task's own return, and whether the task ended the episode.
 RETURN, LENGTH, FIRST_INFO = range(3)
 
 

@@ -1,5 +1,6 @@
 """A benchmark's results as a table."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,18 +10,18 @@ from rich.table import Column as TableColumn
 from rich.table import Table
 from rich.text import Text
 
-from ..trainer.display import brief
+from ..trainer.display import brief, score_text
 from ..trainer.experiments.estimates import MIN_SEEDS
 from ..trainer.experiments.findings import efficiency
 from ..trainer.experiments.results import INFO, Comparison, Results, Row
-
-
-def _score(value: float) -> str:
-    return f"{value:.3g}" if abs(value) < 10 else f"{value:.1f}"
-
+from ..trainer.experiments.verdict import target_text
 
 _Style = Callable[[float], str]
-_PERCENT, _FIXED, _SCORE = "{:.0%}".format, "{:.2f}".format, _score
+_PERCENT, _FIXED, _SCORE = (
+    "{:.0%}".format,
+    "{:.2f}".format,
+    functools.partial(score_text, decimals=1),
+)
 
 _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
     "throughput": {
@@ -104,7 +105,7 @@ class Column(NamedTuple):
 
     def words(self, cell: Cell) -> tuple[str, str]:
         """A cell's value, and its interval if it has one."""
-        absent = "never" if self.figure.endswith("target") else "-"
+        absent = "never" if self.figure.endswith("target") and cell.runs else "-"
         value, low, high = (absent if x is None else self.style(x) for x in cell[:3])
         known = len(cell.runs) > 1 and (cell.low, cell.high) != (None, None)
         return value, f"{low} to {high}" * known
@@ -136,7 +137,7 @@ def columns_of(results: Results) -> list[Column]:
 
 def _columns(kind: str, target: float | None, cells: Callable[[str], list[Cell]]) -> list[Column]:
     return [
-        Column(figure, heading.replace("target", f"{target or 0:g}"), style, cells(figure))
+        Column(figure, heading.replace("target", target_text(target)), style, cells(figure))
         for figure, (heading, style) in _COLUMNS[kind].items()
         if target is not None or "target" not in figure
     ]
@@ -158,6 +159,8 @@ def sheet(results: Results) -> Sheet:
     if any(trial.error for trial in results.trials):
         failed = [trial.label for trial in results.trials if trial.error]
         extra["failed"] = [f"{failed.count(row.label)} of {row.runs}" for row in results.rows]
+    if cut := [trial.label for trial in results.trials if trial.figures.get("cut_episodes")]:
+        extra["cut, so unscored"] = [f"{cut.count(r.label)} of {r.runs}" for r in results.rows]
     for column in columns:
         if column.figure == "steps_to_target":
             counts = ((len(cell.runs), cell.runs.count(None)) for cell in column.cells)
@@ -190,7 +193,7 @@ def method(results: Results) -> str:
     interval = interval_name(min(row.runs for row in results.rows))
     scores = (
         " A final score is under the likeliest actions. Curves, and steps and seconds to a score, "
-        "follow training's sampled actions, as a mean of 100 episodes or more."
+        "follow training's sampled actions. A target is met by a mean of 100 episodes or more."
     )
     scored = "final_score" in _COLUMNS[results.kind]
     return f"{centre} over seeds, with their {interval}s.{scores * scored}"

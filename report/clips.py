@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..actors.envs.factory import EnvSource
 from ..core.child import Child, ChildError
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.stored import StoredPolicy
@@ -68,7 +68,9 @@ def save_video(run: Path, env: EnvSource | None, file: Path, asked: Playing) -> 
     folder = RunFolder(run)
     config, policy = playing_config(folder.config(), env, asked), folder.policy(asked.best)
     with _video_recorder(config, env, policy) as film:
-        video = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample)).video
-    if not video:
+        clip = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
+    if not clip.video:
         raise InputError(f"{config.env} gave no frames to film.")
-    write_whole(file, video)
+    write_whole(file, clip.video)
+    if clip.cut and not asked.max_steps:
+        warn(f"The video ends after {clip.steps:,} steps, before its episode. See --max-steps.")

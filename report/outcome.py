@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from ..trainer.diagnostics.forecast import advice
-from ..trainer.display import brief, share
-from ..trainer.storage.progress import MIN_EPISODES
+from ..trainer.display import brief, share, wrappers_change
+from ..trainer.storage.returns import MIN_EPISODES
 from .lines import Columns
 from .runs import RunRecord
 
@@ -22,11 +22,11 @@ class _Point(NamedTuple):
     mean: float
     low: float
     high: float
-    episodes: int
+    episodes: int  # that the mean covers
 
     def above(self, other: "_Point") -> bool:
         """By over three standard errors, with a quarter of the episodes' range as their spread."""
-        ranges = [(p.high - p.low, min(max(p.episodes, 1), MIN_EPISODES)) for p in (self, other)]
+        ranges = [(p.high - p.low, max(p.episodes, 1)) for p in (self, other)]
         error = math.hypot(*(span / 4 / math.sqrt(episodes) for span, episodes in ranges))
         # The first episodes to end are the short ones, which the range must also cover.
         return self.mean - other.mean > max(3 * error, 0.1 * max(ranges)[0])
@@ -44,12 +44,17 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:
-    names = "mean_return", "min_return", "max_return", "episodes"
-    rows = zip(*(columns[name] for name in names), strict=True)
-    points = [_Point(*row) for row in rows if None not in row]
-    if not points:
+    names = "mean_return", "min_return", "max_return", "recent_episodes", "episodes"
+    rows = [
+        row for row in zip(*(columns[name] for name in names), strict=True) if row[0] is not None
+    ]
+    if not rows:
         return ["No episode has ended, so there is no return to judge it by."]
-    points = [point for point in points[:-1] if point.episodes >= _FEW_EPISODES] + points[-1:]
+    rows = [row for row in rows[:-1] if row[-1] >= _FEW_EPISODES] + rows[-1:]
+    points = [
+        _Point(mean, low, high, recent or min(episodes, MIN_EPISODES))
+        for mean, low, high, recent, episodes in rows
+    ]
     first, peak, last = points[0], max(points), points[-1]
     change = f"the mean return went from {first.mean:.4g} to {last.mean:.4g}"
     if len(points) == 1:
@@ -66,13 +71,18 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
         words.append(f"It had been as high as {peak.mean:.4g}.")
 
     summary, target = run.summary, run.summary["target_return"]
+    held = run.latest.get(summary["target_of"])
+    if wrappers_change(run.latest):
+        words.append(f"Without its wrappers, the return is {run.latest['task_return']:.4g}.")
+    if target is None or held is None:
+        return words
     if summary["solved"]:
         steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
         reached = f"reached the target of {target:g} after {steps} steps and {brief(seconds)} s"
-        if last.mean >= target:
-            return [f"Solved: it {reached}.", f"In all, {change}."]
+        if held >= target:
+            return [f"Solved: it {reached}.", f"In all, {change}.", *words[1:]]
         return [*words, f"It {reached}, and ended below it."]
-    if target is not None and last.mean < target:
+    if held < target:
         words.append(f"That is short of the target of {target:g}.")
     return words
 

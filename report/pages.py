@@ -5,7 +5,7 @@ import dataclasses
 import html
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -20,11 +20,12 @@ from ..trainer.experiments.verdict import details
 from . import bench_table
 from .clips import milestone_clips
 from .colours import colours
+from .comparing import compared
 from .lines import Columns, with_bands
 from .outcome import outcome
 from .plots import bench_plot, run_plot
 from .runs import RunRecord, read_runs
-from .settings import Setting, compared, differing_options, grouped
+from .settings import Setting, differing_options, grouped
 from .video import Clip
 
 MAX_RUNS, MAX_SETTINGS = 1000, 30
@@ -59,6 +60,20 @@ class Page:
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 780px; border: 0"'
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+class _Line(NamedTuple):
+    """A run or a setting in the charts."""
+
+    name: str
+    columns: Columns
+    target: float | None
+    goal: str = "mean_return"  # the column that is held against the target
+
+
+def _line(name: str, run: RunRecord, columns: Columns) -> _Line:
+    goal = run.summary["target_of"] if run.has_wrappers else "mean_return"
+    return _Line(name, columns, run.summary["target_return"], goal)
 
 
 def report(
@@ -130,7 +145,7 @@ def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> 
     ]
     return _render(
         "run.html",
-        [(run.name, run.summary["target_return"], columns)],
+        [_line(run.name, run, columns)],
         run=run,
         findings=outcome(run, columns),
         clips=played,
@@ -140,7 +155,9 @@ def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> 
 
 
 def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
-    found, alike = compared(settings), len({run.summary["env"] for run in runs}) == 1
+    found, scored_by, cautions = compared(settings)
+    names = {run.summary["task"].name for run in runs} - {None}
+    alike = len({run.summary["env"] for run in runs}) == 1 and len(names) < 2
     if not alike:
         findings = ["These runs are on different environments, so none can be called better."]
     elif len(settings) == 1:
@@ -149,13 +166,11 @@ def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
         findings = [f"These {len(runs)} runs have the same settings{reached}."]
     else:
         findings = [found.verdict, *details(found)]
-    if unfinished := [f"{run.name} ({run.status})" for run in runs if run.status != "finished"]:
-        findings.insert(
-            1, f"These did not finish, which counts against them: {', '.join(unfinished)}."
-        )
+    findings[1:1] = cautions
     return _render(
         "comparison.html",
-        [(s.name, s.runs[0].summary["target_return"], s.columns) for s in settings],
+        [_line(setting.name, setting.runs[0], setting.columns) for setting in settings],
+        scored_by=scored_by if any(run.has_wrappers for run in runs) else "mean_return",
         runs=runs,
         settings=settings,
         findings=findings,
@@ -175,7 +190,7 @@ def _bench_page(results: Results, tuning: Tuning | None) -> str:
         sheet.findings.insert(1, f"After {len(tuning.trials)} trials, best.toml has {options}.")
     return _render(
         "bench.html",
-        [(x, results.target_return, bench_plot.return_curves(results, x)) for x in labels],
+        [_Line(x, bench_plot.return_curves(results, x), results.target_on_curves) for x in labels],
         kind="tune" if tuning else results.kind,
         sheet=sheet,
         findings=sheet.findings,
@@ -185,21 +200,22 @@ def _bench_page(results: Results, tuning: Tuning | None) -> str:
     )
 
 
-def _render(template: str, drawn: Sequence[tuple[str, float | None, Columns]], **rest: Any) -> str:
-    """A page whose charts have a line for each name, with its target and its columns."""
+def _render(template: str, drawn: Sequence[_Line], **rest: Any) -> str:
+    """A page whose charts have these lines."""
     shades = colours(len(drawn)) if len(drawn) > 1 else ["var(--accent)"]
-    lines = [
-        {"name": name, "target": target, "colour": colour, "columns": columns}
-        for (name, target, columns), colour in zip(drawn, shades, strict=True)
-    ]
+    lines = [line._asdict() | {"colour": c} for line, c in zip(drawn, shades, strict=True)]
     known = dict.fromkeys(
         name
-        for *_, columns in drawn
-        for name, values in columns.items()
+        for line in drawn
+        for name, values in line.columns.items()
         if any(value is not None for value in values)
     )
     own = (name for name in known if "/" in name and name.rpartition(":")[0] not in known)
     titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
+    if any(line.columns.get("task_return") != line.columns.get("mean_return") for line in drawn):
+        shown = rest.get("scored_by") == "task_return"  # in the large chart
+        other = ("mean_return", "Return with") if shown else ("task_return", "Return without")
+        titles = {other[0]: f"{other[1]} wrappers"} | titles
     charts = {name: title for name, title in titles.items() if name in known}
     return _templates.get_template(template).render(lines=lines, charts=charts, **rest)
 

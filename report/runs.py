@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from ..core.errors import InputError
 from ..core.files import readable
 from ..learner.algorithms import algorithm_named
 from ..trainer.diagnostics.forecast import Saturation
+from ..trainer.display import wrappers_change
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
 from .lines import Columns
@@ -44,6 +45,8 @@ class _Row(msgspec.Struct):
     value_loss: float | None
     entropy: float | None
     time: Times
+    task_return: float | None = None
+    recent_episodes: int | None = None
     mean_length: float | None = None
     temperature: float | None = None
     replay_staleness: float | None = None
@@ -54,6 +57,12 @@ class _Row(msgspec.Struct):
 class _Staleness(msgspec.Struct):
     mean: float
     histogram: dict[int, int]
+
+
+class _Task(msgspec.Struct):
+    name: str | None = None
+    fingerprint: str | None = None
+    reward_wrappers: list[str] = []
 
 
 class _Summary(msgspec.Struct):
@@ -72,6 +81,10 @@ class _Summary(msgspec.Struct):
     simulated: str | None
     time: Times
     saturation: Saturation | None = None
+    # Earlier releases wrote none of these.
+    task: _Task = msgspec.field(default_factory=_Task)
+    target_of: Literal["mean_return", "task_return"] = "mean_return"
+    diverged: bool = False
 
 
 _COLUMNS = [name for name in _Row.__struct_fields__ if name not in ("time", "info", "logged")]
@@ -98,11 +111,12 @@ class RunRecord:
         if "dataset" in summary:
             raise InputError(f"{path} was cloned from a dataset, so it has no training to report.")
         try:
-            msgspec.convert(summary, _Summary, str_keys=True)
+            known = msgspec.convert(summary, _Summary, str_keys=True)
         except msgspec.ValidationError as error:
             raise InputError(
                 f"{folder.summary_file} is damaged: {error}. `yimpala resume {path}` rewrites it."
             ) from None
+        summary |= {"task": known.task, "target_of": known.target_of, "diverged": known.diverged}
         rows = sum(1 for _ in lines(folder.metrics_file))
         status = summary["status"]
         if status == "running" and not folder.lock.in_use():
@@ -114,6 +128,14 @@ class RunRecord:
         """Each role's seconds by part. Only the final summary has the actors' last report."""
         ended = self.status not in ("running", "crashed")
         return dict((self.summary if ended else self.latest)["time"])
+
+    @property
+    def has_wrappers(self) -> bool:
+        """Whether its mean return is, or for all we know may be, other than the task's own."""
+        if "task_return" not in self.latest:  # an earlier release's, whose function may hide some
+            return bool(self.settings["wrappers"]) or not self.settings["env"]
+        unknown = self.latest["task_return"] is None and self.latest["mean_return"] is not None
+        return unknown or wrappers_change(self.latest)
 
     @property
     def speed(self) -> float:
@@ -158,6 +180,8 @@ class RunRecord:
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
         if count > 1 and columns["updates"][0] == 1 and self.settings["normalize_rewards"]:
             columns["policy_loss"][0] = columns["value_loss"][0] = None
+        if not self.has_wrappers:
+            columns["task_return"] = columns["mean_return"]
         if not algorithm_named(self.settings["algo"]).critic:
             columns["value_loss"] = [None] * len(columns["value_loss"])
         return columns

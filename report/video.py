@@ -17,7 +17,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from ..actors.envs.factory import maker_of
 from ..actors.envs.task import Task
-from ..actors.episodes import play
+from ..actors.episodes import LONG_STEPS, play
 from ..core.errors import InputError
 from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
@@ -55,6 +55,7 @@ class Clip:
     episode_return: float = 0.0
     steps: int = 0
     shown_steps: int = 0
+    cut: bool = False  # it had not ended by then
     steps_per_second: float = 30
     video: bytes | None = None
     cartpole: list[tuple[float, float]] | None = None
@@ -113,9 +114,10 @@ class VideoRecorder:
                 task = dataclasses.replace(task, factory=factory)
                 task = task.wrapped(_Camera, lambda *seen: recorder.send(seen))
                 sampler = generator(how.seed) if how.sample else None
-                [(_, clip.episode_return, *_)] = play(
-                    task, policy, 1, how.seed, how.max_steps, sampler, 1, self._heartbeat
-                )
+                # A longer one would run for half an hour.
+                limit = how.max_steps or max(task.time_limit or 0, LONG_STEPS)
+                [played] = play(task, policy, 1, how.seed, limit, sampler, 1, self._heartbeat)
+                clip.episode_return, clip.cut = played.total, played.cut
             clip.video = None if clip.cartpole else file.read_bytes()
         return clip
 

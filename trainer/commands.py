@@ -8,8 +8,7 @@ from typing import Any
 
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError
-from . import engines
-from .config.options import STOPS, validate
+from . import engines, resuming
 from .config.plan import Plan, played_on, task_of
 from .display import Display
 from .run import Callbacks, Run
@@ -56,15 +55,14 @@ def resume(
     callbacks: Callbacks = _NONE,
     plan: Plan | None = None,
 ) -> dict[str, Any]:
-    """Go on from a run's last checkpoint. A stop option among `changes` replaces all its own.
+    """Go on from a run's last checkpoint, with `changes` to its options.
 
     An experiment gives the `plan` again, since the config lacks a target that stops no run.
     """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
-    config = folder.config()
-    unset = [*(STOPS if changes.keys() & STOPS else ()), *(["address"] * ("engine" in changes))]
-    config = validate(dict(played_on(config, env)) | dict.fromkeys(unset) | dict(changes))
+    before = folder.config()
+    config = resuming.changed_config(played_on(before, env), changes)
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
@@ -72,11 +70,8 @@ def resume(
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
-        if config.steps and checkpoint.learner.env_steps >= config.steps:
-            display.remark(
-                f"{folder.path} already has {checkpoint.learner.env_steps:,} steps. "
-                "To train more, give a larger total with --steps."
-            )
+        for notice in resuming.take_up(checkpoint, before, plan, changes):
+            display.notice(notice)
         with engines.connect(config) as engine, signals.caught():
             driver = Run(plan, engine, folder, display, signals, callbacks)
             return driver.execute(checkpoint, launched)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,7 @@ from rich.text import Text
 
 from .diagnostics.forecast import advice
 from .diagnostics.machine import cores
+from .storage.returns import MIN_EPISODES
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -31,6 +33,44 @@ def brief(number: float) -> str:
         if abs(number) >= size * 0.9995:
             return f"{number / size:.3g}{unit}"
     return f"{number:.3g}"
+
+
+def score_text(value: float, decimals: int = 2) -> str:
+    """A return, with three digits or more however small it is."""
+    fixed = value == 0 or 10 ** (2 - decimals) <= abs(value) < 1e12
+    return f"{value:.{decimals}f}" if fixed else f"{value:.3g}"
+
+
+def wrappers_change(score: Mapping[str, Any]) -> bool:
+    """Whether a score's `task_return` is known, and other than its `mean_return`."""
+    own, wrapped = score.get("task_return"), score.get("mean_return")
+    return own is not None and wrapped is not None and not math.isclose(own, wrapped, rel_tol=1e-6)
+
+
+def _return_text(score: Mapping[str, Any]) -> str:
+    text = score_text(score["mean_return"], 1)
+    if wrappers_change(score):
+        text += f" ({score_text(score['task_return'], 1)} without wrappers)"
+    return text + " (cut short)" if score.get("cut_episodes") else text
+
+
+def _verdict(summary: Mapping[str, Any]) -> str:
+    target, mean = summary["target_return"], summary[summary["target_of"]]
+    if summary["status"] == "interrupted":
+        return f"Interrupted. Go on with `yimpala resume {summary['run']}`."
+    if summary["solved"]:
+        steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
+        since = (
+            ", but it has fallen below the target since"
+            if mean is not None and mean < target
+            else ""
+        )
+        return f"Solved after {steps} steps and {seconds:.2f} s{since}."
+    if target is None:
+        return "Done."
+    if mean is not None and mean >= target:
+        return f"Done, at the target, but without the {MIN_EPISODES} whole episodes that prove it."
+    return "Done, short of the target."
 
 
 def share(times: Mapping[str, float], part: str) -> float:
@@ -54,14 +94,18 @@ def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
     figures = {
         "steps": f"{brief(summary['env_steps'])} in {summary['train_seconds']:.2f} s, "
         f"{brief(summary['steps_per_second'])}/s, {summary['updates']:,} updates",
-        "return": ("no episode has ended" if mean is None else f"{mean:.1f}")
-        + ("" if target is None else f" (target {target:g})"),
+        "return": "no episode has ended" if mean is None else _return_text(summary),
         "staleness": f"mean {staleness['mean']:.2f}, max {staleness['max']}, "
         f"histogram {_histogram(staleness['histogram'])}",
         "queue": f"{queue['depth']} of {queue['capacity']}, at most {queue['max_depth']}",
         "waiting": f"actors {share(times['actors'], 'waiting'):.0%}, "
         f"learner {share(times['learner'], 'waiting'):.0%}",
     }
+    if target is not None:
+        whose = " without" if summary["target_of"] == "task_return" else ""
+        figures["return"] += f" (target {target:g}{whose if wrappers_change(summary) else ''})"
+    if count := summary["recent_episodes"]:
+        figures["return"] += f" over {count:,} episode{'s' if count > 1 else ''}"
     if summary["mean_length"] is not None:
         figures["return"] += f", length {summary['mean_length']:.1f}"
     if own := summary["info"] | summary["logged"]:
@@ -72,8 +116,10 @@ def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
     if dropped := summary["samples"]["dropped"]:
         figures["dropped"] = f"{brief(dropped)} steps"
     if last := summary["last_eval"]:
-        best = summary["best_eval"]["mean_return"]
-        figures["evaluation"] = f"{last['mean_return']:.1f}, best {best:.1f}"
+        best = summary["best_eval"]
+        figures["evaluation"] = _return_text(last) + (
+            f", best {_return_text(best)}" if best else ""
+        )
     if restarts := summary["actor_restarts"]:
         figures["restarts"] = str(restarts)
     if simulated := summary["simulated"]:
@@ -157,15 +203,8 @@ class Display:
         self._console.print(_table(summary))
         if summary["saturation"] and summary["train_seconds"] >= _ADVISED_SECONDS:
             self.notice(" ".join(advice(summary, cores())))
-        if summary["status"] == "interrupted":
-            verdict = f"Interrupted. Go on with `yimpala resume {summary['run']}`."
-        elif summary["solved"]:
-            steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
-            verdict = f"Solved after {steps} steps and {seconds:.2f} s."
-        else:
-            verdict = "Done." if summary["target_return"] is None else "Done, short of the target."
         startup = summary["startup_seconds"]
-        self.notice(f"{verdict} Start-up took {startup:.1f} s. Saved in {summary['run']}")
+        self.notice(f"{_verdict(summary)} Start-up took {startup:.1f} s. Saved in {summary['run']}")
 
     def close(self) -> None:
         """Take the panel down."""

@@ -30,6 +30,7 @@ from .config.plan import task_of
 from .diagnostics.machine import cores
 from .display import Display
 from .playing.evaluation import score
+from .playing.scores import ENDLESS
 from .storage.folder import RunFolder, claim, write_json
 from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
 from .supervision.compiling import announcing
@@ -88,7 +89,10 @@ def pretrain(
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, config.toml())
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    mean = score(task, policy, asked, config)["mean_return"] if task else None
+    found = score(task, policy, asked, config) if task else {}
+    mean, cut = found.get("mean_return"), found.get("cut_episodes", 0)
+    if cut:
+        display.notice(f"Warning: {ENDLESS}")
     summary = {
         "format": SUMMARY_FORMAT.version,
         "run": str(folder.path),
@@ -101,7 +105,8 @@ def pretrain(
         "train_seconds": sum(msgspec.structs.astuple(times)),
         "loss": figures[-1]["policy_loss"],
         "mean_return": mean,
-        "normalized_score": None if mean is None else data.normalized_score(mean),
+        "cut_episodes": cut,
+        "normalized_score": None if mean is None or cut else data.normalized_score(mean),
         "weights_sha256": policy.weights.sha256(),
     }
     write_json(folder.summary_file, summary)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..actors import collector
-from ..core.errors import InputError, RunError
+from ..core.errors import DivergedError, InputError, RunError
 from ..kernels.precompiling import precompile
 from ..kernels.threads import one_blas_thread
 from ..learner.learner import Learner
@@ -24,10 +24,11 @@ from .display import Display
 from .engines.base import Engine
 from .handle import OnUpdate, RunHandle, call_with
 from .playing.periodic_evaluation import PeriodicEvaluator
+from .resuming import used_up
 from .storage.folder import Checkpoint, RunFolder
 from .storage.logs import mirroring
 from .storage.progress import Counters
-from .storage.recorder import About, RunRecorder
+from .storage.recorder import RunRecorder
 from .storage.replay_store import ReplayStore
 from .supervision.actor_handle import ActorSpec
 from .supervision.compiling import announcing
@@ -84,10 +85,14 @@ class Run:
             stack.callback(self._display.close)
             stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
             recorder.save("running")
+            if checkpoint and (reason := self._nothing_left(checkpoint)):
+                self._display.notice(f"{self._folder.path} has nothing left to train: {reason}")
+                self._ask_to_stop()
             try:
                 with contextlib.suppress(Interrupted):
                     self._train(launched)
             except BaseException as error:  # a callback may also exit, or be interrupted
+                recorder.diverged = isinstance(error, DivergedError)
                 if isinstance(error, EnvCallError):  # or a resume would fail on it, or on its like
                     calls = self._counters.requests.calls
                     calls[:] = [call for call in calls if call.number < error.args[1]]
@@ -104,6 +109,15 @@ class Run:
         if number:
             raise Interrupted(number, summary)
         return summary
+
+    def _nothing_left(self, checkpoint: Checkpoint) -> str | None:
+        reason = used_up(checkpoint, self._config)
+        if not reason and self._stops_at_target():
+            reason = (
+                f"it is at its target of {self._config.target_return:g}. To train on, give "
+                "--steps, --seconds or another --target-return."
+            )
+        return reason
 
     def _train(self, launched: float) -> None:
         first = self._learner.state.weights.version
@@ -123,7 +137,7 @@ class Run:
             return
         if needed and (failure := self._supervisor.first_failure):
             raise RunError(f"No update was made, because an actor failed:\n{failure}")
-        if needed or not first:
+        if needed or not (first or self._stop_asked):
             policy = "is as it was" if first or self._config.init else "is untrained"
             self._display.notice(
                 f"Warning: the run ended before it made an update, so its policy {policy}. "
@@ -169,18 +183,14 @@ class Run:
         else:
             if first := plan.first_policy():
                 learner.start_from(first.network, first.weights)
-            environments = plan.schedule.actors * plan.rollouts.envs
-            counters = Counters.first(learner.state.weights, environments)
+            counters = Counters.first(learner.state.weights, plan.environments, task.fingerprint)
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
-        policy = plan.policy(learner.state.weights)
-        name, keys = task.factory.name, tuple(key.name for key in task.info)
-        about = About(config, name, task.compiled is not None, plan.target, policy, keys)
         self._store = None
         if plan.sampling:
             buffer = TransitionBuffer(plan.rollouts.sizes, config.replay_size)
             self._store = ReplayStore(self._folder, buffer)
             self._store.load(checkpoint.replay if checkpoint else (), self._display.notice)
-        recorder = RunRecorder(about, self._folder, learner, counters, self._store)
+        recorder = RunRecorder(plan, self._folder, learner, counters, self._store)
         self._recorder = stack.enter_context(contextlib.closing(recorder))
 
     def _start(self, roles: contextlib.ExitStack) -> None:
@@ -260,13 +270,16 @@ class Run:
         return not self._finished()
 
     def _finished(self) -> bool:
-        target = self._config.target_return
         return (
             self._signals.received()
             or self._stop_asked
             or (self._share_used() or 0) >= 1
-            or (target is not None and self._recorder.reached(target))
+            or self._stops_at_target()
         )
+
+    def _stops_at_target(self) -> bool:
+        stops = self._config.target_return is not None and not self._counters.resumes.past_target
+        return stops and self._recorder.at_target
 
     def _share_used(self) -> float | None:
         """The share of its steps or of its time that the run has used, whichever is more."""

@@ -18,6 +18,7 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...core.errors import InputError, suggestion
 from ...core.imports import how_to_install, need, search_current_folder
@@ -26,22 +27,42 @@ from .faults import say_mujoco_warnings_once
 EnvSource = str | Callable[..., Any]
 # The parameter through which an environment learns its place in the run.
 INDEX = "env_index"
+TIME_LIMIT = "max_episode_steps"
+# Those that `gymnasium.make` adds, which pass on every step as it is.
+PLAIN_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 _WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
-
-# The arguments and the wrappers that each `preprocess` stands for.
-PREPROCESSING: dict[str, tuple[dict[str, Any], list[str]]] = {
-    "none": ({}, []),
-    "atari": ({"frameskip": 1}, [f"{__name__}:_atari_preprocessing"]),  # which skips the frames
-    "grey": ({}, ["GrayscaleObservation"]),
-}
 
 
 def _atari_preprocessing(env: Any) -> Any:
     """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
     starts: Any = {} if env.unwrapped.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
     return gymnasium.wrappers.AtariPreprocessing(env, **starts)
+
+
+class StepLimit(TimeLimit[Any, Any]):
+    """A time limit outside a frame skip. A plain one would move inside it in a dataset's spec."""
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        inner = self.env.spec
+        own = TimeLimit.wrapper_spec(max_episode_steps=self._max_episode_steps)
+        return inner and dataclasses.replace(
+            inner, additional_wrappers=(*inner.additional_wrappers, own)
+        )
+
+
+def preprocessed(kind: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """An environment's arguments and innermost wrappers under a `preprocess`."""
+    if kind != "atari":
+        return dict(given), ["GrayscaleObservation"] if kind == "grey" else []
+    arguments = {"frameskip": 1, **given}  # the wrapper skips the frames
+    wrappers = [f"{__name__}:_atari_preprocessing"]
+    if type(limit := arguments.get(TIME_LIMIT)) is int and limit > 0:
+        arguments[TIME_LIMIT] = -1  # Gymnasium's way to say none. There it would count frames.
+        wrappers.append(f"{__name__}:StepLimit({limit})")
+    return arguments, wrappers
 
 
 def layers(env: Any) -> list[Any]:
@@ -98,8 +119,10 @@ class EnvFactory:
             return INDEX in inspect.signature(maker_of(self.source)).parameters
         return False
 
-    def make(self, seed: int = 0, index: int = 0) -> Any:
-        """A new `Env` or `VectorEnv`."""
+    def make(
+        self, seed: int = 0, index: int = 0, inspect_bare: Callable[[Any], object] = lambda _: None
+    ) -> Any:
+        """A new `Env` or `VectorEnv`. `inspect_bare` is shown it before the wrappers go on."""
         arguments = copy.deepcopy(dict(self.arguments))
         arguments |= {INDEX: index} if self.takes_index else {}
         maker_of(self.source)  # imports the simulator
@@ -108,6 +131,7 @@ class EnvFactory:
             env = gymnasium.make(self.source, **arguments)
         else:
             env = self.source(**arguments, **({"seed": seed} if self.takes_seed else {}))
+        inspect_bare(env)
         for wrapper, args, kwargs in self.wrappers:
             if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
                 raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")

@@ -21,6 +21,7 @@ from .faults import bad_reward, close_all
 from .info import InfoLog
 from .masks import METHOD, MaskReader, unused_mask
 from .task import OLD_API, Task
+from .task_returns import TaskReturns
 
 
 class GymEnvs(abc.ABC):
@@ -30,7 +31,8 @@ class GymEnvs(abc.ABC):
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         self._task, self._lanes, self._heartbeat = task, lanes, heartbeat
-        self.info = InfoLog(task.info, lanes.info)
+        self.info = InfoLog(task.info, lanes.info[:, : len(task.info)])
+        self.task_returns = TaskReturns(lanes.info[:, len(task.info) :], task.time_limit)
         self._masks = MaskReader(task.spaces, lanes.masks) if task.masked else None
         self._unused_mask: str | None = None
         self._flatten = flattener(task.observation_space)
@@ -129,7 +131,7 @@ class SeparateEnvs(GymEnvs):
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
             if self._heartbeat[STOP]:
                 return
-            env = factory.make(seed, self._task.first_index + lane)
+            env = factory.make(seed, self._task.first_index + lane, self.task_returns.attach)
             if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
                 raise InputError(f"{factory.name} must make a new environment at each call.")
             self._envs.append(env)
@@ -157,6 +159,7 @@ class SeparateEnvs(GymEnvs):
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
                 self.info.end(lane, info)
+                self.task_returns.end(lane)
                 if not terminated:
                     lanes.final_obs[lane] = self._vector(obs)
                 if not reset:
@@ -171,6 +174,7 @@ class SeparateEnvs(GymEnvs):
             masks.commit()
 
     def next_episode(self, lane: int) -> bool:
+        self.task_returns.clear(lane)
         self._begin(lane, *self._envs[lane].reset())
         return True
 

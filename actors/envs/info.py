@@ -48,7 +48,7 @@ class InfoLog:
         for n, (name, how) in self.asked:
             if (given := info.get(name)) is not None:
                 self._unseen.discard(name)
-                if (value := _number(given)) is None or math.isinf(value):
+                if (value := number(given)) is None or math.isinf(value):
                     raise InputError(
                         f"--info needs one finite number, but {name} is {given!r:.80}."
                     )
@@ -61,7 +61,7 @@ class InfoLog:
         for n, (name, how) in enumerate(self._keys):
             total, count = self._totals[lane][n], self._counts[lane][n]
             if how == "unasked":
-                value = _number(info[name]) if isinstance(info, Mapping) and name in info else None
+                value = number(info[name]) if isinstance(info, Mapping) and name in info else None
                 total = math.nan if value is None else value
             elif how != "sum":
                 total = total / (count if how == "mean" else 1) if count else math.nan
@@ -100,7 +100,8 @@ def _has_row(values: Any, lane: int) -> bool:
     return rows and len(values) > lane
 
 
-def _number(value: Any) -> float | None:
+def number(value: Any) -> float | None:
+    """The one number that a value is or holds, if it does."""
     try:
         return None if isinstance(value, str) else float(getattr(value, "item", lambda: value)())
     except (TypeError, ValueError):

@@ -5,23 +5,28 @@ import dataclasses
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import FrameStackObservation as FrameStack
 
-from ...core.errors import InputError
+from ...core.errors import InputError, UnavailableError
 from ...core.heartbeat import TICKS, new_heartbeat
+from ...core.identity import Identity, digest
 from ...core.watchdog import watched
 from ...kernels.global_generators import seeded
 from ...policy.spaces import Space, Spaces, action_layout, observation_size
 from ...policy.spaces.masks import MaskFormat
 from .compiled.env import CompiledEnv, functions, gives_masks
-from .factory import EnvFactory, is_vector, layers, maker_of
+from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
 from .info import SUCCESS, InfoKey
+from .task_returns import TASK_COLUMNS, hides_rewards
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
@@ -30,7 +35,7 @@ OLD_API = (
     "pass a function that returns it."
 )
 _GYMNASIUM = "Gymnasium, a child process per actor"
-_STOCK = ("gymnasium.", "ale_py.", "minatar.")
+_STOCK = ("gymnasium.", "ale_py.", "minatar.", "yimpala.")
 _REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,
     gymnasium.vector.VectorRewardWrapper,
@@ -56,11 +61,15 @@ class Task:
     observation_space: Space
     action_space: Space
     time_limit: int | None
-    threshold: float | None
+    threshold: float | None  # of its own return, beneath all wrappers
     vector_size: int | None  # for a VectorEnv, its number of environments
     compiled: CompiledEnv | None  # what actors step in its place
     note: str  # how it is stepped, for the user
-    reward_wrappers: tuple[str, ...]  # those that change its rewards
+    title: str  # its id, or else the name of its class
+    identity: Mapping[str, str]  # a hash of each thing that makes it this task
+    has_wrappers: bool  # that could change its rewards
+    registered_with_wrappers: bool  # so its threshold may be meant for the changed rewards
+    reward_wrappers: tuple[str, ...]  # those whose class says that they do
     random_resets: bool  # each episode is known to start from the random stream alone
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
     masked: bool = False  # its action masks are heeded
@@ -71,6 +80,16 @@ class Task:
     def spaces(self) -> Spaces:
         """Of observations and of actions."""
         return self.observation_space, self.action_space
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with the code, the arguments and the wrappers."""
+        return digest(sorted(self.identity.items()))
+
+    @property
+    def figures(self) -> int:
+        """How many an episode has, beside its return and its length."""
+        return len(self.info) + (TASK_COLUMNS if self.has_wrappers else 0)
 
     def asking_for(self, masks: bool, info: Sequence[InfoKey]) -> "Task":
         """The same task, read for its action masks and for these entries of `info`."""
@@ -100,11 +119,12 @@ def describe(factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds
         maker_of(factory.source)
     heartbeat = new_heartbeat()
     heartbeat[TICKS] = 1
+    bare: list[Any] = []
     with seeded(np.random.SeedSequence(0)):
         with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
-            env = _make(factory)
+            env = _make(factory, bare.append)
         try:
-            task = _describe(factory, env, may_compile)
+            task = _describe(factory, env, bare[0], may_compile)
         finally:
             with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
                 close_all([env], heartbeat)
@@ -128,9 +148,9 @@ def first_observation(task: Task, hang_seconds: float) -> Any:
     return None
 
 
-def _make(factory: EnvFactory) -> Any:
+def _make(factory: EnvFactory, inspect_bare: Callable[[Any], object]) -> Any:
     try:
-        env = factory.make()
+        env = factory.make(inspect_bare=inspect_bare)
     except Exception as error:
         missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
         if missing and (remedy := factory.remedy()):
@@ -141,7 +161,7 @@ def _make(factory: EnvFactory) -> Any:
             message = f"{factory.name} {_MULTI_AGENT if agents else old}"
         else:
             message = f"Cannot make {factory.name}: {type(error).__name__}: {error}"
-        raise InputError(message) from error
+        raise UnavailableError(message) from error
     if is_vector(env):
         return env
     if not isinstance(env, gymnasium.Env) and _multi_agent(env):
@@ -166,7 +186,7 @@ def _multi_agent(env: Any) -> bool:
     return hasattr(env, "possible_agents") or any(str(m).startswith("pettingzoo") for m in homes)
 
 
-def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
+def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:
     from .compiled.twins import twin_of  # the classic tasks are of no use to a child process
 
     prefix = "single_" if is_vector(env) else ""
@@ -179,14 +199,13 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
     action_layout(actions)
 
     if is_vector(env):
-        twin, limits = None, []  # a vector's spec may not know its limit
+        twin = None
         envpool = type(getattr(env, "unwrapped", env)).__module__.startswith("envpool")
         if envpool and not factory.takes_seed:
             warnings.warn(_SAME_SEED, stacklevel=1)
     else:
         twin = twin_of(env) if may_compile else None
         twin = "each copy takes its own env_index" if twin and factory.takes_index else twin
-        limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(env)]
     if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
         _check_compiled(core)
     if isinstance(twin, CompiledEnv):
@@ -194,26 +213,75 @@ def _describe(factory: EnvFactory, env: Any, may_compile: bool) -> Task:
     else:
         compiled, note = None, _GYMNASIUM
         note += f"; not compiled, because {twin}" if twin else ""
-    spec = getattr(getattr(env, "unwrapped", env), "spec", None) or factory.source
-    threshold = getattr(spec, "reward_threshold", None)
-    changers = [wrapper for wrapper in layers(env) if isinstance(wrapper, _REWARD_WRAPPERS)]
-    if changers:
-        threshold = None  # it is in the stock rewards
-    parts = [*layers(env), getattr(env, "unwrapped", env)]
+    core, wrappers = getattr(env, "unwrapped", env), _all_wrappers(env)
+    spec = getattr(core, "spec", None) or factory.source
+    limits = (getattr(wrapper, "_max_episode_steps", None) for wrapper in wrappers)
+    time_limit = min(filter(None, limits), default=None)
+    changers = [wrapper for wrapper in wrappers if isinstance(wrapper, _REWARD_WRAPPERS)]
+    parts = [*layers(env), core]
     return Task(
         factory,
         getattr(spec, "id", None),
         observations,
         actions,
-        time_limit=min(filter(None, limits), default=None),
-        threshold=float(threshold) if threshold is not None and math.isfinite(threshold) else None,
+        time_limit=None if is_vector(env) else time_limit,  # its copies may have others
+        threshold=None if hides_rewards(core) else _threshold(spec, time_limit),
         vector_size=env.num_envs if is_vector(env) else None,
         compiled=compiled,
         note=note,
+        title=getattr(spec, "id", type(core).__name__),
+        identity=_identity(factory, env),
+        has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
+        registered_with_wrappers=isinstance(factory.source, EnvSpec) and _may_change_rewards(bare),
         random_resets=all(type(part).__module__.startswith(_STOCK) for part in parts),
         warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )
+
+
+def _all_wrappers(env: Any) -> list[Any]:
+    """Outermost first. Those of a vector go on with those of its first environment."""
+    core = getattr(env, "unwrapped", env)
+    return layers(env) + (layers(core.envs[0]) if isinstance(core, SyncVectorEnv) else [])
+
+
+def _may_change_rewards(env: Any) -> bool:
+    """Not every wrapper is a `gymnasium.Wrapper`, but all lead on to the same `unwrapped`."""
+    inner = layers(env)[-1].env if layers(env) else env
+    hidden = inner is not getattr(env, "unwrapped", env) or "step" in getattr(inner, "__dict__", ())
+    return hidden or any(type(wrapper) not in PLAIN_WRAPPERS for wrapper in _all_wrappers(env))
+
+
+def _threshold(spec: Any, time_limit: int | None) -> float | None:
+    """It holds only for episodes of the length that it was registered with."""
+    threshold = getattr(spec, "reward_threshold", None)
+    if threshold is None or not math.isfinite(threshold):
+        return None
+    registered = gymnasium.registry.get(spec.id, spec).max_episode_steps
+    used = time_limit or spec.kwargs.get(TIME_LIMIT) or registered
+    return float(threshold) if registered in (None, used) else None
+
+
+def _identity(factory: EnvFactory, env: Any) -> dict[str, str]:
+    """A frame stack changes what a policy sees, but not what it is scored on."""
+    identity, core = Identity(), getattr(env, "unwrapped", env)
+    core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
+    made = [part for part in (*_all_wrappers(env), core) if type(part) is not FrameStack]
+    spec = getattr(core, "spec", None)
+    registered = isinstance(spec, EnvSpec) and (spec.entry_point, spec.kwargs)
+    wrappers = [wrapper for wrapper in factory.wrappers if wrapper[0] is not FrameStack]
+    limits = [getattr(part, "_max_episode_steps", None) for part in made]
+    found = {
+        "arguments": identity.of(sorted(factory.arguments.items())),
+        "wrappers": identity.of(wrappers),
+        "code": identity.of([maker_of(factory.source), registered, limits, *map(type, made)]),
+    }
+    if registered and isinstance(entry := registered[0], str):  # it may run in other processes
+        identity.add_module(entry.partition(":")[0])
+    for part in made:  # an installed package may have been edited and installed again
+        for base in type(part).__mro__:
+            identity.add_module(base.__module__, installed_too=True)
+    return found | {f"module {name}": code for name, code in identity.modules.items()}
 
 
 def _check_compiled(env: CompiledEnv) -> None:
@@ -230,11 +298,3 @@ def _check_travels(task: Task) -> None:
             f"{task.factory.name} cannot be sent to an actor's process: {error}. "
             "Create such objects inside the function that makes the environment."
         ) from error
-
-
-def with_raw_rewards(env: Any) -> Any:
-    """A wrapper that has the reward wrappers inside it pass each step on unchanged."""
-    for wrapper in layers(env):
-        if isinstance(wrapper, _REWARD_WRAPPERS):
-            wrapper.step = wrapper.env.step  # type: ignore[method-assign]
-    return env

@@ -28,7 +28,7 @@ class VectorEnvs(GymEnvs):
     def start(self, rng: np.random.Generator) -> None:
         task, lanes = self._task, self._lanes
         seed = int(rng.integers(2**31 - len(lanes.live)))
-        self._env = task.factory.make(seed, task.first_index)
+        self._env = task.factory.make(seed, task.first_index, self.task_returns.attach)
         self._envs.append(self._env)
         self._heartbeat[TICKS] += 1
         metadata = getattr(self._env, "metadata", {})
@@ -68,6 +68,9 @@ class VectorEnvs(GymEnvs):
             lanes.ends[self._resetting] = SKIPPED
             self._resetting = ended & ~self._resetting
         self._log(info, ended)
+        if self._task.has_wrappers:
+            for lane in np.flatnonzero(ended):
+                self.task_returns.end(int(lane))
         if self._mode is AutoresetMode.SAME_STEP:
             for lane in np.flatnonzero(lanes.ends == CUT):
                 lanes.final_obs[lane] = self._vector(info["final_obs"][lane])
@@ -88,6 +91,7 @@ class VectorEnvs(GymEnvs):
         self._strayed = False
         for lane in range(len(self._resetting)):
             self.info.clear(lane)
+            self.task_returns.clear(lane)
         if seed:
             self._find_masks(info, self._has_mask_method)
         self._read_masks(obs, info, ~self._resetting)

@@ -42,7 +42,9 @@ function extent(name, more) {
   return values.length ? [Math.min(...values, ...more), Math.max(...values, ...more)] : null;
 }
 
-const targets = [...new Set(known(lines.map((line) => line.target)))];
+// A run whose wrappers change no reward has its target in the charts of both returns.
+const heldAgainst = ({ goal, columns }, name) => String(columns[goal]) === String(columns[name]);
+const targets = (name) => [...new Set(known(lines.filter((line) => heldAgainst(line, name)).map((line) => line.target)))];
 
 function draw(chart) {
   const { box } = chart;
@@ -51,7 +53,7 @@ function draw(chart) {
   box.replaceChildren();
   const svg = shape(box, "svg", { role: "img", "aria-label": box.parentNode.querySelector("h2").textContent });
   const [left, right, top, bottom] = [50, box.clientWidth - 10, 8, box.clientHeight - 22];
-  const goals = name === "mean_return" ? targets : [];
+  const goals = name.endsWith("_return") && !name.includes("/") ? targets(name) : [];
   const ends = extent(name, [...goals, ...(zero === undefined ? [] : [0, 1])]);
   if (!ends) {
     shape(svg, "text", { x: "50%", y: "50%", "text-anchor": "middle" }, "nothing recorded");

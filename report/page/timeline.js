@@ -1,11 +1,14 @@
 // Ties the slider to the cards, the charts' cursor and the replay.
 
-const [{ columns: run, target }] = lines;
+const [{ columns: run, target, goal }] = lines;
 const rows = run.updates.length;
 const [slider, moment, video] = ["position", "moment", "video"].map($);
 const whole = new Intl.NumberFormat("en");
 const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
-const score = (value) => (value === null ? "–" : (Math.abs(value) < 10 ? compact : tenths).format(value));
+const score = (value) => {
+  if (value === null) return "–";
+  return (value && Math.abs(value) < 1e-3 ? tiny : Math.abs(value) < 10 ? compact : tenths).format(value);
+};
 
 // Position 0 is the untrained policy, and position i is row i - 1.
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
@@ -15,7 +18,7 @@ marks.kept = clips.map((clip) => clip.position - 1).filter((row) => row >= 0);
 function stage(row) {
   const mean = run.mean_return[row];
   if (mean === null) return ["Starting", "no episode has ended"];
-  if (target !== null && mean >= target) return ["At target", `of ${score(target)}`];
+  if (target !== null && run[goal][row] !== null && run[goal][row] >= target) return ["At target", `of ${score(target)}`];
   const first = run.mean_return.findIndex((value) => value !== null);
   if (row === first) return ["Starting", "the first episodes"];
   const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
@@ -28,9 +31,10 @@ function stage(row) {
 function cards(row) {
   if (row < 0) return { steps: ["0", ""], stage: ["Untrained", ""] };
   const at = (name) => run[name][row];
+  const count = at("recent_episodes") ? ` in ${whole.format(at("recent_episodes"))} episode${at("recent_episodes") > 1 ? "s" : ""}` : "";
   return {
     steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
-    mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}`],
+    mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}${count}`],
     best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
     staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],
@@ -59,7 +63,8 @@ function load(next) {
   const who = clip.version ? `After update ${whole.format(clip.version)}` : "Untrained";
   const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
   const steps = `${whole.format(clip.steps)} step${clip.steps === 1 ? "" : "s"}`;
-  $("caption").textContent = `${who}: return ${score(clip.episode_return)} in ${steps}${cut}.`;
+  const unfinished = clip.cut ? " The episode had not ended by then." : "";
+  $("caption").textContent = `${who}: return ${score(clip.episode_return)} in ${steps}${cut}.${unfinished}`;
   moment.max = clip.shown_steps;
   if (video) video.src = clip.video;
   setPlaying(playing);

@@ -120,9 +120,9 @@ def _variants(results: Results, axes: list[Any]) -> None:
     axes[0].set(title="Return against time: median and range of seeds", xlabel="seconds")
     axes[1].set(title="Return against steps", xlabel="steps")
     count_ticks(axes[1].xaxis)
-    if results.target_return is not None:
+    if results.target_on_curves is not None:
         for panel in axes[:2]:
-            panel.axhline(results.target_return, color=GREY, ls=":")
+            panel.axhline(results.target_on_curves, color=GREY, ls=":")
     if 0 < len(lines) <= len(COLOURS):  # more would hide the curves; the panels below name them
         axes[0].legend(lines.values(), lines, loc="lower right")
 

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from ..colours import colours
+from ..comparing import scored_by
 from ..settings import Setting
 from .style import GREY, count_ticks, picture
 
+_RETURNS = {"mean_return": "Mean return", "task_return": "Mean return without wrappers"}
 _PANELS = {
-    "mean_return": "Mean return",
     "policy_loss": "Policy loss",
     "value_loss": "Value loss",
     "entropy": "Entropy",
@@ -22,21 +23,29 @@ def save(settings: list[Setting], path: Path) -> None:
     title = ", ".join(dict.fromkeys(run.summary["env"] for run in runs))
     simulated = ((s.name, s.runs[0].summary["simulated"]) for s in settings)
     footer = "\n".join(f"{name}: simulated {what}" for name, what in simulated if what)
+    # Where wrappers change the rewards, only the task's own have one scale and a threshold.
+    wrapped = any(run.has_wrappers for run in runs)
+    own = scored_by(runs) == "task_return" or any(
+        r.summary["target_of"] != "mean_return" for r in runs
+    )
+    key = "task_return" if wrapped and own else "mean_return"
+    panels = {key: _RETURNS[key], **_PANELS}
     with picture(path, title, footer, 2, 2) as axes:
         lines = []
         for setting, colour in zip(settings, colours(len(settings)), strict=True):
             columns = {name: np.array(values, float) for name, values in setting.columns.items()}
             steps = columns["env_steps"]
             marker = "o" if len(steps) == 1 else None  # one point makes no line
-            for panel, name in zip(axes, _PANELS, strict=True):
+            for panel, name in zip(axes, panels, strict=True):
                 [line] = panel.plot(steps, columns.get(name, ()), color=colour, marker=marker)
                 if f"{name}:low" in columns:
                     band = columns[f"{name}:low"], columns[f"{name}:high"]
                     panel.fill_between(steps, *band, color=colour, alpha=0.12, linewidth=0)
             lines.append(line)
-        for target in {run.summary["target_return"] for run in runs} - {None}:
+        held = (run for run in runs if not run.has_wrappers or run.summary["target_of"] == key)
+        for target in {run.summary["target_return"] for run in held} - {None}:
             axes[0].axhline(target, color=GREY, ls=":")
-        for panel, name in zip(axes, _PANELS.values(), strict=True):
+        for panel, name in zip(axes, panels.values(), strict=True):
             panel.set(title=name, xlabel="steps")
             count_ticks(panel.xaxis)
         axes[0].legend(lines, [setting.name for setting in settings], loc="lower right")

@@ -7,7 +7,7 @@ from typing import Any
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
-from ...actors.envs.factory import PREPROCESSING, EnvFactory, EnvSource, find_spec, same_id
+from ...actors.envs.factory import EnvFactory, EnvSource, find_spec, preprocessed, same_id
 from ...actors.envs.task import Task, describe
 from ...core.errors import InputError, warn
 from ...learner.algorithms import algorithm_named
@@ -19,6 +19,7 @@ from ...replay.schedule import Schedule
 from ...replay.sources import Sampling
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
+from ..storage.returns import Target
 from .memory import Memory, estimate_memory
 from .models import network_of
 from .options import Config
@@ -35,6 +36,7 @@ class Plan:
     queue: QueueRules
     memory: Memory
     warnings: tuple[str, ...] = ()
+    measured_target: Target | None = None  # an experiment's, which stops no run
 
     @classmethod
     def of(cls, config: Config, task: Task) -> "Plan":
@@ -63,10 +65,21 @@ class Plan:
         return self.rollouts.task
 
     @property
-    def target(self) -> float | None:
-        """The mean return that counts as solved, whether or not it stops the run."""
-        given = self.config.target_return
-        return self.task.threshold if given is None else given
+    def environments(self) -> int:
+        """Those of all actors."""
+        return self.schedule.actors * self.rollouts.envs
+
+    @property
+    def target(self) -> Target | None:
+        """What counts as solved, whether or not it stops the run."""
+        given, task = self.config.target_return, self.task
+        if given is None and self.measured_target:
+            return self.measured_target
+        if task.threshold is None or given not in (None, task.threshold):
+            return None if given is None else Target(given)
+        if not task.has_wrappers:
+            return Target(task.threshold)
+        return Target(task.threshold, of_task=True, of_wrapped=task.registered_with_wrappers)
 
     @property
     def sampling(self) -> Sampling | None:
@@ -93,10 +106,27 @@ class Plan:
             return None
         policy, task = RunFolder(run).policy(), self.task
         policy.check_fits(task.factory.name, task.spaces)
-        if not same_policy(policy.network, self.rollouts.network):
+        theirs, ours = policy.network, self.rollouts.network
+        if theirs.squashed != ours.squashed:
+            raise InputError(
+                f"{self.config.algo} cannot start from {run}, whose policy would act differently: "
+                "sac passes its actions through tanh, and the other algorithms clip them. Leave "
+                "out --algo, or start without --init."
+            )
+        if not same_policy(theirs, ours):
             raise InputError(
                 f"{run} has another network. With --init, leave model, hidden, recurrent and "
                 "activation unset."
+            )
+        if theirs.masked and not ours.masked:
+            raise InputError(
+                f"{run} was trained with action masks, and would act differently without them. "
+                "With --init, leave action_mask unset."
+            )
+        if self.config.normalize_obs and not RunFolder(run).config().normalize_obs:
+            raise InputError(
+                f"{run} reads its observations as they are, and would act differently on "
+                "normalised ones. With --init, leave normalize_obs unset."
             )
         return policy
 
@@ -129,9 +159,8 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
             "No environment is named. Give its id (to `eval` and `record`, as --env) or, for a run "
             "that was trained from a function, pass that function as `env=` in Python."
         )
-    arguments, wrappers = PREPROCESSING[config.preprocess]
-    arguments, wrappers = arguments | config.env_args, [*wrappers, *config.wrappers]
-    factory = EnvFactory.of(source, arguments, wrappers, config.frame_stack)
+    arguments, wrappers = preprocessed(config.preprocess, config.env_args)
+    factory = EnvFactory.of(source, arguments, [*wrappers, *config.wrappers], config.frame_stack)
     # A compiled rollout cannot call PyTorch.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
@@ -139,5 +168,5 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     except InputError as error:
         if config.preprocess == "none":
             raise
-        raise InputError(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
+        raise type(error)(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
     return task.asking_for(config.action_mask, config.info_keys())

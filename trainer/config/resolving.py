@@ -112,8 +112,11 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     env = given.get("env", source.env)
     own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
     names = _NETWORK + _ENVIRONMENT * own
-    if given.get("algo") == source.algo and algorithm_named(source.algo).off_policy:
-        names += ("normalize_rewards",)  # its critics are in those units
+    if source.action_mask and not algorithm_named(source.algo).fine_tuned_by:
+        names += ("action_mask",)
+    if algorithm_named(source.algo).off_policy:
+        # No other algorithm has its policy, and its critics are in those units.
+        names += ("algo", "normalize_rewards")
     return {name: getattr(source, name) for name in names}
 
 

@@ -19,9 +19,8 @@ from ..storage.folder import RunFolder
 from ..storage.milestones import evenly_in_steps
 from . import findings, verdict
 from .bare import bare_rate
-from .differences import least_seeds
 from .request import Request, label_of, value_text
-from .runner import Experiment, Figures
+from .runner import Experiment, Figures, scored_by
 
 MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
 MAX_SETTINGS = 24
@@ -54,7 +53,9 @@ def throughput(request: Request, seeds: int = 3) -> Experiment:
 
     plan = _timed(request, {})
     variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
-    return Experiment("throughput", request, variants, seeds, against_bare, findings.bottleneck)
+    return Experiment(
+        "throughput", request, variants, seeds, findings.bottleneck, measure=against_bare
+    )
 
 
 def scaling(
@@ -73,7 +74,7 @@ def scaling(
             )
             changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
             variants[label] = _timed(request, changes)
-    return Experiment("scaling", request, variants, seeds, conclude=findings.saturation)
+    return Experiment("scaling", request, variants, seeds, findings.saturation)
 
 
 def modes(
@@ -90,7 +91,7 @@ def modes(
             raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
         changes = read_options(Path(file)) | budget | {"mode": mode}
         variants[f"{mode} (tuned)"] = request.plan(changes)
-    return Experiment("modes", request, variants, seeds, request.final_score, findings.against_sync)
+    return Experiment("modes", request, variants, seeds, findings.against_sync, scored=True)
 
 
 def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None) -> Experiment:
@@ -104,11 +105,13 @@ def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = 
     if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
         plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
     variants = dict(zip(map(label_of, settings), plans, strict=True))
+    if len(variants) < count:
+        raise InputError("Two of these settings would have the same name. Change a value's text.")
     for (first, one), (second, other) in itertools.combinations(variants.items(), 2):
         if one.config == other.config:
             raise InputError(f"{first} and {second} are the same setting.")
-    if seeds < (needed := least_seeds(math.comb(count, 2))):
-        warning = f"Warning: with fewer than {needed} seeds, no difference can be shown."
+    if seeds < (needed := verdict.seeds_needed(count)):
+        warning = f"Warning: with fewer than {needed} seeds, even a clear difference may not show."
         variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
     return contest(request, variants, seeds, _side_effects(plans, values))
 
@@ -130,20 +133,16 @@ def contest(
     request: Request, variants: dict[str, Plan], seeds: int, remarks: Sequence[str] = ()
 ) -> Experiment:
     """Any plans against each other."""
-    tasks = [(plan.config.wrappers, plan.config.env_args) for plan in variants.values()]
-    differ = any(task != tasks[0] for task in tasks)
-    changers = " and ".join(sorted({w for p in variants.values() for w in p.task.reward_wrappers}))
-    raw = differ and bool(changers)
-    if raw:
-        caveat = f"Scores leave out {changers}, so the curves and their times are not compared."
-    elif changers:
-        caveat = f"Scores are as {changers} changes them."
-    else:
-        caveat = verdict.OWN_TASKS * differ
-    measure = functools.partial(request.final_score, raw=raw)
+    tasks = [plan.task for plan in variants.values()]
+    caveat = verdict.caveat(
+        scored_by(variants.values()),
+        wrapped=any(task.has_wrappers for task in tasks),
+        reward_wrappers=[name for task in tasks for name in task.reward_wrappers],
+        same_task=len({task.identity["arguments"] for task in tasks}) == 1,
+    )
     conclude = functools.partial(findings.compared, remarks=remarks)
-    judge = functools.partial(verdict.compare, caveat=caveat, timed=not raw)
-    return Experiment("compare", request, variants, seeds, measure, conclude, judge)
+    judge = functools.partial(verdict.compare, caveat=caveat)
+    return Experiment("compare", request, variants, seeds, conclude, scored=True, judge=judge)
 
 
 BENCHES: dict[str, Callable[..., Experiment]] = {

@@ -1,4 +1,7 @@
-"""A figure over seeds, with its bootstrap interval. None stands for a run that never got there."""
+"""A figure over seeds, with its bootstrap interval.
+
+Among values, None is the worst result: the run diverged, or never got there. NaN is an unknown one.
+"""
 
 import functools
 import math
@@ -45,6 +48,11 @@ def filled(values: Values, missing: float) -> Doubles:
     return np.array([missing if value is None else value for value in values], np.float64)
 
 
+def rounded(value: float) -> float:
+    """Without the last digits, in which sums of the same rewards may differ."""
+    return float(f"{value:.12g}")
+
+
 def estimate(values: Values) -> Estimate:
     """The median of one figure over runs."""
     return Estimate(*_bootstrap(filled(values, math.inf), np.median))
@@ -53,12 +61,15 @@ def estimate(values: Values) -> Estimate:
 def spread(figure: str, values: Values) -> Spread:
     """The mean of the middle half of the runs (Agarwal et al. 2021, arXiv:2108.13264)."""
     middle = functools.partial(stats.trim_mean, proportiontocut=0.25)
-    iqm, low, high = _bootstrap(filled(values, worst(figure)), middle)
-    return Spread(iqm, low, high, list(values))
+    known = [value for value in values if value is None or not math.isnan(value)]
+    iqm, low, high = _bootstrap(filled(known, worst(figure)), middle)
+    return Spread(iqm, low, high, known)
 
 
 def _bootstrap(values: Doubles, statistic: Callable[..., Any]) -> list[float | None]:
-    draws = values
+    if not len(values):
+        return [None, None, None]
+    draws = values = np.sort(values)  # so that the order of the runs changes nothing
     if len(values) > 1:
         with warnings.catch_warnings(action="ignore"):  # of equal and of infinite values
             how = {"method": "percentile", "vectorized": True, "rng": 0}

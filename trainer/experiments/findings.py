@@ -1,15 +1,14 @@
 """What a benchmark's figures mean, in plain sentences."""
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from ..diagnostics.forecast import advice, disturbance, first_limit, outlook
-from ..display import brief
-from .differences import differences
-from .estimates import MIN_SEEDS
+from ..diagnostics.forecast import advice, first_limit, outlook
+from ..display import brief, score_text
+from . import evidence
+from .differences import differences, least_seeds
 from .results import Results, Row, Trial
-from .verdict import details
+from .verdict import details, target_text
 
 
 def _median(row: Row, figure: str) -> float:
@@ -27,20 +26,19 @@ def too_short(results: Results) -> list[str]:
 
 def failures(results: Results) -> list[str]:
     """Name the runs that failed, with the first cause in each variant."""
-    failed: dict[str, list[Trial]] = {}
+    failed: dict[tuple[str, bool], list[Trial]] = {}
     for trial in results.trials:
         if trial.error:
-            failed.setdefault(trial.label, []).append(trial)
-    return [
-        f"{label} failed with seed {', '.join(str(trial.seed) for trial in trials)}, which counts "
-        f"as the worst result until that run's folder is deleted: {trials[0].error}"
-        for label, trials in failed.items()
-    ]
-
-
-def _disturbed(results: Results) -> list[str]:
-    taken = statistics.fmean(trial.figures.get("cores_taken") or 0 for trial in results.trials)
-    return [f"{x} Times may be unfair." for x in disturbance(taken, results.machine["cores"])]
+            failed.setdefault((trial.label, trial.diverged), []).append(trial)
+    sentences = []
+    for (label, diverged), trials in failed.items():
+        seeds = ", ".join(str(trial.seed) for trial in trials)
+        if diverged:
+            fate = f"diverged with seed {seeds}, which counts as the worst result"
+        else:
+            fate = f"failed with seed {seeds}, which is left out. The same command tries it again"
+        sentences.append(f"{label} {fate}: {trials[0].error}")
+    return sentences
 
 
 def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
@@ -61,10 +59,12 @@ def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
             f"Runs end on a whole batch, so {last} got {brief(most)} steps and {first} "
             f"{brief(least)}. Give more --steps to even that out."
         )
-    chosen = []
+    chosen, unfair = [], evidence.timing_cautions(results.trials)
     if found.score is not None and results.target_return is None:
-        chosen.append(f"With no --target-return, {found.score:g} is 80% up the typical curve.")
-    return [found.verdict, *uneven, *details(found), *chosen, *remarks, *_disturbed(results)]
+        chosen.append(
+            f"With no --target-return, {target_text(found.score)} is 80% up the typical curve."
+        )
+    return [found.verdict, *uneven, *details(found), *chosen, *remarks, *unfair]
 
 
 def _typical_run(results: Results, row: Row) -> dict[str, Any] | None:
@@ -114,6 +114,7 @@ def saturation(results: Results) -> list[str]:
             f"Fastest in time to a score of {results.target_return:g}: {min(times)[1]}, "
             f"in {min(times)[0]:.2f} s."
         )
+    sentences += evidence.timing_cautions(results.trials)
     runs = list(filter(None, (_typical_run(results, row) for row in results.rows)))
     if not (fastest := _typical_run(results, best)):
         return sentences
@@ -130,13 +131,17 @@ def saturation(results: Results) -> list[str]:
 def against_sync(results: Results) -> list[str]:
     """Each other row against sync, with every difference that could be noise called so."""
     base, *others = results.rows
-    if others and min(row.runs for row in results.rows) < MIN_SEEDS:
-        return [f"With fewer than {MIN_SEEDS} seeds, every difference is within the noise."]
     figures = {"steps_per_second": "steps a second"}
     if results.target_return is not None:
         figures |= {"seconds_to_target": "time to target", "steps_to_target": "steps to target"}
     figures["final_score"] = "final score"
-    values = {r.label: {key: results.values(r.label, key) for key in figures} for r in results.rows}
+    needed = least_seeds(len(others) * len(figures))
+    if others and min(row.runs for row in results.rows) < needed:
+        return [f"With fewer than {needed} seeds, every difference is within the noise."]
+    values = {
+        row.label: {name: evidence.fair_values(results.trials, row.label, name) for name in figures}
+        for row in results.rows
+    }
     found = differences(values, ((row.label, base.label) for row in others))
     sentences = []
     for row in others:
@@ -147,11 +152,14 @@ def against_sync(results: Results) -> list[str]:
             if test.first == row.label
         )
         sentences.append(f"{row.label} against {base.label}: {'; '.join(verdicts)}.")
-    return sentences + _disturbed(results)
+    return sentences + evidence.cautions(results.trials) + evidence.timing_cautions(results.trials)
 
 
 def _size(row: Row, base: Row, figure: str) -> str:
     ours, theirs = row.figures[figure].median, base.figures[figure].median
     if ours is None or theirs is None:
-        return f"unknown, with {row.solved} of {row.runs} solved against {base.solved}"
-    return f"{ours - theirs:+.1f}" if figure == "final_score" else f"x{ours / (theirs or 1):.2f}"
+        solved = f", with {row.solved} of {row.runs} solved against {base.solved}"
+        return "unknown" if figure == "final_score" else f"unknown{solved}"
+    if figure == "final_score":
+        return ("+" if ours >= theirs else "") + score_text(ours - theirs, 1)
+    return f"x{ours / (theirs or 1):.2f}"

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...actors.envs.factory import EnvSource
-from ...actors.envs.task import with_raw_rewards
 from ...core.errors import InputError, suggestion
 from ..config.options import Config, Playing
 from ..config.plan import Plan
 from ..config.resolving import filed_options, resolve
 from ..playing import evaluation
 from ..storage.folder import RunFolder
-from .results import INFO
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
@@ -55,19 +53,14 @@ class Request:
         if all(given.get(name) in (None, "none") for name in ("steps", "seconds")):
             options |= stop or {"steps": plan.config.budget}
         endless = resolve(self.env, options | {"target_return": None}, preset, self.file)
-        task = dataclasses.replace(endless.task, threshold=plan.target)
-        return dataclasses.replace(Plan.of(endless.config, task), warnings=plan.warnings)
+        return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
-    def final_score(
-        self, plan: Plan, folder: RunFolder, *_: object, raw: bool = False
-    ) -> dict[str, float | None]:
-        """The last policy's mean return, in `raw` rewards if asked, and its figures of `info`."""
-        asked, policy = Playing(episodes=_EVAL_EPISODES, seed=plan.config.seed), folder.policy()
-        task = evaluation.stock_task(plan.config, self.function, policy)
-        task = task.wrapped(with_raw_rewards) if raw else task
-        found = evaluation.score(task, policy, asked, plan.config)
-        own = {INFO + key: value for key, value in found["info"].items()}
-        return {"final_score": found["mean_return"], **own}
+    def score(self, folder: RunFolder) -> dict[str, Any]:
+        """What `evaluate` gives for a run's last policy."""
+        config, policy = folder.config(), folder.policy()
+        task = evaluation.stock_task(config, self.function, policy)
+        asked = Playing(episodes=_EVAL_EPISODES, seed=config.seed)
+        return evaluation.score(task, policy, asked, config)
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of each option to vary, once their names are checked."""

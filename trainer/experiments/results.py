@@ -15,13 +15,22 @@ INFO = "info/"
 
 
 class Trial(msgspec.Struct, frozen=True):
-    """One run that has finished or, with an `error` and no figures, failed."""
+    """One run that has finished or, with an `error` and no figures, failed.
+
+    Its `final_score` is None if that is unknown, as when an episode had to be cut.
+    """
 
     label: str
     seed: int
     figures: dict[str, float | None]
     curve: list[tuple[int, float, float]]  # steps, seconds, mean return
     error: str | None = None
+    diverged: bool = False  # the failure is its setting's own
+
+    @property
+    def counts(self) -> bool:
+        """Whether it says anything of its setting. A failure from outside does not."""
+        return self.diverged or not self.error
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -58,6 +67,10 @@ class Results(msgspec.Struct, kw_only=True):
     machine: dict[str, Any]
     planned_runs: int
     variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
+    tasks: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # hashes of their code
+    folders: dict[str, str] = msgspec.field(default_factory=dict)  # in runs/, before the seed
+    scored_by: str = "mean_return"  # the return that scores and curves are of
+    target_of: str = "mean_return"  # the one that is held against the target
     comparison: Comparison | None = None
     best_run: str | None = None  # the leader's with the highest final score, within the folder
     findings: list[str] = msgspec.field(default_factory=list)
@@ -66,7 +79,12 @@ class Results(msgspec.Struct, kw_only=True):
 
     def values(self, label: str, figure: str) -> list[float | None]:
         """One figure of each of a variant's runs."""
-        return [trial.figures.get(figure) for trial in self.trials if trial.label == label]
+        return [t.figures.get(figure) for t in self.trials if t.label == label and t.counts]
+
+    @property
+    def target_on_curves(self) -> float | None:
+        """The target, unless it is held against another return than the curves show."""
+        return self.target_return if self.scored_by == self.target_of else None
 
 
 def read_results(path: Path) -> Results:

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
-from ...actors.episodes import Outcome, default_copies, mean_info, play
+from ...actors.episodes import Outcome, default_copies, play
+from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.heartbeat import new_heartbeat
 from ...core.watchdog import watched
@@ -21,13 +22,22 @@ from ..config.options import Config, Playing, validate
 from ..config.plan import played_on, task_of, with_arguments
 from ..display import Display
 from ..storage.folder import RunFolder
+from .scores import ENDLESS, figures_of
 
 
 def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
     config = playing_config(RunFolder(run).config(), env, asked)
     policy = saved_policy(run, asked.best)
-    return score(stock_task(config, env, policy), policy, asked, config)
+    found = score(stock_task(config, env, policy), policy, asked, config)
+    warn_if_endless(found, asked)
+    return found
+
+
+def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
+    """Say so if the guard cut an episode, and not the user."""
+    if found["cut_episodes"] and not asked.max_steps:
+        warn(f"Warning: {ENDLESS} Or say where to cut it, with --max-steps.")
 
 
 def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
@@ -88,19 +98,19 @@ def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> d
     """Each episode's return and length, and their statistics."""
     if not (asked.envs or task.vector_size):
         asked = asked.model_copy(update={"envs": default_copies(task, config.envs_per_actor)})
-    with playing(task, policy, asked, generator(asked.seed), config.hang_seconds) as outcomes:
-        played = sorted(outcomes)
-    _, returns, lengths, _ = zip(*played, strict=True)
-    return {
-        "mean_return": statistics.fmean(returns),
+
+    def play_all() -> list[Outcome]:
+        with playing(task, policy, asked, generator(asked.seed), config.hang_seconds) as outcomes:
+            return sorted(outcomes)
+
+    played = in_main_thread(play_all)
+    returns = [outcome.total for outcome in played]
+    return figures_of(played) | {
         "std_return": statistics.pstdev(returns),
         "min_return": min(returns),
         "max_return": max(returns),
-        "mean_length": statistics.fmean(lengths),
-        "info": mean_info(played),
-        "episodes": len(returns),
-        "returns": list(returns),
-        "lengths": list(lengths),
+        "returns": returns,
+        "lengths": [outcome.length for outcome in played],
         "reward_wrappers": list(task.reward_wrappers),
     }
 

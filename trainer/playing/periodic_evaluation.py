@@ -2,19 +2,23 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
-import statistics
 from collections.abc import Callable
 
+import msgspec
+
 from ...actors.envs.task import Task
-from ...actors.episodes import Evaluator, Outcome, default_copies, mean_info
+from ...actors.episodes import Evaluator, Outcome, default_copies
 from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError
 from ...learner.learner import LearnerState
 from ...policy.stored import StoredPolicy
+from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..config.options import Config
 from ..storage.progress import Evaluations, Score
+from .scores import ENDLESS, figures_of, rewards_drift
 
 
 @dataclasses.dataclass
@@ -33,9 +37,12 @@ class PeriodicEvaluator:
     def __post_init__(self) -> None:
         self._task, scores = dataclasses.replace(self._task, compiled=None), self._scores
         self._child: Child | None = None
-        self._pending: LearnerState | None = None
+        self._pending: tuple[Weights, int] | None = None  # a version, and its steps
+        # The best of an earlier start is scored again: the environment's data may have changed.
+        self._best_is_checked = scores.best is None
         self._submitted = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
+        self._notify_once = functools.cache(self._notify)
 
     def start(self) -> None:
         """Start the child, if the run asks for evaluation."""
@@ -74,36 +81,48 @@ class PeriodicEvaluator:
         self._child = self._pending = None
 
     def _submit(self, state: LearnerState) -> None:
-        if self._child:
-            policy = self._policy.with_weights(state.weights)
-            # One seed for all, so that versions are compared on the same episodes.
-            config = self._config
-            copies = default_copies(self._task, config.envs_per_actor)
-            self._child.send("play", policy, config.eval_episodes, config.seed, copies)
-            self._pending, self._submitted = state, state.env_steps
+        if not self._child:
+            return
+        scores, config = self._scores, self._config
+        if scores.best and scores.best_weights and not self._best_is_checked:
+            self._pending = scores.best_weights, scores.best.env_steps
+        else:
+            self._pending, self._submitted = (state.weights, state.env_steps), state.env_steps
+        policy = self._policy.with_weights(self._pending[0])
+        copies = default_copies(self._task, config.envs_per_actor)
+        # One seed for all, so that versions are compared on the same episodes.
+        self._child.send("play", policy, config.eval_episodes, config.seed, copies)
 
     def _collect(self, seconds: float = 0) -> None:
-        state, scores = self._pending, self._scores
+        pending, scores = self._pending, self._scores
         try:
-            if not (state and self._child and self._child.done(seconds)):
+            if not (pending and self._child and self._child.done(seconds)):
                 return
             outcomes: list[Outcome] = self._child.result()
         except (InputError, RunError) as error:
             return self._fail(error)
         self._pending, self._failures = None, 0
-        means = map(statistics.fmean, zip(*((o.total, o.length) for o in outcomes), strict=True))
-        scores.last = score = Score(state.env_steps, next(means), next(means), mean_info(outcomes))
-        # Put this way round, it also replaces a NaN that an old checkpoint holds.
-        if scores.best is None or not self._rank(score) < self._rank(scores.best):
-            scores.best, scores.best_weights = score, state.weights
+        weights, env_steps = pending
+        score = msgspec.convert(figures_of(outcomes) | {"env_steps": env_steps}, Score)
+        if self._best_is_checked:
+            scores.last = score
+        else:
+            scores.best, scores.outdated, self._best_is_checked = None, False, True
+        if score.cut_episodes:
+            self._notify_once(f"Warning: a score with a cut episode cannot be the best. {ENDLESS}")
+        elif scores.best is None or self._rank(score) >= self._rank(scores.best):
+            scores.best, scores.best_weights = score, weights
 
     def _rank(self, score: Score) -> tuple[float, float]:
         """The return breaks ties. A score that lacks the key comes last."""
         key, _, end = (self._config.best_by or "").partition(":")
-        figures = {"": 0, "mean_return": score.mean_return, "mean_length": score.mean_length}
+        total = score.mean_return
+        if rewards_drift(self._task.reward_wrappers) and score.task_return is not None:
+            total = score.task_return
+        figures = {"": 0, "mean_return": total, "mean_length": score.mean_length}
         if (value := (figures | score.info).get(key)) is None:
-            return -math.inf, score.mean_return
-        return -value if end == "min" else value, score.mean_return
+            return -math.inf, total
+        return -value if end == "min" else value, total
 
     def _fail(self, cause: Exception) -> None:
         self.close()

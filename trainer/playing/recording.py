@@ -1,7 +1,6 @@
 """Plays a run's policy and saves the episodes as a dataset."""
 
 import itertools
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,19 @@ import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.faults import close_all
+from ...actors.envs.task import Task
 from ...actors.episodes import Outcome, Transcript
+from ...core.child import in_main_thread
 from ...core.errors import InputError
 from ...kernels.global_generators import seeded
+from ...policy.stored import StoredPolicy
 from ...replay import datasets
 from ...replay.trajectory import Episode
 from ..config.options import Playing
 from ..display import Display
 from ..storage.folder import RunFolder
-from .evaluation import playing, playing_config, saved_policy, stock_task
+from .evaluation import playing, playing_config, saved_policy, stock_task, warn_if_endless
+from .scores import figures_of
 
 
 def record(
@@ -30,6 +33,18 @@ def record(
     task = stock_task(config, env, stored)
     if task.vector_size:
         raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
+    hang_seconds = config.hang_seconds
+    return in_main_thread(lambda: _record(task, stored, dataset, asked, hang_seconds, progress))
+
+
+def _record(
+    task: Task,
+    stored: StoredPolicy,
+    dataset: str,
+    asked: Playing,
+    hang_seconds: float,
+    progress: bool,
+) -> dict[str, Any]:
     rng, transcript = np.random.default_rng(asked.seed), list[Episode]()
     seeds = (int(rng.integers(2**31)) for _ in itertools.count())
     recorded, outcomes = task.wrapped(Transcript, transcript, seeds), list[Outcome]()
@@ -45,14 +60,15 @@ def record(
         close_all([example := task.factory.make(asked.seed)])
     kind = "Sampled" if asked.sample else "The likeliest"
     bar = Display(progress).bar("Recording", asked.episodes)
-    with playing(recorded, stored, asked, rng, config.hang_seconds) as played, bar as advance:
+    with playing(recorded, stored, asked, rng, hang_seconds) as played, bar as advance:
         description = f"{kind} actions of the policy {stored.weights.sha256()}."
         path = datasets.write(dataset, example, finished(), description)
+    figures = figures_of(outcomes)
+    warn_if_endless(figures, asked)
     return {
         "dataset": dataset,
         "path": path,
-        "episodes": len(outcomes),
         "steps": sum(outcome.length for outcome in outcomes),
-        "mean_return": statistics.fmean(outcome.total for outcome in outcomes),
+        **{key: figures[key] for key in ("episodes", "cut_episodes", "mean_return", "task_return")},
         "reward_wrappers": list(task.reward_wrappers),
     }

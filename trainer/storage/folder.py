@@ -138,7 +138,7 @@ class RunFolder:
         if not (self.is_run or file.exists()):
             raise self._no_run()
         if best and not file.exists():
-            raise InputError(f"{self.path} has no best policy: none was scored by --eval-every.")
+            raise InputError(f"{self.path} has no best policy: --eval-every scored none in full.")
         return self.trusted(read_policy(file))
 
     def summary(self) -> dict[str, Any]:

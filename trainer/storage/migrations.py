@@ -51,12 +51,41 @@ def _checkpoint_2(checkpoint: Fields) -> Fields:
     return checkpoint | {"counters": counters | {"progress": flat}}
 
 
+def _config_3(config: Fields) -> Fields:
+    """Under Atari's preprocessing, format 2 counted the time limit in frames, four to a step."""
+    arguments = config.get("env_args")
+    frames = arguments.get("max_episode_steps") if isinstance(arguments, dict) else None
+    if config.get("preprocess") != "atari" or type(frames) is not int or frames < 1:
+        return config
+    return config | {"env_args": config["env_args"] | {"max_episode_steps": -(-frames // 4)}}
+
+
+def _checkpoint_3(checkpoint: Fields) -> Fields:
+    """All that format 3 adds has a default."""
+    return checkpoint
+
+
+def _diverged(trial: Fields) -> bool:
+    return str(trial.get("error")).startswith("The gradient of update")
+
+
+def _bench_2(bench: Fields) -> Fields:
+    """Format 1 did not tell a setting's own failure from an outside one."""
+    return bench | {"trials": [t | {"diverged": _diverged(t)} for t in bench.get("trials", [])]}
+
+
+def _tuning_2(tuning: Fields) -> Fields:
+    """Nor did a search."""
+    trials = tuning.get("trials", [])
+    return tuning | {"trials": [t | {"state": "diverged"} if _diverged(t) else t for t in trials]}
+
+
 # A new option needs a migration here that gives old runs the value under which they were trained.
-CONFIG_FORMAT = Format(_config_2)
+CONFIG_FORMAT = Format(_config_2, _config_3)
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
 POLICY_FORMAT = Format(_policy_2)
-CHECKPOINT_FORMAT = Format(_checkpoint_2)
+CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3)
 SEGMENT_FORMAT = Format()
 SUMMARY_FORMAT = Format()
-BENCH_FORMAT = Format()
-TUNING_FORMAT = Format()
+BENCH_FORMAT = Format(_bench_2)
+TUNING_FORMAT = Format(_tuning_2)

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import to_builtins
 
@@ -12,7 +12,7 @@ from ...learner.staleness import Staleness, count_batch
 from ...policy.stored import StoredPolicy
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
-from ..config.options import Config
+from ..config.plan import Plan
 from ..diagnostics.forecast import Beside, Costs, Saturation, forecast
 from ..diagnostics.machine import Load, LoadMeter, cores
 from .folder import Checkpoint, RunFolder
@@ -21,17 +21,7 @@ from .migrations import SUMMARY_FORMAT
 from .milestones import Milestone, thinned
 from .progress import Counters, Samples
 from .replay_store import ReplayStore
-
-
-class About(NamedTuple):
-    """What a run's files say of it that never changes."""
-
-    config: Config
-    env: str
-    compiled: bool
-    target: float | None
-    policy: StoredPolicy  # any version
-    info: tuple[str, ...]  # the keys in a table of episodes
+from .returns import Episodes, Returns
 
 
 class RunRecorder:
@@ -39,18 +29,25 @@ class RunRecorder:
 
     def __init__(
         self,
-        about: About,
+        plan: Plan,
         folder: RunFolder,
         learner: Learner,
         counters: Counters,
         store: ReplayStore | None = None,
     ) -> None:
         self._store, self._cores = store, cores()
-        self._about, self._folder, self._learner, self._counters = about, folder, learner, counters
+        self._plan, self._folder, self._learner, self._counters = plan, folder, learner, counters
+        self._policy, self._keys = (
+            plan.policy(learner.state.weights),
+            [key.name for key in plan.task.info],
+        )
         self._progress = progress = counters.progress
-        if progress.target != about.target:  # reaching another target says nothing of this one
-            progress.target = about.target
+        self._target, self.diverged = plan.target, False
+        target = self._target.value if self._target else None
+        if progress.target != target:  # reaching another target says nothing of this one
+            progress.target = target
             progress.steps_to_target = progress.seconds_to_target = None
+        self.at_target = self._solves()  # as of the last update
         self._startup_seconds, self._depth, self._depth_at_update = 0.0, 0, 0
         self._load: Load | None = None
         self._unseen_rows: list[dict[str, Any]] = []
@@ -66,10 +63,13 @@ class RunRecorder:
     def training(self, launched: float) -> Iterator[None]:
         """Training time runs inside this."""
         self._startup_seconds, meter = time.perf_counter() - launched, LoadMeter()
-        self._saved = time.perf_counter()
+        self._saved = began = time.perf_counter()
         self._origin = self._saved - self._progress.train_seconds
         yield
-        self._load = meter.read()
+        self._progress.stopped_seconds = self.seconds
+        self._load, watched = meter.read(), time.perf_counter() - began
+        self._progress.watched_seconds += watched
+        self._progress.taken_seconds += watched * self._load.others
 
     @property
     def seconds(self) -> float:
@@ -78,13 +78,15 @@ class RunRecorder:
 
     def add(self, state: LearnerState, batch: Batch) -> None:
         """Take in the batch of the update that has just ended."""
-        progress, target = self._progress, self._about.target
+        progress = self._progress
         progress.train_seconds = self.seconds
         count_batch(batch, state.weights.version - 1, self._recent, self._recent_replay)
         progress.snapshots.update(batch.snapshots)
-        progress.episodes += len(batch.episodes)
-        progress.window.add(batch.episodes, self._about.info)
-        if progress.steps_to_target is None and target is not None and self.reached(target):
+        if len(batch.episodes):
+            progress.episodes += len(batch.episodes)
+            progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps))
+            self.at_target = self._solves()
+        if self.at_target and progress.steps_to_target is None:
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds
 
@@ -107,11 +109,6 @@ class RunRecorder:
         self._progress.max_depth = max(self._progress.max_depth, counts.max_depth)
         self._depth, self._queue_seconds = depth, counts.cpu_seconds
 
-    def reached(self, target: float) -> bool:
-        """Whether the mean return is at the target now."""
-        mean = self._progress.window.mean
-        return self._progress.window.full and mean is not None and mean >= target
-
     def log_if_due(self, state: LearnerState, _: Batch) -> None:
         """Add a metrics row, if its time has come."""
         if self._log.due(state.weights.version, self._progress.train_seconds):
@@ -119,12 +116,12 @@ class RunRecorder:
 
     def save_if_due(self, *_: object) -> None:
         """Write a checkpoint, if its time has come."""
-        if time.perf_counter() - self._saved >= self._about.config.checkpoint_seconds:
+        if time.perf_counter() - self._saved >= self._plan.config.checkpoint_seconds:
             self.save("running")
 
     def row(self) -> dict[str, Any]:
         """The metrics row of the present version, whether or not it is written."""
-        batches, recent = self._progress.window.batches, self._recent
+        batches, recent = self._returns().batches, self._recent
         if not recent.samples:  # it has just been
             return self._last_row | self._figures()
         return self._figures() | {
@@ -140,7 +137,7 @@ class RunRecorder:
 
     def policy(self) -> StoredPolicy:
         """The present version."""
-        return self._about.policy.with_weights(self._learner.state.weights)
+        return self._policy.with_weights(self._learner.state.weights)
 
     def new_rows(self) -> Iterator[dict[str, Any]]:
         """The metrics rows that nobody has asked for yet."""
@@ -155,7 +152,7 @@ class RunRecorder:
         self._log.sync()
         segments = self._store.save(state.weights.version) if self._store else ()
         checkpoint = Checkpoint(state, self._counters, self.policy(), segments)
-        self._folder.save(checkpoint, self.summary(status), self._about.config.keep_checkpoints)
+        self._folder.save(checkpoint, self.summary(status), self._plan.config.keep_checkpoints)
         if self._store:
             self._store.prune()
         self._saved = time.perf_counter()
@@ -166,19 +163,28 @@ class RunRecorder:
 
     def summary(self, status: str) -> dict[str, Any]:
         """The run so far."""
-        about, progress, state = self._about, self._progress, self._learner.state
-        seconds = progress.train_seconds
+        config, task, progress = self._plan.config, self._plan.task, self._progress
+        state, scores = self._learner.state, self._counters.evaluations
+        seconds, watched = progress.train_seconds, progress.watched_seconds
+        of_task = self._target and self._target.of_task
         summary: dict[str, Any] = to_builtins(
             {
                 "format": SUMMARY_FORMAT.version,
                 "run": str(self._folder.path),
                 "status": status,
-                "env": about.env,
-                "native": about.compiled,
-                "algo": about.config.algo,
-                "mode": about.config.mode,
-                "engine": about.config.engine,
-                "actors": about.config.actors,
+                "diverged": self.diverged,
+                "env": task.factory.name,
+                "task": {
+                    "name": task.title,
+                    "fingerprint": self._counters.resumes.task,
+                    "reward_wrappers": task.reward_wrappers,
+                },
+                "changes": self._counters.resumes.changes,
+                "native": task.compiled is not None,
+                "algo": config.algo,
+                "mode": config.mode,
+                "engine": config.engine,
+                "actors": config.actors,
                 "hosts": self._counters.actors.hosts,
                 "recoveries": self._counters.actors.recoveries,
                 **self._figures(),
@@ -186,13 +192,14 @@ class RunRecorder:
                 "startup_seconds": self._startup_seconds,
                 "cores": self._cores,
                 "cores_busy": self._load and self._load.own,
-                "cores_taken": self._load and self._load.others,
+                "cores_taken": progress.taken_seconds / watched if watched else None,
                 "saturation": self._saturation(),
-                "target_return": about.target,
+                "target_return": progress.target,
+                "target_of": "task_return" if of_task else "mean_return",
                 "solved": progress.steps_to_target is not None,
                 "steps_to_target": progress.steps_to_target,
                 "seconds_to_target": progress.seconds_to_target,
-                "best_eval": self._counters.evaluations.best,
+                "best_eval": None if scores.outdated else scores.best,
                 "weights_sha256": state.weights.sha256(),
                 "staleness": state.staleness.summary(),
                 "replay": {
@@ -200,7 +207,7 @@ class RunRecorder:
                     "staleness": state.replay_staleness.summary(),
                 },
                 "queue": {
-                    "capacity": about.config.queue_size,
+                    "capacity": config.queue_size,
                     "depth": self._depth,
                     "max_depth": progress.max_depth,
                 },
@@ -209,29 +216,39 @@ class RunRecorder:
         )
         return summary
 
+    def _returns(self) -> Returns:
+        return self._progress.window.recent(self._plan.environments)
+
+    def _solves(self) -> bool:
+        target, window = self._target, self._progress.window
+        return target is not None and window.solves(target, self._plan.environments)
+
     def _saturation(self) -> Saturation | None:
-        counters, config, steps = self._counters, self._about.config, self._learner.state.env_steps
+        counters, config, steps = self._counters, self._plan.config, self._learner.state.env_steps
         if not (self._load and steps > self._before.trained and counters.actors.usage.steps):
             return None
         queue = self._queue_seconds / (steps - self._before.trained)
-        embedded = config.engine == "embedded"
-        beside = Beside(self._about.compiled, self._learner.threads) if embedded else Beside()
+        embedded, compiled = config.engine == "embedded", self._plan.task.compiled is not None
+        beside = Beside(compiled, self._learner.threads) if embedded else Beside()
         costs = Costs.of(counters.actors.usage, counters.learner_time, steps, queue, beside)
         return forecast(costs, config, self._load, steps / self._progress.train_seconds)
 
     def _figures(self) -> dict[str, Any]:
         """The figures that metrics rows and the summary share."""
         counters, progress, state = self._counters, self._progress, self._learner.state
+        returns = self._returns()
         return {
-            "simulated": self._about.config.simulated(),
+            "simulated": self._plan.config.simulated(),
             "env_steps": state.env_steps,
             "updates": state.weights.version,
             "gradient_steps": state.gradient_steps,
             "episodes": progress.episodes,
             "train_seconds": progress.train_seconds,
-            "mean_return": progress.window.mean,
-            "mean_length": progress.window.mean_length,
-            "info": progress.window.info,
+            "recent_episodes": returns.number,
+            "mean_return": returns.mean,
+            "task_return": returns.task_mean if self._plan.task.has_wrappers else returns.mean,
+            "mean_length": returns.mean_length,
+            "info": returns.info,
             "logged": dict(counters.requests.logged),
             "last_eval": counters.evaluations.last,
             "actor_restarts": sum(counters.actors.restarts.values()),
@@ -247,7 +264,7 @@ class RunRecorder:
         self._log.write(row)
         self._unseen_rows.append(row)
         state = self._learner.state
-        latest = Milestone(state.weights, state.env_steps, self._progress.window.mean)
+        latest = Milestone(state.weights, state.env_steps, row["mean_return"])
         self._progress.milestones = thinned([*self._progress.milestones, latest])
         self._start_row()
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
 from gymnasium.envs import classic_control
 
-from ..factory import layers
+from ..factory import PLAIN_WRAPPERS, layers
 from . import classic
 from .env import CompiledEnv
 
@@ -21,7 +20,6 @@ TWINS: dict[type[Env], type[CompiledEnv]] = {
     classic_control.Continuous_MountainCarEnv: classic.MountainCarContinuous,
     classic_control.PendulumEnv: classic.Pendulum,
 }
-_HARMLESS_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
 
 
@@ -31,7 +29,7 @@ def twin_of(env: Env) -> CompiledEnv | str | None:
     if not isinstance(core, CompiledEnv) and type(core) not in TWINS:
         return None
     for wrapper in layers(env):
-        if type(wrapper) not in _HARMLESS_WRAPPERS:
+        if type(wrapper) not in PLAIN_WRAPPERS:
             return f"it is wrapped in {type(wrapper).__name__}"
     if (env.observation_space, env.action_space) != (core.observation_space, core.action_space):
         return "its spaces were changed"

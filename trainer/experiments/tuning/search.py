@@ -9,20 +9,22 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from ....core.errors import InputError, RunError
+from ....core.errors import DivergedError, InputError, RunError, UnavailableError
 from ....core.imports import need
 from ... import commands
 from ...config.plan import Plan
 from ...config.resolving import filed_options
 from ...config.unused import unheeded
+from ...playing.scores import ENDLESS
 from ...run import Callbacks
 from ...storage.folder import RunFolder
 from ...supervision.signals import Signals
 from .. import resuming
 from ..request import ARGUMENT, Request
 from ..resuming import as_stored
-from ..runner import curve_of
+from ..runner import curve_of, final_figures, scored_by
 
 # The shares of its budget at which a trial below the median is stopped, once enough have ended.
 _MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6
@@ -33,15 +35,16 @@ _SHARED = ("steps", "seconds", "budget", "wrappers", "preset")
 
 
 class SearchTrial(msgspec.Struct, frozen=True):
-    """One run of a search."""
+    """One run of a search. Only one that `failed` says nothing of its options, and is run again."""
 
     number: int
-    state: Literal["finished", "pruned", "failed"]
+    state: Literal["finished", "pruned", "diverged", "impossible", "unscored", "failed"]
     places: dict[str, int]  # of its options in the search space
     options: dict[str, Any]
     marks: dict[int, float]  # the mean return at each that it passed
     value: float | None = None
     error: str | None = None
+    final_score: float | None = None
 
 
 def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -74,6 +77,7 @@ class Search:
         self._optuna = optuna = need("optuna", "Tuning")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._request, self._base, self._space = request, base, space
+        self.scored_by = scored_by([base])
         self._ranges = {
             name: optuna.distributions.IntDistribution(0, len(values) - 1)
             for name, values in space.items()
@@ -95,12 +99,14 @@ class Search:
             )
         )
 
-    def run(self, number: int, out: Path, signals: Signals) -> SearchTrial:
-        """The next trial. The first is the point nearest to the defaults."""
+    def run(
+        self, number: int, out: Path, signals: Signals, places: Mapping[str, int] | None = None
+    ) -> SearchTrial:
+        """A trial at these `places`, or at the next. The first is the nearest to the defaults."""
         seed = self._base.config.seed + number
         self._study.sampler = self._optuna.samplers.TPESampler(seed=seed % 2**32)
-        if number == 0:
-            self._study.enqueue_trial(self._nearest_to_defaults())
+        if places or number == 0:
+            self._study.enqueue_trial(places or self._nearest_to_defaults())
         proposed, marks = self._study.ask(self._ranges), dict[int, float]()
         options = {name: self._space[name][place] for name, place in proposed.params.items()}
         trial = SearchTrial(number, "pruned", proposed.params, as_stored(options), marks)
@@ -111,36 +117,45 @@ class Search:
             used = (row["env_steps"], config.steps), (row["train_seconds"], config.seconds)
             share = max(amount / limit for amount, limit in used if limit)
             mark = sum(share >= mark for mark in _MARKS)
-            if mark and mark not in marks and share < 1 and row["mean_return"] is not None:
-                marks[mark] = row["mean_return"]
+            if mark and mark not in marks and share < 1 and row[self.scored_by] is not None:
+                marks[mark] = row[self.scored_by]
                 proposed.report(marks[mark], mark)
                 pruned = pruned or proposed.should_prune()
             return pruned
 
         folder = RunFolder(out / "trials" / str(number))
         shutil.rmtree(folder.path, ignore_errors=True)  # an interrupted trial starts again
+        plan = None
         try:
             plan = self.plan(trial.places, seed)
             commands.train(lambda: plan, folder.path, False, signals, Callbacks(prune))
             if not pruned:
-                value = self._value(plan, folder)
-                trial = msgspec.structs.replace(trial, state="finished", value=value)
-        except (InputError, RunError) as error:  # some points of a space may be impossible
-            trial = msgspec.structs.replace(trial, state="failed", error=resuming.cause(error))
+                trial = self._scored(trial, folder)
+        except (InputError, RunError) as error:
+            trial = replace(trial, state="failed", error=resuming.cause(error))
+            if isinstance(error, DivergedError):
+                trial = replace(trial, state="diverged")
+            elif not plan and not isinstance(error, RunError | UnavailableError):
+                trial = replace(trial, state="impossible")
         self._study.tell(proposed, trial.value, self._state(trial))
         return trial
 
-    def _value(self, plan: Plan, folder: RunFolder) -> float:
+    def _scored(self, trial: SearchTrial, folder: RunFolder) -> SearchTrial:
         with resuming.scoring():
-            score = self._request.final_score(plan, folder)["final_score"] or 0.0
-        curve = np.array(curve_of(folder) or [(1, 0, score)])
+            figures = final_figures(self._request.score(folder), self.scored_by)
+        if (score := figures["final_score"]) is None:
+            cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."
+            return replace(trial, state="unscored", error=cause)
+        curve = np.array(curve_of(folder, self.scored_by) or [(1, 0, score)])
         mean = np.average(curve[:, 2], weights=np.diff(curve[:, 0], prepend=0))
-        return float((1 - _CURVE_SHARE) * score + _CURVE_SHARE * mean)
+        value = float((1 - _CURVE_SHARE) * score + _CURVE_SHARE * mean)
+        return replace(trial, state="finished", value=value, final_score=score)
 
     def _state(self, trial: SearchTrial) -> Any:
-        # The sampler steers away from a pruned trial, and would ignore a failed one.
+        # The sampler steers away from a pruned trial, and ignores a failed one.
         states = self._optuna.trial.TrialState
-        return states.COMPLETE if trial.state == "finished" else states.PRUNED
+        known = {"finished": states.COMPLETE, "failed": states.FAIL, "unscored": states.FAIL}
+        return known.get(trial.state, states.PRUNED)
 
     def _nearest_to_defaults(self) -> dict[str, int]:
         def distance(value: Any, default: Any) -> float:

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from ....core.errors import RunError
-from ....core.files import load_json_record, write_whole
+from ....core.files import load_json_record, readable, write_whole
 from ...config.options import validate
 from ...config.plan import Plan
 from ...config.resolving import filed_options
+from ...diagnostics.machine import describe_machine
 from ...display import Display
-from ...storage.folder import write_json
+from ...storage.folder import RunFolder, write_json
 from ...storage.migrations import TUNING_FORMAT
 from ...supervision.compiling import announcing
 from ...supervision.signals import Signals
@@ -38,6 +39,8 @@ class Tuning(msgspec.Struct, kw_only=True):
     command: str
     config: dict[str, Any]  # that trials start from
     space: dict[str, list[Any]]
+    task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
+    cpu: str | None = None
     trials: list[SearchTrial] = msgspec.field(default_factory=list)
     winner: int | None = None  # a trial's number
     options: dict[str, Any] = msgspec.field(default_factory=dict)  # that best.toml changes
@@ -69,6 +72,8 @@ class Tuner:
             command=self.request.command,
             config=as_stored(dict(base.config)),
             space=as_stored(space),
+            task=resuming.identity_of(base),
+            cpu=describe_machine()["cpu"],
         )
 
     def run(self, out: Path, trials: int, seeds: int) -> None:
@@ -76,7 +81,7 @@ class Tuner:
         tuning, file = self.tuning, out / "tune.json"
         old = read_tuning(file) if file.exists() else tuning
         if not all(trial.error for trial in old.trials):
-            resuming.check_same(out, _identity(old), _identity(tuning))
+            self._check_same(out, old)
             for name in ("trials", "winner", "options", "check", "verdict"):  # until there are new
                 setattr(tuning, name, getattr(old, name))
             self.display.remark(f"Going on from the {len(old.trials)} trials that {out} holds.")
@@ -103,23 +108,54 @@ class Tuner:
         write_whole(out / "best.toml", config.toml(first=tuning.options))
         write_json(file, tuning)
 
+    def _check_same(self, out: Path, old: Tuning) -> None:
+        new = self.tuning
+        resuming.check_same(out, _options(old), _options(new))
+        resuming.check_same_task(out, old.task, self._base, new.task)
+        scored = next((trial for trial in old.trials if trial.final_score is not None), None)
+        if scored and scored.final_score is not None and old.cpu == new.cpu:
+            folder = RunFolder(out / "trials" / str(scored.number))
+            key = self._search.scored_by
+            resuming.check_same_score(out, self.request, folder, key, scored.final_score)
+
     def _run_trials(self, out: Path, count: int) -> None:
         trials = self.tuning.trials
+        again = {trial.number: trial.places for trial in trials if trial.state == "failed"}
         for trial in trials:
-            self._search.remember(trial)
-        while len(trials) < count:
+            if trial.number not in again:
+                self._search.remember(trial)
+        count, failed_in_a_row = max(count, len(trials)), 0
+        for number in [*again, *range(len(trials), count)]:
             with announcing(self.display.remark, self.signals):
-                trials.append(trial := self._search.run(len(trials), out, self.signals))
+                trial = self._search.run(number, out, self.signals, again.get(number))
+            trials[number : number + 1] = [trial]
             write_json(out / "tune.json", self.tuning)
             outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
             self.display.remark(
-                f"[{len(trials)}/{count}] Trial {trial.number}: {outcome}, with "
+                f"[{number + 1}/{count}] Trial {number}: {outcome}, with "
                 f"{label_of(trial.options)}. {trial.error or ''}".strip()
             )
-            if len(trials) >= _GIVE_UP_AFTER and all(trial.error for trial in trials):
+            failed_in_a_row = failed_in_a_row + 1 if trial.state == "failed" else 0
+            hopeless = len(trials) >= _GIVE_UP_AFTER and all(trial.error for trial in trials)
+            if hopeless or (failed_in_a_row >= _GIVE_UP_AFTER and number not in again):
                 break
-        if all(trial.value is None for trial in trials):
-            raise RunError(f"Every trial failed. The first: {trials[0].error}")
+        self._check_enough_is_left(out, count)
+
+    def _check_enough_is_left(self, out: Path, count: int) -> None:
+        trials = self.tuning.trials
+        failed = [trial for trial in trials if trial.state == "failed"]
+        if all(trial.value is None for trial in trials) and not failed:
+            raise RunError(f"No trial has a score. The first: {trials[0].error}")
+        if not failed:
+            return
+        words = f"{len(failed)} of {len(trials)} trials failed"
+        remedy = (
+            f"Repeat the command with --out {readable(out)} to try them again. "
+            f"The first failure: {failed[0].error}"
+        )
+        if len(trials) < count or 2 * len(failed) >= count or all(t.value is None for t in trials):
+            raise RunError(f"{words}, which leaves too little to judge. {remedy}")
+        self.display.notice(f"Warning: {words}, and are left out. {remedy}")
 
     def _winner(self, out: Path) -> SearchTrial:
         finished = (trial for trial in self.tuning.trials if trial.value is not None)
@@ -146,5 +182,5 @@ class Tuner:
         return results.comparison
 
 
-def _identity(tuning: Tuning) -> dict[str, Any]:
+def _options(tuning: Tuning) -> dict[str, Any]:
     return tuning.config | {"env": tuning.env, "the search space": tuning.space}
