@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from ..core.child import Child, ChildError
-from ..core.errors import InputError, RunError
+from ..core.errors import DivergedError, InputError, RunError
 from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE
@@ -98,6 +98,7 @@ class Actor:
             pass
         except (InputError, RunError) as error:
             self._status.bad_input, failure = isinstance(error, InputError), str(error)
+            self._status.diverged = isinstance(error, DivergedError)
             self._status.bad_call = error.args[1] if isinstance(error, EnvCallError) else None
         except BaseException:  # even SystemExit, which an engine would lose
             failure = traceback.format_exc().rstrip()

@@ -38,6 +38,7 @@ class ActorStatus(msgspec.Struct):
     episodes: int = 0
     failure: str | None = None  # a traceback
     killed: bool = False  # the failure is its process's death by SIGKILL, so from outside
+    diverged: bool = False  # the failure is the network's, whose output was not finite
     bad_input: bool = False  # the failure is a message, and a new actor would fare no better
     bad_call: int | None = None  # the number of the `EnvCall` that was that input
     notices: Sequence[str] = ()  # for the user

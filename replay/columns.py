@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.arrays import Bytes, Floats, Ints, Observations, joined
-from ..core.errors import RunError
+from ..core.errors import DivergedError, RunError
 from ..policy.network import Network
 from ..policy.spaces import Space, action_layout
 
@@ -26,6 +26,7 @@ class Column(NamedTuple):
     dtype: Any = np.float32  # None: that of the observations
     per: Literal["step", "cut", "stretch"] = "step"  # what it has a row for
     source: str | None = None  # what to blame for a NaN in it
+    error: type[RunError] = RunError  # what such a NaN raises
     common: bool = True  # all kernels are given it, so each takes longer to compile
 
 
@@ -40,6 +41,9 @@ class Sizes(NamedTuple):
 
 
 _OBSERVATION = Column("inputs", None, source="The environment returned an observation")
+_NETWORK_OUTPUT = Column(
+    source="The network (is --lr too high?) gave an output", error=DivergedError
+)
 
 
 class Steps(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,7 +59,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
     masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
     # Under the version that acted.
-    log_probs: Annotated[Floats, Column(source="The network (is --lr too high?) gave an output")]
+    log_probs: Annotated[Floats, _NETWORK_OUTPUT]
     rewards: Annotated[Floats, Column(source="The environment returned a reward")]  # raw
     # The episode's discounted rewards so far, for scaling rewards.
     discounted: Annotated[Floats, Column(source="The environment's rewards added up to a return")]
@@ -132,7 +136,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
                 index = np.argwhere(~np.isfinite(array))[0]
                 entry = f" in entry {index[1]}" if len(index) > 1 else ""
                 value = array[tuple(index)]
-                raise RunError(f"{column.source} that is NaN or infinite: {value}{entry}.")
+                raise column.error(f"{column.source} that is NaN or infinite: {value}{entry}.")
 
 
 COLUMNS: dict[str, Column] = {

@@ -162,3 +162,24 @@ class Cue(yimpala.CompiledEnv):
 
 
 gymnasium.register("Cue-v0", Cue)
+
+
+class Flat(yimpala.CompiledEnv):
+    """Episodes of one step, which pays the same whatever is done."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, reward=1):
+        self.state = np.array([float(reward)])
+
+    @staticmethod
+    def start(state, rng):
+        pass
+
+    @staticmethod
+    def advance(state, action, rng):
+        return state[0], True
+
+    @staticmethod
+    def observe(state, obs):
+        obs[0] = 1

@@ -113,8 +113,7 @@ def test_a_search_and_its_comparison_are_reported(copy, release):
 def test_a_run_serves_init(copy, name, train):
     release, run = name.split("/")
     sizes = {"steps": 1, "actors": 1, "batch_size": 16, "unroll": 16, "episode_cap": 16}
-    algo = {"algo": "sac"} if run == "sac" else {}  # any other leaves out its tanh
-    found = pin_release.behaviour(train(None, init=copy(name), lr=1e-12, **algo, **sizes))
+    found = pin_release.behaviour(train(None, init=copy(name), lr=1e-12, **sizes))
     # The statistics have seen one more batch.
     assert (
         np.isclose(found["actions"], EXPECTED[release]["runs"][run]["actions"], atol=0.01).mean()

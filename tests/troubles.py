@@ -193,3 +193,73 @@ class Licensed(OneState):
 
     def close(self):
         self.licence.close()
+
+
+class Late(OneState):
+    """Pays 1 at its last step."""
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, **_):
+        self.left = self.length
+        return super().reset()
+
+    def step(self, action):
+        self.left -= 1
+        return np.ones(1, np.float32), float(not self.left), not self.left, False, {}
+
+
+class BrieflyGuarded(OneState):
+    """It never ends, and has an evaluation in another process give up on it soon."""
+
+    def reset(self, **_):
+        if "pytest" not in sys.modules and (episodes := sys.modules.get("yimpala.actors.episodes")):
+            episodes.GUARD_STEPS = 100
+        return super().reset()
+
+
+class Scaled(gymnasium.Wrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, self.factor * reward, *rest
+
+
+class Delegating(gymnasium.Env):
+    """A wrapper that is no `Wrapper`."""
+
+    step = Scaled.step
+    unwrapped = property(lambda self: self.env.unwrapped)
+
+    def __init__(self, env, factor):
+        self.env, self.factor, self.reset = env, factor, env.reset
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+
+def patched(env, factor):
+    """Nor is this one."""
+    step = env.step
+    env.step = lambda action: (lambda obs, r, *rest: (obs, factor * r, *rest))(*step(action))
+    return env
+
+
+class Impatient(gymnasium.Wrapper):
+    """Ends each episode at its third step."""
+
+    def reset(self, **arguments):
+        self.left = 3
+        return self.env.reset(**arguments)
+
+    def step(self, action):
+        self.left -= 1
+        obs, reward, terminated, _, info = self.env.step(action)
+        return obs, reward, terminated, not self.left, info
+
+
+gymnasium.register(
+    "Shrunk-v0", lambda: Scaled(gymnasium.make("CartPole-v1"), 0.1), reward_threshold=47.5
+)

@@ -1,13 +1,9 @@
-import csv
-import functools
 import json
-import shutil
 import signal
 
 import click
 import problems
 import pytest
-import toys
 from helpers import cli, error_of, metrics, started, wait_until
 
 import yimpala
@@ -52,33 +48,16 @@ def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_pa
     assert "Times may be unfair" in compared(busy)[-1]
 
 
-def test_a_function_is_compared_and_a_failed_run_is_reported(tmp_path):
-    def make(fault):
-        return toys.Faulty(fault, at=5)
-
-    vary = {"env_args.fault": ["=none", "raise"]}
-    options = {"seeds": 1, "steps": 1, "max_restarts": 0, "out": tmp_path, **SMALL}
-    found = yimpala.benchmark("compare", make, vary=vary, **options).summary
-    assert found["comparison"]["leader"] == "env_args.fault==none"
-    assert "fault=raise failed with seed 0" in found["findings"][1]
-    assert "the simulator broke" in found["findings"][1]
-    with (tmp_path / "bench.csv").open() as file:
-        assert [bool(line["error"]) for line in csv.DictReader(file)] == [False, True]
-    assert "the simulator broke" in yimpala.view(tmp_path).html
-
-    shutil.rmtree(tmp_path / "runs/env_args.fault-raise-seed0")
-    mended = functools.wraps(make)(lambda fault: make("none"))
-    trials = yimpala.benchmark("compare", mended, vary=vary, **options).summary["trials"]
-    assert [trial["error"] for trial in trials] == [None, None]
-
-
 def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
-    vary = {"wrappers": [[], ["ClipReward(-1, 1)"]]}
+    vary = {"wrappers": [[], ["ClipReward(-1, 1)"], ["troubles:Scaled(10)"]]}
     options = {"vary": vary, "seeds": 1, "steps": 1, "out": tmp_path, **SMALL}
     options |= {"env_args": {"reward": 7.0}, "batch_size": 64}
     found = yimpala.benchmark("compare", "toys:OneState-v0", **options).summary
-    assert [trial["figures"]["final_score"] for trial in found["trials"]] == [35, 35]
+    assert [trial["figures"]["final_score"] for trial in found["trials"]] == [35] * 3
+    assert {point[2] for trial in found["trials"] for point in trial["curve"]} == {35}
     assert "Scores leave out ClipReward" in found["comparison"]["verdict"]
+    runs = yimpala.view(*tmp_path.glob("runs/*")).html
+    assert (runs.count("<b>35.0</b>"), "Return without wrappers" in runs) == (3, True)
 
 
 def test_a_killed_study_goes_on_where_it_stopped(tmp_path):

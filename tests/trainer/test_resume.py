@@ -5,6 +5,7 @@ import resource
 import numpy as np
 import pytest
 from helpers import assert_adds_up, cli, metrics, started, wait_until
+from problems import Flat
 
 import yimpala
 from yimpala.trainer.storage.folder import RunFolder
@@ -100,8 +101,69 @@ def test_a_full_disk_is_named_and_leaves_checkpoints_whole(train):
 
 def test_solved_is_judged_again_for_a_new_target(train):
     first = train(target_return=15)
-    second = resume(first, steps=first.summary["env_steps"] + 1)
+    second = resume(first, steps=first.summary["env_steps"] + 1, target_return=400)
     assert (first.summary["solved"], second.summary["solved"]) == (True, False)
+
+
+def test_a_longer_run_gets_a_schedule_that_lets_it_learn(train):
+    run = train(Flat, budget=4096, batch_size=1024, lr=0.01, lr_floor=0, mode="sync")
+    longer = resume(run, Flat, steps=8192)
+    rates = np.array([row["lr"] for row in metrics(run)]) / 0.01
+    assert rates == pytest.approx([3 / 4, 2 / 4, 1 / 4, 0, 3 / 8, 2 / 8, 1 / 8, 0])
+    change = {"old": 4096, "new": 8192}
+    recorded = {"env_steps": 4096, "options": {"lr_horizon": change, "steps": change}}
+    assert (longer.summary["changes"], RunFolder(run).config().lr_horizon) == ([recorded], 8192)
+    resume(run, Flat, steps="none", seconds=100, callback=lambda _: True)
+    assert metrics(run)[-1]["lr"] == 0.01
+
+
+@pytest.mark.parametrize("horizon", [1024, 10**6])
+def test_a_horizon_that_the_run_had_passed_or_does_not_reach_stays(train, horizon):
+    run = train(Flat, steps=4096, lr_horizon=horizon)
+    assert RunFolder(resume(run, Flat, steps=8192)).config().lr_horizon == horizon
+
+
+def test_a_resume_keeps_the_goals_that_it_is_not_given(train, capsys):
+    def goals():
+        config = RunFolder(run).config()
+        return config.steps, config.seconds, config.target_return
+
+    run = train(Flat, steps=10**9, seconds=0.2, target_return=5)
+    for stops in ({}, {"seconds": 0.2}, {"steps": 2 * 10**9}):
+        assert resume(run, Flat, **stops).summary["updates"] == run.summary["updates"]
+        said = capsys.readouterr().err
+        assert ("nothing left to train" in said, "give --seconds a larger" in said) == (True, True)
+    more = resume(run, Flat, seconds=100, callback=lambda _: True)
+    assert (more.summary["updates"] > run.summary["updates"], goals()) == (True, (2e9, 100, 5))
+
+
+def test_a_solved_run_trains_on_when_given_more_and_keeps_its_target(train, capsys):
+    run = train(Flat, target_return=1, batch_size=1024, mode="sync")
+    assert resume(run, Flat).summary["env_steps"] == 1024
+    assert "nothing left to train: it is at its target" in capsys.readouterr().err
+    resume(run, Flat, steps=4096, callback=lambda _: True)
+    summary = resume(run, Flat).summary
+    assert (summary["env_steps"], summary["steps_to_target"]) == (4096, 1024)
+    assert RunFolder(run).config().target_return == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "first", "then", "cause"),
+    [
+        ("Pendulum-v1", {"algo": "sac"}, {"algo": "ppo"}, "tanh"),
+        ("Pendulum-v1", {"hidden": (64, 64)}, {"algo": "sac"}, "tanh"),
+        ("Pendulum-v1", {"normalize_obs": False}, {"normalize_obs": True}, "normalize_obs"),
+        ("problems:CompiledDoors-v0", {"action_mask": True}, {"action_mask": False}, "masks"),
+    ],
+)
+def test_init_acts_as_its_source_did_or_is_refused(train, env, first, then, cause):
+    source = train(env, steps=1, **first)
+    with pytest.raises(yimpala.InputError, match=cause):
+        train(None, init=source, **then)
+    kept = train(None, init=source, steps=1, lr=1e-12)
+    old, new = (RunFolder(run).policy() for run in (source, kept))
+    assert old.network == new.network
+    assert new.weights.params == pytest.approx(old.weights.params, abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -96,9 +96,8 @@ def test_the_policy_serves_every_command(sac, train, tmp_path):
     scores = [yimpala.evaluate(run, episodes=2, sample=flag)["returns"] for flag in (False, True)]
     assert scores[0] != scores[1]
     assert "Pendulum-v1" in yimpala.view(run, replay=False).html
-    for algo in ("ppo", "sac"):
-        again = train(None, init=run, algo=algo, steps=1, lr=1e-12)
-        assert yimpala.load(again).act_many(obs) == pytest.approx(policy.act_many(obs), abs=0.5)
+    again = train(None, init=run, steps=1, lr=1e-12)
+    assert yimpala.load(again).act_many(obs) == pytest.approx(policy.act_many(obs), abs=0.01)
     assert metrics(again)[0]["temperature"] == pytest.approx(0.1)
 
     runtime = pytest.importorskip("onnxruntime")

@@ -1,21 +1,33 @@
+import itertools
+import math
+
+import hypothesis
 import numpy as np
 import pytest
+from hypothesis import strategies as st
+from scipy import stats
 
 from yimpala.trainer.experiments.differences import differences, least_seeds
 from yimpala.trainer.experiments.estimates import spread
 from yimpala.trainer.experiments.results import Trial
-from yimpala.trainer.experiments.verdict import compare
+from yimpala.trainer.experiments.verdict import compare, seeds_needed
 
+FIGURES = ("final_score", "seconds_to_target", "steps_to_target")
 LOW, HIGH = [1, 2, 3, 4, 5, 6], [11, 12, 13, 14, 15, 16]
 
 
 def verdict(target=1.0, **settings):
-    """Each run is a score, or a score and the seconds to the target."""
-    trials = [
-        Trial(label, 0, dict(zip(("final_score", "seconds_to_target"), run, strict=False)), [])
-        for label, runs in settings.items()
-        for run in (run if isinstance(run, tuple) else (run,) for run in runs)
-    ]
+    """Each run is a score, a score and the seconds to the target, "diverged" or "cut"."""
+
+    def trial(label, seed, run):
+        if run == "diverged":
+            return Trial(label, seed, {}, [], "NaN", diverged=True)
+        if run == "cut":
+            return Trial(label, seed, {"final_score": None, "cut_episodes": 1}, [])
+        score, seconds = run if isinstance(run, tuple) else (run, None)
+        return Trial(label, seed, {"final_score": score, "seconds_to_target": seconds}, [])
+
+    trials = [trial(x, seed, run) for x, runs in settings.items() for seed, run in enumerate(runs)]
     return compare(list(settings), trials, target)
 
 
@@ -44,14 +56,56 @@ def test_the_advised_seeds_are_just_enough(settings):
         assert {test.real for test in differences(values, pairs)} == {seeds == enough}
 
 
+@pytest.mark.parametrize("settings", [2, 3, 5])
+def test_the_warning_and_the_verdict_ask_for_the_same_seeds(settings):
+    for seeds in (needed := seeds_needed(settings), needed - 1):
+        trials = [
+            Trial(str(x), n, dict.fromkeys(FIGURES, 10 * x + n), [])
+            for x in range(settings)
+            for n in range(seeds)
+        ]
+        words = compare(list(map(str, range(settings))), trials, 1.0).verdict
+        assert ("is better than" if seeds == needed else f"each setting {needed} seeds") in words
+
+
+@hypothesis.settings(max_examples=30)
+@hypothesis.given(*[st.lists(st.integers(0, 3), min_size=2, max_size=6)] * 2)
+def test_with_ties_the_p_value_is_the_share_of_all_deals(a, b):
+    ranks, middle = stats.rankdata(a + b), len(a) * (len(a + b) + 1) / 2
+    deals = [abs(sum(deal) - middle) for deal in itertools.combinations(ranks, len(a))]
+    [test] = differences({"a": {"x": a}, "b": {"x": b}}, [("a", "b")])
+    assert test.p_value == pytest.approx(np.mean(np.array(deals) >= deals[0]))
+
+
+def test_a_difference_among_many_ties_is_found():
+    [test] = differences({"a": {"x": [500] * 10}, "b": {"x": [500] * 5 + LOW[:5]}}, [("a", "b")])
+    assert (test.p_value, test.real) == (
+        pytest.approx(2 * math.comb(10, 5) / math.comb(20, 5)),
+        True,
+    )
+
+
+@pytest.mark.parametrize("seeds", [10, 30, 51, 70])
+@pytest.mark.parametrize("successes", [0.2, 0.5])
+def test_with_two_outcomes_false_alarms_stay_within_5_percent(seeds, successes):
+    """Exactly, over every way in which so many successes can fall to two equal settings."""
+    total, alarms = round(2 * seeds * successes), 0.0
+    for k in range(max(total - seeds, 0), min(total, seeds) + 1):
+        values = {n: {"x": [1] * n + [0] * (seeds - n)} for n in (k, total - k)}
+        [test] = differences(values, [(k, total - k)])
+        alarms += test.real * stats.hypergeom.pmf(k, 2 * seeds, total, seeds)
+    assert alarms <= 0.05
+
+
+@pytest.mark.parametrize("top", [500, math.inf])
 @pytest.mark.parametrize(("settings", "seeds"), [(2, 20), (4, 10)])
-def test_equal_settings_are_seldom_called_different(settings, seeds):
+def test_equal_settings_are_seldom_called_different(settings, seeds, top):
     rng, alarms = np.random.default_rng(0), 0
     pairs = [(a, b) for b in range(settings) for a in range(b)]
     for _ in range(200):
         values = [
             {
-                "final_score": np.minimum(rng.normal(480, 40, seeds), 500),
+                "final_score": np.minimum(rng.normal(480, 40, seeds), top),
                 "seconds_to_target": [x if x < 2 else None for x in rng.lognormal(size=seeds)],
             }
             for _ in range(settings)
@@ -64,7 +118,10 @@ def test_equal_settings_are_seldom_called_different(settings, seeds):
     ("settings", "winner", "words"),
     [
         ({"a": LOW, "b": HIGH}, "b", "b is better than a: it ends with a higher score."),
-        ({"a": LOW, "b": [None] * 6}, "a", "a is better than b"),
+        ({"a": LOW, "b": ["diverged"] * 6}, "a", "a is better than b"),
+        ({"a": LOW, "b": ["cut"] * 6}, None, "6 runs of b had an episode cut"),
+        ({"a": LOW, "b": [*HIGH, *["cut"] * 6]}, None, "can't tell"),
+        ({"a": LOW * 2, "b": [*HIGH * 2, "cut"]}, "b", "1 run of b had an episode cut"),
         ({"a": [(9, x) for x in HIGH], "b": [(9, x) for x in LOW]}, "b", "it reaches 1 sooner"),
         ({"a": LOW, "b": HIGH, "c": [*HIGH[1:], 17]}, None, "These seeds can't tell it from b."),
         ({"a": LOW, "b": [*LOW[1:], 7]}, None, "These seeds can't tell which is better."),

@@ -55,11 +55,10 @@ class Request:
         endless = resolve(self.env, options | {"target_return": None}, preset, self.file)
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
-    def score(self, folder: RunFolder) -> dict[str, Any]:
-        """What `evaluate` gives for a run's last policy."""
-        config, policy = folder.config(), folder.policy()
+    def score(self, config: Config, folder: RunFolder, seed: int) -> dict[str, Any]:
+        """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
+        policy, asked = folder.policy(), Playing(episodes=_EVAL_EPISODES, seed=seed)
         task = evaluation.stock_task(config, self.function, policy)
-        asked = Playing(episodes=_EVAL_EPISODES, seed=config.seed)
         return evaluation.score(task, policy, asked, config)
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -1,7 +1,7 @@
 """What a benchmark found. `bench.json` is this, as it stands."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,6 +12,7 @@ from .estimates import Estimate, Spread
 
 # Before the name of a figure that is an entry of the environment's `info`.
 INFO = "info/"
+_Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9_.-]*$")]
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -68,7 +69,7 @@ class Results(msgspec.Struct, kw_only=True):
     planned_runs: int
     variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
     tasks: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # hashes of their code
-    folders: dict[str, str] = msgspec.field(default_factory=dict)  # in runs/, before the seed
+    folders: dict[str, _Name] = msgspec.field(default_factory=dict)  # in runs/, before the seed
     scored_by: str = "mean_return"  # the return that scores and curves are of
     target_of: str = "mean_return"  # the one that is held against the target
     comparison: Comparison | None = None

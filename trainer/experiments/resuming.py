@@ -13,6 +13,7 @@ from ...core.files import json_text
 from ...core.identity import Identity
 from ...policy.model_classes import CNNS, model_class
 from .. import commands
+from ..config.options import Config
 from ..config.plan import Plan
 from ..storage.folder import RunFolder, claim
 from ..storage.lock import FolderLock
@@ -71,15 +72,20 @@ def check_same_task(
         raise InputError(_changed(folder, f"Changed: {', '.join(changed)}."))
 
 
-def check_same_score(out: Path, request: Request, run: RunFolder, key: str, stored: float) -> None:
+def check_same_score(
+    out: Path, request: Request, config: Config, run: RunFolder, key: str, stored: float
+) -> None:
     """Notice what no hash shows, such as an edited data file, by scoring a finished run again."""
     try:
         if run.summary()["changes"]:  # the user has trained it on
             return
-        now = request.score(run)
+        seed = run.config().seed
+        now = request.score(config, run, seed)
         if now[key] is None or math.isclose(now[key], stored, rel_tol=1e-6):
             return
-        if request.score(run)["returns"] != now["returns"]:  # it does not repeat in any case
+        if (
+            request.score(config, run, seed)["returns"] != now["returns"]
+        ):  # it does not repeat in any case
             return
     except Exception:  # the runs that are left will report it
         return

@@ -128,7 +128,8 @@ class Experiment:
         for trial in results.trials:
             if (stored := trial.figures.get("final_score")) is not None:
                 folder = run_folder(out, results, trial.label, trial.seed)
-                resuming.check_same_score(out, self.request, folder, results.scored_by, stored)
+                config, key = self.variants[trial.label].config, results.scored_by
+                resuming.check_same_score(out, self.request, config, folder, key, stored)
                 return
 
     def _check_enough_is_left(self, results: Results, out: Path) -> None:
@@ -174,7 +175,7 @@ class Experiment:
             figures = _figures(resuming.finish(plan, folder, signals))
             with resuming.scoring():
                 if self.scored:
-                    figures |= final_figures(self.request.score(folder), key)
+                    figures |= final_figures(self.request.score(config, folder, seed), key)
                 figures |= self.measure(plan, folder, figures)
         except RunError as error:
             if not self.judge:

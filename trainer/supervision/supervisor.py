@@ -13,7 +13,7 @@ import numpy as np
 from ...actors.actor import ActorIdentity
 from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
-from ...core.errors import InputError, RunError
+from ...core.errors import DivergedError, InputError, RunError
 from ...replay.roles import EnvCallError
 from ..config.options import Config
 from ..engines.base import JOIN_SECONDS, Engine
@@ -210,7 +210,8 @@ class Supervisor:
         excused = status.killed and trained > before.trained
         useful = delivered and not (same_bug or short_lived)
         in_a_row = 0 if excused or useful else before.in_a_row
-        self._check_progress(f"Actor {identity.index} failed", in_a_row, cause)
+        error = DivergedError if status.diverged else RunError
+        self._check_progress(f"Actor {identity.index} failed", in_a_row, cause, error)
 
         shown = cause.splitlines()[-1] if self.first_failure else f"\n{cause}"
         self.first_failure = self.first_failure or cause
@@ -221,10 +222,12 @@ class Supervisor:
         place = {"update": last.update, "owed": last.owed} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
-    def _check_progress(self, what: str, in_a_row: int, cause: str) -> None:
+    def _check_progress(
+        self, what: str, in_a_row: int, cause: str, error: type[RunError] = RunError
+    ) -> None:
         if in_a_row >= self._config.max_restarts:
             again = f" {in_a_row + 1} times in a row (--max-restarts)" if in_a_row else ""
-            raise RunError(f"{what}{again}:\n{cause}")
+            raise error(f"{what}{again}:\n{cause}")
 
     def _release(self, actor: ActorHandle, seconds: float) -> bool:
         """Release an actor. Returns whether it had stopped."""

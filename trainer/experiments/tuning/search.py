@@ -130,7 +130,7 @@ class Search:
             plan = self.plan(trial.places, seed)
             commands.train(lambda: plan, folder.path, False, signals, Callbacks(prune))
             if not pruned:
-                trial = self._scored(trial, folder)
+                trial = self._scored(trial, plan, folder)
         except (InputError, RunError) as error:
             trial = replace(trial, state="failed", error=resuming.cause(error))
             if isinstance(error, DivergedError):
@@ -140,9 +140,10 @@ class Search:
         self._study.tell(proposed, trial.value, self._state(trial))
         return trial
 
-    def _scored(self, trial: SearchTrial, folder: RunFolder) -> SearchTrial:
+    def _scored(self, trial: SearchTrial, plan: Plan, folder: RunFolder) -> SearchTrial:
         with resuming.scoring():
-            figures = final_figures(self._request.score(folder), self.scored_by)
+            found = self._request.score(plan.config, folder, plan.config.seed)
+        figures = final_figures(found, self.scored_by)
         if (score := figures["final_score"]) is None:
             cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."
             return replace(trial, state="unscored", error=cause)

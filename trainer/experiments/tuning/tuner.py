@@ -115,8 +115,8 @@ class Tuner:
         scored = next((trial for trial in old.trials if trial.final_score is not None), None)
         if scored and scored.final_score is not None and old.cpu == new.cpu:
             folder = RunFolder(out / "trials" / str(scored.number))
-            key = self._search.scored_by
-            resuming.check_same_score(out, self.request, folder, key, scored.final_score)
+            config, key = self._search.plan(scored.places, 0).config, self._search.scored_by
+            resuming.check_same_score(out, self.request, config, folder, key, scored.final_score)
 
     def _run_trials(self, out: Path, count: int) -> None:
         trials = self.tuning.trials
