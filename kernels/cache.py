@@ -1,65 +1,92 @@
-"""Where machine code is kept between runs."""
+"""Saves and loads machine code: one file for each kernel and signature, with a checksum.
+
+Numba's own cache has an index of numbered files. Two processes that save at once can take the same
+number, and a changed byte goes unnoticed. Either has every later run execute the wrong code.
+"""
 
 import contextlib
 import functools
 import hashlib
 import os
-import tempfile
-import threading
+import pickle
+import uuid
 from pathlib import Path
 from typing import Any
 
-import numba
-import platformdirs
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.serialize import dumps
 
 from ..core.errors import warn
+from .cache_folder import cache_folder, prune, sources_changed
 
-_choosing = threading.Lock()
+__all__ = ["cache_folder", "can_keep", "is_kept", "keep"]
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def source_hash(root: Path) -> str:
-    """A fingerprint of numba's version and of every source that a kernel can be made from."""
-    digest = hashlib.sha256(numba.__version__.encode())
-    for layer in ("core", "kernels", "policy", "replay", "learner", "actors"):
-        for source in sorted((root / layer).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+class _Cache(NullCache):  # type: ignore[misc]
+    """The cache only saves time, so neither a damaged file nor a full disk may end a run."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    @property
+    def cache_path(self) -> str:
+        return str(self._folder)
+
+    def file(self, signature: Any) -> Path:
+        digest = hashlib.sha256(repr((self._name, signature)).encode()).hexdigest()
+        return self._folder / f"{digest[:32]}.nbc"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        file = self.file(sig)
+        try:
+            content = file.read_bytes()
+            checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum != hashlib.sha256(pickled).digest():
+                return None
+            name, signature, parts = pickle.loads(pickled)
+            if (name, signature) != (self._name, sig):  # two types can print alike
+                return None
+            compiled = CompileResult._rebuild(target_context, *parts)
+        except Exception:  # it is missing, or names a module that is
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(file)  # pruning goes by the last use
+        return compiled
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals or cres.lifted:  # which hold this process's addresses
+            return
+        try:
+            pickled = dumps((self._name, sig, cres._reduce()))
+        except Exception:  # a user's function may hold anything
+            return
+        _prune_once(self._folder)
+        try:
+            _write(self.file(sig), hashlib.sha256(pickled).digest() + pickled)
+        except OSError as error:
+            _cannot_keep(error.strerror)
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Whole or not at all, whichever other processes and hosts write the same file."""
+    draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}")
+    file.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted meanwhile
+    try:
+        draft.write_bytes(content)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @functools.cache
-def cache_folder() -> Path | None:
-    """A writable folder for this version of the kernels, or None where there is none.
-
-    Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the
-    ones it calls. Naming the folder after all their sources rules that out.
-    """
-    base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
-    folder = Path(base, "yimpala", source_hash(Path(__file__).parent.parent))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
-
-
-class _TolerantCache(FunctionCache):  # type: ignore[misc]
-    """The cache only saves time, so neither a damaged file nor a full disk may end a run."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # whatever unpickling a damaged file raises
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception as error:
-            _cannot_keep(getattr(error, "strerror", None) or "a file in it is damaged")
+def _prune_once(folder: Path) -> None:
+    """Only a process that adds to the cache pays for this."""
+    with contextlib.suppress(OSError):
+        prune(folder)
 
 
 @functools.cache
@@ -70,20 +97,20 @@ def _cannot_keep(reason: str) -> None:
     )
 
 
-def keep(dispatcher: Any, namesake: Any) -> None:
-    """Have a jitted function's machine code saved and loaded, under a plain function's name."""
+def can_keep() -> bool:
+    """Whether what is compiled now may be saved, and what was saved may be used."""
+    return cache_folder() is not None and not sources_changed()
+
+
+def keep(dispatcher: Any, name: str) -> None:
+    """Have a jitted function's machine code saved and loaded, under a name that no other has."""
     folder = cache_folder()
-    with _choosing:
-        # Numba reads this as it makes a cache. Putting it back leaves the user's own code alone.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            with contextlib.suppress(RuntimeError):  # the folder has become unusable
-                dispatcher._cache = _TolerantCache(namesake) if folder else NullCache()
-        finally:
-            numba.config.CACHE_DIR = theirs
+    if folder and can_keep():
+        dispatcher._cache = _Cache(folder, name)
 
 
-def is_kept(dispatcher: Any) -> bool:
+def is_kept(dispatcher: Any, signature: Any) -> bool:
     """Whether there is probably no need to compile it."""
-    file = getattr(dispatcher._cache, "_cache_file", None)
-    return bool(dispatcher.overloads) or (file is not None and Path(file._index_path).exists())
+    cache = dispatcher._cache
+    saved = isinstance(cache, _Cache) and cache.file(signature).exists()
+    return saved or signature in dispatcher.overloads

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import types
-import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -12,6 +11,7 @@ import numba
 from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.serialize import dumps
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
@@ -111,12 +111,15 @@ class Kernel:
     def _cached(self, use: str, **options: Any) -> Any:
         copy = _renamed(self.py_func, f"{self.py_func.__qualname__}.{use}")
         compiled = numba.njit(**self._options, **options)(copy)
-        keep(compiled, copy)
+        # Kernels that one function makes differ only in what they close over.
+        cells = [cell.cell_contents for cell in copy.__closure__ or ()]
+        place = copy.__module__, copy.__qualname__, copy.__code__.co_firstlineno
+        keep(compiled, repr((place, dumps(cells) if cells else None)))
         return compiled
 
 
 def _renamed(function: Any, name: str) -> Any:
-    """A copy, whose name is that of its files in the cache and of its machine code."""
+    """A copy, whose name is that of its machine code."""
     parts = (
         function.__code__,
         function.__globals__,
@@ -135,10 +138,8 @@ def compile_users(function: Any, signature: Any, **options: Any) -> Any:
     copy = _renamed(function, f"{function.__qualname__}_{digest}") if digest else function
     compiled = numba.njit(pipeline_class=_Compiler, **options)(copy)
     if digest:  # numba's own key would be the date of a file, which a notebook does not have
-        keep(compiled, _renamed(_renamed, f"users.{digest}"))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Cannot cache compiled function")
-        compiled.compile(signature)
+        keep(compiled, f"users.{digest}.{sorted(options.items())}")
+    compiled.compile(signature)
     compiled.disable_compile()
     return compiled
 
@@ -158,9 +159,12 @@ def noting() -> Iterator[list[tuple[Any, Any]]]:
 
 
 def _only_noted(compiled: Any, arguments: tuple[Any, ...]) -> bool:
-    if (noted := _noted.get()) is not None and not is_kept(compiled):
-        noted.append((compiled, tuple(map(numba.typeof, arguments))))
-    return noted is not None
+    if (noted := _noted.get()) is None:
+        return False
+    signature = tuple(map(numba.typeof, arguments))
+    if not is_kept(compiled, signature):
+        noted.append((compiled, signature))
+    return True
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:

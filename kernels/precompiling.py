@@ -11,7 +11,7 @@ from collections.abc import Callable
 import psutil
 from numba.core.compiler_lock import global_compiler_lock
 
-from .cache import cache_folder
+from .cache import can_keep
 from .jit import noting
 
 _PATIENCE_SECONDS = 60
@@ -23,7 +23,7 @@ def precompile(load_kernels: Callable[[], None], processes: int) -> None:
     The helpers are forks, since importing numba would take a third of the time that one saves.
     Whatever they fail at is simply compiled later.
     """
-    if processes < 2 or sys.platform != "linux" or not cache_folder():
+    if processes < 2 or sys.platform != "linux" or not can_keep():
         return
     with noting() as noted:
         load_kernels()

@@ -15,8 +15,8 @@ from numba.core.codegen import get_host_cpu_features
 
 from .intrinsics import statement
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in CPU_FEATURES else 8 if "+avx" in CPU_FEATURES else 4
 
 # A block is ROWS by so many vectors of sums, or 4 by DOTS for dot products, which load more.
 # AVX2 has 16 registers; AVX-512 and NEON have 32.

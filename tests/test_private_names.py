@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
         ("._processes", "core/child.py"),
         ("._result_queue", "core/child.py"),
         ("_helperlib", "kernels/global_generators.py"),
-        ("FunctionCache", "kernels/cache.py"),
+        ("CompileResult._rebuild", "kernels/cache.py"),
         ("JITCodeLibrary", "kernels/jit.py"),
         ("ray._private", "trainer/engines/ray.py"),
         ("_threads_queues", "trainer/engines/embedded.py"),

@@ -20,7 +20,7 @@ def examine() -> dict[str, Any]:
     return describe_machine() | {
         "kernel_cache": {
             "folder": folder and str(folder),
-            "kernels": len(list(folder.rglob("*.nbi"))) if folder else 0,
+            "kernels": len(list(folder.glob("*.nbc"))) if folder else 0,
         },
         "engines": {
             "embedded": yr_problem(),
