@@ -44,7 +44,7 @@ def check_dataset(net: Network, sizes: Sizes, steps: int, name: str) -> None:
     total, limit = steps * (2 * _step_bytes(net, sizes) + 100), memory_bytes()
     if total > limit:
         raise InputError(
-            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the machine has "
+            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here is "
             f"{limit / 1e9:,.1f} GB. Make a smaller one with Minari."
         )
 
@@ -84,7 +84,7 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     total, limit = sum(needs.values()), memory_bytes()
     if total > limit:
         raise InputError(
-            f"These settings need about {total / 1e9:,.1f} GB of memory, but the machine has "
+            f"These settings need about {total / 1e9:,.1f} GB of memory, but the limit here is "
             f"{limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
         )
     # Each blocked push holds a trajectory, and each pull a copy of the weights.

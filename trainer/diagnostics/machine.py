@@ -1,6 +1,7 @@
 """The machine that a run is on."""
 
 import contextlib
+import math
 import os
 import platform
 import time
@@ -13,22 +14,20 @@ import threadpoolctl
 
 from ...core.imports import installed
 from ...kernels.simd import LANES
+from .limits import core_limit, memory_limit
 
 _TICK = 0.01
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 
 
 def cores() -> int:
-    """The cores that this process may use, within a container's quota too."""
-    return int(loky.cpu_count())
+    """The cores that this process may use, within a container's or a job's quota too."""
+    return math.ceil(min(int(loky.cpu_count()), core_limit()))
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is less."""
-    total: int = psutil.virtual_memory().total
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    return min(total, int(text)) if text.isdigit() else total
+    """The machine's memory, or a container's or a job's limit if that is less."""
+    return int(min(psutil.virtual_memory().total, memory_limit()))
 
 
 def _own_seconds() -> float:
