@@ -18,6 +18,10 @@ from .yuanrong import YuanrongEngine, initialise
 # The ranges that yr.InvokeOptions documents.
 _MILLICORES, _LEAST_MEGABYTES, _MOST_CALLS = (300, 16_000), 128, 1000
 _LABEL = "yimpala-actor"
+# The SDK sends NODE as 0 and POD as 1, and release 0.10.0's scheduler reads 0 as POD and 1 as NODE.
+# So this arrives as NODE. Read as POD, it would mean a function agent, and `yr start` gives each
+# node exactly one of those.
+_EACH_NODE = yr.AffinityScope.POD
 # The threads that end instances, and how long the end of a run waits for them.
 _TERMINATING, _TERMINATE_SECONDS = "yimpala-terminate", 3
 _FRONTEND = (
@@ -65,7 +69,7 @@ class ClusterEngine(YuanrongEngine):
             others = [yr.LabelOperator(yr.OperatorType.LABEL_EXISTS, _LABEL)]
             kind = (yr.AffinityKind.INSTANCE, yr.AffinityType.PREFERRED_ANTI)
             options.labels = [_LABEL]
-            options.schedule_affinities = [yr.Affinity(*kind, others, yr.AffinityScope.NODE)]
+            options.schedule_affinities = [yr.Affinity(*kind, others, _EACH_NODE)]
         return options
 
     def is_loss(self, error: Exception) -> bool:
