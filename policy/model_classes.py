@@ -1,6 +1,7 @@
 """The names of the built-in models, and the user's own class by its name."""
 
 import pkgutil
+from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.imports import search_current_folder
@@ -13,7 +14,9 @@ _met: dict[str, type] = {}
 
 def remember(model: type, name: str | None = None) -> str:
     """The name under which `model_class` finds this class from now on."""
-    name = name or f"{model.__module__}:{model.__qualname__}"
+    # A module that was loaded from a file may be named by its path, which policies must not hold.
+    module = Path(model.__module__).stem if "/" in model.__module__ else model.__module__
+    name = name or f"{module}:{model.__qualname__}"
     _met[name] = model
     return name
 

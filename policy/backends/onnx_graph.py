@@ -12,6 +12,16 @@ onnx = need("onnx", "Export")
 OPSET, IR_VERSION = 18, 8
 
 
+def _remove_notes(message: Any) -> None:
+    """An exporter notes a stack trace on each node, with the paths and lines of the user's code."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type:  # down to the graphs inside an If or a Loop
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                _remove_notes(inner)
+
+
 class Graph:
     """Collects nodes. An input is the name of a value, or an array to be stored as a constant."""
 
@@ -31,6 +41,7 @@ class Graph:
 
     def splice(self, model: Any, inputs: str, shape: tuple[int, ...]) -> str:
         """Add another model's nodes, fed with `inputs` in this shape. Returns its output."""
+        _remove_notes(model)
         part = onnx.compose.add_prefix_graph(model.graph, f"{next(self._names)}/")
         self("Reshape", inputs, [-1, *shape], named=part.input[0].name)
         self.nodes += part.node
