@@ -10,7 +10,7 @@ class Options(TypedDict, total=False):
 
     algo: Literal["impala", "reinforce", "ppo", "sac"]
     model: str | type
-    device: Literal["cpu", "cuda", "auto"]
+    device: str
     precision: Literal["float32", "bfloat16"]
     hidden: Sequence[int] | int | str
     recurrent: int

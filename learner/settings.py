@@ -2,6 +2,7 @@
 
 import collections
 import decimal
+import re
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -45,6 +46,13 @@ def _model_name(value: Any) -> Any:
     return value
 
 
+def _device(value: Any) -> Any:
+    name = str(value).lower()  # which also takes a torch.device
+    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,3})?", name):
+        raise ValueError("it should be cpu, cuda, auto or a GPU's number, as in cuda:1")
+    return name
+
+
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
@@ -70,9 +78,10 @@ class Settings(BaseModel):
     model: Annotated[str, BeforeValidator(_model_name)] = option(
         "auto", f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp."
     )
-    device: Literal["cpu", "cuda", "auto"] = option(
+    device: Annotated[str, BeforeValidator(_device)] = option(
         "cpu",
-        "Where the learner computes. auto: on a GPU if there is one and the model is PyTorch's.",
+        "Where the learner computes: cpu, cuda or cuda:N. auto: on a GPU if there is one and the "
+        "model is PyTorch's.",
     )
     precision: Literal["float32", "bfloat16"] = option(
         "float32", "bfloat16: the learner computes in mixed precision, through PyTorch."
@@ -133,7 +142,12 @@ class Settings(BaseModel):
     def uses_torch(self) -> bool:
         """Whether the learner computes in PyTorch. An MLP's actors never do."""
         plain = self.model in ("auto", "mlp") and self.precision == "float32"
-        return not plain or self.device == "cuda"
+        return not plain or self.names_gpu
+
+    @property
+    def names_gpu(self) -> bool:
+        """Whether `device` asks for a GPU outright."""
+        return self.device.startswith("cuda")
 
     @property
     def fresh_size(self) -> int:

@@ -22,3 +22,13 @@ def backend_for(
     from .pytorch import TorchBackend
 
     return TorchBackend(network, policy_only, *place or ("cpu", "float32"))
+
+
+def describe_backend(model: str, uses_torch: bool, device: str, precision: str) -> str:
+    """A clause for the first line of a run, or nothing if it is the plain case."""
+    if not uses_torch:
+        return "; device auto chose cpu, as for any compiled MLP" if device == "auto" else ""
+    from .pytorch import choose_device
+
+    chosen = choose_device(device, precision)
+    return f"; {model} in PyTorch, device {'auto chose ' if device == 'auto' else ''}{chosen}"

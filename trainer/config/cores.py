@@ -34,7 +34,7 @@ def _costs(config: Config, task: Task) -> tuple[float, float]:
     learning = 3 * config.epochs * (towers * forward + memory) / (1 - config.replay_share)
     if algorithm_named(config.algo).off_policy:  # 16 passes through one network or another
         learning = 16 * forward * config.sample_size * config.replay_ratio
-    return environment + forward + memory, learning * (config.device != "cuda")
+    return environment + forward + memory, 0 if config.names_gpu else learning
 
 
 def _split(config: Config, task: Task) -> tuple[int, int]:

@@ -44,8 +44,8 @@ def check_dataset(net: Network, sizes: Sizes, steps: int, name: str) -> None:
     total, limit = steps * (2 * _step_bytes(net, sizes) + 100), memory_bytes()
     if total > limit:
         raise InputError(
-            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here is "
-            f"{limit / 1e9:,.1f} GB. Make a smaller one with Minari."
+            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here "
+            f"is {limit / 1e9:,.1f} GB. Make a smaller one with Minari."
         )
 
 

@@ -11,6 +11,7 @@ from ...actors.envs.factory import EnvFactory, EnvSource, find_spec, preprocesse
 from ...actors.envs.task import Task, describe
 from ...core.errors import InputError, warn
 from ...learner.algorithms import algorithm_named
+from ...policy.backends import describe_backend
 from ...policy.model_classes import MLPS
 from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights, same_policy
@@ -95,7 +96,7 @@ class Plan:
         return (
             f"Training {task.factory.name} ({task.note}) with {config.algo}, {config.mode}, "
             f"{self.schedule.actors} x {self.rollouts.envs} environments"
-            + (f"; {config.model} in PyTorch, device {config.device}" if config.uses_torch else "")
+            + describe_backend(config.model, config.uses_torch, config.device, config.precision)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
         )
