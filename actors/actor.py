@@ -6,7 +6,6 @@ import itertools
 import socket
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ..core.child import Child, ChildError
-from ..core.errors import DivergedError, InputError, RunError
+from ..core.errors import DivergedError, InputError, RunError, traced
 from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE
@@ -100,8 +99,8 @@ class Actor:
             self._status.bad_input, failure = isinstance(error, InputError), str(error)
             self._status.diverged = isinstance(error, DivergedError)
             self._status.bad_call = error.args[1] if isinstance(error, EnvCallError) else None
-        except BaseException:  # even SystemExit, which an engine would lose
-            failure = traceback.format_exc().rstrip()
+        except BaseException as error:  # even SystemExit, which an engine would lose
+            failure = traced(error)
         self._status.in_environment, self._status.closing = False, True
         try:
             if isinstance(self._collector, Child):

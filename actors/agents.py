@@ -42,7 +42,7 @@ class Agent:
         draw = address_for(_draw_squashed if network.squashed else _draw, *examples)
         self.sampler, self.rollout, self.lanes = sampler._replace(draw=draw), rollout, lanes
         self._params = np.zeros(network.size, np.float32)
-        self._scaling = np.zeros((3, network.inputs), np.float32)
+        self._scaling = np.zeros((3, network.inputs))
         backend.bind(self._params, self._scaling)
         self.states = np.zeros((len(lanes.live), network.recurrent), np.float32)
         # A compiled network needs no return to Python between its outputs and the draw.

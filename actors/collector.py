@@ -1,8 +1,8 @@
 """Weights in, a trajectory out: an actor's work, in its own thread or in its child process."""
 
+import bisect
 import contextlib
 import dataclasses
-import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ..core.codec import decode, encode
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, RunError, explained, traced
 from ..core.heartbeat import STOP, Heartbeat
 from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
@@ -54,7 +54,7 @@ class RolloutSpec:
     @property
     def sizes(self) -> Sizes:
         """What the columns depend on."""
-        return sizes_of(self.network, self.task.action_space)
+        return sizes_of(self.network, self.task.action_space, self.task.wide)
 
 
 class Collected(NamedTuple):
@@ -101,7 +101,7 @@ class Collector:
         snapshot: bytes | None = None,
     ) -> None:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
-        self._name = task.factory.name
+        self._name, self._spec, self._seed = task.factory.name, spec, seed
         target = 0 if spec.whole_episodes else spec.envs * spec.unroll
         lanes = Lanes.empty(spec.envs, spec.sizes, task.figures)
         self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
@@ -114,6 +114,7 @@ class Collector:
             load_kernels(spec)
             seed_all(seed)
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
+            self._envs.watch_precision()
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
         own += (self._agent.states,) * bool(spec.network.recurrent)
         self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
@@ -125,6 +126,44 @@ class Collector:
 
     def collect(self, weights: bytes | None, calls: Sequence[EnvCall] = ()) -> Collected | None:
         """Make the calls, and roll out under these weights or the last ones. None if stopped."""
+        if not (self._fresh and calls):
+            return self._collect(weights, calls)
+        try:
+            return self._collect(weights, calls)
+        except EnvCallError:
+            raise
+        except Exception as error:  # left among the run's calls, its cause would block every resume
+            self.close()
+            if call := self._breaking_call(weights, calls):
+                raise self._dropped(call, "broke", error) from None
+            raise
+
+    def _breaking_call(self, weights: bytes | None, calls: Sequence[EnvCall]) -> EnvCall | None:
+        """One up to which new environments work and with which they fail, if there is one."""
+
+        def fails(count: int) -> bool:
+            try:
+                with contextlib.closing(
+                    Collector(self._heartbeat, self._spec, self._seed.spawn(1)[0])
+                ) as trial:
+                    trial._collect(weights, calls[:count])
+            except Exception:
+                return True
+            return False
+
+        if not fails(len(calls)):
+            return None
+        count = bisect.bisect_left(range(len(calls)), True, key=fails)
+        return calls[count - 1] if count and not fails(count - 1) else None
+
+    def _dropped(self, call: EnvCall, verb: str, error: Exception) -> EnvCallError:
+        return EnvCallError(
+            f"call_envs({call.method!r}) {verb} {self._name}, and is dropped from the run with "
+            f"all later calls: {explained(error)}",
+            call.number,
+        )
+
+    def _collect(self, weights: bytes | None, calls: Sequence[EnvCall]) -> Collected | None:
         if self._fresh:
             self._catch_up(calls)
         else:
@@ -161,7 +200,7 @@ class Collector:
             raise
         except Exception as error:
             if notices := self._envs.notices():
-                raise RunError(f"{traceback.format_exc().rstrip()} ({notices[0]})") from error
+                raise RunError(f"{traced(error)} ({notices[0]})") from error
             raise
 
     def _save(self) -> bytes:
@@ -185,9 +224,5 @@ class Collector:
             try:
                 self._envs.call(call.method, *msgspec.msgpack.decode(call.arguments))
             except Exception as error:
-                raise EnvCallError(
-                    f"call_envs({call.method!r}) failed on {self._name}, and is dropped from the "
-                    f"run with all later calls: {type(error).__name__}: {error}",
-                    call.number,
-                ) from None
+                raise self._dropped(call, "failed on", error) from None
             self._last_call = call.number

@@ -12,14 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import RunError, warn
+from ..core.files import staying
 from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
 from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
 from ..policy.inference import Inference
+from ..policy.spaces import action_layout
+from ..policy.spaces.reading import copier
 from ..policy.stored import StoredPolicy
 from ..replay.columns import CUT, GOES_ON, sizes_of
 from ..replay.trajectory import Episode
 from .envs.faults import api_checked
+from .envs.masks import MaskReader, ask_mask
 from .envs.starting import gym_envs
 from .envs.task import Task
 from .envs.task_returns import TASK_RETURN
@@ -69,7 +73,7 @@ def play(
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
     inference, limit = Inference(policy), max_steps or max(task.time_limit or 0, GUARD_STEPS)
     may_be_endless = not (max_steps or task.time_limit)
-    sizes = sizes_of(policy.network, task.action_space)
+    sizes = sizes_of(policy.network, task.action_space, task.wide)
     sizes = sizes._replace(flags=policy.network.heads * task.masked)
     lanes = Lanes.empty(count, sizes, task.figures)
     # It may compile, which is no part of the environment's time.
@@ -78,6 +82,7 @@ def play(
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
+        stack.enter_context(staying())
         stack.enter_context(api_checked(task.factory.name))
         envs = gym_envs(task, lanes, generator(seed, 2), heartbeat)
         stack.callback(envs.close)
@@ -147,23 +152,40 @@ def _check_finite(what: str, values: NDArray[Any]) -> None:
 class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Adds each episode to a list, as the environment gave it. `seeds` start the episodes."""
 
-    def __init__(self, env: Any, episodes: list[Episode], seeds: Iterator[int | None]) -> None:
+    def __init__(
+        self, env: Any, episodes: list[Episode], seeds: Iterator[int | None], masked: bool = False
+    ) -> None:
         super().__init__(env)
-        self._episodes, self._seeds = episodes, seeds
+        self._episodes, self._seeds, self._copy = episodes, seeds, copier(env.observation_space)
+        self._mask = np.ones((1, action_layout(env.action_space).heads), np.uint8)
+        spaces = env.observation_space, env.action_space
+        self._masks = MaskReader(spaces, self._mask) if masked else None
 
     def reset(self, **_: Any) -> Any:
         obs, info = self.env.reset(seed=(seed := next(self._seeds)))
-        # Environments may reuse their buffers, and change an action in place.
-        self._episodes.append(Episode(seed, [copy.deepcopy(obs)], [], []))
+        self._episodes.append(Episode(seed, [], [], []))
+        if self._masks:
+            self._masks.find(info, lambda: self.has_wrapper_attr("action_masks"))
+        self._note(obs, info, over=False)
         return obs, info
 
     def step(self, action: Any) -> Any:
         episode = self._episodes[-1]
-        episode.actions.append(copy.copy(action))
-        obs, reward, episode.terminated, *_ = result = self.env.step(action)
-        episode.observations.append(copy.deepcopy(obs))
+        episode.actions.append(copy.copy(action))  # the environment may change it in place
+        obs, reward, episode.terminated, truncated, info = result = self.env.step(action)
         episode.rewards.append(copy.copy(reward))
+        self._note(obs, info, over=episode.terminated or truncated)
         return result
+
+    def _note(self, obs: Any, info: Any, over: bool) -> None:
+        episode = self._episodes[-1]
+        episode.observations.append(self._copy(obs))
+        if self._masks and over:  # which needs no mask
+            episode.masks.append(np.ones_like(self._mask[0]))
+        elif self._masks:
+            self._masks.read(0, obs, info, lambda _: ask_mask(self.env))
+            self._masks.commit()
+            episode.masks.append(self._mask[0].copy())
 
 
 class Evaluator:

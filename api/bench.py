@@ -145,11 +145,13 @@ def tune(
     perform(work, as_json, show)
 
 
-def _request(env: str | None, preset: str | None, file: str | None, **flags: Any) -> "Request":
+def _request(
+    env: str | None, preset: str | None, file: str | None, trust: bool, **flags: Any
+) -> "Request":
     from .trainer.experiments.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
-    return Request(env, given(flags), preset, file, command)
+    return Request(env, given(flags), preset, file, command, trust)
 
 
 def _run(

@@ -14,11 +14,11 @@ from .console import json_flag, open_closed_streams, perform, quiet_flag, write
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import uncollected
-from .flags import Command, GroupedCommand, config_flags, given, training_flags
+from .flags import Command, GroupedCommand, config_flags, given, training_flags, trust_flag
 from .trainer.config.options import PLACES, STOPS
 
 best_flag = click.option(
-    "--best", is_flag=True, help="Take the best policy that --eval-every found."
+    "--best", is_flag=True, help="Take the best policy, by --eval-every or else by training."
 )
 episodes_flag = click.option(
     "--episodes", type=click.IntRange(1), default=100, help="Episodes to play.  [100]"
@@ -39,6 +39,7 @@ sample_flag = click.option(
 def environment_flags(command: Command) -> Command:
     """Give a command the options that change a run's environment."""
     for option in (
+        trust_flag,
         click.option("--no-wrappers", is_flag=True, help="Leave out the run's own wrappers."),
         click.option("--wrapper", "wrappers", multiple=True, help="One more wrapper. Repeatable."),
         config_flags(["env_args"]),
@@ -83,7 +84,7 @@ def yimpala() -> None:
 @quiet_flag
 @training_flags()
 def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags: Any) -> None:
-    """Train an agent on ENV: a Gymnasium id, or module:Id-v0.
+    """Train an agent on ENV: a Gymnasium id, module:Id-v0, module:Class or module:function.
 
     With no stop option, the run ends at the environment's reward threshold or its budget.
     A preset for the environment or the algorithm may change the defaults in brackets.
@@ -92,17 +93,18 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
         from .trainer import commands
         from .trainer.config.resolving import resolve
 
-    preset, file = flags.pop("preset"), flags.pop("file")
-    planned = functools.partial(resolve, env, given(flags), preset, file)
+    preset, file, trust = (flags.pop(name) for name in ("preset", "file", "trust"))
+    planned = functools.partial(resolve, env, given(flags), preset, file, trust)
     perform(lambda signals: commands.train(planned, out, not quiet, signals), as_json)
 
 
 @yimpala.command()
 @click.argument("run")
 @config_flags(STOPS + PLACES, defaults=False)  # unset, they stay the run's own
+@trust_flag
 @json_flag
 @quiet_flag
-def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
+def resume(run: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Go on from RUN's last checkpoint.
 
     --steps and --seconds are totals for the whole run. A stop option that you leave out stays as
@@ -110,7 +112,8 @@ def resume(run: str, as_json: bool, quiet: bool, **flags: Any) -> None:
     """
     from .trainer import commands
 
-    perform(lambda signals: commands.resume(run, None, given(flags), not quiet, signals), as_json)
+    resumed = functools.partial(commands.resume, run, None, given(flags), not quiet, trust=trust)
+    perform(resumed, as_json)
 
 
 @yimpala.command("eval")
@@ -155,13 +158,14 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     help="An .html file, or a .png for the curves alone.  [RUN/report.html, or report.html]",
 )
 @click.option("--replay/--no-replay", default=True, help="Play episodes of one run.  [true]")
-def report(runs: tuple[Path, ...], out: Path | None, replay: bool) -> None:
+@trust_flag
+def report(runs: tuple[Path, ...], out: Path | None, replay: bool, trust: bool) -> None:
     """Make one self-contained page of a run, of several side by side, or of a bench or a search."""
     from .report import pages
     from .trainer.display import Display
 
     file = out or Path(runs[0] if len(runs) == 1 and runs[0].is_dir() else "", "report.html")
-    write(file, lambda: pages.report(runs, file, None, replay, Display(True).remark))
+    write(file, lambda: pages.report(runs, file, None, replay, Display(True).remark, trust))
 
 
 @yimpala.command()
@@ -169,11 +173,12 @@ def report(runs: tuple[Path, ...], out: Path | None, replay: bool) -> None:
 @click.option("--onnx", metavar="FILE", required=True, type=Path, help="The .onnx file to write.")
 @best_flag
 @click.option("--named-inputs", is_flag=True, help="An input for each key of a Dict observation.")
-def export(run: str, onnx: Path, best: bool, named_inputs: bool) -> None:
+@trust_flag
+def export(run: str, onnx: Path, **options: bool) -> None:
     """Write RUN's policy as a graph from the environment's observation to its action."""
     from . import functions
 
-    write(onnx, lambda: functions.export(run, onnx=onnx, best=best, named_inputs=named_inputs))
+    write(onnx, lambda: functions.export(run, onnx=onnx, **options))
 
 
 @yimpala.command()
@@ -210,9 +215,10 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
 )
 @click.option("--lr", metavar="N", help="Adam's first learning rate.  [0.001]")
 @config_flags(("model", "hidden", "activation", "device", "precision", "gamma", "seed", "wrappers"))
+@trust_flag
 @json_flag
 @quiet_flag
-def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
+def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Clone the behaviour in a Minari DATASET. `train --init RUN` goes on from the result."""
     from .trainer import pretraining
 
@@ -230,7 +236,7 @@ def pretrain(dataset: str, as_json: bool, quiet: bool, **flags: Any) -> None:
     out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))
     options = given(flags)
     perform(
-        lambda _: pretraining.pretrain(dataset, out, env, episodes, options, not quiet),
+        lambda _: pretraining.pretrain(dataset, out, env, episodes, options, not quiet, trust),
         as_json,
         show,
     )

@@ -42,6 +42,7 @@ def benchmark(
     preset: str | None = None,
     config: str | Path | None = None,
     progress: bool = True,
+    trust: bool = False,
     **options: Any,
 ) -> Result:
     """Run `yimpala bench KIND`. The result's summary is its `bench.json`.
@@ -67,7 +68,7 @@ def benchmark(
         counts = checked(_Counts, **lists)
         own |= {"actors": counts.actors, "threads": counts.learner_threads}
     with raising_signals() as signals:
-        request = Request(env, options, preset, config, command)
+        request = Request(env, options, preset, config, command, trust)
         return run_bench(kind, request, own, out, Display(progress), signals)
 
 
@@ -81,6 +82,7 @@ def tune(
     preset: str | None = None,
     config: str | Path | None = None,
     progress: bool = True,
+    trust: bool = False,
     **options: Any,
 ) -> Result:
     """Search for good options, and write them to `best.toml` in the result's folder.
@@ -90,7 +92,7 @@ def tune(
     """
     counts = checked(_Counts, trials=trials, seeds=seeds)
     command = _call("tune", env, trials=trials, vary=vary, **options)
-    request = Request(env, options, preset, config, command)
+    request = Request(env, options, preset, config, command, trust)
     with raising_signals() as signals:
         tuner = Tuner(request, vary or {}, Display(progress), signals)
         return run_tuner(tuner, counts.trials, counts.seeds, out)

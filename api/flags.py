@@ -4,13 +4,13 @@ import ast
 import re
 import typing
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from .core.errors import InputError
 from .trainer.config import presets
-from .trainer.config.options import Config
+from .trainer.config.options import Config, choices
 
 Command = Callable[..., Any]
 
@@ -19,7 +19,7 @@ _REPEATED = {"env_args": "--env-arg", "wrappers": "--wrapper", "info": "--info"}
 # The sections of --help. A command's own options join the first.
 GROUPS = {
     "Common options": "algo steps seconds target_return actors mode seed lr gamma hidden "
-    "preset file",
+    "preset file trust",
     "Environment": "env_args wrappers frame_stack preprocess action_mask info images native",
     "Network": "model recurrent activation critic log_std normalize_obs device precision init",
     "Learning": "epochs minibatches gae_lambda ppo_clip entropy_cost value_cost normalize_rewards "
@@ -33,6 +33,11 @@ GROUPS = {
     "Clusters": "engine address actor_cpus actor_memory node_seconds",
     "Simulation": "lag step_delay delay_kind slow_factor",
 }
+
+
+trust_flag = click.option(
+    "--trust", is_flag=True, help="Let a stored run or dataset call any code that it names."
+)
 
 
 class GroupedCommand(click.Command):
@@ -77,9 +82,8 @@ def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
     text = f"{field.description}{shown}"
     if field.annotation is bool:
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
-    choices = typing.get_args(field.annotation)
-    metavar = "|".join(choices) if typing.get_origin(field.annotation) is Literal else None
-    metavar = metavar or ("TEXT" if str in (field.annotation, *choices) else "N")
+    is_text = str in (field.annotation, *typing.get_args(field.annotation))
+    metavar = "|".join(choices(name)) or ("TEXT" if is_text else "N")
     return click.option(flag, metavar=metavar, help=text)
 
 
@@ -103,6 +107,7 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
         command = click.option("--config", "file", metavar="FILE", help="A TOML file of options.")(
             command
         )
+        command = trust_flag(command)
         text = f"Settings in place of the environment's own: {', '.join(presets.names())}."
         return click.option("--preset", metavar="NAME", help=text)(command)
 

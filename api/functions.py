@@ -51,6 +51,7 @@ def train(
     progress: bool = True,
     callback: Callback | None = None,
     on_update: OnUpdate | None = None,
+    trust: bool = False,
     **options: Unpack[Options],
 ) -> Result:
     """Train an agent on an id, a "module:Id-v0", or a function that makes the environment.
@@ -60,12 +61,13 @@ def train(
     `on_update` is given a `RunHandle` after every update.
     Ctrl-C saves the run, then raises KeyboardInterrupt.
     """
-    callbacks = Callbacks(callback, on_update)
+    callbacks, home = Callbacks(callback, on_update), Path.cwd()  # a callback may leave it
+    trust = trust or (config is None and _is_own(options.get("init")))
     with raising_signals() as signals:
         summary = commands.train(
-            lambda: resolve(env, options, preset, config), out, progress, signals, callbacks
+            lambda: resolve(env, options, preset, config, trust), out, progress, signals, callbacks
         )
-    return Result(Path(summary["run"]), summary)
+    return Result(home / summary["run"], summary)
 
 
 def resume(
@@ -81,6 +83,7 @@ def resume(
     progress: bool = True,
     callback: Callback | None = None,
     on_update: OnUpdate | None = None,
+    trust: bool = False,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
@@ -90,10 +93,12 @@ def resume(
     given = (steps, seconds, target_return, engine, address, device)
     values = zip(STOPS + PLACES, given, strict=True)
     changes = {name: value for name, value in values if value is not None}
-    callbacks = Callbacks(callback, on_update)
+    callbacks, home, trust = Callbacks(callback, on_update), Path.cwd(), trust or _is_own(run)
     with raising_signals() as signals:
-        summary = commands.resume(Path(run), env, changes, progress, signals, callbacks)
-    return Result(Path(run), summary)
+        summary = commands.resume(
+            Path(run), env, changes, progress, signals, callbacks, trust=trust
+        )
+    return Result(home / run, summary)
 
 
 def evaluate(
@@ -110,6 +115,7 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     no_wrappers: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Score a run's last or `best` policy. `env` is needed if the run was given a function.
 
@@ -118,7 +124,7 @@ def evaluate(
     """
     how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps, "envs": envs}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
-    asked = checked(Playing, episodes=episodes, **how, **changes)
+    asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     if video is not None:
         from .report.clips import save_video
 
@@ -134,6 +140,7 @@ def view(
     env: str | Callable[..., Any] | None = None,
     out: str | Path | None = None,
     replay: bool = True,
+    trust: bool = False,
 ) -> "Page":
     """The report of a run, of several, or of a bench. A notebook shows it in place.
 
@@ -142,11 +149,17 @@ def view(
     """
     from .report.pages import report
 
-    return report(list(map(Path, runs)), None if out is None else Path(out), env, replay)
+    file, trust = None if out is None else Path(out), trust or all(map(_is_own, runs))
+    return report(list(map(Path, runs)), file, env, replay, trust=trust)
 
 
 def export(
-    run: str | Path | Result, *, onnx: str | Path, best: bool = False, named_inputs: bool = False
+    run: str | Path | Result,
+    *,
+    onnx: str | Path,
+    best: bool = False,
+    named_inputs: bool = False,
+    trust: bool = False,
 ) -> None:
     """Write a run's last or `best` policy as an ONNX model.
 
@@ -155,7 +168,8 @@ def export(
     from .policy.export import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    write_whole(Path(onnx), to_onnx(evaluation.saved_policy(Path(run), best), named_inputs))
+    policy = evaluation.saved_policy(Path(run), best, trust or _is_own(run))
+    write_whole(Path(onnx), to_onnx(policy, named_inputs))
 
 
 def record(
@@ -172,13 +186,14 @@ def record(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     no_wrappers: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Save episodes of a run's policy as a new Minari dataset. See `evaluate` for the rest."""
     from .trainer.playing import recording
 
     how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
-    asked = checked(Playing, episodes=episodes, **how, **changes)
+    asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     return recording.record(Path(run), dataset, env, asked, progress)
 
 
@@ -189,6 +204,7 @@ def pretrain(
     out: str | Path | None = None,
     episodes: int = 100,
     progress: bool = True,
+    trust: bool = False,
     **options: Any,
 ) -> Result:
     """Clone the behaviour in a Minari dataset, and score it over `episodes`.
@@ -197,19 +213,26 @@ def pretrain(
     """
     from .trainer import pretraining
 
-    summary = pretraining.pretrain(dataset, out, env, episodes, options, progress)
+    summary = pretraining.pretrain(dataset, out, env, episodes, options, progress, trust)
     return Result(Path(summary["run"]), summary)
 
 
-def load(run: str | Path | Result, *, best: bool = False) -> Policy:
-    """A run's last policy, or the `best` that periodic evaluation found; or a policy file's."""
+def load(run: str | Path | Result, *, best: bool = False, trust: bool = False) -> Policy:
+    """A run's last or `best` policy, or a policy file's."""
     folder = RunFolder(path.parent if (path := Path(run)).is_file() else path)
     file = path if path.is_file() else folder.best_file if best else folder.policy_file
     if best and path.is_file():
         raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
-    if file.exists() and not folder.is_run:  # the caller names this file, and so its model
-        return Policy(read_policy(file))
-    return Policy(folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best))
+    if file.exists() and not folder.is_run:  # there is no config to hold its model against
+        policy = read_policy(file)
+    else:
+        policy = folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best)
+    return Policy(evaluation.check_model(policy, path, trust or _is_own(run)))
+
+
+def _is_own(run: object) -> bool:
+    """Whether this program has just made the run, so that the code it names is the user's."""
+    return isinstance(run, Result)
 
 
 @contextlib.contextmanager

@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     frame_stack: int
     action_mask: bool
     info: Sequence[str] | str
-    images: Literal["auto", "pixels", "grid"]
+    images: Literal["auto", "pixels", "grid", "either"]
     native: bool
     init: str | os.PathLike[str] | None
     engine: Literal["embedded", "cluster", "ray"]

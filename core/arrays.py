@@ -11,7 +11,7 @@ Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
-# Flattened, a row each: uint8 where the environment gives bytes, and float32 otherwise.
+# Flattened, a row each: uint8 for bytes, float64 for what may be large, and float32 otherwise.
 Observations = NDArray[Any]
 
 _QUICK_BYTES = 2**19

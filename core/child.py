@@ -15,7 +15,6 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
@@ -25,7 +24,7 @@ from typing import IO, Any, TypeVar
 import cloudpickle
 import loky
 
-from .errors import InputError, RunError
+from .errors import InputError, RunError, traced
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .watchdog import Activity, Watchdog
 
@@ -237,8 +236,8 @@ def _reporting() -> Iterator[None]:
         yield
     except (InputError, RunError):
         raise
-    except BaseException:
-        raise RunError(traceback.format_exc().rstrip()) from None
+    except BaseException as error:
+        raise RunError(traced(error)) from None
     finally:
         with contextlib.suppress(OSError):
             sys.stdout.flush()  # the child is killed in the end, so nothing else would

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,11 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def staying() -> AbstractContextManager[Any]:
+    """Come back to the working folder afterwards. A simulator may leave it."""
+    return chdir(Path.cwd())
 
 
 def check_target(path: Path, *suffixes: str) -> str:

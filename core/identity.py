@@ -12,12 +12,13 @@ import marshal
 import sys
 import types
 from collections.abc import Iterator
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+from .imports import module_spec
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 # Gymnasium writes to the first as it makes an environment, and Python to the second.
@@ -133,17 +134,11 @@ def _is_users(module: str) -> bool:
 
 def _source_file(name: str) -> Path | None:
     """Of a module outside Python, Gymnasium and yimpala. It is not imported for this."""
-    top, *rest = name.split(".")
+    top = name.partition(".")[0]
     if top in ("", "__main__", "gymnasium", "yimpala") or top in sys.stdlib_module_names:
         return None
     origin = getattr(sys.modules.get(name), "__file__", None)
-    if not origin:
-        with contextlib.suppress(ImportError, ValueError, KeyError):
-            spec = importlib.util.find_spec(top)
-            for part in rest:
-                folders = spec and spec.submodule_search_locations
-                spec = PathFinder.find_spec(part, list(folders)) if folders else None
-            origin = spec and spec.origin
+    origin = origin or getattr(module_spec(name), "origin", None)
     return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import importlib
+import importlib.util
 import shlex
 import sys
 from importlib import metadata
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,30 @@ def need(module: str, purpose: str) -> Any:
     except ImportError as error:
         extra = next(name for name, tops in EXTRAS.items() if module.partition(".")[0] in tops)
         raise InputError(f"{purpose} needs an extra ({error}). {how_to_install(extra)}") from None
+
+
+def module_spec(name: str) -> ModuleSpec | None:
+    """What `import` would find, with nothing imported for it, not even a package."""
+    top, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+        for part in rest:
+            folders = list((spec and spec.submodule_search_locations) or ())
+            spec = PathFinder.find_spec(part, folders) if folders else None
+            # A package with no file of its own would look for its folders again, by a wrong name.
+            if spec and spec.submodule_search_locations is not None and not spec.origin:
+                spec.submodule_search_locations = [str(Path(folder, part)) for folder in folders]
+    except (ImportError, ValueError, KeyError):
+        return None
+    return spec
+
+
+def locations(name: str) -> list[Path]:
+    """The files and folders that importing a module would run or look in."""
+    parts = name.split(".")
+    specs = filter(None, (module_spec(".".join(parts[: n + 1])) for n in range(len(parts))))
+    found = (path for s in specs for path in (s.origin, *(s.submodule_search_locations or ())))
+    return [Path(path) for path in found if path]
 
 
 def search_current_folder() -> None:

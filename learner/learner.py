@@ -13,21 +13,17 @@ from ..core.errors import DivergedError
 from ..kernels.randomness import generator, named_stream
 from ..policy.backends import backend_for
 from ..policy.network import Network
-from ..policy.normalise import (
-    LEAST_EPSILON,
-    Moments,
-    moments_behind,
-    observation_scaling,
-    reward_scale,
-)
+from ..policy.normalise import LEAST_EPSILON, Statistics
 from ..policy.spaces import Spaces, action_layout, measured
+from ..policy.spaces.images import channel_of_each
 from ..policy.weights import Weights, transplant
-from ..replay.columns import CUT, Steps, sizes_of
+from ..replay.columns import CUT, Sizes, Steps, sizes_of
 from ..replay.sources import Batch
 from .algorithms import algorithm_named
 from .losses import TERMS, Context
 from .optimiser import NORM, Adam, first_moments, learning_rate
 from .returns import Estimates, Trace
+from .reward_scale import RewardScale
 from .settings import Settings
 from .staleness import Staleness, count_batch
 from .update.updater import Updater
@@ -41,8 +37,8 @@ class LearnerState(msgspec.Struct, frozen=True):
 
     weights: Weights
     adam: Floats  # its moments
-    observations: Moments
-    returns: Moments
+    observations: Statistics
+    returns: RewardScale
     env_steps: int
     gradient_steps: int
     staleness: Staleness
@@ -54,14 +50,23 @@ class Learner:
     """Trains one network. An update that fails or is called off leaves `state` as it was."""
 
     def __init__(
-        self, settings: Settings, network: Network, spaces: Spaces, seed: int, threads: int
+        self,
+        settings: Settings,
+        network: Network,
+        spaces: Spaces,
+        seed: int,
+        threads: int,
+        sizes: Sizes | None = None,
     ) -> None:
         self._settings, self._network, self._seed = settings, network, seed
         self._algorithm, self._constants = algorithm_named(settings.algo), settings.for_kernels()
-        self._groups, self._sizes = action_layout(spaces[1]).groups, sizes_of(network, spaces[1])
+        self._groups = action_layout(spaces[1]).groups
+        self._sizes = sizes or sizes_of(network, spaces[1])
         pixels = network.module and network.module.pixel_scale
         self._normalised = measured(spaces[0]) & (settings.normalize_obs and not pixels)
         self._normalises = bool(self._normalised.any())
+        module = network.module
+        self._pools = channel_of_each(module.shape) if module and module.pooled else None
         place = (settings.device, settings.precision) if settings.uses_torch else None
         new_backend = functools.partial(backend_for, network, place=place)
         self._updater = Updater(network, new_backend, threads)
@@ -69,12 +74,11 @@ class Learner:
         self._samples, self._grad_norm = 0, 0.0
         first = backend_for(network).initial_params(generator(seed, 0, 0, 0))
         params = np.concatenate([first, np.full(network.stds, settings.log_std)], dtype=np.float32)
-        observations = Moments.empty(network.inputs)
-        scaling = observation_scaling(observations, self._normalised, LEAST_EPSILON)
-        weights = Weights(0, params, scaling, 1.0)
+        observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
+        weights = Weights(0, params, observations.scaling(self._normalised, LEAST_EPSILON), 1.0)
         moments = first_moments(params, averaged=network.squashed)
         self.state = LearnerState(
-            weights, moments, observations, Moments.empty(1), 0, 0, Staleness(), Staleness()
+            weights, moments, observations, returns, 0, 0, Staleness(), Staleness()
         )
 
     @property
@@ -91,7 +95,8 @@ class Learner:
         state = self.state
         params = transplant(source, trained.params, self._network, state.weights.params)
         count = _INHERITED_STEPS if trained.version else 0
-        observations, returns = moments_behind(trained.scaling, trained.reward_scale, count)
+        observations = Statistics.behind(trained.scaling, count)
+        returns = RewardScale.of(count, 0, trained.reward_scale**-2)
         weights = replace(trained, version=0, params=params)
         adam = first_moments(params, averaged=self._network.squashed)
         self.state = replace(
@@ -107,7 +112,7 @@ class Learner:
         steps = Steps.zeros(self._sizes, 1, 1)
         steps.ends[0] = CUT
         self._train(steps, self._settings.model_copy(update={"epochs": 1}), lambda: False)
-        self.state.observations.including(steps.obs)
+        self._having_seen(self.state, steps)
         self.reset_diagnostics()
 
     def update(self, batch: Batch, called_off: Callable[[], bool]) -> bool:
@@ -120,6 +125,8 @@ class Learner:
             sizes = {"epochs": 1, "minibatches": sample.minibatches}
             steps, settings = sample.steps, settings.model_copy(update=sizes)
         if len(steps):  # a sample may be empty
+            if math.isfinite(limit := state.returns.limit):
+                steps = replace(steps, rewards=steps.rewards.clip(-limit, limit))
             if not (trained := self._train(steps, settings, called_off)):
                 return False
             self._last, adam = trained
@@ -163,11 +170,11 @@ class Learner:
         """The state with these steps in its normalisation."""
         observations, returns, scaling = state.observations, state.returns, state.weights.scaling
         if self._normalises:
-            observations = observations.including(steps.obs)
-            scaling = observation_scaling(observations, self._normalised, state.least_epsilon)
+            observations = observations.including(steps.obs, self._normalised)
+            scaling = observations.scaling(self._normalised, state.least_epsilon, self._pools)
         if self._settings.normalize_rewards:
-            returns = returns.including(steps.discounted[:, None])
-        weights = replace(state.weights, scaling=scaling, reward_scale=reward_scale(returns))
+            returns = returns.including(steps.rewards, steps.discounted, self._settings.gamma)
+        weights = replace(state.weights, scaling=scaling, reward_scale=returns.factor)
         return replace(state, weights=weights, observations=observations, returns=returns)
 
     def _train(

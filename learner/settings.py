@@ -73,7 +73,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     algo: Literal["impala", "reinforce", "ppo", "sac", "cloning"] = option(
-        "impala", "The algorithm. cloning is that of `pretrain`."
+        "impala", "The algorithm."
     )
     model: Annotated[str, BeforeValidator(_model_name)] = option(
         "auto", f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp."

@@ -2,16 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ..core.arrays import Doubles
 from ..core.errors import InputError
 from .backends import backend_for
 from .backends.onnx_graph import IR_VERSION, OPSET, Graph, onnx
-from .spaces import Space, action_layout
+from .spaces import Space, action_layout, may_be_large
+from .spaces.reading import parts_of
 from .spaces.stored import restore
 from .stored import StoredPolicy
 
@@ -44,35 +45,34 @@ def _action(graph: Graph, space: Space, outputs: str) -> None:
 
 
 def _flattened(graph: Graph, space: Space, name: str) -> str:
-    """An input in the space's own shape and type, as `gymnasium.spaces.flatten` would have it."""
+    """An input in the space's own shape and type, as a vector of float64."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         layout = action_layout(space)
         parts = np.repeat(np.arange(len(layout.groups)), layout.groups)
         codes = np.concatenate(list(map(np.arange, layout.groups))) + layout.low[parts].astype(int)
         whole = graph("Reshape", graph("Cast", name, to=_kind(np.int64)), [-1, len(layout.groups)])
         name = graph("Equal", graph("Gather", whole, parts, axis=1), codes)
-    return graph("Reshape", graph("Cast", name, to=_kind(np.float32)), [-1, spaces.flatdim(space)])
+    return graph("Reshape", graph("Cast", name, to=_kind(np.float64)), [-1, spaces.flatdim(space)])
 
 
-def _parts(space: Space, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Space]]:
-    """The leaves of a Dict, each under its keys."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _parts(part, (*path, str(key)))
-    else:
-        name = "/".join(path)
-        taken = re.fullmatch(r"|action|value|mask|state|next_state|step\d+(/.*)?", name)
-        yield f"obs/{name}" if taken else name, space
+def _input_name(path: tuple[Any, ...]) -> str:
+    name = "/".join(map(str, path))
+    taken = re.fullmatch(r"|action|value|mask|state|next_state|step\d+(/.*)?", name)
+    return f"obs/{name}" if taken else name
 
 
-def _inputs(graph: Graph, space: Space, named: bool) -> tuple[list[Any], str]:
+def _inputs(graph: Graph, space: Space, named: bool, scaling: Doubles) -> tuple[list[Any], str]:
     """The graph's inputs for an observation, and the flat vector that they make."""
     if named and not isinstance(space, spaces.Dict):
         raise InputError(f"Named inputs are for Dict observations, but these are {space}.")
+    # Where a value lies this many standard deviations from zero, float32 would blur it.
+    blurred = may_be_large(space) and (abs(scaling[0]) * scaling[1] > 1e4).any()
+    parts = [(_input_name(p.path), p.space) for p in parts_of(space)] if named else [("obs", space)]
     declared, vectors = [], []
-    for name, part in _parts(space) if named else [("obs", space)]:
+    for name, part in parts:
         if not (isinstance(part, spaces.Box) or (named and part.shape is not None)):
-            part = spaces.Box(-np.inf, np.inf, (spaces.flatdim(part),))
+            dtype: Any = np.float64 if blurred and not named else np.float32
+            part = spaces.Box(-np.inf, np.inf, (spaces.flatdim(part),), dtype)
         declared.append(_batch_of(name, part.dtype, part.shape))
         vectors.append(_flattened(graph, part, name))
     return declared, graph("Concat", *vectors, axis=1)
@@ -82,16 +82,16 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
     """A model from `obs` to `action`, with a `mask`, a `value` and a `state` where it has them."""
     net, graph = policy.network, Graph()
     observations, actions = restore(policy.observation_space), restore(policy.action_space)
-    inputs, flat = _inputs(graph, observations, named_inputs)
+    inputs, flat = _inputs(graph, observations, named_inputs, policy.weights.scaling)
     if net.module and net.module.pixel_scale:
-        normalised = graph("Mul", flat, np.float32(net.module.pixel_scale))
+        normalised = graph("Mul", flat, np.float64(net.module.pixel_scale))
     else:
         mean, scale, clip = policy.weights.scaling
         standardised = graph("Mul", graph("Sub", flat, mean), scale)
         normalised = graph("Min", graph("Max", standardised, -clip), clip)
     backend = backend_for(net)
     backend.bind(policy.weights.params, policy.weights.scaling)
-    outputs = backend.export(graph, normalised)
+    outputs = backend.export(graph, graph("Cast", normalised, to=_kind(np.float32)))
 
     heads = graph.columns(outputs, 0, net.heads)
     if net.masked:

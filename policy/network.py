@@ -21,6 +21,7 @@ class Module(msgspec.Struct, frozen=True):
     pixel_scale: float | None  # for images, in place of running statistics
     tensors: tuple[tuple[int, ...], ...] = ()  # the shapes of its parameters
     units: int = 0  # the numbers that it computes for a sample
+    pooled: bool = False  # running statistics are by channel, as a convolution needs them
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An actor's process cannot import a class of the user's script, so that travels along.

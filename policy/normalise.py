@@ -1,9 +1,9 @@
-"""Running statistics of observations and returns."""
+"""Running statistics of observations, which pass over wild values and follow real changes."""
 
 import msgspec
 import numpy as np
 
-from ..core.arrays import Doubles, Flags, Floats, Observations
+from ..core.arrays import Doubles, Flags, Ints, Observations
 from ..kernels.jit import kernel
 
 # Normalised observations are cut off at this many standard deviations.
@@ -11,63 +11,157 @@ OBS_CLIP = 10.0
 # Added to a variance, but never more than a hundredth of it, so that a faint signal is scaled up
 # too. The least keeps a simulator's rounding errors from passing for one.
 EPSILON, LEAST_EPSILON = 1e-8, 1e-28
+# A value so many standard deviations out is wild, unless such values go on making up this share.
+_WILD, _COMMON = 30.0, 0.1
+_LONGEST_DOUBT = 50_000
+# Values that vary so many times less than all before them are calm. Once they have gone on for a
+# third of the run and for these rows, they are the new scale.
+_CALM, _LEAST_CALM = 100.0, 4096
+_AT_ONCE = 2**20  # numbers that are searched together
+
+# The rows of the table. The first three are the moments, and the next three those of a calm spell.
+COUNT, MEAN, VARIANCE = range(3)
+_SPELL, _DOUBTED, _RESTARTS, ROWS = 3, 6, 7, 8
+
+
+class Statistics(msgspec.Struct, frozen=True):
+    """The mean and the variance of each column of the observations so far."""
+
+    table: Doubles  # [ROWS, column]
+
+    @classmethod
+    def of(cls, count: float, mean: Doubles, variance: Doubles) -> "Statistics":
+        """With these moments."""
+        table = np.zeros((ROWS, len(mean)))
+        table[COUNT], table[MEAN], table[VARIANCE] = count, mean, variance
+        return cls(table)
+
+    @classmethod
+    def empty(cls, columns: int) -> "Statistics":
+        """Before any row: they leave values as they are."""
+        return cls.of(0, np.zeros(columns), np.ones(columns))
+
+    @classmethod
+    def behind(cls, scaling: Doubles, count: int) -> "Statistics":
+        """Those that would give a saved policy's scaling."""
+        padded = scaling[1] ** -2
+        return cls.of(count, scaling[0], np.maximum(padded - EPSILON, padded / 1.01))
+
+    def including(self, values: Observations, chosen: Flags) -> "Statistics":
+        """These statistics with more rows. Only the chosen columns are searched for wild values."""
+        table, batch = self.table.copy(), np.zeros((4, values.shape[1]))
+        if _summarise(values, table, batch) and values.dtype != np.uint8:
+            suspects, most = np.flatnonzero(batch[3] * chosen), max(_AT_ONCE // len(values), 1)
+            for start in range(0, len(suspects), most):
+                some = suspects[start : start + most]
+                columns = values[:, some].astype(np.float64)
+                batch[:3, some] = _moments(columns, _tame(columns, table, some))
+        _take_in(table, batch)
+        return Statistics(table)
+
+    def scaling(self, chosen: Flags, least_epsilon: float, pools: Ints | None = None) -> Doubles:
+        """Rows of mean, 1 / std and clip that standardise the chosen columns and pass the rest.
+
+        Columns with the same number in `pools` are standardised together.
+        """
+        mean, variance = self.table[MEAN], self.table[VARIANCE]
+        if pools is not None:
+            sizes = np.bincount(pools)
+            pooled = (np.bincount(pools, mean) / sizes)[pools]
+            variance = (np.bincount(pools, variance + (mean - pooled) ** 2) / sizes)[pools]
+            mean = pooled
+        epsilon = np.where(variance, variance / 100, 1).clip(least_epsilon, EPSILON)
+        scaling = np.empty((3, len(chosen)))
+        scaling[0] = np.where(chosen, mean, 0)
+        scaling[1] = np.where(chosen, (variance + epsilon) ** -0.5, 1)
+        scaling[2] = np.where(chosen, OBS_CLIP, np.inf)
+        return scaling
 
 
 @kernel
-def _mean_and_variance(values: Observations, mean: Doubles, variance: Doubles) -> None:
+def _summarise(values: Observations, table: Doubles, batch: Doubles) -> bool:
+    """Fill in each column's moments, and 1 if it may hold wild values. Returns whether any may."""
+    count, mean, variance, farthest = batch[COUNT], batch[MEAN], batch[VARIANCE], batch[3]
+    known = table[MEAN]
     # Sums about the first row keep their precision when values lie far from zero.
     for i in range(len(values)):
         for j in range(len(mean)):
             offset = np.float64(values[i, j]) - values[0, j]
-            mean[j] += offset / len(values)
-            variance[j] += offset * offset / len(values)
+            mean[j] += offset
+            variance[j] += offset * offset
+            farthest[j] = max(farthest[j], abs(values[i, j] - known[j]))
+    suspect = False
     for j in range(len(mean)):
-        variance[j] = max(variance[j] - mean[j] * mean[j], 0.0)
-        mean[j] += values[0, j]
+        count[j], shift = len(values), mean[j] / len(values)
+        variance[j] = max(variance[j] / len(values) - shift * shift, 0.0)
+        mean[j] = values[0, j] + shift
+        wild = table[COUNT, j] == 0 or farthest[j] ** 2 > _WILD**2 * table[VARIANCE, j]
+        farthest[j], suspect = wild, suspect or wild
+    return suspect
 
 
-class Moments(msgspec.Struct, frozen=True):
-    """The mean and variance of each column of all the rows seen so far."""
+def _tame(values: Doubles, table: Doubles, columns: Ints) -> Flags:
+    """Which values count. It notes in `table` for how long wild ones have been common."""
+    rows, (count, mean, variance) = len(values), table[: VARIANCE + 1, columns]
+    std = np.where(count > 0, variance**0.5, 0)
+    ordered = np.sort(values, axis=0)
+    centre = ordered[rows // 2]
+    distances = abs(values - centre)
+    # In a sparse column, the values that say anything are the few that differ from the rest.
+    telling = np.count_nonzero(distances, axis=0)
+    middle = np.minimum(rows - telling // 2 - 1, rows - 1)
+    typical = np.sort(distances, axis=0)[middle, np.arange(len(columns))]
 
-    count: int
-    mean: Doubles
-    variance: Doubles
+    familiar = abs(values - mean) <= _WILD * std
+    common = rows - familiar.sum(axis=0) >= np.maximum(_COMMON * telling, min(rows, 4))
+    doubted = table[_DOUBTED, columns] + rows * common
+    patience = np.maximum(np.minimum(_COMMON * count, _LONGEST_DOUBT), 2 * rows)
+    changed = (std == 0) | (doubted > patience)
+    table[_DOUBTED, columns] = np.where(changed, 0, doubted)
 
-    @classmethod
-    def empty(cls, columns: int) -> "Moments":
-        """Before any row: they leave values as they are."""
-        return cls(0, np.zeros(columns), np.ones(columns))
-
-    def including(self, values: Observations) -> "Moments":
-        """These moments with more rows, merged by Chan, Golub and LeVeque's formula."""
-        mean, variance = np.zeros((2, len(self.mean)))
-        _mean_and_variance(values, mean, variance)
-        count = self.count + len(values)
-        new, shift = len(values) / count, mean - self.mean
-        variance = (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2
-        return Moments(count, self.mean + new * shift, variance)
-
-
-def observation_scaling(moments: Moments, chosen: Flags, least_epsilon: float) -> Floats:
-    """Rows of mean, 1 / std and clip that standardise the chosen columns and pass the rest."""
-    epsilon = np.where(moments.variance, moments.variance / 100, 1).clip(least_epsilon, EPSILON)
-    scaling = np.empty((3, len(chosen)), np.float32)
-    scaling[0] = np.where(chosen, moments.mean, 0)
-    scaling[1] = np.where(chosen, (moments.variance + epsilon) ** -0.5, 1)
-    scaling[2] = np.where(chosen, OBS_CLIP, np.inf)
-    return scaling
+    # With no scale to go by, or after a change of it, the batch is its own measure.
+    reach = _WILD * np.maximum(typical, np.where(std > 0, abs(mean - centre) + std, 0))
+    far = abs(ordered - centre) > reach
+    # A code for a missing reading may be common too, but it is always the same.
+    kinds = np.count_nonzero(far[1:] & (ordered[1:] != ordered[:-1]), axis=0)
+    varied = kinds >= np.maximum(_COMMON * telling, 4)
+    tame: Flags = np.where(changed, varied | (distances <= reach), familiar)
+    return tame
 
 
-def moments_behind(scaling: Floats, scale: float, count: int) -> tuple[Moments, Moments]:
-    """Statistics of observations and of returns that would give a saved policy's scalings."""
-    mean, inverse_std, _ = scaling.astype(np.float64)
-    returns = Moments(count, np.zeros(1), np.full(1, scale**-2))
-    padded = inverse_std**-2
-    return Moments(count, mean, np.maximum(padded - EPSILON, padded / 1.01)), returns
+def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:
+    count = chosen.sum(axis=0)
+    first = values[chosen.argmax(axis=0), np.arange(values.shape[1])]
+    offsets = np.where(chosen, values - first, 0)
+    shift, squares = (np.sum(x, axis=0) / np.maximum(count, 1) for x in (offsets, offsets**2))
+    return count, first + shift, np.maximum(squares - shift**2, 0)
 
 
-def reward_scale(returns: Moments) -> float:
-    """The factor that gives discounted returns a standard deviation of 1."""
-    # A return that never varies has no spread to divide by, so its size sets a floor.
-    spread = max(returns.variance[0] ** 0.5, 0.1 * abs(returns.mean[0]))
-    return float(1 / spread) if spread > 1e-20 else 1.0
+@kernel
+def _take_in(table: Doubles, batch: Doubles) -> None:
+    for j in range(table.shape[1]):
+        if batch[COUNT, j] == 0:
+            continue
+        _merge(table, 0, batch, j)
+        _merge(table, _SPELL, batch, j)
+        spell, variance = table[_SPELL + COUNT, j], table[_SPELL + VARIANCE, j]
+        # Each restart takes twice as long, in case the values only move between quiet levels.
+        enough = max(table[COUNT, j] / 3, _LEAST_CALM * 2.0 ** table[_RESTARTS, j])
+        if variance * _CALM**2 >= table[VARIANCE, j]:
+            table[_SPELL + COUNT, j] = 0
+        elif spell >= enough and variance > 0:
+            for row in range(_SPELL):
+                table[row, j] = table[_SPELL + row, j]
+            table[_SPELL + COUNT, j] = 0
+            table[_RESTARTS, j] += 1
+
+
+@kernel
+def _merge(table: Doubles, first: int, batch: Doubles, j: int) -> None:
+    """Add a batch to the moments in the rows from `first`, as Chan, Golub and LeVeque do."""
+    count = table[first + COUNT, j] + batch[COUNT, j]
+    new, shift = batch[COUNT, j] / count, batch[MEAN, j] - table[first + MEAN, j]
+    variance = (1 - new) * table[first + VARIANCE, j] + new * batch[VARIANCE, j]
+    table[first + VARIANCE, j] = variance + new * (1 - new) * shift * shift
+    table[first + MEAN, j] = batch[MEAN, j] if new == 1 else table[first + MEAN, j] + new * shift
+    table[first + COUNT, j] = count

@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +10,19 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
-from ..core.arrays import Bytes, Doubles, Floats
+from ..core.arrays import Bytes, Doubles, Floats, Observations
 from ..core.errors import InputError
 from . import spaces
 from .inference import Inference
 from .spaces.masks import MaskFormat
+from .spaces.reading import flattener
 from .spaces.stored import restore
 from .stored import StoredPolicy
 
-_UNMASKED = "This policy was trained with action masks. Without one, it may choose illegal actions."
+_UNMASKED = (
+    "This policy was trained with action masks, so it needs one to choose a legal action. Give it "
+    "as `act(obs, mask)`. If every action is legal, that is all ones."
+)
 
 
 class Policy:
@@ -30,7 +33,7 @@ class Policy:
         self.action_space = restore(stored.action_space)
         self._stored = stored
         self._inference = Inference(stored)
-        self._flatten = spaces.flattener(self.observation_space)
+        self._flatten = flattener(self.observation_space)
         self._lock = threading.Lock()
         self._rng = np.random.default_rng()
 
@@ -77,7 +80,7 @@ class Policy:
         # A policy can be copied, or be an opponent inside an environment in a child process.
         return Policy, (self._stored,)
 
-    def _outputs(self, rows: Floats) -> Floats:
+    def _outputs(self, rows: Observations) -> Floats:
         with self._lock:
             return self._inference.outputs(rows) if len(rows) else np.zeros((0, 0), np.float32)
 
@@ -109,10 +112,9 @@ class Policy:
 
     def _masks(self, observations: Sequence[Any], given: Any) -> Bytes:
         if given is None and self._stored.network.masked:
-            if self._format.in_observation:
-                given = list(map(self._format.of_observation, observations))
-            else:
-                warnings.warn(_UNMASKED, stacklevel=3)
+            if not self._format.in_observation:
+                raise InputError(_UNMASKED)
+            given = list(map(self._format.of_observation, observations))
         if given is None:
             return np.zeros((len(observations), 0), np.uint8)
         if not hasattr(given, "__len__") or len(given) != len(observations):
@@ -134,18 +136,18 @@ class Policy:
                 f"Expected a batch of observations of {space}, but got {batch!r:.200}."
             ) from None
 
-    def _rows(self, observations: Any) -> Floats:
+    def _rows(self, observations: Any) -> Observations:
         space, inputs = self.observation_space, self._stored.network.inputs
         whole = isinstance(observations, np.ndarray) and observations.shape[1:] == space.shape
         box = isinstance(space, gymnasium.spaces.Box)
         if box and inputs > 1 and any(map(np.isscalar, observations[:1])):
             raise InputError("Expected a batch of observations. For one, call `act`.")
         if whole and box:
-            return _finite(np.array(observations, np.float32, order="C").reshape(-1, inputs))
-        return np.array(list(map(self._row, observations)), np.float32).reshape(-1, inputs)
+            return _checked(observations.reshape(-1, inputs))
+        return _checked(np.array(list(map(self._row, observations))).reshape(-1, inputs))
 
-    def _row(self, obs: Any) -> Floats:
-        row, inputs = np.array(self._flatten(obs), np.float32, ndmin=2), self._stored.network.inputs
+    def _row(self, obs: Any) -> Observations:
+        row, inputs = self._flatten(obs)[None], self._stored.network.inputs
         # With the channels at the other end, an image would have as many numbers.
         module = self._stored.network.module
         shape = module.shape if module else ()
@@ -155,7 +157,7 @@ class Policy:
                 f"Expected one observation of {self.observation_space}, "
                 f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
             )
-        return _finite(row)
+        return _checked(row)
 
 
 class EpisodeAgent:
@@ -195,7 +197,13 @@ class EpisodeAgent:
             return policy._inference.advance(policy._row(obs), state), state
 
 
-def _finite(rows: Floats) -> Floats:
+def _checked(rows: NDArray[Any]) -> Observations:
+    """In float32 unless that would lose digits, since each type has its kernel to compile."""
+    exact = np.can_cast(rows.dtype, np.float32)
+    rows = np.array(rows, np.float32 if exact else np.float64, order="C")
     if not np.isfinite(rows).all():
         raise InputError("The observation holds NaN or infinity.")
-    return rows
+    if exact or abs(rows).max(initial=0) > np.finfo(np.float32).max:
+        return rows
+    narrow = rows.astype(np.float32)
+    return narrow if (narrow == rows).all() else rows

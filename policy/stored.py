@@ -33,7 +33,11 @@ class StoredPolicy(msgspec.Struct, frozen=True):
         """Another version of the same policy."""
         return msgspec.structs.replace(self, weights=weights)
 
+    @property
+    def known_spaces(self) -> spaces.Spaces:
+        """Those that it was trained on."""
+        return restore(self.observation_space), restore(self.action_space)
+
     def check_fits(self, name: str, given: spaces.Spaces) -> None:
         """Refuse an environment that it cannot act in."""
-        known = restore(self.observation_space), restore(self.action_space)
-        spaces.check_alike(name, given, "the run was trained on", known)
+        spaces.check_alike(name, given, "the run was trained on", self.known_spaces)

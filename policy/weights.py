@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..core.arrays import Floats
+from ..core.arrays import Doubles, Floats
 from .network import Network
 
 
@@ -17,18 +17,19 @@ class Weights(msgspec.Struct, frozen=True):
 
     version: int
     params: Floats
-    scaling: Floats  # [3, input]: mean, 1 / std and clip
+    scaling: Doubles  # [3, input]: mean, 1 / std and clip
     reward_scale: float  # the critic predicts returns times this
 
     def check_fits(self, net: Network) -> None:
         """Kernels do not check bounds, so weights from a file must pass this first."""
         found = [(array.shape, array.dtype.char) for array in (self.params, self.scaling)]
-        if found != [((net.size,), "f"), ((3, net.inputs), "f")]:
+        if found != [((net.size,), "f"), ((3, net.inputs), "d")]:
             raise ValueError("its weights do not fit its network")
 
     def sha256(self) -> str:
         """A fingerprint of all that decides an action."""
-        return hashlib.sha256(self.params.tobytes() + self.scaling.tobytes()).hexdigest()
+        scaling = self.scaling.astype(np.float32)
+        return hashlib.sha256(self.params.tobytes() + scaling.tobytes()).hexdigest()
 
 
 def same_policy(one: Network, other: Network) -> bool:

@@ -123,7 +123,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
             shape = (counts[column.per], *width)
             if array.shape != shape or array.dtype != (column.dtype or self.obs.dtype):
                 raise ValueError(f"its {name} do not fit its other arrays")
-        if self.obs.dtype not in (np.float32, np.uint8):
+        if self.obs.dtype not in (np.float32, np.float64, np.uint8):
             raise ValueError(f"its observations are {self.obs.dtype}")
         if not marks or marks.translate(None, bytes(range(CUT + 1))) or ends[-1] == GOES_ON:
             raise ValueError("its last stretch has no end")
@@ -157,8 +157,10 @@ def row_bytes(sizes: Sizes) -> int:
     return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())
 
 
-def sizes_of(network: Network, actions: Space) -> Sizes:
-    """The sizes of a run with this network and this action space."""
+def sizes_of(network: Network, actions: Space, wide: bool = False) -> Sizes:
+    """The sizes of a run with this network and these actions. `wide` observations are float64."""
     parts = len(action_layout(actions).centre)
     flags = network.heads * network.masked
-    return Sizes(network.inputs, parts, network.dtype, flags, network.recurrent)
+    return Sizes(
+        network.inputs, parts, np.float64 if wide else network.dtype, flags, network.recurrent
+    )

@@ -1,6 +1,7 @@
 """Episodes to and from Minari datasets."""
 
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -17,6 +18,8 @@ from ..core.errors import InputError, suggestion
 from ..core.files import writing
 from ..core.imports import need
 from ..policy.spaces import Space, action_layout, observation_size
+from ..policy.spaces.masks import KEY, MaskFormat, can_mask
+from ..policy.spaces.reading import flattener
 from .columns import CUT, TERMINATED, Sizes, Steps
 from .trajectory import Episode
 
@@ -27,7 +30,7 @@ need("h5py", "A dataset")
 def _path(name: str) -> Any:
     try:
         minari.dataset.minari_dataset.parse_dataset_id(name)
-        return minari.storage.get_dataset_path(name)
+        return minari.storage.get_dataset_path(name).absolute()  # the environment may move
     except (ValueError, TypeError):
         raise InputError(
             f"Bad dataset id {name!r}: write name-v0 or group/name-v0, in letters, digits, - and "
@@ -57,7 +60,7 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
                 rewards=np.array(episode.rewards, float).ravel(),
                 terminations=last & episode.terminated,
                 truncations=last & (not episode.terminated),
-                infos={},
+                infos={KEY: np.array(episode.masks, np.int8)} if episode.masks else {},
             )
 
     # Minari passes over hidden folders, so a recording that is killed leaves no dataset.
@@ -101,13 +104,22 @@ def _has_plain_spec(env: Any) -> bool:
 class Dataset:
     """A dataset on this machine."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, trust: bool = False) -> None:
         self.name = name
         if not _path(name).exists():
             raise InputError(
                 f"There is no dataset {name} in {minari.storage.get_dataset_path()}."
                 f"{suggestion(name, minari.list_local_datasets())} "
                 f"Fetch a public one with `minari download {name}`."
+            )
+        with self._reading():
+            raw = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(
+                _path(name) / "data"
+            )
+        if not (trust or raw.keys() >= {"observation_space", "action_space"}):
+            raise InputError(
+                f"The dataset {name} stores no spaces, so reading it would run what this names: "
+                f"{raw.get('env_spec')!s:.300}. If you trust it, give --trust, or trust=True."
             )
         with self._reading():
             self._data = data = minari.load_dataset(name)
@@ -122,6 +134,28 @@ class Dataset:
         if not self.total_steps:
             raise InputError(f"The dataset {name} is empty.")
 
+    @functools.cached_property
+    def masked(self) -> bool:
+        """Whether each step has an action mask, in the observation or in `info`, and heeds it."""
+        if not can_mask(self.action_space):
+            return False
+        with self._reading():
+            episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
+            return all(self._masks(episode) is not None for episode in episodes)
+
+    def _masks(self, episode: Any) -> Any:
+        layout, count = self._layout, len(episode.rewards)
+        form = MaskFormat(self.observation_space, self.action_space)
+        given = (episode.observations if form.in_observation else episode.infos or {}).get(KEY)
+        if not isinstance(given, np.ndarray) or len(given) != count + 1:
+            return None
+        given = given[:count].reshape(count, -1)[:, -form.size :]  # of a stack, the newest
+        choices = np.reshape(episode.actions, (count, -1)) - layout.low
+        if given.shape[1] != form.size or ((choices < 0) | (choices >= layout.groups)).any():
+            return None
+        places = choices.astype(int) + np.cumsum(layout.groups) - layout.groups
+        return given != 0 if np.take_along_axis(given, places, axis=1).all() else None
+
     def normalized_score(self, mean_return: float) -> float | None:
         """D4RL's: 0 at the dataset's lower reference score, and 100 at its upper one."""
         low, high = (self._metadata.get(f"ref_{end}_score") for end in ("min", "max"))
@@ -129,15 +163,15 @@ class Dataset:
             return None
         return float(100 * (mean_return - low) / (high - low))
 
-    def steps(self, dtype: Any, gamma: float) -> Steps:
-        """All its episodes, with observations flattened to `dtype`."""
+    def steps(self, sizes: Sizes, gamma: float) -> Steps:
+        """All its episodes, in columns of these sizes."""
         with self._reading():
             episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
-            return Steps.join([self._steps(episode, dtype, gamma) for episode in episodes])
+            return Steps.join([self._steps(episode, sizes, gamma) for episode in episodes])
 
-    def _steps(self, episode: Any, dtype: Any, gamma: float) -> Steps:
+    def _steps(self, episode: Any, sizes: Sizes, gamma: float) -> Steps:
         layout, count = self._layout, len(episode.rewards)
-        obs = _rows(self.observation_space, episode.observations).astype(dtype)
+        obs = _rows(self.observation_space, episode.observations).astype(sizes.obs_dtype)
         commands = np.reshape(episode.actions, (count, len(layout.centre)))
         rewards = np.asarray(episode.rewards, np.float32).reshape(count)
         # Kernels do not check bounds, and a choice is an index.
@@ -150,7 +184,9 @@ class Dataset:
         actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
         so_far = itertools.accumulate(rewards.tolist(), lambda total, new: new + gamma * total)
         cut = not episode.terminations[-1]
-        steps = Steps.zeros(Sizes(obs.shape[1], commands.shape[1], dtype), count, int(cut))
+        steps = Steps.zeros(sizes, count, int(cut))
+        if sizes.flags:
+            steps.masks[:] = self._masks(episode)
         steps.obs[:], steps.final_obs[:], steps.actions[:] = obs[:-1], obs[-1], actions
         steps.rewards[:], steps.discounted[:] = rewards, list(so_far)
         steps.ends[-1] = CUT if cut else TERMINATED
@@ -174,4 +210,4 @@ def _rows(space: Space, column: Any) -> Any:
         return np.hstack([_rows(*pair) for pair in zip(space, column, strict=True)])
     if isinstance(space, spaces.Box):
         return np.reshape(column, (len(column), spaces.flatdim(space)))
-    return np.array([spaces.flatten(space, one) for one in column])
+    return np.array(list(map(flattener(space), column)))

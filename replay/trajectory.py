@@ -74,3 +74,4 @@ class Episode:
     actions: list[Any]
     rewards: list[Any]
     terminated: bool = False
+    masks: list[Any] = dataclasses.field(default_factory=list)  # one for each observation, or none

@@ -10,8 +10,8 @@ from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.stored import StoredPolicy
-from ..trainer.config.options import Config, Playing
-from ..trainer.playing.evaluation import playing_config, stock_task
+from ..trainer.config.options import Playing
+from ..trainer.playing.evaluation import free_index, playing_config, stock_task
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.milestones import thinned
 from .video import Clip, VideoOptions, VideoRecorder, headless
@@ -21,9 +21,10 @@ _MOST_VIDEOS = 8
 
 @contextlib.contextmanager
 def _video_recorder(
-    config: Config, env: EnvSource | None, policy: StoredPolicy
+    folder: RunFolder, env: EnvSource | None, policy: StoredPolicy, asked: Playing
 ) -> Iterator[Callable[[StoredPolicy, VideoOptions], Clip]]:
-    task = stock_task(config, env, policy)
+    config = playing_config(folder, env, asked)
+    task = stock_task(config, env, policy, free_index(folder))
     limit, purpose = config.hang_seconds, "the environment that is being filmed"
     child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
 
@@ -42,15 +43,15 @@ def _video_recorder(
 
 
 def milestone_clips(
-    folder: RunFolder, env: EnvSource | None, remark: Callable[[str], None]
+    folder: RunFolder, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> dict[int, Clip]:
     """An episode of each version that the run has kept, by version."""
-    config, checkpoint = folder.config(), folder.checkpoint()
+    checkpoint, asked = folder.checkpoint(), Playing(episodes=1, trust=trust)
     stones = checkpoint.counters.progress.milestones
-    how = VideoOptions(config.seed, sample=True, preview=True)
+    how = VideoOptions(folder.config().seed, sample=True, preview=True)
     clips = {}
     remark("Playing episodes for the replay.")
-    with _video_recorder(config, env, checkpoint.policy) as film:
+    with _video_recorder(folder, env, checkpoint.policy, asked) as film:
         last = film(checkpoint.policy, how)
         earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]
         for number, stone in enumerate(earlier, 2):
@@ -66,11 +67,11 @@ def save_video(run: Path, env: EnvSource | None, file: Path, asked: Playing) -> 
     suffix = check_target(file, ".gif", ".mp4")
     need("imageio_ffmpeg", "Video")
     folder = RunFolder(run)
-    config, policy = playing_config(folder.config(), env, asked), folder.policy(asked.best)
-    with _video_recorder(config, env, policy) as film:
+    policy = folder.policy(asked.best)
+    with _video_recorder(folder, env, policy, asked) as film:
         clip = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
     if not clip.video:
-        raise InputError(f"{config.env} gave no frames to film.")
+        raise InputError("The environment gave no frames to film.")
     write_whole(file, clip.video)
     if clip.cut and not asked.max_steps:
         warn(f"The video ends after {clip.steps:,} steps, before its episode. See --max-steps.")

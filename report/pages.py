@@ -23,6 +23,7 @@ from .colours import colours
 from .comparing import compared
 from .lines import Columns, with_bands
 from .outcome import outcome
+from .paths import without_paths
 from .plots import bench_plot, run_plot
 from .runs import RunRecord, read_runs
 from .settings import Setting, differing_options, grouped
@@ -47,6 +48,7 @@ _templates = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
+    finalize=lambda value: without_paths(value) if type(value) is str else value,
 )
 _templates.filters |= {"brief": brief, "typed": value_text}
 
@@ -82,6 +84,7 @@ def report(
     env: EnvSource | None = None,
     replay: bool = True,
     remark: Callable[[str], None] = lambda _: None,
+    trust: bool = False,
 ) -> Page:
     """The report of one or more runs, a bench or a search. `out` is an HTML or a PNG file."""
     picture = out is not None and check_target(out, ".html", ".png") == ".png"
@@ -105,7 +108,7 @@ def report(
         if len(runs) > 1:
             page = _comparison_page(runs, settings)
         else:
-            clips = _clips(runs[0], env, remark) if replay and not picture else ({}, None)
+            clips = _clips(runs[0], env, remark, trust) if replay and not picture else ({}, None)
             page = _run_page(runs[0], *clips)
         if out and picture:
             run_plot.save(settings, out)
@@ -126,11 +129,11 @@ def _experiment(record: Path) -> tuple[Results, Tuning | None]:
 
 
 def _clips(
-    run: RunRecord, env: EnvSource | None, remark: Callable[[str], None]
+    run: RunRecord, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> tuple[dict[int, Clip], str | None]:
     """The replay, or why there is none."""
     try:
-        return milestone_clips(run.folder, env, remark), None
+        return milestone_clips(run.folder, env, remark, trust), None
     except (InputError, RunError) as error:
         remark(f"The report has no replay. {error}")
         return {}, str(error).splitlines()[-1]
@@ -203,7 +206,10 @@ def _bench_page(results: Results, tuning: Tuning | None) -> str:
 def _render(template: str, drawn: Sequence[_Line], **rest: Any) -> str:
     """A page whose charts have these lines."""
     shades = colours(len(drawn)) if len(drawn) > 1 else ["var(--accent)"]
-    lines = [line._asdict() | {"colour": c} for line, c in zip(drawn, shades, strict=True)]
+    lines = [
+        line._asdict() | {"name": without_paths(line.name), "colour": colour}
+        for line, colour in zip(drawn, shades, strict=True)
+    ]
     known = dict.fromkeys(
         name
         for line in drawn

@@ -96,7 +96,7 @@ def collect(env, times=1, **options):
     plan = resolve(env, options)
     net = plan.rollouts.network
     params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(net.inputs, 1), 1.0)
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1), 1.0)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
     collector.close()

@@ -1,6 +1,7 @@
 """Environments that trip up a trainer or an evaluation, as real ones do."""
 
 import fcntl
+import importlib
 import os
 import random
 import subprocess
@@ -210,13 +211,8 @@ class Late(OneState):
         return np.ones(1, np.float32), float(not self.left), not self.left, False, {}
 
 
-class BrieflyGuarded(OneState):
-    """It never ends, and has an evaluation in another process give up on it soon."""
-
-    def reset(self, **_):
-        if "pytest" not in sys.modules and (episodes := sys.modules.get("yimpala.actors.episodes")):
-            episodes.GUARD_STEPS = 100
-        return super().reset()
+if "GUARD_STEPS" in os.environ:  # for an evaluation in another process
+    importlib.import_module("yimpala.actors.episodes").GUARD_STEPS = int(os.environ["GUARD_STEPS"])
 
 
 class Scaled(gymnasium.Wrapper):
@@ -263,3 +259,73 @@ class Impatient(gymnasium.Wrapper):
 gymnasium.register(
     "Shrunk-v0", lambda: Scaled(gymnasium.make("CartPole-v1"), 0.1), reward_threshold=47.5
 )
+
+
+class Late4(Late):
+    observation_space = spaces.Box(0, 9, (1,))
+
+    def __init__(self):
+        super().__init__(4)
+
+
+class Moving(Late4):
+    def __init__(self):
+        super().__init__()
+        os.chdir("simulator")
+
+
+class Asserting(OneState):
+    def __init__(self, size=0):
+        assert size > 0
+
+
+class Weighed(Scaled):
+    """Needs an array, as MO-Gymnasium's LinearReward does."""
+
+    def __init__(self, env, weight: np.ndarray):
+        super().__init__(env, float(weight.sum()))
+
+
+class Sensor(gymnasium.Env):
+    """Pays 1 for an action on the side of its cue. Each copy has its `fault` once."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, fault, box=False):
+        self.fault, self.resets = fault, 0
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.resets = self.np_random.integers(2), self.resets + 1
+        glitch = "glitch" in self.fault and self.resets == 5
+        return np.array([0 if glitch else 1.7e9 + self.cue]), {}
+
+    def step(self, action):
+        reward = float((np.sum(action) > 0) == self.cue)
+        if "penalty" in self.fault and self.resets == 7:
+            reward = -1e9
+        if "jackpot" in self.fault:  # a sure 1, or on average 5
+            reward = 1000.0 * (self.np_random.random() < 0.005) if action else 1.0
+        return np.array([1.7e9]), reward, True, False, {}
+
+
+class Fragile(Late4):
+    """Level 3 breaks the method that is named, for good."""
+
+    level = 0
+
+    def __init__(self, breaks):
+        super().__init__()
+        self.breaks = breaks
+
+    def set_level(self, level):
+        self.level = max(self.level, level)
+
+    def reset(self, **_):
+        assert not (self.level == 3 and self.breaks == "reset")
+        return super().reset()
+
+    def step(self, action):
+        assert not (self.level == 3 and self.breaks == "step")
+        return super().step(action)

@@ -13,6 +13,7 @@ from .config.plan import Plan, played_on, task_of
 from .display import Display
 from .run import Callbacks, Run
 from .storage.folder import RunFolder, claim
+from .storage.trust import check_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
@@ -54,6 +55,7 @@ def resume(
     signals: Signals,
     callbacks: Callbacks = _NONE,
     plan: Plan | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Go on from a run's last checkpoint, with `changes` to its options.
 
@@ -62,11 +64,15 @@ def resume(
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
     before = folder.config()
-    config = resuming.changed_config(played_on(before, env), changes)
+    config = plan.config if plan else resuming.changed_config(played_on(before, env), changes)
+    if not (plan or trust):
+        named = {*changes, *(() if env is None else ["env"])}
+        check_stored(folder.config_file, {n: x for n, x in config if n not in named})
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            plan = plan or Plan.of(config, task_of(config, env))
+            known = checkpoint.policy.known_spaces[0]
+            plan = plan or Plan.of(config, task_of(config, env).read_like(known))
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")

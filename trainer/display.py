@@ -54,6 +54,10 @@ def _return_text(score: Mapping[str, Any]) -> str:
     return text + " (cut short)" if score.get("cut_episodes") else text
 
 
+def _has_fallen(peak: float, mean: float) -> bool:
+    return peak - mean > abs(peak) / 4
+
+
 def _verdict(summary: Mapping[str, Any]) -> str:
     target, mean = summary["target_return"], summary[summary["target_of"]]
     if summary["status"] == "interrupted":
@@ -120,6 +124,9 @@ def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
         figures["evaluation"] = _return_text(last) + (
             f", best {_return_text(best)}" if best else ""
         )
+    elif (peak := summary["peak"]) and mean is not None and _has_fallen(peak["mean_return"], mean):
+        score, steps = score_text(peak["mean_return"], 1), brief(peak["env_steps"])
+        figures["best"] = f"{score} after {steps} steps, kept for --best"
     if restarts := summary["actor_restarts"]:
         figures["restarts"] = str(restarts)
     if simulated := summary["simulated"]:

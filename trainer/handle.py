@@ -1,7 +1,7 @@
 """What `on_update` is given."""
 
-import math
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +47,9 @@ class RunHandle:
         """Show a number under `logged` in the metrics and the summary, until it is logged again."""
         self._current()
         value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
-        logged, number = self._requests.logged, isinstance(value, numbers.Real)
-        if not (isinstance(name, str) and number and math.isfinite(value)):
+        logged, name = self._requests.logged, _storable(name, "log")
+        is_number = isinstance(value, numbers.Real)
+        if not (is_number and abs(value) <= sys.float_info.max):
             raise InputError(f"log takes a name and a finite number, not {name!r}, {value!r:.60}.")
         if name not in logged and len(logged) == MAX_LOGGED:
             raise InputError(f"A run can log {MAX_LOGGED:,} names, and {name!r} is one more.")
@@ -70,11 +71,10 @@ class RunHandle:
         All calls are made again, in order, on environments that are made later in the run.
         """
         calls, version = self._requests.calls, self._current() + 1
-        if not isinstance(method, str):
-            raise InputError(f"call_envs takes the name of a method, not {method!r:.60}.")
+        method = _storable(method, "call_envs")
         try:
             packed = msgspec.msgpack.encode((args, kwargs), enc_hook=_plain)
-        except (TypeError, OverflowError, RecursionError) as error:
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"call_envs({method!r}) cannot send its arguments: {error}. Use numbers, text, "
                 "bytes, lists and dicts."
@@ -100,6 +100,14 @@ def call_with(handle: RunHandle, on_update: OnUpdate, state: LearnerState, _batc
         on_update(handle)
     finally:
         handle._version = None
+
+
+def _storable(name: Any, taker: str) -> str:
+    """Every later checkpoint holds it, so it must not be what makes them fail."""
+    try:
+        return str.encode(name).decode()
+    except (TypeError, UnicodeError):
+        raise InputError(f"{taker} takes a name in valid Unicode text, not {name!r:.60}.") from None
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,7 @@ from ..kernels.threads import one_blas_thread
 from ..learner.algorithms import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
-from ..policy.spaces import check_alike, outline
+from ..policy.spaces import check_alike, in_order_of, may_be_large
 from ..policy.stored import StoredPolicy
 from ..replay.columns import sizes_of
 from ..replay.datasets import Dataset
@@ -33,6 +33,7 @@ from .playing.evaluation import score
 from .playing.scores import ENDLESS
 from .storage.folder import RunFolder, claim, write_json
 from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
+from .storage.trust import check_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
@@ -40,6 +41,7 @@ _ALGO = "cloning"
 # The critic learns plain returns: a dataset has no probabilities to correct by.
 _DEFAULTS = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
 _MINIBATCH = 256
+_GYMNASIUMS = "gymnasium.wrappers."
 # Unless epochs are given, a small dataset is passed over until it has had this many steps.
 _LEAST_EPOCHS, _LEAST_GRADIENT_STEPS = 10, 5000
 
@@ -51,26 +53,29 @@ def pretrain(
     episodes: int,
     options: Mapping[str, Any],
     progress: bool,
+    trust: bool,
 ) -> dict[str, Any]:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
-    display, data = Display(progress), Dataset(name)
+    display, data = Display(progress), Dataset(name, trust)
     given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
-    config, task = _configure(data, env, given, display)
-    # A dataset holds no masks, so they only guide the clone's score.
+    config, task = _configure(data, env, given, display, trust)
+    # Masks that the dataset lacks only guide the clone's score.
     network = network_of(
-        config.model_copy(update={"action_mask": False}),
+        config.model_copy(update={"action_mask": config.action_mask and data.masked}),
         data.observation_space,
         data.action_space,
         compiled=False,
     )
-    check_dataset(network, sizes_of(network, data.action_space), data.total_steps, name)
-    steps = data.steps(network.dtype, config.gamma)
+    wide = task.wide if task else may_be_large(data.observation_space)
+    sizes = sizes_of(network, data.action_space, wide)
+    check_dataset(network, sizes, data.total_steps, name)
+    steps = data.steps(sizes, config.gamma)
     folder = RunFolder(claim(out, name))
 
     spaces, times = (data.observation_space, data.action_space), LearnerTime()
     # Each epoch is an update.
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
-    learner = Learner(settings, network, spaces, config.seed, cores())
+    learner = Learner(settings, network, spaces, config.seed, cores(), sizes)
     figures: list[dict[str, float | None]] = []
     with one_blas_thread(), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
@@ -114,21 +119,22 @@ def pretrain(
 
 
 def _configure(
-    data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display
+    data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display, trust: bool
 ) -> tuple[Config, Task | None]:
     """The task is None if the dataset's own environment is of no use here."""
     if validate(given).recurrent:
         raise InputError("Cloning trains no recurrent policy.")
+    given = {"action_mask": data.masked} | given
     named: dict[str, Any] = {}
     try:
-        named = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
-        if env is None and ":" in named.get("env", ""):
-            raise InputError(f"It would import a module for {named.pop('env')}.")
+        own = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
+        if own and not trust:
+            _check_names(data.name, own | ({} if env is None else {"env": None}))
+        named = own
         named |= {"env": env} if isinstance(env, str) else {}
         task = task_of(validate(named | given | {"native": False}), env)
         # Minari sorts a Dict's keys. The clone must read them in the environment's order.
-        if outline(task.observation_space, True) == outline(data.observation_space, True):
-            data.observation_space = task.observation_space
+        data.observation_space = in_order_of(task.observation_space, data.observation_space)
         found, known = ((t.observation_space, t.action_space) for t in (task, data))
         check_alike(task.factory.name, found, "the dataset", known)
     except InputError as error:
@@ -138,7 +144,7 @@ def _configure(
         display.notice(f"The policy will not be scored, unless you give --env. {error}")
 
     # The preset's discount and network are those that `train --init` will go on with.
-    given = given | {"images": kind_of_images(validate(given), task)}
+    given = given | {"images": kind_of_images(validate(given), data.observation_space)}
     kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
     preset, _ = presets.layered(
         None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
@@ -150,22 +156,33 @@ def _configure(
     return config.model_copy(update={"model": chosen_model(config, data.observation_space)}), task
 
 
+def _check_names(dataset: str, options: Mapping[str, Any]) -> None:
+    """A dataset is less the user's own than a run, so it may not even have a module imported."""
+    named = [options["env"] or "", *(text.partition("(")[0] for text in options["wrappers"])]
+    if foreign := [name for name in named if ":" in name and not name.startswith(_GYMNASIUMS)]:
+        raise InputError(
+            f"The dataset {dataset} would import a module for {foreign[0]}. If you trust it, give "
+            "--trust, or name the environment with --env and all its wrappers with --wrapper."
+        )
+    check_stored(f"The dataset {dataset}", options)
+
+
 def _environment(spec: EnvSpec | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that make a dataset's environment. It may name no code but Gymnasium's."""
+    """The options that make a dataset's environment."""
     if spec is None:
         return {}
     arguments = {**spec.kwargs, "render_mode": None, INDEX: None}
     arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = []
     for wrapper in () if "wrappers" in given else spec.additional_wrappers:
-        if not wrapper.entry_point.startswith("gymnasium.wrappers.") or wrapper.kwargs is None:
+        if wrapper.kwargs is None:
             raise InputError(
-                f"It was recorded with the wrapper {wrapper.entry_point}. If you trust it, "
-                "list all the wrappers with --wrapper."
+                f"It was recorded with the wrapper {wrapper.entry_point}, but not with its "
+                "arguments. List all the wrappers with --wrapper."
             )
         # JSON has turned tuples into lists, which some wrappers refuse.
         values = {k: tuple(v) if isinstance(v, list) else v for k, v in wrapper.kwargs.items()}
         listed = ", ".join(f"{key}={value!r}" for key, value in values.items())
-        wrappers.append(f"{wrapper.entry_point.rpartition(':')[2]}({listed})")
+        wrappers.append(f"{wrapper.entry_point}({listed})")
     env_args = {key: value for key, value in arguments.items() if value is not None}
     return {"env": spec.id, "env_args": env_args, "wrappers": wrappers}

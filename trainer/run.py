@@ -175,7 +175,8 @@ class Run:
         """Make the learner and the recorder, as the checkpoint has them or new."""
         plan, config, task = self._plan, self._config, self._plan.task
         threads = config.learner_threads or default_threads(config, task)
-        learner = Learner(config, plan.rollouts.network, task.spaces, config.seed, threads)
+        network, sizes = plan.rollouts.network, plan.rollouts.sizes
+        learner = Learner(config, network, task.spaces, config.seed, threads, sizes)
         self._learner = stack.enter_context(contextlib.closing(learner))
         if checkpoint:
             learner.restore(checkpoint.learner)
@@ -187,7 +188,7 @@ class Run:
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
         self._store = None
         if plan.sampling:
-            buffer = TransitionBuffer(plan.rollouts.sizes, config.replay_size)
+            buffer = TransitionBuffer(plan.rollouts.sizes, plan.replay_capacity)
             self._store = ReplayStore(self._folder, buffer)
             self._store.load(checkpoint.replay if checkpoint else (), self._display.notice)
         recorder = RunRecorder(plan, self._folder, learner, counters, self._store)

@@ -6,11 +6,15 @@ import copy
 import dataclasses
 import importlib
 import inspect
+import pickle
 import pkgutil
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import (
     EnvSpec,
     find_highest_version,
@@ -21,6 +25,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...core.errors import InputError, suggestion
+from ...core.files import staying
 from ...core.imports import how_to_install, need, search_current_folder
 from .faults import say_mujoco_warnings_once
 
@@ -32,6 +37,7 @@ TIME_LIMIT = "max_episode_steps"
 PLAIN_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 _WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
+_STOCK = ("gymnasium.", "ale_py.", "minatar.", "yimpala.")
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
 
 
@@ -70,6 +76,11 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else []
 
 
+def is_stock(part: Any) -> bool:
+    """Whether an environment or a wrapper is one of Gymnasium's own, or a game of our extras."""
+    return type(part).__module__.startswith(_STOCK)
+
+
 def is_vector(env: Any) -> bool:
     """Whether this is a batch of environments. Not every library's is a `VectorEnv`."""
     return isinstance(env, VectorEnv) or hasattr(env, "single_action_space")
@@ -83,23 +94,29 @@ class EnvFactory:
     source: EnvSpec | Callable[..., Any]
     arguments: Mapping[str, Any]
     wrappers: Sequence[tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]]
+    # The specs that the user's program has registered, pickled. Its code may `gymnasium.make` any.
+    registered: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
         cls, env: EnvSource, arguments: Mapping[str, Any], wrappers: Sequence[str], stack: int
     ) -> "EnvFactory":
         """Look up an id and the wrappers' names here, where the user's script has run."""
-        layers = [_wrapper(text) for text in wrappers]
+        parsed = map(parse_wrapper, wrappers)
+        layers = [(find_wrapper(name), args, kwargs) for name, args, kwargs in parsed]
         if stack > 1:
             layers.append((gymnasium.wrappers.FrameStackObservation, [stack], {}))
         if isinstance(env, str):
-            return cls(env, find_spec(env), arguments, layers)
-        if not callable(env):
+            name, source = env, find_source(env)
+        elif callable(env):
+            name, source = getattr(env, "__name__", type(env).__name__).strip("<>"), env
+        else:
             raise InputError(
                 f"Expected an environment id or a function that makes one, but got {env!r}. "
                 "Each actor makes its own, so pass `lambda: gymnasium.make(...)` or the class."
             )
-        return cls(getattr(env, "__name__", type(env).__name__).strip("<>"), env, arguments, layers)
+        registered = {} if _is_stock_spec(source) else _registered_specs()
+        return cls(name, source, arguments, layers, registered)
 
     @property
     def takes_seed(self) -> bool:
@@ -126,6 +143,7 @@ class EnvFactory:
         arguments = copy.deepcopy(dict(self.arguments))
         arguments |= {INDEX: index} if self.takes_index else {}
         maker_of(self.source)  # imports the simulator
+        _register_missing(self.registered)
         say_mujoco_warnings_once()
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make(self.source, **arguments)
@@ -135,7 +153,7 @@ class EnvFactory:
         for wrapper, args, kwargs in self.wrappers:
             if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
                 raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")
-            env = wrapper(env, *args, **kwargs)
+            env = _wrapped(env, wrapper, args, kwargs)
         say_mujoco_warnings_once()  # a function may have imported it only now
         return env
 
@@ -148,46 +166,104 @@ class EnvFactory:
         return None
 
 
+def _wrapped(env: Any, wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Text cannot spell an array, so a list becomes one where the parameter is annotated so."""
+    with contextlib.suppress(TypeError, ValueError):  # calling it will say what does not fit
+        call = (signature := inspect.signature(wrapper)).bind(env, *args, **kwargs)
+        for name, value in call.arguments.items():
+            annotation = str(signature.parameters[name].annotation).lower()
+            if isinstance(value, list) and "ndarray" in annotation:
+                call.arguments[name] = np.array(value)
+        args, kwargs = call.args[1:], call.kwargs
+    try:
+        return wrapper(env, *args, **kwargs)
+    except Exception as error:
+        error.add_note(f"That is in the wrapper {getattr(wrapper, '__name__', wrapper)}.")
+        if any(isinstance(value, list) for value in (*args, *kwargs.values())):
+            error.add_note("If it needs an array in place of a list, apply it in a function.")
+        raise
+
+
 def maker_of(source: EnvSpec | Callable[..., Any]) -> Any:
     """The class or the function behind an id, imported if need be."""
     entry: Any = source.entry_point if isinstance(source, EnvSpec) else source
-    return load_env_creator(entry) if isinstance(entry, str) else entry
+    with staying():
+        return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def same_id(stored: str | None, given: str) -> bool:
     """Whether a run's id and another name one environment, however they are spelled."""
-    wanted = find_spec(given).id
+    if stored is None or not isinstance(wanted := find_source(given), EnvSpec):
+        return stored is not None and stored.replace(".py:", ":") == given.replace(".py:", ":")
     with contextlib.suppress(InputError):  # only the run's own module would register it
-        return stored is not None and find_spec(stored.rpartition(":")[2]).id == wanted
+        return _find_spec(stored.rpartition(":")[2]).id == wanted.id
     return False
 
 
-def find_spec(name: str) -> EnvSpec:
-    """What an id, or module:Id-v0, is registered as."""
+def find_source(name: str) -> EnvSpec | Callable[..., Any]:
+    """What an id or module:Id-v0 is registered as, or the thing that module:Name is."""
     search_current_folder()
     module, _, env_id = name.rpartition(":")
+    if not module:
+        return _find_spec(env_id)
     try:
-        if module:
-            importlib.import_module(module.removesuffix(".py"))
+        with staying():
+            found = getattr(importlib.import_module(module.removesuffix(".py")), env_id, None)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
         hint = ". Install it, or run this in the folder that holds it." * absent
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
+    if not callable(found):
+        return _find_spec(env_id, importlib.import_module(module.removesuffix(".py")))
+    # An id of the same name brings its time limit, unless it is somebody else's.
+    with contextlib.suppress(InputError, ImportError, gymnasium.error.Error):
+        spec = _find_spec(env_id)
+        if not _is_stock_spec(spec) or maker_of(spec) is found:
+            return spec
+    return found  # type: ignore[no-any-return]
+
+
+def _find_spec(env_id: str, module: Any = None) -> EnvSpec:
     try:
         namespace, base, version = parse_env_id(env_id)
         _register(namespace)
         if version is None and (latest := find_highest_version(namespace, base)) is not None:
             env_id = f"{env_id}-v{latest}"
-        spec = copy.copy(gymnasium.spec(env_id))
+        return _portable(gymnasium.spec(env_id))
     except gymnasium.error.Error:
-        hint = suggestion(env_id, gymnasium.registry) or (
-            " If a module of yours registers it, write module:Id-v0."
-        )
+        hint = suggestion(env_id, [*gymnasium.registry, *(dir(module) if module else ())])
+        hint = hint or " For one of your own, write module:Class or module:Id-v0."
         raise InputError(f"Unknown environment {env_id!r}.{hint}") from None
-    # A child process has another __main__, so what the script defines must travel itself.
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """A child process has another __main__, so what the script defines must travel itself."""
+    spec = copy.copy(spec)
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec.entry_point = pkgutil.resolve_name(spec.entry_point)
     return spec
+
+
+def _is_stock_spec(source: Any) -> bool:
+    entry = source.entry_point if isinstance(source, EnvSpec) else None
+    return str(getattr(entry, "__module__", entry)).startswith("gymnasium.")
+
+
+def _registered_specs() -> dict[str, bytes]:
+    found = {}
+    for env_id, spec in list(gymnasium.registry.items()):
+        with contextlib.suppress(Exception):  # then only its own use can fail
+            found[env_id] = cloudpickle.dumps(_portable(spec))
+    return found
+
+
+def _register_missing(specs: Mapping[str, bytes]) -> None:
+    """Have `gymnasium.make` find here what it finds in the user's program."""
+    if missing := specs.keys() - gymnasium.registry.keys():
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # once its module is imported
+    for env_id in missing:
+        with contextlib.suppress(Exception):
+            gymnasium.registry.setdefault(env_id, pickle.loads(specs[env_id]))
 
 
 def _register(namespace: str | None) -> None:
@@ -200,8 +276,8 @@ def _register(namespace: str | None) -> None:
         need("minatar.gym", "MinAtar").register_envs()
 
 
-def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
-    """Parse `Name`, `module:Name` or either with literal arguments, as in `Name(a=1)`."""
+def parse_wrapper(text: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """Read `Name`, `module:Name` or either with literal arguments, as in `Name(a=1)`."""
     name, bracket, rest = (part.strip() for part in text.partition("("))
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
@@ -211,11 +287,16 @@ def _wrapper(text: str) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         raise InputError(
             f"Cannot read the wrapper {text!r}. Write Name or Name(a=1), with plain values."
         ) from None
+    return name, args, kwargs
+
+
+def find_wrapper(name: str) -> Any:
+    """The class or the function, imported if need be."""
     search_current_folder()
     try:
-        own = "." in name or ":" in name
-        wrapper = pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")
+        with staying():
+            own = "." in name or ":" in name
+            return pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")
     except Exception as error:
         hint = suggestion(name, gymnasium.wrappers.__all__)
         raise InputError(f"Unknown wrapper {name!r}: {error}.{hint}") from error
-    return wrapper, args, kwargs

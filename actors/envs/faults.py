@@ -33,7 +33,8 @@ def bad_reward(name: str, reward: Any) -> InputError:
     """The error for a reward that is not one number."""
     return InputError(
         f"{name} returned the reward {reward!r:.80}, but a reward is one number. Combine its "
-        "parts with gymnasium.wrappers.TransformReward, or MO-Gymnasium's LinearReward."
+        "parts with gymnasium.wrappers.TransformReward or, for MO-Gymnasium, with "
+        '--wrapper "mo_gymnasium.wrappers:LinearReward(weight=[1, 0.5])".'
     )
 
 

@@ -2,8 +2,10 @@
 
 import abc
 import copy
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,17 @@ from gymnasium import spaces
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.jit import bound
-from ...policy.spaces import flattener, to_actions
+from ...policy.spaces import Space, Spaces, check_alike, to_actions
+from ...policy.spaces.images import is_image
 from ...policy.spaces.masks import can_mask
+from ...policy.spaces.reading import flattener
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, record
 from .faults import bad_reward, close_all
 from .info import InfoLog
-from .masks import METHOD, MaskReader, unused_mask
+from .masks import METHOD, MaskReader, ask_mask, unused_mask
+from .taps import copy_what_is_kept, watch_precision
 from .task import OLD_API, Task
 from .task_returns import TaskReturns
 
@@ -37,7 +42,9 @@ class GymEnvs(abc.ABC):
         self._unused_mask: str | None = None
         self._flatten = flattener(task.observation_space)
         self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
+        self._image = task.observation_space.shape if is_image(task.observation_space) else None
         self._envs: list[Any] = []
+        self._home = Path.cwd()
         self._record: Callable[[int], int] | None = None
 
     def unroll(self, agent: Agent) -> None:
@@ -75,6 +82,11 @@ class GymEnvs(abc.ABC):
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Call a method of each environment, found through its wrappers."""
 
+    def watch_precision(self) -> None:
+        """Refuse observations from which training would learn nothing."""
+        for env in self._envs[:1]:
+            watch_precision(env, self._task.observation_space, self._lanes.obs.dtype)
+
     def notices(self) -> list[str]:
         """What the user should be told, once."""
         return [*filter(None, [self._unused_mask]), *self.info.notices()]
@@ -82,6 +94,28 @@ class GymEnvs(abc.ABC):
     def close(self) -> None:
         """Close those that have been made."""
         close_all(self._envs, self._heartbeat)
+        self._envs = []
+        os.chdir(self._home)
+
+    def _make(self, seed: int, index: int) -> Any:
+        os.chdir(self._home)  # which the one before may have left, by a relative path
+        self._envs.append(env := self._task.factory.make(seed, index, self.task_returns.attach))
+        copy_what_is_kept(env)
+        self._heartbeat[TICKS] += 1
+        return env
+
+    def _check_spaces(
+        self, observations: Space, actions: Space, before: Spaces | None = None
+    ) -> None:
+        """After a first reset, which is where some environments apply their configuration."""
+        name, before = self._task.factory.name, before or self._task.spaces
+        try:
+            check_alike(f"Once reset, {name}", (observations, actions), "before", before)
+        except InputError as error:
+            raise InputError(
+                f"{error} Set the spaces when it is made, the same for every copy. A function that "
+                "makes it, resets it once and returns it will do: name that as module:function."
+            ) from None
 
     def _find_masks(self, info: Any, has_method: Callable[[], bool]) -> None:
         task = self._task
@@ -102,6 +136,11 @@ class GymEnvs(abc.ABC):
             raise InputError(
                 f"{self._task.factory.name} returned an observation of {len(flat)} numbers, but "
                 f"its space, {self._task.observation_space}, has {self._inputs}."
+            )
+        if self._image and np.ndim(obs) == len(self._image) and np.shape(obs) != self._image:
+            raise InputError(
+                f"{self._task.factory.name} returned an image of the shape {np.shape(obs)}, but "
+                f"its space has {self._image}."
             )
         return self._exact(flat) if self._bytes else flat
 
@@ -131,12 +170,11 @@ class SeparateEnvs(GymEnvs):
         for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
             if self._heartbeat[STOP]:
                 return
-            env = factory.make(seed, self._task.first_index + lane, self.task_returns.attach)
-            if any(env.unwrapped is other.unwrapped for other in self._envs[-1:]):
+            env = self._make(seed, self._task.first_index + lane)
+            if lane and env.unwrapped is self._envs[-2].unwrapped:
                 raise InputError(f"{factory.name} must make a new environment at each call.")
-            self._envs.append(env)
-            self._heartbeat[TICKS] += 1
             obs, info = self._checked(env.reset(seed=seed), 2)
+            self._check_spaces(env.observation_space, env.action_space)
             if lane == 0:
                 self._find_masks(info, lambda: self._envs[0].has_wrapper_attr("action_masks"))
             self._begin(lane, obs, info)
@@ -200,5 +238,4 @@ class SeparateEnvs(GymEnvs):
         self._heartbeat[TICKS] += 1
 
     def _ask_mask(self, lane: int) -> Any:
-        found = self._envs[lane].get_wrapper_attr("action_masks")
-        return found() if callable(found) else found
+        return ask_mask(self._envs[lane])

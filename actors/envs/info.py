@@ -87,12 +87,21 @@ def missing(name: str) -> str:
     return f"Warning: no step's info has held {name!r} so far."
 
 
-def of_lane(info: Mapping[str, Any], lane: int) -> dict[str, Any]:
-    """One environment's entries, out of a vector's."""
+def of_lane(info: Any, lane: int) -> dict[str, Any]:
+    """One environment's entries, out of a vector's dict of rows or its list of dicts."""
+    if not isinstance(info, Mapping):
+        return dict(info[lane] or {})
     listed = (key for key, values in info.items() if _has_row(values, lane))
     return {
         key: info[key][lane] for key in listed if f"_{key}" not in info or info[f"_{key}"][lane]
     }
+
+
+def final_of_lane(info: Any, lane: int) -> dict[str, Any]:
+    """The same for an episode's last step, also where the vector has reset it already."""
+    if isinstance(info, Mapping):
+        return of_lane(info.get("final_info", info), lane)
+    return dict(info[lane].get("final_info", info[lane]))
 
 
 def _has_row(values: Any, lane: int) -> bool:

@@ -18,6 +18,12 @@ def unused_mask(name: str, place: str) -> str:
     return f"{name} offers an action mask, in {place}. To heed it, give --action-mask."
 
 
+def ask_mask(env: Any) -> Any:
+    """What one environment's `action_masks` gives, or is."""
+    found = env.get_wrapper_attr("action_masks")
+    return found() if callable(found) else found
+
+
 class MaskReader:
     """Fills the masks of a batch of environments. The first reset shows where they come from."""
 

@@ -12,18 +12,26 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation as FrameStack
 
-from ...core.errors import InputError, UnavailableError
+from ...core.errors import InputError, UnavailableError, explained
+from ...core.files import staying
 from ...core.heartbeat import TICKS, new_heartbeat
 from ...core.identity import Identity, digest
 from ...core.watchdog import watched
 from ...kernels.global_generators import seeded
-from ...policy.spaces import Space, Spaces, action_layout, observation_size
+from ...policy.spaces import (
+    Space,
+    Spaces,
+    action_layout,
+    in_order_of,
+    may_be_large,
+    observation_size,
+)
 from ...policy.spaces.masks import MaskFormat
 from .compiled.env import CompiledEnv, functions, gives_masks
-from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_vector, layers, maker_of
+from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
 from .info import SUCCESS, InfoKey
 from .task_returns import TASK_COLUMNS, hides_rewards
@@ -35,7 +43,6 @@ OLD_API = (
     "pass a function that returns it."
 )
 _GYMNASIUM = "Gymnasium, a child process per actor"
-_STOCK = ("gymnasium.", "ale_py.", "minatar.", "yimpala.")
 _REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,
     gymnasium.vector.VectorRewardWrapper,
@@ -65,6 +72,8 @@ class Task:
     vector_size: int | None  # for a VectorEnv, its number of environments
     compiled: CompiledEnv | None  # what actors step in its place
     note: str  # how it is stepped, for the user
+    wide: bool  # its observations may need float64
+    normalises: str | None  # the wrapper that keeps running statistics of them
     title: str  # its id, or else the name of its class
     identity: Mapping[str, str]  # a hash of each thing that makes it this task
     has_wrappers: bool  # that could change its rewards
@@ -102,6 +111,11 @@ class Task:
             return dataclasses.replace(task, compiled=None, note=note)
         return task
 
+    def read_like(self, known: Space) -> "Task":
+        """The same task, with a Dict's keys in the order that a policy has them in."""
+        ordered = in_order_of(known, self.observation_space)
+        return dataclasses.replace(self, observation_space=ordered)
+
     def numbered_from(self, index: int) -> "Task":
         """The same task for another batch of environments."""
         return dataclasses.replace(self, first_index=index)
@@ -113,16 +127,18 @@ class Task:
         return dataclasses.replace(self, factory=factory)
 
 
-def describe(factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds: float) -> Task:
+def describe(
+    factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds: float, first_index: int = 0
+) -> Task:
     """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
     with contextlib.suppress(Exception):  # an import may take long, and `_make` reports its error
         maker_of(factory.source)
     heartbeat = new_heartbeat()
     heartbeat[TICKS] = 1
     bare: list[Any] = []
-    with seeded(np.random.SeedSequence(0)):
+    with seeded(np.random.SeedSequence(0)), staying():
         with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
-            env = _make(factory, bare.append)
+            env = _make(factory, first_index, bare.append)
         try:
             task = _describe(factory, env, bare[0], may_compile)
         finally:
@@ -130,27 +146,12 @@ def describe(factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds
                 close_all([env], heartbeat)
     if travels or not task.compiled:
         _check_travels(task)
-    return task
+    return task.numbered_from(first_index)
 
 
-def first_observation(task: Task, hang_seconds: float) -> Any:
-    """That of a copy which is made for it. None if that fails, which an actor will report."""
-    heartbeat = new_heartbeat()
-    heartbeat[TICKS] = 1
-    watch = watched(heartbeat, hang_seconds, f"{task.factory.name} to be made and reset")
-    with (
-        seeded(np.random.SeedSequence(0)),
-        watch,
-        contextlib.suppress(Exception),
-        contextlib.closing(task.factory.make()) as env,
-    ):
-        return np.array(env.reset(seed=0)[0], np.float64)
-    return None
-
-
-def _make(factory: EnvFactory, inspect_bare: Callable[[Any], object]) -> Any:
+def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]) -> Any:
     try:
-        env = factory.make(inspect_bare=inspect_bare)
+        env = factory.make(0, index, inspect_bare)
     except Exception as error:
         missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
         if missing and (remedy := factory.remedy()):
@@ -160,7 +161,7 @@ def _make(factory: EnvFactory, inspect_bare: Callable[[Any], object]) -> Any:
             agents = _multi_agent(maker_of(factory.source)) or "pettingzoo" in str(error)
             message = f"{factory.name} {_MULTI_AGENT if agents else old}"
         else:
-            message = f"Cannot make {factory.name}: {type(error).__name__}: {error}"
+            message = f"Cannot make {factory.name}: {explained(error)}"
         raise UnavailableError(message) from error
     if is_vector(env):
         return env
@@ -229,11 +230,13 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         vector_size=env.num_envs if is_vector(env) else None,
         compiled=compiled,
         note=note,
+        wide=may_be_large(observations) and not (compiled or _has_stock_observations(env)),
+        normalises=_normaliser(env),
         title=getattr(spec, "id", type(core).__name__),
         identity=_identity(factory, env),
         has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
         registered_with_wrappers=isinstance(factory.source, EnvSpec) and _may_change_rewards(bare),
-        random_resets=all(type(part).__module__.startswith(_STOCK) for part in parts),
+        random_resets=all(map(is_stock, parts)),
         warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )
@@ -243,6 +246,23 @@ def _all_wrappers(env: Any) -> list[Any]:
     """Outermost first. Those of a vector go on with those of its first environment."""
     core = getattr(env, "unwrapped", env)
     return layers(env) + (layers(core.envs[0]) if isinstance(core, SyncVectorEnv) else [])
+
+
+def _has_stock_observations(env: Any) -> bool:
+    """MuJoCo declares float64 without bounds, and float32 has always served it."""
+    core = getattr(env, "unwrapped", env)
+    core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
+    kinds = {type(wrapper) for wrapper in _all_wrappers(env)}
+    return is_stock(core) and not is_vector(core) and kinds <= {*PLAIN_WRAPPERS, FrameStack}
+
+
+def _normaliser(env: Any) -> str | None:
+    for wrapper in _all_wrappers(env):
+        if "obs_rms" in vars(wrapper) and getattr(wrapper, "update_running_mean", True):
+            return type(wrapper).__name__
+    core = getattr(env, "unwrapped", env)
+    inside = isinstance(core, AsyncVectorEnv) and any(core.call("has_wrapper_attr", "obs_rms"))
+    return "NormalizeObservation" if inside else None
 
 
 def _may_change_rewards(env: Any) -> bool:

@@ -15,10 +15,11 @@ from ...policy.spaces import action_layout, to_actions
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import SKIPPED
+from .autoresets import Autoresets
 from .factory import layers
 from .faults import bad_reward
 from .gym_envs import GymEnvs
-from .info import SUCCESS, of_lane
+from .info import SUCCESS, final_of_lane, of_lane
 from .masks import INFO, METHOD, OBSERVATION
 
 
@@ -28,14 +29,10 @@ class VectorEnvs(GymEnvs):
     def start(self, rng: np.random.Generator) -> None:
         task, lanes = self._task, self._lanes
         seed = int(rng.integers(2**31 - len(lanes.live)))
-        self._env = task.factory.make(seed, task.first_index, self.task_returns.attach)
-        self._envs.append(self._env)
-        self._heartbeat[TICKS] += 1
-        metadata = getattr(self._env, "metadata", {})
-        self._mode = AutoresetMode(metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._env = self._make(seed, task.first_index)
+        self._resets = Autoresets(self._env, task.factory.name, len(lanes.live))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
         self._commands = lanes.commands.copy()
-        self._resetting = np.zeros(len(lanes.live), bool)
         self._strayed = False
         self.restart(seed=seed)
 
@@ -55,6 +52,7 @@ class VectorEnvs(GymEnvs):
         self._commands[lanes.live[:n]] = lanes.commands[:n]
         actions = np.asarray(to_actions(self._task.action_space, self._commands))
         obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
+        info = info or {}
         self._heartbeat[TICKS] += 1
         ended = np.logical_or(terminated, truncated)
         # A lane that has left the rollout keeps its last observation, to be cut at.
@@ -64,18 +62,18 @@ class VectorEnvs(GymEnvs):
             raise bad_reward(self._task.factory.name, rewards[0])
         lanes.rewards[:] = np.ravel(rewards)
         lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
-        if self._mode is AutoresetMode.NEXT_STEP:
-            lanes.ends[self._resetting] = SKIPPED
-            self._resetting = ended & ~self._resetting
+        lanes.ends[self._resets.skipped(lanes.rewards, ended, info)] = SKIPPED
         self._log(info, ended)
         if self._task.has_wrappers:
             for lane in np.flatnonzero(ended):
                 self.task_returns.end(int(lane))
-        if self._mode is AutoresetMode.SAME_STEP:
+        if self._resets.mode is AutoresetMode.SAME_STEP:
             for lane in np.flatnonzero(lanes.ends == CUT):
-                lanes.final_obs[lane] = self._vector(info["final_obs"][lane])
-        by_hand = self._mode is AutoresetMode.DISABLED and ended.any()
-        self._read_masks(obs, info, ~(ended if by_hand else self._resetting))
+                lanes.final_obs[lane] = self._vector(self._resets.final_obs(info, int(lane)))
+                if (lanes.final_obs[lane] == lanes.obs[lane]).all():
+                    self._resets.check_not_overwritten()
+        by_hand = self._resets.mode is AutoresetMode.DISABLED and ended.any()
+        self._read_masks(obs, info, ~(ended if by_hand else self._resets.pending))
         if by_hand:
             obs, info = self._env.reset(options={"reset_mask": ended})
             lanes.obs[live] = self._matrix(obs)[live]
@@ -86,15 +84,19 @@ class VectorEnvs(GymEnvs):
 
     def restart(self, **seed: int) -> None:
         obs, info = self._checked(self._env.reset(**seed), 2)
+        info = info or {}
+        if seed:
+            self._check_spaces(self._env.single_observation_space, self._env.single_action_space)
+            self._check_own_spaces()
         self._lanes.obs[:] = self._matrix(obs)
-        self._resetting.fill(False)
+        self._resets.restarted()
         self._strayed = False
-        for lane in range(len(self._resetting)):
+        for lane in range(len(self._lanes.live)):
             self.info.clear(lane)
             self.task_returns.clear(lane)
         if seed:
-            self._find_masks(info, self._has_mask_method)
-        self._read_masks(obs, info, ~self._resetting)
+            self._find_masks(of_lane(info, 0), self._has_mask_method)
+        self._read_masks(obs, info, np.ones(len(self._lanes.live), bool))
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (envs := getattr(self._core, "envs", None)) and not self._owner(method):
@@ -104,11 +106,18 @@ class VectorEnvs(GymEnvs):
             self._method(method)(*args, **kwargs)
         self._heartbeat[TICKS] += 1
         if self._masks and self._masks.place is METHOD:  # the call may have changed them
-            self._read_masks(None, None, ~self._resetting)
+            self._read_masks(None, None, ~self._resets.pending)
 
     @property
     def _core(self) -> Any:
         return getattr(self._env, "unwrapped", self._env)
+
+    def _check_own_spaces(self) -> None:
+        """A vector of single environments keeps the spaces that those had before their reset."""
+        if isinstance(core := self._core, SyncVectorEnv | AsyncVectorEnv):
+            before = core.single_observation_space, core.single_action_space
+            for own in zip(core.call("observation_space"), core.call("action_space"), strict=True):
+                self._check_spaces(*own, before)
 
     def _owner(self, name: str) -> list[Any]:
         return [part for part in (*layers(self._env), self._core) if hasattr(part, name)][:1]
@@ -127,15 +136,15 @@ class VectorEnvs(GymEnvs):
         return made_of_envs and all(self._core.call("has_wrapper_attr", "action_masks"))
 
     def _log(self, info: Any, ended: Any) -> None:
-        final = info.get("final_info", info) if isinstance(info, Mapping) else {}
+        final = info.get("final_info", info) if isinstance(info, Mapping) else info
         if self.info.asked:
             chosen: Iterable[int] = np.flatnonzero(self._lanes.ends != SKIPPED).tolist()
-        elif isinstance(final, Mapping) and SUCCESS in final:
+        elif not isinstance(final, Mapping) or SUCCESS in final:
             chosen = np.flatnonzero(ended).tolist()
         else:
             return self._lanes.info.fill(np.nan)
         for lane in chosen:
-            self.info.step(lane, entries := of_lane(final if ended[lane] else info, lane))
+            self.info.step(lane, entries := (final_of_lane if ended[lane] else of_lane)(info, lane))
             if ended[lane]:
                 self.info.end(lane, entries)
 

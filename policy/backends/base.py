@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, Observations
+from ...core.arrays import Doubles, Floats, Ints, Observations
 from ..network import Network
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Backend(abc.ABC):
         """A first guess, without the standard deviations. Small heads make a policy explore."""
 
     @abc.abstractmethod
-    def bind(self, params: Floats, scaling: Floats) -> None:
+    def bind(self, params: Floats, scaling: Doubles) -> None:
         """Compute with these weights from now on."""
 
     @abc.abstractmethod

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, Observations, aligned
+from ...core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import address_for, kernel
 from ...kernels.products import WIDE, add_gradient, apply, padded, propagate
@@ -37,7 +37,7 @@ class Mlp(NamedTuple):
     layers: Ints
     first_head: int
     params: Floats
-    scaling: Floats
+    scaling: Doubles
     tile: Floats
     deltas: Floats
     spare: Floats
@@ -52,7 +52,7 @@ class CompiledBackend(Backend):
         super().__init__(network)
         # With fewer rows, adding up the shards' gradients would cost too much beside making them.
         self.shard_rows = max(_SHARD_WORK // network.size, 64)
-        weights = np.zeros(network.size, f32), np.zeros((3, network.inputs), f32)
+        weights = np.zeros(network.size, f32), np.zeros((3, network.inputs))
         tiles = aligned(network.units, _ROW), aligned(network.units, _ROW), aligned(TILE, WIDE)
         layout = network.layers(policy_only), network.first_head
         self.mlp = Mlp(*layout, *weights, *tiles, new_scratch(TILE), 0)
@@ -81,7 +81,7 @@ class CompiledBackend(Backend):
             params[offset : offset + matrix.size] = matrix.ravel()
         return params
 
-    def bind(self, params: Floats, scaling: Floats) -> None:
+    def bind(self, params: Floats, scaling: Doubles) -> None:
         if params is not self.mlp.params or scaling is not self.mlp.scaling:
             self.mlp = self.mlp._replace(params=params, scaling=scaling)
 
@@ -135,12 +135,13 @@ def forward(mlp: Mlp, obs: Observations, rows: Ints) -> None:
     layers, params, scaling, tile = mlp.layers, mlp.params, mlp.scaling, mlp.tile
     n = padded(len(rows))
     for j in range(obs.shape[1]):
-        mean, scale, clip = scaling[0, j], scaling[1, j], scaling[2, j]
+        mean, scale, clip = scaling[0, j], f32(scaling[1, j]), f32(scaling[2, j])
         unit = tile[j]
         for i in range(n):  # the padding must be finite, since it enters sums with a weight of 0
-            unit[i] = obs[np.uint64(rows[i]), j] if i < len(rows) else mean
+            # Centred in float64, so that a large value keeps its last digits.
+            unit[i] = obs[np.uint64(rows[i]), j] - mean if i < len(rows) else 0
         for i in range(n):
-            x = (unit[i] - mean) * scale
+            x = unit[i] * scale
             unit[i] = clip if x > clip else -clip if x < -clip else x
     for k in range(len(layers)):
         source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import torch
 
-from ...core.arrays import Floats, Ints, Observations
+from ...core.arrays import Doubles, Floats, Ints, Observations
 from ...core.errors import InputError
 from ...core.imports import need
 from ...kernels.intrinsics import call
@@ -142,11 +142,12 @@ class TorchBackend(Backend):
         tensors = stored_tensors(towers)
         return np.concatenate([tensor.detach().numpy().ravel() for tensor in tensors])
 
-    def bind(self, params: Floats, scaling: Floats) -> None:
+    def bind(self, params: Floats, scaling: Doubles) -> None:
         self._params = params
         with standard_defaults(self._device):
             self._take_params()
-            self._scaling = torch.from_numpy(scaling).to(self._device)
+            exact = torch.from_numpy(scaling).to(self._device)
+            self._mean, self._scaling = exact[0], exact.float()
 
     def outputs(self, obs: Observations) -> Floats:
         with standard_defaults(self._device), torch.no_grad():
@@ -237,14 +238,14 @@ class TorchBackend(Backend):
         return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
 
     def _forward(self, obs: Observations) -> torch.Tensor:
-        # Images reach the device as bytes.
-        x = torch.from_numpy(obs).to(self._device).to(torch.float32, copy=True)
-        module = self._module
+        x, module = torch.from_numpy(obs).to(self._device), self._module  # images go as bytes
         if module and module.pixel_scale:
-            x *= module.pixel_scale
+            x = x.to(torch.float32, copy=True).mul_(module.pixel_scale)
         else:
-            mean, scale, clip = self._scaling
-            x = ((x - mean) * scale).clamp(-clip, clip)
+            # Centred in float64 where it may be large, so that it keeps its last digits.
+            centred = x.float() - self._scaling[0] if obs.dtype == np.uint8 else x - self._mean
+            _, scale, clip = self._scaling
+            x = (centred.float() * scale).clamp(-clip, clip)
         x = x.view(-1, *module.shape) if module else x
         try:
             with torch.autocast(self._kind, torch.bfloat16, enabled=self._halved):

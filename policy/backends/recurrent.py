@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Floats, Ints, Observations, aligned
+from ...core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ...core.errors import InputError
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import address_for, kernel
@@ -55,7 +55,7 @@ class RecurrentBackend(Backend):
         self.encoder, self.decoder = encoder, CompiledBackend(network.decoder, policy_only)
         self.shard_rows = max(encoder.shard_rows if network.module else 0, 64)
         self._units, self._offset = network.recurrent, network.encoder.size
-        self._identity = np.array([[0], [1], [np.inf]], f32).repeat(self._units, 1)
+        self._identity = np.array([[0], [1], [np.inf]]).repeat(self._units, 1)
         self._zeros = aligned(self._units, self.decoder.mlp.tile.shape[1])
         self._tape = Tape.empty(0, self._units)
         self._places = self._counting = np.zeros(0, np.int64)
@@ -70,7 +70,7 @@ class RecurrentBackend(Backend):
         parts = self.encoder.initial_params(rng, gain), np.hstack(squares).ravel(), biases
         return np.concatenate([*parts, self.decoder.initial_params(rng, head_scale)], dtype=f32)
 
-    def bind(self, params: Floats, scaling: Floats) -> None:
+    def bind(self, params: Floats, scaling: Doubles) -> None:
         n = self._units
         encoder, matrix, biases, rest = np.split(
             params, np.cumsum([self._offset, 3 * n * n, 3 * n])

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...core.arrays import Floats, Observations
+from ...core.arrays import Doubles, Floats, Observations
 from ..network import Network
 from .base import Backend
 from .mlp import CompiledBackend
@@ -31,10 +31,10 @@ class TwinBackend(Backend):
         """Views of the actor's parameters, of each critic's, and of the temperature."""
         return np.split(params, self._ends)
 
-    def bind(self, params: Floats, scaling: Floats) -> None:
+    def bind(self, params: Floats, scaling: Doubles) -> None:
         actor, *critics, _ = self.parts(params)
         self.actor.bind(actor, scaling)
-        unscaled = np.array([[0], [1], [np.inf]], np.float32).repeat(self._network.heads, 1)
+        unscaled = np.array([[0], [1], [np.inf]]).repeat(self._network.heads, 1)
         for critic, own in zip(self.critics, critics, strict=True):
             critic.bind(own, np.hstack([scaling, unscaled]))
 

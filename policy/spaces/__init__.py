@@ -1,6 +1,6 @@
-"""Gymnasium spaces as the network sees them: flat float32 observations and actions."""
+"""Gymnasium spaces as the network sees them: flat observations and actions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ Space = spaces.Space[Any]
 Spaces = tuple[Space, Space]  # of observations, and of actions
 # float32 holds every whole number up to this, and no dense layer should be wider.
 MAX_WIDTH = 2**24
+# From here on, float32 is coarser than a hundredth.
+LARGE = 2**16
 
 
 def _leaves(space: Space) -> Iterator[Space]:
@@ -49,7 +51,8 @@ def observation_size(space: Space) -> int:
     if not 0 < size <= MAX_WIDTH:
         raise InputError(
             f"The observation space {space} flattens to {size:,} numbers; "
-            f"it must have 1 to {MAX_WIDTH:,}."
+            f"it must have 1 to {MAX_WIDTH:,}. A Discrete takes one for each of its values, so "
+            "declare a quantity as a Box."
         )
     return size
 
@@ -62,19 +65,15 @@ def measured(space: Space) -> Flags:
     )
 
 
-def flattener(space: Space) -> Callable[[Any], Any]:
-    """A function from an observation to a vector."""
-    if isinstance(space, spaces.Box):
-        return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
-
-    def flatten(obs: Any) -> Any:
-        try:
-            return spaces.flatten(space, obs)
-        except (LookupError, TypeError, ValueError) as error:
-            cause = f"lacks the key {error}" if type(error) is KeyError else f"is {obs!r:.200}"
-            raise InputError(f"An observation {cause}, but its space is {space}.") from None
-
-    return flatten
+def may_be_large(space: Space) -> bool:
+    """Whether a part has a type and bounds that allow more digits than float32 holds."""
+    boxes = (leaf for leaf in _leaves(space) if isinstance(leaf, spaces.Box))
+    return any(
+        not np.can_cast(box.dtype, np.float32)
+        and (box.high.max() > LARGE or box.low.min() < -LARGE)
+        for box in boxes
+        if box.low.size
+    )
 
 
 class ActionLayout(NamedTuple):
@@ -132,21 +131,30 @@ def action_layout(space: Space) -> ActionLayout:
     return layout
 
 
-def outline(space: Space, any_order: bool = False) -> Any:
+def _outline(space: Space) -> Any:
     """What each flattened entry of an observation is, leaving out its bounds and its type."""
     if isinstance(space, spaces.Dict):
-        parts = {key: outline(part, any_order) for key, part in space.items()}
-        return parts if any_order else list(parts.items())
+        return [(key, _outline(part)) for key, part in space.items()]
     if isinstance(space, spaces.Tuple):
-        return tuple(outline(part, any_order) for part in space)
+        return tuple(map(_outline, space))
     if isinstance(space, spaces.Box):
         return [side for side in space.shape if side != 1]
     return spaces.flatdim(space)
 
 
+def in_order_of(known: Space, given: Space) -> Space:
+    """`given`, with the keys of its Dicts in the order of `known` if they are the same keys."""
+    match known, given:
+        case spaces.Dict(), spaces.Dict() if set(known.keys()) == set(given.keys()):
+            return spaces.Dict([(key, in_order_of(known[key], given[key])) for key in known])
+        case spaces.Tuple(), spaces.Tuple() if len(known) == len(given):
+            return spaces.Tuple(map(in_order_of, known, given))
+    return given
+
+
 def check_alike(name: str, given: Spaces, source: str, known: Spaces) -> None:
     """Refuse observations and actions that would mean something else to a policy."""
-    if outline(given[0]) != outline(known[0]):
+    if _outline(in_order_of(known[0], given[0])) != _outline(known[0]):
         part, why = 0, "observes"
     elif not all(map(np.array_equal, action_layout(given[1]), action_layout(known[1]))):
         part, why = 1, "acts in"

@@ -1,19 +1,20 @@
 """Which observations are images, and which way up they lie."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from ...core.arrays import Ints
 from . import Space
 
 # Anything smaller is more likely a table of features.
 _LEAST_SIDE = 7
 # The least that the strides of the Nature CNN can take.
 LARGE_SIDE = 36
-# A small image whose numbers all lie below this holds codes, not brightness.
-GRID_VALUES = 32
+# The upper bounds of pictures.
+_WHITES = (1, 255)
 
 
 class Geometry(NamedTuple):
@@ -51,12 +52,25 @@ def is_image(space: Space) -> bool:
     return len(space.shape) in axes and Geometry.of(space.shape).side >= _LEAST_SIDE
 
 
-def may_be_grid(space: Space) -> bool:
-    """Whether these observations are shaped like a small image, and are no planes of 0 to 1."""
+def kind_of_image(space: Space) -> Literal["pixels", "grid", "either"]:
+    """What the space says of an image. One frame is no evidence: the first may be black."""
     if not (isinstance(space, spaces.Box) and is_image(space)):
-        return False
-    planes = len(space.shape) > 2 and pixel_scale(space) == 1
-    return Geometry.of(space.shape).side < LARGE_SIDE and not planes
+        return "pixels"
+    side, low, high = Geometry.of(space.shape).side, space.low.min(), space.high.max()
+    like_a_picture = high in _WHITES and low in (0, -1)
+    if side >= LARGE_SIDE:
+        return "pixels" if like_a_picture or holds_bytes(space) else "either"
+    if holds_bytes(space) and high == 1 and len(space.shape) > 2:
+        return "pixels"  # planes, as in MinAtar
+    # MiniGrid's codes claim 0 to 255 too, in a view of the least side or in a whole map.
+    return "either" if like_a_picture and side > _LEAST_SIDE else "grid"
+
+
+def channel_of_each(shape: tuple[int, ...]) -> Ints:
+    """For each number of a flattened image."""
+    frames, channels, height, width, channels_last = Geometry.of(shape)
+    numbers = np.arange(frames * channels * height * width)
+    return (numbers if channels_last else numbers // (height * width)) % channels
 
 
 def pixel_scale(space: Space) -> float | None:

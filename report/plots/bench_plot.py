@@ -12,6 +12,7 @@ from ...trainer.experiments.results import Results, Row
 from ..bench_table import Column, columns_of, method, provenance, time_shares, title
 from ..colours import COLOURS, colours
 from ..lines import Columns, merged
+from ..paths import without_paths
 from .style import GREY, count_ticks, picture
 
 _PART_COLOURS = {
@@ -139,7 +140,7 @@ def _spread(panel: Any, labels: list[str], column: Column) -> None:
         panel.plot([low, high], [place, place], color=colour, linewidth=3)
         panel.plot(value, place, "o", color=colour, markersize=9)
     names = (
-        textwrap.fill(label, 30)
+        textwrap.fill(without_paths(label), 30)
         + f"\n{cell.runs.count(None)} of {len(cell.runs)} missed it" * (None in cell.runs)
         for label, cell in zip(labels, column.cells, strict=True)
     )

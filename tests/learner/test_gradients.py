@@ -46,7 +46,7 @@ def setting(
     stds = 0 if groups else 2
     net = Network(3, hidden, sum(groups) + stds, activation, critic, stds, recurrent=units)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 1.0)
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 1.0)
     steps, estimates = (
         naive.random_steps(rng, n, 3, groups, stds, masked, units),
         Estimates.blank(n),

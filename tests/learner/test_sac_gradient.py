@@ -25,7 +25,7 @@ SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25).model_cop
 
 
 def update(net, params, averaged, steps):
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]], "f").repeat(3, 1), 0.5)
+    weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 0.5)
     batch = Trace.of(SETTINGS, 0.5), steps.for_kernels(), Estimates.blank(ROWS)
     policy = np.zeros(len(steps.final_obs), int), np.zeros(0, int), PARTS, params[:0]
     context = Context(SETTINGS.for_kernels(), *batch, *policy)

@@ -14,7 +14,6 @@ from yimpala.kernels.randomness import new_stream, uniform
 from yimpala.policy import distributions
 from yimpala.policy.backends.mlp import TILE, CompiledBackend
 from yimpala.policy.network import Network
-from yimpala.policy.normalise import Moments, reward_scale
 
 
 @settings(max_examples=60)
@@ -104,19 +103,6 @@ def test_gaussian_samples_have_their_mean_and_covariance():
     actions = draw([], np.log([0.5, 2]), [1, -3], 2)
     np.testing.assert_allclose(actions.mean(0), [1, -3], atol=0.02)
     np.testing.assert_allclose(np.cov(actions.T), np.diag([0.25, 4]), atol=0.05)
-
-
-def test_moments_merge_exactly_far_from_zero():
-    values = np.random.default_rng(0).normal([1e6, 0], [3, 0.01], (900, 2)).astype("f")
-    moments = Moments.empty(2).including(values[:100]).including(values[100:])
-    np.testing.assert_allclose(moments.mean, values.astype(float).mean(0), rtol=1e-9)
-    np.testing.assert_allclose(moments.variance, values.astype(float).var(0), rtol=1e-6)
-
-
-@pytest.mark.parametrize(("constant", "scale"), [(0, 1), (5, 2)])
-def test_returns_that_never_vary_get_a_sane_scale(constant, scale):
-    moments = Moments.empty(1).including(np.full((9, 1), constant, "f"))
-    assert reward_scale(moments) == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(("features", "lanes"), [("", 4), ("+avx", 8), ("+avx512f", 16)])

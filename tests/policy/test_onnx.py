@@ -58,7 +58,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, 
     observations.seed(0)
     samples = [observations.sample() for _ in range(1000)]
     flat = np.array([spaces.flatten(observations, obs) for obs in samples])
-    scaling = np.float32([flat.mean(0), 1 / flat.std(0), np.full(inputs, 1.2)])  # it clips some
+    scaling = np.float64([flat.mean(0), 1 / flat.std(0), np.full(inputs, 1.2)])  # it clips some
     weights = Weights(1, rng.normal(0, 0.4, net.size).astype(np.float32), scaling, 0.25)
     stored = StoredPolicy(store(observations), store(actions), net, weights)
     assert_same(to_onnx(stored), Policy(stored), samples)
@@ -81,7 +81,7 @@ def test_a_dict_can_have_an_input_for_each_key_and_batches_act_alike():
     actions, rng = spaces.MultiDiscrete([3, 4]), np.random.default_rng(0)
     net, samples = Network(16, (8,), 7, "tanh", "shared", 0), [space.sample() for _ in range(200)]
     flat = np.array([spaces.flatten(space, obs) for obs in samples])
-    scaling = np.float32([flat.mean(0), 1 / flat.std(0), np.full(16, 9)])
+    scaling = np.float64([flat.mean(0), 1 / flat.std(0), np.full(16, 9)])
     weights = Weights(1, rng.normal(size=net.size).astype(np.float32), scaling, 1.0)
     stored = StoredPolicy(store(space), store(actions), net, weights)
     policy, batch = Policy(stored), concatenate(space, samples, create_empty_array(space, 200))

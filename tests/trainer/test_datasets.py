@@ -98,8 +98,7 @@ def test_a_dicts_parts_are_matched_by_key_and_other_spaces_are_refused(tmp_path)
     clone = yimpala.pretrain("keys-v0", env=match, out=tmp_path / "a", epochs=100, progress=False)
     assert list(yimpala.load(clone).observation_space) == ["z", "a"]
     assert yimpala.load(clone).act({"z": [1], "a": [-1]}) == pytest.approx([1], abs=0.2)
-    with pytest.raises(yimpala.InputError, match="it observes Dict"):
-        yimpala.evaluate(clone, env=lambda: match("az"))
+    assert yimpala.evaluate(clone, env=lambda: match("az"), episodes=9)["mean_return"] > 0.9
     with pytest.raises(yimpala.InputError, match="it acts in Box"):
         yimpala.pretrain("keys-v0", env=lambda: match(reach=5), out=tmp_path / "b")
 

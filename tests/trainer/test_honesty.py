@@ -88,15 +88,15 @@ def test_rows_show_the_queue_as_the_learner_found_it_and_all_that_was_collected(
 
 
 def test_a_damaged_kernel_cache_is_made_again(tmp_path):
-    script = "import numpy as np; from yimpala.policy.normalise import Moments as M;"
-    script += "print(M.empty(1).including(np.float32([[1], [3]])).mean)"
+    script = "import numpy as np; from yimpala.policy.normalise import Statistics as S;"
+    script += "print(S.empty(1).including(np.float32([[1], [3]]), np.ones(1)).table[1])"
     variables = WITH_TOYS | {"NUMBA_CACHE_DIR": str(tmp_path)}
     for pattern in ("none", "*.nbc"):
         for file in tmp_path.rglob(pattern):
             file.write_bytes(b"")
         done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
         assert (done.stdout, done.stderr) == (b"[2.]\n", b"")
-        assert [file.stat().st_size > 0 for file in tmp_path.rglob("*.nb?")] == [True]
+        assert [file.stat().st_size > 0 for file in tmp_path.rglob("*.nb?")] == [True] * 2
 
 
 def test_an_eoferror_is_not_taken_for_ctrl_c(train, tmp_path):

@@ -28,7 +28,7 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
         given = steps.obs, steps.actions, steps.masks
         expected, _ = naive.log_prob_and_entropy(net, groups, params, *given)
         np.testing.assert_allclose(steps.log_probs, expected, atol=1e-5)
-    scaling = np.float32([[0], [1], [np.inf]]).repeat(net.inputs, 1)
+    scaling = np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1)
     policy = StoredPolicy.of(plan.task.spaces, net, Weights(0, params, scaling, 1.0))
     for sampler in (None, np.random.default_rng(0)):
         assert len(list(play(plan.task, policy, 20, 0, 3, sampler, copies=2))) == 20
@@ -103,12 +103,12 @@ def test_a_mask_that_is_not_heeded_is_mentioned_once(env, tmp_path):
     assert done.stderr.count("give --action-mask") == 1
 
 
-def test_a_masked_policy_warns_without_a_mask_and_resumes_bit_for_bit(train):
+def test_a_masked_policy_refuses_to_act_without_a_mask_and_resumes_bit_for_bit(train):
     options = {"env": "problems:CompiledDoors-v0", "action_mask": True, "mode": "sync"}
     whole, half = train(steps=8192, **options), train(steps=4096, **options)
     resumed = yimpala.resume(half, steps=8192, progress=False)
     assert resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]
-    with pytest.warns(UserWarning, match="trained with action masks"):
+    with pytest.raises(yimpala.InputError, match="trained with action masks"):
         yimpala.load(whole).act([1])
 
 

@@ -62,8 +62,9 @@ def test_the_users_own_cut_is_named_too(run):
     assert "2 of these episodes were cut" in done.stdout
 
 
-def test_a_cut_score_is_never_the_best(train, capfd):
-    summary = train(troubles.BrieflyGuarded, eval_every=4, **TINY).summary
+def test_a_cut_score_is_never_the_best(train, capfd, monkeypatch):
+    monkeypatch.setenv("GUARD_STEPS", "100")
+    summary = train(troubles.Inheriting, eval_every=4, **TINY).summary
     assert (summary["last_eval"]["cut_episodes"], summary["best_eval"]) == (1, None)
     assert "cannot be the best" in capfd.readouterr().err
 

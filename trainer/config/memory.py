@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
+
 from ...actors.collector import RolloutSpec
 from ...core.errors import InputError
 from ...learner.update.shards import shard_count
 from ...policy.backends.mlp import TILE
 from ...policy.network import Network
+from ...policy.spaces import Space
+from ...policy.spaces.reading import parts_of
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
 from ...replay.transitions import transition_type
@@ -19,6 +23,7 @@ _CHILD_BYTES = 150e6
 _INSTANCE_BYTES = 500e6  # Python, an engine and numba while it compiles
 _GYM_ENV_BYTES = 10e3
 _TORCH_BYTES = 250e6
+_WIDE = 20_000  # inputs or outputs
 
 
 class Memory(NamedTuple):
@@ -49,6 +54,32 @@ def check_dataset(net: Network, sizes: Sizes, steps: int, name: str) -> None:
         )
 
 
+def replay_capacity(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> int:
+    """A run that stops at its steps, after one more batch, needs no room for more."""
+    batch = schedule.batch_size + schedule.actors * rollouts.envs * rollouts.room
+    return min(config.replay_size, config.steps + batch) if config.steps else config.replay_size
+
+
+def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
+    """Where a space is what makes a network or a batch too large, blame that and no option."""
+    coded = [p for p in parts_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
+    one_hot = sum(flatdim(part.space) for part in coded)
+    too_large = net.size > MAX_PARAMETERS
+    if one_hot > _WIDE and (too_large or 16 * one_hot * config.batch_size > memory_bytes()):
+        part = max(coded, key=lambda part: flatdim(part.space))
+        raise InputError(
+            f"The {part.name} is {part.space}, which takes an input for each value: "
+            f"{flatdim(part.space):,} are too many. If it is a quantity, declare it as a Box. If "
+            "it numbers states, observe a state's features, as a MultiDiscrete or a Box."
+        )
+    if net.heads > _WIDE and too_large:
+        raise InputError(
+            f"The action space {actions} takes an output for each choice: {net.heads:,} are too "
+            "many. If it is a quantity, declare it as a Box. If it numbers combinations, declare "
+            "their parts as a MultiDiscrete."
+        )
+
+
 def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> Memory:
     """Add up the buffers at their fullest."""
     net, actors, queue_size = rollouts.network, schedule.actors, config.queue_size or 0
@@ -76,7 +107,7 @@ def estimate_memory(config: Config, rollouts: RolloutSpec, schedule: Schedule) -
     needs = {
         sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
-        "replay_size": config.replay_size * replayed,
+        "replay_size": replay_capacity(config, rollouts, schedule) * replayed,
         "replay_ratio, sample_size or batch_size": drawn,
         ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
         "actors or envs_per_actor": here * child,

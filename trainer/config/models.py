@@ -1,10 +1,11 @@
 """Chooses the network and the default presets for a task's spaces."""
 
+from importlib.util import find_spec
+
 import numpy as np
 from gymnasium import spaces
 from msgspec.structs import replace
 
-from ...actors.envs.task import Task, first_observation
 from ...core.errors import InputError
 from ...core.imports import need
 from ...learner.algorithms import algorithm_named
@@ -12,12 +13,11 @@ from ...policy.model_classes import MLPS
 from ...policy.network import Module, Network
 from ...policy.spaces import Space, action_layout, measured, observation_size
 from ...policy.spaces.images import (
-    GRID_VALUES,
     LARGE_SIDE,
     Geometry,
     holds_bytes,
     is_image,
-    may_be_grid,
+    kind_of_image,
     pixel_scale,
 )
 from .options import Config
@@ -37,12 +37,14 @@ def preset_kinds(config: Config, observations: Space, actions: Space, cheap: boo
     return [kind for kind, applies in kinds.items() if applies]
 
 
-def kind_of_images(config: Config, task: Task | None) -> str:
-    """What `auto` stands for. Bounds do not tell: MiniGrid's small numbers claim 0 to 255."""
-    if config.images != "auto" or task is None or not may_be_grid(task.observation_space):
-        return "pixels" if config.images == "auto" else config.images
-    obs = first_observation(task, config.hang_seconds)
-    return "grid" if obs is not None and np.abs(obs).max(initial=0) < GRID_VALUES else "pixels"
+def kind_of_images(config: Config, observations: Space) -> str:
+    """What `auto` stands for."""
+    if config.images != "auto":
+        return config.images
+    kind = kind_of_image(observations)
+    has_cnn = not algorithm_named(config.algo).off_policy and find_spec("torch")
+    uses_mlp = config.model in MLPS or (config.model == "auto" and not has_cnn)
+    return "grid" if kind == "either" and uses_mlp else kind
 
 
 def chosen_model(config: Config, observations: Space, compiled: bool = False) -> str:
@@ -109,7 +111,8 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
     if config.model in MLPS:
         return network
     shape = observations.shape if isinstance(observations, spaces.Box) else ()
-    scale = None if config.images == "grid" else pixel_scale(observations)
-    module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale)
+    scale = pixel_scale(observations) if config.images == "pixels" else None
+    pooled = config.images == "either" and holds_bytes(observations)
+    module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled=pooled)
     network = replace(network, hidden=(), activation="relu", module=module)
     return replace(network, module=measure(network.encoder if network.recurrent else network))

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import typing
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -16,6 +17,7 @@ from ...actors.envs.info import InfoKey
 from ...core.errors import InputError, suggestion
 from ...core.files import read_whole
 from ...learner.settings import Cost, Count, Positive, Real, Settings, Whole, option
+from ...policy.model_classes import CNNS, MLPS
 from ...replay.schedule import Mode
 from ..storage.migrations import CONFIG_FORMAT
 
@@ -65,7 +67,7 @@ def _path_text(value: Any) -> Any:
 class Config(Settings):
     """Every option of a run."""
 
-    env: str | None = option(None, "A Gymnasium id, or module:Id-v0.")
+    env: str | None = option(None, "A Gymnasium id, module:Id-v0, module:Class or module:function.")
     env_args: dict[str, Any] = option({}, "An argument of the environment, as NAME=VALUE.")
     preprocess: Literal["none", "atari", "grey"] = option(
         "none", "Gymnasium's standard treatment of frames, inside all wrappers."
@@ -79,8 +81,9 @@ class Config(Settings):
         (),
         "An entry of `info` to log for each episode: KEY for its last value, KEY:sum or KEY:mean.",
     )
-    images: Literal["auto", "pixels", "grid"] = option(
-        "auto", "pixels are scaled by their bounds; a grid of small numbers is standardised."
+    images: Literal["auto", "pixels", "grid", "either"] = option(
+        "auto",
+        "pixels: a CNN, scaled by bounds. grid: the MLP. either: a CNN, standardised.",
     )
     native: bool = option(True, "Use a compiled environment where it is the same task.")
     init: Annotated[str | None, BeforeValidator(_path_text)] = option(
@@ -152,7 +155,20 @@ class Config(Settings):
         """TOML and flags have no null, so "none" unsets an option that can be unset."""
         optional = {name for name, field in cls.model_fields.items() if field.default is None}
         return {
-            name: None if name in optional and isinstance(value, str) and value == "none" else value
+            name: None
+            if name in optional and isinstance(value, str) and value.lower() == "none"
+            else value
+            for name, value in values.items()
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """PPO is ppo, and Sync is sync."""
+        return {
+            name: value.lower()
+            if isinstance(value, str) and value.lower() in _words(name)
+            else value
             for name, value in values.items()
         }
 
@@ -228,6 +244,17 @@ class Config(Settings):
         return tomli_w.dumps({"format": CONFIG_FORMAT.version, **values}).encode()
 
 
+def choices(name: str) -> tuple[str, ...]:
+    """The values that a user can give an option which has only a few."""
+    kind = field.annotation if (field := Config.model_fields.get(name)) else None
+    values = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+    return tuple(value for value in values if value != "cloning")  # only `pretrain` sets that
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return ("auto", *MLPS, *CNNS) if name == "model" else choices(name)
+
+
 class Playing(pydantic.BaseModel):
     """The arguments of a command that plays a policy."""
 
@@ -241,6 +268,7 @@ class Playing(pydantic.BaseModel):
     env_args: Any = {}
     wrappers: Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)] = ()
     no_wrappers: bool = False
+    trust: bool = False  # the run may name any code
 
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
@@ -269,6 +297,9 @@ def _explain(error: Any) -> str:
         if isinstance(error["input"], dict) and name not in _SB3_NAMES and "arg" not in hint:
             return f"Unknown option or table [{name}]: in a file, options stand at the top."
         return f"Unknown option {name!r}.{hint}"
+    if error["type"] == "literal_error" and choices(name):
+        *first, last = map(repr, choices(name))
+        reason = f"it should be {', '.join(first)} or {last}"
     return f"Bad {name} {error['input']!r:.60}: {reason}."
 
 

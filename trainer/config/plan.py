@@ -7,7 +7,7 @@ from typing import Any
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
-from ...actors.envs.factory import EnvFactory, EnvSource, find_spec, preprocessed, same_id
+from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
 from ...actors.envs.task import Task, describe
 from ...core.errors import InputError, warn
 from ...learner.algorithms import algorithm_named
@@ -21,7 +21,7 @@ from ...replay.sources import Sampling
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
 from ..storage.returns import Target
-from .memory import Memory, estimate_memory
+from .memory import Memory, check_widths, estimate_memory, replay_capacity
 from .models import network_of
 from .options import Config
 
@@ -52,6 +52,7 @@ class Plan:
         rollouts = RolloutSpec(task, network, envs, unroll, episodic, config.gamma)
         size = None if episodic else envs * unroll
         schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
+        check_widths(config, network, *task.spaces)
         memory = estimate_memory(config, rollouts, schedule)
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
         # Each waiting actor calls again after this long. Together they must not crowd out the rest.
@@ -69,6 +70,11 @@ class Plan:
     def environments(self) -> int:
         """Those of all actors."""
         return self.schedule.actors * self.rollouts.envs
+
+    @property
+    def replay_capacity(self) -> int:
+        """The most steps that a replay buffer will hold."""
+        return replay_capacity(self.config, self.rollouts, self.schedule)
 
     @property
     def target(self) -> Target | None:
@@ -149,10 +155,10 @@ def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None)
     """Environment arguments that the user gave, over stored ones."""
     if not isinstance(given, Mapping):
         return given  # for the config to refuse
-    return {**stored, **with_booleans(find_spec(env) if isinstance(env, str) else env, given)}
+    return {**stored, **with_booleans(find_source(env) if isinstance(env, str) else env, given)}
 
 
-def task_of(config: Config, env: EnvSource | None) -> Task:
+def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task:
     """The config's task, made from `env` if that is given."""
     source = config.env if env is None else env
     if source is None:
@@ -165,7 +171,8 @@ def task_of(config: Config, env: EnvSource | None) -> Task:
     # A compiled rollout cannot call PyTorch.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
-        task = describe(factory, may_compile, config.engine != "embedded", config.hang_seconds)
+        travels = config.engine != "embedded"
+        task = describe(factory, may_compile, travels, config.hang_seconds, first_index)
     except InputError as error:
         if config.preprocess == "none":
             raise

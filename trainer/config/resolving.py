@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...actors.envs.factory import EnvSource, find_spec, same_id
+from ...actors.envs.factory import EnvSource, find_source, same_id
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...learner.algorithms import algorithm_named
 from ..storage.folder import RunFolder
+from ..storage.trust import check_stored, is_in_run
 from . import presets
 from .cores import default_actors
 from .models import chosen_model, kind_of_images, preset_kinds
@@ -48,6 +49,7 @@ def resolve(
     options: Mapping[str, Any],
     preset: str | None = None,
     file: str | Path | None = None,
+    trust: bool = False,
 ) -> Plan:
     """Layer the defaults, the preset, the file and `options`, in that order."""
     filed, stored_by_run = filed_options(file)
@@ -62,16 +64,28 @@ def resolve(
         given["env"] = env if isinstance(env, str) else None
 
     typed, inherited = set(options if stored_by_run else given), _inherited(given)
+    if not trust:
+        if file is not None and (stored_by_run or is_in_run(Path(file))):
+            _check_stored(file, filed, env, options)
+        _check_stored(given.get("init"), inherited, env, given)
     given = inherited | given
     # A function makes the environment as the user wants it, unless a preset is asked for.
     named = validate({"env": given.get("env")}).env
     stored, source = inherited.get("env_args", {}), named or env
     given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
-    given = presets.shaping(preset, named and find_spec(named).id) | given
+    given = presets.shaping(preset, named and getattr(find_source(named), "id", None)) | given
 
     first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
     task = task_of(first, env)
-    given["images"] = kind_of_images(first, task)
+    if task.normalises:
+        raise InputError(
+            f"{task.factory.name} is wrapped in {task.normalises}, whose statistics would differ "
+            "in each copy and be missing from the saved policy. Leave it out, with any wrapper "
+            "that clips its results: yimpala normalises observations itself, and saves how."
+        )
+    if run := validate({"init": given.get("init")}).init:
+        task = task.read_like(RunFolder(run).policy().known_spaces[0])
+    given["images"] = kind_of_images(first, task.observation_space)
     kinds = preset_kinds(
         first.model_copy(update={"images": given["images"]}),
         *task.spaces,
@@ -100,6 +114,20 @@ def resolve(
     return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned))
 
 
+def _check_stored(
+    origin: object, stored: Mapping[str, Any], env: EnvSource | None, over: Mapping[str, Any]
+) -> None:
+    """Check those of a run's options that the user's own do not replace."""
+    names = {"env", "env_args", "wrappers", "model", "address"} & stored.keys()
+    used = dict(validate({name: stored[name] for name in names - {"address"}}))
+    used["address"] = None if stored.get("address") == "none" else stored.get("address")
+    replaced = over.keys() - {"env_args"} | ({"env"} if env is not None else set())
+    if isinstance(arguments := over.get("env_args"), Mapping):
+        used["env_args"] = {n: x for n, x in used["env_args"].items() if n not in arguments}
+    if names:
+        check_stored(origin, {name: used[name] for name in names - replaced})
+
+
 def _names_another(named: object, env: str) -> bool:
     return isinstance(named, str) and named != "none" and not same_id(named, env)
 
@@ -112,7 +140,7 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     env = given.get("env", source.env)
     own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
     names = _NETWORK + _ENVIRONMENT * own
-    if source.action_mask and not algorithm_named(source.algo).fine_tuned_by:
+    if RunFolder(run).policy().network.masked:
         names += ("action_mask",)
     if algorithm_named(source.algo).off_policy:
         # No other algorithm has its policy, and its critics are in those units.

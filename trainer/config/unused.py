@@ -59,7 +59,7 @@ def _rules(plan: Plan) -> list[tuple[object, str, Collection[str]]]:
             ["lr_schedule", "lr_floor"],
         ),
         (config.replay_share or algorithm.off_policy, "without a replay_share", ["replay_size"]),
-        (config.eval_every, "without eval_every", ["eval_episodes", "best_by"]),
+        (config.eval_every, "without eval_every", ["eval_episodes"]),
         (slowed, "unless delay_kind is slow-actor", ["slow_factor"]),
         (config.engine != "embedded", "to the embedded engine", _ON_CLUSTERS),
         (not network.module, f"to the model {config.model}", ["hidden", "activation"]),

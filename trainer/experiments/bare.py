@@ -12,6 +12,7 @@ import numpy as np
 from ...actors.collector import Collector, RolloutSpec
 from ...actors.episodes import Transcript, play
 from ...core.codec import encode
+from ...core.files import staying
 from ...core.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
 from ...kernels.randomness import generator
@@ -27,7 +28,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
     measure = _batch_cost if spec.task.compiled or spec.task.vector_size else _single_cost
-    with one_blas_thread(), seeded(np.random.SeedSequence(seed)):
+    with one_blas_thread(), staying(), seeded(np.random.SeedSequence(seed)):
         costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)
 

@@ -29,6 +29,7 @@ class Request:
     preset: str | None
     file: str | Path | None
     command: str  # to cite the results by
+    trust: bool = False
 
     @property
     def function(self) -> EnvSource | None:
@@ -48,16 +49,20 @@ class Request:
             else:
                 options[name] = value
         preset = options.pop("preset", self.preset)
-        plan = resolve(self.env, options, preset, self.file)
+        plan = resolve(self.env, options, preset, self.file, self.trust)
         given = filed_options(self.file)[0] | options
         if all(given.get(name) in (None, "none") for name in ("steps", "seconds")):
             options |= stop or {"steps": plan.config.budget}
-        endless = resolve(self.env, options | {"target_return": None}, preset, self.file)
+        endless = resolve(
+            self.env, options | {"target_return": None}, preset, self.file, self.trust
+        )
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
     def score(self, config: Config, folder: RunFolder, seed: int) -> dict[str, Any]:
         """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
         policy, asked = folder.policy(), Playing(episodes=_EVAL_EPISODES, seed=seed)
+        if policy.network.module and policy.network.module.name != config.model:
+            raise InputError(f"{folder.path} holds another model than {config.model}.")
         task = evaluation.stock_task(config, self.function, policy)
         return evaluation.score(task, policy, asked, config)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import InputError, RunError
+from ...core.errors import InputError, RunError, explained
 from ...core.files import json_text
 from ...core.identity import Identity
 from ...policy.model_classes import CNNS, model_class
@@ -116,7 +116,7 @@ def scoring() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(f"Scoring the run failed: {type(error).__name__}: {error}") from error
+        raise RunError(f"Scoring the run failed: {explained(error)}") from error
 
 
 def cause(error: Exception) -> str:

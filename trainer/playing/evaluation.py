@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,18 @@ from ..config.options import Config, Playing, validate
 from ..config.plan import played_on, task_of, with_arguments
 from ..display import Display
 from ..storage.folder import RunFolder
+from ..storage.trust import check_stored
 from .scores import ENDLESS, figures_of
 
 
 def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play a run's policy on the stock environment, with the run's wrappers."""
-    config = playing_config(RunFolder(run).config(), env, asked)
-    policy = saved_policy(run, asked.best)
-    found = score(stock_task(config, env, policy), policy, asked, config)
+    config, policy = (
+        playing_config(RunFolder(run), env, asked),
+        saved_policy(run, asked.best, asked.trust),
+    )
+    task = stock_task(config, env, policy, free_index(RunFolder(run)))
+    found = score(task, policy, asked, config)
     warn_if_endless(found, asked)
     return found
 
@@ -57,18 +61,44 @@ def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
             )
 
 
-def playing_config(config: Config, env: EnvSource | None, asked: Playing) -> Config:
+def playing_config(folder: RunFolder, env: EnvSource | None, asked: Playing) -> Config:
     """A run's config, with the changes to its environment that were asked for."""
-    config = played_on(config, env)
+    config = played_on(folder.config(), env)
+    own_wrappers = () if asked.no_wrappers else config.wrappers
+    if not asked.trust:
+        given = asked.env_args if isinstance(asked.env_args, Mapping) else {}
+        stored = {
+            "env": config.env if env is None else None,
+            "env_args": {name: x for name, x in config.env_args.items() if name not in given},
+            "wrappers": own_wrappers,
+            "model": config.model,
+        }
+        check_stored(folder.config_file, stored)
     arguments = with_arguments(config.env_args, asked.env_args, env or config.env)
-    wrappers = (*(() if asked.no_wrappers else config.wrappers), *asked.wrappers)
+    wrappers = (*own_wrappers, *asked.wrappers)
     return validate(dict(config) | {"env_args": arguments, "wrappers": wrappers})
 
 
-def saved_policy(run: str | Path, best: bool) -> StoredPolicy:
+def free_index(folder: RunFolder) -> int:
+    """An `env_index` from which on no environment of the run is alive."""
+    if not folder.lock.in_use():
+        return 0
+    config = folder.config()
+    batches = (config.actors or 0) + bool(config.eval_every)  # an evaluator holds no more than one
+    return batches * (config.envs_per_actor or 0)
+
+
+def check_model(policy: StoredPolicy, origin: object, trust: bool) -> StoredPolicy:
+    """Building a policy imports its model."""
+    if policy.network.module and not trust:
+        check_stored(origin, {"model": policy.network.module.name})
+    return policy
+
+
+def saved_policy(run: str | Path, best: bool, trust: bool) -> StoredPolicy:
     """A run's last or best policy, with a warning if the run has trained on since."""
     folder = RunFolder(run)
-    policy = folder.policy(best)
+    policy = check_model(folder.policy(best), folder.path, trust)
     if warning := folder.unsaved():
         Display(False).notice(f"Warning: {warning} This is that checkpoint's policy.")
     return policy
@@ -115,8 +145,11 @@ def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> d
     }
 
 
-def stock_task(config: Config, env: EnvSource | None, policy: StoredPolicy) -> Task:
+def stock_task(
+    config: Config, env: EnvSource | None, policy: StoredPolicy, first_index: int = 0
+) -> Task:
     """A run's task as Gymnasium steps it, for a policy of that run."""
-    task = task_of(config.model_copy(update={"native": False, "engine": "embedded"}), env)
+    stock = config.model_copy(update={"native": False, "engine": "embedded"})
+    task = task_of(stock, env, first_index)
     policy.check_fits(task.factory.name, task.spaces)
-    return task
+    return task.read_like(policy.known_spaces[0])

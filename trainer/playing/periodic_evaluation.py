@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 
 import msgspec
@@ -17,6 +16,7 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..config.options import Config
+from ..storage.peak import rank
 from ..storage.progress import Evaluations, Score
 from .scores import ENDLESS, figures_of, rewards_drift
 
@@ -114,15 +114,8 @@ class PeriodicEvaluator:
             scores.best, scores.best_weights = score, weights
 
     def _rank(self, score: Score) -> tuple[float, float]:
-        """The return breaks ties. A score that lacks the key comes last."""
-        key, _, end = (self._config.best_by or "").partition(":")
-        total = score.mean_return
-        if rewards_drift(self._task.reward_wrappers) and score.task_return is not None:
-            total = score.task_return
-        figures = {"": 0, "mean_return": total, "mean_length": score.mean_length}
-        if (value := (figures | score.info).get(key)) is None:
-            return -math.inf, total
-        return -value if end == "min" else value, total
+        by_task = rewards_drift(self._task.reward_wrappers)
+        return rank(msgspec.structs.asdict(score), self._config.best_by, by_task)
 
     def _fail(self, cause: Exception) -> None:
         self.close()

@@ -13,6 +13,7 @@ from ...actors.envs.task import Task
 from ...actors.episodes import Outcome, Transcript
 from ...core.child import in_main_thread
 from ...core.errors import InputError
+from ...core.files import staying
 from ...kernels.global_generators import seeded
 from ...policy.stored import StoredPolicy
 from ...replay import datasets
@@ -20,7 +21,14 @@ from ...replay.trajectory import Episode
 from ..config.options import Playing
 from ..display import Display
 from ..storage.folder import RunFolder
-from .evaluation import playing, playing_config, saved_policy, stock_task, warn_if_endless
+from .evaluation import (
+    free_index,
+    playing,
+    playing_config,
+    saved_policy,
+    stock_task,
+    warn_if_endless,
+)
 from .scores import figures_of
 
 
@@ -28,9 +36,9 @@ def record(
     run: Path, dataset: str, env: EnvSource | None, asked: Playing, progress: bool
 ) -> dict[str, Any]:
     """Record on the stock environment, with the run's wrappers."""
-    config = playing_config(RunFolder(run).config(), env, asked)
-    stored = saved_policy(run, asked.best)
-    task = stock_task(config, env, stored)
+    config = playing_config(RunFolder(run), env, asked)
+    stored = saved_policy(run, asked.best, asked.trust)
+    task = stock_task(config, env, stored, free_index(RunFolder(run)))
     if task.vector_size:
         raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
     hang_seconds = config.hang_seconds
@@ -47,7 +55,7 @@ def _record(
 ) -> dict[str, Any]:
     rng, transcript = np.random.default_rng(asked.seed), list[Episode]()
     seeds = (int(rng.integers(2**31)) for _ in itertools.count())
-    recorded, outcomes = task.wrapped(Transcript, transcript, seeds), list[Outcome]()
+    recorded, outcomes = task.wrapped(Transcript, transcript, seeds, task.masked), list[Outcome]()
 
     def finished() -> Iterator[Episode]:
         for outcome in played:
@@ -56,8 +64,8 @@ def _record(
             yield transcript.pop()
 
     # Minari reads only its spec and its spaces.
-    with seeded(np.random.SeedSequence(asked.seed)):
-        close_all([example := task.factory.make(asked.seed)])
+    with seeded(np.random.SeedSequence(asked.seed)), staying():
+        close_all([example := task.factory.make(asked.seed, task.first_index)])
     kind = "Sampled" if asked.sample else "The likeliest"
     bar = Display(progress).bar("Recording", asked.episodes)
     with playing(recorded, stored, asked, rng, hang_seconds) as played, bar as advance:

@@ -23,7 +23,9 @@ from ...core.files import (
     writing,
 )
 from ...core.formats import FormatError
+from ...learner import reward_scale
 from ...learner.learner import LearnerState
+from ...policy import normalise
 from ...policy.model_classes import CNNS
 from ...policy.stored import StoredPolicy
 from ..config.options import Config, read_options, validate
@@ -51,14 +53,23 @@ class Checkpoint(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
         state, net = self.learner, self.policy.network
-        kept = (stone.weights for stone in self.counters.progress.milestones)
+        progress = self.counters.progress
+        kept = (stone.weights for stone in (*progress.milestones, progress.peak) if stone)
         for weights in (state.weights, self.counters.evaluations.best_weights, *kept):
             (weights or state.weights).check_fits(net)
-        moments = state.observations, state.returns
-        shapes = [array.shape for m in moments for array in (m.mean, m.variance)]
-        adam = 2 + net.squashed, net.size
-        if [state.adam.shape, *shapes] != [adam, (net.inputs,), (net.inputs,), (1,), (1,)]:
+        arrays = state.adam, state.observations.table, state.returns.table
+        if [(array.shape, array.dtype.char) for array in arrays] != [
+            ((2 + net.squashed, net.size), "f"),
+            ((normalise.ROWS, net.inputs), "d"),
+            ((reward_scale.ROWS, reward_scale.BANDS), "d"),
+        ]:
             raise ValueError("its arrays do not fit its network")
+
+    def best_policy(self) -> StoredPolicy:
+        """By evaluation, or else by training, or else the last."""
+        peak = self.counters.progress.peak
+        best = self.counters.evaluations.best_weights or (peak and peak.weights)
+        return self.policy.with_weights(best) if best else self.policy
 
 
 def claim(out: str | Path | None, name: str) -> Path:
@@ -133,12 +144,12 @@ class RunFolder:
             raise InputError(f"{self.config_file}: {error}") from None
 
     def policy(self, best: bool = False) -> StoredPolicy:
-        """The last policy, or the best that periodic evaluation found."""
+        """The last policy, or the best."""
         file = self.best_file if best else self.policy_file
         if not (self.is_run or file.exists()):
             raise self._no_run()
         if best and not file.exists():
-            raise InputError(f"{self.path} has no best policy: --eval-every scored none in full.")
+            raise InputError(f"{self.path} has no best policy, only its last one.")
         return self.trusted(read_policy(file))
 
     def summary(self) -> dict[str, Any]:
@@ -175,8 +186,7 @@ class RunFolder:
         file, policy = self.checkpoint_file(checkpoint.learner.weights.version), checkpoint.policy
         self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
-        if best := checkpoint.counters.evaluations.best_weights:
-            self.write(self.best_file, record_bytes(policy.with_weights(best), POLICY_FORMAT))
+        self.write(self.best_file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
         self.write(self.summary_file, _json(summary))
         sync_folder(self._checkpoints)  # before an old one goes
         with writing(self._checkpoints):
@@ -213,7 +223,7 @@ class RunFolder:
         for folder in (self._checkpoints, self.tensorboard_folder, self.replay_folder):
             shutil.rmtree(folder, ignore_errors=True)
         files = (self.config_file, self.summary_file, self.metrics_file, self.policy_file)
-        for file in (*files, self.csv_file, self._root / ".lock"):
+        for file in (*files, self.best_file, self.csv_file, self._root / ".lock"):
             file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._root.rmdir()

@@ -8,6 +8,15 @@ import numpy as np
 from ...core.formats import Fields, Format
 
 
+def _array(packed: Any) -> Any:
+    kind, shape, data = packed
+    return np.frombuffer(data, kind).reshape(shape)
+
+
+def _packed(array: Any) -> Any:
+    return array.dtype.str, array.shape, array.tobytes()
+
+
 def _config_2(config: Fields) -> Fields:
     """Format 1 took all that is shaped like an image for pixels."""
     unused = {"action_mask": False, "info": [], "best_by": "none", "recurrent": 0}
@@ -21,9 +30,7 @@ def _policy_2(policy: Fields) -> Fields:
 
 def _with_lengths(running: Any, elapsed: Any) -> Any:
     """An actor's running figures, which had no column for the episodes' lengths."""
-    columns = (np.frombuffer(data, kind).reshape(shape) for kind, shape, data in (running, elapsed))
-    table = np.column_stack(list(columns))
-    return table.dtype.str, table.shape, table.tobytes()
+    return _packed(np.column_stack([_array(running), _array(elapsed)]))
 
 
 def _checkpoint_2(checkpoint: Fields) -> Fields:
@@ -61,8 +68,32 @@ def _config_3(config: Fields) -> Fields:
 
 
 def _checkpoint_3(checkpoint: Fields) -> Fields:
-    """All that format 3 adds has a default."""
-    return checkpoint
+    """Format 2 had plain moments for its statistics."""
+    from ...learner.reward_scale import RewardScale  # late, for a quick --help
+    from ...policy.normalise import Statistics
+
+    learner, counters = checkpoint["learner"], checkpoint["counters"]
+    seen, returns = learner["observations"], learner["returns"]
+    statistics = Statistics.of(seen["count"], _array(seen["mean"]), _array(seen["variance"]))
+    scale = RewardScale.of(returns["count"], *(_array(returns[x])[0] for x in ("mean", "variance")))
+    learner["observations"] = {"table": _packed(statistics.table)}
+    learner["returns"] = {"table": _packed(scale.table), "factor": scale.factor}
+    kept = [weights for weights, *_ in counters["progress"]["milestones"]]
+    for weights in filter(
+        None, [learner["weights"], counters["evaluations"]["best_weights"], *kept]
+    ):
+        _widen_scaling(weights)
+    return checkpoint | {"policy": _policy_3(checkpoint["policy"])}
+
+
+def _policy_3(policy: Fields) -> Fields:
+    _widen_scaling(policy["weights"])
+    return policy
+
+
+def _widen_scaling(weights: Fields) -> None:
+    """Format 2 kept it in float32."""
+    weights["scaling"] = _packed(_array(weights["scaling"]).astype(np.float64))
 
 
 def _diverged(trial: Fields) -> bool:
@@ -83,7 +114,7 @@ def _tuning_2(tuning: Fields) -> Fields:
 # A new option needs a migration here that gives old runs the value under which they were trained.
 CONFIG_FORMAT = Format(_config_2, _config_3)
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
-POLICY_FORMAT = Format(_policy_2)
+POLICY_FORMAT = Format(_policy_2, _policy_3)
 CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3)
 SEGMENT_FORMAT = Format()
 SUMMARY_FORMAT = Format()

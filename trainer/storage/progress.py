@@ -9,6 +9,7 @@ from ...learner.loop import LearnerTime
 from ...policy.weights import Weights
 from ...replay.roles import EnvCall
 from .milestones import Milestone, thinned
+from .peak import Peak
 from .returns import MIN_EPISODES, ReturnWindow
 
 
@@ -44,6 +45,7 @@ class Progress(msgspec.Struct):
     steps_to_target: int | None = None
     seconds_to_target: float | None = None
     samples: Samples = Samples()
+    peak: Peak | None = None
     stopped_seconds: float = 0.0  # the training time at which it last stopped, waits included
     # The seconds over which the machine was watched, and the core-seconds that others took.
     watched_seconds: float = 0.0

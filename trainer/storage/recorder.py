@@ -15,10 +15,12 @@ from ...replay.sources import Batch
 from ..config.plan import Plan
 from ..diagnostics.forecast import Beside, Costs, Saturation, forecast
 from ..diagnostics.machine import Load, LoadMeter, cores
+from ..playing.scores import rewards_drift
 from .folder import Checkpoint, RunFolder
 from .metrics import MetricsLog
 from .migrations import SUMMARY_FORMAT
 from .milestones import Milestone, thinned
+from .peak import PeakFinder
 from .progress import Counters, Samples
 from .replay_store import ReplayStore
 from .returns import Episodes, Returns
@@ -47,6 +49,8 @@ class RunRecorder:
         if progress.target != target:  # reaching another target says nothing of this one
             progress.target = target
             progress.steps_to_target = progress.seconds_to_target = None
+        rule = plan.config.best_by, rewards_drift(plan.task.reward_wrappers)
+        self._peaks = PeakFinder(learner.state.weights, plan.environments, *rule)
         self.at_target = self._solves()  # as of the last update
         self._startup_seconds, self._depth, self._depth_at_update = 0.0, 0, 0
         self._load: Load | None = None
@@ -86,6 +90,8 @@ class RunRecorder:
             progress.episodes += len(batch.episodes)
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps))
             self.at_target = self._solves()
+        window, weights = progress.window, state.weights
+        progress.peak = self._peaks.after(progress.peak, window, batch, weights, state.env_steps)
         if self.at_target and progress.steps_to_target is None:
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds
@@ -166,7 +172,7 @@ class RunRecorder:
         config, task, progress = self._plan.config, self._plan.task, self._progress
         state, scores = self._learner.state, self._counters.evaluations
         seconds, watched = progress.train_seconds, progress.watched_seconds
-        of_task = self._target and self._target.of_task
+        of_task, peak = self._target and self._target.of_task, progress.peak
         summary: dict[str, Any] = to_builtins(
             {
                 "format": SUMMARY_FORMAT.version,
@@ -200,6 +206,7 @@ class RunRecorder:
                 "steps_to_target": progress.steps_to_target,
                 "seconds_to_target": progress.seconds_to_target,
                 "best_eval": None if scores.outdated else scores.best,
+                "peak": peak and {"env_steps": peak.env_steps, "mean_return": peak.mean_return},
                 "weights_sha256": state.weights.sha256(),
                 "staleness": state.staleness.summary(),
                 "replay": {

@@ -1,0 +1,94 @@
+"""Steps in between an environment's layers, where Gymnasium would spoil an observation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import DelayObservation, FrameStackObservation
+
+from ...core.errors import InputError
+from ...policy.spaces import LARGE, Space
+from ...policy.spaces.reading import copier, parts_of
+from .factory import is_stock, layers
+
+_WATCHED_STEPS = 256
+
+
+class _Tap:
+    """Passes each observation of an environment through a function. It is no wrapper itself."""
+
+    def __init__(self, env: Any, change: Callable[[Any], Any]) -> None:
+        self._step, self._reset, self._change = env.step, env.reset, change
+        env.step, env.reset = self.step, self.reset
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        return self._changed(self._step(*args, **kwargs))
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self._changed(self._reset(*args, **kwargs))
+
+    def _changed(self, result: Any) -> Any:
+        return (self._change(result[0]), *result[1:]) if isinstance(result, tuple) else result
+
+
+def _kept(env: Any) -> list[Any]:
+    """The layers whose observations are kept beyond a step, in their space's types. Inner first."""
+    core = getattr(env, "unwrapped", env)
+    if isinstance(core, SyncVectorEnv):
+        return [layer for one in core.envs for layer in (*_kept(one), one)]
+    keepers = DelayObservation | FrameStackObservation
+    return [wrapper.env for wrapper in reversed(layers(env)) if isinstance(wrapper, keepers)]
+
+
+def copy_what_is_kept(env: Any) -> None:
+    """An environment may write each observation into the same array, or the same dict."""
+    for layer in _kept(env):
+        if not all(map(is_stock, (*layers(layer), layer.unwrapped))):
+            _Tap(layer, copier(layer.observation_space))
+
+
+def watch_precision(env: Any, space: Space, dtype: Any) -> None:
+    """Refuse values whose changes would be rounded away, in `dtype` or on the way there."""
+    layer = next(iter(_kept(env)), None)
+    watched = _Ranges(space if layer is None else layer.observation_space, dtype, layer is not None)
+    _Tap(env if layer is None else layer, watched.see)
+
+
+class _Ranges:
+    """The lowest and the highest of each entry, over an environment's first steps."""
+
+    def __init__(self, space: Space, dtype: Any, cast: bool) -> None:
+        self._parts = [part for part in parts_of(space) if isinstance(part.space, spaces.Box)]
+        self._dtype, self._cast, self._seen = dtype, cast, 0
+        self._ranges: dict[int, tuple[Any, Any]] = {}
+
+    def see(self, obs: Any) -> Any:
+        if self._seen < _WATCHED_STEPS:
+            self._seen += 1
+            for number, part in enumerate(self._parts):
+                value = np.array(part.of(obs)).ravel()
+                low, high = self._ranges.get(number, (value, value))
+                if value.dtype.kind in "iuf" and value.itemsize > 2 and len(value) == len(low):
+                    self._ranges[number] = np.minimum(low, value), np.maximum(high, value)
+            if self._seen == _WATCHED_STEPS:
+                self._check()
+        return obs
+
+    def _check(self) -> None:
+        for number, (low, high) in self._ranges.items():
+            part, size, span = self._parts[number], abs(high.astype(float)), high - low
+            narrowed = self._cast and part.space.dtype == np.float32
+            dtype = np.float32 if narrowed or self._dtype != np.float64 else np.float64
+            noise = 1e-13 * size if high.dtype.kind == "f" else 0
+            lost = (size > LARGE) & (span > noise) & (span < 4 * np.finfo(dtype).eps * size)
+            if high.dtype != dtype and lost.any():
+                entry = int(lost.argmax())
+                remedy = "Subtract an offset in the environment"
+                if dtype is np.float32:
+                    remedy += ", or declare it as a Box of float64 with bounds that hold it"
+                raise InputError(
+                    f"Entry {entry} of the {part.name} varies from {low[entry]} to {high[entry]}, "
+                    f"which {dtype.__name__} cannot tell apart. {remedy}."
+                )

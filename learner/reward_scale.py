@@ -1,0 +1,96 @@
+"""The scale of the rewards: large ones count in full once they recur, and a wild one does not."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from ..core.arrays import Bytes, Doubles, Floats
+from ..kernels.jit import kernel
+
+# Numbers are sorted into bands by their size, each four times the one before.
+BANDS = 128
+# A reward so many bands above the usual ones, which is 256 times or more, is wild.
+_MARGIN = 4
+# A size recurs once it has come in so many batches, and until it has stayed away for as long.
+_RECURRING = 3
+# Two wild rewards that are further apart than these steps have nothing to do with each other.
+_FORGOTTEN = 100_000
+
+# For each band: the returns' count, sum and squares; the rewards' count; and the batches with a
+# reward that large, with the steps at the first and the last of them.
+_COUNT, _SUM, _SQUARES, _REWARDS, _BATCHES, _FIRST, _LAST, ROWS = range(8)
+
+
+class RewardScale(msgspec.Struct, frozen=True):
+    """Statistics of the discounted returns so far."""
+
+    table: Doubles  # [ROWS, BANDS]
+    factor: float = 1.0  # gives the returns a standard deviation of 1
+    limit: float = math.inf  # of a reward's size, while there are wild ones beyond it
+
+    @classmethod
+    def of(cls, count: int, mean: float, variance: float) -> "RewardScale":
+        """As if so many returns had had these moments."""
+        table, square = np.zeros((ROWS, BANDS)), variance + mean**2
+        band = int(_bands(np.array([square**0.5], np.float32))[0])
+        table[: _REWARDS + 1, band] = count, count * mean, count * square, count
+        table[_BATCHES, : band + 1], table[_LAST] = _RECURRING * bool(count), count
+        return cls(table, _factor(*table[:_REWARDS, band]))
+
+    def including(self, rewards: Floats, returns: Floats, gamma: float) -> "RewardScale":
+        """With a batch's rewards, and the discounted sums of each episode's rewards so far."""
+        table = self.table.copy()
+        usual = _take_in(table, _bands(rewards), _bands(returns), returns)
+        top = (usual or 0) + _MARGIN  # a kernel gives None while it is only being listed
+        if not table[_REWARDS, top + 1 :].any():
+            return RewardScale(table, _factor(*table[:_REWARDS].sum(axis=1)))
+        # A return is as large as it can be without a wild reward, or has all but forgotten it.
+        horizon = math.ceil(math.log(1 / max(1 - gamma, 1e-4), 4))
+        tame = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
+        return RewardScale(table, _factor(*tame.sum(axis=1)), 2.0 ** (2 * top - 125))
+
+
+def _bands(values: Floats) -> Bytes:
+    """A float's top byte is its sign and all but the last bit of its exponent."""
+    bands: Bytes = np.bitwise_and(values.view(np.uint8)[3::4], 127)
+    return bands
+
+
+@kernel
+def _take_in(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns: Floats) -> int:
+    """Returns the highest band of usual rewards."""
+    largest, steps = 0, 0.0
+    for i in range(len(returns)):
+        band, value = return_bands[i], np.float64(returns[i])
+        table[_COUNT, band] += 1
+        table[_SUM, band] += value
+        table[_SQUARES, band] += value * value
+        table[_REWARDS, reward_bands[i]] += 1
+        largest = max(largest, reward_bands[i])
+    half = 0.0  # of the rewards that are not zero
+    for band in range(BANDS):
+        steps += table[_COUNT, band]
+        half += table[_REWARDS, band] / 2 if band else 0
+    usual, below = 0, 0.0
+    for band in range(1, BANDS):
+        span = table[_LAST, band] - table[_FIRST, band]
+        if band <= largest:
+            if table[_BATCHES, band] == 0 or steps - table[_LAST, band] > max(span, _FORGOTTEN):
+                table[_BATCHES, band], table[_FIRST, band] = 0, steps
+            table[_BATCHES, band] += 1
+            table[_LAST, band], span = steps, steps - table[_FIRST, band]
+        recurs = table[_BATCHES, band] >= _RECURRING and steps - table[_LAST, band] <= span
+        if recurs or below < half:  # the second holds up to the median
+            usual = band
+        below += table[_REWARDS, band]
+    return usual
+
+
+def _factor(count: float, total: float, squares: float) -> float:
+    if not count:
+        return 1.0
+    mean = total / count
+    # A return that never varies has no spread to divide by, so its size sets a floor.
+    spread = max(math.sqrt(max(squares / count - mean**2, 0)), 0.1 * abs(mean))
+    return float(1 / spread) if spread > 1e-20 else 1.0

@@ -1,0 +1,148 @@
+"""What a stored file may have run. It may come from anyone, so that is little."""
+
+import inspect
+import ipaddress
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
+from ...core.errors import InputError
+from ...core.imports import locations, search_current_folder
+
+_WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
+_ENVIRONMENTS = (gymnasium.Env, gymnasium.vector.VectorEnv)
+_OUTPUT_WORDS = {"log", "logs", "logdir", "logfile", "out", "outdir", "outfile", "output", "save"}
+_OUTPUT_WORDS |= {"dump", "export", "record", "results", "video", "write"}
+_PLACE_WORDS = {"dir", "directory", "file", "filename", "folder", "path"}
+_CODE = ("*.py", "*.pyc", "*.so", "*/__init__.py", "*/__init__.pyc")
+
+
+class _RefusedError(Exception):
+    """What would have run, and why it may not."""
+
+
+def check_stored(origin: object, options: Mapping[str, Any]) -> None:
+    """Refuse those of a stored config's `options` that could run more than an environment.
+
+    It may construct Gymnasium's kinds of environments and wrappers, and PyTorch's of models,
+    from modules that are installed or in the user's project.
+    """
+    try:
+        _check_working_folder()
+        search_current_folder()
+        if env := options.get("env"):
+            _check_env(env)
+        _check_arguments(options.get("env_args") or {})
+        for text in options.get("wrappers") or ():
+            _check_wrapper(text)
+        if ":" in (model := options.get("model") or ""):  # its class is checked before it is made
+            _check_module(model.partition(":")[0], model)
+        if address := options.get("address"):
+            _check_address(address)
+    except _RefusedError as refusal:
+        raise InputError(
+            f"{origin} would {refusal}. If you trust it, give --trust, or trust=True in Python."
+        ) from None
+
+
+def is_in_run(path: Path) -> bool:
+    """Whether this is or lies in the folder of a run, a bench or a search."""
+    return any(map(_holds_run, (path.resolve(), *path.resolve().parents, *path.absolute().parents)))
+
+
+def _holds_run(folder: Path) -> bool:
+    pairs = [("config.toml", name) for name in ("policy.msgpack", "best.msgpack", "checkpoints")]
+    pairs += [("bench.json", "runs"), ("tune.json", "trials")]
+    return any((folder / one).exists() and (folder / other).exists() for one, other in pairs)
+
+
+def _check_working_folder() -> None:
+    """Python looks there for any module, as each child process starts."""
+    here = Path.cwd()
+    if is_in_run(here) and (file := next((f for kind in _CODE for f in here.glob(kind)), None)):
+        raise _RefusedError(
+            f"let Python import {file.relative_to(here)}, since the working folder lies in a run"
+        )
+
+
+def _check_module(name: str, wanted: str) -> None:
+    name = name.removesuffix(".py")
+    top, *rest = name.split(".")
+    if "__main__" in rest or (top in sys.stdlib_module_names and top != "__main__"):
+        raise _RefusedError(f"run {wanted}, which is no environment, wrapper or model")
+    if name not in sys.modules and (inside := next(filter(is_in_run, locations(name)), None)):
+        raise _RefusedError(f"import {inside} for {wanted}, which lies in a run's folder")
+
+
+def _check_env(name: str) -> None:
+    if module := name.rpartition(":")[0]:
+        _check_module(module, name)
+    source = find_source(name)
+    if not isinstance(source, EnvSpec) and not _is_subclass(source, _ENVIRONMENTS):
+        raise _RefusedError(f"call {name}, which is no registered id or class of gymnasium.Env")
+
+
+def _check_wrapper(text: str) -> None:
+    name, args, kwargs = parse_wrapper(text)
+    if "." in name or ":" in name:
+        _check_module(name.partition(":")[0] if ":" in name else name.rpartition(".")[0], text)
+    if not _is_subclass(wrapper := find_wrapper(name), _WRAPPERS):
+        raise _RefusedError(f"call {text}, which is no class of gymnasium.Wrapper")
+    parameters = list(inspect.signature(wrapper).parameters.values())[1:]
+    given = {p.name: p.default for p in parameters}
+    given |= {p.name: value for p, value in zip(parameters, args, strict=False)} | kwargs
+    places = (_words(key) & (_PLACE_WORDS | _OUTPUT_WORDS) for key in given if _texts(given[key]))
+    films = any("RecordVideo" in base.__name__ for base in wrapper.__mro__)
+    if films or any(places) or any(map(_looks_like_a_path, _texts([args, kwargs]))):
+        raise _RefusedError(f"construct {text}, which may write files")
+
+
+def _check_arguments(arguments: Mapping[str, Any]) -> None:
+    """An environment may be told what to read, but not where to write."""
+    for key, value in arguments.items():
+        if isinstance(value, Mapping):
+            _check_arguments(value)
+        words, texts = _words(key), _texts(value)
+        is_place = words & _PLACE_WORDS or len(words) == 1 or any(map(_looks_like_a_path, texts))
+        if texts and is_place and words & _OUTPUT_WORDS:
+            raise _RefusedError(f"pass {key}={value!r:.200}, where files may be written")
+
+
+def _check_address(address: str) -> None:
+    """A cluster can have the driver run whatever it sends."""
+    host = address.rpartition("://")[2].rpartition(":")[0].strip("[]")
+    try:
+        local = address == "auto" or host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = False
+    if not local:
+        raise _RefusedError(f"connect to the cluster at {address}, which --address did not name")
+
+
+def _is_subclass(thing: Any, bases: tuple[type, ...]) -> bool:
+    return inspect.isclass(thing) and issubclass(thing, bases)
+
+
+def _words(key: object) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(key))}
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, str | bytes | Path):
+        return [str(value)]
+    parts: Iterable[Any] = value if isinstance(value, list | tuple | set) else ()
+    return [
+        t
+        for part in (value.values() if isinstance(value, Mapping) else parts)
+        for t in _texts(part)
+    ]
+
+
+def _looks_like_a_path(text: str) -> bool:
+    return bool(re.search(r"/|^[.~]|\.[a-zA-Z]\w{0,7}$", text))
