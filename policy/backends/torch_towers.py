@@ -61,9 +61,10 @@ class UsersTower(nn.Module):
         self.frozen = {layer for layer in model.modules() if not layer.training}
         model.train()
         self.frozen |= {layer for layer in model.modules() if not layer.training}
-        self.model, self._outputs = model.to("cpu", torch.float32), outputs
+        self.model, self._outputs = model.cpu().float(), outputs
         # The learner must see the policy that acted, with no dropout.
         self.eval()
+        model.eval()  # which it may have overridden
         for layer in model.modules():
             if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass in `eval` mode
                 layer.dropout = 0.0
