@@ -39,7 +39,8 @@ def standard_defaults(device: str) -> Iterator[None]:
     with _float32(), contextlib.ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
-        if torch.get_default_device() != torch.device(device):  # it slows every operation
+        # A default device is a function mode, and any such mode slows every operation.
+        if device != "cpu" or torch.overrides.has_torch_function((None,)):
             stack.enter_context(torch.device(device))
         yield
 
