@@ -125,8 +125,7 @@ class Learner:
             sizes = {"epochs": 1, "minibatches": sample.minibatches}
             steps, settings = sample.steps, settings.model_copy(update=sizes)
         if len(steps):  # a sample may be empty
-            if math.isfinite(limit := state.returns.limit):
-                steps = replace(steps, rewards=steps.rewards.clip(-limit, limit))
+            steps = replace(steps, rewards=state.returns.tamed(steps.rewards, kept=bool(sample)))
             if not (trained := self._train(steps, settings, called_off)):
                 return False
             self._last, adam = trained

@@ -50,6 +50,16 @@ class RewardScale(msgspec.Struct, frozen=True):
         tame = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
         return RewardScale(table, _factor(*tame.sum(axis=1)), 2.0 ** (2 * top - 125))
 
+    def tamed(self, rewards: Floats, kept: bool) -> Floats:
+        """With wild ones cut to the limit or, if a buffer has `kept` them, to the usual size.
+
+        Those would be drawn again and again, and still count in full if their like recurs.
+        """
+        if math.isinf(self.limit):
+            return rewards
+        size = self.limit / 4**_MARGIN if kept else self.limit
+        return np.where(abs(rewards) > self.limit, rewards.clip(-size, size), rewards)
+
 
 def _bands(values: Floats) -> Bytes:
     """A float's top byte is its sign and all but the last bit of its exponent."""

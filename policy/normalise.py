@@ -121,11 +121,12 @@ def _tame(values: Doubles, table: Doubles, columns: Ints) -> Flags:
 
     # With no scale to go by, or after a change of it, the batch is its own measure.
     reach = _WILD * np.maximum(typical, np.where(std > 0, abs(mean - centre) + std, 0))
-    far = abs(ordered - centre) > reach
     # A code for a missing reading may be common too, but it is always the same.
-    kinds = np.count_nonzero(far[1:] & (ordered[1:] != ordered[:-1]), axis=0)
-    varied = kinds >= np.maximum(_COMMON * telling, 4)
-    tame: Flags = np.where(changed, varied | (distances <= reach), familiar)
+    distinct = np.where(np.diff(ordered, axis=0, prepend=np.inf), abs(ordered - centre), 0)
+    while (varied := np.sum(distinct > reach, axis=0) >= np.maximum(_COMMON * telling, 4)).any():
+        far = np.where(distinct > reach, distinct, np.nan)[:, varied]  # a second, larger scale
+        reach[varied] = _WILD * np.nanmedian(far, axis=0)
+    tame: Flags = np.where(changed, distances <= reach, familiar)
     return tame
 
 

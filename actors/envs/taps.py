@@ -20,7 +20,7 @@ class _Tap:
     """Passes each observation of an environment through a function. It is no wrapper itself."""
 
     def __init__(self, env: Any, change: Callable[[Any], Any]) -> None:
-        self._step, self._reset, self._change = env.step, env.reset, change
+        self._step, self._reset, self.changes = env.step, env.reset, [change]
         env.step, env.reset = self.step, self.reset
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
@@ -30,7 +30,12 @@ class _Tap:
         return self._changed(self._reset(*args, **kwargs))
 
     def _changed(self, result: Any) -> Any:
-        return (self._change(result[0]), *result[1:]) if isinstance(result, tuple) else result
+        if not isinstance(result, tuple):  # the caller will refuse it
+            return result
+        obs, *rest = result
+        for change in self.changes:
+            obs = change(obs)
+        return obs, *rest
 
 
 def _kept(env: Any) -> list[Any]:
@@ -53,7 +58,10 @@ def watch_precision(env: Any, space: Space, dtype: Any) -> None:
     """Refuse values whose changes would be rounded away, in `dtype` or on the way there."""
     layer = next(iter(_kept(env)), None)
     watched = _Ranges(space if layer is None else layer.observation_space, dtype, layer is not None)
-    _Tap(env if layer is None else layer, watched.see)
+    if isinstance(tap := getattr(getattr(layer, "step", None), "__self__", None), _Tap):
+        tap.changes.insert(0, watched.see)  # before the copy, which narrows
+    else:
+        _Tap(env if layer is None else layer, watched.see)
 
 
 class _Ranges:

@@ -268,7 +268,8 @@ def _normaliser(env: Any) -> str | None:
 def _may_change_rewards(env: Any) -> bool:
     """Not every wrapper is a `gymnasium.Wrapper`, but all lead on to the same `unwrapped`."""
     inner = layers(env)[-1].env if layers(env) else env
-    hidden = inner is not getattr(env, "unwrapped", env) or "step" in getattr(inner, "__dict__", ())
+    patched = any("step" in getattr(part, "__dict__", ()) for part in (*layers(env), inner))
+    hidden = patched or inner is not getattr(env, "unwrapped", env)
     return hidden or any(type(wrapper) not in PLAIN_WRAPPERS for wrapper in _all_wrappers(env))
 
 

@@ -146,8 +146,7 @@ class TorchBackend(Backend):
         self._params = params
         with standard_defaults(self._device):
             self._take_params()
-            exact = torch.from_numpy(scaling).to(self._device)
-            self._mean, self._scaling = exact[0], exact.float()
+            self._scaling = torch.from_numpy(scaling).to(self._device)  # on the CPU, a view
 
     def outputs(self, obs: Observations) -> Floats:
         with standard_defaults(self._device), torch.no_grad():
@@ -243,8 +242,8 @@ class TorchBackend(Backend):
             x = x.to(torch.float32, copy=True).mul_(module.pixel_scale)
         else:
             # Centred in float64 where it may be large, so that it keeps its last digits.
-            centred = x.float() - self._scaling[0] if obs.dtype == np.uint8 else x - self._mean
-            _, scale, clip = self._scaling
+            mean, scale, clip = self._scaling.float()
+            centred = x - mean if obs.dtype == np.uint8 else x - self._scaling[0]
             x = (centred.float() * scale).clamp(-clip, clip)
         x = x.view(-1, *module.shape) if module else x
         try:

@@ -197,7 +197,9 @@ def test_changes_that_a_type_would_round_away_are_refused(declared, value, stack
     env = showing(
         spaces.Box(0, 2**62 + 2**20, (1,), declared), np.array([value]), np.array([value + 1])
     )
-    assert "cannot tell apart" in error_of(collect, env, 2, envs_per_actor=1, frame_stack=stack)
+    assert "cannot tell apart" in error_of(
+        collect, env, unroll=256, envs_per_actor=1, frame_stack=stack
+    )
 
 
 @pytest.mark.parametrize("as_vector", [False, True])

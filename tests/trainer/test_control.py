@@ -155,7 +155,7 @@ def test_the_typed_keywords_and_the_help_follow_the_config():
     for name, hint in hints.items():
         if typing.get_origin(hint) is typing.Literal:
             assert set(hint.__args__) == set(fields[name].annotation.__args__) - {"cloning"}
-    assert sorted(" ".join(GROUPS.values()).split()) == sorted([*hints, "preset", "file"])
+    assert sorted(" ".join(GROUPS.values()).split()) == sorted([*hints, "preset", "file", "trust"])
     text = cli("train", "--help").stdout
     assert text.index("Common options:") < text.index("--out") < text.index("Simulation:")
 

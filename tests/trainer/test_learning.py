@@ -14,7 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from helpers import metrics
 
 import yimpala
-from yimpala.trainer.storage.progress import ReturnWindow
+from yimpala.trainer.storage.returns import Episodes, ReturnWindow
 
 ALGOS = ["impala", "reinforce", "ppo"]
 
@@ -114,7 +114,7 @@ def test_the_best_policy_is_kept_beside_the_last(train):
     options = {"mode": "sync", "actors": 1, "batch_size": 32, "lr_horizon": 999}
     result = train(fading, steps=320, eval_every=32, eval_episodes=1, **options)
     best, last = result.summary["best_eval"], result.summary["last_eval"]
-    assert (best, last["env_steps"]) == ({"env_steps": 32, "mean_return": 1, "mean_length": 1}, 320)
+    assert (best["env_steps"], best["mean_return"], last["env_steps"]) == (32, 1, 320)
     assert last["mean_return"] < 1
     early = yimpala.load(train(fading, steps=32, **options)).value(f32(1))
     assert yimpala.load(result, best=True).value(f32(1)) == early
@@ -136,11 +136,9 @@ def test_an_environment_that_never_ends_is_ordinary(train):
 
 def test_the_mean_return_is_over_whole_batches():
     window = ReturnWindow(100)
-    window.add(np.full((99, 2), 500.0), [])
-    assert not window.full
-    window.add(np.array([[0.0, 1]] * 100 + [[500.0, 3]] * 100), [])
-    assert window.full
-    assert (window.mean, window.mean_length) == (250, 2)
+    window.add(Episodes.of(np.full((99, 2), 500.0), [], 1))
+    window.add(Episodes.of(np.array([[0.0, 1]] * 100 + [[500.0, 3]] * 100), [], 2))
+    assert (window.recent(1).mean, window.recent(1).mean_length) == (250, 2)
 
 
 def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):
@@ -158,5 +156,7 @@ def test_a_function_that_asks_for_a_seed_gets_one_for_each_environment(train):
     assert metrics(result)[0]["min_return"] < metrics(result)[0]["max_return"]
 
 
-def test_changed_rewards_void_the_stock_threshold(train):
-    assert train(wrappers=["ClipReward(100, 100)"], steps=1).summary["target_return"] is None
+def test_changed_rewards_do_not_meet_the_stock_threshold(train):
+    summary = train(wrappers=["ClipReward(100, 100)"], steps=5000, actors=1).summary
+    assert summary["mean_return"] > summary["target_return"] == 475
+    assert not summary["solved"]

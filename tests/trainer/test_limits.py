@@ -114,4 +114,4 @@ def test_a_quota_above_the_process_limits_its_cores(within, groups, files):
 def test_a_run_that_exceeds_its_job_is_refused(within):
     within("4:memory:/job", [V1], {"v1/job/memory.limit_in_bytes": 500_000_000})
     with pytest.raises(yimpala.InputError, match=r"limit here is 0\.5 GB\. Lower replay_size"):
-        resolve("CartPole-v1", {"replay_share": 0.5, "replay_size": 3e7})
+        resolve("CartPole-v1", {"replay_share": 0.5, "replay_size": 3e7, "steps": 1e9})

@@ -132,7 +132,7 @@ def test_tables_of_features_are_no_images():
 
 def test_memory_limits_count_bytes(monkeypatch):
     monkeypatch.setattr("yimpala.trainer.config.memory.memory_bytes", lambda: 2e9)
-    options = {"model": "mlp", "actors": 1, "replay_share": 0.5, "replay_size": 5e6}
+    options = {"model": "mlp", "actors": 1, "replay_share": 0.5, "replay_size": 5e6, "steps": 1e9}
     resolve(Corner, options)  # 1.3 GB as bytes, and 4.9 GB as floats
     with pytest.raises(yimpala.InputError, match="Lower replay_size"):
         resolve(Corner, options | {"replay_size": 1e7})

@@ -21,7 +21,7 @@ SAC = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "steps": 2000}
 def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options):
     arguments = {"fault": "glitch, penalty", "box": "algo" in options}
     run = train("troubles:Sensor", env_args=arguments, mode="sync", actors=1, **options)
-    assert yimpala.evaluate(run)["mean_return"] == 1
+    assert yimpala.evaluate(run, env_args={"fault": ""})["mean_return"] == 1
 
 
 def test_a_rare_large_reward_is_worth_its_mean(train):
@@ -100,8 +100,7 @@ def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, mon
         masks = episode.infos["action_mask"]
         assert masks[np.arange(len(episode)), episode.actions - 1].all()
         assert masks[0].sum() <= 2
-    clone = yimpala.pretrain("doors-v0", out=tmp_path / "b", epochs=1, episodes=9, progress=False)
-    assert (RunFolder(clone).policy().network.masked, clone.summary["mean_return"] > 0) == (
-        True,
-        True,
-    )
+    options = {"env_args": {"place": place}, "epochs": 1, "episodes": 9, "progress": False}
+    clone = yimpala.pretrain("doors-v0", "problems:Doors-v0", out=tmp_path / "b", **options)
+    assert RunFolder(clone).policy().network.masked
+    assert clone.summary["mean_return"] > 0

@@ -118,7 +118,7 @@ class Unbounded(toys.Aim):
         (Unbounded, {}, "needs bounds on both sides"),
         ("Pendulum-v1", {"recurrent": 8}, "does not work with --recurrent"),
         ("Pendulum-v1", {"entropy_cost": 0}, "its first temperature"),
-        ("Pendulum-v1", {"replay_size": 1e12}, "replay"),
+        ("Pendulum-v1", {"replay_size": 1e12, "steps": 1e12}, "replay"),
     ],
 )
 def test_what_cannot_work_is_refused(sac, env, options, message):

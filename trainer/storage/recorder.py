@@ -70,7 +70,7 @@ class RunRecorder:
         self._saved = began = time.perf_counter()
         self._origin = self._saved - self._progress.train_seconds
         yield
-        self._progress.stopped_seconds = self.seconds
+        self._progress.stopped_seconds = max(self._progress.stopped_seconds, self.seconds)
         self._load, watched = meter.read(), time.perf_counter() - began
         self._progress.watched_seconds += watched
         self._progress.taken_seconds += watched * self._load.others
