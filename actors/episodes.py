@@ -137,7 +137,8 @@ def _figures(task: Task, row: list[float], total: float) -> tuple[dict[str, floa
 def _warn_of_length(name: str) -> None:
     warn(
         f"An episode of {name} has gone on for {LONG_STEPS:,} steps. "
-        f"At {GUARD_STEPS:,} it counts as endless."
+        f"At {GUARD_STEPS:,} it counts as endless. If the likeliest actions are stuck in a loop, "
+        "stop this and give --sample."
     )
 
 

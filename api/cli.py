@@ -139,8 +139,9 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
         mean, std, low, high = (
             _number(score[f"{x}_return"]) for x in ("mean", "std", "min", "max")
         )
+        episodes = "1 episode" if score["episodes"] == 1 else f"{score['episodes']} episodes"
         click.echo(
-            f"Mean return {mean} ± {std} over {score['episodes']} episodes (from {low} to {high}), "
+            f"Mean return {mean} ± {std} over {episodes} (from {low} to {high}), "
             f"mean length {score['mean_length']:.1f}{_remarks(score)}"
         )
         if options["video"]:

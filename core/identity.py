@@ -9,6 +9,7 @@ import hashlib
 import importlib.util
 import inspect
 import marshal
+import random
 import sys
 import types
 from collections.abc import Iterator
@@ -91,6 +92,8 @@ class Identity:
             return value.__bases__, {n: own[n] for n in sorted(own.keys() - _CLASS_STATE)}
         if isinstance(value, gymnasium.Space):  # its generator is no part of the task
             return type(value), {n: x for n, x in vars(value).items() if n != "_np_random"}
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            return type(value)  # its state differs in each process
         for name in ("__wrapped__", "fget"):  # a static, cached or jitted function; a property
             if hasattr(value, name):
                 return getattr(value, name)

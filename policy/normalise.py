@@ -17,11 +17,15 @@ _LONGEST_DOUBT = 50_000
 # Values that vary so many times less than all before them are calm. Once they have gone on for a
 # third of the run and for these rows, they are the new scale.
 _CALM, _LEAST_CALM = 100.0, 4096
+# Far values that keep coming, each of another size, are rare events such as contacts, and no
+# fault. It takes so many, at such a share of the rows, within so many standard deviations.
+_LEAST_EVENTS, _RARE, _FARTHEST_EVENT = 16, 1e-3, 3e4
 _AT_ONCE = 2**20  # numbers that are searched together
 
 # The rows of the table. The first three are the moments, and the next three those of a calm spell.
 COUNT, MEAN, VARIANCE = range(3)
-_SPELL, _DOUBTED, _RESTARTS, ROWS = 3, 6, 7, 8
+_SPELL = 3
+_DOUBTED, _RESTARTS, _EVENTS, _LOWEST_EVENT, _HIGHEST_EVENT, ROWS = range(6, 12)
 
 
 class Statistics(msgspec.Struct, frozen=True):
@@ -34,6 +38,7 @@ class Statistics(msgspec.Struct, frozen=True):
         """With these moments."""
         table = np.zeros((ROWS, len(mean)))
         table[COUNT], table[MEAN], table[VARIANCE] = count, mean, variance
+        table[_LOWEST_EVENT], table[_HIGHEST_EVENT] = np.inf, -np.inf
         return cls(table)
 
     @classmethod
@@ -126,8 +131,21 @@ def _tame(values: Doubles, table: Doubles, columns: Ints) -> Flags:
     while (varied := np.sum(distinct > reach, axis=0) >= np.maximum(_COMMON * telling, 4)).any():
         far = np.where(distinct > reach, distinct, np.nan)[:, varied]  # a second, larger scale
         reach[varied] = _WILD * np.nanmedian(far, axis=0)
-    tame: Flags = np.where(changed, distances <= reach, familiar)
+    events = (abs(values - mean) <= _FARTHEST_EVENT * std) & ~familiar
+    events &= _are_events(np.where(events, values, np.nan), table, columns)
+    tame: Flags = np.where(changed, distances <= reach, familiar | events)
     return tame
+
+
+def _are_events(far: Doubles, table: Doubles, columns: Ints) -> Flags:
+    """For each column, whether its far values are events. The others are NaN. It counts them."""
+    far, (low, high) = np.sort(far, axis=0), table[_LOWEST_EVENT:, columns]
+    new = (np.diff(far, axis=0, prepend=-np.inf) > 0) & (far != low) & (far != high)
+    table[_EVENTS, columns] += new.sum(axis=0)
+    table[_LOWEST_EVENT, columns] = np.fmin(low, far[0])
+    table[_HIGHEST_EVENT, columns] = np.fmax(high, np.fmax.reduce(far))
+    enough: Doubles = np.maximum(_RARE * table[COUNT, columns], _LEAST_EVENTS)
+    return table[_EVENTS, columns] >= enough
 
 
 def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:

@@ -76,7 +76,7 @@ def resume(
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
         if checkpoint.policy.network != plan.rollouts.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
-        for notice in resuming.take_up(checkpoint, before, plan, changes):
+        for notice in resuming.take_up(folder, checkpoint, plan, changes):
             display.notice(notice)
         with engines.connect(config) as engine, signals.caught():
             driver = Run(plan, engine, folder, display, signals, callbacks)

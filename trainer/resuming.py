@@ -5,7 +5,7 @@ from typing import Any
 
 from .config.options import Config, validate
 from .config.plan import Plan
-from .storage.folder import Checkpoint
+from .storage.folder import Checkpoint, RunFolder
 from .storage.progress import Change
 from .storage.returns import ReturnWindow
 
@@ -23,7 +23,7 @@ def changed_config(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def take_up(
-    checkpoint: Checkpoint, before: Config, plan: Plan, changes: Mapping[str, Any]
+    folder: RunFolder, checkpoint: Checkpoint, plan: Plan, changes: Mapping[str, Any]
 ) -> list[str]:
     """Bring a checkpoint's counters in line with the new plan. Returns what to tell the user."""
     config, counters, notices = plan.config, checkpoint.counters, []
@@ -35,7 +35,7 @@ def take_up(
 
     options = {
         name: {"old": old, "new": getattr(config, name)}
-        for name, old in before
+        for name, old in folder.config()
         if old != getattr(config, name)
     }
     if "lr_horizon" in options and config.lr_schedule != "constant":
@@ -46,12 +46,16 @@ def take_up(
     if resumes.task is None:  # an earlier release recorded none
         resumes.task = task
     if resumes.task != task and not used_up(checkpoint, config):
+        kept = folder.set_best_aside(checkpoint)
         options["task"], resumes.task = {"old": resumes.task, "new": task}, task
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
         counters.evaluations.last = None
         counters.evaluations.outdated = counters.evaluations.best is not None
-        notices.append("The environment has changed since the checkpoint, so scores start afresh.")
+        notices.append(
+            "The environment has changed since the checkpoint, so scores start afresh. "
+            f"The best policy so far is kept as {kept.name}."
+        )
     if options:
         resumes.changes.append(Change(checkpoint.learner.env_steps, options))
     return notices

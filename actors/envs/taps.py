@@ -16,12 +16,27 @@ from .factory import is_stock, layers
 _WATCHED_STEPS = 256
 
 
+def intercept(env: Any, **methods: Callable[..., Any]) -> None:
+    """Replace an environment's `step` or `reset`. A copy has its own, and so leaves it alone."""
+    if "__getstate__" not in vars(env):
+        get_state, ours = env.__getstate__, ("step", "reset", "__getstate__")
+        before = {name: value for name, value in vars(env).items() if name in ours}
+
+        def as_before() -> Any:
+            if not isinstance(state := get_state(), dict):
+                return state
+            return {name: value for name, value in state.items() if name not in ours} | before
+
+        env.__getstate__ = as_before
+    vars(env).update(methods)
+
+
 class _Tap:
     """Passes each observation of an environment through a function. It is no wrapper itself."""
 
     def __init__(self, env: Any, change: Callable[[Any], Any]) -> None:
         self._step, self._reset, self.changes = env.step, env.reset, [change]
-        env.step, env.reset = self.step, self.reset
+        intercept(env, step=self.step, reset=self.reset)
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         return self._changed(self._step(*args, **kwargs))

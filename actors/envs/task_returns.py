@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from ...core.arrays import Doubles
 from .factory import is_vector
 from .info import number
+from .taps import intercept
 
 # The columns of the table: the return, and 1 unless a wrapper ended the episode before its time.
 TASK_RETURN, WHOLE, TASK_COLUMNS = range(3)
@@ -18,14 +19,20 @@ class _Meter:
     """Takes the place of an environment's `step`, since a wrapper may hold it in any way."""
 
     def __init__(self, core: Any) -> None:
-        self._step, core.step = core.step, self.step
+        self._step, self._reset, self._depth = core.step, core.reset, 0
+        intercept(core, step=self.step, reset=self.reset)
         self.clear()
 
     def clear(self) -> None:
         self.total, self.steps, self.over = 0.0, 0, False
 
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self._reset, args, kwargs)
+
     def step(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._step(*args, **kwargs)
+        result = self._call(self._step, args, kwargs)
+        if self._depth:  # it calls itself, as for a warm-up or an opponent's move
+            return result
         # A wrapper may be what makes a number of the reward, or Gymnasium's five values of fewer.
         reward = number(result[1]) if len(result) == 5 else None
         self.total += math.nan if reward is None else reward
@@ -33,12 +40,20 @@ class _Meter:
         self.over = reward is not None and bool(result[2] or result[3])
         return result
 
+    def _call(self, method: Any, args: Any, kwargs: Any) -> Any:
+        self._depth += 1
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._depth -= 1
+
 
 class _VectorMeter:
     """The same for a vector whose environments cannot be reached one by one."""
 
     def __init__(self, core: Any) -> None:
-        self._step, core.step = core.step, self.step
+        self._step = core.step
+        intercept(core, step=self.step)
         self.totals = np.zeros(core.num_envs)
 
     def step(self, *args: Any, **kwargs: Any) -> Any:

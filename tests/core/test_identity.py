@@ -86,3 +86,12 @@ class Settings:
 def test_values_count_wherever_they_are_held(make):
     one, again, other = (Identity().of(make(x)) for x in (1, 1, -1))
     assert one == again != other
+
+
+def test_a_generators_state_is_no_part_of_a_task():
+    def task(rng):
+        return lambda: rng.random()
+
+    assert Identity().of(task(np.random.default_rng(0))) == Identity().of(
+        task(np.random.default_rng(1))
+    )

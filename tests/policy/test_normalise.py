@@ -51,6 +51,17 @@ def test_wild_values_do_not(kind, where, batch):
     assert mean == pytest.approx(values.mean(), abs=0.1 * values.std())
 
 
+@pytest.mark.parametrize("batch", [32, 512])
+@pytest.mark.parametrize("share", [0.01, 0.05])
+def test_rare_events_of_many_sizes_count_and_two_codes_for_a_fault_do_not(share, batch):
+    rng = np.random.default_rng(0)
+    noise, rare = rng.normal(0, 1e-3, 40_960), rng.random(40_960) < share
+    events = np.where(rare, rng.uniform(1, 5, len(rare)), noise)
+    assert statistics(events, batch)[1] == pytest.approx(events.std(), rel=0.1)
+    codes = np.where(rare, rng.choice([-9, 9], len(rare)), noise)
+    assert statistics(codes, batch)[1] == pytest.approx(1e-3, rel=0.1)
+
+
 @pytest.mark.parametrize(("factor", "shift"), [(1e4, 0), (1e-4, 0), (1, 1e6)])
 def test_a_real_change_is_followed(factor, shift):
     values = draws("normal")

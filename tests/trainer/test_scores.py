@@ -1,5 +1,6 @@
 """A score is of whole episodes, of the present policy, and of the task itself."""
 
+import copy
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -157,6 +158,30 @@ def test_the_tasks_own_return_is_counted_beneath_any_wrapper(run, env, options):
     assert (score["mean_return"], score["task_return"]) == (100, 10)
 
 
+class LooksAhead(toys.OneState):
+    """It warms up within `reset`, and tries each step on a copy and then takes it in two halves."""
+
+    def reset(self, **arguments):
+        self.count = -9
+        for _ in range(3):
+            self.step(0, half=True)
+        self.count = 0
+        return super().reset(**arguments)
+
+    def step(self, action, half=False):
+        if not half:
+            copy.copy(self).step(action, half=True)
+            self.step(action, half=True)
+        self.count += 1
+        return super().step(action)[0], 1.0, self.count >= 10, False, {}
+
+
+def test_steps_that_an_environment_takes_itself_or_on_a_copy_are_no_part_of_it():
+    plan, _, [found] = collect(LooksAhead, unroll=20, envs_per_actor=1, frame_stack=2)
+    episodes = Episodes.of(found.episodes, [key.name for key in plan.task.info], 0)
+    assert (episodes.number, episodes.total, episodes.task_total) == (4, 20, 20)
+
+
 def test_and_beneath_a_vectors_own_wrappers():
     def make():
         inner = gymnasium.make_vec("CartPole-v1", 4)
@@ -232,9 +257,11 @@ def test_the_best_policy_is_scored_again_after_a_resume(train, tmp_path):
 
     run = train(make(1), eval_every=400, target_return=99, **TINY | {"steps": 400})
     assert (run.summary["best_eval"]["mean_return"], run.summary["solved"]) == (100, True)
+    best = yimpala.load(run, best=True).value([1.0])
     edited = resumed(make(0.5), 404)
     assert [edited[key]["mean_return"] for key in ("best_eval", "last_eval")] == [50, 50]
     assert (edited["mean_return"], edited["solved"]) == (50, False)
     assert "task" in edited["changes"][0]["options"]
+    assert yimpala.load(run.path / "best-until-100.msgpack").value([1.0]) == best
     data.write_text("10")
     assert resumed(make(0.5), 408)["best_eval"]["mean_return"] == 5

@@ -69,6 +69,9 @@ READERS = [
         ({"wrappers": ["probe:pathlib.Path.touch"]}, "call probe:pathlib.Path.touch"),
         ({"wrappers": ["builtins:print"]}, "run builtins:print"),
         ({"wrappers": ["runs.theirs.stranger:Plain"]}, "lies in a run's folder"),
+        ({"wrappers": ["runs.theirs.stranger"]}, "lies in a run's folder"),
+        ({"wrappers": ["runs.theirs"]}, "lies in a run's folder"),
+        ({"wrappers": ["pytest.__main__"]}, "run pytest.__main__"),
         ({"wrappers": ["RecordVideo('ran')"]}, "may write files"),
         ({"wrappers": ["probe:Logger('./ran')"]}, "may write files"),
         ({"env": "probe:touch"}, "call probe:touch"),
@@ -90,6 +93,13 @@ def test_no_reader_runs_what_a_config_names(received, options, words):
         ["probe.py", "runs"],
         ["__pycache__", "probe.py", "runs"],
     )
+
+
+def test_a_project_with_a_config_and_checkpoints_of_its_own_is_no_run(received):
+    run = received(env="toys:Endless-v0", env_args={"output": "vector"})
+    Path("config.toml").touch()
+    Path("checkpoints").mkdir()
+    assert "--trust" not in error_of(yimpala.evaluate, run)
 
 
 def test_a_config_without_its_format_is_still_a_runs(received):

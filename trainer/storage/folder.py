@@ -194,6 +194,12 @@ class RunFolder:
                 self.lock.check()
                 old.unlink()
 
+    def set_best_aside(self, checkpoint: Checkpoint) -> Path:
+        """Keep a checkpoint's best policy under a name that no later one takes."""
+        file = self._root / f"best-until-{checkpoint.learner.env_steps}.msgpack"
+        self.write(file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
+        return file
+
     def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
         """The newest sound checkpoint. Given `warn`, damaged ones after it are set aside."""
         damaged: dict[Path, InputError] = {}

@@ -20,6 +20,7 @@ _ENVIRONMENTS = (gymnasium.Env, gymnasium.vector.VectorEnv)
 _OUTPUT_WORDS = {"log", "logs", "logdir", "logfile", "out", "outdir", "outfile", "output", "save"}
 _OUTPUT_WORDS |= {"dump", "export", "record", "results", "video", "write"}
 _PLACE_WORDS = {"dir", "directory", "file", "filename", "folder", "path"}
+_PLACE_WORDS |= {"logdir", "logfile", "outdir", "outfile"}
 _CODE = ("*.py", "*.pyc", "*.so", "*/__init__.py", "*/__init__.pyc")
 
 
@@ -57,9 +58,10 @@ def is_in_run(path: Path) -> bool:
 
 
 def _holds_run(folder: Path) -> bool:
-    pairs = [("config.toml", name) for name in ("policy.msgpack", "best.msgpack", "checkpoints")]
+    stored = ("policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack")
+    pairs = [("config.toml", name) for name in stored]
     pairs += [("bench.json", "runs"), ("tune.json", "trials")]
-    return any((folder / one).exists() and (folder / other).exists() for one, other in pairs)
+    return any((folder / one).exists() and any(folder.glob(other)) for one, other in pairs)
 
 
 def _check_working_folder() -> None:
@@ -91,7 +93,7 @@ def _check_env(name: str) -> None:
 def _check_wrapper(text: str) -> None:
     name, args, kwargs = parse_wrapper(text)
     if "." in name or ":" in name:
-        _check_module(name.partition(":")[0] if ":" in name else name.rpartition(".")[0], text)
+        _check_module(name.partition(":")[0], text)  # without a colon, any part may be a module
     if not _is_subclass(wrapper := find_wrapper(name), _WRAPPERS):
         raise _RefusedError(f"call {text}, which is no class of gymnasium.Wrapper")
     parameters = list(inspect.signature(wrapper).parameters.values())[1:]
@@ -109,7 +111,7 @@ def _check_arguments(arguments: Mapping[str, Any]) -> None:
         if isinstance(value, Mapping):
             _check_arguments(value)
         words, texts = _words(key), _texts(value)
-        is_place = words & _PLACE_WORDS or len(words) == 1 or any(map(_looks_like_a_path, texts))
+        is_place = words & _PLACE_WORDS or any(map(_looks_like_a_path, texts))
         if texts and is_place and words & _OUTPUT_WORDS:
             raise _RefusedError(f"pass {key}={value!r:.200}, where files may be written")
 
