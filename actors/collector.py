@@ -14,13 +14,14 @@ from ..core.errors import InputError, RunError, explained, traced
 from ..core.heartbeat import STOP, Heartbeat
 from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
+from ..policy.heads.stochastic import ActionSampler, Draw
 from ..policy.network import Network
 from ..policy.spaces import action_layout
 from ..policy.weights import Weights
 from ..replay.columns import Sizes, sizes_of
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
-from .agents import Agent, Sampler
+from .agents import Agent
 from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
 from .envs.gym_envs import GymEnvs
@@ -34,7 +35,8 @@ class RolloutSpec:
     """What every actor of a run collects."""
 
     task: Task
-    network: Network
+    network: Network  # what the algorithm gives its actors
+    explore: Draw
     envs: int
     unroll: int  # steps of each environment; with `whole_episodes`, their cap
     whole_episodes: bool
@@ -71,8 +73,8 @@ class Collected(NamedTuple):
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
     layout = action_layout(spec.task.action_space)
-    sampler = Sampler(layout, np.zeros(spec.network.stds, np.float32), new_stream(rng))
-    return Agent(spec.network, sampler, buffer)
+    sampler = ActionSampler(layout, np.zeros(spec.network.head.stds, np.float32), new_stream(rng))
+    return Agent(spec.network, spec.explore, sampler, buffer)
 
 
 def load_kernels(spec: RolloutSpec) -> None:
@@ -116,8 +118,9 @@ class Collector:
             self._envs = gym_envs(task, lanes, self._rng, heartbeat)
             self._envs.watch_precision()
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
-        own += (self._agent.states,) * bool(spec.network.recurrent)
-        self._memory = (*self._envs.memory, *own) if self._envs.memory else ()
+        if spec.network.state_size:
+            own += (self._agent.states,)
+        self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
         self._fresh, self._last_call = True, 0
         if isinstance(self._envs, CompiledEnvs):  # or many actors would all do so in the first step
@@ -179,7 +182,7 @@ class Collector:
         steps = self._buffer.finish()
         steps.check_finite()
         episodes = rollout.episodes[: rollout.counts[EPISODES]]
-        payload = encode(Trajectory(steps, episodes, self._save() if self._memory else None))
+        payload = encode(Trajectory(steps, episodes, self._save() if self._arrays else None))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = int(rollout.lengths.max())
@@ -205,7 +208,7 @@ class Collector:
 
     def _save(self) -> bytes:
         stream = msgspec.json.encode(self._rng.bit_generator.state).decode()
-        return encode(Snapshot(self._memory, stream, self._last_call), SNAPSHOT_FORMAT.version)
+        return encode(Snapshot(self._arrays, stream, self._last_call), SNAPSHOT_FORMAT.version)
 
     def _catch_up(self, calls: Sequence[EnvCall]) -> None:
         """Bring new environments to where the run's earlier calls have left the others."""
@@ -213,7 +216,7 @@ class Collector:
         self._make([call for call in calls if not snapshot or call.number <= snapshot.call])
         if snapshot:
             self._rng.bit_generator.state = msgspec.json.decode(snapshot.stream)
-            for array, saved in zip(self._memory, snapshot.arrays, strict=True):
+            for array, saved in zip(self._arrays, snapshot.arrays, strict=True):
                 array[:] = saved
             self._make([call for call in calls if call.number > snapshot.call])
         elif calls:  # their first episodes began without them

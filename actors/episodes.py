@@ -74,11 +74,11 @@ def play(
     inference, limit = Inference(policy), max_steps or max(task.time_limit or 0, GUARD_STEPS)
     may_be_endless = not (max_steps or task.time_limit)
     sizes = sizes_of(policy.network, task.action_space, task.wide)
-    sizes = sizes._replace(flags=policy.network.heads * task.masked)
+    sizes = sizes._replace(flags=policy.network.head.outputs if task.masked else 0)
     lanes = Lanes.empty(count, sizes, task.figures)
     # It may compile, which is no part of the environment's time.
-    states = np.zeros((count, policy.network.recurrent), np.float32)
-    inference.commands(inference.advance(lanes.obs, states.copy()), lanes.masks, None)
+    states = np.zeros((count, policy.network.state_size), np.float32)
+    inference.commands(inference.outputs(lanes.obs, states.copy()), lanes.masks, None)
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
@@ -98,7 +98,7 @@ def play(
             _check_finite("an observation", obs)
             lanes.live[: len(moving)] = moving
             lanes.commands[: len(moving)] = inference.commands(
-                inference.advance(obs, own), masks, sampler
+                inference.outputs(obs, own), masks, sampler
             )
             states[chosen] = own
             envs.step(len(moving), reset=False)

@@ -7,9 +7,10 @@ import numpy as np
 from ..core.arrays import Doubles, Floats, Ints, Observations
 from ..kernels.intrinsics import call, move
 from ..kernels.jit import address_for, kernel
-from ..policy.backends import gru
-from ..policy.backends.mlp import CompiledBackend, Mlp
-from ..policy.backends.recurrent import RecurrentBackend
+from ..policy.parts import gru_cell
+from ..policy.parts.dense import DenseBackend
+from ..policy.parts.gru import GruBackend
+from ..policy.parts.mlp import Mlp
 from .rollout import STEPS_SO_FAR, RolloutBuffer
 
 
@@ -21,7 +22,7 @@ class Stepper(NamedTuple):
     scratch: Floats
     forward: int
     encoder: Mlp
-    gru: gru.Gru
+    cell: gru_cell.Cell
     decoder: Mlp
     sums: Floats  # one step's gates and products
     states: Floats  # [lane, unit]
@@ -31,15 +32,16 @@ class Stepper(NamedTuple):
     stride: int
 
 
-def stepper(backend: RecurrentBackend, buffer: RolloutBuffer, states: Floats) -> Stepper:
+def stepper(
+    first: DenseBackend, gru: GruBackend, last: DenseBackend, buffer: RolloutBuffer, states: Floats
+) -> Stepper:
     """It moves `states` on, and records them in the rollout."""
-    assert isinstance(backend.encoder, CompiledBackend)
     rollout, steps = buffer.rollout, buffer.steps
     recorded: Any = steps.states, steps.final_states, rollout.running, rollout.stride
     obs, sums = steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
-    encoder, decoder = backend.encoder.for_kernels(obs), backend.decoder.for_kernels(states)
+    encoder, decoder = first.for_kernels(obs), last.for_kernels(states)
     shown = decoder.tile, decoder.first_head, decoder.scratch
-    net = Stepper(*shown, 0, encoder, backend.gru, decoder, sums, states, *recorded)
+    net = Stepper(*shown, 0, encoder, gru.cell, decoder, sums, states, *recorded)
     return net._replace(forward=address_for(_forward, net, obs, rollout.rows))
 
 
@@ -56,6 +58,6 @@ def _forward(net: Stepper, obs: Observations, rows: Ints) -> None:
             before[j] = net.states[lane, j] if going else np.float32(0)
         for j in range(len(gates)):
             gates[j] = encoder.tile[encoder.first_head + j, i]
-        gru.step(net.gru, gates, net.sums[1], before, after)
+        gru_cell.step(net.cell, gates, net.sums[1], before, after)
         move(net.states[lane], after)
     call(net.decoder.forward, (net.decoder, net.afters, rows))

@@ -8,10 +8,10 @@ from .core.garbage import uncollected
 if TYPE_CHECKING:
     from .actors.envs.compiled.env import CompiledEnv
     from .core.errors import InputError, RunError
-    from .experiments import benchmark, tune
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
     from .policy.policy import Policy
-    from .trainer.handle import RunHandle
+    from .studies import benchmark, tune
+    from .trainer.running.handle import RunHandle
 
 __all__ = [
     "CompiledEnv",
@@ -37,9 +37,9 @@ _HOMES = {
     "InputError": ".core.errors",
     "RunError": ".core.errors",
     "Policy": ".policy.policy",
-    "RunHandle": ".trainer.handle",
-    "benchmark": ".experiments",
-    "tune": ".experiments",
+    "RunHandle": ".trainer.running.handle",
+    "benchmark": ".studies",
+    "tune": ".studies",
 }
 
 

@@ -15,8 +15,8 @@ from .flags import Command, GroupedCommand, given, training_flags, vary_flag
 from .trainer.supervision.signals import Signals
 
 if TYPE_CHECKING:
-    from .trainer.experiments.request import Request
-    from .trainer.experiments.results import Results
+    from .experiments.request import Request
+    from .experiments.results import Results
 
 
 @click.group()
@@ -123,11 +123,11 @@ def tune(
 
     Each trial gets --steps or --seconds, or else the budget. Options that you give stay as given.
     """
-    from .experiments import run_tuner
+    from .experiments.request import label_of
+    from .experiments.results import read_results
+    from .experiments.tuning.tuner import Tuner
+    from .studies import run_tuner
     from .trainer.display import Display
-    from .trainer.experiments.request import label_of
-    from .trainer.experiments.results import read_results
-    from .trainer.experiments.tuning.tuner import Tuner
 
     out, request = flags.pop("out"), _request(**flags)
 
@@ -148,7 +148,7 @@ def tune(
 def _request(
     env: str | None, preset: str | None, file: str | None, trust: bool, **flags: Any
 ) -> "Request":
-    from .trainer.experiments.request import Request
+    from .experiments.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
     return Request(env, given(flags), preset, file, command, trust)
@@ -157,9 +157,9 @@ def _request(
 def _run(
     kind: str, own: dict[str, Any], seeds: int, as_json: bool, quiet: bool, **flags: Any
 ) -> None:
-    from .experiments import run_bench
+    from .experiments.results import Results
+    from .studies import run_bench
     from .trainer.display import Display
-    from .trainer.experiments.results import Results
 
     out, request, own = flags.pop("out"), _request(**flags), own | {"seeds": seeds}
     perform(

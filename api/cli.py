@@ -14,8 +14,15 @@ from .console import json_flag, open_closed_streams, perform, quiet_flag, write
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import uncollected
-from .flags import Command, GroupedCommand, config_flags, given, training_flags, trust_flag
-from .trainer.config.options import PLACES, STOPS
+from .flags import (
+    Command,
+    GroupedCommand,
+    config_flags,
+    given,
+    resume_flags,
+    training_flags,
+    trust_flag,
+)
 
 best_flag = click.option(
     "--best", is_flag=True, help="Take the best policy, by --eval-every or else by training."
@@ -62,7 +69,7 @@ def _remarks(score: dict[str, Any]) -> str:
     lines = [f"Mean {name} {value:.4g}" for name, value in score.get("info", {}).items()]
     if cut := score["cut_episodes"]:
         lines.append(f"{cut} of these episodes {'were' if cut > 1 else 'was'} cut before the end.")
-    if wrappers_change(score):
+    if wrappers_change(score["mean_return"], score["task_return"]):
         changers = " and ".join(score["reward_wrappers"]) or "a wrapper"
         lines.append(
             f"The rewards are as {changers} changes them. "
@@ -91,7 +98,7 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
     """
     with uncollected():
         from .trainer import commands
-        from .trainer.config.resolving import resolve
+        from .trainer.planning.resolving import resolve
 
     preset, file, trust = (flags.pop(name) for name in ("preset", "file", "trust"))
     planned = functools.partial(resolve, env, given(flags), preset, file, trust)
@@ -100,7 +107,7 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 
 @yimpala.command()
 @click.argument("run")
-@config_flags(STOPS + PLACES, defaults=False)  # unset, they stay the run's own
+@resume_flags
 @trust_flag
 @json_flag
 @quiet_flag
@@ -222,17 +229,18 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
 def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Clone the behaviour in a Minari DATASET. `train --init RUN` goes on from the result."""
     from .trainer import pretraining
+    from .trainer.progress.records import CloneSummary
 
-    def show(summary: dict[str, Any]) -> None:
+    def show(summary: CloneSummary) -> None:
         for key, words in (
             ("dataset_return", "Mean return in the dataset"),
             ("mean_return", "Mean return of the clone"),
             ("normalized_score", "Normalised score"),
         ):
-            if summary[key] is not None:
-                cut = " (cut short)" if key == "mean_return" and summary["cut_episodes"] else ""
-                click.echo(f"{words}: {_number(summary[key])}{cut}")
-        click.echo(f"Saved in {readable(summary['run'])}")
+            if (value := getattr(summary, key)) is not None:
+                cut = " (cut short)" if key == "mean_return" and summary.cut_episodes else ""
+                click.echo(f"{words}: {_number(value)}{cut}")
+        click.echo(f"Saved in {readable(summary.run)}")
 
     out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))
     options = given(flags)

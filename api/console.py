@@ -28,12 +28,12 @@ def _exit_at_once(number: int) -> NoReturn:
 
 
 def perform(
-    work: Callable[[Signals], dict[str, Any]],
+    work: Callable[[Signals], Any],
     as_json: bool,
-    show: Callable[[dict[str, Any]], None] = lambda _: None,
+    show: Callable[[Any], None] = lambda _: None,
 ) -> None:
     """Do a command's work, print its result, and exit with the status that fits."""
-    result: dict[str, Any] | None = None
+    result = None
     status, watchdog.on_stuck = 0, _give_up
     # Where no run is there to save, unwinding still closes environments and removes drafts.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -9,50 +9,30 @@ from typing import Any
 import click
 
 from .core.errors import InputError
-from .trainer.config import presets
-from .trainer.config.options import Config, choices
+from .core.options import Group, declared
+from .trainer.options.config import STOPS, Config, choices
+from .trainer.planning import presets
 
 Command = Callable[..., Any]
 
-# Repeated flags are named in the singular.
-_REPEATED = {"env_args": "--env-arg", "wrappers": "--wrapper", "info": "--info"}
-# The sections of --help. A command's own options join the first.
-GROUPS = {
-    "Common options": "algo steps seconds target_return actors mode seed lr gamma hidden "
-    "preset file trust",
-    "Environment": "env_args wrappers frame_stack preprocess action_mask info images native",
-    "Network": "model recurrent activation critic log_std normalize_obs device precision init",
-    "Learning": "epochs minibatches gae_lambda ppo_clip entropy_cost value_cost normalize_rewards "
-    "lr_schedule lr_horizon lr_floor momentum max_grad_norm budget",
-    "Sizes": "batch_size unroll envs_per_actor episode_cap learner_threads",
-    "Staleness and replay": "max_staleness queue_size queue_full correction rho_clip trace_clip "
-    "rho_floor replay_share replay_size",
-    "Soft actor-critic": "replay_ratio sample_size warmup tau",
-    "Evaluation and logs": "eval_every eval_episodes best_by tensorboard csv",
-    "Checkpoints and failures": "checkpoint_seconds keep_checkpoints hang_seconds max_restarts",
-    "Clusters": "engine address actor_cpus actor_memory node_seconds",
-    "Simulation": "lag step_delay delay_kind slow_factor",
-}
-
-
+_OPTIONS = declared(Config)
 trust_flag = click.option(
     "--trust", is_flag=True, help="Let a stored run or dataset call any code that it names."
 )
 
 
 class GroupedCommand(click.Command):
-    """A command whose help has a section for each of the `GROUPS`."""
+    """A command whose help has a section for each `Group`. Its own options join the first."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
-        records = {p.name: line for p in options if (line := p.get_help_record(ctx))}
-        sections = {
-            title: [records.pop(name) for name in names.split() if name in records]
-            for title, names in GROUPS.items()
-        }
-        next(iter(sections.values())).extend(records.values())
-        for title, lines in sections.items():
-            with formatter.section(title):
+        sections: dict[Group, list[tuple[str, str]]] = {group: [] for group in Group}
+        flags = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
+        for flag in sorted(flags, key=lambda flag: flag.name not in _OPTIONS):
+            if line := flag.get_help_record(ctx):
+                option = _OPTIONS.get(flag.name or "")
+                sections[option.group if option else Group.COMMON].append(line)
+        for group, lines in sections.items():
+            with formatter.section(group.value):
                 formatter.write_dl(lines)
 
 
@@ -74,9 +54,9 @@ def _argument(text: str) -> tuple[str, Any]:
 def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
     """Values stay text: the config parses and checks them, as it does a file's."""
     field, flag = Config.model_fields[name], "--" + name.replace("_", "-")
-    if name in _REPEATED:
+    if repeated := _OPTIONS[name].repeated:
         text = f"{field.description} Repeatable."
-        return click.option(_REPEATED[name], name, multiple=True, help=text)
+        return click.option(repeated, name, multiple=True, help=text)
     default = ",".join(map(str, field.default)) if name == "hidden" else field.default
     shown = f"  [{str(default).lower()}]" if defaults and default is not None else ""
     text = f"{field.description}{shown}"
@@ -96,6 +76,12 @@ def config_flags(names: Iterable[str], defaults: bool = True) -> Callable[[Comma
         return command
 
     return decorate
+
+
+def resume_flags(command: Command) -> Command:
+    """Give a command the options that a resume may change. Unset, they stay the run's own."""
+    names = (name for name, option in _OPTIONS.items() if option.resumable)
+    return config_flags(sorted(names, key=lambda name: name not in STOPS), defaults=False)(command)
 
 
 def training_flags(*without: str) -> Callable[[Command], Command]:
@@ -135,7 +121,7 @@ def _varied(_context: object, _option: object, texts: Iterable[str]) -> dict[str
         values: list[Any] = _split(listed)
         if argument:
             values = [_argument(f"{argument}={value}")[1] for value in values]
-        elif option in _REPEATED:  # each value is a list of its own
+        elif option in _OPTIONS and _OPTIONS[option].repeated:  # each value is a list of its own
             values = [[] if x == "none" else _split(re.sub(r"^\[(.*)]$", r"\1", x)) for x in values]
         vary[name] = values
     return vary

@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+import msgspec
+
 from .core.errors import InputError
 from .core.files import check_target, write_whole
-from .options import Options
+from .keywords import Options
 from .policy.policy import Policy
 from .trainer import commands
-from .trainer.config.options import PLACES, STOPS, Playing, checked
-from .trainer.config.resolving import resolve
-from .trainer.handle import OnUpdate
+from .trainer.options.checking import checked
+from .trainer.planning.resolving import resolve
 from .trainer.playing import evaluation
-from .trainer.run import Callback, Callbacks
+from .trainer.playing.request import Playing
+from .trainer.running.handle import OnUpdate
+from .trainer.running.run import Callback, Callbacks
 from .trainer.storage.folder import RunFolder, read_policy
 from .trainer.supervision.signals import Interrupted, Signals
 
@@ -39,7 +42,8 @@ class Result:
         return str(self.path)
 
     def _repr_html_(self) -> str | None:
-        return None if "dataset" in self.summary else view(self, replay=False)._repr_html_()
+        is_clone = self.summary.get("kind") == "clone"
+        return None if is_clone else view(self, replay=False)._repr_html_()
 
 
 def train(
@@ -67,7 +71,7 @@ def train(
         summary = commands.train(
             lambda: resolve(env, options, preset, config, trust), out, progress, signals, callbacks
         )
-    return Result(home / summary["run"], summary)
+    return Result(home / summary.run, msgspec.to_builtins(summary))
 
 
 def resume(
@@ -90,15 +94,15 @@ def resume(
     `steps` and `seconds` are the run's totals. A stop option that is left out stays as it was,
     and "none" removes one.
     """
-    given = (steps, seconds, target_return, engine, address, device)
-    values = zip(STOPS + PLACES, given, strict=True)
-    changes = {name: value for name, value in values if value is not None}
+    given: dict[str, Any] = {"steps": steps, "seconds": seconds, "target_return": target_return}
+    given |= {"engine": engine, "address": address, "device": device}
+    changes = {name: value for name, value in given.items() if value is not None}
     callbacks, home, trust = Callbacks(callback, on_update), Path.cwd(), trust or _is_own(run)
     with raising_signals() as signals:
         summary = commands.resume(
             Path(run), env, changes, progress, signals, callbacks, trust=trust
         )
-    return Result(home / run, summary)
+    return Result(home / run, msgspec.to_builtins(summary))
 
 
 def evaluate(
@@ -214,7 +218,7 @@ def pretrain(
     from .trainer import pretraining
 
     summary = pretraining.pretrain(dataset, out, env, episodes, options, progress, trust)
-    return Result(Path(summary["run"]), summary)
+    return Result(Path(summary.run), msgspec.to_builtins(summary))
 
 
 def load(run: str | Path | Result, *, best: bool = False, trust: bool = False) -> Policy:

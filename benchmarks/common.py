@@ -16,7 +16,7 @@ from yimpala.trainer.diagnostics.machine import describe_machine
 from yimpala.trainer.display import brief
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE = ("api", "report", "trainer", "actors", "learner", "replay", "policy", "kernels", "core")
+SOURCE = [init.parent.name for init in ROOT.glob("*/__init__.py")]
 
 # Presets were tuned on seeds from 100. Reported runs count up from 0.
 

@@ -9,11 +9,11 @@ from common import print_heading, print_machine, print_row
 from msgspec.structs import replace
 
 import yimpala
+from yimpala.experiments.benches import contest
+from yimpala.experiments.request import Request
+from yimpala.experiments.results import read_results
+from yimpala.experiments.verdict import compare
 from yimpala.trainer.display import Display
-from yimpala.trainer.experiments.benches import contest
-from yimpala.trainer.experiments.request import Request
-from yimpala.trainer.experiments.results import read_results
-from yimpala.trainer.experiments.verdict import compare
 from yimpala.trainer.supervision.signals import Signals
 
 # Tasks with no preset, and the steps of a trial.

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 from common import ROOT, print_heading, print_machine, print_row, summary_of
 
+from yimpala.experiments.estimates import estimate
 from yimpala.report.colours import COLOURS
 from yimpala.report.plots.style import picture
-from yimpala.trainer.experiments.estimates import estimate
 
 LAGS = (0, 1, 2, 4, 8, 16, 32, 64)
 CORRECTIONS = {

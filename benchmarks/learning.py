@@ -4,7 +4,7 @@ import click
 from common import print_heading, print_machine, print_row, spread, trained
 
 import yimpala
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 
 # Each task's seeds, and the score that its preset is held to.
 TASKS = {

@@ -9,9 +9,9 @@ from unittest import mock
 from common import print_heading, print_machine, print_row, trained
 
 import yimpala
+from yimpala.trainer.progress.milestones import thinned
 from yimpala.trainer.storage.folder import RunFolder
 from yimpala.trainer.storage.logs import mirroring
-from yimpala.trainer.storage.milestones import thinned
 
 spent = []
 
@@ -28,7 +28,7 @@ print_heading("Preset", "CSV and TensorBoard", "Versions for the replay", "Size 
 for preset in ("CartPole-v1", "throughput"):
     spent.clear()
     options = {"preset": preset, "seconds": 10, "csv": True, "tensorboard": True}
-    keeping = mock.patch("yimpala.trainer.storage.recorder.thinned", timed_thinning)
+    keeping = mock.patch("yimpala.trainer.running.recorder.thinned", timed_thinning)
     with keeping, trained("CartPole-v1", **options) as result:
         folder, began = RunFolder(result.path), time.process_time()
         with mirroring(folder, folder.config(), print):

@@ -13,10 +13,10 @@ import click
 from common import ROOT, kept_runs, print_heading, print_machine, print_row
 from hosts import ADDRESS, HEAD, ray_cluster
 
+from yimpala.experiments.differences import differences
+from yimpala.experiments.results import read_results
 from yimpala.report.plots import bench_plot
 from yimpala.trainer.display import brief
-from yimpala.trainer.experiments.differences import differences
-from yimpala.trainer.experiments.results import read_results
 
 SEEDS = 8
 HOME = kept_runs()

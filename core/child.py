@@ -103,11 +103,8 @@ class Child:
             )
             with reader:
                 self._pool.submit(os.getpid)  # loky starts its worker at the first call
-            [self._process] = self._pool._processes.values()
+            self._process = _lone_worker(self._pool)
         self.activity = Activity(self.heartbeat, self._process.pid)
-        # While this end of the pipe is open here too, a child that is killed halfway through an
-        # answer leaves loky waiting for the rest for ever.
-        self._pool._result_queue._writer.close()
         self._submit(_build, _Packed(build, *arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -167,6 +164,15 @@ class Child:
                 return signal.Signals(-code).name if code < 0 else f"exit status {code}"
             time.sleep(0.002)
         return "an unknown cause"
+
+
+def _lone_worker(pool: Any) -> Any:
+    """The process of a pool that will start no other. loky has no public way to either."""
+    [process] = pool._processes.values()
+    # While this end of the pipe is open here too, a child that is killed halfway through an
+    # answer leaves loky waiting for the rest for ever.
+    pool._result_queue._writer.close()
+    return process
 
 
 def in_main_thread(function: Callable[[], Result]) -> Result:

@@ -45,12 +45,12 @@ def how_to_install(extra: str) -> str:
     if installed("openyuanrong"):  # installing yimpala would put the SDK over the cluster's `yr`
         return f"Run {command}."
     # Box2D has no wheel there, and pip's builds cannot use a swig that pip has installed.
-    built = extra == "box2d" and sys.version_info >= (3, 14)
+    needs = ""
+    if extra == "box2d" and sys.version_info >= (3, 14):
+        needs = " It needs a C++ compiler and, with pip, the system's swig."
     return (
         f"In yimpala's folder, run `uv sync --inexact --extra {extra}` or "
-        f'`pip install ".[{extra}]"`. Elsewhere, run {command}, or the same with `uv add`.'
-        + " It needs a C++ compiler and, with pip, the system's swig."
-        * built
+        f'`pip install ".[{extra}]"`. Elsewhere, run {command}, or the same with `uv add`.{needs}'
     )
 
 

@@ -87,7 +87,7 @@ class Kernel:
         self._options["pipeline_class"] = _Compiler
 
     def __call__(self, *arguments: Any) -> Any:
-        return None if _only_noted(self.entry, arguments) else self.entry(*arguments)
+        return None if _only_listed(self.entry, arguments) else self.entry(*arguments)
 
     def __reduce__(self) -> str:
         return str(self.py_func.__qualname__)
@@ -144,26 +144,26 @@ def compile_users(function: Any, signature: Any, **options: Any) -> Any:
     return compiled
 
 
-# Inside `noting`, what would have been compiled: each jitted function with its arguments' types.
-_noted: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("noted", default=None)
+# Inside `only_listing`, what would have been compiled: each function with its arguments' types.
+_listed: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("listed", default=None)
 
 
 @contextlib.contextmanager
-def noting() -> Iterator[list[tuple[Any, Any]]]:
+def only_listing() -> Iterator[list[tuple[Any, Any]]]:
     """Kernels are neither compiled nor run, but listed. Calls give None, and addresses are 0."""
-    token = _noted.set(noted := list[tuple[Any, Any]]())
+    token = _listed.set(listed := list[tuple[Any, Any]]())
     try:
-        yield noted
+        yield listed
     finally:
-        _noted.reset(token)
+        _listed.reset(token)
 
 
-def _only_noted(compiled: Any, arguments: tuple[Any, ...]) -> bool:
-    if (noted := _noted.get()) is None:
+def _only_listed(compiled: Any, arguments: tuple[Any, ...]) -> bool:
+    if (listed := _listed.get()) is None:
         return False
     signature = tuple(map(numba.typeof, arguments))
     if not is_kept(compiled, signature):
-        noted.append((compiled, signature))
+        listed.append((compiled, signature))
     return True
 
 
@@ -171,9 +171,14 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
     return cast(Any, functools.partial(Kernel, **options))  # type: ignore[no-any-return]
 
 
+def view_kernel(function: Function) -> Function:
+    """A kernel may not return an array, so one that gives a view is pasted into its caller."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 def address_for(function: Any, *examples: Any) -> int:
     """Where `call` finds a kernel, compiled for arguments like these. It returns nothing."""
-    if _only_noted(function.addressed, examples):
+    if _only_listed(function.addressed, examples):
         return 0
     return address_of(function.addressed, tuple(map(numba.typeof, examples)))
 
@@ -184,7 +189,7 @@ def typed_once(function: Any) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         if not compiled:
-            if _only_noted(function.entry, arguments):
+            if _only_listed(function.entry, arguments):
                 return None
             compiled.append(function.entry.compile(tuple(map(numba.typeof, arguments))))
         return compiled[0](*arguments)

@@ -12,7 +12,7 @@ import psutil
 from numba.core.compiler_lock import global_compiler_lock
 
 from .cache import can_keep
-from .jit import noting
+from .jit import only_listing
 
 _PATIENCE_SECONDS = 60
 
@@ -25,10 +25,10 @@ def precompile(load_kernels: Callable[[], None], processes: int) -> None:
     """
     if processes < 2 or sys.platform != "linux" or not can_keep():
         return
-    with noting() as noted:
+    with only_listing() as listed:
         load_kernels()
     # Those that Python calls are the largest, so the small ones are left to even out the end.
-    jobs = sorted(dict.fromkeys(noted), key=lambda job: job[0].targetoptions["no_cpython_wrapper"])
+    jobs = sorted(dict.fromkeys(listed), key=lambda job: job[0].targetoptions["no_cpython_wrapper"])
     if len(jobs) < 2:
         return
     # Each byte in the pipe is a job, which goes to whoever reads it.

@@ -219,7 +219,7 @@ def _transpose_block(context: Any, builder: Any, signature: Any, values: Any) ->
         builder.load(a.at(builder.add(row, _LONG(r)), column), align=4) for r in range(LANES)
     ]
     for step in (1 << bit for bit in range(LANES.bit_length() - 1)):
-        picks = [i + (LANES - step) * bool(i & step) for i in range(LANES)]
+        picks = [i + LANES - step if i & step else i for i in range(LANES)]
         for r in (r for r in range(LANES) if not r & step):
             pair = vectors[r], vectors[r + step]
             vectors[r] = _shuffle(builder, *pair, picks)

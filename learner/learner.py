@@ -1,6 +1,5 @@
 """The learner: a batch in, a new version out."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -9,19 +8,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import Floats, joined
-from ..core.errors import DivergedError
+from ..core.errors import DivergedError, InputError
 from ..kernels.randomness import generator, named_stream
-from ..policy.backends import backend_for
+from ..policy.model import Model
 from ..policy.network import Network
 from ..policy.normalise import LEAST_EPSILON, Statistics
+from ..policy.parts.base import Place
 from ..policy.spaces import Spaces, action_layout, measured
 from ..policy.spaces.images import channel_of_each
 from ..policy.weights import Weights, transplant
 from ..replay.columns import CUT, Sizes, Steps, sizes_of
 from ..replay.sources import Batch
-from .algorithms import algorithm_named
+from .algorithm import algorithm_of
 from .losses import TERMS, Context
-from .optimiser import NORM, Adam, first_moments, learning_rate
+from .optimiser import NORM, Adam, learning_rate
 from .returns import Estimates, Trace
 from .reward_scale import RewardScale
 from .settings import Settings
@@ -44,6 +44,7 @@ class LearnerState(msgspec.Struct, frozen=True):
     staleness: Staleness
     replay_staleness: Staleness
     least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
+    targets: dict[str, Floats] = {}  # by the names of `Network.spans`
 
 
 class Learner:
@@ -59,7 +60,8 @@ class Learner:
         sizes: Sizes | None = None,
     ) -> None:
         self._settings, self._network, self._seed = settings, network, seed
-        self._algorithm, self._constants = algorithm_named(settings.algo), settings.for_kernels()
+        self._algorithm, self._constants = algorithm_of(settings), settings.for_kernels()
+        self._spans = network.spans()
         self._groups = action_layout(spaces[1]).groups
         self._sizes = sizes or sizes_of(network, spaces[1])
         pixels = network.module and network.module.pixel_scale
@@ -67,18 +69,23 @@ class Learner:
         self._normalises = bool(self._normalised.any())
         module = network.module
         self._pools = channel_of_each(module.shape) if module and module.pooled else None
-        place = (settings.device, settings.precision) if settings.uses_torch else None
-        new_backend = functools.partial(backend_for, network, place=place)
-        self._updater = Updater(network, new_backend, threads)
+        place = Place(settings.device, settings.precision) if settings.uses_torch else None
+        self._updater = Updater(Model(network, place), threads)
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
-        first = backend_for(network).initial_params(generator(seed, 0, 0, 0))
-        params = np.concatenate([first, np.full(network.stds, settings.log_std)], dtype=np.float32)
+        params = Model(network).initial_params(generator(seed, 0, 0, 0), settings.log_std)
         observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
         weights = Weights(0, params, observations.scaling(self._normalised, LEAST_EPSILON), 1.0)
-        moments = first_moments(params, averaged=network.squashed)
         self.state = LearnerState(
-            weights, moments, observations, returns, 0, 0, Staleness(), Staleness()
+            weights=weights,
+            adam=np.zeros((2, len(params)), np.float32),
+            observations=observations,
+            returns=returns,
+            env_steps=0,
+            gradient_steps=0,
+            staleness=Staleness(),
+            replay_staleness=Staleness(),
+            targets=self._targets_in(params),
         )
 
     @property
@@ -88,6 +95,8 @@ class Learner:
 
     def restore(self, state: LearnerState) -> None:
         """Go on from a checkpoint."""
+        if list(state.targets) != list(self._algorithm.targets):
+            raise InputError(f"The checkpoint is not one of {self._settings.algo}.")
         self.state = state
 
     def start_from(self, source: Network, trained: Weights) -> None:
@@ -98,10 +107,8 @@ class Learner:
         observations = Statistics.behind(trained.scaling, count)
         returns = RewardScale.of(count, 0, trained.reward_scale**-2)
         weights = replace(trained, version=0, params=params)
-        adam = first_moments(params, averaged=self._network.squashed)
-        self.state = replace(
-            state, weights=weights, adam=adam, observations=observations, returns=returns
-        )
+        state = replace(state, weights=weights, observations=observations, returns=returns)
+        self.state = replace(state, targets=self._targets_in(params))
 
     def observe(self, steps: Steps) -> None:
         """Take these steps into the normalisation, ahead of any update."""
@@ -121,11 +128,11 @@ class Learner:
         fresh = Steps.join([item.steps for item in batch.fresh])
         steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
         settings = self._settings
-        if sample := batch.sample:
-            sizes = {"epochs": 1, "minibatches": sample.minibatches}
-            steps, settings = sample.steps, settings.model_copy(update=sizes)
-        if len(steps):  # a sample may be empty
-            steps = replace(steps, rewards=state.returns.tamed(steps.rewards, kept=bool(sample)))
+        if drawn := batch.drawn:
+            sizes = {"epochs": 1, "minibatches": batch.minibatches}
+            steps, settings = drawn.steps, settings.model_copy(update=sizes)
+        if len(steps):  # none are drawn during a warm-up
+            steps = replace(steps, rewards=state.returns.tamed(steps.rewards, kept=bool(drawn)))
             if not (trained := self._train(steps, settings, called_off)):
                 return False
             self._last, adam = trained
@@ -133,6 +140,7 @@ class Learner:
             self._samples += int(samples)
             weights = replace(state.weights, params=adam.params)
             state = replace(state, weights=weights, adam=adam.moments, gradient_steps=int(taken))
+            state = replace(state, targets=self._targets_in(adam.targets))
 
         state = self._having_seen(state, fresh)
         weights = replace(state.weights, version=version + 1)
@@ -151,10 +159,10 @@ class Learner:
         if last := self._last:
             figures["mean_rho"] = float(last.rhos.mean())
             spread = float(last.targets.var(dtype=np.float64))
-            if self._network.critic != "none" and spread > 0:
+            if spread > 0:
                 error = float((last.targets - last.values).var(dtype=np.float64))
                 figures["explained_variance"] = 1 - error / spread
-        return figures | self._algorithm.figures(self._settings, self.state.weights.params)
+        return figures | self._algorithm.measure(self.state.weights.params[self._spans["scalars"]])
 
     def reset_diagnostics(self) -> None:
         """Start the means anew."""
@@ -164,6 +172,9 @@ class Learner:
     def close(self) -> None:
         """End the helper threads."""
         self._updater.close()
+
+    def _targets_in(self, params: Floats) -> dict[str, Floats]:
+        return {name: params[self._spans[name]] for name in self._algorithm.targets}
 
     def _having_seen(self, state: LearnerState, steps: Steps) -> LearnerState:
         """The state with these steps in its normalisation."""
@@ -179,8 +190,14 @@ class Learner:
     def _train(
         self, steps: Steps, settings: Settings, called_off: Callable[[], bool]
     ) -> tuple[Estimates, Adam] | None:
-        state, net = self.state, self._network
-        weights = replace(state.weights, params=joined([state.weights.params]))
+        state, head, algorithm = self.state, self._network.head, self._algorithm
+        weights, params = state.weights, joined([state.weights.params])
+        adam = Adam.of(settings, params, state.adam, state.gradient_steps, state.env_steps)
+        if state.targets:
+            adam = adam._replace(targets=params.copy())
+            for name, values in state.targets.items():
+                adam.targets[self._spans[name]] = values
+        stream = named_stream(self._seed, weights.version)
         context = Context(
             settings=self._constants,
             trace=Trace.of(settings, weights.reward_scale),
@@ -188,15 +205,16 @@ class Learner:
             estimates=Estimates.blank(len(steps)),
             cuts=np.empty(len(steps.final_obs), np.int64),
             groups=self._groups,
-            heads=net.heads,
-            log_std=weights.params[net.size - net.stds :],
+            heads=head.outputs,
+            params=params,
+            log_std=params[self._spans["log_std"]],
+            own=algorithm.prepare(steps, params[self._spans["scalars"]], stream),
+            targets=adam.targets if state.targets else (),
         )
-        adam = Adam.of(settings, weights.params, state.adam, state.gradient_steps, state.env_steps)
-        stream, stages = named_stream(self._seed, weights.version), self._algorithm.stages
-        given = settings, steps, context, weights, adam, stream
-        if not self._updater.run(stages, *given, called_off):
+        given = settings, steps, context, weights.scaling, adam, stream
+        if not self._updater.run(algorithm.stages, *given, called_off):
             return None
-        if not (math.isfinite(adam.state[NORM]) and np.isfinite(weights.params).all()):
+        if not (math.isfinite(adam.state[NORM]) and np.isfinite(params).all()):
             raise DivergedError(_explain_nan(context.estimates, weights.version))
         return context.estimates, adam
 

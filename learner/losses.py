@@ -1,12 +1,13 @@
 """The parts from which algorithms make their losses. They see a network's outputs, never itself."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Doubles, Floats, Ints
+from ..kernels.intrinsics import part
 from ..kernels.jit import kernel
-from ..policy.distributions import forbid, log_prob, log_softmax, score_gradient
+from ..policy.heads.distributions import forbid, log_prob, log_softmax, score_gradient
 from ..replay.columns import Steps
 from .returns import Estimates, Trace, vtrace
 from .settings import Settings
@@ -24,11 +25,18 @@ class Context(NamedTuple):
     steps: Steps
     estimates: Estimates
     cuts: Ints  # the row of each final observation; the update fills it first
-    groups: Ints  # see policy.distributions
-    heads: int
-    log_std: Floats
-    # Each shard has its own of these two.
-    std_grad: Floats = np.zeros(0, np.float32)
+    groups: Ints  # see policy.heads.distributions
+    heads: int  # the outputs that the head takes. A value may follow them.
+    params: Floats
+    log_std: Floats  # the last of those
+    # These are empty tuples where an algorithm has no use for them, which costs it nothing.
+    own: Any = ()  # from `Algorithm.prepare`
+    targets: Any = ()  # the parameters, with the target weights in place of those that have any
+    next_obs: Any = ()  # of each row, for a stage that looks ahead
+    critics: Any = ()  # see critics.py
+    # Each shard has its own of these.
+    thread: int = 0
+    grad: Floats = np.zeros(0, np.float32)  # of the sum of its rows' losses, by `params`
     sums: Doubles = np.zeros(0)
 
 
@@ -81,10 +89,11 @@ def policy_gradient(
     context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
     """Descend `-weight * log pi`, less the entropy bonus. The weights come in `scratch[0]`."""
-    groups, log_std, actions = context.groups, context.log_std, context.steps.actions
-    cost = context.settings.entropy_cost
+    groups, actions, cost = context.groups, context.steps.actions, context.settings.entropy_cost
+    log_std = context.log_std
+    std_grad = part(context.grad, len(context.grad) - len(log_std), len(log_std))
     context.sums[ENTROPY] += score_gradient(
-        groups, log_std, outputs, actions, rows, scratch, cost, deltas, context.std_grad
+        groups, log_std, outputs, actions, rows, scratch, cost, deltas, std_grad
     )
 
 

@@ -24,7 +24,8 @@ class Adam(NamedTuple):
     """The optimiser during an update. A step takes two passes over chunks of the parameters."""
 
     params: Floats
-    moments: Floats  # [2, parameter]; a third row is a slow average of the parameters
+    moments: Floats  # [2, parameter]
+    targets: Floats  # a slow average of the parameters, or empty
     grads: Floats  # [shard, parameter], padded to cache lines; the first becomes their sum
     squares: Doubles  # [chunk]
     state: Doubles
@@ -37,11 +38,12 @@ class Adam(NamedTuple):
     def of(
         cls, settings: Settings, params: Floats, moments: Floats, steps: int, env_steps: int
     ) -> "Adam":
-        """With a copy of the moments, after so many steps of its own. It has no `grads` yet."""
+        """With a copy of the moments, after so many steps of its own. `grads` comes later."""
         state, squares = np.zeros(STATE_SIZE), np.zeros(-(-len(params) // CHUNK))
         state[STEPS] = steps
         constants = learning_rate(settings, env_steps), settings.momentum, settings.max_grad_norm
-        return cls(params, joined([moments]), moments[:0], squares, state, *constants, settings.tau)
+        arrays = params, joined([moments]), params[:0], moments[:0], squares, state
+        return cls(*arrays, *constants, settings.tau)
 
 
 # The entries of `Adam.state`.
@@ -101,14 +103,9 @@ def step_and_average(adam: Adam, chunk: int, thread: int) -> None:
     step(adam, chunk, thread)
     start = chunk * CHUNK
     n = min(len(adam.params) - start, CHUNK)
-    params, average = part(adam.params, start, n), part(adam.moments[2], start, n)
+    params, average = part(adam.params, start, n), part(adam.targets, start, n)
     for i in range(n):
         average[i] += f32(adam.tau) * (params[i] - average[i])
-
-
-def first_moments(params: Floats, averaged: bool) -> Floats:
-    """`Adam.moments` before any step."""
-    return np.vstack([np.zeros((2, len(params)), f32), *[params] * averaged])
 
 
 def learning_rate(settings: Settings, env_steps: int) -> float:

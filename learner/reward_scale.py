@@ -35,7 +35,7 @@ class RewardScale(msgspec.Struct, frozen=True):
         table, square = np.zeros((ROWS, BANDS)), variance + mean**2
         band = int(_bands(np.array([square**0.5], np.float32))[0])
         table[: _REWARDS + 1, band] = count, count * mean, count * square, count
-        table[_BATCHES, : band + 1], table[_LAST] = _RECURRING * bool(count), count
+        table[_BATCHES, : band + 1], table[_LAST] = _RECURRING if count else 0, count
         return cls(table, _factor(*table[:_REWARDS, band]))
 
     def including(self, rewards: Floats, returns: Floats, gamma: float) -> "RewardScale":

@@ -1,30 +1,15 @@
-"""The options of learning. `trainer.config.options.Config` extends them with those of a run."""
+"""The options of learning. A run's `Config` extends them."""
 
 import collections
-import decimal
+import pkgutil
 import re
-from typing import Annotated, Any, Literal, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole
 from ..policy.model_classes import CNNS, MLPS, remember
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _count(value: Any) -> Any:
-    """Let a count be written 1e6 or 1_000_000."""
-    if not isinstance(value, str):
-        return _number(value)
-    try:
-        number = decimal.Decimal(value)
-        return int(number) if abs(number) < 2**64 and number % 1 == 0 else value
-    except ArithmeticError:
-        return value
 
 
 def _widths(value: Any) -> Any:
@@ -53,18 +38,37 @@ def _device(value: Any) -> Any:
     return name
 
 
-Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
-Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
-Positive = Annotated[Real, Field(gt=0)]
-Cost = Annotated[Real, Field(ge=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-BelowOne = Annotated[Real, Field(ge=0, lt=1)]
+def _algorithms() -> tuple[str, ...]:
+    """By their files, since importing them would slow down --help."""
+    return tuple(
+        found.name for found in pkgutil.iter_modules([Path(__file__).parent / "algorithms"])
+    )
 
 
-def option(default: Any, help: str, **limits: Any) -> Any:
-    """A field with its line of help."""
-    return Field(default, description=help, **limits)
+if TYPE_CHECKING:
+    AlgorithmName = str
+else:
+    AlgorithmName = Literal[_algorithms()]
+
+COMMON, NETWORK, LEARNING, SIZES = Group.COMMON, Group.NETWORK, Group.LEARNING, Group.SIZES
+STALENESS, OFF_POLICY = Group.STALENESS, Group.OFF_POLICY
+_MLP = Condition(lambda plan: not plan.network.module, "to the model {model}")
+_CORRECTED = Condition(lambda plan: plan.config.correction != "none", "with correction none")
+_FALLS = Condition(lambda plan: plan.config.lr_schedule != "constant", "to a constant lr_schedule")
+_HORIZON = Condition(
+    lambda plan: plan.config.lr_horizon or not _FALLS.holds(plan), "without steps or an lr_horizon"
+)
+_GAUSSIAN = Condition(lambda plan: plan.network.head.stds, "to actions that are no Box")
+_NEW = Condition(lambda plan: not plan.config.init, "with init, whose policy has its own")
+_NO_PIXELS = Condition(
+    lambda plan: not (plan.network.module and plan.network.module.pixel_scale),
+    "to images, which are scaled by their bounds",
+)
+_REPLAY = Condition(lambda plan: plan.algorithm.replay(), "without a replay_share")
+_VARIES = Condition(
+    lambda plan: plan.config.mode == "async" or plan.config.replay_share,
+    "in {mode} mode, whose staleness is fixed",
+)
 
 
 class Settings(BaseModel):
@@ -72,71 +76,135 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    algo: Literal["impala", "reinforce", "ppo", "sac", "cloning"] = option(
-        "impala", "The algorithm."
+    algo: AlgorithmName = COMMON("impala", "The algorithm.", keyword="str")
+    model: Annotated[str, BeforeValidator(_model_name)] = NETWORK(
+        "auto",
+        f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp.",
+        inherited="network",
+        keyword="str | type",
     )
-    model: Annotated[str, BeforeValidator(_model_name)] = option(
-        "auto", f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp."
-    )
-    device: Annotated[str, BeforeValidator(_device)] = option(
+    device: Annotated[str, BeforeValidator(_device)] = NETWORK(
         "cpu",
         "Where the learner computes: cpu, cuda or cuda:N. auto: on a GPU if there is one and the "
         "model is PyTorch's.",
+        resumable=True,
     )
-    precision: Literal["float32", "bfloat16"] = option(
+    precision: Literal["float32", "bfloat16"] = NETWORK(
         "float32", "bfloat16: the learner computes in mixed precision, through PyTorch."
     )
-    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = option(
-        (64, 64), "Widths of the MLP's hidden layers, such as 64,64.", max_length=256
+    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = COMMON(
+        (64, 64),
+        "Widths of the MLP's hidden layers, such as 64,64.",
+        max_length=256,
+        needs=[_MLP],
+        inherited="network",
+        keyword="Sequence[int] | int | str",
     )
-    recurrent: Whole = option(0, "Units of a GRU before the hidden layers, for memory.", le=2048)
-    activation: Literal["tanh", "relu"] = option("tanh", "The MLP's activation.")
-    critic: Literal["shared", "separate"] = option(
-        "separate", "Whether the value shares the policy's hidden layers."
+    recurrent: Whole = NETWORK(
+        0,
+        "Units of a GRU before the hidden layers, for memory.",
+        le=2048,
+        since=2,
+        inherited="network",
     )
-    log_std: Real = option(
-        0.0, "Box actions: the first log standard deviation; the bounds are at ±1.", ge=-10, le=10
+    activation: Literal["tanh", "relu"] = NETWORK(
+        "tanh", "The MLP's activation.", needs=[_MLP], inherited="network"
     )
-    normalize_obs: bool = option(True, "Standardise observations by running statistics.")
-    normalize_rewards: bool = option(True, "Scale rewards by the running spread of returns.")
+    critic: Literal["shared", "separate"] = NETWORK(
+        "separate",
+        "Whether the value shares the policy's hidden layers.",
+        per_algorithm=True,
+        inherited="network",
+    )
+    log_std: Real = NETWORK(
+        0.0,
+        "Box actions: the first log standard deviation; the bounds are at ±1.",
+        ge=-10,
+        le=10,
+        per_algorithm=True,
+        needs=[_GAUSSIAN, _NEW],
+    )
+    normalize_obs: bool = NETWORK(
+        True,
+        "Standardise observations by running statistics.",
+        needs=[_NO_PIXELS],
+        inherited="network",
+    )
+    normalize_rewards: bool = LEARNING(True, "Scale rewards by the running spread of returns.")
 
-    batch_size: Count = option(2048, "Steps per update, rounded up to whole trajectories.")
-    epochs: Count = option(1, "Passes over each batch.")
-    minibatches: Count = option(4, "Gradient steps in each pass.")
-    gamma: Fraction = option(0.99, "The discount.")
-    gae_lambda: Fraction = option(0.95, "Lambda of V-trace and GAE.")
-    correction: Literal["vtrace", "none"] = option(
-        "vtrace", "Correct stale samples by truncated importance weights, or don't."
+    batch_size: Count = SIZES(2048, "Steps per update, rounded up to whole trajectories.")
+    epochs: Count = LEARNING(1, "Passes over each batch.", per_algorithm=True)
+    minibatches: Count = LEARNING(4, "Gradient steps in each pass.", per_algorithm=True)
+    gamma: Fraction = COMMON(0.99, "The discount.")
+    gae_lambda: Fraction = LEARNING(0.95, "Lambda of V-trace and GAE.", per_algorithm=True)
+    correction: Literal["vtrace", "none"] = STALENESS(
+        "vtrace",
+        "Correct stale samples by truncated importance weights, or don't.",
+        per_algorithm=True,
     )
-    rho_clip: Positive = option(1.0, "The cap on importance weights (V-trace's rho-bar).")
-    trace_clip: Positive = option(1.0, "The cap on trace coefficients (V-trace's c-bar).")
-    rho_floor: Fraction = option(
-        0.8, "A sample whose importance weight is below this cannot lower it further. 0: no floor."
+    rho_clip: Positive = STALENESS(
+        1.0,
+        "The cap on importance weights (V-trace's rho-bar).",
+        per_algorithm=True,
+        needs=[_CORRECTED],
     )
-    ppo_clip: Positive = option(0.2, "How far from 1 PPO lets the probability ratio go.")
-    entropy_cost: Cost = option(0.01, "The weight of the entropy bonus. sac: its first value.")
-    value_cost: Cost = option(0.5, "The weight of the critic's loss.")
+    trace_clip: Positive = STALENESS(
+        1.0,
+        "The cap on trace coefficients (V-trace's c-bar).",
+        per_algorithm=True,
+        needs=[_CORRECTED],
+    )
+    rho_floor: Fraction = STALENESS(
+        0.8,
+        "A sample whose importance weight is below this cannot lower it further. 0: no floor.",
+        per_algorithm=True,
+        needs=[_CORRECTED],
+    )
+    ppo_clip: Positive = LEARNING(
+        0.2, "How far from 1 PPO lets the probability ratio go.", per_algorithm=True
+    )
+    entropy_cost: Cost = LEARNING(
+        0.01, "The entropy bonus's weight, or its first value.", per_algorithm=True
+    )
+    value_cost: Cost = LEARNING(0.5, "The weight of the critic's loss.", per_algorithm=True)
 
-    lr: Positive = option(2e-3, "Adam's learning rate.", le=1e6)
-    lr_schedule: Literal["constant", "linear", "cosine"] = option(
-        "linear", "How the learning rate falls over the horizon."
+    lr: Positive = COMMON(2e-3, "Adam's learning rate.", le=1e6)
+    lr_schedule: Literal["constant", "linear", "cosine"] = LEARNING(
+        "linear", "How the learning rate falls over the horizon.", needs=[_HORIZON]
     )
-    lr_horizon: Count | None = option(
-        None, "Steps over which it falls. Unset: the larger of steps and budget; no steps, no fall."
+    lr_horizon: Count | None = LEARNING(
+        None,
+        "Steps over which it falls. Unset: the larger of steps and budget; no steps, no fall.",
+        needs=[_FALLS],
     )
-    lr_floor: Fraction = option(0.02, "The share of the learning rate left after the horizon.")
-    momentum: BelowOne = option(0.5, "Adam's beta1.")
-    max_grad_norm: Positive = option(0.1, "Longer gradients are scaled down to this norm.")
+    lr_floor: Fraction = LEARNING(
+        0.02, "The share of the learning rate left after the horizon.", needs=[_FALLS, _HORIZON]
+    )
+    momentum: BelowOne = LEARNING(0.5, "Adam's beta1.")
+    max_grad_norm: Positive = LEARNING(0.1, "Longer gradients are scaled down to this norm.")
 
-    replay_share: BelowOne = option(0.0, "The share of each batch that is replayed.")
-    replay_size: Count = option(100_000, "The most steps kept for replay.")
-    replay_ratio: Positive = option(1.0, "sac: gradient steps for each collected step.", le=1000)
-    sample_size: Count = option(256, "sac: the transitions of one gradient step.")
-    warmup: Whole = option(256, "sac: steps to collect before the first gradient step.")
-    tau: Positive = option(
-        0.005, "sac: how far the target critics follow at each gradient step.", le=1
+    replay_share: BelowOne = STALENESS(0.0, "The share of each batch that is replayed.")
+    replay_size: Count = STALENESS(100_000, "The most steps kept for replay.", needs=[_REPLAY])
+    replay_ratio: Positive = OFF_POLICY(
+        1.0, "Gradient steps for each collected step.", le=1000, per_algorithm=True, since=2
     )
-    max_staleness: Whole | None = option(None, "Never train on a sample staler than this.")
+    sample_size: Count = OFF_POLICY(
+        256, "The transitions of one gradient step.", per_algorithm=True, since=2
+    )
+    warmup: Whole = OFF_POLICY(
+        256, "Steps to collect before the first gradient step.", per_algorithm=True, since=2
+    )
+    tau: Positive = OFF_POLICY(
+        0.005,
+        "How far target weights follow at each gradient step.",
+        le=1,
+        per_algorithm=True,
+        since=2,
+    )
+    queue_full: Literal["block", "drop-oldest"] = STALENESS("block", "What a full queue does.")
+    max_staleness: Whole | None = STALENESS(
+        None, "Never train on a sample staler than this.", needs=[_VARIES]
+    )
 
     @property
     def uses_torch(self) -> bool:

@@ -1,15 +1,22 @@
 """The stages of which an algorithm composes its update."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..core.arrays import Floats, Ints
 from ..kernels.jit import kernel
-from ..policy.backends.base import OutputKernel
+from ..policy.parts.base import OutputKernel
 from .losses import Context
 
 BOOTSTRAP, FORWARD, APPLY, DESCEND, DESCEND_SHUFFLED = range(5)
+
+
+class Ahead(NamedTuple):
+    """A kernel that is given the network's outputs for the next observations of a loss's rows."""
+
+    kernel: OutputKernel
+    with_targets: bool = False  # the network has its target weights for this
 
 
 class Stage(NamedTuple):
@@ -17,11 +24,12 @@ class Stage(NamedTuple):
 
     kind: int
     kernel: Callable[..., None]
+    ahead: Sequence[Ahead] = ()
 
 
-def forward(then: OutputKernel) -> Stage:
+def forward(on_outputs: OutputKernel) -> Stage:
     """Give a kernel the outputs for all rows, each stretch from its end to its start."""
-    return Stage(FORWARD, then)
+    return Stage(FORWARD, on_outputs)
 
 
 def apply(function: Callable[[Context], None]) -> Stage:
@@ -29,12 +37,12 @@ def apply(function: Callable[[Context], None]) -> Stage:
     return Stage(APPLY, function)
 
 
-def descend(loss: Callable[..., None], *, shuffle: bool) -> Stage:
+def descend(loss: OutputKernel, *, shuffle: bool, ahead: Sequence[Ahead] = ()) -> Stage:
     """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole.
 
-    The loss is an `OutputKernel`, unless the network's runner gives it other arguments.
+    Those `ahead` come before the loss in each step, as it takes to set its targets.
     """
-    return Stage(DESCEND_SHUFFLED if shuffle else DESCEND, loss)
+    return Stage(DESCEND_SHUFFLED if shuffle else DESCEND, loss, ahead)
 
 
 @kernel

@@ -1,10 +1,18 @@
 """How many versions behind the learner each sample was."""
 
+from typing import Annotated
+
 import msgspec
 import numpy as np
 
 from ..core.arrays import Ints
 from ..replay.sources import Batch
+
+
+class StalenessSummary(msgspec.Struct, frozen=True):
+    mean: float
+    max: int
+    histogram: dict[Annotated[str, msgspec.Meta(pattern="^[0-9]+$")], int]  # of the samples
 
 
 class Staleness(msgspec.Struct):
@@ -44,10 +52,10 @@ class Staleness(msgspec.Struct):
         """The largest; 0 before any."""
         return max([self.largest, *self.counts])
 
-    def summary(self) -> dict[str, object]:
-        """The mean, the maximum, and the histogram from staleness to samples."""
+    def summary(self) -> StalenessSummary:
+        """For people to read."""
         histogram = {str(lag): self.counts[lag] for lag in sorted(self.counts)}
-        return {"mean": self.mean, "max": self.max, "histogram": histogram}
+        return StalenessSummary(self.mean, self.max, histogram)
 
 
 def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Staleness) -> None:
@@ -55,5 +63,5 @@ def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Stalenes
     for counts, items in ((fresh, batch.fresh), (replayed, batch.replayed)):
         for item in items:
             counts.add(version - item.version, len(item.steps))
-    if batch.sample:
-        replayed.add_many(version - batch.sample.versions)
+    if batch.drawn:
+        replayed.add_many(version - batch.drawn.versions)

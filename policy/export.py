@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from ..core.arrays import Doubles
 from ..core.errors import InputError
-from .backends import backend_for
-from .backends.onnx_graph import IR_VERSION, OPSET, Graph, onnx
+from .model import Model
+from .parts.onnx_graph import IR_VERSION, OPSET, Graph, onnx
 from .spaces import Space, action_layout, may_be_large
 from .spaces.reading import parts_of
 from .spaces.stored import restore
@@ -89,23 +89,20 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
         mean, scale, clip = policy.weights.scaling
         standardised = graph("Mul", graph("Sub", flat, mean), scale)
         normalised = graph("Min", graph("Max", standardised, -clip), clip)
-    backend = backend_for(net)
-    backend.bind(policy.weights.params, policy.weights.scaling)
-    outputs = backend.export(graph, graph("Cast", normalised, to=_kind(np.float32)))
-
-    heads = graph.columns(outputs, 0, net.heads)
-    if net.masked:
-        inputs.append(_batch_of("mask", np.bool_, [net.heads]))
-        heads = graph("Where", "mask", heads, np.float32(-np.inf))
-    _action(graph, actions, heads)
+    computed = Model(net)
+    computed.bind(policy.weights.params, policy.weights.scaling)
+    centres, values = computed.export(graph, graph("Cast", normalised, to=_kind(np.float32)))
+    if net.head.masked:
+        inputs.append(_batch_of("mask", np.bool_, [net.head.outputs]))
+        centres = graph("Where", "mask", centres, np.float32(-np.inf))
+    _action(graph, actions, centres)
     results = [_batch_of("action", actions.dtype, actions.shape)]
-    if net.critic != "none":
-        scaled = graph("Gather", outputs, net.heads, axis=1)
-        graph("Div", scaled, np.float32(policy.weights.reward_scale), named="value")
+    if values:
+        graph("Div", values, np.float32(policy.weights.reward_scale), named="value")
         results.append(_batch_of("value", np.float32, []))
-    if net.recurrent:
-        inputs.append(_batch_of("state", np.float32, [net.recurrent]))
-        results.append(_batch_of("next_state", np.float32, [net.recurrent]))
+    if net.state_size:
+        inputs.append(_batch_of("state", np.float32, [net.state_size]))
+        results.append(_batch_of("next_state", np.float32, [net.state_size]))
     model = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         producer_name="yimpala",

@@ -144,8 +144,9 @@ def _are_events(far: Doubles, table: Doubles, columns: Ints) -> Flags:
     table[_EVENTS, columns] += new.sum(axis=0)
     table[_LOWEST_EVENT, columns] = np.fmin(low, far[0])
     table[_HIGHEST_EVENT, columns] = np.fmax(high, np.fmax.reduce(far))
-    enough: Doubles = np.maximum(_RARE * table[COUNT, columns], _LEAST_EVENTS)
-    return table[_EVENTS, columns] >= enough
+    least = np.maximum(_RARE * table[COUNT, columns], _LEAST_EVENTS)
+    enough: Flags = table[_EVENTS, columns] >= least
+    return enough
 
 
 def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:

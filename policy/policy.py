@@ -23,6 +23,11 @@ _UNMASKED = (
     "This policy was trained with action masks, so it needs one to choose a legal action. Give it "
     "as `act(obs, mask)`. If every action is legal, that is all ones."
 )
+_STATELESS = (
+    "This policy is recurrent, so it needs the episode so far. Call `agent = policy.episode()` at "
+    "each reset, and then `agent.act(obs)` or `agent.act(obs, mask)`."
+)
+_NO_STATES = np.zeros((0, 0), np.float32)
 
 
 class Policy:
@@ -31,7 +36,7 @@ class Policy:
     def __init__(self, stored: StoredPolicy) -> None:
         self.observation_space = restore(stored.observation_space)
         self.action_space = restore(stored.action_space)
-        self._stored = stored
+        self._stored, self._recurrent = stored, stored.network.state_size
         self._inference = Inference(stored)
         self._flatten = flattener(self.observation_space)
         self._lock = threading.Lock()
@@ -70,7 +75,7 @@ class Policy:
 
     def value(self, obs: Any) -> float:
         """The discounted return expected from one observation, in the rewards it trained on."""
-        return self._value(self._outputs(self._row(obs)))
+        return self._value(row := self._row(obs), self._outputs(row))
 
     def episode(self) -> "EpisodeAgent":
         """An agent for one episode. That of a recurrent policy remembers what it has acted on."""
@@ -81,8 +86,12 @@ class Policy:
         return Policy, (self._stored,)
 
     def _outputs(self, rows: Observations) -> Floats:
+        if self._recurrent:
+            raise InputError(_STATELESS)
+        if not len(rows):
+            return np.zeros((0, 0), np.float32)
         with self._lock:
-            return self._inference.outputs(rows) if len(rows) else np.zeros((0, 0), np.float32)
+            return self._inference.outputs(rows, _NO_STATES)
 
     def _actions(
         self, outputs: Floats, masks: Bytes, sample: bool, rng: np.random.Generator | None
@@ -101,17 +110,20 @@ class Policy:
         parts = [part / part.sum() for part in chances]
         return parts[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else parts
 
-    def _value(self, outputs: Floats) -> float:
-        if self._stored.network.critic == "none":
-            raise InputError("This policy has no value: `reinforce` trains no critic.")
-        return float(outputs[self._stored.network.heads, 0]) / self._stored.weights.reward_scale
+    def _value(self, row: Observations, outputs: Floats) -> float:
+        if not self._stored.network.has_value:
+            raise InputError("This policy has no value: its algorithm trains no critic.")
+        with self._lock:
+            return (
+                float(self._inference.values(row, outputs)[0]) / self._stored.weights.reward_scale
+            )
 
     @functools.cached_property
     def _format(self) -> MaskFormat:
         return MaskFormat(self.observation_space, self.action_space)
 
     def _masks(self, observations: Sequence[Any], given: Any) -> Bytes:
-        if given is None and self._stored.network.masked:
+        if given is None and self._stored.network.head.masked:
             if not self._format.in_observation:
                 raise InputError(_UNMASKED)
             given = list(map(self._format.of_observation, observations))
@@ -165,7 +177,7 @@ class EpisodeAgent:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._state = np.zeros((1, policy._stored.network.recurrent), np.float32)
+        self._state = np.zeros((1, policy._recurrent), np.float32)
 
     def act(
         self,
@@ -189,12 +201,12 @@ class EpisodeAgent:
 
     def value(self, obs: Any) -> float:
         """As `Policy.value`, for an observation that it has yet to act on."""
-        return self._policy._value(self._next(obs)[0])
+        return self._policy._value(self._policy._row(obs), self._next(obs)[0])
 
     def _next(self, obs: Any) -> tuple[Floats, Floats]:
         policy, state = self._policy, self._state.copy()
         with policy._lock:
-            return policy._inference.advance(policy._row(obs), state), state
+            return policy._inference.outputs(policy._row(obs), state), state
 
 
 def _checked(rows: NDArray[Any]) -> Observations:

@@ -3,13 +3,16 @@
 import hashlib
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from ..core.arrays import Doubles, Floats
+from ..core.arrays import Doubles, Floats, joined
 from .network import Network
+from .parts.module import Module
 
 
 class Weights(msgspec.Struct, frozen=True):
@@ -32,13 +35,21 @@ class Weights(msgspec.Struct, frozen=True):
         return hashlib.sha256(self.params.tobytes() + scaling.tobytes()).hexdigest()
 
 
-def same_policy(one: Network, other: Network) -> bool:
-    """Whether the two compute their policies alike."""
+def narrowing(whole: Network, acting: Network) -> Callable[[Weights], Weights]:
+    """A function that keeps only those of the weights that a network of less needs."""
+    policy, log_std = acting.spans()["policy"], whole.spans()["log_std"]
+    if acting.size == whole.size:
+        return lambda weights: weights
+    return lambda w: replace(w, params=joined([w.params[policy], w.params[log_std]]))
 
-    def essence(net: Network) -> Network:
-        module = net.module and msgspec.structs.replace(net.module, tensors=(), units=0)
-        same: Any = {"critic": "none", "byte_inputs": False, "masked": False, "stds": 0}
-        return msgspec.structs.replace(net, module=module, **same)
+
+def same_policy(one: Network, other: Network) -> bool:
+    """Whether two networks with one kind of head compute its outputs alike."""
+
+    def essence(network: Network) -> list[Any]:
+        *inner, last = network.parts
+        sizes = {"tensors": (), "computed": 0} if isinstance(last, Module) else {}
+        return [*inner, replace(last, towers=(1,), **sizes)]
 
     return essence(one) == essence(other)
 
@@ -50,13 +61,11 @@ def _pieces(net: Network, params: Floats) -> list[Floats]:
 
 
 def transplant(source: Network, trained: Floats, target: Network, fresh: Floats) -> Floats:
-    """`fresh`, with all of `trained` that fits. The networks differ at most in their critics."""
+    """`fresh`, with all of `trained` that fits. Their policies are alike. Scalars are new."""
     params = fresh.copy()
     olds, news = _pieces(source, trained), _pieces(target, params)
-    params[target.size - target.stds :] = trained[source.size - source.stds :]
+    params[target.spans()["log_std"]] = trained[source.spans()["log_std"]]
     for old, new in zip(olds, news, strict=False):
         overlap = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
         new[overlap] = old[overlap]
-    if target.squashed:  # the temperature is a multiple of each run's own first one
-        params[-1] = fresh[-1]
     return params

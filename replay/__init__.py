@@ -1,1 +1,1 @@
-"""The trajectory, the bounded queue that carries it, and the replay buffers."""
+"""The trajectory, the bounded queue that carries it, and the replay buffer."""

@@ -108,6 +108,12 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         cuts, stretches = np.count_nonzero(before == CUT), np.count_nonzero(before)
         return self.sliced(step=np.s_[start:], cut=np.s_[cuts:], stretch=np.s_[stretches:])
 
+    def next_obs(self) -> Observations:
+        """What follows each row. After a termination, that is zeros."""
+        following, going = np.zeros_like(self.obs), np.flatnonzero(self.ends == GOES_ON)
+        following[going], following[self.ends == CUT] = self.obs[going + 1], self.final_obs
+        return following
+
     def for_kernels(self) -> "Steps":
         """The common columns in a named tuple, which numba can take."""
         return cast(Steps, KernelSteps(*(getattr(self, name) for name in _COMMON)))
@@ -159,8 +165,10 @@ def row_bytes(sizes: Sizes) -> int:
 
 def sizes_of(network: Network, actions: Space, wide: bool = False) -> Sizes:
     """The sizes of a run with this network and these actions. `wide` observations are float64."""
-    parts = len(action_layout(actions).centre)
-    flags = network.heads * network.masked
     return Sizes(
-        network.inputs, parts, np.float64 if wide else network.dtype, flags, network.recurrent
+        inputs=network.inputs,
+        parts=len(action_layout(actions).centre),
+        obs_dtype=np.float64 if wide else network.dtype,
+        flags=network.head.outputs if network.head.masked else 0,
+        units=network.state_size,
     )

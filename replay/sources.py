@@ -1,5 +1,6 @@
 """Where the rows of an update come from."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +11,11 @@ from msgspec.structs import replace
 
 from ..core.arrays import Doubles, joined
 from ..kernels.randomness import generator
-from .buffer import ReplayBuffer, Versioned
+from .buffer import ReplayBuffer, Transitions, Versioned
 from .columns import Steps
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
-from .transitions import Sample, TransitionBuffer
 
 # Is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
@@ -28,7 +28,8 @@ class Batch(NamedTuple):
     replayed: Sequence[Versioned] = ()
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, bytes] = {}  # by actor
-    sample: Sample | None = None  # to descend on, in place of the fresh and the replayed steps
+    drawn: Transitions | None = None  # to descend on, in place of the fresh and the replayed steps
+    minibatches: int = 0  # that those make
 
 
 class BatchSource(Protocol):
@@ -99,74 +100,88 @@ class QueueSource:
         return sum(owed), sum(steps > 0 for steps in owed)
 
 
-class ReplaySource:
-    """Another source's batches, filled up to `share` with steps that it gave before."""
+class StretchReplay(NamedTuple):
+    """Fills a batch up to a `share` of earlier trajectories. A resume starts without any."""
 
-    def __init__(
-        self, source: BatchSource, share: float, size: int, max_staleness: int | None, seed: int
-    ) -> None:
-        self._source, self._buffer, self._share = source, ReplayBuffer(size), share
-        self._max_staleness, self._seed = max_staleness, seed
+    share: float
+    max_staleness: int | None
+    stored: bool = False
 
-    def take(self, version: int) -> Batch | None:
-        if (batch := self._source.take(version)) is None:
-            return None
-        fresh = sum(len(item.steps) for item in batch.fresh)
-        wanted = round(fresh * self._share / (1 - self._share))
-        oldest = 0 if self._max_staleness is None else version - self._max_staleness
-        rng = generator(self._seed, 0, 2, version)
-        return batch._replace(replayed=self._buffer.sample(wanted, oldest, rng))
+    def rows(self, fresh: int) -> float:
+        """About how many it draws for a batch of so many fresh steps."""
+        return fresh * self.share / (1 - self.share)
 
-    def consume(self, batch: Batch) -> None:
-        self._source.consume(batch)
-        for item in batch.fresh:
-            self._buffer.add(item)
-
-
-class Sampling(NamedTuple):
-    """How much is drawn from a buffer of transitions."""
-
-    ratio: float  # of gradient steps to the steps that were collected after the warm-up
-    size: int  # the rows of a gradient step
-    warmup: int
-
-    def gradient_steps(self, env_steps: int) -> int:
-        """Those of a run so far. Fractions carry over from one update to the next."""
-        return math.floor(self.ratio * max(env_steps - self.warmup, 0) + 1e-6)
+    def draw(
+        self, buffer: ReplayBuffer, batch: Batch, version: int, _: int, rng: np.random.Generator
+    ) -> Batch:
+        """The batch, with the ends of distinct random trajectories."""
+        wanted = round(self.rows(sum(len(item.steps) for item in batch.fresh)))
+        oldest = 0 if self.max_staleness is None else version - self.max_staleness
+        usable, chosen = [entry for entry in buffer.trajectories if entry[0] >= oldest], []
+        for index in rng.permutation(len(usable)):
+            if wanted <= 0:
+                break
+            acted, start, stop = usable[index]
+            chosen.append(Versioned(acted, buffer.between(start, stop).steps.tail(wanted)))
+            wanted -= len(chosen[-1].steps)
+        return batch._replace(replayed=chosen)
 
 
-class UniformSource:
-    """Another source's steps go into a buffer, and each earns its share of a sample from it.
+class TransitionReplay(NamedTuple):
+    """Each collected step after the warm-up earns `ratio` minibatches of single transitions.
 
     The learner takes the next batch only when it has made those gradient steps. So the queue's
     backpressure holds the ratio, however many actors there are.
     """
 
-    def __init__(
-        self,
-        source: BatchSource,
-        buffer: TransitionBuffer,
-        sampling: Sampling,
-        env_steps: int,
-        seed: int,
-    ) -> None:
-        self._source, self._buffer, self._sampling = source, buffer, sampling
-        self._env_steps, self._seed = env_steps, seed
+    ratio: float
+    size: int  # of a minibatch
+    warmup: int
+    stored: bool = True
+
+    def rows(self, fresh: int) -> float:
+        """About how many it draws for a batch of so many fresh steps."""
+        return fresh * self.ratio * self.size
+
+    def draw(
+        self, buffer: ReplayBuffer, batch: Batch, _: int, trained: int, rng: np.random.Generator
+    ) -> Batch:
+        """The batch, with transitions drawn uniformly from the buffer and from itself."""
+        fresh = sum(len(item.steps) for item in batch.fresh)
+        count = self._gradient_steps(trained + fresh) - self._gradient_steps(trained)
+        # Counted back from the newest, a draw does not depend on where a resume filled the ring.
+        ages = rng.integers(min(buffer.staged, buffer.capacity), size=count * self.size)
+        return batch._replace(drawn=buffer.transitions(buffer.staged - 1 - ages), minibatches=count)
+
+    def _gradient_steps(self, env_steps: int) -> int:
+        """Those of a run so far. Fractions carry over from one update to the next."""
+        return math.floor(self.ratio * max(env_steps - self.warmup, 0) + 1e-6)
+
+
+Replay = StretchReplay | TransitionReplay
+
+
+@dataclasses.dataclass
+class ReplaySource:
+    """Another source's steps go into a buffer, and its batches get steps from there."""
+
+    _source: BatchSource
+    _buffer: ReplayBuffer
+    _replay: Replay
+    _trained: int  # the run's steps so far
+    _seed: int
 
     def take(self, version: int) -> Batch | None:
         if (batch := self._source.take(version)) is None:
             return None
-        buffer, due, before = self._buffer, self._sampling.gradient_steps, self._env_steps
-        # Not added yet: after an update that is called off, the buffer must be as it was.
-        self._fresh = np.concatenate(list(map(buffer.transitions, batch.fresh)), dtype=buffer.dtype)
-        count = due(before + len(self._fresh)) - due(before)
+        self._buffer.stage(batch.fresh)
         rng = generator(self._seed, 0, 2, version)
-        return batch._replace(sample=buffer.sample(count, self._sampling.size, self._fresh, rng))
+        return self._replay.draw(self._buffer, batch, version, self._trained, rng)
 
     def consume(self, batch: Batch) -> None:
         self._source.consume(batch)
-        self._buffer.add(self._fresh)
-        self._env_steps += len(self._fresh)
+        self._buffer.keep()
+        self._trained += sum(len(item.steps) for item in batch.fresh)
 
 
 class DatasetSource:

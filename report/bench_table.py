@@ -10,11 +10,11 @@ from rich.table import Column as TableColumn
 from rich.table import Table
 from rich.text import Text
 
+from ..experiments.estimates import MIN_SEEDS
+from ..experiments.findings import efficiency
+from ..experiments.results import INFO, Comparison, Results, Row
+from ..experiments.verdict import target_text
 from ..trainer.display import brief, score_text
-from ..trainer.experiments.estimates import MIN_SEEDS
-from ..trainer.experiments.findings import efficiency
-from ..trainer.experiments.results import INFO, Comparison, Results, Row
-from ..trainer.experiments.verdict import target_text
 
 _Style = Callable[[float], str]
 _PERCENT, _FIXED, _SCORE = (
@@ -108,7 +108,7 @@ class Column(NamedTuple):
         absent = "never" if self.figure.endswith("target") and cell.runs else "-"
         value, low, high = (absent if x is None else self.style(x) for x in cell[:3])
         known = len(cell.runs) > 1 and (cell.low, cell.high) != (None, None)
-        return value, f"{low} to {high}" * known
+        return value, f"{low} to {high}" if known else ""
 
 
 def compared_columns(found: Comparison) -> list[Column]:

@@ -10,10 +10,10 @@ from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.stored import StoredPolicy
-from ..trainer.config.options import Playing
 from ..trainer.playing.evaluation import free_index, playing_config, stock_task
+from ..trainer.playing.request import Playing
+from ..trainer.progress.milestones import thinned
 from ..trainer.storage.folder import RunFolder
-from ..trainer.storage.milestones import thinned
 from .video import Clip, VideoOptions, VideoRecorder, headless
 
 _MOST_VIDEOS = 8

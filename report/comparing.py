@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..trainer.experiments import evidence, verdict
-from ..trainer.experiments.results import Comparison, Trial
+from ..experiments import evidence, verdict
+from ..experiments.results import Comparison, Trial
 from ..trainer.playing.scores import Rewards, comparable_return
-from ..trainer.storage.returns import MIN_EPISODES
+from ..trainer.progress.returns import MIN_EPISODES
 from .lines import Columns
 from .runs import RunRecord
 from .settings import Setting, differing_options
@@ -24,7 +24,7 @@ class Compared(NamedTuple):
 
 def scored_by(runs: Sequence[RunRecord]) -> str:
     """The key of the return by which these runs can be compared."""
-    return comparable_return([Rewards(_task(r), r.summary["task"].reward_wrappers) for r in runs])
+    return comparable_return([Rewards(_task(r), r.summary.task.reward_wrappers) for r in runs])
 
 
 def compared(settings: Sequence[Setting]) -> Compared:
@@ -39,12 +39,12 @@ def compared(settings: Sequence[Setting]) -> Compared:
         for run, columns in zip(setting.runs, setting.each, strict=True)
     ]
 
-    tasks = {run.summary["task"].fingerprint for run in runs} - {None}
+    tasks = {run.summary.task.fingerprint for run in runs} - {None}
     differing = set(differing_options(runs))
     caveat = verdict.caveat(
         key,
         wrapped=any(run.has_wrappers for run in runs),
-        reward_wrappers=[name for run in runs for name in run.summary["task"].reward_wrappers],
+        reward_wrappers=[name for run in runs for name in run.summary.task.reward_wrappers],
         same_task="env_args" not in differing and (len(tasks) < 2 or "wrappers" in differing),
     )
     if ceiling is not None and not all(_stopped_at_target(run, key) for run in runs):
@@ -54,7 +54,7 @@ def compared(settings: Sequence[Setting]) -> Compared:
 
     cautions = evidence.timing_cautions(trials)
     for diverged, fate in ((True, "diverged, and count as the worst"), (False, "are left out")):
-        ended = (r for r in runs if r.status != "finished" and r.summary["diverged"] == diverged)
+        ended = (r for r in runs if r.status != "finished" and r.summary.diverged == diverged)
         if names := ", ".join(sorted(f"{run.name} ({run.status})" for run in ended)):
             cautions.append(f"These did not finish. They {fate}: {names}.")
     return Compared(found, key, cautions)
@@ -62,35 +62,34 @@ def compared(settings: Sequence[Setting]) -> Compared:
 
 def _task(run: RunRecord) -> object:
     """An earlier release's runs have only their options to go by."""
-    return run.summary["task"].fingerprint or [run.settings[name] for name in _TASK_OPTIONS]
+    return run.summary.task.fingerprint or [run.settings[name] for name in _TASK_OPTIONS]
 
 
 def _target_of(run: RunRecord, key: str) -> str:
     """The return that its target was held against. Where the two are equal, it is either."""
-    return str(run.summary["target_of"]) if run.has_wrappers else key
+    return str(run.summary.target_of) if run.has_wrappers else key
 
 
 def _shared_target(runs: Sequence[RunRecord], key: str) -> float | None:
     """The target to which every run has timed itself, if that means the same for all."""
-    (target, held_against), *others = {
-        (r.summary["target_return"], _target_of(r, key)) for r in runs
-    }
+    (target, held_against), *others = {(r.summary.target_return, _target_of(r, key)) for r in runs}
     return None if others or held_against not in (key, "task_return") else target
 
 
 def _final(run: RunRecord, key: str) -> Any:
-    return run.latest.get(key if run.has_wrappers else "mean_return")
+    return getattr(run.latest, key if run.has_wrappers else "mean_return")
 
 
 def _stopped_at_target(run: RunRecord, key: str) -> bool:
-    at_the_end = run.summary["steps_to_target"] == run.summary["env_steps"]
+    at_the_end = run.summary.steps_to_target == run.summary.env_steps
     stops = run.settings["target_return"] is not None and run.status == "finished"
     return stops and at_the_end and _final(run, key) is not None
 
 
 def _stop(run: RunRecord, key: str) -> float:
     """The score beyond which nothing is known of a run that stopped at its target."""
-    return float(run.summary["target_return"] if _target_of(run, key) == key else _final(run, key))
+    target = run.summary.target_return
+    return float(_final(run, key) if target is None or _target_of(run, key) != key else target)
 
 
 def _trial(
@@ -99,7 +98,7 @@ def _trial(
     """With a `ceiling`, as if the run had stopped there too."""
     seed = run.settings["seed"]
     if run.status != "finished":
-        return Trial(label, seed, {}, [], run.status, run.summary["diverged"])
+        return Trial(label, seed, {}, [], run.status, run.summary.diverged)
     names = "env_steps", "train_seconds", key, "episodes"
     points = [p for p in zip(*(columns[name] for name in names), strict=True) if p[2] is not None]
     reached = [
@@ -107,7 +106,7 @@ def _trial(
     ]
     steps, seconds = reached[0][:2] if reached else (None, None)
     if own_times:
-        steps, seconds = run.summary["steps_to_target"], run.summary["seconds_to_target"]
+        steps, seconds = run.summary.steps_to_target, run.summary.seconds_to_target
     score = _final(run, key)
     if ceiling is not None and score is not None:
         score = ceiling if reached else min(score, ceiling)
@@ -116,7 +115,7 @@ def _trial(
         "steps_to_target": steps,
         "seconds_to_target": seconds,
         "steps_per_second": run.speed,
-        "cores": run.summary.get("cores"),
-        "cores_taken": run.summary.get("cores_taken"),
+        "cores": run.summary.cores,
+        "cores_taken": run.summary.cores_taken,
     }
     return Trial(label, seed, figures, [point[:3] for point in points])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..trainer.diagnostics.forecast import advice
 from ..trainer.display import brief, share, wrappers_change
-from ..trainer.storage.returns import MIN_EPISODES
+from ..trainer.progress.returns import MIN_EPISODES
 from .lines import Columns
 from .runs import RunRecord
 
@@ -37,7 +37,7 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
     stopped = _STATUS.get(run.status, "")
     if not run.rows:
         return [f"{stopped} It has made no update.".strip()]
-    steps, seconds = brief(run.latest["env_steps"]), brief(run.latest["train_seconds"])
+    steps, seconds = brief(run.latest.env_steps), brief(run.latest.train_seconds)
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
     headline, *rest = _learning(run, columns)
     return [headline, " ".join([*rest, speed, stopped]).strip(), _limit(run)]
@@ -70,14 +70,14 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
     if peak.above(last) and peak.above(first):
         words.append(f"It had been as high as {peak.mean:.4g}.")
 
-    summary, target = run.summary, run.summary["target_return"]
-    held = run.latest.get(summary["target_of"])
-    if wrappers_change(run.latest):
-        words.append(f"Without its wrappers, the return is {run.latest['task_return']:.4g}.")
+    summary, target = run.summary, run.summary.target_return
+    held = getattr(run.latest, summary.target_of)
+    if wrappers_change(run.latest.mean_return, run.latest.task_return):
+        words.append(f"Without its wrappers, the return is {run.latest.task_return:.4g}.")
     if target is None or held is None:
         return words
-    if summary["solved"]:
-        steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
+    if summary.steps_to_target is not None:
+        steps, seconds = brief(summary.steps_to_target), summary.seconds_to_target or 0
         reached = f"reached the target of {target:g} after {steps} steps and {brief(seconds)} s"
         if held >= target:
             return [f"Solved: it {reached}.", f"In all, {change}.", *words[1:]]
@@ -88,8 +88,8 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
 
 
 def _limit(run: RunRecord) -> str:
-    if run.summary.get("saturation") and run.summary.get("cores"):
-        return " ".join(advice(run.summary, run.summary["cores"])[:-1])
+    if (usage := run.summary.usage()) and run.summary.cores:
+        return " ".join(advice(usage, run.summary.cores)[:-1])
     # Without a forecast, the side that waits less shows where the work is.
     busy = {role: parts for role, parts in run.times.items() if sum(parts.values())}
     if not busy:

@@ -12,11 +12,14 @@ import jinja2
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, RunError
 from ..core.files import check_target, scratch_folder, write_whole
+from ..experiments.folders import open_folder
+from ..experiments.request import label_of, value_text
+from ..experiments.results import Results
+from ..experiments.tuning.tuner import Tuning
+from ..experiments.verdict import details
+from ..learner.algorithm import algorithm_named
 from ..trainer.display import brief
-from ..trainer.experiments.request import label_of, value_text
-from ..trainer.experiments.results import Results, read_results
-from ..trainer.experiments.tuning.tuner import Tuning, read_tuning
-from ..trainer.experiments.verdict import details
+from ..trainer.storage.folder import kind_of
 from . import bench_table
 from .clips import milestone_clips
 from .colours import colours
@@ -36,7 +39,6 @@ _CHARTS = {
     "policy_loss": "Policy loss",
     "value_loss": "Value loss",
     "entropy": "Entropy",
-    "temperature": "Temperature",
     "steps_per_second": "Steps a second",
     "staleness_mean": "Staleness, in versions",
     "replay_staleness": "Age of replayed data, in versions",
@@ -74,15 +76,15 @@ class _Line(NamedTuple):
 
 
 def _line(name: str, run: RunRecord, columns: Columns) -> _Line:
-    goal = run.summary["target_of"] if run.has_wrappers else "mean_return"
-    return _Line(name, columns, run.summary["target_return"], goal)
+    goal = run.summary.target_of if run.has_wrappers else "mean_return"
+    return _Line(name, columns, run.summary.target_return, goal)
 
 
 def report(
     paths: Sequence[Path],
     out: Path | None,
     env: EnvSource | None = None,
-    replay: bool = True,
+    videos: bool = True,
     remark: Callable[[str], None] = lambda _: None,
     trust: bool = False,
 ) -> Page:
@@ -90,11 +92,10 @@ def report(
     picture = out is not None and check_target(out, ".html", ".png") == ".png"
     if not 0 < len(paths) <= MAX_RUNS:
         raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(paths)}.")
-    records = [file for path in paths for file in (path / "bench.json", path / "tune.json")]
-    if record := next((file for file in records if file.exists()), None):
+    if studies := [path for path in paths if kind_of(path) in ("bench", "search")]:
         if len(paths) > 1:
-            raise InputError(f"{record.parent} is a bench, which gets a report of its own.")
-        results, tuning = _experiment(record)
+            raise InputError(f"{studies[0]} is a bench, which gets a report of its own.")
+        results, tuning = _experiment(paths[0])
         page = _bench_page(results, tuning)
         if out and picture:
             bench_plot.save(results, out)
@@ -108,7 +109,7 @@ def report(
         if len(runs) > 1:
             page = _comparison_page(runs, settings)
         else:
-            clips = _clips(runs[0], env, remark, trust) if replay and not picture else ({}, None)
+            clips = _clips(runs[0], env, remark, trust) if videos and not picture else ({}, None)
             page = _run_page(runs[0], *clips)
         if out and picture:
             run_plot.save(settings, out)
@@ -117,21 +118,22 @@ def report(
     return Page(page)
 
 
-def _experiment(record: Path) -> tuple[Results, Tuning | None]:
+def _experiment(folder: Path) -> tuple[Results, Tuning | None]:
     """A bench, or a search with the bench that checked its winner."""
-    tuning = read_tuning(record) if record.name == "tune.json" else None
-    if tuning and not tuning.check:
-        raise InputError(f"The search in {record.parent} has not ended. Repeat its command.")
-    results = read_results(record.parent / ((tuning and tuning.check) or "") / "bench.json")
-    if not results.trials:
-        raise InputError(f"No run of the bench in {record.parent} has finished yet.")
-    return results, tuning
+    match open_folder(folder):
+        case Tuning(check=str(check)) as tuning:
+            return _experiment(folder / check)[0], tuning
+        case Tuning():
+            raise InputError(f"The search in {folder} has not ended. Repeat its command.")
+        case Results() as results if results.trials:
+            return results, None
+    raise InputError(f"No run of the bench in {folder} has finished yet.")
 
 
 def _clips(
     run: RunRecord, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> tuple[dict[int, Clip], str | None]:
-    """The replay, or why there is none."""
+    """The videos, or why there are none."""
     try:
         return milestone_clips(run.folder, env, remark, trust), None
     except (InputError, RunError) as error:
@@ -139,7 +141,7 @@ def _clips(
         return {}, str(error).splitlines()[-1]
 
 
-def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> str:
+def _run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> str:
     columns = with_bands(run.columns(clips))
     played = [
         vars(clip)
@@ -152,20 +154,20 @@ def _run_page(run: RunRecord, clips: dict[int, Clip], no_replay: str | None) -> 
         run=run,
         findings=outcome(run, columns),
         clips=played,
-        no_replay=no_replay,
+        no_video=no_video,
         unsaved=run.folder.unsaved() if clips else None,
     )
 
 
 def _comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
     found, scored_by, cautions = compared(settings)
-    names = {run.summary["task"].name for run in runs} - {None}
-    alike = len({run.summary["env"] for run in runs}) == 1 and len(names) < 2
+    names = {run.summary.task.name for run in runs} - {None}
+    alike = len({run.summary.env for run in runs}) == 1 and len(names) < 2
     if not alike:
         findings = ["These runs are on different environments, so none can be called better."]
     elif len(settings) == 1:
-        solved = sum(run.summary["solved"] for run in runs)
-        reached = f", and {solved} reached the target" * bool(runs[0].summary["target_return"])
+        solved = sum(run.summary.solved for run in runs)
+        reached = f", and {solved} reached the target" if runs[0].summary.target_return else ""
         findings = [f"These {len(runs)} runs have the same settings{reached}."]
     else:
         findings = [found.verdict, *details(found)]
@@ -218,6 +220,8 @@ def _render(template: str, drawn: Sequence[_Line], **rest: Any) -> str:
     )
     own = (name for name in known if "/" in name and name.rpartition(":")[0] not in known)
     titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
+    for run in rest.get("runs") or filter(None, [rest.get("run")]):
+        titles |= {name: name.capitalize() for name in algorithm_named(run.summary.algo).figures}
     if any(line.columns.get("task_return") != line.columns.get("mean_return") for line in drawn):
         shown = rest.get("scored_by") == "task_return"  # in the large chart
         other = ("mean_return", "Return with") if shown else ("task_return", "Return without")

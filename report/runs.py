@@ -4,16 +4,15 @@ import dataclasses
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import numpy as np
 
-from ..core.errors import InputError
 from ..core.files import readable
-from ..learner.algorithms import algorithm_named
-from ..trainer.diagnostics.forecast import Saturation
+from ..learner.algorithm import algorithm_named
+from ..trainer.diagnostics.forecast import Times
 from ..trainer.display import wrappers_change
+from ..trainer.progress.records import Figures, Summary, row_type
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
 from .lines import Columns
@@ -24,70 +23,12 @@ MOST_ROWS = 400
 MOST_CHARTS = 24
 _HISTOGRAM_BARS = 8
 
-Times = dict[str, dict[str, float]]
-
-
-class _Row(msgspec.Struct):
-    """What reports read of a metrics row."""
-
-    env_steps: int
-    updates: int
-    episodes: int
-    train_seconds: float
-    steps_per_second: float | None
-    mean_return: float | None
-    min_return: float | None
-    max_return: float | None
-    staleness_mean: float
-    staleness_max: int
-    queue_depth: int
-    policy_loss: float | None
-    value_loss: float | None
-    entropy: float | None
-    time: Times
-    task_return: float | None = None
-    recent_episodes: int | None = None
-    mean_length: float | None = None
-    temperature: float | None = None
-    replay_staleness: float | None = None
-    info: dict[str, float | None] = {}
-    logged: dict[str, float | None] = {}
-
-
-class _Staleness(msgspec.Struct):
-    mean: float
-    histogram: dict[int, int]
-
-
-class _Task(msgspec.Struct):
-    name: str | None = None
-    fingerprint: str | None = None
-    reward_wrappers: list[str] = []
-
-
-class _Summary(msgspec.Struct):
-    """What reports read of a summary."""
-
-    status: str
-    env: str
-    env_steps: int
-    train_seconds: float
-    mean_return: float | None
-    target_return: float | None
-    solved: bool
-    steps_to_target: int | None
-    seconds_to_target: float | None
-    staleness: _Staleness
-    simulated: str | None
-    time: Times
-    saturation: Saturation | None = None
-    # Earlier releases wrote none of these.
-    task: _Task = msgspec.field(default_factory=_Task)
-    target_of: Literal["mean_return", "task_return"] = "mean_return"
-    diverged: bool = False
-
-
-_COLUMNS = [name for name in _Row.__struct_fields__ if name not in ("time", "info", "logged")]
+_COLUMNS = [
+    *("env_steps", "updates", "episodes", "train_seconds", "steps_per_second", "recent_episodes"),
+    *("mean_return", "task_return", "min_return", "max_return", "mean_length"),
+    *("staleness_mean", "staleness_max", "replay_staleness", "queue_depth"),
+    *("policy_loss", "value_loss", "entropy"),
+]
 _SO_FAR = ["best_so_far", "best_mean_so_far", "staleness_so_far", "stalest_so_far"]
 
 
@@ -98,53 +39,44 @@ class RunRecord:
     name: str
     folder: RunFolder
     settings: dict[str, Any]
-    summary: dict[str, Any]  # as of the last checkpoint, so possibly older than the rows
+    summary: Summary  # as of the last checkpoint, so possibly older than the rows
     status: str
     rows: int
-    latest: dict[str, Any]  # the newest figures that the rows and the summary share
+    latest: Figures  # of the last row, or else of the summary
 
     @classmethod
     def read(cls, path: Path, name: str) -> "RunRecord":
         """Read a folder, and change nothing in it."""
         folder = RunFolder(path)
         settings, summary = dict(folder.config()), folder.summary()
-        if "dataset" in summary:
-            raise InputError(f"{path} was cloned from a dataset, so it has no training to report.")
-        try:
-            known = msgspec.convert(summary, _Summary, str_keys=True)
-        except msgspec.ValidationError as error:
-            raise InputError(
-                f"{folder.summary_file} is damaged: {error}. `yimpala resume {path}` rewrites it."
-            ) from None
-        summary |= {"task": known.task, "target_of": known.target_of, "diverged": known.diverged}
         rows = sum(1 for _ in lines(folder.metrics_file))
-        status = summary["status"]
+        status: str = summary.status
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
         return cls(name, folder, settings, summary, status, rows, folder.last_row() or summary)
 
     @property
-    def times(self) -> dict[str, dict[str, float]]:
+    def times(self) -> Times:
         """Each role's seconds by part. Only the final summary has the actors' last report."""
         ended = self.status not in ("running", "crashed")
-        return dict((self.summary if ended else self.latest)["time"])
+        return (self.summary if ended else self.latest).time
 
     @property
     def has_wrappers(self) -> bool:
         """Whether its mean return is, or for all we know may be, other than the task's own."""
-        if "task_return" not in self.latest:  # an earlier release's, whose function may hide some
+        if self.latest.recent_episodes is None:  # an earlier release's: a function may hide some
             return bool(self.settings["wrappers"]) or not self.settings["env"]
-        unknown = self.latest["task_return"] is None and self.latest["mean_return"] is not None
-        return unknown or wrappers_change(self.latest)
+        wrapped, own = self.latest.mean_return, self.latest.task_return
+        return (own is None and wrapped is not None) or wrappers_change(wrapped, own)
 
     @property
     def speed(self) -> float:
         """Steps a second."""
-        return float(self.latest["env_steps"] / (self.latest["train_seconds"] or 1))
+        return float(self.latest.env_steps / (self.latest.train_seconds or 1))
 
     def histogram(self) -> dict[str, float]:
         """The share of the samples at each staleness, or in each range if there are many."""
-        counts = {int(lag): n for lag, n in self.summary["staleness"]["histogram"].items() if n}
+        counts = {int(lag): n for lag, n in self.summary.staleness.histogram.items() if n}
         least, most = min(counts, default=0), max(counts, default=-1)
         width = max(most - least, 0) // _HISTOGRAM_BARS + 1
         shares = {}
@@ -159,12 +91,14 @@ class RunRecord:
 
         The user's own are info/KEY and logged/KEY. Those `so_far` take in every earlier row.
         """
-        wanted, count = set(versions), self.rows
+        wanted, count, algorithm = set(versions), self.rows, algorithm_named(self.settings["algo"])
+        read = [*_COLUMNS, *algorithm.figures]
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
         kept, own = list[dict[str, Any]](), dict[str, None]()
         best = best_mean = stalest = None
         steps, lags = 0, 0.0
-        for index, row in enumerate(itertools.islice(self.folder.metrics(_Row), count)):
+        rows = itertools.islice(self.folder.metrics(row_type(self.settings["algo"])), count)
+        for index, row in enumerate(rows):
             best, best_mean = _higher(best, row.max_return), _higher(best_mean, row.mean_return)
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
             stalest = _higher(stalest, row.staleness_max)
@@ -173,17 +107,17 @@ class RunRecord:
                 theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
                 own |= dict.fromkeys(theirs)
                 so_far = best, best_mean, lags / (steps or 1), stalest
-                figures = *(getattr(row, name) for name in _COLUMNS), *so_far
-                kept.append(theirs | dict(zip(_COLUMNS + _SO_FAR, figures, strict=True)))
-        names = *_COLUMNS, *_SO_FAR, *list(own)[:MOST_CHARTS]
+                figures = *(getattr(row, name) for name in read), *so_far
+                kept.append(theirs | dict(zip(read + _SO_FAR, figures, strict=True)))
+        names = *read, *_SO_FAR, *list(own)[:MOST_CHARTS]
         columns = {name: [row.get(name) for row in kept] for name in names}
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
         if count > 1 and columns["updates"][0] == 1 and self.settings["normalize_rewards"]:
             columns["policy_loss"][0] = columns["value_loss"][0] = None
         if not self.has_wrappers:
             columns["task_return"] = columns["mean_return"]
-        if not algorithm_named(self.settings["algo"]).critic:
-            columns["value_loss"] = [None] * len(columns["value_loss"])
+        if not any(columns["value_loss"]):  # it has no critic
+            columns["value_loss"] = [None] * len(kept)
         return columns
 
 

@@ -5,9 +5,10 @@ import functools
 import re
 from collections.abc import Sequence
 
-from ..trainer.experiments.request import label_of
+from ..experiments.request import label_of
+from ..trainer.diagnostics.forecast import Times
 from .lines import Columns, merged, with_bands
-from .runs import RunRecord, Times
+from .runs import RunRecord
 
 _LONGEST_LABEL = 60
 
@@ -45,7 +46,7 @@ def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
     """A run on its own keeps its name. Several are named after the options that set them apart."""
     groups: dict[str, list[RunRecord]] = {}
     for run in runs:
-        key = run.summary["env"], run.summary["task"], run.settings | {"seed": 0}
+        key = run.summary.env, run.summary.task, run.settings | {"seed": 0}
         groups.setdefault(repr(key), []).append(run)
     differing = [name for name in differing_options(runs) if name != "seed"]
     labels = [label_of({n: first.settings[n] for n in differing}) for first, *_ in groups.values()]

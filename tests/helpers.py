@@ -16,7 +16,7 @@ from yimpala.core.codec import encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.policy.weights import Weights
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 
 COMMAND = [sys.executable, "-m", "yimpala"]
 _PATH = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -94,7 +94,7 @@ def error_of(function, *arguments, **options):
 def collect(env, times=1, **options):
     """Trajectories of random weights, collected in this process."""
     plan = resolve(env, options)
-    net = plan.rollouts.network
+    net = plan.network
     params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1), 1.0)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))

@@ -1,17 +1,25 @@
-"""Plain float64 NumPy twins of the kernels, written from the formulas."""
+"""Plain float64 NumPy oracles for the kernels, written from the formulas."""
 
 import numpy as np
 from msgspec.structs import replace
 from scipy import special, stats
 
+from yimpala.policy.heads.stochastic import Stochastic
+from yimpala.policy.network import Blueprint, Network
 from yimpala.replay.columns import CUT, GOES_ON, Sizes, Steps
+
+
+def network(inputs, hidden, heads, activation, critic, stds=0, units=0):
+    towers = {"none": [heads], "shared": [heads + 1], "separate": [heads, 1]}[critic]
+    blueprint = Blueprint(inputs, None, hidden, activation, recurrent=units)
+    return Network(blueprint.parts(*towers), Stochastic(heads, stds))
 
 
 def outputs(net, params, obs):
     """`[sample, output]`. Each layer is a matrix and then its biases, tower after tower."""
-    towers = {"none": [net.heads], "shared": [net.heads + 1], "separate": [net.heads, 1]}
+    [net] = net.parts if isinstance(net, Network) else [net]
     results, at = [], 0
-    for width in towers[net.critic]:
+    for width in net.towers:
         x = np.asarray(obs, float)
         for depth, size in enumerate([*net.hidden, width]):
             matrix = params[at : at + size * x.shape[1]].reshape(size, -1)
@@ -24,10 +32,10 @@ def outputs(net, params, obs):
 
 
 def log_prob_and_entropy(net, groups, params, obs, actions, masks=None):
-    heads = outputs(net, params, obs)[:, : net.heads]
+    heads = outputs(net, params, obs)[:, : net.head.outputs]
     heads = np.where(masks, heads, -np.inf) if np.size(masks) > 1 else heads
-    if net.stds:
-        normal = stats.norm(heads, np.exp(np.asarray(params[-net.stds :], float)))
+    if net.head.stds:
+        normal = stats.norm(heads, np.exp(np.asarray(params[-net.head.stds :], float)))
         return normal.logpdf(actions).sum(1), normal.entropy().sum(1)
     log_prob = entropy = 0
     for part, logits in enumerate(np.split(heads, np.cumsum(groups)[:-1], axis=1)):
@@ -76,18 +84,18 @@ def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False, units=0):
 
 def gru_step(net, params, obs, state):
     """The outputs and the next state, for rows of observations and of states."""
-    n, at = net.recurrent, net.encoder.size
+    n, at = net.state_size, net.parts[0].size
     matrix, biases, rest = np.split(params[at:], [3 * n * n, 3 * n * (n + 1)])
-    x = np.split(outputs(net.encoder, params, obs), 3, axis=1)
+    x = np.split(outputs(net.parts[0], params, obs), 3, axis=1)
     u = np.split(state @ matrix.reshape(n, -1) + biases, 3, axis=1)
     reset, keep = special.expit(x[0] + u[0]), special.expit(x[1] + u[1])
     state = keep * state + (1 - keep) * np.tanh(x[2] + reset * u[2])
-    return outputs(net.decoder, rest, state), state
+    return outputs(net.parts[-1], rest, state), state
 
 
 def recurrent_states(net, params, steps):
     """The state after each row. Stretches run side by side, from the states that they carry."""
-    after = np.zeros((len(steps.ends), net.recurrent))
+    after = np.zeros((len(steps.ends), net.state_size))
     rows, state = np.flatnonzero(np.append(CUT, steps.ends[:-1])), steps.states
     while len(rows):
         after[rows] = gru_step(net, params, steps.obs[rows], state)[1]
@@ -98,7 +106,7 @@ def recurrent_states(net, params, steps):
 
 def without_memory(net, params, steps):
     """A plain network, its parameters and observations, with the recurrent one's outputs."""
-    if not net.recurrent:
+    if not net.state_size:
         return net, params, steps.obs
-    plain = replace(net.decoder, stds=net.stds)
+    plain = replace(net, parts=net.parts[-1:])
     return plain, params[-plain.size :], recurrent_states(net, params, steps)

@@ -76,7 +76,7 @@ def behaviour(run, best=False):
     """What a policy does, and what it scores on one episode."""
     policy, values = yimpala.load(run, best=best), []
     seen = observations(policy.observation_space)
-    mask = np.ones(policy.action_space.n) if policy._stored.network.masked else None
+    mask = np.ones(policy.action_space.n) if policy._stored.network.head.masked else None
     with contextlib.suppress(yimpala.InputError):  # it has no critic
         values = [policy.episode().value(obs) for obs in seen]
     return {

@@ -47,3 +47,8 @@ def test_this_switch_still_keeps_ray_on_loopback():
     ray = pytest.importorskip("ray")
     assert isinstance(ray._private.ray_constants.ENABLE_RAY_CLUSTER, bool)
     assert "ray_constants.ENABLE_RAY_CLUSTER" in Path(ray._private.services.__file__).read_text()
+
+
+def test_no_source_imports_a_test_library():
+    sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
+    assert [file for file in sources if "unittest" in file.read_text()] == []

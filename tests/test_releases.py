@@ -17,7 +17,8 @@ from helpers import WITH_TOYS, assert_adds_up, metrics, summary_of
 
 import yimpala
 from yimpala.cli import yimpala as command_line
-from yimpala.trainer.config.options import Config, read_options
+from yimpala.trainer.options.config import Config
+from yimpala.trainer.options.files import read_options
 
 RELEASES = Path(__file__).parent / "releases"
 EXPECTED = {f.parent.name: json.loads(f.read_text()) for f in RELEASES.glob("*/expected.json")}

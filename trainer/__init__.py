@@ -1,1 +1,1 @@
-"""Config, engines, the run loop, supervision, run folders and experiments."""
+"""One run, from its options to its folder."""

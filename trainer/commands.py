@@ -8,10 +8,12 @@ from typing import Any
 
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError
-from . import engines, resuming
-from .config.plan import Plan, played_on, task_of
+from . import engines
 from .display import Display
-from .run import Callbacks, Run
+from .planning.plan import Plan, played_on, task_of
+from .progress.records import Summary
+from .running import resuming
+from .running.run import Callbacks, Run
 from .storage.folder import RunFolder, claim
 from .storage.trust import check_stored
 from .supervision.compiling import announcing
@@ -26,7 +28,7 @@ def train(
     progress: bool,
     signals: Signals,
     callbacks: Callbacks = _NONE,
-) -> dict[str, Any]:
+) -> Summary:
     """Start a run in a new folder. Returns its summary."""
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     with announcing(display.remark, signals):
@@ -56,7 +58,7 @@ def resume(
     callbacks: Callbacks = _NONE,
     plan: Plan | None = None,
     trust: bool = False,
-) -> dict[str, Any]:
+) -> Summary:
     """Go on from a run's last checkpoint, with `changes` to its options.
 
     An experiment gives the `plan` again, since the config lacks a target that stops no run.
@@ -74,7 +76,7 @@ def resume(
             known = checkpoint.policy.known_spaces[0]
             plan = plan or Plan.of(config, task_of(config, env).read_like(known))
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
-        if checkpoint.policy.network != plan.rollouts.network:
+        if checkpoint.policy.network != plan.network:
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         for notice in resuming.take_up(folder, checkpoint, plan, changes):
             display.notice(notice)

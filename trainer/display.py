@@ -18,7 +18,9 @@ from rich.text import Text
 
 from .diagnostics.forecast import advice
 from .diagnostics.machine import cores
-from .storage.returns import MIN_EPISODES
+from .progress.counters import Score
+from .progress.records import Summary
+from .progress.returns import MIN_EPISODES
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -41,29 +43,30 @@ def score_text(value: float, decimals: int = 2) -> str:
     return f"{value:.{decimals}f}" if fixed else f"{value:.3g}"
 
 
-def wrappers_change(score: Mapping[str, Any]) -> bool:
-    """Whether a score's `task_return` is known, and other than its `mean_return`."""
-    own, wrapped = score.get("task_return"), score.get("mean_return")
+def wrappers_change(wrapped: float | None, own: float | None) -> bool:
+    """Whether the task's own return is known, and other than the mean return."""
     return own is not None and wrapped is not None and not math.isclose(own, wrapped, rel_tol=1e-6)
 
 
-def _return_text(score: Mapping[str, Any]) -> str:
-    text = score_text(score["mean_return"], 1)
-    if wrappers_change(score):
-        text += f" ({score_text(score['task_return'], 1)} without wrappers)"
-    return text + " (cut short)" if score.get("cut_episodes") else text
+def _return_text(score: Score | Summary) -> str:
+    if score.mean_return is None:
+        return "no episode has ended"
+    text, own = score_text(score.mean_return, 1), score.task_return
+    if own is not None and wrappers_change(score.mean_return, own):
+        text += f" ({score_text(own, 1)} without wrappers)"
+    return text + " (cut short)" if isinstance(score, Score) and score.cut_episodes else text
 
 
 def _has_fallen(peak: float, mean: float) -> bool:
     return peak - mean > abs(peak) / 4
 
 
-def _verdict(summary: Mapping[str, Any]) -> str:
-    target, mean = summary["target_return"], summary[summary["target_of"]]
-    if summary["status"] == "interrupted":
-        return f"Interrupted. Go on with `yimpala resume {summary['run']}`."
-    if summary["solved"]:
-        steps, seconds = brief(summary["steps_to_target"]), summary["seconds_to_target"]
+def _verdict(summary: Summary) -> str:
+    target, mean = summary.target_return, getattr(summary, summary.target_of)
+    if summary.status == "interrupted":
+        return f"Interrupted. Go on with `yimpala resume {summary.run}`."
+    if summary.solved:
+        steps, seconds = brief(summary.steps_to_target or 0), summary.seconds_to_target
         since = (
             ", but it has fallen below the target since"
             if mean is not None and mean < target
@@ -92,49 +95,49 @@ def _histogram(histogram: Mapping[str, int]) -> str:
     return f"{min(lags)} {bars} {max(lags)}"
 
 
-def _figures(summary: Mapping[str, Any]) -> dict[str, str]:
-    mean, target = summary["mean_return"], summary["target_return"]
-    staleness, queue, times = summary["staleness"], summary["queue"], summary["time"]
+def _figures(summary: Summary) -> dict[str, str]:
+    mean, target = summary.mean_return, summary.target_return
+    staleness, queue, times = summary.staleness, summary.queue, summary.time
     figures = {
-        "steps": f"{brief(summary['env_steps'])} in {summary['train_seconds']:.2f} s, "
-        f"{brief(summary['steps_per_second'])}/s, {summary['updates']:,} updates",
-        "return": "no episode has ended" if mean is None else _return_text(summary),
-        "staleness": f"mean {staleness['mean']:.2f}, max {staleness['max']}, "
-        f"histogram {_histogram(staleness['histogram'])}",
-        "queue": f"{queue['depth']} of {queue['capacity']}, at most {queue['max_depth']}",
+        "steps": f"{brief(summary.env_steps)} in {summary.train_seconds:.2f} s, "
+        f"{brief(summary.steps_per_second)}/s, {summary.updates:,} updates",
+        "return": _return_text(summary),
+        "staleness": f"mean {staleness.mean:.2f}, max {staleness.max}, "
+        f"histogram {_histogram(staleness.histogram)}",
+        "queue": f"{queue.depth} of {queue.capacity}, at most {queue.max_depth}",
         "waiting": f"actors {share(times['actors'], 'waiting'):.0%}, "
         f"learner {share(times['learner'], 'waiting'):.0%}",
     }
     if target is not None:
-        whose = " without" if summary["target_of"] == "task_return" else ""
-        figures["return"] += f" (target {target:g}{whose if wrappers_change(summary) else ''})"
-    if count := summary["recent_episodes"]:
+        differs = summary.target_of == "task_return" and wrappers_change(mean, summary.task_return)
+        figures["return"] += f" (target {target:g}{' without' if differs else ''})"
+    if count := summary.recent_episodes:
         figures["return"] += f" over {count:,} episode{'s' if count > 1 else ''}"
-    if summary["mean_length"] is not None:
-        figures["return"] += f", length {summary['mean_length']:.1f}"
-    if own := summary["info"] | summary["logged"]:
+    if summary.mean_length is not None:
+        figures["return"] += f", length {summary.mean_length:.1f}"
+    if own := summary.info | summary.logged:
         figures["yours"] = ", ".join(f"{name} {value:.4g}" for name, value in own.items())
-    if (replay := summary["replay"])["samples"]:
-        lag = replay["staleness"]["mean"]
-        figures["replay"] = f"{brief(replay['samples'])} steps, mean staleness {lag:.1f}"
-    if dropped := summary["samples"]["dropped"]:
+    if (replay := summary.replay).samples:
+        lag = replay.staleness.mean
+        figures["replay"] = f"{brief(replay.samples)} steps, mean staleness {lag:.1f}"
+    if dropped := summary.samples.dropped:
         figures["dropped"] = f"{brief(dropped)} steps"
-    if last := summary["last_eval"]:
-        best = summary["best_eval"]
+    if last := summary.last_eval:
+        best = summary.best_eval
         figures["evaluation"] = _return_text(last) + (
             f", best {_return_text(best)}" if best else ""
         )
-    elif (peak := summary["peak"]) and mean is not None and _has_fallen(peak["mean_return"], mean):
-        score, steps = score_text(peak["mean_return"], 1), brief(peak["env_steps"])
+    elif (peak := summary.peak) and mean is not None and _has_fallen(peak.mean_return, mean):
+        score, steps = score_text(peak.mean_return, 1), brief(peak.env_steps)
         figures["best"] = f"{score} after {steps} steps, kept for --best"
-    if restarts := summary["actor_restarts"]:
+    if restarts := summary.actor_restarts:
         figures["restarts"] = str(restarts)
-    if simulated := summary["simulated"]:
+    if simulated := summary.simulated:
         figures["simulated"] = simulated
     return figures
 
 
-def _table(summary: Mapping[str, Any]) -> Table:
+def _table(summary: Summary) -> Table:
     table = Table.grid(padding=(0, 2))
     for name, figure in _figures(summary).items():
         table.add_row(Text(f"  {name}", "dim"), Text(figure))
@@ -189,7 +192,7 @@ class Display:
             task = bars.add_task(title, total=total)
             yield lambda *_: bars.advance(task)
 
-    def show(self, summary: Callable[[], Mapping[str, Any]], done: float | None) -> None:
+    def show(self, summary: Callable[[], Summary], done: float | None) -> None:
         """Show the run's state. `done` is the share of its steps or time that has passed."""
         if not self._progress:
             return
@@ -202,16 +205,16 @@ class Display:
             self._logged = time.monotonic()
             self.notice(" | ".join(f"{name} {text}" for name, text in _figures(summary()).items()))
 
-    def end(self, summary: Mapping[str, Any]) -> None:
+    def end(self, summary: Summary) -> None:
         """Replace the panel with the result."""
         self.close()
         if not self._progress:
             return
         self._console.print(_table(summary))
-        if summary["saturation"] and summary["train_seconds"] >= _ADVISED_SECONDS:
-            self.notice(" ".join(advice(summary, cores())))
-        startup = summary["startup_seconds"]
-        self.notice(f"{_verdict(summary)} Start-up took {startup:.1f} s. Saved in {summary['run']}")
+        if (usage := summary.usage()) and summary.train_seconds >= _ADVISED_SECONDS:
+            self.notice(" ".join(advice(usage, cores())))
+        startup = summary.startup_seconds
+        self.notice(f"{_verdict(summary)} Start-up took {startup:.1f} s. Saved in {summary.run}")
 
     def close(self) -> None:
         """Take the panel down."""

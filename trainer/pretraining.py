@@ -14,7 +14,7 @@ from ..actors.envs.task import Task
 from ..core.errors import InputError
 from ..core.files import record_bytes, write_whole
 from ..kernels.threads import one_blas_thread
-from ..learner.algorithms import algorithm_named
+from ..learner.algorithm import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
 from ..policy.spaces import check_alike, in_order_of, may_be_large
@@ -22,15 +22,19 @@ from ..policy.stored import StoredPolicy
 from ..replay.columns import sizes_of
 from ..replay.datasets import Dataset
 from ..replay.sources import DatasetSource
-from .config import presets
-from .config.memory import check_dataset
-from .config.models import chosen_model, kind_of_images, network_of, preset_kinds
-from .config.options import Config, Playing, checked, validate
-from .config.plan import task_of
 from .diagnostics.machine import cores
 from .display import Display
+from .options.checking import checked, validate
+from .options.config import Config
+from .options.files import to_toml
+from .planning import presets
+from .planning.memory import check_dataset
+from .planning.models import chosen_model, kind_of_images, network_of, preset_kinds
+from .planning.plan import task_of
 from .playing.evaluation import score
+from .playing.request import Playing
 from .playing.scores import ENDLESS
+from .progress.records import CloneSummary
 from .storage.folder import RunFolder, claim, write_json
 from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
 from .storage.trust import check_stored
@@ -54,7 +58,7 @@ def pretrain(
     options: Mapping[str, Any],
     progress: bool,
     trust: bool,
-) -> dict[str, Any]:
+) -> CloneSummary:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
     display, data = Display(progress), Dataset(name, trust)
     given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
@@ -68,7 +72,7 @@ def pretrain(
     )
     wide = task.wide if task else may_be_large(data.observation_space)
     sizes = sizes_of(network, data.action_space, wide)
-    check_dataset(network, sizes, data.total_steps, name)
+    check_dataset(config, network, sizes, data.total_steps, name)
     steps = data.steps(sizes, config.gamma)
     folder = RunFolder(claim(out, name))
 
@@ -92,28 +96,28 @@ def pretrain(
 
     policy = StoredPolicy.of(spaces, network, learner.state.weights)
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
-    write_whole(folder.config_file, config.toml())
+    write_whole(folder.config_file, to_toml(config))
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
     found = score(task, policy, asked, config) if task else {}
     mean, cut = found.get("mean_return"), found.get("cut_episodes", 0)
     if cut:
         display.notice(f"Warning: {ENDLESS}")
-    summary = {
-        "format": SUMMARY_FORMAT.version,
-        "run": str(folder.path),
-        "status": "finished",
-        "dataset": name,
-        "dataset_episodes": data.total_episodes,
-        "dataset_steps": len(steps),
-        "dataset_return": float(steps.rewards.sum(dtype=float)) / data.total_episodes,
-        "epochs": config.epochs,
-        "train_seconds": sum(msgspec.structs.astuple(times)),
-        "loss": figures[-1]["policy_loss"],
-        "mean_return": mean,
-        "cut_episodes": cut,
-        "normalized_score": None if mean is None or cut else data.normalized_score(mean),
-        "weights_sha256": policy.weights.sha256(),
-    }
+    summary = CloneSummary(
+        format=SUMMARY_FORMAT.version,
+        run=str(folder.path),
+        status="finished",
+        dataset=name,
+        dataset_episodes=data.total_episodes,
+        dataset_steps=len(steps),
+        dataset_return=float(steps.rewards.sum(dtype=float)) / data.total_episodes,
+        epochs=config.epochs,
+        train_seconds=sum(msgspec.structs.astuple(times)),
+        loss=figures[-1]["policy_loss"],
+        mean_return=mean,
+        cut_episodes=cut,
+        normalized_score=None if mean is None or cut else data.normalized_score(mean),
+        weights_sha256=policy.weights.sha256(),
+    )
     write_json(folder.summary_file, summary)
     return summary
 

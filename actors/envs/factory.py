@@ -211,7 +211,7 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
             found = getattr(importlib.import_module(module.removesuffix(".py")), env_id, None)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
-        hint = ". Install it, or run this in the folder that holds it." * absent
+        hint = ". Install it, or run this in the folder that holds it." if absent else ""
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
     if not callable(found):
         return _find_spec(env_id, importlib.import_module(module.removesuffix(".py")))

@@ -32,7 +32,7 @@ from .task_returns import TaskReturns
 class GymEnvs(abc.ABC):
     """Steps lanes in Python. Observations are copied at once, so environments may reuse them."""
 
-    memory: tuple[Any, ...] = ()  # a simulator's state cannot be saved
+    saved_arrays: tuple[Any, ...] = ()  # a simulator's state cannot be saved
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         self._task, self._lanes, self._heartbeat = task, lanes, heartbeat

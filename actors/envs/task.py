@@ -104,7 +104,7 @@ class Task:
         """The same task, read for its action masks and for these entries of `info`."""
         if masks:
             MaskFormat(*self.spaces)
-        unasked = [InfoKey(SUCCESS, "unasked")] * all(key.name != SUCCESS for key in info)
+        unasked = [] if any(key.name == SUCCESS for key in info) else [InfoKey(SUCCESS, "unasked")]
         task = dataclasses.replace(self, masked=masks, info=(*info, *unasked))
         if masks and self.compiled and not gives_masks(self.compiled):
             note = f"{_GYMNASIUM}; not compiled, because it has no static method `action_mask`"
@@ -188,7 +188,7 @@ def _multi_agent(env: Any) -> bool:
 
 
 def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:
-    from .compiled.twins import twin_of  # the classic tasks are of no use to a child process
+    from .compiled.equivalents import compiled_equivalent  # late: a child process has no use for it
 
     prefix = "single_" if is_vector(env) else ""
     try:
@@ -200,20 +200,20 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
     action_layout(actions)
 
     if is_vector(env):
-        twin = None
+        found = None
         envpool = type(getattr(env, "unwrapped", env)).__module__.startswith("envpool")
         if envpool and not factory.takes_seed:
             warnings.warn(_SAME_SEED, stacklevel=1)
     else:
-        twin = twin_of(env) if may_compile else None
-        twin = "each copy takes its own env_index" if twin and factory.takes_index else twin
+        found = compiled_equivalent(env) if may_compile else None
+        found = "each copy takes its own env_index" if found and factory.takes_index else found
     if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
         _check_compiled(core)
-    if isinstance(twin, CompiledEnv):
-        compiled, note = twin, f"compiled {type(twin).__name__}"
+    if isinstance(found, CompiledEnv):
+        compiled, note = found, f"compiled {type(found).__name__}"
     else:
         compiled, note = None, _GYMNASIUM
-        note += f"; not compiled, because {twin}" if twin else ""
+        note += f"; not compiled, because {found}" if found else ""
     core, wrappers = getattr(env, "unwrapped", env), _all_wrappers(env)
     spec = getattr(core, "spec", None) or factory.source
     limits = (getattr(wrapper, "_max_episode_steps", None) for wrapper in wrappers)

@@ -5,8 +5,8 @@ import math
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
 from .. import losses, stages
+from ..algorithm import Algorithm
 from ..losses import POLICY, Context
-from . import Algorithm
 
 # Cloning a deterministic expert would leave no noise for later training to explore with.
 _LEAST_LOG_STD = math.log(0.2)
@@ -26,16 +26,19 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
 
 @kernel
 def _keep_noise(context: Context) -> None:
-    for i in range(len(context.log_std)):
-        context.log_std[i] = max(context.log_std[i], _LEAST_LOG_STD)
+    log_std = context.log_std
+    for i in range(len(log_std)):
+        log_std[i] = max(log_std[i], _LEAST_LOG_STD)
 
 
-ALGORITHM = Algorithm(
-    [
+class Cloning(Algorithm):
+    stages = (
         stages.bootstrap,
         stages.forward(losses.compute_targets),
         stages.descend(loss, shuffle=True),
         stages.apply(_keep_noise),
-    ],
-    fine_tuned_by="ppo",
-)
+    )
+    fine_tuned_by = "ppo"
+
+
+ALGORITHM = Cloning

@@ -3,8 +3,8 @@
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
 from .. import losses, stages
+from ..algorithm import Algorithm
 from ..losses import Context
-from . import Algorithm
 
 
 @kernel
@@ -16,4 +16,8 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     losses.value_gradient(context, rows, outputs, deltas)
 
 
-ALGORITHM = Algorithm([stages.bootstrap, stages.descend(loss, shuffle=False)])
+class Impala(Algorithm):
+    stages = (stages.bootstrap, stages.descend(loss, shuffle=False))
+
+
+ALGORITHM = Impala

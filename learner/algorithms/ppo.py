@@ -6,8 +6,8 @@ from ...core.arrays import Floats, Ints
 from ...kernels.elementary import exp
 from ...kernels.jit import kernel
 from .. import losses, stages
+from ..algorithm import Algorithm
 from ..losses import CLIPPED, KL, POLICY, Context
-from . import Algorithm
 
 
 @kernel
@@ -33,12 +33,14 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     losses.value_gradient(context, rows, outputs, deltas)
 
 
-ALGORITHM = Algorithm(
-    [
+class Ppo(Algorithm):
+    stages = (
         stages.bootstrap,
         stages.forward(losses.compute_targets),
         stages.standardise_advantages,
         stages.descend(loss, shuffle=True),
-    ],
-    options=("ppo_clip",),
-)
+    )
+    options = (*Algorithm.options, "ppo_clip")
+
+
+ALGORITHM = Ppo

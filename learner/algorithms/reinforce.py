@@ -2,10 +2,11 @@
 
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
+from ...policy.network import Blueprint, Network
 from .. import losses, stages
+from ..algorithm import POLICY_GRADIENT_OPTIONS, Algorithm
 from ..losses import Context
 from ..returns import Trace, importance, vtrace
-from . import Algorithm
 
 
 @kernel
@@ -27,8 +28,21 @@ def _returns(context: Context) -> None:
     vtrace(plain, context.steps, context.estimates, 0, len(context.steps.ends))
 
 
-ALGORITHM = Algorithm(
-    [stages.apply(_returns), stages.standardise_advantages, stages.descend(loss, shuffle=False)],
-    critic=False,
-    whole_episodes=True,
-)
+class Reinforce(Algorithm):
+    stages = (
+        stages.apply(_returns),
+        stages.standardise_advantages,
+        stages.descend(loss, shuffle=False),
+    )
+    options = (*POLICY_GRADIENT_OPTIONS, "episode_cap")
+    whole_episodes = True
+
+    def network(self, blueprint: Blueprint) -> Network:
+        head = blueprint.stochastic_head()
+        return Network(blueprint.parts(head.outputs), head)
+
+    def measure(self, scalars: Floats) -> dict[str, float | None]:
+        return {"explained_variance": None}
+
+
+ALGORITHM = Reinforce

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from ...core.arrays import Bytes, Doubles, Floats, Ints, Observations
+from ...core.arrays import Bytes, Doubles, Floats, Ints
 from ...kernels.intrinsics import call, nanoseconds, part
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream, shuffle
 from ...kernels.team import closure, share
+from ...policy.parts.links import Work
 from ...replay.columns import CUT
 from ..losses import Context
 from ..optimiser import SHARDS, Adam, prepare
@@ -15,7 +16,7 @@ from .shards import split
 
 # The entries of `Passes.flags`.
 # STAGE and PASS are where the update has got to.
-THEN, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, FLAGS = range(8)
+ON_OUTPUTS, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, FLAGS = range(8)
 # Python handles signals only while it runs, so a long update returns to it this often.
 _TURN_NANOSECONDS = 50_000_000
 
@@ -30,7 +31,6 @@ class Passes(NamedTuple):
     flags: Ints
     grads: Floats  # [shard, parameter]
     sums: Doubles  # [shard, term]
-    size: int  # of the parameters
 
 
 class Program(NamedTuple):
@@ -49,31 +49,20 @@ class Program(NamedTuple):
 
 
 @kernel
-def shard_context(passes: Passes, shard: int) -> Context:
-    """The context with the shard's own places for its sums."""
-    c = passes.context
-    std_grad = part(passes.grads[shard], passes.size - len(c.log_std), len(c.log_std))
-    return Context(
-        c.settings,
-        c.trace,
-        c.steps,
-        c.estimates,
-        c.cuts,
-        c.groups,
-        c.heads,
-        c.log_std,
-        std_grad,
-        passes.sums[shard],
-    )
-
-
-@kernel
-def shard_work(passes: Passes, shard: int) -> tuple[Observations, Ints, Floats]:
-    """A shard's observations, its rows among them, and its gradient, which may be empty."""
-    flags, bounds, steps = passes.flags, passes.bounds, passes.context.steps
-    obs = steps.final_obs if flags[ON_FINAL_OBS] else steps.obs
-    rows = part(passes.order, bounds[shard], bounds[shard + 1] - bounds[shard])
-    return obs, rows, part(passes.grads[shard], 0, passes.size * flags[BACKWARD])
+def work_of(passes: Passes, shard: int, thread: int) -> Work:
+    """A shard's part of a pass, with its gradient at zero."""
+    c, flags, start = passes.context, passes.flags, passes.bounds[shard]
+    grad = part(passes.grads[shard], 0, len(c.params) * flags[BACKWARD])
+    for i in range(len(grad)):
+        grad[i] = 0
+    context = Context(
+        c.settings, c.trace, c.steps, c.estimates, c.cuts, c.groups, c.heads, c.params,
+        c.log_std, c.own, c.targets, c.next_obs, c.critics, thread, grad, passes.sums[shard],
+    )  # fmt: skip
+    obs = c.steps.final_obs if flags[ON_FINAL_OBS] else c.steps.obs
+    rows = part(passes.order, start, passes.bounds[shard + 1] - start)
+    final, on_outputs = flags[ON_FINAL_OBS], flags[ON_OUTPUTS]
+    return Work(obs, rows, start, thread, final, on_outputs, context, c.params, grad)
 
 
 @kernel
@@ -94,7 +83,7 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
             call(stages[stage, 1], (context,))
             continue
         descends, final = kind >= DESCEND, kind == BOOTSTRAP
-        flags[THEN], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
+        flags[ON_OUTPUTS], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
         rows = len(context.cuts) if final else len(order)
         parted = final or (kind == DESCEND_SHUFFLED and not program.reorder)
         ends = part(passes.ends, 0, 0 if parted else rows)

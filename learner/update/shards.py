@@ -1,9 +1,11 @@
 """How rows are cut into minibatches and shards. It depends on sizes alone, never on threads."""
 
 import math
+from typing import Any
 
 from ...core.arrays import Bytes, Ints
 from ...kernels.jit import kernel
+from ...kernels.randomness import Stream, shuffle
 from ...replay.columns import GOES_ON
 
 MAX_SHARDS = 64
@@ -32,3 +34,16 @@ def split(start: int, stop: int, count: int, ends: Bytes, bounds: Ints) -> int:
             parts += 1
             bounds[parts] = cut
     return parts
+
+
+@kernel
+def shuffle_stretches(passes: Any, firsts: Ints, stream: Stream) -> None:
+    """Put the rows in a new order, for a recurrent network. `firsts` begin the stretches."""
+    shuffle(firsts, stream)
+    place = 0
+    for first in firsts:
+        row, end = first, GOES_ON
+        while end == GOES_ON:
+            end = passes.context.steps.ends[row]
+            passes.order[place], passes.ends[place] = row, end
+            place, row = place + 1, row + 1

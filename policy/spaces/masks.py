@@ -48,7 +48,7 @@ class MaskFormat:
                 return np.concatenate(parts)
         except (TypeError, ValueError):
             pass
-        each = ", or a part for each choice" * (len(self._groups) > 1)
+        each = ", or a part for each choice" if len(self._groups) > 1 else ""
         raise InputError(
             f"The action mask {mask!r:.200} has the wrong shape. For {self._actions} it holds "
             f"{self.size} flags in a row{each}."
@@ -66,7 +66,7 @@ class MaskFormat:
     def check_legal(self, masks: NDArray[Any]) -> None:
         """Refuse rows that leave nothing to choose."""
         if len(masks) and not (legal := np.maximum.reduceat(masks, self._starts, axis=1)).all():
-            part = f" in choice {np.argwhere(legal == 0)[0, 1]}" * (len(self._groups) > 1)
+            part = f" in choice {np.argwhere(legal == 0)[0, 1]}" if len(self._groups) > 1 else ""
             raise InputError(
                 f"An action mask leaves no legal action{part}. End the episode in such a state, "
                 "or allow an action that does nothing."

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...experiments.findings import efficiency, swept_option
+from ...experiments.results import Results, Row
 from ...trainer.display import brief
-from ...trainer.experiments.findings import efficiency, swept_option
-from ...trainer.experiments.results import Results, Row
 from ..bench_table import Column, columns_of, method, provenance, time_shares, title
 from ..colours import COLOURS, colours
 from ..lines import Columns, merged
@@ -141,7 +141,7 @@ def _spread(panel: Any, labels: list[str], column: Column) -> None:
         panel.plot(value, place, "o", color=colour, markersize=9)
     names = (
         textwrap.fill(without_paths(label), 30)
-        + f"\n{cell.runs.count(None)} of {len(cell.runs)} missed it" * (None in cell.runs)
+        + (f"\n{missed} of {len(cell.runs)} missed it" if (missed := cell.runs.count(None)) else "")
         for label, cell in zip(labels, column.cells, strict=True)
     )
     panel.set_yticks(range(len(labels)), names)

@@ -20,13 +20,13 @@ _PANELS = {
 def save(settings: list[Setting], path: Path) -> None:
     """Draw each setting in a colour of its own. A band spans its seeds, or one run's episodes."""
     runs = [run for setting in settings for run in setting.runs]
-    title = ", ".join(dict.fromkeys(run.summary["env"] for run in runs))
-    simulated = ((s.name, s.runs[0].summary["simulated"]) for s in settings)
+    title = ", ".join(dict.fromkeys(run.summary.env for run in runs))
+    simulated = ((s.name, s.runs[0].summary.simulated) for s in settings)
     footer = "\n".join(f"{name}: simulated {what}" for name, what in simulated if what)
     # Where wrappers change the rewards, only the task's own have one scale and a threshold.
     wrapped = any(run.has_wrappers for run in runs)
     own = scored_by(runs) == "task_return" or any(
-        r.summary["target_of"] != "mean_return" for r in runs
+        r.summary.target_of != "mean_return" for r in runs
     )
     key = "task_return" if wrapped and own else "mean_return"
     panels = {key: _RETURNS[key], **_PANELS}
@@ -42,8 +42,8 @@ def save(settings: list[Setting], path: Path) -> None:
                     band = columns[f"{name}:low"], columns[f"{name}:high"]
                     panel.fill_between(steps, *band, color=colour, alpha=0.12, linewidth=0)
             lines.append(line)
-        held = (run for run in runs if not run.has_wrappers or run.summary["target_of"] == key)
-        for target in {run.summary["target_return"] for run in held} - {None}:
+        held = (run for run in runs if not run.has_wrappers or run.summary.target_of == key)
+        for target in {run.summary.target_return for run in held} - {None}:
             axes[0].axhline(target, color=GREY, ls=":")
         for panel, name in zip(axes, panels.values(), strict=True):
             panel.set(title=name, xlabel="steps")

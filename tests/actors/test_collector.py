@@ -68,7 +68,7 @@ def test_recorded_steps_obey_gymnasiums_physics(env, algo):
 def test_log_probabilities_are_those_of_the_unclipped_actions(env):
     plan, params, [trajectory] = collect(env, envs_per_actor=300, unroll=2)
     steps, groups = trajectory.steps, action_layout(plan.task.action_space).groups
-    net = plan.rollouts.network
+    net = plan.network
     expected, _ = naive.log_prob_and_entropy(net, groups, params, steps.obs, steps.actions)
     np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)
     assert abs(steps.actions).max() > 1

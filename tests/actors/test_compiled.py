@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from yimpala.actors.envs.compiled.twins import twin_of
-from yimpala.trainer.config.resolving import resolve
+from yimpala.actors.envs.compiled.equivalents import compiled_equivalent
+from yimpala.trainer.planning.resolving import resolve
 
 IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 
@@ -14,7 +14,7 @@ IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"
 @pytest.mark.parametrize("env_id", IDS)
 def test_twin_matches_gymnasium_step_for_step(env_id):
     stock = gymnasium.make(env_id).unwrapped
-    twin, rng = twin_of(stock), np.random.default_rng(0)
+    twin, rng = compiled_equivalent(stock), np.random.default_rng(0)
     stock.action_space.seed(0)
     terminations = 0
     for seed in range(12):

@@ -35,7 +35,7 @@ from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 
 LENGTH = 6
 
@@ -121,7 +121,7 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
         make = lambda: SyncVectorEnv([single], autoreset_mode=form)  # noqa: E731
     options = {"actors": 1, "batch_size": 2 * LENGTH, "unroll": 2 * LENGTH, "hidden": ()}
     plan = resolve(make, options | {"frame_stack": stack, "log_std": -10, "minibatches": 1})
-    net, task = plan.rollouts.network, plan.task
+    net, task = plan.network, plan.task
     stacks = ([script[max(t - back, 0)] for back in range(stack)][::-1] for t in range(LENGTH + 1))
     truth = np.array([flat(space, frames) for frames in stacks])
 

@@ -7,9 +7,9 @@ from helpers import cli, started, wait_until
 from msgspec.structs import replace
 
 import yimpala
-from yimpala.trainer.experiments.estimates import Estimate, estimate
-from yimpala.trainer.experiments.findings import against_sync
-from yimpala.trainer.experiments.results import read_results
+from yimpala.experiments.estimates import Estimate, estimate
+from yimpala.experiments.findings import against_sync
+from yimpala.experiments.results import read_results
 
 TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
 

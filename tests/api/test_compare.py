@@ -7,11 +7,11 @@ import pytest
 from helpers import cli, error_of, metrics, started, wait_until
 
 import yimpala
+from yimpala.experiments.benches import compare
+from yimpala.experiments.findings import compared
+from yimpala.experiments.request import Request
+from yimpala.experiments.results import read_results
 from yimpala.flags import vary_flag
-from yimpala.trainer.experiments.benches import compare
-from yimpala.trainer.experiments.findings import compared
-from yimpala.trainer.experiments.request import Request
-from yimpala.trainer.experiments.results import read_results
 from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"actors": 1, "mode": "sync", "progress": False}
@@ -125,7 +125,7 @@ def test_bad_input_is_named_before_any_run(tmp_path, options, message):
 
 def test_tuning_prunes_resumes_and_writes_a_config_that_trains(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
-    monkeypatch.setattr("yimpala.trainer.experiments.tuning.search._UNPRUNED", 2)
+    monkeypatch.setattr("yimpala.experiments.tuning.search._UNPRUNED", 2)
     options = {"env_args": {"max_episode_steps": 50}, "steps": 12_000, "gamma": 0.9, "seeds": 1}
     options |= {"vary": {"lr": [0.005, 0.01, 30.0]}, "out": tmp_path / "a", **SMALL}
     first = yimpala.tune("CartPole-v1", trials=3, **options).summary
@@ -135,7 +135,7 @@ def test_tuning_prunes_resumes_and_writes_a_config_that_trains(tmp_path, monkeyp
     assert found["options"]["lr"] < 1
 
     pruned = next(trial for trial in found["trials"] if trial["state"] == "pruned")
-    assert RunFolder(tmp_path / f"a/trials/{pruned['number']}").summary()["env_steps"] < 12_000
+    assert RunFolder(tmp_path / f"a/trials/{pruned['number']}").summary().env_steps < 12_000
     seeds = [RunFolder(run).config().seed for run in tmp_path.glob(f"a/{found['check']}/runs/*")]
     assert seeds == [2003] * 2
 

@@ -29,6 +29,13 @@ MY_MODULE = """
 import gymnasium
 def Noisy(env, scale): return gymnasium.wrappers.TransformReward(env, lambda r: r + scale)
 """
+SHOP = """
+import gymnasium
+class Shop(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def reset(self, seed=None, options=None): return 0, {"action_mask": [1, 1]}
+    def step(self, action): return 0, float(action), True, False, {"cost": 1}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +50,10 @@ def earlier(tmp_path_factory):
 
 def examples(page):
     """Python programs, config files and yimpala's commands. Those for clusters cannot run here."""
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
         if language in ("python", "toml"):
             yield language, block
-        elif language == "sh" and "--engine" not in block:
+        elif "--engine" not in block:
             lines = block.replace("\\\n", "")
             for line in re.findall(r"^(?:uv run (?:--extra \w+ )*)?yimpala (.*)", lines, re.M):
                 yield language, line
@@ -57,6 +64,7 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     environment = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}
     Path("my_module.py").write_text(MY_MODULE)
+    Path("shop.py").write_text(SHOP)
     for language, text in examples(PAGES[name]):
         if language == "python":
             command = [sys.executable, "-c", text]
@@ -65,7 +73,7 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
             Path("example.toml").write_text(text)
             done = cli("train", "LunarLander-v3", "--config", "example.toml", "--steps", 1)
         else:
-            words = shlex.split(text, comments=True)
+            words = shlex.split(text.replace("BEST_RUN", "runs/a"), comments=True)
             for word in words:
                 if word.startswith("runs/") and f"--out {word}" in text:
                     shutil.rmtree(word, ignore_errors=True)

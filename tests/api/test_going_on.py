@@ -14,8 +14,8 @@ from problems import Flat
 
 import yimpala
 from yimpala.core.errors import RunError
-from yimpala.trainer.experiments.bench_folder import folder_names
-from yimpala.trainer.run import Run
+from yimpala.experiments.bench_folder import folder_names
+from yimpala.trainer.running.run import Run
 from yimpala.trainer.storage.folder import RunFolder
 
 QUICK = {"steps": 64, "batch_size": 64, "actors": 1, "mode": "sync", "progress": False}

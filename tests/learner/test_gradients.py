@@ -28,8 +28,8 @@ from yimpala.learner.returns import Estimates, Trace, vtrace
 from yimpala.learner.settings import Settings
 from yimpala.learner.update.shards import split
 from yimpala.learner.update.updater import Updater
-from yimpala.policy.backends import backend_for
-from yimpala.policy.network import Network
+from yimpala.policy.model import Model
+from yimpala.policy.parts.base import Place
 from yimpala.policy.weights import Weights
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
 
@@ -44,7 +44,7 @@ def setting(
 ):
     rng = np.random.default_rng(1)
     stds = 0 if groups else 2
-    net = Network(3, hidden, sum(groups) + stds, activation, critic, stds, recurrent=units)
+    net = naive.network(3, hidden, sum(groups) + stds, activation, critic, stds, units)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 1.0)
     steps, estimates = (
@@ -55,11 +55,11 @@ def setting(
     batch = (
         SETTINGS.for_kernels(),
         TRACE,
-        steps,  # whole, for the NumPy twins
+        steps,  # whole, for the NumPy oracles
         estimates,
         np.zeros(len(steps.final_obs), int),
     )
-    policy = np.array(groups, np.int64), net.heads, params[net.size - stds :]
+    policy = np.array(groups, np.int64), net.head.outputs, params, params[net.size - stds :]
     return net, weights, Context(*batch, *policy)
 
 
@@ -67,13 +67,13 @@ def batch_of(context):
     return context.steps, context._replace(steps=context.steps.for_kernels())
 
 
-def run(net, weights, context, program, threads=2, settings=SETTINGS, **backend):
+def run(net, weights, context, program, threads=2, settings=SETTINGS, place=None):
     """An update in place. Returns the optimiser."""
     moments = np.zeros((2, net.size), "f")
     adam, stream = Adam.of(settings, weights.params, moments, 0, 0), named_stream(0, 0)
-    with contextlib.closing(Updater(net, lambda: backend_for(net, **backend), threads)) as updater:
+    with contextlib.closing(Updater(Model(net, place), threads)) as updater:
         assert updater.run(
-            program, settings, *batch_of(context), weights, adam, stream, lambda: False
+            program, settings, *batch_of(context), weights.scaling, adam, stream, lambda: False
         )
     return adam
 
@@ -127,7 +127,7 @@ def test_gradient_matches_finite_differences(shape, algo):
         ratio = np.exp(log_prob - estimates.reference)
         clipped = np.minimum(ratio * weight, ratio.clip(0.8, 1.2) * weight)
         total = -(clipped if algo is ppo else weight * log_prob) - 0.05 * entropy
-        if net.critic != "none":
+        if net.has_value:
             values = naive.outputs(plain, params, obs)[:, -1]
             total += 0.7 * 0.5 * (values - estimates.targets) ** 2
         return total.sum()
@@ -136,7 +136,7 @@ def test_gradient_matches_finite_differences(shape, algo):
         nudge = 1e-7 * (np.arange(net.size) == index)
         slope = (objective(weights.params + nudge) - objective(weights.params - nudge)) / 2e-7
         assert grad[index] == pytest.approx(
-            slope, rel=1e-4 if net.recurrent else 2e-3, abs=1e-4 if net.recurrent else 2e-3
+            slope, rel=1e-4 if net.state_size else 2e-3, abs=1e-4 if net.state_size else 2e-3
         )
 
 
@@ -154,16 +154,16 @@ def test_gradient_matches_finite_differences(shape, algo):
 def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, monkeypatch):
     if not pytest.importorskip("torch").cuda.is_available() and device == "cuda":
         pytest.skip("needs a GPU")
-    from yimpala.policy.backends import pytorch
+    from yimpala.policy.parts.pytorch import backend as pytorch
 
     monkeypatch.setitem(pytorch._PIECE, device, 3000)  # several, with stretches across them
     grads = []
-    for backend in ({}, {"place": (device, precision)}):
+    for backend in ({}, {"place": Place(device, precision)}):
         net, weights, context = setting(**shape)
         weights.scaling[:] = [[0.1], [0.7], [1.5]]
         context.estimates.advantages[:] = context.steps.rewards
         context = context._replace(settings=context.settings._replace(rho_floor=0.0))
-        loss = reinforce.loss if net.critic == "none" else impala.loss
+        loss = impala.loss if net.has_value else reinforce.loss
         grads.append(gradient(net, weights, context, loss, **backend))
     assert np.linalg.norm(grads[0] - grads[1]) < error * np.linalg.norm(grads[0])
 
@@ -302,9 +302,15 @@ def test_a_long_update_goes_on_where_it_paused_and_lets_an_exception_through():
         settings = SETTINGS.model_copy(update={"epochs": 600, "minibatches": 3})
         adam = Adam.of(settings, weights.params, np.zeros((2, net.size), "f"), 0, 0)
         program = [stages.forward(compute_targets), stages.descend(ppo.loss, shuffle=True)]
-        with contextlib.closing(Updater(net, lambda: backend_for(net), 2)) as updater:
+        with contextlib.closing(Updater(Model(net), 2)) as updater:
             updater.run(
-                program, settings, *batch_of(context), weights, adam, named_stream(0, 0), called_off
+                program,
+                settings,
+                *batch_of(context),
+                weights.scaling,
+                adam,
+                named_stream(0, 0),
+                called_off,
             )
         return adam.state[STEPS], weights.params.tobytes()
 

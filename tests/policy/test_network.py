@@ -11,9 +11,15 @@ from hypothesis import strategies as st
 
 from yimpala.kernels import elementary
 from yimpala.kernels.randomness import new_stream, uniform
-from yimpala.policy import distributions
-from yimpala.policy.backends.mlp import TILE, CompiledBackend
+from yimpala.policy.heads import distributions
+from yimpala.policy.heads.stochastic import Stochastic
+from yimpala.policy.model import Model
 from yimpala.policy.network import Network
+from yimpala.policy.parts.base import unscaled
+from yimpala.policy.parts.dense import Dense, DenseBackend
+from yimpala.policy.parts.gru import Gru
+from yimpala.policy.parts.mlp import TILE
+from yimpala.policy.weights import Weights, narrowing
 
 
 @settings(max_examples=60)
@@ -27,13 +33,13 @@ from yimpala.policy.network import Network
 )
 def test_forward_matches_numpy(inputs, hidden, heads, activation, critic, n):
     rng = np.random.default_rng(n)
-    net = Network(inputs, tuple(hidden), heads, activation, critic, 0)
+    net = naive.network(inputs, tuple(hidden), heads, activation, critic, 0)
     params = rng.normal(0, 0.15, net.size).astype("f")
-    obs, backend = rng.normal(size=(n, inputs)).astype("f"), CompiledBackend(net)
+    obs, backend = rng.normal(size=(n, inputs)).astype("f"), DenseBackend(*net.parts)
     backend.mlp.tile.fill(np.nan)  # what lies beyond the samples must not leak in
     backend.bind(params, np.array([[1], [2], [3]], "f").repeat(inputs, 1))
     expected = naive.outputs(net, params, np.clip((obs - 1) * 2, -3, 3))
-    np.testing.assert_allclose(backend.outputs(obs).T, expected, atol=5e-5)
+    np.testing.assert_allclose(backend.outputs(obs, None).T, expected, atol=5e-5)
 
 
 @pytest.mark.parametrize(
@@ -52,11 +58,11 @@ def test_elementary_functions(name, x, tolerance):
 def test_tanh():
     x, backend = (
         np.append(np.linspace(-20, 20, 20001), np.nan),
-        CompiledBackend(Network(1, (1,), 1, "tanh", "none", 0)),
+        DenseBackend(Dense(1, (1,), (1,), "tanh")),
     )
     backend.bind(np.float32([1, 0, 1, 0]), np.float32([[0], [1], [np.inf]]))
     np.testing.assert_allclose(
-        backend.outputs(np.float32(x[:, None]))[0], np.tanh(np.float32(x)), atol=5e-7
+        backend.outputs(np.float32(x[:, None]), None)[0], np.tanh(np.float32(x)), atol=5e-7
     )
 
 
@@ -128,3 +134,31 @@ def test_products_on_other_vectors(features, lanes, tmp_path):
     """
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", script], env=env).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [],
+        [Gru(2)],
+        [Dense(3, (), (5,), "tanh")],
+        [Dense(3, (), (7,), "tanh"), Gru(2), Dense(2, (), (2,), "tanh")],
+        [Dense(3, (), (6,), "tanh"), Gru(2), Dense(3, (), (2,), "tanh")],
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(parts):
+    with pytest.raises(ValueError, match="do not fit"):
+        Network(tuple(parts), Stochastic(2))
+
+
+@pytest.mark.parametrize("units", [0, 4])
+@pytest.mark.parametrize("critic", ["none", "shared", "separate"])
+def test_actors_get_only_the_policy_and_compute_it_alike(critic, units):
+    rng, whole = np.random.default_rng(0), naive.network(3, (5,), 2, "tanh", critic, 2, units)
+    weights = Weights(0, rng.normal(size=whole.size).astype("f"), unscaled(3), 1.0)
+    sent, obs, found = narrowing(whole, whole.policy_alone())(weights), np.ones((1, 3), "f"), []
+    assert (len(sent.params) < whole.size) == (critic == "separate")
+    for net, params in ((whole, weights.params), (whole.policy_alone(), sent.params)):
+        (model := Model(net)).bind(params, weights.scaling)
+        found.append([*model.outputs(obs, np.ones((1, units), "f"))[:2, 0], *params[-2:]])
+    assert found[0] == found[1]

@@ -1,5 +1,6 @@
 import copy
 
+import naive
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,7 +8,6 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from helpers import cli
 
 import yimpala
-from yimpala.policy.network import Network
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.spaces.stored import store
@@ -53,7 +53,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, 
         action_layout(actions),
         spaces.flatdim(observations),
     )
-    net = Network(inputs, (16, 8), layout.heads, activation, critic, layout.stds)
+    net = naive.network(inputs, (16, 8), layout.heads, activation, critic, layout.stds)
     observations = copy.deepcopy(observations)
     observations.seed(0)
     samples = [observations.sample() for _ in range(1000)]
@@ -79,7 +79,10 @@ def test_a_dict_can_have_an_input_for_each_key_and_batches_act_alike():
         parts | {"on": spaces.MultiBinary(2), "in": spaces.Dict({"far": FAR})}, seed=0
     )
     actions, rng = spaces.MultiDiscrete([3, 4]), np.random.default_rng(0)
-    net, samples = Network(16, (8,), 7, "tanh", "shared", 0), [space.sample() for _ in range(200)]
+    net, samples = (
+        naive.network(16, (8,), 7, "tanh", "shared", 0),
+        [space.sample() for _ in range(200)],
+    )
     flat = np.array([spaces.flatten(space, obs) for obs in samples])
     scaling = np.float64([flat.mean(0), 1 / flat.std(0), np.full(16, 9)])
     weights = Weights(1, rng.normal(size=net.size).astype(np.float32), scaling, 1.0)

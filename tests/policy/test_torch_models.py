@@ -15,12 +15,12 @@ from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode, encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
-from yimpala.policy.backends import backend_for
+from yimpala.policy.model import Model
 from yimpala.policy.policy import Policy
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -88,7 +88,7 @@ def remembering(layer, x):
 def trained(model, env=Codes, **options):
     """The policy after two updates, in which the learner must see the policy that acted."""
     plan = resolve(env, SMALL | {"model": model, "lr": 0.1, "epochs": 1} | options)
-    learner = Learner(plan.config, plan.rollouts.network, plan.task.spaces, 0, 1)
+    learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 1)
     with contextlib.closing(learner):
         learner.load_kernels()
         collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
@@ -126,11 +126,11 @@ SPECTRAL = [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm]
 )
 def test_it_trains_and_one_observation_gives_what_a_batch_does(kind, options):
     stored = trained(kind, **options)
-    backend = backend_for(stored.network)
+    backend = Model(stored.network)
     backend.bind(stored.weights.params, stored.weights.scaling)
     rows = OBS.astype("f")
-    together = backend.outputs(rows)
-    alone = np.hstack([backend.outputs(row[None]) for row in rows])
+    together = backend.outputs(rows, None)
+    alone = np.hstack([backend.outputs(row[None], None) for row in rows])
     np.testing.assert_allclose(alone, together, atol=1e-5)
     assert together.std(1).min() > 0
 
@@ -195,9 +195,9 @@ def test_an_embedding_with_too_few_rows_is_named():
 def test_a_spectrally_normalised_layer_keeps_a_norm_of_1(normalised):
     stored = trained(model(lambda: normalised(linear())), lr=1, momentum=0)
     params = stored.weights.params.copy()
-    backend = backend_for(stored.network)
+    backend = Model(stored.network)
     backend.bind(params, stored.weights.scaling)
-    for tower in backend._towers:
+    for tower in backend.parts[0]._towers:
         layer = tower.model.layer
         matrix = layer(torch.eye(4)) - layer.bias
         assert torch.linalg.matrix_norm(matrix, 2).item() == pytest.approx(1, abs=0.01)
@@ -205,8 +205,8 @@ def test_a_spectrally_normalised_layer_keeps_a_norm_of_1(normalised):
 
 
 def test_a_recurrent_layer_is_in_the_mode_that_cudnn_needs_with_no_dropout():
-    network = resolve(Codes, {"model": model(lstm, along_features)}).rollouts.network
-    tower = backend_for(network)._towers[0].model
+    network = resolve(Codes, {"model": model(lstm, along_features)}).network
+    tower = Model(network).parts[0]._towers[0].model
     assert (tower.training, tower.layer.training, tower.layer.dropout) == (False, True, 0)
 
 

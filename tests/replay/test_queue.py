@@ -1,16 +1,12 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
-import naive
-import numpy as np
 import pytest
 from helpers import wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
 from yimpala.actors.shared_calls import SharedPushes
-from yimpala.replay.buffer import ReplayBuffer, Versioned
-from yimpala.replay.columns import CUT
 from yimpala.replay.queue import QueueCounts, QueueRules, TrajectoryQueue
 from yimpala.replay.schedule import Schedule
 from yimpala.replay.trajectory import EncodedTrajectory, Header
@@ -183,15 +179,3 @@ def test_a_barrier_batch_is_as_large_as_an_async_one(actors, batch, steps, updat
     shares = [schedule.share(actor, update) for actor in set(range(actors)) - absent]
     assert sum(shares) == -(-batch // steps) * steps
     assert max(shares) - min(shares) <= steps
-
-
-def test_replay_is_bounded_and_gives_exactly_its_share():
-    rng, buffer = np.random.default_rng(0), ReplayBuffer(250)
-    for version in range(9):
-        buffer.add(Versioned(version, naive.random_steps(rng, 100)))
-    assert len(buffer) == 200
-    sample = buffer.sample(130, 0, rng)
-    assert sorted(item.version for item in sample) == [7, 8]
-    assert [len(item.steps) for item in sample] == [100, 30]
-    assert all(len(item.steps.final_obs) == np.sum(item.steps.ends == CUT) for item in sample)
-    assert [item.version for item in buffer.sample(130, 8, rng)] == [8]

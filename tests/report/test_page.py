@@ -12,7 +12,7 @@ from helpers import cli, metrics, started, wait_until
 from toys import OneState
 
 import yimpala
-from yimpala.trainer.storage.milestones import MAX_MILESTONES, Milestone, thinned
+from yimpala.trainer.progress.milestones import MAX_MILESTONES, Milestone, thinned
 
 MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}

@@ -16,9 +16,9 @@ from yimpala.actors.actor import Actor
 from yimpala.core.imports import EXTRAS, how_to_install
 from yimpala.learner.server import ParameterServer
 from yimpala.replay.queue import TrajectoryQueue
-from yimpala.trainer.config.options import Config
 from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
+from yimpala.trainer.options.config import Config
 
 ADDRESS = os.environ.get("YIMPALA_TEST_CLUSTER")  # "none" on one of its nodes
 
@@ -215,8 +215,15 @@ def test_on_a_node_an_extra_is_installed_without_the_sdk(tmp_path, monkeypatch):
     assert all("pip install `" not in how_to_install(extra) for extra in EXTRAS)
 
 
-def test_the_compose_network_has_a_default_route():
-    assert "internal: true" not in (Path(__file__).parents[2] / "docker/compose.yaml").read_text()
+def test_each_compose_service_has_a_default_route():
+    yaml = pytest.importorskip("yaml")
+    compose = yaml.safe_load((Path(__file__).parents[2] / "docker/compose.yaml").read_text())
+    networks = compose.get("networks", {})
+    for name, service in compose["services"].items():
+        joined = (networks.get(network) or {} for network in service.get("networks", ["default"]))
+        assert "network_mode" in service or not all(
+            network.get("internal") for network in joined
+        ), name
 
 
 def test_the_doctor_finds_two_installs_of_yr(tmp_path):

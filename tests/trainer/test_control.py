@@ -3,6 +3,7 @@
 import csv
 import typing
 
+import keywords
 import numpy as np
 import pytest
 from contract import cluster_rules
@@ -11,9 +12,8 @@ from helpers import cli, collect, error_of, metrics, summary_of
 from problems import Board, CompiledDoors, Levels, Pays, wrapped_levels
 
 import yimpala
-from yimpala.flags import GROUPS
-from yimpala.options import Options
-from yimpala.trainer.config.options import Config
+from yimpala.keywords import Options
+from yimpala.trainer.options.config import Config
 
 KEYS = ["t", "cost:sum", "load:mean", "first"]
 FIGURES = {"t": 3, "cost": 6, "load": 2, "first": 7, "is_success": 1}
@@ -150,12 +150,10 @@ def test_a_bad_call_is_named_and_leaves_a_run_that_resumes(train, tmp_path, env,
 
 
 def test_the_typed_keywords_and_the_help_follow_the_config():
-    hints, fields = typing.get_type_hints(Options), Config.model_fields
-    assert list(hints) == [name for name in fields if name != "env"]
-    for name, hint in hints.items():
-        if typing.get_origin(hint) is typing.Literal:
-            assert set(hint.__args__) == set(fields[name].annotation.__args__) - {"cloning"}
-    assert sorted(" ".join(GROUPS.values()).split()) == sorted([*hints, "preset", "file", "trust"])
+    assert keywords.FILE.read_text() == keywords.text(), "run `python tests/keywords.py`"
+    assert list(typing.get_type_hints(Options)) == [
+        name for name in Config.model_fields if name != "env"
+    ]
     text = cli("train", "--help").stdout
     assert text.index("Common options:") < text.index("--out") < text.index("Simulation:")
 

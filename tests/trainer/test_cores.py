@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from yimpala.trainer.config import cores
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning import cores
+from yimpala.trainer.planning.resolving import resolve
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 
 TINY = {"steps": 1, "actors": 1, "batch_size": 4, "unroll": 4}
 
@@ -143,7 +143,8 @@ def test_a_nan_score_does_not_freeze_the_best_policy(train, capfd):
 
     options = TINY | {"steps": 40, "eval_every": 4, "eval_episodes": 1, "max_restarts": 1}
     best = train(env, mode="sync", **options).summary["best_eval"]
-    assert best is None or math.isfinite(best["mean_return"])
+    assert best["env_steps"] > 4
+    assert math.isfinite(best["mean_return"])
     assert "reward that is NaN" in capfd.readouterr().err
 
 

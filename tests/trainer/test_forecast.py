@@ -2,13 +2,14 @@ import subprocess
 import sys
 import time
 
+import msgspec
 import pytest
 
 from yimpala.actors.status import ActorUsage
 from yimpala.learner.loop import LearnerTime
-from yimpala.trainer.config.options import Config
 from yimpala.trainer.diagnostics import forecast
 from yimpala.trainer.diagnostics.machine import Load, LoadMeter
+from yimpala.trainer.options.config import Config
 
 # For 1,000 steps: 10 ms a step to an actor, 1 ms to the learner, and 0.5 ms of calls.
 COSTS = forecast.Costs.of(
@@ -16,7 +17,7 @@ COSTS = forecast.Costs.of(
     LearnerTime(gradient=0.9, transport=0.1, waiting=70),
     1000,
     2.3e-3,
-    forecast.Beside(threads=2),
+    forecast.LocalKernels(threads=2),
 )
 
 
@@ -36,7 +37,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
     run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
     run |= {"algo": "impala"}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
-    return " ".join(forecast.advice(run | changes, 8))
+    return " ".join(forecast.advice(msgspec.convert(run | changes, forecast.Usage), 8))
 
 
 def test_more_actors_are_advised_only_where_there_is_room():
@@ -71,7 +72,17 @@ def test_the_meter_counts_a_child_as_the_runs_own():
 
 
 def test_a_run_forecasts_from_its_own_costs(train):
-    summary = train(steps=20_000, step_delay=0.002).summary
-    actors, learner = (sum(t.values()) - t["waiting"] for t in summary["time"].values())
-    ratio = actors / summary["collected_steps"] / (learner / summary["env_steps"])
-    assert summary["saturation"]["learner"] == pytest.approx(ratio)
+    """An actor that sleeps 20 ms for each 512 steps, and a learner that sleeps 5 ms for as many."""
+    options = {"actors": 1, "batch_size": 512, "unroll": 4, "envs_per_actor": 128, "mode": "sync"}
+    pauses = []
+
+    def pause(_):
+        began = time.perf_counter()
+        time.sleep(0.005)
+        pauses.append(time.perf_counter() - began)
+
+    summary = train(steps=20_000, step_delay=0.005, on_update=pause, **options).summary
+    # A busy machine only adds to either side, and neither can spend more than the run's time.
+    seconds, slept = summary["train_seconds"], 0.02 * summary["updates"]
+    assert slept / (seconds - slept) < 1.1 * summary["saturation"]["learner"]
+    assert summary["saturation"]["learner"] < 1.1 * (seconds - sum(pauses)) / sum(pauses)

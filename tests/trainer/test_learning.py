@@ -14,7 +14,7 @@ from gymnasium.wrappers import TimeLimit
 from helpers import metrics
 
 import yimpala
-from yimpala.trainer.storage.returns import Episodes, ReturnWindow
+from yimpala.trainer.progress.returns import Episodes, ReturnWindow
 
 ALGOS = ["impala", "reinforce", "ppo"]
 

@@ -6,8 +6,8 @@ import os
 import pytest
 
 import yimpala
-from yimpala.trainer.config.resolving import resolve
 from yimpala.trainer.diagnostics import limits, machine
+from yimpala.trainer.planning.resolving import resolve
 
 V2 = "30 20 0:26 / {}/v2 rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = "31 20 0:27 / {}/v1 rw - cgroup cgroup rw,memory"

@@ -23,7 +23,7 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
     one = functools.partial(Doors, place, multi)  # which asserts that they are legal
     env = one if mode is None else lambda: SyncVectorEnv([one] * 3, autoreset_mode=mode)
     plan, params, trajectories = collect(env, 6, algo=algo, envs_per_actor=3, action_mask=True)
-    net, groups = plan.rollouts.network, action_layout(plan.task.action_space).groups
+    net, groups = plan.network, action_layout(plan.task.action_space).groups
     for steps in (trajectory.steps for trajectory in trajectories):
         given = steps.obs, steps.actions, steps.masks
         expected, _ = naive.log_prob_and_entropy(net, groups, params, *given)

@@ -8,8 +8,8 @@ from yimpala.actors.actor import Actor
 from yimpala.actors.collector import Collector
 from yimpala.learner.server import ParameterServer
 from yimpala.trainer import engines
-from yimpala.trainer.config.options import Config
 from yimpala.trainer.engines.base import Needs
+from yimpala.trainer.options.config import Config
 
 JITTER = {"step_delay": 5e-5, "delay_kind": "random"}
 

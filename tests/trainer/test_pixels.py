@@ -21,7 +21,8 @@ from yimpala.policy.spaces.images import Geometry, is_image
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.options.files import to_toml
+from yimpala.trainer.planning.resolving import resolve
 
 torch = pytest.importorskip("torch")
 SIZES = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
@@ -90,7 +91,7 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
     options = {"model": model, "algo": algo, "actors": 1, "batch_size": 16, "unroll": 4}
     options |= {"epochs": 1, "minibatches": 1, "rho_clip": 2, "critic": "separate"}
     plan = resolve(lambda: Corner(shape), options)
-    net = plan.rollouts.network
+    net = plan.network
     learner = Learner(plan.config, net, plan.task.spaces, 0, 2)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     for version in range(2):
@@ -131,7 +132,7 @@ def test_tables_of_features_are_no_images():
 
 
 def test_memory_limits_count_bytes(monkeypatch):
-    monkeypatch.setattr("yimpala.trainer.config.memory.memory_bytes", lambda: 2e9)
+    monkeypatch.setattr("yimpala.trainer.planning.memory.memory_bytes", lambda: 2e9)
     options = {"model": "mlp", "actors": 1, "replay_share": 0.5, "replay_size": 5e6, "steps": 1e9}
     resolve(Corner, options)  # 1.3 GB as bytes, and 4.9 GB as floats
     with pytest.raises(yimpala.InputError, match="Lower replay_size"):
@@ -243,5 +244,5 @@ def test_presets_prepare_the_frames(env, module, shape, model, tmp_path):
     pytest.importorskip(module)
     plan = resolve(env, {})
     assert (plan.task.observation_space.shape, plan.config.model) == (shape, model)
-    (tmp_path / "again.toml").write_bytes(plan.config.toml())
+    (tmp_path / "again.toml").write_bytes(to_toml(plan.config))
     assert resolve(None, {}, file=tmp_path / "again.toml").config == plan.config

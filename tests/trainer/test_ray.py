@@ -56,7 +56,7 @@ def test_a_bug_is_told_from_a_lost_process(tmp_path):
 import os
 from helpers import error_of
 from yimpala.trainer import engines
-from yimpala.trainer.config.options import Config
+from yimpala.trainer.options.config import Config
 from yimpala.trainer.engines.base import Needs
 class Role:
     def fail(self): return 1 / 0

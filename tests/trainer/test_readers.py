@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import tomllib
 import tracemalloc
 
 import msgspec
@@ -16,10 +17,13 @@ from yimpala import InputError
 from yimpala.core.codec import WIRE_FORMAT, decode, encode
 from yimpala.core.files import MAX_RECORD_BYTES, load_record, record_bytes
 from yimpala.core.formats import Format
+from yimpala.replay.columns import CUT
 from yimpala.replay.trajectory import Trajectory
-from yimpala.trainer.config import presets
-from yimpala.trainer.config.options import Config, read_options, validate
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.options.checking import validate
+from yimpala.trainer.options.config import Config
+from yimpala.trainer.options.files import options_in, read_options, to_toml
+from yimpala.trainer.planning import presets
+from yimpala.trainer.planning.resolving import resolve
 from yimpala.trainer.storage.folder import Checkpoint
 from yimpala.trainer.storage.migrations import CHECKPOINT_FORMAT
 
@@ -55,11 +59,19 @@ def run(tmp_path_factory):
 @given(st.integers(1, 6), EDITS)
 def test_trajectory_reader(n, edits):
     steps = naive.random_steps(np.random.default_rng(n), n)
-    data = encode(Trajectory(steps, np.arange(2.0), None))
-    assert encode(decode(data, Trajectory)) == data
-    with cleanly():
-        read = decode(edited(data, edits), Trajectory).steps
-        assert len(read.obs) == len(read.rewards) == len(read.ends)
+    data = encode(Trajectory(steps, np.ones((1, 2)), None))
+    assert encode(Trajectory.decoded(data)) == data
+    with cleanly(), contextlib.suppress(ValueError):
+        read = Trajectory.decoded(edited(data, edits)).steps
+        assert len(read.obs) == len(read.actions) == len(read.rewards) == len(read.ends)
+        assert read.final_obs.shape == (np.sum(read.ends == CUT), read.obs.shape[1])
+
+
+def test_a_trajectory_whose_arrays_do_not_fit_is_refused():
+    steps = naive.random_steps(np.random.default_rng(0), 5)
+    short = msgspec.structs.replace(steps, obs=steps.obs[:4])
+    with pytest.raises(ValueError, match="obs do not fit"):
+        Trajectory.decoded(encode(Trajectory(short, np.ones((1, 2)), None)))
 
 
 @settings(max_examples=300)
@@ -91,7 +103,7 @@ def test_config_reader(run, edits):
     copy.write_bytes(edited((run / "config.toml").read_bytes(), edits))
     with cleanly():
         config = validate(read_options(copy))
-        copy.write_bytes(config.toml())
+        copy.write_bytes(to_toml(config))
         assert validate(read_options(copy)) == config
 
 
@@ -102,10 +114,11 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text("01e
 @given(st.sampled_from(sorted(Config.model_fields)), SCALARS | st.lists(SCALARS, max_size=2))
 def test_any_value_is_taken_or_refused_by_name(name, value):
     try:
-        outcome = validate({name: value}).toml().decode()
+        config = validate({name: value})
     except InputError as error:
-        outcome = str(error)
-    assert name in outcome
+        assert name in str(error)  # noqa: PT017
+    else:  # what is taken is stored, and is the same when it is read again
+        assert validate(options_in(tomllib.loads(to_toml(config).decode()), "")) == config
 
 
 @pytest.mark.parametrize("count", ["1e6", "1_000_000", '"1e6"', "1000000.0", '" 1_000_000"'])

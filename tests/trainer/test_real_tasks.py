@@ -11,7 +11,7 @@ import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.replay.roles import EnvCall, EnvCallError
-from yimpala.trainer.config.resolving import resolve
+from yimpala.trainer.planning.resolving import resolve
 from yimpala.trainer.storage.folder import RunFolder
 
 SAC = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "steps": 2000}
@@ -102,5 +102,5 @@ def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, mon
         assert masks[0].sum() <= 2
     options = {"env_args": {"place": place}, "epochs": 1, "episodes": 9, "progress": False}
     clone = yimpala.pretrain("doors-v0", "problems:Doors-v0", out=tmp_path / "b", **options)
-    assert RunFolder(clone).policy().network.masked
+    assert RunFolder(clone).policy().network.head.masked
     assert clone.summary["mean_return"] > 0

@@ -13,7 +13,7 @@ from problems import Cue, Doors
 from scipy import special
 
 import yimpala
-from yimpala.policy.backends import backend_for
+from yimpala.policy.model import Model
 from yimpala.policy.spaces import action_layout
 from yimpala.replay.columns import CUT, GOES_ON, first_rows
 
@@ -31,7 +31,7 @@ def vector(mode):
 @pytest.mark.parametrize("env", [lambda: counter(True), *map(vector, AutoresetMode)])
 def test_the_state_is_cleared_by_an_episodes_end_and_carried_over_an_unrolls(env):
     plan, params, trajectories = collect(env, 4, recurrent=5, envs_per_actor=2, unroll=7)
-    net, by_step = plan.rollouts.network, [np.zeros((1, 5))]  # it observes its step count
+    net, by_step = plan.network, [np.zeros((1, 5))]  # it observes its step count
     for step in range(3):
         by_step.append(naive.gru_step(net, params, [[step]], by_step[-1])[1])
     for steps in (trajectory.steps for trajectory in trajectories):
@@ -56,7 +56,7 @@ def test_the_learner_can_repeat_what_the_actor_computed(env, options):
     steps, groups = trajectories[1].steps, action_layout(plan.task.action_space).groups
     for part in (steps, steps.tail(len(steps) // 2 + 1), steps.tail(1)):
         part.check()
-        plain, rest, obs = naive.without_memory(plan.rollouts.network, params, part)
+        plain, rest, obs = naive.without_memory(plan.network, params, part)
         found, _ = naive.log_prob_and_entropy(plain, groups, rest, obs, part.actions, part.masks)
         np.testing.assert_allclose(part.log_probs, found, atol=1e-4)
     assert {GOES_ON, CUT} <= set(steps.ends)
@@ -114,9 +114,9 @@ def test_init_and_replay_and_the_report_keep_the_memory(train):
 def test_memory_follows_a_cnn():
     pytest.importorskip("torch")
     plan, params, [found] = collect("toys:Corner-v0", recurrent=8, envs_per_actor=2, unroll=4)
-    backend, states = backend_for(plan.rollouts.network), np.zeros((8, 8), "f")
+    backend, states = Model(plan.network), np.zeros((8, 8), "f")
     backend.bind(params, np.zeros((3, 240), "f"))
-    logs = special.log_softmax(backend.advance(found.steps.obs, states)[:2], axis=0)
+    logs = special.log_softmax(backend.outputs(found.steps.obs, states)[:2], axis=0)
     chosen = logs[found.steps.actions[:, 0].astype(int), range(8)]
     np.testing.assert_allclose(found.steps.log_probs, chosen, atol=1e-4)
 

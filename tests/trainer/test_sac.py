@@ -2,12 +2,11 @@ import gymnasium
 import numpy as np
 import pytest
 import toys
-from helpers import assert_adds_up, collect, error_of, metrics, started, wait_until
+from helpers import assert_adds_up, error_of, metrics, started, wait_until
 
 import yimpala
-from yimpala.replay.buffer import Versioned
-from yimpala.replay.transitions import TransitionBuffer
 from yimpala.trainer.storage.folder import RunFolder
+from yimpala.trainer.supervision.services import Services
 
 SMALL = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "warmup": 64, "batch_size": 64}
 
@@ -33,19 +32,16 @@ def test_one_state_reaches_its_optimum_and_a_time_limit_bootstraps(sac, terminat
     assert policy.value([1.0]) == pytest.approx(1 + (steps_ahead - 1) * soft, abs=0.1)
 
 
-@pytest.mark.parametrize("terminated", [False, True])
-def test_the_buffer_keeps_the_newest_transitions_and_draws_them_alike(terminated):
-    plan, _, found = collect(lambda: toys.Counter(terminated), 3, envs_per_actor=2, unroll=4)
-    buffer = TransitionBuffer(plan.rollouts.sizes, 16)
-    *old, new = (buffer.transitions(Versioned(n, t.steps)) for n, t in enumerate(found))
-    for rows in (*old, new):
-        going = ~rows["terminated"]
-        assert (rows["next_obs"][going] == rows["obs"][going] + 1).all()
-        assert (rows["terminated"] == (terminated & (rows["reward"] == 3))).all()
-    for rows in old:
-        buffer.add(rows)
-    sample = buffer.sample(10, 400, new, np.random.default_rng(0))
-    assert np.bincount(sample.versions) == pytest.approx([0, 2000, 2000], abs=100)
+def test_actors_are_sent_no_critic(sac, monkeypatch):
+    sent, publish = set(), Services.publish
+
+    def counting(services, weights):
+        sent.add(len(weights.params))
+        publish(services, weights)
+
+    monkeypatch.setattr(Services, "publish", counting)
+    sac(steps=1)
+    assert sent == {(3 + 1) * 32 + 33 * 32 + 33 * 2}
 
 
 @pytest.mark.parametrize(("actors", "ratio"), [(1, 2), (16, 0.3)])

@@ -16,9 +16,9 @@ from helpers import cli, collect, metrics
 from troubles import Delegating, Impatient, Scaled, patched
 
 import yimpala
-from yimpala.trainer.config.resolving import resolve
 from yimpala.trainer.display import score_text
-from yimpala.trainer.storage.returns import Episodes, ReturnWindow, Target
+from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.progress.returns import Episodes, ReturnWindow, Target
 
 TINY = {"steps": 1, "actors": 1, "batch_size": 4, "unroll": 4}
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import strategies as st
 from scipy import stats
 
-from yimpala.trainer.experiments.differences import differences, least_seeds
-from yimpala.trainer.experiments.estimates import spread
-from yimpala.trainer.experiments.results import Trial
-from yimpala.trainer.experiments.verdict import compare, seeds_needed
+from yimpala.experiments.differences import differences, least_seeds
+from yimpala.experiments.estimates import spread
+from yimpala.experiments.results import Trial
+from yimpala.experiments.verdict import compare, seeds_needed
 
 FIGURES = ("final_score", "seconds_to_target", "steps_to_target")
 LOW, HIGH = [1, 2, 3, 4, 5, 6], [11, 12, 13, 14, 15, 16]

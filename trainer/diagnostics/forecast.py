@@ -1,14 +1,14 @@
 """How many actors a run could use, from what a step cost each role, and what holds it back."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from ...actors.status import ActorUsage
-from ...learner.algorithms import algorithm_named
+from ...learner.algorithm import algorithm_named
 from ...learner.loop import LearnerTime
-from ..config.options import Config
+from ..options.config import Config
 from .machine import Load, cores
 
 # A limit counts as reached when the actors are this near it.
@@ -20,7 +20,10 @@ _CALLS = (
 )
 
 
-class Beside(NamedTuple):
+Times = dict[str, dict[str, float]]  # each role's seconds, by the part of its loop
+
+
+class LocalKernels(NamedTuple):
     """The kernels that run in the queue's process, as they do on the embedded engine."""
 
     actors: bool = False
@@ -37,11 +40,16 @@ class Costs(NamedTuple):
 
     @classmethod
     def of(
-        cls, actors: ActorUsage, learner: LearnerTime, trained: int, queue: float, beside: Beside
+        cls,
+        actors: ActorUsage,
+        learner: LearnerTime,
+        trained: int,
+        queue: float,
+        local: LocalKernels,
     ) -> "Costs":
         """From what the roles have counted. `queue` is a step's processor time in its process."""
         stepping = (actors.environment + actors.inference) / actors.steps
-        without_gil = beside.actors * stepping + beside.threads * learner.gradient / trained
+        without_gil = local.actors * stepping + local.threads * learner.gradient / trained
         return cls(
             (sum(actors.seconds().values()) - actors.waiting) / actors.steps,
             (learner.gradient + learner.transport + learner.bookkeeping) / trained,
@@ -57,6 +65,19 @@ class Saturation(msgspec.Struct, frozen=True):
     cores: float | None  # None where actors are on other machines
 
 
+class Usage(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the time of a run went, or of a typical one of several."""
+
+    algo: str
+    mode: str
+    actors: int
+    native: bool
+    cores_busy: float | None
+    cores_taken: float | None
+    saturation: Saturation
+    time: Times
+
+
 def forecast(costs: Costs, config: Config, load: Load, rate: float) -> Saturation:
     """Each limit is an actor's cost of a step over its own."""
     local = not (config.address or config.engine == "cluster") and load.own > 0
@@ -67,14 +88,18 @@ def forecast(costs: Costs, config: Config, load: Load, rate: float) -> Saturatio
     )
 
 
-def first_limit(saturation: Mapping[str, float | None]) -> tuple[str, float]:
+def first_limit(saturation: Saturation) -> tuple[str, float]:
     """What saturates first, and at how many actors."""
-    known = {name: actors for name, actors in saturation.items() if actors is not None}
+    known = {
+        name: actors
+        for name, actors in msgspec.structs.asdict(saturation).items()
+        if actors is not None
+    }
     name = min(known, key=known.__getitem__)
     return name, max(known[name], 1)
 
 
-def outlook(saturation: Mapping[str, float | None]) -> str:
+def outlook(saturation: Saturation) -> str:
     """The forecast in a sentence."""
     name, actors = first_limit(saturation)
     limit = "the cores run out" if name == "cores" else f"the {name} saturates"
@@ -90,13 +115,14 @@ def disturbance(taken: float, machine_cores: int) -> list[str]:
     return [sentence] if taken >= _DISTURBED * machine_cores else []
 
 
-def advice(run: Mapping[str, Any], machine_cores: int) -> list[str]:
-    """The bottleneck and its remedy, from a summary or from the same keys of several runs."""
-    sentences = disturbance(run["cores_taken"], machine_cores)
-    actors, learner = (_shares(run["time"][role]) for role in ("actors", "learner"))
-    limit, count = first_limit(run["saturation"])
-    reached = run["actors"] >= _NEAR * count
-    free = machine_cores - run["cores_busy"] - run["cores_taken"]
+def advice(run: Usage, machine_cores: int) -> list[str]:
+    """The bottleneck and its remedy."""
+    busy, taken = run.cores_busy or 0, run.cores_taken or 0
+    sentences = disturbance(taken, machine_cores)
+    actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
+    limit, count = first_limit(run.saturation)
+    reached = run.actors >= _NEAR * count
+    free = machine_cores - busy - taken
     spare = free >= (1 - _NEAR) * min(machine_cores, 4)
     if reached and limit == "cores" and not spare:
         # All slow down alike, so the side that waits less still shows where the work is.
@@ -111,23 +137,23 @@ def advice(run: Mapping[str, Any], machine_cores: int) -> list[str]:
             f"The bottleneck is {cause}, which takes {times[part]:.0%} of the time of the {role}. "
             + remedy
         )
-    if run["mode"] != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
+    if run.mode != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
         sentences.append(
             f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
             f"learner {learner['waiting']:.0%}. With --mode async they would overlap."
         )
-    return [*sentences, outlook(run["saturation"])]
+    return [*sentences, outlook(run.saturation)]
 
 
-def _remedies(run: Mapping[str, Any], spare: bool, room: bool) -> dict[str, tuple[str, str]]:
+def _remedies(run: Usage, spare: bool, room: bool) -> dict[str, tuple[str, str]]:
     """For each part of a loop: what it is, and what would help."""
-    elsewhere = run["saturation"]["cores"] is None
+    elsewhere = run.saturation.cores is None
     more = "Try more --actors" if room and (spare or elsewhere) else ""
-    faster = "a faster environment" + ("" if run["native"] else ", such as a CompiledEnv")
+    faster = "a faster environment" + ("" if run.native else ", such as a CompiledEnv")
     first = f"{more}, or" if more else "More actors would not help here: try"
-    threads = "more --learner-threads, " * spare
-    off_policy = algorithm_named(run["algo"]).off_policy
-    reuse = "a lower --replay-ratio" if off_policy else "fewer --epochs, if they are above 1"
+    threads = "more --learner-threads, " if spare else ""
+    replays = "replay_ratio" in algorithm_named(run.algo).options
+    reuse = "a lower --replay-ratio" if replays else "fewer --epochs, if they are above 1"
     return {
         "environment": ("stepping the environment", f"{first} {faster}."),
         "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
@@ -144,4 +170,4 @@ def _shares(times: Mapping[str, float]) -> dict[str, float]:
 
 def _count(actors: float) -> str:
     rounded = float(f"{actors:.2g}")
-    return f"{rounded:,g} actor{'s' * (rounded > 1)}"
+    return f"{rounded:,g} {'actors' if rounded > 1 else 'actor'}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from ...core.garbage import uncollected
-from ..config.options import Config
+from ..options.config import Config
 from .base import Engine
 
 

@@ -10,7 +10,7 @@ import yr
 
 from ...core.child import ONE_THREAD
 from ...core.errors import InputError
-from ..config.options import Config
+from ..options.config import Config
 from .base import Engine, Needs, join, reach
 from .installation import START_CLUSTER, cluster_problem, node_address
 from .yuanrong import YuanrongEngine, initialise

@@ -9,7 +9,7 @@ from typing import Any
 import yr
 from yr.runtime_holder import global_runtime
 
-from ..config.options import Config
+from ..options.config import Config
 from .base import Engine, Needs, NoAnswerError
 from .yuanrong import YuanrongEngine, initialise
 
@@ -42,10 +42,15 @@ class EmbeddedEngine(YuanrongEngine):
         _forget(instance.instance_id)
         for thread in threading.enumerate():
             if thread.name.startswith(instance.instance_id):
-                if stuck:  # Python would wait for it at exit
-                    concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+                if stuck:
+                    _abandon(thread)
                 else:
                     thread.join(1)
+
+
+def _abandon(thread: threading.Thread) -> None:
+    """Python would wait at exit for an executor's thread, and has no public way to prevent it."""
+    concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
 
 
 def _forget(object_id: str) -> None:

@@ -9,13 +9,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ...core.child import ONE_THREAD
 from ...core.errors import InputError
 from ...core.files import scratch_folder
 from ...core.imports import need
-from ..config.options import Config
+from ..options.config import Config
 from .base import Engine, Needs, NoAnswerError, join, reach
 
 _REMEDY = (
@@ -45,10 +44,7 @@ def connect(config: Config) -> Iterator[Engine]:
             # The last setting, for all its name, keeps the instance on loopback.
             closed = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
             closed["RAY_AUTH_TOKEN"] = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
-            with (
-                mock.patch.dict(os.environ, closed, HOME=str(home)),
-                mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-            ):
+            with _environment(closed | {"HOME": str(home)}), _on_loopback():
                 ray.init("local", include_dashboard=False, **_QUIET)
         elif address and not ray.is_initialized():
             reached = address if address == "auto" else reach(address, _REMEDY)
@@ -62,6 +58,29 @@ def connect(config: Config) -> Iterator[Engine]:
                     "unset, or call ray.shutdown() first."
                 )
         yield RayEngine(config.node_seconds, private, variables)
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """This process has read its variable on import, and no public setting takes its place."""
+    constants = ray._private.ray_constants
+    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,11 +18,13 @@ from ...core.watchdog import watched
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
 from ...policy.stored import StoredPolicy
-from ..config.options import Config, Playing, validate
-from ..config.plan import played_on, task_of, with_arguments
 from ..display import Display
+from ..options.checking import validate
+from ..options.config import Config
+from ..planning.plan import played_on, task_of, with_arguments
 from ..storage.folder import RunFolder
 from ..storage.trust import check_stored
+from .request import Playing
 from .scores import ENDLESS, figures_of
 
 
@@ -48,13 +50,10 @@ def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
     """Say so if the likeliest actions do far worse than the sampled ones of training did."""
     if asked.sample or asked.max_steps or asked.env_args or asked.wrappers or asked.no_wrappers:
         return
-    with contextlib.suppress(InputError, KeyError, TypeError):  # it is only advice
-        summary = RunFolder(run).summary()
-        trained, noise = summary["mean_return"], found["std_return"] / found["episodes"] ** 0.5
-        if (
-            "dataset" not in summary
-            and trained - found["mean_return"] > abs(trained) / 3 + 2 * noise
-        ):
+    with contextlib.suppress(InputError):  # it is only advice
+        trained = RunFolder(run).summary().mean_return
+        noise = found["std_return"] / found["episodes"] ** 0.5
+        if trained is not None and trained - found["mean_return"] > abs(trained) / 3 + 2 * noise:
             warn(
                 f"The likeliest actions score far below the {trained:.4g} of training, which "
                 "samples its actions. They may be stuck in a loop: try --sample."

@@ -15,9 +15,9 @@ from ...learner.learner import LearnerState
 from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.sources import Batch
-from ..config.options import Config
-from ..storage.peak import rank
-from ..storage.progress import Evaluations, Score
+from ..options.config import Config
+from ..progress.counters import Evaluations, Score
+from ..progress.peak import rank
 from .scores import ENDLESS, figures_of, rewards_drift
 
 

@@ -18,7 +18,6 @@ from ...kernels.global_generators import seeded
 from ...policy.stored import StoredPolicy
 from ...replay import datasets
 from ...replay.trajectory import Episode
-from ..config.options import Playing
 from ..display import Display
 from ..storage.folder import RunFolder
 from .evaluation import (
@@ -29,6 +28,7 @@ from .evaluation import (
     stock_task,
     warn_if_endless,
 )
+from .request import Playing
 from .scores import figures_of
 
 

@@ -15,6 +15,7 @@ import msgspec
 from ...core.errors import InputError, suggestion
 from ...core.files import (
     json_text,
+    load_json_record,
     load_record,
     read_json,
     record_bytes,
@@ -28,11 +29,14 @@ from ...learner.learner import LearnerState
 from ...policy import normalise
 from ...policy.model_classes import CNNS
 from ...policy.stored import StoredPolicy
-from ..config.options import Config, read_options, validate
+from ..options.checking import validate
+from ..options.config import Config
+from ..options.files import read_options
+from ..progress.counters import Counters
+from ..progress.records import CloneSummary, Row, Summary
 from .lock import FolderLock
 from .metrics import lines, parse
 from .migrations import CHECKPOINT_FORMAT, POLICY_FORMAT, SUMMARY_FORMAT
-from .progress import Counters
 
 
 class Segment(NamedTuple):
@@ -57,9 +61,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
         kept = (stone.weights for stone in (*progress.milestones, progress.peak) if stone)
         for weights in (state.weights, self.counters.evaluations.best_weights, *kept):
             (weights or state.weights).check_fits(net)
-        arrays = state.adam, state.observations.table, state.returns.table
+        spans = net.spans()
+        arrays: list[Any] = [state.adam, *state.targets.values()]
+        arrays += state.observations.table, state.returns.table
         if [(array.shape, array.dtype.char) for array in arrays] != [
-            ((2 + net.squashed, net.size), "f"),
+            ((2, net.size), "f"),
+            *(((spans[name].stop - spans[name].start,), "f") for name in state.targets),
             ((normalise.ROWS, net.inputs), "d"),
             ((reward_scale.ROWS, reward_scale.BANDS), "d"),
         ]:
@@ -70,6 +77,15 @@ class Checkpoint(msgspec.Struct, frozen=True):
         peak = self.counters.progress.peak
         best = self.counters.evaluations.best_weights or (peak and peak.weights)
         return self.policy.with_weights(best) if best else self.policy
+
+
+# The file by which each kind of folder is known.
+RECORDS = {"bench": "bench.json", "search": "tune.json", "run": "config.toml"}
+
+
+def kind_of(folder: Path) -> str | None:
+    """One of `RECORDS`, if yimpala has written there."""
+    return next((kind for kind, name in RECORDS.items() if (folder / name).is_file()), None)
 
 
 def claim(out: str | Path | None, name: str) -> Path:
@@ -93,9 +109,9 @@ def claim(out: str | Path | None, name: str) -> Path:
 
 
 def _other_remedy(taken: "RunFolder") -> str:
-    with contextlib.suppress(InputError, KeyError):
+    with contextlib.suppress(InputError):
         summary = taken.summary()
-        if summary["status"] == "failed" and not summary["env_steps"]:
+        if summary.status == "failed" and not summary.env_steps:
             return ", or delete this one, whose run failed before its first update"
     return f", or go on with `yimpala resume {taken.path}`" if taken.is_run else ""
 
@@ -152,25 +168,39 @@ class RunFolder:
             raise InputError(f"{self.path} has no best policy, only its last one.")
         return self.trusted(read_policy(file))
 
-    def summary(self) -> dict[str, Any]:
-        """The run as of its last checkpoint."""
-        return SUMMARY_FORMAT.read(read_json(self.summary_file), str(self.summary_file))
+    def record(self) -> Summary | CloneSummary:
+        """What its summary.json holds."""
+        if not self.is_run:
+            raise self._no_run()
+        kinds: Any = Summary | CloneSummary
+        try:
+            return load_json_record(self.summary_file, kinds, SUMMARY_FORMAT)  # type: ignore[no-any-return]
+        except InputError as error:
+            if isinstance(error, FormatError) or not self.checkpoint_files():
+                raise
+            raise InputError(f"{error} `yimpala resume {self.path}` rewrites it.") from None
 
-    def metrics(self, kind: Any = dict[str, Any]) -> Iterator[Any]:
+    def summary(self) -> Summary:
+        """The run as of its last checkpoint."""
+        if isinstance(found := self.record(), CloneSummary):
+            raise InputError(f"{self.path} was cloned from a dataset, so it has no training.")
+        return found
+
+    def metrics(self, kind: type[Row] = Row) -> Iterator[Row]:
         """The metrics rows one at a time, without a last line that is still being written."""
         return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
 
-    def last_row(self) -> dict[str, Any] | None:
+    def last_row(self) -> Row | None:
         """The newest metrics row."""
         last = collections.deque(lines(self.metrics_file), 1)
-        return parse(self.metrics_file, *last[0]) if last else None
+        return parse(self.metrics_file, *last[0], Row) if last else None
 
     def unsaved(self) -> str | None:
         """A warning if the run, still going or crashed, has trained beyond its saved policy."""
-        with contextlib.suppress(InputError, KeyError, TypeError):  # it is only advice
-            saved, trained = self.summary()["env_steps"], (self.last_row() or {})["env_steps"]
-            if trained > saved:
-                return f"The run's last checkpoint holds {saved:,} of its {trained:,} steps."
+        with contextlib.suppress(InputError):  # it is only advice
+            saved, row = self.summary().env_steps, self.last_row()
+            if row and row.env_steps > saved:
+                return f"The run's last checkpoint holds {saved:,} of its {row.env_steps:,} steps."
         return None
 
     def write(self, file: Path, data: bytes) -> None:
@@ -178,7 +208,7 @@ class RunFolder:
         self.lock.check()
         write_whole(file, data, self.lock.check)
 
-    def save(self, checkpoint: Checkpoint, summary: dict[str, Any], keep: int) -> None:
+    def save(self, checkpoint: Checkpoint, summary: Summary, keep: int) -> None:
         """Write a checkpoint and the files that follow from it, then thin out older ones."""
         self.lock.check()
         with writing(self._checkpoints):
@@ -260,6 +290,6 @@ class RunFolder:
         elif any(self._root.glob("*/config.toml")):
             reason += " The folders in it are runs: name those."
         with contextlib.suppress(InputError, KeyError, TypeError):
-            best = self.path / read_json(self._root / "bench.json")["best_run"]
+            best = self.path / read_json(self._root / RECORDS["bench"])["best_run"]
             reason = f"it holds a comparison, whose best run is {best}."
         return InputError(f"{self.path} is not a run folder: {reason}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ...core.imports import need
-from ..config.options import Config
+from ..options.config import Config
 from .folder import RunFolder
 
 Row = dict[str, Any]
@@ -91,8 +91,9 @@ def _next_rows(source: BinaryIO) -> list[Row]:
 @contextlib.contextmanager
 def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) -> Iterator[None]:
     """Keep the copies up to date. A resume writes them anew, so that they have no gap or repeat."""
-    logs = [_csv(folder.csv_file)] * config.csv
-    logs += [_tensorboard(folder.tensorboard_folder)] * config.tensorboard
+    logs = [_csv(folder.csv_file)] if config.csv else []
+    if config.tensorboard:
+        logs.append(_tensorboard(folder.tensorboard_folder))
     done = threading.Event()
 
     def follow() -> None:

@@ -5,12 +5,13 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
 from ...core.errors import InputError
 from ...core.files import writing
+from ..progress.records import Row
 
 # Each row covers about this share of the updates so far, but no more than these seconds. So a
 # run of half a second has a curve, and the file of a long run grows by 10 MB a day.
@@ -30,7 +31,7 @@ def lines(path: Path) -> Iterator[tuple[int, bytes]]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def parse(path: Path, number: int, line: bytes, kind: Any = dict[str, Any]) -> Any:
+def parse(path: Path, number: int, line: bytes, kind: type[Row]) -> Row:
     """A line as a row of this kind."""
     try:
         return msgspec.json.decode(line, type=kind)
@@ -79,7 +80,7 @@ class MetricsLog:
         waited = seconds - self._seconds
         return version - self.version >= version * _ROW_SHARE or waited >= _ROW_SECONDS
 
-    def write(self, row: dict[str, Any]) -> None:
+    def write(self, row: Row) -> None:
         """Add a row."""
         line = msgspec.json.encode(row) + b"\n"
         with writing(self._path):
@@ -88,7 +89,7 @@ class MetricsLog:
             while written < len(line):
                 written += self._file.write(line[written:])
         self._size += written
-        self.version, self._seconds = row["updates"], row["train_seconds"]
+        self.version, self._seconds = row.updates, row.train_seconds
 
     def sync(self) -> None:
         """Put the rows on disk, before a checkpoint counts on them."""

@@ -6,6 +6,10 @@ import msgspec
 import numpy as np
 
 from ...core.formats import Fields, Format
+from ...learner.reward_scale import RewardScale
+from ...policy.network import Network
+from ...policy.normalise import Statistics
+from ...replay.columns import CUT, TERMINATED, Sizes, Steps
 
 
 def _array(packed: Any) -> Any:
@@ -15,13 +19,6 @@ def _array(packed: Any) -> Any:
 
 def _packed(array: Any) -> Any:
     return array.dtype.str, array.shape, array.tobytes()
-
-
-def _config_2(config: Fields) -> Fields:
-    """Format 1 took all that is shaped like an image for pixels."""
-    unused = {"action_mask": False, "info": [], "best_by": "none", "recurrent": 0}
-    unused |= {"replay_ratio": 1.0, "sample_size": 256, "warmup": 256, "tau": 0.005}
-    return unused | {"images": "pixels"} | config
 
 
 def _policy_2(policy: Fields) -> Fields:
@@ -58,20 +55,8 @@ def _checkpoint_2(checkpoint: Fields) -> Fields:
     return checkpoint | {"counters": counters | {"progress": flat}}
 
 
-def _config_3(config: Fields) -> Fields:
-    """Under Atari's preprocessing, format 2 counted the time limit in frames, four to a step."""
-    arguments = config.get("env_args")
-    frames = arguments.get("max_episode_steps") if isinstance(arguments, dict) else None
-    if config.get("preprocess") != "atari" or type(frames) is not int or frames < 1:
-        return config
-    return config | {"env_args": config["env_args"] | {"max_episode_steps": -(-frames // 4)}}
-
-
 def _checkpoint_3(checkpoint: Fields) -> Fields:
-    """Format 2 had plain moments for its statistics."""
-    from ...learner.reward_scale import RewardScale  # late, for a quick --help
-    from ...policy.normalise import Statistics
-
+    """Format 2 had plain moments for its statistics, and target weights among Adam's moments."""
     learner, counters = checkpoint["learner"], checkpoint["counters"]
     seen, returns = learner["observations"], learner["returns"]
     statistics = Statistics.of(seen["count"], _array(seen["mean"]), _array(seen["variance"]))
@@ -83,12 +68,43 @@ def _checkpoint_3(checkpoint: Fields) -> Fields:
         None, [learner["weights"], counters["evaluations"]["best_weights"], *kept]
     ):
         _widen_scaling(weights)
-    return checkpoint | {"policy": _policy_3(checkpoint["policy"])}
+    policy, adam = _policy_3(checkpoint["policy"]), _array(learner["adam"])
+    if len(adam) > 2:
+        critics = msgspec.convert(policy["network"], Network).spans()["critics"]
+        learner |= {"adam": _packed(adam[:2]), "targets": {"critics": _packed(adam[2, critics])}}
+    return checkpoint | {"policy": policy}
 
 
 def _policy_3(policy: Fields) -> Fields:
     _widen_scaling(policy["weights"])
-    return policy
+    return policy | {"network": _in_parts(policy["network"])}
+
+
+def _in_parts(old: Fields) -> Fields:
+    """Format 2 described a network by flags."""
+    inputs, hidden, heads, units = (old[x] for x in ("inputs", "hidden", "heads", "recurrent"))
+
+    def dense(inputs: int, hidden: list[int], towers: list[int]) -> Fields:
+        shape = {"inputs": inputs, "hidden": hidden, "towers": towers}
+        return {"part": "dense", "activation": old["activation"], **shape}
+
+    def reader(hidden: list[int], towers: list[int]) -> Fields:
+        module: Fields | None = old["module"]
+        if module:
+            return module | {"part": "module", "towers": towers, "computed": module["units"]}
+        return dense(inputs, hidden, towers)
+
+    new = {"byte_inputs": old["byte_inputs"]}
+    if old["critic"] == "twin":
+        new |= {"critics": [dense(inputs + heads, hidden, [1])] * 2, "scalars": 1}
+        head = {"head": "squashed", "parts": heads, "spreads": True}
+        return new | {"parts": [reader(hidden, [2 * heads])], "head": head}
+    towers = {"none": [heads], "shared": [heads + 1], "separate": [heads, 1]}[old["critic"]]
+    head = {"head": "stochastic", "outputs": heads, "stds": old["stds"], "masked": old["masked"]}
+    if not units:
+        return new | {"parts": [reader(hidden, towers)], "head": head}
+    parts = reader([], [3 * units]), {"part": "gru", "outputs": units}, dense(units, hidden, towers)
+    return new | {"parts": parts, "head": head}
 
 
 def _widen_scaling(weights: Fields) -> None:
@@ -111,12 +127,27 @@ def _tuning_2(tuning: Fields) -> Fields:
     return tuning | {"trials": [t | {"state": "diverged"} if _diverged(t) else t for t in trials]}
 
 
-# A new option needs a migration here that gives old runs the value under which they were trained.
-CONFIG_FORMAT = Format(_config_2, _config_3)
+def _summary_2(summary: Fields) -> Fields:
+    """Format 1 did not say its kind."""
+    return summary | {"kind": "clone" if "dataset" in summary else "run"}
+
+
+def _segment_2(rows: Fields) -> Fields:
+    """Format 1 had a row for each transition, which is a stretch of one step."""
+    obs, actions, terminated = (_array(rows[name]) for name in ("obs", "action", "terminated"))
+    final_obs = _array(rows["next_obs"])[~terminated]
+    sizes = Sizes(obs.shape[1], actions.shape[1], obs.dtype)
+    steps = Steps.zeros(sizes, len(obs), len(final_obs), len(obs))
+    steps.obs[:], steps.final_obs[:], steps.actions[:] = obs, final_obs, actions
+    steps.rewards[:], steps.ends[:] = _array(rows["reward"]), np.where(terminated, TERMINATED, CUT)
+    columns = {name: _packed(array) for name, _, array in steps.columns()}
+    return {"steps": columns, "versions": rows["version"]}
+
+
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.
 POLICY_FORMAT = Format(_policy_2, _policy_3)
 CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3)
-SEGMENT_FORMAT = Format()
-SUMMARY_FORMAT = Format()
+SEGMENT_FORMAT = Format(_segment_2)
+SUMMARY_FORMAT = Format(_summary_2)
 BENCH_FORMAT = Format(_bench_2)
 TUNING_FORMAT = Format(_tuning_2)

@@ -1,17 +1,14 @@
-"""A buffer of transitions on disk. A checkpoint adds files for what is new, and lists its own."""
+"""A replay buffer on disk. A checkpoint adds files for what is new, and lists its own."""
 
 import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
-from ...replay.transitions import TransitionBuffer
+from ...replay.buffer import ReplayBuffer, Transitions
+from ...replay.columns import Steps, row_bytes
 from .folder import Checkpoint, RunFolder, Segment
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
 
@@ -21,7 +18,7 @@ _SEGMENT_BYTES = 2**26
 class ReplayStore:
     """A file is named after its contents and never changes, so no checkpoint finds another's."""
 
-    def __init__(self, folder: RunFolder, buffer: TransitionBuffer) -> None:
+    def __init__(self, folder: RunFolder, buffer: ReplayBuffer) -> None:
         self.buffer, self._folder = buffer, folder
         self._segments: list[Segment] = []
         self._saved = 0
@@ -45,19 +42,17 @@ class ReplayStore:
     def save(self, version: int) -> tuple[Segment, ...]:
         """Write what was added since the last time. Returns all that this checkpoint needs."""
         buffer, folder = self.buffer, self._folder.replay_folder
-        most = max(_SEGMENT_BYTES // buffer.dtype.itemsize, 1)
+        most = max(_SEGMENT_BYTES // (2 * row_bytes(buffer.sizes)), 1)
         self._folder.lock.check()
         with writing(folder):
             folder.mkdir(exist_ok=True)
-        for start in range(max(self._saved, buffer.added - buffer.capacity), buffer.added, most):
-            rows = buffer.between(start, min(start + most, buffer.added))
-            data = record_bytes(
-                {name: rows[name] for name in rows.dtype.names or ()}, SEGMENT_FORMAT
-            )
-            segment = Segment(hashlib.sha256(data).hexdigest()[:24], len(rows))
+        while (start := max(self._saved, buffer.added - buffer.capacity)) < buffer.added:
+            stop = buffer.stretch_end(min(start + most, buffer.added))
+            data = record_bytes(buffer.between(start, stop), SEGMENT_FORMAT)
+            segment = Segment(hashlib.sha256(data).hexdigest()[:24], stop - start)
             self._folder.write(folder / f"{segment.name}.msgpack", data)
             self._segments.append(segment)
-            self._saved = start + len(rows)
+            self._saved = stop
         sync_folder(folder)
         spare = sum(segment.rows for segment in self._segments) - buffer.capacity
         while self._segments and self._segments[0].rows <= spare:
@@ -82,12 +77,15 @@ class ReplayStore:
                 with writing(file):
                     file.unlink()
 
-    def _read(self, segment: Segment) -> NDArray[Any]:
+    def _read(self, segment: Segment) -> Transitions:
         file = self._folder.replay_folder / f"{segment.name}.msgpack"
-        columns = load_record(file, dict[str, NDArray[Any]], SEGMENT_FORMAT)
-        rows = np.zeros(len(next(iter(columns.values()), ())), self.buffer.dtype)
-        for name in rows.dtype.names or ():
-            if name not in columns or columns[name].shape != rows[name].shape:
-                raise InputError(f"{file} does not fit this run.")
-            rows[name] = columns[name]
-        return rows
+        found = load_record(file, Transitions, SEGMENT_FORMAT)
+        pairs = zip(
+            found.steps.columns(), Steps.zeros(self.buffer.sizes, 0, 0).columns(), strict=True
+        )
+        with contextlib.suppress(ValueError):
+            found.steps.check()
+            alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
+            if alike and found.versions.shape == (len(found.steps),):
+                return found
+        raise InputError(f"{file} does not fit this run.")

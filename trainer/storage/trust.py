@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
+from .folder import kind_of
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _ENVIRONMENTS = (gymnasium.Env, gymnasium.vector.VectorEnv)
@@ -58,10 +59,12 @@ def is_in_run(path: Path) -> bool:
 
 
 def _holds_run(folder: Path) -> bool:
-    stored = ("policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack")
-    pairs = [("config.toml", name) for name in stored]
-    pairs += [("bench.json", "runs"), ("tune.json", "trials")]
-    return any((folder / one).exists() and any(folder.glob(other)) for one, other in pairs)
+    """A project may have a config.toml of its own, so that alone says nothing."""
+    contents = "policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack"
+    signs = {"run": contents, "bench": ["runs"], "search": ["trials"]}.get(
+        kind_of(folder) or "", ()
+    )
+    return any(any(folder.glob(sign)) for sign in signs)
 
 
 def _check_working_folder() -> None:

@@ -16,8 +16,8 @@ from ...replay.roles import EnvCall, LostError, calls_between
 from ...replay.schedule import Schedule
 from ...replay.sources import Batch, QueueSource
 from ...replay.trajectory import Header
-from ..config.memory import Memory
 from ..engines.base import JOIN_SECONDS, Engine, Needs
+from ..planning.memory import Memory
 from .signals import Interrupted, Signals
 
 

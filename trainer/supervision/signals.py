@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 # `timeout` and process groups deliver one signal twice, which is no second Ctrl-C.
 _ECHO_SECONDS = 0.05
@@ -14,7 +14,7 @@ _ECHO_SECONDS = 0.05
 class Interrupted(KeyboardInterrupt):
     """A run was stopped by a signal. `summary` is what it saved, unless it had no time to."""
 
-    def __init__(self, number: int, summary: dict[str, Any] | None = None) -> None:
+    def __init__(self, number: int, summary: object = None) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.number, self.summary = number, summary
 
@@ -44,9 +44,9 @@ class Signals:
         """Handle the signals for a while. Only the main thread can."""
         main = threading.current_thread() is threading.main_thread()
         spoken_for = signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # by nohup, or the program
-        numbers = (
-            [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not spoken_for)] if main else []
-        )
+        numbers = [signal.SIGINT, signal.SIGTERM] if main else []
+        if main and not spoken_for:
+            numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

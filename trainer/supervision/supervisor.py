@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,25 +14,13 @@ from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
 from ...core.errors import DivergedError, InputError, RunError
 from ...replay.roles import EnvCallError
-from ..config.options import Config
-from ..engines.base import JOIN_SECONDS, Engine
-from ..storage.progress import ActorHistory, Progress
+from ..engines.base import Engine
+from ..options.config import Config
+from ..progress.counters import ActorHistory, Progress
 from .actor_handle import STOP_SECONDS, ActorHandle, ActorSpec
+from .failures import Failures
+from .placement import Placement
 from .services import Services, check_packages
-
-# Actors that each fail within the first of these spend their lives on being replaced. That is borne
-# for the second, unless they fail at the same step, which is no bad luck.
-_BRIEF_SECONDS, _BORNE_SECONDS = 8.0, 25.0
-
-
-class _Failures(NamedTuple):
-    """Those of an actor's predecessors, or of earlier servers and queues."""
-
-    in_a_row: int = 0  # that made no progress
-    cause: str | None = None  # what the last of them failed of
-    trained: int = 0  # the run's steps at that time
-    steps: int = -1  # that the last of them had collected
-    brief_since: float | None = None  # when one last lasted
 
 
 @dataclasses.dataclass
@@ -52,27 +39,25 @@ class Supervisor:
         services, history = self._services, self._history
         self._schedule, self._first_version = services.binding.schedule, services.binding.update
         self._actors: dict[int, ActorHandle] = {}
-        self._failures: dict[int, _Failures] = {}
-        self._service_failures = _Failures()
+        self._failures: dict[int, Failures] = {}
+        self._service_failures = Failures()
         self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
         self.first_failure: str | None = None
         self._notify_once = functools.cache(self._notify)
-        self._refusal = ""  # the cluster's last reason for not placing an actor
-        self._absent: frozenset[int] = frozenset()  # actors that the run goes on without
-        self._placed: set[int] = set()
-        self._changed = time.monotonic()  # when an actor last came or went
-        self._limit: float = JOIN_SECONDS  # of the time without any
+        self._placement = Placement(self._config, self._spec.megabytes)
 
     def start(self) -> None:
         """Create the actors. They wait for the first version to be published."""
         for index in range(self._schedule.actors):
-            self._failures[index] = _Failures(trained=self._progress.samples.trained)
+            self._failures[index] = Failures(trained=self._progress.samples.trained)
             self._spawn(index, self._services.binding)
 
     @property
     def ready(self) -> bool:
         """Whether every actor that is waited for has built its environments."""
-        return all(a.status.ready or index in self._absent for index, a in self._actors.items())
+        return all(
+            a.status.ready or index in self._placement.absent for index, a in self._actors.items()
+        )
 
     def supervise(self) -> None:
         """Replace what has failed, hangs or is lost, and take up actors that have found a node."""
@@ -81,8 +66,8 @@ class Supervisor:
             self._recover(self._services.lost)
         for actor in list(self._actors.values()):
             self._inspect(actor)
-        if self._engine.reserves:
-            self._check_placement()
+        if self._engine.reserves and self._placement.update(self._actors):
+            self._go_on_with_those_placed()
         self._count_usage()
 
     def stop(self) -> None:
@@ -127,7 +112,7 @@ class Supervisor:
             raise actor.bug
         if actor.lost and not actor.placed:  # the cluster gave up looking for room
             if time.monotonic() - actor.born > 1:
-                self._refusal = f"\nThe cluster said: {actor.lost}"
+                self._placement.refusal = f"\nThe cluster said: {actor.lost}"
                 self._release(actor, 0)
                 self._spawn(actor.identity.index, actor.binding)
         elif actor.lost:
@@ -144,90 +129,55 @@ class Supervisor:
             cut_off = f"It could not reach the parameter server or the queue for {limit:g} s."
             self._replace(actor, cut_off if status.cut_off else hung)
 
-    def _check_placement(self) -> None:
-        """Go on without actors that find no node, and with them once they have."""
-        config, actors, now = self._config, self._actors, time.monotonic()
-        placed = {index for index, actor in actors.items() if actor.placed}
-        if placed != self._placed:
-            self._placed, self._changed = placed, now
-            self._limit = max(self._limit, config.hang_seconds)
-        if not placed and now - self._changed > self._limit:
-            raise RunError(
-                f"No node has started an actor for {self._limit:g} s. If none has the "
-                f"{config.actor_cpus:g} cores and {self._spec.megabytes} MB that one reserves, "
-                f"add a node, or lower --actor-cpus or --actor-memory.{self._refusal}"
-            )
-        absent = {index for index in self._absent if not actors[index].status.ready}
-        if absent & placed:  # a node's actors join together, since each change costs a batch
-            absent = set(self._absent)
-        if placed and now - self._changed > config.node_seconds:
-            absent |= actors.keys() - placed
-        if absent != self._absent and len(absent) < len(actors):
-            self._absent = frozenset(absent)
-            rest = "; the rest join as nodes have room for them" if absent else ""
-            self._notify(
-                f"Going on with {len(actors) - len(absent)} of {len(actors)} actors{rest}."
-            )
-            if self._schedule.barrier:
-                self._reopen_services()
+    def _go_on_with_those_placed(self) -> None:
+        count, absent = len(self._actors), len(self._placement.absent)
+        rest = "; the rest join as nodes have room for them" if absent else ""
+        self._notify(f"Going on with {count - absent} of {count} actors{rest}.")
+        if self._schedule.barrier:
+            self._reopen_services()
 
     def _reopen_services(self) -> None:
         """Start the batch again on a new server and queue, dealt among the actors present."""
-        self._services.open(msgspec.structs.replace(self._schedule, absent=self._absent))
+        self._services.open(msgspec.structs.replace(self._schedule, absent=self._placement.absent))
         for actor in self._actors.values():
             actor.binding = self._services.binding
 
     def _recover(self, cause: str) -> None:
         trained, before = self._progress.samples.trained, self._service_failures
-        in_a_row = 0 if trained > before.trained else before.in_a_row
+        in_a_row = 1 if trained > before.trained else before.in_a_row + 1
+        self._service_failures = Failures(in_a_row, cause, trained)
         what = "The parameter server or the queue was lost"
-        self._check_progress(what, in_a_row, cause)
+        self._check_progress(what, self._service_failures, RunError)
         self._notify(f"{what}, and both are being made again: {cause.splitlines()[-1]}")
-        self._service_failures = _Failures(in_a_row + 1, cause, trained)
         self._history.recoveries += 1
         self._reopen_services()
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
-        identity, status, now = actor.identity, actor.status, time.monotonic()
+        identity = actor.identity
         if not self._release(actor, STOP_SECONDS + 1) and not self._engine.remote:
             raise RunError(
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
                 "run ends. With --no-native it would run in a process that can."
             )
         last = self._services.retire(identity.index, identity.incarnation)
-        before = self._failures[identity.index]
-        trained = self._progress.samples.trained
-        # An environment that breaks before any episode's end would otherwise be restarted for
-        # ever, and teach only how episodes begin.
         delivered = last is not None and last.incarnation == identity.incarnation
-        brief = status.usage.steps < self._spec.rollouts.envs * (self._config.episode_cap or 0)
-        same_bug = cause == before.cause and brief and not (status.episodes or status.killed)
-        soon = now - (actor.ready_since or now) < _BRIEF_SECONDS
-        since = (before.brief_since or now) if soon and not (actor.lost or status.killed) else None
-        same_step = status.usage.steps == before.steps
-        short_lived = since is not None and (same_step or now - since > _BORNE_SECONDS)
-        # Killed from outside while the others carried the run on, it is not to blame.
-        excused = status.killed and trained > before.trained
-        useful = delivered and not (same_bug or short_lived)
-        in_a_row = 0 if excused or useful else before.in_a_row
-        error = DivergedError if status.diverged else RunError
-        self._check_progress(f"Actor {identity.index} failed", in_a_row, cause, error)
-
+        episode_steps = self._spec.rollouts.envs * (self._config.episode_cap or 0)
+        failures = self._failures[identity.index] = self._failures[identity.index].after(
+            actor, cause, self._progress.samples.trained, delivered, episode_steps
+        )
+        error = DivergedError if actor.status.diverged else RunError
+        self._check_progress(f"Actor {identity.index} failed", failures, error)
         shown = cause.splitlines()[-1] if self.first_failure else f"\n{cause}"
         self.first_failure = self.first_failure or cause
         self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
         self._history.restarts[identity.index] = identity.incarnation + 1
-        failures = _Failures(in_a_row + 1, cause, trained, status.usage.steps, since)
-        self._failures[identity.index] = failures
         place = {"update": last.update, "owed": last.owed} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
-    def _check_progress(
-        self, what: str, in_a_row: int, cause: str, error: type[RunError] = RunError
-    ) -> None:
-        if in_a_row >= self._config.max_restarts:
-            again = f" {in_a_row + 1} times in a row (--max-restarts)" if in_a_row else ""
-            raise error(f"{what}{again}:\n{cause}")
+    def _check_progress(self, what: str, failures: Failures, error: type[RunError]) -> None:
+        if (count := failures.in_a_row) > self._config.max_restarts:
+            again = f" {count} times in a row (--max-restarts)" if count > 1 else ""
+            raise error(f"{what}{again}:\n{failures.cause}")
 
     def _release(self, actor: ActorHandle, seconds: float) -> bool:
         """Release an actor. Returns whether it had stopped."""

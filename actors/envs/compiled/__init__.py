@@ -1,1 +1,1 @@
-"""Environments that numba compiles: the user's own, and twins of the classic tasks."""
+"""Environments that numba compiles: the user's own, and equivalents of the classic tasks."""

@@ -13,10 +13,11 @@ from ....core.heartbeat import STOP, TICKS, Heartbeat
 from ....kernels.global_generators import seed_compiled
 from ....kernels.intrinsics import address_of, caller, nanoseconds
 from ....kernels.jit import counted_kernel, kernel, typed_once
-from ....policy.backends.mlp import Mlp
+from ....policy.heads.stochastic import ActionSampler
+from ....policy.parts.mlp import Mlp
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
-from ...agents import Agent, Sampler, act
+from ...agents import Agent, act
 from ...rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, Rollout, record
 from ..info import missing
 from ..masks import unused_mask
@@ -94,7 +95,7 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
 @counted_kernel
 def _unroll(
     mlp: Mlp,
-    sampler: Sampler,
+    sampler: ActionSampler,
     rollout: Rollout,
     lanes: Lanes,
     simulation: _Simulation,
@@ -148,7 +149,9 @@ class CompiledEnvs:
             *addresses,
         )
         self._unroll = typed_once(_unroll)
-        self.memory: tuple[Any, ...] = (states, elapsed, lanes.obs, *[lanes.masks] * task.masked)
+        self.saved_arrays: tuple[Any, ...] = (states, elapsed, lanes.obs)
+        if task.masked:
+            self.saved_arrays += (lanes.masks,)
         self.restart()
 
     def load(self, agent: Agent) -> None:
@@ -165,7 +168,7 @@ class CompiledEnvs:
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Call a method of a copy of the environment for each lane, on that lane's state."""
         if type(self._env).__module__ == f"{__package__}.classic":
-            raise TypeError("a compiled twin runs in the environment's place; give native=False")
+            raise TypeError("a compiled environment runs in its place; give native=False")
         states = self._simulation.states
         self._copies = self._copies or [copy.deepcopy(self._env) for _ in states]
         for lane, env in enumerate(self._copies):
@@ -184,7 +187,7 @@ class CompiledEnvs:
         task, place = self._task, "its static method `action_mask`"
         offered = not task.masked and gives_masks(self._env) and can_mask(task.action_space)
         asked = (missing(key.name) for key in task.info if key.how != "unasked")
-        return [*[unused_mask(task.factory.name, place)] * offered, *asked]
+        return [unused_mask(task.factory.name, place), *asked] if offered else list(asked)
 
     def unroll(self, agent: Agent) -> None:
         """Fill the agent's rollout."""

@@ -1,4 +1,4 @@
-"""Compiled twins of Gymnasium's classic-control tasks. Tests hold them to it, step for step."""
+"""Gymnasium's classic-control tasks, compiled. Tests hold them to it, step for step."""
 
 from math import cos, pi, sin
 

@@ -1,0 +1,59 @@
+"""Finds the compiled environment that is the same task as a Gymnasium one, if there is any."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs import classic_control
+
+from ..factory import PLAIN_WRAPPERS, layers
+from . import classic
+from .env import CompiledEnv
+
+Env = gymnasium.Env[Any, Any]
+
+EQUIVALENTS: dict[type[Env], type[CompiledEnv]] = {
+    classic_control.CartPoleEnv: classic.CartPole,
+    classic_control.AcrobotEnv: classic.Acrobot,
+    classic_control.MountainCarEnv: classic.MountainCar,
+    classic_control.Continuous_MountainCarEnv: classic.MountainCarContinuous,
+    classic_control.PendulumEnv: classic.Pendulum,
+}
+_HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
+
+
+def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
+    """The environment; or why a known task cannot be compiled; or None for any other task."""
+    core = env.unwrapped
+    if not isinstance(core, CompiledEnv) and type(core) not in EQUIVALENTS:
+        return None
+    for wrapper in layers(env):
+        if type(wrapper) not in PLAIN_WRAPPERS:
+            return f"it is wrapped in {type(wrapper).__name__}"
+    if (env.observation_space, env.action_space) != (core.observation_space, core.action_space):
+        return "its spaces were changed"
+    if isinstance(core, CompiledEnv):
+        own = type(core).step is not CompiledEnv.step or type(core).reset is not CompiledEnv.reset
+        return "it has a `step` or `reset` of its own" if own else core
+
+    ours, stock = vars(core), vars(type(core)())
+    for name in sorted((ours.keys() | stock.keys()) - _HARMLESS_FIELDS):
+        if name not in ours or name not in stock or not np.all(ours[name] == stock[name]):
+            return f"its {name.strip('_')} was changed"
+    compiled = EQUIVALENTS[type(core)]()
+    compiled.observation_space, compiled.action_space = core.observation_space, core.action_space
+    return compiled if _behave_alike(type(core)(), compiled) else "its dynamics were changed"
+
+
+def _behave_alike(stock: Env, compiled: Env) -> bool:
+    """A short episode of each, which shows a patched class or a change in Gymnasium itself."""
+    space = copy.deepcopy(stock.action_space)
+    space.seed(0)
+    actions = [space.sample() for _ in range(8)]
+
+    def play(env: Any) -> Any:
+        first = env.reset(seed=0)[0]
+        return np.hstack([first, *(np.hstack(env.step(action)[:4]) for action in actions)])
+
+    return bool(np.allclose(play(stock), play(compiled), rtol=1e-5, atol=1e-6))

@@ -1,0 +1,150 @@
+"""Benchmarks and tuning, from Python and for the command line."""
+
+import contextlib
+import signal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+import pydantic
+
+from .core.errors import InputError, suggestion
+from .core.options import Count
+from .experiments.benches import BENCHES
+from .experiments.request import Request
+from .experiments.resuming import claimed
+from .experiments.tuning.tuner import MAX_TRIALS, Tuner
+from .functions import Result, raising_signals
+from .report.plots import bench_plot
+from .trainer.display import Display
+from .trainer.options.checking import checked
+from .trainer.supervision.compiling import announcing
+from .trainer.supervision.signals import Interrupted, Signals
+
+
+class _Counts(pydantic.BaseModel):
+    seeds: Annotated[Count, pydantic.Field(le=1000)] = 1
+    trials: Annotated[Count, pydantic.Field(le=MAX_TRIALS)] = 1
+    actors: list[Count] = []
+    learner_threads: list[Count] = []
+
+
+def benchmark(
+    kind: Literal["throughput", "scaling", "modes", "compare"],
+    env: str | Callable[..., Any] | None = None,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    tuned: Mapping[str, str | Path] | None = None,
+    seeds: int | None = None,
+    out: str | Path | None = None,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    progress: bool = True,
+    trust: bool = False,
+    **options: Any,
+) -> Result:
+    """Run `yimpala bench KIND`. The result's summary is its `bench.json`.
+
+    "compare" takes `vary`, from options to their values. "modes" takes `tuned`, from modes to
+    files. "scaling" takes lists as `actors` and `learner_threads`. `options` are those of `train`.
+    """
+    if kind not in BENCHES:
+        hint = suggestion(str(kind), BENCHES)
+        raise InputError(f"Unknown bench {kind!r}.{hint} There are: {', '.join(BENCHES)}.")
+    command = _call("benchmark", kind, env, vary=vary, tuned=tuned, seeds=seeds, **options)
+    own: dict[str, Any] = {} if seeds is None else {"seeds": checked(_Counts, seeds=seeds).seeds}
+    for name, value, taker in (("vary", vary, "compare"), ("tuned", tuned, "modes")):
+        if kind == taker:
+            own[name] = value
+        elif value is not None:
+            raise InputError(f"{name} is for the bench {taker!r}, not for {kind!r}.")
+    if kind == "scaling":
+        actors = options.pop("actors", None)
+        lists = {"actors": [] if actors is None else np.ravel(actors).tolist()}
+        if np.ndim(options.get("learner_threads", 1)):
+            lists["learner_threads"] = np.ravel(options.pop("learner_threads")).tolist()
+        counts = checked(_Counts, **lists)
+        own |= {"actors": counts.actors, "threads": counts.learner_threads}
+    with raising_signals() as signals:
+        request = Request(env, options, preset, config, command, trust)
+        return run_bench(kind, request, own, out, Display(progress), signals)
+
+
+def tune(
+    env: str | Callable[..., Any] | None = None,
+    *,
+    trials: int = 40,
+    seeds: int = 8,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    out: str | Path | None = None,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    progress: bool = True,
+    trust: bool = False,
+    **options: Any,
+) -> Result:
+    """Search for good options, and write them to `best.toml` in the result's folder.
+
+    `options` are those of `train`, and stay as given. `vary` adds to the search space. The winner
+    is checked on `seeds` fresh seeds. The result's summary is its `tune.json`.
+    """
+    counts = checked(_Counts, trials=trials, seeds=seeds)
+    command = _call("tune", env, trials=trials, vary=vary, **options)
+    request = Request(env, options, preset, config, command, trust)
+    with raising_signals() as signals:
+        tuner = Tuner(request, vary or {}, Display(progress), signals)
+        return run_tuner(tuner, counts.trials, counts.seeds, out)
+
+
+def run_bench(
+    kind: str,
+    request: Request,
+    own: Mapping[str, Any],
+    out: str | Path | None,
+    display: Display,
+    signals: Signals,
+) -> Result:
+    """Run a bench with its `own` arguments, or go on with it, and draw what it has found."""
+    with announcing(display.remark, signals):
+        experiment = BENCHES[kind](request, **own)
+    name = next(iter(experiment.variants.values())).task.factory.name
+    with claimed(out, f"bench-{kind}-{name}", "bench") as folder:
+        results = experiment.results_in(folder)
+        try:
+            with _going_on(folder, results, display, signals), announcing(display.remark, signals):
+                experiment.run(results, folder, display, signals)
+        finally:
+            if results.trials:
+                bench_plot.save(results, folder / "bench.png")
+                display.remark(f"Saved in {folder}")
+    return Result(folder, msgspec.to_builtins(results))
+
+
+def run_tuner(tuner: Tuner, trials: int, seeds: int, out: str | Path | None) -> Result:
+    """Run a search, or go on with it."""
+    with (
+        claimed(out, f"tune-{tuner.tuning.env}", "search") as folder,
+        _going_on(folder, tuner.tuning, tuner.display, tuner.signals),
+    ):
+        tuner.run(folder, trials, seeds)
+    return Result(folder, msgspec.to_builtins(tuner.tuning))
+
+
+@contextlib.contextmanager
+def _going_on(folder: Path, record: Any, display: Display, signals: Signals) -> Iterator[None]:
+    """An interruption carries what has been found, in place of one run's summary."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        display.remark(f"Interrupted. To go on, repeat the command with --out {folder}")
+        partial = msgspec.to_builtins(record) if record.trials else None
+        raise Interrupted(signals.number or signal.SIGINT, partial) from None
+
+
+def _call(function: str, *arguments: Any, **keywords: Any) -> str:
+    """A Python call in words, as results cite it."""
+    words = [getattr(argument, "__name__", None) or repr(argument) for argument in arguments]
+    words += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+    return f"yimpala.{function}({', '.join(words)})"

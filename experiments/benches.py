@@ -1,0 +1,152 @@
+"""The questions: how fast is it, what do more actors buy, is async worth it, which is better?"""
+
+import functools
+import itertools
+import math
+import typing
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import InputError
+from ..policy.weights import narrowing
+from ..replay.schedule import Mode
+from ..trainer.diagnostics.machine import cores
+from ..trainer.options.config import Config
+from ..trainer.options.files import read_options
+from ..trainer.planning.plan import Plan
+from ..trainer.planning.unused import unheeded
+from ..trainer.progress.milestones import evenly_in_steps
+from ..trainer.storage.folder import RunFolder
+from . import findings, verdict
+from .bare import bare_rate
+from .request import Request, label_of, value_text
+from .runner import Experiment, Figures, scored_by
+
+MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
+MAX_SETTINGS = 24
+_BRIEFLY = {"seconds": 5.0}
+_BARE_SECONDS = 3.0
+
+
+def _timed(request: Request, changes: dict[str, Any]) -> Plan:
+    """A plan for measuring speed, which a warm-up without gradient steps would flatter."""
+    plan = request.plan(changes, _BRIEFLY)
+    skips = "warmup" in plan.algorithm.options and "warmup" not in request.options
+    return request.plan(changes | {"warmup": 0}, _BRIEFLY) if skips else plan
+
+
+def throughput(request: Request, seeds: int = 3) -> Experiment:
+    """One setting, against the bare environment."""
+
+    def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
+        checkpoint = folder.checkpoint()
+        kept = checkpoint.counters.progress.milestones
+        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
+        versions = list(map(narrowing(plan.network, plan.rollouts.network), versions))
+        bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
+        limit = bare * min(plan.schedule.actors, cores())
+        trained, collected = figures["steps_per_second"], figures["collected_per_second"]
+        return {
+            "bare_per_second": bare,
+            "trained_share_of_bare": (trained or 0) / limit,
+            "collected_share_of_bare": (collected or 0) / limit,
+        }
+
+    plan = _timed(request, {})
+    variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
+    return Experiment(
+        "throughput", request, variants, seeds, findings.bottleneck, measure=against_bare
+    )
+
+
+def scaling(
+    request: Request, seeds: int = 3, actors: Sequence[int] = (), threads: Sequence[int] = ()
+) -> Experiment:
+    """More and more actors, each with the same environments, or threads; batches of one size."""
+    actors = actors or (() if threads else (1, 2, 4, 8, 16))
+    most = _timed(request, {"actors": max(actors)} if actors else {}).config
+    fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
+    variants = {}
+    for count in sorted(set(actors or [most.actors or 1])):
+        for team in sorted(set(threads or [0])):
+            label = "1 actor" if count == 1 else f"{count} actors"
+            if team:
+                label += ", 1 thread" if team == 1 else f", {team} threads"
+            changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
+            variants[label] = _timed(request, changes)
+    return Experiment("scaling", request, variants, seeds, findings.saturation)
+
+
+def modes(
+    request: Request, seeds: int = 10, tuned: Mapping[str, str | Path] | None = None
+) -> Experiment:
+    """The three modes with the same settings, and a row for each mode with a file of its own."""
+    if "mode" in request.options:
+        raise InputError("This bench runs all three modes, so it takes no mode.")
+    variants = {mode: request.plan({"mode": mode}) for mode in MODES}
+    common = variants["sync"].config
+    budget = {"steps": common.steps, "seconds": common.seconds}
+    for mode, file in (tuned or {}).items():
+        if mode not in MODES or not file:
+            raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
+        changes = read_options(Path(file)) | budget | {"mode": mode}
+        variants[f"{mode} (tuned)"] = request.plan(changes)
+    return Experiment("modes", request, variants, seeds, findings.against_sync, scored=True)
+
+
+def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None) -> Experiment:
+    """Every combination of the values, each with the same budget unless that is varied."""
+    if not (values := request.varied(vary or {})):
+        raise InputError("Name an option to vary, as in --vary lr=0.001,0.003.")
+    if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
+        raise InputError(f"That makes {count:,} settings, and the limit is {MAX_SETTINGS}.")
+    settings = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+    plans = [request.plan(changes) for changes in settings]
+    if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
+        plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
+    variants = dict(zip(map(label_of, settings), plans, strict=True))
+    if len(variants) < count:
+        raise InputError("Two of these settings would have the same name. Change a value's text.")
+    for (first, one), (second, other) in itertools.combinations(variants.items(), 2):
+        if one.config == other.config:
+            raise InputError(f"{first} and {second} are the same setting.")
+    if seeds < (needed := verdict.seeds_needed(count)):
+        warning = f"Warning: with fewer than {needed} seeds, even a clear difference may not show."
+        variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
+    return contest(request, variants, seeds, _side_effects(plans, values))
+
+
+def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
+    """Name the unset options whose defaults follow those that are varied."""
+    named = {name.partition(".")[0] for name in varied}
+    unused = set.intersection(*(set(unheeded(plan)) for plan in plans))
+    values = {
+        name: dict.fromkeys(value_text(getattr(plan.config, name)) for plan in plans)
+        for name in Config.model_fields
+        if name not in named | unused
+    }
+    listed = ", ".join(f"{name} ({' or '.join(v)})" for name, v in values.items() if len(v) > 1)
+    return [f"These defaults differ too, unless you set them: {listed}."] if listed else []
+
+
+def contest(
+    request: Request, variants: dict[str, Plan], seeds: int, remarks: Sequence[str] = ()
+) -> Experiment:
+    """Any plans against each other."""
+    tasks = [plan.task for plan in variants.values()]
+    caveat = verdict.caveat(
+        scored_by(variants.values()),
+        wrapped=any(task.has_wrappers for task in tasks),
+        reward_wrappers=[name for task in tasks for name in task.reward_wrappers],
+        same_task=len({task.identity["arguments"] for task in tasks}) == 1,
+    )
+    conclude = functools.partial(findings.compared, remarks=remarks)
+    judge = functools.partial(verdict.compare, caveat=caveat)
+    return Experiment("compare", request, variants, seeds, conclude, scored=True, judge=judge)
+
+
+BENCHES: dict[str, Callable[..., Experiment]] = {
+    bench.__name__: bench for bench in (throughput, scaling, modes, compare)
+}

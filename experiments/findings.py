@@ -1,0 +1,167 @@
+"""What a benchmark's figures mean, in plain sentences."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..trainer.diagnostics.forecast import Saturation, Usage, advice, first_limit, outlook
+from ..trainer.display import brief, score_text
+from . import evidence
+from .differences import differences, least_seeds
+from .results import Results, Row, Trial
+from .verdict import details, target_text
+
+
+def _median(row: Row, figure: str) -> float:
+    return row.figures[figure].median or 0.0
+
+
+def too_short(results: Results) -> list[str]:
+    """Name the variants whose time was up before their first update."""
+    return [
+        f"{row.label}: no batch was trained in the time. Raise --seconds or lower --batch-size."
+        for row in results.rows
+        if row.figures and not _median(row, "env_steps")
+    ]
+
+
+def failures(results: Results) -> list[str]:
+    """Name the runs that failed, with the first cause in each variant."""
+    failed: dict[tuple[str, bool], list[Trial]] = {}
+    for trial in results.trials:
+        if trial.error:
+            failed.setdefault((trial.label, trial.diverged), []).append(trial)
+    sentences = []
+    for (label, diverged), trials in failed.items():
+        seeds = ", ".join(str(trial.seed) for trial in trials)
+        if diverged:
+            fate = f"diverged with seed {seeds}, which counts as the worst result"
+        else:
+            fate = f"failed with seed {seeds}, which is left out. The same command tries it again"
+        sentences.append(f"{label} {fate}: {trials[0].error}")
+    return sentences
+
+
+def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
+    """The verdict, and the figures behind it."""
+    if not (found := results.comparison):
+        return []
+    budgets = {config["steps"] for config in results.variants.values()}
+    trained = sorted((_median(r, "env_steps"), r.label) for r in results.rows if r.figures)
+    uneven = []
+    if (
+        len(budgets) == 1
+        and None not in budgets
+        and trained
+        and trained[-1][0] > 1.1 * trained[0][0]
+    ):
+        (least, first), (most, last) = trained[0], trained[-1]
+        uneven.append(
+            f"Runs end on a whole batch, so {last} got {brief(most)} steps and {first} "
+            f"{brief(least)}. Give more --steps to even that out."
+        )
+    chosen, unfair = [], evidence.timing_cautions(results.trials)
+    if found.score is not None and results.target_return is None:
+        chosen.append(
+            f"With no --target-return, {target_text(found.score)} is 80% up the typical curve."
+        )
+    return [found.verdict, *uneven, *details(found), *chosen, *remarks, *unfair]
+
+
+def _typical_run(results: Results, row: Row) -> Usage | None:
+    """A row's medians. None if its runs made no update."""
+
+    def group(prefix: str) -> dict[str, Any]:
+        pairs = ((name.partition("_"), found.median) for name, found in row.figures.items())
+        return {part: median for (first, _, part), median in pairs if first == prefix}
+
+    if not group("saturation").get("learner"):
+        return None
+    return Usage(
+        **{name: row.config[name] for name in ("algo", "mode", "actors")},
+        native=results.stepped.startswith("compiled"),
+        cores_busy=_median(row, "cores_busy"),
+        cores_taken=_median(row, "cores_taken"),
+        saturation=Saturation(**group("saturation")),
+        time={role: group(role) for role in ("actors", "learner")},
+    )
+
+
+def bottleneck(results: Results) -> list[str]:
+    """What holds the one variant back, and how far more actors would take it."""
+    run = _typical_run(results, results.rows[0])
+    return advice(run, results.machine["cores"]) if run else []
+
+
+def swept_option(results: Results) -> str | None:
+    """What a scaling bench varies. None if that is both the actors and the learner's threads."""
+    names = ("actors", "learner_threads")
+    varied = [name for name in names if len({row.config.get(name) for row in results.rows}) > 1]
+    return None if len(varied) > 1 else next(iter(varied), "actors")
+
+
+def efficiency(results: Results, row: Row) -> float | None:
+    """A row's speed per actor, or per thread if only those vary, as a share of the first row's."""
+    count = swept_option(results) or "actors"
+    first, own = (_median(r, "steps_per_second") / r.config[count] for r in (results.rows[0], row))
+    return own / first if first else None
+
+
+def saturation(results: Results) -> list[str]:
+    """The fastest count, what holds it back, and where more actors stop paying."""
+    best = max(results.rows, key=lambda row: _median(row, "steps_per_second"))
+    speed = brief(_median(best, "steps_per_second"))
+    sentences = [f"Fastest in steps a second: {best.label}, at {speed}."]
+    if times := [(s, r.label) for r in results.rows if (s := _median(r, "seconds_to_target"))]:
+        sentences.append(
+            f"Fastest in time to a score of {results.target_return:g}: {min(times)[1]}, "
+            f"in {min(times)[0]:.2f} s."
+        )
+    sentences += evidence.timing_cautions(results.trials)
+    runs = list(filter(None, (_typical_run(results, row) for row in results.rows)))
+    if not (fastest := _typical_run(results, best)):
+        return sentences
+    if swept_option(results) == "actors":
+        # Past a limit, queueing inflates the costs. Far below it, idle polling does.
+        below = [run for run in runs if run.actors < first_limit(run.saturation)[1]]
+        basis = (below or runs[:1])[-1]
+    else:
+        basis = fastest
+    *causes, _ = advice(fastest, results.machine["cores"])
+    return [*sentences, *causes, outlook(basis.saturation)]
+
+
+def against_sync(results: Results) -> list[str]:
+    """Each other row against sync, with every difference that could be noise called so."""
+    base, *others = results.rows
+    figures = {"steps_per_second": "steps a second"}
+    if results.target_return is not None:
+        figures |= {"seconds_to_target": "time to target", "steps_to_target": "steps to target"}
+    figures["final_score"] = "final score"
+    needed = least_seeds(len(others) * len(figures))
+    if others and min(row.runs for row in results.rows) < needed:
+        return [f"With fewer than {needed} seeds, every difference is within the noise."]
+    values = {
+        row.label: {name: evidence.fair_values(results.trials, row.label, name) for name in figures}
+        for row in results.rows
+    }
+    found = differences(values, ((row.label, base.label) for row in others))
+    sentences = []
+    for row in others:
+        verdicts = (
+            f"{figures[test.figure]} {_size(row, base, test.figure)}"
+            + ("" if test.real else " (within the noise)")
+            for test in found
+            if test.first == row.label
+        )
+        sentences.append(f"{row.label} against {base.label}: {'; '.join(verdicts)}.")
+    return sentences + evidence.cautions(results.trials) + evidence.timing_cautions(results.trials)
+
+
+def _size(row: Row, base: Row, figure: str) -> str:
+    ours, theirs = row.figures[figure].median, base.figures[figure].median
+    if ours is None or theirs is None:
+        solved = f", with {row.solved} of {row.runs} solved against {base.solved}"
+        return "unknown" if figure == "final_score" else f"unknown{solved}"
+    if figure == "final_score":
+        return ("+" if ours >= theirs else "") + score_text(ours - theirs, 1)
+    return f"x{ours / (theirs or 1):.2f}"

@@ -1,0 +1,18 @@
+"""Opens any folder that yimpala has written."""
+
+from pathlib import Path
+
+from ..trainer.progress.records import CloneSummary, Summary
+from ..trainer.storage.folder import RECORDS, RunFolder, kind_of
+from .results import Results, read_results
+from .tuning.tuner import Tuning, read_tuning
+
+
+def open_folder(path: Path) -> Summary | CloneSummary | Results | Tuning:
+    """The record of a run, a clone, a bench or a search. Refuses any other folder."""
+    match kind_of(path):
+        case "bench":
+            return read_results(path / RECORDS["bench"])
+        case "search":
+            return read_tuning(path / RECORDS["search"])
+    return RunFolder(path).record()

@@ -1,0 +1,93 @@
+"""What a benchmark found. `bench.json` is this, as it stands."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ..core.files import load_json_record
+from ..trainer.storage.migrations import BENCH_FORMAT
+from .differences import Difference
+from .estimates import Estimate, Spread
+
+# Before the name of a figure that is an entry of the environment's `info`.
+INFO = "info/"
+_Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9_.-]*$")]
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """One run that has finished or, with an `error` and no figures, failed.
+
+    Its `final_score` is None if that is unknown, as when an episode had to be cut.
+    """
+
+    label: str
+    seed: int
+    figures: dict[str, float | None]
+    curve: list[tuple[int, float, float]]  # steps, seconds, mean return
+    error: str | None = None
+    diverged: bool = False  # the failure is its setting's own
+
+    @property
+    def counts(self) -> bool:
+        """Whether it says anything of its setting. A failure from outside does not."""
+        return self.diverged or not self.error
+
+
+class Row(msgspec.Struct, frozen=True):
+    """The runs of one variant, taken together."""
+
+    label: str
+    config: dict[str, Any]
+    runs: int
+    solved: int
+    figures: dict[str, Estimate]
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """Settings against each other."""
+
+    verdict: str
+    leader: str
+    winner: str | None  # the leader, if it is better than every other
+    score: float | None  # to which the steps and the seconds are counted
+    settings: dict[str, dict[str, Spread]]
+    differences: list[Difference]
+
+
+class Results(msgspec.Struct, kw_only=True):
+    """A benchmark, whole or as far as it got."""
+
+    format: int = BENCH_FORMAT.version
+    kind: str
+    env: str
+    stepped: str  # compiled or Gymnasium
+    simulated: str | None
+    target_return: float | None
+    command: str
+    machine: dict[str, Any]
+    planned_runs: int
+    variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
+    tasks: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # hashes of their code
+    folders: dict[str, _Name] = msgspec.field(default_factory=dict)  # in runs/, before the seed
+    scored_by: str = "mean_return"  # the return that scores and curves are of
+    target_of: str = "mean_return"  # the one that is held against the target
+    comparison: Comparison | None = None
+    best_run: str | None = None  # the leader's with the highest final score, within the folder
+    findings: list[str] = msgspec.field(default_factory=list)
+    rows: list[Row] = msgspec.field(default_factory=list)
+    trials: list[Trial] = msgspec.field(default_factory=list)
+
+    def values(self, label: str, figure: str) -> list[float | None]:
+        """One figure of each of a variant's runs."""
+        return [t.figures.get(figure) for t in self.trials if t.label == label and t.counts]
+
+    @property
+    def target_on_curves(self) -> float | None:
+        """The target, unless it is held against another return than the curves show."""
+        return self.target_return if self.scored_by == self.target_of else None
+
+
+def read_results(path: Path) -> Results:
+    """A stored `bench.json`."""
+    return load_json_record(path, Results, BENCH_FORMAT)

@@ -1,0 +1,187 @@
+"""Tuning: a search, its best trials again on other seeds, and the winner against the defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...core.errors import RunError
+from ...core.files import load_json_record, readable, write_whole
+from ...trainer.diagnostics.machine import describe_machine
+from ...trainer.display import Display
+from ...trainer.options.checking import validate
+from ...trainer.options.files import to_toml
+from ...trainer.planning.plan import Plan
+from ...trainer.planning.resolving import filed_options
+from ...trainer.storage.folder import RunFolder, write_json
+from ...trainer.storage.migrations import TUNING_FORMAT
+from ...trainer.supervision.compiling import announcing
+from ...trainer.supervision.signals import Signals
+from .. import resuming
+from ..benches import contest
+from ..request import Request, label_of
+from ..results import Comparison
+from ..resuming import as_stored
+from .search import Search, SearchTrial, search_space
+
+MAX_TRIALS = 2000
+# The best of many single runs is partly the luckiest, so a few of them meet again.
+_FINALISTS, _FINAL_SEEDS = 4, 3
+_GIVE_UP_AFTER = 5
+
+
+class Tuning(msgspec.Struct, kw_only=True):
+    """A search, whole or as far as it got. `tune.json` is this, as it stands."""
+
+    format: int = TUNING_FORMAT.version
+    env: str
+    command: str
+    config: dict[str, Any]  # that trials start from
+    space: dict[str, list[Any]]
+    task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
+    cpu: str | None = None
+    trials: list[SearchTrial] = msgspec.field(default_factory=list)
+    winner: int | None = None  # a trial's number
+    options: dict[str, Any] = msgspec.field(default_factory=dict)  # that best.toml changes
+    check: str | None = None  # the folder of the bench on fresh seeds
+    verdict: str | None = None
+
+
+def read_tuning(path: Path) -> Tuning:
+    """A stored `tune.json`."""
+    return load_json_record(path, Tuning, TUNING_FORMAT)
+
+
+@dataclasses.dataclass
+class Tuner:
+    """Each stage keeps its results in the folder, and so goes on where it stopped."""
+
+    request: Request
+    vary: Mapping[str, Any]
+    display: Display
+    signals: Signals
+
+    def __post_init__(self) -> None:
+        with announcing(self.display.remark, self.signals):
+            self._base = base = self.request.plan({})
+            space = search_space(self.request, base, self.vary)
+        self._search = Search(self.request, base, space)
+        self.tuning = Tuning(
+            env=base.task.factory.name,
+            command=self.request.command,
+            config=as_stored(dict(base.config)),
+            space=as_stored(space),
+            task=resuming.identity_of(base),
+            cpu=describe_machine()["cpu"],
+        )
+
+    def run(self, out: Path, trials: int, seeds: int) -> None:
+        """Search until there are `trials` in all, check the winner, and write `best.toml`."""
+        tuning, file = self.tuning, out / "tune.json"
+        old = read_tuning(file) if file.exists() else tuning
+        if not all(trial.error for trial in old.trials):
+            self._check_same(out, old)
+            for name in ("trials", "winner", "options", "check", "verdict"):  # until there are new
+                setattr(tuning, name, getattr(old, name))
+            self.display.remark(f"Going on from the {len(old.trials)} trials that {out} holds.")
+        for warning in self._base.warnings:
+            self.display.notice(warning)
+        write_json(file, tuning)
+        self._run_trials(out, trials)
+
+        winner, seed = self._winner(out), self._base.config.seed
+        fresh = seed + MAX_TRIALS + _FINAL_SEEDS
+        rivals = {
+            "tuned": self._search.plan(winner.places, fresh),
+            "defaults": self.request.plan({"seed": fresh}),
+        }
+        self.display.remark(f"Checking trial {winner.number} against the defaults on fresh seeds.")
+        check = f"check-{winner.number}"
+        found = self._compare(out / check, rivals, seeds)
+        lost = found.winner == "defaults"
+        tuning.winner, tuning.options = winner.number, {} if lost else winner.options
+        tuning.check, tuning.verdict = check, found.verdict
+        best = self._base if lost else self._search.plan(winner.places, seed)
+        given = filed_options(self.request.file)[0] | dict(self.request.options)
+        config = validate(dict(best.config) | {"target_return": given.get("target_return")})
+        write_whole(out / "best.toml", to_toml(config, first=tuning.options))
+        write_json(file, tuning)
+
+    def _check_same(self, out: Path, old: Tuning) -> None:
+        new = self.tuning
+        resuming.check_same(out, _options(old), _options(new))
+        resuming.check_same_task(out, old.task, self._base, new.task)
+        scored = next((trial for trial in old.trials if trial.final_score is not None), None)
+        if scored and scored.final_score is not None and old.cpu == new.cpu:
+            folder = RunFolder(out / "trials" / str(scored.number))
+            config, key = self._search.plan(scored.places, 0).config, self._search.scored_by
+            resuming.check_same_score(out, self.request, config, folder, key, scored.final_score)
+
+    def _run_trials(self, out: Path, count: int) -> None:
+        trials = self.tuning.trials
+        again = {trial.number: trial.places for trial in trials if trial.state == "failed"}
+        for trial in trials:
+            if trial.number not in again:
+                self._search.remember(trial)
+        count, failed_in_a_row = max(count, len(trials)), 0
+        for number in [*again, *range(len(trials), count)]:
+            with announcing(self.display.remark, self.signals):
+                trial = self._search.run(number, out, self.signals, again.get(number))
+            trials[number : number + 1] = [trial]
+            write_json(out / "tune.json", self.tuning)
+            outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
+            self.display.remark(
+                f"[{number + 1}/{count}] Trial {number}: {outcome}, with "
+                f"{label_of(trial.options)}. {trial.error or ''}".strip()
+            )
+            failed_in_a_row = failed_in_a_row + 1 if trial.state == "failed" else 0
+            hopeless = len(trials) >= _GIVE_UP_AFTER and all(trial.error for trial in trials)
+            if hopeless or (failed_in_a_row >= _GIVE_UP_AFTER and number not in again):
+                break
+        self._check_enough_is_left(out, count)
+
+    def _check_enough_is_left(self, out: Path, count: int) -> None:
+        trials = self.tuning.trials
+        failed = [trial for trial in trials if trial.state == "failed"]
+        if all(trial.value is None for trial in trials) and not failed:
+            raise RunError(f"No trial has a score. The first: {trials[0].error}")
+        if not failed:
+            return
+        words = f"{len(failed)} of {len(trials)} trials failed"
+        remedy = (
+            f"Repeat the command with --out {readable(out)} to try them again. "
+            f"The first failure: {failed[0].error}"
+        )
+        if len(trials) < count or 2 * len(failed) >= count or all(t.value is None for t in trials):
+            raise RunError(f"{words}, which leaves too little to judge. {remedy}")
+        self.display.notice(f"Warning: {words}, and are left out. {remedy}")
+
+    def _winner(self, out: Path) -> SearchTrial:
+        finished = (trial for trial in self.tuning.trials if trial.value is not None)
+        best: dict[str, SearchTrial] = {}
+        for trial in sorted(finished, key=lambda trial: -(trial.value or 0)):
+            best.setdefault(label_of(trial.places), trial)
+        # A short search has few candidates, and should not spend most of its time on them.
+        count = min(_FINALISTS, len(self.tuning.trials) // 8 + 1)
+        finalists = {f"trial {trial.number}": trial for trial in list(best.values())[:count]}
+        if len(finalists) == 1:
+            return next(iter(finalists.values()))
+        self.display.remark(f"Running the {len(finalists)} best trials again on other seeds.")
+        seed = self._base.config.seed + MAX_TRIALS
+        plans = {name: self._search.plan(trial.places, seed) for name, trial in finalists.items()}
+        folder = out / "-".join(["finalists", *(str(t.number) for t in finalists.values())])
+        return finalists[self._compare(folder, plans, _FINAL_SEEDS).leader]
+
+    def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
+        quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
+        experiment = contest(self.request, quiet, seeds)
+        with resuming.claimed(out, "", "bench"):
+            experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
+        assert results.comparison
+        return results.comparison
+
+
+def _options(tuning: Tuning) -> dict[str, Any]:
+    return tuning.config | {"env": tuning.env, "the search space": tuning.space}

@@ -1,0 +1,139 @@
+"""What an algorithm supplies. Each is one file in algorithms/, and no other file knows its name."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..core.arrays import Floats
+from ..core.errors import InputError
+from ..kernels.randomness import Stream
+from ..policy.heads.stochastic import Draw
+from ..policy.network import Blueprint, Network
+from ..policy.spaces import Space, action_layout
+from ..replay.columns import Steps
+from ..replay.sources import Replay, StretchReplay, TransitionReplay
+from .settings import Settings
+from .stages import Stage
+
+POLICY_GRADIENT_OPTIONS = (
+    *("epochs", "minibatches", "entropy_cost", "log_std"),
+    *("correction", "rho_clip", "rho_floor"),
+)
+VALUE_OPTIONS = ("critic", "value_cost", "gae_lambda", "trace_clip")
+
+
+class Algorithm:
+    """As it stands, an actor-critic that learns from fresh stretches of steps."""
+
+    stages: ClassVar[Sequence[Stage]]  # of an update
+    # Those that it heeds, of the options that are declared `per_algorithm`.
+    options: ClassVar[Sequence[str]] = (*POLICY_GRADIENT_OPTIONS, *VALUE_OPTIONS)
+    defaults: ClassVar[Mapping[str, Any]] = {}  # a task's own preset goes over these
+    # The `Network.spans` that have target weights, which follow at the rate `tau`.
+    targets: ClassVar[Sequence[str]] = ()
+    figures: ClassVar[Sequence[str]] = ()  # its own entries of a metrics row
+    whole_episodes = False  # a trajectory is an episode of each environment, not an unroll
+    needs_stretches = True  # if not, unrolls may be as short as one step
+    takes_modules = True  # a CNN, or the user's own model
+    # For one that learns from a dataset: the algorithm that goes on from its result.
+    fine_tuned_by: str | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def check(self, actions: Space) -> None:
+        """Refuse actions and options that it cannot work with."""
+
+    def network(self, blueprint: Blueprint) -> Network:
+        """What it trains."""
+        head = blueprint.stochastic_head()
+        shared = self.settings.critic == "shared"
+        towers = (head.outputs + 1,) if shared else (head.outputs, 1)
+        return Network(blueprint.parts(*towers), head)
+
+    def for_actors(self, network: Network) -> Network:
+        """What the actors compute. They are sent its weights alone."""
+        return network.policy_alone()
+
+    def exploration(self, network: Network) -> Draw:
+        """How actors turn its outputs into actions."""
+        return network.head.draw
+
+    def replay(self) -> Replay | None:
+        """What its batches get from the replay buffer."""
+        share = self.settings.replay_share
+        return StretchReplay(share, self.settings.max_staleness) if share else None
+
+    def prepare(self, steps: Steps, scalars: Floats, stream: Stream) -> Any:
+        """A tuple for the kernels of one update, which they find as `context.own`."""
+        return ()
+
+    def measure(self, scalars: Floats) -> dict[str, float | None]:
+        """Its `figures`, and None for those of the usual ones that it has no use for."""
+        return {}
+
+    def cost(self) -> float:
+        """The passes through one tower that a collected step leads to. It divides the cores."""
+        settings = self.settings
+        towers = 2 if "critic" in self.options and settings.critic == "separate" else 1
+        return 3 * towers * settings.epochs / (1 - settings.replay_share)
+
+    def refuse(self, options: Mapping[str, object]) -> None:
+        """Name the first of these that is true."""
+        for name, given in options.items():
+            if given:
+                raise InputError(f"{self.settings.algo} does not work with {name}.")
+
+
+class OffPolicy(Algorithm):
+    """One that learns from single transitions, drawn from a buffer that outlives a resume."""
+
+    options: ClassVar[Sequence[str]] = ("replay_ratio", "sample_size", "warmup", "tau")
+    needs_stretches = takes_modules = False
+
+    def check(self, actions: Space) -> None:
+        settings = self.settings
+        self.refuse(
+            {
+                "--recurrent": settings.recurrent,
+                "--queue-full drop-oldest, which would not hold its ratio": (
+                    settings.queue_full != "block"
+                ),
+                "--replay-share (set its --replay-ratio)": settings.replay_share,
+                "a --model, --device or --precision that needs PyTorch": settings.uses_torch,
+            }
+        )
+
+    def check_bounded(self, actions: Space) -> None:
+        """Refuse actions that a `Squashed` head cannot give."""
+        algo, layout = self.settings.algo, action_layout(actions)
+        if not layout.stds:
+            raise InputError(f"{algo} is for Box actions, but these are {actions}. Use --algo ppo.")
+        if not np.allclose(layout.high - layout.low, 2 * layout.reach):
+            raise InputError(
+                f"{algo} needs bounds on both sides of each action, but these are {actions}. "
+                "Give the action space bounds, or use --algo ppo."
+            )
+
+    def replay(self) -> Replay:
+        settings = self.settings
+        return TransitionReplay(settings.replay_ratio, settings.sample_size, settings.warmup)
+
+    def measure(self, scalars: Floats) -> dict[str, float | None]:
+        return {"mean_rho": None}
+
+    def cost(self) -> float:
+        return 16 * self.settings.sample_size * self.settings.replay_ratio
+
+
+def algorithm_named(name: str) -> type[Algorithm]:
+    """The class of a name that the options allow."""
+    found: type[Algorithm] = importlib.import_module(f".algorithms.{name}", __package__).ALGORITHM
+    return found
+
+
+def algorithm_of(settings: Settings) -> Algorithm:
+    """The one that these options ask for."""
+    return algorithm_named(settings.algo)(settings)

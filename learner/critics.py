@@ -1,0 +1,128 @@
+"""What a loss can do with a network's critics, which value an observation and an action.
+
+All of it is for the rows that the loss was given: sample `i` belongs to `rows[i]`.
+"""
+
+from typing import NamedTuple
+
+from ..core.arrays import Floats, Ints, Observations, aligned
+from ..kernels.intrinsics import call, move, part
+from ..kernels.jit import kernel, view_kernel
+from ..kernels.products import padded
+from ..policy.model import Model
+from ..policy.parts.links import Setup
+from ..policy.parts.mlp import ROW, Mlp, Mlps, backward, input_gradient, own_mlp
+from ..replay.columns import TERMINATED
+from .losses import VALUE, Context
+
+
+class Critics(NamedTuple):
+    """What `context.critics` holds."""
+
+    nets: tuple[Mlps, ...]
+    no_obs: Observations  # with which `forward` takes the inputs as they lie in the tile
+    zeros: Floats
+    backward: int  # the addresses of kernels
+    input_gradient: int
+
+    @classmethod
+    def of(cls, model: Model, setup: Setup) -> "Critics":
+        """A model's, for one update."""
+        obs, first = setup.work.obs, model.critics[0].mlp
+        pairs = zip(model.critics, model.offsets[len(model.parts) :], strict=False)
+        zeros = aligned(first.scaling.shape[1] - obs.shape[1], ROW)
+        return cls(
+            nets=tuple(critic.for_threads(obs, setup.threads, offset) for critic, offset in pairs),
+            no_obs=obs[:0, :0].copy(),
+            zeros=zeros,
+            backward=setup.address(backward, first, 0, first.params),
+            input_gradient=setup.address(input_gradient, first, 0, 0, zeros),
+        )
+
+
+@view_kernel
+def actions(context: Context) -> Floats:
+    """`[part, sample]`, from -1 to 1. Write here the actions that are to be valued."""
+    tile = context.critics.nets[0].tiles[context.thread, 0]
+    rows: Floats = part(tile, context.steps.obs.shape[1], context.steps.actions.shape[1])
+    return rows
+
+
+@kernel
+def evaluate(context: Context, rows: Ints) -> None:
+    """Have each critic value `actions` in the rows' observations."""
+    _forward(context, context.steps.obs, rows, context.params)
+
+
+@kernel
+def evaluate_targets(context: Context, rows: Ints) -> None:
+    """The same in their next observations, with the target weights."""
+    _forward(context, context.next_obs, rows, context.targets)
+
+
+@view_kernel
+def values(context: Context, critic: int) -> Floats:
+    """`[sample]`: what a critic has last given."""
+    net = context.critics.nets[critic]
+    row: Floats = net.tiles[context.thread, 0, net.first_head]
+    return row
+
+
+@view_kernel
+def deltas(context: Context, critic: int) -> Floats:
+    """`[sample]`. Write here a loss's gradient by those values, for `action_gradient`."""
+    net = context.critics.nets[critic]
+    row: Floats = net.tiles[context.thread, 1, net.first_head]
+    return row
+
+
+@view_kernel
+def action_gradient(context: Context, critic: int, samples: int) -> Floats:
+    """`[part, sample]`: that loss's gradient by the actions. It trains no critic."""
+    mlp, inputs = _own(context, critic, context.params), context.steps.obs.shape[1]
+    call(context.critics.input_gradient, (mlp, samples, inputs, context.critics.zeros))
+    rows: Floats = part(mlp.deltas, inputs, context.steps.actions.shape[1])
+    return rows
+
+
+@kernel
+def set_target(context: Context, row: int, following: float) -> None:
+    """A row's target: its reward and, unless it terminated, the discounted value that follows."""
+    steps, trace = context.steps, context.trace
+    later = 0 if steps.ends[row] == TERMINATED else trace.gamma * following
+    context.estimates.targets[row] = steps.rewards[row] * trace.reward_scale + later
+
+
+@kernel
+def fit(context: Context, rows: Ints) -> None:
+    """Descend half of each critic's squared error from the targets, on the actions taken."""
+    taken, nets = actions(context), context.critics.nets
+    for j in range(len(taken)):
+        for i, row in enumerate(rows):
+            taken[j, i] = context.steps.actions[row, j]
+    evaluate(context, rows)
+    for k in range(len(nets)):
+        found, errors, squares = values(context, k), deltas(context, k), 0.0
+        for i, row in enumerate(rows):
+            context.estimates.values[row] = found[i]
+            errors[i] = error = found[i] - context.estimates.targets[row]
+            squares += error * error
+        context.sums[VALUE] += 0.5 * squares / len(nets)
+        grad = part(context.grad, nets[k].offset, nets[k].size)
+        call(context.critics.backward, (_own(context, k, context.params), len(rows), grad))
+
+
+@kernel
+def _own(context: Context, critic: int, params: Floats) -> Mlp:
+    return own_mlp(context.critics.nets[critic], context.thread, params)
+
+
+@kernel
+def _forward(context: Context, obs: Observations, rows: Ints, params: Floats) -> None:
+    """The first critic normalises the observations, and the others copy its inputs."""
+    first, n = _own(context, 0, params), padded(len(rows))
+    for k in range(len(context.critics.nets)):
+        mlp = _own(context, k, params)
+        for j in range(mlp.scaling.shape[1] if k else 0):
+            move(mlp.tile[j], part(first.tile[j], 0, n))
+        call(mlp.forward, (mlp, context.critics.no_obs if k else obs, rows))

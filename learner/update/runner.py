@@ -1,0 +1,117 @@
+"""Does the shards of an update on any network, by linking up its parts."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import Doubles, Floats, Ints
+from ...kernels.intrinsics import call, part
+from ...kernels.jit import Kernel, address_for, kernel
+from ...policy.model import Model
+from ...policy.parts.base import Backend
+from ...policy.parts.links import Link, Setup, Work
+from ...replay.columns import Steps, first_rows
+from ..critics import Critics
+from ..losses import Context
+from ..stages import Ahead
+from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, Passes, work_of
+
+_NO_ROWS, _TILE = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
+
+
+class Runner:
+    """A shard is one kernel, unless the network's first part runs in Python."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._addresses = model, dict[Any, int]()
+        network, self._scaling = model.network, np.zeros(0)
+        self.recurrent, self.firsts = bool(network.state_size), _NO_ROWS
+        # A GRU or a critic costs enough to make the fewest rows worth a thread.
+        dear = not network.module and (self.recurrent or network.critics)
+        self.shard_rows = Backend.shard_rows if dear else model.parts[0].shard_rows
+
+    def prepare(
+        self, steps: Steps, scaling: Doubles, context: Context, threads: int, ahead: Sequence[Ahead]
+    ) -> tuple[Context, Any, Any]:
+        """Returns the whole context, and a kernel for shards with its buffers if there is one."""
+        model = self._model
+        if scaling is not self._scaling:  # links take the parameters from their work
+            model.bind(context.params, scaling)
+            self._scaling = scaling
+        if self.recurrent:
+            self.firsts = first_rows(steps.ends)
+        work = Work(steps.obs, _NO_ROWS, 0, 0, 0, 0, context, context.params, context.grad)
+        setup = Setup(work, threads, self.firsts, (steps.states, steps.final_states), self.address)
+        if model.critics or ahead:
+            critics = Critics.of(model, setup) if model.critics else ()
+            context = context._replace(critics=critics, next_obs=steps.next_obs())
+            if not len(context.targets):
+                context = context._replace(targets=context.params)
+            setup = setup._replace(work=work._replace(context=context))
+        link = None
+        for backend, offset in reversed(list(zip(model.parts, model.offsets, strict=False))):
+            link = backend.link(setup, offset, setup.rest(link) if link else None)
+        assert link
+        if ahead:
+            looks = [(self.output_address(a.kernel, context), a.with_targets) for a in ahead]
+            code = self.address(link.function, link.buffers, setup.work)
+            link = Link(_looking_ahead, _LookAhead(code, link.buffers, np.array(looks, np.int64)))
+        self._link = link
+        if isinstance(link.function, Kernel):
+            return context, _shard_kernel(link.function), link.buffers
+        return context, None, None
+
+    def address(self, function: Any, *examples: Any) -> int:
+        """That of a kernel. A run gives each only one kind of arguments."""
+        if not self._addresses.get(function):
+            self._addresses[function] = address_for(function, *examples)
+        return self._addresses[function]
+
+    def output_address(self, function: Any, context: Context) -> int:
+        """That of an `OutputKernel`."""
+        return self.address(function, context, _NO_ROWS, _TILE, _TILE, _TILE)
+
+    def run(self, passes: Passes, shard: int, thread: int) -> None:
+        """Do one shard from Python. The work is what `work_of` gives."""
+        flags, (start, stop) = passes.flags.tolist(), passes.bounds[shard : shard + 2].tolist()
+        steps, params, final = passes.context.steps, passes.context.params, flags[ON_FINAL_OBS]
+        grad: Floats = passes.grads[shard, : len(params) * flags[BACKWARD]]
+        grad.fill(0)
+        context = passes.context._replace(thread=thread, grad=grad, sums=passes.sums[shard])
+        obs, rows = steps.final_obs if final else steps.obs, passes.order[start:stop]
+        work = Work(obs, rows, start, thread, final, flags[ON_OUTPUTS], context, params, grad)
+        self._link.function(self._link.buffers, work)
+
+
+@functools.cache
+def _shard_kernel(first_link: Any) -> Any:
+    @kernel
+    def do_shard(given: tuple[Passes, Any], shard: int, thread: int) -> None:
+        passes, buffers = given
+        first_link(buffers, work_of(passes, shard, thread))
+
+    return do_shard
+
+
+class _LookAhead(NamedTuple):
+    code: int  # of the network's first link
+    buffers: Any
+    looks: Ints  # a row for each: its kernel's address, and 1 if it takes the target weights
+
+
+@kernel
+def _looking_ahead(ahead: _LookAhead, work: Work) -> None:
+    """Before a gradient, run the network on the next observations."""
+    context, rows, no_grad = work.context, work.rows, part(work.grad, 0, 0)
+    for look in range(len(ahead.looks) if len(work.grad) else 0):
+        code, params = (
+            ahead.looks[look, 0],
+            context.targets if ahead.looks[look, 1] else work.params,
+        )
+        early = Work(
+            context.next_obs, rows, work.start, work.thread, 0, code, context, params, no_grad
+        )
+        call(ahead.code, (ahead.buffers, early))
+    call(ahead.code, (ahead.buffers, work))

@@ -1,0 +1,1 @@
+"""Heads, which turn a network's outputs into actions in the units of `ActionLayout`."""

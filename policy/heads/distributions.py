@@ -1,0 +1,174 @@
+"""Action distributions over a tile's output rows, `heads[head, sample]`.
+
+There are two. With `groups`, the heads are the logits of one categorical choice per group, of
+that many options. With none, they are the means of a diagonal Gaussian. Either way an action is
+a row of float32, `actions[row, part]`, and sample `i` of the tile belongs to `rows[i]`.
+The innermost loops run over samples, with two rows of `scratch` for what each sample carries.
+"""
+
+import math
+
+import numpy as np
+
+from ...core.arrays import Bytes, Floats, Ints
+from ...kernels.elementary import exp, log
+from ...kernels.jit import kernel
+from ...kernels.randomness import Stream, normal, uniform
+
+f32 = np.float32
+_HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
+# A log-probability far below what float32 can add to 1.
+_NO_CHANCE = f32(-20)
+# The logit of an illegal action. It is finite, so that 0 times it is 0.
+_ILLEGAL = f32(-1e30)
+
+
+def new_scratch(samples: int) -> Floats:
+    """Scratch rows for so many samples."""
+    return np.zeros((2, samples), f32)
+
+
+@kernel
+def forbid(heads: Floats, masks: Bytes, rows: Ints) -> None:
+    """Leave illegal actions no chance. Without masks, `masks` has no columns."""
+    for j in range(masks.shape[1]):
+        for i in range(len(rows)):
+            heads[j, i] = heads[j, i] if masks[rows[i], j] else _ILLEGAL
+
+
+@kernel
+def log_softmax(groups: Ints, heads: Floats, n: int, scratch: Floats) -> None:
+    """Turn logits into log-probabilities in place. The kernels below expect this done."""
+    top, total = scratch[0], scratch[1]
+    first = 0
+    for size in groups:
+        for i in range(n):
+            top[i], total[i] = -np.inf, 0
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                top[i] = head[i] if head[i] > top[i] else top[i]
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                head[i] -= top[i]
+                total[i] += exp(head[i])
+        for i in range(n):
+            total[i] = log(total[i])
+        for j in range(first, first + size):
+            head = heads[j]
+            for i in range(n):
+                head[i] -= total[i]
+        first += size
+
+
+@kernel
+def sample(
+    groups: Ints,
+    log_std: Floats,
+    heads: Floats,
+    stream: Stream,
+    actions: Floats,
+    rows: Ints,
+    scratch: Floats,
+) -> None:
+    """Draw an action for each sample."""
+    left, choice = scratch[0], scratch[1]
+    first = 0
+    for part in range(len(groups)):
+        for i in range(len(rows)):
+            left[i], choice[i] = max(uniform(stream), 1e-30), 0
+        for j in range(groups[part]):
+            head = heads[first + j]
+            for i in range(len(rows)):
+                # What rounding leaves over goes to the last option that has a chance.
+                choice[i] = j if left[i] > 0 and head[i] > _NO_CHANCE else choice[i]
+                left[i] -= exp(head[i]) if head[i] > _NO_CHANCE else f32(0)
+        for i in range(len(rows)):
+            actions[rows[i], part] = choice[i]
+        first += groups[part]
+    for part in range(len(log_std)):
+        std = math.exp(log_std[part])
+        for i in range(len(rows)):
+            actions[rows[i], part] = heads[part, i] + std * normal(stream)
+
+
+@kernel
+def log_prob(
+    groups: Ints, log_std: Floats, heads: Floats, actions: Floats, rows: Ints, out: Floats
+) -> None:
+    """Write each action's log-probability to `out[rows]`."""
+    for row in rows:
+        out[row] = 0
+    first = 0
+    for part in range(len(groups)):
+        for i in range(len(rows)):
+            out[rows[i]] += heads[first + int(actions[rows[i], part]), i]
+        first += groups[part]
+    for part in range(len(log_std)):
+        precision = math.exp(-log_std[part])
+        for i in range(len(rows)):
+            z = (actions[rows[i], part] - heads[part, i]) * precision
+            out[rows[i]] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
+
+
+@kernel
+def score_gradient(
+    groups: Ints,
+    log_std: Floats,
+    heads: Floats,
+    actions: Floats,
+    rows: Ints,
+    scratch: Floats,
+    entropy_cost: float,
+    deltas: Floats,
+    std_grad: Floats,
+) -> float:
+    """The gradient of -sum(weight * log pi + entropy_cost * entropy). Returns the summed entropy.
+
+    The weights come in `scratch[0]`. It sets `deltas[head, sample]` and adds to `std_grad`.
+    """
+    weights, entropy, cost = scratch[0], scratch[1], f32(entropy_cost)
+    total = 0.0
+    first = 0
+    for part in range(len(groups)):
+        last = first + groups[part]
+        for i in range(len(rows)):
+            entropy[i] = 0
+        for j in range(first, last):
+            head, delta = heads[j], deltas[j]
+            for i in range(len(rows)):
+                delta[i] = f32(0) if head[i] < f32(-80) else exp(head[i])  # never subnormal
+                entropy[i] -= delta[i] * head[i]
+        for j in range(first, last):
+            head, delta = heads[j], deltas[j]
+            for i in range(len(rows)):
+                delta[i] *= weights[i] + cost * (head[i] + entropy[i])
+        for i in range(len(rows)):
+            deltas[first + int(actions[rows[i], part]), i] -= weights[i]
+            total += entropy[i]
+        first = last
+    for part in range(len(log_std)):
+        precision = math.exp(-log_std[part])
+        slope = f32(0)
+        for i in range(len(rows)):
+            z = (actions[rows[i], part] - heads[part, i]) * precision
+            deltas[part, i] = -weights[i] * z * precision
+            slope += weights[i] * (f32(1) - z * z) - cost
+        std_grad[part] += slope
+        total += len(rows) * (log_std[part] + _HALF_LOG_2PI + 0.5)
+    return total
+
+
+@kernel
+def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
+    """Write the likeliest action of each sample."""
+    for i in range(len(actions)):
+        first = 0
+        for part in range(len(groups)):
+            best = first
+            for j in range(first + 1, first + groups[part]):
+                best = j if heads[j, i] > heads[best, i] else best
+            actions[i, part], first = best - first, first + groups[part]
+        for part in range(len(groups), actions.shape[1]):
+            actions[i, part] = heads[part, i]

@@ -1,0 +1,104 @@
+"""The head for actions that a critic values: a tanh keeps them within their bounds."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from ...core.arrays import Floats, Ints
+from ...kernels.elementary import exp, log
+from ...kernels.jit import kernel
+from ...kernels.randomness import normal
+from ..spaces import ActionLayout
+from .stochastic import ActionSampler, Draw
+
+if TYPE_CHECKING:
+    from ..parts.onnx_graph import Graph
+
+f32 = np.float32
+# A sigmoid takes a spread to a log standard deviation. At 0, actions are about uniform.
+LEAST_LOG_STD, LOG_STD_RANGE, SPREAD_OFFSET = f32(-5), f32(7), f32(0.8)
+_CONSTANT = f32(0.5 * math.log(2 * math.pi) + math.log(4))
+
+
+class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
+    """Its outputs are what goes into the tanh, for each part of the action.
+
+    With `spreads`, as many more give each a Gaussian noise before it (Haarnoja et al. 2018).
+    """
+
+    parts: Annotated[int, msgspec.Meta(ge=1)]
+    spreads: bool
+    stds: ClassVar[int] = 0
+    masked: ClassVar[bool] = False
+
+    @property
+    def outputs(self) -> int:
+        """Those that it takes from the network."""
+        return 2 * self.parts if self.spreads else self.parts
+
+    @property
+    def draw(self) -> Draw:
+        """SampleCounts the policy. It gives no `log_probs`."""
+        return _draw if self.spreads else _draw_centres
+
+    def fits(self, layout: ActionLayout) -> bool:
+        """Whether it can give such actions."""
+        return self.parts == layout.stds
+
+    def centres(self, outputs: Floats) -> Floats:
+        """The actions without noise."""
+        return np.tanh(outputs[: self.parts])
+
+    def export(self, graph: "Graph", outputs: str) -> str:
+        """The same in ONNX."""
+        return graph("Tanh", graph.columns(outputs, 0, self.parts))
+
+
+@kernel
+def _share(spread: np.float32) -> np.float32:
+    return f32(f32(1) / (f32(1) + exp(-spread - SPREAD_OFFSET)))
+
+
+@kernel
+def squash(mean: np.float32, spread: np.float32, noise: np.float32) -> tuple[np.float32, ...]:
+    """One part of the action that this standard normal noise gives, and its log-density."""
+    log_std = LEAST_LOG_STD + LOG_STD_RANGE * _share(spread)
+    u = mean + exp(log_std) * noise
+    # With e, tanh's slope is 4e / (1 + e)^2, whose logarithm stays exact where it saturates.
+    e = exp(f32(-2) * abs(u))
+    size = (f32(1) - e) / (f32(1) + e)
+    log_density = f32(2) * (abs(u) + log(f32(1) + e)) - f32(0.5) * noise * noise - log_std
+    return -size if u < 0 else size, log_density - _CONSTANT
+
+
+@kernel
+def squash_gradient(
+    action: np.float32,
+    spread: np.float32,
+    noise: np.float32,
+    by_action: np.float32,
+    by_log_density: np.float32,
+) -> tuple[np.float32, ...]:
+    """From a loss's gradient by the results of `squash` to that by the mean and the spread."""
+    share = _share(spread)
+    by_mean = by_action * (f32(1) - action * action) + by_log_density * f32(2) * action
+    by_log_std = by_mean * exp(LEAST_LOG_STD + LOG_STD_RANGE * share) * noise - by_log_density
+    return by_mean, by_log_std * LOG_STD_RANGE * share * (f32(1) - share)
+
+
+@kernel
+def _draw(outputs: Floats, _: Floats, sampler: ActionSampler, steps: Any, rows: Ints) -> None:
+    parts = steps.actions.shape[1]
+    for part in range(parts):
+        for i in range(len(rows)):
+            drawn = squash(outputs[part, i], outputs[parts + part, i], f32(normal(sampler.stream)))
+            steps.actions[rows[i], part] = drawn[0]
+
+
+@kernel
+def _draw_centres(outputs: Floats, _: Floats, __: ActionSampler, steps: Any, rows: Ints) -> None:
+    for part in range(steps.actions.shape[1]):
+        for i in range(len(rows)):
+            steps.actions[rows[i], part] = math.tanh(outputs[part, i])

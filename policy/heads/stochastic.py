@@ -1,0 +1,63 @@
+"""The head of a policy gradient: categorical choices, or a Gaussian with a learnt spread."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import msgspec
+
+from ...core.arrays import Floats, Ints
+from ...kernels.jit import kernel
+from ...kernels.randomness import Stream
+from ..spaces import ActionLayout
+from .distributions import forbid, log_prob, log_softmax, sample
+
+if TYPE_CHECKING:
+    from ..parts.onnx_graph import Graph
+
+
+class ActionSampler(NamedTuple):
+    """All that it takes to draw actions from a network's outputs."""
+
+    layout: ActionLayout
+    log_std: Floats
+    stream: Stream
+    draw: int = 0  # the address of a `Draw`
+
+
+# A kernel that sets `steps.actions[rows]`, and their `log_probs` if a loss needs those:
+# draw(outputs[output, sample], scratch, sampler, steps, rows).
+Draw = Callable[[Floats, Floats, ActionSampler, Any, Ints], None]
+
+
+class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"):
+    """Its outputs are logits or means."""
+
+    outputs: Annotated[int, msgspec.Meta(ge=1)]
+    stds: Annotated[int, msgspec.Meta(ge=0)] = 0  # their logarithms end the parameter vector
+    masked: bool = False  # it is trained to choose among the legal actions only
+
+    @property
+    def draw(self) -> Draw:
+        """SampleCounts the policy."""
+        return _draw
+
+    def fits(self, layout: ActionLayout) -> bool:
+        """Whether it can give such actions."""
+        return (self.outputs, self.stds) == (layout.heads, layout.stds)
+
+    def centres(self, outputs: Floats) -> Floats:
+        """The logits or the likeliest values."""
+        return outputs
+
+    def export(self, graph: "Graph", outputs: str) -> str:
+        """The same in ONNX."""
+        return graph.columns(outputs, 0, self.outputs)
+
+
+@kernel
+def _draw(outputs: Floats, scratch: Floats, sampler: ActionSampler, steps: Any, rows: Ints) -> None:
+    groups, log_std = sampler.layout.groups, sampler.log_std
+    forbid(outputs, steps.masks, rows)
+    log_softmax(groups, outputs, len(rows), scratch)
+    sample(groups, log_std, outputs, sampler.stream, steps.actions, rows, scratch)
+    log_prob(groups, log_std, outputs, steps.actions, rows, steps.log_probs)

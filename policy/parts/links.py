@@ -1,0 +1,81 @@
+"""How parts train as a chain. Each goes forward, calls the rest, and then goes backward."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...core.arrays import Floats, Ints, Observations
+from ...kernels.jit import kernel
+
+
+class Work(NamedTuple):
+    """One shard's way through a network."""
+
+    obs: Observations
+    rows: Ints  # of `obs`
+    start: int  # the place of its first row on a tape
+    thread: int
+    final: int  # 1 if `obs` are the final observations
+    on_outputs: int  # the address of an `OutputKernel`
+    context: Any  # for that kernel
+    params: Floats  # of the whole network
+    grad: Floats  # to add to. If it is empty, there is no backward pass.
+
+
+class Tape(NamedTuple):
+    """The inputs of a part that follows another, and the gradient by them, as `[place, unit]`."""
+
+    values: Floats
+    slopes: Floats
+    places: Ints  # of each row
+
+
+class Link(NamedTuple):
+    """A part, ready to be run as `function(buffers, work)`."""
+
+    function: Any  # a kernel or, for the first part, a Python function
+    buffers: Any
+    tape: Tape | None = None
+
+
+class Rest(NamedTuple):
+    """The parts that follow one, as its kernel sees them."""
+
+    code: int  # the address of the next link's kernel
+    buffers: Any
+    tape: Tape
+    keep: int  # the addresses of two `OutputKernel`s, whose context is the tape
+    give: int
+
+
+class Setup(NamedTuple):
+    """What the links of an update are made for."""
+
+    work: Work  # like that of its shards, with all its observations
+    threads: int
+    firsts: Ints  # the row at which each stretch begins
+    states: tuple[Floats, Floats]  # before each stretch, and before each final observation
+    address: Callable[..., int]  # of a kernel, for arguments like the rest
+
+    def rest(self, link: Link) -> Rest:
+        """A link, for the one before it."""
+        assert link.tape
+        examples = link.tape, self.work.rows, *[link.tape.values] * 3
+        keep, give = (self.address(function, *examples) for function in (_keep, _give))
+        code = self.address(link.function, link.buffers, self.work)
+        return Rest(code, link.buffers, link.tape, keep, give)
+
+
+@kernel
+def _keep(tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Floats) -> None:
+    for i in range(len(rows)):
+        values = tape.values[tape.places[rows[i]]]
+        for j in range(len(values)):
+            values[j] = outputs[j, i]
+
+
+@kernel
+def _give(tape: Tape, rows: Ints, _outputs: Floats, deltas: Floats, _scratch: Floats) -> None:
+    for i in range(len(rows)):
+        slopes = tape.slopes[tape.places[rows[i]]]
+        for j in range(len(slopes)):
+            deltas[j, i] = slopes[j]

@@ -1,0 +1,68 @@
+"""A PyTorch model as a part: a CNN, or the user's own. Only its backend imports PyTorch."""
+
+import math
+from typing import Annotated, Any
+
+import msgspec
+
+from ...core.imports import need
+from ..model_classes import CNNS, model_class, remember
+from .base import Backend, Part, Place, Shapes, Width
+
+
+class Module(Part, frozen=True):
+    """Each tower is one instance of the model."""
+
+    name: str  # one of CNNS, or module:Class
+    shape: tuple[Width, ...]  # of an observation
+    pixel_scale: float | None  # for images, in place of running statistics
+    pooled: bool = False  # running statistics are by channel, as a convolution needs them
+    towers: Annotated[tuple[Width, ...], msgspec.Meta(min_length=1)] = (1,)  # the outputs of each
+    tensors: tuple[tuple[int, ...], ...] = ()  # the shapes of its parameters
+    computed: int = 0  # the numbers that its layers give for a sample
+    partial: bool = False  # `tensors` ends with those of a tower that is left out
+
+    @property
+    def inputs(self) -> int:
+        """The numbers of an observation."""
+        return math.prod(self.shape)
+
+    @property
+    def outputs(self) -> int:
+        """Those of all towers."""
+        return sum(self.towers)
+
+    @property
+    def units(self) -> int:
+        """The numbers that a sample takes up on its way through."""
+        return self.inputs + self.computed
+
+    def shapes(self) -> Shapes:
+        return list(self.tensors)
+
+    def first_tower(self) -> "Module":
+        """Its parameters stay whole: only the model knows where a tower's end."""
+        return msgspec.structs.replace(self, towers=self.towers[:1], partial=len(self.towers) > 1)
+
+    def backend(self, place: Place | None = None) -> Backend:
+        """On the CPU, unless it is given another place."""
+        return torch_backend(self, place or Place())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An actor's process cannot import a class of the user's script, so that travels along.
+        model = None if self.name in CNNS else model_class(self.name)
+        return _arrived, (model, *msgspec.structs.astuple(self))
+
+
+def _arrived(model: type | None, *fields: Any) -> Module:
+    if model:
+        remember(model, fields[0])  # a class of a function arrives with a shorter name
+    return Module(*fields)
+
+
+def torch_backend(part: Any, place: Place) -> Backend:
+    """Of a module, or of dense layers."""
+    need("torch", "This policy")
+    from .pytorch.backend import TorchBackend
+
+    return TorchBackend(part, place)

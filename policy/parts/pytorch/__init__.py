@@ -1,0 +1,1 @@
+"""A part that PyTorch computes: a CNN, the user's own model, or the MLP on a GPU."""

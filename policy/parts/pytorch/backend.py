@@ -1,0 +1,289 @@
+"""PyTorch supplies a part's forward and backward pass. Its parameters are the flat vector."""
+
+import contextlib
+import logging
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import torch
+
+from ....core.arrays import Doubles, Floats, Ints, Observations
+from ....core.errors import InputError
+from ....core.imports import need
+from ....kernels.intrinsics import call
+from ....kernels.jit import kernel
+from ....kernels.threads import shared
+from ..base import Backend, Place
+from ..dense import Dense
+from ..links import Link, Rest, Setup, Work
+from ..module import Module
+from .checks import FOR_INDICES, check_model, check_scaled_inputs
+from .models import Cnn
+from .spectral import singular_vectors
+from .towers import CONTRACT, UsersTower, new_tower, seeded, standard_defaults, stored_tensors
+
+if TYPE_CHECKING:
+    from ..onnx_graph import Graph
+
+# Each thread has its own setting, but a run that overlaps another would read that one's 1.
+_their_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))
+# The activations of one forward pass, in numbers.
+_PIECE = {"cpu": 8_000_000, "cuda": 256_000_000}
+# As the compiled MLP's figure, but each call of PyTorch costs more.
+_SHARD_WORK = 32_000_000
+
+
+def measure(module: Module) -> Module:
+    """Build the model and try it. Returns its description with the sizes filled in."""
+    try:
+        with seeded(0):
+            towers = [new_tower(module, outputs) for outputs in module.towers]
+            tensors = stored_tensors(towers)
+            units = sum(_units(tower, module.shape) for tower in towers)
+            for tower, outputs in zip(towers, module.towers, strict=True):
+                if (shape := tuple(tower(torch.zeros(3, *module.shape)).shape)) != (3, outputs):
+                    raise InputError(
+                        f"The model {module.name} gave the shape {shape} for a batch of 3, where "
+                        f"{(3, outputs)} was expected. {CONTRACT}"
+                    )
+            if isinstance(towers[0], UsersTower):
+                check_model(module, towers[0])
+    except InputError:
+        raise
+    except Exception as error:
+        remedy = FOR_INDICES if "indices" in str(error) else CONTRACT
+        raise InputError(f"The model {module.name} failed: {error!r}. {remedy}") from error
+    if not any(tensor.requires_grad for tensor in tensors):
+        raise InputError(f"The model {module.name} has no parameters to train.")
+    return msgspec.structs.replace(
+        module, tensors=tuple(tuple(tensor.shape) for tensor in tensors), computed=units
+    )
+
+
+def _units(tower: torch.nn.Module, shape: tuple[int, ...]) -> int:
+    """The numbers that its layers give for a sample."""
+    model, sizes = tower.model if isinstance(tower, UsersTower) else tower, []
+
+    def count(_layer: Any, _inputs: Any, output: Any) -> None:
+        if isinstance(output, torch.Tensor):
+            sizes.append(output.numel() // 3)
+
+    with contextlib.ExitStack() as hooks:
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_hook(count))
+        model(torch.zeros(3, *shape))
+    return sum(sizes)
+
+
+def choose_device(device: str, precision: str) -> str:
+    """`cpu` or `cuda:N`. Refuses a GPU that is not there."""
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    if not torch.cuda.is_available():
+        cause = "finds none" if torch.version.cuda else "was built without CUDA"
+        raise InputError(
+            f"--device {device} needs a GPU, but PyTorch {torch.__version__} {cause}. "
+            "Use --device cpu, or auto to take a GPU only where there is one."
+        )
+    # Always by its number, because each thread has its own current GPU.
+    number = int(device.partition(":")[2] or torch.cuda.current_device())
+    if number >= (count := torch.cuda.device_count()):
+        found = ", ".join(f"cuda:{other}" for other in range(count))
+        raise InputError(f"There is no --device {device}: PyTorch finds only {found}.")
+    if precision == "bfloat16":
+        with torch.cuda.device(number):
+            if not torch.cuda.is_bf16_supported(including_emulation=False):
+                raise InputError("This GPU cannot compute in bfloat16. Use --precision float32.")
+    return f"cuda:{number}"
+
+
+class TorchBackend(Backend):
+    """On the CPU, it computes on the flat vector in place."""
+
+    def __init__(self, part: Module | Dense, place: Place) -> None:
+        self._part, self._place, device = part, place, choose_device(*place)
+        self._module = part if isinstance(part, Module) else None
+        self._copies = [self]  # one for each thread of an update
+        self._kind = torch.device(device).type
+        self._piece = max(_PIECE[self._kind] // part.units, 1)
+        # A convolution uses each weight many times, so activations count too.
+        rows = max(_SHARD_WORK // (part.size + 16 * part.units), Backend.shard_rows)
+        self.shard_rows = rows if device == "cpu" else sys.maxsize
+        with seeded(0):
+            towers = [new_tower(part, outputs) for outputs in part.towers]
+            self._towers = [tower.to(device) for tower in towers]
+        self._tensors = stored_tensors(self._towers)
+        self._device, self._halved = device, place.precision == "bfloat16"
+        shapes = [tuple(tensor.shape) for tensor in self._tensors]
+        module = self._module
+        if module and shapes != module.shapes()[: len(shapes) if module.partial else None]:
+            raise InputError(f"The model {module.name} has changed since it was trained.")
+        self._sizes = [math.prod(shape) for shape in shapes]
+        self._singular = [pair for tower in towers for pair in singular_vectors(tower)]
+        layers = (layer for tower in towers for layer in tower.modules())
+        self._recurrent = [layer for layer in layers if isinstance(layer, torch.nn.RNNBase)]
+        self._inputs_checked = not isinstance(towers[0], UsersTower)
+
+    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
+        """The model's own first guess."""
+        with seeded(int(rng.integers(2**32))):
+            towers = [new_tower(self._part, outputs) for outputs in self._part.towers]
+            for tower, heads in zip(towers, (small or 0, 0), strict=False):
+                if isinstance(tower, Cnn):
+                    tower.initialise(heads)
+                for pair in singular_vectors(tower):
+                    pair.clear()
+        tensors = stored_tensors(towers)
+        return np.concatenate([tensor.detach().numpy().ravel() for tensor in tensors])
+
+    def bind(self, params: Floats, scaling: Doubles) -> None:
+        self._params, self._given_scaling = params, scaling
+        with standard_defaults(self._device):
+            self._take_params()
+            self._scaling = torch.from_numpy(scaling).to(self._device)  # on the CPU, a view
+
+    def outputs(self, inputs: Observations, states: Floats) -> Floats:
+        with standard_defaults(self._device), torch.no_grad():
+            # An actor binds once, and then writes each version over the last.
+            if self._singular and not np.array_equal(self._params, self._followed):
+                self._take_params()
+            pieces = (inputs[s : s + self._piece] for s in range(0, len(inputs), self._piece))
+            return _transposed(torch.cat(list(map(self._forward, pieces))))
+
+    def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
+        while len(self._copies) < setup.threads:
+            self._copies.append(TorchBackend(self._part, self._place))
+        return Link(self._do_shard, rest)
+
+    def _do_shard(self, rest: Rest | None, work: Work) -> None:
+        own = self._copies[work.thread]
+        own.bind(work.params, self._given_scaling)
+        if rest is None:
+            return own._run(work, work.on_outputs, work.context, work.grad)
+        rest.tape.places[work.rows] = work.start + np.arange(len(work.rows))
+        own._run(work, rest.keep, rest.tape, work.grad[:0])
+        _follow(rest, work)
+        if len(work.grad):
+            own._run(work, rest.give, rest.tape, work.grad)
+
+    def _run(self, work: Work, on_outputs: int, context: Any, grad: Floats) -> None:
+        """What `mlp.run` does, in pieces that fit in memory."""
+        obs, rows = work.obs, work.rows
+        if not self._inputs_checked:
+            self._check_inputs()
+        for stop in range(len(rows), 0, -self._piece):
+            some = rows[max(stop - self._piece, 0) : stop]
+            with standard_defaults(self._device), torch.set_grad_enabled(len(grad) > 0):
+                traced = self._forward(obs[some])
+            outputs = _transposed(traced)
+            deltas = np.zeros_like(outputs)
+            _call(on_outputs, context, some, outputs, deltas, np.zeros((2, len(some)), np.float32))
+            if len(grad):
+                with standard_defaults(self._device):  # a checkpointed layer runs again
+                    self._backward(traced, deltas, grad)
+
+    def export(self, graph: "Graph", inputs: str) -> str:
+        """PyTorch's own export of each tower, spliced in."""
+        from ..onnx_graph import OPSET
+
+        need("onnxscript", "Export")
+        assert self._module
+        options = {"opset_version": OPSET, "dynamic_shapes": ({0: "batch"},), "verbose": False}
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it would miss torchvision aloud
+        try:
+            with warnings.catch_warnings(action="ignore"), standard_defaults("cpu"):
+                example = (torch.zeros(2, *self._module.shape),)
+                towers = [
+                    torch.onnx.export(tower, example, dynamo=True, **options).model_proto
+                    for tower in self._towers
+                ]
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).splitlines()[0]
+            raise InputError(f"PyTorch cannot export {self._module.name}: {cause}") from error
+        outputs = (graph.splice(tower, inputs, self._module.shape) for tower in towers)
+        return graph("Concat", *outputs, axis=1)
+
+    @contextlib.contextmanager
+    def one_thread(self) -> Iterator[None]:
+        with _their_threads() as theirs:
+            torch.set_num_threads(1)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(theirs)
+
+    def _take_params(self) -> None:
+        pieces = self._views(self._params, self._device)
+        for tensor, piece in zip(self._tensors, pieces, strict=True):
+            tensor.data = piece
+        for pair in self._singular:
+            pair.follow_weight()
+        if self._singular:
+            self._followed = self._params.copy()
+        for layer in self._recurrent:
+            layer.flatten_parameters()  # or cuDNN would copy them at every call, and warn
+
+    def _check_inputs(self) -> None:
+        """Only the learner's weights tell which columns are standardised."""
+        assert self._module
+        tower = self._towers[0]
+        with seeded(0):
+            if self._device != "cpu":  # on a GPU, a bad index cannot be caught
+                tower = new_tower(self._module, self._module.towers[0])
+            _, _, clip = self._scaling
+            check_scaled_inputs(self._module, tower, clip.isfinite().cpu())
+        self._inputs_checked = True
+
+    def _backward(self, outputs: torch.Tensor, deltas: Floats, grad: Floats) -> None:
+        pairs = zip(self._tensors, self._views(grad, "cpu"), strict=True)
+        trained, totals = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        slopes = torch.from_numpy(deltas).T.contiguous().to(self._device)
+        found = torch.autograd.grad(outputs, trained, slopes, allow_unused=True)
+        for total, part in zip(totals, found, strict=True):
+            if part is not None:
+                total += part.cpu()
+
+    def _views(self, flat: Floats, device: str) -> list[torch.Tensor]:
+        pieces = torch.from_numpy(flat[: sum(self._sizes)]).to(device).split(self._sizes)
+        return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
+
+    def _forward(self, obs: Observations) -> torch.Tensor:
+        x, module = torch.from_numpy(obs).to(self._device), self._module  # images go as bytes
+        if module and module.pixel_scale:
+            x = x.to(torch.float32, copy=True).mul_(module.pixel_scale)
+        else:
+            # Centred in float64 where it may be large, so that it keeps its last digits.
+            mean, scale, clip = self._scaling.float()
+            centred = x - mean if obs.dtype == np.uint8 else x - self._scaling[0]
+            x = (centred.float() * scale).clamp(-clip, clip)
+        x = x.view(-1, *module.shape) if module else x
+        try:
+            with torch.autocast(self._kind, torch.bfloat16, enabled=self._halved):
+                return torch.cat([tower(x) for tower in self._towers], 1).float()
+        except IndexError as error:
+            assert module
+            raise InputError(
+                f"The model {module.name} failed on inputs from {x.min():g} to {x.max():g}: "
+                f"{error!r}. An embedding needs a row for each of them."
+            ) from error
+
+
+def _transposed(outputs: torch.Tensor) -> Floats:
+    return np.array(outputs.detach().cpu().numpy().T, order="C")
+
+
+@kernel
+def _call(
+    address: int, context: Any, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
+) -> None:
+    call(address, (context, rows, outputs, deltas, scratch))
+
+
+@kernel
+def _follow(rest: Rest, work: Work) -> None:
+    call(rest.code, (rest.buffers, work))

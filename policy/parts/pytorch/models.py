@@ -1,0 +1,102 @@
+"""The built-in PyTorch models. Each maps `[batch, *shape]` to `[batch, outputs]`."""
+
+import itertools
+import math
+
+import torch
+from torch import nn
+
+from ....core.errors import InputError
+from ...spaces.images import Geometry
+
+MAX_SIDE = 512
+
+
+def mlp(inputs: int, hidden: tuple[int, ...], activation: str, outputs: int) -> nn.Module:
+    """The kernels' MLP, with its parameters in the same order."""
+    layers = []
+    for below, above in itertools.pairwise((inputs, *hidden)):
+        layers += [nn.Linear(below, above), nn.Tanh() if activation == "tanh" else nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear((inputs, *hidden)[-1], outputs))
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        super().__init__(nn.ReLU(), first, nn.ReLU(inplace=True), second)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + super().forward(x)
+
+
+def _small(channels: int) -> list[nn.Module]:
+    """Young and Tian 2019 (MinAtar)."""
+    return [nn.Conv2d(channels, 16, 3)]
+
+
+def _nature(channels: int) -> list[nn.Module]:
+    """Mnih et al. 2015."""
+    relu = nn.ReLU(inplace=True)
+    return [
+        nn.Conv2d(channels, 32, 8, 4),
+        relu,
+        nn.Conv2d(32, 64, 4, 2),
+        relu,
+        nn.Conv2d(64, 64, 3),
+    ]
+
+
+def _impala(channels: int) -> list[nn.Module]:
+    """Espeholt et al. 2018, figure 3, without the LSTM."""
+    layers = []
+    for below, above in itertools.pairwise((channels, 16, 32, 32)):
+        layers += [nn.Conv2d(below, above, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        layers += [_Residual(above), _Residual(above)]
+    return layers
+
+
+# The convolutions, the width of the dense layer, and the shortest side that they can take.
+_CNNS = {
+    "small-cnn": (_small, 128, 3),
+    "nature-cnn": (_nature, 512, 36),
+    "impala-cnn": (_impala, 256, 3),
+}
+
+
+class Cnn(nn.Module):
+    """Convolutions, a dense layer and the outputs. Stacked frames become channels."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], outputs: int) -> None:
+        super().__init__()
+        convolutions, width, least = _CNNS[name]
+        self._image = image = Geometry.of(shape)
+        if not least <= image.side <= max(image.height, image.width) <= MAX_SIDE:
+            raise InputError(
+                f"{name} takes images of {least} to {MAX_SIDE} pixels a side, but observations "
+                f"have the shape {shape}. Choose another --model, or resize them with a wrapper."
+            )
+        layers = convolutions(image.frames * image.channels)
+        self.trunk = nn.Sequential(*layers, nn.ReLU(inplace=True))
+        features = self.trunk(self._planes(torch.zeros(1, *shape))).numel()
+        dense = nn.Linear(features, width), nn.ReLU(inplace=True), nn.Linear(width, outputs)
+        self.dense = nn.Sequential(*dense)
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        # With channels last in memory, this order flattens without a copy.
+        return self.dense(self.trunk(self._planes(obs)).permute(0, 2, 3, 1).flatten(1))
+
+    def initialise(self, heads: int) -> None:
+        """As the MLP: orthogonal, with the first `heads` outputs near 0."""
+        residual = any(isinstance(layer, _Residual) for layer in self.trunk)
+        for layer in [*([] if residual else self.trunk), *self.dense]:
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.orthogonal_(layer.weight, 1 if layer is self.dense[-1] else math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+        self.dense[-1].weight.data[:heads] *= 0.01
+
+    def _planes(self, obs: torch.Tensor) -> torch.Tensor:
+        frames, channels, height, width, channels_last = self._image
+        if channels_last:
+            obs = obs.reshape(-1, frames, height, width, channels).permute(0, 1, 4, 2, 3)
+        planes = obs.reshape(-1, frames * channels, height, width)
+        return planes.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,45 @@
+"""What every file in learner/algorithms/ must keep to. A new one is tested here unasked."""
+
+import re
+from pathlib import Path
+
+import pytest
+from helpers import assert_adds_up, error_of, metrics
+
+import yimpala
+from yimpala.core.options import declared
+from yimpala.learner.algorithm import algorithm_named
+from yimpala.trainer.options.config import Config, choices
+from yimpala.trainer.planning.resolving import resolve
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("algo", choices("algo"))
+def test_it_names_real_options(algo):
+    algorithm = algorithm_named(algo)
+    own = {name for name, option in declared(Config).items() if option.per_algorithm}
+    assert set(algorithm.options) <= own
+    assert algorithm.defaults.keys() <= Config.model_fields.keys()
+
+
+@pytest.mark.parametrize("algo", choices("algo"))
+def test_a_resumed_run_equals_an_unbroken_one_and_its_policy_acts(train, algo):
+    takes_boxes = error_of(resolve, "Pendulum-v1", {"algo": algo}) == "nothing"
+    env = "Pendulum-v1" if takes_boxes else "CartPole-v1"
+    options = {"algo": algo, "mode": "sync", "hidden": (16,), "batch_size": 200, "lr_horizon": 9999}
+    whole, half = (train(env, steps=steps, **options) for steps in (1200, 600))
+    resumed = yimpala.resume(half, steps=1200, progress=False).summary
+    assert resumed["weights_sha256"] == whole.summary["weights_sha256"]
+    assert resumed["gradient_steps"] > half.summary["gradient_steps"] > 0
+    assert_adds_up(resumed)
+    assert set(algorithm_named(algo).figures) <= metrics(whole)[-1].keys()
+    policy = yimpala.load(whole)
+    for sample in (False, True):
+        assert policy.act(policy.observation_space.sample(), sample=sample) in policy.action_space
+
+
+def test_no_other_source_knows_sac():
+    sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
+    naming = [file.name for file in sources if re.search(r"(?i)\bsac\b", file.read_text())]
+    assert naming == ["sac.py"]

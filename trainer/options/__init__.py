@@ -1,0 +1,1 @@
+"""The options of a run: declared, checked, and read from files."""

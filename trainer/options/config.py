@@ -1,0 +1,293 @@
+"""The one config. Its fields are the flags, the TOML keys and the keyword arguments."""
+
+import os
+import re
+import tomllib
+import typing
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from ...actors.delay import DelayKind
+from ...actors.envs.info import InfoKey
+from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole
+from ...learner.settings import COMMON, LEARNING, NETWORK, SIZES, STALENESS, Settings
+from ...policy.model_classes import CNNS, MLPS
+from ...replay.schedule import Mode
+
+STOPS = ("steps", "seconds", "target_return")
+ENVIRONMENT, LOGS, FAILURES = Group.ENVIRONMENT, Group.LOGS, Group.FAILURES
+CLUSTERS, SIMULATION = Group.CLUSTERS, Group.SIMULATION
+_REMOTE = Condition(lambda plan: plan.config.engine != "embedded", "to the embedded engine")
+_EVALUATES = Condition(lambda plan: plan.config.eval_every, "without eval_every")
+_UNROLLS = Condition(
+    lambda plan: not plan.algorithm.whole_episodes, "to {algo}, which plays whole episodes"
+)
+_ONE_IS_SLOW = Condition(
+    lambda plan: plan.config.delay_kind == "slow-actor", "unless delay_kind is slow-actor"
+)
+
+
+def _wrapper_names(value: Any) -> Any:
+    """Wrappers are stored by name, so a class must be one that can be imported again."""
+    names = []
+    for wrapper in value if isinstance(value, list | tuple) else [value]:
+        if callable(wrapper):
+            module, name = wrapper.__module__, getattr(wrapper, "__qualname__", "<>")
+            if "<" in name:
+                raise ValueError("apply this wrapper in a function that makes the environment")
+            wrapper = f"{module}:{name}"
+        names.append(wrapper)
+    return names
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+WrapperNames = Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)]
+
+
+class Config(Settings):
+    """Every option of a run."""
+
+    env: str | None = COMMON(
+        None,
+        "A Gymnasium id, module:Id-v0, module:Class or module:function.",
+        inherited="environment",
+    )
+    env_args: dict[str, Any] = ENVIRONMENT(
+        {},
+        "An argument of the environment, as NAME=VALUE.",
+        inherited="environment",
+        repeated="--env-arg",
+        keyword="Mapping[str, Any]",
+    )
+    preprocess: Literal["none", "atari", "grey"] = ENVIRONMENT(
+        "none",
+        "Gymnasium's standard treatment of frames, inside all wrappers.",
+        inherited="environment",
+    )
+    wrappers: WrapperNames = ENVIRONMENT(
+        (),
+        "A wrapper, innermost first: Name, module:Name or Name(a=1).",
+        inherited="environment",
+        repeated="--wrapper",
+        keyword="Sequence[Any] | str | Callable[..., Any]",
+    )
+    frame_stack: Count = ENVIRONMENT(
+        1, "Observations to stack into one.", le=1024, inherited="environment"
+    )
+    action_mask: bool = ENVIRONMENT(
+        False,
+        "Never choose an action that the environment's mask forbids.",
+        since=2,
+        inherited="environment",
+    )
+    info: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ENVIRONMENT(
+        (),
+        "An entry of `info` to log for each episode: KEY for its last value, KEY:sum or KEY:mean.",
+        since=2,
+        inherited="environment",
+        repeated="--info",
+        keyword="Sequence[str] | str",
+    )
+    images: Literal["auto", "pixels", "grid", "either"] = ENVIRONMENT(
+        "auto",
+        "pixels: a CNN, scaled by bounds. grid: the MLP. either: a CNN, standardised.",
+        since=2,
+        old="pixels",
+        inherited="network",
+    )
+    native: bool = ENVIRONMENT(True, "Use a compiled environment where it is the same task.")
+    init: Annotated[str | None, BeforeValidator(_path_text)] = NETWORK(
+        None,
+        "A run whose last policy this one starts from.",
+        min_length=1,
+        keyword="str | os.PathLike[str] | None",
+    )
+
+    engine: Literal["embedded", "cluster", "ray"] = CLUSTERS(
+        "embedded",
+        "Where the roles run: in this process, on openYuanrong's cluster, or on Ray.",
+        resumable=True,
+    )
+    address: str | None = CLUSTERS(
+        None,
+        "The cluster, as HOST:PORT. Unset: this node's cluster, or a private Ray.",
+        min_length=1,
+        resumable=True,
+    )
+    actor_cpus: Positive = CLUSTERS(
+        1.0, "Cores that an actor reserves on a cluster.", le=16, needs=[_REMOTE]
+    )
+    actor_memory: Count | None = CLUSTERS(
+        None,
+        "MB that an actor reserves on a cluster. Unset: an estimate.",
+        le=2**30,
+        needs=[_REMOTE],
+    )
+    node_seconds: Positive = CLUSTERS(
+        15.0,
+        "On a cluster, give up on a node that has not answered for this long.",
+        ge=1,
+        le=3600,
+        needs=[_REMOTE],
+    )
+    mode: Mode = COMMON("async", "No barrier, a barrier one batch ahead, or one per batch.")
+    actors: Count | None = COMMON(None, "Actors. Unset: their share of the cores.", le=1024)
+    envs_per_actor: Count | None = SIZES(
+        None, "Environments that an actor steps together. Unset: its share of a batch."
+    )
+    unroll: Count = SIZES(
+        32, "Steps of each environment in a trajectory.", le=10**12, needs=[_UNROLLS]
+    )
+    episode_cap: Count | None = SIZES(
+        None, "Where whole episodes are cut. Unset: the time limit, or 1000.", per_algorithm=True
+    )
+    queue_size: Count | None = STALENESS(
+        None, "Trajectories the queue holds. Unset: one per actor."
+    )
+    learner_threads: Count | None = SIZES(
+        None,
+        "Threads that share an update; results do not depend on it. Unset: its share of the cores.",
+    )
+
+    steps: Count | None = COMMON(None, "Stop after this many steps in all.", resumable=True)
+    seconds: Positive | None = COMMON(None, "Stop after this much training time.", resumable=True)
+    target_return: Real | None = COMMON(
+        None, "Stop when the mean return reaches this.", resumable=True
+    )
+    budget: Count = LEARNING(1_000_000, "The steps of a run that is given no stop option.")
+    seed: Whole = COMMON(0, "The seed of all random streams.")
+
+    eval_every: Count | None = LOGS(
+        None, "Evaluate beside training every so many steps, and keep the best policy."
+    )
+    eval_episodes: Count = LOGS(20, "Episodes of each such evaluation.", needs=[_EVALUATES])
+    best_by: str | None = LOGS(
+        None,
+        "An entry of `info` that picks the best policy, in place of the return. KEY:min: lowest.",
+        since=2,
+    )
+    tensorboard: bool = LOGS(False, "Also write the metrics for TensorBoard, in RUN/tensorboard.")
+    csv: bool = LOGS(False, "Also write the metrics as RUN/metrics.csv.")
+    checkpoint_seconds: Positive = FAILURES(30.0, "Time between checkpoints.")
+    keep_checkpoints: Count = FAILURES(3, "Checkpoints to keep.")
+    hang_seconds: Positive = FAILURES(
+        120.0, "Replace an actor whose environment step takes longer."
+    )
+    max_restarts: Whole = FAILURES(5, "Restarts of an actor in a row that may make no progress.")
+
+    lag: Whole = SIMULATION(0, "Simulated: actors stay this many versions behind.", le=10_000)
+    step_delay: Cost = SIMULATION(
+        0.0, "Simulated: seconds added to each step of an actor's batch of environments.", le=3600
+    )
+    delay_kind: DelayKind = SIMULATION("even", "Simulated: how that delay varies.")
+    slow_factor: Positive = SIMULATION(
+        4.0, "Simulated: the slow actor's multiple of it.", le=1000, needs=[_ONE_IS_SLOW]
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """TOML and flags have no null, so "none" unsets an option that can be unset."""
+        optional = {name for name, field in cls.model_fields.items() if field.default is None}
+        return {
+            name: None
+            if name in optional and isinstance(value, str) and value.lower() == "none"
+            else value
+            for name, value in values.items()
+        }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """PPO is ppo, and Sync is sync."""
+        return {
+            name: value.lower()
+            if isinstance(value, str) and value.lower() in _words(name)
+            else value
+            for name, value in values.items()
+        }
+
+    @field_validator("env_args")
+    @classmethod
+    def _storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return tomllib.loads(tomli_w.dumps(arguments))
+        except TypeError:
+            raise ValueError(
+                "only numbers, text, true, false, lists and tables can be stored with the run; "
+                "give others in a function that makes the environment"
+            ) from None
+
+    @field_validator("info")
+    @classmethod
+    def _distinct(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        keys = set(map(InfoKey.parse, texts))
+        if len({key.name for key in keys}) < len(keys):
+            raise ValueError("each key can be logged in one way only")
+        return texts
+
+    @field_validator("best_by")
+    @classmethod
+    def _directed(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"[^:]+(:min|:max)?", text):
+            raise ValueError("write KEY or KEY:min, and say how it is gathered with --info KEY:sum")
+        return text
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.address and self.engine == "embedded":
+            raise ValueError("an address needs engine cluster or ray")
+        least = self.lag + (self.mode == "pipelined")
+        if self.max_staleness is not None and self.max_staleness < least:
+            raise ValueError(
+                f"max_staleness is {self.max_staleness}, but in {self.mode} mode with a lag of "
+                f"{self.lag} samples are {least} stale, so none could be trained on"
+            )
+        if self.mode != "async" and self.queue_full == "drop-oldest":
+            raise ValueError(
+                f"queue_full cannot be drop-oldest in {self.mode} mode: "
+                "the learner would wait for ever for what was dropped"
+            )
+        if self.replay_share and self.max_staleness == 0:
+            raise ValueError("replayed samples are stale, so max_staleness 0 leaves none to replay")
+        if self.replay_size < (replayed := self.batch_size - self.fresh_size):
+            raise ValueError(f"replay_size is less than the {replayed} steps replayed in a batch")
+        if self.delay_kind != "even" and not self.step_delay:
+            raise ValueError(f"delay_kind {self.delay_kind} needs a step_delay above 0")
+        return self
+
+    def info_keys(self) -> list[InfoKey]:
+        """The entries of `info` that are asked for."""
+        keys = list(dict.fromkeys(map(InfoKey.parse, self.info)))
+        best = (self.best_by or "").partition(":")[0]
+        known = ("", "mean_return", "mean_length", *(key.name for key in keys))
+        return keys if best in known else [*keys, InfoKey(best, "last")]
+
+    def simulated(self) -> str | None:
+        """What is simulated in this run, in words."""
+        parts = [f"lag of {self.lag}"] if self.lag else []
+        if self.step_delay:
+            kind = f"one actor x{self.slow_factor:g}"
+            kind = kind if self.delay_kind == "slow-actor" else self.delay_kind
+            parts.append(f"{self.step_delay * 1000:g} ms per step ({kind})")
+        return ", ".join(parts) or None
+
+
+def choices(name: str) -> tuple[str, ...]:
+    """The values that a user can give an option which has only a few."""
+    kind = field.annotation if (field := Config.model_fields.get(name)) else None
+    values = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+    return tuple(value for value in values if value != "cloning")  # only `pretrain` sets that
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return ("auto", *MLPS, *CNNS) if name == "model" else choices(name)

@@ -1,0 +1,69 @@
+"""Options as TOML files: those that people write, and the one that a run stores."""
+
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ...core.errors import InputError
+from ...core.files import read_whole
+from ...core.formats import Fields, Format
+from ...core.options import declared
+from .config import Config
+
+MAX_CONFIG_BYTES = 2**20
+
+
+def _config_3(config: Fields) -> Fields:
+    """Under Atari's preprocessing, format 2 counted the time limit in frames, four to a step."""
+    arguments = config.get("env_args")
+    frames = arguments.get("max_episode_steps") if isinstance(arguments, dict) else None
+    if config.get("preprocess") != "atari" or type(frames) is not int or frames < 1:
+        return config
+    return config | {"env_args": config["env_args"] | {"max_episode_steps": -(-frames // 4)}}
+
+
+# Format 2 only added options, and those say themselves what earlier runs had.
+CONFIG_FORMAT = Format(dict, _config_3)
+
+
+def to_toml(config: Config, first: Collection[str] = ()) -> bytes:
+    """A file that `read_options` reads back to the same config, with some options `first`."""
+    pairs = sorted(config, key=lambda pair: pair[0] not in first)
+    values = {name: "none" if value is None else value for name, value in pairs}
+    return tomli_w.dumps({"format": CONFIG_FORMAT.version, **values}).encode()
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """A TOML file as it stands."""
+    data = read_whole(path, MAX_CONFIG_BYTES)
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    """The options in a TOML file."""
+    return options_in(read_table(path), str(path))
+
+
+def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
+    """The options in a file's table. Keys may be spelled as flags are, with dashes."""
+    options = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(options) < len(table):
+        twice = next(key for key in table if "-" in key and key.replace("-", "_") in table)
+        raise InputError(f"{path} sets {twice} twice, once with underscores.")
+    # A file that a person wrote names no format, and gets the newest defaults.
+    version = options.setdefault("format", CONFIG_FORMAT.version)
+    options = CONFIG_FORMAT.read(options, path)
+    del options["format"]
+    for name, option in declared(Config).items():
+        if option.since > version:
+            default = Config.model_fields[name].default
+            options.setdefault(name, default if option.old is None else option.old)
+    return options

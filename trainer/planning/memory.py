@@ -1,0 +1,137 @@
+"""Refuses settings that would not fit in memory, before anything is allocated."""
+
+from typing import NamedTuple
+
+from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
+
+from ...actors.collector import RolloutSpec
+from ...core.errors import InputError
+from ...learner.algorithm import algorithm_of
+from ...learner.update.shards import shard_count
+from ...policy.network import Network
+from ...policy.parts.mlp import TILE
+from ...policy.spaces import Space
+from ...policy.spaces.reading import parts_of
+from ...replay.buffer import INDEX_BYTES
+from ...replay.columns import Sizes, row_bytes
+from ...replay.schedule import Schedule
+from ...replay.sources import TransitionReplay
+from ..diagnostics.machine import cores, memory_bytes
+from ..options.config import Config
+
+# A checkpoint holds four numbers for each, and must stay under the limit on stored files.
+MAX_PARAMETERS = 50_000_000
+_CHILD_BYTES = 150e6
+_INSTANCE_BYTES = 500e6  # Python, an engine and numba while it compiles
+_GYM_ENV_BYTES = 10e3
+_TORCH_BYTES = 250e6
+_WIDE = 20_000  # inputs or outputs
+
+
+class Memory(NamedTuple):
+    """The MB that each role reserves on a cluster."""
+
+    actor: int
+    queue: int
+    server: int
+
+
+def _step_bytes(config: Config, net: Network, sizes: Sizes) -> int:
+    limit = MAX_PARAMETERS * 4 // 5 if algorithm_of(config).targets else MAX_PARAMETERS
+    if max(config.hidden, default=0) > limit or net.size > limit:
+        raise InputError(
+            f"The network is too large: the limit is {limit:,} parameters. Choose "
+            + ("another model, or smaller images." if net.module else "smaller hidden layers.")
+        )
+    return row_bytes(sizes)
+
+
+def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: str) -> None:
+    """Cloning holds a whole dataset, and twice over while it reads it."""
+    total, limit = steps * (2 * _step_bytes(config, net, sizes) + 100), memory_bytes()
+    if total > limit:
+        raise InputError(
+            f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here "
+            f"is {limit / 1e9:,.1f} GB. Make a smaller one with Minari."
+        )
+
+
+def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tuple[int, int]:
+    """The most steps that a replay buffer will keep, and that a batch will bring it."""
+    batch = schedule.batch_size + schedule.actors * rollouts.envs * rollouts.room
+    # A run that stops at its steps, after one more batch, needs no room for more.
+    kept = min(config.replay_size, config.steps + batch) if config.steps else config.replay_size
+    return kept, batch
+
+
+def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
+    """Where a space is what makes a network or a batch too large, blame that and no option."""
+    coded = [p for p in parts_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
+    one_hot = sum(flatdim(part.space) for part in coded)
+    too_large = net.size > MAX_PARAMETERS
+    if one_hot > _WIDE and (too_large or 16 * one_hot * config.batch_size > memory_bytes()):
+        part = max(coded, key=lambda part: flatdim(part.space))
+        raise InputError(
+            f"The {part.name} is {part.space}, which takes an input for each value: "
+            f"{flatdim(part.space):,} are too many. If it is a quantity, declare it as a Box. If "
+            "it numbers states, observe a state's features, as a MultiDiscrete or a Box."
+        )
+    if net.head.outputs > _WIDE and too_large:
+        raise InputError(
+            f"The action space {actions} takes an output for each choice: {net.head.outputs:,} are "
+            "too many. If it is a quantity, declare it as a Box. If it numbers combinations, "
+            "declare their parts as a MultiDiscrete."
+        )
+
+
+def estimate_memory(
+    config: Config, net: Network, rollouts: RolloutSpec, schedule: Schedule
+) -> Memory:
+    """Add up the buffers at their fullest."""
+    actors, queue_size = schedule.actors, config.queue_size or 0
+    step = _step_bytes(config, net, rollouts.sizes)
+    trajectory = rollouts.envs * rollouts.room * step
+    batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
+    held = config.lag + 2 if schedule.barrier else 1
+    child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
+    child += _TORCH_BYTES if net.module else 0
+    actor_model = 8 * net.size + 4 * (rollouts.envs if net.module else TILE) * net.units
+    here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
+    # Each of these follows from the others, unless it is given.
+    length = "episode_cap" if rollouts.whole_episodes else "unroll"
+    long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
+    sizes = length if long else "batch_size, envs_per_actor or actors"
+    replay, buffer, drawn = algorithm_of(config).replay(), 0.0, 0.0
+    if replay:
+        final_obs = step * min(2 / rollouts.unroll, 1)
+        buffer = sum(replay_room(config, rollouts, schedule)) * (step + INDEX_BYTES + final_obs)
+    minibatch = config.batch_size
+    if isinstance(replay, TransitionReplay):  # they are copied a few times on their way
+        minibatch, drawn = replay.size, (replay.rows(batch // step) + replay.size) * (8 * step + 64)
+    shards = shard_count(minibatch, 1, net.size)
+    tiles = 8 * TILE * net.units * min(shards, cores())
+    learner = 4 * net.size * (config.lag + shards + 16) + tiles
+    # The learner's tape has nine states' worth for each step, and an actor's rollout two.
+    states = 4 * net.state_size * (9 * config.batch_size + 2 * here * rollouts.envs * rollouts.room)
+    needs = {
+        sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
+        "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
+        "replay_size": buffer,
+        "replay_ratio, sample_size or batch_size": drawn,
+        ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
+        "actors or envs_per_actor": here * child,
+    }
+    total, limit = sum(needs.values()), memory_bytes()
+    if total > limit:
+        raise InputError(
+            f"These settings need about {total / 1e9:,.1f} GB of memory, but the limit here is "
+            f"{limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
+        )
+    # Each blocked push holds a trajectory, and each pull a copy of the weights.
+    roles = (
+        4 * trajectory + actor_model + 2 * child,
+        (queue_size + actors) * trajectory + 2 * batch,
+        4 * net.size * (config.lag + 2 + actors),
+    )
+    actor, queue, server = (round((_INSTANCE_BYTES + role) / 1e6) for role in roles)
+    return Memory(config.actor_memory or actor, queue, server)

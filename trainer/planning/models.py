@@ -1,0 +1,102 @@
+"""Chooses the network and the default presets for a task's spaces."""
+
+from importlib.util import find_spec
+
+from gymnasium import spaces
+from msgspec.structs import replace
+
+from ...core.errors import InputError
+from ...core.imports import need
+from ...learner.algorithm import algorithm_named, algorithm_of
+from ...policy.model_classes import MLPS
+from ...policy.network import Blueprint, Network
+from ...policy.parts.module import Module
+from ...policy.spaces import Space, action_layout, measured, observation_size
+from ...policy.spaces.images import (
+    LARGE_SIDE,
+    Geometry,
+    holds_bytes,
+    is_image,
+    kind_of_image,
+    pixel_scale,
+)
+from ..options.config import Config
+
+
+def preset_kinds(config: Config, observations: Space, actions: Space, cheap: bool) -> list[str]:
+    """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
+    pixels = is_image(observations) and config.images != "grid"
+    kinds = {
+        "_default": True,
+        "_gymnasium": not (cheap or pixels),
+        "_one_hot": not measured(observations).any(),
+        "_masked": config.action_mask,
+        "_continuous": action_layout(actions).stds > 0,
+        "_images": pixels and algorithm_named(config.algo).takes_modules,
+    }
+    return [kind for kind, applies in kinds.items() if applies]
+
+
+def kind_of_images(config: Config, observations: Space) -> str:
+    """What `auto` stands for."""
+    if config.images != "auto":
+        return config.images
+    kind = kind_of_image(observations)
+    has_cnn = algorithm_named(config.algo).takes_modules and find_spec("torch")
+    uses_mlp = config.model in MLPS or (config.model == "auto" and not has_cnn)
+    return "grid" if kind == "either" and uses_mlp else kind
+
+
+def chosen_model(config: Config, observations: Space, compiled: bool = False) -> str:
+    """What `auto` stands for."""
+    if config.model != "auto":
+        return config.model
+    if compiled or config.images == "grid" or not is_image(observations):
+        return "mlp"
+    if not algorithm_named(config.algo).takes_modules:
+        raise InputError(
+            f"{config.algo} has no CNN for images. Use --algo ppo or, for Box actions, --model mlp."
+        )
+    need("torch", "Learning from images, unless you give --model mlp,")
+    large = Geometry.of(observations.shape or ()).side >= LARGE_SIDE
+    return "nature-cnn" if large else "small-cnn"
+
+
+def network_of(config: Config, observations: Space, actions: Space, compiled: bool) -> Network:
+    """Refuses what the algorithm cannot do, a model that does not work, and a missing device."""
+    algorithm, inputs = algorithm_of(config), observation_size(observations)
+    algorithm.check(actions)
+    blueprint = Blueprint(
+        inputs=inputs,
+        layout=action_layout(actions),
+        hidden=config.hidden,
+        activation=config.activation,
+        recurrent=config.recurrent,
+        masked=config.action_mask,
+    )
+    if config.uses_torch:
+        need("torch", "This --model, --device or --precision")
+        from ...policy.parts.pytorch.backend import choose_device, measure
+
+        choose_device(config.device, config.precision)
+    if config.uses_torch and config.model not in MLPS:
+        shape = observations.shape if isinstance(observations, spaces.Box) else ()
+        scale = pixel_scale(observations) if config.images == "pixels" else None
+        pooled = config.images == "either" and holds_bytes(observations)
+        module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled)
+        blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
+    network = algorithm.network(blueprint)
+    if network.module:
+        network = replace(network, parts=(measure(network.module), *network.parts[1:]))
+    return replace(network, byte_inputs=holds_bytes(observations) and not compiled)
+
+
+def describe_model(config: Config) -> str:
+    """A clause for the first line of a run, or nothing if it is the plain case."""
+    auto = "auto chose " if config.device == "auto" else ""
+    if not config.uses_torch:
+        return "; device auto chose cpu, as for any compiled MLP" if auto else ""
+    from ...policy.parts.pytorch.backend import choose_device
+
+    chosen = choose_device(config.device, config.precision)
+    return f"; {config.model} in PyTorch, device {auto}{chosen}"

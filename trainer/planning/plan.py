@@ -1,0 +1,175 @@
+"""The plan of a run: a resolved config, in the forms that the roles take."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ...actors.collector import RolloutSpec
+from ...actors.delay import Delay
+from ...actors.envs.arguments import with_booleans
+from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
+from ...actors.envs.task import Task, describe
+from ...core.errors import InputError, warn
+from ...learner.algorithm import Algorithm, algorithm_of
+from ...policy.model_classes import MLPS
+from ...policy.network import Network
+from ...policy.stored import StoredPolicy
+from ...policy.weights import Weights, same_policy
+from ...replay.queue import PATIENCE, QueueRules
+from ...replay.schedule import Schedule
+from ..options.config import Config
+from ..progress.returns import Target
+from ..storage.folder import RunFolder
+from ..storage.logs import check_extras
+from .memory import Memory, check_widths, estimate_memory
+from .models import describe_model, network_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Only what assembles a run takes all of it. Each role takes its own part."""
+
+    config: Config
+    network: Network
+    rollouts: RolloutSpec
+    schedule: Schedule
+    delay: Delay
+    queue: QueueRules
+    memory: Memory
+    warnings: tuple[str, ...] = ()
+    measured_target: Target | None = None  # an experiment's, which stops no run
+
+    @classmethod
+    def of(cls, config: Config, task: Task) -> "Plan":
+        """The plan of a config that `resolve` has filled in."""
+        actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
+        if not (actors and envs and queue_size and config.episode_cap):
+            raise InputError("The run's config.toml has lost some of its values.")
+        check_extras(config)
+        algorithm = algorithm_of(config)
+        episodic = algorithm.whole_episodes
+        network = network_of(config, *task.spaces, compiled=task.compiled is not None)
+        unroll = config.episode_cap if episodic else config.unroll
+        acting, explore = algorithm.for_actors(network), algorithm.exploration(network)
+        rollouts = RolloutSpec(task, acting, explore, envs, unroll, episodic, config.gamma)
+        size = None if episodic else envs * unroll
+        schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
+        check_widths(config, network, *task.spaces)
+        memory = estimate_memory(config, network, rollouts, schedule)
+        delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
+        # Each waiting actor calls again after this long. Together they must not crowd out the rest.
+        patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
+        drop = config.queue_full == "drop-oldest"
+        queue = QueueRules(queue_size, drop, config.max_staleness, patience)
+        return cls(config, network, rollouts, schedule, delay, queue, memory)
+
+    @property
+    def task(self) -> Task:
+        """The environment."""
+        return self.rollouts.task
+
+    @property
+    def environments(self) -> int:
+        """Those of all actors."""
+        return self.schedule.actors * self.rollouts.envs
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """With its settings."""
+        return algorithm_of(self.config)
+
+    @property
+    def target(self) -> Target | None:
+        """What counts as solved, whether or not it stops the run."""
+        given, task = self.config.target_return, self.task
+        if given is None and self.measured_target:
+            return self.measured_target
+        if task.threshold is None or given not in (None, task.threshold):
+            return None if given is None else Target(given)
+        if not task.has_wrappers:
+            return Target(task.threshold)
+        return Target(task.threshold, of_task=True, of_wrapped=task.registered_with_wrappers)
+
+    def description(self) -> str:
+        """What is about to be trained, in a line."""
+        config, task = self.config, self.task
+        changers = " and ".join(task.reward_wrappers)
+        return (
+            f"Training {task.factory.name} ({task.note}) with {config.algo}, {config.mode}, "
+            f"{self.schedule.actors} x {self.rollouts.envs} environments"
+            + describe_model(config)
+            + (f"; simulated: {config.simulated()}" if config.simulated() else "")
+            + (f"; returns are as {changers} changes them" if changers else "")
+        )
+
+    def first_policy(self) -> StoredPolicy | None:
+        """The policy that `init` names."""
+        if not (run := self.config.init):
+            return None
+        policy, task = RunFolder(run).policy(), self.task
+        policy.check_fits(task.factory.name, task.spaces)
+        theirs, ours = policy.network, self.network
+        if theirs.head.draw is not ours.head.draw:
+            raise InputError(
+                f"{self.config.algo} cannot start from {run}, whose policy would act differently: "
+                "its algorithm makes actions of a network's outputs in another way. Leave out "
+                "--algo, or start without --init."
+            )
+        if not same_policy(theirs, ours):
+            raise InputError(
+                f"{run} has another network. With --init, leave model, hidden, recurrent and "
+                "activation unset."
+            )
+        if theirs.head.masked and not ours.head.masked:
+            raise InputError(
+                f"{run} was trained with action masks, and would act differently without them. "
+                "With --init, leave action_mask unset."
+            )
+        if self.config.normalize_obs and not RunFolder(run).config().normalize_obs:
+            raise InputError(
+                f"{run} reads its observations as they are, and would act differently on "
+                "normalised ones. With --init, leave normalize_obs unset."
+            )
+        return policy
+
+    def policy(self, weights: Weights) -> StoredPolicy:
+        """A version, with all that it takes to act."""
+        return StoredPolicy.of(self.task.spaces, self.network, weights)
+
+
+def played_on(config: Config, env: EnvSource | None) -> Config:
+    """A run's arguments belong to its own id, or to a function that stands in for it."""
+    if not isinstance(env, str) or same_id(config.env, env):
+        return config
+    if config.env_args:
+        warn(f"{env} keeps its own arguments, not the run's: {', '.join(config.env_args)}.")
+    return config.model_copy(update={"env": env, "env_args": {}})
+
+
+def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None) -> Any:
+    """Environment arguments that the user gave, over stored ones."""
+    if not isinstance(given, Mapping):
+        return given  # for the config to refuse
+    return {**stored, **with_booleans(find_source(env) if isinstance(env, str) else env, given)}
+
+
+def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task:
+    """The config's task, made from `env` if that is given."""
+    source = config.env if env is None else env
+    if source is None:
+        raise InputError(
+            "No environment is named. Give its id (to `eval` and `record`, as --env) or, for a run "
+            "that was trained from a function, pass that function as `env=` in Python."
+        )
+    arguments, wrappers = preprocessed(config.preprocess, config.env_args)
+    factory = EnvFactory.of(source, arguments, [*wrappers, *config.wrappers], config.frame_stack)
+    # A compiled rollout cannot call PyTorch.
+    may_compile = config.native and config.model in ("auto", *MLPS)
+    try:
+        travels = config.engine != "embedded"
+        task = describe(factory, may_compile, travels, config.hang_seconds, first_index)
+    except InputError as error:
+        if config.preprocess == "none":
+            raise
+        raise type(error)(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
+    return task.asking_for(config.action_mask, config.info_keys())

@@ -1,0 +1,74 @@
+"""Tuned settings, as TOML files.
+
+A file's top-level keys always hold. A `[compiled]` table overrides them for a compiled environment,
+and one named after an algorithm overrides both. A file named after an environment's id, or its
+namespace, is used for that environment. Each key is an option, except `longest_unroll`, up to which
+an unroll that the user has not set may grow.
+"""
+
+import tomllib
+from importlib import resources
+from typing import Any
+
+from ....core.errors import InputError, suggestion
+
+_FILES = resources.files(__name__)
+# These change the environment, so they must be known before it is made.
+_SHAPING = ("preprocess", "frame_stack")
+# A task's own preset was tuned without these.
+_UNTUNED = ("_gymnasium", "_one_hot", "_masked")
+
+
+def names() -> list[str]:
+    """The presets that can be asked for. Those that start with _ are defaults."""
+    stems = (file.name.removesuffix(".toml") for file in _FILES.iterdir() if ".toml" in file.name)
+    return [*sorted(stem for stem in stems if not stem.startswith("_")), "none"]
+
+
+def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
+    """What the preset does to the environment."""
+    return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
+
+
+def layered(
+    preset: str | None,
+    env_id: str | None,
+    kinds: list[str],
+    algo: str | None,
+    compiled: bool = False,
+    recurrent: bool = False,
+) -> tuple[dict[str, Any], int]:
+    """The defaults for the algorithm and the spaces under the preset, and the `longest_unroll`."""
+    from ....learner.algorithm import algorithm_named  # late, for a quick --help
+
+    own = _own(preset, env_id)
+    algo = algo or own.get("algo", "impala")
+    tuned = any(key == algo or not isinstance(value, dict) for key, value in own.items())
+    tables = [_read(kind) for kind in kinds if not (tuned and kind in _UNTUNED)]
+    tables += [dict(algorithm_named(algo).defaults), own]
+    if recurrent and "_images" not in kinds:
+        tables.append(_read("_recurrent"))
+    options: dict[str, Any] = {}
+    for table in tables:
+        options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
+        options |= table.get("compiled", {}) if compiled else {}
+        options |= table.get(algo, {})
+    longest = options.pop("longest_unroll", 0)
+    return {key: value for key, value in options.items() if key not in _SHAPING}, longest
+
+
+def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:
+    known = names()
+    preset = (
+        {name.lower(): name for name in known}.get(str(preset).lower(), preset) if preset else None
+    )
+    if preset is not None and preset not in known:
+        hint = suggestion(preset, known)
+        raise InputError(f"Unknown preset {preset!r}.{hint} There are: {', '.join(known)}.")
+    family = (env_id or "").partition("/")[0]
+    chosen = preset or (family if family in known else "none")
+    return {} if chosen == "none" else _read(chosen)
+
+
+def _read(stem: str) -> dict[str, Any]:
+    return tomllib.loads((_FILES / f"{stem}.toml").read_text("utf-8"))

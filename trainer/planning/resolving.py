@@ -1,0 +1,181 @@
+"""From what the user gave to a plan: every default filled in, every size checked."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...actors.envs.factory import EnvSource, find_source, same_id
+from ...actors.envs.task import Task
+from ...core.errors import InputError
+from ...core.options import declared
+from ...learner.algorithm import algorithm_named
+from ..options.checking import validate
+from ..options.config import STOPS, Config
+from ..options.files import options_in, read_table
+from ..storage.folder import RunFolder
+from ..storage.trust import check_stored, is_in_run
+from . import presets
+from .cores import default_actors
+from .models import chosen_model, kind_of_images, preset_kinds
+from .plan import Plan, task_of, with_arguments
+from .unused import unused_options
+
+_ENVIRONMENT, _NETWORK = (
+    tuple(name for name, option in declared(Config).items() if option.inherited == part)
+    for part in ("environment", "network")
+)
+# These choose the environment and its preset, so they are checked before the rest.
+_FIRST_OPTIONS = (
+    *_ENVIRONMENT,
+    *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
+)
+
+
+def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
+    """A file's options, and whether a run wrote it, with every option whether it applies or not."""
+    table = {} if file is None else read_table(Path(file))
+    filed = options_in(table, str(file))
+    if "algo" in filed:  # a clone's config.toml names the algorithm that made it
+        algo = validate({"algo": filed["algo"]}).algo
+        filed["algo"] = algorithm_named(algo).fine_tuned_by or algo
+    return filed, "format" in table
+
+
+def resolve(
+    env: EnvSource | None,
+    options: Mapping[str, Any],
+    preset: str | None = None,
+    file: str | Path | None = None,
+    trust: bool = False,
+) -> Plan:
+    """Layer the defaults, the preset, the file and `options`, in that order."""
+    filed, stored_by_run = filed_options(file)
+    given = {**filed, **options}
+    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
+        given["env_args"] = filed["env_args"] | options["env_args"]
+    filed_preset = given.pop("preset", None)
+    preset = preset or (None if filed_preset is None else str(filed_preset))
+    if isinstance(env, str) and _names_another(given.get("env"), env):
+        given["env_args"] = options.get("env_args", {})  # the file's are another environment's
+    if env is not None:
+        given["env"] = env if isinstance(env, str) else None
+
+    typed, inherited = set(options if stored_by_run else given), _inherited(given)
+    if not trust:
+        if file is not None and (stored_by_run or is_in_run(Path(file))):
+            _check_stored(file, filed, env, options)
+        _check_stored(given.get("init"), inherited, env, given)
+    given = inherited | given
+    # A function makes the environment as the user wants it, unless a preset is asked for.
+    named = validate({"env": given.get("env")}).env
+    stored, source = inherited.get("env_args", {}), named or env
+    given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
+    given = presets.shaping(preset, named and getattr(find_source(named), "id", None)) | given
+
+    first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
+    task = task_of(first, env)
+    if task.normalises:
+        raise InputError(
+            f"{task.factory.name} is wrapped in {task.normalises}, whose statistics would differ "
+            "in each copy and be missing from the saved policy. Leave it out, with any wrapper "
+            "that clips its results: yimpala normalises observations itself, and saves how."
+        )
+    if run := validate({"init": given.get("init")}).init:
+        task = task.read_like(RunFolder(run).policy().known_spaces[0])
+    given["images"] = kind_of_images(first, task.observation_space)
+    kinds = preset_kinds(
+        first.model_copy(update={"images": given["images"]}),
+        *task.spaces,
+        cheap=bool(task.compiled or task.vector_size),
+    )
+    algo = first.algo if "algo" in given else None
+    tuned, longest = presets.layered(
+        preset, task.id, kinds, algo, bool(task.compiled), bool(first.recurrent)
+    )
+    config = validate(tuned | given)
+    if algorithm_named(config.algo).fine_tuned_by:
+        raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
+    model = chosen_model(config, task.observation_space, task.compiled is not None)
+    config = config.model_copy(update={"model": model})
+    if not ("unroll" in given or config.envs_per_actor or config.step_delay):
+        config = _with_fewer_envs(config, task, longest)
+    derived = _sizes(config, task, given)
+    if all(getattr(config, stop) is None for stop in STOPS):
+        target = None if "target_return" in given else task.threshold  # given as "none"
+        derived |= {"steps": config.budget, "target_return": target}
+    if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+        # A short run is then the start of a full one, and can be resumed into it.
+        derived["lr_horizon"] = max(steps, config.budget)
+    derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
+    plan = Plan.of(validate(dict(config) | derived), task)
+    plan.first_policy()
+    return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned))
+
+
+def _check_stored(
+    origin: object, stored: Mapping[str, Any], env: EnvSource | None, over: Mapping[str, Any]
+) -> None:
+    """Check those of a run's options that the user's own do not replace."""
+    names = {"env", "env_args", "wrappers", "model", "address"} & stored.keys()
+    used = dict(validate({name: stored[name] for name in names - {"address"}}))
+    used["address"] = None if stored.get("address") == "none" else stored.get("address")
+    replaced = over.keys() - {"env_args"} | ({"env"} if env is not None else set())
+    if isinstance(arguments := over.get("env_args"), Mapping):
+        used["env_args"] = {n: x for n, x in used["env_args"].items() if n not in arguments}
+    if names:
+        check_stored(origin, {name: used[name] for name in names - replaced})
+
+
+def _names_another(named: object, env: str) -> bool:
+    return isinstance(named, str) and named != "none" and not same_id(named, env)
+
+
+def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With `init`: that run's network and, unless another is named, its environment."""
+    if not (run := validate({"init": given.get("init")}).init):
+        return {}
+    source = RunFolder(run).config()
+    env = given.get("env", source.env)
+    own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
+    names = _NETWORK + _ENVIRONMENT if own else _NETWORK
+    network = RunFolder(run).policy().network
+    if network.head.masked:
+        names += ("action_mask",)
+    if network.critics:  # other algorithms have another head, and critics are in those units
+        names += ("algo", "normalize_rewards")
+    return {name: getattr(source, name) for name in names}
+
+
+def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
+    """Once the actors are counted, let unrolls grow up to `longest` in place of more environments.
+
+    Those with a time limit stay in step, so short unrolls show a batch one phase of the episode.
+    """
+    actors = config.actors or default_actors(config, task)
+    unroll = max(min(config.fresh_size // actors, longest), config.unroll)
+    return config.model_copy(update={"actors": actors, "unroll": unroll})
+
+
+def _sizes(config: Config, task: Task, given: Collection[str]) -> dict[str, Any]:
+    """Sizes such that a batch is one trajectory of each actor, however many there are."""
+    actors = config.actors or default_actors(config, task)
+    if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
+        raise InputError(
+            f"envs_per_actor is {config.envs_per_actor}, but {task.factory.name} makes a vector "
+            f"of {task.vector_size} environments. Leave it unset."
+        )
+    # A simulated delay is per batch of environments: shrinking those would undo more actors.
+    sharers = 2 if config.step_delay else actors
+    share = -(-config.fresh_size // (sharers * config.unroll))
+    envs = task.vector_size or config.envs_per_actor or share
+    sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
+    unroll = config.unroll
+    if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
+        # A larger batch would mean fewer versions.
+        sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
+    if "batch_size" not in given:
+        one_each = actors * envs * unroll
+        if one_each > config.fresh_size:
+            sizes["batch_size"] = int(one_each / (1 - config.replay_share))
+    return sizes

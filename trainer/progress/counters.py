@@ -1,0 +1,112 @@
+"""What a run has achieved and counted. It is part of every checkpoint."""
+
+from typing import Any
+
+import msgspec
+
+from ...actors.status import ActorUsage
+from ...learner.loop import LearnerTime
+from ...policy.weights import Weights
+from ...replay.roles import EnvCall
+from .milestones import Milestone, thinned
+from .peak import Peak
+from .returns import MIN_EPISODES, ReturnWindow
+
+
+class SampleCounts(msgspec.Struct, frozen=True):
+    """What became of the steps that the actors sent."""
+
+    sent: int = 0
+    trained: int = 0
+    dropped: int = 0
+    unconsumed: int = 0
+    lost: int = 0
+
+
+class Score(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An evaluation during training."""
+
+    env_steps: int
+    mean_return: float
+    mean_length: float | None = None
+    info: dict[str, float] = msgspec.field(default_factory=dict)
+    task_return: float | None = None
+    cut_episodes: int = 0
+
+
+class Progress(msgspec.Struct):
+    """What the batches so far have brought. `Tracker` writes it."""
+
+    window: ReturnWindow
+    milestones: list[Milestone]
+    episodes: int = 0
+    train_seconds: float = 0.0
+    target: float | None = None
+    steps_to_target: int | None = None
+    seconds_to_target: float | None = None
+    samples: SampleCounts = SampleCounts()
+    peak: Peak | None = None
+    stopped_seconds: float = 0.0  # the training time at which it last stopped, waits included
+    # The seconds over which the machine was watched, and the core-seconds that others took.
+    watched_seconds: float = 0.0
+    taken_seconds: float = 0.0
+    max_depth: int = 0
+    # Each actor's `Snapshot`, as last trained on, in msgpack.
+    snapshots: dict[int, bytes] = msgspec.field(default_factory=dict)
+
+
+class ActorHistory(msgspec.Struct):
+    """What the actors have done and suffered. `Supervisor` writes it."""
+
+    usage: ActorUsage = msgspec.field(default_factory=ActorUsage)
+    hosts: dict[str, int] = msgspec.field(default_factory=dict)  # steps collected on each
+    recoveries: int = 0  # of the server and the queue
+    restarts: dict[int, int] = msgspec.field(default_factory=dict)  # by actor
+
+
+class Evaluations(msgspec.Struct):
+    """The scores during training. `PeriodicEvaluator` writes it."""
+
+    last: Score | None = None
+    best: Score | None = None
+    best_weights: Weights | None = None
+    outdated: bool = False  # `best` was scored on another task, and is yet to be scored on this
+
+
+class Requests(msgspec.Struct):
+    """What `on_update` has asked for. `RunHandle` writes it."""
+
+    calls: list[EnvCall] = msgspec.field(default_factory=list)
+    logged: dict[str, float] = msgspec.field(default_factory=dict)  # the latest of each name
+
+
+class Change(msgspec.Struct, frozen=True):
+    """What one resume changed. Each option has its `old` and its `new` value."""
+
+    env_steps: int
+    options: dict[str, dict[str, Any]]
+
+
+class Resumes(msgspec.Struct):
+    """What a run's resumes have made of it. `resuming.py` writes it."""
+
+    task: str | None = None  # the fingerprint of the task that the scores are of
+    changes: list[Change] = msgspec.field(default_factory=list)
+    past_target: bool = False  # it had met its target, and was asked to train on
+
+
+class Counters(msgspec.Struct, frozen=True):
+    """Those of the whole run, over all its resumes. Each part has one writer."""
+
+    progress: Progress
+    actors: ActorHistory = msgspec.field(default_factory=ActorHistory)
+    evaluations: Evaluations = msgspec.field(default_factory=Evaluations)
+    learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)  # by the `Stopwatch`
+    requests: Requests = msgspec.field(default_factory=Requests)
+    resumes: Resumes = msgspec.field(default_factory=Resumes)
+
+    @classmethod
+    def first(cls, weights: Weights, environments: int, task: str) -> "Counters":
+        """Those of a new run."""
+        window = ReturnWindow(max(MIN_EPISODES, environments))
+        return cls(Progress(window, thinned([Milestone(weights, 0, None)])), resumes=Resumes(task))

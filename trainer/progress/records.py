@@ -1,0 +1,147 @@
+"""What a run tells of itself: its metrics rows and its summary. Users get them as dicts.
+
+A field has a default if an earlier release did not write it.
+"""
+
+import functools
+from typing import Literal
+
+import msgspec
+
+from ...learner.algorithm import algorithm_named
+from ...learner.staleness import StalenessSummary
+from ..diagnostics.forecast import Saturation, Times, Usage
+from .counters import Change, SampleCounts, Score
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    """Those that a metrics row and the summary share."""
+
+    simulated: str | None
+    env_steps: int
+    updates: int
+    gradient_steps: int
+    episodes: int
+    train_seconds: float
+    recent_episodes: int | None = None  # that the next four cover
+    mean_return: float | None
+    task_return: float | None = None
+    mean_length: float | None = None
+    info: dict[str, float | None] = {}
+    logged: dict[str, float | None] = {}
+    last_eval: Score | None
+    actor_restarts: int
+    collected_steps: int
+    time: Times
+
+
+class Row(Figures, frozen=True, kw_only=True):
+    """A line of metrics.jsonl. Its own figures cover the updates since the line before."""
+
+    steps_per_second: float | None
+    min_return: float | None
+    max_return: float | None
+    staleness_mean: float
+    staleness_max: int
+    replay_staleness: float | None = None
+    queue_depth: int
+    policy_loss: float | None
+    value_loss: float | None
+    entropy: float | None
+    kl: float | None
+    clip_fraction: float | None
+    explained_variance: float | None
+    mean_rho: float | None
+    grad_norm: float | None
+    lr: float
+
+
+@functools.cache
+def row_type(algo: str) -> type[Row]:
+    """With the algorithm's own figures."""
+    fields = [(name, float | None, None) for name in algorithm_named(algo).figures]
+    return msgspec.defstruct("Row", fields, bases=(Row,), kw_only=True)  # type: ignore[return-value]
+
+
+class TaskSummary(msgspec.Struct, frozen=True):
+    name: str | None = None
+    fingerprint: str | None = None
+    reward_wrappers: list[str] = []
+
+
+class PeakSummary(msgspec.Struct, frozen=True):
+    env_steps: int
+    mean_return: float
+
+
+class ReplaySummary(msgspec.Struct, frozen=True):
+    samples: int
+    staleness: StalenessSummary
+
+
+class QueueSummary(msgspec.Struct, frozen=True):
+    capacity: int
+    depth: int
+    max_depth: int
+
+
+class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
+    """A run so far. summary.json is this, as of the last checkpoint."""
+
+    format: int
+    run: str
+    status: Status
+    diverged: bool = False
+    env: str
+    task: TaskSummary = msgspec.field(default_factory=TaskSummary)
+    changes: list[Change] = []
+    native: bool
+    algo: str
+    mode: str
+    engine: str
+    actors: int
+    hosts: dict[str, int]
+    recoveries: int
+    steps_per_second: float
+    startup_seconds: float
+    cores: int | None = None
+    cores_busy: float | None = None
+    cores_taken: float | None = None
+    saturation: Saturation | None = None
+    target_return: float | None
+    target_of: Literal["mean_return", "task_return"] = "mean_return"
+    solved: bool
+    steps_to_target: int | None
+    seconds_to_target: float | None
+    best_eval: Score | None
+    peak: PeakSummary | None = None
+    weights_sha256: str
+    staleness: StalenessSummary
+    replay: ReplaySummary
+    queue: QueueSummary
+    samples: SampleCounts
+
+    def usage(self) -> Usage | None:
+        """What `advice` goes by, once it has been measured."""
+        return msgspec.convert(self, Usage, from_attributes=True) if self.saturation else None
+
+
+class CloneSummary(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="clone"):
+    """The summary.json of a policy that was cloned from a dataset."""
+
+    format: int
+    run: str
+    status: Status
+    dataset: str
+    dataset_episodes: int
+    dataset_steps: int
+    dataset_return: float
+    epochs: int
+    train_seconds: float
+    loss: float | None
+    mean_return: float | None
+    cut_episodes: int = 0
+    normalized_score: float | None
+    weights_sha256: str

@@ -1,0 +1,1 @@
+"""The driver of a run, and what it does after each update."""

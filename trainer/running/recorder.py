@@ -1,0 +1,165 @@
+"""Writes a run down, as metrics rows, summaries and checkpoints."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from ...learner.learner import Learner, LearnerState
+from ...learner.staleness import Staleness, count_batch
+from ...policy.stored import StoredPolicy
+from ...replay.sources import Batch
+from ..diagnostics.machine import cores
+from ..planning.plan import Plan
+from ..progress import records
+from ..progress.milestones import Milestone, thinned
+from ..progress.records import Row, Status, Summary
+from ..storage.folder import Checkpoint, RunFolder
+from ..storage.metrics import MetricsLog
+from ..storage.migrations import SUMMARY_FORMAT
+from ..storage.replay_store import ReplayStore
+from .tracker import Tracker
+
+
+class Recorder:
+    """Of the counters, it writes only the milestones."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        learner: Learner,
+        tracker: Tracker,
+        store: ReplayStore | None,
+    ) -> None:
+        self._plan, self._folder, self._learner, self._store = plan, folder, learner, store
+        self._tracker, self._progress = tracker, tracker.counters.progress
+        self._policy, self._cores = plan.policy(learner.state.weights), cores()
+        self._unseen_rows: list[Row] = []
+        self._saved_seconds = seconds = self._progress.train_seconds
+        self._log = MetricsLog(folder.metrics_file, learner.state.weights.version, seconds)
+        self._start_row()
+
+    def add(self, state: LearnerState, batch: Batch) -> None:
+        """Count a batch into the next row."""
+        count_batch(batch, state.weights.version - 1, self._recent, self._recent_replay)
+
+    def log_if_due(self, state: LearnerState, _: Batch) -> None:
+        """Add a metrics row, if its time has come."""
+        if self._log.due(state.weights.version, self._progress.train_seconds):
+            self._write_row()
+
+    def save_if_due(self, *_: object) -> None:
+        """Write a checkpoint, if its time has come."""
+        if self._tracker.seconds - self._saved_seconds >= self._plan.config.checkpoint_seconds:
+            self.save("running")
+
+    def row(self) -> Row:
+        """The metrics row of the present version, whether or not it is written."""
+        figures, recent, replayed = (
+            asdict(self._tracker.figures()),
+            self._recent,
+            self._recent_replay,
+        )
+        if not recent.samples:  # it has just been
+            return replace(self._last_row, **figures)
+        batches = self._tracker.returns().batches
+        diagnostics: dict[str, Any] = self._learner.diagnostics()
+        return records.row_type(self._plan.config.algo)(
+            **figures,
+            **diagnostics,
+            steps_per_second=recent.samples / (self._progress.train_seconds - self._row_seconds),
+            min_return=min((batch.low for batch in batches), default=None),
+            max_return=max((batch.high for batch in batches), default=None),
+            staleness_mean=recent.mean,
+            staleness_max=recent.max,
+            replay_staleness=replayed.mean if replayed.samples else None,
+            queue_depth=self._tracker.depth_at_update,
+        )
+
+    def policy(self) -> StoredPolicy:
+        """The present version."""
+        return self._policy.with_weights(self._learner.state.weights)
+
+    def new_rows(self) -> Iterator[Row]:
+        """The metrics rows that nobody has asked for yet."""
+        while self._unseen_rows:
+            yield self._unseen_rows.pop(0)
+
+    def save(self, status: Status) -> None:
+        """Write a checkpoint, the policy and the summary."""
+        state = self._learner.state
+        if state.weights.version > self._log.version:
+            self._write_row()
+        self._log.sync()
+        segments = self._store.save(state.weights.version) if self._store else ()
+        checkpoint = Checkpoint(state, self._tracker.counters, self.policy(), segments)
+        self._folder.save(checkpoint, self.summary(status), self._plan.config.keep_checkpoints)
+        if self._store:
+            self._store.prune()
+        self._saved_seconds = max(self._tracker.seconds, self._progress.train_seconds)
+
+    def close(self) -> None:
+        """Close the metrics file."""
+        self._log.close()
+
+    def summary(self, status: Status) -> Summary:
+        """The run so far."""
+        plan, tracker, progress, state = (
+            self._plan,
+            self._tracker,
+            self._progress,
+            self._learner.state,
+        )
+        config, task, counters = plan.config, plan.task, tracker.counters
+        seconds, watched, peak = progress.train_seconds, progress.watched_seconds, progress.peak
+        replayed = state.replay_staleness
+        return Summary(
+            **asdict(tracker.figures()),
+            format=SUMMARY_FORMAT.version,
+            run=str(self._folder.path),
+            status=status,
+            diverged=tracker.diverged,
+            env=task.factory.name,
+            task=records.TaskSummary(task.title, counters.resumes.task, list(task.reward_wrappers)),
+            changes=counters.resumes.changes,
+            native=task.compiled is not None,
+            algo=config.algo,
+            mode=config.mode,
+            engine=config.engine,
+            actors=plan.schedule.actors,
+            hosts=counters.actors.hosts,
+            recoveries=counters.actors.recoveries,
+            steps_per_second=state.env_steps / seconds if seconds else 0.0,
+            startup_seconds=tracker.startup_seconds,
+            cores=self._cores,
+            cores_busy=tracker.load.own if tracker.load else None,
+            cores_taken=progress.taken_seconds / watched if watched else None,
+            saturation=tracker.saturation(),
+            target_return=progress.target,
+            target_of="task_return" if plan.target and plan.target.of_task else "mean_return",
+            solved=progress.steps_to_target is not None,
+            steps_to_target=progress.steps_to_target,
+            seconds_to_target=progress.seconds_to_target,
+            best_eval=None if counters.evaluations.outdated else counters.evaluations.best,
+            peak=records.PeakSummary(peak.env_steps, peak.mean_return) if peak else None,
+            weights_sha256=state.weights.sha256(),
+            staleness=state.staleness.summary(),
+            replay=records.ReplaySummary(replayed.samples, replayed.summary()),
+            queue=records.QueueSummary(config.queue_size or 0, tracker.depth, progress.max_depth),
+            samples=progress.samples,
+        )
+
+    def _write_row(self) -> None:
+        row = self._last_row = self.row()
+        self._learner.reset_diagnostics()
+        self._folder.lock.check()
+        self._log.write(row)
+        self._unseen_rows.append(row)
+        latest = Milestone(self._learner.state.weights, row.env_steps, row.mean_return)
+        self._progress.milestones = thinned([*self._progress.milestones, latest])
+        self._start_row()
+
+    def _start_row(self) -> None:
+        self._recent, self._recent_replay = Staleness(), Staleness()
+        self._row_seconds = self._progress.train_seconds

@@ -1,0 +1,133 @@
+"""Follows a run's progress: its time, its returns, its best policy and the fate of its samples."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from ...learner.learner import Learner, LearnerState
+from ...replay.queue import QueueCounts
+from ...replay.sources import Batch
+from ..diagnostics.forecast import Costs, LocalKernels, Saturation, forecast
+from ..diagnostics.machine import Load, LoadMeter
+from ..planning.plan import Plan
+from ..playing.scores import rewards_drift
+from ..progress.counters import Counters, SampleCounts
+from ..progress.peak import PeakFinder
+from ..progress.records import Figures
+from ..progress.returns import Episodes, Returns
+
+
+class Tracker:
+    """Writes `counters.progress`, and only reads the other counters."""
+
+    def __init__(self, plan: Plan, learner: Learner, counters: Counters) -> None:
+        self._plan, self._learner, self.counters = plan, learner, counters
+        self._progress = progress = counters.progress
+        self._keys, self._target = [key.name for key in plan.task.info], plan.target
+        target = self._target.value if self._target else None
+        if progress.target != target:  # reaching another target says nothing of this one
+            progress.target = target
+            progress.steps_to_target = progress.seconds_to_target = None
+        rule = plan.config.best_by, rewards_drift(plan.task.reward_wrappers)
+        self._peaks = PeakFinder(learner.state.weights, plan.environments, *rule)
+        self.at_target, self.diverged = self._solves(), False  # as of the last update
+        self.load: Load | None = None
+        self.startup_seconds, self._origin = 0.0, time.perf_counter()
+        self._before = progress.samples
+        self.count(QueueCounts(), held=0, depth=0)
+        self.depth_at_update = 0  # of the queue, when the learner came for its batch
+
+    @contextlib.contextmanager
+    def training(self, launched: float) -> Iterator[None]:
+        """Training time runs inside this."""
+        self.startup_seconds, meter = time.perf_counter() - launched, LoadMeter()
+        progress, began = self._progress, time.perf_counter()
+        self._origin = began - progress.train_seconds
+        yield
+        progress.stopped_seconds = max(progress.stopped_seconds, self.seconds)
+        self.load, watched = meter.read(), time.perf_counter() - began
+        progress.watched_seconds += watched
+        progress.taken_seconds += watched * self.load.others
+
+    @property
+    def seconds(self) -> float:
+        """Training time up to now."""
+        return time.perf_counter() - self._origin
+
+    def add(self, state: LearnerState, batch: Batch) -> None:
+        """Take in the batch of the update that has just ended."""
+        progress = self._progress
+        progress.train_seconds = self.seconds
+        progress.snapshots.update(batch.snapshots)
+        if len(batch.episodes):
+            progress.episodes += len(batch.episodes)
+            progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps))
+            self.at_target = self._solves()
+        window, weights = progress.window, state.weights
+        progress.peak = self._peaks.after(progress.peak, window, batch, weights, state.env_steps)
+        if self.at_target and progress.steps_to_target is None:
+            progress.steps_to_target = state.env_steps
+            progress.seconds_to_target = progress.train_seconds
+
+    def count(self, counts: QueueCounts, held: int, depth: int) -> None:
+        """Take in the queue's counts, and the steps that the learner holds untrained."""
+        before = self._before
+        self._progress.samples = SampleCounts(
+            sent=before.sent + counts.sent,
+            trained=self._learner.state.env_steps,
+            dropped=before.dropped + counts.dropped,
+            unconsumed=counts.queued + held,
+            # What was queued at the checkpoint went with its process.
+            lost=before.lost + before.unconsumed + counts.lost,
+        )
+        self._progress.max_depth = max(self._progress.max_depth, counts.max_depth)
+        self.depth, self._queue_seconds = depth, counts.cpu_seconds
+
+    def returns(self) -> Returns:
+        """Those of the recent policy."""
+        return self._progress.window.recent(self._plan.environments)
+
+    def figures(self) -> Figures:
+        """Where the run stands."""
+        counters, progress, state = self.counters, self._progress, self._learner.state
+        returns, usage = self.returns(), counters.actors.usage
+        return Figures(
+            simulated=self._plan.config.simulated(),
+            env_steps=state.env_steps,
+            updates=state.weights.version,
+            gradient_steps=state.gradient_steps,
+            episodes=progress.episodes,
+            train_seconds=progress.train_seconds,
+            recent_episodes=returns.number,
+            mean_return=returns.mean,
+            task_return=returns.task_mean if self._plan.task.has_wrappers else returns.mean,
+            mean_length=returns.mean_length,
+            info={**returns.info},
+            logged={**counters.requests.logged},
+            last_eval=counters.evaluations.last,
+            actor_restarts=sum(counters.actors.restarts.values()),
+            # The actors are asked only a few times a second, but all that they sent was collected.
+            collected_steps=max(usage.steps, progress.samples.sent),
+            time={
+                "actors": usage.seconds(),
+                "learner": msgspec.structs.asdict(counters.learner_time),
+            },
+        )
+
+    def saturation(self) -> Saturation | None:
+        """The forecast, once the training has ended."""
+        counters, config, steps = self.counters, self._plan.config, self._learner.state.env_steps
+        if not (self.load and steps > self._before.trained and counters.actors.usage.steps):
+            return None
+        queue = self._queue_seconds / (steps - self._before.trained)
+        local = LocalKernels()
+        if config.engine == "embedded":
+            local = LocalKernels(self._plan.task.compiled is not None, self._learner.threads)
+        costs = Costs.of(counters.actors.usage, counters.learner_time, steps, queue, local)
+        return forecast(costs, config, self.load, steps / self._progress.train_seconds)
+
+    def _solves(self) -> bool:
+        target, window = self._target, self._progress.window
+        return target is not None and window.solves(target, self._plan.environments)
