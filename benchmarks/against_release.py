@@ -25,6 +25,9 @@ CASES = {
     "stock": "CartPole-v1 --no-native",
     "lander": "LunarLander-v3 --preset throughput",
     "cheetah": "HalfCheetah-v5 --preset throughput",
+    "replay": "CartPole-v1 --replay-share 0.5",
+    "recurrent": "CartPole-v1 --algo ppo --recurrent 64",
+    "sac": "Pendulum-v1 --algo sac",
     "first-run": "CartPole-v1",
 }
 
@@ -57,7 +60,7 @@ def speed(case: str, folder: str | None, seconds: float) -> float:
 
 @click.command(help=__doc__)
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
-@click.option("--commit", default="5788205", show_default=True, help="The first release's.")
+@click.option("--commit", default="eef16e6", show_default=True, help="The last release's.")
 @click.option("--pairs", default=5, show_default=True)
 @click.option("--busy", is_flag=True, help="Have other programs keep all cores busy.")
 @click.option("--seconds", default=2.0, show_default=True, help="Of each run.")

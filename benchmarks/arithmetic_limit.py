@@ -9,11 +9,10 @@ import time
 
 import click
 import numpy as np
-from common import print_heading, print_machine, print_row, summary_of
+from common import Figure, print_heading, print_machine, print_row, summary_of
 from threadpoolctl import threadpool_limits
 
 from yimpala.trainer.diagnostics.machine import cores
-from yimpala.trainer.display import brief
 
 
 def matmul_rate(size: int = 2048) -> float:
@@ -35,12 +34,13 @@ def main(repeats: int, seconds: float) -> None:
     print_machine()
     print_heading("Network", "Limit, steps/s", "`impala`", "`reinforce`")
     for width in (64, 256):
-        limit, *ours = medians(width, repeats, seconds)
-        cells = (f"{brief(rate)} ({rate / limit:.0%})" for rate in ours)
-        print_row(f"2x{width}", brief(limit), *cells)
+        limit, *ours = speeds(width, repeats, seconds)
+        shares = (f" ({statistics.median(rates) / statistics.median(limit):.0%})" for rates in ours)
+        cells = (Figure(r, shown="median", note=s) for r, s in zip(ours, shares, strict=True))
+        print_row(f"2x{width}", Figure(limit, shown="median"), *cells)
 
 
-def medians(width: int, repeats: int, seconds: float) -> list[float]:
+def speeds(width: int, repeats: int, seconds: float) -> list[list[float]]:
     """Steps a second at the limit, and of each algorithm."""
     flop = 4 * 2 * (4 * width + width * width + width * 3)
     options = {"preset": "throughput", "hidden": (width, width), "seconds": seconds}
@@ -50,7 +50,7 @@ def medians(width: int, repeats: int, seconds: float) -> list[float]:
         for algo in ("impala", "reinforce"):
             summary = summary_of("CartPole-v1", algo=algo, seed=seed, **options)
             rates[algo].append(summary["steps_per_second"])
-    return [statistics.median(values) for values in rates.values()]
+    return list(rates.values())
 
 
 if __name__ == "__main__":

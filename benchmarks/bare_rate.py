@@ -2,7 +2,7 @@
 
 import tempfile
 
-from common import print_heading, print_machine, print_row, spread
+from common import Figure, print_heading, print_machine, print_row
 
 import yimpala
 
@@ -14,4 +14,4 @@ for env in ("LunarLander-v3", "HalfCheetah-v5"):
     with tempfile.TemporaryDirectory() as out:
         result = yimpala.benchmark("throughput", env, preset="throughput", seconds=8, out=out)
     rates, bare, shares = ([t["figures"][f] for t in result.summary["trials"]] for f in FIGURES)
-    print_row(env, spread(rates), spread(bare), spread(shares, "{:.0%}".format))
+    print_row(env, Figure(rates), Figure(bare), Figure(shares, ".0%"))

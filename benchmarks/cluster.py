@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 import psutil
-from common import print_heading, print_machine, print_row, spread
+from common import Figure, print_heading, print_machine, print_row
 from hosts import ADDRESS, HEAD, WORKERS, Hosts, ray_cluster
 
 ON_RAY = f"--engine ray --address {ADDRESS}"
@@ -90,7 +90,7 @@ def speed(seeds: int) -> None:
             for seed, (engine, found) in itertools.product(range(seeds), rates.items()):
                 summary = train(hosts, f"{engine} {options} --actors 2 --seconds 3 --seed {seed}")
                 found.append(summary["steps_per_second"])
-            print_row(name, *map(spread, rates.values()))
+            print_row(name, *map(Figure, rates.values()))
 
 
 @main.command()
@@ -108,7 +108,7 @@ def overlap(seeds: int) -> None:
                 summaries.append(train(hosts, f"{sizes} --mode {mode} --seed {seed}"))
         rates = ([run["steps_per_second"] for run in found] for found in runs.values())
         staleness = statistics.median(run["staleness"]["mean"] for run in runs["async"])
-        print_row(f"{round_trip * 1000:g} ms", *map(spread, rates), f"{staleness:.2f}")
+        print_row(f"{round_trip * 1000:g} ms", *map(Figure, rates), f"{staleness:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 import gymnasium
-from common import kept_runs, print_heading, print_machine, print_row
+from common import Figure, kept_runs, print_heading, print_machine, print_row
 from peers import SIDES, python_of, stock_score
 
 import yimpala
@@ -92,8 +92,12 @@ def main(seeds: int, timed_seeds: int, time_share: float) -> None:
             file.write_text(json.dumps(result))
         return json.loads(file.read_text())
 
+    def figure(side: str, env: str, key: str = "score", note: str = "") -> Figure:
+        values = [kept(side, env, seed)[key] for seed in range(counts[side])]
+        return Figure(values, ".0f" if key == "seconds" else ".4g", "mean", note)
+
     def mean(side: str, env: str, key: str = "score") -> float:
-        return statistics.fmean(kept(side, env, seed)[key] for seed in range(counts[side]))
+        return statistics.fmean(figure(side, env, key).values)
 
     print_machine()
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,11 +112,12 @@ def main(seeds: int, timed_seeds: int, time_share: float) -> None:
     )
     for env in TASKS:
         rival, random = mean("sb3", env), mean("sb3", env, "random")
-        cells = [env.rpartition(":")[2], f"{random:.4g}", f"{rival:.4g}"]
-        cells.append(f"{mean('sb3', env, 'seconds'):.0f}")
-        for side in list(counts)[1:]:
-            cells.append(f"{mean(side, env):.4g}, {verdict(mean(side, env), rival, random)}")
-            cells += [f"{mean(side, env, 'seconds'):.0f}"] * (side == "ppo")
+        ppo, plain = (
+            figure(side, env, note=f", {verdict(mean(side, env), rival, random)}")
+            for side in ("ppo", "plain")
+        )
+        cells = [env.rpartition(":")[2], figure("sb3", env, "random"), figure("sb3", env)]
+        cells += [figure("sb3", env, "seconds"), ppo, figure("ppo", env, "seconds"), plain]
         print_row(*cells)
 
 

@@ -6,7 +6,7 @@ Runs are `sync`, so staleness equals the lag once that many versions exist.
 from pathlib import Path
 
 import click
-from common import ROOT, print_heading, print_machine, print_row, summary_of
+from common import ROOT, Figure, print_heading, print_machine, print_row, summary_of
 
 from yimpala.experiments.estimates import estimate
 from yimpala.report.colours import COLOURS
@@ -34,9 +34,9 @@ def main(seeds: int, out: Path) -> None:
             [summary_of("CartPole-v1", seed=seed, **common, **options) for seed in range(seeds)]
             for options in CORRECTIONS.values()
         )
-        table.append([estimate([run["mean_return"] for run in column]) for column in runs])
-        cells = (f"{e.median:.0f} ({e.low:.0f} to {e.high:.0f})" for e in table[-1])
-        print_row(lag, *cells)
+        returns = [[run["mean_return"] for run in column] for column in runs]
+        table.append(list(map(estimate, returns)))
+        print_row(lag, *(Figure(values, ".0f", "interval") for values in returns))
 
     footer = f"Median of {seeds} seeds with its 95% bootstrap interval. benchmarks/lag.py"
     with picture(out, "CartPole-v1, impala: return after 1M steps", footer, 1, 1) as [axes]:

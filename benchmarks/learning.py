@@ -1,7 +1,7 @@
 """The final policy's score on each task with a preset. Name tasks to run only those."""
 
 import click
-from common import print_heading, print_machine, print_row, spread, trained
+from common import Figure, print_heading, print_machine, print_row, trained
 
 import yimpala
 from yimpala.trainer.planning.resolving import resolve
@@ -31,7 +31,7 @@ def main(tasks: tuple[str, ...], mode: str) -> None:
         for seed in range(seeds):
             with trained(env, mode=mode, seed=seed, steps=steps) as result:
                 scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
-        print_row(env, f"{steps / 1e6:g}M", f"{goal:,}", spread(scores, "{:,.0f}".format))
+        print_row(env, f"{steps / 1e6:g}M", f"{goal:,}", Figure(scores, ",.0f"))
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import tempfile
 from typing import Any
 
 import click
-from common import print_heading, print_machine, print_row
+from common import Figure, print_heading, print_machine, print_row
 
-from yimpala.trainer.diagnostics.forecast import first_limit
-from yimpala.trainer.display import brief
+from yimpala.trainer.diagnostics.forecast import Saturation, first_limit
 
 SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
 # Options, the count from which the forecast is made, and counts that pass the knee.
@@ -52,15 +51,13 @@ def rates(counts: str, repeats: int, seconds: float) -> None:
         for actors, summaries in runs.items():
             summaries.append(trained(f"CartPole-v1 {SIZES}", actors, seconds))
     print_heading("Actors", "Steps/s", "Each, as a share of the fewest's", "Start-up")
-    first = None
+    fewest = min(runs)
+    first = statistics.median(summary["steps_per_second"] for summary in runs[fewest]) / fewest
     for actors, summaries in runs.items():
-        rate, start = (
-            statistics.median(summary[key] for summary in summaries)
-            for key in ("steps_per_second", "startup_seconds")
-        )
-        first = first or rate / actors
-        share = f"{rate / actors / first:.0%}"
-        print_row(actors, brief(rate), share, f"{start:.1f} s")
+        speeds = [summary["steps_per_second"] for summary in summaries]
+        shares = Figure([speed / actors / first for speed in speeds], ".0%", "median")
+        start = Figure([summary["startup_seconds"] for summary in summaries], ".1f", "median", " s")
+        print_row(actors, Figure(speeds, shown="median"), shares, start)
 
 
 @main.command()
@@ -74,7 +71,7 @@ def knees(cases: tuple[str, ...], repeats: int, seconds: float) -> None:
         (options, few, many), forecasts, measured = KNEES[case], [], []
         for _ in range(repeats):
             small, *large = (trained(options, actors, seconds) for actors in (few, *many))
-            forecasts.append(first_limit(small["saturation"])[::-1])
+            forecasts.append(first_limit(Saturation(**small["saturation"]))[::-1])
             best = max(run["steps_per_second"] for run in (small, *large))
             measured.append(best / (small["steps_per_second"] / few))
         (forecast, limit), knee = statistics.median_low(forecasts), statistics.median(measured)

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import click
-from common import print_heading, print_machine, print_row, spread, summary_of, trained
+from common import Figure, print_heading, print_machine, print_row, summary_of, trained
 from peers import SIDES, python_of
 
 import yimpala
@@ -55,7 +55,7 @@ def learning(seeds: int) -> None:
             with trained(env, seed=seed, actors=2, **MEMORY, **options) as result:
                 scores.append(yimpala.evaluate(result, episodes=30)["mean_return"])
                 steps.append(result.summary["env_steps"])
-        print_row(env.rpartition(":")[2], goal, spread(scores), spread(steps))
+        print_row(env.rpartition(":")[2], goal, Figure(scores), Figure(steps))
 
 
 @main.command()
@@ -79,7 +79,7 @@ def contest(names: tuple[str, ...], seeds: int, seconds: int) -> None:
             lead = ours["steps_per_second"] / (theirs["steps"] / theirs["seconds"])
             figures.append([*(time or math.inf for time in times), lead])
         task = f"{env.rpartition(':')[2]} to {target}, with {name}"
-        print_row(task, *map(spread, zip(*figures, strict=True)))
+        print_row(task, *map(Figure, zip(*figures, strict=True)))
 
 
 if __name__ == "__main__":

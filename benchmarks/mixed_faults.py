@@ -33,7 +33,7 @@ LIMIT_SECONDS = 90
 PROGRAM = """
 import json, sys, yimpala
 options = json.loads(sys.argv[1])
-leave = (lambda row: row["updates"] > 2 and sys.exit(7)) if options.pop("leave") else None
+leave = (lambda row: row.updates > 2 and sys.exit(7)) if options.pop("leave") else None
 yimpala.train(callback=leave, **options)
 """
 
@@ -128,9 +128,11 @@ def trial(run: Path, seed: int) -> list[str]:
 def check_folder(run: Path, outside: str, status: int | None, said: str) -> list[str]:
     """The last checkpoint opens, holds all that was trained, and can be resumed."""
     folder, wrong = RunFolder(run), []
-    summary, row = folder.summary(), folder.last_row() or {"env_steps": 0}
+    summary, row = folder.summary(), folder.last_row()
     saved = folder.checkpoint().learner.env_steps
-    if status != -signal.SIGKILL and (summary["status"] == "running" or saved < row["env_steps"]):
+    if status != -signal.SIGKILL and (
+        summary.status == "running" or (row and saved < row.env_steps)
+    ):
         wrong.append("it lost its last checkpoint")
     if status == 0 and not saved and outside != "closed pipe" and "untrained" not in said:
         wrong.append("it ended untrained without a warning")
@@ -153,7 +155,7 @@ def check_folder(run: Path, outside: str, status: int | None, said: str) -> list
         done = subprocess.run(
             resume, env=os.environ | {"PYTHONPATH": str(TOYS)}, capture_output=True
         )
-        updates = [row["updates"] for row in folder.metrics()]
+        updates = [row.updates for row in folder.metrics()]
         if done.returncode or updates != sorted(set(updates)) or not updates:
             wrong.append(f"it did not resume: {done.stderr[-300:]!r}")
     return wrong

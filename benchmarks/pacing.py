@@ -3,13 +3,13 @@
 import statistics
 
 import click
-from common import print_heading, print_machine, print_row, summary_of
+from common import Figure, print_heading, print_machine, print_row, summary_of
 
 
-def rate(**options: object) -> float:
-    """The median steps/s of three short runs."""
+def rate(**options: object) -> Figure:
+    """The steps/s of three short runs."""
     runs = (summary_of("CartPole-v1", seconds=2, seed=seed, **options) for seed in range(3))
-    return statistics.median(summary["steps_per_second"] for summary in runs)
+    return Figure([summary["steps_per_second"] for summary in runs], shown="median")
 
 
 @click.group(help=__doc__)
@@ -25,7 +25,8 @@ def barriers() -> None:
     for kind, name in names.items():
         delay = {"actors": 4, "step_delay": 0.002, "delay_kind": kind}
         slow, fast = (rate(mode=mode, **delay) for mode in ("sync", "async"))
-        print_row(name, f"{slow / 1e3:.1f}K", f"{fast / 1e3:.1f}K", f"{fast / slow:.2f}")
+        ratio = statistics.median(fast.values) / statistics.median(slow.values)
+        print_row(name, slow, fast, f"{ratio:.2f}")
 
 
 @main.command()

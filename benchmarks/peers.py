@@ -23,7 +23,7 @@ import click
 import gymnasium
 import numpy as np
 import platformdirs
-from common import print_heading, print_machine, print_row, spread
+from common import Figure, print_heading, print_machine, print_row
 from hosts import HEAD, Hosts
 
 import yimpala
@@ -158,7 +158,7 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
         for figure in figures:
             pairs = zip(rival, found, strict=False)
             leads = [lead(figure, mine[figure], theirs[figure]) for mine, theirs in pairs]
-            cells += [spread([one[figure] for one in found]), spread(leads) if leads else ""]
+            cells += [Figure([one[figure] for one in found]), Figure(leads) if leads else ""]
         print_row(*cells)
     for row in rows:
         packages = " ".join(PACKAGES.get(row["side"], ()))
@@ -177,7 +177,7 @@ def tune(name: str, only: tuple[str, ...], repeats: int) -> None:
     def cost(row: Table) -> float:
         found = [trial(contest, row, 100 + seed) for seed in range(repeats)]
         figure, values = next(iter(found[0])), [next(iter(one.values())) for one in found]
-        print(f"{row['name']}, {row['settings']}: {spread(values)}", flush=True)
+        print(f"{row['name']}, {row['settings']}: {Figure(values)}", flush=True)
         return statistics.median(values) * (-1 if figure == "Steps/s" else 1)
 
     for row in (row for row in chosen_rows(contest, only) if "tried" in row):

@@ -11,22 +11,22 @@ import click
 import gymnasium
 import numpy as np
 import torch
-from common import print_heading, print_machine, print_row, spread, trained
+from common import Figure, print_heading, print_machine, print_row, trained
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import yimpala
-from yimpala.actors.envs.factory import find_spec
-from yimpala.policy.backends.torch_models import Cnn
+from yimpala.actors.envs.factory import find_source
+from yimpala.policy.parts.pytorch.models import Cnn
 
 ENV = "MinAtar/Breakout-v1"
 Actor = Callable[[Any], Any]
 
 
 def make() -> gymnasium.Env:
-    return gymnasium.make(find_spec(ENV))
+    return gymnasium.make(find_source(ENV))
 
 
 class SmallCnn(BaseFeaturesExtractor):
@@ -108,7 +108,7 @@ def main(seeds: int, seconds: float, **settings: Any) -> None:
             runs[name].append((steps, score(act)))
     print_heading("System", "Steps", "Score")
     for name, found in runs.items():
-        print_row(name, *map(spread, zip(*found, strict=True)))
+        print_row(name, *map(Figure, zip(*found, strict=True)))
 
 
 if __name__ == "__main__":

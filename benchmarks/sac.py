@@ -5,7 +5,7 @@ import subprocess
 from typing import Any
 
 import click
-from common import print_heading, print_machine, print_row, spread, summary_of, trained
+from common import Figure, print_heading, print_machine, print_row, summary_of, trained
 from peers import SIDES, python_of
 
 import yimpala
@@ -38,7 +38,7 @@ def learning(envs: tuple[str, ...], seeds: int, steps: int | None) -> None:
             with trained(env, algo="sac", seed=seed, steps=budget) as result:
                 episodes = 10 if env == CHEETAH else 100
                 scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
-        print_row(env, brief(budget), f"{TASKS[env][1]:,}", spread(scores, "{:,.0f}".format))
+        print_row(env, brief(budget), f"{TASKS[env][1]:,}", Figure(scores, ",.0f"))
 
 
 @main.command()
@@ -59,11 +59,11 @@ def speed(pairs: int, steps: int) -> None:
             done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
             rates.append(json.loads(done.stdout)["steps_per_second"])
     print_heading("System", "Steps/s", "Lead")
-    print_row("yimpala", spread(ours), "")
+    print_row("yimpala", Figure(ours), "")
     for chunk, rates in theirs.items():
         name = "its defaults" if chunk == 1 else f"`train_freq` and `gradient_steps` of {chunk}"
         leads = [mine / other for mine, other in zip(ours, rates, strict=True)]
-        print_row(f"SBX, {name}", spread(rates), spread(leads))
+        print_row(f"SBX, {name}", Figure(rates), Figure(leads))
 
 
 @main.command()

@@ -10,13 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from common import ROOT, kept_runs, print_heading, print_machine, print_row
+from common import ROOT, Figure, kept_runs, print_heading, print_machine, print_row
 from hosts import ADDRESS, HEAD, ray_cluster
 
 from yimpala.experiments.differences import differences
 from yimpala.experiments.results import read_results
 from yimpala.report.plots import bench_plot
-from yimpala.trainer.display import brief
 
 SEEDS = 8
 HOME = kept_runs()
@@ -28,11 +27,11 @@ TASKS = {
     "HalfCheetah-v5": "--steps 2.5e5 --target-return 2000",
     "MinAtar/Breakout-v1": "--steps 3e5 --target-return 5",
 }
-FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "steps_per_second": ("Steps/s", brief),
-    "staleness_mean": ("Staleness", "{:.1f}".format),
-    "steps_to_target": ("Steps to the score", brief),
-    "seconds_to_target": ("Seconds to it", brief),
+FIGURES: dict[str, tuple[str, str]] = {
+    "steps_per_second": ("Steps/s", ""),
+    "staleness_mean": ("Staleness", ".1f"),
+    "steps_to_target": ("Steps to the score", ""),
+    "seconds_to_target": ("Seconds to it", ""),
 }
 
 
@@ -51,11 +50,13 @@ def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen)
     found = differences(values, [("pipelined", "sync"), ("async", "sync")])
     real = {(test.first, test.figure) for test in found if test.real}
     for row in results.rows:
-        cells = [f"{name}, to {results.target_return:g}" * (row.label == "sync"), f"`{row.label}`"]
+        cells = [
+            f"{name}, to {results.target_return:g}" if row.label == "sync" else "",
+            f"`{row.label}`",
+        ]
         for figure, (_, style) in FIGURES.items():
-            e, mark = row.figures[figure], "**" * ((row.label, figure) in real)
-            median, low, high = ("∞" if x is None else style(x) for x in (e.median, e.low, e.high))
-            cells.append(f"{mark}{median}{mark}" + f" ({low} to {high})" * (low != high))
+            found = results.values(row.label, figure)
+            cells.append(Figure(found, style, "interval", bold=(row.label, figure) in real))
         print_row(*cells)
 
 

@@ -1,74 +1,96 @@
-"""Remakes the manual's tables that are older than the code. Name words to make only some.
+"""Makes the manual's tables. With no names, it runs those that are of another version.
 
-A table stands between `<!-- COMMAND -->` and `<!-- end -->`, and is what that command prints.
-Each is saved as it is done, so a second call goes on where the first stopped. Commands run one at
-a time, except those marked `untimed:`, whose figures are scores and counts.
+Each table's command and results are in results/NAME.json, and a page shows it between
+`<!-- table: NAME -->` and `<!-- end -->`. Each is saved as it is done, so a second call goes on
+where the first stopped. Timed commands run one at a time.
 
-It needs root, all extras, and `pip install minigrid popgym stable-baselines3`.
+All of them need root, all extras, and `pip install minigrid stable-baselines3`.
 """
 
+import json
+import os
 import re
 import shlex
 import subprocess
 import sys
-import threading
-import time
+import tempfile
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import click
-from common import ROOT, SOURCE, machine_name, source_commit
+from common import ROOT, ROWS_FILE, SOURCE, Figure, machine_name, source_commit
 
 from yimpala.trainer.diagnostics.machine import cores
 
-_BLOCK = re.compile(r"<!-- (untimed: |)(python benchmarks/.*?) -->\n(.*?)<!-- end -->", re.DOTALL)
-_writing = threading.Lock()
+RESULTS = {file.stem: file for file in sorted(ROOT.glob("benchmarks/results/*.json"))}
+VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+_BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?<!-- end -->", re.DOTALL)
 
 
-class Table(NamedTuple):
-    page: Path
-    untimed: str
-    command: str
+def stored(name: str) -> dict[str, Any]:
+    return json.loads(RESULTS[name].read_text())
 
 
-def remake(table: Table) -> bool:
-    """Run the command, and put its tables in the page. Returns whether that worked."""
-    page, untimed, command = table
-    words, began = [sys.executable, *shlex.split(command)[1:]], time.monotonic()
-    caption = f"From `{command}`, on {machine_name()}, at commit `{source_commit()}`.\n"
-    done = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, text=True)
-    if done.returncode or not (found := re.findall(r"(?:^\|.*\n)+", done.stdout, re.MULTILINE)):
-        click.echo(f"Failed: {command}\n{done.stdout}")
-        return False
-    block = f"<!-- {untimed}{command} -->\n\n" + "\n".join([*found, caption]) + "\n<!-- end -->"
-    with _writing:
-        text = _BLOCK.sub(lambda old: block if old[2] == command else old[0], page.read_text())
-        page.write_text(text)
-    click.echo(f"Made in {time.monotonic() - began:.0f} s: {command}")
+def save(name: str, table: dict[str, Any]) -> None:
+    """With a line for each row."""
+    about = "".join(f'  "{k}": {json.dumps(x)},\n' for k, x in table.items() if k != "rows")
+    rows = ",\n".join(f"    {json.dumps(row, ensure_ascii=False)}" for row in table["rows"])
+    RESULTS[name].write_text(f'{{\n{about}  "rows": [\n{rows}\n  ]\n}}\n')
+
+
+def measure(name: str) -> bool:
+    """Run a table's command, and store its rows. Returns whether that worked."""
+    table = stored(name) | {
+        "version": VERSION,
+        "commit": source_commit(),
+        "machine": machine_name(),
+    }
+    with tempfile.NamedTemporaryFile("r") as rows:
+        words = [sys.executable, *shlex.split(table["command"])[1:]]
+        if subprocess.run(words, cwd=ROOT, env=os.environ | {ROWS_FILE: rows.name}).returncode:
+            click.echo(f"Failed: {table['command']}")
+            return False
+        save(name, table | {"rows": list(map(json.loads, rows))})
     return True
 
 
-@click.command(help=__doc__)
-@click.argument("words", nargs=-1)
-@click.option("--list", "only_list", is_flag=True, help="Only name those that are out of date.")
-def main(words: tuple[str, ...], only_list: bool) -> None:
-    if subprocess.check_output(["git", "status", "--porcelain", *SOURCE], cwd=ROOT):
-        raise click.ClickException("Commit the code first: each table names its commit.")
-    commit = source_commit()
-    stale = [
-        Table(page, untimed, command)
-        for page in sorted(ROOT.glob("docs/*.md"))
-        for untimed, command, text in _BLOCK.findall(page.read_text())
-        if f"`{commit}`" not in text and (not words or any(w in command for w in words))
+def markdown(name: str) -> str:
+    table = stored(name)
+    heading, *rows = (
+        " | ".join(cell if isinstance(cell, str) else str(Figure(**cell)) for cell in row)
+        for row in table["rows"]
+    )
+    lines = [
+        f"| {heading} |",
+        "|---" * len(table["rows"][0]) + "|",
+        *(f"| {row} |" for row in rows),
     ]
-    for table in stale:
-        click.echo(f"{table.page.name}: {table.command}")
-    if not only_list:
-        worked = [remake(table) for table in stale if not table.untimed]
+    caption = "From `{command}`, on {machine}, at commit `{commit}`.".format(**table)
+    return "\n".join(["", *lines, "", caption, "", ""])
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(RESULTS)))
+@click.option("--render", is_flag=True, help="Run nothing: only write the pages from the results.")
+@click.option("--check", is_flag=True, help="Only fail if a page differs from the results.")
+def main(names: tuple[str, ...], render: bool, check: bool) -> None:
+    worked = []
+    if not (render or check):
+        if subprocess.check_output(["git", "status", "--porcelain", *SOURCE], cwd=ROOT):
+            raise click.ClickException("Commit the code first: each table names its commit.")
+        wanted = names or [name for name in RESULTS if stored(name)["version"] != VERSION]
+        worked = [measure(name) for name in wanted if stored(name)["timed"]]
         with ThreadPoolExecutor(cores() + 1) as pool:  # start-ups leave gaps to fill
-            worked += pool.map(remake, (table for table in stale if table.untimed))
-        sys.exit(not all(worked))
+            worked += pool.map(measure, (name for name in wanted if not stored(name)["timed"]))
+    for page in ROOT.glob("docs/*.md"):
+        old = page.read_text()
+        new = _BLOCK.sub(lambda found: f"{found[1]}{markdown(found[2])}<!-- end -->", old)
+        if new != old and check:
+            raise click.ClickException(f"{page.name} differs from the results. Run with --render.")
+        if new != old:
+            page.write_text(new)
+    sys.exit(not all(worked))
 
 
 if __name__ == "__main__":

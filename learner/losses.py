@@ -35,6 +35,7 @@ class Context(NamedTuple):
     next_obs: Any = ()  # of each row, for a stage that looks ahead
     critics: Any = ()  # see critics.py
     # Each shard has its own of these.
+    step: int = 0  # the run's gradient steps before this one
     thread: int = 0
     grad: Floats = np.zeros(0, np.float32)  # of the sum of its rows' losses, by `params`
     sums: Doubles = np.zeros(0)

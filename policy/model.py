@@ -1,6 +1,6 @@
 """A network that computes: a backend for each of its parts and critics."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -58,8 +58,7 @@ class Model:
         if self.critics:
             both = np.ascontiguousarray(np.hstack([obs, head.centres(outputs).T]))
             values = np.vstack([critic.outputs(both, both[:, :0]) for critic in self.critics])
-        values = values.min(axis=0)
-        return values
+        return cast(Floats, values.min(axis=0))
 
     def export(self, graph: "Graph", inputs: str) -> tuple[str, str | None]:
         """Add it to an ONNX graph. Returns the names of the head's centres and of the values."""

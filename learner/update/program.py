@@ -10,13 +10,13 @@ from ...kernels.team import closure, share
 from ...policy.parts.links import Work
 from ...replay.columns import CUT
 from ..losses import Context
-from ..optimiser import SHARDS, Adam, prepare
+from ..optimiser import SHARDS, STEPS, Adam, prepare
 from ..stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 from .shards import split
 
 # The entries of `Passes.flags`.
 # STAGE and PASS are where the update has got to.
-ON_OUTPUTS, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, FLAGS = range(8)
+ON_OUTPUTS, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, STEP, FLAGS = range(9)
 # Python handles signals only while it runs, so a long update returns to it this often.
 _TURN_NANOSECONDS = 50_000_000
 
@@ -57,7 +57,8 @@ def work_of(passes: Passes, shard: int, thread: int) -> Work:
         grad[i] = 0
     context = Context(
         c.settings, c.trace, c.steps, c.estimates, c.cuts, c.groups, c.heads, c.params,
-        c.log_std, c.own, c.targets, c.next_obs, c.critics, thread, grad, passes.sums[shard],
+        c.log_std, c.own, c.targets, c.next_obs, c.critics, flags[STEP], thread, grad,
+        passes.sums[shard],
     )  # fmt: skip
     obs = c.steps.final_obs if flags[ON_FINAL_OBS] else c.steps.obs
     rows = part(passes.order, start, passes.bounds[shard + 1] - start)
@@ -100,6 +101,7 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
                 flags[MINIBATCHES] = split(0, rows, most, ends, bounds)
             if k < flags[MINIBATCHES]:  # whole stretches may make fewer
                 count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
+                flags[STEP] = int(adam.state[STEPS])
                 share(board, shard, count)
                 if descends:
                     adam.state[SHARDS] = count

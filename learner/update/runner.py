@@ -16,7 +16,7 @@ from ...replay.columns import Steps, first_rows
 from ..critics import Critics
 from ..losses import Context
 from ..stages import Ahead
-from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, Passes, work_of
+from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, STEP, Passes, work_of
 
 _NO_ROWS, _TILE = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
 
@@ -79,7 +79,9 @@ class Runner:
         steps, params, final = passes.context.steps, passes.context.params, flags[ON_FINAL_OBS]
         grad: Floats = passes.grads[shard, : len(params) * flags[BACKWARD]]
         grad.fill(0)
-        context = passes.context._replace(thread=thread, grad=grad, sums=passes.sums[shard])
+        context = passes.context._replace(
+            step=flags[STEP], thread=thread, grad=grad, sums=passes.sums[shard]
+        )
         obs, rows = steps.final_obs if final else steps.obs, passes.order[start:stop]
         work = Work(obs, rows, start, thread, final, flags[ON_OUTPUTS], context, params, grad)
         self._link.function(self._link.buffers, work)

@@ -28,13 +28,14 @@ from yimpala.core.codec import encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.policy.policy import Policy
-from yimpala.policy.spaces import measured
+from yimpala.policy.spaces import in_order_of, measured
 from yimpala.policy.spaces.images import kind_of_image
 from yimpala.policy.weights import Weights
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
+from yimpala.trainer.planning.memory import replay_room
 from yimpala.trainer.planning.resolving import resolve
 
 LENGTH = 6
@@ -123,7 +124,8 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     plan = resolve(make, options | {"frame_stack": stack, "log_std": -10, "minibatches": 1})
     net, task = plan.network, plan.task
     stacks = ([script[max(t - back, 0)] for back in range(stack)][::-1] for t in range(LENGTH + 1))
-    truth = np.array([flat(space, frames) for frames in stacks])
+    ordered = in_order_of(task.observation_space, space)  # a frame stack sorts a Dict's keys
+    truth = np.array([flat(ordered, frames) for frames in stacks])
 
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     learner = Learner(plan.config, net, task.spaces, 0, 1, plan.rollouts.sizes)
@@ -131,7 +133,11 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     np.testing.assert_array_equal([*steps.obs[:LENGTH], steps.final_obs[0]], truth)
     learner.observe(steps)
     chosen, seen = measured(task.observation_space), truth[:LENGTH]
-    inputs = np.where(chosen, (seen - seen.mean(0)) / np.maximum(seen.std(0), 1e-30), seen)
+    mean, scale, _ = learner.state.weights.scaling
+    inputs = np.where(chosen, ((seen - mean) * scale).clip(-10, 10), seen)
+    # Among six values, one may pass for wild and be left out. That only narrows the scale.
+    assert (inputs.std(0)[chosen & (seen.std(0) > 0)] > 0.9).all()
+    assert (abs(np.median(inputs, 0)) < 1.01).all()
 
     # With no hidden layer, the action is one weighted sum of the input and the value another.
     params = np.append(rng.normal(size=net.size - 1), -10).astype("f")
@@ -343,7 +349,7 @@ def test_an_environment_that_changes_the_working_folder_moves_nothing(tmp_path, 
     [
         ("troubles:Asserting", {}, "`assert size > 0` in line"),
         (showing(spaces.Discrete(10**6), 0), {}, "If it is a quantity, declare it as a Box"),
-        ("CartPole-v1", {"algo": "dqm"}, "it should be 'impala', 'reinforce', 'ppo' or 'sac'."),
+        ("CartPole-v1", {"algo": "dqm"}, "it should be 'impala', 'ppo', 'reinforce' or 'sac'."),
         ("CartPole-v1", {"wrappers": "troubles:Scaled([1], 2)"}, "in the wrapper Scaled"),
     ],
 )
@@ -361,4 +367,4 @@ def test_what_users_type_is_taken_as_they_mean_it():
 
 def test_a_short_run_needs_no_room_for_a_buffer_that_it_would_not_fill():
     plan = resolve("Pendulum-v1", {"algo": "sac", "replay_size": 1e12, "steps": 2000})
-    assert 2000 < plan.replay_capacity < 2100
+    assert 2000 < replay_room(plan.config, plan.rollouts, plan.schedule)[0] < 2100

@@ -105,3 +105,9 @@ def test_the_worked_example_finishes_its_curriculum(tmp_path):
     assert done.returncode == 0, done.stderr
     assert int(done.stdout.partition("%")[0]) >= 85
     assert "jobs 8" in done.stderr
+
+
+def test_the_tables_show_the_stored_results():
+    command = [sys.executable, ROOT / "benchmarks/tables.py", "--check"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -28,8 +28,9 @@ def test_a_resumed_run_equals_an_unbroken_one_and_its_policy_acts(train, algo):
     takes_boxes = error_of(resolve, "Pendulum-v1", {"algo": algo}) == "nothing"
     env = "Pendulum-v1" if takes_boxes else "CartPole-v1"
     options = {"algo": algo, "mode": "sync", "hidden": (16,), "batch_size": 200, "lr_horizon": 9999}
-    whole, half = (train(env, steps=steps, **options) for steps in (1200, 600))
-    resumed = yimpala.resume(half, steps=1200, progress=False).summary
+    options |= {"envs_per_actor": 1}
+    whole, half = (train(env, steps=steps, **options) for steps in (2400, 600))
+    resumed = yimpala.resume(half, steps=2400, progress=False).summary
     assert resumed["weights_sha256"] == whole.summary["weights_sha256"]
     assert resumed["gradient_steps"] > half.summary["gradient_steps"] > 0
     assert_adds_up(resumed)

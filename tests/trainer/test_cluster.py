@@ -153,7 +153,7 @@ def test_a_bug_in_a_role_is_not_taken_for_a_lost_host(train, cluster, capsys, mo
 
 def test_no_room_for_any_actor_is_an_error(train, cluster, monkeypatch):
     cluster.slots = 0
-    monkeypatch.setattr("yimpala.trainer.supervision.supervisor.JOIN_SECONDS", 2)
+    monkeypatch.setattr("yimpala.trainer.supervision.placement.JOIN_SECONDS", 2)
     with pytest.raises(yimpala.RunError, match=r"(?s)lower --actor-cpus.*no available resource"):
         train(engine="cluster")
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import toys
 import troubles
 from helpers import WITH_TOYS, cli, error_of, finishes, started
 
@@ -134,11 +133,11 @@ def test_a_nan_in_evaluation_is_named(plain, what):
     assert f"{what} that is NaN" in said
 
 
-def test_a_nan_score_does_not_freeze_the_best_policy(train, capfd):
-    def env():
-        """The first evaluation alone gets as far as a NaN."""
-        toys.OneState.made = getattr(toys.OneState, "made", 0) + 1
-        first = toys.OneState.made == 1
+def test_a_nan_score_does_not_freeze_the_best_policy(train, capfd, tmp_path):
+    def env(env_index):
+        """The first evaluation alone meets a NaN."""
+        if first := env_index > 0 and not (tmp_path / "made").exists():
+            (tmp_path / "made").touch()
         return gymnasium.wrappers.TimeLimit(troubles.Broken("nan reward" * first, 90), 100)
 
     options = TINY | {"steps": 40, "eval_every": 4, "eval_episodes": 1, "max_restarts": 1}

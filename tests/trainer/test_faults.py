@@ -13,7 +13,7 @@ from troubles import Licensed
 
 import yimpala
 from yimpala.learner.learner import Learner
-from yimpala.trainer import run
+from yimpala.trainer.running import run
 from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"batch_size": 256, "steps": 5000}

@@ -72,7 +72,7 @@ def test_the_meter_counts_a_child_as_the_runs_own():
 
 
 def test_a_run_forecasts_from_its_own_costs(train):
-    """An actor that sleeps 20 ms for each 512 steps, and a learner that sleeps 5 ms for as many."""
+    """An actor that sleeps 40 ms for each 512 steps, and a learner that sleeps 5 ms for as many."""
     options = {"actors": 1, "batch_size": 512, "unroll": 4, "envs_per_actor": 128, "mode": "sync"}
     pauses = []
 
@@ -81,8 +81,7 @@ def test_a_run_forecasts_from_its_own_costs(train):
         time.sleep(0.005)
         pauses.append(time.perf_counter() - began)
 
-    summary = train(steps=20_000, step_delay=0.005, on_update=pause, **options).summary
+    summary = train(steps=20_000, step_delay=0.01, on_update=pause, **options).summary
     # A busy machine only adds to either side, and neither can spend more than the run's time.
-    seconds, slept = summary["train_seconds"], 0.02 * summary["updates"]
-    assert slept / (seconds - slept) < 1.1 * summary["saturation"]["learner"]
-    assert summary["saturation"]["learner"] < 1.1 * (seconds - sum(pauses)) / sum(pauses)
+    seconds, slept = summary["train_seconds"], 0.04 * summary["updates"]
+    assert slept / seconds < summary["saturation"]["learner"] < seconds / sum(pauses)

@@ -128,12 +128,12 @@ def test_an_option_that_does_not_apply_gets_a_warning(train, capsys, tmp_path, o
         return re.findall(r"Warning: (\w+) does not apply", capsys.readouterr().err)
 
     run = train(steps=1, **options)
-    assert warned() == ignored
+    assert sorted(warned()) == sorted(ignored)
     train(config=run.path / "config.toml")
     assert warned() == []
     (tmp_path / "own.toml").write_text(tomli_w.dumps(options))
     train(config=tmp_path / "own.toml", steps=1)
-    assert warned() == ignored
+    assert sorted(warned()) == sorted(ignored)
 
 
 def test_overlapping_runs_give_blas_its_threads_back(train):

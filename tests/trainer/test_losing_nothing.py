@@ -92,7 +92,9 @@ def test_a_callback_that_exits_saves(train, tmp_path, kind):
 @pytest.mark.parametrize("how", ["removed", "moved", "unlocked"])
 def test_a_suspended_run_leaves_a_newer_one_alone(train, tmp_path, how):
     def files():
-        return {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+        """The suspended run may remove a draft of its own."""
+        found = (file for file in run.rglob("*") if file.is_file() and file.suffix != ".tmp")
+        return {file: file.read_bytes() for file in found}
 
     run = tmp_path / "run"
     with started(*ENDLESS, "--out", run, "--checkpoint-seconds", 0.01) as process:

@@ -14,6 +14,7 @@ from scipy import special
 
 import yimpala
 from yimpala.policy.model import Model
+from yimpala.policy.parts.base import unscaled
 from yimpala.policy.spaces import action_layout
 from yimpala.replay.columns import CUT, GOES_ON, first_rows
 
@@ -115,7 +116,7 @@ def test_memory_follows_a_cnn():
     pytest.importorskip("torch")
     plan, params, [found] = collect("toys:Corner-v0", recurrent=8, envs_per_actor=2, unroll=4)
     backend, states = Model(plan.network), np.zeros((8, 8), "f")
-    backend.bind(params, np.zeros((3, 240), "f"))
+    backend.bind(params, unscaled(240))
     logs = special.log_softmax(backend.outputs(found.steps.obs, states)[:2], axis=0)
     chosen = logs[found.steps.actions[:, 0].astype(int), range(8)]
     np.testing.assert_allclose(found.steps.log_probs, chosen, atol=1e-4)

@@ -150,8 +150,8 @@ def test_a_solved_run_trains_on_when_given_more_and_keeps_its_target(train, caps
 @pytest.mark.parametrize(
     ("env", "first", "then", "cause"),
     [
-        ("Pendulum-v1", {"algo": "sac"}, {"algo": "ppo"}, "tanh"),
-        ("Pendulum-v1", {"hidden": (64, 64)}, {"algo": "sac"}, "tanh"),
+        ("Pendulum-v1", {"algo": "sac"}, {"algo": "ppo"}, "act differently"),
+        ("Pendulum-v1", {"hidden": (64, 64)}, {"algo": "sac"}, "act differently"),
         ("Pendulum-v1", {"normalize_obs": False}, {"normalize_obs": True}, "normalize_obs"),
         ("problems:CompiledDoors-v0", {"action_mask": True}, {"action_mask": False}, "masks"),
     ],
