@@ -15,7 +15,7 @@ from ..policy.spaces import Space, action_layout
 from ..replay.columns import Steps
 from ..replay.sources import Replay, StretchReplay, TransitionReplay
 from .settings import Settings
-from .stages import Stage
+from .stages import DESCEND, Stage
 
 POLICY_GRADIENT_OPTIONS = (
     *("epochs", "minibatches", "entropy_cost", "log_std"),
@@ -80,6 +80,16 @@ class Algorithm:
         towers = 2 if "critic" in self.options and settings.critic == "separate" else 1
         return 3 * towers * settings.epochs / (1 - settings.replay_share)
 
+    def check_stages(self, network: Network) -> None:
+        """Catch the mistakes in its own file that would otherwise train on, and wrongly."""
+        looks = [look for stage in self.stages for look in stage.ahead]
+        needed = {"policy" for look in looks if look.with_targets}
+        needed |= {"critics"} if network.critics else set()
+        if needed - set(self.targets) or (looks and not self.targets):
+            raise TypeError(f"{type(self).__name__}.targets must list {needed or 'something'}.")
+        if looks and sum(stage.kind >= DESCEND for stage in self.stages) > 1:
+            raise TypeError(f"{type(self).__name__} looks ahead, so only one stage may descend.")
+
     def refuse(self, options: Mapping[str, object]) -> None:
         """Name the first of these that is true."""
         for name, given in options.items():
@@ -91,6 +101,17 @@ class OffPolicy(Algorithm):
     """One that learns from single transitions, drawn from a buffer that outlives a resume."""
 
     options: ClassVar[Sequence[str]] = ("replay_ratio", "sample_size", "warmup", "tau")
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "hidden": (256, 256),
+        "activation": "relu",
+        "batch_size": 32,
+        "replay_size": 1_000_000,
+        "budget": 100_000,
+        "lr": 1e-3,
+        "lr_schedule": "constant",
+        "momentum": 0.9,
+        "max_grad_norm": 1e6,
+    }
     needs_stretches = takes_modules = False
 
     def check(self, actions: Space) -> None:

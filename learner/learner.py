@@ -61,6 +61,7 @@ class Learner:
     ) -> None:
         self._settings, self._network, self._seed = settings, network, seed
         self._algorithm, self._constants = algorithm_of(settings), settings.for_kernels()
+        self._algorithm.check_stages(network)
         self._spans = network.spans()
         self._groups = action_layout(spaces[1]).groups
         self._sizes = sizes or sizes_of(network, spaces[1])

@@ -35,6 +35,9 @@ class Network(msgspec.Struct, frozen=True):
                 joined = all(a.outputs == b.inputs for a, b in itertools.pairwise(self.parts))
             case _:
                 joined = False
+        for critic in self.critics:  # only such a head gives one number for each part of an action
+            parts = self.head.parts if isinstance(self.head, Squashed) else -self.inputs
+            joined &= (critic.inputs, critic.towers) == (self.inputs + parts, (1,))
         if not joined or self.parts[-1].outputs - self.head.outputs not in (0, 1):
             raise ValueError("the parts of its network do not fit together")
 

@@ -20,8 +20,7 @@ class StoredPolicy(msgspec.Struct, frozen=True):
         self.weights.check_fits(self.network)
         net, layout = self.network, spaces.action_layout(restore(self.action_space))
         inputs = spaces.observation_size(restore(self.observation_space))
-        valued = all(critic.inputs == inputs + len(layout.centre) for critic in net.critics)
-        if not (net.inputs == inputs and net.head.fits(layout) and valued):
+        if net.inputs != inputs or not net.head.fits(layout):
             raise ValueError("its spaces do not fit its network")
 
     @classmethod

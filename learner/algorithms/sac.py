@@ -93,18 +93,7 @@ class Sac(OffPolicy):
     options = (*OffPolicy.options, "entropy_cost")
     targets = ("critics",)
     figures = ("temperature",)
-    defaults: ClassVar = {
-        "hidden": (256, 256),
-        "activation": "relu",
-        "batch_size": 32,
-        "replay_size": 1_000_000,
-        "budget": 100_000,
-        "entropy_cost": 0.1,
-        "lr": 1e-3,
-        "lr_schedule": "constant",
-        "momentum": 0.9,
-        "max_grad_norm": 1e6,
-    }
+    defaults: ClassVar = {**OffPolicy.defaults, "entropy_cost": 0.1}
 
     def check(self, actions: Space) -> None:
         self.check_bounded(actions)

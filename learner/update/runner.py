@@ -47,8 +47,6 @@ class Runner:
         if model.critics or ahead:
             critics = Critics.of(model, setup) if model.critics else ()
             context = context._replace(critics=critics, next_obs=steps.next_obs())
-            if not len(context.targets):
-                context = context._replace(targets=context.params)
             setup = setup._replace(work=work._replace(context=context))
         link = None
         for backend, offset in reversed(list(zip(model.parts, model.offsets, strict=False))):

@@ -40,7 +40,7 @@ class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
 
     @property
     def draw(self) -> Draw:
-        """SampleCounts the policy. It gives no `log_probs`."""
+        """Samples the policy. It gives no `log_probs`."""
         return _draw if self.spreads else _draw_centres
 
     def fits(self, layout: ActionLayout) -> bool:

@@ -38,7 +38,7 @@ class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"
 
     @property
     def draw(self) -> Draw:
-        """SampleCounts the policy."""
+        """Samples the policy."""
         return _draw
 
     def fits(self, layout: ActionLayout) -> bool:

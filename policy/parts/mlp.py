@@ -14,7 +14,7 @@ from ...kernels.jit import kernel
 from ...kernels.products import add_gradient, apply, padded, propagate
 from ...kernels.simd import TANH
 
-# SampleCounts in a tile: whole blocks of vector registers, on every processor.
+# Samples in a tile: whole blocks of vector registers, on every processor.
 TILE = 192
 # An odd number of cache lines apart, the rows spread over all cache sets.
 ROW = TILE + 16

@@ -44,3 +44,13 @@ def test_no_other_source_knows_sac():
     sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
     naming = [file.name for file in sources if re.search(r"(?i)\bsac\b", file.read_text())]
     assert naming == ["sac.py"]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"targets": ()}, {"targets": ("policy",)}, {"stages": algorithm_named("sac").stages * 2}],
+)
+def test_a_mistake_in_its_declaration_is_refused(mistake):
+    plan = resolve("Pendulum-v1", {"algo": "sac"})
+    with pytest.raises(TypeError, match="Mistaken"):
+        type("Mistaken", (type(plan.algorithm),), mistake)(plan.config).check_stages(plan.network)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from yimpala.kernels import elementary
 from yimpala.kernels.randomness import new_stream, uniform
 from yimpala.policy.heads import distributions
+from yimpala.policy.heads.squashed import Squashed
 from yimpala.policy.heads.stochastic import Stochastic
 from yimpala.policy.model import Model
 from yimpala.policy.network import Network
@@ -149,6 +150,15 @@ def test_products_on_other_vectors(features, lanes, tmp_path):
 def test_parts_that_do_not_fit_are_refused(parts):
     with pytest.raises(ValueError, match="do not fit"):
         Network(tuple(parts), Stochastic(2))
+
+
+@pytest.mark.parametrize(
+    ("head", "critic"),
+    [(Stochastic(2), (5, (1,))), (Squashed(2, False), (4, (1,))), (Squashed(2, False), (5, (2,)))],
+)
+def test_so_are_critics_that_do_not(head, critic):
+    with pytest.raises(ValueError, match="do not fit"):
+        Network((Dense(3, (), (2,), "tanh"),), head, (Dense(critic[0], (), critic[1], "tanh"),))
 
 
 @pytest.mark.parametrize("units", [0, 4])

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from ...learner.algorithm import algorithm_named
+from ...learner.settings import AlgorithmName
 from ...learner.staleness import StalenessSummary
 from ..diagnostics.forecast import Saturation, Times, Usage
 from .counters import Change, SampleCounts, Score
@@ -98,7 +99,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     task: TaskSummary = msgspec.field(default_factory=TaskSummary)
     changes: list[Change] = []
     native: bool
-    algo: str
+    algo: AlgorithmName
     mode: str
     engine: str
     actors: int

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
 
-from ...core.errors import InputError
+from ...core.errors import InputError, RunError
 from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
 from ...replay.buffer import ReplayBuffer, Transitions
@@ -83,9 +83,11 @@ class ReplayStore:
         pairs = zip(
             found.steps.columns(), Steps.zeros(self.buffer.sizes, 0, 0).columns(), strict=True
         )
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RunError):
             found.steps.check()
+            found.steps.check_finite()
             alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
-            if alike and found.versions.shape == (len(found.steps),):
+            versions = found.versions
+            if alike and versions.shape == (len(found.steps),) and versions.dtype.kind == "i":
                 return found
         raise InputError(f"{file} does not fit this run.")
