@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Generator, Iterator
@@ -74,7 +75,8 @@ def play(
     inference, limit = Inference(policy), max_steps or max(task.time_limit or 0, GUARD_STEPS)
     may_be_endless = not (max_steps or task.time_limit)
     sizes = sizes_of(policy.network, task.action_space, task.wide)
-    sizes = sizes._replace(flags=policy.network.head.outputs if task.masked else 0)
+    sizes = sizes._replace(flags=inference.layout.flags if task.masked else 0)
+    task = dataclasses.replace(task, pieces=policy.network.pieces)
     lanes = Lanes.empty(count, sizes, task.figures)
     # It may compile, which is no part of the environment's time.
     states = np.zeros((count, policy.network.state_size), np.float32)
@@ -158,7 +160,7 @@ class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         super().__init__(env)
         self._episodes, self._seeds, self._copy = episodes, seeds, copier(env.observation_space)
-        self._mask = np.ones((1, action_layout(env.action_space).heads), np.uint8)
+        self._mask = np.ones((1, action_layout(env.action_space).flags), np.uint8)
         spaces = env.observation_space, env.action_space
         self._masks = MaskReader(spaces, self._mask) if masked else None
 
@@ -172,7 +174,7 @@ class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         episode = self._episodes[-1]
-        episode.actions.append(copy.copy(action))  # the environment may change it in place
+        episode.actions.append(copy.deepcopy(action))  # the environment may change it in place
         obs, reward, episode.terminated, truncated, info = result = self.env.step(action)
         episode.rewards.append(copy.copy(reward))
         self._note(obs, info, over=episode.terminated or truncated)

@@ -130,7 +130,7 @@ class OffPolicy(Algorithm):
     def check_bounded(self, actions: Space) -> None:
         """Refuse actions that a `Squashed` head cannot give."""
         algo, layout = self.settings.algo, action_layout(actions)
-        if not layout.stds:
+        if len(layout.groups):
             raise InputError(f"{algo} is for Box actions, but these are {actions}. Use --algo ppo.")
         if not np.allclose(layout.high - layout.low, 2 * layout.reach):
             raise InputError(

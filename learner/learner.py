@@ -14,13 +14,14 @@ from ..policy.model import Model
 from ..policy.network import Network
 from ..policy.normalise import LEAST_EPSILON, Statistics
 from ..policy.parts.base import Place
-from ..policy.spaces import Spaces, action_layout, measured
-from ..policy.spaces.images import channel_of_each
+from ..policy.spaces import Spaces, action_layout, is_nested
+from ..policy.spaces.actions import action_parts
 from ..policy.weights import Weights, transplant
 from ..replay.columns import CUT, Sizes, Steps, sizes_of
 from ..replay.sources import Batch
 from .algorithm import algorithm_of
 from .losses import TERMS, Context
+from .normaliser import Normaliser
 from .optimiser import NORM, Adam, learning_rate
 from .returns import Estimates, Trace
 from .reward_scale import RewardScale
@@ -65,18 +66,15 @@ class Learner:
         self._spans = network.spans()
         self._groups = action_layout(spaces[1]).groups
         self._sizes = sizes or sizes_of(network, spaces[1])
-        pixels = network.module and network.module.pixel_scale
-        self._normalised = measured(spaces[0]) & (settings.normalize_obs and not pixels)
-        self._normalises = bool(self._normalised.any())
-        module = network.module
-        self._pools = channel_of_each(module.shape) if module and module.pooled else None
+        self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
+        self._heads = list(action_parts(spaces[1])) if is_nested(spaces[1]) else []
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
         self._updater = Updater(Model(network, place), threads)
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
         params = Model(network).initial_params(generator(seed, 0, 0, 0), settings.log_std)
         observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
-        weights = Weights(0, params, observations.scaling(self._normalised, LEAST_EPSILON), 1.0)
+        weights = Weights(0, params, self._normaliser.scaling(observations, LEAST_EPSILON), 1.0)
         self.state = LearnerState(
             weights=weights,
             adam=np.zeros((2, len(params)), np.float32),
@@ -153,7 +151,7 @@ class Learner:
         """Mean loss terms since they were reset, and figures of the last batch."""
         sums, count = self._updater.sums().tolist(), self._samples
         figures = {
-            name: total / count if count else None for name, total in zip(TERMS, sums, strict=True)
+            name: total / count if count else None for name, total in zip(TERMS, sums, strict=False)
         }
         figures |= {"explained_variance": None, "mean_rho": None, "grad_norm": self._grad_norm}
         figures["lr"] = learning_rate(self._settings, self.state.env_steps)
@@ -164,6 +162,18 @@ class Learner:
                 error = float((last.targets - last.values).var(dtype=np.float64))
                 figures["explained_variance"] = 1 - error / spread
         return figures | self._algorithm.measure(self.state.weights.params[self._spans["scalars"]])
+
+    def entropies(self) -> dict[str, float]:
+        """That of each part of a Dict or a Tuple of actions, over the same samples."""
+        log_std = self.state.weights.params[self._spans["log_std"]]
+        if not (self._heads and self._samples and len(self._groups) + len(log_std)):
+            return {}
+        choices = self._updater.sums()[len(TERMS) :] / self._samples
+        quantities = log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return {
+            head.part.key: float((quantities if head.is_box else choices)[head.among].sum())
+            for head in self._heads
+        }
 
     def reset_diagnostics(self) -> None:
         """Start the means anew."""
@@ -180,9 +190,9 @@ class Learner:
     def _having_seen(self, state: LearnerState, steps: Steps) -> LearnerState:
         """The state with these steps in its normalisation."""
         observations, returns, scaling = state.observations, state.returns, state.weights.scaling
-        if self._normalises:
-            observations = observations.including(steps.obs, self._normalised)
-            scaling = observations.scaling(self._normalised, state.least_epsilon, self._pools)
+        if self._normaliser.active:
+            observations = self._normaliser.including(observations, steps.obs)
+            scaling = self._normaliser.scaling(observations, state.least_epsilon)
         if self._settings.normalize_rewards:
             returns = returns.including(steps.rewards, steps.discounted, self._settings.gamma)
         weights = replace(state.weights, scaling=scaling, reward_scale=returns.factor)

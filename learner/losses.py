@@ -12,9 +12,9 @@ from ..replay.columns import Steps
 from .returns import Estimates, Trace, vtrace
 from .settings import Settings
 
-# The sums that losses keep.
+# The sums that losses keep. Those of each choice's entropy follow.
 TERMS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
-POLICY, VALUE, ENTROPY, KL, CLIPPED = range(len(TERMS))
+POLICY, VALUE, ENTROPY, KL, CLIPPED = range(_TERMS := len(TERMS))
 
 
 class Context(NamedTuple):
@@ -93,8 +93,9 @@ def policy_gradient(
     groups, actions, cost = context.groups, context.steps.actions, context.settings.entropy_cost
     log_std = context.log_std
     std_grad = part(context.grad, len(context.grad) - len(log_std), len(log_std))
+    entropies = part(context.sums, _TERMS, len(groups))
     context.sums[ENTROPY] += score_gradient(
-        groups, log_std, outputs, actions, rows, scratch, cost, deltas, std_grad
+        groups, log_std, outputs, actions, rows, scratch, cost, deltas, std_grad, entropies
     )
 
 

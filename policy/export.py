@@ -12,6 +12,7 @@ from ..core.errors import InputError
 from .model import Model
 from .parts.onnx_graph import IR_VERSION, OPSET, Graph, onnx
 from .spaces import Space, action_layout, may_be_large
+from .spaces.actions import action_parts
 from .spaces.reading import parts_of
 from .spaces.stored import restore
 from .stored import StoredPolicy
@@ -25,23 +26,26 @@ def _batch_of(name: str, dtype: Any, shape: Any) -> Any:
     return onnx.helper.make_tensor_value_info(name, _kind(dtype), ["batch", *shape])
 
 
-def _action(graph: Graph, space: Space, outputs: str) -> None:
-    """The likeliest action, by the same arithmetic as `spaces.to_commands` and `to_actions`."""
-    layout = action_layout(space)
-    if layout.stds:
-        chosen = outputs
-    else:
-        bounds = itertools.pairwise([0, *itertools.accumulate(layout.groups.tolist())])
-        choices = (graph("ArgMax", graph.columns(outputs, *ends), axis=1) for ends in bounds)
-        chosen = graph("Concat", *choices, axis=1)
-    stretched = graph("Mul", graph("Cast", chosen, to=_kind(np.float64)), layout.reach)
-    action = graph(
-        "Min", graph("Max", graph("Add", stretched, layout.centre), layout.low), layout.high
-    )
-    if np.dtype(space.dtype).kind != "f":
-        action = graph("Round", action)
-    shaped = graph("Reshape", action, [-1, *(space.shape or ())])
-    graph("Cast", shaped, to=_kind(space.dtype), named="action")
+def _actions(graph: Graph, space: Space, logits: str, means: str) -> list[Any]:
+    """The likeliest action, by the arithmetic of `to_commands`. Returns an output for each leaf."""
+    layout, declared = action_layout(space), []
+    ends = list(itertools.pairwise([0, *itertools.accumulate(layout.groups.tolist())]))
+    for leaf in action_parts(space):
+        if leaf.is_box:
+            chosen = graph.columns(means, leaf.among.start, leaf.among.stop)
+        else:
+            each = (graph.columns(logits, *bounds) for bounds in ends[leaf.among])
+            chosen = graph("Concat", *(graph("ArgMax", one, axis=1) for one in each), axis=1)
+        centre, reach, low, high = (numbers[leaf.columns] for numbers in layout[2:])
+        stretched = graph("Mul", graph("Cast", chosen, to=_kind(np.float64)), reach)
+        action = graph("Min", graph("Max", graph("Add", stretched, centre), low), high)
+        own, name = leaf.part.space, f"action/{leaf.part.key}" if leaf.part.path else "action"
+        if np.dtype(own.dtype).kind != "f":
+            action = graph("Round", action)
+        shaped = graph("Reshape", action, [-1, *(own.shape or ())])
+        graph("Cast", shaped, to=_kind(own.dtype), named=name)
+        declared.append(_batch_of(name, own.dtype, own.shape))
+    return declared
 
 
 def _flattened(graph: Graph, space: Space, name: str) -> str:
@@ -55,9 +59,8 @@ def _flattened(graph: Graph, space: Space, name: str) -> str:
     return graph("Reshape", graph("Cast", name, to=_kind(np.float64)), [-1, spaces.flatdim(space)])
 
 
-def _input_name(path: tuple[Any, ...]) -> str:
-    name = "/".join(map(str, path))
-    taken = re.fullmatch(r"|action|value|mask|state|next_state|step\d+(/.*)?", name)
+def _input_name(name: str) -> str:
+    taken = re.fullmatch(r"|action(/.*)?|value|mask|state|next_state|step\d+(/.*)?", name)
     return f"obs/{name}" if taken else name
 
 
@@ -67,7 +70,7 @@ def _inputs(graph: Graph, space: Space, named: bool, scaling: Doubles) -> tuple[
         raise InputError(f"Named inputs are for Dict observations, but these are {space}.")
     # Where a value lies this many standard deviations from zero, float32 would blur it.
     blurred = may_be_large(space) and (abs(scaling[0]) * scaling[1] > 1e4).any()
-    parts = [(_input_name(p.path), p.space) for p in parts_of(space)] if named else [("obs", space)]
+    parts = [(_input_name(p.key), p.space) for p in parts_of(space)] if named else [("obs", space)]
     declared, vectors = [], []
     for name, part in parts:
         if not (isinstance(part, spaces.Box) or (named and part.shape is not None)):
@@ -92,11 +95,15 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
     computed = Model(net)
     computed.bind(policy.weights.params, policy.weights.scaling)
     centres, values = computed.export(graph, graph("Cast", normalised, to=_kind(np.float32)))
+    flags = action_layout(actions).flags
+    logits, means = (
+        graph.columns(centres, 0, flags),
+        graph.columns(centres, flags, net.head.outputs),
+    )
     if net.head.masked:
-        inputs.append(_batch_of("mask", np.bool_, [net.head.outputs]))
-        centres = graph("Where", "mask", centres, np.float32(-np.inf))
-    _action(graph, actions, centres)
-    results = [_batch_of("action", actions.dtype, actions.shape)]
+        inputs.append(_batch_of("mask", np.bool_, [flags]))
+        logits = graph("Where", "mask", logits, np.float32(-np.inf))
+    results = _actions(graph, actions, logits, means)
     if values:
         graph("Div", values, np.float32(policy.weights.reward_scale), named="value")
         results.append(_batch_of("value", np.float32, []))

@@ -14,6 +14,7 @@ from .parts.dense import Dense
 from .parts.gru import Gru
 from .parts.module import Module
 from .spaces import ActionLayout
+from .spaces.packing import Piece
 
 Head = Stochastic | Squashed
 Parts = tuple[Dense | Module | Gru, ...]
@@ -55,6 +56,11 @@ class Network(msgspec.Struct, frozen=True):
     def module(self) -> Module | None:
         """The PyTorch model that reads the observation, if one does."""
         return first if isinstance(first := self.parts[0], Module) else None
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        """How its observations are packed into bytes, if they have images among their parts."""
+        return self.module.pieces if self.module else ()
 
     @property
     def state_size(self) -> int:

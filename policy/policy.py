@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Bytes, Doubles, Floats, Observations
 from ..core.errors import InputError
-from . import spaces
 from .inference import Inference
-from .spaces.masks import MaskFormat
-from .spaces.reading import flattener
+from .spaces.actions import action_parts, nest, to_actions, to_batch
+from .spaces.masks import MaskFormat, row_of
+from .spaces.packing import reader
 from .spaces.stored import restore
 from .stored import StoredPolicy
 
@@ -38,7 +38,7 @@ class Policy:
         self.action_space = restore(stored.action_space)
         self._stored, self._recurrent = stored, stored.network.state_size
         self._inference = Inference(stored)
-        self._flatten = flattener(self.observation_space)
+        self._flatten = reader(self.observation_space, stored.network.pieces, InputError)
         self._lock = threading.Lock()
         self._rng = np.random.default_rng()
 
@@ -52,7 +52,8 @@ class Policy:
     ) -> Any:
         """The likeliest legal action for one observation or, with `sample`, one drawn by `rng`."""
         masks = self._masks([obs], None if mask is None else [mask])
-        return self._actions(self._outputs(self._row(obs)), masks, sample, rng)[0]
+        commands = self._commands(self._outputs(self._row(obs)), masks, sample, rng)
+        return to_actions(self.action_space, commands)[0]
 
     def act_many(
         self,
@@ -61,15 +62,18 @@ class Policy:
         *,
         sample: bool = False,
         rng: np.random.Generator | None = None,
-    ) -> NDArray[Any]:
-        """An array of actions, for a list of observations or a vector environment's batch."""
+    ) -> Any:
+        """A vector environment's batch of actions, for one of observations or for a list."""
         observations = self._unbatched(batch)
         outputs = self._outputs(self._rows(observations))
-        actions = self._actions(outputs, self._masks(observations, masks), sample, rng)
-        return np.asarray(actions, self.action_space.dtype)
+        commands = self._commands(outputs, self._masks(observations, masks), sample, rng)
+        return to_batch(self.action_space, commands)
 
-    def probabilities(self, obs: Any, mask: Any = None) -> Doubles | list[Doubles]:
-        """The chance of each Discrete action. Several choices get a list, with an array each."""
+    def probabilities(self, obs: Any, mask: Any = None) -> Any:
+        """The chance of each Discrete action. Several choices get a list, with an array each.
+
+        A Dict or a Tuple gets its own structure, with None for each Box.
+        """
         masks = self._masks([obs], None if mask is None else [mask])
         return self._probabilities(self._outputs(self._row(obs)), masks)
 
@@ -93,22 +97,26 @@ class Policy:
         with self._lock:
             return self._inference.outputs(rows, _NO_STATES)
 
-    def _actions(
+    def _commands(
         self, outputs: Floats, masks: Bytes, sample: bool, rng: np.random.Generator | None
-    ) -> Any:
+    ) -> Doubles:
         if rng is not None and not isinstance(rng, np.random.Generator):
             raise InputError("rng must be a generator, such as numpy.random.default_rng(seed).")
-        commands = self._inference.commands(outputs, masks, (rng or self._rng) if sample else None)
-        return spaces.to_actions(self.action_space, commands)
+        return self._inference.commands(outputs, masks, (rng or self._rng) if sample else None)
 
-    def _probabilities(self, outputs: Floats, masks: Bytes) -> Doubles | list[Doubles]:
+    def _probabilities(self, outputs: Floats, masks: Bytes) -> Any:
         if not len(groups := self._inference.layout.groups):
             raise InputError(f"Actions in {self.action_space} have a density, not probabilities.")
         logs = self._inference.log_probs(outputs, masks)[: groups.sum(), 0]
         chances = np.split(np.exp(logs, dtype=np.float64), np.cumsum(groups)[:-1])
         # In float64, NumPy's `choice` asks for a sum closer to 1 than float32 leaves it.
-        parts = [part / part.sum() for part in chances]
-        return parts[0] if isinstance(self.action_space, gymnasium.spaces.Discrete) else parts
+        chances, leaves = [choice / choice.sum() for choice in chances], list[Any]()
+        for leaf in action_parts(self.action_space):
+            if isinstance(leaf.part.space, gymnasium.spaces.Discrete):
+                leaves += chances[leaf.among]
+            else:
+                leaves.append(None if leaf.is_box else chances[leaf.among])
+        return nest(self.action_space, iter(leaves))
 
     def _value(self, row: Observations, outputs: Floats) -> float:
         if not self._stored.network.has_value:
@@ -129,6 +137,8 @@ class Policy:
             given = list(map(self._format.of_observation, observations))
         if given is None:
             return np.zeros((len(observations), 0), np.uint8)
+        if isinstance(given, Mapping):
+            given = [row_of(given, row) for row in range(len(observations))]
         if not hasattr(given, "__len__") or len(given) != len(observations):
             raise InputError(f"Expected a mask for each of the {len(observations)} observations.")
         masks = np.array(list(map(self._format.flat, given))).reshape(-1, self._format.size)
@@ -150,6 +160,8 @@ class Policy:
 
     def _rows(self, observations: Any) -> Observations:
         space, inputs = self.observation_space, self._stored.network.inputs
+        if self._stored.network.pieces:
+            return np.array(list(map(self._flatten, observations)))
         whole = isinstance(observations, np.ndarray) and observations.shape[1:] == space.shape
         box = isinstance(space, gymnasium.spaces.Box)
         if box and inputs > 1 and any(map(np.isscalar, observations[:1])):
@@ -160,6 +172,8 @@ class Policy:
 
     def _row(self, obs: Any) -> Observations:
         row, inputs = self._flatten(obs)[None], self._stored.network.inputs
+        if self._stored.network.pieces:  # packing has checked it
+            return row
         # With the channels at the other end, an image would have as many numbers.
         module = self._stored.network.module
         shape = module.shape if module else ()
@@ -190,11 +204,11 @@ class EpisodeAgent:
         """As `Policy.act`, for the episode's next observation."""
         masks = self._policy._masks([obs], None if mask is None else [mask])
         outputs, state = self._next(obs)
-        action = self._policy._actions(outputs, masks, sample, rng)[0]
+        commands = self._policy._commands(outputs, masks, sample, rng)
         self._state = state  # not before, so that a refused call can be made again
-        return action
+        return to_actions(self._policy.action_space, commands)[0]
 
-    def probabilities(self, obs: Any, mask: Any = None) -> Doubles | list[Doubles]:
+    def probabilities(self, obs: Any, mask: Any = None) -> Any:
         """As `Policy.probabilities`, for an observation that it has yet to act on."""
         masks = self._policy._masks([obs], None if mask is None else [mask])
         return self._policy._probabilities(self._next(obs)[0], masks)

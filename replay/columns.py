@@ -13,6 +13,7 @@ from ..core.arrays import Bytes, Floats, Ints, Observations, joined
 from ..core.errors import DivergedError, RunError
 from ..policy.network import Network
 from ..policy.spaces import Space, action_layout
+from ..policy.spaces.packing import row_size
 
 # What follows a step. GOES_ON: the next row. TERMINATED: nothing, so the return ends.
 # CUT: an observation that has no row, because of a time limit or the end of the trajectory.
@@ -165,10 +166,11 @@ def row_bytes(sizes: Sizes) -> int:
 
 def sizes_of(network: Network, actions: Space, wide: bool = False) -> Sizes:
     """The sizes of a run with this network and these actions. `wide` observations are float64."""
+    dtype = np.float64 if wide else network.dtype
     return Sizes(
-        inputs=network.inputs,
+        inputs=row_size(network.pieces) or network.inputs,
         parts=len(action_layout(actions).centre),
-        obs_dtype=np.float64 if wide else network.dtype,
-        flags=network.head.outputs if network.head.masked else 0,
+        obs_dtype=np.uint8 if network.pieces else dtype,
+        flags=network.head.flags,
         units=network.state_size,
     )

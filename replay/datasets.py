@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from ..core.errors import InputError, suggestion
 from ..core.files import writing
 from ..core.imports import need
 from ..policy.spaces import Space, action_layout, observation_size
+from ..policy.spaces.actions import commands_of
 from ..policy.spaces.masks import KEY, MaskFormat, can_mask
+from ..policy.spaces.packing import Piece, packed
 from ..policy.spaces.reading import flattener
 from .columns import CUT, TERMINATED, Sizes, Steps
 from .trajectory import Episode
@@ -130,7 +132,7 @@ class Dataset:
             self.action_space: Space = data.action_space
             self.total_steps, self.total_episodes = int(data.total_steps), int(data.total_episodes)
         observation_size(self.observation_space)
-        self._layout = action_layout(self.action_space)
+        action_layout(self.action_space)
         if not self.total_steps:
             raise InputError(f"The dataset {name} is empty.")
 
@@ -144,13 +146,15 @@ class Dataset:
             return all(self._masks(episode) is not None for episode in episodes)
 
     def _masks(self, episode: Any) -> Any:
-        layout, count = self._layout, len(episode.rewards)
+        layout, count = action_layout(self.action_space), len(episode.rewards)
         form = MaskFormat(self.observation_space, self.action_space)
-        given = (episode.observations if form.in_observation else episode.infos or {}).get(KEY)
+        given = episode.observations[KEY] if form.in_observation else None
+        given = given if isinstance(given, np.ndarray) else (episode.infos or {}).get(KEY)
         if not isinstance(given, np.ndarray) or len(given) != count + 1:
             return None
         given = given[:count].reshape(count, -1)[:, -form.size :]  # of a stack, the newest
-        choices = np.reshape(episode.actions, (count, -1)) - layout.low
+        commands = commands_of(self.action_space, episode.actions, count) - layout.low
+        choices = commands[:, layout.order[: len(layout.groups)]]
         if given.shape[1] != form.size or ((choices < 0) | (choices >= layout.groups)).any():
             return None
         places = choices.astype(int) + np.cumsum(layout.groups) - layout.groups
@@ -163,25 +167,28 @@ class Dataset:
             return None
         return float(100 * (mean_return - low) / (high - low))
 
-    def steps(self, sizes: Sizes, gamma: float) -> Steps:
+    def steps(self, sizes: Sizes, gamma: float, pieces: Sequence[Piece] = ()) -> Steps:
         """All its episodes, in columns of these sizes."""
         with self._reading():
             episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
-            return Steps.join([self._steps(episode, sizes, gamma) for episode in episodes])
+            return Steps.join([self._steps(e, sizes, gamma, pieces) for e in episodes])
 
-    def _steps(self, episode: Any, sizes: Sizes, gamma: float) -> Steps:
-        layout, count = self._layout, len(episode.rewards)
-        obs = _rows(self.observation_space, episode.observations).astype(sizes.obs_dtype)
-        commands = np.reshape(episode.actions, (count, len(layout.centre)))
+    def _steps(self, episode: Any, sizes: Sizes, gamma: float, pieces: Sequence[Piece]) -> Steps:
+        layout, count = action_layout(self.action_space), len(episode.rewards)
+        obs = _rows(self.observation_space, episode.observations)
+        obs = obs if pieces else obs.astype(sizes.obs_dtype)
+        commands = commands_of(self.action_space, episode.actions, count)
         rewards = np.asarray(episode.rewards, np.float32).reshape(count)
         # Kernels do not check bounds, and a choice is an index.
         if len(obs) != count + 1:
             raise ValueError(f"episode {episode.id} has {len(obs)} observations for {count} steps")
         if not all(np.isfinite(array).all() for array in (obs, commands, rewards)):
             raise ValueError(f"episode {episode.id} holds NaN or infinity")
-        if not layout.stds and ((commands < layout.low) | (commands > layout.high)).any():
+        outside = (commands < layout.low) | (commands > layout.high)
+        if outside[:, layout.order[: len(layout.groups)]].any():
             raise ValueError(f"episode {episode.id} has an action outside {self.action_space}")
         actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
+        obs, actions = packed(obs, pieces) if pieces else obs, actions[:, layout.order]
         so_far = itertools.accumulate(rewards.tolist(), lambda total, new: new + gamma * total)
         cut = not episode.terminations[-1]
         steps = Steps.zeros(sizes, count, int(cut))

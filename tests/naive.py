@@ -33,13 +33,14 @@ def outputs(net, params, obs):
 
 def log_prob_and_entropy(net, groups, params, obs, actions, masks=None):
     heads = outputs(net, params, obs)[:, : net.head.outputs]
-    heads = np.where(masks, heads, -np.inf) if np.size(masks) > 1 else heads
-    if net.head.stds:
-        normal = stats.norm(heads, np.exp(np.asarray(params[-net.head.stds :], float)))
-        return normal.logpdf(actions).sum(1), normal.entropy().sum(1)
-    log_prob = entropy = 0
-    for part, logits in enumerate(np.split(heads, np.cumsum(groups)[:-1], axis=1)):
-        logs = special.log_softmax(logits, axis=1)
+    logits, means = np.split(heads, [sum(groups)], axis=1)
+    logits = np.where(masks, logits, -np.inf) if np.size(masks) > 1 else logits
+    normal = stats.norm(means, np.exp(np.asarray(params[len(params) - net.head.stds :], float)))
+    log_prob = normal.logpdf(actions[:, len(groups) :]).sum(1)
+    # Beside choices, the Gaussian gets no bonus.
+    entropy = 0 if len(groups) else normal.entropy().sum(1)
+    for part, own in enumerate(np.split(logits, np.cumsum(groups, dtype=int), axis=1)[:-1]):
+        logs = special.log_softmax(own, axis=1)
         log_prob = log_prob + logs[np.arange(len(obs)), actions[:, part].astype(int)]
         entropy = entropy + special.entr(np.exp(logs)).sum(1)
     return log_prob, entropy
@@ -63,7 +64,8 @@ def vtrace(trace, ratios, rewards, values, ends, bootstraps):
 def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False, units=0):
     ends = rng.choice(3, n, p=[0.9, 0.05, 0.05]).astype(np.uint8)
     ends[-1] = CUT
-    actions = rng.normal(size=(n, stds)) if stds else rng.integers(groups, size=(n, len(groups)))
+    choices = rng.integers(groups, size=(n, len(groups))) if len(groups) else np.zeros((n, 0), int)
+    actions = np.hstack([choices, rng.normal(size=(n, stds))])
     floats = {
         "obs": rng.normal(size=(n, inputs)),
         "actions": actions,
@@ -78,7 +80,7 @@ def random_steps(rng, n, inputs=3, groups=(2,), stds=0, masked=False, units=0):
         states[:] = rng.uniform(-1, 1, states.shape)
     if masked:
         blank.masks[:] = rng.random(blank.masks.shape) < 0.5
-        np.put_along_axis(blank.masks, actions + np.cumsum(groups) - groups, 1, axis=1)
+        np.put_along_axis(blank.masks, choices + np.cumsum(groups) - groups, 1, axis=1)
     return replace(blank, ends=ends, **{name: array.astype("f") for name, array in floats.items()})
 
 

@@ -183,3 +183,128 @@ class Flat(yimpala.CompiledEnv):
     @staticmethod
     def observe(state, obs):
         obs[0] = 1
+
+
+def random_actions(rng, depth=0):
+    """A Dict or a Tuple, with any kinds of leaves and more of those inside."""
+    kind = rng.integers(6, 8) if depth == 0 else rng.integers(8 if depth < 2 else 6)
+    if kind >= 6:
+        parts = [random_actions(rng, depth + 1) for _ in range(rng.integers(2, 4))]
+        keys = rng.permutation(list("abc")).tolist()
+        return (
+            spaces.Tuple(parts) if kind == 6 else spaces.Dict(list(zip(keys, parts, strict=False)))
+        )
+    return [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 4]], start=[[5, 0]], dtype=np.int32),
+        spaces.MultiBinary(2),
+        spaces.Box(3, 7.3, (2, 1)),
+        spaces.Box(-4, 4, (), np.int16),
+        spaces.Box(0, np.inf, (1,), np.float64),
+    ][kind]
+
+
+class Nesting(gymnasium.Env):
+    """Takes any actions, and asserts that they are in their space and legal."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, seed, flat=False):
+        self.action_space, self.flat = random_actions(np.random.default_rng(seed)), flat
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 4
+        return self.observe()
+
+    def step(self, action):
+        assert action in self.action_space
+        for (space, value), mask in zip(
+            self.leaves(self.action_space, action), self.masks, strict=True
+        ):
+            if mask is not None:
+                chosen = np.ravel(value) - np.ravel(getattr(space, "start", 0))
+                assert mask[np.cumsum(self.groups(space)) - self.groups(space) + chosen].all()
+        self.left -= 1
+        obs, info = self.observe()
+        return obs, float(self.np_random.random()), not self.left, False, info
+
+    def observe(self):
+        self.masks = []
+        mask = self.mask(self.action_space)
+        flat = np.concatenate([[], *(own for own in self.masks if own is not None)])
+        obs = np.float32(self.np_random.uniform(-1, 1, 2))
+        return obs, {"action_mask": flat if self.flat else mask}
+
+    def mask(self, space):
+        if isinstance(space, spaces.Dict):
+            return {key: self.mask(part) for key, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(map(self.mask, space))
+        rows = (np.arange(n) != self.np_random.integers(n) for n in self.groups(space))
+        self.masks.append(None if isinstance(space, spaces.Box) else np.concatenate(list(rows)))
+        return self.masks[-1]
+
+    def groups(self, space):
+        return np.ravel(
+            [2, 2] if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", 3)
+        )
+
+    def leaves(self, space, action):
+        if not isinstance(space, spaces.Dict | spaces.Tuple):
+            return [(space, action)]
+        keys = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        return [leaf for key in keys for leaf in self.leaves(space[key], action[key])]
+
+
+class Dial(yimpala.CompiledEnv):
+    """Pays up to 2: for the side that it shows, and for setting 10 times its size."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Dict(
+        [("size", spaces.Box(0, 10, (1,), np.int64)), ("side", spaces.Discrete(3, start=-1))]
+    )
+    state = np.zeros(1)
+
+    @staticmethod
+    def start(state, rng):
+        state[0] = rng.integers(-1, 2) * (0.3 if rng.random() < 0.5 else 0.7)
+
+    @staticmethod
+    def advance(state, action, rng):
+        whole = action[0] == np.rint(action[0])
+        return (action[1] == np.sign(state[0])) + whole - abs(
+            action[0] - 10 * abs(state[0])
+        ) / 5, True
+
+    @staticmethod
+    def observe(state, obs):
+        obs[0] = state[0]
+
+
+class Glance(gymnasium.Env):
+    """The camera shows a side, and the last digit of a clock says whether to name the other."""
+
+    observation_space = spaces.Dict(
+        camera=spaces.Box(0, 255, (8, 9, 3), np.uint8),
+        rest=spaces.Tuple(
+            [
+                spaces.Box(0, 2e9, (1,), np.float64),
+                spaces.Discrete(3),
+                spaces.Box(0, 1, (7, 7, 1), bool),
+            ]
+        ),
+    )
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        side, flip = self.np_random.integers(2, size=2)
+        camera, self.wanted = np.zeros((8, 9, 3), np.uint8), side ^ flip
+        camera[:, 5 * side : 5 * side + 4] = 200
+        plane = self.np_random.random((7, 7, 1)) < 0.1
+        self.obs = {"camera": camera, "rest": (np.array([1.7e9 + flip]), 1, plane)}
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(action == self.wanted), True, False, {}

@@ -162,7 +162,7 @@ class Ragged(OneState):
 
 
 class PairOfActions(OneState):
-    action_space = spaces.Tuple([spaces.Discrete(2)] * 2)
+    action_space = spaces.Tuple([spaces.Discrete(2), spaces.Text(3)])
 
 
 class Overreach(yimpala.CompiledEnv):

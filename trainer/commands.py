@@ -73,7 +73,7 @@ def resume(
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            known = checkpoint.policy.known_spaces[0]
+            known = checkpoint.policy.known_spaces
             plan = plan or Plan.of(config, task_of(config, env).read_like(known))
         checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
         if checkpoint.policy.network != plan.network:

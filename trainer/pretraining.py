@@ -73,7 +73,7 @@ def pretrain(
     wide = task.wide if task else may_be_large(data.observation_space)
     sizes = sizes_of(network, data.action_space, wide)
     check_dataset(config, network, sizes, data.total_steps, name)
-    steps = data.steps(sizes, config.gamma)
+    steps = data.steps(sizes, config.gamma, network.pieces)
     folder = RunFolder(claim(out, name))
 
     spaces, times = (data.observation_space, data.action_space), LearnerTime()
@@ -139,6 +139,7 @@ def _configure(
         task = task_of(validate(named | given | {"native": False}), env)
         # Minari sorts a Dict's keys. The clone must read them in the environment's order.
         data.observation_space = in_order_of(task.observation_space, data.observation_space)
+        data.action_space = in_order_of(task.action_space, data.action_space)
         found, known = ((t.observation_space, t.action_space) for t in (task, data))
         check_alike(task.factory.name, found, "the dataset", known)
     except InputError as error:

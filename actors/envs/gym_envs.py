@@ -14,10 +14,11 @@ from gymnasium import spaces
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.jit import bound
-from ...policy.spaces import Space, Spaces, check_alike, to_actions
+from ...policy.spaces import Space, Spaces, check_alike
+from ...policy.spaces.actions import to_actions
 from ...policy.spaces.images import is_image
 from ...policy.spaces.masks import can_mask
-from ...policy.spaces.reading import flattener
+from ...policy.spaces.packing import reader
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, record
@@ -40,7 +41,7 @@ class GymEnvs(abc.ABC):
         self.task_returns = TaskReturns(lanes.info[:, len(task.info) :], task.time_limit)
         self._masks = MaskReader(task.spaces, lanes.masks) if task.masked else None
         self._unused_mask: str | None = None
-        self._flatten = flattener(task.observation_space)
+        self._flatten = reader(task.observation_space, task.pieces)
         self._inputs, self._bytes = lanes.obs.shape[1], lanes.obs.dtype == np.uint8
         self._image = task.observation_space.shape if is_image(task.observation_space) else None
         self._envs: list[Any] = []
@@ -85,7 +86,7 @@ class GymEnvs(abc.ABC):
     def watch_precision(self) -> None:
         """Refuse observations from which training would learn nothing."""
         for env in self._envs[:1]:
-            watch_precision(env, self._task.observation_space, self._lanes.obs.dtype)
+            watch_precision(env, self._task.observation_space, "f8" if self._task.wide else "f4")
 
     def notices(self) -> list[str]:
         """What the user should be told, once."""

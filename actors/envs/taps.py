@@ -103,7 +103,7 @@ class _Ranges:
         for number, (low, high) in self._ranges.items():
             part, size, span = self._parts[number], abs(high.astype(float)), high - low
             narrowed = self._cast and part.space.dtype == np.float32
-            dtype = np.float32 if narrowed or self._dtype != np.float64 else np.float64
+            dtype = np.float32 if narrowed or self._dtype != "f8" else np.float64
             noise = 1e-13 * size if high.dtype.kind == "f" else 0
             lost = (size > LARGE) & (span > noise) & (span < 4 * np.finfo(dtype).eps * size)
             if high.dtype != dtype and lost.any():

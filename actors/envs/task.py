@@ -30,6 +30,8 @@ from ...policy.spaces import (
     observation_size,
 )
 from ...policy.spaces.masks import MaskFormat
+from ...policy.spaces.packing import Piece
+from ...policy.spaces.reading import parts_of
 from .compiled.env import CompiledEnv, functions, gives_masks
 from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
@@ -83,6 +85,7 @@ class Task:
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
     masked: bool = False  # its action masks are heeded
     info: tuple[InfoKey, ...] = ()  # those that are logged
+    pieces: tuple[Piece, ...] = ()  # into which a network wants its observations packed
     first_index: int = 0  # the `env_index` of a batch's first environment
 
     @property
@@ -111,10 +114,12 @@ class Task:
             return dataclasses.replace(task, compiled=None, note=note)
         return task
 
-    def read_like(self, known: Space) -> "Task":
+    def read_like(self, known: Spaces) -> "Task":
         """The same task, with a Dict's keys in the order that a policy has them in."""
-        ordered = in_order_of(known, self.observation_space)
-        return dataclasses.replace(self, observation_space=ordered)
+        observations, actions = map(in_order_of, known, self.spaces)
+        if self.compiled and _keys(actions) != _keys(self.action_space):
+            raise InputError(f"{self.factory.name} now lists its actions in another order.")
+        return dataclasses.replace(self, observation_space=observations, action_space=actions)
 
     def numbered_from(self, index: int) -> "Task":
         """The same task for another batch of environments."""
@@ -125,6 +130,10 @@ class Task:
         wrappers = [*self.factory.wrappers, (wrapper, arguments, {})]
         factory = dataclasses.replace(self.factory, wrappers=wrappers)
         return dataclasses.replace(self, factory=factory)
+
+
+def _keys(space: Space) -> list[str]:
+    return [part.key for part in parts_of(space)]
 
 
 def describe(

@@ -11,7 +11,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from ...core.heartbeat import TICKS
-from ...policy.spaces import action_layout, to_actions
+from ...policy.spaces import action_layout
+from ...policy.spaces.actions import to_batch
+from ...policy.spaces.masks import KEY, row_of
 from ...replay.columns import CUT, GOES_ON, TERMINATED
 from ..agents import Agent
 from ..rollout import SKIPPED
@@ -32,7 +34,7 @@ class VectorEnvs(GymEnvs):
         self._env = self._make(seed, task.first_index)
         self._resets = Autoresets(self._env, task.factory.name, len(lanes.live))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
-        self._commands = lanes.commands.copy()
+        self._commands = lanes.commands + action_layout(task.action_space).centre
         self._strayed = False
         self.restart(seed=seed)
 
@@ -47,10 +49,11 @@ class VectorEnvs(GymEnvs):
         lanes = self._lanes
         self._strayed |= n < len(lanes.live)
         if self._masks and self._strayed:  # even what runs on unseen must act legally
-            first = action_layout(self._task.action_space).low
-            self._commands[:] = first + list(map(self._masks.format.first_legal, lanes.masks))
+            layout = action_layout(self._task.action_space)
+            choices, legal = layout.order[: len(layout.groups)], self._masks.format.first_legal
+            self._commands[:, choices] = layout.low[choices] + list(map(legal, lanes.masks))
         self._commands[lanes.live[:n]] = lanes.commands[:n]
-        actions = np.asarray(to_actions(self._task.action_space, self._commands))
+        actions = to_batch(self._task.action_space, self._commands)
         obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
         info = info or {}
         self._heartbeat[TICKS] += 1
@@ -95,7 +98,7 @@ class VectorEnvs(GymEnvs):
             self.info.clear(lane)
             self.task_returns.clear(lane)
         if seed:
-            self._find_masks(of_lane(info, 0), self._has_mask_method)
+            self._find_masks(_with_mask(info, 0), self._has_mask_method)
         self._read_masks(obs, info, np.ones(len(self._lanes.live), bool))
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -154,11 +157,17 @@ class VectorEnvs(GymEnvs):
         asked = self._method("action_masks")() if masks.place is METHOD else ()
         parts = list(iterate(self._batched_space, obs)) if masks.place is OBSERVATION else None
         for lane in np.flatnonzero(chosen).tolist():
-            entries = of_lane(info, lane) if masks.place is INFO else {}
-            masks.read(lane, parts and parts[lane], entries, asked.__getitem__)
+            entries = _with_mask(info, lane) if masks.place is INFO else {}
+            masks.read(lane, parts and parts[lane], entries, functools.partial(row_of, asked))
         masks.commit()
 
     def _matrix(self, obs: Any) -> Any:
         if isinstance(self._task.observation_space, spaces.Box):
             return self._exact(np.reshape(obs, self._lanes.obs.shape))
         return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
+
+
+def _with_mask(info: Any, lane: int) -> dict[str, Any]:
+    """A lane's entries, even if its mask is a dict."""
+    mask = info.get(KEY) if isinstance(info, Mapping) else None
+    return {KEY: row_of(mask, lane)} if isinstance(mask, Mapping) else of_lane(info, lane)

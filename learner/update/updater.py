@@ -68,7 +68,7 @@ class Updater:
             size = len(context.cuts) if stage.kind == BOOTSTRAP else rows
             size //= minibatches if stage.kind >= DESCEND else 1
             counts.append(shard_count(size, least, self._size))
-        self._make_room(rows, max(counts))
+        self._make_room(rows, max(counts), len(TERMS) + len(context.groups))
         self._team.start(len(self._grads))
         self._flags.fill(0)
         runner, self._error = self._runner, None
@@ -105,8 +105,8 @@ class Updater:
         return True
 
     def sums(self) -> Doubles:
-        """The loss's `TERMS`, summed since they were cleared."""
-        total: Doubles = self._sums.sum(axis=0)[: len(TERMS)]
+        """The loss's `TERMS` and each choice's entropy, summed since they were cleared."""
+        total: Doubles = self._sums.sum(axis=0)
         return total
 
     def clear_sums(self) -> None:
@@ -122,7 +122,9 @@ class Updater:
             return self._runner.address(stage.kernel, context)
         return self._runner.output_address(stage.kernel, context)
 
-    def _make_room(self, rows: int, shards: int) -> None:
+    def _make_room(self, rows: int, shards: int, sums: int) -> None:
+        if sums > self._sums.shape[1]:
+            self._sums = aligned(MAX_SHARDS, -(-sums // 8) * 8, np.float64)
         if rows > len(self._order):
             self._order, self._ends = np.zeros(rows, np.int64), np.zeros(rows, np.uint8)
         if shards > len(self._grads):

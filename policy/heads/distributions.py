@@ -1,8 +1,9 @@
 """Action distributions over a tile's output rows, `heads[head, sample]`.
 
-There are two. With `groups`, the heads are the logits of one categorical choice per group, of
-that many options. With none, they are the means of a diagonal Gaussian. Either way an action is
-a row of float32, `actions[row, part]`, and sample `i` of the tile belongs to `rows[i]`.
+The first heads are the logits of one categorical choice for each of the `groups`, of that many
+options. The rest are the means of a diagonal Gaussian. Log-probabilities and entropies add up. An
+action is a row of float32, `actions[row, part]`: the choices, then the Gaussian's numbers. Sample
+`i` of the tile belongs to `rows[i]`.
 The innermost loops run over samples, with two rows of `scratch` for what each sample carries.
 """
 
@@ -10,7 +11,7 @@ import math
 
 import numpy as np
 
-from ...core.arrays import Bytes, Floats, Ints
+from ...core.arrays import Bytes, Doubles, Floats, Ints
 from ...kernels.elementary import exp, log
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream, normal, uniform
@@ -88,9 +89,9 @@ def sample(
             actions[rows[i], part] = choice[i]
         first += groups[part]
     for part in range(len(log_std)):
-        std = math.exp(log_std[part])
+        std, column = math.exp(log_std[part]), len(groups) + part
         for i in range(len(rows)):
-            actions[rows[i], part] = heads[part, i] + std * normal(stream)
+            actions[rows[i], column] = heads[first + part, i] + std * normal(stream)
 
 
 @kernel
@@ -106,9 +107,9 @@ def log_prob(
             out[rows[i]] += heads[first + int(actions[rows[i], part]), i]
         first += groups[part]
     for part in range(len(log_std)):
-        precision = math.exp(-log_std[part])
+        precision, column = math.exp(-log_std[part]), len(groups) + part
         for i in range(len(rows)):
-            z = (actions[rows[i], part] - heads[part, i]) * precision
+            z = (actions[rows[i], column] - heads[first + part, i]) * precision
             out[rows[i]] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
 
 
@@ -123,10 +124,13 @@ def score_gradient(
     entropy_cost: float,
     deltas: Floats,
     std_grad: Floats,
+    entropies: Doubles,
 ) -> float:
     """The gradient of -sum(weight * log pi + entropy_cost * entropy). Returns the summed entropy.
 
-    The weights come in `scratch[0]`. It sets `deltas[head, sample]` and adds to `std_grad`.
+    The weights come in `scratch[0]`. It sets `deltas[head, sample]` and adds to `std_grad`, and to
+    the `entropies` of each choice. Beside choices, the Gaussian gets no bonus: its entropy has no
+    upper bound, so a bonus that suits them would keep it from ever narrowing.
     """
     weights, entropy, cost = scratch[0], scratch[1], f32(entropy_cost)
     total = 0.0
@@ -144,16 +148,19 @@ def score_gradient(
             head, delta = heads[j], deltas[j]
             for i in range(len(rows)):
                 delta[i] *= weights[i] + cost * (head[i] + entropy[i])
+        own = 0.0
         for i in range(len(rows)):
             deltas[first + int(actions[rows[i], part]), i] -= weights[i]
-            total += entropy[i]
-        first = last
+            own += entropy[i]
+        entropies[part] += own
+        total, first = total + own, last
+    cost = f32(0) if len(groups) else cost
     for part in range(len(log_std)):
-        precision = math.exp(-log_std[part])
+        precision, column = math.exp(-log_std[part]), len(groups) + part
         slope = f32(0)
         for i in range(len(rows)):
-            z = (actions[rows[i], part] - heads[part, i]) * precision
-            deltas[part, i] = -weights[i] * z * precision
+            z = (actions[rows[i], column] - heads[first + part, i]) * precision
+            deltas[first + part, i] = -weights[i] * z * precision
             slope += weights[i] * (f32(1) - z * z) - cost
         std_grad[part] += slope
         total += len(rows) * (log_std[part] + _HALF_LOG_2PI + 0.5)
@@ -171,4 +178,4 @@ def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
                 best = j if heads[j, i] > heads[best, i] else best
             actions[i, part], first = best - first, first + groups[part]
         for part in range(len(groups), actions.shape[1]):
-            actions[i, part] = heads[part, i]
+            actions[i, part] = heads[first + part - len(groups), i]

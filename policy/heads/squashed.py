@@ -32,6 +32,7 @@ class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
     spreads: bool
     stds: ClassVar[int] = 0
     masked: ClassVar[bool] = False
+    flags: ClassVar[int] = 0
 
     @property
     def outputs(self) -> int:
@@ -45,7 +46,7 @@ class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
 
     def fits(self, layout: ActionLayout) -> bool:
         """Whether it can give such actions."""
-        return self.parts == layout.stds
+        return self.parts == layout.stds == layout.heads
 
     def centres(self, outputs: Floats) -> Floats:
         """The actions without noise."""

@@ -1,4 +1,4 @@
-"""The head of a policy gradient: categorical choices, or a Gaussian with a learnt spread."""
+"""The head of a policy gradient: categorical choices, and a Gaussian with a learnt spread."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -30,11 +30,16 @@ Draw = Callable[[Floats, Floats, ActionSampler, Any, Ints], None]
 
 
 class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"):
-    """Its outputs are logits or means."""
+    """Its outputs are logits, and then means."""
 
     outputs: Annotated[int, msgspec.Meta(ge=1)]
     stds: Annotated[int, msgspec.Meta(ge=0)] = 0  # their logarithms end the parameter vector
     masked: bool = False  # it is trained to choose among the legal actions only
+
+    @property
+    def flags(self) -> int:
+        """The entries of its masks."""
+        return self.outputs - self.stds if self.masked else 0
 
     @property
     def draw(self) -> Draw:
@@ -46,7 +51,7 @@ class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"
         return (self.outputs, self.stds) == (layout.heads, layout.stds)
 
     def centres(self, outputs: Floats) -> Floats:
-        """The logits or the likeliest values."""
+        """The logits and the likeliest values."""
         return outputs
 
     def export(self, graph: "Graph", outputs: str) -> str:

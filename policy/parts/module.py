@@ -7,6 +7,7 @@ import msgspec
 
 from ...core.imports import need
 from ..model_classes import CNNS, model_class, remember
+from ..spaces.packing import Piece
 from .base import Backend, Part, Place, Shapes, Width
 
 
@@ -21,6 +22,7 @@ class Module(Part, frozen=True):
     tensors: tuple[tuple[int, ...], ...] = ()  # the shapes of its parameters
     computed: int = 0  # the numbers that its layers give for a sample
     partial: bool = False  # `tensors` ends with those of a tower that is left out
+    pieces: tuple[Piece, ...] = ()  # of an observation that has images among its parts
 
     @property
     def inputs(self) -> int:

@@ -77,58 +77,78 @@ def may_be_large(space: Space) -> bool:
 
 
 class ActionLayout(NamedTuple):
-    """How a sampled action becomes the environment's: `clip(centre + reach * a, low, high)`."""
+    """How a sampled action becomes the environment's: `clip(centre + reach * a, low, high)`.
 
-    groups: Ints  # options in each categorical choice; empty for a Box
+    A sampled action has its choices first, and then its quantities. A command has its numbers in
+    the order of the space, as do the last four of these.
+    """
+
+    groups: Ints  # options in each categorical choice
+    order: Ints  # for each number of a sampled action, its place in the command
     centre: Doubles
     reach: Doubles
     low: Doubles
     high: Doubles
 
     @property
-    def heads(self) -> int:
-        """The network outputs that the policy needs."""
-        return int(self.groups.sum()) or len(self.centre)
+    def flags(self) -> int:
+        """The logits of all choices, which are also the entries of a mask."""
+        return int(self.groups.sum())
 
     @property
     def stds(self) -> int:
         """The standard deviations that the policy learns."""
         return len(self.centre) - len(self.groups)
 
+    @property
+    def heads(self) -> int:
+        """The network outputs that the policy needs."""
+        return self.flags + self.stds
+
 
 def action_layout(space: Space) -> ActionLayout:
     """Lay out an action space. Refuses one that has no distribution here."""
-    if isinstance(space, spaces.Box):
-        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-        # The policy's [-1, 1] spans the bounds. Limits like float32's largest number mean "none".
-        bounded = (low > -1e15) & (high < 1e15)
-        with np.errstate(invalid="ignore", over="ignore"):
-            centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
-            reach = np.where(bounded, (high - low) / 2, 1.0)
-        layout = ActionLayout(np.zeros(0, np.int64), centre, reach, low, high)
-    else:
-        if isinstance(space, spaces.Discrete):
-            groups, start = np.ravel(space.n), np.ravel(space.start)
-        elif isinstance(space, spaces.MultiDiscrete):
-            groups, start = np.ravel(space.nvec), np.ravel(space.start)
-        elif isinstance(space, spaces.MultiBinary):
-            groups = np.full(spaces.flatdim(space), 2)
-            start = np.zeros_like(groups)
-        else:
-            raise InputError(
-                f"The action space {type(space).__name__} is not supported. Use Discrete, "
-                "MultiDiscrete, MultiBinary or Box, converting with "
-                "gymnasium.wrappers.TransformAction if need be."
-            )
-        low = start.astype(np.float64)
-        high = low + groups - 1
-        layout = ActionLayout(groups.astype(np.int64), low, np.ones_like(low), low, high)
+    table = np.hstack([np.zeros((5, 0)), *map(_action_columns, _leaves(space))])
+    options, centre, reach, low, high = table
+    groups, order = options[options > 0].astype(np.int64), np.argsort(options == 0, kind="stable")
+    layout = ActionLayout(groups, order, centre, reach, low, high)
     if not 0 < layout.heads <= MAX_WIDTH:
         raise InputError(
             f"The action space {space} needs {layout.heads:,} network outputs; "
             f"it must need 1 to {MAX_WIDTH:,}."
         )
     return layout
+
+
+def _action_columns(leaf: Space) -> Doubles:
+    """For each of its numbers: the options, or 0 for a quantity; the centre, reach and bounds."""
+    if isinstance(leaf, spaces.Box):
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (leaf.low, leaf.high))
+        # The policy's [-1, 1] spans the bounds. Limits like float32's largest number mean "none".
+        bounded = (low > -1e15) & (high < 1e15)
+        with np.errstate(invalid="ignore", over="ignore"):
+            centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
+            reach = np.where(bounded, (high - low) / 2, 1.0)
+        return np.array([np.zeros_like(low), centre, reach, low, high])
+    if isinstance(leaf, spaces.Discrete):
+        options, start = np.ravel(leaf.n), np.ravel(leaf.start)
+    elif isinstance(leaf, spaces.MultiDiscrete):
+        options, start = np.ravel(leaf.nvec), np.ravel(leaf.start)
+    elif isinstance(leaf, spaces.MultiBinary):
+        options, start = np.full(spaces.flatdim(leaf), 2), np.zeros(spaces.flatdim(leaf))
+    else:
+        raise InputError(
+            f"The action space {type(leaf).__name__} is not supported. Use Discrete, "
+            "MultiDiscrete, MultiBinary, Box, or a Dict or Tuple of those, converting with "
+            "gymnasium.wrappers.TransformAction if need be."
+        )
+    low = start.astype(np.float64)
+    return np.array([options, low, np.ones_like(low), low, low + options - 1])
+
+
+def is_nested(space: Space) -> bool:
+    """Whether it is made of parts."""
+    return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
 def _outline(space: Space) -> Any:
@@ -156,7 +176,7 @@ def check_alike(name: str, given: Spaces, source: str, known: Spaces) -> None:
     """Refuse observations and actions that would mean something else to a policy."""
     if _outline(in_order_of(known[0], given[0])) != _outline(known[0]):
         part, why = 0, "observes"
-    elif not all(map(np.array_equal, action_layout(given[1]), action_layout(known[1]))):
+    elif not _act_alike(in_order_of(known[1], given[1]), known[1]):
         part, why = 1, "acts in"
     else:
         return
@@ -165,19 +185,17 @@ def check_alike(name: str, given: Spaces, source: str, known: Spaces) -> None:
     )
 
 
+def _act_alike(one: Space, other: Space) -> bool:
+    if (is_nested(one) or is_nested(other)) and _outline(one) != _outline(other):
+        return False
+    return all(map(np.array_equal, action_layout(one), action_layout(other)))
+
+
 @kernel
 def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
     """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""
     for part in range(actions.shape[1]):
+        j = layout.order[part]
         for i in range(len(rows)):
-            value = layout.centre[part] + layout.reach[part] * actions[rows[i], part]
-            commands[i, part] = min(max(value, layout.low[part]), layout.high[part])
-
-
-def to_actions(space: Space, commands: Doubles) -> Any:
-    """Give rows of commands the space's own shape and type, in a new array or list."""
-    if isinstance(space, spaces.Discrete):
-        return list(commands[:, 0].astype(space.dtype))
-    if np.dtype(space.dtype).kind != "f":
-        commands = commands.round()
-    return commands.astype(space.dtype).reshape(len(commands), *(space.shape or ()))
+            value = layout.centre[j] + layout.reach[j] * actions[rows[i], part]
+            commands[i, j] = min(max(value, layout.low[j]), layout.high[j])

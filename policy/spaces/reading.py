@@ -24,6 +24,11 @@ class Part(NamedTuple):
         """For messages."""
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
+    @property
+    def key(self) -> str:
+        """Its name in metrics, in ONNX and to a model."""
+        return "/".join(map(str, self.path))
+
     def of(self, obs: Any) -> Any:
         """Its value in an observation."""
         try:
@@ -59,7 +64,7 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
     writers, size = [], 0
     for part in parts_of(space):
         width = spaces.flatdim(part.space)
-        writers.append((part, _writer(part.space), slice(size, size + width)))
+        writers.append((part, writer(part.space), slice(size, size + width)))
         size += width
 
     def flatten(obs: Any) -> NDArray[Any]:
@@ -75,7 +80,7 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
     return flatten
 
 
-def _writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
+def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
     """A function that writes a value into zeros, and raises if it does not belong to the space."""
 
     def numbers(value: Any, out: NDArray[Any]) -> None:

@@ -41,7 +41,7 @@ def test_train_then_eval(tmp_path):
         ("train Cartpole-v1", "Did you mean 'CartPole-v1'?"),
         ("train nowhere:A-v0", "Cannot import 'nowhere'"),
         ("train toys:Ragged-v0", "Sequence is not supported"),
-        ("train toys:PairOfActions-v0", "Tuple is not supported"),
+        ("train toys:PairOfActions-v0", "Text is not supported"),
         ("train toys:OldReset-v0", "shimmy"),
         ("train toys:FourValues-v0 --out run", "old Gym API"),
         ("train CartPole-v1 --actors 0", "Bad actors 0"),

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from problems import random_actions
 
 from yimpala.kernels.randomness import named_stream, shuffle
 from yimpala.learner import stages
@@ -30,6 +31,7 @@ from yimpala.learner.update.shards import split
 from yimpala.learner.update.updater import Updater
 from yimpala.policy.model import Model
 from yimpala.policy.parts.base import Place
+from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import Weights
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
 
@@ -40,10 +42,17 @@ SETTINGS = Settings(rho_floor=0.6, ppo_clip=0.2, entropy_cost=0.05, value_cost=0
 
 
 def setting(
-    hidden=(6, 5), activation="tanh", critic="shared", groups=(3, 2), n=450, masked=False, units=0
+    hidden=(6, 5),
+    activation="tanh",
+    critic="shared",
+    groups=(3, 2),
+    n=450,
+    masked=False,
+    units=0,
+    stds=0,
 ):
     rng = np.random.default_rng(1)
-    stds = 0 if groups else 2
+    stds = stds if groups else stds or 2
     net = naive.network(3, hidden, sum(groups) + stds, activation, critic, stds, units)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
     weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 1.0)
@@ -88,6 +97,13 @@ def gradient(net, weights, context, loss, shuffle=False, **options):
     return adam.moments[0] * len(context.steps.ends)
 
 
+def mixed(seed):
+    """The heads of a random nesting of actions."""
+    layout = action_layout(random_actions(np.random.default_rng(seed)))
+    masked = seed % 2 and len(layout.groups) > 0
+    return {"groups": tuple(layout.groups), "stds": layout.stds, "masked": masked}
+
+
 @pytest.mark.parametrize("algo", [impala, reinforce, ppo, cloning])
 @pytest.mark.parametrize(
     "shape",
@@ -103,6 +119,8 @@ def gradient(net, weights, context, loss, shuffle=False, **options):
         {"groups": (), "critic": "separate"},
         {"hidden": ()},
         {"hidden": (270, 260)},  # through BLAS
+        *map(mixed, range(6)),
+        {"units": 5, "stds": 3, "masked": True},
     ],
 )
 def test_gradient_matches_finite_differences(shape, algo):

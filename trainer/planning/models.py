@@ -11,7 +11,7 @@ from ...learner.algorithm import algorithm_named, algorithm_of
 from ...policy.model_classes import MLPS
 from ...policy.network import Blueprint, Network
 from ...policy.parts.module import Module
-from ...policy.spaces import Space, action_layout, measured, observation_size
+from ...policy.spaces import Space, action_layout, is_nested, measured, observation_size
 from ...policy.spaces.images import (
     LARGE_SIDE,
     Geometry,
@@ -20,18 +20,23 @@ from ...policy.spaces.images import (
     kind_of_image,
     pixel_scale,
 )
+from ...policy.spaces.masks import KEY
+from ...policy.spaces.packing import Piece, pieces_of
+from ...policy.spaces.reading import Part, parts_of
 from ..options.config import Config
 
 
 def preset_kinds(config: Config, observations: Space, actions: Space, cheap: bool) -> list[str]:
     """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
     pixels = is_image(observations) and config.images != "grid"
+    pixels, layout = pixels or bool(_pieces(config, observations)), action_layout(actions)
     kinds = {
         "_default": True,
         "_gymnasium": not (cheap or pixels),
         "_one_hot": not measured(observations).any(),
         "_masked": config.action_mask,
-        "_continuous": action_layout(actions).stds > 0,
+        "_continuous": not len(layout.groups),
+        "_mixed": len(layout.groups) and layout.stds,
         "_images": pixels and algorithm_named(config.algo).takes_modules,
     }
     return [kind for kind, applies in kinds.items() if applies]
@@ -39,7 +44,7 @@ def preset_kinds(config: Config, observations: Space, actions: Space, cheap: boo
 
 def kind_of_images(config: Config, observations: Space) -> str:
     """What `auto` stands for."""
-    if config.images != "auto":
+    if config.images != "auto" or _pieces(config, observations):  # each part has its own kind
         return config.images
     kind = kind_of_image(observations)
     has_cnn = algorithm_named(config.algo).takes_modules and find_spec("torch")
@@ -47,18 +52,36 @@ def kind_of_images(config: Config, observations: Space) -> str:
     return "grid" if kind == "either" and uses_mlp else kind
 
 
+def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
+    """Those of a Dict or a Tuple in which a CNN or the user's model is to see images."""
+    # Earlier releases flattened all parts for the user's model, and stored another word than auto.
+    flat = config.model in MLPS or (":" in config.model and config.images != "auto")
+    if flat or not (is_nested(observations) and algorithm_named(config.algo).takes_modules):
+        return ()
+
+    def kind(part: Part) -> str:
+        if not is_image(part.space) or KEY in part.path:
+            return "grid"
+        found = kind_of_image(part.space) if config.images == "auto" else config.images
+        return "grid" if found == "either" and not find_spec("torch") else found
+
+    kinds = list(map(kind, parts_of(observations)))
+    return pieces_of(observations, kinds) if set(kinds) != {"grid"} else ()
+
+
 def chosen_model(config: Config, observations: Space, compiled: bool = False) -> str:
     """What `auto` stands for."""
     if config.model != "auto":
         return config.model
-    if compiled or config.images == "grid" or not is_image(observations):
+    shapes = [piece.shape for piece in _pieces(config, observations) if piece.is_image]
+    if not shapes and (compiled or config.images == "grid" or not is_image(observations)):
         return "mlp"
     if not algorithm_named(config.algo).takes_modules:
         raise InputError(
             f"{config.algo} has no CNN for images. Use --algo ppo or, for Box actions, --model mlp."
         )
     need("torch", "Learning from images, unless you give --model mlp,")
-    large = Geometry.of(observations.shape or ()).side >= LARGE_SIDE
+    large = any(Geometry.of(s).side >= LARGE_SIDE for s in shapes or [observations.shape or ()])
     return "nature-cnn" if large else "small-cnn"
 
 
@@ -84,6 +107,7 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
         scale = pixel_scale(observations) if config.images == "pixels" else None
         pooled = config.images == "either" and holds_bytes(observations)
         module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled)
+        module = replace(module, pieces=_pieces(config, observations))
         blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
     network = algorithm.network(blueprint)
     if network.module:

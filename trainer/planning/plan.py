@@ -50,6 +50,7 @@ class Plan:
         episodic = algorithm.whole_episodes
         network = network_of(config, *task.spaces, compiled=task.compiled is not None)
         unroll = config.episode_cap if episodic else config.unroll
+        task = dataclasses.replace(task, pieces=network.pieces)
         acting, explore = algorithm.for_actors(network), algorithm.exploration(network)
         rollouts = RolloutSpec(task, acting, explore, envs, unroll, episodic, config.gamma)
         size = None if episodic else envs * unroll

@@ -82,7 +82,7 @@ def resolve(
             "that clips its results: yimpala normalises observations itself, and saves how."
         )
     if run := validate({"init": given.get("init")}).init:
-        task = task.read_like(RunFolder(run).policy().known_spaces[0])
+        task = task.read_like(RunFolder(run).policy().known_spaces)
     given["images"] = kind_of_images(first, task.observation_space)
     kinds = preset_kinds(
         first.model_copy(update={"images": given["images"]}),

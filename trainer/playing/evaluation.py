@@ -151,4 +151,4 @@ def stock_task(
     stock = config.model_copy(update={"native": False, "engine": "embedded"})
     task = task_of(stock, env, first_index)
     policy.check_fits(task.factory.name, task.spaces)
-    return task.read_like(policy.known_spaces[0])
+    return task.read_like(policy.known_spaces)

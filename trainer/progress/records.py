@@ -51,6 +51,7 @@ class Row(Figures, frozen=True, kw_only=True):
     policy_loss: float | None
     value_loss: float | None
     entropy: float | None
+    entropies: dict[str, float | None] = {}  # of each part of a Dict or a Tuple of actions
     kl: float | None
     clip_fraction: float | None
     explained_variance: float | None

@@ -68,6 +68,7 @@ class Recorder:
         return records.row_type(self._plan.config.algo)(
             **figures,
             **diagnostics,
+            entropies={**self._learner.entropies()},
             steps_per_second=recent.samples / (self._progress.train_seconds - self._row_seconds),
             min_return=min((batch.low for batch in batches), default=None),
             max_return=max((batch.high for batch in batches), default=None),

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from ....core.arrays import Doubles, Floats, Ints
 from ....core.heartbeat import STOP, TICKS, Heartbeat
@@ -15,6 +14,7 @@ from ....kernels.intrinsics import address_of, caller, nanoseconds
 from ....kernels.jit import counted_kernel, kernel, typed_once
 from ....policy.heads.stochastic import ActionSampler
 from ....policy.parts.mlp import Mlp
+from ....policy.spaces.actions import action_parts
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
 from ...agents import Agent, act
@@ -42,7 +42,7 @@ class _Simulation(NamedTuple):
     heartbeat: Ints
     calling: Ints  # which of the functions is running, to name it in an error
     whole_obs: bool  # the spaces hold integers, to which Gymnasium's path cuts and rounds
-    whole_actions: bool
+    whole_actions: Ints  # the places in a command of such numbers
     start: int  # the addresses of the functions
     advance: int
     observe: int
@@ -68,7 +68,7 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
     simulation.calling[0] = ADVANCE
     for i in range(n):
         lane = lanes.live[i]
-        for j in range(lanes.commands.shape[1] if simulation.whole_actions else 0):
+        for j in simulation.whole_actions:
             lanes.commands[i, j] = np.rint(lanes.commands[i, j])
         arguments = (simulation.states[lane], lanes.commands[i], rng)
         lanes.rewards[lane], terminated = _advance(simulation.advance, arguments)
@@ -115,7 +115,9 @@ def _unroll(
 def load_unroll_kernel(agent: Agent) -> None:
     """Compile the rollout or load it from the cache, by running one that is stopped already."""
     stopped = np.ones(2, np.int64)
-    simulation = _Simulation(np.zeros((1, 1)), stopped, 0, stopped, stopped, False, False, 0, 0, 0)
+    simulation = _Simulation(
+        np.zeros((1, 1)), stopped, 0, stopped, stopped, False, stopped, 0, 0, 0
+    )
     _unroll(*agent.for_kernels(), simulation, np.random.default_rng(0))
 
 
@@ -136,8 +138,10 @@ class CompiledEnvs:
         shared = np.frombuffer(heartbeat, np.int64)
         used = list(self._functions.values())[: MASK + task.masked]
         addresses = map(address_of, used, SIGNATURES.values())
-        spaces = env.observation_space, env.action_space
-        obs, actions = (isinstance(s, Box) and s.dtype.kind != "f" for s in spaces)
+        obs = np.dtype(env.observation_space.dtype).kind != "f"
+        boxes = (leaf for leaf in action_parts(env.action_space) if leaf.is_box)
+        whole = (leaf.columns for leaf in boxes if np.dtype(leaf.part.space.dtype).kind != "f")
+        actions = np.array([j for span in whole for j in range(span.start, span.stop)], np.int64)
         self._simulation = _Simulation(
             states,
             elapsed,

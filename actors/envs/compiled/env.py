@@ -13,6 +13,7 @@ from ....core.arrays import Bytes, Doubles, Floats
 from ....core.errors import InputError, RunError
 from ....kernels.jit import Kernel, compile_users
 from ....policy.spaces import action_layout
+from ....policy.spaces.actions import commands_of
 from ....policy.spaces.masks import KEY
 
 _VECTOR, _RNG = types.float64[::1], types.npy_rng
@@ -64,14 +65,14 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Gymnasium's `step`, through `advance`."""
-        command = np.array(action, np.float64).ravel()
+        command = commands_of(self.action_space, action)[0]
         reward, terminated = call_compiled(self, "advance", self.state, command, self.np_random)
         return self._observation(), reward, terminated, False, self._mask_info()
 
     def _mask_info(self) -> dict[str, Any]:
         if not gives_masks(self):
             return {}
-        mask = np.ones(action_layout(self.action_space).heads, np.uint8)
+        mask = np.ones(action_layout(self.action_space).flags, np.uint8)
         call_compiled(self, "action_mask", self.state, mask)
         return {KEY: (mask > 0).astype(np.int8)}
 

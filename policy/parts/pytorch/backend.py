@@ -23,7 +23,7 @@ from ..dense import Dense
 from ..links import Link, Rest, Setup, Work
 from ..module import Module
 from .checks import FOR_INDICES, check_model, check_scaled_inputs
-from .models import Cnn
+from .models import ByKey, Cnn, Joined
 from .spectral import singular_vectors
 from .towers import CONTRACT, UsersTower, new_tower, seeded, standard_defaults, stored_tensors
 
@@ -134,8 +134,9 @@ class TorchBackend(Backend):
         with seeded(int(rng.integers(2**32))):
             towers = [new_tower(self._part, outputs) for outputs in self._part.towers]
             for tower, heads in zip(towers, (small or 0, 0), strict=False):
-                if isinstance(tower, Cnn):
-                    tower.initialise(heads)
+                for model in tower.children() if isinstance(tower, ByKey) else [tower]:
+                    if isinstance(model, Cnn | Joined):
+                        model.initialise(heads)
                 for pair in singular_vectors(tower):
                     pair.clear()
         tensors = stored_tensors(towers)
@@ -252,15 +253,26 @@ class TorchBackend(Backend):
         pieces = torch.from_numpy(flat[: sum(self._sizes)]).to(device).split(self._sizes)
         return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
 
+    def _normalised(self, x: torch.Tensor, columns: slice) -> torch.Tensor:
+        exact = self._scaling[:, columns]
+        mean, scale, clip = exact.float()
+        # Centred in float64 where it may be large, so that it keeps its last digits.
+        centred = x - mean if x.dtype == torch.uint8 else x - exact[0]
+        return (centred.float() * scale).clamp(-clip, clip)
+
     def _forward(self, obs: Observations) -> torch.Tensor:
-        x, module = torch.from_numpy(obs).to(self._device), self._module  # images go as bytes
-        if module and module.pixel_scale:
-            x = x.to(torch.float32, copy=True).mul_(module.pixel_scale)
+        module = self._module
+        if module and module.pieces:  # `ByKey` scales their pixels
+            x = torch.empty(len(obs), module.inputs)
+            for piece in module.pieces:
+                values = torch.from_numpy(piece.of(obs)).to(self._device)
+                as_is = piece.pixel_scale
+                x[:, piece.columns] = values if as_is else self._normalised(values, piece.columns)
+        elif module and module.pixel_scale:  # images go to a GPU as bytes
+            x = torch.from_numpy(obs).to(self._device).to(torch.float32, copy=True)
+            x.mul_(module.pixel_scale)
         else:
-            # Centred in float64 where it may be large, so that it keeps its last digits.
-            mean, scale, clip = self._scaling.float()
-            centred = x - mean if obs.dtype == np.uint8 else x - self._scaling[0]
-            x = (centred.float() * scale).clamp(-clip, clip)
+            x = self._normalised(torch.from_numpy(obs).to(self._device), slice(None))
         x = x.view(-1, *module.shape) if module else x
         try:
             with torch.autocast(self._kind, torch.bfloat16, enabled=self._halved):

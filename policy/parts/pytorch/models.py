@@ -1,13 +1,15 @@
-"""The built-in PyTorch models. Each maps `[batch, *shape]` to `[batch, outputs]`."""
+"""The built-in PyTorch models. Each maps a batch of observations to `[batch, outputs]`."""
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
 from ....core.errors import InputError
 from ...spaces.images import Geometry
+from ...spaces.packing import Piece
 
 MAX_SIDE = 512
 
@@ -100,3 +102,55 @@ class Cnn(nn.Module):
             obs = obs.reshape(-1, frames, height, width, channels).permute(0, 1, 4, 2, 3)
         planes = obs.reshape(-1, frames * channels, height, width)
         return planes.contiguous(memory_format=torch.channels_last)
+
+
+class ByKey(nn.Module):
+    """Gives a model each part of flattened observations under its key, and in its own shape."""
+
+    def __init__(self, model: nn.Module, pieces: Sequence[Piece]) -> None:
+        super().__init__()
+        self.model, self._pieces = model, pieces
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        parts = {}
+        for piece in self._pieces:
+            values = obs[:, piece.columns].reshape(-1, *piece.shape)
+            parts[piece.key] = values * piece.pixel_scale if piece.pixel_scale else values
+        return self.model(parts)
+
+
+class Joined(nn.Module):
+    """A CNN for each image and a dense layer for all other parts, then a layer that joins them.
+
+    That layer's sums are made branch by branch, which spares concatenating the features.
+    """
+
+    def __init__(self, name: str, pieces: Sequence[Piece], outputs: int) -> None:
+        super().__init__()
+        images, width = [piece for piece in pieces if piece.is_image], 128
+        self._images = [piece.key for piece in images]
+        self._others = [piece.key for piece in pieces if not piece.is_image]
+        fitting = (Geometry.of(piece.shape).side >= _CNNS[name][2] for piece in images)
+        self.cnns = nn.ModuleList(
+            Cnn(name if fits else "small-cnn", piece.shape, width)
+            for piece, fits in zip(images, fitting, strict=True)
+        )
+        numbers = sum(math.prod(piece.shape) for piece in pieces if not piece.is_image)
+        self.vector = mlp(numbers, (64,), "relu", width) if numbers else nn.Sequential()
+        self.last = nn.Linear(width, outputs)
+
+    def forward(self, obs: dict[str, torch.Tensor]) -> torch.Tensor:
+        sums = sum(cnn(obs[key]) for cnn, key in zip(self.cnns, self._images, strict=True))
+        if self._others:
+            others = [obs[key].reshape(obs[key].shape[0], -1) for key in self._others]
+            sums = sums + self.vector(torch.cat(others, 1))
+        return self.last(torch.relu(sums))
+
+    def initialise(self, heads: int) -> None:
+        """As a `Cnn`."""
+        for cnn in self.cnns:
+            cnn.initialise(0)
+        for layer in (*self.vector[::2], self.last):
+            nn.init.orthogonal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        self.last.weight.data[:heads] *= 0.01

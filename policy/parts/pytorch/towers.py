@@ -12,11 +12,12 @@ from ....kernels.threads import shared
 from ...model_classes import CNNS, model_class
 from ..dense import Dense
 from ..module import Module
-from .models import Cnn, mlp
+from .models import ByKey, Cnn, Joined, mlp
 
 CONTRACT = (
     "A model is a torch.nn.Module class that is made as Class(shape, outputs), and maps a float "
-    "tensor [batch, *shape] to [batch, outputs]."
+    "tensor [batch, *shape] to [batch, outputs]. Where a Dict or a Tuple holds images, the shape "
+    "and the input are dicts, unless you give --images grid."
 )
 _seeding = threading.Lock()
 
@@ -95,11 +96,16 @@ def new_tower(module: Module | Dense, outputs: int) -> nn.Module:
     """One stack of layers. Call it within `seeded`."""
     if isinstance(module, Dense):
         return mlp(module.inputs, module.hidden, module.activation, outputs).eval()
+    if module.name in CNNS and module.pieces:
+        return ByKey(Joined(module.name, module.pieces, outputs), module.pieces).eval()
     if module.name in CNNS:
         return Cnn(module.name, module.shape, outputs).eval()
     model = model_class(module.name)
     if not issubclass(model, nn.Module):
         raise InputError(f"{module.name} is not a model. {CONTRACT}")
+    if module.pieces:
+        shapes = {piece.key: piece.shape for piece in module.pieces}
+        return UsersTower(ByKey(model(shapes, outputs), module.pieces), module.shape, outputs)
     return UsersTower(model(module.shape, outputs), module.shape, outputs)
 
 

@@ -1,0 +1,43 @@
+"""Which of a network's inputs have running statistics, and how its rows reach those."""
+
+import numpy as np
+
+from ..core.arrays import Doubles, Ints, Observations
+from ..policy.network import Network
+from ..policy.normalise import Statistics
+from ..policy.spaces import Space, measured
+from ..policy.spaces.images import channel_of_each
+
+
+class Normaliser:
+    """Pixels have none, since their bounds scale them. Other images have one for each channel."""
+
+    def __init__(self, network: Network, space: Space, wanted: bool) -> None:
+        module, self._pieces = network.module, network.pieces
+        self._chosen = measured(space) & (wanted and not (module and module.pixel_scale))
+        self._pools: Ints | None = None
+        if module and module.pooled:
+            self._pools = channel_of_each(module.shape)
+        elif self._pieces:
+            pools = np.arange(network.inputs)
+            for piece in self._pieces:
+                self._chosen[piece.columns] &= not piece.pixel_scale
+                if piece.is_image and piece.dtype == "uint8":
+                    pools[piece.columns] = piece.start + channel_of_each(piece.shape)
+            self._pools = np.unique(pools, return_inverse=True)[1]
+        self.active = bool(self._chosen.any())
+
+    def including(self, seen: Statistics, rows: Observations) -> Statistics:
+        """The statistics with these observations."""
+        if not self._pieces:
+            return seen.including(rows, self._chosen)
+        table = seen.table.copy()
+        for piece in self._pieces:
+            if (chosen := self._chosen[piece.columns]).any():
+                own, values = Statistics(table[:, piece.columns]), piece.of(rows).copy()
+                table[:, piece.columns] = own.including(values, chosen).table
+        return Statistics(table)
+
+    def scaling(self, seen: Statistics, least_epsilon: float) -> Doubles:
+        """What a version holds of the statistics."""
+        return seen.scaling(self._chosen, least_epsilon, self._pools)
