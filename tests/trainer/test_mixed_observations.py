@@ -61,7 +61,7 @@ def test_act_and_onnx_agree(run, tmp_path):
 def test_it_is_recorded_and_cloned(run, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
-    yimpala.record(run, dataset="glance-v0", episodes=60, progress=False)
+    yimpala.record(run, dataset="glance-v0", episodes=400, progress=False)
     options = {"out": tmp_path / "clone", "epochs": 20, "progress": False}
     assert yimpala.pretrain("glance-v0", "problems:Glance", **options).summary["mean_return"] > 0.9
 
