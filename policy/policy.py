@@ -137,7 +137,8 @@ class Policy:
             given = list(map(self._format.of_observation, observations))
         if given is None:
             return np.zeros((len(observations), 0), np.uint8)
-        if isinstance(given, Mapping):
+        apart = isinstance(given, tuple) and isinstance(self.action_space, gymnasium.spaces.Tuple)
+        if apart or isinstance(given, Mapping):
             given = [row_of(given, row) for row in range(len(observations))]
         if not hasattr(given, "__len__") or len(given) != len(observations):
             raise InputError(f"Expected a mask for each of the {len(observations)} observations.")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -103,6 +104,16 @@ def _has_plain_spec(env: Any) -> bool:
     return False
 
 
+def _as_listed(space: Space, stored: Any) -> Space:
+    """Minari sorts a Dict's keys as it reads them, but a flat mask is in the stored order."""
+    parts = stored.get("subspaces")
+    if parts and isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _as_listed(space[key], part)) for key, part in parts.items()])
+    if parts and isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_as_listed, space, parts))
+    return space
+
+
 class Dataset:
     """A dataset on this machine."""
 
@@ -129,7 +140,8 @@ class Dataset:
             evaluation = getattr(data, "_eval_env_spec", None)
             self.spec: EnvSpec | None = evaluation or data.env_spec
             self.observation_space: Space = data.observation_space
-            self.action_space: Space = data.action_space
+            listed = json.loads(raw.get("action_space", "{}"))
+            self.action_space = _as_listed(data.action_space, listed)
             self.total_steps, self.total_episodes = int(data.total_steps), int(data.total_episodes)
         observation_size(self.observation_space)
         action_layout(self.action_space)

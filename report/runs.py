@@ -105,7 +105,7 @@ class RunRecord:
             if index in chosen or row.updates in wanted:
                 theirs = {f"info/{key}": value for key, value in row.info.items()}
                 theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
-                theirs |= {f"entropies/Entropy of {key}": x for key, x in row.entropies.items()}
+                theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
                 own |= dict.fromkeys(theirs)
                 so_far = best, best_mean, lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far

@@ -18,6 +18,7 @@ from ..learner.algorithm import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
 from ..policy.spaces import check_alike, in_order_of, may_be_large
+from ..policy.spaces.reading import check_order
 from ..policy.stored import StoredPolicy
 from ..replay.columns import sizes_of
 from ..replay.datasets import Dataset
@@ -139,9 +140,11 @@ def _configure(
         task = task_of(validate(named | given | {"native": False}), env)
         # Minari sorts a Dict's keys. The clone must read them in the environment's order.
         data.observation_space = in_order_of(task.observation_space, data.observation_space)
-        data.action_space = in_order_of(task.action_space, data.action_space)
         found, known = ((t.observation_space, t.action_space) for t in (task, data))
         check_alike(task.factory.name, found, "the dataset", known)
+        if data.masked:
+            check_order(task.factory.name, task.action_space, "the dataset", data.action_space)
+        data.action_space = in_order_of(task.action_space, data.action_space)
     except InputError as error:
         if env is not None:
             raise

@@ -31,7 +31,7 @@ from ...policy.spaces import (
 )
 from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
-from ...policy.spaces.reading import parts_of
+from ...policy.spaces.reading import check_order, keys_of
 from .compiled.env import CompiledEnv, functions, gives_masks
 from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
@@ -117,8 +117,8 @@ class Task:
     def read_like(self, known: Spaces) -> "Task":
         """The same task, with a Dict's keys in the order that a policy has them in."""
         observations, actions = map(in_order_of, known, self.spaces)
-        if self.compiled and _keys(actions) != _keys(self.action_space):
-            raise InputError(f"{self.factory.name} now lists its actions in another order.")
+        if self.compiled or self.masked:
+            check_order(self.factory.name, self.action_space, "the policy", actions)
         return dataclasses.replace(self, observation_space=observations, action_space=actions)
 
     def numbered_from(self, index: int) -> "Task":
@@ -130,10 +130,6 @@ class Task:
         wrappers = [*self.factory.wrappers, (wrapper, arguments, {})]
         factory = dataclasses.replace(self.factory, wrappers=wrappers)
         return dataclasses.replace(self, factory=factory)
-
-
-def _keys(space: Space) -> list[str]:
-    return [part.key for part in parts_of(space)]
 
 
 def describe(
@@ -207,6 +203,7 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         raise InputError(f"{factory.name} must declare its spaces: {error}.") from None
     observation_size(observations)
     action_layout(actions)
+    keys_of(actions)
 
     if is_vector(env):
         found = None

@@ -155,6 +155,7 @@ class VectorEnvs(GymEnvs):
         if not (masks := self._masks):
             return
         asked = self._method("action_masks")() if masks.place is METHOD else ()
+        asked = list(asked) if isinstance(asked, tuple) else asked  # `call` gives one for each
         parts = list(iterate(self._batched_space, obs)) if masks.place is OBSERVATION else None
         for lane in np.flatnonzero(chosen).tolist():
             entries = _with_mask(info, lane) if masks.place is INFO else {}

@@ -33,7 +33,7 @@ class Buying(gymnasium.Env):
     def step(self, action):
         amount, self.day = float(action["amount"][0]), self.day + 1
         profit = 2 * min(amount, self.obs[3]) - self.obs[action["supplier"]] * amount
-        return self.observe(), float(profit), self.day == 30, False, {}
+        return self.observe(), float(profit), False, self.day == 30, {}
 
     def observe(self):
         space = self.observation_space

@@ -39,7 +39,9 @@ def observation_size(space: Space) -> int:
         elif type(leaf).__name__ == "MissionSpace":
             raise InputError(
                 "MiniGrid's observations hold a mission in words. Keep the grid alone with "
-                "--wrapper minigrid.wrappers:ImgObsWrapper, or encode it all with FlatObsWrapper."
+                "--wrapper minigrid.wrappers:ImgObsWrapper, or encode it all with "
+                "FlatObsWrapper, or drop the mission with "
+                "--wrapper \"FilterObservation(['image', 'direction'])\"."
             )
         elif not isinstance(leaf, known):
             raise InputError(

@@ -54,7 +54,12 @@ def to_actions(space: Space, commands: Doubles) -> Any:
         return list(commands[:, 0].astype(space.dtype))
     if not is_nested(space):
         return _typed(space, commands)
-    return [nest(space, iter(row)) for row in zip(*_leaf_arrays(space, commands), strict=True)]
+    # A scalar Box holds arrays with no axis, and not NumPy scalars.
+    leaves = [
+        map(np.asarray, rows) if isinstance(part.space, spaces.Box) else rows
+        for part, rows in zip(parts_of(space), _leaf_arrays(space, commands), strict=True)
+    ]
+    return [nest(space, iter(row)) for row in zip(*leaves, strict=True)]
 
 
 def commands_of(space: Space, batch: Any, count: int = 1) -> Doubles:

@@ -24,6 +24,8 @@ def row_of(masks: Any, row: int) -> Any:
     if isinstance(masks, Mapping):  # `info` notes under "_key" which rows have the key
         kept = (key for key in masks if not (str(key).startswith("_") and key[1:] in masks))
         return {key: row_of(masks[key], row) for key in kept}
+    if isinstance(masks, tuple):
+        return tuple(row_of(part, row) for part in masks)
     return None if masks is None else masks[row]
 
 

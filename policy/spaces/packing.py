@@ -13,7 +13,7 @@ from ...core.arrays import Bytes
 from ...core.errors import RunError
 from . import Space, may_be_large
 from .images import holds_bytes, pixel_scale
-from .reading import flattener, parts_of, writer
+from .reading import flattener, keys_of, parts_of, writer
 
 
 class Piece(msgspec.Struct, frozen=True):
@@ -45,12 +45,12 @@ class Piece(msgspec.Struct, frozen=True):
 def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
     """Given what each leaf is: "pixels", "either", or "grid" for all that is no image."""
     pieces: list[Piece] = []
-    for part, kind in zip(parts_of(space), kinds, strict=True):
+    for part, key, kind in zip(parts_of(space), keys_of(space), kinds, strict=True):
         leaf, is_image = part.space, kind != "grid"
         shape = leaf.shape if isinstance(leaf, spaces.Box) else (spaces.flatdim(leaf),)
         dtype: Any = "float64" if may_be_large(leaf) else "float32"
         piece = Piece(
-            key=part.key,
+            key=key,
             shape=tuple(map(int, shape)),
             dtype="uint8" if is_image and holds_bytes(leaf) else dtype,
             start=pieces[-1].columns.stop if pieces else 0,

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -37,15 +38,24 @@ class Part(NamedTuple):
         except (LookupError, TypeError):
             raise InputError(
                 f"An observation lacks the key {key!r}, where its space has {self.space}: "
-                f"{obs!r:.200}"
+                f"{_shown(obs)}"
             ) from None
         return obs
 
     def misfit(self, value: Any, remedy: str = "Correct the one or the other.") -> InputError:
         """The error for a value that is not in its space."""
         return InputError(
-            f"The {self.name} is {value!r:.200}, but its space is {self.space}. {remedy}"
+            f"The {self.name} is {_shown(value)}, but its space is {self.space}. {remedy}"
         )
+
+
+def _shown(value: Any) -> str:
+    """An image's first pixels would say nothing."""
+    if isinstance(value, np.ndarray) and value.size > 20 and value.dtype.kind in "biuf":
+        return f"{value.dtype} of shape {value.shape}, from {value.min()} to {value.max()}"
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)!s:.200}"
+    return f"{value!r:.200}"
 
 
 def parts_of(space: Space, path: tuple[Any, ...] = ()) -> Iterator[Part]:
@@ -55,6 +65,23 @@ def parts_of(space: Space, path: tuple[Any, ...] = ()) -> Iterator[Part]:
             yield from parts_of(part, (*path, key))
     else:
         yield Part(path, space)
+
+
+def keys_of(space: Space) -> list[str]:
+    """The parts' names. Refuses two that are alike."""
+    keys = [part.key for part in parts_of(space)]
+    if twice := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(f"Two parts of {space} go by the name {twice[0]!r}. Rename one of them.")
+    return keys
+
+
+def check_order(name: str, actions: Space, source: str, known: Space) -> None:
+    """A flat mask and a compiled environment know an action's parts only by their places."""
+    if keys_of(actions) != keys_of(known):
+        raise InputError(
+            f"{name} lists its actions as {keys_of(actions)}, but {source} as {keys_of(known)}. "
+            "Masks and compiled environments need the same order."
+        )
 
 
 def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:

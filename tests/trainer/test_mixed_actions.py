@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -82,7 +83,7 @@ def test_a_compiled_environment_learns_both_parts_and_logs_each_entropy(dial):
     assert first["entropies"]["side"] == pytest.approx(np.log(3), abs=0.05)
     assert all(last["entropies"][key] < first["entropies"][key] - 0.5 for key in ("side", "size"))
     assert sum(last["entropies"].values()) == pytest.approx(last["entropy"], abs=0.1)
-    assert "Entropy of size" in yimpala.view(dial, replay=False).html
+    assert "Entropy of part size" in yimpala.view(dial, replay=False).html
 
 
 def test_it_is_recorded_and_cloned(train, tmp_path, monkeypatch):
@@ -106,6 +107,52 @@ def test_a_clone_keeps_masks_that_had_a_structure(train, tmp_path, monkeypatch):
         "nest-v0", env, out=tmp_path / "b", epochs=1, episodes=9, progress=False
     )
     assert "needs one" in error_of(yimpala.load(clone).act, [0, 0])
+
+
+class Pair(gymnasium.Env):
+    """Pays for heeding a flat mask, whose parts may be in either order."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, keys="za"):
+        self.action_space = spaces.Dict([(key, spaces.Discrete(2)) for key in keys])
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, "f"), {"action_mask": [1, 0, 0, 1]}
+
+    def step(self, action):
+        legal = [action[key] for key in self.action_space] == [0, 1]
+        return np.zeros(1, "f"), float(legal), True, False, {}
+
+
+def test_a_flat_mask_never_meets_the_parts_in_another_order(train, tmp_path, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    run, turned = train(Pair, action_mask=True, steps=1, actors=1), functools.partial(Pair, "az")
+    assert "same order" in error_of(yimpala.evaluate, run, turned)
+    assert "same order" in error_of(resolve, turned, {"init": str(run.path), "action_mask": True})
+    yimpala.record(run, Pair, dataset="pair-v0", episodes=3, progress=False)
+    assert "same order" in error_of(yimpala.pretrain, "pair-v0", turned, out=tmp_path / "no")
+    clone = yimpala.pretrain("pair-v0", out=tmp_path / "clone", epochs=1, progress=False)
+    assert yimpala.load(clone).act([0], [0, 1, 1, 0]) == {"z": 1, "a": 0}
+    assert yimpala.evaluate(clone, Pair, episodes=2)["mean_return"] == 1
+
+
+def test_a_batch_of_masks_may_be_given_part_by_part():
+    class Twins(Pair):
+        def __init__(self):
+            self.action_space = spaces.Tuple([spaces.Discrete(3)] * 2)
+
+    plan, flags = resolve(Twins, {}), np.eye(3)
+    policy = Policy(plan.policy(Weights(0, np.zeros(plan.network.size, "f"), unscaled(1), 1.0)))
+    for masks in (flags[[0, 1]], flags[[2, 0]]), [flags[[0, 2]].ravel(), tuple(flags[[1, 0]])]:
+        assert np.array(policy.act_many([[0], [0]], masks)).tolist() == [[0, 1], [2, 0]]
+
+
+def test_parts_of_one_name_are_refused():
+    env = Pair(["a/b", "a"])
+    env.action_space["a"] = spaces.Dict(b=spaces.Discrete(2))
+    assert "by the name 'a/b'" in error_of(resolve, lambda: env, {})
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,16 @@ def test_all_parts_can_still_be_flattened(options):
     assert (network.pieces, network.inputs) == ((), spaces.flatdim(Glance.observation_space))
 
 
+def test_codes_and_tables_in_a_dict_get_no_cnn():
+    class Codes(Glance):
+        observation_space = spaces.Dict(
+            view=spaces.Box(0, 255, (7, 7, 3), np.uint8), table=spaces.Box(0, 1000, (3, 10, 10))
+        )
+
+    plan = resolve(Codes, {})
+    assert (plan.config.model, plan.network.pieces) == ("mlp", ())
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -44,8 +44,10 @@ def preset_kinds(config: Config, observations: Space, actions: Space, cheap: boo
 
 def kind_of_images(config: Config, observations: Space) -> str:
     """What `auto` stands for."""
-    if config.images != "auto" or _pieces(config, observations):  # each part has its own kind
+    if config.images != "auto":
         return config.images
+    if is_nested(observations):  # each piece has its own kind
+        return "auto" if _pieces(config, observations) else "grid"
     kind = kind_of_image(observations)
     has_cnn = algorithm_named(config.algo).takes_modules and find_spec("torch")
     uses_mlp = config.model in MLPS or (config.model == "auto" and not has_cnn)

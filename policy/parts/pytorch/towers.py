@@ -17,7 +17,7 @@ from .models import ByKey, Cnn, Joined, mlp
 CONTRACT = (
     "A model is a torch.nn.Module class that is made as Class(shape, outputs), and maps a float "
     "tensor [batch, *shape] to [batch, outputs]. Where a Dict or a Tuple holds images, the shape "
-    "and the input are dicts, unless you give --images grid."
+    "and the input are dicts, unless you give --images."
 )
 _seeding = threading.Lock()
 
