@@ -56,7 +56,7 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--steps", default=100_000, show_default=True)
+@click.option("--steps", default=300_000, show_default=True)
 @click.option("--seeds", default=10, show_default=True)
 @click.option("--their-seeds", default=3, show_default=True)
 def actions(steps: int, seeds: int, their_seeds: int) -> None:
@@ -65,11 +65,11 @@ def actions(steps: int, seeds: int, their_seeds: int) -> None:
     tasks = "Buying", "Docking", "RepeatAfterMe"
     with ThreadPoolExecutor(cores()) as pool:
         jobs = {t: [pool.submit(theirs, t, steps, 1, s) for s in range(their_seeds)] for t in tasks}
+        shares = {task: [ours(task, steps, seed)[0] for seed in range(seeds)] for task in tasks}
     for task in tasks:
-        shares = [ours(task, steps, seed)[0] for seed in range(seeds)]
-        good = f"{sum(found >= 0.95 for found in shares)} of {seeds}"
+        good = f"{sum(found >= 0.95 for found in shares[task])} of {seeds}"
         rival = Figure([job.result()[0] for job in jobs[task]], ".1%")
-        print_row(task, Figure(shares, ".1%"), good, rival)
+        print_row(task, Figure(shares[task], ".1%"), good, rival)
 
 
 @main.command()
