@@ -9,11 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..core.arrays import Ints
+from ..core.arrays import Ints, joined
 from .columns import COLUMNS, CUT, GOES_ON, TERMINATED, Sizes, Steps
 
 # Beside its columns, a step has its version, and the numbers of the next cut and of its stretch.
 INDEX_BYTES = 24
+# For each kind of end: whether it is a cut, and whether it closes a stretch.
+_MARKS = np.array([(end == CUT, end != GOES_ON) for end in range(CUT + 1)], np.int64)
 
 
 class Versioned(NamedTuple):
@@ -42,10 +44,13 @@ class _Ring:
             kept = self.between(oldest, start)
             self._rows = np.zeros((needed + needed // 4, *rows.shape[1:]), kept.dtype)
             self.put(oldest, kept, oldest)
-        at = start % len(self._rows)
-        fitting = min(len(rows), len(self._rows) - at)
-        self._rows[at : at + fitting] = rows[:fitting]
-        self._rows[: len(rows) - fitting] = rows[fitting:]
+        if not rows.size:
+            return
+        # As bytes, since NumPy would let go of the GIL for each column and then wait for it.
+        ring, new = self._rows.data.cast("B"), np.asarray(rows, self._rows.dtype).tobytes()
+        at = start % len(self._rows) * (len(new) // len(rows))
+        fitting = min(len(new), len(ring) - at)
+        ring[at : at + fitting], ring[: len(new) - fitting] = new[:fitting], new[fitting:]
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
         rows = self._rows[start % len(self._rows) :][: stop - start]
@@ -53,6 +58,8 @@ class _Ring:
         return np.concatenate([rows, self._rows[:wrapped]]) if wrapped else rows
 
     def take(self, numbers: Any) -> Any:
+        if isinstance(numbers, int):
+            return self._rows[numbers % len(self._rows)]
         return self._rows.take(numbers % len(self._rows), axis=0)
 
 
@@ -69,7 +76,7 @@ class ReplayBuffer:
             name: _Ring(array, room if column.per == "step" else 0)
             for name, column, array in Steps.zeros(sizes, 0, 0, 0).columns()
         }
-        self._index = {name: _Ring(np.zeros(0, np.int64), room) for name in ("cut", "stretch")}
+        self._index = _Ring(_MARKS, room)
         self._versions = _Ring(np.zeros(0, np.int64), room)
         self._counts = self._staged_counts = {"step": 0, "cut": 0, "stretch": 0}
         self._staged_trajectories: list[tuple[int, int, int]] = []
@@ -117,12 +124,10 @@ class ReplayBuffer:
 
     def between(self, start: int, stop: int) -> Transitions:
         """Consecutive steps up to a stretch's end, valid until the next are staged."""
-        ends = self._rings["ends"].between(start, stop)
-        counts = {"cut": np.count_nonzero(ends == CUT), "stretch": np.count_nonzero(ends)}
-        spans = {"step": (start, stop)}
-        for per, index in self._index.items():
-            first = int(index.take(start))
-            spans[per] = first, first + int(counts[per])
+        ends = self._rings["ends"].between(start, stop).tobytes()
+        cut, stretch = self._index.take(start).tolist()
+        spans = {"step": (start, stop), "cut": (cut, cut + ends.count(CUT))}
+        spans["stretch"] = stretch, stretch + len(ends) - ends.count(GOES_ON)
         columns = {n: ring.between(*spans[COLUMNS[n].per]) for n, ring in self._rings.items()}
         return Transitions(Steps(**columns), self._versions.between(start, stop))
 
@@ -136,19 +141,20 @@ class ReplayBuffer:
         }
         numbers, cut = numbers[going], ends[going] == CUT
         following = rings["obs"].take(numbers + 1)
-        following[cut] = rings["final_obs"].take(self._index["cut"].take(numbers[cut]))
+        following[cut] = rings["final_obs"].take(self._index.take(numbers[cut])[:, 0])
         columns |= {"final_obs": following, "ends": np.where(going, CUT, ends).astype(np.uint8)}
         columns["final_states"] = np.zeros((len(following), self.sizes.units), np.float32)
         return Transitions(replace(steps, **columns), versions)
 
     def _write(self, new: Transitions) -> None:
         starts, ends, first = self._counts, new.steps.ends, max(self.added - self.capacity, 0)
-        oldest = {"step": first} | {per: int(ring.take(first)) for per, ring in self._index.items()}
+        cut, stretch = self._index.take(first).tolist()
+        oldest = {"step": first, "cut": cut, "stretch": stretch}
         for name, column, array in new.steps.columns():
             self._rings[name].put(starts[column.per], array, oldest[column.per])
         self._versions.put(self.added, new.versions, first)
-        self._staged_counts = {"step": self.added + len(ends)}
-        for per, marks in (("cut", ends == CUT), ("stretch", ends != GOES_ON)):
-            after = starts[per] + np.cumsum(marks)
-            self._index[per].put(self.added, after - marks, first)
-            self._staged_counts[per] = int(after[-1])
+        before = np.array([[starts["cut"], starts["stretch"]]])
+        index = joined([before, _MARKS.take(ends, axis=0)]).cumsum(axis=0)
+        self._index.put(self.added, index[:-1], first)
+        cut, stretch = index[-1].tolist()
+        self._staged_counts = {"step": self.added + len(ends), "cut": cut, "stretch": stretch}
