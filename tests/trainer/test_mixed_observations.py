@@ -40,7 +40,9 @@ class Flat(torch.nn.Linear):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("glance") / "run"
-    return yimpala.train("problems:Glance", out=out, steps=6000, lr=2e-3, progress=False, **SIZES)
+    options = SIZES | {"steps": 6000, "lr": 2e-3, "epochs": 1, "minibatches": 4}
+    options |= {"entropy_cost": 0.01, "rho_floor": 0.8}  # quicker than the defaults, on this task
+    return yimpala.train("problems:Glance", out=out, progress=False, **options)
 
 
 def test_a_task_that_needs_its_picture_and_its_vector_is_learnt(run):

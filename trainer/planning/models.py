@@ -28,16 +28,17 @@ from ..options.config import Config
 
 def preset_kinds(config: Config, observations: Space, actions: Space, cheap: bool) -> list[str]:
     """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
-    pixels = is_image(observations) and config.images != "grid"
-    pixels, layout = pixels or bool(_pieces(config, observations)), action_layout(actions)
+    joined, layout = bool(_pieces(config, observations)), action_layout(actions)
+    pixels = joined or (is_image(observations) and config.images != "grid")
     kinds = {
         "_default": True,
         "_gymnasium": not (cheap or pixels),
         "_one_hot": not measured(observations).any(),
         "_masked": config.action_mask,
+        "_images": pixels and algorithm_named(config.algo).takes_modules,
+        "_joined": joined,
         "_continuous": not len(layout.groups),
         "_mixed": len(layout.groups) and layout.stds,
-        "_images": pixels and algorithm_named(config.algo).takes_modules,
     }
     return [kind for kind, applies in kinds.items() if applies]
 
