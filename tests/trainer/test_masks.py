@@ -79,7 +79,7 @@ def test_a_masked_policy_acts_exports_and_records(train, tmp_path, monkeypatch):
         (functools.partial(Doors, multi=True, spoil=[1, 1, 1, 1, 0, 0]), "in choice 1"),
         (functools.partial(Doors, "nowhere"), "needs a mask after each reset"),
         ("CartPole-v1", "needs a mask after each reset"),
-        ("Pendulum-v1", "for Discrete and MultiDiscrete actions"),
+        ("Pendulum-v1", "for discrete actions"),
     ],
 )
 def test_a_bad_mask_is_named(env, words):
