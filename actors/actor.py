@@ -195,6 +195,7 @@ class Actor:
             if stopped:
                 raise _StoppedError
         usage.steps += collected.steps
+        usage.restarts = collected.restarts
         self._status.episodes += collected.episodes
         self._status.notices = collected.notices or self._status.notices
         return collected

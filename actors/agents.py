@@ -9,17 +9,17 @@ import numpy as np
 from ..core.arrays import Floats
 from ..kernels.intrinsics import call, part
 from ..kernels.jit import address_for, bound, kernel
-from ..policy.heads.distributions import new_scratch
+from ..policy.heads.distributions import new_scratch, to_commands
 from ..policy.heads.stochastic import ActionSampler, Draw
 from ..policy.model import Model
 from ..policy.network import Network
 from ..policy.parts.dense import DenseBackend
 from ..policy.parts.gru import GruBackend
 from ..policy.parts.mlp import TILE, Mlp
-from ..policy.spaces import to_commands
 from ..policy.weights import Weights
+from .lanes import Lanes
 from .recurrence import stepper
-from .rollout import STEPS_SO_FAR, Lanes, Rollout, RolloutBuffer, open_rows
+from .rollout import STEPS_SO_FAR, Rollout, RolloutBuffer, open_rows, record
 
 
 class Agent:
@@ -28,12 +28,13 @@ class Agent:
     def __init__(
         self, network: Network, explore: Draw, sampler: ActionSampler, buffer: RolloutBuffer
     ) -> None:
-        self._steps, rollout, lanes = buffer.steps, buffer.rollout, buffer.lanes
+        self.buffer, self._steps = buffer, buffer.steps
+        rollout, lanes = buffer.rollout, buffer.lanes
         examples = new_scratch(0), new_scratch(0), sampler, rollout.steps, rollout.rows
         self.sampler = sampler._replace(draw=address_for(explore, *examples))
         self.rollout, self.lanes, self._model = rollout, lanes, Model(network)
         self._params = np.zeros(network.spans()["policy"].stop, np.float32)
-        self._scaling = np.zeros((3, network.inputs))
+        self._scaling, self.version = np.zeros((3, network.inputs)), -1
         self._model.bind(self._params, self._scaling)
         self.states = np.zeros((len(lanes.live), network.state_size), np.float32)
         # A compiled network needs no return to Python between its outputs and the draw.
@@ -47,6 +48,7 @@ class Agent:
     def receive(self, weights: Weights) -> None:
         """Act with this version from now on."""
         params, log_std = weights.params, self.sampler.log_std
+        self.version = weights.version
         log_std[:] = params[len(params) - len(log_std) :]
         self._params[:], self._scaling[:] = params[: len(self._params)], weights.scaling
 
@@ -61,6 +63,11 @@ class Agent:
         if self.compiled:
             return bound(act, *self.for_kernels())
         return self._act_from_python
+
+    @functools.cached_property
+    def record(self) -> Callable[[int], int]:
+        """A function that records the step of `n` live lanes, and returns how many are live now."""
+        return bound(record, self.rollout, self.lanes)
 
     def _act_from_python(self, n: int) -> None:
         rollout, live = self.rollout, self.lanes.live[:n]

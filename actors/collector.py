@@ -22,12 +22,14 @@ from ..replay.columns import Sizes, sizes_of
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent
+from .envs.base import Envs
 from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
-from .envs.gym_envs import GymEnvs
+from .envs.overlap.batch import CallError, Overlap, OverlappedEnvs
 from .envs.starting import gym_envs
 from .envs.task import Task
-from .rollout import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Lanes, RolloutBuffer, record
+from .lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Lanes
+from .rollout import RolloutBuffer, record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,7 @@ class RolloutSpec:
     unroll: int  # steps of each environment; with `whole_episodes`, their cap
     whole_episodes: bool
     gamma: float
+    overlap: Overlap | None = None
 
     def of_actor(self, index: int) -> "RolloutSpec":
         """With that actor's own indices for its environments."""
@@ -49,6 +52,8 @@ class RolloutSpec:
     @property
     def room(self) -> int:
         """The most steps of one environment in a trajectory."""
+        if self.overlap and not self.overlap.even:  # quick lanes make up for those that wait
+            return 4 * self.unroll + 4
         # While some lanes of a vector spend steps on resets, the others make up for them.
         skips = self.task.vector_size and not self.whole_episodes
         return 2 * self.unroll + 1 if skips else self.unroll
@@ -69,6 +74,7 @@ class Collected(NamedTuple):
     inference_seconds: float
     environment_seconds: float
     notices: list[str]
+    restarts: int  # of single environments, so far
 
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
@@ -108,15 +114,18 @@ class Collector:
         lanes = Lanes.empty(spec.envs, spec.sizes, task.figures)
         self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
         self._agent = _new_agent(spec, self._buffer, self._rng)
-        self._envs: CompiledEnvs | GymEnvs
+        self._envs: Envs
         if task.compiled:
             seed_compiled(int(self._agent.sampler.stream[0]))
             self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
+        elif spec.overlap:
+            self._envs = OverlappedEnvs(task, spec.sizes, spec.overlap, lanes, self._rng, heartbeat)
+            load_kernels(spec)
         else:
             load_kernels(spec)
             seed_all(seed)
-            self._envs = gym_envs(task, lanes, self._rng, heartbeat)
-            self._envs.watch_precision()
+            self._envs = stock = gym_envs(task, lanes, self._rng, heartbeat)
+            stock.watch_precision()
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
         if spec.network.state_size:
             own += (self._agent.states,)
@@ -160,9 +169,10 @@ class Collector:
         return calls[count - 1] if count and not fails(count - 1) else None
 
     def _dropped(self, call: EnvCall, verb: str, error: Exception) -> EnvCallError:
+        cause = error if isinstance(error, CallError) else explained(error)
         return EnvCallError(
             f"call_envs({call.method!r}) {verb} {self._name}, and is dropped from the run with "
-            f"all later calls: {explained(error)}",
+            f"all later calls: {cause}",
             call.number,
         )
 
@@ -182,13 +192,13 @@ class Collector:
         steps = self._buffer.finish()
         steps.check_finite()
         episodes = rollout.episodes[: rollout.counts[EPISODES]]
-        payload = encode(Trajectory(steps, episodes, self._save() if self._arrays else None))
+        snapshot, envs = self._save() if self._arrays else None, self._envs
+        payload = encode(Trajectory(steps, episodes, snapshot, envs.late))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = int(rollout.lengths.max())
-        return Collected(
-            payload, len(steps), counts[EPISODES], rounds, *seconds, self._envs.notices()
-        )
+        told = envs.notices(), envs.restarts
+        return Collected(payload, len(steps), counts[EPISODES], rounds, *seconds, *told)
 
     def close(self) -> None:
         """Close the environments."""

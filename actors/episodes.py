@@ -28,7 +28,7 @@ from .envs.masks import MaskReader, ask_mask
 from .envs.starting import gym_envs
 from .envs.task import Task
 from .envs.task_returns import TASK_RETURN
-from .rollout import SKIPPED, Lanes
+from .lanes import SKIPPED, Lanes
 
 # An environment may never end an episode. This is two years of minutes.
 GUARD_STEPS = 1_000_000

@@ -1,5 +1,6 @@
 """A trajectory while it is being recorded."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,35 +10,10 @@ from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
 from ..replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
 from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
+from .lanes import EPISODES, ROWS, SKIPPED, Lanes
 
-# A vector environment spent this step on a reset, so it is no transition.
-SKIPPED = CUT + 1
-
-# The entries of `Rollout.counts`.
-ROWS, EPISODES, INFERENCE_NS, ENVIRONMENT_NS = range(4)
 # The columns of `Rollout.running`.
 _RETURN_SO_FAR, _DISCOUNTED, STEPS_SO_FAR = range(3)
-
-
-class Lanes(NamedTuple):
-    """Buffers with a row for each environment of a batch. An environment's place is its lane."""
-
-    live: Ints  # the first n are the lanes to step
-    commands: Doubles  # [n, part], in the order of `live`
-    obs: Observations  # [lane, input]; after an episode's end, the next one's first
-    rewards: Doubles
-    ends: Bytes
-    final_obs: Observations  # where an episode was CUT
-    masks: Bytes  # those that go with `obs`
-    info: Doubles  # [lane, figure], where an episode ended
-
-    @classmethod
-    def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
-        """Buffers for `count` environments, whose episodes have so many more figures."""
-        obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
-        commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
-        masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
-        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs, masks, info)
 
 
 class Rollout(NamedTuple):
@@ -83,6 +59,22 @@ class RolloutBuffer:
         self.rollout.lengths.fill(0)
         self.rollout.counts.fill(0)
         self.lanes.live[:] = np.arange(len(self.lanes.live))
+
+    def next_rows(self, lanes: Sequence[int]) -> Ints:
+        """Where these lanes' next steps go."""
+        chosen = np.array(lanes, np.int64)
+        return chosen * self.rollout.stride + self.rollout.lengths[chosen]
+
+    def played(self, lane: int) -> float:
+        """The steps of a lane's episode so far."""
+        return float(self.rollout.running[lane, STEPS_SO_FAR])
+
+    def cut(self, lane: int) -> None:
+        """End a lane's stretch at its present observation, and forget its episode."""
+        rollout, steps, last = self.rollout, self.steps, self.next_rows([lane])[0] - 1
+        if rollout.lengths[lane] and steps.ends[last] == GOES_ON:
+            steps.ends[last], steps.final_obs[last] = CUT, self.lanes.obs[lane]
+        rollout.running[lane] = 0
 
     def finish(self) -> Steps:
         """The trajectory's steps, valid until the next `clear`."""

@@ -14,6 +14,7 @@ class ActorUsage(msgspec.Struct):
     inference: float = 0.0
     transport: float = 0.0
     waiting: float = 0.0
+    restarts: int = 0  # of single environments
 
     @classmethod
     def total(cls, usages: list["ActorUsage"]) -> "ActorUsage":
@@ -22,7 +23,9 @@ class ActorUsage(msgspec.Struct):
 
     def seconds(self) -> dict[str, float]:
         """The times alone."""
-        return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "steps"}
+        return {
+            k: v for k, v in msgspec.structs.asdict(self).items() if k not in ("steps", "restarts")
+        }
 
 
 class ActorStatus(msgspec.Struct):

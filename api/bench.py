@@ -125,14 +125,13 @@ def tune(
     """
     from .experiments.request import label_of
     from .experiments.results import read_results
-    from .experiments.tuning.tuner import Tuner
-    from .studies import run_tuner
+    from .studies import run_search
     from .trainer.display import Display
 
     out, request = flags.pop("out"), _request(**flags)
 
     def work(signals: Signals) -> dict[str, Any]:
-        result = run_tuner(Tuner(request, vary, Display(not quiet), signals), trials, seeds, out)
+        result = run_search(request, vary, trials, seeds, out, Display(not quiet), signals)
         return result.summary | {"folder": str(result.path)}
 
     def show(found: dict[str, Any]) -> None:

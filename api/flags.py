@@ -60,7 +60,7 @@ def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
     default = ",".join(map(str, field.default)) if name == "hidden" else field.default
     shown = f"  [{str(default).lower()}]" if defaults and default is not None else ""
     text = f"{field.description}{shown}"
-    if field.annotation is bool:
+    if field.annotation in (bool, bool | None):
         return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
     is_text = str in (field.annotation, *typing.get_args(field.annotation))
     metavar = "|".join(choices(name)) or ("TEXT" if is_text else "N")

@@ -62,6 +62,7 @@ class Options(TypedDict, total=False):
     mode: Literal["async", "pipelined", "sync"]
     actors: float | None
     envs_per_actor: float | None
+    overlap: bool | None
     unroll: float
     episode_cap: float | None
     queue_size: float | None

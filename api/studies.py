@@ -13,6 +13,7 @@ import pydantic
 from .core.errors import InputError, suggestion
 from .core.options import Count
 from .experiments.benches import BENCHES
+from .experiments.folders import paces_in
 from .experiments.request import Request
 from .experiments.resuming import claimed
 from .experiments.tuning.tuner import MAX_TRIALS, Tuner
@@ -94,8 +95,8 @@ def tune(
     command = _call("tune", env, trials=trials, vary=vary, **options)
     request = Request(env, options, preset, config, command, trust)
     with raising_signals() as signals:
-        tuner = Tuner(request, vary or {}, Display(progress), signals)
-        return run_tuner(tuner, counts.trials, counts.seeds, out)
+        display = Display(progress)
+        return run_search(request, vary or {}, counts.trials, counts.seeds, out, display, signals)
 
 
 def run_bench(
@@ -107,6 +108,7 @@ def run_bench(
     signals: Signals,
 ) -> Result:
     """Run a bench with its `own` arguments, or go on with it, and draw what it has found."""
+    request.paces.update(paces_in(out))
     with announcing(display.remark, signals):
         experiment = BENCHES[kind](request, **own)
     name = next(iter(experiment.variants.values())).task.factory.name
@@ -122,11 +124,21 @@ def run_bench(
     return Result(folder, msgspec.to_builtins(results))
 
 
-def run_tuner(tuner: Tuner, trials: int, seeds: int, out: str | Path | None) -> Result:
+def run_search(
+    request: Request,
+    vary: Mapping[str, Any],
+    trials: int,
+    seeds: int,
+    out: str | Path | None,
+    display: Display,
+    signals: Signals,
+) -> Result:
     """Run a search, or go on with it."""
+    request.paces.update(paces_in(out))
+    tuner = Tuner(request, vary, display, signals)
     with (
         claimed(out, f"tune-{tuner.tuning.env}", "search") as folder,
-        _going_on(folder, tuner.tuning, tuner.display, tuner.signals),
+        _going_on(folder, tuner.tuning, display, signals),
     ):
         tuner.run(folder, trials, seeds)
     return Result(folder, msgspec.to_builtins(tuner.tuning))

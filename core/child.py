@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import ctypes
 import gc
 import math
 import multiprocessing
@@ -10,12 +9,10 @@ import operator
 import os
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
 from multiprocessing.reduction import DupFd
@@ -24,23 +21,15 @@ from typing import IO, Any, TypeVar
 import cloudpickle
 import loky
 
+from . import lifelines
 from .errors import InputError, RunError, traced
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .watchdog import Activity, Watchdog
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-_PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.05
 # How long a child that is being closed may take over its last step, and over each environment.
 STEP_SECONDS, CLOSE_SECONDS = 3.0, 10.0
-# All that a child starts inherits this variable, even what leaves its process group.
-_MARK = "YIMPALA_CHILD"
-# Waits for the end of a connection that only the parent holds, so it acts even if that is killed.
-_REAPER = f"""read _
-for pid in $(grep -lszx "{_MARK}=$0" /proc/[0-9]*/environ | cut -d/ -f3); do
-    [ "$pid" = "$PPID" ] || kill -9 "$pid"
-done
-kill -9 0"""
 _starting = threading.Lock()
 
 _resident: dict[str, Any] = {}  # in the child: its heartbeat and its object
@@ -93,11 +82,12 @@ class Child:
         """
         self._hang_seconds, self._purpose = hang_seconds, purpose
         # loky would restart a worker that has grown, and the environments would be gone.
-        own = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62), _MARK: uuid.uuid4().hex}
+        own = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62), **lifelines.new_mark()}
         with _may_start_process(), _shared_memory() as memory:
             self.heartbeat = new_heartbeat(memory.fileno())
             reader, self._lifeline = socket.socketpair()
-            settings = (_Inherited(memory.fileno()), _Inherited(reader.fileno()), _start_method())
+            inherited = _Inherited(memory.fileno()), _Inherited(reader.fileno())
+            settings = (*inherited, lifelines.start_method())
             self._pool = loky.ProcessPoolExecutor(
                 1, initializer=_settle, initargs=settings, env={**ONE_THREAD, **variables, **own}
             )
@@ -138,10 +128,7 @@ class Child:
                 watchdog.limit = CLOSE_SECONDS * self.heartbeat[CLOSING] or STEP_SECONDS
                 if watchdog.too_long(self.heartbeat[TICKS], "an environment to close"):
                     break
-        with self._lifeline, contextlib.suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
-            self._lifeline.settimeout(STEP_SECONDS if self.heartbeat[TICKS] else 0)
-            self._lifeline.recv(1)  # ends when the reaper has done its work
+        lifelines.cut([self._lifeline], STEP_SECONDS if self.heartbeat[TICKS] else 0)
         with contextlib.suppress(ProcessLookupError, PermissionError):  # no group, yet or any more
             os.killpg(self._process.pid, signal.SIGKILL)
         self._pool.shutdown(kill_workers=True)
@@ -161,7 +148,7 @@ class Child:
     def _death(self) -> str:
         for _ in range(500):  # loky is reaping it in another thread
             if (code := self._process.exitcode) is not None:
-                return signal.Signals(-code).name if code < 0 else f"exit status {code}"
+                return lifelines.cause_of(code)
             time.sleep(0.002)
         return "an unknown cause"
 
@@ -217,22 +204,9 @@ def _shared_memory() -> Iterator[IO[bytes]]:
         yield file
 
 
-def _start_method() -> str:
-    chosen = multiprocessing.get_start_method(allow_none=True)
-    return chosen or multiprocessing.get_all_start_methods()[0]
-
-
 def _settle(descriptor: int, lifeline: int, start_method: str) -> None:
-    # An environment that starts processes must get the kind that it would get in the driver.
-    multiprocessing.set_start_method(start_method, force=True)
     _resident["heartbeat"] = new_heartbeat(descriptor)
-    os.setpgrp()  # Ctrl-C is for the driver, which stops its children in order
-    if sys.platform == "linux":  # a fork of the parent would hold the lifeline open
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    command, path = ["/bin/sh", "-c", _REAPER, os.environ[_MARK]], {"PATH": os.defpath}
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _resident["reaper"] = subprocess.Popen(command, stdin=lifeline, env=path, cwd="/", **quiet)
-    os.close(lifeline)
+    _resident["reaper"] = lifelines.settle(lifeline, start_method)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from .errors import RunError, warn
 from .heartbeat import TICKS, Heartbeat
 
 _NOTICE_SECONDS = 4.0
-_START_SECONDS = 300.0
+START_SECONDS = 300.0
 _UNWIND_SECONDS = 3.0
 
 # Is given the reason, when code that hangs in this process cannot be interrupted.
@@ -27,7 +27,7 @@ class Activity:
 
     def ticks(self) -> int:
         """Before its first tick it is importing libraries, so processor time stands in a while."""
-        if not self._heartbeat[TICKS] and time.monotonic() - self._born < _START_SECONDS:
+        if not self._heartbeat[TICKS] and time.monotonic() - self._born < START_SECONDS:
             with contextlib.suppress(psutil.Error):  # it has died
                 self._used = round(20 * sum(psutil.Process(self._pid).cpu_times()[:2]))
         return self._heartbeat[TICKS] or -self._used

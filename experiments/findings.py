@@ -77,7 +77,10 @@ def _typical_run(results: Results, row: Row) -> Usage | None:
     if not group("saturation").get("learner"):
         return None
     return Usage(
-        **{name: row.config[name] for name in ("algo", "mode", "actors")},
+        **{name: row.config[name] for name in ("algo", "mode", "actors", "envs_per_actor")},
+        overlap=row.config.get("overlap"),
+        model=row.config.get("model"),
+        pace=next(iter(results.paces.values())) if len(results.paces) == 1 else None,
         native=results.stepped.startswith("compiled"),
         cores_busy=_median(row, "cores_busy"),
         cores_taken=_median(row, "cores_taken"),
@@ -127,7 +130,7 @@ def saturation(results: Results) -> list[str]:
     else:
         basis = fastest
     *causes, _ = advice(fastest, results.machine["cores"])
-    return [*sentences, *causes, outlook(basis.saturation)]
+    return [*sentences, *causes, outlook(basis)]
 
 
 def against_sync(results: Results) -> list[str]:

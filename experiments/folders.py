@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..trainer.planning.fitting import Paces
 from ..trainer.progress.records import CloneSummary, Summary
 from ..trainer.storage.folder import RECORDS, RunFolder, kind_of
 from .results import Results, read_results
@@ -16,3 +17,11 @@ def open_folder(path: Path) -> Summary | CloneSummary | Results | Tuning:
         case "search":
             return read_tuning(path / RECORDS["search"])
     return RunFolder(path).record()
+
+
+def paces_in(out: str | Path | None) -> Paces:
+    """What an experiment in this folder has timed. Timed anew, its runs might get other sizes."""
+    if out is None or kind_of(Path(out)) not in ("bench", "search"):
+        return {}
+    found = open_folder(Path(out))
+    return found.paces if isinstance(found, Results | Tuning) else {}

@@ -10,6 +10,7 @@ import numpy as np
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, suggestion
 from ..trainer.options.config import Config
+from ..trainer.planning.fitting import Paces
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.resolving import filed_options, resolve
 from ..trainer.playing import evaluation
@@ -31,6 +32,7 @@ class Request:
     file: str | Path | None
     command: str  # to cite the results by
     trust: bool = False
+    paces: Paces = dataclasses.field(default_factory=dict)  # all its plans share them
 
     @property
     def function(self) -> EnvSource | None:
@@ -50,13 +52,12 @@ class Request:
             else:
                 options[name] = value
         preset = options.pop("preset", self.preset)
-        plan = resolve(self.env, options, preset, self.file, self.trust)
+        shared = preset, self.file, self.trust, self.paces
+        plan = resolve(self.env, options, *shared)
         given = filed_options(self.file)[0] | options
         if all(given.get(name) in (None, "none") for name in ("steps", "seconds")):
             options |= stop or {"steps": plan.config.budget}
-        endless = resolve(
-            self.env, options | {"target_return": None}, preset, self.file, self.trust
-        )
+        endless = resolve(self.env, options | {"target_return": None}, *shared)
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
     def score(self, config: Config, folder: RunFolder, seed: int) -> dict[str, Any]:

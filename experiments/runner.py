@@ -70,7 +70,8 @@ class Experiment:
         results = Results(
             kind=self.kind,
             env=first.task.factory.name,
-            stepped=first.task.note,
+            stepped=first.stepped,
+            paces=self.request.paces,
             simulated=" or ".join(dict.fromkeys(self._simulated())) or None,
             target_return=targets.pop() if len(targets) == 1 else None,
             command=self.request.command,

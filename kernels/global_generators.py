@@ -1,26 +1,29 @@
 """The generators that an environment may draw from unasked: Python's, NumPy's and numba's."""
 
 import contextlib
-import importlib
 import random
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-_helperlib: Any = importlib.import_module("numba._helperlib")
+
+def _numba() -> Any:
+    """A process that has not imported it has no compiled code, and is spared the import."""
+    return sys.modules.get("numba._helperlib")
 
 
-def _numbas() -> tuple[int, int]:
+def _numbas() -> tuple[int, ...]:
     """Those behind `random` and `np.random` in compiled code. Each thread has its own."""
-    return _helperlib.rnd_get_py_state_ptr(), _helperlib.rnd_get_np_state_ptr()
+    return (_numba().rnd_get_py_state_ptr(), _numba().rnd_get_np_state_ptr()) if _numba() else ()
 
 
 def seed_compiled(seed: int) -> None:
     """Seed this thread's compiled code alone."""
     for offset, state in enumerate(_numbas()):
-        _helperlib.rnd_seed(state, (seed + offset) % 2**32)
+        _numba().rnd_seed(state, (seed + offset) % 2**32)
 
 
 @contextlib.contextmanager
@@ -34,7 +37,7 @@ def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
         yield
         return
     python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
-    compiled = [(state, _helperlib.rnd_get_state(state)) for state in _numbas()]
+    compiled = [(state, _numba().rnd_get_state(state)) for state in _numbas()]
     seed_all(seed)
     try:
         yield
@@ -42,7 +45,7 @@ def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
         for saved in compiled:
-            _helperlib.rnd_set_state(*saved)
+            _numba().rnd_set_state(*saved)
 
 
 def seed_all(seed: np.random.SeedSequence) -> None:

@@ -26,6 +26,8 @@ class Staleness(msgspec.Struct):
     def add(self, staleness: int, samples: int) -> None:
         """Count samples."""
         self.counts[staleness] = self.counts.get(staleness, 0) + samples
+        if not self.counts[staleness]:
+            del self.counts[staleness]
 
     def add_many(self, staleness: Ints) -> None:
         """Count each under the power of two at or below it, since a buffer spans many versions."""
@@ -63,5 +65,8 @@ def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Stalenes
     for counts, items in ((fresh, batch.fresh), (replayed, batch.replayed)):
         for item in items:
             counts.add(version - item.version, len(item.steps))
+    for own, counted in batch.late:
+        fresh.add(version - own, 1)
+        fresh.add(version - counted, -1)
     if batch.drawn:
         replayed.add_many(version - batch.drawn.versions)

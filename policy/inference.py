@@ -43,7 +43,7 @@ class Inference(Model):
             sampler = ActionSampler(layout, self._log_std, new_stream(rng))
             choices = _Choices(masks, actions, np.empty(len(rows), np.float32))
             head.draw(outputs, distributions.new_scratch(len(rows)), sampler, choices, rows)
-            spaces.to_commands(layout, actions, rows, commands)
+            distributions.to_commands(layout, actions, rows, commands)
         return commands
 
     def log_probs(self, outputs: Floats, masks: Bytes) -> Floats:
@@ -66,4 +66,4 @@ def _likeliest(
 ) -> None:
     distributions.forbid(heads, masks, rows)
     distributions.mode(layout.groups, heads, actions)
-    spaces.to_commands(layout, actions, rows, commands)
+    distributions.to_commands(layout, actions, rows, commands)

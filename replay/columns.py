@@ -3,7 +3,7 @@
 import collections
 import typing
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Bytes, Floats, Ints, Observations, joined
 from ..core.errors import DivergedError, RunError
-from ..policy.network import Network
 from ..policy.spaces import Space, action_layout
 from ..policy.spaces.packing import row_size
+
+if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
+    from ..policy.network import Network
 
 # What follows a step. GOES_ON: the next row. TERMINATED: nothing, so the return ends.
 # CUT: an observation that has no row, because of a time limit or the end of the trajectory.
@@ -164,7 +166,7 @@ def row_bytes(sizes: Sizes) -> int:
     return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())
 
 
-def sizes_of(network: Network, actions: Space, wide: bool = False) -> Sizes:
+def sizes_of(network: "Network", actions: Space, wide: bool = False) -> Sizes:
     """The sizes of a run with this network and these actions. `wide` observations are float64."""
     dtype = np.float64 if wide else network.dtype
     return Sizes(

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     replayed: Sequence[Versioned] = ()
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, bytes] = {}  # by actor
+    late: Sequence[tuple[int, int]] = ()  # a fresh step's own version, and its trajectory's
     drawn: Transitions | None = None  # to descend on, in place of the fresh and the replayed steps
     minibatches: int = 0  # that those make
 
@@ -81,6 +82,7 @@ class QueueSource:
             [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
             episodes=joined([trajectory.episodes for _, trajectory in pairs]),
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
+            late=[(own, header.version) for header, t in pairs for own in t.late],
         )
 
     def consume(self, batch: Batch) -> None:

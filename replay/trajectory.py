@@ -1,6 +1,7 @@
 """What an actor sends to the learner."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -34,6 +35,8 @@ class Trajectory(msgspec.Struct, frozen=True):
     steps: Steps
     episodes: Doubles  # a row for each that finished, with its raw return
     snapshot: bytes | None  # the actor after the last step. Only a resume decodes it.
+    # Steps that were under way when the last trajectory ended: the version that chose each.
+    late: Sequence[int] = ()
 
     @classmethod
     def decoded(cls, payload: bytes) -> "Trajectory":

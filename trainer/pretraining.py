@@ -154,9 +154,8 @@ def _configure(
     # The preset's discount and network are those that `train --init` will go on with.
     given = given | {"images": kind_of_images(validate(given), data.observation_space)}
     kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
-    preset, _ = presets.layered(
-        None, task.id if task else None, kinds, algorithm_named(_ALGO).fine_tuned_by
-    )
+    layers = presets.Layers(None, task.id if task else None, kinds)
+    preset, _ = layers.options(algorithm_named(_ALGO).fine_tuned_by)
     minibatches = math.ceil(data.total_steps / _MINIBATCH)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
     sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}

@@ -6,22 +6,21 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
-from ...kernels.jit import bound
 from ...policy.spaces import Space, Spaces, check_alike
 from ...policy.spaces.actions import to_actions
 from ...policy.spaces.images import is_image
 from ...policy.spaces.masks import can_mask
 from ...policy.spaces.packing import reader
 from ...replay.columns import CUT, GOES_ON, TERMINATED
-from ..agents import Agent
-from ..rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, record
+from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
+from .base import Envs
 from .faults import bad_reward, close_all
 from .info import InfoLog
 from .masks import METHOD, MaskReader, ask_mask, unused_mask
@@ -29,11 +28,12 @@ from .taps import copy_what_is_kept, watch_precision
 from .task import OLD_API, Task
 from .task_returns import TaskReturns
 
+if TYPE_CHECKING:
+    from ..agents import Agent
 
-class GymEnvs(abc.ABC):
+
+class GymEnvs(Envs):
     """Steps lanes in Python. Observations are copied at once, so environments may reuse them."""
-
-    saved_arrays: tuple[Any, ...] = ()  # a simulator's state cannot be saved
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         self._task, self._lanes, self._heartbeat = task, lanes, heartbeat
@@ -46,13 +46,10 @@ class GymEnvs(abc.ABC):
         self._image = task.observation_space.shape if is_image(task.observation_space) else None
         self._envs: list[Any] = []
         self._home = Path.cwd()
-        self._record: Callable[[int], int] | None = None
 
-    def unroll(self, agent: Agent) -> None:
-        """Fill the agent's rollout. Every call must bring the same agent."""
+    def unroll(self, agent: "Agent") -> None:
         rollout, n = agent.rollout, len(self._lanes.live)
-        self._record = self._record or bound(record, rollout, self._lanes)
-        act, note, environment, inference = agent.act, self._record, 0, 0
+        act, note, environment, inference = agent.act, agent.record, 0, 0
         while n > 0 and not self._heartbeat[STOP]:
             began = time.perf_counter_ns()
             act(n)
@@ -75,25 +72,15 @@ class GymEnvs(abc.ABC):
     def start(self, rng: np.random.Generator) -> None:
         """Make the environments, and reset them with seeds from `rng`."""
 
-    @abc.abstractmethod
-    def restart(self) -> None:
-        """Start a new episode in every lane."""
-
-    @abc.abstractmethod
-    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Call a method of each environment, found through its wrappers."""
-
     def watch_precision(self) -> None:
         """Refuse observations from which training would learn nothing."""
         for env in self._envs[:1]:
-            watch_precision(env, self._task.observation_space, "f8" if self._task.wide else "f4")
+            watch_precision(env, self._task.observation_space, self._task.wide)
 
     def notices(self) -> list[str]:
-        """What the user should be told, once."""
         return [*filter(None, [self._unused_mask]), *self.info.notices()]
 
     def close(self) -> None:
-        """Close those that have been made."""
         close_all(self._envs, self._heartbeat)
         self._envs = []
         os.chdir(self._home)

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 from ...core.heartbeat import TICKS, Heartbeat
-from ..rollout import Lanes
+from ..lanes import Lanes
 from .faults import api_checked, mujoco_warnings
 from .gym_envs import GymEnvs, SeparateEnvs
 from .task import Task

@@ -69,10 +69,10 @@ def copy_what_is_kept(env: Any) -> None:
             _Tap(layer, copier(layer.observation_space))
 
 
-def watch_precision(env: Any, space: Space, dtype: Any) -> None:
-    """Refuse values whose changes would be rounded away, in `dtype` or on the way there."""
+def watch_precision(env: Any, space: Space, wide: bool) -> None:
+    """Refuse values whose changes would be rounded away. `wide` ones end up as float64."""
     layer = next(iter(_kept(env)), None)
-    watched = _Ranges(space if layer is None else layer.observation_space, dtype, layer is not None)
+    watched = _Ranges(space if layer is None else layer.observation_space, wide, layer is not None)
     if isinstance(tap := getattr(getattr(layer, "step", None), "__self__", None), _Tap):
         tap.changes.insert(0, watched.see)  # before the copy, which narrows
     else:
@@ -82,9 +82,9 @@ def watch_precision(env: Any, space: Space, dtype: Any) -> None:
 class _Ranges:
     """The lowest and the highest of each entry, over an environment's first steps."""
 
-    def __init__(self, space: Space, dtype: Any, cast: bool) -> None:
+    def __init__(self, space: Space, wide: bool, cast: bool) -> None:
         self._parts = [part for part in parts_of(space) if isinstance(part.space, spaces.Box)]
-        self._dtype, self._cast, self._seen = dtype, cast, 0
+        self._wide, self._cast, self._seen = wide, cast, 0
         self._ranges: dict[int, tuple[Any, Any]] = {}
 
     def see(self, obs: Any) -> Any:
@@ -103,7 +103,7 @@ class _Ranges:
         for number, (low, high) in self._ranges.items():
             part, size, span = self._parts[number], abs(high.astype(float)), high - low
             narrowed = self._cast and part.space.dtype == np.float32
-            dtype = np.float32 if narrowed or self._dtype != "f8" else np.float64
+            dtype = np.float32 if narrowed or not self._wide else np.float64
             noise = 1e-13 * size if high.dtype.kind == "f" else 0
             lost = (size > LARGE) & (span > noise) & (span < 4 * np.finfo(dtype).eps * size)
             if high.dtype != dtype and lost.any():

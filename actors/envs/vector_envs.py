@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -15,14 +15,16 @@ from ...policy.spaces import action_layout
 from ...policy.spaces.actions import to_batch
 from ...policy.spaces.masks import KEY, row_of
 from ...replay.columns import CUT, GOES_ON, TERMINATED
-from ..agents import Agent
-from ..rollout import SKIPPED
+from ..lanes import SKIPPED
 from .autoresets import Autoresets
 from .factory import layers
 from .faults import bad_reward
 from .gym_envs import GymEnvs
 from .info import SUCCESS, final_of_lane, of_lane
 from .masks import INFO, METHOD, OBSERVATION
+
+if TYPE_CHECKING:
+    from ..agents import Agent
 
 
 class VectorEnvs(GymEnvs):
@@ -38,7 +40,7 @@ class VectorEnvs(GymEnvs):
         self._strayed = False
         self.restart(seed=seed)
 
-    def unroll(self, agent: Agent) -> None:
+    def unroll(self, agent: "Agent") -> None:
         # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
         if self._strayed:
             self.restart()

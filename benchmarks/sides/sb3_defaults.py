@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO with its defaults, on one core. A job in, a result out."""
+"""Stable-Baselines3 with its defaults, on one core. A job in, a result out."""
 
 import json
 import pkgutil
@@ -7,8 +7,8 @@ import time
 
 import gymnasium
 import numpy as np
+import stable_baselines3
 import torch
-from stable_baselines3 import PPO
 
 job = json.loads(sys.argv[1])
 torch.set_num_threads(1)
@@ -34,7 +34,7 @@ def score(act, episodes=50):
     return total / episodes
 
 
-model = PPO("MlpPolicy", make(), seed=job["seed"])
+model = getattr(stable_baselines3, job.get("algo", "PPO"))("MlpPolicy", make(), seed=job["seed"])
 began = time.perf_counter()
 model.learn(job["steps"])
 result = {

@@ -88,7 +88,7 @@ class Search:
     def plan(self, places: Mapping[str, int], seed: int) -> Plan:
         """The plan of a point of the space."""
         changes = {name: self._space[name][place] for name, place in places.items()}
-        return self._request.plan(changes | {"seed": seed})
+        return self._request.plan({**self._base.fit.changed, **changes, "seed": seed})
 
     def remember(self, trial: SearchTrial) -> None:
         """Take in a trial that was run before a resume."""

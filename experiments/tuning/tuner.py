@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ...actors.envs.overlap.timing import Pace
 from ...core.errors import RunError
 from ...core.files import load_json_record, readable, write_whole
 from ...trainer.diagnostics.machine import describe_machine
@@ -41,6 +42,7 @@ class Tuning(msgspec.Struct, kw_only=True):
     config: dict[str, Any]  # that trials start from
     space: dict[str, list[Any]]
     task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
+    paces: dict[str, Pace] = msgspec.field(default_factory=dict)  # by which its runs are sized
     cpu: str | None = None
     trials: list[SearchTrial] = msgspec.field(default_factory=list)
     winner: int | None = None  # a trial's number
@@ -74,6 +76,7 @@ class Tuner:
             config=as_stored(dict(base.config)),
             space=as_stored(space),
             task=resuming.identity_of(base),
+            paces=self.request.paces,
             cpu=describe_machine()["cpu"],
         )
 

@@ -15,6 +15,7 @@ from ...core.arrays import Bytes, Doubles, Floats, Ints
 from ...kernels.elementary import exp, log
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream, normal, uniform
+from ..spaces import ActionLayout
 
 f32 = np.float32
 _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
@@ -179,3 +180,13 @@ def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
             actions[i, part], first = best - first, first + groups[part]
         for part in range(len(groups), actions.shape[1]):
             actions[i, part] = heads[first + part - len(groups), i]
+
+
+@kernel
+def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
+    """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""
+    for part in range(actions.shape[1]):
+        j = layout.order[part]
+        for i in range(len(rows)):
+            value = layout.centre[j] + layout.reach[j] * actions[rows[i], part]
+            commands[i, j] = min(max(value, layout.low[j]), layout.high[j])

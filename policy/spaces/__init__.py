@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ...core.arrays import Doubles, Flags, Floats, Ints
+from ...core.arrays import Doubles, Flags, Ints
 from ...core.errors import InputError
-from ...kernels.jit import kernel
 
 Space = spaces.Space[Any]
 Spaces = tuple[Space, Space]  # of observations, and of actions
@@ -191,13 +190,3 @@ def _act_alike(one: Space, other: Space) -> bool:
     if (is_nested(one) or is_nested(other)) and _outline(one) != _outline(other):
         return False
     return all(map(np.array_equal, action_layout(one), action_layout(other)))
-
-
-@kernel
-def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
-    """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""
-    for part in range(actions.shape[1]):
-        j = layout.order[part]
-        for i in range(len(rows)):
-            value = layout.centre[j] + layout.reach[j] * actions[rows[i], part]
-            commands[i, j] = min(max(value, layout.low[j]), layout.high[j])

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...actors.envs.overlap.timing import Pace
 from ...actors.status import ActorUsage
 from ...learner.algorithm import algorithm_named
 from ...learner.loop import LearnerTime
+from ...policy.model_classes import MLPS
 from ..options.config import Config
 from .machine import Load, cores
 
@@ -64,6 +66,11 @@ class Saturation(msgspec.Struct, frozen=True):
     transport: float | None
     cores: float | None  # None where actors are on other machines
 
+    @property
+    def least(self) -> float:
+        """That of the first to saturate."""
+        return min(x for x in (self.learner, self.transport, self.cores) if x is not None)
+
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
     """Where the time of a run went, or of a typical one of several."""
@@ -71,6 +78,10 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     algo: str
     mode: str
     actors: int
+    envs_per_actor: int | None  # None, in this and the next two: an earlier release's run
+    overlap: bool | None  # also None where it does not apply
+    model: str | None
+    pace: Pace | None
     native: bool
     cores_busy: float | None
     cores_taken: float | None
@@ -99,11 +110,16 @@ def first_limit(saturation: Saturation) -> tuple[str, float]:
     return name, max(known[name], 1)
 
 
-def outlook(saturation: Saturation) -> str:
+def outlook(run: Usage) -> str:
     """The forecast in a sentence."""
-    name, actors = first_limit(saturation)
+    if _is_limited(run):
+        return "Speed levels off here, where the simulator serves no more copies."
+    name, actors = first_limit(run.saturation)
     limit = "the cores run out" if name == "cores" else f"the {name} saturates"
-    return f"In async, speed should level off near {_count(actors)}, where {limit}."
+    size = _count(actors, "actor", "actors")
+    if run.overlap:
+        size = _count(max(run.saturation.least * (run.envs_per_actor or 1), 1), "copy", "copies")
+    return f"In async, speed should level off near {size}, where {limit}."
 
 
 def disturbance(taken: float, machine_cores: int) -> list[str]:
@@ -132,7 +148,7 @@ def advice(run: Usage, machine_cores: int) -> list[str]:
     if reached and limit == "transport":
         sentences.append(f"The bottleneck is passing weights and trajectories. {_CALLS}")
     else:
-        cause, remedy = _remedies(run, spare, not reached)[part]
+        cause, remedy = _remedies(run, actors, spare, not reached)[part]
         sentences.append(
             f"The bottleneck is {cause}, which takes {times[part]:.0%} of the time of the {role}. "
             + remedy
@@ -142,32 +158,53 @@ def advice(run: Usage, machine_cores: int) -> list[str]:
             f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
             f"learner {learner['waiting']:.0%}. With --mode async they would overlap."
         )
-    return [*sentences, outlook(run.saturation)]
+    return [*sentences, outlook(run)]
 
 
-def _remedies(run: Usage, spare: bool, room: bool) -> dict[str, tuple[str, str]]:
+def _remedies(
+    run: Usage, actors: Mapping[str, float], spare: bool, room: bool
+) -> dict[str, tuple[str, str]]:
     """For each part of a loop: what it is, and what would help."""
-    elsewhere = run.saturation.cores is None
-    more = "Try more --actors" if room and (spare or elsewhere) else ""
-    faster = "a faster environment" + ("" if run.native else ", such as a CompiledEnv")
-    first = f"{more}, or" if more else "More actors would not help here: try"
+    room = room and (spare or run.saturation.cores is None)
+    first = "Try more --actors, or" if room else "More actors would not help here: try"
+    smaller = "a smaller --hidden" if run.model in (None, *MLPS) else "a smaller --model"
     threads = "more --learner-threads, " if spare else ""
     replays = "replay_ratio" in algorithm_named(run.algo).options
     reuse = "a lower --replay-ratio" if replays else "fewer --epochs, if they are above 1"
     return {
-        "environment": ("stepping the environment", f"{first} {faster}."),
+        "environment": ("stepping the environment", _for_environment(run, actors, room, first)),
         "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
-        "inference": ("choosing actions", f"{first} a smaller --hidden."),
+        "inference": ("choosing actions", f"{first} {smaller}."),
         "transport": ("passing weights and trajectories", _CALLS),
-        "gradient": ("computing gradients", f"Try {threads}a smaller --hidden, or {reuse}."),
+        "gradient": ("computing gradients", f"Try {threads}{smaller}, or {reuse}."),
         "bookkeeping": ("logging and callbacks", "Try a larger --batch-size."),
     }
+
+
+def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first: str) -> str:
+    envs = run.envs_per_actor or 1
+    if _is_limited(run) or (run.overlap and not room):
+        return "More copies would not help here: try a faster environment."
+    if run.overlap:
+        more = f"--actors {2 * run.actors} --envs-per-actor {envs}"
+        return f"If the simulator can serve more copies, try {more}."
+    # Actors that compute keep a core busy each, as far as there are any.
+    stepping = min(run.actors * actors["environment"], run.saturation.cores or 0)
+    waits = (run.cores_busy or 0) + (run.cores_taken or 0) < 0.5 * stepping
+    if waits and run.overlap is False:
+        return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
+    may_compile = not (waits or run.native) and run.model in (None, *MLPS)
+    return f"{first} a faster environment{', such as a CompiledEnv' if may_compile else ''}."
+
+
+def _is_limited(run: Usage) -> bool:
+    return run.pace is not None and run.pace.limit in ("failure", "simulator")
 
 
 def _shares(times: Mapping[str, float]) -> dict[str, float]:
     return {part: seconds / (sum(times.values()) or 1) for part, seconds in times.items()}
 
 
-def _count(actors: float) -> str:
-    rounded = float(f"{actors:.2g}")
-    return f"{rounded:,g} {'actors' if rounded > 1 else 'actor'}"
+def _count(number: float, one: str, many: str) -> str:
+    rounded = float(f"{number:.2g}")
+    return f"{rounded:,g} {many if rounded > 1 else one}"

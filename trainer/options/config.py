@@ -24,6 +24,10 @@ _EVALUATES = Condition(lambda plan: plan.config.eval_every, "without eval_every"
 _UNROLLS = Condition(
     lambda plan: not plan.algorithm.whole_episodes, "to {algo}, which plays whole episodes"
 )
+_SEPARATE = Condition(
+    lambda plan: plan.task.is_separate,
+    "to a compiled environment or a vector",
+)
 _ONE_IS_SLOW = Condition(
     lambda plan: plan.config.delay_kind == "slow-actor", "unless delay_kind is slow-actor"
 )
@@ -143,6 +147,14 @@ class Config(Settings):
     actors: Count | None = COMMON(None, "Actors. Unset: their share of the cores.", le=1024)
     envs_per_actor: Count | None = SIZES(
         None, "Environments that an actor steps together. Unset: its share of a batch."
+    )
+    overlap: bool | None = SIZES(
+        None,
+        "Run each environment in a process of its own, and act for whichever are ready. "
+        "Unset: in async, if timing its first steps shows that they wait.",
+        since=3,
+        old=False,
+        needs=[_SEPARATE],
     )
     unroll: Count = SIZES(
         32, "Steps of each environment in a trajectory.", le=10**12, needs=[_UNROLLS]

@@ -62,8 +62,14 @@ def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
     version = options.setdefault("format", CONFIG_FORMAT.version)
     options = CONFIG_FORMAT.read(options, path)
     del options["format"]
-    for name, option in declared(Config).items():
-        if option.since > version:
-            default = Config.model_fields[name].default
-            options.setdefault(name, default if option.old is None else option.old)
-    return options
+    return with_later_options(options, version)
+
+
+def with_later_options(options: Fields, version: int) -> Fields:
+    """A config of this format, with what its run had in place of the options that came later."""
+    later = {
+        name: Config.model_fields[name].default if option.old is None else option.old
+        for name, option in declared(Config).items()
+        if option.since > version
+    }
+    return later | options

@@ -1,6 +1,7 @@
 """Splits the machine's cores between the actors and the learner, by what each costs.
 
-Costs are estimates in multiply-adds, not timings, so that a seed means one run on one machine.
+Costs are estimates in multiply-adds, so that a seed means one run on one machine. Only a slow
+step that has been timed counts as its `seconds`.
 """
 
 import itertools
@@ -17,12 +18,14 @@ from ..options.config import Config
 _COMPILED_STEP, _GYMNASIUM_STEP = 6_000, 1_000_000
 # A trajectory's calls take about as long as this, under the GIL that all roles share.
 _CALLS = 30_000_000
+_PER_SECOND = 4e10
 _BYTES_PER_ACTOR = 800e6  # twice what a child with PyTorch takes
 
 
-def _costs(config: Config, task: Task) -> tuple[float, float]:
+def _costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
     """Of one step, to an actor and to the learner."""
     environment = _COMPILED_STEP if task.compiled else _GYMNASIUM_STEP
+    stepping = seconds * _PER_SECOND or environment
     heads = action_layout(task.action_space).heads
     inputs, units = observation_size(task.observation_space), config.recurrent
     widths = units or inputs, *config.hidden, heads
@@ -32,23 +35,23 @@ def _costs(config: Config, task: Task) -> tuple[float, float]:
     forward = sum(a * b for a, b in itertools.pairwise(widths)) if mlp else environment
     learning = algorithm_of(config).cost() * forward
     learning += 3 * config.epochs * recurrence / (1 - config.replay_share)
-    return environment + forward + recurrence, 0 if config.names_gpu else learning
+    return stepping + forward + recurrence, 0 if config.names_gpu else learning
 
 
-def _split(config: Config, task: Task) -> tuple[int, int]:
+def _split(config: Config, task: Task, seconds: float) -> tuple[int, int]:
     """The cores' worth of actors and of learner threads."""
-    acting, learning = _costs(config, task)
+    acting, learning = _costs(config, task, seconds)
     actors = round(cores() * acting / (acting + learning))
     # One more of each fills the other side's pauses, which pays only where calls count for little.
     spare = config.fresh_size * acting > 10 * _CALLS
     return min(max(actors + spare, 1), cores()), min(max(cores() - actors + spare, 1), cores())
 
 
-def default_actors(config: Config, task: Task) -> int:
+def default_actors(config: Config, task: Task, seconds: float = 0) -> int:
     """Their share of the cores, as far as a batch can be dealt among them."""
     if config.step_delay:  # which takes no core, and is there to show several actors
         return min(cores(), 2 if task.compiled else 8)
-    wanted = min(_split(config, task)[0], 1024)
+    wanted = min(_split(config, task, seconds)[0], 1024)
     if not task.compiled:
         wanted = max(min(wanted, int(memory_bytes() / _BYTES_PER_ACTOR)), 1)
     if envs := task.vector_size or config.envs_per_actor:
@@ -57,15 +60,15 @@ def default_actors(config: Config, task: Task) -> int:
             wanted, max(config.fresh_size // (envs * config.unroll), 2 if task.compiled else 8)
         )
     lanes = math.ceil(config.fresh_size / config.unroll)
-    worthwhile = int(config.fresh_size * _costs(config, task)[0] / _CALLS)
+    worthwhile = int(config.fresh_size * _costs(config, task, seconds)[0] / _CALLS)
     # Each has a whole number of environments, which must not round the batch up by much.
     counts = range(1, min(wanted, worthwhile) + 1)
     fitting = max((n for n in counts if math.ceil(lanes / n) * n <= 1.1 * lanes), default=1)
     return math.ceil(lanes / math.ceil(lanes / fitting))  # the fewest with as few environments each
 
 
-def default_threads(config: Config, task: Task) -> int:
+def default_threads(config: Config, task: Task, seconds: float = 0) -> int:
     """Its share of the cores, or all that the actors leave."""
     if config.mode == "sync" or config.address or config.engine == "cluster":
         return cores()
-    return max(_split(config, task)[1], cores() - (config.actors or 0))
+    return max(_split(config, task, seconds)[1], cores() - (config.actors or 0))

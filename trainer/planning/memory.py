@@ -24,6 +24,7 @@ MAX_PARAMETERS = 50_000_000
 _CHILD_BYTES = 150e6
 _INSTANCE_BYTES = 500e6  # Python, an engine and numba while it compiles
 _GYM_ENV_BYTES = 10e3
+_WORKER_BYTES = 10e6  # beside what it shares with the others
 _TORCH_BYTES = 250e6
 _WIDE = 20_000  # inputs or outputs
 
@@ -94,6 +95,7 @@ def estimate_memory(
     batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
     held = config.lag + 2 if schedule.barrier else 1
     child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
+    child += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
     child += _TORCH_BYTES if net.module else 0
     actor_model = 8 * net.size + 4 * (rollouts.envs if net.module else TILE) * net.units
     here = 0 if config.address or config.engine == "cluster" else actors  # on this machine

@@ -7,8 +7,10 @@ from typing import Any
 from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
+from ...actors.envs.describing import describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
-from ...actors.envs.task import Task, describe
+from ...actors.envs.overlap.batch import Overlap
+from ...actors.envs.task import Task
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.model_classes import MLPS
@@ -21,6 +23,7 @@ from ..options.config import Config
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
+from .fitting import NO_FIT, Fit
 from .memory import Memory, check_widths, estimate_memory
 from .models import describe_model, network_of
 
@@ -37,6 +40,7 @@ class Plan:
     queue: QueueRules
     memory: Memory
     warnings: tuple[str, ...] = ()
+    fit: Fit = NO_FIT  # what its timing and its budget have decided
     measured_target: Target | None = None  # an experiment's, which stops no run
 
     @classmethod
@@ -52,7 +56,8 @@ class Plan:
         unroll = config.episode_cap if episodic else config.unroll
         task = dataclasses.replace(task, pieces=network.pieces)
         acting, explore = algorithm.for_actors(network), algorithm.exploration(network)
-        rollouts = RolloutSpec(task, acting, explore, envs, unroll, episodic, config.gamma)
+        overlap = _overlap(config, task, episodic)
+        rollouts = RolloutSpec(task, acting, explore, envs, unroll, episodic, config.gamma, overlap)
         size = None if episodic else envs * unroll
         schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
         check_widths(config, network, *task.spaces)
@@ -91,16 +96,22 @@ class Plan:
             return Target(task.threshold)
         return Target(task.threshold, of_task=True, of_wrapped=task.registered_with_wrappers)
 
+    @property
+    def stepped(self) -> str:
+        """How its environments are run."""
+        return "Gymnasium, a process each, overlapped" if self.rollouts.overlap else self.task.note
+
     def description(self) -> str:
         """What is about to be trained, in a line."""
         config, task = self.config, self.task
         changers = " and ".join(task.reward_wrappers)
         return (
-            f"Training {task.factory.name} ({task.note}) with {config.algo}, {config.mode}, "
+            f"Training {task.factory.name} ({self.stepped}) with {config.algo}, {config.mode}, "
             f"{self.schedule.actors} x {self.rollouts.envs} environments"
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
+            + "".join(f". {reason}" for reason in self.fit.reasons)
         )
 
     def first_policy(self) -> StoredPolicy | None:
@@ -136,6 +147,15 @@ class Plan:
     def policy(self, weights: Weights) -> StoredPolicy:
         """A version, with all that it takes to act."""
         return StoredPolicy.of(self.task.spaces, self.network, weights)
+
+
+def _overlap(config: Config, task: Task, episodic: bool) -> Overlap | None:
+    if not (config.overlap and task.is_separate):
+        return None
+    even = config.mode != "async" or episodic
+    # The queue bounds staleness by a trajectory's version, so no step may then be older.
+    carries = not even and config.max_staleness is None
+    return Overlap(even, carries, config.hang_seconds, config.max_restarts)
 
 
 def played_on(config: Config, env: EnvSource | None) -> Config:

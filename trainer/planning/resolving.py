@@ -1,7 +1,8 @@
 """From what the user gave to a plan: every default filled in, every size checked."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..storage.folder import RunFolder
 from ..storage.trust import check_stored, is_in_run
 from . import presets
 from .cores import default_actors
+from .fitting import Fit, Paces, fit, suits
 from .models import chosen_model, kind_of_images, preset_kinds
 from .plan import Plan, task_of, with_arguments
 from .unused import unused_options
@@ -30,6 +32,7 @@ _FIRST_OPTIONS = (
     *_ENVIRONMENT,
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
 )
+_LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
 
 
 def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
@@ -48,8 +51,12 @@ def resolve(
     preset: str | None = None,
     file: str | Path | None = None,
     trust: bool = False,
+    paces: Paces | None = None,
 ) -> Plan:
-    """Layer the defaults, the preset, the file and `options`, in that order."""
+    """Layer the defaults, the preset, the file and `options`, in that order.
+
+    Plans that share `paces` share one timing of the environment.
+    """
     filed, stored_by_run = filed_options(file)
     given = {**filed, **options}
     if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
@@ -84,23 +91,11 @@ def resolve(
     if run := validate({"init": given.get("init")}).init:
         task = task.read_like(RunFolder(run).policy().known_spaces)
     given["images"] = kind_of_images(first, task.observation_space)
-    kinds = preset_kinds(
-        first.model_copy(update={"images": given["images"]}),
-        *task.spaces,
-        cheap=bool(task.compiled or task.vector_size),
+    config, tuned, fitted = _with_defaults(
+        first, task, given, preset, {} if paces is None else paces
     )
-    algo = first.algo if "algo" in given else None
-    tuned, longest = presets.layered(
-        preset, task.id, kinds, algo, bool(task.compiled), bool(first.recurrent)
-    )
-    config = validate(tuned | given)
-    if algorithm_named(config.algo).fine_tuned_by:
-        raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
-    model = chosen_model(config, task.observation_space, task.compiled is not None)
-    config = config.model_copy(update={"model": model})
-    if not ("unroll" in given or config.envs_per_actor or config.step_delay):
-        config = _with_fewer_envs(config, task, longest)
-    derived = _sizes(config, task, given)
+    derived = _sizes(config, task, given, crowded=bool(fitted.kinds or config.overlap))
+    derived["overlap"] = bool(config.overlap)
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
         derived |= {"steps": config.budget, "target_return": target}
@@ -110,7 +105,45 @@ def resolve(
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
     plan = Plan.of(validate(dict(config) | derived), task)
     plan.first_policy()
-    return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned))
+    return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned), fit=fitted)
+
+
+def _with_defaults(
+    first: Config, task: Task, given: Mapping[str, Any], preset: str | None, paces: Paces
+) -> tuple[Config, dict[str, Any], Fit]:
+    """The config, the defaults beneath it, and what its pace and its budget have decided."""
+    compiled, shown = (
+        task.compiled is not None,
+        first.model_copy(update={"images": given["images"]}),
+    )
+    kinds = preset_kinds(shown, *task.spaces, cheap=not task.is_separate)
+    layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
+
+    def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
+        tuned, longest = layers.options(algo, more)
+        config = validate(tuned | dict(given))
+        if algorithm_named(config.algo).fine_tuned_by:
+            raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
+        model = chosen_model(config, task.observation_space, compiled)
+        return config.model_copy(update={"model": model}), tuned, longest
+
+    config, tuned, longest = layered(first.algo if "algo" in given else None)
+    fitted = fit(config, task, given, paces, layers.are_tuned(config.algo) or config.uses_torch)
+    if fitted.kinds:
+        usual, algo = config, config.algo
+        for other in () if "algo" in given else presets.algorithms(fitted.kinds):
+            with contextlib.suppress(InputError):
+                if suits(layered(other, fitted.kinds)[0], task, given):
+                    algo = other
+                    break
+        config, tuned, longest = layered(algo, fitted.kinds)
+        fitted = fitted.having_changed(usual, config)
+    config = config.model_copy(
+        update={n: x for n, x in fitted.sizes.items() if getattr(config, n) is None}
+    )
+    if not ("unroll" in given or config.envs_per_actor or config.step_delay):
+        config = _with_fewer_envs(config, task, longest)
+    return config, tuned, fitted
 
 
 def _check_stored(
@@ -157,8 +190,11 @@ def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
     return config.model_copy(update={"actors": actors, "unroll": unroll})
 
 
-def _sizes(config: Config, task: Task, given: Collection[str]) -> dict[str, Any]:
-    """Sizes such that a batch is one trajectory of each actor, however many there are."""
+def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) -> dict[str, Any]:
+    """Sizes such that a batch is one trajectory of each actor, however many there are.
+
+    In a `crowded` run, more environments get shorter unrolls before the batch grows.
+    """
     actors = config.actors or default_actors(config, task)
     if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
         raise InputError(
@@ -174,6 +210,9 @@ def _sizes(config: Config, task: Task, given: Collection[str]) -> dict[str, Any]
     if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
         # A larger batch would mean fewer versions.
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
+    elif "unroll" not in given and crowded:
+        least = min(_LEAST_RECURRENT_UNROLL if config.recurrent else _LEAST_UNROLL, unroll)
+        sizes["unroll"] = unroll = max(-(-config.fresh_size // (actors * envs)), least)
     if "batch_size" not in given:
         one_each = actors * envs * unroll
         if one_each > config.fresh_size:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from ...actors.envs.overlap.timing import Pace
 from ...learner.algorithm import algorithm_named
 from ...learner.settings import AlgorithmName
 from ...learner.staleness import StalenessSummary
@@ -104,6 +105,10 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     mode: str
     engine: str
     actors: int
+    envs_per_actor: int | None = None
+    overlap: bool | None = None  # None for a compiled environment or a vector
+    model: str | None = None
+    pace: Pace | None = None
     hosts: dict[str, int]
     recoveries: int
     steps_per_second: float

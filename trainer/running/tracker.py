@@ -107,7 +107,7 @@ class Tracker:
             info={**returns.info},
             logged={**counters.requests.logged},
             last_eval=counters.evaluations.last,
-            actor_restarts=sum(counters.actors.restarts.values()),
+            actor_restarts=sum(counters.actors.restarts.values()) + usage.restarts,
             # The actors are asked only a few times a second, but all that they sent was collected.
             collected_steps=max(usage.steps, progress.samples.sent),
             time={

@@ -10,6 +10,7 @@ from ...learner.reward_scale import RewardScale
 from ...policy.network import Network
 from ...policy.normalise import Statistics
 from ...replay.columns import CUT, TERMINATED, Sizes, Steps
+from ..options.files import with_later_options
 
 
 def _array(packed: Any) -> Any:
@@ -118,12 +119,15 @@ def _diverged(trial: Fields) -> bool:
 
 def _bench_2(bench: Fields) -> Fields:
     """Format 1 did not tell a setting's own failure from an outside one."""
-    return bench | {"trials": [t | {"diverged": _diverged(t)} for t in bench.get("trials", [])]}
+    trials = [t | {"diverged": _diverged(t)} for t in bench.get("trials", [])]
+    variants = {x: with_later_options(c, 2) for x, c in bench.get("variants", {}).items()}
+    return bench | {"trials": trials, "variants": variants}
 
 
 def _tuning_2(tuning: Fields) -> Fields:
     """Nor did a search."""
     trials = tuning.get("trials", [])
+    tuning = tuning | {"config": with_later_options(tuning["config"], 2)}
     return tuning | {"trials": [t | {"state": "diverged"} if _diverged(t) else t for t in trials]}
 
 

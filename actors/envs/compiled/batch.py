@@ -18,7 +18,9 @@ from ....policy.spaces.actions import action_parts
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
 from ...agents import Agent, act
-from ...rollout import ENVIRONMENT_NS, INFERENCE_NS, Lanes, Rollout, record
+from ...lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
+from ...rollout import Rollout, record
+from ..base import Envs
 from ..info import missing
 from ..masks import unused_mask
 from ..task import Task
@@ -121,7 +123,7 @@ def load_unroll_kernel(agent: Agent) -> None:
     _unroll(*agent.for_kernels(), simulation, np.random.default_rng(0))
 
 
-class CompiledEnvs:
+class CompiledEnvs(Envs):
     """An actor's batch of compiled environments."""
 
     def __init__(

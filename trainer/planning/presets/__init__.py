@@ -3,12 +3,13 @@
 A file's top-level keys always hold. A `[compiled]` table overrides them for a compiled environment,
 and one named after an algorithm overrides both. A file named after an environment's id, or its
 namespace, is used for that environment. Each key is an option, except `longest_unroll`, up to which
-an unroll that the user has not set may grow.
+an unroll that the user has not set may grow, and `algos`, the first suitable of which is taken.
 """
 
 import tomllib
+from collections.abc import Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....core.errors import InputError, suggestion
 
@@ -30,31 +31,46 @@ def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
     return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
 
 
-def layered(
-    preset: str | None,
-    env_id: str | None,
-    kinds: list[str],
-    algo: str | None,
-    compiled: bool = False,
-    recurrent: bool = False,
-) -> tuple[dict[str, Any], int]:
-    """The defaults for the algorithm and the spaces under the preset, and the `longest_unroll`."""
-    from ....learner.algorithm import algorithm_named  # late, for a quick --help
+class Layers(NamedTuple):
+    """The files that apply to a task."""
 
-    own = _own(preset, env_id)
-    algo = algo or own.get("algo", "impala")
-    tuned = any(key == algo or not isinstance(value, dict) for key, value in own.items())
-    tables = [_read(kind) for kind in kinds if not (tuned and kind in _UNTUNED)]
-    tables += [dict(algorithm_named(algo).defaults), own]
-    if recurrent and "_images" not in kinds:
-        tables.append(_read("_recurrent"))
-    options: dict[str, Any] = {}
-    for table in tables:
-        options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
-        options |= table.get("compiled", {}) if compiled else {}
-        options |= table.get(algo, {})
-    longest = options.pop("longest_unroll", 0)
-    return {key: value for key, value in options.items() if key not in _SHAPING}, longest
+    preset: str | None
+    env_id: str | None
+    kinds: Sequence[str]
+    compiled: bool = False
+    recurrent: bool = False
+
+    def are_tuned(self, algo: str) -> bool:
+        """Whether a preset, or that for memory, has settled how this algorithm uses its samples."""
+        return self._has_own(algo) or self.recurrent
+
+    def options(self, algo: str | None, more: Sequence[str] = ()) -> tuple[dict[str, Any], int]:
+        """The defaults for the algorithm, with `more` kinds, and the `longest_unroll`."""
+        from ....learner.algorithm import algorithm_named  # late, for a quick --help
+
+        own = _own(self.preset, self.env_id)
+        algo = algo or own.get("algo", "impala")
+        kinds = (kind for kind in self.kinds if not (self._has_own(algo) and kind in _UNTUNED))
+        tables = [*map(_read, kinds), dict(algorithm_named(algo).defaults), *map(_read, more), own]
+        if self.recurrent and "_images" not in self.kinds:
+            tables.append(_read("_recurrent"))
+        options: dict[str, Any] = {}
+        for table in tables:
+            options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
+            options |= table.get("compiled", {}) if self.compiled else {}
+            options |= table.get(algo, {})
+        longest = options.pop("longest_unroll", 0)
+        options = {key: x for key, x in options.items() if key not in (*_SHAPING, "algos")}
+        return options | {"algo": algo}, longest
+
+    def _has_own(self, algo: str) -> bool:
+        own = _own(self.preset, self.env_id)
+        return any(key == algo or not isinstance(value, dict) for key, value in own.items())
+
+
+def algorithms(kinds: Sequence[str]) -> list[str]:
+    """Those that these files would rather have, best first."""
+    return [algo for kind in kinds for algo in _read(kind).get("algos", ())]
 
 
 def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:

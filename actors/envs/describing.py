@@ -1,0 +1,243 @@
+"""Finds out what a run must know about its environment, by making one before anything starts."""
+
+import contextlib
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.wrappers import FrameStackObservation as FrameStack
+
+from ...core.errors import InputError, UnavailableError, explained
+from ...core.files import staying
+from ...core.heartbeat import TICKS, new_heartbeat
+from ...core.identity import Identity
+from ...core.watchdog import watched
+from ...kernels.global_generators import seeded
+from ...policy.spaces import (
+    action_layout,
+    may_be_large,
+    observation_size,
+)
+from ...policy.spaces.reading import keys_of
+from .compiled.env import CompiledEnv, functions, gives_masks
+from .compiled.equivalents import compiled_equivalent
+from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
+from .faults import close_all, mujoco_warnings
+from .task import GYMNASIUM, OLD_API, Task
+from .task_returns import hides_rewards
+
+_REWARD_WRAPPERS = (
+    gymnasium.RewardWrapper,
+    gymnasium.vector.VectorRewardWrapper,
+    gymnasium.wrappers.NormalizeReward,
+    gymnasium.wrappers.vector.NormalizeReward,
+)
+_MULTI_AGENT = (
+    "is a PettingZoo environment, for several agents, and yimpala trains one. Pass a function that "
+    "returns a gymnasium.Env in which one agent acts and the others are played inside."
+)
+_SAME_SEED = (
+    "EnvPool takes its seed when it is made, so all actors will get the same one. "
+    "Write `lambda seed: envpool.make_gymnasium(..., seed=seed)`, and each is given its own."
+)
+
+
+def describe(
+    factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds: float, first_index: int = 0
+) -> Task:
+    """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
+    with contextlib.suppress(Exception):  # an import may take long, and `_make` reports its error
+        maker_of(factory.source)
+    heartbeat = new_heartbeat()
+    heartbeat[TICKS] = 1
+    bare: list[Any] = []
+    with seeded(np.random.SeedSequence(0)), staying():
+        with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
+            env = _make(factory, first_index, bare.append)
+        try:
+            task = _describe(factory, env, bare[0], may_compile)
+        finally:
+            with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
+                close_all([env], heartbeat)
+    if travels or not task.compiled:
+        _check_travels(task)
+    return task.numbered_from(first_index)
+
+
+def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]) -> Any:
+    try:
+        env = factory.make(0, index, inspect_bare)
+    except Exception as error:
+        missing = isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled)
+        if missing and (remedy := factory.remedy()):
+            message = f"{factory.name} needs an extra. {remedy}"
+        elif "inherit from the gymnasium.Env" in str(error):
+            old = f"is no gymnasium.Env, so it probably {OLD_API}"
+            agents = _multi_agent(maker_of(factory.source)) or "pettingzoo" in str(error)
+            message = f"{factory.name} {_MULTI_AGENT if agents else old}"
+        else:
+            message = f"Cannot make {factory.name}: {explained(error)}"
+        raise UnavailableError(message) from error
+    if is_vector(env):
+        return env
+    if not isinstance(env, gymnasium.Env) and _multi_agent(env):
+        raise InputError(f"{factory.name} {_MULTI_AGENT}")
+    if hasattr(env, "step_async"):
+        raise InputError(
+            f"{factory.name} is a Stable-Baselines3 VecEnv. Return one Gymnasium environment: "
+            "each actor makes as many as it needs."
+        )
+    if not hasattr(env, "step"):
+        raise InputError(f"{factory.name} returned {env!r}, which is not an environment.")
+    reset = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    seeded = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in reset)
+    if not (isinstance(env, gymnasium.Env) and seeded):
+        raise InputError(f"{factory.name} {OLD_API}")
+    return env
+
+
+def _multi_agent(env: Any) -> bool:
+    bases = (env if inspect.isclass(env) else type(env)).__mro__
+    homes = [getattr(env, "__module__", ""), *(base.__module__ for base in bases)]
+    return hasattr(env, "possible_agents") or any(str(m).startswith("pettingzoo") for m in homes)
+
+
+def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:
+    prefix = "single_" if is_vector(env) else ""
+    try:
+        observations = getattr(env, f"{prefix}observation_space")
+        actions = getattr(env, f"{prefix}action_space")
+    except AttributeError as error:
+        raise InputError(f"{factory.name} must declare its spaces: {error}.") from None
+    observation_size(observations)
+    action_layout(actions)
+    keys_of(actions)
+
+    if is_vector(env):
+        found = None
+        envpool = type(getattr(env, "unwrapped", env)).__module__.startswith("envpool")
+        if envpool and not factory.takes_seed:
+            warnings.warn(_SAME_SEED, stacklevel=1)
+    else:
+        found = compiled_equivalent(env) if may_compile else None
+        found = "each copy takes its own env_index" if found and factory.takes_index else found
+    if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
+        _check_compiled(core)
+    if isinstance(found, CompiledEnv):
+        compiled, note = found, f"compiled {type(found).__name__}"
+    else:
+        compiled, note = None, GYMNASIUM
+        note += f"; not compiled, because {found}" if found else ""
+    core, wrappers = getattr(env, "unwrapped", env), _all_wrappers(env)
+    spec = getattr(core, "spec", None) or factory.source
+    limits = (getattr(wrapper, "_max_episode_steps", None) for wrapper in wrappers)
+    time_limit = min(filter(None, limits), default=None)
+    changers = [wrapper for wrapper in wrappers if isinstance(wrapper, _REWARD_WRAPPERS)]
+    parts = [*layers(env), core]
+    return Task(
+        factory,
+        getattr(spec, "id", None),
+        observations,
+        actions,
+        time_limit=None if is_vector(env) else time_limit,  # its copies may have others
+        threshold=None if hides_rewards(core) else _threshold(spec, time_limit),
+        vector_size=env.num_envs if is_vector(env) else None,
+        compiled=compiled,
+        compiled_masks=bool(compiled and gives_masks(compiled)),
+        note=note,
+        wide=may_be_large(observations) and not (compiled or _has_stock_observations(env)),
+        normalises=_normaliser(env),
+        title=getattr(spec, "id", type(core).__name__),
+        identity=_identity(factory, env),
+        has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
+        registered_with_wrappers=isinstance(factory.source, EnvSpec) and _may_change_rewards(bare),
+        random_resets=all(map(is_stock, parts)),
+        warned=frozenset(mujoco_warnings),
+        reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
+    )
+
+
+def _all_wrappers(env: Any) -> list[Any]:
+    """Outermost first. Those of a vector go on with those of its first environment."""
+    core = getattr(env, "unwrapped", env)
+    return layers(env) + (layers(core.envs[0]) if isinstance(core, SyncVectorEnv) else [])
+
+
+def _has_stock_observations(env: Any) -> bool:
+    """MuJoCo declares float64 without bounds, and float32 has always served it."""
+    core = getattr(env, "unwrapped", env)
+    core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
+    kinds = {type(wrapper) for wrapper in _all_wrappers(env)}
+    return is_stock(core) and not is_vector(core) and kinds <= {*PLAIN_WRAPPERS, FrameStack}
+
+
+def _normaliser(env: Any) -> str | None:
+    for wrapper in _all_wrappers(env):
+        if "obs_rms" in vars(wrapper) and getattr(wrapper, "update_running_mean", True):
+            return type(wrapper).__name__
+    core = getattr(env, "unwrapped", env)
+    inside = isinstance(core, AsyncVectorEnv) and any(core.call("has_wrapper_attr", "obs_rms"))
+    return "NormalizeObservation" if inside else None
+
+
+def _may_change_rewards(env: Any) -> bool:
+    """Not every wrapper is a `gymnasium.Wrapper`, but all lead on to the same `unwrapped`."""
+    inner = layers(env)[-1].env if layers(env) else env
+    patched = any("step" in getattr(part, "__dict__", ()) for part in (*layers(env), inner))
+    hidden = patched or inner is not getattr(env, "unwrapped", env)
+    return hidden or any(type(wrapper) not in PLAIN_WRAPPERS for wrapper in _all_wrappers(env))
+
+
+def _threshold(spec: Any, time_limit: int | None) -> float | None:
+    """It holds only for episodes of the length that it was registered with."""
+    threshold = getattr(spec, "reward_threshold", None)
+    if threshold is None or not math.isfinite(threshold):
+        return None
+    registered = gymnasium.registry.get(spec.id, spec).max_episode_steps
+    used = time_limit or spec.kwargs.get(TIME_LIMIT) or registered
+    return float(threshold) if registered in (None, used) else None
+
+
+def _identity(factory: EnvFactory, env: Any) -> dict[str, str]:
+    """A frame stack changes what a policy sees, but not what it is scored on."""
+    identity, core = Identity(), getattr(env, "unwrapped", env)
+    core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
+    made = [part for part in (*_all_wrappers(env), core) if type(part) is not FrameStack]
+    spec = getattr(core, "spec", None)
+    registered = isinstance(spec, EnvSpec) and (spec.entry_point, spec.kwargs)
+    wrappers = [wrapper for wrapper in factory.wrappers if wrapper[0] is not FrameStack]
+    limits = [getattr(part, "_max_episode_steps", None) for part in made]
+    found = {
+        "arguments": identity.of(sorted(factory.arguments.items())),
+        "wrappers": identity.of(wrappers),
+        "code": identity.of([maker_of(factory.source), registered, limits, *map(type, made)]),
+    }
+    if registered and isinstance(entry := registered[0], str):  # it may run in other processes
+        identity.add_module(entry.partition(":")[0])
+    for part in made:  # an installed package may have been edited and installed again
+        for base in type(part).__mro__:
+            identity.add_module(base.__module__, installed_too=True)
+    return found | {f"module {name}": code for name, code in identity.modules.items()}
+
+
+def _check_compiled(env: CompiledEnv) -> None:
+    if not hasattr(env, "state") or not isinstance(env.observation_space, gymnasium.spaces.Box):
+        raise InputError(f"{type(env).__name__} needs a `state` and a Box observation space.")
+    functions(env)
+
+
+def _check_travels(task: Task) -> None:
+    try:
+        cloudpickle.dumps(task)
+    except Exception as error:
+        raise InputError(
+            f"{task.factory.name} cannot be sent to an actor's process: {error}. "
+            "Create such objects inside the function that makes the environment."
+        ) from error

@@ -1,0 +1,194 @@
+"""Starts the processes of environments, watches them and ends them."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import os
+import pickle
+import selectors
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from ....core import lifelines
+from ....core.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS
+from ....core.errors import RunError, warn
+from ....core.watchdog import START_SECONDS, Watchdog
+from . import worker
+from .worker import CLOSE, CLOSING, FAILED, IMPORTED, NOTE, STEPPED, Failure, Job
+
+_TEMPLATE = f"""
+import contextlib, json, sys
+sys.path[:], sys.argv[:], *arguments = json.loads(sys.argv[1])
+from {worker.__name__} import template
+with contextlib.suppress(ConnectionError):
+    template(*arguments)
+"""
+_WATCH_SECONDS = 0.1
+
+
+class Reply(NamedTuple):
+    """A worker's answer."""
+
+    kind: int
+    row: bytes
+    waited: float  # seconds
+    computed: float
+    notices: list[str]
+
+
+@dataclasses.dataclass
+class _Worker:
+    lane: int
+    link: Connection
+    lifeline: socket.socket
+    watchdog: Watchdog
+    owed: int = 1  # requests that it has yet to finish, its start among them
+    replies: int = 0
+    failure: Failure | None = None  # once it is on its way out
+
+
+class Workers:
+    """At most one for each lane. One that fails is reported once all that it started is gone."""
+
+    def __init__(self, hang_seconds: float) -> None:
+        self._hang_seconds, self._notify = hang_seconds, functools.cache(warn)
+        self._workers: dict[int, _Worker] = {}  # by their numbers, which are never used again
+        self._of_lane: dict[int, _Worker] = {}
+        self._numbers, self._watched = itertools.count(), 0.0
+        self._control, theirs = socket.socketpair()
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._control, selectors.EVENT_READ)
+        paths, words = ([str(x) for x in listed] for listed in (sys.path, sys.argv))
+        given = paths, words, theirs.fileno(), lifelines.start_method()
+        with theirs:
+            self.template = subprocess.Popen(
+                [sys.executable, "-c", _TEMPLATE, json.dumps(given)],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | ONE_THREAD,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+
+    def start(self, lane: int, job: Job) -> None:
+        """Begin to make a lane's environment."""
+        try:
+            (link, their_link), (lifeline, their_lifeline) = (
+                socket.socketpair(),
+                socket.socketpair(),
+            )
+            with their_link, their_lifeline:
+                number, theirs = next(self._numbers), (their_link, their_lifeline)
+                socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
+        except OSError as error:
+            raise RunError(f"Cannot start the process of an environment: {error}.") from None
+        link.setblocking(True)  # whatever default the user's code has set
+        watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
+        new = _Worker(lane, Connection(link.detach()), lifeline, watchdog)
+        self._workers[number] = self._of_lane[lane] = new
+        self._selector.register(new.link, selectors.EVENT_READ, new)
+        with suppress(OSError):  # its death will be reported
+            new.link.send((job.first, cloudpickle.dumps(job)))
+
+    def send(self, lane: int, *request: Any) -> None:
+        """Requests are answered in their order."""
+        chosen = self._of_lane[lane]
+        chosen.owed += 1
+        with suppress(OSError):
+            chosen.link.send_bytes(pickle.dumps(request))
+
+    def is_idle(self, lane: int) -> bool:
+        """Whether it has answered all that it was asked."""
+        return not (chosen := self._of_lane[lane]).owed and not chosen.failure
+
+    def receive(self) -> Iterator[tuple[int, Reply | Failure]]:
+        """What has come from which lane, after a short wait for the first."""
+        events = self._selector.select(_WATCH_SECONDS)
+        for key, _ in events:
+            if key.data and (reply := self._read(key.data)):
+                yield key.data.lane, reply
+        if any(key.data is None for key, _ in events):
+            yield from self._bury()
+        if time.monotonic() - self._watched > _WATCH_SECONDS:
+            self._watched = time.monotonic()
+            for number in [n for n, each in self._workers.items() if self._hangs(each)]:
+                stage = "no step ended" if self._workers[number].replies > 1 else "it was not made"
+                hung = f"It hung: {stage} in {self._hang_seconds:g} s (--hang-seconds)."
+                yield self._remove(number, hung)
+
+    def close(self) -> Iterator[None]:
+        """Let all close their environments, and end them. It yields while it waits."""
+        try:
+            for each in self._workers.values():
+                if not each.failure:
+                    self.send(each.lane, CLOSE)
+                    self._dismiss(each, Failure("It was closed."), STEP_SECONDS)
+            with suppress(RunError):
+                while self._workers:
+                    list(self.receive())
+                    yield
+        finally:
+            lifelines.cut([each.lifeline for each in self._workers.values()], STEP_SECONDS)
+            for each in self._workers.values():
+                each.link.close()
+            self._workers.clear()
+            self._selector.close()
+            self._control.close()
+            self.template.kill()
+            self.template.wait()
+
+    def _read(self, sender: _Worker) -> Reply | None:
+        try:
+            kind, *rest = sender.link.recv()
+        except (EOFError, OSError):  # the template will say what it died of
+            self._selector.unregister(sender.link)
+            sender.link.close()
+            return None
+        sender.replies += 1
+        if kind in (FAILED, CLOSING):
+            self._dismiss(sender, sender.failure or rest[0], CLOSE_SECONDS)
+        elif kind == IMPORTED and not sender.failure:
+            sender.watchdog = Watchdog(self._hang_seconds, self._notify)
+        elif not sender.failure:
+            sender.owed -= kind != STEPPED
+            return Reply(kind, *rest)
+        return None
+
+    def _dismiss(self, leaving: _Worker, failure: Failure, seconds: float) -> None:
+        leaving.failure, leaving.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
+
+    def _hangs(self, each: _Worker) -> bool:
+        awaited = "an environment" if each.owed or each.failure else None
+        return each.watchdog.too_long(each.replies, awaited)
+
+    def _bury(self) -> Iterator[tuple[int, Reply | Failure]]:
+        """Take the template's note of a worker's end, after the worker's last words."""
+        note = b""
+        with suppress(OSError):
+            note = self._control.recv(NOTE.size, socket.MSG_WAITALL)
+        if len(note) < NOTE.size:
+            cause = lifelines.cause_of(self.template.wait())
+            raise RunError(f"The process that starts its environments died of {cause}.")
+        number, code = NOTE.unpack(note)
+        if dead := self._workers.get(number):
+            while not dead.link.closed and dead.link.poll():
+                if reply := self._read(dead):
+                    yield dead.lane, reply
+            yield self._remove(number, f"Its process died of {lifelines.cause_of(code)}.")
+
+    def _remove(self, number: int, cause: str) -> tuple[int, Failure]:
+        gone = self._workers.pop(number)
+        if not gone.link.closed:
+            self._selector.unregister(gone.link)
+            gone.link.close()
+        lifelines.cut([gone.lifeline], STEP_SECONDS)
+        gone.failure = gone.failure or Failure(cause)
+        return gone.lane, gone.failure

@@ -1,0 +1,35 @@
+"""What passes between a batch of environments and whoever acts for them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Bytes, Doubles, Ints, Observations
+from ..replay.columns import CUT, Sizes
+
+# A vector environment spent this step on a reset, so it is no transition.
+SKIPPED = CUT + 1
+
+# The entries of `Rollout.counts`.
+ROWS, EPISODES, INFERENCE_NS, ENVIRONMENT_NS = range(4)
+
+
+class Lanes(NamedTuple):
+    """Buffers with a row for each environment of a batch. An environment's place is its lane."""
+
+    live: Ints  # the first n are the lanes to step
+    commands: Doubles  # [n, part], in the order of `live`
+    obs: Observations  # [lane, input]; after an episode's end, the next one's first
+    rewards: Doubles
+    ends: Bytes
+    final_obs: Observations  # where an episode was CUT
+    masks: Bytes  # those that go with `obs`
+    info: Doubles  # [lane, figure], where an episode ended
+
+    @classmethod
+    def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
+        """Buffers for `count` environments, whose episodes have so many more figures."""
+        obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
+        commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
+        masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
+        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs, masks, info)
