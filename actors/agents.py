@@ -30,6 +30,7 @@ class Agent:
     ) -> None:
         self.buffer, self._steps = buffer, buffer.steps
         rollout, lanes = buffer.rollout, buffer.lanes
+        sampler = sampler._replace(exploring=rollout.exploring, stride=rollout.stride)
         examples = new_scratch(0), new_scratch(0), sampler, rollout.steps, rollout.rows
         self.sampler = sampler._replace(draw=address_for(explore, *examples))
         self.rollout, self.lanes, self._model = rollout, lanes, Model(network)

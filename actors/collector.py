@@ -44,6 +44,7 @@ class RolloutSpec:
     whole_episodes: bool
     gamma: float
     overlap: Overlap | None = None
+    linked: bool = False  # see `Sizes`
 
     def of_actor(self, index: int) -> "RolloutSpec":
         """With that actor's own indices for its environments."""
@@ -61,7 +62,7 @@ class RolloutSpec:
     @property
     def sizes(self) -> Sizes:
         """What the columns depend on."""
-        return sizes_of(self.network, self.task.action_space, self.task.wide)
+        return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
 
 
 class Collected(NamedTuple):
@@ -112,7 +113,9 @@ class Collector:
         self._name, self._spec, self._seed = task.factory.name, spec, seed
         target = 0 if spec.whole_episodes else spec.envs * spec.unroll
         lanes = Lanes.empty(spec.envs, spec.sizes, task.figures)
-        self._buffer = RolloutBuffer(spec.sizes, lanes, spec.room, target, spec.gamma)
+        self._buffer = RolloutBuffer(
+            spec.sizes, lanes, spec.room, target, spec.gamma, task.first_index
+        )
         self._agent = _new_agent(spec, self._buffer, self._rng)
         self._envs: Envs
         if task.compiled:
@@ -129,6 +132,8 @@ class Collector:
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
         if spec.network.state_size:
             own += (self._agent.states,)
+        if spec.explore is not spec.network.head.draw:
+            own += (self._buffer.rollout.exploring,)
         self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
         self._fresh, self._last_call = True, 0
@@ -193,7 +198,7 @@ class Collector:
         steps.check_finite()
         episodes = rollout.episodes[: rollout.counts[EPISODES]]
         snapshot, envs = self._save() if self._arrays else None, self._envs
-        payload = encode(Trajectory(steps, episodes, snapshot, envs.late))
+        payload = encode(Trajectory(steps, episodes, snapshot, envs.late, envs.relabelled()))
         counts = rollout.counts.tolist()
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = int(rollout.lengths.max())

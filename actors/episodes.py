@@ -76,7 +76,7 @@ def play(
     may_be_endless = not (max_steps or task.time_limit)
     sizes = sizes_of(policy.network, task.action_space, task.wide)
     sizes = sizes._replace(flags=inference.layout.flags if task.masked else 0)
-    task = dataclasses.replace(task, pieces=policy.network.pieces)
+    task = dataclasses.replace(task, pieces=policy.network.pieces, hindsight=False)
     lanes = Lanes.empty(count, sizes, task.figures)
     # It may compile, which is no part of the environment's time.
     states = np.zeros((count, policy.network.state_size), np.float32)

@@ -24,6 +24,7 @@ class Lanes(NamedTuple):
     ends: Bytes
     final_obs: Observations  # where an episode was CUT
     masks: Bytes  # those that go with `obs`
+    final_masks: Bytes  # and with `final_obs`
     info: Doubles  # [lane, figure], where an episode ended
 
     @classmethod
@@ -32,4 +33,5 @@ class Lanes(NamedTuple):
         obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
         commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
         masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
-        return cls(np.arange(count), commands, obs, np.zeros(count), ends, final_obs, masks, info)
+        live, final_masks = np.arange(count), np.ones((count, sizes.final_flags), np.uint8)
+        return cls(live, commands, obs, np.zeros(count), ends, final_obs, masks, final_masks, info)

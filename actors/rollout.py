@@ -8,6 +8,7 @@ import numpy as np
 from ..core.arrays import Bytes, Doubles, Ints, Observations
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
+from ..policy.heads.stochastic import FIRST_EPISODE, NEW_EPISODE, RATE
 from ..replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
 from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
 from .lanes import EPISODES, ROWS, SKIPPED, Lanes
@@ -29,21 +30,27 @@ class Rollout(NamedTuple):
     running: Doubles  # of each lane's episode
     episodes: Doubles
     counts: Ints
+    final_masks: Bytes  # that column
+    exploring: Doubles  # [lane]: see `ActionSampler`
 
 
 class RolloutBuffer:
     """Owns a rollout's memory, and turns what was recorded into steps."""
 
-    def __init__(self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float) -> None:
+    def __init__(
+        self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float, first_index: int = 0
+    ) -> None:
         (count, keys), self.lanes = lanes.info.shape, lanes
         size = count * (room | 1)
         self.steps = steps = Steps.zeros(sizes, size, size, size)
         steps.masks.fill(1)
         lengths, rows = np.zeros((2, count), np.int64)
         episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
-        self.rollout = Rollout(
-            room, room | 1, target, gamma, steps.for_kernels(), lengths, rows, *episodes
-        )
+        exploring = np.tile([FIRST_EPISODE, 0.0], (count, 1))
+        arrays = steps.for_kernels(), lengths, rows, *episodes, steps.final_masks, exploring
+        self.rollout = Rollout(room, room | 1, target, gamma, *arrays)
+        self._first_index, self._played = first_index, np.zeros(count)
+        self._mark = typed_once(_mark)
         self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them. Until they are
         # packed, all have a row for each step.
@@ -58,6 +65,8 @@ class RolloutBuffer:
         """Start a trajectory with every lane live."""
         self.rollout.lengths.fill(0)
         self.rollout.counts.fill(0)
+        if self.steps.places.size:
+            self._played[:] = self.rollout.running[:, STEPS_SO_FAR]
         self.lanes.live[:] = np.arange(len(self.lanes.live))
 
     def next_rows(self, lanes: Sequence[int]) -> Ints:
@@ -74,12 +83,19 @@ class RolloutBuffer:
         rollout, steps, last = self.rollout, self.steps, self.next_rows([lane])[0] - 1
         if rollout.lengths[lane] and steps.ends[last] == GOES_ON:
             steps.ends[last], steps.final_obs[last] = CUT, self.lanes.obs[lane]
+            steps.final_masks[last] = self.lanes.masks[lane, : steps.final_masks.shape[1]]
+        if not rollout.lengths[lane]:
+            self._played[lane] = 0
         rollout.running[lane] = 0
 
     def finish(self) -> Steps:
         """The trajectory's steps, valid until the next `clear`."""
         cuts = self._pack(self.rollout, self.lanes, self._per_step, self._per_cut)
         ends = self.steps.ends[: self.rollout.counts[ROWS]]
+        if self.steps.places.size:
+            self._mark(
+                self.steps.places, ends, self.rollout.lengths, self._played, self._first_index
+            )
         if self.steps.states.size:
             firsts: Any = first_rows(ends)
         else:
@@ -121,9 +137,14 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
             recorded += 1
             if end == CUT:
                 _copy_row(lanes.final_obs, lane, steps.final_obs, row)
+                for j in range(rollout.final_masks.shape[1]):
+                    rollout.final_masks[row, j] = lanes.final_masks[lane, j]
             if end != GOES_ON:
                 episode = rollout.episodes[rollout.counts[EPISODES]]
                 episode[RETURN], episode[LENGTH] = running[_RETURN_SO_FAR], running[STEPS_SO_FAR]
+                if rollout.exploring[lane, RATE] > 0:
+                    episode[RETURN] = np.nan
+                rollout.exploring[lane, RATE] = NEW_EPISODE
                 for key in range(lanes.info.shape[1]):
                     episode[FIRST_INFO + key] = lanes.info[lane, key]
                 rollout.counts[EPISODES] += 1
@@ -156,6 +177,8 @@ def _pack(
         if length > 0 and ends[stop - 1] == GOES_ON:
             ends[stop - 1] = CUT
             _copy_row(lanes.obs, lane, rollout.steps.final_obs, stop - 1)
+            for j in range(rollout.final_masks.shape[1]):
+                rollout.final_masks[stop - 1, j] = lanes.masks[lane, j]
         for row in range(start, stop):
             if ends[row] == CUT:
                 for column in per_cut:
@@ -165,3 +188,15 @@ def _pack(
             _move_rows(column, len(ends), start, stop, to)
         to += length
     return cuts
+
+
+@kernel
+def _mark(places: Ints, ends: Bytes, lengths: Ints, played: Doubles, first_index: int) -> None:
+    """Fill the `places` of packed rows. Each lane's episode had `played` so many steps before."""
+    row = 0
+    for lane in range(len(lengths)):
+        before = int(played[lane])
+        for _ in range(lengths[lane]):
+            places[row, 0], places[row, 1] = first_index + lane, before
+            before = before + 1 if ends[row] == GOES_ON else 0
+            row += 1

@@ -43,6 +43,7 @@ class Options(TypedDict, total=False):
     sample_size: float
     warmup: float
     tau: float
+    hindsight: bool
     queue_full: Literal["block", "drop-oldest"]
     max_staleness: float | None
     env_args: Mapping[str, Any]

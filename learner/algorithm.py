@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..kernels.randomness import Stream
 from ..policy.heads.stochastic import Draw
@@ -45,6 +45,9 @@ class Algorithm:
 
     def check(self, actions: Space) -> None:
         """Refuse actions and options that it cannot work with."""
+        self.refuse(
+            {"--hindsight, which needs transitions from a replay buffer": self.settings.hindsight}
+        )
 
     def network(self, blueprint: Blueprint) -> Network:
         """What it trains."""
@@ -66,8 +69,11 @@ class Algorithm:
         share = self.settings.replay_share
         return StretchReplay(share, self.settings.max_staleness) if share else None
 
-    def prepare(self, steps: Steps, scalars: Floats, stream: Stream) -> Any:
-        """A tuple for the kernels of one update, which they find as `context.own`."""
+    def prepare(self, steps: Steps, lengths: Ints, scalars: Floats, stream: Stream) -> Any:
+        """A tuple for the kernels of one update, which they find as `context.own`.
+
+        `lengths` are the steps in each transition, if transitions were drawn.
+        """
         return ()
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
@@ -98,7 +104,7 @@ class Algorithm:
 
 
 class OffPolicy(Algorithm):
-    """One that learns from single transitions, drawn from a buffer that outlives a resume."""
+    """One that learns from transitions, drawn from a buffer that outlives a resume."""
 
     options: ClassVar[Sequence[str]] = ("replay_ratio", "sample_size", "warmup", "tau")
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -123,7 +129,9 @@ class OffPolicy(Algorithm):
                     settings.queue_full != "block"
                 ),
                 "--replay-share (set its --replay-ratio)": settings.replay_share,
-                "a --model, --device or --precision that needs PyTorch": settings.uses_torch,
+                "a --model, --device or --precision that needs PyTorch": (
+                    settings.uses_torch and not self.takes_modules
+                ),
             }
         )
 
@@ -138,9 +146,14 @@ class OffPolicy(Algorithm):
                 "Give the action space bounds, or use --algo ppo."
             )
 
+    def transition_steps(self) -> int:
+        """The most steps in a transition."""
+        return 1
+
     def replay(self) -> Replay:
         settings = self.settings
-        return TransitionReplay(settings.replay_ratio, settings.sample_size, settings.warmup)
+        sizes = settings.replay_ratio, settings.sample_size, settings.warmup
+        return TransitionReplay(*sizes, self.transition_steps(), settings.gamma)
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
         return {"mean_rho": None}

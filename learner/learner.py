@@ -1,13 +1,13 @@
 """The learner: a batch in, a new version out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from ..core.arrays import Floats, joined
+from ..core.arrays import Floats, Ints, Observations, joined
 from ..core.errors import DivergedError, InputError
 from ..kernels.randomness import generator, named_stream
 from ..policy.model import Model
@@ -31,6 +31,7 @@ from .update.updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 _INHERITED_STEPS = 100_000
+_NO_LENGTHS = np.zeros(0, np.int64)
 
 
 class LearnerState(msgspec.Struct, frozen=True):
@@ -117,7 +118,8 @@ class Learner:
         """Compile an update's kernels, or load them from the cache, on a batch of one step."""
         steps = Steps.zeros(self._sizes, 1, 1)
         steps.ends[0] = CUT
-        self._train(steps, self._settings.model_copy(update={"epochs": 1}), lambda: False)
+        settings = self._settings.model_copy(update={"epochs": 1})
+        self._train(steps, np.ones(1, np.int64), settings, lambda: False)
         self._having_seen(self.state, steps)
         self.reset_diagnostics()
 
@@ -126,13 +128,14 @@ class Learner:
         state, version = self.state, self.state.weights.version
         fresh = Steps.join([item.steps for item in batch.fresh])
         steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
-        settings = self._settings
+        settings, lengths = self._settings, _NO_LENGTHS
         if drawn := batch.drawn:
             sizes = {"epochs": 1, "minibatches": batch.minibatches}
-            steps, settings = drawn.steps, settings.model_copy(update=sizes)
+            steps, lengths = drawn.steps, drawn.lengths
+            settings = settings.model_copy(update=sizes)
         if len(steps):  # none are drawn during a warm-up
             steps = replace(steps, rewards=state.returns.tamed(steps.rewards, kept=bool(drawn)))
-            if not (trained := self._train(steps, settings, called_off)):
+            if not (trained := self._train(steps, lengths, settings, called_off)):
                 return False
             self._last, adam = trained
             taken, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
@@ -141,7 +144,7 @@ class Learner:
             state = replace(state, weights=weights, adam=adam.moments, gradient_steps=int(taken))
             state = replace(state, targets=self._targets_in(adam.targets))
 
-        state = self._having_seen(state, fresh)
+        state = self._having_seen(state, fresh, [item.steps.obs for item in batch.relabelled])
         weights = replace(state.weights, version=version + 1)
         self.state = replace(state, weights=weights, env_steps=state.env_steps + len(fresh))
         count_batch(batch, version, state.staleness, state.replay_staleness)
@@ -187,11 +190,15 @@ class Learner:
     def _targets_in(self, params: Floats) -> dict[str, Floats]:
         return {name: params[self._spans[name]] for name in self._algorithm.targets}
 
-    def _having_seen(self, state: LearnerState, steps: Steps) -> LearnerState:
-        """The state with these steps in its normalisation."""
+    def _having_seen(
+        self, state: LearnerState, steps: Steps, more: Sequence[Observations] = ()
+    ) -> LearnerState:
+        """The state with these steps in its normalisation, and `more` observations."""
         observations, returns, scaling = state.observations, state.returns, state.weights.scaling
         if self._normaliser.active:
-            observations = self._normaliser.including(observations, steps.obs)
+            observations = self._normaliser.including(
+                observations, joined([steps.obs, *more]) if more else steps.obs
+            )
             scaling = self._normaliser.scaling(observations, state.least_epsilon)
         if self._settings.normalize_rewards:
             returns = returns.including(steps.rewards, steps.discounted, self._settings.gamma)
@@ -199,7 +206,7 @@ class Learner:
         return replace(state, weights=weights, observations=observations, returns=returns)
 
     def _train(
-        self, steps: Steps, settings: Settings, called_off: Callable[[], bool]
+        self, steps: Steps, lengths: Ints, settings: Settings, called_off: Callable[[], bool]
     ) -> tuple[Estimates, Adam] | None:
         state, head, algorithm = self.state, self._network.head, self._algorithm
         weights, params = state.weights, joined([state.weights.params])
@@ -219,7 +226,7 @@ class Learner:
             heads=head.outputs,
             params=params,
             log_std=params[self._spans["log_std"]],
-            own=algorithm.prepare(steps, params[self._spans["scalars"]], stream),
+            own=algorithm.prepare(steps, lengths, params[self._spans["scalars"]], stream),
             targets=adam.targets if state.targets else (),
         )
         given = settings, steps, context, weights.scaling, adam, stream

@@ -201,6 +201,11 @@ class Settings(BaseModel):
         per_algorithm=True,
         since=2,
     )
+    hindsight: bool = OFF_POLICY(
+        False,
+        "Also learn from each step as if a goal that was achieved later had been wanted.",
+        since=3,
+    )
     queue_full: Literal["block", "drop-oldest"] = STALENESS("block", "What a full queue does.")
     max_staleness: Whole | None = STALENESS(
         None, "Never train on a sample staler than this.", needs=[_VARIES]

@@ -48,6 +48,7 @@ class Inference(Model):
 
     def log_probs(self, outputs: Floats, masks: Bytes) -> Floats:
         """The outputs, with their logits turned into log-probabilities in place."""
+        outputs *= self.network.head.sharpness
         if masks.size:
             distributions.forbid(outputs, masks, np.arange(len(masks)))
         scratch = distributions.new_scratch(len(masks))

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from .heads.greedy import Greedy
 from .heads.squashed import Squashed
 from .heads.stochastic import Stochastic
 from .parts.base import Shapes
@@ -16,7 +17,7 @@ from .parts.module import Module
 from .spaces import ActionLayout
 from .spaces.packing import Piece
 
-Head = Stochastic | Squashed
+Head = Stochastic | Greedy | Squashed
 Parts = tuple[Dense | Module | Gru, ...]
 
 

@@ -1,4 +1,4 @@
-"""The replay buffer: one ring of steps, which gives stretches of them or single transitions."""
+"""The replay buffer: one ring of steps, which gives stretches of them back."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ..core.arrays import Ints, joined
-from .columns import COLUMNS, CUT, GOES_ON, TERMINATED, Sizes, Steps
+from .columns import COLUMNS, CUT, GOES_ON, Sizes, Steps
 
 # Beside its columns, a step has its version, and the numbers of the next cut and of its stretch.
 INDEX_BYTES = 24
 # For each kind of end: whether it is a cut, and whether it closes a stretch.
+_MOVED_ROWS = 4096
 _MARKS = np.array([(end == CUT, end != GOES_ON) for end in range(CUT + 1)], np.int64)
 
 
@@ -32,35 +32,45 @@ class Transitions(msgspec.Struct, frozen=True):
     versions: Ints  # of each
 
 
-class _Ring:
+class Ring:
     """The newest rows of an array that has no end."""
 
     def __init__(self, like: NDArray[Any], size: int) -> None:
-        self._rows = np.zeros((max(size, 1), *like.shape[1:]), like.dtype)
+        self.rows = np.zeros((max(size, 1), *like.shape[1:]), like.dtype)
+
+    def make_room(self, start: int, count: int, oldest: int) -> None:
+        """Grow, if writing so many from `start` on would lose rows from `oldest` on."""
+        if (needed := start + count - oldest) > len(self.rows):
+            old, self.rows = (
+                self.rows,
+                np.zeros((needed + needed // 4, *self.rows.shape[1:]), self.rows.dtype),
+            )
+            for first in range(oldest, start, _MOVED_ROWS):  # with no third copy of it all
+                numbers = np.arange(first, min(first + _MOVED_ROWS, start))
+                self.rows[numbers % len(self.rows)] = old[numbers % len(old)]
 
     def put(self, start: int, rows: NDArray[Any], oldest: int) -> None:
-        """Write from this number on. It grows, if rows from `oldest` on would be lost."""
-        if (needed := start + len(rows) - oldest) > len(self._rows):
-            kept = self.between(oldest, start)
-            self._rows = np.zeros((needed + needed // 4, *rows.shape[1:]), kept.dtype)
-            self.put(oldest, kept, oldest)
+        """Write from this number on, and keep the rows from `oldest` on."""
+        self.make_room(start, len(rows), oldest)
         if not rows.size:
             return
         # As bytes, since NumPy would let go of the GIL for each column and then wait for it.
-        ring, new = self._rows.data.cast("B"), np.asarray(rows, self._rows.dtype).tobytes()
-        at = start % len(self._rows) * (len(new) // len(rows))
+        ring, new = self.rows.data.cast("B"), np.asarray(rows, self.rows.dtype).tobytes()
+        at = start % len(self.rows) * (len(new) // len(rows))
         fitting = min(len(new), len(ring) - at)
         ring[at : at + fitting], ring[: len(new) - fitting] = new[:fitting], new[fitting:]
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
-        rows = self._rows[start % len(self._rows) :][: stop - start]
+        """Consecutive rows."""
+        rows = self.rows[start % len(self.rows) :][: stop - start]
         wrapped = stop - start - len(rows)
-        return np.concatenate([rows, self._rows[:wrapped]]) if wrapped else rows
+        return np.concatenate([rows, self.rows[:wrapped]]) if wrapped else rows
 
     def take(self, numbers: Any) -> Any:
+        """One row, or a copy of several."""
         if isinstance(numbers, int):
-            return self._rows[numbers % len(self._rows)]
-        return self._rows.take(numbers % len(self._rows), axis=0)
+            return self.rows[numbers % len(self.rows)]
+        return self.rows.take(numbers % len(self.rows), axis=0)
 
 
 class ReplayBuffer:
@@ -73,11 +83,11 @@ class ReplayBuffer:
     def __init__(self, sizes: Sizes, capacity: int, spare: int = 0) -> None:
         self.sizes, self.capacity, room = sizes, capacity, capacity + spare
         self._rings = {
-            name: _Ring(array, room if column.per == "step" else 0)
+            name: Ring(array, room if column.per == "step" else 0)
             for name, column, array in Steps.zeros(sizes, 0, 0, 0).columns()
         }
-        self._index = _Ring(_MARKS, room)
-        self._versions = _Ring(np.zeros(0, np.int64), room)
+        self._index = Ring(_MARKS, room)
+        self._versions = Ring(np.zeros(0, np.int64), room)
         self._counts = self._staged_counts = {"step": 0, "cut": 0, "stretch": 0}
         self._staged_trajectories: list[tuple[int, int, int]] = []
         self.trajectories: deque[tuple[int, int, int]] = deque()  # version, start and stop
@@ -111,17 +121,6 @@ class ReplayBuffer:
         while self.trajectories and self.trajectories[0][1] < self.added - self.capacity:
             self.trajectories.popleft()
 
-    def add(self, stored: Transitions) -> None:
-        """Keep steps that come from a file."""
-        self._write(stored)
-        self.keep()
-
-    def stretch_end(self, number: int) -> int:
-        """The first number from this one on that follows the end of a stretch."""
-        while self._rings["ends"].take(number - 1) == GOES_ON:
-            number += 1
-        return number
-
     def between(self, start: int, stop: int) -> Transitions:
         """Consecutive steps up to a stretch's end, valid until the next are staged."""
         ends = self._rings["ends"].between(start, stop).tobytes()
@@ -130,21 +129,6 @@ class ReplayBuffer:
         spans["stretch"] = stretch, stretch + len(ends) - ends.count(GOES_ON)
         columns = {n: ring.between(*spans[COLUMNS[n].per]) for n, ring in self._rings.items()}
         return Transitions(Steps(**columns), self._versions.between(start, stop))
-
-    def transitions(self, numbers: Ints) -> Transitions:
-        """These steps, each as a stretch of its own that is cut unless it terminated."""
-        rings, ends = self._rings, self._rings["ends"].take(numbers)
-        going, versions = ends != TERMINATED, self._versions.take(numbers)
-        steps = Steps.zeros(self.sizes, len(numbers), 0, len(numbers))
-        columns = {
-            name: rings[name].take(numbers) for name in ("obs", "actions", "masks", "rewards")
-        }
-        numbers, cut = numbers[going], ends[going] == CUT
-        following = rings["obs"].take(numbers + 1)
-        following[cut] = rings["final_obs"].take(self._index.take(numbers[cut])[:, 0])
-        columns |= {"final_obs": following, "ends": np.where(going, CUT, ends).astype(np.uint8)}
-        columns["final_states"] = np.zeros((len(following), self.sizes.units), np.float32)
-        return Transitions(replace(steps, **columns), versions)
 
     def _write(self, new: Transitions) -> None:
         starts, ends, first = self._counts, new.steps.ends, max(self.added - self.capacity, 0)

@@ -41,6 +41,17 @@ class Sizes(NamedTuple):
     obs_dtype: Any = np.float32
     flags: int = 0  # of an action mask
     units: int = 0  # of a recurrent state
+    linked: bool = False  # its steps are to be put together again, across trajectories
+
+    @property
+    def marks(self) -> int:
+        """The numbers that say where a step belongs."""
+        return 2 if self.linked else 0
+
+    @property
+    def final_flags(self) -> int:
+        """Those of the mask that goes with a final observation."""
+        return self.flags if self.linked else 0
 
 
 _OBSERVATION = Column("inputs", None, source="The environment returned an observation")
@@ -61,7 +72,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     final_obs: Annotated[Observations, _OBSERVATION._replace(per="cut")]
     actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
     masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
-    # Under the version that acted.
+    # Under the version that acted. Of a greedy policy: 0, or below it for a random action.
     log_probs: Annotated[Floats, _NETWORK_OUTPUT]
     rewards: Annotated[Floats, Column(source="The environment returned a reward")]  # raw
     # The episode's discounted rewards so far, for scaling rewards.
@@ -70,6 +81,9 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     # The actor's recurrent state: before a stretch's first observation, and before a final one.
     states: Annotated[Floats, Column("units", per="stretch", common=False)]
     final_states: Annotated[Floats, Column("units", per="cut", common=False)]
+    final_masks: Annotated[Bytes, Column("final_flags", np.uint8, per="cut", common=False)]
+    # Its environment's `env_index`, or -1 for a step of none, and the episode's steps before it.
+    places: Annotated[Ints, Column("marks", np.int64, common=False)]
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -166,7 +180,7 @@ def row_bytes(sizes: Sizes) -> int:
     return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())
 
 
-def sizes_of(network: "Network", actions: Space, wide: bool = False) -> Sizes:
+def sizes_of(network: "Network", actions: Space, wide: bool = False, linked: bool = False) -> Sizes:
     """The sizes of a run with this network and these actions. `wide` observations are float64."""
     dtype = np.float64 if wide else network.dtype
     return Sizes(
@@ -175,4 +189,5 @@ def sizes_of(network: "Network", actions: Space, wide: bool = False) -> Sizes:
         obs_dtype=np.uint8 if network.pieces else dtype,
         flags=network.head.flags,
         units=network.state_size,
+        linked=linked,
     )

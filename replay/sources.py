@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from ..core.arrays import Doubles, joined
 from ..kernels.randomness import generator
-from .buffer import ReplayBuffer, Transitions, Versioned
+from .buffer import ReplayBuffer, Versioned
 from .columns import Steps
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
+from .transitions import Drawn, TransitionBuffer
 
 # Is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
@@ -29,7 +30,8 @@ class Batch(NamedTuple):
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, bytes] = {}  # by actor
     late: Sequence[tuple[int, int]] = ()  # a fresh step's own version, and its trajectory's
-    drawn: Transitions | None = None  # to descend on, in place of the fresh and the replayed steps
+    relabelled: Sequence[Versioned] = ()  # they enter the replay buffer and the normalisation
+    drawn: Drawn | None = None  # to descend on, in place of the fresh and the replayed steps
     minibatches: int = 0  # that those make
 
 
@@ -83,6 +85,7 @@ class QueueSource:
             episodes=joined([trajectory.episodes for _, trajectory in pairs]),
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
             late=[(own, header.version) for header, t in pairs for own in t.late],
+            relabelled=[Versioned(header.version, x) for header, t in pairs for x in t.relabelled],
         )
 
     def consume(self, batch: Batch) -> None:
@@ -107,7 +110,6 @@ class StretchReplay(NamedTuple):
 
     share: float
     max_staleness: int | None
-    stored: bool = False
 
     def rows(self, fresh: int) -> float:
         """About how many it draws for a batch of so many fresh steps."""
@@ -130,7 +132,7 @@ class StretchReplay(NamedTuple):
 
 
 class TransitionReplay(NamedTuple):
-    """Each collected step after the warm-up earns `ratio` minibatches of single transitions.
+    """Each collected step after the warm-up earns `ratio` minibatches of transitions.
 
     The learner takes the next batch only when it has made those gradient steps. So the queue's
     backpressure holds the ratio, however many actors there are.
@@ -139,7 +141,8 @@ class TransitionReplay(NamedTuple):
     ratio: float
     size: int  # of a minibatch
     warmup: int
-    stored: bool = True
+    steps: int = 1  # the most in a transition
+    gamma: float = 1.0
 
     def rows(self, fresh: int) -> float:
         """About how many it draws for a batch of so many fresh steps."""
@@ -149,11 +152,13 @@ class TransitionReplay(NamedTuple):
         self, buffer: ReplayBuffer, batch: Batch, _: int, trained: int, rng: np.random.Generator
     ) -> Batch:
         """The batch, with transitions drawn uniformly from the buffer and from itself."""
+        assert isinstance(buffer, TransitionBuffer)
         fresh = sum(len(item.steps) for item in batch.fresh)
         count = self._gradient_steps(trained + fresh) - self._gradient_steps(trained)
         # Counted back from the newest, a draw does not depend on where a resume filled the ring.
         ages = rng.integers(min(buffer.staged, buffer.capacity), size=count * self.size)
-        return batch._replace(drawn=buffer.transitions(buffer.staged - 1 - ages), minibatches=count)
+        drawn = buffer.draw(buffer.staged - 1 - ages, self.steps, self.gamma)
+        return batch._replace(drawn=drawn, minibatches=count)
 
     def _gradient_steps(self, env_steps: int) -> int:
         """Those of a run so far. Fractions carry over from one update to the next."""
@@ -176,7 +181,7 @@ class ReplaySource:
     def take(self, version: int) -> Batch | None:
         if (batch := self._source.take(version)) is None:
             return None
-        self._buffer.stage(batch.fresh)
+        self._buffer.stage([*batch.fresh, *batch.relabelled])
         rng = generator(self._seed, 0, 2, version)
         return self._replay.draw(self._buffer, batch, version, self._trained, rng)
 

@@ -33,16 +33,18 @@ class Trajectory(msgspec.Struct, frozen=True):
     """One rollout of an actor's environments under one version."""
 
     steps: Steps
-    episodes: Doubles  # a row for each that finished, with its raw return
+    episodes: Doubles  # a row for each that finished, with its raw return, or NaN if it explored
     snapshot: bytes | None  # the actor after the last step. Only a resume decodes it.
     # Steps that were under way when the last trajectory ended: the version that chose each.
     late: Sequence[int] = ()
+    relabelled: Sequence[Steps] = ()  # earlier steps again, with other goals
 
     @classmethod
     def decoded(cls, payload: bytes) -> "Trajectory":
         """The one in a message, if its arrays fit together."""
         trajectory = decode(payload, cls)
-        trajectory.steps.check()
+        for steps in (trajectory.steps, *trajectory.relabelled):
+            steps.check()
         if trajectory.episodes.ndim != 2:
             raise ValueError("its episodes are no table")
         return trajectory

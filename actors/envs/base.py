@@ -4,6 +4,8 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...replay.columns import Steps
+
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
     from ..agents import Agent
 
@@ -27,6 +29,10 @@ class Envs(abc.ABC):
     @abc.abstractmethod
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Call a method of each environment, found through its wrappers."""
+
+    def relabelled(self) -> Sequence[Steps]:
+        """The steps that hindsight has made since the last call."""
+        return ()
 
     @abc.abstractmethod
     def notices(self) -> list[str]:

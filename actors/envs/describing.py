@@ -159,6 +159,8 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
         registered_with_wrappers=isinstance(factory.source, EnvSpec) and _may_change_rewards(bare),
         random_resets=all(map(is_stock, parts)),
+        stack=next((w.stack_size for w in wrappers if isinstance(w, FrameStack)), 1),
+        computes_rewards=not is_vector(env) and env.has_wrapper_attr("compute_reward"),
         warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )

@@ -18,10 +18,11 @@ from ...policy.spaces.actions import to_actions
 from ...policy.spaces.images import is_image
 from ...policy.spaces.masks import can_mask
 from ...policy.spaces.packing import reader
-from ...replay.columns import CUT, GOES_ON, TERMINATED
+from ...replay.columns import CUT, GOES_ON, TERMINATED, Steps
 from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .base import Envs
 from .faults import bad_reward, close_all
+from .hindsight import Relabeller
 from .info import InfoLog
 from .masks import METHOD, MaskReader, ask_mask, unused_mask
 from .taps import copy_what_is_kept, watch_precision
@@ -148,7 +149,7 @@ class SeparateEnvs(GymEnvs):
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         super().__init__(task, lanes, heartbeat)
-        self._rows = list(lanes.obs)
+        self._rows, self._goals = list(lanes.obs), list[Relabeller]()
         # An array of this shape needs neither flattening nor checking.
         plain = isinstance(task.observation_space, spaces.Box) and not self._bytes
         self._plain_shape = (self._inputs,) if plain else None
@@ -165,13 +166,15 @@ class SeparateEnvs(GymEnvs):
             self._check_spaces(env.observation_space, env.action_space)
             if lane == 0:
                 self._find_masks(info, lambda: self._envs[0].has_wrapper_attr("action_masks"))
+            if self._task.hindsight:
+                self._goals.append(Relabeller(self._task, env, lanes, lane, rng))
             self._begin(lane, obs, info)
 
     def step(self, n: int, reset: bool = True) -> None:
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
         lanes, heartbeat, rows, shape = self._lanes, self._heartbeat, self._rows, self._plain_shape
         actions, rewards = to_actions(self._task.action_space, lanes.commands[:n]), lanes.rewards
-        masks, logs = self._masks, bool(self.info.asked)
+        masks, logs, goals = self._masks, bool(self.info.asked), self._goals
         lanes.ends.fill(GOES_ON)
         for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
             env = self._envs[lane]
@@ -182,6 +185,10 @@ class SeparateEnvs(GymEnvs):
                 raise bad_reward(self._task.factory.name, reward) from None
             if logs:
                 self.info.step(lane, info)
+            if truncated and masks and lanes.final_masks.size:
+                lanes.final_masks[lane] = masks.final(lane, obs, info, self._ask_mask)
+            if goals:
+                goals[lane].step(self._vector(obs), obs, action, terminated, truncated, info)
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
                 self.info.end(lane, info)
@@ -217,9 +224,14 @@ class SeparateEnvs(GymEnvs):
         if self._masks:
             self._masks.commit()
 
+    def relabelled(self) -> Sequence[Steps]:
+        return [steps for goals in self._goals for steps in goals.take()]
+
     def _begin(self, lane: int, obs: Any, info: Any) -> None:
         self._lanes.obs[lane] = self._vector(obs)
         self.info.clear(lane)
+        if self._goals:
+            self._goals[lane].forget()
         if self._masks:
             self._masks.read(lane, obs, info, self._ask_mask)
             self._masks.commit()

@@ -1,5 +1,6 @@
 """Finds an environment's action masks, wherever it keeps them."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -43,6 +44,21 @@ class MaskReader:
 
     def read(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> None:
         """Take the mask that goes with a lane's observation."""
+        self._given[lane] = self._found(lane, obs, info, method)
+
+    def final(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> Any:
+        """That of an episode's last observation. Without a usable one, all count as legal."""
+        with contextlib.suppress(Exception):  # an environment owes none once its episode is over
+            self.format.check((mask := self._found(lane, obs, info, method))[None])
+            return mask
+        return 1
+
+    def commit(self) -> None:
+        """Check those that were read, and hand them on."""
+        self.format.check(self._given)
+        self._masks[:] = self._given
+
+    def _found(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> Any:
         if self.place is METHOD:
             mask = method(lane)
         elif self.place is OBSERVATION:
@@ -55,9 +71,4 @@ class MaskReader:
                 f"end the episode: in {OBSERVATION}, in {INFO}, or from a method {METHOD}. "
                 "A wrapper that flattens the observation hides a mask in it."
             )
-        self._given[lane] = self.format.flat(mask)
-
-    def commit(self) -> None:
-        """Check those that were read, and hand them on."""
-        self.format.check(self._given)
-        self._masks[:] = self._given
+        return self.format.flat(mask)

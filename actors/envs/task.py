@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from ...core.identity import digest
 from ...policy.spaces import (
     Space,
@@ -26,6 +28,7 @@ OLD_API = (
     "`shimmy.GymV21CompatibilityV0(env=...)`, or V26 for Gym 0.26 (`pip install shimmy`), and "
     "pass a function that returns it."
 )
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GYMNASIUM = "Gymnasium, a child process per actor"
 
 
@@ -52,6 +55,9 @@ class Task:
     reward_wrappers: tuple[str, ...]  # those whose class says that they do
     random_resets: bool  # each episode is known to start from the random stream alone
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
+    stack: int  # the frames of an observation
+    computes_rewards: bool  # it has a `compute_reward`
+    hindsight: bool = False  # its episodes are relabelled
     masked: bool = False  # its action masks are heeded
     info: tuple[InfoKey, ...] = ()  # those that are logged
     pieces: tuple[Piece, ...] = ()  # into which a network wants its observations packed
@@ -66,6 +72,12 @@ class Task:
     def is_separate(self) -> bool:
         """Whether each lane gets a Gymnasium environment of its own."""
         return not (self.compiled or self.vector_size)
+
+    @property
+    def has_goals(self) -> bool:
+        """Whether its observations say what was wanted, and what has been achieved."""
+        space = self.observation_space
+        return isinstance(space, gymnasium.spaces.Dict) and {ACHIEVED, DESIRED} <= set(space.keys())
 
     @property
     def fingerprint(self) -> str:

@@ -77,6 +77,8 @@ class VectorEnvs(GymEnvs):
                 lanes.final_obs[lane] = self._vector(self._resets.final_obs(info, int(lane)))
                 if (lanes.final_obs[lane] == lanes.obs[lane]).all():
                     self._resets.check_not_overwritten()
+        if lanes.final_masks.size:
+            self._read_final_masks(obs, info)
         by_hand = self._resets.mode is AutoresetMode.DISABLED and ended.any()
         self._read_masks(obs, info, ~(ended if by_hand else self._resets.pending))
         if by_hand:
@@ -163,6 +165,26 @@ class VectorEnvs(GymEnvs):
             entries = _with_mask(info, lane) if masks.place is INFO else {}
             masks.read(lane, parts and parts[lane], entries, functools.partial(row_of, asked))
         masks.commit()
+
+    def _read_final_masks(self, obs: Any, info: Any) -> None:
+        assert self._masks
+        is_reset = self._resets.mode is AutoresetMode.SAME_STEP
+
+        def ask(lane: int) -> Any:
+            asked = None if is_reset else self._method("action_masks")()
+            return row_of(list(asked) if isinstance(asked, tuple) else asked, lane)
+
+        for lane in np.flatnonzero(self._lanes.ends == CUT).tolist():
+            if is_reset:
+                last = self._resets.final_obs(info, lane)
+                final = info.get("final_info", {}) if isinstance(info, Mapping) else None
+                entries = final_of_lane(info, lane) if final is None else _with_mask(final, lane)
+            else:
+                last, entries = (
+                    list(iterate(self._batched_space, obs))[lane],
+                    _with_mask(info, lane),
+                )
+            self._lanes.final_masks[lane] = self._masks.final(lane, last, entries, ask)
 
     def _matrix(self, obs: Any) -> Any:
         if isinstance(self._task.observation_space, spaces.Box):

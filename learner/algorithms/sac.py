@@ -105,7 +105,7 @@ class Sac(OffPolicy):
         head, critic = Squashed(blueprint.layout.stds, spreads=True), blueprint.critic()
         return Network(blueprint.parts(head.outputs), head, critics=(critic, critic), scalars=1)
 
-    def prepare(self, steps: Steps, scalars: Floats, stream: Stream) -> Any:
+    def prepare(self, steps: Steps, lengths: Ints, scalars: Floats, stream: Stream) -> Any:
         shape = 2, steps.actions.shape[1], len(steps)
         return Own(np.random.default_rng(stream).standard_normal(shape, f32), scalars)
 

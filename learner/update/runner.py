@@ -52,8 +52,10 @@ class Runner:
         for backend, offset in reversed(list(zip(model.parts, model.offsets, strict=False))):
             link = backend.link(setup, offset, setup.rest(link) if link else None)
         assert link
-        if ahead:
-            looks = [(self.output_address(a.kernel, context), a.with_targets) for a in ahead]
+        self._looks = looks = [
+            (self.output_address(a.kernel, context), a.with_targets) for a in ahead
+        ]
+        if ahead and isinstance(link.function, Kernel):
             code = self.address(link.function, link.buffers, setup.work)
             link = Link(_looking_ahead, _LookAhead(code, link.buffers, np.array(looks, np.int64)))
         self._link = link
@@ -82,6 +84,10 @@ class Runner:
         )
         obs, rows = steps.final_obs if final else steps.obs, passes.order[start:stop]
         work = Work(obs, rows, start, thread, final, flags[ON_OUTPUTS], context, params, grad)
+        for code, with_targets in self._looks if len(grad) else ():  # as `_looking_ahead` does
+            early = work._replace(obs=context.next_obs, final=0, on_outputs=code, grad=grad[:0])
+            early = early._replace(params=context.targets if with_targets else params)
+            self._link.function(self._link.buffers, early)
         self._link.function(self._link.buffers, work)
 
 

@@ -33,6 +33,7 @@ class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
     stds: ClassVar[int] = 0
     masked: ClassVar[bool] = False
     flags: ClassVar[int] = 0
+    sharpness: ClassVar[float] = 1
 
     @property
     def outputs(self) -> int:

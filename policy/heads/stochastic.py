@@ -1,11 +1,12 @@
 """The head of a policy gradient: categorical choices, and a Gaussian with a learnt spread."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
+import numpy as np
 
-from ...core.arrays import Floats, Ints
+from ...core.arrays import Doubles, Floats, Ints
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream
 from ..spaces import ActionLayout
@@ -13,6 +14,10 @@ from .distributions import forbid, log_prob, log_softmax, sample
 
 if TYPE_CHECKING:
     from ..parts.onnx_graph import Graph
+
+RATE, STEPS = range(2)
+# In place of a rate, until a `Draw` has set one.
+FIRST_EPISODE, NEW_EPISODE = -2, -1
 
 
 class ActionSampler(NamedTuple):
@@ -22,6 +27,10 @@ class ActionSampler(NamedTuple):
     log_std: Floats
     stream: Stream
     draw: int = 0  # the address of a `Draw`
+    # For a `Draw` that explores in some episodes and not in others: each lane's RATE, and its
+    # steps so far. The return of an episode with a rate above 0 is not reported.
+    exploring: Doubles = np.zeros((0, 2))
+    stride: int = 1  # a row's lane is the row divided by this
 
 
 # A kernel that sets `steps.actions[rows]`, and their `log_probs` if a loss needs those:
@@ -35,6 +44,7 @@ class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"
     outputs: Annotated[int, msgspec.Meta(ge=1)]
     stds: Annotated[int, msgspec.Meta(ge=0)] = 0  # their logarithms end the parameter vector
     masked: bool = False  # it is trained to choose among the legal actions only
+    sharpness: ClassVar[float] = 1  # its outputs times this are the logits
 
     @property
     def flags(self) -> int:

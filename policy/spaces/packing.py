@@ -1,5 +1,6 @@
 """An observation with images among its parts, as one row of bytes. Each part keeps its own type."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -65,6 +66,14 @@ def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
 def row_size(pieces: Sequence[Piece]) -> int:
     """In bytes, so rounded that numbers stay aligned."""
     return -(-pieces[-1].stop // 8) * 8 if pieces else 0
+
+
+def spans_of(space: Space, pieces: Sequence[Piece]) -> list[tuple[int, int]]:
+    """Where each leaf starts and stops in a row, packed or merely flattened."""
+    if pieces:
+        return [(piece.offset, piece.stop) for piece in pieces]
+    widths = (spaces.flatdim(part.space) for part in parts_of(space))
+    return list(itertools.pairwise([0, *itertools.accumulate(widths)]))
 
 
 def packed(flat: NDArray[Any], pieces: Sequence[Piece]) -> Bytes:

@@ -9,7 +9,6 @@ import psutil
 from ...actors.envs.overlap.timing import Machine, Pace, time_steps
 from ...actors.envs.task import Task
 from ...core.options import declared
-from ...learner.algorithm import algorithm_of
 from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config
 from .cores import default_actors, default_threads
@@ -74,10 +73,8 @@ def fit(config: Config, task: Task, given: Collection[str], paces: Paces, tuned:
     return Fit(pace, sizes, tuple(kinds), tuple(reasons))
 
 
-def suits(config: Config, task: Task, given: Collection[str]) -> bool:
-    """Whether its algorithm may replace the usual one. It raises if it refuses the task."""
-    algorithm_of(config).check(task.action_space)
-    # An option of the usual algorithm may mean something else to this one, or nothing.
+def may_switch(config: Config, given: Collection[str]) -> bool:
+    """Whether another algorithm may replace the usual one, whose options would not carry over."""
     return not (config.init or any(declared(Config)[name].per_algorithm for name in given))
 
 

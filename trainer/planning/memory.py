@@ -1,21 +1,27 @@
 """Refuses settings that would not fit in memory, before anything is allocated."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 
 from ...actors.collector import RolloutSpec
+from ...actors.envs.hindsight import GOALS
 from ...core.errors import InputError
 from ...learner.algorithm import algorithm_of
 from ...learner.update.shards import shard_count
 from ...policy.network import Network
 from ...policy.parts.mlp import TILE
 from ...policy.spaces import Space
+from ...policy.spaces.packing import spans_of
 from ...policy.spaces.reading import parts_of
 from ...replay.buffer import INDEX_BYTES
 from ...replay.columns import Sizes, row_bytes
+from ...replay.frames import Stacking
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
+from ...replay.transitions import LINK_BYTES, frame_window
 from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config
 
@@ -61,8 +67,27 @@ def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tu
     """The most steps that a replay buffer will keep, and that a batch will bring it."""
     batch = schedule.batch_size + schedule.actors * rollouts.envs * rollouts.room
     # A run that stops at its steps, after one more batch, needs no room for more.
-    kept = min(config.replay_size, config.steps + batch) if config.steps else config.replay_size
-    return kept, batch
+    most = (config.steps + batch) * (1 + GOALS * config.hindsight) if config.steps else math.inf
+    return int(min(config.replay_size, most)), batch
+
+
+def stacking_of(rollouts: RolloutSpec) -> Stacking:
+    """How its observations fall into frames."""
+    task = rollouts.task
+    spans = spans_of(task.observation_space, task.pieces)
+    return Stacking.of(task.stack, rollouts.sizes.inputs, spans)
+
+
+def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, step: int) -> float:
+    kept, spare = replay_room(config, rollouts, schedule)
+    if not rollouts.linked:
+        return (kept + spare) * (step + INDEX_BYTES + step * min(2 / rollouts.unroll, 1))
+    stacking, size = stacking_of(rollouts), np.dtype(rollouts.sizes.obs_dtype).itemsize
+    # An episode has one frame more than steps, and a relabelled step has two of its own.
+    each = 2 if config.hindsight else 1 + max(1 / (rollouts.task.time_limit or 16), 1 / 16)
+    frames = each * (kept + spare) + 3 * frame_window(stacking, spare)
+    rest = step - stacking.inputs * size + 16 * stacking.frames + INDEX_BYTES + LINK_BYTES
+    return float(frames * stacking.width * size + (kept + spare) * rest)
 
 
 def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
@@ -103,10 +128,8 @@ def estimate_memory(
     length = "episode_cap" if rollouts.whole_episodes else "unroll"
     long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
     sizes = length if long else "batch_size, envs_per_actor or actors"
-    replay, buffer, drawn = algorithm_of(config).replay(), 0.0, 0.0
-    if replay:
-        final_obs = step * min(2 / rollouts.unroll, 1)
-        buffer = sum(replay_room(config, rollouts, schedule)) * (step + INDEX_BYTES + final_obs)
+    replay, drawn = algorithm_of(config).replay(), 0.0
+    buffer = _buffer_bytes(config, rollouts, schedule, step) if replay else 0
     minibatch = config.batch_size
     if isinstance(replay, TransitionReplay):  # they are copied a few times on their way
         minibatch, drawn = replay.size, (replay.rows(batch // step) + replay.size) * (8 * step + 64)

@@ -9,6 +9,7 @@ from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
 from ...actors.envs.describing import describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
+from ...actors.envs.hindsight import check_goals
 from ...actors.envs.overlap.batch import Overlap
 from ...actors.envs.task import Task
 from ...core.errors import InputError, warn
@@ -19,6 +20,7 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
+from ...replay.sources import TransitionReplay
 from ..options.config import Config
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
@@ -54,10 +56,15 @@ class Plan:
         episodic = algorithm.whole_episodes
         network = network_of(config, *task.spaces, compiled=task.compiled is not None)
         unroll = config.episode_cap if episodic else config.unroll
-        task = dataclasses.replace(task, pieces=network.pieces)
+        task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
+        if config.hindsight:
+            check_goals(task)
         acting, explore = algorithm.for_actors(network), algorithm.exploration(network)
         overlap = _overlap(config, task, episodic)
-        rollouts = RolloutSpec(task, acting, explore, envs, unroll, episodic, config.gamma, overlap)
+        linked = isinstance(algorithm.replay(), TransitionReplay)
+        rollouts = RolloutSpec(
+            task, acting, explore, envs, unroll, episodic, config.gamma, overlap, linked
+        )
         size = None if episodic else envs * unroll
         schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
         check_widths(config, network, *task.spaces)

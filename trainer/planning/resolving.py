@@ -10,7 +10,7 @@ from ...actors.envs.factory import EnvSource, find_source, same_id
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...core.options import declared
-from ...learner.algorithm import algorithm_named
+from ...learner.algorithm import algorithm_named, algorithm_of
 from ..options.checking import validate
 from ..options.config import STOPS, Config
 from ..options.files import options_in, read_table
@@ -18,7 +18,7 @@ from ..storage.folder import RunFolder
 from ..storage.trust import check_stored, is_in_run
 from . import presets
 from .cores import default_actors
-from .fitting import Fit, Paces, fit, suits
+from .fitting import Fit, Paces, fit, may_switch
 from .models import chosen_model, kind_of_images, preset_kinds
 from .plan import Plan, task_of, with_arguments
 from .unused import unused_options
@@ -31,6 +31,7 @@ _ENVIRONMENT, _NETWORK = (
 _FIRST_OPTIONS = (
     *_ENVIRONMENT,
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
+    "hindsight",
 )
 _LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
 
@@ -105,7 +106,12 @@ def resolve(
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
     plan = Plan.of(validate(dict(config) | derived), task)
     plan.first_policy()
-    return dataclasses.replace(plan, warnings=unused_options(plan, typed, tuned), fit=fitted)
+    warnings = unused_options(plan, typed, tuned)
+    if task.has_goals and "hindsight" not in given:
+        warnings += (
+            f"{task.factory.name} has goals. If it seldom reaches them, give --hindsight.",
+        )
+    return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 
 def _with_defaults(
@@ -127,15 +133,21 @@ def _with_defaults(
         model = chosen_model(config, task.observation_space, compiled)
         return config.model_copy(update={"model": model}), tuned, longest
 
-    config, tuned, longest = layered(first.algo if "algo" in given else None)
-    fitted = fit(config, task, given, paces, layers.are_tuned(config.algo) or config.uses_torch)
-    if fitted.kinds:
-        usual, algo = config, config.algo
-        for other in () if "algo" in given else presets.algorithms(fitted.kinds):
+    def best_algorithm(more: Sequence[str], usual: str | None) -> str | None:
+        for algo in () if "algo" in given else presets.algorithms(more):
             with contextlib.suppress(InputError):
-                if suits(layered(other, fitted.kinds)[0], task, given):
-                    algo = other
-                    break
+                algorithm_of(layered(algo, more)[0]).check(task.action_space)
+                return algo
+        return usual
+
+    goals = ["_hindsight"] if first.hindsight else []
+    algo = best_algorithm(goals, first.algo if "algo" in given else None)
+    config, tuned, longest = layered(algo, goals)
+    settled = layers.are_tuned(config.algo) or config.uses_torch or first.hindsight
+    fitted = fit(config, task, given, paces, settled)
+    if fitted.kinds:
+        usual = config
+        algo = best_algorithm(fitted.kinds, algo) if may_switch(config, given) else algo
         config, tuned, longest = layered(algo, fitted.kinds)
         fitted = fitted.having_changed(usual, config)
     config = config.model_copy(

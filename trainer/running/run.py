@@ -20,12 +20,13 @@ from ...policy.weights import narrowing
 from ...replay.buffer import ReplayBuffer
 from ...replay.roles import EnvCallError
 from ...replay.sources import BatchSource, ReplaySource
+from ...replay.transitions import TransitionBuffer
 from ..diagnostics.machine import cores
 from ..display import Display
 from ..engines.base import Engine
 from ..options.files import to_toml
 from ..planning.cores import default_threads
-from ..planning.memory import replay_room
+from ..planning.memory import replay_room, stacking_of
 from ..planning.plan import Plan
 from ..playing.periodic_evaluation import PeriodicEvaluator
 from ..progress.counters import Counters
@@ -78,6 +79,7 @@ class Run:
     def __post_init__(self) -> None:
         self._config, self._stop_asked = self._plan.config, False
         self._supervised, self._patience = 0.0, _SLOW_SECONDS
+        self._buffer: ReplayBuffer | None = None
 
     def execute(self, checkpoint: Checkpoint | None, launched: float) -> Summary:
         """Train, save and return the summary. A signal raises `Interrupted` after the save."""
@@ -155,7 +157,7 @@ class Run:
     def _learn(self) -> None:
         plan, recorder, services = self._plan, self._recorder, self._services
         source: BatchSource = services
-        if replay := plan.algorithm.replay():
+        if self._buffer and (replay := plan.algorithm.replay()):
             trained = self._learner.state.env_steps
             source = ReplaySource(source, self._buffer, replay, trained, plan.config.seed)
         # Counters first: the later hooks write them down.
@@ -201,11 +203,13 @@ class Run:
             counters = Counters.first(learner.state.weights, plan.environments, task.fingerprint)
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
         self._tracker, store = Tracker(plan, learner, counters), None
-        if replay := plan.algorithm.replay():
-            self._buffer = ReplayBuffer(sizes, *replay_room(config, plan.rollouts, plan.schedule))
-            if replay.stored:
-                store = ReplayStore(self._folder, self._buffer)
-                store.load(checkpoint.replay if checkpoint else (), self._display.notice)
+        room = replay_room(config, plan.rollouts, plan.schedule)
+        if sizes.linked:
+            self._buffer = TransitionBuffer(sizes, stacking_of(plan.rollouts), *room)
+            store = ReplayStore(self._folder, self._buffer)
+            store.load(checkpoint.replay if checkpoint else (), self._display.notice)
+        elif plan.algorithm.replay():
+            self._buffer = ReplayBuffer(sizes, *room)
         recorder = Recorder(plan, self._folder, learner, self._tracker, store)
         self._recorder = stack.enter_context(contextlib.closing(recorder))
 
@@ -237,7 +241,7 @@ class Run:
             )
             roles.callback(self._stop_actors)
             supervisor.start()
-            self._learner.load_kernels()
+            self._load_learners_kernels()
 
         notice_at = time.monotonic() + _SLOW_START_SECONDS
         while not (self._signals.received() or (supervisor.ready and evaluator.ready())):
@@ -249,7 +253,12 @@ class Run:
 
     def _load_kernels(self) -> None:
         collector.load_kernels(self._plan.rollouts)
+        self._load_learners_kernels()
+
+    def _load_learners_kernels(self) -> None:
         self._learner.load_kernels()
+        if isinstance(self._buffer, TransitionBuffer):
+            self._buffer.load_kernels()
 
     def _stop_actors(self) -> None:
         def save_meanwhile() -> None:

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
 from ...learner.learner import Learner, LearnerState
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
+from ...replay.trajectory import RETURN
 from ..diagnostics.forecast import Costs, LocalKernels, Saturation, forecast
 from ..diagnostics.machine import Load, LoadMeter
 from ..planning.plan import Plan
@@ -63,6 +65,9 @@ class Tracker:
         progress.snapshots.update(batch.snapshots)
         if len(batch.episodes):
             progress.episodes += len(batch.episodes)
+            if (explored := np.isnan(batch.episodes[:, RETURN])).any():
+                batch = batch._replace(episodes=batch.episodes[~explored])
+        if len(batch.episodes):
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps))
             self.at_target = self._solves()
         window, weights = progress.window, state.weights

@@ -140,12 +140,14 @@ def _segment_2(rows: Fields) -> Fields:
     """Format 1 had a row for each transition, which is a stretch of one step."""
     obs, actions, terminated = (_array(rows[name]) for name in ("obs", "action", "terminated"))
     final_obs = _array(rows["next_obs"])[~terminated]
-    sizes = Sizes(obs.shape[1], actions.shape[1], obs.dtype)
+    sizes = Sizes(1, actions.shape[1], np.int64, linked=True)
     steps = Steps.zeros(sizes, len(obs), len(final_obs), len(obs))
-    steps.obs[:], steps.final_obs[:], steps.actions[:] = obs, final_obs, actions
+    frames = np.concatenate([obs, final_obs])
+    steps.obs[:, 0], steps.final_obs[:, 0] = np.split(np.arange(len(frames)), [len(obs)])
+    steps.actions[:], steps.places[:, 0] = actions, -1
     steps.rewards[:], steps.ends[:] = _array(rows["reward"]), np.where(terminated, TERMINATED, CUT)
     columns = {name: _packed(array) for name, _, array in steps.columns()}
-    return {"steps": columns, "versions": rows["version"]}
+    return {"steps": columns, "versions": rows["version"], "frames": _packed(frames)}
 
 
 # A checkpoint holds a policy, so a migration of the one needs a migration of the other.

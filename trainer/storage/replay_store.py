@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from ...core.errors import InputError, RunError
 from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
-from ...replay.buffer import ReplayBuffer, Transitions
-from ...replay.columns import Steps, row_bytes
+from ...replay import transitions
+from ...replay.columns import row_bytes
 from .folder import Checkpoint, RunFolder, Segment
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
 
@@ -18,7 +18,7 @@ _SEGMENT_BYTES = 2**26
 class ReplayStore:
     """A file is named after its contents and never changes, so no checkpoint finds another's."""
 
-    def __init__(self, folder: RunFolder, buffer: ReplayBuffer) -> None:
+    def __init__(self, folder: RunFolder, buffer: transitions.TransitionBuffer) -> None:
         self.buffer, self._folder = buffer, folder
         self._segments: list[Segment] = []
         self._saved = 0
@@ -30,7 +30,7 @@ class ReplayStore:
         for segment in segments:
             try:
                 self._segments.append(segment)  # even if unreadable: it may be mended later
-                self.buffer.add(self._read(segment))
+                self._read(segment)
             except FormatError:
                 raise
             except InputError as error:
@@ -48,7 +48,7 @@ class ReplayStore:
             folder.mkdir(exist_ok=True)
         while (start := max(self._saved, buffer.added - buffer.capacity)) < buffer.added:
             stop = buffer.stretch_end(min(start + most, buffer.added))
-            data = record_bytes(buffer.between(start, stop), SEGMENT_FORMAT)
+            data = record_bytes(buffer.segment(start, stop), SEGMENT_FORMAT)
             segment = Segment(hashlib.sha256(data).hexdigest()[:24], stop - start)
             self._folder.write(folder / f"{segment.name}.msgpack", data)
             self._segments.append(segment)
@@ -77,17 +77,10 @@ class ReplayStore:
                 with writing(file):
                     file.unlink()
 
-    def _read(self, segment: Segment) -> Transitions:
+    def _read(self, segment: Segment) -> None:
         file = self._folder.replay_folder / f"{segment.name}.msgpack"
-        found = load_record(file, Transitions, SEGMENT_FORMAT)
-        pairs = zip(
-            found.steps.columns(), Steps.zeros(self.buffer.sizes, 0, 0).columns(), strict=True
-        )
-        with contextlib.suppress(ValueError, RunError):
-            found.steps.check()
-            found.steps.check_finite()
-            alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
-            versions = found.versions
-            if alike and versions.shape == (len(found.steps),) and versions.dtype.kind == "i":
-                return found
-        raise InputError(f"{file} does not fit this run.")
+        found = load_record(file, transitions.Segment, SEGMENT_FORMAT)
+        try:
+            self.buffer.add(found)
+        except (ValueError, RunError):
+            raise InputError(f"{file} does not fit this run.") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....core.arrays import Doubles, Floats, Ints
+from ....core.arrays import Bytes, Doubles, Floats, Ints
 from ....core.heartbeat import STOP, TICKS, Heartbeat
 from ....kernels.global_generators import seed_compiled
 from ....kernels.intrinsics import address_of, caller, nanoseconds
@@ -65,6 +65,14 @@ def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
 
 
 @kernel
+def _find_mask(simulation: _Simulation, state: Doubles, mask: Bytes) -> None:
+    for j in range(len(mask)):
+        mask[j] = 1
+    simulation.calling[0] = MASK
+    _mask(simulation.action_mask, (state, mask))
+
+
+@kernel
 def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
     # The physics has a loop of its own, in which the processor overlaps one lane with the next.
     simulation.calling[0] = ADVANCE
@@ -83,15 +91,14 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
             lanes.ends[lane] = CUT
         if lanes.ends[lane] != GOES_ON:
             _look(simulation, state, lanes.final_obs[lane])
+            if lanes.ends[lane] == CUT and lanes.final_masks.shape[1]:
+                _find_mask(simulation, state, lanes.final_masks[lane])
             simulation.calling[0] = START
             _start(simulation.start, (state, rng))
             simulation.elapsed[lane] = 0
         _look(simulation, state, lanes.obs[lane])
         if simulation.action_mask:
-            for j in range(lanes.masks.shape[1]):
-                lanes.masks[lane, j] = 1
-            simulation.calling[0] = MASK
-            _mask(simulation.action_mask, (state, lanes.masks[lane]))
+            _find_mask(simulation, state, lanes.masks[lane])
 
 
 @counted_kernel

@@ -9,7 +9,7 @@ import numpy as np
 from ....core.errors import InputError, RunError
 from ....core.heartbeat import CLOSING, STOP, TICKS, Heartbeat
 from ....kernels.randomness import new_stream
-from ....replay.columns import GOES_ON, Sizes
+from ....replay.columns import GOES_ON, Sizes, Steps
 from ...agents import Agent
 from ...lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS, Lanes
 from ..base import Envs
@@ -60,6 +60,7 @@ class OverlappedEnvs(Envs):
         self._calls: list[tuple[Any, ...]] = []
         self._failures = [0] * len(self._all)  # of each lane, in a row
         self._notices: dict[str, None] = {}
+        self._relabelled: list[list[Steps]] = [[] for _ in self._all]
         self._proven, self.restarts = False, 0
         self.late: list[int] = []
         try:
@@ -103,6 +104,10 @@ class OverlappedEnvs(Envs):
     def restart(self) -> None:
         for lane in self._all:
             self._workers.send(lane, RESTART)
+
+    def relabelled(self) -> Sequence[Steps]:
+        found, self._relabelled = self._relabelled, [[] for _ in self._all]
+        return [steps for of_lane in found for steps in of_lane]
 
     def notices(self) -> list[str]:
         return list(self._notices)[-_KEPT_NOTICES:]
@@ -187,6 +192,7 @@ class OverlappedEnvs(Envs):
                 self._rows[lane] = reply.row  # which still holds the last step's result
                 if reply.kind != READY:
                     self._landed.append(lane)
+                self._relabelled[lane] += reply.relabelled
                 if reply.notices:
                     self._notices |= dict.fromkeys(reply.notices)
             elif calling and reply.of_call:

@@ -115,7 +115,8 @@ class _Trial:
                 memory += process.memory_full_info().uss
                 started += sum(process.cpu_times()[:4])
         return {
-            "cores": machine.cores * (pace.waiting + pace.work) / pace.work,
+            # Twice over, since a first step computes for longer than later ones do.
+            "cores": 2 * machine.cores * (pace.waiting + pace.work) / pace.work,
             "memory": _FREE_SHARE * machine.memory / max(memory, 1),
             "start": max(machine.cores * _START_SECONDS / max(started, 1e-3), 2 * machine.cores),
         }
@@ -151,7 +152,7 @@ class _Trial:
         if not self._failed:
             self._workers.send(0, RESTART)
             self._await([0], math.inf)
-        return self._latest.get(0, Reply(READY, b"", 0, 0, []))
+        return self._latest.get(0, Reply(READY, b""))
 
     def _round(self, patience: float = math.inf) -> list[Reply]:
         """Step all that work, each as soon as it is ready."""

@@ -40,7 +40,7 @@ IMPORTED, READY, STEPPED, STEPPED_AND_READY, CLOSING, FAILED = range(6)
 # Between the template and its parent: a worker's number, and its exit code.
 NOTE = struct.Struct("qq")
 # What a worker tells of its lane.
-RESULTS = ("obs", "final_obs", "rewards", "ends", "masks", "info")
+RESULTS = ("obs", "final_obs", "rewards", "ends", "masks", "final_masks", "info")
 _QUICK_SECONDS = 1e-3
 
 
@@ -116,7 +116,8 @@ class _Server:
 
         def answer(kind: int) -> None:
             times = clock.lap() if clock else (0.0, 0.0)
-            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *times, envs.notices())))
+            told = envs.notices(), envs.relabelled()
+            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *times, *told)))
 
         while True:
             answer(kind)

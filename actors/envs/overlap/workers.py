@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from ....core import lifelines
 from ....core.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS
 from ....core.errors import RunError, warn
 from ....core.watchdog import START_SECONDS, Watchdog
+from ....replay.columns import Steps
 from . import worker
 from .worker import CLOSE, CLOSING, FAILED, IMPORTED, NOTE, STEPPED, Failure, Job
 
@@ -40,9 +41,10 @@ class Reply(NamedTuple):
 
     kind: int
     row: bytes
-    waited: float  # seconds
-    computed: float
-    notices: list[str]
+    waited: float = 0.0  # seconds
+    computed: float = 0.0
+    notices: Sequence[str] = ()
+    relabelled: Sequence[Steps] = ()
 
 
 @dataclasses.dataclass

@@ -51,7 +51,10 @@ class Layers(NamedTuple):
         own = _own(self.preset, self.env_id)
         algo = algo or own.get("algo", "impala")
         kinds = (kind for kind in self.kinds if not (self._has_own(algo) and kind in _UNTUNED))
-        tables = [*map(_read, kinds), dict(algorithm_named(algo).defaults), *map(_read, more), own]
+        tables, defaults = list(map(_read, kinds)), dict(algorithm_named(algo).defaults)
+        for table in tables:  # only what a kind says of this very algorithm goes over its own
+            defaults |= {key: x for key, x in table.get(algo, {}).items() if key in defaults}
+        tables += [defaults, *map(_read, more), own]
         if self.recurrent and "_images" not in self.kinds:
             tables.append(_read("_recurrent"))
         options: dict[str, Any] = {}

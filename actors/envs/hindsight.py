@@ -1,0 +1,178 @@
+"""Hindsight replay with the "future" strategy (Andrychowicz et al. 2017, arXiv:1707.01495).
+
+Each environment relabels its own episodes, so the learner needs no copy of it, and a reward may
+depend on `info`. Goals follow Gymnasium-Robotics' convention.
+"""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ...core.errors import InputError
+from ...policy.spaces import action_layout
+from ...policy.spaces.actions import commands_of
+from ...policy.spaces.packing import spans_of
+from ...policy.spaces.reading import parts_of
+from ...replay.columns import CUT, TERMINATED, Sizes, Steps
+from ..lanes import Lanes
+from .info import number
+from .task import ACHIEVED, DESIRED, Task
+
+# Relabelled steps for each real one.
+GOALS = 4
+# A longer episode is relabelled in parts of so many steps.
+LONGEST = 1000
+
+
+def check_goals(task: Task) -> None:
+    """Refuse a task whose goals cannot be exchanged."""
+    name, space = task.factory.name, task.observation_space
+    if not task.has_goals:
+        raise InputError(
+            f"--hindsight needs a Dict of observations with {ACHIEVED!r} and {DESIRED!r}, but "
+            f"{name} has {space}."
+        )
+    assert isinstance(space, spaces.Dict)
+    achieved, desired = (
+        [spaces.flatdim(part.space) for part in parts_of(space[key])] for key in (ACHIEVED, DESIRED)
+    )
+    unfit = {
+        "a vector. Give it one environment": task.vector_size,
+        "a frame stack": task.stack > 1,
+        "goals of two different shapes": achieved != desired,
+        f"{' and '.join(task.reward_wrappers)}, which compute_reward ignores": task.reward_wrappers,
+        "an environment that has no compute_reward(achieved_goal, desired_goal, info)": (
+            not task.computes_rewards
+        ),
+    }
+    for what, holds in unfit.items():
+        if holds:
+            raise InputError(f"--hindsight does not work with {what}.")
+
+
+class _Step(NamedTuple):
+    obs: Any  # as rows
+    next_obs: Any
+    command: Any
+    mask: Any
+    achieved: Any  # after it, as the environment gave it
+    info: Any
+    extra: float  # the part of its reward that no goal explains
+    fatal: bool  # it terminated, and not because of its goal
+
+
+class Relabeller:
+    """Follows one lane. It is shown each step while the lane still has what led to it."""
+
+    def __init__(
+        self, task: Task, env: Any, lanes: Lanes, lane: int, rng: np.random.Generator
+    ) -> None:
+        self._task, self._lanes, self._lane, self._rng = task, lanes, lane, rng.spawn(1)[0]
+        self._reward = env.get_wrapper_attr("compute_reward")
+        has_ends = env.has_wrapper_attr("compute_terminated")
+        self._terminated = env.get_wrapper_attr("compute_terminated") if has_ends else None
+        self._layout, self._batched = action_layout(task.action_space), set[str]()
+        inputs, flags = lanes.obs.shape[1], lanes.masks.shape[1]
+        self._sizes = Sizes(inputs, lanes.commands.shape[1], lanes.obs.dtype, flags, linked=True)
+        space = task.observation_space
+        leaves = list(zip(parts_of(space), spans_of(space, task.pieces), strict=True))
+        self._achieved, self._desired = (
+            np.concatenate([np.arange(*span) for part, span in leaves if part.path[0] == key])
+            for key in (ACHIEVED, DESIRED)
+        )
+        self._steps: list[_Step] = []
+        self._made: list[Steps] = []
+        self._goal: Any = None
+
+    def forget(self) -> None:
+        """A new episode has begun."""
+        self._steps = []
+
+    def step(
+        self, row: Any, obs: Any, action: Any, terminated: bool, truncated: bool, info: Any
+    ) -> None:
+        """Take in a step, whose observation makes this row."""
+        lanes, lane = self._lanes, self._lane
+        achieved, info = copy.deepcopy(obs[ACHIEVED]), copy.deepcopy(info)
+        goal, extra = self._goal_and_extra(achieved, obs[DESIRED], info)
+        fatal = bool(terminated) and not self._ends(achieved, goal, info)
+        command = commands_of(self._task.action_space, action)[0]
+        rows = lanes.obs[lane].copy(), np.array(row)
+        self._steps.append(
+            _Step(*rows, command, lanes.masks[lane].copy(), achieved, info, extra, fatal)
+        )
+        if terminated or truncated or len(self._steps) == LONGEST:
+            self._made.append(self._relabelled(lanes.final_masks[lane] if truncated else 1))
+            self._steps = []
+
+    def take(self) -> list[Steps]:
+        """What it has made since the last call."""
+        made, self._made = self._made, []
+        return made
+
+    def _goal_and_extra(self, achieved: Any, shown: Any, info: Any) -> tuple[Any, float]:
+        """The goal that a step was paid by, and what it was paid beside that."""
+        paid, before, self._goal = self._lanes.rewards[self._lane], self._goal, copy.deepcopy(shown)
+        # A task that moves on to another goal may already show the new one.
+        for goal in (shown, before) if self._steps else (shown,):
+            computed = self._computed(self._reward, achieved, goal, info)
+            if math.isclose(paid, computed, rel_tol=1e-5, abs_tol=1e-5):
+                return goal, 0.0
+        if self._task.has_wrappers:
+            raise InputError(
+                f"A step of {self._task.factory.name} paid {paid:g}, where compute_reward gives "
+                f"{computed:g}. For --hindsight, a wrapper that changes rewards or goals needs a "
+                "compute_reward of its own."
+            )
+        return goal, paid - computed
+
+    def _relabelled(self, last_mask: Any) -> Steps:
+        """Each step with goals that were achieved by it or after it, as stretches of one step."""
+        steps, layout = self._steps, self._layout
+        own = np.repeat(np.arange(len(steps)), GOALS)
+        later = self._rng.integers(own, len(steps))
+        pairs = [(steps[t], steps[u].achieved) for t, u in zip(own, later, strict=True)]
+        ended = np.array([s.fatal or self._ends(s.achieved, goal, s.info) for s, goal in pairs])
+        obs, next_obs, commands, masks = (np.array([s[k] for s in steps]) for k in range(4))
+        made = Steps.zeros(self._sizes, len(own), int((~ended).sum()), len(own))
+        made.obs[:], following = obs[own], next_obs[own]
+        made.obs[:, self._desired] = following[:, self._desired] = next_obs[later][
+            :, self._achieved
+        ]
+        made.final_obs[:] = following[~ended]
+        actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
+        made.actions[:], made.masks[:] = actions[own][:, layout.order], masks[own]
+        masks[:-1], masks[-1] = masks[1:].copy(), last_mask
+        made.final_masks[:] = masks[own[~ended]]
+        made.rewards[:] = [
+            s.extra + self._computed(self._reward, s.achieved, goal, s.info) for s, goal in pairs
+        ]
+        made.ends[:], made.places[:, 0] = np.where(ended, TERMINATED, CUT), -1
+        made.check_finite()
+        return made
+
+    def _ends(self, achieved: Any, goal: Any, info: Any) -> bool:
+        if self._terminated:
+            try:
+                return bool(self._computed(self._terminated, achieved, goal, info))
+            except NotImplementedError:  # as `GoalEnv`'s own does
+                self._terminated = None
+        return False
+
+    def _computed(self, method: Any, achieved: Any, goal: Any, info: Any) -> float:
+        """One written for Stable-Baselines3 may take only batches."""
+        if method.__name__ not in self._batched:
+            try:
+                if (found := number(method(achieved, goal, info))) is not None:
+                    return found
+            except (IndexError, TypeError, ValueError, AttributeError, KeyError):
+                self._batched.add(method.__name__)
+        batch = method(np.array([achieved]), np.array([goal]), np.array([info]))
+        if (found := number(np.asarray(batch))) is None:
+            raise InputError(
+                f"{method.__name__} must give one number for a goal, not {batch!r:.80}."
+            )
+        return found

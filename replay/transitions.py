@@ -1,0 +1,230 @@
+"""The replay buffer, for transitions: it joins an episode's steps up again, across trajectories."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from ..core.arrays import Bytes, Ints, Observations, joined
+from ..kernels.intrinsics import move, part
+from ..kernels.jit import kernel, typed_once
+from .buffer import ReplayBuffer, Ring, Transitions
+from .columns import CUT, GOES_ON, TERMINATED, Sizes, Steps
+from .frames import Stacking, Store, copy, get, holds, put
+
+# Beside its frames' numbers, a step has those of the steps before and after it.
+LINK_BYTES = 16
+# What is known of each environment's last cut: the step, its place in its episode, the frames.
+_NUMBER, _PLACE, _FRAMES = range(3)
+_MOST_LANES = 2**24
+
+
+class Drawn(NamedTuple):
+    """Transitions of one step or more, each as a stretch that is cut unless it terminated."""
+
+    steps: Steps  # whose rewards are discounted sums
+    versions: Ints
+    lengths: Ints
+
+
+class Segment(msgspec.Struct, frozen=True):
+    """Consecutive steps, as a file holds them. Their observations are numbers of frames."""
+
+    steps: Steps
+    versions: Ints
+    frames: Observations
+
+
+class _Rings(NamedTuple):
+    """What a draw reads. Those with a row for each step have one size."""
+
+    steps: Steps
+    final_masks: Bytes
+    index: Ints
+    versions: Ints
+    before: Ints
+    after: Ints  # true only if that step's `before` agrees: staged steps may have been replaced
+    count: int  # of the steps
+
+
+class TransitionBuffer(ReplayBuffer):
+    """Its rings hold the numbers of frames in place of observations."""
+
+    def __init__(self, sizes: Sizes, stacking: Stacking, capacity: int, spare: int = 0) -> None:
+        super().__init__(
+            sizes._replace(inputs=stacking.frames, obs_dtype=np.int64), capacity, spare
+        )
+        self.sizes, self._stacking, room = sizes, stacking, capacity + spare
+        self._window = frame_window(stacking, spare)
+        frame = np.zeros((0, stacking.width), sizes.obs_dtype)
+        self._frames = Ring(frame, room + room // 16 + 3 * self._window)
+        self._before, self._after = (Ring(np.zeros(0, np.int64), room) for _ in range(2))
+        self._tails = self._staged_tails = np.zeros((0, _FRAMES + stacking.frames), np.int64)
+        self._frame_count = self._staged_frame_count = 0
+        self._link, self._draw = typed_once(_link), typed_once(_draw)
+
+    @property
+    def frames(self) -> int:
+        """Those that it has ever kept."""
+        return self._frame_count
+
+    def load_kernels(self) -> None:
+        """Compile them, or load them from the cache, on a buffer of one step."""
+        small = TransitionBuffer(self.sizes, self._stacking, 1)
+        small._write(Transitions(Steps.zeros(self.sizes, 0, 0, 0), np.zeros(0, np.int64)))
+        small.draw(np.zeros(0, np.int64), 1, 1.0)
+
+    def keep(self) -> None:
+        self._tails, self._frame_count = self._staged_tails, self._staged_frame_count
+        self._staged_trajectories = []  # it gives none back, and they may be as many as its steps
+        super().keep()
+
+    def draw(self, numbers: Ints, most: int, gamma: float) -> Drawn:
+        """From each of these steps on, up to `most` of its episode.
+
+        A transition stops before a random action, whose rewards say nothing of the policy.
+        """
+        rows, count = {name: ring.rows for name, ring in self._rings.items()}, len(numbers)
+        links = (ring.rows for ring in (self._index, self._versions, self._before, self._after))
+        rings = _Rings(Steps(**rows).for_kernels(), rows["final_masks"], *links, self.staged)
+        steps, versions, lengths = Steps.zeros(self.sizes, *[count] * 3), *np.empty((2, count), int)
+        store = Store(self._frames.rows, self._stacking.leaves, lengths, 0)
+        drawn = Drawn(steps.for_kernels(), versions, lengths)
+        cuts = self._draw(rings, store, numbers, most, gamma, drawn, steps.final_masks)
+        return drawn._replace(steps=steps.sliced(step=np.s_[:], cut=np.s_[:cuts], stretch=np.s_[:]))
+
+    def stretch_end(self, number: int) -> int:
+        """The first number from this one on that follows the end of a stretch."""
+        while self._rings["ends"].take(number - 1) == GOES_ON:
+            number += 1
+        return number
+
+    def segment(self, start: int, stop: int) -> Segment:
+        """Consecutive steps up to a stretch's end."""
+        found = self.between(start, stop)
+        numbers = joined([found.steps.obs, found.steps.final_obs])
+        used, places = np.unique(numbers, return_inverse=True)
+        obs, final_obs = np.split(places.reshape(numbers.shape), [len(found.steps)])
+        steps = replace(found.steps, obs=obs, final_obs=final_obs)
+        return Segment(steps, found.versions, self._frames.take(used))
+
+    def add(self, segment: Segment) -> None:
+        """Keep steps that come from a file. Raises `ValueError` if they are another run's."""
+        steps, frames, versions = segment.steps, segment.frames, segment.versions
+        stacking = (
+            self._stacking if steps.obs.shape[1:] != (1,) else Stacking.of(1, self.sizes.inputs)
+        )
+        numbers, blank = (steps.obs, steps.final_obs), Steps.zeros(self.sizes, 0, 0)
+        fits = all(x.dtype == np.int64 and x.shape[1:] == (stacking.frames,) for x in numbers)
+        if not (fits and frames.size and frames.shape[1:] == (stacking.width,)):
+            raise ValueError("its frames have another shape")
+        obs, final_obs = (stacking.rows(frames.astype(blank.obs.dtype), x) for x in numbers)
+        (steps := replace(steps, obs=obs, final_obs=final_obs)).check()
+        steps.check_finite()
+        pairs = zip(steps.columns(), blank.columns(), strict=True)
+        alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
+        alike &= versions.shape == (len(steps),) and versions.dtype.kind == "i"
+        if not alike or steps.places[:, 0].max() > _MOST_LANES:
+            raise ValueError("its columns have other shapes")
+        self._write(Transitions(steps, versions))
+        self.keep()
+
+    def _write(self, new: Transitions) -> None:
+        steps, start, first = new.steps, self.added, max(self.added - self.capacity, 0)
+        obs = np.zeros((len(steps), self._stacking.frames), np.int64)
+        final_obs = np.zeros((len(steps.final_obs), self._stacking.frames), np.int64)
+        oldest = max(int(self._rings["obs"].take(first)[-1]) - self._window - obs.shape[1], 0)
+        self._frames.make_room(self._frame_count, obs.size + final_obs.size, oldest)
+        lanes = max(len(self._tails), int(steps.places[:, 0].max(initial=0)) + 1)
+        tails = self._staged_tails = np.full((lanes, self._tails.shape[1]), -1)
+        tails[: len(self._tails)] = self._tails
+        before, count = np.full(len(steps), -1), np.array([self._frame_count])
+        store = Store(self._frames.rows, self._stacking.leaves, count, self._window)
+        given = steps.obs, steps.final_obs, steps.ends, steps.places
+        self._link(store, tails, start, *given, obs, final_obs, before)
+        self._staged_frame_count = int(count[0])
+        super()._write(Transitions(replace(steps, obs=obs, final_obs=final_obs), new.versions))
+        self._before.put(start, before, first)
+        self._after.make_room(start, len(steps), first)
+        joining = np.flatnonzero(before >= first)
+        self._after.rows[before[joining] % len(self._after.rows)] = start + joining
+
+
+def frame_window(stacking: Stacking, spare: int) -> int:
+    """The frames that may come between two steps of one environment, and its stack."""
+    return 4 * stacking.frames * (spare + 256)
+
+
+@kernel
+def _link(
+    store: Store,
+    tails: Ints,
+    start: int,
+    rows: Observations,
+    final_rows: Observations,
+    ends: Bytes,
+    places: Ints,
+    obs: Ints,
+    final_obs: Ints,
+    before: Ints,
+) -> None:
+    """Store the frames of some steps, number them, and find the step before each."""
+    cuts, frames = 0, obs.shape[1]
+    for i in range(len(rows)):
+        lane, place = places[i, 0], places[i, 1]
+        tail = tails[max(lane, 0)]
+        if i and ends[i - 1] == GOES_ON:
+            before[i] = start + i - 1
+        else:
+            goes_on = lane >= 0 and place > 0 and tail[_PLACE] == place - 1
+            for k in range(frames):
+                goes_on = goes_on and holds(store, tail[_FRAMES + k], rows[i], k)
+            if goes_on:
+                before[i] = tail[_NUMBER]
+                move(obs[i], part(tail, _FRAMES, frames))
+            else:
+                put(store, rows[i], part(obs[i], 0, 0), obs[i])
+        if ends[i] == GOES_ON:
+            put(store, rows[i + 1], obs[i], obs[i + 1])
+        elif ends[i] == CUT:
+            put(store, final_rows[cuts], obs[i], final_obs[cuts])
+            if lane >= 0:
+                tail[_NUMBER], tail[_PLACE] = start + i, place
+                move(part(tail, _FRAMES, frames), final_obs[cuts])
+            cuts += 1
+
+
+@kernel
+def _draw(
+    rings: _Rings, store: Store, numbers: Ints, most: int, gamma: float, drawn: Drawn, masks: Bytes
+) -> int:
+    """Fill `drawn`, and the `masks` of its final observations. Returns how many those are."""
+    kept, out, size, cuts = rings.steps, drawn.steps, len(rings.before), 0
+    for i in range(len(numbers)):
+        number, at, length, discount = numbers[i], numbers[i] % size, 1, 1.0
+        get(store, kept.obs[at], out.obs[i])
+        copy(out.actions[i], kept.actions[at])
+        copy(out.masks[i], kept.masks[at])
+        total, drawn.versions[i] = np.float64(kept.rewards[at]), rings.versions[at]
+        while length < most:
+            after = rings.after[at]
+            to = at + 1 if after == number + 1 and at + 1 < size else after % size
+            if not (number < after < rings.count and rings.before[to] == number):
+                break
+            if kept.log_probs[to] < 0:
+                break
+            number, at, length, discount = after, to, length + 1, discount * gamma
+            total += discount * kept.rewards[at]
+        out.rewards[i], drawn.lengths[i] = total, length
+        out.ends[i] = TERMINATED if kept.ends[at] == TERMINATED else CUT
+        if kept.ends[at] == GOES_ON:
+            at = at + 1 if at + 1 < size else 0
+            get(store, kept.obs[at], out.final_obs[cuts])
+            copy(masks[cuts], kept.masks[at])
+        elif kept.ends[at] == CUT:
+            cut = rings.index[at, 0]
+            get(store, kept.final_obs[cut % len(kept.final_obs)], out.final_obs[cuts])
+            copy(masks[cuts], rings.final_masks[cut % len(rings.final_masks)])
+        cuts += out.ends[i] == CUT
+    return cuts
