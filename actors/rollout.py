@@ -8,7 +8,7 @@ import numpy as np
 from ..core.arrays import Bytes, Doubles, Ints, Observations
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
-from ..policy.heads.stochastic import FIRST_EPISODE, NEW_EPISODE, RATE
+from ..policy.heads.stochastic import FIRST_EPISODE, NEW_EPISODE, NOTES, RATE
 from ..replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
 from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
 from .lanes import EPISODES, ROWS, SKIPPED, Lanes
@@ -46,7 +46,7 @@ class RolloutBuffer:
         steps.masks.fill(1)
         lengths, rows = np.zeros((2, count), np.int64)
         episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
-        exploring = np.tile([FIRST_EPISODE, 0.0], (count, 1))
+        exploring = np.tile([FIRST_EPISODE, *np.zeros(NOTES)], (count, 1))
         arrays = steps.for_kernels(), lengths, rows, *episodes, steps.final_masks, exploring
         self.rollout = Rollout(room, room | 1, target, gamma, *arrays)
         self._first_index, self._played = first_index, np.zeros(count)

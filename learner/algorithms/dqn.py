@@ -18,7 +18,7 @@ from ...kernels.jit import kernel
 from ...kernels.randomness import Stream, uniform
 from ...policy.heads.distributions import forbid
 from ...policy.heads.greedy import Greedy, best_of, draw_best
-from ...policy.heads.stochastic import FIRST_EPISODE, RATE, STEPS, ActionSampler, Draw
+from ...policy.heads.stochastic import FIRST_EPISODE, RATE, ActionSampler, Draw
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space, action_layout
 from ...replay.columns import CUT, Steps
@@ -26,12 +26,16 @@ from .. import stages
 from ..algorithm import OffPolicy
 from ..losses import POLICY, VALUE, Context
 
-_STEPS = 5
+_STEPS = 3  # of a return
 # This share of the episodes shows the policy, and is reported. The rest have rates of random
 # actions between these two, evenly spread in their logarithms as in Ape-X (Horgan et al. 2018).
-_GREEDY_SHARE, _MOST_RANDOM, _LEAST_RANDOM = 1 / 3, 0.5, 0.02
+_GREEDY_SHARE, _MOST_RANDOM, _LEAST_RANDOM = 1 / 3, 0.3, 0.01
 # After so many steps, an episode gets another rate. A greedy one gets this, to leave any loop.
 _LONG_STEPS, _UNSTICKING = 1000, 0.01
+# A random action is repeated n times or more with a chance of 1 / n (Dabney et al. 2021), which
+# gets much further than dithering does.
+_MOST_REPEATS = 100
+_PLAYED, _ACTION, _LEFT = range(1, 4)
 
 
 class Own(NamedTuple):
@@ -46,25 +50,35 @@ def explore(
 ) -> None:
     """A rate holds for an episode, so that even one copy of an environment has all in turn."""
     draw_best(outputs, scratch, sampler, steps, rows)
-    count, masked, stream = sampler.layout.groups[0], steps.masks.shape[1] > 0, sampler.stream
+    masks, stream = steps.masks, sampler.stream
     for row in rows:
         lane = sampler.exploring[row // sampler.stride]
-        if lane[RATE] < 0 or (lane[RATE] > 0 and lane[STEPS] >= _LONG_STEPS):
+        if lane[RATE] < 0 or (lane[RATE] > 0 and lane[_PLAYED] >= _LONG_STEPS):
             # A first episode may never end, so it must explore.
             greedy = FIRST_EPISODE < lane[RATE] < 0 and uniform(stream) < _GREEDY_SHARE
             spread = math.pow(_LEAST_RANDOM / _MOST_RANDOM, uniform(stream))
-            lane[RATE], lane[STEPS] = 0 if greedy else _MOST_RANDOM * spread, 0
-        lane[STEPS] += 1
-        if uniform(stream) >= (_UNSTICKING if lane[STEPS] > _LONG_STEPS else lane[RATE]):
-            continue
-        best, legal = steps.actions[row, 0], 0
-        for action in range(count):  # a reservoir of one
-            if not masked or steps.masks[row, action]:
-                legal += 1
-                if uniform(stream) * legal < 1:
-                    steps.actions[row, 0] = action
-        if steps.actions[row, 0] != best:
-            steps.log_probs[row] -= 1
+            lane[RATE], lane[_PLAYED], lane[_LEFT] = 0 if greedy else _MOST_RANDOM * spread, 0, 0
+        lane[_PLAYED] += 1
+        if masks.shape[1] and not masks[row, int(lane[_ACTION])]:
+            lane[_LEFT] = 0
+        rate = _UNSTICKING if lane[_PLAYED] > _LONG_STEPS else lane[RATE]
+        if not lane[_LEFT] and uniform(stream) < rate:
+            lane[_ACTION] = _random_action(masks[row], sampler.layout.groups[0], stream)
+            lane[_LEFT] = int(1 / max(uniform(stream), 1 / _MOST_REPEATS)) if lane[RATE] else 1
+        if lane[_LEFT]:
+            steps.log_probs[row] -= lane[_ACTION] != steps.actions[row, 0]
+            steps.actions[row, 0], lane[_LEFT] = lane[_ACTION], lane[_LEFT] - 1
+
+
+@kernel
+def _random_action(mask: Bytes, count: int, stream: Stream) -> int:
+    """Each legal one is as likely: a reservoir of one."""
+    chosen = legal = 0
+    for action in range(count):
+        if not len(mask) or mask[action]:
+            legal += 1
+            chosen = action if uniform(stream) * legal < 1 else chosen
+    return chosen
 
 
 @kernel
@@ -125,7 +139,7 @@ class Dqn(OffPolicy):
         "replay_ratio": 0.5,
         "lr_schedule": "linear",
         "max_grad_norm": 10.0,
-        "tau": 0.02,
+        "tau": 0.01,
     }
 
     def transition_steps(self) -> int:

@@ -15,7 +15,7 @@ from .distributions import forbid, log_prob, log_softmax, sample
 if TYPE_CHECKING:
     from ..parts.onnx_graph import Graph
 
-RATE, STEPS = range(2)
+RATE, NOTES = 0, 3
 # In place of a rate, until a `Draw` has set one.
 FIRST_EPISODE, NEW_EPISODE = -2, -1
 
@@ -27,9 +27,9 @@ class ActionSampler(NamedTuple):
     log_std: Floats
     stream: Stream
     draw: int = 0  # the address of a `Draw`
-    # For a `Draw` that explores in some episodes and not in others: each lane's RATE, and its
-    # steps so far. The return of an episode with a rate above 0 is not reported.
-    exploring: Doubles = np.zeros((0, 2))
+    # For a `Draw` that explores in some episodes and not in others: each lane's RATE, and so many
+    # NOTES of its own. The return of an episode with a rate above 0 is not reported.
+    exploring: Doubles = np.zeros((0, 1 + NOTES))
     stride: int = 1  # a row's lane is the row divided by this
 
 

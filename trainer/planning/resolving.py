@@ -101,8 +101,8 @@ def resolve(
         target = None if "target_return" in given else task.threshold  # given as "none"
         derived |= {"steps": config.budget, "target_return": target}
     if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
-        # A short run is then the start of a full one, and can be resumed into it.
-        derived["lr_horizon"] = max(steps, config.budget)
+        # A short run is then the start of a full one, unless its defaults are for a short one.
+        derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
     plan = Plan.of(validate(dict(config) | derived), task)
     plan.first_policy()
