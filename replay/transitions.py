@@ -41,11 +41,11 @@ class _Rings(NamedTuple):
 
     steps: Steps
     final_masks: Bytes
-    index: Ints
+    cuts: Ints  # in its first column, the number of each step's next cut
     versions: Ints
     before: Ints
     after: Ints  # true only if that step's `before` agrees: staged steps may have been replaced
-    count: int  # of the steps
+    staged: int
 
 
 class TransitionBuffer(ReplayBuffer):
@@ -64,11 +64,6 @@ class TransitionBuffer(ReplayBuffer):
         self._frame_count = self._staged_frame_count = 0
         self._link, self._draw = typed_once(_link), typed_once(_draw)
 
-    @property
-    def frames(self) -> int:
-        """Those that it has ever kept."""
-        return self._frame_count
-
     def load_kernels(self) -> None:
         """Compile them, or load them from the cache, on a buffer of one step."""
         small = TransitionBuffer(self.sizes, self._stacking, 1)
@@ -86,7 +81,7 @@ class TransitionBuffer(ReplayBuffer):
         A transition stops before a random action, whose rewards say nothing of the policy.
         """
         rows, count = {name: ring.rows for name, ring in self._rings.items()}, len(numbers)
-        links = (ring.rows for ring in (self._index, self._versions, self._before, self._after))
+        links = self._index.rows, self._versions.rows, self._before.rows, self._after.rows
         rings = _Rings(Steps(**rows).for_kernels(), rows["final_masks"], *links, self.staged)
         steps, versions, lengths = Steps.zeros(self.sizes, *[count] * 3), *np.empty((2, count), int)
         store = Store(self._frames.rows, self._stacking.leaves, lengths, 0)
@@ -210,7 +205,7 @@ def _draw(
         while length < most:
             after = rings.after[at]
             to = at + 1 if after == number + 1 and at + 1 < size else after % size
-            if not (number < after < rings.count and rings.before[to] == number):
+            if not (number < after < rings.staged and rings.before[to] == number):
                 break
             if kept.log_probs[to] < 0:
                 break
@@ -223,7 +218,7 @@ def _draw(
             get(store, kept.obs[at], out.final_obs[cuts])
             copy(masks[cuts], kept.masks[at])
         elif kept.ends[at] == CUT:
-            cut = rings.index[at, 0]
+            cut = rings.cuts[at, 0]
             get(store, kept.final_obs[cut % len(kept.final_obs)], out.final_obs[cuts])
             copy(masks[cuts], rings.final_masks[cut % len(rings.final_masks)])
         cuts += out.ends[i] == CUT

@@ -40,10 +40,11 @@ def test_a_resumed_run_equals_an_unbroken_one_and_its_policy_acts(train, algo):
         assert policy.act(policy.observation_space.sample(), sample=sample) in policy.action_space
 
 
-def test_no_other_source_knows_sac():
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_no_other_source_knows_its_name(algo):
     sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
-    naming = [file.name for file in sources if re.search(r"(?i)\bsac\b", file.read_text())]
-    assert naming == ["sac.py"]
+    naming = [file.name for file in sources if re.search(rf"(?i)\b{algo}\b", file.read_text())]
+    assert naming == [f"{algo}.py"]
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,10 @@ from yimpala.policy.network import Blueprint
 from yimpala.policy.parts.base import unscaled
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import Weights
-from yimpala.replay.buffer import Transitions, Versioned
+from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, TERMINATED
 from yimpala.replay.sources import Batch
+from yimpala.replay.transitions import Drawn
 
 ROWS, PARTS = 450, 2
 SPACES = spaces.Box(-9, 9, (3,)), spaces.Box(-1, 1, (PARTS,))
@@ -32,7 +33,7 @@ def update(net, params, averaged, steps):
         weights = Weights(0, params, unscaled(3), 0.5)
         targets = {"critics": averaged[net.spans()["critics"]]}
         learner.restore(replace(learner.state, weights=weights, targets=targets))
-        drawn = Transitions(steps, np.zeros(ROWS, int))
+        drawn = Drawn(steps, np.zeros(ROWS, int), np.ones(ROWS, int))
         learner.update(Batch([Versioned(0, steps)], drawn=drawn, minibatches=1), lambda: False)
     return learner.state.adam[0] * ROWS, learner.state.targets["critics"]
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from yimpala.core.codec import encode
 from yimpala.replay.buffer import ReplayBuffer, Versioned
-from yimpala.replay.columns import CUT, GOES_ON, TERMINATED, Sizes, Steps
-from yimpala.replay.sources import Batch, StretchReplay, TransitionReplay
+from yimpala.replay.columns import GOES_ON, TERMINATED, Sizes
+from yimpala.replay.sources import Batch, StretchReplay
 
 
 def filled(capacity, lengths, units=0):
@@ -32,23 +32,6 @@ def test_it_gives_back_the_newest_trajectories_whole(capacity, lengths):
         assert encode(buffer.between(start, stop).steps) == encode(given[version])
 
 
-@given(st.integers(40, 200), st.lists(st.integers(1, 40), min_size=1, max_size=30))
-def test_a_transition_leads_to_the_next_row_or_to_its_final_observation(capacity, lengths):
-    buffer, given = filled(capacity, lengths)
-    whole, numbers = Steps.join(given), np.arange(sum(lengths))[-capacity:][::-1]
-    found, finals = buffer.transitions(numbers), np.cumsum(whole.ends == CUT) - 1
-    following = [
-        whole.final_obs[finals[n]] if whole.ends[n] == CUT else whole.obs[n + 1]
-        for n in numbers
-        if whole.ends[n] != TERMINATED
-    ]
-    found.steps.check()
-    assert found.steps.final_obs.tolist() == [row.tolist() for row in following]
-    assert (found.steps.obs == whole.obs[numbers]).all()
-    assert (found.steps.rewards == whole.rewards[numbers]).all()
-    assert (found.versions == np.repeat(range(len(lengths)), lengths)[numbers]).all()
-
-
 def test_stretches_make_up_exactly_their_share():
     (buffer, given), rng = filled(250, [100] * 9), np.random.default_rng(0)
     batch = Batch([Versioned(9, naive.random_steps(rng, 130))])
@@ -59,14 +42,6 @@ def test_stretches_make_up_exactly_their_share():
     assert [
         item.version for item in StretchReplay(0.5, 1).draw(buffer, batch, 9, 0, rng).replayed
     ] == [8]
-
-
-def test_transitions_are_drawn_alike_from_the_newest_and_the_staged():
-    (buffer, _), rng = filled(16, [8, 8]), np.random.default_rng(0)
-    buffer.stage((batch := Batch([Versioned(2, naive.random_steps(rng, 8))])).fresh)
-    found = TransitionReplay(1.25, 400, warmup=16).draw(buffer, batch, 2, 16, rng)
-    assert found.minibatches == 10
-    assert np.bincount(found.drawn.versions) == pytest.approx([0, 2000, 2000], abs=100)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
         "learner": {"gradient": 2, "transport": 1, "waiting": 7} | learner,
     }
     run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
-    run |= {"algo": "impala"}
+    run |= {"algo": "impala", "envs_per_actor": 2, "overlap": False, "model": "mlp", "pace": None}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
     return " ".join(forecast.advice(msgspec.convert(run | changes, forecast.Usage), 8))
 
@@ -46,6 +46,19 @@ def test_more_actors_are_advised_only_where_there_is_room():
     full = advice(saturation={"cores": 2}, cores_busy=7.8)
     assert "More actors would not help" in full
     assert "near 2 actors, where the cores run out" in full
+
+
+def test_steps_that_wait_are_told_to_overlap_and_then_to_add_copies():
+    assert "try --overlap --envs-per-actor 16" in advice(cores_busy=0.1)
+    assert "CompiledEnv" in advice()
+    assert "CompiledEnv" not in advice(model="small-cnn")
+    overlapped = {"overlap": True, "envs_per_actor": 30}
+    assert (
+        "try --actors 4 --envs-per-actor 30. In async, speed should level off near 210 copies"
+        in advice(**overlapped)
+    )
+    limited = advice(pace={"waiting": 1, "computing": 0, "limit": "simulator"}, **overlapped)
+    assert "More copies would not help" in limited
 
 
 def test_calls_are_named_where_they_are_the_cost():
