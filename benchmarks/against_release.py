@@ -23,6 +23,10 @@ CASES = {
     "throughput": "CartPole-v1 --preset throughput",
     "throughput-reinforce": "CartPole-v1 --preset throughput --algo reinforce",
     "stock": "CartPole-v1 --no-native",
+    "own": "waiting:Waiting-v0 --env-arg step=0",
+    "own-0.3ms": "waiting:Waiting-v0 --env-arg step=0 --env-arg work=0.0003",
+    "own-3ms": "waiting:Waiting-v0 --env-arg step=0 --env-arg work=0.003",
+    "own-waiting": "waiting:Waiting-v0",
     "lander": "LunarLander-v3 --preset throughput",
     "cheetah": "HalfCheetah-v5 --preset throughput",
     "replay": "CartPole-v1 --replay-share 0.5",
@@ -46,7 +50,8 @@ def installed(commit: str) -> str:
 def speed(case: str, folder: str | None, seconds: float) -> float:
     """Steps a second or, for the first run, whole runs a second from an empty cache."""
     with tempfile.TemporaryDirectory() as scratch:
-        variables = os.environ | ({"PYTHONPATH": folder} if folder else {})
+        paths = filter(None, [folder, str(ROOT / "benchmarks/sides")])
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, "-m", "yimpala", "train", *CASES[case].split(), "--json"]
         if case == "first-run":
             variables["NUMBA_CACHE_DIR"] = scratch

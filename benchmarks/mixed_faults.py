@@ -27,7 +27,7 @@ INSIDE = (
 )
 OUTSIDE = (
     *("none", "none", "SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"),
-    *("pause", "closed pipe", "kill an actor", "cut metrics", "exit in callback"),
+    *("pause", "closed pipe", "kill an actor", "kill any child", "cut metrics", "exit in callback"),
 )
 LIMIT_SECONDS = 90
 PROGRAM = """
@@ -45,6 +45,8 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
     options |= {"seconds": rng.choice([0.001, 0.5, 1.5]), "hang_seconds": 2, "max_restarts": 1}
     options |= {"checkpoint_seconds": rng.choice([0.05, 30]), "out": str(run)}
     options |= {"eval_every": 500, "eval_episodes": 1} if rng.random() < 0.15 else {}
+    overlap = rng.random() < 0.5
+    options |= {"envs_per_actor": 3} if overlap else {}
     # The first copy, which only shows its spaces, is spared in most runs.
     arguments = {"fault": inside, "every": rng.choice([1, 50, 3000]), "seconds": 0.3}
     arguments |= {"log": f"{run}.log", "after": int(rng.random() < 0.8)}
@@ -52,10 +54,16 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
         ("CartPole-v1", {}) if inside == "compiled" else ("troubles:Broken-v0", arguments)
     )
     if outside == "exit in callback":
-        given = options | {"env": env, "env_args": arguments, "leave": True}
+        given = options | {
+            "env": env,
+            "env_args": arguments,
+            "leave": True,
+            "overlap": overlap or None,
+        }
         return [sys.executable, "-c", PROGRAM, json.dumps(given)]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     flags += [f"--env-arg={name}={value}" for name, value in arguments.items()]
+    flags += ["--overlap"] if overlap else []
     return [sys.executable, "-m", "yimpala", "train", env, *flags]
 
 
@@ -86,6 +94,8 @@ def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random)
     elif outside == "kill an actor":
         for actor in actors_among(driver.children())[:1]:
             actor.kill()
+    elif outside == "kill any child" and (leaders := actors_among(driver.children(recursive=True))):
+        rng.choice(leaders).kill()
 
 
 def marked(mark: str) -> list[psutil.Process]:

@@ -32,6 +32,7 @@ _BARE_SECONDS = 3.0
 
 def _timed(request: Request, changes: dict[str, Any]) -> Plan:
     """A plan for measuring speed, which a warm-up without gradient steps would flatter."""
+    changes = {**request.plan({}).fit.changed, **changes}  # a brief run would get other defaults
     plan = request.plan(changes, _BRIEFLY)
     skips = "warmup" in plan.algorithm.options and "warmup" not in request.options
     return request.plan(changes | {"warmup": 0}, _BRIEFLY) if skips else plan

@@ -71,7 +71,7 @@ class Results(msgspec.Struct, kw_only=True):
     variants: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # their configs
     tasks: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # hashes of their code
     folders: dict[str, _Name] = msgspec.field(default_factory=dict)  # in runs/, before the seed
-    paces: dict[str, Pace] = msgspec.field(default_factory=dict)  # by which its runs are sized
+    paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
     scored_by: str = "mean_return"  # the return that scores and curves are of
     target_of: str = "mean_return"  # the one that is held against the target
     comparison: Comparison | None = None

@@ -51,14 +51,17 @@ class _Rings(NamedTuple):
 class TransitionBuffer(ReplayBuffer):
     """Its rings hold the numbers of frames in place of observations."""
 
-    def __init__(self, sizes: Sizes, stacking: Stacking, capacity: int, spare: int = 0) -> None:
+    def __init__(
+        self, sizes: Sizes, stacking: Stacking, capacity: int, spare: int = 0, frames: float = 1.1
+    ) -> None:
+        """It starts with room for so many `frames` a step, and grows if it needs more."""
         super().__init__(
             sizes._replace(inputs=stacking.frames, obs_dtype=np.int64), capacity, spare
         )
         self.sizes, self._stacking, room = sizes, stacking, capacity + spare
         self._window = frame_window(stacking, spare)
         frame = np.zeros((0, stacking.width), sizes.obs_dtype)
-        self._frames = Ring(frame, room + room // 16 + 3 * self._window)
+        self._frames = Ring(frame, int(frames * room) + 3 * self._window)
         self._before, self._after = (Ring(np.zeros(0, np.int64), room) for _ in range(2))
         self._tails = self._staged_tails = np.zeros((0, _FRAMES + stacking.frames), np.int64)
         self._frame_count = self._staged_frame_count = 0

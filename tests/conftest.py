@@ -29,3 +29,10 @@ def cluster(monkeypatch):
     with cluster_rules(monkeypatch) as cluster:
         yield cluster
         assert set(cluster.living) <= cluster.silent, "an instance was not released"
+
+
+@pytest.fixture(autouse=True)
+def untimed(request, monkeypatch):
+    """The toys compute, and timing them would cost each run a process. Commands still do it."""
+    if request.path.name != "test_overlap.py":
+        monkeypatch.setattr("yimpala.trainer.planning.fitting.time_steps", lambda *_: None)

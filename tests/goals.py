@@ -69,6 +69,14 @@ class BatchesOnly(Line):
         return result
 
 
+class Scaling(Line):
+    action_space = spaces.Box(0, 4, (1,))
+
+    def step(self, action):
+        action *= 0.05
+        return super().step(action[0])
+
+
 class Bits(gymnasium.Env):
     observation_space = spaces.Dict(
         {key: spaces.MultiBinary(10) for key in ("achieved_goal", "desired_goal")}

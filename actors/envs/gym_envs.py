@@ -176,8 +176,8 @@ class SeparateEnvs(GymEnvs):
         actions, rewards = to_actions(self._task.action_space, lanes.commands[:n]), lanes.rewards
         masks, logs, goals = self._masks, bool(self.info.asked), self._goals
         lanes.ends.fill(GOES_ON)
-        for lane, action in zip(lanes.live[:n].tolist(), actions, strict=True):
-            env = self._envs[lane]
+        for place, lane in enumerate(lanes.live[:n].tolist()):
+            env, action = self._envs[lane], actions[place]
             obs, reward, terminated, truncated, info = self._checked(env.step(action), 5)
             try:
                 rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
@@ -188,7 +188,8 @@ class SeparateEnvs(GymEnvs):
             if truncated and masks and lanes.final_masks.size:
                 lanes.final_masks[lane] = masks.final(lane, obs, info, self._ask_mask)
             if goals:
-                goals[lane].step(self._vector(obs), obs, action, terminated, truncated, info)
+                row, command = self._vector(obs), lanes.commands[place]
+                goals[lane].step(row, obs, command, terminated, truncated, info)
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
                 self.info.end(lane, info)

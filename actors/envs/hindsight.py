@@ -13,7 +13,6 @@ from gymnasium import spaces
 
 from ...core.errors import InputError
 from ...policy.spaces import action_layout
-from ...policy.spaces.actions import commands_of
 from ...policy.spaces.packing import spans_of
 from ...policy.spaces.reading import parts_of
 from ...replay.columns import CUT, TERMINATED, Sizes, Steps
@@ -89,24 +88,26 @@ class Relabeller:
 
     def forget(self) -> None:
         """A new episode has begun."""
-        self._steps = []
+        self._steps, self._goal = [], None
 
     def step(
-        self, row: Any, obs: Any, action: Any, terminated: bool, truncated: bool, info: Any
+        self, row: Any, obs: Any, command: Any, terminated: bool, truncated: bool, info: Any
     ) -> None:
         """Take in a step, whose observation makes this row."""
         lanes, lane = self._lanes, self._lane
+        if len(self._steps) == LONGEST:
+            self._relabel(lanes.masks[lane])
         achieved, info = copy.deepcopy(obs[ACHIEVED]), copy.deepcopy(info)
         goal, extra = self._goal_and_extra(achieved, obs[DESIRED], info)
         fatal = bool(terminated) and not self._ends(achieved, goal, info)
-        command = commands_of(self._task.action_space, action)[0]
+        command = command.copy()
         rows = lanes.obs[lane].copy(), np.array(row)
         self._steps.append(
             _Step(*rows, command, lanes.masks[lane].copy(), achieved, info, extra, fatal)
         )
-        if terminated or truncated or len(self._steps) == LONGEST:
-            self._made.append(self._relabelled(lanes.final_masks[lane] if truncated else 1))
-            self._steps = []
+        if terminated or truncated:
+            self._relabel(lanes.final_masks[lane] if truncated else 1)
+            self.forget()
 
     def take(self) -> list[Steps]:
         """What it has made since the last call."""
@@ -117,7 +118,7 @@ class Relabeller:
         """The goal that a step was paid by, and what it was paid beside that."""
         paid, before, self._goal = self._lanes.rewards[self._lane], self._goal, copy.deepcopy(shown)
         # A task that moves on to another goal may already show the new one.
-        for goal in (shown, before) if self._steps else (shown,):
+        for goal in (shown,) if before is None else (shown, before):
             computed = self._computed(self._reward, achieved, goal, info)
             if math.isclose(paid, computed, rel_tol=1e-5, abs_tol=1e-5):
                 return goal, 0.0
@@ -129,7 +130,7 @@ class Relabeller:
             )
         return goal, paid - computed
 
-    def _relabelled(self, last_mask: Any) -> Steps:
+    def _relabel(self, last_mask: Any) -> None:
         """Each step with goals that were achieved by it or after it, as stretches of one step."""
         steps, layout = self._steps, self._layout
         own = np.repeat(np.arange(len(steps)), GOALS)
@@ -152,7 +153,8 @@ class Relabeller:
         ]
         made.ends[:], made.places[:, 0] = np.where(ended, TERMINATED, CUT), -1
         made.check_finite()
-        return made
+        self._made.append(made)
+        self._steps = []
 
     def _ends(self, achieved: Any, goal: Any, info: Any) -> bool:
         if self._terminated:

@@ -32,13 +32,14 @@ class Heater(gymnasium.Env):
 
 
 class Waiting(gymnasium.Env):
-    """Another task behind a wait. Its own id has no preset."""
+    """Another task behind a wait, or behind seconds of `work`. Its own id has no preset."""
 
-    def __init__(self, task="CartPole-v1", step=0.01, reset=0.0, uneven=False):
+    def __init__(self, task="CartPole-v1", step=0.01, reset=0.0, uneven=False, work=0.0):
         self.env = Heater() if task == "Heater" else gymnasium.make(task)
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
         self.waits, self.uneven, self.random = (step, reset), uneven, random.Random()
+        self.work = work
 
     def reset(self, *, seed=None, options=None):
         if self.waits[1]:
@@ -48,6 +49,9 @@ class Waiting(gymnasium.Env):
     def step(self, action):
         if wait := self.waits[0]:
             time.sleep(self.random.expovariate(1 / wait) if self.uneven else wait)
+        until = self.work and time.process_time() + self.work
+        while until and time.process_time() < until:
+            pass
         return self.env.step(action)
 
 

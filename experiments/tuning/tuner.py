@@ -42,7 +42,7 @@ class Tuning(msgspec.Struct, kw_only=True):
     config: dict[str, Any]  # that trials start from
     space: dict[str, list[Any]]
     task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
-    paces: dict[str, Pace] = msgspec.field(default_factory=dict)  # by which its runs are sized
+    paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
     cpu: str | None = None
     trials: list[SearchTrial] = msgspec.field(default_factory=list)
     winner: int | None = None  # a trial's number

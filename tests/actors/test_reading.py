@@ -349,7 +349,11 @@ def test_an_environment_that_changes_the_working_folder_moves_nothing(tmp_path, 
     [
         ("troubles:Asserting", {}, "`assert size > 0` in line"),
         (showing(spaces.Discrete(10**6), 0), {}, "If it is a quantity, declare it as a Box"),
-        ("CartPole-v1", {"algo": "dqm"}, "it should be 'impala', 'ppo', 'reinforce' or 'sac'."),
+        (
+            "CartPole-v1",
+            {"algo": "dqm"},
+            "it should be 'dqn', 'impala', 'ppo', 'reinforce' or 'sac'.",
+        ),
         ("CartPole-v1", {"wrappers": "troubles:Scaled([1], 2)"}, "in the wrapper Scaled"),
     ],
 )

@@ -6,7 +6,7 @@ import gymnasium
 import naive
 import numpy as np
 import pytest
-from goals import BatchesOnly, Bits, Line, Table
+from goals import BatchesOnly, Bits, Line, Scaling, Table
 from gymnasium import spaces
 from helpers import assert_adds_up, collect, error_of, metrics
 from msgspec.structs import replace
@@ -122,6 +122,7 @@ def test_only_greedy_episodes_are_reported(train):
     run = train("waiting:Walk", env_args={"wait": 0, "length": 10}, lr=0.01, **options)
     assert metrics(run)[-1]["min_return"] == run.summary["mean_return"] == 20
     assert run.summary["episodes"] >= 290
+    assert resolve(None, {"init": run.path}).config.algo == "dqn"
 
 
 @pytest.mark.parametrize(("env", "overlap"), [(Line, False), (Line, True), (BatchesOnly, False)])
@@ -145,6 +146,13 @@ def test_hindsight_learns_a_sparse_task_and_goes_on_after_a_resume(train):
     run = train(Bits, steps=6000, sample_size=64, **options)
     assert yimpala.resume(run, Bits, steps=12_000, progress=False).summary["algo"] == "dqn"
     assert yimpala.evaluate(run, Bits, episodes=50)["info"]["is_success"] >= 0.8
+
+
+def test_an_action_that_the_environment_changes_is_relabelled_as_it_was_chosen():
+    options = {"actors": 1, "envs_per_actor": 1, "unroll": 21, "hindsight": True}
+    _, _, [trajectory] = collect(Scaling, **options)
+    made = Steps.join(trajectory.relabelled).actions[::4]
+    assert made == pytest.approx(trajectory.steps.actions[: len(made)], abs=1e-6)
 
 
 def test_goals_get_one_hint():

@@ -38,7 +38,7 @@ def assert_all_saved(run, status):
 
 def broken(run, fault, *flags):
     arguments = ("--env-arg", f"fault={fault}", "--env-arg", f"log={run}.log")
-    return ("train", "troubles:Broken-v0", *arguments, "--out", run, *flags)
+    return ("train", "troubles:Broken-v0", *arguments, "--no-overlap", "--out", run, *flags)
 
 
 def test_sighup_saves(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import tomllib
@@ -67,10 +68,10 @@ def test_timing_decides_nothing_under_a_barrier(train):
 )
 def test_a_failed_copy_is_replaced_alone(train, tmp_path, capfd, fault, said):
     def control(run):
-        if run.version == 1:
+        if run.metrics["updates"] == 1:
             run.call_envs("pay", 10)
         if log_of(tmp_path)[-1][:2] == ["made", "1"] and len(log_of(tmp_path)) > 6:
-            seen.append(run.version)
+            seen.append(True)
         if len(seen) > 30:
             run.stop()
 
@@ -127,6 +128,14 @@ def test_a_simulator_is_not_swamped(tmp_path, env, wait, copies, limit):
     plan = resolve(env, {"env_args": {"wait": wait, "folder": str(tmp_path)}})
     assert (plan.environments in copies, plan.fit.pace.limit) == (True, limit)
     assert max(int(words[1]) for words in log_of(tmp_path)) < 8
+
+
+def test_a_default_timeout_of_sockets_changes_nothing():
+    socket.setdefaulttimeout(5)
+    try:
+        assert resolve(waiting.Walk, {"steps": 100, "env_args": {"wait": 0.02}}).config.overlap
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_no_more_copies_are_made_than_were_allowed(tmp_path):

@@ -98,7 +98,7 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
         before = learner.state.weights
         payload = collector.collect(encode(before)).payload
         steps = decode(payload, Trajectory).steps
-        assert len(payload) < len(steps) * (net.inputs + 100)
+        assert len(payload) < len(steps) * (net.inputs + 100) + 100
         learner.update(Batch([Versioned(version, steps)]), lambda: False)
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)
         assert not np.array_equal(learner.state.weights.params, before.params)

@@ -95,8 +95,15 @@ def forecast(costs: Costs, config: Config, load: Load, rate: float) -> Saturatio
     return Saturation(
         costs.actor / costs.learner,
         costs.actor / costs.transport if costs.transport else None,
-        costs.actor * rate * (cores() - load.others) / load.own if local else None,
+        costs.actor * rate * (cores() - _lost(load.others, config.overlap)) / load.own
+        if local
+        else None,
     )
+
+
+def _lost(taken: float, overlap: bool | None) -> float:
+    """Of the cores that other programs have taken. Many processes win a share of those back."""
+    return taken / 2 if overlap else taken
 
 
 def first_limit(saturation: Saturation) -> tuple[str, float]:
@@ -138,7 +145,7 @@ def advice(run: Usage, machine_cores: int) -> list[str]:
     actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
     limit, count = first_limit(run.saturation)
     reached = run.actors >= _NEAR * count
-    free = machine_cores - busy - taken
+    free = machine_cores - busy - _lost(taken, run.overlap)
     spare = free >= (1 - _NEAR) * min(machine_cores, 4)
     if reached and limit == "cores" and not spare:
         # All slow down alike, so the side that waits less still shows where the work is.

@@ -13,15 +13,19 @@ from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config
 from .cores import default_actors, default_threads
 
-# What has been timed, by the task and the most copies that were tried.
-Paces = dict[str, Pace]
+# What has been timed, by the task and the most copies that were tried. None: it failed.
+Paces = dict[str, Pace | None]
 
 _COPIES_PER_CORE, _MOST_COPIES, _COPIES_PER_ACTOR = 32, 128, 64
 # Each copy should get to play a few episodes, of this length unless a time limit says otherwise.
 _EPISODES_EACH, _USUAL_EPISODE = 4, 250
 # A step that computes for this long dwarfs the learner's work on it.
 _COSTLY_SECONDS = 2e-3
-_FEW_STEPS = 50_000
+# A policy that learns fast may settle before it has met a rare reward. So cheap steps, of which the
+# user can have more, must be fewer to count as few.
+_FEW_STEPS, _FEW_CHEAP_STEPS = 50_000, 20_000
+# The seconds that timing waits for a step, in a run that is to take even fewer.
+_LEAST_PATIENCE = 10.0
 # The steps a second that learning from few of them can keep up with.
 _UNHURRIED = 500
 # Whoever sets one of these has said how samples are to be used.
@@ -66,9 +70,9 @@ def fit(config: Config, task: Task, given: Collection[str], paces: Paces, tuned:
     sizes, reasons = _sizes(config, task, pace) if pace else ({}, [])
     if tuned or task.compiled or any(name in given for name in _REUSE):
         return Fit(pace, sizes, (), tuple(reasons))
-    waits = pace.waits if pace else bool(config.overlap)
+    waits = pace.waits if pace else bool(config.overlap and task.is_separate)
     kinds = ["_costly"] if waits or (pace and pace.computing >= _COSTLY_SECONDS) else []
-    if _expected_steps(config, pace, sizes) <= _FEW_STEPS:
+    if _expected_steps(config, pace, sizes) <= (_FEW_STEPS if kinds else _FEW_CHEAP_STEPS):
         kinds += ["_few", "_few_and_waiting"] if waits else ["_few"]
     return Fit(pace, sizes, tuple(kinds), tuple(reasons))
 
@@ -88,8 +92,8 @@ def _pace(config: Config, task: Task, paces: Paces) -> Pace | None:
     most = _most_copies(config, task)
     if (key := f"{task.fingerprint}, {most}") not in paces and config.mode == "async":
         machine = Machine(cores(), min(psutil.virtual_memory().available, memory_bytes()))
-        if pace := time_steps(task, most, machine, config.hang_seconds):
-            paces[key] = pace
+        patience = min(config.hang_seconds, max(config.seconds or math.inf, _LEAST_PATIENCE))
+        paces[key] = time_steps(task, most, machine, patience)
     return paces.get(key)
 
 
@@ -126,7 +130,7 @@ def _sizes(config: Config, task: Task, pace: Pace) -> tuple[dict[str, Any], list
     run = f"{actors * envs} copies run at once" if actors * envs > 1 else "one copy runs"
     why = _LIMITS.get(pace.limit)
     if not why and copies < min(_COPIES_PER_CORE * cores(), _MOST_COPIES):
-        why = "more would each play too few episodes"
+        why = "more might each get too few of its steps to end an episode"
     return sizes, [f"{cost}, so {run}" + (f"; {why}" if why else "")]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 
 from ...actors.collector import RolloutSpec
-from ...actors.envs.hindsight import GOALS
+from ...actors.envs.hindsight import GOALS, LONGEST
+from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...learner.algorithm import algorithm_of
 from ...learner.update.shards import shard_count
@@ -68,7 +69,14 @@ def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tu
     batch = schedule.batch_size + schedule.actors * rollouts.envs * rollouts.room
     # A run that stops at its steps, after one more batch, needs no room for more.
     most = (config.steps + batch) * (1 + GOALS * config.hindsight) if config.steps else math.inf
-    return int(min(config.replay_size, most)), batch
+    lanes, longest = schedule.actors * rollouts.envs, min(config.episode_cap or LONGEST, LONGEST)
+    relabelled = GOALS * (batch + lanes * longest) if config.hindsight else 0
+    return int(min(config.replay_size, most)), batch + relabelled
+
+
+def frames_each(task: Task) -> float:
+    """Of a step. An episode has one more than steps, and a relabelled step has two of its own."""
+    return 2 if task.hindsight else 1 + max(1 / (task.time_limit or 16), 1 / 16)
 
 
 def stacking_of(rollouts: RolloutSpec) -> Stacking:
@@ -83,9 +91,7 @@ def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, ste
     if not rollouts.linked:
         return (kept + spare) * (step + INDEX_BYTES + step * min(2 / rollouts.unroll, 1))
     stacking, size = stacking_of(rollouts), np.dtype(rollouts.sizes.obs_dtype).itemsize
-    # An episode has one frame more than steps, and a relabelled step has two of its own.
-    each = 2 if config.hindsight else 1 + max(1 / (rollouts.task.time_limit or 16), 1 / 16)
-    frames = each * (kept + spare) + 3 * frame_window(stacking, spare)
+    frames = frames_each(rollouts.task) * (kept + spare) + 3 * frame_window(stacking, spare)
     rest = step - stacking.inputs * size + 16 * stacking.frames + INDEX_BYTES + LINK_BYTES
     return float(frames * stacking.width * size + (kept + spare) * rest)
 

@@ -113,7 +113,9 @@ class Plan:
         config, task = self.config, self.task
         changers = " and ".join(task.reward_wrappers)
         return (
-            f"Training {task.factory.name} ({self.stepped}) with {config.algo}, {config.mode}, "
+            f"Training {task.factory.name} ({self.stepped}) with {config.algo}"
+            + (" and hindsight" if config.hindsight else "")
+            + f", {config.mode}, "
             f"{self.schedule.actors} x {self.rollouts.envs} environments"
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")

@@ -187,7 +187,7 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     network = RunFolder(run).policy().network
     if network.head.masked:
         names += ("action_mask",)
-    if network.critics:  # other algorithms have another head, and critics are in those units
+    if algorithm_named(source.algo).targets:  # others have another head, and values in other units
         names += ("algo", "normalize_rewards")
     return {name: getattr(source, name) for name in names}
 

@@ -26,7 +26,7 @@ from ..display import Display
 from ..engines.base import Engine
 from ..options.files import to_toml
 from ..planning.cores import default_threads
-from ..planning.memory import replay_room, stacking_of
+from ..planning.memory import frames_each, replay_room, stacking_of
 from ..planning.plan import Plan
 from ..playing.periodic_evaluation import PeriodicEvaluator
 from ..progress.counters import Counters
@@ -205,7 +205,9 @@ class Run:
         self._tracker, store = Tracker(plan, learner, counters), None
         room = replay_room(config, plan.rollouts, plan.schedule)
         if sizes.linked:
-            self._buffer = TransitionBuffer(sizes, stacking_of(plan.rollouts), *room)
+            self._buffer = TransitionBuffer(
+                sizes, stacking_of(plan.rollouts), *room, frames_each(task)
+            )
             store = ReplayStore(self._folder, self._buffer)
             store.load(checkpoint.replay if checkpoint else (), self._display.notice)
         elif plan.algorithm.replay():

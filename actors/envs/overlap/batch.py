@@ -88,8 +88,9 @@ class OverlappedEnvs(Envs):
             self._act(agent, list(idle)[:wanted])
             self._receive()
         self._keep_open_rows(agent)
-        episodes = rollout.episodes[: rollout.counts[EPISODES]]
-        episodes[:] = episodes[np.lexsort(episodes.T)]  # their order would depend on timing
+        if self._rules.even:
+            episodes = rollout.episodes[: rollout.counts[EPISODES]]
+            episodes[:] = episodes[np.lexsort(episodes.T)]  # their order would depend on timing
         spent = time.perf_counter_ns() - began
         rollout.counts[ENVIRONMENT_NS], self._proven = spent - rollout.counts[INFERENCE_NS], True
 

@@ -76,7 +76,8 @@ class _Trial:
         self._format = MaskFormat(*task.spaces) if task.masked else None
         inputs, flags = observation_size(task.observation_space), self._layout.flags * task.masked
         self._sizes = Sizes(inputs, len(self._layout.centre), np.float32, flags)
-        self._row_type, self._workers = row_type(self._sizes, task.figures), Workers(hang_seconds)
+        self._row_type = row_type(self._sizes, task.figures)
+        self._workers = Workers(hang_seconds, quiet=True)  # the run will say it all again
         self._latest: dict[int, Reply] = {}  # of each copy that works
         self._failed: set[int] = set()
         self._count = 0
@@ -127,7 +128,8 @@ class _Trial:
         """Go on up to `most`, unless the simulator sets a limit. Returns that, if it does."""
         alone = _mean_within(waits)[1]
         while self._count < most:
-            self._grow(min(self._count * (4 if slow else 2), most), patience)
+            if not self._grow(min(self._count * (4 if slow else 2), most), patience):
+                return max(min(self._failed), 1), "failure"  # the run numbers its copies from 0
             waits = [step.waited for step in self._round(patience)]
             if len(self._latest) < self._count:
                 return max(len(self._latest), 1), "failure"

@@ -56,17 +56,22 @@ class _Worker:
     owed: int = 1  # requests that it has yet to finish, its start among them
     replies: int = 0
     failure: Failure | None = None  # once it is on its way out
+    queued: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+
+    def write(self, request: tuple[Any, ...]) -> None:
+        with suppress(OSError):  # its death will be reported
+            self.link.send_bytes(pickle.dumps(request))
 
 
 class Workers:
     """At most one for each lane. One that fails is reported once all that it started is gone."""
 
-    def __init__(self, hang_seconds: float) -> None:
+    def __init__(self, hang_seconds: float, quiet: bool = False) -> None:
         self._hang_seconds, self._notify = hang_seconds, functools.cache(warn)
         self._workers: dict[int, _Worker] = {}  # by their numbers, which are never used again
         self._of_lane: dict[int, _Worker] = {}
         self._numbers, self._watched = itertools.count(), 0.0
-        self._control, theirs = socket.socketpair()
+        self._control, theirs = _pair()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._control, selectors.EVENT_READ)
         paths, words = ([str(x) for x in listed] for listed in (sys.path, sys.argv))
@@ -75,6 +80,8 @@ class Workers:
             self.template = subprocess.Popen(
                 [sys.executable, "-c", _TEMPLATE, json.dumps(given)],
                 stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if quiet else None,
+                stderr=subprocess.DEVNULL if quiet else None,
                 env=os.environ | ONE_THREAD,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
@@ -83,29 +90,27 @@ class Workers:
     def start(self, lane: int, job: Job) -> None:
         """Begin to make a lane's environment."""
         try:
-            (link, their_link), (lifeline, their_lifeline) = (
-                socket.socketpair(),
-                socket.socketpair(),
-            )
+            (link, their_link), (lifeline, their_lifeline) = _pair(), _pair()
             with their_link, their_lifeline:
                 number, theirs = next(self._numbers), (their_link, their_lifeline)
                 socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
         except OSError as error:
             raise RunError(f"Cannot start the process of an environment: {error}.") from None
-        link.setblocking(True)  # whatever default the user's code has set
         watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
         new = _Worker(lane, Connection(link.detach()), lifeline, watchdog)
         self._workers[number] = self._of_lane[lane] = new
         self._selector.register(new.link, selectors.EVENT_READ, new)
-        with suppress(OSError):  # its death will be reported
-            new.link.send((job.first, cloudpickle.dumps(job)))
+        new.write((job.first, cloudpickle.dumps(job)))
 
     def send(self, lane: int, *request: Any) -> None:
         """Requests are answered in their order."""
         chosen = self._of_lane[lane]
         chosen.owed += 1
-        with suppress(OSError):
-            chosen.link.send_bytes(pickle.dumps(request))
+        # A busy worker gets it later, or both might wait to write a long message.
+        if chosen.owed > 1 and request[0] != CLOSE:
+            chosen.queued.append(request)
+        else:
+            chosen.write(request)
 
     def is_idle(self, lane: int) -> bool:
         """Whether it has answered all that it was asked."""
@@ -160,7 +165,10 @@ class Workers:
         elif kind == IMPORTED and not sender.failure:
             sender.watchdog = Watchdog(self._hang_seconds, self._notify)
         elif not sender.failure:
-            sender.owed -= kind != STEPPED
+            if kind != STEPPED:
+                sender.owed -= 1
+                if sender.queued:
+                    sender.write(sender.queued.pop(0))
             return Reply(kind, *rest)
         return None
 
@@ -168,8 +176,8 @@ class Workers:
         leaving.failure, leaving.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
 
     def _hangs(self, each: _Worker) -> bool:
-        awaited = "an environment" if each.owed or each.failure else None
-        return each.watchdog.too_long(each.replies, awaited)
+        awaited = "a step or a reset" if each.replies > 1 else "an environment to start"
+        return each.watchdog.too_long(each.replies, awaited if each.owed or each.failure else None)
 
     def _bury(self) -> Iterator[tuple[int, Reply | Failure]]:
         """Take the template's note of a worker's end, after the worker's last words."""
@@ -194,3 +202,11 @@ class Workers:
         lifelines.cut([gone.lifeline], STEP_SECONDS)
         gone.failure = gone.failure or Failure(cause)
         return gone.lane, gone.failure
+
+
+def _pair() -> tuple[socket.socket, socket.socket]:
+    """Both ends block, whatever default timeout the user's code has set."""
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(True)
+    return ends
