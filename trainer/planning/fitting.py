@@ -23,7 +23,7 @@ _EPISODES_EACH, _USUAL_EPISODE = 4, 250
 _COSTLY_SECONDS = 2e-3
 # A policy that learns fast may settle before it has met a rare reward. So cheap steps, of which the
 # user can have more, must be fewer to count as few.
-_FEW_STEPS, _FEW_CHEAP_STEPS = 50_000, 20_000
+_FEW_STEPS, _FEW_CHEAP_STEPS = 50_000, 10_000
 # The seconds that timing waits for a step, in a run that is to take even fewer.
 _LEAST_PATIENCE = 10.0
 # The steps a second that learning from few of them can keep up with.
