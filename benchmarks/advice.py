@@ -15,7 +15,7 @@ from yimpala.trainer.storage.folder import RunFolder
 
 WAITS = "waiting:Waiting-v0"
 COMPUTES = f"{WAITS} --env-arg step=0 --env-arg work=0.001"
-DELAYED = "CartPole-v1 --step-delay 0.005 --actors 1 --envs-per-actor 8"
+DELAYED = "CartPole-v1 --step-delay 0.005 --actors 1 --envs-per-actor 8 --batch-size 256"
 GRADIENTS = "CartPole-v1 --hidden 256,256 --epochs 4"
 # A command, what it must be told, and the flags that follow that. None: those that it is told.
 CASES = [
@@ -55,7 +55,7 @@ def run(flags: str, seconds: float) -> tuple[float, str]:
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=2.0, show_default=True)
+@click.option("--seconds", default=4.0, show_default=True)
 def main(seconds: float) -> None:
     print_machine()
     print_heading("Run", "It was told", "Then", "Speed, times")

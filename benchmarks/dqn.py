@@ -93,7 +93,7 @@ def hindsight(envs: tuple[str, ...], seeds: int) -> None:
 
 
 @main.command()
-@click.option("--pairs", default=5, show_default=True)
+@click.option("--pairs", default=3, show_default=True)
 def speed(pairs: int) -> None:
     """Steps a second on Gymnasium's own CartPole, at the peers' default sizes and at ours."""
     print_heading("Network, rows, ratio", "Steps/s", "Stable-Baselines3", "Lead", "SBX", "Lead")
@@ -105,7 +105,7 @@ def speed(pairs: int) -> None:
             run = summary_of("CartPole-v1", algo="dqn", native=False, seconds=3, **sizes)
             ours.append(run["steps_per_second"])
             for side, rates in theirs.items():
-                given = json.dumps(job | {"side": side, "threads": 1})
+                given = json.dumps(job | {"side": side})
                 rates.append(printed(python_of(side), SIDES / "dqn_rate.py", given)["rate"])
         cells = [Figure(ours)]
         for rates in theirs.values():

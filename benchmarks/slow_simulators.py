@@ -115,6 +115,7 @@ def modes(seeds: int) -> None:
         for seed in range(seeds):
             for mode in list(runs)[:: (-1) ** seed]:
                 given = dict(plans[mode].config) | {"seed": seed, "target_return": score}
+                del given["episode_cap"]  # which would be warned of
                 runs[mode].append(summary_of(given.pop("env"), **given))
         base = statistics.median(run["seconds_to_target"] or float("inf") for run in runs["sync"])
         for mode, found in runs.items():

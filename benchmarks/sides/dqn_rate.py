@@ -6,11 +6,8 @@ import sys
 import time
 
 job = json.loads(sys.argv[1])
-if job["side"] == "sb3":
-    importlib.import_module("torch").set_num_threads(job["threads"])
-    library, network = "stable_baselines3", {"net_arch": [job["units"]] * 2}
-else:
-    library, network = "sbx", {"n_units": job["units"]}
+library = {"sb3": "stable_baselines3", "sbx": "sbx"}[job["side"]]
+importlib.import_module("torch").set_num_threads(1)  # which is faster at these sizes
 # Many gradient steps to a call is the fastest setting of both.
 model = importlib.import_module(library).DQN(
     "MlpPolicy",
@@ -18,7 +15,7 @@ model = importlib.import_module(library).DQN(
     batch_size=job["rows"],
     train_freq=256,
     gradient_steps=int(256 * job["ratio"]),
-    policy_kwargs=network,
+    policy_kwargs={"net_arch": [job["units"]] * 2},
 )
 model.learn(1024)
 began = time.perf_counter()

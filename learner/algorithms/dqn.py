@@ -134,7 +134,8 @@ class Dqn(OffPolicy):
     defaults: ClassVar = {
         **OffPolicy.defaults,
         "hidden": (128, 128),
-        "batch_size": 256,
+        "batch_size": 512,
+        "unroll": 128,
         "sample_size": 128,
         "replay_ratio": 0.5,
         "lr_schedule": "linear",

@@ -99,7 +99,8 @@ class Run:
                 self._ask_to_stop()
             try:
                 with contextlib.suppress(Interrupted):
-                    self._train(launched)
+                    if not self._stop_asked:  # or simulators would be started for nothing
+                        self._train(launched)
             except BaseException as error:  # a callback may also exit, or be interrupted
                 self._tracker.diverged = isinstance(error, DivergedError)
                 if isinstance(error, EnvCallError):  # or a resume would fail on it, or on its like
