@@ -1,4 +1,4 @@
-"""Default options on environments that really wait. It needs the mujoco extra."""
+"""Default options on environments that really wait. It needs the box2d and mujoco extras."""
 
 import json
 import os
@@ -28,7 +28,7 @@ sys.path.append(str(SIDES))
 os.environ["PYTHONPATH"] = str(SIDES)
 ENV = "waiting:Waiting-v0"
 UNEVEN = {"uneven": True, "reset": 1.0}
-# Each task's steps, and the peer's algorithm beside PPO. The first three were tuned on.
+# Each task's steps, and the peer's algorithm beside PPO. The first four were tuned on.
 FEW = {
     "CartPole-v1": (10_000, "DQN"),
     "Acrobot-v1": (20_000, "DQN"),
@@ -36,6 +36,7 @@ FEW = {
     "Heater": (5_000, "DQN"),
     "InvertedPendulum-v5": (5_000, "SAC"),
     "Reacher-v5": (10_000, "SAC"),
+    "LunarLander-v3": (20_000, "DQN"),
 }
 SCORES = {"Heater": -50, "Acrobot-v1": -200}
 

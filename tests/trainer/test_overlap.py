@@ -173,7 +173,7 @@ def timings(monkeypatch):
     [
         (waiting.Walk, {}, {"actors": 1, "envs_per_actor": 64, "unroll": 8, "batch_size": 1024}),
         (waiting.Walk, {"actors": 16}, {"envs_per_actor": 4, "overlap": True}),
-        (waiting.Walk, {"steps": 8000}, {"envs_per_actor": 8, "unroll": 16, "lr_horizon": 8000}),
+        (waiting.Walk, {"steps": 8000}, {"envs_per_actor": 8, "unroll": 8, "lr_horizon": 8000}),
         (waiting.Walk, {"steps": 8000, "epochs": 2}, {"replay_share": 0, "batch_size": 1024}),
         (waiting.Walk, {"mode": "sync"}, {"overlap": False, "replay_share": 0}),
         (waiting.Walk, {"overlap": False}, {"overlap": False, "replay_share": 0}),
