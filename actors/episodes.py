@@ -24,10 +24,10 @@ from ..policy.stored import StoredPolicy
 from ..replay.columns import CUT, GOES_ON, sizes_of
 from ..replay.trajectory import Episode
 from .envs.faults import api_checked
-from .envs.masks import MaskReader, ask_mask
+from .envs.reading.masks import MaskReader, ask_mask
+from .envs.reading.task_returns import TASK_RETURN
 from .envs.starting import gym_envs
 from .envs.task import Task
-from .envs.task_returns import TASK_RETURN
 from .lanes import SKIPPED, Lanes
 
 # An environment may never end an episode. This is two years of minutes.

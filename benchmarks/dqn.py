@@ -24,13 +24,13 @@ ZOO = {
 }
 # Each task's algorithm, steps, entry of `info` and further flags.
 GOALS = {
-    "bits:Bits": ("dqn", 150_000, "is_success", ()),
+    "bits:Bits": ("dqn", 200_000, "is_success", ()),
     "gymnasium_robotics:FetchReach-v4": ("sac", 10_000, "is_success", ()),
     "gymnasium_robotics:PointMaze_UMaze-v3": (
         "sac",
         50_000,
         "success",
-        ("--env-arg=continuing_task=False",),
+        ("--env-arg=continuing_task=False", "--gamma=0.98"),
     ),
 }
 

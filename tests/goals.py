@@ -78,14 +78,16 @@ class Scaling(Line):
 
 
 class Bits(gymnasium.Env):
-    observation_space = spaces.Dict(
-        {key: spaces.MultiBinary(10) for key in ("achieved_goal", "desired_goal")}
-    )
-    action_space = spaces.Discrete(10)
+    def __init__(self, bits=10):
+        keys, self.bits = ("achieved_goal", "desired_goal"), bits
+        self.observation_space = spaces.Dict({key: spaces.MultiBinary(bits) for key in keys})
+        self.action_space = spaces.Discrete(bits)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.obs = {key: self.np_random.integers(2, size=10) for key in self.observation_space}
+        self.obs = {
+            key: self.np_random.integers(2, size=self.bits) for key in self.observation_space
+        }
         self.steps = 0
         return self.obs, {}
 

@@ -94,3 +94,9 @@ class Computing(Walk):
 
 class Dial(Walk):
     action_space = spaces.Box(-1, 1, ())
+
+
+class Delayed(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(0.01)
+        return super().step(action)

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from ...core.arrays import Doubles, Flags
 from ...core.errors import InputError
 from ...policy.spaces.reading import parts_of
-from .info import of_lane
+from .reading.info import of_lane
 
 # Gymnasium's name for an episode's last observation, and the one before version 1.
 _FINAL = ("final_obs", "final_observation")

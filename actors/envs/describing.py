@@ -30,8 +30,8 @@ from .compiled.env import CompiledEnv, functions, gives_masks
 from .compiled.equivalents import compiled_equivalent
 from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
+from .reading.task_returns import hides_rewards
 from .task import GYMNASIUM, OLD_API, Task
-from .task_returns import hides_rewards
 
 _REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,

@@ -22,12 +22,12 @@ from ...replay.columns import CUT, GOES_ON, TERMINATED, Steps
 from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .base import Envs
 from .faults import bad_reward, close_all
-from .hindsight import Relabeller
-from .info import InfoLog
-from .masks import METHOD, MaskReader, ask_mask, unused_mask
-from .taps import copy_what_is_kept, watch_precision
+from .reading.hindsight import Relabeller
+from .reading.info import InfoLog
+from .reading.masks import METHOD, MaskReader, ask_mask, unused_mask
+from .reading.taps import copy_what_is_kept, watch_precision
+from .reading.task_returns import TaskReturns
 from .task import OLD_API, Task
-from .task_returns import TaskReturns
 
 if TYPE_CHECKING:
     from ..agents import Agent

@@ -16,8 +16,8 @@ from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
 from ...policy.spaces.reading import check_order
 from .factory import EnvFactory
-from .info import SUCCESS, InfoKey
-from .task_returns import TASK_COLUMNS
+from .reading.info import SUCCESS, InfoKey
+from .reading.task_returns import TASK_COLUMNS
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
     from .compiled.env import CompiledEnv

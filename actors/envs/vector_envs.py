@@ -20,8 +20,8 @@ from .autoresets import Autoresets
 from .factory import layers
 from .faults import bad_reward
 from .gym_envs import GymEnvs
-from .info import SUCCESS, final_of_lane, of_lane
-from .masks import INFO, METHOD, OBSERVATION
+from .reading.info import SUCCESS, final_of_lane, of_lane
+from .reading.masks import INFO, METHOD, OBSERVATION
 
 if TYPE_CHECKING:
     from ..agents import Agent

@@ -155,6 +155,14 @@ def test_an_action_that_the_environment_changes_is_relabelled_as_it_was_chosen()
     assert made == pytest.approx(trajectory.steps.actions[: len(made)], abs=1e-6)
 
 
+def test_goals_end_relabelled_episodes_once_they_have_ended_a_real_one():
+    options = {"actors": 1, "envs_per_actor": 1, "unroll": 200, "hindsight": True}
+    _, _, trajectories = collect(Bits, 2, env_args={"bits": 3}, **options)
+    made = Steps.join(trajectories[1].relabelled)
+    assert ((made.ends == TERMINATED) == (made.rewards == 0)).all()
+    assert 0 < made.rewards.sum() + len(made) < len(made)
+
+
 def test_goals_get_one_hint():
     [hint] = resolve(Bits, {"overlap": False}).warnings
     assert "--hindsight" in hint

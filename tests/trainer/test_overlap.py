@@ -180,6 +180,9 @@ def timings(monkeypatch):
         (waiting.Dial, {"steps": 8000}, {"algo": "sac", "envs_per_actor": 8}),
         (waiting.Dial, {"steps": 8000, "log_std": -1}, {"algo": "impala"}),
         (waiting.Dial, {"steps": 8000, "recurrent": 8}, {"algo": "impala"}),
+        ("Pendulum-v1", {"steps": 8000, "wrappers": "waiting:Delayed"}, {"algo": "sac"}),
+        ("CartPole-v1", {"steps": 8000, "wrappers": "waiting:Delayed"}, {"batch_size": 256}),
+        ("CartPole-v1", {"wrappers": "waiting:Delayed"}, {"batch_size": 6656, "overlap": True}),
         (waiting.Dial, {"seconds": 5}, {"algo": "impala"}),
     ],
 )

@@ -10,7 +10,7 @@ import tomli_w
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from ...actors.delay import DelayKind
-from ...actors.envs.info import InfoKey
+from ...actors.envs.reading.info import InfoKey
 from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole
 from ...learner.settings import COMMON, LEARNING, NETWORK, SIZES, STALENESS, Settings
 from ...policy.model_classes import CNNS, MLPS

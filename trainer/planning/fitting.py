@@ -49,13 +49,14 @@ class Fit(NamedTuple):
     # The options that those files have changed, for a search to start from.
     changed: Mapping[str, Any] = {}
 
-    def having_changed(self, usual: Config, config: Config) -> "Fit":
+    def having_changed(self, usual: Config, config: Config, had_preset: bool) -> "Fit":
         """With what its `kinds` have made of the usual config."""
         changed = {name: value for name, value in config if value != getattr(usual, name)}
+        changed = {"preset": "none", **changed} if had_preset else changed
         if not changed:
             return self
         cause = "Steps are few" if "_few" in self.kinds else "Steps are costly"
-        named = ["algo"] if "algo" in changed else changed
+        named = [name for name in ("preset", "algo") if name in changed] or changed
         flags = " ".join(f"--{n.replace('_', '-')} {_typed(changed[n])}" for n in named)
         reason = f"{cause}, so it learns more from each: {flags}"
         return self._replace(changed=changed, reasons=(*self.reasons, reason))
@@ -64,16 +65,26 @@ class Fit(NamedTuple):
 NO_FIT = Fit()
 
 
-def fit(config: Config, task: Task, given: Collection[str], paces: Paces, tuned: bool) -> Fit:
-    """For a config that has the usual defaults, or a `tuned` preset. It may add to `paces`."""
+def fit(
+    config: Config,
+    task: Task,
+    given: Collection[str],
+    paces: Paces,
+    *,
+    settled: bool,
+    has_preset: bool,
+) -> Fit:
+    """For a config with the usual defaults, unless they are `settled`. It may add to `paces`."""
     pace = _pace(config, task, paces)
     sizes, reasons = _sizes(config, task, pace) if pace else ({}, [])
-    if tuned or task.compiled or any(name in given for name in _REUSE):
+    if settled or task.compiled or any(name in given for name in _REUSE):
         return Fit(pace, sizes, (), tuple(reasons))
     waits = pace.waits if pace else bool(config.overlap and task.is_separate)
     kinds = ["_costly"] if waits or (pace and pace.computing >= _COSTLY_SECONDS) else []
     if _expected_steps(config, pace, sizes) <= (_FEW_STEPS if kinds else _FEW_CHEAP_STEPS):
         kinds += ["_few", "_few_and_waiting"] if waits else ["_few"]
+    if has_preset and "_few_and_waiting" not in kinds:  # it was tuned for many cheap steps
+        kinds = []
     return Fit(pace, sizes, tuple(kinds), tuple(reasons))
 
 

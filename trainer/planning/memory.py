@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 
 from ...actors.collector import RolloutSpec
-from ...actors.envs.hindsight import GOALS, LONGEST
+from ...actors.envs.reading.hindsight import GOALS, LONGEST
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...learner.algorithm import algorithm_of

@@ -9,8 +9,8 @@ from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
 from ...actors.envs.describing import describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
-from ...actors.envs.hindsight import check_goals
 from ...actors.envs.overlap.batch import Overlap
+from ...actors.envs.reading.hindsight import check_goals
 from ...actors.envs.task import Task
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of

@@ -118,10 +118,8 @@ def _with_defaults(
     first: Config, task: Task, given: Mapping[str, Any], preset: str | None, paces: Paces
 ) -> tuple[Config, dict[str, Any], Fit]:
     """The config, the defaults beneath it, and what its pace and its budget have decided."""
-    compiled, shown = (
-        task.compiled is not None,
-        first.model_copy(update={"images": given["images"]}),
-    )
+    compiled = task.compiled is not None
+    shown = first.model_copy(update={"images": given["images"]})
     kinds = preset_kinds(shown, *task.spaces, cheap=not task.is_separate)
     layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
 
@@ -143,13 +141,14 @@ def _with_defaults(
     goals = ["_hindsight"] if first.hindsight else []
     algo = best_algorithm(goals, first.algo if "algo" in given else None)
     config, tuned, longest = layered(algo, goals)
-    settled = layers.are_tuned(config.algo) or config.uses_torch or first.hindsight
-    fitted = fit(config, task, given, paces, settled)
+    has_preset = layers.has_preset(config.algo)
+    settled = bool((has_preset and preset) or config.uses_torch or config.recurrent or goals)
+    fitted = fit(config, task, given, paces, settled=settled, has_preset=has_preset)
     if fitted.kinds:
-        usual = config
+        usual, layers = config, layers._replace(preset="none")
         algo = best_algorithm(fitted.kinds, algo) if may_switch(config, given) else algo
         config, tuned, longest = layered(algo, fitted.kinds)
-        fitted = fitted.having_changed(usual, config)
+        fitted = fitted.having_changed(usual, config, has_preset)
     config = config.model_copy(
         update={n: x for n, x in fitted.sizes.items() if getattr(config, n) is None}
     )

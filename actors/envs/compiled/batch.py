@@ -21,8 +21,8 @@ from ...agents import Agent, act
 from ...lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from ...rollout import Rollout, record
 from ..base import Envs
-from ..info import missing
-from ..masks import unused_mask
+from ..reading.info import missing
+from ..reading.masks import unused_mask
 from ..task import Task
 from .env import (
     ADVANCE,

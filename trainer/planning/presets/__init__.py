@@ -40,17 +40,13 @@ class Layers(NamedTuple):
     compiled: bool = False
     recurrent: bool = False
 
-    def are_tuned(self, algo: str) -> bool:
-        """Whether a preset, or that for memory, has settled how this algorithm uses its samples."""
-        return self._has_own(algo) or self.recurrent
-
     def options(self, algo: str | None, more: Sequence[str] = ()) -> tuple[dict[str, Any], int]:
         """The defaults for the algorithm, with `more` kinds, and the `longest_unroll`."""
         from ....learner.algorithm import algorithm_named  # late, for a quick --help
 
         own = _own(self.preset, self.env_id)
         algo = algo or own.get("algo", "impala")
-        kinds = (kind for kind in self.kinds if not (self._has_own(algo) and kind in _UNTUNED))
+        kinds = (kind for kind in self.kinds if not (self.has_preset(algo) and kind in _UNTUNED))
         tables, defaults = list(map(_read, kinds)), dict(algorithm_named(algo).defaults)
         for table in tables:  # only what a kind says of this very algorithm goes over its own
             defaults |= {key: x for key, x in table.get(algo, {}).items() if key in defaults}
@@ -66,7 +62,8 @@ class Layers(NamedTuple):
         options = {key: x for key, x in options.items() if key not in (*_SHAPING, "algos")}
         return options | {"algo": algo}, longest
 
-    def _has_own(self, algo: str) -> bool:
+    def has_preset(self, algo: str) -> bool:
+        """Whether one has been tuned for this algorithm."""
         own = _own(self.preset, self.env_id)
         return any(key == algo or not isinstance(value, dict) for key, value in own.items())
 

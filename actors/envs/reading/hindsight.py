@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ...core.errors import InputError
-from ...policy.spaces import action_layout
-from ...policy.spaces.packing import spans_of
-from ...policy.spaces.reading import parts_of
-from ...replay.columns import CUT, TERMINATED, Sizes, Steps
-from ..lanes import Lanes
+from ....core.errors import InputError
+from ....policy.spaces import action_layout
+from ....policy.spaces.packing import spans_of
+from ....policy.spaces.reading import parts_of
+from ....replay.columns import CUT, TERMINATED, Sizes, Steps
+from ...lanes import Lanes
+from ..task import ACHIEVED, DESIRED, Task
 from .info import number
-from .task import ACHIEVED, DESIRED, Task
 
 # Relabelled steps for each real one.
 GOALS = 4
@@ -85,6 +85,8 @@ class Relabeller:
         self._steps: list[_Step] = []
         self._made: list[Steps] = []
         self._goal: Any = None
+        # Without `compute_terminated`: whether each real goal that was reached ended its episode.
+        self._goals_end: bool | None = None
 
     def forget(self) -> None:
         """A new episode has begun."""
@@ -99,6 +101,8 @@ class Relabeller:
             self._relabel(lanes.masks[lane])
         achieved, info = copy.deepcopy(obs[ACHIEVED]), copy.deepcopy(info)
         goal, extra = self._goal_and_extra(achieved, obs[DESIRED], info)
+        if not self._terminated and self._reaches(achieved, goal, info):
+            self._goals_end = bool(terminated) and self._goals_end is not False
         fatal = bool(terminated) and not self._ends(achieved, goal, info)
         command = command.copy()
         rows = lanes.obs[lane].copy(), np.array(row)
@@ -162,7 +166,12 @@ class Relabeller:
                 return bool(self._computed(self._terminated, achieved, goal, info))
             except NotImplementedError:  # as `GoalEnv`'s own does
                 self._terminated = None
-        return False
+        return bool(self._goals_end) and self._reaches(achieved, goal, info)
+
+    def _reaches(self, achieved: Any, goal: Any, info: Any) -> bool:
+        """Whether a goal pays as the very one that was achieved does."""
+        own, other = (self._computed(self._reward, achieved, x, info) for x in (achieved, goal))
+        return own == other
 
     def _computed(self, method: Any, achieved: Any, goal: Any, info: Any) -> float:
         """One written for Stable-Baselines3 may take only batches."""

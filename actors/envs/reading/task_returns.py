@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from ...core.arrays import Doubles
-from .factory import is_vector
+from ....core.arrays import Doubles
+from ..factory import is_vector
 from .info import number
 from .taps import intercept
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Doubles
-from ...core.errors import InputError, suggestion
+from ....core.arrays import Doubles
+from ....core.errors import InputError, suggestion
 
 SUCCESS = "is_success"
 # A key that so many steps have lacked is probably misspelt.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Bytes
-from ...core.errors import InputError
-from ...policy.spaces import Spaces
-from ...policy.spaces.masks import KEY, MaskFormat
+from ....core.arrays import Bytes
+from ....core.errors import InputError
+from ....policy.spaces import Spaces
+from ....policy.spaces.masks import KEY, MaskFormat
 
 OBSERVATION, INFO, METHOD = f"its observation's {KEY!r}", f"its info's {KEY!r}", "action_masks()"
 

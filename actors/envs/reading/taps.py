@@ -8,10 +8,10 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
-from ...core.errors import InputError
-from ...policy.spaces import LARGE, Space
-from ...policy.spaces.reading import copier, parts_of
-from .factory import is_stock, layers
+from ....core.errors import InputError
+from ....policy.spaces import LARGE, Space
+from ....policy.spaces.reading import copier, parts_of
+from ..factory import is_stock, layers
 
 _WATCHED_STEPS = 256
 

@@ -1,0 +1,1 @@
+"""What is read from an environment beside its steps: masks, figures, raw returns and goals."""
