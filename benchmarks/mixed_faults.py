@@ -161,6 +161,7 @@ def check_folder(run: Path, outside: str, status: int | None, said: str) -> list
             run,
             f"--steps={saved + 200}",
             "--quiet",
+            "--trust",
         ]
         done = subprocess.run(
             resume, env=os.environ | {"PYTHONPATH": str(TOYS)}, capture_output=True
