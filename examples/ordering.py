@@ -40,7 +40,7 @@ class Ordering(gymnasium.Env):
 
 
 if __name__ == "__main__":
-    run = yimpala.train(Ordering, action_mask=True, gamma=0, steps=60_000)
+    run = yimpala.train(Ordering, action_mask=True, gamma=0, steps=60_000, mode="sync")
     obs = {"prices": [1.2, 0.6, 0.9], "demand": [40]}
     for opened in ([1, 1, 1], [1, 0, 1]):
         order = yimpala.load(run).act(obs, {"supplier": opened})

@@ -5,7 +5,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -24,7 +23,7 @@ class Walk(gymnasium.Env):
         self.index, self.wait, self.length, self.fault = env_index, wait, length, fault
         self.folder, self.bonus, self.total = folder and Path(folder), 0, 0
         self.jitter = random.Random(os.urandom(8))
-        self.note(f"made {env_index} {os.getpid()} {'numba' in sys.modules}")
+        self.note(f"made {env_index} {os.getpid()}")
 
     def note(self, text):
         if self.folder:

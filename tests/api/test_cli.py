@@ -64,7 +64,7 @@ def test_bad_input_exits_with_2_and_one_message(tmp_path, arguments, message):
 
 
 def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
-    done = cli("train", "toys:Chatty-v0", "--steps", 100, "--json", cwd=tmp_path)
+    done = cli("train", "toys:Chatty-v0", "--steps", 1, "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["updates"] == 1
     assert "from Python" in done.stderr
     assert "from C" in done.stderr

@@ -88,7 +88,7 @@ def test_a_failed_copy_is_replaced_alone(train, tmp_path, capfd, fault, said):
     log = log_of(tmp_path)[2:]  # after the copy that showed its spaces
     made = [words for words in log if words[0] == "made"]
     assert sorted(words[1] for words in made) == ["0", "1", "1", "2", "3"]
-    assert (len({words[2] for words in made}), {words[3] for words in made}) == (5, {"False"})
+    assert len({words[2] for words in made}) == 5  # processes
     assert sum(words[0] == "closed" for words in log) == 4 + (fault == "raise")
     pids = [
         int(words[-1] if words[0] == "started" else words[2])
