@@ -122,8 +122,8 @@ class Collector:
             seed_compiled(int(self._agent.sampler.stream[0]))
             self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
         elif spec.overlap:
+            load_kernels(spec)  # before the first tick, or it would count towards a hang
             self._envs = OverlappedEnvs(task, spec.sizes, spec.overlap, lanes, self._rng, heartbeat)
-            load_kernels(spec)
         else:
             load_kernels(spec)
             seed_all(seed)
