@@ -13,8 +13,8 @@ from .columns import COLUMNS, CUT, GOES_ON, Sizes, Steps
 
 # Beside its columns, a step has its version, and the numbers of the next cut and of its stretch.
 INDEX_BYTES = 24
+_MOVED_ROWS = 4096  # at a time, when a ring grows
 # For each kind of end: whether it is a cut, and whether it closes a stretch.
-_MOVED_ROWS = 4096
 _MARKS = np.array([(end == CUT, end != GOES_ON) for end in range(CUT + 1)], np.int64)
 
 
@@ -41,10 +41,8 @@ class Ring:
     def make_room(self, start: int, count: int, oldest: int) -> None:
         """Grow, if writing so many from `start` on would lose rows from `oldest` on."""
         if (needed := start + count - oldest) > len(self.rows):
-            old, self.rows = (
-                self.rows,
-                np.zeros((needed + needed // 4, *self.rows.shape[1:]), self.rows.dtype),
-            )
+            old = self.rows
+            self.rows = np.zeros((needed + needed // 4, *old.shape[1:]), old.dtype)
             for first in range(oldest, start, _MOVED_ROWS):  # with no third copy of it all
                 numbers = np.arange(first, min(first + _MOVED_ROWS, start))
                 self.rows[numbers % len(self.rows)] = old[numbers % len(old)]

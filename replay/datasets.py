@@ -199,8 +199,7 @@ class Dataset:
         outside = (commands < layout.low) | (commands > layout.high)
         if outside[:, layout.order[: len(layout.groups)]].any():
             raise ValueError(f"episode {episode.id} has an action outside {self.action_space}")
-        actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
-        obs, actions = packed(obs, pieces) if pieces else obs, actions[:, layout.order]
+        obs, actions = packed(obs, pieces) if pieces else obs, layout.actions_of(commands)
         so_far = itertools.accumulate(rewards.tolist(), lambda total, new: new + gamma * total)
         cut = not episode.terminations[-1]
         steps = Steps.zeros(sizes, count, int(cut))

@@ -106,6 +106,11 @@ class ActionLayout(NamedTuple):
         """The network outputs that the policy needs."""
         return self.flags + self.stds
 
+    def actions_of(self, commands: Doubles) -> Doubles:
+        """The sampled actions that give these commands, a row each."""
+        actions: Doubles = (commands - self.centre) / np.where(self.reach, self.reach, 1)
+        return actions[:, self.order]
+
 
 def action_layout(space: Space) -> ActionLayout:
     """Lay out an action space. Refuses one that has no distribution here."""

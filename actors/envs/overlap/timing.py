@@ -1,7 +1,6 @@
 """Times an environment's first steps, and finds how many copies of it are worth running."""
 
 import contextlib
-import dataclasses
 import math
 import statistics
 import time
@@ -69,10 +68,7 @@ class _Trial:
     """Its copies take a few steps each: the middle of a Box, and the first legal choice."""
 
     def __init__(self, task: Task, hang_seconds: float) -> None:
-        self._task, self._layout = (
-            dataclasses.replace(task, pieces=()),
-            action_layout(task.action_space),
-        )
+        self._task, self._layout = task, action_layout(task.action_space)
         self._format = MaskFormat(*task.spaces) if task.masked else None
         inputs, flags = observation_size(task.observation_space), self._layout.flags * task.masked
         self._sizes = Sizes(inputs, len(self._layout.centre), np.float32, flags)

@@ -66,7 +66,8 @@ class Failure(NamedTuple):
 
 def row_type(sizes: Sizes, figures: int) -> np.dtype[Any]:
     """The `RESULTS` of one lane, as they travel."""
-    arrays = {name: getattr(Lanes.empty(1, sizes, figures), name) for name in RESULTS}
+    lanes = Lanes.empty(1, sizes, figures)
+    arrays = {name: getattr(lanes, name) for name in RESULTS}
     return np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()], align=True)
 
 

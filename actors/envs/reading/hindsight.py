@@ -136,7 +136,7 @@ class Relabeller:
 
     def _relabel(self, last_mask: Any) -> None:
         """Each step with goals that were achieved by it or after it, as stretches of one step."""
-        steps, layout = self._steps, self._layout
+        steps = self._steps
         own = np.repeat(np.arange(len(steps)), GOALS)
         later = self._rng.integers(own, len(steps))
         pairs = [(steps[t], steps[u].achieved) for t, u in zip(own, later, strict=True)]
@@ -148,8 +148,7 @@ class Relabeller:
             :, self._achieved
         ]
         made.final_obs[:] = following[~ended]
-        actions = (commands - layout.centre) / np.where(layout.reach, layout.reach, 1)
-        made.actions[:], made.masks[:] = actions[own][:, layout.order], masks[own]
+        made.actions[:], made.masks[:] = self._layout.actions_of(commands)[own], masks[own]
         masks[:-1], masks[-1] = masks[1:].copy(), last_mask
         made.final_masks[:] = masks[own[~ended]]
         made.rewards[:] = [

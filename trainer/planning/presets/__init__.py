@@ -46,7 +46,8 @@ class Layers(NamedTuple):
 
         own = _own(self.preset, self.env_id)
         algo = algo or own.get("algo", "impala")
-        kinds = (kind for kind in self.kinds if not (self.has_preset(algo) and kind in _UNTUNED))
+        skipped = _UNTUNED if _is_tuned(own, algo) else ()
+        kinds = (kind for kind in self.kinds if kind not in skipped)
         tables, defaults = list(map(_read, kinds)), dict(algorithm_named(algo).defaults)
         for table in tables:  # only what a kind says of this very algorithm goes over its own
             defaults |= {key: x for key, x in table.get(algo, {}).items() if key in defaults}
@@ -64,13 +65,16 @@ class Layers(NamedTuple):
 
     def has_preset(self, algo: str) -> bool:
         """Whether one has been tuned for this algorithm."""
-        own = _own(self.preset, self.env_id)
-        return any(key == algo or not isinstance(value, dict) for key, value in own.items())
+        return _is_tuned(_own(self.preset, self.env_id), algo)
 
 
 def algorithms(kinds: Sequence[str]) -> list[str]:
     """Those that these files would rather have, best first."""
     return [algo for kind in kinds for algo in _read(kind).get("algos", ())]
+
+
+def _is_tuned(own: dict[str, Any], algo: str) -> bool:
+    return any(key == algo or not isinstance(value, dict) for key, value in own.items())
 
 
 def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:
