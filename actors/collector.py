@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,17 +19,18 @@ from ..policy.heads.stochastic import ActionSampler, Draw
 from ..policy.network import Network
 from ..policy.spaces import action_layout
 from ..policy.weights import Weights
-from ..replay.columns import Sizes, sizes_of
+from ..replay.columns import Sizes, Steps, sizes_of
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent
 from .envs.base import Envs
 from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
+from .envs.games.batch import Games
 from .envs.overlap.batch import CallError, Overlap, OverlappedEnvs
 from .envs.starting import gym_envs
 from .envs.task import Task
-from .lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, Lanes
+from .lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .rollout import RolloutBuffer, record
 
 
@@ -45,6 +47,23 @@ class RolloutSpec:
     gamma: float
     overlap: Overlap | None = None
     linked: bool = False  # see `Sizes`
+    others: tuple["RolloutSpec", ...] = ()  # the same for a game's further policies
+    self_play: bool = False  # each version comes with a frozen one
+
+    @property
+    def each(self) -> list["RolloutSpec"]:
+        """That of each policy."""
+        return [self, *self.others]
+
+    @property
+    def lanes(self) -> int:
+        """Those of its own policy."""
+        return self.envs * (len(self.task.sharers) or 1)
+
+    @property
+    def steps(self) -> int | None:
+        """Those of a trajectory, unless it is whole episodes."""
+        return None if self.whole_episodes else self.envs * self.task.lanes * self.unroll
 
     def of_actor(self, index: int) -> "RolloutSpec":
         """With that actor's own indices for its environments."""
@@ -52,11 +71,12 @@ class RolloutSpec:
 
     @property
     def room(self) -> int:
-        """The most steps of one environment in a trajectory."""
+        """The most steps of one lane in a trajectory."""
         if self.overlap and not self.overlap.even:  # quick lanes make up for those that wait
             return 4 * self.unroll + 4
-        # While some lanes of a vector spend steps on resets, the others make up for them.
-        skips = self.task.vector_size and not self.whole_episodes
+        # While some lanes of a vector spend steps on resets, the others make up for them. So do
+        # a game's agents for those that act less often.
+        skips = (self.task.vector_size or self.task.game) and not self.whole_episodes
         return 2 * self.unroll + 1 if skips else self.unroll
 
     @property
@@ -84,8 +104,19 @@ def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generato
     return Agent(spec.network, spec.explore, sampler, buffer)
 
 
+def _new_buffer(spec: RolloutSpec) -> RolloutBuffer:
+    task = spec.task
+    lanes = Lanes.empty(spec.lanes, spec.sizes, 0 if task.game else task.figures)
+    # The steps of all policies count towards a game's trajectory, which `Games` sees to.
+    return RolloutBuffer(
+        spec.sizes, lanes, spec.room, spec.steps or 0, spec.gamma, task.first_index
+    )
+
+
 def load_kernels(spec: RolloutSpec) -> None:
     """Compile a rollout's kernels, or load them from the cache, on one of no steps."""
+    for other in spec.others:
+        load_kernels(other)
     buffer = RolloutBuffer(spec.sizes, Lanes.empty(1, spec.sizes, 0), 1, 1, 1.0)
     agent = _new_agent(spec, buffer, np.random.default_rng(0))
     if spec.task.compiled:
@@ -111,16 +142,19 @@ class Collector:
     ) -> None:
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name, self._spec, self._seed = task.factory.name, spec, seed
-        target = 0 if spec.whole_episodes else spec.envs * spec.unroll
-        lanes = Lanes.empty(spec.envs, spec.sizes, task.figures)
-        self._buffer = RolloutBuffer(
-            spec.sizes, lanes, spec.room, target, spec.gamma, task.first_index
-        )
-        self._agent = _new_agent(spec, self._buffer, self._rng)
+        acting = spec.each * 2 if spec.self_play else spec.each
+        self._agents = [_new_agent(own, _new_buffer(own), self._rng) for own in acting]
+        self._agent = first = self._agents[0]
+        self._buffer, lanes = first.buffer, first.lanes
         self._envs: Envs
         if task.compiled:
             seed_compiled(int(self._agent.sampler.stream[0]))
             self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
+        elif task.game:
+            load_kernels(spec)
+            seed_all(seed)
+            tasks = [own.task for own in spec.each]
+            self._envs = Games(tasks, self._agents, spec.envs, self._rng, heartbeat)
         elif spec.overlap:
             load_kernels(spec)  # before the first tick, or it would count towards a hang
             self._envs = OverlappedEnvs(task, spec.sizes, spec.overlap, lanes, self._rng, heartbeat)
@@ -186,24 +220,35 @@ class Collector:
             self._catch_up(calls)
         else:
             self._make(calls)
-        if weights is not None:
-            self._agent.receive(decode(weights, Weights))
-        rollout = self._buffer.rollout
-        self._buffer.clear()
+        if weights is not None:  # without frozen ones, those of the present version stand in
+            given = itertools.cycle(decode(weights, Weights).each)
+            for agent, own in zip(self._agents, given, strict=False):
+                agent.receive(own)
+        while not (by_policy := self._unroll()):
+            if self._heartbeat[STOP]:
+                return None
+        episodes, envs = self._envs.episodes(self._agent), self._envs
+        snapshot = self._save() if self._arrays else None
+        payload = encode(Trajectory(by_policy, episodes, snapshot, envs.late, envs.relabelled()))
+        counts, steps = self._buffer.rollout.counts.tolist(), sum(map(len, by_policy.values()))
+        seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
+        rounds = max(int(agent.rollout.lengths.max()) for agent in self._agents)
+        told = envs.notices(), envs.restarts
+        return Collected(payload, steps, len(episodes), rounds, *seconds, *told)
+
+    def _unroll(self) -> dict[int, Steps]:
+        """The steps of each policy that has any. Only frozen ones may have acted, in a game."""
+        for agent in self._agents:
+            agent.buffer.clear()
         with self._with_notices(), api_checked(self._name):
             self._envs.unroll(self._agent)
         if self._heartbeat[STOP]:
-            return None
-        steps = self._buffer.finish()
-        steps.check_finite()
-        episodes = rollout.episodes[: rollout.counts[EPISODES]]
-        snapshot, envs = self._save() if self._arrays else None, self._envs
-        payload = encode(Trajectory(steps, episodes, snapshot, envs.late, envs.relabelled()))
-        counts = rollout.counts.tolist()
-        seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
-        rounds = int(rollout.lengths.max())
-        told = envs.notices(), envs.restarts
-        return Collected(payload, len(steps), counts[EPISODES], rounds, *seconds, *told)
+            return {}
+        learning = self._agents[: 1 + len(self._spec.others)]
+        found = {policy: agent.buffer.finish() for policy, agent in enumerate(learning)}
+        for steps in found.values():
+            steps.check_finite()
+        return {policy: steps for policy, steps in found.items() if len(steps)}
 
     def close(self) -> None:
         """Close the environments."""

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -54,6 +54,8 @@ class Outcome(NamedTuple):
     info: dict[str, float]  # the logged keys that it had
     task_total: float  # its return beneath all wrappers; NaN if that is no number
     cut: bool  # it was stopped before its end
+    agents: Mapping[str, float] = {}  # of a game: the return of each that the policy played
+    result: int | None = None  # against an opponent: 1 for a win, 0 for a draw, -1 for a loss
 
 
 def play(
@@ -189,14 +191,3 @@ class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._masks.read(0, obs, info, lambda _: ask_mask(self.env))
             self._masks.commit()
             episode.masks.append(self._mask[0].copy())
-
-
-class Evaluator:
-    """Scores policies on one task, in a child process."""
-
-    def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
-        self._heartbeat, self._task = heartbeat, task
-
-    def play(self, policy: StoredPolicy, episodes: int, seed: int, copies: int) -> list[Outcome]:
-        """Episodes under the likeliest actions."""
-        return list(play(self._task, policy, episodes, seed, None, None, copies, self._heartbeat))

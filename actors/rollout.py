@@ -50,6 +50,7 @@ class RolloutBuffer:
         arrays = steps.for_kernels(), lengths, rows, *episodes, steps.final_masks, exploring
         self.rollout = Rollout(room, room | 1, target, gamma, *arrays)
         self._first_index, self._played = first_index, np.zeros(count)
+        self._carried: tuple[Sequence[int], dict[str, Any]] = (), {}
         self._mark = typed_once(_mark)
         self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them. Until they are
@@ -68,6 +69,14 @@ class RolloutBuffer:
         if self.steps.places.size:
             self._played[:] = self.rollout.running[:, STEPS_SO_FAR]
         self.lanes.live[:] = np.arange(len(self.lanes.live))
+        lanes, columns = self._carried
+        for name, kept in columns.items():
+            getattr(self.steps, name)[self.next_rows(lanes)] = kept
+
+    def carry(self, lanes: Sequence[int]) -> None:
+        """Keep these lanes' open rows, to be the first of the next trajectory."""
+        rows = self.next_rows(lanes)
+        self._carried = lanes, {name: array[rows] for name, _, array in self.steps.columns()}
 
     def next_rows(self, lanes: Sequence[int]) -> Ints:
         """Where these lanes' next steps go."""

@@ -64,9 +64,13 @@ def _number(value: float) -> str:
 
 def _remarks(score: dict[str, Any]) -> str:
     """The lines after a mean return."""
-    from .trainer.display import wrappers_change
+    from .trainer.display import agents_text, wrappers_change
 
     lines = [f"Mean {name} {value:.4g}" for name, value in score.get("info", {}).items()]
+    if "agents" in score:
+        lines.append(f"By agent: {agents_text(score['agents'])}")
+    if "wins" in score:
+        lines.append("Won {wins}, drew {draws} and lost {losses}.".format(**score))
     if cut := score["cut_episodes"]:
         lines.append(f"{cut} of these episodes {'were' if cut > 1 else 'was'} cut before the end.")
     if wrappers_change(score["mean_return"], score["task_return"]):
@@ -91,7 +95,7 @@ def yimpala() -> None:
 @quiet_flag
 @training_flags()
 def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags: Any) -> None:
-    """Train an agent on ENV: a Gymnasium id, module:Id-v0, module:Class or module:function.
+    """Train an agent on ENV: an id, module:Id-v0, module:Class or module:function.
 
     With no stop option, the run ends at the environment's reward threshold or its budget.
     A preset for the environment or the algorithm may change the defaults in brackets.
@@ -134,6 +138,11 @@ def resume(run: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> N
     "--envs",
     type=click.IntRange(1),
     help="Copies that share the episodes.  [1, or up to 16 of a stock environment]",
+)
+@click.option(
+    "--against",
+    metavar="RUN|random|module:function",
+    help="In a game, take each side in turn against this opponent.",
 )
 @environment_flags
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
@@ -180,9 +189,10 @@ def report(runs: tuple[Path, ...], out: Path | None, replay: bool, trust: bool) 
 @click.argument("run")
 @click.option("--onnx", metavar="FILE", required=True, type=Path, help="The .onnx file to write.")
 @best_flag
+@click.option("--agent", metavar="NAME", help="In a game, the agent that it is to act for.")
 @click.option("--named-inputs", is_flag=True, help="An input for each key of a Dict observation.")
 @trust_flag
-def export(run: str, onnx: Path, **options: bool) -> None:
+def export(run: str, onnx: Path, **options: Any) -> None:
     """Write RUN's policy as a graph from the environment's observation to its action."""
     from . import functions
 

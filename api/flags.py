@@ -57,7 +57,7 @@ def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
     if repeated := _OPTIONS[name].repeated:
         text = f"{field.description} Repeatable."
         return click.option(repeated, name, multiple=True, help=text)
-    default = ",".join(map(str, field.default)) if name == "hidden" else field.default
+    default = ",".join(map(str, field.default)) if type(field.default) is tuple else field.default
     shown = f"  [{str(default).lower()}]" if defaults and default is not None else ""
     text = f"{field.description}{shown}"
     if field.annotation in (bool, bool | None):

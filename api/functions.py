@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import msgspec
 
-from .core.errors import InputError
 from .core.files import check_target, write_whole
 from .keywords import Options
 from .policy.policy import Policy
@@ -20,7 +19,6 @@ from .trainer.playing import evaluation
 from .trainer.playing.request import Playing
 from .trainer.running.handle import OnUpdate
 from .trainer.running.run import Callback, Callbacks
-from .trainer.storage.folder import RunFolder, read_policy
 from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
@@ -119,14 +117,17 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     no_wrappers: bool = False,
+    against: str | Path | Result | Callable[..., Any] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Score a run's last or `best` policy. `env` is needed if the run was given a function.
 
     `video` is a .gif or .mp4 file to which the first episode is written. `envs` copies of the
     environment share the episodes. `env_args` and `wrappers` are added to the run's own.
+    In a game, it takes each side in turn `against` a run, "random" or a function.
     """
-    how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps, "envs": envs}
+    how: dict[str, Any] = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
+    how |= {"envs": envs, "against": against}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
     asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     if video is not None:
@@ -161,11 +162,12 @@ def export(
     run: str | Path | Result,
     *,
     onnx: str | Path,
+    agent: str | None = None,
     best: bool = False,
     named_inputs: bool = False,
     trust: bool = False,
 ) -> None:
-    """Write a run's last or `best` policy as an ONNX model.
+    """Write a run's last or `best` policy as an ONNX model. In a game, that of one `agent`.
 
     With `named_inputs`, it has an input for each key of a Dict observation.
     """
@@ -173,7 +175,7 @@ def export(
 
     check_target(Path(onnx), ".onnx")
     policy = evaluation.saved_policy(Path(run), best, trust or _is_own(run))
-    write_whole(Path(onnx), to_onnx(policy, named_inputs))
+    write_whole(Path(onnx), to_onnx(policy.for_agent(agent), named_inputs))
 
 
 def record(
@@ -221,17 +223,11 @@ def pretrain(
     return Result(Path(summary.run), msgspec.to_builtins(summary))
 
 
-def load(run: str | Path | Result, *, best: bool = False, trust: bool = False) -> Policy:
-    """A run's last or `best` policy, or a policy file's."""
-    folder = RunFolder(path.parent if (path := Path(run)).is_file() else path)
-    file = path if path.is_file() else folder.best_file if best else folder.policy_file
-    if best and path.is_file():
-        raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
-    if file.exists() and not folder.is_run:  # there is no config to hold its model against
-        policy = read_policy(file)
-    else:
-        policy = folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best)
-    return Policy(evaluation.check_model(policy, path, trust or _is_own(run)))
+def load(
+    run: str | Path | Result, *, agent: str | None = None, best: bool = False, trust: bool = False
+) -> Policy:
+    """A run's last or `best` policy, or a policy file's. In a game, that of one `agent`."""
+    return Policy(evaluation.stored_policy(Path(run), best, trust or _is_own(run)), agent)
 
 
 def _is_own(run: object) -> bool:

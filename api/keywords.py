@@ -55,6 +55,9 @@ class Options(TypedDict, total=False):
     images: Literal["auto", "pixels", "grid", "either"]
     native: bool
     init: str | os.PathLike[str] | None
+    policies: Sequence[str] | str
+    central_critic: bool
+    self_play: bool
     engine: Literal["embedded", "cluster", "ray"]
     address: str | None
     actor_cpus: float

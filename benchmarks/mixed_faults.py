@@ -160,6 +160,7 @@ def check_folder(run: Path, outside: str, status: int | None, said: str) -> list
             "resume",
             run,
             f"--steps={saved + 200}",
+            "--seconds=none",  # its own may be too few for an update
             "--quiet",
             "--trust",
         ]

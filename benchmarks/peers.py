@@ -83,7 +83,7 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "job.json").write_text(json.dumps(job))
-        command = [python_of(row["side"]), SIDES / f"{row['side']}.py", folder]
+        command = [python_of(row["side"]), SIDES / f"{row.get('script', row['side'])}.py", folder]
         if row.get("cold"):
             command = ["env", f"NUMBA_CACHE_DIR={folder}", *command]
         log = stack.enter_context((folder / "log").open("w"))

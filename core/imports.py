@@ -25,6 +25,7 @@ EXTRAS = {
     "minatar": ("minatar",),
     "tune": ("optuna",),
     "minari": ("minari", "h5py"),
+    "pettingzoo": ("pettingzoo",),
 }
 
 

@@ -65,6 +65,7 @@ class Group(enum.Enum):
     SIZES = "Sizes"
     STALENESS = "Staleness and replay"
     OFF_POLICY = "Off-policy algorithms"
+    GAMES = "Several agents"
     LOGS = "Evaluation and logs"
     FAILURES = "Checkpoints and failures"
     CLUSTERS = "Clusters"

@@ -27,7 +27,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
 
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
-    measure = _batch_cost if spec.task.compiled or spec.task.vector_size else _single_cost
+    measure = _single_cost if spec.task.is_separate else _batch_cost
     with one_blas_thread(), staying(), seeded(np.random.SeedSequence(seed)):
         costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..policy.weights import narrowing
 from ..replay.schedule import Mode
 from ..trainer.diagnostics.machine import cores
 from ..trainer.options.config import Config
@@ -44,8 +43,8 @@ def throughput(request: Request, seeds: int = 3) -> Experiment:
     def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
         checkpoint = folder.checkpoint()
         kept = checkpoint.counters.progress.milestones
-        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
-        versions = list(map(narrowing(plan.network, plan.rollouts.network), versions))
+        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.all_weights]
+        versions = list(map(plan.narrowing(), versions))
         bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
         limit = bare * min(plan.schedule.actors, cores())
         trained, collected = figures["steps_per_second"], figures["collected_per_second"]

@@ -19,7 +19,7 @@ from ..trainer.storage.folder import RunFolder
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
-_EVAL_EPISODES = 32
+_EVAL_EPISODES, _EVAL_GAMES = 32, 400
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Request:
     def score(self, config: Config, folder: RunFolder, seed: int) -> dict[str, Any]:
         """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
         policy, asked = folder.policy(), Playing(episodes=_EVAL_EPISODES, seed=seed)
-        if policy.network.module and policy.network.module.name != config.model:
+        if config.self_play:  # against itself, every version would score the same
+            asked = Playing(episodes=_EVAL_GAMES, seed=seed, against="random")
+        if set(policy.models) - {config.model}:
             raise InputError(f"{folder.path} holds another model than {config.model}.")
         task = evaluation.stock_task(config, self.function, policy)
         return evaluation.score(task, policy, asked, config)
@@ -72,7 +74,7 @@ class Request:
         """The values of each option to vary, once their names are checked."""
         if not isinstance(vary, Mapping):
             raise InputError(f"vary maps options to lists, as in {{'lr': [1e-3, 3e-3]}}: {vary!r}.")
-        known = {*Config.model_fields, "preset"} - {"env", "seed", "target_return"}
+        known = {*Config.model_fields, "preset"} - {"env", "seed", "target_return", "self_play"}
         fixed = {*self.options, "preset"} if self.preset else set(self.options)
         fixed |= {f"{ARGUMENT}{name}" for name in self.options.get("env_args") or ()}
         checked = {}

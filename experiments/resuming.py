@@ -54,7 +54,7 @@ def identity_of(plan: Plan) -> dict[str, str]:
     if (module := plan.network.module) and module.name not in CNNS:
         found["model"] = identity.of(model_class(module.name))
     if policy := plan.first_policy():
-        found["first policy"] = policy.weights.sha256()
+        found["first policy"] = policy.all_weights.sha256()
     return found | {f"module {name}": code for name, code in identity.modules.items()}
 
 

@@ -37,6 +37,7 @@ class Algorithm:
     whole_episodes = False  # a trajectory is an episode of each environment, not an unroll
     needs_stretches = True  # if not, unrolls may be as short as one step
     takes_modules = True  # a CNN, or the user's own model
+    plays_games = False  # of several agents
     # For one that learns from a dataset: the algorithm that goes on from its result.
     fine_tuned_by: str | None = None
 

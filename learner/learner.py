@@ -47,6 +47,8 @@ class LearnerState(msgspec.Struct, frozen=True):
     replay_staleness: Staleness
     least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
     targets: dict[str, Floats] = {}  # by the names of `Network.spans`
+    # Those of a game's further policies. The `weights` above hold theirs too.
+    others: tuple["LearnerState", ...] = ()
 
 
 class Learner:

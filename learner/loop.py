@@ -7,7 +7,8 @@ import msgspec
 
 from ..policy.weights import Weights
 from ..replay.sources import Batch, BatchSource
-from .learner import Learner, LearnerState
+from .learner import LearnerState
+from .learners import AnyLearner
 
 # What happens after an update, given the new state and the batch that led to it.
 Hook = Callable[[LearnerState, Batch], object]
@@ -44,7 +45,7 @@ class Stopwatch:
 
 
 def learn(
-    learner: Learner,
+    learner: AnyLearner,
     source: BatchSource,
     hooks: Sequence[Hook],
     stopwatch: Stopwatch,

@@ -14,7 +14,6 @@ from .parts.onnx_graph import IR_VERSION, OPSET, Graph, onnx
 from .spaces import Space, action_layout, may_be_large
 from .spaces.actions import action_parts
 from .spaces.reading import parts_of
-from .spaces.stored import restore
 from .stored import StoredPolicy
 
 
@@ -84,8 +83,12 @@ def _inputs(graph: Graph, space: Space, named: bool, scaling: Doubles) -> tuple[
 def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
     """A model from `obs` to `action`, with a `mask`, a `value` and a `state` where it has them."""
     net, graph = policy.network, Graph()
-    observations, actions = restore(policy.observation_space), restore(policy.action_space)
+    observations, actions = policy.own_spaces
     inputs, flat = _inputs(graph, observations, named_inputs, policy.weights.scaling)
+    if policy.seat is not None:
+        zeros = graph("Mul", graph.columns(flat, 0, 1), np.float64(0))  # one for each of the batch
+        seat = graph("Add", zeros, np.eye(len(policy.agents) + 1)[policy.seat])
+        flat = graph("Concat", flat, seat, axis=1)
     if net.module and net.module.pixel_scale:
         normalised = graph("Mul", flat, np.float64(net.module.pixel_scale))
     else:

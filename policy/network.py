@@ -37,6 +37,7 @@ class Network(msgspec.Struct, frozen=True):
                 joined = all(a.outputs == b.inputs for a, b in itertools.pairwise(self.parts))
             case _:
                 joined = False
+        joined &= not any(isinstance(x, Dense) and x.private for x in self.parts[1:] + self.critics)
         for critic in self.critics:  # only such a head gives one number for each part of an action
             parts = self.head.parts if isinstance(self.head, Squashed) else -self.inputs
             joined &= (critic.inputs, critic.towers) == (self.inputs + parts, (1,))
@@ -47,6 +48,11 @@ class Network(msgspec.Struct, frozen=True):
     def inputs(self) -> int:
         """The numbers of a flattened observation."""
         return self.parts[0].inputs
+
+    @property
+    def private(self) -> int:
+        """The last of those, which only its critic sees."""
+        return first.private if isinstance(first := self.parts[0], Dense) else 0
 
     @property
     def dtype(self) -> Any:
@@ -120,6 +126,7 @@ class Blueprint(NamedTuple):
     recurrent: int = 0
     module: Module | None = None
     masked: bool = False
+    private: int = 0
 
     def stochastic_head(self) -> Stochastic:
         """For its actions."""
@@ -140,4 +147,4 @@ class Blueprint(NamedTuple):
     def _reader(self, hidden: tuple[int, ...], towers: tuple[int, ...]) -> Dense | Module:
         if self.module:
             return replace(self.module, towers=towers)
-        return Dense(self.inputs, hidden, towers, self.activation)
+        return Dense(self.inputs, hidden, towers, self.activation, self.private)

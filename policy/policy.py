@@ -16,7 +16,7 @@ from .inference import Inference
 from .spaces.actions import action_parts, nest, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
 from .spaces.packing import reader
-from .spaces.stored import restore
+from .spaces.seats import joined_input
 from .stored import StoredPolicy
 
 _UNMASKED = (
@@ -33,12 +33,12 @@ _NO_STATES = np.zeros((0, 0), np.float32)
 class Policy:
     """Maps an environment's observations to its actions. Get one from `yimpala.load`."""
 
-    def __init__(self, stored: StoredPolicy) -> None:
-        self.observation_space = restore(stored.observation_space)
-        self.action_space = restore(stored.action_space)
+    def __init__(self, stored: StoredPolicy, agent: object = None) -> None:
+        stored = stored.for_agent(agent)
+        self.observation_space, self.action_space = stored.own_spaces
         self._stored, self._recurrent = stored, stored.network.state_size
         self._inference = Inference(stored)
-        self._flatten = reader(self.observation_space, stored.network.pieces, InputError)
+        self._read = reader(stored.known_spaces[0], stored.network.pieces, InputError)
         self._lock = threading.Lock()
         self._rng = np.random.default_rng()
 
@@ -89,6 +89,9 @@ class Policy:
         # A policy can be copied, or be an opponent inside an environment in a child process.
         return Policy, (self._stored,)
 
+    def _flatten(self, obs: Any) -> Observations:
+        return self._read(joined_input(obs, self._stored.seat, None))
+
     def _outputs(self, rows: Observations) -> Floats:
         if self._recurrent:
             raise InputError(_STATELESS)
@@ -120,7 +123,7 @@ class Policy:
 
     def _value(self, row: Observations, outputs: Floats) -> float:
         if not self._stored.network.has_value:
-            raise InputError("This policy has no value: its algorithm trains no critic.")
+            raise InputError("This policy has no value: it has no critic, or a central one.")
         with self._lock:
             return (
                 float(self._inference.values(row, outputs)[0]) / self._stored.weights.reward_scale
@@ -167,7 +170,7 @@ class Policy:
         box = isinstance(space, gymnasium.spaces.Box)
         if box and inputs > 1 and any(map(np.isscalar, observations[:1])):
             raise InputError("Expected a batch of observations. For one, call `act`.")
-        if whole and box:
+        if whole and box and self._stored.seat is None:
             return _checked(observations.reshape(-1, inputs))
         return _checked(np.array(list(map(self._row, observations))).reshape(-1, inputs))
 

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -15,24 +15,40 @@ from .network import Network
 from .parts.module import Module
 
 
-class Weights(msgspec.Struct, frozen=True):
+class Weights(msgspec.Struct, frozen=True, omit_defaults=True):
     """Parameters, with the normalisation under which they act."""
 
     version: int
     params: Floats
     scaling: Doubles  # [3, input]: mean, 1 / std and clip
     reward_scale: float  # the critic predicts returns times this
+    others: tuple["Weights", ...] = ()  # the same version of a game's further policies
 
-    def check_fits(self, net: Network) -> None:
+    @classmethod
+    def of_all(cls, each: Sequence["Weights"]) -> "Weights":
+        """One version that holds those of several policies."""
+        return replace(each[0], others=tuple(each[1:]))
+
+    @property
+    def each(self) -> list["Weights"]:
+        """Those of each policy."""
+        return [replace(self, others=()), *self.others] if self.others else [self]
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its parameters take."""
+        return sum(own.params.nbytes for own in (self, *self.others))
+
+    def check_fits(self, *networks: Network) -> None:
         """Kernels do not check bounds, so weights from a file must pass this first."""
-        found = [(array.shape, array.dtype.char) for array in (self.params, self.scaling)]
-        if found != [((net.size,), "f"), ((3, net.inputs), "d")]:
+        found = [[(x.shape, x.dtype.char) for x in (own.params, own.scaling)] for own in self.each]
+        if found != [[((net.size,), "f"), ((3, net.inputs), "d")] for net in networks]:
             raise ValueError("its weights do not fit its network")
 
     def sha256(self) -> str:
         """A fingerprint of all that decides an action."""
-        scaling = self.scaling.astype(np.float32)
-        return hashlib.sha256(self.params.tobytes() + scaling.tobytes()).hexdigest()
+        arrays = (x for own in self.each for x in (own.params, own.scaling.astype(np.float32)))
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 def narrowing(whole: Network, acting: Network) -> Callable[[Weights], Weights]:

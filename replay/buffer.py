@@ -23,6 +23,7 @@ class Versioned(NamedTuple):
 
     version: int
     steps: Steps
+    policy: int = 0  # its number among a game's
 
 
 class Transitions(msgspec.Struct, frozen=True):

@@ -81,7 +81,7 @@ class QueueSource:
             due.sort(key=lambda item: item.header.actor)
         pairs = [(item.header, Trajectory.decoded(item.payload)) for item in due]
         return Batch(
-            [Versioned(header.version, trajectory.steps) for header, trajectory in pairs],
+            [Versioned(h.version, steps, n) for h, t in pairs for n, steps in t.by_policy.items()],
             episodes=joined([trajectory.episodes for _, trajectory in pairs]),
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
             late=[(own, header.version) for header, t in pairs for own in t.late],

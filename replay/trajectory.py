@@ -26,13 +26,14 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 # The columns of a table of episodes. One for each logged key of `info` follows, NaN where absent.
 # Under wrappers, two more end it: the task's own return, and whether the task ended the episode.
+# A game's ends with each agent's return.
 RETURN, LENGTH, FIRST_INFO = range(3)
 
 
 class Trajectory(msgspec.Struct, frozen=True):
     """One rollout of an actor's environments under one version."""
 
-    steps: Steps
+    by_policy: dict[int, Steps]  # only a game has more than policy 0
     episodes: Doubles  # a row for each that finished, with its raw return, or NaN if it explored
     snapshot: bytes | None  # the actor after the last step. Only a resume decodes it.
     # Steps that were under way when the last trajectory ended: the version that chose each.
@@ -43,7 +44,7 @@ class Trajectory(msgspec.Struct, frozen=True):
     def decoded(cls, payload: bytes) -> "Trajectory":
         """The one in a message, if its arrays fit together."""
         trajectory = decode(payload, cls)
-        for steps in (trajectory.steps, *trajectory.relabelled):
+        for steps in (*trajectory.by_policy.values(), *trajectory.relabelled):
             steps.check()
         if trajectory.episodes.ndim != 2:
             raise ValueError("its episodes are no table")

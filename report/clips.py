@@ -10,7 +10,7 @@ from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.stored import StoredPolicy
-from ..trainer.playing.evaluation import free_index, playing_config, stock_task
+from ..trainer.playing.evaluation import free_index, opponent_in, playing_config, stock_task
 from ..trainer.playing.request import Playing
 from ..trainer.progress.milestones import thinned
 from ..trainer.storage.folder import RunFolder
@@ -25,11 +25,12 @@ def _video_recorder(
 ) -> Iterator[Callable[[StoredPolicy, VideoOptions], Clip]]:
     config = playing_config(folder, env, asked)
     task = stock_task(config, env, policy, free_index(folder))
+    against = opponent_in(task, asked)
     limit, purpose = config.hang_seconds, "the environment that is being filmed"
     child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
 
     def film(policy: StoredPolicy, how: VideoOptions) -> Clip:
-        child.send("film", policy, how)
+        child.send("film", policy, how._replace(against=against))
         try:
             clip: Clip = child.result()
         except ChildError as error:
@@ -46,7 +47,8 @@ def milestone_clips(
     folder: RunFolder, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> dict[int, Clip]:
     """An episode of each version that the run has kept, by version."""
-    checkpoint, asked = folder.checkpoint(), Playing(episodes=1, trust=trust)
+    checkpoint, against = folder.checkpoint(), "random" if folder.config().self_play else None
+    asked = Playing(episodes=1, trust=trust, against=against)
     stones = checkpoint.counters.progress.milestones
     how = VideoOptions(folder.config().seed, sample=True, preview=True)
     clips = {}

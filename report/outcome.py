@@ -39,8 +39,22 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
         return [f"{stopped} It has made no update.".strip()]
     steps, seconds = brief(run.latest.env_steps), brief(run.latest.train_seconds)
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
-    headline, *rest = _learning(run, columns)
+    headline, *rest = _playing(run) if run.settings["self_play"] else _learning(run, columns)
     return [headline, " ".join([*rest, speed, stopped]).strip(), _limit(run)]
+
+
+def _playing(run: RunRecord) -> list[str]:
+    last, best = run.summary.last_eval or run.latest.last_eval, run.summary.best_eval
+    caution = "The returns below are against itself, and say nothing of its strength."
+    if not last:
+        return ["It has not been evaluated, so its strength is unknown.", caution]
+    headline = (
+        f"Against a random player it wins {last.win_rate:.0%} of its games and loses "
+        f"{last.loss_rate:.0%}. Its rating is {last.rating:.0f}."
+    )
+    if best and best.env_steps != last.env_steps:
+        caution = f"The best, after {brief(best.env_steps)} steps, has {best.rating:.0f}. {caution}"
+    return [headline, caution]
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:

@@ -12,6 +12,7 @@ from ..core.files import readable
 from ..learner.algorithm import algorithm_named
 from ..trainer.diagnostics.forecast import Times
 from ..trainer.display import wrappers_change
+from ..trainer.progress.counters import Score
 from ..trainer.progress.records import Figures, Summary, row_type
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
@@ -103,9 +104,10 @@ class RunRecord:
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
             stalest = _higher(stalest, row.staleness_max)
             if index in chosen or row.updates in wanted:
-                theirs = {f"info/{key}": value for key, value in row.info.items()}
+                theirs = _rated(row.last_eval) | {f"info/{key}": x for key, x in row.info.items()}
                 theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
                 theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
+                theirs |= {f"agents/Return of {name}": x for name, x in row.agents.items()}
                 own |= dict.fromkeys(theirs)
                 so_far = best, best_mean, lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far
@@ -120,6 +122,15 @@ class RunRecord:
         if not any(columns["value_loss"]):  # it has no critic
             columns["value_loss"] = [None] * len(kept)
         return columns
+
+
+def _rated(score: Score | None) -> dict[str, float | None]:
+    if score is None or score.rating is None:
+        return {}
+    return {
+        "self-play/Win rate against a random player": score.win_rate,
+        "self-play/Rating, where a random player has 0": score.rating,
+    }
 
 
 def _higher(best: float | None, value: float | None) -> float | None:

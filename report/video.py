@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import itertools
 import math
 import os
 import re
@@ -17,7 +18,8 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from ..actors.envs.factory import maker_of
 from ..actors.envs.task import Task
-from ..actors.episodes import LONG_STEPS, play
+from ..actors.episodes import LONG_STEPS, Outcome, play
+from ..actors.matches import Look, Opponent, play_games
 from ..core.errors import InputError
 from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
@@ -46,6 +48,7 @@ class VideoOptions(NamedTuple):
     sample: bool = False
     # For the report: a short, small video, and CartPole as numbers.
     preview: bool = False
+    against: Opponent | None = None
 
 
 @dataclasses.dataclass
@@ -64,7 +67,7 @@ class Clip:
 class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Calls `look` at each state of an episode, with the number of steps so far."""
 
-    def __init__(self, env: Any, look: Callable[[Any, int], None]) -> None:
+    def __init__(self, env: Any, look: Look) -> None:
         super().__init__(env)
         self._look, self._steps = look, 0
 
@@ -112,27 +115,41 @@ class VideoRecorder:
                 arguments = {**task.factory.arguments, **self._render_mode()}
                 factory = dataclasses.replace(task.factory, arguments=arguments)
                 task = dataclasses.replace(task, factory=factory)
-                task = task.wrapped(_Camera, lambda *seen: recorder.send(seen))
-                sampler = generator(how.seed) if how.sample else None
-                # A longer one would run for half an hour.
-                limit = how.max_steps or max(task.time_limit or 0, LONG_STEPS)
-                [played] = play(task, policy, 1, how.seed, limit, sampler, 1, self._heartbeat)
+                played = self._play(task, policy, how, lambda *seen: recorder.send(seen))
                 clip.episode_return, clip.cut = played.total, played.cut
             clip.video = None if clip.cartpole else file.read_bytes()
         return clip
 
+    def _play(self, task: Task, policy: StoredPolicy, how: VideoOptions, look: Look) -> Outcome:
+        sampler, heartbeat = generator(how.seed) if how.sample else None, self._heartbeat
+        # A longer one would run for half an hour.
+        limit = how.max_steps or max(task.time_limit or 0, LONG_STEPS)
+        if task.game:
+            rest = limit, sampler, how.against, look
+            [played] = play_games(task, policy, 1, how.seed, heartbeat, *rest)
+        else:
+            filmed = task.wrapped(_Camera, look)
+            [played] = play(filmed, policy, 1, how.seed, limit, sampler, 1, heartbeat)
+        return played
+
     def _render_mode(self) -> dict[str, str]:
         """The argument, if the environment takes it. Otherwise it is set afterwards."""
         maker = maker_of(self._task.factory.source)
-        takes = "render_mode" in inspect.signature(maker).parameters
-        declared = getattr(maker, "metadata", {}).get("render_modes", [])
-        offered = "rgb_array" in declared if declared else takes
+        parameters = inspect.signature(maker).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        takes = "render_mode" in parameters
+        if declared := getattr(maker, "metadata", {}).get("render_modes", []):
+            offered = "rgb_array" in declared and (takes or takes_any)
+        else:  # PettingZoo's games are made by functions that pass on all their arguments
+            offered = takes or (takes_any and self._task.game is not None)
         return {"render_mode": "rgb_array"} if offered else {}
 
     def _recorder(self, clip: Clip, how: VideoOptions, file: Path) -> Generator[None, Any, None]:
         """Is sent the environment at each of its states."""
         env, _ = yield
-        rate = clip.steps_per_second = env.metadata.get("render_fps") or clip.steps_per_second
+        rate = clip.steps_per_second = (
+            getattr(env, "metadata", {}).get("render_fps") or clip.steps_per_second
+        )
         last = _PREVIEW_SECONDS * rate if how.preview else math.inf
         most = _PREVIEW_FPS if how.preview else _GIF_FPS if how.suffix == ".gif" else rate
         stride = math.ceil(rate / most)
@@ -150,10 +167,10 @@ class VideoRecorder:
                 def shoot() -> None:
                     add(self._frame(env))
 
-            while True:
-                if clip.steps <= last:
+            for state in itertools.count():  # one step of a game may be several decisions
+                if state <= last:
                     clip.shown_steps = clip.steps
-                    if clip.steps % stride == 0:
+                    if state % stride == 0:
                         shoot()
                 _, clip.steps = yield
 

@@ -73,10 +73,9 @@ def resume(
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            known = checkpoint.policy.known_spaces
-            plan = plan or Plan.of(config, task_of(config, env).read_like(known))
-        checkpoint.policy.check_fits(plan.task.factory.name, plan.task.spaces)
-        if checkpoint.policy.network != plan.network:
+            plan = plan or Plan.of(config, task_of(config, env).read_like(checkpoint.policy))
+        plan.task.check_fits(saved := checkpoint.policy)
+        if tuple(saved.networks) != plan.networks or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         for notice in resuming.take_up(folder, checkpoint, plan, changes):
             display.notice(notice)

@@ -25,6 +25,7 @@ from .progress.returns import MIN_EPISODES
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
 _HISTOGRAM_BINS = 16
+_MOST_AGENTS = 6
 # A shorter run needs no speeding up, and its timings are rough.
 _ADVISED_SECONDS = 1.0
 
@@ -51,10 +52,19 @@ def wrappers_change(wrapped: float | None, own: float | None) -> bool:
 def _return_text(score: Score | Summary) -> str:
     if score.mean_return is None:
         return "no episode has ended"
+    if isinstance(score, Score) and score.rating is not None:
+        return f"wins {score.win_rate:.0%} against a random player, rating {score.rating:.0f}"
     text, own = score_text(score.mean_return, 1), score.task_return
     if own is not None and wrappers_change(score.mean_return, own):
         text += f" ({score_text(own, 1)} without wrappers)"
     return text + " (cut short)" if isinstance(score, Score) and score.cut_episodes else text
+
+
+def agents_text(returns: Mapping[str, float | None]) -> str:
+    """The first few agents, each with its mean return."""
+    shown = [f"{name} {score_text(mean or 0)}" for name, mean in returns.items()][:_MOST_AGENTS]
+    more = len(returns) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
 def _has_fallen(peak: float, mean: float) -> bool:
@@ -115,6 +125,8 @@ def _figures(summary: Summary) -> dict[str, str]:
         figures["return"] += f" over {count:,} episode{'s' if count > 1 else ''}"
     if summary.mean_length is not None:
         figures["return"] += f", length {summary.mean_length:.1f}"
+    if summary.agents:
+        figures["agents"] = agents_text(summary.agents)
     if own := summary.info | summary.logged:
         figures["yours"] = ", ".join(f"{name} {value:.4g}" for name, value in own.items())
     if (replay := summary.replay).samples:
@@ -123,10 +135,10 @@ def _figures(summary: Summary) -> dict[str, str]:
     if dropped := summary.samples.dropped:
         figures["dropped"] = f"{brief(dropped)} steps"
     if last := summary.last_eval:
-        best = summary.best_eval
-        figures["evaluation"] = _return_text(last) + (
-            f", best {_return_text(best)}" if best else ""
-        )
+        figures["evaluation"] = _return_text(last)
+        if best := summary.best_eval:
+            text = _return_text(best) if best.rating is None else f"{best.rating:.0f}"
+            figures["evaluation"] += f", best {text}"
     elif (peak := summary.peak) and mean is not None and _has_fallen(peak.mean_return, mean):
         score, steps = score_text(peak.mean_return, 1), brief(peak.env_steps)
         figures["best"] = f"{score} after {steps} steps, kept for --best"

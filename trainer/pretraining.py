@@ -138,6 +138,10 @@ def _configure(
         named = own
         named |= {"env": env} if isinstance(env, str) else {}
         task = task_of(validate(named | given | {"native": False}), env)
+        if task.game:
+            raise InputError(
+                f"pretrain does not work with several agents, as in {task.factory.name}."
+            )
         # Minari sorts a Dict's keys. The clone must read them in the environment's order.
         data.observation_space = in_order_of(task.observation_space, data.observation_space)
         found, known = ((t.observation_space, t.action_space) for t in (task, data))

@@ -4,7 +4,9 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...core.arrays import Doubles
 from ...replay.columns import Steps
+from ..lanes import EPISODES
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
     from ..agents import Agent
@@ -20,7 +22,14 @@ class Envs(abc.ABC):
 
     @abc.abstractmethod
     def unroll(self, agent: "Agent") -> None:
-        """Fill the agent's rollout. Every call must bring the same agent."""
+        """Fill the agent's rollout. Every call must bring the same agent.
+
+        Games also fill those of the further agents that they were made with.
+        """
+
+    def episodes(self, agent: "Agent") -> Doubles:
+        """A table of those that ended in the last rollout."""
+        return agent.rollout.episodes[: agent.rollout.counts[EPISODES]]
 
     @abc.abstractmethod
     def restart(self) -> None:

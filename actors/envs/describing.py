@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -30,6 +30,9 @@ from .compiled.env import CompiledEnv, functions, gives_masks
 from .compiled.equivalents import compiled_equivalent
 from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
 from .faults import close_all, mujoco_warnings
+from .games.game import Game
+from .games.probing import probe
+from .games.tables import is_game
 from .reading.task_returns import hides_rewards
 from .task import GYMNASIUM, OLD_API, Task
 
@@ -39,9 +42,9 @@ _REWARD_WRAPPERS = (
     gymnasium.wrappers.NormalizeReward,
     gymnasium.wrappers.vector.NormalizeReward,
 )
-_MULTI_AGENT = (
-    "is a PettingZoo environment, for several agents, and yimpala trains one. Pass a function that "
-    "returns a gymnasium.Env in which one agent acts and the others are played inside."
+_UNNAMED_GAME = (
+    "is a game for several agents, so Gymnasium cannot make it. Name its class or function, as "
+    "module:Class. It must extend PettingZoo's AECEnv or ParallelEnv."
 )
 _SAME_SEED = (
     "EnvPool takes its seed when it is made, so all actors will get the same one. "
@@ -50,9 +53,15 @@ _SAME_SEED = (
 
 
 def describe(
-    factory: EnvFactory, may_compile: bool, travels: bool, hang_seconds: float, first_index: int = 0
+    factory: EnvFactory,
+    may_compile: bool,
+    travels: bool,
+    hang_seconds: float,
+    first_index: int = 0,
+    policies: Sequence[str] = ("auto",),
+    central_critic: bool = False,
 ) -> Task:
-    """Make the environment once and refuse what cannot work. It is neither reset nor stepped."""
+    """Make the environment once and refuse what cannot work. Only a game is reset and stepped."""
     with contextlib.suppress(Exception):  # an import may take long, and `_make` reports its error
         maker_of(factory.source)
     heartbeat = new_heartbeat()
@@ -62,7 +71,12 @@ def describe(
         with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
             env = _make(factory, first_index, bare.append)
         try:
-            task = _describe(factory, env, bare[0], may_compile)
+            if is_game(env):
+                with watched(heartbeat, hang_seconds, f"a step of {factory.name}"):
+                    game = probe(env, factory.name, central_critic, heartbeat)
+                task = _describe_game(factory, env, game.grouped(policies))
+            else:
+                task = _describe(factory, env, bare[0], may_compile)
         finally:
             with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
                 close_all([env], heartbeat)
@@ -80,15 +94,15 @@ def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]
             message = f"{factory.name} needs an extra. {remedy}"
         elif "inherit from the gymnasium.Env" in str(error):
             old = f"is no gymnasium.Env, so it probably {OLD_API}"
-            agents = _multi_agent(maker_of(factory.source)) or "pettingzoo" in str(error)
-            message = f"{factory.name} {_MULTI_AGENT if agents else old}"
+            agents = _has_agents(maker_of(factory.source)) or "pettingzoo" in str(error)
+            message = f"{factory.name} {_UNNAMED_GAME if agents else old}"
         else:
             message = f"Cannot make {factory.name}: {explained(error)}"
         raise UnavailableError(message) from error
-    if is_vector(env):
+    if is_game(env) or is_vector(env):
         return env
-    if not isinstance(env, gymnasium.Env) and _multi_agent(env):
-        raise InputError(f"{factory.name} {_MULTI_AGENT}")
+    if not isinstance(env, gymnasium.Env) and _has_agents(env):
+        raise InputError(f"{factory.name} must extend PettingZoo's AECEnv or ParallelEnv.")
     if hasattr(env, "step_async"):
         raise InputError(
             f"{factory.name} is a Stable-Baselines3 VecEnv. Return one Gymnasium environment: "
@@ -103,10 +117,36 @@ def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]
     return env
 
 
-def _multi_agent(env: Any) -> bool:
-    bases = (env if inspect.isclass(env) else type(env)).__mro__
-    homes = [getattr(env, "__module__", ""), *(base.__module__ for base in bases)]
-    return hasattr(env, "possible_agents") or any(str(m).startswith("pettingzoo") for m in homes)
+def _has_agents(env: Any) -> bool:
+    return is_game(env) or hasattr(env, "possible_agents")
+
+
+def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
+    """Its returns are those of its wrappers, and it has no threshold."""
+    task = Task(
+        factory,
+        None,
+        *next(iter(game.spaces.values())),
+        time_limit=None,
+        threshold=None,
+        vector_size=None,
+        compiled=None,
+        compiled_masks=False,
+        note=f"PettingZoo, {'turn-based' if game.turn_based else 'parallel'}",
+        wide=False,
+        normalises=None,
+        title=getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__,
+        identity=_identity(factory, env),
+        has_wrappers=False,
+        registered_with_wrappers=False,
+        random_resets=False,
+        stack=1,
+        computes_rewards=False,
+        warned=frozenset(mujoco_warnings),
+        reward_wrappers=(),
+        game=game,
+    )
+    return task.each[0]
 
 
 def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:

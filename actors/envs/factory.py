@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pickle
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from ...core.errors import InputError, suggestion
 from ...core.files import staying
 from ...core.imports import how_to_install, need, search_current_folder
 from .faults import say_mujoco_warnings_once
+from .games.tables import is_game
 
 EnvSource = str | Callable[..., Any]
 # The parameter through which an environment learns its place in the run.
@@ -38,6 +40,7 @@ PLAIN_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 _WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _STOCK = ("gymnasium.", "ale_py.", "minatar.", "yimpala.")
+_GAME_FAMILIES = ("atari", "butterfly", "classic", "sisl")  # in PettingZoo's registry
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
 
 
@@ -151,7 +154,13 @@ class EnvFactory:
             env = self.source(**arguments, **({"seed": seed} if self.takes_seed else {}))
         inspect_bare(env)
         for wrapper, args, kwargs in self.wrappers:
-            if is_vector(env) and inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env):
+            for_one = inspect.isclass(wrapper) and issubclass(wrapper, gymnasium.Env)
+            if for_one and is_game(env):
+                raise TypeError(
+                    f"{wrapper.__name__} is for one agent. A game takes PettingZoo's wrappers and "
+                    'SuperSuit\'s, such as --wrapper "supersuit:frame_stack_v2(4)"'
+                )
+            if for_one and is_vector(env):
                 raise TypeError(f"{wrapper.__name__} is for one environment, but this is a vector")
             env = _wrapped(env, wrapper, args, kwargs)
         say_mujoco_warnings_once()  # a function may have imported it only now
@@ -205,14 +214,18 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
     search_current_folder()
     module, _, env_id = name.rpartition(":")
     if not module:
-        return _find_spec(env_id)
+        return _registered_game(env_id) or _find_spec(env_id)
     try:
         with staying():
             found = getattr(importlib.import_module(module.removesuffix(".py")), env_id, None)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
         hint = ". Install it, or run this in the folder that holds it." if absent else ""
+        if getattr(error, "name", None) == "pettingzoo":
+            hint = f". {how_to_install('pettingzoo')}"
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
+    if inspect.ismodule(found):  # as PettingZoo lays out its games
+        found = getattr(found, "parallel_env", None) or getattr(found, "env", None)
     if not callable(found):
         return _find_spec(env_id, importlib.import_module(module.removesuffix(".py")))
     # An id of the same name brings its time limit, unless it is somebody else's.
@@ -221,6 +234,21 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
         if not _is_stock_spec(spec) or maker_of(spec) is found:
             return spec
     return found  # type: ignore[no-any-return]
+
+
+def _registered_game(env_id: str) -> Callable[..., Any] | None:
+    """What makes a game of PettingZoo's registry, in parallel if it can be."""
+    family = env_id.partition("/")[0]
+    known = family in _GAME_FAMILIES or ("pettingzoo" in sys.modules and "/" in env_id)
+    if not known or env_id in gymnasium.registry:
+        return None
+    zoo = need("pettingzoo", env_id)
+    for kind in ("parallel", "aec"):
+        with contextlib.suppress(Exception):  # it has several errors for an unknown id
+            return zoo.spec(kind, env_id).make  # type: ignore[no-any-return]
+    if family in _GAME_FAMILIES:
+        raise InputError(f"Unknown game {env_id!r}.{suggestion(env_id, zoo.aec_registry)}")
+    return None
 
 
 def _find_spec(env_id: str, module: Any = None) -> EnvSpec:

@@ -6,20 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from ...core.errors import InputError
 from ...core.identity import digest
-from ...policy.spaces import (
-    Space,
-    Spaces,
-    in_order_of,
-)
+from ...policy.spaces import Space, Spaces, check_alike, in_order_of, may_be_large
 from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
 from ...policy.spaces.reading import check_order
 from .factory import EnvFactory
+from .games.game import Game, Team
 from .reading.info import SUCCESS, InfoKey
 from .reading.task_returns import TASK_COLUMNS
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
+    from ...policy.stored import StoredPolicy
     from .compiled.env import CompiledEnv
 
 OLD_API = (
@@ -34,7 +33,7 @@ GYMNASIUM = "Gymnasium, a child process per actor"
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """An environment's factory and description."""
+    """An environment's factory and description. A game's spaces are those of one policy."""
 
     factory: EnvFactory
     id: str | None  # in Gymnasium's registry
@@ -62,6 +61,39 @@ class Task:
     info: tuple[InfoKey, ...] = ()  # those that are logged
     pieces: tuple[Piece, ...] = ()  # into which a network wants its observations packed
     first_index: int = 0  # the `env_index` of a batch's first environment
+    game: Game | None = None
+    sharers: tuple[str, ...] = ()  # the game's agents that the spaces are for
+
+    @property
+    def each(self) -> list["Task"]:
+        """The task as each of its policies meets it."""
+        if not (game := self.game):
+            return [self]
+        return [
+            dataclasses.replace(
+                self,
+                observation_space=game.inputs(team),
+                action_space=team.action_space,
+                wide=may_be_large(game.inputs(team)),
+                sharers=team.agents,
+            )
+            for team in game.teams
+        ]
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        """Those of a game."""
+        return self.game.agents if self.game else ()
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether its own policy heeds any. In a game, only some of them may."""
+        return self.masked and (not self.game or self.game.has_masks(self.sharers))
+
+    @property
+    def lanes(self) -> int:
+        """Those of one environment."""
+        return len(self.agents) or 1
 
     @property
     def spaces(self) -> Spaces:
@@ -71,7 +103,7 @@ class Task:
     @property
     def is_separate(self) -> bool:
         """Whether each lane gets a Gymnasium environment of its own."""
-        return not (self.compiled or self.vector_size)
+        return not (self.compiled or self.vector_size or self.game)
 
     @property
     def has_goals(self) -> bool:
@@ -91,7 +123,7 @@ class Task:
 
     def asking_for(self, masks: bool, info: Sequence[InfoKey]) -> "Task":
         """The same task, read for its action masks and for these entries of `info`."""
-        if masks:
+        if masks and not (self.game and self.game.can_mask):
             MaskFormat(*self.spaces)
         unasked = [] if any(key.name == SUCCESS for key in info) else [InfoKey(SUCCESS, "unasked")]
         task = dataclasses.replace(self, masked=masks, info=(*info, *unasked))
@@ -100,12 +132,37 @@ class Task:
             return dataclasses.replace(task, compiled=None, note=note)
         return task
 
-    def read_like(self, known: Spaces) -> "Task":
+    def check_fits(self, policy: "StoredPolicy") -> None:
+        """Refuse a policy that cannot act in it, for each of its agents."""
+        name, source = self.factory.name, "the run was trained on"
+        known = {agent: own for own in policy.each for agent in own.agents}
+        if missing := [agent for agent in self.agents if agent not in known]:
+            others = f"only for {', '.join(known):.200}" if known else "and was trained alone"
+            raise InputError(
+                f"{name} has the agent {missing[0]}. The run has no policy for it, {others}."
+            )
+        if not self.game:
+            if known:
+                raise InputError(f"{name} has one agent, but {source} a game of several.")
+            return check_alike(name, self.spaces, source, policy.known_spaces)
+        for agent, spaces in self.game.spaces.items():
+            check_alike(f"{agent} of {name}", spaces, source, known[agent].own_spaces)
+
+    def read_like(self, policy: "StoredPolicy") -> "Task":
         """The same task, with a Dict's keys in the order that a policy has them in."""
-        observations, actions = map(in_order_of, known, self.spaces)
+        self.check_fits(policy)
+        if not (game := self.game):
+            observations, actions = self._in_order(self.spaces, policy.known_spaces)
+            return dataclasses.replace(self, observation_space=observations, action_space=actions)
+        known = {agent: own.own_spaces for own in policy.each for agent in own.agents}
+        teams = (Team(t.agents, *self._in_order(t[1:], known[t.agents[0]])) for t in game.teams)
+        return dataclasses.replace(self, game=dataclasses.replace(game, teams=tuple(teams)))
+
+    def _in_order(self, given: Spaces, known: Spaces) -> Spaces:
+        observations, actions = map(in_order_of, known, given)
         if self.compiled or self.masked:
-            check_order(self.factory.name, self.action_space, "the policy", actions)
-        return dataclasses.replace(self, observation_space=observations, action_space=actions)
+            check_order(self.factory.name, given[1], "the policy", actions)
+        return observations, actions
 
     def numbered_from(self, index: int) -> "Task":
         """The same task for another batch of environments."""

@@ -18,6 +18,7 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
 
 class Impala(Algorithm):
     stages = (stages.bootstrap, stages.descend(loss, shuffle=False))
+    plays_games = True
 
 
 ALGORITHM = Impala

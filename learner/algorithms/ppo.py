@@ -41,6 +41,7 @@ class Ppo(Algorithm):
         stages.descend(loss, shuffle=True),
     )
     options = (*Algorithm.options, "ppo_clip")
+    plays_games = True
 
 
 ALGORITHM = Ppo

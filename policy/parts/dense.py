@@ -32,6 +32,12 @@ class Dense(Part, frozen=True):
     hidden: tuple[Width, ...]
     towers: Annotated[tuple[Width, ...], msgspec.Meta(min_length=1)]  # the outputs of each
     activation: Literal["tanh", "relu"]
+    # The last so many inputs are kept from the first tower: only a central critic sees them.
+    private: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+    def __post_init__(self) -> None:
+        if self.private >= self.inputs:
+            raise ValueError("its first tower has no inputs")
 
     @property
     def outputs(self) -> int:
@@ -47,8 +53,8 @@ class Dense(Part, frozen=True):
         """A row per layer: source unit, inputs, target unit, outputs, offset, activation."""
         activation = TANH if self.activation == "tanh" else RELU
         unit, head, offset, table = self.inputs, self.units - self.outputs, 0, []
-        for count in self.towers:
-            source, inputs = 0, self.inputs
+        for tower, count in enumerate(self.towers):
+            source, inputs = 0, self.inputs if tower else self.inputs - self.private
             for width in self.hidden:
                 table.append((source, inputs, unit, width, offset, activation))
                 offset += (inputs + 1) * width

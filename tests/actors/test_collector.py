@@ -29,7 +29,7 @@ def test_no_transition_crosses_an_episode(ending, mode, algo):
     env = one if mode is None else lambda: SyncVectorEnv([one] * 3, autoreset_mode=mode)
     _, _, trajectories = collect(env, 4, algo=algo, envs_per_actor=3, unroll=7)
     for trajectory in trajectories:
-        steps = trajectory.steps
+        steps = trajectory.by_policy[0]
         count, going = steps.obs[:, 0], steps.ends != TERMINATED
         assert len(steps) == (21 if algo == "impala" else 9)
         assert set(count) == {0, 1, 2}
@@ -51,7 +51,7 @@ def test_no_transition_crosses_an_episode(ending, mode, algo):
 def test_recorded_steps_obey_gymnasiums_physics(env, algo):
     _, _, trajectories = collect(env, 3, algo=algo, envs_per_actor=8)
     stock = gymnasium.make("CartPole-v1").unwrapped
-    for steps in (trajectory.steps for trajectory in trajectories):
+    for steps in (trajectory.by_policy[0] for trajectory in trajectories):
         for obs, action, end, after in zip(
             steps.obs, steps.actions, steps.ends, next_obs(steps), strict=True
         ):
@@ -67,7 +67,7 @@ def test_recorded_steps_obey_gymnasiums_physics(env, algo):
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
 def test_log_probabilities_are_those_of_the_unclipped_actions(env):
     plan, params, [trajectory] = collect(env, envs_per_actor=300, unroll=2)
-    steps, groups = trajectory.steps, action_layout(plan.task.action_space).groups
+    steps, groups = trajectory.by_policy[0], action_layout(plan.task.action_space).groups
     net = plan.network
     expected, _ = naive.log_prob_and_entropy(net, groups, params, steps.obs, steps.actions)
     np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)
@@ -76,5 +76,5 @@ def test_log_probabilities_are_those_of_the_unclipped_actions(env):
 
 def test_an_endless_episode_is_cut_at_the_cap():
     _, _, [trajectory] = collect(toys.OneState, algo="reinforce", episode_cap=4, envs_per_actor=2)
-    assert trajectory.steps.ends.tolist() == [GOES_ON, GOES_ON, GOES_ON, CUT] * 2
+    assert trajectory.by_policy[0].ends.tolist() == [GOES_ON, GOES_ON, GOES_ON, CUT] * 2
     assert len(trajectory.episodes) == 0

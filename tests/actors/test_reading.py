@@ -129,7 +129,9 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
 
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     learner = Learner(plan.config, net, task.spaces, 0, 1, plan.rollouts.sizes)
-    steps = Trajectory.decoded(collector.collect(encode(learner.state.weights)).payload).steps
+    steps = Trajectory.decoded(collector.collect(encode(learner.state.weights)).payload).by_policy[
+        0
+    ]
     np.testing.assert_array_equal([*steps.obs[:LENGTH], steps.final_obs[0]], truth)
     learner.observe(steps)
     chosen, seen = measured(task.observation_space), truth[:LENGTH]
@@ -144,7 +146,7 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     weights = Weights(0, params, learner.state.weights.scaling, 1.0)
     actions, values = (inputs @ row[:-1] + row[-1] for row in params[:-1].reshape(2, -1))
     close = functools.partial(np.testing.assert_allclose, atol=0.05)
-    steps = Trajectory.decoded(collector.collect(encode(weights)).payload).steps
+    steps = Trajectory.decoded(collector.collect(encode(weights)).payload).by_policy[0]
     close(steps.actions[:LENGTH, 0], actions)
     learner.state = msgspec.structs.replace(learner.state, weights=weights)
     learner.update(Batch([Versioned(0, steps)]), lambda: False)
@@ -173,7 +175,7 @@ def showing(space, *observations):
 
 def test_a_fraction_in_a_space_of_integers_arrives_whole():
     space, obs = spaces.Dict(share=spaces.Box(0, 1, (1,), np.int64)), {"share": np.array([0.25])}
-    assert set(collect(showing(space, obs), unroll=8)[2][0].steps.obs.ravel()) == {0.25}
+    assert set(collect(showing(space, obs), unroll=8)[2][0].by_policy[0].obs.ravel()) == {0.25}
     refusal = error_of(collect, showing(space, obs), frame_stack=2)
     assert refusal.startswith("InputError: The observation['share'] is array([0.25])")
 
@@ -295,7 +297,7 @@ def test_a_final_observation_survives_a_reused_buffer_or_is_refused():
     def make(kind):
         return lambda: kind([toys.Counter], autoreset_mode=AutoresetMode.SAME_STEP)
 
-    steps = collect(make(SyncVectorEnv), unroll=6)[2][0].steps
+    steps = collect(make(SyncVectorEnv), unroll=6)[2][0].by_policy[0]
     assert (steps.final_obs.ravel().tolist(), np.sum(steps.ends == CUT)) == ([3, 3], 2)
     assert "write each observation over the last" in error_of(collect, make(AsyncVectorEnv))
 
@@ -306,7 +308,7 @@ def test_a_class_or_a_function_is_named_by_its_module(tmp_path, monkeypatch):
         "from toys import OneState as CartPole\ndef make(): return CartPole(3)"
     )
     for name, reward in (("mine:CartPole", 1), ("mine.py:make", 3)):
-        assert set(collect(name)[2][0].steps.rewards) == {reward}
+        assert set(collect(name)[2][0].by_policy[0].rewards) == {reward}
     assert resolve("toys:OneState", {}).task.time_limit == 5  # an id of that name has it
     assert "Did you mean 'make'" in error_of(resolve, "mine:mkae", {})
     sys.modules.pop("mine")
@@ -365,7 +367,7 @@ def test_what_users_type_is_taken_as_they_mean_it():
     config = resolve("CartPole-v1", {"algo": "PPO", "mode": "Sync", "seconds": "None"}).config
     assert (config.algo, config.mode, config.seconds) == ("ppo", "sync", None)
     weighed = collect("toys:OneState-v0", wrappers="troubles:Weighed([1, 2])")[2][0]
-    assert set(weighed.steps.rewards) == {3}
+    assert set(weighed.by_policy[0].rewards) == {3}
     assert "cloning" not in cli("train", "--help").stdout
 
 

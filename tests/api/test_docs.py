@@ -107,6 +107,17 @@ def test_the_worked_example_finishes_its_curriculum(tmp_path):
     assert "jobs 8" in done.stderr
 
 
+def test_the_game_example_plays_in_the_terminal(tmp_path):
+    pytest.importorskip("pettingzoo")
+    command, moves = (
+        [sys.executable, ROOT / "examples/tictactoe.py", "0.2"],
+        "\n".join("x123456789"),
+    )
+    done = subprocess.run(command, input=moves, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"Choose one of.*(You win|You lose|A draw)", done.stdout, re.DOTALL)
+
+
 def test_the_tables_show_the_stored_results():
     command = [sys.executable, ROOT / "benchmarks/tables.py", "--check"]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -104,7 +104,7 @@ def test_each_cut_has_the_mask_of_its_final_observation(mode):
 
     options = {"algo": "dqn", "action_mask": True, "overlap": False, "actors": 1, "unroll": 30}
     _, _, trajectories = collect(vector if mode else Table, 2, **options)
-    steps = Steps.join([trajectory.steps for trajectory in trajectories])
+    steps = Steps.join([trajectory.by_policy[0] for trajectory in trajectories])
     assert len(steps.final_masks) > 10
     assert (steps.final_masks == Table.legal[steps.final_obs.argmax(axis=1)]).all()
 
@@ -129,7 +129,7 @@ def test_only_greedy_episodes_are_reported(train):
 def test_relabelled_steps_have_later_goals_of_their_episode_and_true_rewards(env, overlap):
     sizes = {"actors": 1, "envs_per_actor": 2, "unroll": 3, "overlap": overlap, "mode": "sync"}
     _, _, trajectories = collect(env, 20, hindsight=True, **sizes)
-    real = Steps.join([trajectory.steps for trajectory in trajectories])
+    real = Steps.join([trajectory.by_policy[0] for trajectory in trajectories])
     made = Steps.join([steps for trajectory in trajectories for steps in trajectory.relabelled])
     visited = {(e, at + 1 + a) for (at, _, e), (a,) in zip(real.obs, real.actions, strict=True)}
     (at, goal, episode), after = made.obs.T, made.obs[:, 0] + 1 + made.actions[:, 0]
@@ -152,7 +152,7 @@ def test_an_action_that_the_environment_changes_is_relabelled_as_it_was_chosen()
     options = {"actors": 1, "envs_per_actor": 1, "unroll": 21, "hindsight": True}
     _, _, [trajectory] = collect(Scaling, **options)
     made = Steps.join(trajectory.relabelled).actions[::4]
-    assert made == pytest.approx(trajectory.steps.actions[: len(made)], abs=1e-6)
+    assert made == pytest.approx(trajectory.by_policy[0].actions[: len(made)], abs=1e-6)
 
 
 def test_goals_end_relabelled_episodes_once_they_have_ended_a_real_one():

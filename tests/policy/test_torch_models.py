@@ -94,7 +94,7 @@ def trained(model, env=Codes, **options):
         collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
         for version in range(2):
             before = learner.state.weights
-            steps = decode(collector.collect(encode(before)).payload, Trajectory).steps
+            steps = decode(collector.collect(encode(before)).payload, Trajectory).by_policy[0]
             learner.update(Batch([Versioned(version, steps)]), lambda: False)
             assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-3)
             assert not np.array_equal(learner.state.weights.params, before.params)

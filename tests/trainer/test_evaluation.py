@@ -155,7 +155,7 @@ def test_json_output_has_no_bare_nan():
 def test_a_compiled_environment_is_trained_on_the_observations_it_is_scored_on():
     plan = resolve("troubles:OneHot-v0", {"actors": 1, "batch_size": 7, "unroll": 7})
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
-    steps = decode(collector.collect(None).payload, Trajectory).steps
+    steps = decode(collector.collect(None).payload, Trajectory).by_policy[0]
     stock = gymnasium.make("OneHot-v0")
     seen = [stock.reset()[0], *(stock.step(0)[0] for _ in range(5))]
     np.testing.assert_array_equal([*steps.obs[:5], steps.final_obs[0]], seen)

@@ -24,7 +24,7 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
     env = one if mode is None else lambda: SyncVectorEnv([one] * 3, autoreset_mode=mode)
     plan, params, trajectories = collect(env, 6, algo=algo, envs_per_actor=3, action_mask=True)
     net, groups = plan.network, action_layout(plan.task.action_space).groups
-    for steps in (trajectory.steps for trajectory in trajectories):
+    for steps in (trajectory.by_policy[0] for trajectory in trajectories):
         given = steps.obs, steps.actions, steps.masks
         expected, _ = naive.log_prob_and_entropy(net, groups, params, *given)
         np.testing.assert_allclose(steps.log_probs, expected, atol=1e-5)
@@ -115,7 +115,7 @@ def test_a_masked_policy_refuses_to_act_without_a_mask_and_resumes_bit_for_bit(t
 def test_a_mask_reaches_through_wrappers():
     env = functools.partial(Doors, "method")
     _, _, [found] = collect(lambda: gymnasium.wrappers.TimeLimit(env(), 2), action_mask=True)
-    assert 0.2 < found.steps.masks.mean() < 0.6
+    assert 0.2 < found.by_policy[0].masks.mean() < 0.6
 
 
 def test_a_failure_on_an_illegal_action_names_the_forgotten_flag(tmp_path):

@@ -36,7 +36,7 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
         env = lambda: SyncVectorEnv([one] * 3, autoreset_mode=list(AutoresetMode)[seed % 3])  # noqa: E731
     algo = "reinforce" if seed % 3 == 0 else "impala"
     plan, params, [_, found] = collect(env, 2, algo=algo, envs_per_actor=3, action_mask=True)
-    steps, groups = found.steps, action_layout(plan.task.action_space).groups
+    steps, groups = found.by_policy[0], action_layout(plan.task.action_space).groups
     given = steps.obs, steps.actions, steps.masks
     expected, _ = log_prob_and_entropy(plan.network, groups, params, *given)
     np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)

@@ -82,7 +82,9 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(env, options):
     learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 2, plan.rollouts.sizes)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     for version in range(3):
-        steps = Trajectory.decoded(collector.collect(encode(learner.state.weights)).payload).steps
+        steps = Trajectory.decoded(
+            collector.collect(encode(learner.state.weights)).payload
+        ).by_policy[0]
         assert steps.obs[0].nbytes < 1.2 * plan.network.inputs
         learner.update(Batch([Versioned(version, steps)]), lambda: False)
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)

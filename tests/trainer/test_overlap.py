@@ -35,7 +35,7 @@ def test_every_step_arrives_once_and_in_order(more):
     _, _, trajectories = collect(waiting.Walk, 12, action_mask=True, **FOUR, **more)
     played = {index: [] for index in range(4)}
     for trajectory in trajectories:
-        steps, following = trajectory.steps, trajectory.steps.next_obs()
+        steps, following = trajectory.by_policy[0], trajectory.by_policy[0].next_obs()
         assert len(steps) == 32
         assert (following[:, :2] == steps.obs[:, :2] + [0, 1]).all()
         assert (following[:, 2] == steps.actions[:, 0]).all()
@@ -51,9 +51,9 @@ def test_every_step_arrives_once_and_in_order(more):
 
 def test_a_reset_that_never_ends_holds_up_no_other(tmp_path):
     _, _, trajectories = collect(waiting.Walk, 8, env_args={"fault": "slow reset"}, **FOUR)
-    indices = np.concatenate([trajectory.steps.obs[:, 0] for trajectory in trajectories])
+    indices = np.concatenate([trajectory.by_policy[0].obs[:, 0] for trajectory in trajectories])
     assert (len(indices), np.count_nonzero(indices == 1) <= 7) == (8 * 32, True)
-    assert all(trajectory.steps.ends[-1] != GOES_ON for trajectory in trajectories)
+    assert all(trajectory.by_policy[0].ends[-1] != GOES_ON for trajectory in trajectories)
 
 
 def test_timing_decides_nothing_under_a_barrier(train):

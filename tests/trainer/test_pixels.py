@@ -97,7 +97,7 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
     for version in range(2):
         before = learner.state.weights
         payload = collector.collect(encode(before)).payload
-        steps = decode(payload, Trajectory).steps
+        steps = decode(payload, Trajectory).by_policy[0]
         assert len(payload) < len(steps) * (net.inputs + 100) + 100
         learner.update(Batch([Versioned(version, steps)]), lambda: False)
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)

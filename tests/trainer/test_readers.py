@@ -59,10 +59,10 @@ def run(tmp_path_factory):
 @given(st.integers(1, 6), EDITS)
 def test_trajectory_reader(n, edits):
     steps = naive.random_steps(np.random.default_rng(n), n)
-    data = encode(Trajectory(steps, np.ones((1, 2)), None))
+    data = encode(Trajectory({0: steps}, np.ones((1, 2)), None))
     assert encode(Trajectory.decoded(data)) == data
     with cleanly(), contextlib.suppress(ValueError):
-        read = Trajectory.decoded(edited(data, edits)).steps
+        read = Trajectory.decoded(edited(data, edits)).by_policy[0]
         assert len(read.obs) == len(read.actions) == len(read.rewards) == len(read.ends)
         assert read.final_obs.shape == (np.sum(read.ends == CUT), read.obs.shape[1])
 
@@ -71,7 +71,7 @@ def test_a_trajectory_whose_arrays_do_not_fit_is_refused():
     steps = naive.random_steps(np.random.default_rng(0), 5)
     short = msgspec.structs.replace(steps, obs=steps.obs[:4])
     with pytest.raises(ValueError, match="obs do not fit"):
-        Trajectory.decoded(encode(Trajectory(short, np.ones((1, 2)), None)))
+        Trajectory.decoded(encode(Trajectory({0: short}, np.ones((1, 2)), None)))
 
 
 @settings(max_examples=300)

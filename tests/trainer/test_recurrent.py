@@ -35,13 +35,13 @@ def test_the_state_is_cleared_by_an_episodes_end_and_carried_over_an_unrolls(env
     net, by_step = plan.network, [np.zeros((1, 5))]  # it observes its step count
     for step in range(3):
         by_step.append(naive.gru_step(net, params, [[step]], by_step[-1])[1])
-    for steps in (trajectory.steps for trajectory in trajectories):
+    for steps in (trajectory.by_policy[0] for trajectory in trajectories):
         for states, obs in (
             (steps.states, steps.obs[first_rows(steps.ends)]),
             (steps.final_states, steps.final_obs),
         ):
             np.testing.assert_allclose(states, np.vstack(by_step)[obs[:, 0].astype(int)], atol=1e-5)
-    assert trajectories[1].steps.states.any()
+    assert trajectories[1].by_policy[0].states.any()
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_the_state_is_cleared_by_an_episodes_end_and_carried_over_an_unrolls(env
 )
 def test_the_learner_can_repeat_what_the_actor_computed(env, options):
     plan, params, trajectories = collect(env, 2, recurrent=6, **options)
-    steps, groups = trajectories[1].steps, action_layout(plan.task.action_space).groups
+    steps, groups = trajectories[1].by_policy[0], action_layout(plan.task.action_space).groups
     for part in (steps, steps.tail(len(steps) // 2 + 1), steps.tail(1)):
         part.check()
         plain, rest, obs = naive.without_memory(plan.network, params, part)
@@ -117,9 +117,9 @@ def test_memory_follows_a_cnn():
     plan, params, [found] = collect("toys:Corner-v0", recurrent=8, envs_per_actor=2, unroll=4)
     backend, states = Model(plan.network), np.zeros((8, 8), "f")
     backend.bind(params, unscaled(240))
-    logs = special.log_softmax(backend.outputs(found.steps.obs, states)[:2], axis=0)
-    chosen = logs[found.steps.actions[:, 0].astype(int), range(8)]
-    np.testing.assert_allclose(found.steps.log_probs, chosen, atol=1e-4)
+    logs = special.log_softmax(backend.outputs(found.by_policy[0].obs, states)[:2], axis=0)
+    chosen = logs[found.by_policy[0].actions[:, 0].astype(int), range(8)]
+    np.testing.assert_allclose(found.by_policy[0].log_probs, chosen, atol=1e-4)
 
 
 def test_a_users_model_trains_before_the_memory(train):

@@ -18,7 +18,7 @@ from ...replay.schedule import Mode
 
 STOPS = ("steps", "seconds", "target_return")
 ENVIRONMENT, LOGS, FAILURES = Group.ENVIRONMENT, Group.LOGS, Group.FAILURES
-CLUSTERS, SIMULATION = Group.CLUSTERS, Group.SIMULATION
+CLUSTERS, SIMULATION, GAMES = Group.CLUSTERS, Group.SIMULATION, Group.GAMES
 _REMOTE = Condition(lambda plan: plan.config.engine != "embedded", "to the embedded engine")
 _EVALUATES = Condition(lambda plan: plan.config.eval_every, "without eval_every")
 _UNROLLS = Condition(
@@ -26,7 +26,7 @@ _UNROLLS = Condition(
 )
 _SEPARATE = Condition(
     lambda plan: plan.task.is_separate,
-    "to a compiled environment or a vector",
+    "to a compiled environment, a vector or a game",
 )
 _ONE_IS_SLOW = Condition(
     lambda plan: plan.config.delay_kind == "slow-actor", "unless delay_kind is slow-actor"
@@ -50,6 +50,13 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _prefixes(value: Any) -> Any:
+    """Let them be written red,blue."""
+    if not isinstance(value, str):
+        return value
+    return [prefix.strip() for prefix in value.strip("[]() ").split(",") if prefix.strip()]
+
+
 def _path_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -62,7 +69,7 @@ class Config(Settings):
 
     env: str | None = COMMON(
         None,
-        "A Gymnasium id, module:Id-v0, module:Class or module:function.",
+        "A Gymnasium or PettingZoo id, module:Id-v0, module:Class or module:function.",
         inherited="environment",
     )
     env_args: dict[str, Any] = ENVIRONMENT(
@@ -114,6 +121,28 @@ class Config(Settings):
         "A run whose last policy this one starts from.",
         min_length=1,
         keyword="str | os.PathLike[str] | None",
+    )
+
+    policies: Annotated[tuple[str, ...], BeforeValidator(_prefixes)] = GAMES(
+        ("auto",),
+        "shared, separate, or name prefixes that make teams, as in red,blue. auto: agents with the "
+        "same role and spaces share a policy.",
+        min_length=1,
+        since=3,
+        inherited="network",
+        keyword="Sequence[str] | str",
+    )
+    central_critic: bool = GAMES(
+        False,
+        "The critic also sees the game's state(), or else all observations.",
+        since=3,
+        inherited="network",
+    )
+    self_play: bool = GAMES(
+        False,
+        "Also play frozen versions, and measure progress by wins and a rating.",
+        since=3,
+        inherited="environment",
     )
 
     engine: Literal["embedded", "cluster", "ray"] = CLUSTERS(

@@ -16,6 +16,7 @@ from ..options.config import Config
 
 # A step of a compiled environment with its recording, and of a cheap Gymnasium one.
 _COMPILED_STEP, _GYMNASIUM_STEP = 6_000, 1_000_000
+_GAME_STEP = 3_000_000  # one agent's decision, in a cheap game
 # A trajectory's calls take about as long as this, under the GIL that all roles share.
 _CALLS = 30_000_000
 _PER_SECOND = 4e10
@@ -24,7 +25,7 @@ _BYTES_PER_ACTOR = 800e6  # twice what a child with PyTorch takes
 
 def _costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
     """Of one step, to an actor and to the learner."""
-    environment = _COMPILED_STEP if task.compiled else _GYMNASIUM_STEP
+    environment = _COMPILED_STEP if task.compiled else _GAME_STEP if task.game else _GYMNASIUM_STEP
     stepping = seconds * _PER_SECOND or environment
     heads = action_layout(task.action_space).heads
     inputs, units = observation_size(task.observation_space), config.recurrent
@@ -54,12 +55,11 @@ def default_actors(config: Config, task: Task, seconds: float = 0) -> int:
     wanted = min(_split(config, task, seconds)[0], 1024)
     if not task.compiled:
         wanted = max(min(wanted, int(memory_bytes() / _BYTES_PER_ACTOR)), 1)
+    length = config.unroll * task.lanes  # the steps that one environment adds to a batch
     if envs := task.vector_size or config.envs_per_actor:
         # Each further actor adds to the batch, so more than a few would change what is learnt.
-        return min(
-            wanted, max(config.fresh_size // (envs * config.unroll), 2 if task.compiled else 8)
-        )
-    lanes = math.ceil(config.fresh_size / config.unroll)
+        return min(wanted, max(config.fresh_size // (envs * length), 2 if task.compiled else 8))
+    lanes = math.ceil(config.fresh_size / length)
     worthwhile = int(config.fresh_size * _costs(config, task, seconds)[0] / _CALLS)
     # Each has a whole number of environments, which must not round the batch up by much.
     counts = range(1, min(wanted, worthwhile) + 1)

@@ -77,7 +77,7 @@ def fit(
     """For a config with the usual defaults, unless they are `settled`. It may add to `paces`."""
     pace = _pace(config, task, paces)
     sizes, reasons = _sizes(config, task, pace) if pace else ({}, [])
-    if settled or task.compiled or any(name in given for name in _REUSE):
+    if settled or task.compiled or task.game or any(name in given for name in _REUSE):
         return Fit(pace, sizes, (), tuple(reasons))
     waits = pace.waits if pace else bool(config.overlap and task.is_separate)
     kinds = ["_costly"] if waits or (pace and pace.computing >= _COSTLY_SECONDS) else []

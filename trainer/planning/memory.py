@@ -1,6 +1,7 @@
 """Refuses settings that would not fit in memory, before anything is allocated."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +45,9 @@ class Memory(NamedTuple):
     server: int
 
 
-def _step_bytes(config: Config, net: Network, sizes: Sizes) -> int:
+def _step_bytes(config: Config, net: Network, sizes: Sizes, parameters: int) -> int:
     limit = MAX_PARAMETERS * 4 // 5 if algorithm_of(config).targets else MAX_PARAMETERS
-    if max(config.hidden, default=0) > limit or net.size > limit:
+    if max(config.hidden, default=0) > limit or parameters > limit:
         raise InputError(
             f"The network is too large: the limit is {limit:,} parameters. Choose "
             + ("another model, or smaller images." if net.module else "smaller hidden layers.")
@@ -56,7 +57,7 @@ def _step_bytes(config: Config, net: Network, sizes: Sizes) -> int:
 
 def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: str) -> None:
     """Cloning holds a whole dataset, and twice over while it reads it."""
-    total, limit = steps * (2 * _step_bytes(config, net, sizes) + 100), memory_bytes()
+    total, limit = steps * (2 * _step_bytes(config, net, sizes, net.size) + 100), memory_bytes()
     if total > limit:
         raise InputError(
             f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here "
@@ -66,7 +67,7 @@ def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: 
 
 def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tuple[int, int]:
     """The most steps that a replay buffer will keep, and that a batch will bring it."""
-    batch = schedule.batch_size + schedule.actors * rollouts.envs * rollouts.room
+    batch = schedule.batch_size + schedule.actors * rollouts.lanes * rollouts.room
     # A run that stops at its steps, after one more batch, needs no room for more.
     most = (config.steps + batch) * (1 + GOALS * config.hindsight) if config.steps else math.inf
     lanes, longest = schedule.actors * rollouts.envs, min(config.episode_cap or LONGEST, LONGEST)
@@ -117,18 +118,20 @@ def check_widths(config: Config, net: Network, observations: Space, actions: Spa
 
 
 def estimate_memory(
-    config: Config, net: Network, rollouts: RolloutSpec, schedule: Schedule
+    config: Config, networks: Sequence[Network], rollouts: RolloutSpec, schedule: Schedule
 ) -> Memory:
     """Add up the buffers at their fullest."""
     actors, queue_size = schedule.actors, config.queue_size or 0
-    step = _step_bytes(config, net, rollouts.sizes)
-    trajectory = rollouts.envs * rollouts.room * step
+    each, net = rollouts.each, max(networks, key=lambda network: network.size)
+    parameters, lanes = sum(network.size for network in networks), sum(own.lanes for own in each)
+    step = max(_step_bytes(config, net, own.sizes, parameters) for own in each)
+    trajectory = lanes * rollouts.room * step
     batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
     held = config.lag + 2 if schedule.barrier else 1
     child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
     child += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
     child += _TORCH_BYTES if net.module else 0
-    actor_model = 8 * net.size + 4 * (rollouts.envs if net.module else TILE) * net.units
+    actor_model = 8 * parameters + 4 * (lanes if net.module else TILE * len(each)) * net.units
     here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
     # Each of these follows from the others, unless it is given.
     length = "episode_cap" if rollouts.whole_episodes else "unroll"
@@ -141,9 +144,9 @@ def estimate_memory(
         minibatch, drawn = replay.size, (replay.rows(batch // step) + replay.size) * (8 * step + 64)
     shards = shard_count(minibatch, 1, net.size)
     tiles = 8 * TILE * net.units * min(shards, cores())
-    learner = 4 * net.size * (config.lag + shards + 16) + tiles
+    learner = 4 * parameters * (config.lag + shards + 16) + tiles * len(each)
     # The learner's tape has nine states' worth for each step, and an actor's rollout two.
-    states = 4 * net.state_size * (9 * config.batch_size + 2 * here * rollouts.envs * rollouts.room)
+    states = 4 * net.state_size * (9 * config.batch_size + 2 * here * lanes * rollouts.room)
     needs = {
         sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
@@ -162,7 +165,7 @@ def estimate_memory(
     roles = (
         4 * trajectory + actor_model + 2 * child,
         (queue_size + actors) * trajectory + 2 * batch,
-        4 * net.size * (config.lag + 2 + actors),
+        4 * parameters * (config.lag + 2 + actors),
     )
     actor, queue, server = (round((_INSTANCE_BYTES + role) / 1e6) for role in roles)
     return Memory(config.actor_memory or actor, queue, server)

@@ -26,7 +26,9 @@ from ...policy.spaces.reading import Part, parts_of
 from ..options.config import Config
 
 
-def preset_kinds(config: Config, observations: Space, actions: Space, cheap: bool) -> list[str]:
+def preset_kinds(
+    config: Config, observations: Space, actions: Space, cheap: bool, game: bool = False
+) -> list[str]:
     """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
     joined, layout = bool(_pieces(config, observations)), action_layout(actions)
     pixels = joined or (is_image(observations) and config.images != "grid")
@@ -37,6 +39,8 @@ def preset_kinds(config: Config, observations: Space, actions: Space, cheap: boo
         "_masked": config.action_mask,
         "_images": pixels and algorithm_named(config.algo).takes_modules,
         "_joined": joined,
+        "_game": game and not pixels,
+        "_self_play": config.self_play,
         "_continuous": not len(layout.groups),
         "_mixed": len(layout.groups) and layout.stds,
     }
@@ -88,7 +92,9 @@ def chosen_model(config: Config, observations: Space, compiled: bool = False) ->
     return "nature-cnn" if large else "small-cnn"
 
 
-def network_of(config: Config, observations: Space, actions: Space, compiled: bool) -> Network:
+def network_of(
+    config: Config, observations: Space, actions: Space, compiled: bool, private: int = 0
+) -> Network:
     """Refuses what the algorithm cannot do, a model that does not work, and a missing device."""
     algorithm, inputs = algorithm_of(config), observation_size(observations)
     algorithm.check(actions)
@@ -99,6 +105,7 @@ def network_of(config: Config, observations: Space, actions: Space, compiled: bo
         activation=config.activation,
         recurrent=config.recurrent,
         masked=config.action_mask,
+        private=private,
     )
     if config.uses_torch:
         need("torch", "This --model, --device or --precision")

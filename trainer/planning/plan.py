@@ -1,7 +1,7 @@
 """The plan of a run: a resolved config, in the forms that the roles take."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...actors.collector import RolloutSpec
@@ -16,8 +16,9 @@ from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.model_classes import MLPS
 from ...policy.network import Network
+from ...policy.spaces import observation_size
 from ...policy.stored import StoredPolicy
-from ...policy.weights import Weights, same_policy
+from ...policy.weights import Weights, narrowing, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
@@ -26,6 +27,7 @@ from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
 from .fitting import NO_FIT, Fit
+from .games import check_game, describe_game
 from .memory import Memory, check_widths, estimate_memory
 from .models import describe_model, network_of
 
@@ -35,7 +37,7 @@ class Plan:
     """Only what assembles a run takes all of it. Each role takes its own part."""
 
     config: Config
-    network: Network
+    networks: tuple[Network, ...]  # of each policy
     rollouts: RolloutSpec
     schedule: Schedule
     delay: Delay
@@ -52,29 +54,27 @@ class Plan:
         if not (actors and envs and queue_size and config.episode_cap):
             raise InputError("The run's config.toml has lost some of its values.")
         check_extras(config)
-        algorithm = algorithm_of(config)
-        episodic = algorithm.whole_episodes
-        network = network_of(config, *task.spaces, compiled=task.compiled is not None)
-        unroll = config.episode_cap if episodic else config.unroll
-        task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
-        if config.hindsight:
-            check_goals(task)
-        acting, explore = algorithm.for_actors(network), algorithm.exploration(network)
-        overlap = _overlap(config, task, episodic)
-        linked = isinstance(algorithm.replay(), TransitionReplay)
-        rollouts = RolloutSpec(
-            task, acting, explore, envs, unroll, episodic, config.gamma, overlap, linked
+        check_game(config, task)
+        networks = tuple(_network(config, own) for own in task.each)
+        unroll = config.episode_cap if algorithm_of(config).whole_episodes else config.unroll
+        first, *others = (
+            _rollouts(config, own, network, envs, unroll)
+            for own, network in zip(task.each, networks, strict=True)
         )
-        size = None if episodic else envs * unroll
-        schedule = Schedule(config.mode, actors, config.fresh_size, size, config.lag)
-        check_widths(config, network, *task.spaces)
-        memory = estimate_memory(config, network, rollouts, schedule)
+        rollouts = dataclasses.replace(first, others=tuple(others))
+        schedule = Schedule(config.mode, actors, config.fresh_size, rollouts.steps, config.lag)
+        memory = estimate_memory(config, networks, rollouts, schedule)
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
         # Each waiting actor calls again after this long. Together they must not crowd out the rest.
         patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
         drop = config.queue_full == "drop-oldest"
         queue = QueueRules(queue_size, drop, config.max_staleness, patience)
-        return cls(config, network, rollouts, schedule, delay, queue, memory)
+        return cls(config, networks, rollouts, schedule, delay, queue, memory)
+
+    @property
+    def network(self) -> Network:
+        """That of the first policy, which outside a game is the only one."""
+        return self.networks[0]
 
     @property
     def task(self) -> Task:
@@ -120,6 +120,7 @@ class Plan:
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
+            + describe_game(config, task)
             + "".join(f". {reason}" for reason in self.fit.reasons)
         )
 
@@ -127,9 +128,30 @@ class Plan:
         """The policy that `init` names."""
         if not (run := self.config.init):
             return None
-        policy, task = RunFolder(run).policy(), self.task
-        policy.check_fits(task.factory.name, task.spaces)
-        theirs, ours = policy.network, self.network
+        self.task.check_fits(policy := RunFolder(run).policy())
+        if not self.has_teams_of(policy):
+            raise InputError(f"{run} has other teams. With --init, leave policies unset.")
+        for theirs, ours in zip(policy.networks, self.networks, strict=True):
+            self._check_start(run, theirs, ours)
+        return policy
+
+    def has_teams_of(self, policy: StoredPolicy) -> bool:
+        """Whether the same agents share each of the policies."""
+        return [own.agents for own in policy.each] == [own.sharers for own in self.task.each]
+
+    def policy(self, weights: Weights) -> StoredPolicy:
+        """A version, with all that it takes to act."""
+        each = zip(self.task.each, self.networks, weights.each, strict=True)
+        return StoredPolicy.of_all([StoredPolicy.of(t.spaces, n, w, t.sharers) for t, n, w in each])
+
+    def narrowing(self) -> Callable[[Weights], Weights]:
+        """A function that keeps only those of a version's weights that the actors need."""
+        each = list(map(narrowing, self.networks, (spec.network for spec in self.rollouts.each)))
+        if len(each) == 1:
+            return each[0]
+        return lambda given: Weights.of_all([f(x) for f, x in zip(each, given.each, strict=True)])
+
+    def _check_start(self, run: str, theirs: Network, ours: Network) -> None:
         if theirs.head.draw is not ours.head.draw:
             raise InputError(
                 f"{self.config.algo} cannot start from {run}, whose policy would act differently: "
@@ -151,11 +173,34 @@ class Plan:
                 f"{run} reads its observations as they are, and would act differently on "
                 "normalised ones. With --init, leave normalize_obs unset."
             )
-        return policy
 
-    def policy(self, weights: Weights) -> StoredPolicy:
-        """A version, with all that it takes to act."""
-        return StoredPolicy.of(self.task.spaces, self.network, weights)
+
+def _network(config: Config, task: Task) -> Network:
+    state = task.game and task.game.state
+    own = config.model_copy(update={"action_mask": task.has_masks})
+    private = observation_size(state) if state else 0
+    network = network_of(own, *task.spaces, compiled=task.compiled is not None, private=private)
+    check_widths(config, network, *task.spaces)
+    return network
+
+
+def _rollouts(config: Config, task: Task, network: Network, envs: int, unroll: int) -> RolloutSpec:
+    algorithm = algorithm_of(config)
+    task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
+    if config.hindsight:
+        check_goals(task)
+    return RolloutSpec(
+        task,
+        algorithm.for_actors(network),
+        algorithm.exploration(network),
+        envs,
+        unroll,
+        algorithm.whole_episodes,
+        config.gamma,
+        overlap=_overlap(config, task, algorithm.whole_episodes),
+        linked=isinstance(algorithm.replay(), TransitionReplay),
+        self_play=config.self_play,
+    )
 
 
 def _overlap(config: Config, task: Task, episodic: bool) -> Overlap | None:
@@ -197,7 +242,8 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
         travels = config.engine != "embedded"
-        task = describe(factory, may_compile, travels, config.hang_seconds, first_index)
+        teams = config.policies, config.central_critic
+        task = describe(factory, may_compile, travels, config.hang_seconds, first_index, *teams)
     except InputError as error:
         if config.preprocess == "none":
             raise

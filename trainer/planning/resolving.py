@@ -31,7 +31,7 @@ _ENVIRONMENT, _NETWORK = (
 _FIRST_OPTIONS = (
     *_ENVIRONMENT,
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
-    "hindsight",
+    *("hindsight", "policies", "central_critic"),
 )
 _LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
 
@@ -83,6 +83,9 @@ def resolve(
 
     first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
     task = task_of(first, env)
+    if task.game and task.game.offers_masks and "action_mask" not in given:
+        given["action_mask"], first = True, first.model_copy(update={"action_mask": True})
+        task = task.asking_for(True, first.info_keys())
     if task.normalises:
         raise InputError(
             f"{task.factory.name} is wrapped in {task.normalises}, whose statistics would differ "
@@ -90,12 +93,12 @@ def resolve(
             "that clips its results: yimpala normalises observations itself, and saves how."
         )
     if run := validate({"init": given.get("init")}).init:
-        task = task.read_like(RunFolder(run).policy().known_spaces)
+        task = task.read_like(RunFolder(run).policy())
     given["images"] = kind_of_images(first, task.observation_space)
     config, tuned, fitted = _with_defaults(
         first, task, given, preset, {} if paces is None else paces
     )
-    derived = _sizes(config, task, given, crowded=bool(fitted.kinds or config.overlap))
+    derived = _sizes(config, task, given, crowded=bool(fitted.kinds or config.overlap or task.game))
     derived["overlap"] = bool(config.overlap)
     if all(getattr(config, stop) is None for stop in STOPS):
         target = None if "target_return" in given else task.threshold  # given as "none"
@@ -111,6 +114,11 @@ def resolve(
         warnings += (
             f"{task.factory.name} has goals. If it seldom reaches them, give --hindsight.",
         )
+    if task.game and task.game.zero_sum and "self_play" not in given:
+        warnings += (
+            f"In {task.factory.name} one's gain is another's loss, so the mean return will say "
+            "nothing. To see progress and keep the best policy, give --self-play.",
+        )
     return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 
@@ -120,7 +128,7 @@ def _with_defaults(
     """The config, the defaults beneath it, and what its pace and its budget have decided."""
     compiled = task.compiled is not None
     shown = first.model_copy(update={"images": given["images"]})
-    kinds = preset_kinds(shown, *task.spaces, cheap=not task.is_separate)
+    kinds = preset_kinds(shown, *task.spaces, cheap=not task.is_separate, game=bool(task.game))
     layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
 
     def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
@@ -183,8 +191,7 @@ def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
     env = given.get("env", source.env)
     own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
     names = _NETWORK + _ENVIRONMENT if own else _NETWORK
-    network = RunFolder(run).policy().network
-    if network.head.masked:
+    if any(network.head.masked for network in RunFolder(run).policy().networks):
         names += ("action_mask",)
     if algorithm_named(source.algo).targets:  # others have another head, and values in other units
         names += ("algo", "normalize_rewards")
@@ -197,7 +204,7 @@ def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
     Those with a time limit stay in step, so short unrolls show a batch one phase of the episode.
     """
     actors = config.actors or default_actors(config, task)
-    unroll = max(min(config.fresh_size // actors, longest), config.unroll)
+    unroll = max(min(config.fresh_size // (actors * task.lanes), longest), config.unroll)
     return config.model_copy(update={"actors": actors, "unroll": unroll})
 
 
@@ -214,10 +221,11 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
         )
     # A simulated delay is per batch of environments: shrinking those would undo more actors.
     sharers = 2 if config.step_delay else actors
-    share = -(-config.fresh_size // (sharers * config.unroll))
+    share = -(-config.fresh_size // (sharers * config.unroll * task.lanes))
     envs = task.vector_size or config.envs_per_actor or share
     sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
     unroll = config.unroll
+    envs *= task.lanes
     if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
         # A larger batch would mean fewer versions.
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)

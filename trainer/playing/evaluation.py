@@ -1,6 +1,8 @@
 """Scores a saved policy."""
 
 import contextlib
+import os
+import pkgutil
 import statistics
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,9 +13,12 @@ import numpy as np
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
 from ...actors.episodes import Outcome, default_copies, play
+from ...actors.matches import Opponent, play_games
 from ...core.child import in_main_thread
-from ...core.errors import InputError, warn
+from ...core.errors import InputError, explained, warn
+from ...core.files import staying
 from ...core.heartbeat import new_heartbeat
+from ...core.imports import search_current_folder
 from ...core.watchdog import watched
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
@@ -22,7 +27,7 @@ from ..display import Display
 from ..options.checking import validate
 from ..options.config import Config
 from ..planning.plan import played_on, task_of, with_arguments
-from ..storage.folder import RunFolder
+from ..storage.folder import RunFolder, read_policy
 from ..storage.trust import check_stored
 from .request import Playing
 from .scores import ENDLESS, figures_of
@@ -40,6 +45,32 @@ def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]
     return found
 
 
+def opponent_in(task: Task, asked: Playing) -> Opponent | None:
+    """The one that `against` names."""
+    if (against := asked.against) is None:
+        return None
+    if not (task.game and len(task.game.sides) > 1):
+        raise InputError(
+            f"--against needs a game with opponents, but {task.factory.name} has one agent."
+        )
+    if callable(against) or against == "random":
+        return against  # type: ignore[no-any-return]
+    if not isinstance(against, str | os.PathLike):
+        raise InputError(f"Play against a run, random or module:function, not {against!r:.60}.")
+    if Path(against).exists() or ":" not in str(against):
+        task.check_fits(policy := stored_policy(Path(against), False, asked.trust))
+        return policy
+    search_current_folder()
+    try:
+        with staying():
+            rule = pkgutil.resolve_name(str(against).replace(".py:", ":"))
+    except Exception as error:
+        raise InputError(f"Cannot find the opponent {against}: {explained(error)}") from None
+    if not callable(rule):
+        raise InputError(f"{against} is no function from an observation to an action.")
+    return rule  # type: ignore[no-any-return]
+
+
 def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
     """Say so if the guard cut an episode, and not the user."""
     if found["cut_episodes"] and not asked.max_steps:
@@ -49,6 +80,11 @@ def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
 def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
     """Say so if the likeliest actions do far worse than the sampled ones of training did."""
     if asked.sample or asked.max_steps or asked.env_args or asked.wrappers or asked.no_wrappers:
+        return
+    if asked.against is not None:
+        games = set(zip(found["returns"], found["lengths"], strict=True))
+        if asked.against != "random" and len(games) <= 2 < found["episodes"] / 4:
+            warn("These games may all be the same one or two. For varied ones, give --sample.")
         return
     with contextlib.suppress(InputError):  # it is only advice
         trained = RunFolder(run).summary().mean_return
@@ -89,9 +125,22 @@ def free_index(folder: RunFolder) -> int:
 
 def check_model(policy: StoredPolicy, origin: object, trust: bool) -> StoredPolicy:
     """Building a policy imports its model."""
-    if policy.network.module and not trust:
-        check_stored(origin, {"model": policy.network.module.name})
+    for model in () if trust else policy.models:
+        check_stored(origin, {"model": model})
     return policy
+
+
+def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicy:
+    """A run's last or best policy, or a policy file's."""
+    folder = RunFolder(path.parent if path.is_file() else path)
+    file = path if path.is_file() else folder.best_file if best else folder.policy_file
+    if best and path.is_file():
+        raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
+    if file.exists() and not folder.is_run:  # there is no config to hold its model against
+        policy = read_policy(file)
+    else:
+        policy = folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best)
+    return check_model(policy, path, trust)
 
 
 def saved_policy(run: str | Path, best: bool, trust: bool) -> StoredPolicy:
@@ -117,7 +166,11 @@ def playing(
             f"envs is {asked.envs}, but {task.factory.name} makes a vector of {task.vector_size}."
         )
     heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
-    outcomes = play(task, policy, asked.episodes, asked.seed, *how, asked.envs or 1, heartbeat)
+    played, against = (task, policy, asked.episodes, asked.seed), opponent_in(task, asked)
+    if task.game:
+        outcomes = play_games(*played, heartbeat, *how, against)
+    else:
+        outcomes = play(*played, *how, asked.envs or 1, heartbeat)
     watch = watched(heartbeat, hang_seconds, f"a step of {task.factory.name}")
     with one_blas_thread(), watch, contextlib.closing(outcomes):
         yield outcomes
@@ -148,7 +201,7 @@ def stock_task(
     config: Config, env: EnvSource | None, policy: StoredPolicy, first_index: int = 0
 ) -> Task:
     """A run's task as Gymnasium steps it, for a policy of that run."""
-    stock = config.model_copy(update={"native": False, "engine": "embedded"})
-    task = task_of(stock, env, first_index)
-    policy.check_fits(task.factory.name, task.spaces)
-    return task.read_like(policy.known_spaces)
+    stock = config.model_copy(
+        update={"native": False, "engine": "embedded", "central_critic": False}
+    )
+    return task_of(stock, env, first_index).read_like(policy)

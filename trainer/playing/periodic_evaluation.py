@@ -8,7 +8,8 @@ from collections.abc import Callable
 import msgspec
 
 from ...actors.envs.task import Task
-from ...actors.episodes import Evaluator, Outcome, default_copies
+from ...actors.episodes import Outcome, default_copies
+from ...actors.evaluator import Evaluator
 from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError
 from ...learner.learner import LearnerState
@@ -16,8 +17,9 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
-from ..progress.counters import Evaluations, Score
+from ..progress.counters import Evaluations, Rated, Score
 from ..progress.peak import rank
+from .rating import rating_of, remember, rivals_in
 from .scores import ENDLESS, figures_of, rewards_drift
 
 
@@ -38,8 +40,11 @@ class PeriodicEvaluator:
         self._task, scores = dataclasses.replace(self._task, compiled=None), self._scores
         self._child: Child | None = None
         self._pending: tuple[Weights, int] | None = None  # a version, and its steps
+        self._rivals: list[Rated] = []  # those that it is playing
         # The best of an earlier start is scored again: the environment's data may have changed.
-        self._best_is_checked = scores.best is None
+        # A rating is not, since later ratings rest on it.
+        rated = self._config.self_play and not scores.outdated
+        self._best_is_checked = scores.best is None or rated
         self._submitted = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
         self._notify_once = functools.cache(self._notify)
@@ -89,21 +94,35 @@ class PeriodicEvaluator:
         else:
             self._pending, self._submitted = (state.weights, state.env_steps), state.env_steps
         policy = self._policy.with_weights(self._pending[0])
-        copies = default_copies(self._task, config.envs_per_actor)
         # One seed for all, so that versions are compared on the same episodes.
-        self._child.send("play", policy, config.eval_episodes, config.seed, copies)
+        asked = policy, config.eval_episodes, config.seed
+        if config.self_play:
+            self._rivals = rivals_in(scores)
+            rivals = [policy.with_weights(rival.weights) for rival in self._rivals]
+            self._child.send("compete", *asked, rivals)
+        else:
+            self._child.send("play", *asked, default_copies(self._task, config.envs_per_actor))
 
     def _collect(self, seconds: float = 0) -> None:
         pending, scores = self._pending, self._scores
         try:
             if not (pending and self._child and self._child.done(seconds)):
                 return
-            outcomes: list[Outcome] = self._child.result()
+            played: list[list[Outcome]] = self._child.result()
         except (InputError, RunError) as error:
             return self._fail(error)
         self._pending, self._failures = None, 0
         weights, env_steps = pending
-        score = msgspec.convert(figures_of(outcomes) | {"env_steps": env_steps}, Score)
+        figures = figures_of(played[0]) | {"env_steps": env_steps}
+        if self._config.self_play:
+            games, rating = (
+                len(played[0]),
+                rating_of([0, *(x.rating for x in self._rivals)], played),
+            )
+            rates = {"win_rate": figures["wins"] / games, "loss_rate": figures["losses"] / games}
+            figures |= rates | {"rating": rating}
+            remember(scores, Rated(weights, rating))
+        score = msgspec.convert(figures, Score)
         if self._best_is_checked:
             scores.last = score
         else:

@@ -39,6 +39,8 @@ def record(
     config = playing_config(RunFolder(run), env, asked)
     stored = saved_policy(run, asked.best, asked.trust)
     task = stock_task(config, env, stored, free_index(RunFolder(run)))
+    if task.game:
+        raise InputError("record does not work with several agents: a Minari dataset has one.")
     if task.vector_size:
         raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
     hang_seconds = config.hang_seconds

@@ -18,6 +18,7 @@ class Playing(pydantic.BaseModel):
     best: bool = False
     sample: bool = False
     envs: Annotated[Count, Field(le=4096)] | None = None
+    against: Any = None  # in a game: a run, "random", module:function or a function
     # Changes to the run's environment.
     env_args: Any = {}
     wrappers: WrapperNames = ()

@@ -17,13 +17,29 @@ def figures_of(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """The means that every score has. An entry of `info` counts in the episodes that had it."""
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.info)
     task_return = statistics.fmean(outcome.task_total for outcome in outcomes)
-    return {
+    figures = {
         "mean_return": statistics.fmean(outcome.total for outcome in outcomes),
         "task_return": task_return if math.isfinite(task_return) else None,
         "mean_length": statistics.fmean(outcome.length for outcome in outcomes),
         "info": {k: statistics.fmean(o.info[k] for o in outcomes if k in o.info) for k in keys},
         "episodes": len(outcomes),
         "cut_episodes": sum(outcome.cut for outcome in outcomes),
+    }
+    return figures | _game_figures(outcomes) if outcomes[0].agents else figures
+
+
+def _game_figures(games: Sequence[Outcome]) -> dict[str, Any]:
+    """Against an opponent, an agent counts only in the games in which the policy played it."""
+    names = dict.fromkeys(agent for game in games for agent in game.agents)
+    agents = {x: statistics.fmean(g.agents[x] for g in games if x in g.agents) for x in names}
+    mean, results = statistics.fmean(agents.values()), [game.result for game in games]
+    figures = {"agents": agents, "mean_return": mean, "task_return": mean}
+    if None in results:
+        return figures
+    return figures | {
+        "wins": results.count(1),
+        "draws": results.count(0),
+        "losses": results.count(-1),
     }
 
 

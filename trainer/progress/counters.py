@@ -10,6 +10,7 @@ from ...policy.weights import Weights
 from ...replay.roles import EnvCall
 from .milestones import Milestone, thinned
 from .peak import Peak
+from .pool import Pool
 from .returns import MIN_EPISODES, ReturnWindow
 
 
@@ -32,6 +33,18 @@ class Score(msgspec.Struct, frozen=True, omit_defaults=True):
     info: dict[str, float] = msgspec.field(default_factory=dict)
     task_return: float | None = None
     cut_episodes: int = 0
+    agents: dict[str, float] = msgspec.field(default_factory=dict)
+    # Under self-play. All but the rating are against a random player.
+    win_rate: float | None = None
+    loss_rate: float | None = None
+    rating: float | None = None
+
+
+class Rated(msgspec.Struct, frozen=True):
+    """A version that later ones are rated against."""
+
+    weights: Weights
+    rating: float
 
 
 class Progress(msgspec.Struct):
@@ -71,6 +84,7 @@ class Evaluations(msgspec.Struct):
     best: Score | None = None
     best_weights: Weights | None = None
     outdated: bool = False  # `best` was scored on another task, and is yet to be scored on this
+    rated: list[Rated] = msgspec.field(default_factory=list)  # the latest, under self-play
 
 
 class Requests(msgspec.Struct):
@@ -104,6 +118,7 @@ class Counters(msgspec.Struct, frozen=True):
     learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)  # by the `Stopwatch`
     requests: Requests = msgspec.field(default_factory=Requests)
     resumes: Resumes = msgspec.field(default_factory=Resumes)
+    pool: Pool = msgspec.field(default_factory=Pool)  # by the learner's loop, as it publishes
 
     @classmethod
     def first(cls, weights: Weights, environments: int, task: str) -> "Counters":

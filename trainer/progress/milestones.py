@@ -26,7 +26,7 @@ def thinned(milestones: list[Milestone], most: int = MAX_MILESTONES) -> list[Mil
     Spaced by steps, they would all come after the learning in a run that goes on for long.
     """
     kept = list(milestones)
-    most = min(most, _MAX_BYTES // kept[0].weights.params.nbytes) if kept else 0
+    most = min(most, _MAX_BYTES // kept[0].weights.nbytes) if kept else 0
     while len(kept) > max(most, 2):
         # Versions from before any episode ended take the first known return, for good.
         first = next((stone.mean_return for stone in kept if stone.mean_return is not None), None)

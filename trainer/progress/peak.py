@@ -30,7 +30,11 @@ def rank(figures: Mapping[str, Any], best_by: str | None, by_task: bool) -> tupl
     key, _, end = (best_by or "").partition(":")
     own = figures.get("task_return") if by_task else None
     total = figures["mean_return"] if own is None else own
-    known = {"": 0, "mean_return": total, "mean_length": figures.get("mean_length")}
+    known = {
+        "": figures.get("rating") or 0,
+        "mean_return": total,
+        "mean_length": figures.get("mean_length"),
+    }
     if (value := (known | figures.get("info", {})).get(key)) is None:
         return -math.inf, total
     return -value if end == "min" else value, total

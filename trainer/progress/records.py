@@ -27,10 +27,11 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     gradient_steps: int
     episodes: int
     train_seconds: float
-    recent_episodes: int | None = None  # that the next four cover
+    recent_episodes: int | None = None  # that the next five cover
     mean_return: float | None
     task_return: float | None = None
     mean_length: float | None = None
+    agents: dict[str, float | None] = {}  # of a game: each one's mean return
     info: dict[str, float | None] = {}
     logged: dict[str, float | None] = {}
     last_eval: Score | None
@@ -106,7 +107,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     engine: str
     actors: int
     envs_per_actor: int | None = None
-    overlap: bool | None = None  # None for a compiled environment or a vector
+    overlap: bool | None = None  # None unless it has separate Gymnasium environments
     model: str | None = None
     pace: Pace | None = None
     hosts: dict[str, int]

@@ -34,11 +34,15 @@ class Episodes(NamedTuple):
     env_steps: int = 0  # of the run, with that batch
     task_total: float = math.nan  # beneath all wrappers, if that is known
     whole: bool = True  # no wrapper ended one of them before the task did
+    agents: Mapping[str, float] = {}  # the sum of each one's returns
 
     @classmethod
-    def of(cls, table: Doubles, keys: Sequence[str], env_steps: int) -> "Episodes":
-        """From a trajectory's table of episodes, which has columns for these keys of `info`."""
+    def of(
+        cls, table: Doubles, keys: Sequence[str], env_steps: int, agents: Sequence[str] = ()
+    ) -> "Episodes":
+        """From a trajectory's table, which has columns for these keys of `info` and `agents`."""
         returns, lengths, *figures = table.T.tolist()
+        totals = {agent: sum(figures.pop(len(keys))) for agent in agents}
         known = (list(filter(math.isfinite, column)) for column in figures)
         info = {key: (sum(had), len(had)) for key, had in zip(keys, known, strict=False) if had}
         task_returns, whole = figures[len(keys) :] or (returns, [])
@@ -52,6 +56,7 @@ class Episodes(NamedTuple):
             env_steps=env_steps,
             task_total=sum(task_returns),
             whole=all(whole),
+            agents=totals,
         )
 
 
@@ -82,6 +87,12 @@ class Returns:
         """Each key's mean over those of the episodes that had it."""
         keys = dict.fromkeys(key for batch in self.batches for key in batch.info)
         return {k: _mean([b.info[k] for b in self.batches if k in b.info]) or 0.0 for k in keys}
+
+    @property
+    def agents(self) -> dict[str, float]:
+        """Each one's mean return, in a game."""
+        names = self.batches[-1].agents if self.batches else ()
+        return {x: sum(b.agents.get(x, 0) for b in self.batches) / self.number for x in names}
 
     def reach(self, target: Target) -> bool:
         """Whether the means are at the target."""

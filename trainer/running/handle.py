@@ -43,6 +43,11 @@ class RunHandle:
         self._policy = self._policy or Policy(self._recorder.policy())
         return self._policy
 
+    def policy_of(self, agent: str) -> Policy:
+        """The same for one agent of a game."""
+        self._current()
+        return Policy(self._recorder.policy(), agent)
+
     def log(self, name: str, value: float) -> None:
         """Show a number under `logged` in the metrics and the summary, until it is logged again."""
         self._current()

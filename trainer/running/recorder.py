@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from ...learner.learner import Learner, LearnerState
+from ...learner.learner import LearnerState
+from ...learner.learners import AnyLearner
 from ...learner.staleness import Staleness, count_batch
 from ...policy.stored import StoredPolicy
 from ...replay.sources import Batch
@@ -28,7 +29,7 @@ class Recorder:
         self,
         plan: Plan,
         folder: RunFolder,
-        learner: Learner,
+        learner: AnyLearner,
         tracker: Tracker,
         store: ReplayStore | None,
     ) -> None:

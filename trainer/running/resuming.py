@@ -51,7 +51,7 @@ def take_up(
         options["task"], resumes.task = {"old": resumes.task, "new": task}, task
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
-        counters.evaluations.last = None
+        counters.evaluations.last, counters.evaluations.rated = None, []
         counters.evaluations.outdated = counters.evaluations.best is not None
         notices.append(
             "The environment has changed since the checkpoint, so scores start afresh. "

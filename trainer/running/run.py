@@ -14,9 +14,7 @@ from ...actors import collector
 from ...core.errors import DivergedError, InputError, RunError
 from ...kernels.precompiling import precompile
 from ...kernels.threads import one_blas_thread
-from ...learner.learner import Learner
 from ...learner.loop import Hook, Stopwatch, learn
-from ...policy.weights import narrowing
 from ...replay.buffer import ReplayBuffer
 from ...replay.roles import EnvCallError
 from ...replay.sources import BatchSource, ReplaySource
@@ -25,7 +23,6 @@ from ..diagnostics.machine import cores
 from ..display import Display
 from ..engines.base import Engine
 from ..options.files import to_toml
-from ..planning.cores import default_threads
 from ..planning.memory import frames_each, replay_room, stacking_of
 from ..planning.plan import Plan
 from ..playing.periodic_evaluation import PeriodicEvaluator
@@ -40,6 +37,7 @@ from ..supervision.services import Services
 from ..supervision.signals import Interrupted, Signals
 from ..supervision.supervisor import Supervisor
 from .handle import OnUpdate, RunHandle, call_with
+from .learning import for_actors, new_learner
 from .recorder import Recorder
 from .resuming import used_up
 from .tracker import Tracker
@@ -137,7 +135,7 @@ class Run:
                 needed = not self._finished()
                 self._learn()
         state = self._learner.state
-        if state.weights.version > first and not state.gradient_steps:
+        if state.weights.version > first and not self._tracker.figures().gradient_steps:
             self._display.notice(
                 "Warning: the run ended before its first gradient step, so it has learnt nothing. "
                 f"Give it more steps, a --warmup below {self._config.warmup:,} or a higher "
@@ -172,14 +170,14 @@ class Run:
             recorder.save_if_due,
             self._call_back,
         ]
-        for_actors = narrowing(plan.network, plan.rollouts.network)
+        published = for_actors(plan, self._counters.pool)
         learn(
             self._learner,
             source,
             hooks,
             self._stopwatch,
             go_on=self._supervise_and_go_on,
-            publish=lambda weights: services.publish(for_actors(weights)),
+            publish=lambda weights: services.publish(published(weights)),
             called_off=self._signals.received,
         )
 
@@ -191,16 +189,12 @@ class Run:
     def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
         """Make the learner and the recorder, as the checkpoint has them or new."""
         plan, config, task = self._plan, self._config, self._plan.task
-        threads = config.learner_threads or default_threads(config, task)
-        network, sizes = plan.network, plan.rollouts.sizes
-        learner = Learner(config, network, task.spaces, config.seed, threads, sizes)
+        learner, sizes = new_learner(plan, resumed=bool(checkpoint)), plan.rollouts.sizes
         self._learner = stack.enter_context(contextlib.closing(learner))
         if checkpoint:
             learner.restore(checkpoint.learner)
             counters = checkpoint.counters
         else:
-            if first := plan.first_policy():
-                learner.start_from(first.network, first.weights)
             counters = Counters.first(learner.state.weights, plan.environments, task.fingerprint)
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
         self._tracker, store = Tracker(plan, learner, counters), None

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from ...learner.learner import Learner, LearnerState
+from ...learner.learner import LearnerState
+from ...learner.learners import AnyLearner
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ...replay.trajectory import RETURN
@@ -24,7 +25,7 @@ from ..progress.returns import Episodes, Returns
 class Tracker:
     """Writes `counters.progress`, and only reads the other counters."""
 
-    def __init__(self, plan: Plan, learner: Learner, counters: Counters) -> None:
+    def __init__(self, plan: Plan, learner: AnyLearner, counters: Counters) -> None:
         self._plan, self._learner, self.counters = plan, learner, counters
         self._progress = progress = counters.progress
         self._keys, self._target = [key.name for key in plan.task.info], plan.target
@@ -68,10 +69,12 @@ class Tracker:
             if (explored := np.isnan(batch.episodes[:, RETURN])).any():
                 batch = batch._replace(episodes=batch.episodes[~explored])
         if len(batch.episodes):
-            progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps))
+            agents = self._plan.task.agents
+            progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._solves()
-        window, weights = progress.window, state.weights
-        progress.peak = self._peaks.after(progress.peak, window, batch, weights, state.env_steps)
+        if not self._plan.config.self_play:  # whose returns say nothing
+            found = progress.window, batch, state.weights, state.env_steps
+            progress.peak = self._peaks.after(progress.peak, *found)
         if self.at_target and progress.steps_to_target is None:
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds
@@ -102,13 +105,14 @@ class Tracker:
             simulated=self._plan.config.simulated(),
             env_steps=state.env_steps,
             updates=state.weights.version,
-            gradient_steps=state.gradient_steps,
+            gradient_steps=sum(own.gradient_steps for own in (state, *state.others)),
             episodes=progress.episodes,
             train_seconds=progress.train_seconds,
             recent_episodes=returns.number,
             mean_return=returns.mean,
             task_return=returns.task_mean if self._plan.task.has_wrappers else returns.mean,
             mean_length=returns.mean_length,
+            agents={**returns.agents},
             info={**returns.info},
             logged={**counters.requests.logged},
             last_eval=counters.evaluations.last,

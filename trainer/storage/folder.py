@@ -56,21 +56,25 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
-        state, net = self.learner, self.policy.network
-        progress = self.counters.progress
-        kept = (stone.weights for stone in (*progress.milestones, progress.peak) if stone)
-        for weights in (state.weights, self.counters.evaluations.best_weights, *kept):
-            (weights or state.weights).check_fits(net)
-        spans = net.spans()
-        arrays: list[Any] = [state.adam, *state.targets.values()]
-        arrays += state.observations.table, state.returns.table
-        if [(array.shape, array.dtype.char) for array in arrays] != [
-            ((2, net.size), "f"),
-            *(((spans[name].stop - spans[name].start,), "f") for name in state.targets),
-            ((normalise.ROWS, net.inputs), "d"),
-            ((reward_scale.ROWS, reward_scale.BANDS), "d"),
-        ]:
-            raise ValueError("its arrays do not fit its network")
+        state, networks, counters = self.learner, self.policy.networks, self.counters
+        progress, evaluations = counters.progress, counters.evaluations
+        kept = (x.weights for x in (*progress.milestones, progress.peak, *evaluations.rated) if x)
+        for weights in filter(None, (state.weights, evaluations.best_weights, *kept)):
+            weights.check_fits(*networks)
+        for frozen in counters.pool.versions:
+            frozen.check_fits(*(net.policy_alone() for net in networks))
+        for own, net in zip((state, *state.others), networks, strict=True):
+            own.weights.each[0].check_fits(net)
+            spans = net.spans()
+            arrays: list[Any] = [own.adam, *own.targets.values()]
+            arrays += own.observations.table, own.returns.table
+            if [(array.shape, array.dtype.char) for array in arrays] != [
+                ((2, net.size), "f"),
+                *(((spans[name].stop - spans[name].start,), "f") for name in own.targets),
+                ((normalise.ROWS, net.inputs), "d"),
+                ((reward_scale.ROWS, reward_scale.BANDS), "d"),
+            ]:
+                raise ValueError("its arrays do not fit its network")
 
     def best_policy(self) -> StoredPolicy:
         """By evaluation, or else by training, or else the last."""
@@ -266,12 +270,12 @@ class RunFolder:
 
     def trusted(self, policy: StoredPolicy) -> StoredPolicy:
         """A model's class is imported, which runs code. So it must be named where people read."""
-        module = policy.network.module
-        if module and module.name not in CNNS and module.name != (model := self.config().model):
-            raise InputError(
-                f"The policy in {self.path} would import {module.name}, but its config.toml names "
-                f"the model {model}. If you trust that code, put it there as `model`."
-            )
+        for name in policy.models:
+            if name not in CNNS and name != (model := self.config().model):
+                raise InputError(
+                    f"The policy in {self.path} would import {name}, but its config.toml names "
+                    f"the model {model}. If you trust that code, put it there as `model`."
+                )
         return policy
 
     def checkpoint_file(self, version: int) -> Path:

@@ -12,6 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
+from ...actors.envs.games.tables import is_game
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
 from .folder import kind_of
@@ -89,8 +90,16 @@ def _check_env(name: str) -> None:
     if module := name.rpartition(":")[0]:
         _check_module(module, name)
     source = find_source(name)
-    if not isinstance(source, EnvSpec) and not _is_subclass(source, _ENVIRONMENTS):
+    if not (isinstance(source, EnvSpec) or _is_subclass(source, _ENVIRONMENTS) or _is_game(source)):
         raise _RefusedError(f"call {name}, which is no registered id or class of gymnasium.Env")
+
+
+def _is_game(source: Any) -> bool:
+    """A class of PettingZoo's kinds, or what makes one of the games of its own packages."""
+    home = str(getattr(source, "__module__", "")).partition(".")[0]
+    makers = ("env", "parallel_env", "par_fn", "make")
+    named = home in ("pettingzoo", "mpe2") and getattr(source, "__name__", "") in makers
+    return named or (inspect.isclass(source) and is_game(source))
 
 
 def _check_wrapper(text: str) -> None:

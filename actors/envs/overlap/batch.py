@@ -55,8 +55,6 @@ class OverlappedEnvs(Envs):
         self._flying: dict[int, int] = {}  # lanes with an unrecorded step, and its version
         self._landed: list[int] = []  # those of them that have its result
         self._failed: list[int] = []  # to be replaced, once their last step is recorded
-        self._carried: dict[str, Any] = {}  # the open rows of the last trajectory
-        self._carried_lanes: list[int] = []
         self._calls: list[tuple[Any, ...]] = []
         self._failures = [0] * len(self._all)  # of each lane, in a row
         self._notices: dict[str, None] = {}
@@ -73,7 +71,6 @@ class OverlappedEnvs(Envs):
 
     def unroll(self, agent: Agent) -> None:
         rollout, began = agent.rollout, time.perf_counter_ns()
-        self._reopen_rows(agent)
         open_lanes, self.late = set(self._all), []
         while not self._heartbeat[STOP]:
             self._record(agent, open_lanes)
@@ -87,7 +84,7 @@ class OverlappedEnvs(Envs):
             idle = (x for x in open_lanes if x not in self._flying and self._workers.is_idle(x))
             self._act(agent, list(idle)[:wanted])
             self._receive()
-        self._keep_open_rows(agent)
+        agent.buffer.carry(list(self._flying))
         if self._rules.even:
             episodes = rollout.episodes[: rollout.counts[EPISODES]]
             episodes[:] = episodes[np.lexsort(episodes.T)]  # their order would depend on timing
@@ -168,16 +165,6 @@ class OverlappedEnvs(Envs):
             places = np.array(chosen)
             for name in RESULTS:
                 getattr(self._lanes, name)[places] = rows[name]
-
-    def _keep_open_rows(self, agent: Agent) -> None:
-        self._carried_lanes = list(self._flying)
-        rows = agent.buffer.next_rows(self._carried_lanes)
-        self._carried = {name: array[rows] for name, _, array in agent.buffer.steps.columns()}
-
-    def _reopen_rows(self, agent: Agent) -> None:
-        rows = agent.buffer.next_rows(self._carried_lanes)
-        for name, kept in self._carried.items():
-            getattr(agent.buffer.steps, name)[rows] = kept
 
     def _wait_for(self, chosen: Sequence[int], calling: bool = False) -> None:
         def busy(lane: int) -> bool:

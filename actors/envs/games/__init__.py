@@ -1,0 +1,1 @@
+"""PettingZoo's environments, in which several agents act."""

@@ -1,0 +1,116 @@
+"""The lanes of the agents that one policy acts for, in all of an actor's games."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ....core.errors import InputError
+from ....policy.spaces import observation_size
+from ....policy.spaces.actions import to_actions
+from ....policy.spaces.masks import MaskFormat
+from ....policy.spaces.packing import reader
+from ....policy.spaces.reading import Part, flattener
+from ....policy.spaces.seats import joined_input
+from ....replay.columns import CUT, GOES_ON
+from ..task import Task
+from .game import Team
+from .tables import Turn
+
+if TYPE_CHECKING:
+    from ...agents import Agent
+
+
+class TeamLanes:
+    """A row opens when its agent acts, and closes at its next turn, however much later that is."""
+
+    def __init__(self, task: Task, team: Team, agent: "Agent") -> None:
+        self.agent, self._team, self._lanes = agent, team, agent.lanes
+        self.masked, self._seats = task.has_masks, len(team.agents)
+        self._format = (
+            MaskFormat(team.observation_space, team.action_space) if self.masked else None
+        )
+        self._masks = np.ones(self._lanes.masks.shape, np.float32)  # as given, to check together
+        self._write = self._packer(task) if task.pieces else self._flattener()
+        self._waiting: dict[int, Any] = {}  # by lane, the ids of the agents that must act
+        self._open: dict[int, int] = {}  # the lanes with an open row, and the version that acted
+        self._closed: list[int] = []
+        self.late: list[int] = []
+
+    def see(self, game: int, seat: int, shown: int, turn: Turn, reward: float, state: Any) -> None:
+        """Take in a turn of the agent in this `seat`, which is told that it is in `shown`."""
+        lanes, lane, end = self._lanes, game * self._seats + seat, turn.end
+        if (version := self._open.pop(lane, None)) is not None:
+            lanes.rewards[lane], lanes.ends[lane] = reward, end
+            self._closed.append(lane)
+            if version != self.agent.version:
+                self.late.append(version)
+            if end == CUT:
+                self._write(lanes.final_obs[lane], turn.obs, shown, state)
+        if end == GOES_ON:
+            self._write(lanes.obs[lane], turn.obs, shown, state)
+            self._waiting[lane] = turn.agent
+            if self._format:
+                mask = turn.mask
+                self._masks[lane] = 1 if mask is None else self._format.flat(mask)
+
+    def act(self) -> Iterator[tuple[int, Any, Any]]:
+        """The game, the id and the action of each agent that is waiting."""
+        lanes, waiting, self._waiting = self._lanes, self._waiting, {}
+        if not (n := len(waiting)):
+            return iter(())
+        if self._format:
+            self._format.check(self._masks)
+            lanes.masks[:] = self._masks
+        lanes.live[:n] = list(waiting)
+        self.agent.act(n)
+        self._open |= dict.fromkeys(waiting, self.agent.version)
+        games = (lane // self._seats for lane in waiting)
+        actions = to_actions(self._team.action_space, lanes.commands[:n])
+        return zip(games, waiting.values(), actions, strict=True)
+
+    def record(self) -> bool:
+        """Record the rows that have closed. Returns whether each lane has room for another."""
+        agent, closed, self._closed = self.agent, self._closed, []
+        if not (n := len(closed)):
+            return True
+        self._lanes.live[:n], agent.rollout.rows[:n] = closed, agent.buffer.next_rows(closed)
+        return agent.record(n) == n
+
+    def carry(self) -> None:
+        """Have the open rows go into the next trajectory."""
+        self.agent.buffer.carry(list(self._open))
+
+    def forget(self) -> None:
+        """The games start again, before any move."""
+        self._waiting.clear()
+
+    def _packer(self, task: Task) -> Callable[..., None]:
+        pack = reader(task.observation_space, task.pieces)
+
+        def write(row: Any, obs: Any, shown: int, state: Any) -> None:
+            row[:] = pack(joined_input(obs, shown if self._seats > 1 else None, state))
+
+        return write
+
+    def _flattener(self) -> Callable[..., None]:
+        """As `reader` would, in a third of the time."""
+        space, exact = self._team.observation_space, self._lanes.obs.dtype == np.uint8
+        flatten, size = flattener(space), observation_size(space)
+        codes = np.eye(self._seats + 1, dtype=self._lanes.obs.dtype) if self._seats > 1 else None
+        after = size if codes is None else size + len(codes)
+
+        def write(row: Any, obs: Any, shown: int, state: Any) -> None:
+            if len(flat := flatten(obs)) != size or flat.dtype.kind not in "biuf":
+                raise Part((), space).misfit(obs)
+            row[:size] = flat
+            if exact and not np.array_equal(row[:size], flat):
+                raise Part((), space).misfit(obs)
+            if codes is not None:
+                row[size:after] = codes[shown]
+            if state is not None:
+                if len(state) != len(row) - after:
+                    raise InputError("The game's state() must always have the same size.")
+                row[after:] = state
+
+        return write

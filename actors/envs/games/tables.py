@@ -1,0 +1,179 @@
+"""One PettingZoo environment, parallel or turn-based, as a stream of turns."""
+
+import abc
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....core.errors import InputError
+from ....policy.spaces.masks import KEY
+from ....replay.columns import CUT, GOES_ON, TERMINATED
+
+_MOST_EMPTY_GAMES = 1000
+
+
+class Turn(NamedTuple):
+    """What an agent is told. Unless this `end`s its episode, it must act next."""
+
+    agent: Any
+    obs: Any  # None after a termination
+    reward: Any  # all that it has earned since its last turn
+    end: int
+    info: Any
+
+    @property
+    def mask(self) -> Any:
+        """Its legal actions, if the game says."""
+        if isinstance(self.obs, dict) and KEY in self.obs:
+            return self.obs[KEY]
+        return self.info.get(KEY) if self.info else None
+
+
+def is_game(thing: Any) -> bool:
+    """Whether this is a PettingZoo environment, or the class of one."""
+    zoo, kind = sys.modules.get("pettingzoo"), thing if isinstance(thing, type) else type(thing)
+    return zoo is not None and issubclass(kind, zoo.AECEnv | zoo.ParallelEnv)
+
+
+def table_of(env: Any, name: str) -> "Table":
+    """For either kind of environment."""
+    turn_based = isinstance(env, sys.modules["pettingzoo"].AECEnv)
+    return (TurnBasedTable if turn_based else ParallelTable)(env, name)
+
+
+def without_checks(env: Any, masked: bool) -> Any:
+    """Less the outer wrappers that only check an actor's moves, and can cost more than the game."""
+    from pettingzoo.utils import conversions, wrappers
+
+    checks = [wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper]
+    if masked:
+        checks.append(wrappers.TerminateIllegalWrapper)
+    if type(env) is conversions.aec_to_parallel_wrapper:
+        env.aec_env = without_checks(env.aec_env, masked)
+    return without_checks(env.env, masked) if type(env) in checks else env
+
+
+class Table(abc.ABC):
+    """Read each turn before taking the next: a game may use its arrays again.
+
+    The game is over when a step has left nobody `waiting`.
+    """
+
+    def __init__(self, env: Any, name: str) -> None:
+        self.env, self._name = env, name
+        self.waiting: list[Any] = []  # the agents that must act
+
+    def reset(self, seed: int | None = None) -> Iterator[Turn]:
+        """Start a game."""
+        for _ in range(_MOST_EMPTY_GAMES):
+            self.waiting = []
+            yield from self._reset(seed)
+            if self.waiting:
+                return
+            seed = None
+        raise InputError(f"{self._name} has no agent that can act after a reset.")
+
+    def step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
+        """Make the moves of those that were waiting."""
+        self.waiting = []
+        return self._step(actions)
+
+    @abc.abstractmethod
+    def observations(self) -> Iterator[tuple[Any, Any]]:
+        """Each agent that is in the game, with what it sees now."""
+
+    @abc.abstractmethod
+    def _reset(self, seed: int | None) -> Iterator[Turn]: ...
+
+    @abc.abstractmethod
+    def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]: ...
+
+
+class TurnBasedTable(Table):
+    """PettingZoo's agent-environment cycle."""
+
+    def observations(self) -> Iterator[tuple[Any, Any]]:
+        return ((agent, self.env.observe(agent)) for agent in self.env.agents)
+
+    def _reset(self, seed: int | None) -> Iterator[Turn]:
+        self.env.reset(seed=seed)
+        self._playing: dict[Any, None] = {}
+        return self._turns()
+
+    def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
+        self.env.step(*actions.values())
+        return self._turns()
+
+    def _turns(self) -> Iterator[Turn]:
+        env, gone = self.env, set()
+        while env.agents:
+            agent = env.agent_selection
+            obs, reward, terminated, truncated, info = env.last(not env.terminations[agent])
+            if not (terminated or truncated):
+                self.waiting, self._playing[agent] = [agent], None
+                yield Turn(agent, obs, reward, GOES_ON, info)
+                return
+            if agent in gone:
+                raise InputError(
+                    f"{self._name} keeps selecting {agent} after its end. Have its `step` return "
+                    "`self._was_dead_step(action)` for an agent that has ended."
+                )
+            gone.add(agent)
+            self._playing.pop(agent, None)
+            yield Turn(agent, obs, reward, TERMINATED if terminated else CUT, info)
+            env.step(None)
+        for agent in self._playing:  # the game has dropped them without a last turn
+            yield Turn(agent, None, env._cumulative_rewards.get(agent, 0), TERMINATED, {})
+
+
+class ParallelTable(Table):
+    """All agents that are in the game act at once."""
+
+    def observations(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._seen.items())
+
+    def _reset(self, seed: int | None) -> Iterator[Turn]:
+        obs, infos = self._checked(self.env.reset(seed=seed), 2)
+        return self._turns((), obs, {}, {}, {}, infos)
+
+    def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
+        acted = list(actions)  # the game may change the dict
+        return self._turns(acted, *self._checked(self.env.step(actions), 5))
+
+    def _turns(self, acted: Any, *result: Any) -> Iterator[Turn]:
+        obs, rewards, terminations, truncations, infos = result
+        self._seen: Mapping[Any, Any] = obs
+        present = dict.fromkeys(self.env.agents)
+        for agent in dict.fromkeys([*acted, *present, *rewards]):
+            seen, end = obs.get(agent), GOES_ON
+            if terminations.get(agent):
+                seen, end = None, TERMINATED
+            elif truncations.get(agent) or agent not in present:
+                end = TERMINATED if seen is None else CUT
+            elif seen is None:
+                raise InputError(f"{self._name} has {agent} in play, but gave it no observation.")
+            else:
+                self.waiting.append(agent)
+            yield Turn(agent, seen, rewards.get(agent, 0), end, infos.get(agent))
+
+    def _checked(self, result: Any, length: int) -> Any:
+        whole = isinstance(result, tuple | list) and len(result) == length
+        if not (whole and all(isinstance(part, dict | Mapping) for part in result)):
+            raise InputError(
+                f"{self._name} breaks PettingZoo's parallel API. `reset` returns (observations, "
+                "infos), and `step` returns (observations, rewards, terminations, truncations, "
+                "infos), each a dict by agent."
+            )
+        return result
+
+
+def reward_of(turn: Turn, name: str) -> float:
+    """As a number."""
+    try:
+        return float(turn.reward.item() if isinstance(turn.reward, np.ndarray) else turn.reward)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} gave {turn.agent} the reward {turn.reward!r:.80}, but a reward is one number."
+        ) from None

@@ -1,0 +1,26 @@
+"""The frozen versions that self-play keeps as opponents."""
+
+import msgspec
+
+from ...kernels.randomness import generator
+from ...policy.weights import Weights
+
+MAX_FROZEN = 16
+_MAX_BYTES = 30_000_000
+
+
+class Pool(msgspec.Struct):
+    """Spread evenly over the run: when it is full, every other version goes."""
+
+    versions: list[Weights] = msgspec.field(default_factory=list)
+    every: int = 4  # updates
+
+    def opponent(self, present: Weights, seed: int) -> Weights:
+        """The one that goes out with this version, which joins the pool if it is due."""
+        newest = self.versions[-1].version if self.versions else -1
+        if present.version % self.every == 0 and present.version > newest:
+            self.versions.append(present)
+        if len(self.versions) > max(min(MAX_FROZEN, _MAX_BYTES // present.nbytes), 2):
+            self.every *= 2
+            self.versions = [kept for kept in self.versions if kept.version % self.every == 0]
+        return self.versions[generator(seed, 0, 3, present.version).integers(len(self.versions))]
