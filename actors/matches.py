@@ -97,7 +97,8 @@ def play_games(
             agents = {agent: returns[agent] for agent in own}
             total = statistics.fmean(agents.values())
             result = None if against is None else _result(game, own, returns)
-            yield Outcome(number, total, length, info, total, cut, agents, result)
+            task_total = math.nan if task.has_wrappers else total
+            yield Outcome(number, total, length, info, task_total, cut, agents, result)
             if cut and not max_steps:
                 return
 

@@ -127,7 +127,7 @@ def evaluate(
     In a game, it takes each side in turn `against` a run, "random" or a function.
     """
     how: dict[str, Any] = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
-    how |= {"envs": envs, "against": against}
+    how |= {"envs": envs, "against": against, "trust_opponent": trust or _is_own(against)}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
     asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     if video is not None:

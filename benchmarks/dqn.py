@@ -26,12 +26,7 @@ ZOO = {
 GOALS = {
     "bits:Bits": ("dqn", 200_000, "is_success", ()),
     "gymnasium_robotics:FetchReach-v4": ("sac", 10_000, "is_success", ()),
-    "gymnasium_robotics:PointMaze_UMaze-v3": (
-        "sac",
-        50_000,
-        "success",
-        ("--env-arg=continuing_task=False", "--gamma=0.98"),
-    ),
+    "gymnasium_robotics:PointMaze_Open-v3": ("sac", 15_000, "success", ()),
 }
 
 

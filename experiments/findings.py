@@ -82,6 +82,7 @@ def _typical_run(results: Results, row: Row) -> Usage | None:
         model=row.config.get("model"),
         pace=next(iter(results.paces.values())) if len(results.paces) == 1 else None,
         native=results.stepped.startswith("compiled"),
+        game=results.stepped.startswith("PettingZoo"),
         cores_busy=_median(row, "cores_busy"),
         cores_taken=_median(row, "cores_taken"),
         saturation=Saturation(**group("saturation")),

@@ -200,12 +200,9 @@ def final_figures(score: dict[str, Any], key: str) -> Figures:
 
 
 def curve_of(folder: RunFolder, key: str) -> list[tuple[int, float, float]]:
-    """One of a run's returns, after its steps and its seconds. Under self-play: against chance."""
-    rated = folder.config().self_play
-    points: Any = (
-        (row.env_steps, row.train_seconds, getattr(row.last_eval if rated else row, key, None))
-        for row in folder.metrics()
-    )
+    """One of a run's returns, after its steps and its seconds."""
+    rows = folder.scored_metrics()
+    points = ((row.env_steps, row.train_seconds, getattr(row, key)) for row in rows)
     return [point for point in points if point[2] is not None]
 
 

@@ -187,6 +187,11 @@ def sheet(results: Results) -> Sheet:
     return Sheet(title(results), headings, rows, lines, f"{method(results)}\n{provenance(results)}")
 
 
+def is_self_play(results: Results) -> bool:
+    """Whether its scores are against a random player."""
+    return bool(results.rows[0].config.get("self_play"))
+
+
 def method(results: Results) -> str:
     """What the figures are."""
     centre = "Interquartile means" if results.comparison else "Medians"
@@ -195,6 +200,8 @@ def method(results: Results) -> str:
         " A final score is under the likeliest actions. Curves, and steps and seconds to a score, "
         "follow training's sampled actions. A target is met by a mean of 100 episodes or more."
     )
+    if is_self_play(results):
+        scores = " Scores and curves are mean returns against a random player."
     scored = "final_score" in _COLUMNS[results.kind]
     return f"{centre} over seeds, with their {interval}s.{scores * scored}"
 

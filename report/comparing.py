@@ -49,6 +49,8 @@ def compared(settings: Sequence[Setting]) -> Compared:
     )
     if ceiling is not None and not all(_stopped_at_target(run, key) for run in runs):
         caveat += f" Some runs stopped at {verdict.target_text(ceiling)}, so none counts for more."
+    if any(run.settings["self_play"] for run in runs):
+        caveat += " The score of a self-play run is its mean return against a random player."
     labels = [setting.name for setting in settings]
     found = verdict.compare(labels, trials, ceiling if target is None else target, caveat.strip())
 

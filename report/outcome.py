@@ -44,17 +44,16 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
 
 
 def _playing(run: RunRecord) -> list[str]:
-    last, best = run.summary.last_eval or run.latest.last_eval, run.summary.best_eval
-    caution = "The returns below are against itself, and say nothing of its strength."
+    last, best = run.latest.last_eval, run.summary.best_eval
     if not last:
-        return ["It has not been evaluated, so its strength is unknown.", caution]
+        return ["It has not been evaluated, so its strength is unknown."]
     headline = (
         f"Against a random player it wins {last.win_rate:.0%} of its games and loses "
         f"{last.loss_rate:.0%}. Its rating is {last.rating:.0f}."
     )
     if best and best.env_steps != last.env_steps:
-        caution = f"The best, after {brief(best.env_steps)} steps, has {best.rating:.0f}. {caution}"
-    return [headline, caution]
+        return [headline, f"The best, after {brief(best.env_steps)} steps, has {best.rating:.0f}."]
+    return [headline]
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:

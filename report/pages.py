@@ -198,6 +198,7 @@ def _bench_page(results: Results, tuning: Tuning | None) -> str:
         [_Line(x, bench_plot.return_curves(results, x), results.target_on_curves) for x in labels],
         kind="tune" if tuning else results.kind,
         sheet=sheet,
+        self_play=bench_table.is_self_play(results),
         findings=sheet.findings,
         figures=bench_table.columns_of(results),
         times=bench_table.time_shares(results.rows[0]) if len(labels) == 1 else {},

@@ -54,7 +54,9 @@ class RunRecord:
         status: str = summary.status
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
-        return cls(name, folder, settings, summary, status, rows, folder.last_row() or summary)
+        if (last := folder.last_row()) and settings["self_play"]:
+            last = last.scored_by((summary if last.updates == summary.updates else last).last_eval)
+        return cls(name, folder, settings, summary, status, rows, last or summary)
 
     @property
     def times(self) -> Times:
@@ -98,7 +100,7 @@ class RunRecord:
         kept, own = list[dict[str, Any]](), dict[str, None]()
         best = best_mean = stalest = None
         steps, lags = 0, 0.0
-        rows = itertools.islice(self.folder.metrics(row_type(self.settings["algo"])), count)
+        rows = itertools.islice(self.folder.scored_metrics(row_type(self.settings["algo"])), count)
         for index, row in enumerate(rows):
             best, best_mean = _higher(best, row.max_return), _higher(best_mean, row.mean_return)
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
@@ -107,7 +109,7 @@ class RunRecord:
                 theirs = _rated(row.last_eval) | {f"info/{key}": x for key, x in row.info.items()}
                 theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
                 theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
-                theirs |= {f"agents/Return of {name}": x for name, x in row.agents.items()}
+                theirs |= {f"agents/Training return of {name}": x for name, x in row.agents.items()}
                 own |= dict.fromkeys(theirs)
                 so_far = best, best_mean, lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far

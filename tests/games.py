@@ -128,6 +128,7 @@ class Seats(Named, ParallelEnv):
         self.pay = pay
 
     def step(self, actions):
+        assert list(actions) == self.agents
         self.time += 1
         if self.time == self.fails:
             raise RuntimeError("the board fell over")

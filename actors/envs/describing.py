@@ -32,7 +32,7 @@ from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector
 from .faults import close_all, mujoco_warnings
 from .games.game import Game
 from .games.probing import probe
-from .games.tables import is_game
+from .games.tables import is_game, is_stock_wrapper
 from .reading.task_returns import hides_rewards
 from .task import GYMNASIUM, OLD_API, Task
 
@@ -122,7 +122,9 @@ def _has_agents(env: Any) -> bool:
 
 
 def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
-    """Its returns are those of its wrappers, and it has no threshold."""
+    """Its own return is known only if no wrapper may have changed the rewards."""
+    wrappers = [(x, getattr(x, "__name__", type(x).__name__)) for x, *_ in factory.wrappers]
+    changers = [name for _, name in wrappers if "reward" in name.lower()]
     task = Task(
         factory,
         None,
@@ -137,13 +139,13 @@ def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
         normalises=None,
         title=getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__,
         identity=_identity(factory, env),
-        has_wrappers=False,
+        has_wrappers=bool(changers) or not all(is_stock_wrapper(x) for x, _ in wrappers),
         registered_with_wrappers=False,
         random_resets=False,
         stack=1,
         computes_rewards=False,
         warned=frozenset(mujoco_warnings),
-        reward_wrappers=(),
+        reward_wrappers=tuple(changers),
         game=game,
     )
     return task.each[0]

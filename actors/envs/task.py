@@ -8,7 +8,7 @@ import gymnasium
 
 from ...core.errors import InputError
 from ...core.identity import digest
-from ...policy.spaces import Space, Spaces, check_alike, in_order_of, may_be_large
+from ...policy.spaces import Space, Spaces, check_alike, in_order_of, may_be_large, observation_size
 from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
 from ...policy.spaces.reading import check_order
@@ -99,6 +99,14 @@ class Task:
     def spaces(self) -> Spaces:
         """Of observations and of actions."""
         return self.observation_space, self.action_space
+
+    @property
+    def overall_spaces(self) -> Spaces:
+        """Those that its defaults go by. Of a game: the largest observations, and all actions."""
+        if not self.game:
+            return self.spaces
+        observations, actions = zip(*(own.spaces for own in self.each), strict=True)
+        return max(observations, key=observation_size), gymnasium.spaces.Tuple(actions)
 
     @property
     def is_separate(self) -> bool:

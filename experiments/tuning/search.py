@@ -52,6 +52,7 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
     table = tomllib.loads(resources.files(__package__).joinpath("search_spaces.toml").read_text())
     space = {name: values for name, values in table.items() if isinstance(values, list)}
     space |= table.get(base.config.algo, {})
+    space |= table["self_play"] if base.config.self_play else {}
     filed, stored_by_run = filed_options(request.file)
     fixed = {*request.options, *(() if stored_by_run else filed), *unheeded(base)}
     fixed |= {"hidden"} if base.config.init else set()
@@ -117,8 +118,9 @@ class Search:
             used = (row["env_steps"], config.steps), (row["train_seconds"], config.seconds)
             share = max(amount / limit for amount, limit in used if limit)
             mark = sum(share >= mark for mark in _MARKS)
-            if mark and mark not in marks and share < 1 and row[self.scored_by] is not None:
-                marks[mark] = row[self.scored_by]
+            score = (row["last_eval"] or {} if config.self_play else row).get(self.scored_by)
+            if mark and mark not in marks and share < 1 and score is not None:
+                marks[mark] = score
                 proposed.report(marks[mark], mark)
                 pruned = pruned or proposed.should_prune()
             return pruned

@@ -4,6 +4,7 @@ import collections
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from helpers import assert_adds_up, cli, error_of, metrics
 
 import yimpala
@@ -82,6 +83,26 @@ def test_a_reward_goes_to_the_move_that_earned_it(env, rewards, end, unroll):
     assert set(episodes[:, 1]) == {7}
 
 
+def test_a_parallel_game_gets_its_actions_in_its_own_order():
+    names = ["red_0", "blue_0", "red_1", "blue_1"]
+    [found] = trajectories(games.Seats, 1, env_args={"names": names}, self_play=True, unroll=50)
+    assert len(found.episodes) >= 50  # at each step, the toy has checked the order
+
+
+def test_each_policy_gets_the_model_that_suits_it():
+    pytest.importorskip("torch")
+
+    def mixed():
+        env = games.Seats(("runner", "watcher"))
+        env.sees["watcher"] = spaces.Box(0, 255, (40, 40, 3), np.uint8)
+        return env
+
+    assert [net.module and net.module.name for net in resolve(mixed, {}).networks] == [
+        None,
+        "nature-cnn",
+    ]
+
+
 def test_a_cut_move_bootstraps_from_its_own_agents_next_observation():
     for trajectory in trajectories(lambda: games.Script(True), 9, policies="separate", unroll=2):
         if (steps := trajectory.by_policy.get(0)) is not None:
@@ -135,6 +156,7 @@ def test_who_shares_a_policy(policies, teams, sides):
         ("games:Nim", {"max_staleness": 2}, "turn-based"),
         ("games:Nim", {"central_critic": True, "recurrent": 8}, "--recurrent"),
         ("games:Nim", {"central_critic": True, "critic": "shared"}, "--critic shared"),
+        ("games:Nim", {"self_play": True, "target_return": 0.5}, "--target-return"),
         ("games:Nim", {"frame_stack": 2}, "SuperSuit"),
         ("CartPole-v1", {"self_play": True}, "--self-play is for PettingZoo's games"),
         ("classic/tictacto-v3", {}, "Did you mean 'classic/tictactoe-v3'"),
@@ -216,7 +238,7 @@ def test_self_play_finds_the_winning_strategy(train, tmp_path):
     assert (tmp_path / "nim.gif").read_bytes().startswith(b"GIF")
     page = yimpala.view(run, replay=False).html
     assert "Against a random player it wins" in page
-    assert "Return of player_1" in page
+    assert "return of player_1" in page
 
 
 def test_a_frozen_players_moves_are_not_sent():
@@ -261,3 +283,5 @@ def test_self_play_is_compared_against_a_random_player(tmp_path):
     found = yimpala.benchmark("compare", "games:Nim", vary=vary, seeds=1, out=tmp_path, **options)
     untrained, trained = (trial["figures"]["final_score"] for trial in found.summary["trials"])
     assert trained > 0.7 > untrained
+    assert found.summary["trials"][1]["curve"][-1][2] > 0.7
+    assert "against a random player" in yimpala.view(*tmp_path.glob("runs/*")).html

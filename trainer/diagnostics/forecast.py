@@ -83,7 +83,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     pace: Pace | None
     native: bool
-    agents: dict[str, float | None] = {}
+    game: bool = False
     cores_busy: float | None
     cores_taken: float | None
     saturation: Saturation
@@ -201,7 +201,7 @@ def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first:
     waits = (run.cores_busy or 0) + (run.cores_taken or 0) < 0.5 * stepping
     if waits and run.overlap is False:
         return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
-    may_compile = not (waits or run.native or run.agents) and run.model in (None, *MLPS)
+    may_compile = not (waits or run.native or run.game) and run.model in (None, *MLPS)
     return f"{first} a faster environment{', such as a CompiledEnv' if may_compile else ''}."
 
 

@@ -30,6 +30,8 @@ def check_game(config: Config, task: Task) -> None:
         and config.critic == "shared",
         "--central-critic does not work with a --model, --device or --precision that needs "
         "PyTorch. For images, give --model mlp": central and config.uses_torch,
+        "--target-return does not work with --self-play, whose returns say nothing. Give --steps "
+        "or --seconds": config.self_play and config.target_return is not None,
         f"--self-play needs opponents, but {name} has one agent": (
             config.self_play and len(game.sides) < 2
         ),

@@ -35,7 +35,7 @@ def preset_kinds(
     kinds = {
         "_default": True,
         "_gymnasium": not (cheap or pixels),
-        "_one_hot": not measured(observations).any(),
+        "_one_hot": not (game or measured(observations).any()),
         "_masked": config.action_mask,
         "_images": pixels and algorithm_named(config.algo).takes_modules,
         "_joined": joined,

@@ -14,9 +14,11 @@ from ...actors.envs.reading.hindsight import check_goals
 from ...actors.envs.task import Task
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
-from ...policy.model_classes import MLPS
+from ...policy.model_classes import CNNS, MLPS
 from ...policy.network import Network
 from ...policy.spaces import observation_size
+from ...policy.spaces.images import is_image
+from ...policy.spaces.reading import parts_of
 from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights, narrowing, same_policy
 from ...replay.queue import PATIENCE, QueueRules
@@ -161,7 +163,7 @@ class Plan:
         if not same_policy(theirs, ours):
             raise InputError(
                 f"{run} has another network. With --init, leave model, hidden, recurrent and "
-                "activation unset."
+                f"activation unset{', and central_critic too' if self.task.game else ''}."
             )
         if theirs.head.masked and not ours.head.masked:
             raise InputError(
@@ -178,6 +180,9 @@ class Plan:
 def _network(config: Config, task: Task) -> Network:
     state = task.game and task.game.state
     own = config.model_copy(update={"action_mask": task.has_masks})
+    images = any(is_image(part.space) for part in parts_of(task.observation_space))
+    if task.game and config.model in CNNS and not images:  # those are another policy's
+        own = own.model_copy(update={"model": "mlp"})
     private = observation_size(state) if state else 0
     network = network_of(own, *task.spaces, compiled=task.compiled is not None, private=private)
     check_widths(config, network, *task.spaces)

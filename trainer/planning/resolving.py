@@ -94,7 +94,7 @@ def resolve(
         )
     if run := validate({"init": given.get("init")}).init:
         task = task.read_like(RunFolder(run).policy())
-    given["images"] = kind_of_images(first, task.observation_space)
+    given["images"] = kind_of_images(first, task.overall_spaces[0])
     config, tuned, fitted = _with_defaults(
         first, task, given, preset, {} if paces is None else paces
     )
@@ -114,7 +114,7 @@ def resolve(
         warnings += (
             f"{task.factory.name} has goals. If it seldom reaches them, give --hindsight.",
         )
-    if task.game and task.game.zero_sum and "self_play" not in given:
+    if task.game and task.game.seems_zero_sum and "self_play" not in given:
         warnings += (
             f"In {task.factory.name} one's gain is another's loss, so the mean return will say "
             "nothing. To see progress and keep the best policy, give --self-play.",
@@ -128,7 +128,9 @@ def _with_defaults(
     """The config, the defaults beneath it, and what its pace and its budget have decided."""
     compiled = task.compiled is not None
     shown = first.model_copy(update={"images": given["images"]})
-    kinds = preset_kinds(shown, *task.spaces, cheap=not task.is_separate, game=bool(task.game))
+    kinds = preset_kinds(
+        shown, *task.overall_spaces, cheap=not task.is_separate, game=bool(task.game)
+    )
     layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
 
     def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
@@ -136,7 +138,7 @@ def _with_defaults(
         config = validate(tuned | dict(given))
         if algorithm_named(config.algo).fine_tuned_by:
             raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
-        model = chosen_model(config, task.observation_space, compiled)
+        model = chosen_model(config, task.overall_spaces[0], compiled)
         return config.model_copy(update={"model": model}), tuned, longest
 
     def best_algorithm(more: Sequence[str], usual: str | None) -> str | None:

@@ -58,7 +58,7 @@ def opponent_in(task: Task, asked: Playing) -> Opponent | None:
     if not isinstance(against, str | os.PathLike):
         raise InputError(f"Play against a run, random or module:function, not {against!r:.60}.")
     if Path(against).exists() or ":" not in str(against):
-        task.check_fits(policy := stored_policy(Path(against), False, asked.trust))
+        task.check_fits(policy := stored_policy(Path(against), False, asked.trust_opponent))
         return policy
     search_current_folder()
     try:
@@ -165,6 +165,8 @@ def playing(
         raise InputError(
             f"envs is {asked.envs}, but {task.factory.name} makes a vector of {task.vector_size}."
         )
+    if task.game and (asked.envs or 1) > 1:
+        raise InputError("A game is played on one copy. Leave out --envs.")
     heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
     played, against = (task, policy, asked.episodes, asked.seed), opponent_in(task, asked)
     if task.game:

@@ -115,10 +115,8 @@ class PeriodicEvaluator:
         weights, env_steps = pending
         figures = figures_of(played[0]) | {"env_steps": env_steps}
         if self._config.self_play:
-            games, rating = (
-                len(played[0]),
-                rating_of([0, *(x.rating for x in self._rivals)], played),
-            )
+            games = len(played[0])
+            rating = rating_of([0, *(rival.rating for rival in self._rivals)], played)
             rates = {"win_rate": figures["wins"] / games, "loss_rate": figures["losses"] / games}
             figures |= rates | {"rating": rating}
             remember(scores, Rated(weights, rating))

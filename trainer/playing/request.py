@@ -19,6 +19,7 @@ class Playing(pydantic.BaseModel):
     sample: bool = False
     envs: Annotated[Count, Field(le=4096)] | None = None
     against: Any = None  # in a game: a run, "random", module:function or a function
+    trust_opponent: bool = False
     # Changes to the run's environment.
     env_args: Any = {}
     wrappers: WrapperNames = ()

@@ -33,7 +33,8 @@ def _game_figures(games: Sequence[Outcome]) -> dict[str, Any]:
     names = dict.fromkeys(agent for game in games for agent in game.agents)
     agents = {x: statistics.fmean(g.agents[x] for g in games if x in g.agents) for x in names}
     mean, results = statistics.fmean(agents.values()), [game.result for game in games]
-    figures = {"agents": agents, "mean_return": mean, "task_return": mean}
+    own = mean if math.isfinite(games[0].task_total) else None
+    figures = {"agents": agents, "mean_return": mean, "task_return": own}
     if None in results:
         return figures
     return figures | {

@@ -4,7 +4,7 @@ A field has a default if an earlier release did not write it.
 """
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -60,6 +60,13 @@ class Row(Figures, frozen=True, kw_only=True):
     mean_rho: float | None
     grad_norm: float | None
     lr: float
+
+    def scored_by(self, score: Score | None) -> "Row":
+        """With an evaluation's returns in place of training's."""
+        mean = score.mean_return if score else None
+        returns: Any = dict.fromkeys(("mean_return", "min_return", "max_return"), mean)
+        returns["task_return"] = score.task_return if score else None
+        return msgspec.structs.replace(self, **returns, last_eval=score, recent_episodes=0)
 
 
 @functools.cache
@@ -133,7 +140,10 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
 
     def usage(self) -> Usage | None:
         """What `advice` goes by, once it has been measured."""
-        return msgspec.convert(self, Usage, from_attributes=True) if self.saturation else None
+        if not self.saturation:
+            return None
+        usage = msgspec.convert(self, Usage, from_attributes=True)
+        return msgspec.structs.replace(usage, game=bool(self.agents))
 
 
 class CloneSummary(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="clone"):

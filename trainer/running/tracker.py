@@ -101,6 +101,8 @@ class Tracker:
         """Where the run stands."""
         counters, progress, state = self.counters, self._progress, self._learner.state
         returns, usage = self.returns(), counters.actors.usage
+        task = self._plan.task
+        beneath = None if task.game else returns.task_mean  # a game's is not known
         return Figures(
             simulated=self._plan.config.simulated(),
             env_steps=state.env_steps,
@@ -110,7 +112,7 @@ class Tracker:
             train_seconds=progress.train_seconds,
             recent_episodes=returns.number,
             mean_return=returns.mean,
-            task_return=returns.task_mean if self._plan.task.has_wrappers else returns.mean,
+            task_return=beneath if task.has_wrappers else returns.mean,
             mean_length=returns.mean_length,
             agents={**returns.agents},
             info={**returns.info},

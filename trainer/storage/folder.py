@@ -194,6 +194,16 @@ class RunFolder:
         """The metrics rows one at a time, without a last line that is still being written."""
         return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
 
+    def scored_metrics(self, kind: type[Row] = Row) -> Iterator[Row]:
+        """The same with returns that show progress: under self-play, those against chance."""
+        if not self.config().self_play:
+            return self.metrics(kind)
+        summary = self.summary()  # the last evaluation ends after the last row
+        return (
+            row.scored_by((summary if row.updates == summary.updates else row).last_eval)
+            for row in self.metrics(kind)
+        )
+
     def last_row(self) -> Row | None:
         """The newest metrics row."""
         last = collections.deque(lines(self.metrics_file), 1)

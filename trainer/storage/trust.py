@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
-from ...actors.envs.games.tables import is_game
+from ...actors.envs.games.tables import is_game, is_stock_wrapper
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
 from .folder import kind_of
@@ -106,13 +106,14 @@ def _check_wrapper(text: str) -> None:
     name, args, kwargs = parse_wrapper(text)
     if "." in name or ":" in name:
         _check_module(name.partition(":")[0], text)  # without a colon, any part may be a module
-    if not _is_subclass(wrapper := find_wrapper(name), _WRAPPERS):
+    wrapper = find_wrapper(name)
+    if not (_is_subclass(wrapper, _WRAPPERS) or _is_game(wrapper) or is_stock_wrapper(wrapper)):
         raise _RefusedError(f"call {text}, which is no class of gymnasium.Wrapper")
     parameters = list(inspect.signature(wrapper).parameters.values())[1:]
     given = {p.name: p.default for p in parameters}
     given |= {p.name: value for p, value in zip(parameters, args, strict=False)} | kwargs
     places = (_words(key) & (_PLACE_WORDS | _OUTPUT_WORDS) for key in given if _texts(given[key]))
-    films = any("RecordVideo" in base.__name__ for base in wrapper.__mro__)
+    films = any("RecordVideo" in base.__name__ for base in getattr(wrapper, "__mro__", ()))
     if films or any(places) or any(map(_looks_like_a_path, _texts([args, kwargs]))):
         raise _RefusedError(f"construct {text}, which may write files")
 

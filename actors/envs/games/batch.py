@@ -62,10 +62,9 @@ class Games(Envs):
         task, self._rng, self._heartbeat, self._home = tasks[0], rng, heartbeat, Path.cwd()
         assert task.game
         self._game, self._name, teams = task.game, task.factory.name, task.game.teams
-        self._teams = [
-            TeamLanes(tasks[n % len(teams)], teams[n % len(teams)], agent)
-            for n, agent in enumerate(agents)
-        ]
+        self._learning = list(map(TeamLanes, tasks, teams, agents))
+        self._frozen = list(map(TeamLanes, tasks, teams, agents[len(teams) :]))
+        self._teams = self._learning + self._frozen
         self._seats = {
             agent: (policy, seat, len(team.agents))
             for policy, team in enumerate(teams)
@@ -87,7 +86,7 @@ class Games(Envs):
 
     def unroll(self, agent: "Agent") -> None:
         teams, matches, began = self._teams, self._matches, time.perf_counter_ns()
-        learning, inference = teams[: len(self._game.teams)], 0
+        learning, inference = self._learning, 0
         self._ended = []
         for team in teams:
             team.late = []
@@ -147,7 +146,7 @@ class Games(Envs):
         game, chance = self._game, self._rng.random()
         shares = len(self._seats) > len(game.teams)
         match.nameless, match.frozen = shares and chance < _NAMELESS_SHARE, frozenset()
-        if len(self._teams) > len(game.teams) and chance > 1 - _FROZEN_SHARE:
+        if self._frozen and chance > 1 - _FROZEN_SHARE:
             learning = game.sides[self._rng.integers(len(game.sides))]
             match.frozen = frozenset(self._seats).difference(learning)
         match.returns, match.decisions = dict.fromkeys(game.agents, 0.0), 0
@@ -175,7 +174,7 @@ class Games(Envs):
                     self._info.step(match.index, turn.info)
             if self._game.state and state is None and turn.end != TERMINATED:
                 state = self._state.read(match.table)
-            team = self._teams[policy + len(self._game.teams) if name in match.frozen else policy]
+            team = (self._frozen if name in match.frozen else self._learning)[policy]
             team.see(match.index, seat, seats if match.nameless else seat, turn, reward, state)
             if not team.masked and turn.end == GOES_ON and turn.mask is not None:
                 self._unused_mask = unused_mask(self._name, f"what {name} is told")

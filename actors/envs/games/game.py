@@ -31,7 +31,7 @@ class Game:
     # These three are what a few random moves have shown.
     offers_masks: bool
     maskless: frozenset[str]  # the agents that acted without any
-    zero_sum: bool
+    seems_zero_sum: bool
     teams: tuple[Team, ...] = ()
     sides: tuple[tuple[str, ...], ...] = ()  # the agents that win or lose together
     state: Space | None = None  # what a central critic sees

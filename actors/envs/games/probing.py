@@ -66,7 +66,7 @@ def _probe(table: Table, name: str, central_critic: bool, heartbeat: Heartbeat) 
         turn_based=isinstance(table, TurnBasedTable),
         offers_masks=bool(masked),
         maskless=frozenset(acted - masked),
-        zero_sum=zero_sum,
+        seems_zero_sum=zero_sum,
         state=_state_space(table.env, declared, state) if central_critic else None,
         has_state=state is not None,
     )
@@ -101,7 +101,8 @@ def _is_wrapped(given: Space, declared: Space) -> bool:
 
 
 def _state_of(env: Any) -> Any:
-    with contextlib.suppress(NotImplementedError):
+    """None unless `state()` gives an array. In some games, `state` is no method at all."""
+    with contextlib.suppress(NotImplementedError, TypeError, AttributeError, ValueError):
         return np.asarray(env.state(), np.float64)
     return None
 

@@ -12,6 +12,14 @@ from ....policy.spaces.masks import KEY
 from ....replay.columns import CUT, GOES_ON, TERMINATED
 
 _MOST_EMPTY_GAMES = 1000
+_STOCK_WRAPPERS = (
+    *("pettingzoo.utils.wrappers", "pettingzoo.utils.conversions"),
+    *(
+        "supersuit.generic_wrappers",
+        "supersuit.multiagent_wrappers",
+        "supersuit.utils.wrapper_chooser",
+    ),
+)
 
 
 class Turn(NamedTuple):
@@ -35,6 +43,11 @@ def is_game(thing: Any) -> bool:
     """Whether this is a PettingZoo environment, or the class of one."""
     zoo, kind = sys.modules.get("pettingzoo"), thing if isinstance(thing, type) else type(thing)
     return zoo is not None and issubclass(kind, zoo.AECEnv | zoo.ParallelEnv)
+
+
+def is_stock_wrapper(wrapper: Any) -> bool:
+    """Whether it is one of PettingZoo's or SuperSuit's, for a single game."""
+    return str(getattr(wrapper, "__module__", "")).startswith(_STOCK_WRAPPERS)
 
 
 def table_of(env: Any, name: str) -> "Table":
@@ -76,9 +89,9 @@ class Table(abc.ABC):
         raise InputError(f"{self._name} has no agent that can act after a reset.")
 
     def step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
-        """Make the moves of those that were waiting."""
-        self.waiting = []
-        return self._step(actions)
+        """Make the moves of those that were waiting, in the game's own order of its agents."""
+        ordered, self.waiting = {agent: actions[agent] for agent in self.waiting}, []
+        return self._step(ordered)
 
     @abc.abstractmethod
     def observations(self) -> Iterator[tuple[Any, Any]]:
@@ -146,7 +159,7 @@ class ParallelTable(Table):
         obs, rewards, terminations, truncations, infos = result
         self._seen: Mapping[Any, Any] = obs
         present = dict.fromkeys(self.env.agents)
-        for agent in dict.fromkeys([*acted, *present, *rewards]):
+        for agent in dict.fromkeys([*present, *acted, *rewards]):
             seen, end = obs.get(agent), GOES_ON
             if terminations.get(agent):
                 seen, end = None, TERMINATED
