@@ -21,6 +21,7 @@ from yimpala.trainer.storage.folder import RunFolder
 TOYS = Path(__file__).parents[1] / "tests"
 INSIDE = (
     *("none", "compiled", "subprocess", "slow close", "exit"),
+    *("game", "game"),
     *("nan observation", "nan reward", "vector reward"),
     *("raise in step", "raise in reset", "raise in close"),
     *("hang in make", "hang in reset", "hang in step", "hang in close"),
@@ -53,17 +54,24 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
     env, arguments = (
         ("CartPole-v1", {}) if inside == "compiled" else ("troubles:Broken-v0", arguments)
     )
+    if inside == "game":
+        env, arguments = rng.choice([("games:Script", {}), ("games:Seats", {"fails": 3000})])
+        options |= {"algo": rng.choice(["impala", "ppo"]), "policies": "separate"}
+        overlap = False
+    self_play = inside == "game" and rng.random() < 0.5
     if outside == "exit in callback":
         given = options | {
             "env": env,
             "env_args": arguments,
             "leave": True,
             "overlap": overlap or None,
+            "self_play": self_play,
         }
         return [sys.executable, "-c", PROGRAM, json.dumps(given)]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     flags += [f"--env-arg={name}={value}" for name, value in arguments.items()]
     flags += ["--overlap"] if overlap else []
+    flags += ["--self-play"] if self_play else []
     return [sys.executable, "-m", "yimpala", "train", env, *flags]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from . import Space, action_layout, is_nested
-from .reading import parts_of
+from .reading import Part, parts_of
 
 KEY = "action_mask"
 
@@ -40,12 +40,13 @@ class MaskFormat:
         self.size = int(self._groups.sum())
         self._leaf_formats: dict[int, MaskFormat] = {}
         part = observations.get(KEY) if isinstance(observations, spaces.Dict) else None
+        self._part = Part((KEY,), observations if part is None else part)
         self.in_observation = part is not None
         self._stacked = part is not None and spaces.flatdim(part) > self.size
 
     def of_observation(self, obs: Mapping[str, Any]) -> Any:
         """The mask in an observation. Of a stack of frames, it is the newest."""
-        mask = obs[KEY]
+        mask = self._part.of(obs)
         if self._is_structured(mask):  # each of its leaves is seen to in turn
             return mask
         if self._stacked and isinstance(mask, tuple):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ....core.arrays import Doubles
-from ....core.errors import InputError, RunError
+from ....core.errors import InputError, RunError, explained
 from ....core.heartbeat import STOP, TICKS, Heartbeat
 from ....policy.spaces import observation_size
 from ....policy.spaces.reading import flattener
@@ -175,7 +175,10 @@ class Games(Envs):
             if self._game.state and state is None and turn.end != TERMINATED:
                 state = self._state.read(match.table)
             team = (self._frozen if name in match.frozen else self._learning)[policy]
-            team.see(match.index, seat, seats if match.nameless else seat, turn, reward, state)
+            try:
+                team.see(match.index, seat, seats if match.nameless else seat, turn, reward, state)
+            except InputError as error:
+                raise InputError(f"{name} of {self._name}: {error}") from None
             if not team.masked and turn.end == GOES_ON and turn.mask is not None:
                 self._unused_mask = unused_mask(self._name, f"what {name} is told")
         self._heartbeat[TICKS] += 1
@@ -201,7 +204,13 @@ class _StateReader:
 
     def read(self, table: Table) -> Any:
         if self._has_state:
-            return np.array(table.env.state()).ravel()
+            try:
+                return np.array(table.env.state()).ravel()
+            except Exception as error:
+                cause = (
+                    f"The game's state(), which --central-critic needs, failed: {explained(error)}"
+                )
+                raise RunError(cause) from error
         state = np.zeros(self._size)
         for agent, obs in table.observations():
             if obs is not None and str(agent) in self._parts:

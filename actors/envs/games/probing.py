@@ -77,6 +77,10 @@ def _declared_spaces(env: Any, name: str) -> dict[str, Spaces]:
         raise InputError(f"{name} must list all agents that can take part, in `possible_agents`.")
     if len(agents) > MAX_AGENTS:
         raise InputError(f"{name} has {len(agents):,} agents, and the limit is {MAX_AGENTS:,}.")
+    if not (callable(env.observation_space) and callable(env.action_space)):
+        raise InputError(
+            f"{name} must have the methods observation_space(agent) and action_space(agent)."
+        )
     found = {str(a): (env.observation_space(a), env.action_space(a)) for a in agents}
     if len(found) < len(agents):
         raise InputError(f"Two of the agents of {name} have the same name: {agents!s:.300}")

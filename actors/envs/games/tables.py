@@ -86,7 +86,10 @@ class Table(abc.ABC):
             if self.waiting:
                 return
             seed = None
-        raise InputError(f"{self._name} has no agent that can act after a reset.")
+        raise InputError(
+            f"{self._name} has no agent that can act after a reset. Have `reset` set `agents` to a "
+            "new list."
+        )
 
     def step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
         """Make the moves of those that were waiting, in the game's own order of its agents."""
