@@ -99,6 +99,8 @@ def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]
         else:
             message = f"Cannot make {factory.name}: {explained(error)}"
         raise UnavailableError(message) from error
+    if type(env).__module__.startswith("supersuit.vector"):
+        raise InputError(f"{factory.name} is SuperSuit's vector of a game. Give the game itself.")
     if is_game(env) or is_vector(env):
         return env
     if not isinstance(env, gymnasium.Env) and _has_agents(env):

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import pickle
 import pkgutil
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -111,6 +112,8 @@ class EnvFactory:
             layers.append((gymnasium.wrappers.FrameStackObservation, [stack], {}))
         if isinstance(env, str):
             name, source = env, find_source(env)
+        elif maker := _maker_in(env):
+            name, source = env.__name__, maker
         elif callable(env):
             name, source = getattr(env, "__name__", type(env).__name__).strip("<>"), env
         else:
@@ -224,9 +227,7 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
         if getattr(error, "name", None) == "pettingzoo":
             hint = f". {how_to_install('pettingzoo')}"
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
-    if inspect.ismodule(found):  # as PettingZoo lays out its games
-        found = getattr(found, "parallel_env", None) or getattr(found, "env", None)
-    if not callable(found):
+    if not callable(found := _maker_in(found) or found):
         return _find_spec(env_id, importlib.import_module(module.removesuffix(".py")))
     # An id of the same name brings its time limit, unless it is somebody else's.
     with contextlib.suppress(InputError, ImportError, gymnasium.error.Error):
@@ -234,6 +235,13 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
         if not _is_stock_spec(spec) or maker_of(spec) is found:
             return spec
     return found  # type: ignore[no-any-return]
+
+
+def _maker_in(module: Any) -> Any:
+    """PettingZoo lays out each game as a module, with a function for each interface."""
+    if not inspect.ismodule(module):
+        return None
+    return getattr(module, "parallel_env", None) or getattr(module, "env", None)
 
 
 def _registered_game(env_id: str) -> Callable[..., Any] | None:
@@ -260,6 +268,8 @@ def _find_spec(env_id: str, module: Any = None) -> EnvSpec:
         return _portable(gymnasium.spec(env_id))
     except gymnasium.error.Error:
         hint = suggestion(env_id, [*gymnasium.registry, *(dir(module) if module else ())])
+        if re.search(r"_v\d+$", env_id):
+            hint += " Name a PettingZoo game as in classic/tictactoe-v3 or mpe2:simple_spread_v4."
         hint = hint or " For one of your own, write module:Class or module:Id-v0."
         raise InputError(f"Unknown environment {env_id!r}.{hint}") from None
 
@@ -327,4 +337,6 @@ def find_wrapper(name: str) -> Any:
             return pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")
     except Exception as error:
         hint = suggestion(name, gymnasium.wrappers.__all__)
+        if re.fullmatch(r"\w+_v\d+", name):
+            hint = f" For SuperSuit's, write supersuit:{name}."
         raise InputError(f"Unknown wrapper {name!r}: {error}.{hint}") from error

@@ -53,7 +53,9 @@ def opponent_in(task: Task, asked: Playing) -> Opponent | None:
         raise InputError(
             f"--against needs a game with opponents, but {task.factory.name} has one agent."
         )
-    if callable(against) or against == "random":
+    if str(against).lower() == "random":
+        return "random"
+    if callable(against):
         return against  # type: ignore[no-any-return]
     if not isinstance(against, str | os.PathLike):
         raise InputError(f"Play against a run, random or module:function, not {against!r:.60}.")

@@ -32,12 +32,11 @@ def _game_figures(games: Sequence[Outcome]) -> dict[str, Any]:
     """Against an opponent, an agent counts only in the games in which the policy played it."""
     names = dict.fromkeys(agent for game in games for agent in game.agents)
     agents = {x: statistics.fmean(g.agents[x] for g in games if x in g.agents) for x in names}
-    mean, results = statistics.fmean(agents.values()), [game.result for game in games]
-    own = mean if math.isfinite(games[0].task_total) else None
-    figures = {"agents": agents, "mean_return": mean, "task_return": own}
-    if None in results:
-        return figures
-    return figures | {
+    results = [game.result for game in games if not game.cut]
+    if games[0].result is None:
+        return {"agents": agents}
+    return {
+        "agents": agents,
         "wins": results.count(1),
         "draws": results.count(0),
         "losses": results.count(-1),

@@ -84,7 +84,7 @@ class Game:
             except InputError as error:
                 raise InputError(
                     f"{error} So they cannot share a policy. Leave out --policies, or pad their "
-                    "spaces with SuperSuit's pad_observations_v0 and pad_action_space_v0."
+                    "spaces with --wrapper supersuit:pad_observations_v0 or pad_action_space_v0."
                 ) from None
         return Team(agents, *self.spaces[first])
 

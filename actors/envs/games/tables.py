@@ -151,12 +151,13 @@ class ParallelTable(Table):
         return iter(self._seen.items())
 
     def _reset(self, seed: int | None) -> Iterator[Turn]:
-        obs, infos = self._checked(self.env.reset(seed=seed), 2)
+        obs, infos = self._checked(self.env.reset(seed=seed), "reset", "observations", "infos")
         return self._turns((), obs, {}, {}, {}, infos)
 
     def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
         acted = list(actions)  # the game may change the dict
-        return self._turns(acted, *self._checked(self.env.step(actions), 5))
+        names = "observations", "rewards", "terminations", "truncations", "infos"
+        return self._turns(acted, *self._checked(self.env.step(actions), "step", *names))
 
     def _turns(self, acted: Any, *result: Any) -> Iterator[Turn]:
         obs, rewards, terminations, truncations, infos = result
@@ -174,13 +175,13 @@ class ParallelTable(Table):
                 self.waiting.append(agent)
             yield Turn(agent, seen, rewards.get(agent, 0), end, infos.get(agent))
 
-    def _checked(self, result: Any, length: int) -> Any:
-        whole = isinstance(result, tuple | list) and len(result) == length
-        if not (whole and all(isinstance(part, dict | Mapping) for part in result)):
+    def _checked(self, result: Any, method: str, *names: str) -> Any:
+        parts = result if isinstance(result, tuple | list) else [result]
+        if len(parts) != len(names) or not all(isinstance(x, dict | Mapping) for x in parts):
             raise InputError(
-                f"{self._name} breaks PettingZoo's parallel API. `reset` returns (observations, "
-                "infos), and `step` returns (observations, rewards, terminations, truncations, "
-                "infos), each a dict by agent."
+                f"{self._name} breaks PettingZoo's parallel API. Its `{method}` must return "
+                f"({', '.join(names)}), each a dict by agent, but gave "
+                f"({', '.join(type(part).__name__ for part in parts):.100})."
             )
         return result
 
