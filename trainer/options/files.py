@@ -72,4 +72,5 @@ def with_later_options(options: Fields, version: int) -> Fields:
         for name, option in declared(Config).items()
         if option.since > version
     }
-    return later | options
+    # Files have lists, and stored options are compared with them.
+    return {name: list(x) if isinstance(x, tuple) else x for name, x in later.items()} | options
