@@ -55,7 +55,7 @@ class RunRecord:
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
         if (last := folder.last_row()) and settings["self_play"]:
-            last = last.scored_by((summary if last.updates == summary.updates else last).last_eval)
+            last = last.as_evaluated(summary)
         return cls(name, folder, settings, summary, status, rows, last or summary)
 
     @property

@@ -72,12 +72,12 @@ class Task:
         return [
             dataclasses.replace(
                 self,
-                observation_space=game.inputs(team),
+                observation_space=inputs,
                 action_space=team.action_space,
-                wide=may_be_large(game.inputs(team)),
+                wide=may_be_large(inputs),
                 sharers=team.agents,
             )
-            for team in game.teams
+            for team, inputs in zip(game.teams, map(game.inputs, game.teams), strict=True)
         ]
 
     @property

@@ -11,7 +11,7 @@ _LATEST = 2
 
 def rivals_in(scores: Evaluations) -> list[Rated]:
     """The latest versions to be rated, and the best."""
-    rivals, best = scores.rated[-_LATEST:], scores.best
+    rivals, best = scores.rated, scores.best
     if best and scores.best_weights and best.rating is not None and not scores.outdated:
         rivals = [Rated(scores.best_weights, best.rating), *rivals]
     return list({rival.weights.version: rival for rival in rivals}.values())
@@ -34,7 +34,7 @@ def rating_of(opponents: Sequence[float], games: Sequence[Sequence[Outcome]]) ->
         return sum((len(own) + 1) / (1 + x) for own, x in zip(games, odds, strict=True))
 
     low, high = min(opponents) - 4000, max(opponents) + 4000
-    while high - low > 0.01:  # SciPy's root finders would add half a second to a run's start
+    while high - low > 0.01:  # SciPy's root finders would add an import to a run's start
         middle = (low + high) / 2
         low, high = (middle, high) if expected(middle) < points else (low, middle)
     return round(low, 1)

@@ -198,11 +198,8 @@ class RunFolder:
         """The same with returns that show progress: under self-play, those against chance."""
         if not self.config().self_play:
             return self.metrics(kind)
-        summary = self.summary()  # the last evaluation ends after the last row
-        return (
-            row.scored_by((summary if row.updates == summary.updates else row).last_eval)
-            for row in self.metrics(kind)
-        )
+        summary = self.summary()
+        return (row.as_evaluated(summary) for row in self.metrics(kind))
 
     def last_row(self) -> Row | None:
         """The newest metrics row."""

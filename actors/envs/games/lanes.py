@@ -94,7 +94,7 @@ class TeamLanes:
         return write
 
     def _flattener(self) -> Callable[..., None]:
-        """As `reader` would, in a third of the time."""
+        """As `reader` would, but straight into the row."""
         space, exact = self._team.observation_space, self._lanes.obs.dtype == np.uint8
         flatten, size = flattener(space), observation_size(space)
         codes = np.eye(self._seats + 1, dtype=self._lanes.obs.dtype) if self._seats > 1 else None

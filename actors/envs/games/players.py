@@ -44,7 +44,7 @@ class RulePlayer:
     """A function of the observation. It also gets `mask` and `agent`, if it names them."""
 
     def __init__(self, rule: Callable[..., Any], spaces: Spaces) -> None:
-        self._rule, self._actions = rule, spaces[1]
+        self._rule, self._actions, self._layout = rule, spaces[1], action_layout(spaces[1])
         self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
         self._extras = {"mask", "agent"} & set(list(inspect.signature(rule).parameters)[1:])
 
@@ -59,7 +59,7 @@ class RulePlayer:
         return action
 
     def _is_legal(self, action: Any, mask: Any) -> bool:
-        layout = action_layout(self._actions)
+        layout = self._layout
         try:
             sampled = layout.actions_of(commands_of(self._actions, action))[0]
         except (InputError, LookupError, TypeError, ValueError):
