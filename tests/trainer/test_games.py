@@ -212,6 +212,13 @@ def test_masks_are_heeded_without_a_flag(masks):
     assert set(steps.rewards[steps.ends == TERMINATED]) == {-1, 1}  # the loser hears of it too
 
 
+def test_the_rate_of_self_play_falls_even_if_only_a_time_ends_it():
+    timed = resolve("games:Nim", {"self_play": True, "seconds": 60}).config
+    counted = resolve("games:Nim", {"self_play": True, "seconds": 60, "steps": 5_000_000}).config
+    assert (timed.lr_horizon, timed.lr_floor) == (3_000_000, 0.2)
+    assert (counted.lr_horizon, counted.lr_floor) == (5_000_000, 0.005)
+
+
 def test_self_play_finds_the_winning_strategy(train, tmp_path):
     run = train("games:Nim", **QUICK, self_play=True, steps=20_000, eval_every=4000)
     assert_adds_up(run.summary)

@@ -41,6 +41,7 @@ def preset_kinds(
         "_joined": joined,
         "_game": game and not pixels,
         "_self_play": config.self_play,
+        "_self_play_timed": config.self_play and config.seconds and not config.steps,
         "_continuous": not len(layout.groups),
         "_mixed": len(layout.groups) and layout.stds,
     }

@@ -31,7 +31,7 @@ _ENVIRONMENT, _NETWORK = (
 _FIRST_OPTIONS = (
     *_ENVIRONMENT,
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
-    *("hindsight", "policies", "central_critic"),
+    *("hindsight", "policies", "central_critic", "steps", "seconds"),
 )
 _LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
 
