@@ -18,8 +18,10 @@ from ..kernels.randomness import new_stream
 from ..policy.heads.stochastic import ActionSampler, Draw
 from ..policy.network import Network
 from ..policy.spaces import action_layout
+from ..policy.spaces.packing import spans_of
 from ..policy.weights import Weights
 from ..replay.columns import Sizes, Steps, sizes_of
+from ..replay.frames import Stacking
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent
@@ -83,6 +85,12 @@ class RolloutSpec:
     def sizes(self) -> Sizes:
         """What the columns depend on."""
         return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
+
+    @property
+    def stacking(self) -> Stacking:
+        """How its observations fall into frames."""
+        spans = spans_of(self.task.observation_space, self.task.pieces)
+        return Stacking.of(self.task.stack, self.sizes.inputs, spans)
 
 
 class Collected(NamedTuple):
@@ -171,6 +179,9 @@ class Collector:
         self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
         self._fresh, self._last_call = True, 0
+        # Stacks of plain numbers are too small to be worth it.
+        stacked = spec.sizes.obs_dtype == np.uint8 and spec.stacking.frames > 1
+        self._leaves = spec.stacking.leaves[:, ::2].tolist() if stacked else []
         if isinstance(self._envs, CompiledEnvs):  # or many actors would all do so in the first step
             self._envs.load(self._agent)
             self._buffer.finish()
@@ -229,7 +240,10 @@ class Collector:
                 return None
         episodes, envs = self._envs.episodes(self._agent), self._envs
         snapshot = self._save() if self._arrays else None
-        payload = encode(Trajectory(by_policy, episodes, snapshot, envs.late, envs.relabelled()))
+        trajectory = Trajectory(by_policy, episodes, snapshot, envs.late, envs.relabelled())
+        if self._leaves:
+            trajectory = trajectory.with_frames_once(self._spec.task.stack, self._leaves)
+        payload = encode(trajectory)
         counts, steps = self._buffer.rollout.counts.tolist(), sum(map(len, by_policy.values()))
         seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
         rounds = max(int(agent.rollout.lengths.max()) for agent in self._agents)

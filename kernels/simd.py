@@ -31,7 +31,7 @@ _VECTOR = ir.VectorType(_FLOAT, LANES)
 _FUSED = ["contract"]
 
 
-class _Matrix:
+class Matrix:
     """A float32 array inside generated code."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
@@ -82,12 +82,13 @@ def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(picks)), picks))
 
 
-def _splat(builder: Any, value: Any) -> Any:
+def splat(builder: Any, value: Any) -> Any:
+    """A vector with this number in each lane."""
     vector = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
     return _shuffle(builder, vector, vector, [0] * LANES)
 
 
-def _sums(builder: Any, count: int) -> tuple[list[Any], Callable[[list[Any], list[Any]], None]]:
+def new_sums(builder: Any, count: int) -> tuple[list[Any], Callable[[list[Any], list[Any]], None]]:
     """Sums that start at 0, and a function that adds each a * b to its own."""
     sums = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(count)]
 
@@ -137,7 +138,8 @@ def _tanh(builder: Any, x: Any) -> Any:
     return builder.fdiv(builder.fmul(x, p), q)
 
 
-def _finished(builder: Any, finish: int, x: Any, unit: Callable[[], Any]) -> Any:
+def finished(builder: Any, finish: int, x: Any, unit: Callable[[], Any]) -> Any:
+    """What becomes of a vector of sums. A slope is taken at the vector that `unit` loads."""
     zero = _VECTOR(None)
     if finish == TANH:
         return _tanh(builder, x)
@@ -157,13 +159,13 @@ def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def matrix(index: int) -> _Matrix:
-            return _Matrix(context, builder, signature.args[index], values[index])
+        def matrix(index: int) -> Matrix:
+            return Matrix(context, builder, signature.args[index], values[index])
 
         a, b, out, units = map(matrix, (0, 1, 2, 9))
         rows, (inner, _, keep, finish) = a.rows(values[3], ROWS), values[5:9]
         columns = [builder.add(values[4], _LONG(v * LANES)) for v in range(vectors)]
-        sums, accumulate = _sums(builder, ROWS * vectors)
+        sums, accumulate = new_sums(builder, ROWS * vectors)
         places = list(zip(sums, itertools.product(rows, columns), strict=True))
         with builder.if_then(keep):
             for total, place in places:
@@ -171,18 +173,18 @@ def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
         if signature.args[6] != types.none:
             biases = context.make_array(signature.args[6])(context, builder, values[6]).data
             for total, (row, _) in places:
-                bias = _splat(builder, builder.load(builder.gep(biases, [row])))
+                bias = splat(builder, builder.load(builder.gep(biases, [row])))
                 builder.store(builder.fadd(builder.load(total), bias, flags=["nsz"]), total)
         with cgutils.for_range(builder, inner) as loop:
             accumulate(
-                [_splat(builder, builder.load(a.at(row, loop.index, _FLOAT))) for row in rows],
+                [splat(builder, builder.load(a.at(row, loop.index, _FLOAT))) for row in rows],
                 [builder.load(b.at(loop.index, column), align=4) for column in columns],
             )
         for kind in finishes:
             with builder.if_then(builder.icmp_signed("==", finish, _LONG(kind))):
                 for total, place in places:
                     unit = functools.partial(lambda at: builder.load(units.at(*at), align=4), place)
-                    builder.store(_finished(builder, kind, builder.load(total), unit), total)
+                    builder.store(finished(builder, kind, builder.load(total), unit), total)
         for total, place in places:
             builder.store(builder.load(total), out.at(*place), align=4)
 
@@ -190,11 +192,11 @@ def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
 
 
 def _dot_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    a, b, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
+    a, b, out = (Matrix(context, builder, signature.args[i], values[i]) for i in range(3))
     a_row, b_row, n = values[3:]
     # In this order only one of b's vectors needs a register at a time.
     sides = ((b, b.rows(b_row, 4)), (a, a.rows(a_row, DOTS)))
-    sums, accumulate = _sums(builder, DOTS * 4)
+    sums, accumulate = new_sums(builder, DOTS * 4)
     with cgutils.for_range_slice(builder, _LONG(0), n, _LONG(LANES)) as (column, _):
         accumulate(*([builder.load(m.at(r, column), align=4) for r in rows] for m, rows in sides))
     for j in range(DOTS):
@@ -203,9 +205,9 @@ def _dot_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
 
 
 def _sum_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    a, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
+    a, out = (Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
     first, n = values[2:]
-    sums, accumulate = _sums(builder, 4)
+    sums, accumulate = new_sums(builder, 4)
     with cgutils.for_range_slice(builder, _LONG(0), n, _LONG(LANES)) as (column, _):
         vectors = [builder.load(a.at(row, column), align=4) for row in a.rows(first, 4)]
         accumulate(vectors, [_VECTOR([1.0] * LANES)])
@@ -213,7 +215,7 @@ def _sum_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
 
 
 def _transpose_block(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    a, out = (_Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
+    a, out = (Matrix(context, builder, signature.args[i], values[i]) for i in range(2))
     row, column = values[2:]
     vectors = [
         builder.load(a.at(builder.add(row, _LONG(r)), column), align=4) for r in range(LANES)

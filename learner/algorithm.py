@@ -130,8 +130,8 @@ class OffPolicy(Algorithm):
                     settings.queue_full != "block"
                 ),
                 "--replay-share (set its --replay-ratio)": settings.replay_share,
-                "a --model, --device or --precision that needs PyTorch": (
-                    settings.uses_torch and not self.takes_modules
+                "a CNN, or a --model, --device or --precision that needs PyTorch": (
+                    (settings.uses_module or settings.uses_torch) and not self.takes_modules
                 ),
             }
         )

@@ -1,6 +1,7 @@
 """The options of learning. A run's `Config` extends them."""
 
 import collections
+import importlib.util
 import pkgutil
 import re
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from ..core.imports import need
 from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole
-from ..policy.model_classes import CNNS, MLPS, remember
+from ..policy.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
 
 
 def _widths(value: Any) -> Any:
@@ -36,6 +38,10 @@ def _device(value: Any) -> Any:
     if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,3})?", name):
         raise ValueError("it should be cpu, cuda, auto or a GPU's number, as in cuda:1")
     return name
+
+
+def _has_gpu() -> bool:
+    return bool(importlib.util.find_spec("torch") and need("torch", "A GPU").cuda.is_available())
 
 
 def _algorithms() -> tuple[str, ...]:
@@ -86,7 +92,7 @@ class Settings(BaseModel):
     device: Annotated[str, BeforeValidator(_device)] = NETWORK(
         "cpu",
         "Where the learner computes: cpu, cuda or cuda:N. auto: on a GPU if there is one and the "
-        "model is PyTorch's.",
+        "model is not mlp.",
         resumable=True,
     )
     precision: Literal["float32", "bfloat16"] = NETWORK(
@@ -213,9 +219,16 @@ class Settings(BaseModel):
 
     @property
     def uses_torch(self) -> bool:
-        """Whether the learner computes in PyTorch. An MLP's actors never do."""
-        plain = self.model in ("auto", "mlp") and self.precision == "float32"
-        return not plain or self.names_gpu
+        """Whether the learner computes in PyTorch. A compiled model's actors never do."""
+        if self.model in COMPILED_CNNS and self.device == "auto" and _has_gpu():
+            return True
+        compiled = self.model in ("auto", "mlp", *COMPILED_CNNS) and self.precision == "float32"
+        return not compiled or self.names_gpu
+
+    @property
+    def uses_module(self) -> bool:
+        """Whether the model is a CNN or the user's own."""
+        return self.model not in ("auto", *MLPS)
 
     @property
     def names_gpu(self) -> bool:

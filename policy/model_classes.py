@@ -6,7 +6,8 @@ from pathlib import Path
 from ..core.errors import InputError
 from ..core.imports import search_current_folder
 
-MLPS, CNNS = ("mlp", "torch-mlp"), ("small-cnn", "nature-cnn", "impala-cnn")
+COMPILED_CNNS = ("small-cnn", "a3c-cnn", "nature-cnn")
+MLPS, CNNS = ("mlp", "torch-mlp"), (*COMPILED_CNNS, "impala-cnn")
 
 # Classes of a script, a notebook or a function, which another process could not import.
 _met: dict[str, type] = {}

@@ -61,7 +61,7 @@ class Network(msgspec.Struct, frozen=True):
 
     @property
     def module(self) -> Module | None:
-        """The PyTorch model that reads the observation, if one does."""
+        """The CNN or the user's model that reads the observation, if one does."""
         return first if isinstance(first := self.parts[0], Module) else None
 
     @property

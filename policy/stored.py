@@ -61,7 +61,7 @@ class StoredPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def models(self) -> list[str]:
-        """The names of its PyTorch models."""
+        """The names of its CNNs and users' models."""
         return [net.module.name for net in self.networks if net.module]
 
     @property

@@ -59,12 +59,24 @@ def narrowing(whole: Network, acting: Network) -> Callable[[Weights], Weights]:
     return lambda w: replace(w, params=joined([w.params[policy], w.params[log_std]]))
 
 
+def _unmeasured(network: Network) -> Network:
+    """Without a module's estimate of its memory, which differs between releases."""
+    first, *later = network.parts
+    first = replace(first, computed=0) if isinstance(first, Module) else first
+    return replace(network, parts=(first, *later))
+
+
+def same_networks(some: Sequence[Network], others: Sequence[Network]) -> bool:
+    """Whether the weights of the ones are weights of the others."""
+    return list(map(_unmeasured, some)) == list(map(_unmeasured, others))
+
+
 def same_policy(one: Network, other: Network) -> bool:
     """Whether two networks with one kind of head compute its outputs alike."""
 
     def essence(network: Network) -> list[Any]:
-        *inner, last = network.parts
-        sizes = {"tensors": (), "computed": 0} if isinstance(last, Module) else {}
+        *inner, last = _unmeasured(network).parts
+        sizes = {"tensors": ()} if isinstance(last, Module) else {}
         return [*inner, replace(last, towers=(1,), **sizes)]
 
     return essence(one) == essence(other)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..core.arrays import Doubles
+from ..core.arrays import Bytes, Doubles, Ints
 from ..core.codec import decode
 from ..core.formats import Format
 from .columns import Steps
@@ -30,6 +32,29 @@ class Snapshot(msgspec.Struct, frozen=True):
 RETURN, LENGTH, FIRST_INFO = range(3)
 
 
+class Frames(msgspec.Struct, frozen=True):
+    """One leaf of stacked observations, with each frame once."""
+
+    start: int  # in a row
+    stack: int
+    frames: Bytes
+    lasts: Ints  # of each row: the number of its newest frame. Its others come just before that.
+
+    @classmethod
+    def of(cls, obs: Bytes, start: int, stack: int, width: int) -> "Frames":
+        """A row that is the one before it, moved on by a frame, adds only that frame."""
+        stacks = obs[:, start : start + stack * width].reshape(len(obs), stack, width)
+        new = np.ones((len(obs), stack), bool)
+        new[1:, :-1] = (stacks[1:, :-1] != stacks[:-1, 1:]).any(axis=(1, 2))[:, None]
+        return cls(start, stack, stacks[new], new.sum(axis=1).cumsum() - 1)
+
+    def write(self, obs: Bytes) -> None:
+        """Fill its columns."""
+        columns = obs[:, self.start : self.start + self.stack * self.frames.shape[1]]
+        numbers = self.lasts[:, None] + np.arange(1 - self.stack, 1)
+        self.frames.take(numbers, 0, columns.reshape(len(obs), self.stack, -1), mode="clip")
+
+
 class Trajectory(msgspec.Struct, frozen=True):
     """One rollout of an actor's environments under one version."""
 
@@ -39,11 +64,26 @@ class Trajectory(msgspec.Struct, frozen=True):
     # Steps that were under way when the last trajectory ended: the version that chose each.
     late: Sequence[int] = ()
     relabelled: Sequence[Steps] = ()  # earlier steps again, with other goals
+    frames: Sequence[Frames] = ()  # on its way, they stand in for the observations of policy 0
+
+    def with_frames_once(self, stack: int, leaves: Sequence[tuple[int, int]]) -> "Trajectory":
+        """To be sent. Each leaf of its stacked observations has a start and a frame's width."""
+        steps = self.by_policy[0]
+        frames = [Frames.of(steps.obs, start, stack, width) for start, width in leaves]
+        by_policy = self.by_policy | {0: replace(steps, obs=steps.obs[:0])}
+        return replace(self, by_policy=by_policy, frames=frames)
 
     @classmethod
     def decoded(cls, payload: bytes) -> "Trajectory":
         """The one in a message, if its arrays fit together."""
         trajectory = decode(payload, cls)
+        if trajectory.frames:
+            steps = trajectory.by_policy[0]
+            obs = np.zeros((len(steps), steps.obs.shape[1]), np.uint8)
+            for leaf in trajectory.frames:
+                leaf.write(obs)
+            by_policy = trajectory.by_policy | {0: replace(steps, obs=obs)}
+            trajectory = replace(trajectory, by_policy=by_policy, frames=())
         for steps in (*trajectory.by_policy.values(), *trajectory.relabelled):
             steps.check()
         if trajectory.episodes.ndim != 2:

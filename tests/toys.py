@@ -211,3 +211,27 @@ class Aim(OneState):
 
 
 gymnasium.register("Aim-v0", Aim, max_episode_steps=5)
+
+
+class Drifting(gymnasium.Env):
+    """Each frame is new, and an episode has about 50."""
+
+    observation_space = spaces.Box(0, 255, (20, 21), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.frame(), {}
+
+    def step(self, action):
+        return self.frame(), 0.0, self.np_random.random() < 0.02, False, {}
+
+    def frame(self):
+        return self.np_random.integers(0, 256, (20, 21), np.uint8)
+
+
+class DriftingBesideNumbers(Drifting):
+    observation_space = spaces.Dict(camera=Drifting.observation_space, speed=spaces.Box(0, 1, (3,)))
+
+    def frame(self):
+        return {"camera": super().frame(), "speed": self.np_random.random(3, np.float32)}

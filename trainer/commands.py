@@ -8,6 +8,7 @@ from typing import Any
 
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError
+from ..policy.weights import same_networks
 from . import engines
 from .display import Display
 from .planning.plan import Plan, played_on, task_of
@@ -75,7 +76,7 @@ def resume(
         with announcing(display.remark, signals):
             plan = plan or Plan.of(config, task_of(config, env).read_like(checkpoint.policy))
         plan.task.check_fits(saved := checkpoint.policy)
-        if tuple(saved.networks) != plan.networks or not plan.has_teams_of(saved):
+        if not same_networks(saved.networks, plan.networks) or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         for notice in resuming.take_up(folder, checkpoint, plan, changes):
             display.notice(notice)

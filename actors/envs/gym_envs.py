@@ -149,10 +149,12 @@ class SeparateEnvs(GymEnvs):
 
     def __init__(self, task: Task, lanes: Lanes, heartbeat: Heartbeat) -> None:
         super().__init__(task, lanes, heartbeat)
-        self._rows, self._goals = list(lanes.obs), list[Relabeller]()
-        # An array of this shape needs neither flattening nor checking.
-        plain = isinstance(task.observation_space, spaces.Box) and not self._bytes
-        self._plain_shape = (self._inputs,) if plain else None
+        self._goals = list[Relabeller]()
+        # An array of this shape and, for bytes, of this type needs neither flattening nor checking.
+        space = task.observation_space
+        self._plain_shape = space.shape if isinstance(space, spaces.Box) else None
+        self._plain_type = np.dtype(space.dtype).char if self._bytes else None
+        self._rows = [row.reshape(self._plain_shape or -1) for row in lanes.obs]
 
     def start(self, rng: np.random.Generator) -> None:
         factory, lanes = self._task.factory, self._lanes
@@ -174,7 +176,7 @@ class SeparateEnvs(GymEnvs):
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
         lanes, heartbeat, rows, shape = self._lanes, self._heartbeat, self._rows, self._plain_shape
         actions, rewards = to_actions(self._task.action_space, lanes.commands[:n]), lanes.rewards
-        masks, logs, goals = self._masks, bool(self.info.asked), self._goals
+        masks, logs, goals, kind = self._masks, bool(self.info.asked), self._goals, self._plain_type
         lanes.ends.fill(GOES_ON)
         for place, lane in enumerate(lanes.live[:n].tolist()):
             env, action = self._envs[lane], actions[place]
@@ -199,8 +201,10 @@ class SeparateEnvs(GymEnvs):
                 if not reset:
                     continue
                 obs, info = env.reset()
-            plain = type(obs) is np.ndarray and obs.shape == shape
-            rows[lane][...] = obs if plain else self._vector(obs)
+            if type(obs) is np.ndarray and obs.shape == shape and kind in (None, obs.dtype.char):
+                rows[lane][...] = obs
+            else:
+                lanes.obs[lane] = self._vector(obs)
             if masks:
                 masks.read(lane, obs, info, self._ask_mask)
             heartbeat[TICKS] += 1

@@ -75,3 +75,10 @@ class Backend(abc.ABC):
 def unscaled(columns: int) -> Doubles:
     """The scaling that leaves inputs as they are."""
     return np.array([[0], [1], [np.inf]]).repeat(columns, 1)
+
+
+def orthogonal(rng: np.random.Generator, outputs: int, inputs: int) -> Doubles:
+    """A random matrix whose rows or columns, whichever are fewer, are orthonormal."""
+    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    q *= np.sign(np.diag(r))
+    return np.asarray(q if outputs >= inputs else q.T, np.float64)

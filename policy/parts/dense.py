@@ -11,7 +11,7 @@ from ...kernels.intrinsics import call, part
 from ...kernels.jit import address_for, kernel
 from ...kernels.products import WIDE, padded, propagate
 from ...kernels.simd import LINEAR, RELU, TANH
-from .base import Backend, Part, Place, Shapes, Width, unscaled
+from .base import Backend, Part, Place, Shapes, Width, orthogonal, unscaled
 from .links import Link, Rest, Setup, Tape, Work
 from .mlp import ROW, TILE, Mlp, Mlps, backward, fill_outputs, forward, output_rows, own_mlp, run
 from .module import torch_backend
@@ -102,9 +102,7 @@ class DenseBackend(Backend):
         """Orthogonal weights."""
         dense, params = self._dense, np.zeros(self._size, f32)
         for _, inputs, target, outputs, offset, activation in self.mlp.layers.tolist():
-            q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-            q *= np.sign(np.diag(r))
-            matrix = q if outputs >= inputs else q.T
+            matrix = orthogonal(rng, outputs, inputs)
             if activation != LINEAR:
                 matrix *= np.sqrt(2)
             elif small is None:  # each output is to vary as much as an input

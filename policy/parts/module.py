@@ -1,4 +1,4 @@
-"""A PyTorch model as a part: a CNN, or the user's own. Only its backend imports PyTorch."""
+"""A model as a part: a built-in CNN, or the user's own. Only a backend imports PyTorch."""
 
 import math
 from typing import Annotated, Any
@@ -6,9 +6,11 @@ from typing import Annotated, Any
 import msgspec
 
 from ...core.imports import need
-from ..model_classes import CNNS, model_class, remember
+from ..model_classes import CNNS, COMPILED_CNNS, model_class, remember
 from ..spaces.packing import Piece
 from .base import Backend, Part, Place, Shapes, Width
+from .cnn.backend import CnnBackend
+from .cnn.layers import layers_of, shapes_of, units_of
 
 
 class Module(Part, frozen=True):
@@ -39,6 +41,22 @@ class Module(Part, frozen=True):
         """The numbers that a sample takes up on its way through."""
         return self.inputs + self.computed
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs without PyTorch."""
+        return self.name in COMPILED_CNNS
+
+    def measured(self) -> "Module":
+        """With its sizes filled in. A model that cannot work is refused."""
+        if self.is_compiled:
+            layers = layers_of(self)
+            return msgspec.structs.replace(
+                self, tensors=shapes_of(layers), computed=units_of(layers)
+            )
+        from .pytorch.backend import measure
+
+        return measure(self)
+
     def shapes(self) -> Shapes:
         return list(self.tensors)
 
@@ -47,7 +65,9 @@ class Module(Part, frozen=True):
         return msgspec.structs.replace(self, towers=self.towers[:1], partial=len(self.towers) > 1)
 
     def backend(self, place: Place | None = None) -> Backend:
-        """On the CPU, unless it is given another place."""
+        """Compiled if it can be, unless it is given a place in PyTorch."""
+        if self.is_compiled and not place:
+            return CnnBackend(self)
         return torch_backend(self, place or Place())
 
     def __reduce__(self) -> tuple[Any, ...]:

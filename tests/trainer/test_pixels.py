@@ -1,4 +1,4 @@
-"""PyTorch models, from the spaces to the exported graph."""
+"""CNNs and PyTorch models, from the spaces to the exported graph."""
 
 import base64
 import re
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import WITH_TOYS, assert_adds_up, cli
-from toys import Corner
+from toys import Corner, Drifting, DriftingBesideNumbers
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -82,6 +82,7 @@ def test_it_resumes_from_its_weights_and_is_filmed(run, tmp_path):
     ("model", "shape", "algo"),
     [
         ("nature-cnn", (4, 36, 40), "ppo"),
+        ("a3c-cnn", (21, 24, 3), "ppo"),
         ("impala-cnn", (2, 8, 9, 3), "impala"),
         ("small-cnn", (8, 9), "reinforce"),
         ("mlp", (8, 9), "impala"),
@@ -103,6 +104,21 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)
         assert not np.array_equal(learner.state.weights.params, before.params)
     learner.close()
+
+
+@pytest.mark.parametrize("env", [Drifting, DriftingBesideNumbers])
+def test_each_frame_of_a_stack_is_sent_once(env, monkeypatch):
+    plan = resolve(env, {"frame_stack": 4, "actors": 1, "envs_per_actor": 2, "unroll": 100})
+    weights = Learner(plan.config, plan.network, plan.task.spaces, 0, 1).state.weights
+
+    def payload():
+        collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
+        return collector.collect(encode(weights)).payload
+
+    short = payload()
+    monkeypatch.setattr(Trajectory, "with_frames_once", lambda whole, *_: whole)
+    assert encode(Trajectory.decoded(short)) == (whole := payload())
+    assert len(short) < 0.35 * len(whole)
 
 
 @pytest.mark.parametrize(
@@ -227,7 +243,9 @@ def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"False\n"
     (tmp_path / "torch.py").write_text("raise ImportError")
-    done = cli("train", "toys:Corner-v0", cwd=tmp_path, env=WITH_TOYS)
+    command = "train", "toys:Corner-v0", "--steps", "1", "--actors", "1"
+    assert cli(*command, cwd=tmp_path, env=WITH_TOYS).returncode == 0
+    done = cli(*command, "--model", "impala-cnn", cwd=tmp_path, env=WITH_TOYS)
     assert (done.returncode, 'pip install ".[torch]"' in done.stderr) == (2, True)
 
 

@@ -132,8 +132,8 @@ def _sizes(config: Config, task: Task, pace: Pace) -> tuple[dict[str, Any], list
     copies = pace.copies
     if pace.limit == "failure" and config.eval_every:
         copies = max(copies - 1, 1)
-    # An actor spends microseconds on a step, unless PyTorch chooses the action.
-    actors = min(cores(), copies) if config.uses_torch else math.ceil(copies / _COPIES_PER_ACTOR)
+    # An actor spends microseconds on a step, unless a CNN or the user's model chooses the action.
+    actors = min(cores(), copies) if config.uses_module else math.ceil(copies / _COPIES_PER_ACTOR)
     actors = config.actors or actors
     envs = max(copies // actors, 1)
     sizes = {"actors": actors, "envs_per_actor": envs, "overlap": envs > 1}

@@ -16,11 +16,9 @@ from ...learner.update.shards import shard_count
 from ...policy.network import Network
 from ...policy.parts.mlp import TILE
 from ...policy.spaces import Space
-from ...policy.spaces.packing import spans_of
 from ...policy.spaces.reading import parts_of
 from ...replay.buffer import INDEX_BYTES
 from ...replay.columns import Sizes, row_bytes
-from ...replay.frames import Stacking
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
 from ...replay.transitions import LINK_BYTES, frame_window
@@ -80,18 +78,11 @@ def frames_each(task: Task) -> float:
     return 2 if task.hindsight else 1 + max(1 / (task.time_limit or 16), 1 / 16)
 
 
-def stacking_of(rollouts: RolloutSpec) -> Stacking:
-    """How its observations fall into frames."""
-    task = rollouts.task
-    spans = spans_of(task.observation_space, task.pieces)
-    return Stacking.of(task.stack, rollouts.sizes.inputs, spans)
-
-
 def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, step: int) -> float:
     kept, spare = replay_room(config, rollouts, schedule)
     if not rollouts.linked:
         return (kept + spare) * (step + INDEX_BYTES + step * min(2 / rollouts.unroll, 1))
-    stacking, size = stacking_of(rollouts), np.dtype(rollouts.sizes.obs_dtype).itemsize
+    stacking, size = rollouts.stacking, np.dtype(rollouts.sizes.obs_dtype).itemsize
     frames = frames_each(rollouts.task) * (kept + spare) + 3 * frame_window(stacking, spare)
     rest = step - stacking.inputs * size + 16 * stacking.frames + INDEX_BYTES + LINK_BYTES
     return float(frames * stacking.width * size + (kept + spare) * rest)
@@ -130,7 +121,7 @@ def estimate_memory(
     held = config.lag + 2 if schedule.barrier else 1
     child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
     child += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
-    child += _TORCH_BYTES if net.module else 0
+    child += _TORCH_BYTES if net.module and not net.module.is_compiled else 0
     actor_model = 8 * parameters + 4 * (lanes if net.module else TILE * len(each)) * net.units
     here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
     # Each of these follows from the others, unless it is given.

@@ -1,7 +1,5 @@
 """Chooses the network and the default presets for a task's spaces."""
 
-from importlib.util import find_spec
-
 from gymnasium import spaces
 from msgspec.structs import replace
 
@@ -55,7 +53,7 @@ def kind_of_images(config: Config, observations: Space) -> str:
     if is_nested(observations):  # each piece has its own kind
         return "auto" if _pieces(config, observations) else "grid"
     kind = kind_of_image(observations)
-    has_cnn = algorithm_named(config.algo).takes_modules and find_spec("torch")
+    has_cnn = algorithm_named(config.algo).takes_modules
     uses_mlp = config.model in MLPS or (config.model == "auto" and not has_cnn)
     return "grid" if kind == "either" and uses_mlp else kind
 
@@ -70,8 +68,7 @@ def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
     def kind(part: Part) -> str:
         if not is_image(part.space) or KEY in part.path:
             return "grid"
-        found = kind_of_image(part.space) if config.images == "auto" else config.images
-        return "grid" if found == "either" and not find_spec("torch") else found
+        return kind_of_image(part.space) if config.images == "auto" else config.images
 
     kinds = list(map(kind, parts_of(observations)))
     return pieces_of(observations, kinds) if set(kinds) != {"grid"} else ()
@@ -88,7 +85,6 @@ def chosen_model(config: Config, observations: Space, compiled: bool = False) ->
         raise InputError(
             f"{config.algo} has no CNN for images. Use --algo ppo or, for Box actions, --model mlp."
         )
-    need("torch", "Learning from images, unless you give --model mlp,")
     large = any(Geometry.of(s).side >= LARGE_SIDE for s in shapes or [observations.shape or ()])
     return "nature-cnn" if large else "small-cnn"
 
@@ -110,10 +106,10 @@ def network_of(
     )
     if config.uses_torch:
         need("torch", "This --model, --device or --precision")
-        from ...policy.parts.pytorch.backend import choose_device, measure
+        from ...policy.parts.pytorch.backend import choose_device
 
         choose_device(config.device, config.precision)
-    if config.uses_torch and config.model not in MLPS:
+    if config.uses_module:
         shape = observations.shape if isinstance(observations, spaces.Box) else ()
         scale = pixel_scale(observations) if config.images == "pixels" else None
         pooled = config.images == "either" and holds_bytes(observations)
@@ -122,7 +118,7 @@ def network_of(
         blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
     network = algorithm.network(blueprint)
     if network.module:
-        network = replace(network, parts=(measure(network.module), *network.parts[1:]))
+        network = replace(network, parts=(network.module.measured(), *network.parts[1:]))
     return replace(network, byte_inputs=holds_bytes(observations) and not compiled)
 
 
@@ -130,6 +126,8 @@ def describe_model(config: Config) -> str:
     """A clause for the first line of a run, or nothing if it is the plain case."""
     auto = "auto chose " if config.device == "auto" else ""
     if not config.uses_torch:
+        if config.uses_module:
+            return f"; {config.model}, compiled" + (", device auto chose cpu" if auto else "")
         return "; device auto chose cpu, as for any compiled MLP" if auto else ""
     from ...policy.parts.pytorch.backend import choose_device
 

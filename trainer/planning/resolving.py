@@ -152,7 +152,8 @@ def _with_defaults(
     algo = best_algorithm(goals, first.algo if "algo" in given else None)
     config, tuned, longest = layered(algo, goals)
     has_preset = layers.has_preset(config.algo)
-    settled = bool((has_preset and preset) or config.uses_torch or config.recurrent or goals)
+    plain = not (config.uses_module or config.uses_torch or config.recurrent or goals)
+    settled = bool(has_preset and preset) or not plain
     fitted = fit(config, task, given, paces, settled=settled, has_preset=has_preset)
     if fitted.kinds:
         usual, layers = config, layers._replace(preset="none")

@@ -23,7 +23,7 @@ from ..diagnostics.machine import cores
 from ..display import Display
 from ..engines.base import Engine
 from ..options.files import to_toml
-from ..planning.memory import frames_each, replay_room, stacking_of
+from ..planning.memory import frames_each, replay_room
 from ..planning.plan import Plan
 from ..playing.periodic_evaluation import PeriodicEvaluator
 from ..progress.counters import Counters
@@ -200,9 +200,7 @@ class Run:
         self._tracker, store = Tracker(plan, learner, counters), None
         room = replay_room(config, plan.rollouts, plan.schedule)
         if sizes.linked:
-            self._buffer = TransitionBuffer(
-                sizes, stacking_of(plan.rollouts), *room, frames_each(task)
-            )
+            self._buffer = TransitionBuffer(sizes, plan.rollouts.stacking, *room, frames_each(task))
             store = ReplayStore(self._folder, self._buffer)
             store.load(checkpoint.replay if checkpoint else (), self._display.notice)
         elif plan.algorithm.replay():

@@ -1,4 +1,4 @@
-"""The built-in PyTorch models. Each maps a batch of observations to `[batch, outputs]`."""
+"""The built-in models in PyTorch. Each maps a batch of observations to `[batch, outputs]`."""
 
 import itertools
 import math
@@ -7,11 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ....core.errors import InputError
-from ...spaces.images import Geometry
 from ...spaces.packing import Piece
-
-MAX_SIDE = 512
+from ..cnn.layers import DESIGNS, JOINING_UNITS, VECTOR_UNITS, image_for, name_for
 
 
 def mlp(inputs: int, hidden: tuple[int, ...], activation: str, outputs: int) -> nn.Module:
@@ -31,21 +28,12 @@ class _Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-def _small(channels: int) -> list[nn.Module]:
-    """Young and Tian 2019 (MinAtar)."""
-    return [nn.Conv2d(channels, 16, 3)]
-
-
-def _nature(channels: int) -> list[nn.Module]:
-    """Mnih et al. 2015."""
-    relu = nn.ReLU(inplace=True)
-    return [
-        nn.Conv2d(channels, 32, 8, 4),
-        relu,
-        nn.Conv2d(32, 64, 4, 2),
-        relu,
-        nn.Conv2d(64, 64, 3),
-    ]
+def _convolutions(name: str, channels: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for filters, side, stride in DESIGNS[name].convolutions:
+        layers += [nn.Conv2d(channels, filters, side, stride), nn.ReLU(inplace=True)]
+        channels = filters
+    return layers or [*_impala(channels), nn.ReLU(inplace=True)]
 
 
 def _impala(channels: int) -> list[nn.Module]:
@@ -57,28 +45,13 @@ def _impala(channels: int) -> list[nn.Module]:
     return layers
 
 
-# The convolutions, the width of the dense layer, and the shortest side that they can take.
-_CNNS = {
-    "small-cnn": (_small, 128, 3),
-    "nature-cnn": (_nature, 512, 36),
-    "impala-cnn": (_impala, 256, 3),
-}
-
-
 class Cnn(nn.Module):
     """Convolutions, a dense layer and the outputs. Stacked frames become channels."""
 
     def __init__(self, name: str, shape: tuple[int, ...], outputs: int) -> None:
         super().__init__()
-        convolutions, width, least = _CNNS[name]
-        self._image = image = Geometry.of(shape)
-        if not least <= image.side <= max(image.height, image.width) <= MAX_SIDE:
-            raise InputError(
-                f"{name} takes images of {least} to {MAX_SIDE} pixels a side, but observations "
-                f"have the shape {shape}. Choose another --model, or resize them with a wrapper."
-            )
-        layers = convolutions(image.frames * image.channels)
-        self.trunk = nn.Sequential(*layers, nn.ReLU(inplace=True))
+        self._image, width = image_for(name, shape), DESIGNS[name].units
+        self.trunk = nn.Sequential(*_convolutions(name, self._image.frames * self._image.channels))
         features = self.trunk(self._planes(torch.zeros(1, *shape))).numel()
         dense = nn.Linear(features, width), nn.ReLU(inplace=True), nn.Linear(width, outputs)
         self.dense = nn.Sequential(*dense)
@@ -127,16 +100,12 @@ class Joined(nn.Module):
 
     def __init__(self, name: str, pieces: Sequence[Piece], outputs: int) -> None:
         super().__init__()
-        images, width = [piece for piece in pieces if piece.is_image], 128
+        images, width = [piece for piece in pieces if piece.is_image], JOINING_UNITS
         self._images = [piece.key for piece in images]
         self._others = [piece.key for piece in pieces if not piece.is_image]
-        fitting = (Geometry.of(piece.shape).side >= _CNNS[name][2] for piece in images)
-        self.cnns = nn.ModuleList(
-            Cnn(name if fits else "small-cnn", piece.shape, width)
-            for piece, fits in zip(images, fitting, strict=True)
-        )
+        self.cnns = nn.ModuleList(Cnn(name_for(name, one), one.shape, width) for one in images)
         numbers = sum(math.prod(piece.shape) for piece in pieces if not piece.is_image)
-        self.vector = mlp(numbers, (64,), "relu", width) if numbers else nn.Sequential()
+        self.vector = mlp(numbers, (VECTOR_UNITS,), "relu", width) if numbers else nn.Sequential()
         self.last = nn.Linear(width, outputs)
 
     def forward(self, obs: dict[str, torch.Tensor]) -> torch.Tensor:

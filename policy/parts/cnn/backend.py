@@ -1,0 +1,194 @@
+"""A built-in CNN as a compiled part: its tables, its buffers and its link."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ....core.arrays import Doubles, Floats, Ints, Observations, aligned
+from ....core.errors import InputError
+from ....kernels.intrinsics import call, part
+from ....kernels.jit import address_for, kernel
+from ...spaces.packing import Piece, row_size
+from ..base import Backend, orthogonal, unscaled
+from ..links import Link, Rest, Setup, Work
+from ..mlp import ROW, TILE
+from .exporting import export_layers
+from .layers import Layer, Window, layers_of, shapes_of, units_of
+from .passes import Cnn, Row, fill_outputs, forward, run
+
+if TYPE_CHECKING:
+    from ..module import Module
+    from ..onnx_graph import Graph
+
+# The most numbers in a tile, and in the inputs of a group, which are to stay in a core's cache.
+TILE_NUMBERS, _GROUP_NUMBERS = 2**21, 2**13
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+class _Threads(NamedTuple):
+    """A CNN with buffers for each thread of an update."""
+
+    cnn: Cnn
+    units: Floats  # [thread, 2, number]
+    inputs: Floats
+    filters: Floats
+    heads: Floats
+    scratches: Floats
+    run: int  # the address of that kernel
+
+
+class CnnBackend(Backend):
+    """In numba."""
+
+    def __init__(self, module: "Module") -> None:
+        self._module, self._layers = module, layers_of(module)
+        shapes = list(shapes_of(self._layers))
+        stored = module.shapes()[: len(shapes) if module.partial else None]
+        # Kernels do not check bounds, and a module may come from a file.
+        if shapes != stored or not _are_packed(module.pieces, module.inputs):
+            raise InputError(f"The policy is damaged: its weights are not a {module.name}'s.")
+        self._tables = _tables(self._layers, typed=bool(module.pieces))
+        self._tile = min(max(TILE_NUMBERS // units_of(self._layers), 1), TILE)
+        self._params, self._scaling = np.zeros(0, np.float32), unscaled(0)
+        self._buffers, self._forward_of = self._new_buffers(1), dict[Any, int]()
+
+    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
+        """Orthogonal weights."""
+        pieces, first_head = [], next(layer for layer in self._layers if layer.is_last)
+        for layer in self._layers:
+            weights = layer.gain * orthogonal(rng, layer.shape[0], math.prod(layer.shape[1:]))
+            if layer is first_head:
+                weights[: small or 0] *= 0.01
+            pieces += [weights.ravel(), np.zeros(len(weights))]
+        return np.concatenate(pieces, dtype=np.float32)
+
+    def bind(self, params: Floats, scaling: Doubles) -> None:
+        self._params, self._scaling = params, scaling
+
+    def outputs(self, inputs: Observations, states: Floats) -> Floats:
+        out = np.empty((self._module.outputs, len(inputs)), np.float32)
+        inputs = np.ascontiguousarray(inputs)
+        fill_outputs(self._for_kernels(inputs), inputs, np.arange(len(inputs)), out)
+        return out
+
+    def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
+        work = setup.work
+        if setup.threads > len(self._buffers[0]):
+            self._buffers = self._new_buffers(setup.threads)
+        cnn, context = self._for_kernels(work.obs), rest.tape if rest else work.context
+        code = setup.address(run, cnn, work.obs, work.rows, 0, context, work.grad)
+        threads = _Threads(cnn, *self._buffers, code)
+        return Link(_first, (threads, rest)) if rest else Link(_alone, threads)
+
+    def export(self, graph: "Graph", inputs: str) -> str:
+        return export_layers(graph, inputs, self._layers, self._params, bool(self._module.pieces))
+
+    def _new_buffers(self, threads: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        convolutions = [row for row in map(Row._make, self._tables[0].tolist()) if row.group]
+
+        def buffer(*shape: int) -> Floats:
+            *outer, last = threads, *shape
+            return aligned(math.prod(outer), -(-last // 16) * 16).reshape(*outer, -1)
+
+        return (
+            buffer(2, self._tile * units_of(self._layers)),
+            buffer(max(row.group * row.width for row in convolutions if row.pieces)),
+            buffer(max(row.inputs * row.outputs for row in convolutions)),
+            buffer(2, self._module.outputs, ROW),
+            buffer(2, TILE),
+        )
+
+    def _for_kernels(self, obs: Observations) -> Cnn:
+        units, *others = (buffers[0] for buffers in self._buffers)
+        cnn = Cnn(*self._tables, self._tile, self._params, self._scaling, *units, *others, 0)
+        if not self._forward_of.get(obs.dtype):
+            self._forward_of[obs.dtype] = address_for(forward, cnn, obs, _NO_ROWS)
+        return cnn._replace(forward=self._forward_of[obs.dtype])
+
+
+def _are_packed(pieces: Sequence[Piece], inputs: int) -> bool:
+    starts = [0, *(piece.columns.stop for piece in pieces)]
+    places = [(starts[i], row_size(pieces[:i])) for i in range(len(pieces))]
+    found = [(piece.start, piece.offset) for piece in pieces if min(piece.shape, default=1) > 0]
+    return not pieces or (found, starts[-1]) == (places, inputs)
+
+
+def _offsets(window: Window) -> tuple[Ints, Ints]:
+    """Within a sample: of each weight's input from its patch's corner, and of each corner."""
+    frames, channels, height, width, channels_last = window.image
+    places = np.arange(frames * channels * height * width)
+    if channels_last:
+        places = places.reshape(frames, height, width, channels).transpose(0, 3, 1, 2)
+    places, (down, across) = places.reshape(-1, height, width), window.grid
+    corners = places[0, :: window.stride, :: window.stride][:down, :across]
+    return places[:, : window.side, : window.side].ravel(), corners.ravel()
+
+
+def _tables(layers: Sequence[Layer], typed: bool) -> tuple[Ints, Ints, Ints, Floats]:
+    """The first fields of a `Cnn`. Unless its pieces are `typed`, they go by the observations."""
+    rows, tables, pieces = list[Row](), list[Ints](), list[Piece]()
+    offset = head = 0
+    for layer in layers:
+        outputs, inputs = layer.shape[0], math.prod(layer.shape[1:])
+        width = math.prod(layer.window.image[:4]) if layer.window else inputs
+        group = min(max(_GROUP_NUMBERS // width, 1), TILE) if layer.window else 0
+        read = () if isinstance(layer.source, int) else layer.source
+        row = Row(
+            source=layer.source if isinstance(layer.source, int) else len(pieces),
+            pieces=len(read),
+            width=width,
+            target=layer.target,
+            offset=offset,
+            inputs=inputs,
+            outputs=outputs,
+            positions=layer.positions,
+            group=group,
+            table=sum(map(len, tables)),
+            adds=any(earlier.target == layer.target for earlier in rows),
+            relu=layer.relu,
+            head=head if layer.is_last else -1,
+        )
+        rows.append(row)
+        pieces += read
+        offset, head = offset + (inputs + 1) * outputs, head + (outputs if layer.is_last else 0)
+        if layer.window:
+            taps, corners = _offsets(layer.window)
+            order = taps.argsort()  # as in memory, which makes an inner layer's channels neighbours
+            tables += [taps[order], order, np.add.outer(width * np.arange(group), corners).ravel()]
+    sizes = [np.dtype(piece.dtype).itemsize if typed else 0 for piece in pieces]
+    read_as = [
+        (p.offset, n, p.start, math.prod(p.shape)) for p, n in zip(pieces, sizes, strict=True)
+    ]
+    scales = np.array([piece.pixel_scale or 0 for piece in pieces], np.float32)
+    return np.array(rows, np.int64), np.concatenate(tables), np.array(read_as, np.int64), scales
+
+
+@kernel
+def _own(threads: _Threads, work: Work) -> Cnn:
+    cnn, t = threads.cnn, work.thread
+    return Cnn(
+        cnn.layers, cnn.tables, cnn.pieces, cnn.pixel_scales, cnn.tile, work.params, cnn.scaling,
+        threads.units[t, 0], threads.units[t, 1], threads.inputs[t], threads.filters[t],
+        threads.heads[t], threads.scratches[t], cnn.forward,
+    )  # fmt: skip
+
+
+@kernel
+def _alone(threads: _Threads, work: Work) -> None:
+    cnn = _own(threads, work)
+    call(threads.run, (cnn, work.obs, work.rows, work.on_outputs, work.context, work.grad))
+
+
+@kernel
+def _first(buffers: tuple[_Threads, Rest], work: Work) -> None:
+    """Its tiles are gone by the time of the backward pass, so that goes forward again."""
+    threads, rest = buffers
+    cnn, grad = _own(threads, work), work.grad
+    for i in range(len(work.rows)):
+        rest.tape.places[work.rows[i]] = work.start + i
+    call(threads.run, (cnn, work.obs, work.rows, rest.keep, rest.tape, part(grad, 0, 0)))
+    call(rest.code, (rest.buffers, work))
+    if len(grad):
+        call(threads.run, (cnn, work.obs, work.rows, rest.give, rest.tape, grad))

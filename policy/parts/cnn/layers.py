@@ -1,0 +1,145 @@
+"""The layers of the built-in CNNs, with their parameters in the order that PyTorch has them."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ....core.errors import InputError
+from ...spaces.images import Geometry
+from ...spaces.packing import Piece
+
+if TYPE_CHECKING:
+    from ..module import Module
+
+MAX_SIDE = 512
+# The units that join the parts of a Dict, and those that its other numbers pass on their way.
+JOINING_UNITS, VECTOR_UNITS = 128, 64
+
+
+class Design(NamedTuple):
+    """Convolutions and a dense layer, each with a ReLU. The outputs follow."""
+
+    convolutions: tuple[tuple[int, int, int], ...]  # filters, their side and their stride
+    units: int
+    least_side: int  # of an image
+
+
+DESIGNS = {
+    "small-cnn": Design(((16, 3, 1),), 128, 3),  # Young and Tian 2019
+    "a3c-cnn": Design(((16, 8, 4), (32, 4, 2)), 256, 20),  # Mnih et al. 2016
+    "nature-cnn": Design(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512, 36),  # Mnih et al. 2015
+    "impala-cnn": Design((), 256, 3),  # its residual blocks are PyTorch's
+}
+
+
+class Window(NamedTuple):
+    """How a convolution moves over its image."""
+
+    image: Geometry
+    side: int
+    stride: int
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The height and width of its outputs."""
+        down, across = ((length - self.side) // self.stride + 1 for length in self.image[2:4])
+        return down, across
+
+
+class Layer(NamedTuple):
+    """Units are numbered in the order of the layers, with an image's channels last."""
+
+    source: int | tuple[Piece, ...]  # its first unit, or what it reads of the observation
+    target: int
+    shape: tuple[int, ...]  # of its weights. Its biases follow them.
+    window: Window | None  # None: it is dense
+    relu: bool
+    gain: float  # of its first weights
+    is_last: bool = False  # of a tower
+
+    @property
+    def positions(self) -> int:
+        """The places at which it is applied to a sample."""
+        return math.prod(self.window.grid) if self.window else 1
+
+    @property
+    def stop(self) -> int:
+        """The end of its units."""
+        return self.target + self.positions * self.shape[0]
+
+
+def image_for(name: str, shape: tuple[int, ...]) -> Geometry:
+    """Refuses one that this CNN cannot take."""
+    image, least = Geometry.of(shape), DESIGNS[name].least_side
+    if not least <= image.side <= max(image.height, image.width) <= MAX_SIDE:
+        raise InputError(
+            f"{name} takes images of {least} to {MAX_SIDE} pixels a side, but observations "
+            f"have the shape {shape}. Choose another --model, or resize them with a wrapper."
+        )
+    return image
+
+
+def name_for(name: str, piece: Piece) -> str:
+    """The CNN of one image in a Dict, which may be too small for the one that was named."""
+    return name if Geometry.of(piece.shape).side >= DESIGNS[name].least_side else "small-cnn"
+
+
+def layers_of(module: "Module") -> list[Layer]:
+    """Those of each tower in turn. Dense layers that have one target add up."""
+    layers: list[Layer] = []
+    whole = Piece("", module.shape, "uint8", 0, 0, True, module.pixel_scale)
+    for outputs in module.towers:
+        if module.pieces:
+            _add_joined(layers, module.name, module.pieces)
+        else:
+            _add_cnn(layers, module.name, whole)
+        _add_dense(layers, layers[-1], outputs, gain=1, relu=False)
+        layers[-1] = layers[-1]._replace(is_last=True)
+    return layers
+
+
+def shapes_of(layers: Sequence[Layer]) -> tuple[tuple[int, ...], ...]:
+    """Of their weights and biases."""
+    return tuple(shape for layer in layers for shape in (layer.shape, layer.shape[:1]))
+
+
+def units_of(layers: Sequence[Layer]) -> int:
+    """The numbers that they give for a sample."""
+    return max((layer.stop for layer in layers), default=0)
+
+
+def _add_dense(layers: list[Layer], below: Layer, outputs: int, gain: float, relu: bool) -> None:
+    shape = outputs, below.stop - below.target
+    layers.append(Layer(below.target, units_of(layers), shape, None, relu, gain))
+
+
+def _add_cnn(layers: list[Layer], name: str, piece: Piece) -> None:
+    image, design = image_for(name, piece.shape), DESIGNS[name]
+    for number, (filters, side, stride) in enumerate(design.convolutions):
+        shape = filters, image.frames * image.channels, side, side
+        source, window = layers[-1].target if number else (piece,), Window(image, side, stride)
+        layers.append(Layer(source, units_of(layers), shape, window, True, math.sqrt(2)))
+        image = Geometry(1, filters, *window.grid, channels_last=True)
+    _add_dense(layers, layers[-1], design.units, gain=math.sqrt(2), relu=True)
+
+
+def _add_joined(layers: list[Layer], name: str, pieces: Sequence[Piece]) -> None:
+    """A branch for each image, and one for all other parts. A ReLU follows their sum."""
+    ends: list[int] = []
+
+    def end_branch() -> None:
+        _add_dense(layers, layers[-1], JOINING_UNITS, gain=1, relu=False)
+        ends.append(len(layers) - 1)
+        layers[-1] = layers[-1]._replace(target=layers[ends[0]].target)
+
+    for piece in pieces:
+        if piece.is_image:
+            _add_cnn(layers, name_for(name, piece), piece)
+            end_branch()
+    if others := tuple(piece for piece in pieces if not piece.is_image):
+        # As an image of one pixel, they may be of any number.
+        numbers = sum(math.prod(piece.shape) for piece in others)
+        window = Window(Geometry(1, numbers, 1, 1, channels_last=True), 1, 1)
+        layers.append(Layer(others, units_of(layers), (VECTOR_UNITS, numbers), window, True, 1))
+        end_branch()
+    layers[-1] = layers[-1]._replace(relu=True)

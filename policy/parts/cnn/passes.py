@@ -1,0 +1,262 @@
+"""The forward and backward pass of a CNN, over a tile of samples.
+
+A layer's units for the tile lie together, as `[sample, position, channel]`. Observations stay as
+they came: a few at a time become floats, just before a convolution reads them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....core.arrays import Doubles, Floats, Ints, Observations
+from ....kernels.convolution import Patches, multiply
+from ....kernels.intrinsics import call, part
+from ....kernels.jit import kernel
+from ....kernels.simd import DOTS, dot_block
+
+f32 = np.float32
+# So much of a dense layer's inputs is multiplied at a time, to keep their weights in cache.
+_STRETCH = 1024
+
+
+class Row(NamedTuple):
+    """A layer, as a row of `Cnn.layers`."""
+
+    source: int  # its first unit, or its first row of `Cnn.pieces`
+    pieces: int  # the number of those that it reads. 0: it reads units.
+    width: int  # of all that it reads of a sample
+    target: int
+    offset: int  # of its parameters
+    inputs: int  # of one position
+    outputs: int
+    positions: int
+    group: int  # the samples that a convolution takes at a time. 0: it is dense.
+    table: int  # where its tables start: taps, the weight of each, and a group's corners
+    adds: int  # 1 if another layer has written its target
+    relu: int
+    head: int  # the first of the network's outputs that it gives, or -1
+
+
+class Cnn(NamedTuple):
+    """Layers, their weights and one thread's buffers, as kernels take them."""
+
+    layers: Ints
+    tables: Ints
+    pieces: Ints  # a row each: its first byte, the bytes of a number, its first input, its inputs
+    pixel_scales: Floats  # of each piece, or 0 where `scaling` applies
+    tile: int  # the most samples at a time
+    params: Floats
+    scaling: Doubles
+    units: Floats
+    slopes: Floats  # the loss's gradient by each unit
+    inputs: Floats  # of a group
+    filters: Floats  # one convolution's weights or their gradient, in the order of its taps
+    heads: Floats  # [2, output, sample]: the outputs, and the gradient by them
+    scratch: Floats
+    forward: int  # its address, so that it is compiled once for actors and the learner
+
+
+@kernel
+def fill_outputs(cnn: Cnn, obs: Observations, rows: Ints, out: Floats) -> None:
+    """Write `[output, sample]`."""
+    for start in range(0, len(rows), cnn.tile):
+        some = part(rows, start, min(len(rows) - start, cnn.tile))
+        call(cnn.forward, (cnn, obs, some))
+        for j in range(len(out)):
+            for i in range(len(some)):
+                out[j, start + i] = cnn.heads[0, j, i]
+
+
+@kernel
+def run(
+    cnn: Cnn, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
+) -> None:
+    """As `mlp.run`."""
+    for stop in range(len(rows), 0, -cnn.tile):
+        n = min(stop, cnn.tile)
+        some = part(rows, stop - n, n)
+        call(cnn.forward, (cnn, obs, some))
+        call(on_outputs, (context, some, cnn.heads[0], cnn.heads[1], cnn.scratch))
+        if len(grad):
+            _backward(cnn, obs, some, grad)
+
+
+@kernel
+def forward(cnn: Cnn, obs: Observations, rows: Ints) -> None:
+    """Fill the units and the outputs for `obs[rows]`."""
+    n = len(rows)
+    for k in range(len(cnn.layers)):
+        layer = _row(cnn.layers[k])
+        weights = part(cnn.params, layer.offset, layer.outputs, layer.inputs)
+        biases = part(cnn.params, layer.offset + weights.size, 1, layer.outputs)
+        above = part(cnn.units, layer.target * cnn.tile, n * layer.positions, layer.outputs)
+        if layer.group:
+            _convolve(cnn, layer, obs, rows, weights, biases, above)
+        else:
+            below = part(cnn.units, layer.source * cnn.tile, n, layer.inputs)
+            _dense(layer, below, weights, biases, above)
+        for j in range(layer.outputs if layer.head >= 0 else 0):
+            for i in range(n):
+                cnn.heads[0, layer.head + j, i] = above[i, j]
+
+
+@kernel
+def _backward(cnn: Cnn, obs: Observations, rows: Ints, grad: Floats) -> None:
+    """Add to `grad`, given the loss's gradient by each output in `heads[1]`."""
+    n = len(rows)
+    for k in range(len(cnn.layers) - 1, -1, -1):
+        layer = _row(cnn.layers[k])
+        start, count = layer.target * cnn.tile, n * layer.positions
+        above = part(cnn.slopes, start, count, layer.outputs)
+        for j in range(layer.outputs if layer.head >= 0 else 0):
+            for i in range(n):
+                above[i, j] = cnn.heads[1, layer.head + j, i]
+        slopes, units = part(cnn.slopes, start, above.size), part(cnn.units, start, above.size)
+        for i in range(above.size if layer.relu else 0):
+            slopes[i] = slopes[i] if units[i] > 0 else f32(0)
+        weights = part(cnn.params, layer.offset, layer.outputs, layer.inputs)
+        weight_grad = part(grad, layer.offset, layer.outputs, layer.inputs)
+        _add_rows(above, part(grad, layer.offset + weights.size, layer.outputs))
+        if not layer.pieces:
+            _clear(part(cnn.slopes, layer.source * cnn.tile, n * layer.width))
+        if layer.group:
+            _add_filter_gradient(cnn, layer, obs, rows, above, weight_grad)
+            if not layer.pieces:
+                _spread(cnn, layer, n, weights, above)
+        else:
+            below = part(cnn.units, layer.source * cnn.tile, n, layer.inputs)
+            multiply(above.T, below, weight_grad, layer.outputs, None)
+            behind = part(cnn.slopes, layer.source * cnn.tile, n, layer.inputs)
+            multiply(above, weights, behind, n, None)
+
+
+@kernel
+def _row(r: Ints) -> Row:
+    return Row(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12])
+
+
+@kernel
+def _clear(numbers: Floats) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = 0
+
+
+@kernel
+def _add_rows(matrix: Floats, total: Floats) -> None:
+    for i in range(len(matrix)):
+        row = matrix[i]
+        for j in range(len(total)):
+            total[j] += row[j]
+
+
+@kernel
+def _dense(layer: Row, below: Floats, weights: Floats, biases: Floats, above: Floats) -> None:
+    for i in range(len(above)):
+        for j in range(layer.outputs):
+            above[i, j] = biases[0, j] + (above[i, j] if layer.adds else f32(0))
+    for start in range(0, layer.inputs, _STRETCH):
+        some, theirs = below[:, start:], weights[:, start:]
+        for j in range(0, layer.outputs, 4):
+            for i in range(0, len(above), DOTS):
+                dot_block(some, theirs, above, i, j, min(layer.inputs - start, _STRETCH))
+    for i in range(len(above) if layer.relu else 0):
+        for j in range(layer.outputs):
+            above[i, j] = f32(0) if above[i, j] < 0 else above[i, j]
+
+
+@kernel
+def _convolve(
+    cnn: Cnn,
+    layer: Row,
+    obs: Observations,
+    rows: Ints,
+    weights: Floats,
+    biases: Floats,
+    above: Floats,
+) -> None:
+    filters, order = part(cnn.filters, 0, layer.inputs, layer.outputs), layer.table + layer.inputs
+    for tap in range(layer.inputs):
+        for j in range(layer.outputs):
+            filters[tap, j] = weights[j, cnn.tables[order + tap]]
+    for first in range(0, len(rows), layer.group):
+        start, count = _place_of_group(cnn, layer, obs, rows, first)
+        patches = _patches(cnn, layer, cnn.inputs if layer.pieces else cnn.units, start, count)
+        out = part(above, first * layer.positions, len(patches.rows))
+        multiply(patches, filters, out, len(out), biases)
+
+
+@kernel
+def _add_filter_gradient(
+    cnn: Cnn, layer: Row, obs: Observations, rows: Ints, above: Floats, grad: Floats
+) -> None:
+    total, order = part(cnn.filters, 0, layer.inputs, layer.outputs), layer.table + layer.inputs
+    _clear(part(cnn.filters, 0, total.size))
+    for first in range(0, len(rows), layer.group):
+        start, count = _place_of_group(cnn, layer, obs, rows, first)
+        patches = _patches(cnn, layer, cnn.inputs if layer.pieces else cnn.units, start, count)
+        turned = Patches(patches.numbers, patches.columns, patches.rows)
+        slopes = part(above, first * layer.positions, len(patches.rows))
+        multiply(turned, slopes, total, layer.inputs, None)
+    for tap in range(layer.inputs):
+        for j in range(layer.outputs):
+            grad[j, cnn.tables[order + tap]] += total[tap, j]
+
+
+@kernel
+def _spread(cnn: Cnn, layer: Row, n: int, weights: Floats, above: Floats) -> None:
+    """The gradient by a convolution's inputs: each position adds to its own patch."""
+    filters, order = part(cnn.filters, 0, layer.outputs, layer.inputs), layer.table + layer.inputs
+    for j in range(layer.outputs):
+        for tap in range(layer.inputs):
+            filters[j, tap] = weights[j, cnn.tables[order + tap]]
+    for first in range(0, n, layer.group):
+        start = layer.source * cnn.tile + first * layer.width
+        patches = _patches(cnn, layer, cnn.slopes, start, min(n - first, layer.group))
+        slopes = part(above, first * layer.positions, len(patches.rows))
+        multiply(slopes, filters, patches, len(slopes), None)
+
+
+@kernel
+def _patches(cnn: Cnn, layer: Row, numbers: Floats, start: int, samples: int) -> Patches:
+    corners = part(cnn.tables, layer.table + 2 * layer.inputs, samples * layer.positions)
+    taps = part(cnn.tables, layer.table, layer.inputs)
+    return Patches(part(numbers, start, samples * layer.width), corners, taps)
+
+
+@kernel
+def _place_of_group(
+    cnn: Cnn, layer: Row, obs: Observations, rows: Ints, first: int
+) -> tuple[int, int]:
+    """Where its numbers start, and its samples. Observations are read into `cnn.inputs` for it."""
+    count, filled = min(len(rows) - first, layer.group), 0
+    if not layer.pieces:
+        return layer.source * cnn.tile + first * layer.width, count
+    for i in range(first, first + count):
+        row = obs[rows[i]].view(np.uint8)
+        for piece in range(layer.source, layer.source + layer.pieces):
+            size, out = cnn.pieces[piece, 1], part(cnn.inputs, filled, cnn.pieces[piece, 3])
+            size = size or obs.itemsize
+            raw = part(row, cnn.pieces[piece, 0], size * len(out))
+            if size == 1:
+                _scale(cnn, piece, raw, out)
+            elif size == 4:
+                _scale(cnn, piece, raw.view(np.float32), out)
+            else:
+                _scale(cnn, piece, raw.view(np.float64), out)
+            filled += len(out)
+    return 0, count
+
+
+@kernel
+def _scale(cnn: Cnn, piece: int, values: Any, out: Floats) -> None:
+    pixel_scale = cnn.pixel_scales[piece]
+    if pixel_scale > 0:
+        for j in range(len(out)):
+            out[j] = f32(values[j]) * pixel_scale
+        return
+    start, n = cnn.pieces[piece, 2], len(out)
+    means, scales = part(cnn.scaling[0], start, n), part(cnn.scaling[1], start, n)
+    clips = part(cnn.scaling[2], start, n)
+    for j in range(n):
+        x, clip = (values[j] - means[j]) * scales[j], clips[j]
+        out[j] = clip if x > clip else -clip if x < -clip else x
