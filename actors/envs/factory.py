@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import importlib
 import inspect
+import itertools
 import pickle
 import pkgutil
 import re
@@ -47,7 +48,12 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "
 
 def _atari_preprocessing(env: Any) -> Any:
     """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
-    starts: Any = {} if env.unwrapped.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
+    game = env.unwrapped
+    starts: Any = {} if game.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
+    # The wrapper reads the emulator's screen itself. The game's own four pictures of each step,
+    # which nothing looks at, would take a fifth of the time.
+    if is_stock(game) and all(type(layer) in PLAIN_WRAPPERS for layer in layers(env)):
+        game._get_obs = itertools.cycle([game._get_obs() for _ in range(3)]).__next__
     return gymnasium.wrappers.AtariPreprocessing(env, **starts)
 
 
