@@ -20,7 +20,7 @@ from .intrinsics import call_c, expression, nanoseconds, statement
 from .jit import kernel
 
 # The board's entries. Those that different threads write lie on different cache lines.
-_LEFT, _DONE, _CODE, _DATA, _COUNT, _CLOSED = 0, 16, 32, 33, 34, 35
+_LEFT, _TAKEN, _DONE, _CODE, _DATA, _COUNT, _CLOSED = 0, 1, 16, 32, 33, 34, 35
 _ASLEEP, _LEADER_ASLEEP, _MUTEX, _POSTED, _FINISHED, _SIZE = 48, 49, 64, 80, 96, 112
 _SPIN_NANOSECONDS = 50_000
 
@@ -117,6 +117,7 @@ def _closure(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 _add, _read = (expression(code, lambda *_: types.int64) for code in (_atomic_add, _atomic_read))
 _claim, _pause = expression(_atomic_claim, lambda *_: types.boolean), statement(_relax)
+_give_way = statement(lambda _context, builder, *_: call_c(builder, "sched_yield"))
 _lock, _unlock = _pthread("mutex_lock"), _pthread("mutex_unlock")
 _sleep, _wake = _pthread("cond_wait"), _pthread("cond_broadcast")
 # `invoke(code, data, task, thread)` calls a TASK.
@@ -130,6 +131,7 @@ closure = expression(_closure, lambda *_: types.UniTuple(types.int64, 2))
 def share(board: Ints, task: tuple[int, int], count: int) -> None:
     """Have tasks 0 to `count` done, each once, by whichever threads come."""
     board[_CODE], board[_DATA], board[_COUNT], board[_DONE] = task[0], task[1], count, 0
+    board[_TAKEN] = board[_TAKEN + 1] = 0
     if count == 1:
         invoke(task[0], task[1], 0, 0)
         return
@@ -155,8 +157,9 @@ def _work(board: Ints, thread: int) -> None:
     left = _read(board, _LEFT)
     while left > 0:
         if _claim(board, _LEFT, left):
-            count = board[_COUNT]
-            invoke(board[_CODE], board[_DATA], count - left, thread)
+            # From both ends, so that a task's data tends to stay in one core's cache.
+            count, taken = board[_COUNT], _add(board, _TAKEN + thread % 2, 1)
+            invoke(board[_CODE], board[_DATA], count - 1 - taken if thread % 2 else taken, thread)
             if _add(board, _DONE, 1) == count - 1 and _read(board, _LEADER_ASLEEP):
                 _notify(board, _FINISHED)
         left = _read(board, _LEFT)
@@ -178,6 +181,8 @@ def _serve(board: Ints, thread: int) -> None:
         _notify(board, _POSTED)
     while thread > 0 and not _read(board, _CLOSED):
         _work(board, thread)
+        # An actor that took this core in the middle of a task would hold up the whole team.
+        _give_way()
         deadline = nanoseconds() + _SPIN_NANOSECONDS
         while not _read(board, _LEFT) and nanoseconds() < deadline:
             _pause()

@@ -43,11 +43,13 @@ class Context(NamedTuple):
 
 @kernel
 def log_probs(context: Context, rows: Ints, outputs: Floats, scratch: Floats) -> None:
-    """Fill `current`, and turn logits into log-probabilities. Every loss begins with this."""
-    actions, current = context.steps.actions, context.estimates.current
+    """Turn logits into log-probabilities, and leave those of the actions in `scratch[1]`.
+
+    Every loss begins with this.
+    """
     forbid(outputs, context.steps.masks, rows)
     log_softmax(context.groups, outputs, len(rows), scratch)
-    log_prob(context.groups, context.log_std, outputs, actions, rows, current)
+    log_prob(context.groups, context.log_std, outputs, context.steps.actions, rows, scratch[1])
 
 
 @kernel
@@ -59,7 +61,7 @@ def compute_targets(
     log_probs(context, rows, outputs, scratch)
     for i in range(len(rows)):
         row = rows[i]
-        estimates.reference[row] = estimates.current[row]
+        estimates.reference[row] = scratch[1, i]
         estimates.values[row] = outputs[context.heads, i] if critic else 0
     vtrace(context.trace, context.steps, estimates, rows[0], rows[0] + len(rows))
 

@@ -31,7 +31,6 @@ class Estimates(NamedTuple):
     """What an update computes about its steps, a number for each."""
 
     reference: Floats  # log-probability under the weights that computed the targets
-    current: Floats  # log-probability under the weights being trained
     values: Floats
     bootstraps: Floats  # where a stretch ends: the value of what follows, 0 after termination
     targets: Floats

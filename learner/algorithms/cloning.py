@@ -17,9 +17,8 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     """The negative log-likelihood: a policy gradient with a weight of 1 on every action."""
     losses.log_probs(context, rows, outputs, scratch)
     for i in range(len(rows)):
-        row = rows[i]
         scratch[0, i] = 1
-        context.sums[POLICY] -= context.estimates.current[row]
+        context.sums[POLICY] -= scratch[1, i]
     losses.policy_gradient(context, rows, outputs, deltas, scratch)
     losses.value_gradient(context, rows, outputs, deltas)
 

@@ -19,7 +19,7 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     for i in range(len(rows)):
         row = rows[i]
         advantage = losses.corrected_advantage(context, row)
-        shift = estimates.current[row] - estimates.reference[row]
+        shift = scratch[1, i] - estimates.reference[row]
         ratio: Any = exp(shift)
         bounded = min(max(ratio, 1 - clip), 1 + clip)
         weights[i] = 0 if bounded * advantage < ratio * advantage else ratio * advantage

@@ -14,9 +14,10 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     """The importance weight is taken afresh, so it also covers the steps within an update."""
     estimates = context.estimates
     losses.log_probs(context, rows, outputs, scratch)
-    for row in rows:
-        estimates.reference[row] = estimates.current[row]
-        ratio = importance(context.trace, estimates.current[row] - context.steps.log_probs[row])
+    for i in range(len(rows)):
+        row = rows[i]
+        estimates.reference[row] = scratch[1, i]
+        ratio = importance(context.trace, scratch[1, i] - context.steps.log_probs[row])
         estimates.rhos[row] = min(ratio, context.trace.rho_clip)
     losses.weigh_by_advantage(context, rows, scratch[0])
     losses.policy_gradient(context, rows, outputs, deltas, scratch)

@@ -99,19 +99,19 @@ def sample(
 def log_prob(
     groups: Ints, log_std: Floats, heads: Floats, actions: Floats, rows: Ints, out: Floats
 ) -> None:
-    """Write each action's log-probability to `out[rows]`."""
-    for row in rows:
-        out[row] = 0
+    """Write each action's log-probability to `out[sample]`."""
+    for i in range(len(rows)):
+        out[i] = 0
     first = 0
     for part in range(len(groups)):
         for i in range(len(rows)):
-            out[rows[i]] += heads[first + int(actions[rows[i], part]), i]
+            out[i] += heads[first + int(actions[rows[i], part]), i]
         first += groups[part]
     for part in range(len(log_std)):
         precision, column = math.exp(-log_std[part]), len(groups) + part
         for i in range(len(rows)):
             z = (actions[rows[i], column] - heads[first + part, i]) * precision
-            out[rows[i]] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
+            out[i] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
 
 
 @kernel

@@ -75,4 +75,6 @@ def _draw(outputs: Floats, scratch: Floats, sampler: ActionSampler, steps: Any, 
     forbid(outputs, steps.masks, rows)
     log_softmax(groups, outputs, len(rows), scratch)
     sample(groups, log_std, outputs, sampler.stream, steps.actions, rows, scratch)
-    log_prob(groups, log_std, outputs, steps.actions, rows, steps.log_probs)
+    log_prob(groups, log_std, outputs, steps.actions, rows, scratch[1])
+    for i in range(len(rows)):
+        steps.log_probs[rows[i]] = scratch[1, i]

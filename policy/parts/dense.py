@@ -19,8 +19,8 @@ from .module import torch_backend
 if TYPE_CHECKING:
     from .onnx_graph import Graph
 
-# Handing a shard to another thread costs about a fiftieth of this many multiply-adds.
-_SHARD_WORK = 250_000
+# Handing a shard to another thread costs a few hundredths of this many multiply-adds.
+_SHARD_WORK = 1_000_000
 f32 = np.float32
 _NO_ROWS = np.zeros(0, np.int64)
 

@@ -245,12 +245,13 @@ def test_shuffled_minibatches_keep_long_stretches_whole():
     steps.ends[100:900] = GOES_ON  # longer than a tile, a shard and a minibatch
     context = context._replace(cuts=np.zeros(np.sum(steps.ends == CUT), int))
     still = SETTINGS.model_copy(update={"lr": 0.0, "minibatches": 7, "epochs": 3})
-    adam = run(net, weights, context, [stages.descend(ppo.loss, shuffle=True)], settings=still)
+    program = [stages.descend(reinforce.loss, shuffle=True)]  # it keeps its log-probabilities
+    adam = run(net, weights, context, program, settings=still)
     plain, params, obs = naive.without_memory(
         net, weights.params, replace(steps, states=steps.states[: np.count_nonzero(steps.ends)])
     )
     expected, _ = naive.log_prob_and_entropy(plain, (3, 2), params, obs, steps.actions)
-    np.testing.assert_allclose(context.estimates.current, expected, atol=1e-4)
+    np.testing.assert_allclose(context.estimates.reference, expected, atol=1e-4)
     assert adam.state[SAMPLES] == 3 * 2000
 
 

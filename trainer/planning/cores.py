@@ -17,6 +17,9 @@ from ..options.config import Config
 # A step of a compiled environment with its recording, and of a cheap Gymnasium one.
 _COMPILED_STEP, _GYMNASIUM_STEP = 6_000, 1_000_000
 _GAME_STEP = 3_000_000  # one agent's decision, in a cheap game
+# For each number of an image: making it, as on Atari, and a CNN's forward pass.
+_DRAWING = 700
+_CNN_WORK = {"small-cnn": 300, "a3c-cnn": 100, "nature-cnn": 330, "impala-cnn": 2000}
 # A trajectory's calls take about as long as this, under the GIL that all roles share.
 _CALLS = 30_000_000
 _PER_SECOND = 4e10
@@ -26,14 +29,17 @@ _BYTES_PER_ACTOR = 800e6  # twice what a child with PyTorch takes
 def _costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
     """Of one step, to an actor and to the learner."""
     environment = _COMPILED_STEP if task.compiled else _GAME_STEP if task.game else _GYMNASIUM_STEP
-    stepping = seconds * _PER_SECOND or environment
     heads = action_layout(task.action_space).heads
     inputs, units = observation_size(task.observation_space), config.recurrent
+    if cnn := _CNN_WORK.get(config.model):
+        environment += _DRAWING * inputs
+    stepping = seconds * _PER_SECOND or environment
     widths = units or inputs, *config.hidden, heads
     recurrence = 3 * units * (inputs + 2 * units)  # its own product runs at half the speed
-    # PyTorch's models are not built yet. On images, a forward pass costs about a step.
-    mlp = config.model in MLPS
-    forward = sum(a * b for a, b in itertools.pairwise(widths)) if mlp else environment
+    if config.model in MLPS:
+        forward = sum(a * b for a, b in itertools.pairwise(widths))
+    else:  # a user's model is not built yet, and counts as a step
+        forward = cnn * inputs if cnn else environment
     learning = algorithm_of(config).cost() * forward
     learning += 3 * config.epochs * recurrence / (1 - config.replay_share)
     return stepping + forward + recurrence, 0 if config.names_gpu else learning
