@@ -52,7 +52,7 @@ class Options(TypedDict, total=False):
     frame_stack: float
     action_mask: bool
     info: Sequence[str] | str
-    images: Literal["auto", "pixels", "grid", "either"]
+    images: Literal["auto", "pixels", "grid", "either", "screen"]
     native: bool
     init: str | os.PathLike[str] | None
     policies: Sequence[str] | str

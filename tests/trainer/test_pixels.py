@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from helpers import WITH_TOYS, assert_adds_up, cli
 from toys import Corner, Drifting, DriftingBesideNumbers
 
@@ -252,8 +254,8 @@ def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
 @pytest.mark.parametrize(
     ("env", "module", "shape", "model"),
     [
-        ("ALE/Pong-v5", "ale_py", (4, 84, 84), "nature-cnn"),
-        ("ALE/Backgammon-v5", "ale_py", (4, 84, 84), "nature-cnn"),  # it has no NOOP
+        ("ALE/Pong-v5", "ale_py", (4, 84, 84), "a3c-cnn"),
+        ("ALE/Backgammon-v5", "ale_py", (4, 84, 84), "a3c-cnn"),  # it has no NOOP
         ("MinAtar/Breakout-v1", "minatar", (10, 10, 4), "small-cnn"),
         ("CarRacing-v3", "Box2D", (4, 96, 96), "nature-cnn"),
     ],
@@ -264,3 +266,25 @@ def test_presets_prepare_the_frames(env, module, shape, model, tmp_path):
     assert (plan.task.observation_space.shape, plan.config.model) == (shape, model)
     (tmp_path / "again.toml").write_bytes(to_toml(plan.config))
     assert resolve(None, {}, file=tmp_path / "again.toml").config == plan.config
+
+
+def test_a_presets_cnn_gives_way_to_the_users_choice():
+    pytest.importorskip("ale_py")
+
+    def chosen(**options):
+        config = resolve("ALE/Pong-v5", options).config
+        return config.model, config.images
+
+    assert chosen() == ("a3c-cnn", "screen")
+    assert chosen(model="nature-cnn") == chosen(images="pixels") == ("nature-cnn", "pixels")
+    assert chosen(preprocess="none", frame_stack=1, env_args={"obs_type": "ram"})[0] == "mlp"
+
+
+def test_atari_is_step_for_step_that_of_gymnasiums_wrappers():
+    pytest.importorskip("ale_py")
+    ours = resolve("ALE/Breakout-v5", {}).task.factory.make()
+    theirs = AtariPreprocessing(gymnasium.make("ALE/Breakout-v5", frameskip=1))
+    theirs = FrameStackObservation(theirs, 4)
+    np.testing.assert_equal(ours.reset(seed=3), theirs.reset(seed=3))
+    for action in np.random.default_rng(0).integers(4, size=150):
+        np.testing.assert_equal(ours.step(action), theirs.step(action))

@@ -108,9 +108,10 @@ class Config(Settings):
         repeated="--info",
         keyword="Sequence[str] | str",
     )
-    images: Literal["auto", "pixels", "grid", "either"] = ENVIRONMENT(
+    images: Literal["auto", "pixels", "grid", "either", "screen"] = ENVIRONMENT(
         "auto",
-        "pixels: a CNN, scaled by bounds. grid: the MLP. either: a CNN, standardised.",
+        "pixels: a CNN, scaled by bounds. grid: the MLP. either: a CNN, standardised. "
+        "screen: the same, pixel by pixel.",
         since=2,
         old="pixels",
         inherited="network",

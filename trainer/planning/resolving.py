@@ -135,11 +135,17 @@ def _with_defaults(
 
     def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
         tuned, longest = layers.options(algo, more)
+        cpu_cnn = tuned.pop("cpu_cnn", {})
         config = validate(tuned | dict(given))
         if algorithm_named(config.algo).fine_tuned_by:
             raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
-        model = chosen_model(config, task.overall_spaces[0], compiled)
-        return config.model_copy(update={"model": model}), tuned, longest
+        chosen = config.model_copy(
+            update={"model": chosen_model(config, task.overall_spaces[0], compiled)}
+        )
+        unset = config.model == first.images == "auto"
+        if unset and chosen.model == "nature-cnn" and not chosen.uses_torch:
+            chosen = chosen.model_copy(update=cpu_cnn)
+        return chosen, tuned, longest
 
     def best_algorithm(more: Sequence[str], usual: str | None) -> str | None:
         for algo in () if "algo" in given else presets.algorithms(more):

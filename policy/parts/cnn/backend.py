@@ -33,6 +33,7 @@ class _Threads(NamedTuple):
     cnn: Cnn
     units: Floats  # [thread, 2, number]
     inputs: Floats
+    rounded: Floats
     filters: Floats
     heads: Floats
     scratches: Floats
@@ -85,7 +86,7 @@ class CnnBackend(Backend):
     def export(self, graph: "Graph", inputs: str) -> str:
         return export_layers(graph, inputs, self._layers, self._params, bool(self._module.pieces))
 
-    def _new_buffers(self, threads: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    def _new_buffers(self, threads: int) -> tuple[Floats, ...]:
         convolutions = [row for row in map(Row._make, self._tables[0].tolist()) if row.group]
 
         def buffer(*shape: int) -> Floats:
@@ -95,6 +96,7 @@ class CnnBackend(Backend):
         return (
             buffer(2, self._tile * units_of(self._layers)),
             buffer(max(row.group * row.width for row in convolutions if row.pieces)),
+            buffer(3, self._module.inputs),
             buffer(max(row.inputs * row.outputs for row in convolutions)),
             buffer(2, self._module.outputs, ROW),
             buffer(2, TILE),
@@ -170,8 +172,8 @@ def _own(threads: _Threads, work: Work) -> Cnn:
     cnn, t = threads.cnn, work.thread
     return Cnn(
         cnn.layers, cnn.tables, cnn.pieces, cnn.pixel_scales, cnn.tile, work.params, cnn.scaling,
-        threads.units[t, 0], threads.units[t, 1], threads.inputs[t], threads.filters[t],
-        threads.heads[t], threads.scratches[t], cnn.forward,
+        threads.units[t, 0], threads.units[t, 1], threads.inputs[t], threads.rounded[t],
+        threads.filters[t], threads.heads[t], threads.scratches[t], cnn.forward,
     )  # fmt: skip
 
 

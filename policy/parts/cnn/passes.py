@@ -50,6 +50,7 @@ class Cnn(NamedTuple):
     units: Floats
     slopes: Floats  # the loss's gradient by each unit
     inputs: Floats  # of a group
+    rounded: Floats  # `scaling` for bytes, which need no more digits
     filters: Floats  # one convolution's weights or their gradient, in the order of its taps
     heads: Floats  # [2, output, sample]: the outputs, and the gradient by them
     scratch: Floats
@@ -85,6 +86,10 @@ def run(
 def forward(cnn: Cnn, obs: Observations, rows: Ints) -> None:
     """Fill the units and the outputs for `obs[rows]`."""
     n = len(rows)
+    for k in range(0 if cnn.pixel_scales.all() else 3):
+        exact, rounded = cnn.scaling[k], cnn.rounded[k]
+        for j in range(len(exact)):
+            rounded[j] = exact[j]
     for k in range(len(cnn.layers)):
         layer = _row(cnn.layers[k])
         weights = part(cnn.params, layer.offset, layer.outputs, layer.inputs)
@@ -238,25 +243,25 @@ def _place_of_group(
             size = size or obs.itemsize
             raw = part(row, cnn.pieces[piece, 0], size * len(out))
             if size == 1:
-                _scale(cnn, piece, raw, out)
+                _scale(cnn, piece, raw, cnn.rounded, out)
             elif size == 4:
-                _scale(cnn, piece, raw.view(np.float32), out)
+                _scale(cnn, piece, raw.view(np.float32), cnn.scaling, out)
             else:
-                _scale(cnn, piece, raw.view(np.float64), out)
+                _scale(cnn, piece, raw.view(np.float64), cnn.scaling, out)
             filled += len(out)
     return 0, count
 
 
 @kernel
-def _scale(cnn: Cnn, piece: int, values: Any, out: Floats) -> None:
+def _scale(cnn: Cnn, piece: int, values: Any, scaling: Any, out: Floats) -> None:
     pixel_scale = cnn.pixel_scales[piece]
     if pixel_scale > 0:
         for j in range(len(out)):
             out[j] = f32(values[j]) * pixel_scale
         return
     start, n = cnn.pieces[piece, 2], len(out)
-    means, scales = part(cnn.scaling[0], start, n), part(cnn.scaling[1], start, n)
-    clips = part(cnn.scaling[2], start, n)
+    means, scales = part(scaling[0], start, n), part(scaling[1], start, n)
+    clips = part(scaling[2], start, n)
     for j in range(n):
         x, clip = (values[j] - means[j]) * scales[j], clips[j]
         out[j] = clip if x > clip else -clip if x < -clip else x

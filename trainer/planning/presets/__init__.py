@@ -3,7 +3,8 @@
 A file's top-level keys always hold. A `[compiled]` table overrides them for a compiled environment,
 and one named after an algorithm overrides both. A file named after an environment's id, or its
 namespace, is used for that environment. Each key is an option, except `longest_unroll`, up to which
-an unroll that the user has not set may grow, and `algos`, the first suitable of which is taken.
+an unroll that the user has not set may grow, `algos`, the first suitable of which is taken, and
+`cpu_cnn`, the options that take the place of `auto` for large images on a CPU.
 """
 
 import tomllib
