@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("._processes", "core/child.py"),
         ("._result_queue", "core/child.py"),
+        ("._get_obs", "actors/envs/factory.py"),
         ("_helperlib", "kernels/global_generators.py"),
         ("CompileResult._rebuild", "kernels/cache.py"),
         ("JITCodeLibrary", "kernels/jit.py"),

@@ -21,7 +21,10 @@ fault = {"fault": "crash", "marker": "marker"}
 mended = yimpala.train(
     "toys:Faulty-v0", env_args=fault, actors=1, steps=6000, engine="ray", progress=False
 )
-print(json.dumps([resumed.summary, mended.summary]))
+game = yimpala.train(
+    "games:Nim", self_play=True, mode="sync", actors=1, steps=1, engine="ray", progress=False
+)
+print(json.dumps([resumed.summary, mended.summary, game.summary]))
 """
 
 
@@ -43,8 +46,10 @@ def test_resume_and_supervision_give_what_they_do_embedded(train, tmp_path):
     train(mode="sync", steps=20_000, out=tmp_path / "half")
     done = closed(tmp_path, "-c", PROGRAM)
     assert done.returncode == 0, done.stderr
-    resumed, mended = json.loads(done.stdout)
+    resumed, mended, game = json.loads(done.stdout)
     assert (resumed["engine"], resumed["weights_sha256"]) == ("ray", whole["weights_sha256"])
+    embedded = train("games:Nim", self_play=True, mode="sync", actors=1, steps=1).summary
+    assert game["weights_sha256"] == embedded["weights_sha256"]
     assert mended["actor_restarts"] == 1
     assert_adds_up(mended)
     ours = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
