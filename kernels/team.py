@@ -181,7 +181,7 @@ def _serve(board: Ints, thread: int) -> None:
         _notify(board, _POSTED)
     while thread > 0 and not _read(board, _CLOSED):
         _work(board, thread)
-        # An actor that took this core in the middle of a task would hold up the whole team.
+        # A waiting actor gets the core now. In the middle of a task it would hold up the team.
         _give_way()
         deadline = nanoseconds() + _SPIN_NANOSECONDS
         while not _read(board, _LEFT) and nanoseconds() < deadline:

@@ -131,7 +131,7 @@ class OffPolicy(Algorithm):
                 ),
                 "--replay-share (set its --replay-ratio)": settings.replay_share,
                 "a CNN, or a --model, --device or --precision that needs PyTorch": (
-                    (settings.uses_module or settings.uses_torch) and not self.takes_modules
+                    not (settings.uses_compiled_mlp or self.takes_modules)
                 ),
             }
         )

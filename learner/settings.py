@@ -1,7 +1,8 @@
 """The options of learning. A run's `Config` extends them."""
 
 import collections
-import importlib.util
+import contextlib
+import importlib
 import pkgutil
 import re
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from ..core.imports import need
 from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole
 from ..policy.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
 
@@ -41,7 +41,9 @@ def _device(value: Any) -> Any:
 
 
 def _has_gpu() -> bool:
-    return bool(importlib.util.find_spec("torch") and need("torch", "A GPU").cuda.is_available())
+    with contextlib.suppress(ImportError):
+        return bool(importlib.import_module("torch").cuda.is_available())
+    return False
 
 
 def _algorithms() -> tuple[str, ...]:
@@ -229,6 +231,11 @@ class Settings(BaseModel):
     def uses_module(self) -> bool:
         """Whether the model is a CNN or the user's own."""
         return self.model not in ("auto", *MLPS)
+
+    @property
+    def uses_compiled_mlp(self) -> bool:
+        """Whether all roles compute with nothing else."""
+        return not (self.uses_module or self.uses_torch)
 
     @property
     def names_gpu(self) -> bool:

@@ -45,7 +45,7 @@ def train(
         try:
             return Run(plan, engine, folder, display, signals, callbacks).execute(None, launched)
         except InputError:
-            if not folder.last_row():
+            if not (folder.metrics_file.exists() and folder.last_row()):
                 folder.clear()  # so that the corrected command can use the same folder
             raise
 

@@ -30,7 +30,7 @@ from .options.config import Config
 from .options.files import to_toml
 from .planning import presets
 from .planning.memory import check_dataset
-from .planning.models import chosen_model, kind_of_images, network_of, preset_kinds
+from .planning.models import kind_of_images, network_of, preset_kinds, with_model
 from .planning.plan import task_of
 from .playing.evaluation import score
 from .playing.request import Playing
@@ -156,15 +156,17 @@ def _configure(
         display.notice(f"The policy will not be scored, unless you give --env. {error}")
 
     # The preset's discount and network are those that `train --init` will go on with.
+    images = validate(given).images
     given = given | {"images": kind_of_images(validate(given), data.observation_space)}
     kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
     layers = presets.Layers(None, task.id if task else None, kinds)
     preset, _ = layers.options(algorithm_named(_ALGO).fine_tuned_by)
+    cpu_cnn = preset.pop("cpu_cnn", {})
     minibatches = math.ceil(data.total_steps / _MINIBATCH)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
     sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}
     config = validate(preset | _DEFAULTS | sizes | named | given | {"algo": _ALGO})
-    return config.model_copy(update={"model": chosen_model(config, data.observation_space)}), task
+    return with_model(config, data.observation_space, cpu_cnn, images, compiled=False), task
 
 
 def _check_names(dataset: str, options: Mapping[str, Any]) -> None:

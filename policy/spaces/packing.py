@@ -44,7 +44,7 @@ class Piece(msgspec.Struct, frozen=True):
 
 
 def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
-    """Given what each leaf is: "pixels", "either", or "grid" for all that is no image."""
+    """Given what each leaf is: a kind of image, or "grid" for all that is no image."""
     pieces: list[Piece] = []
     for part, key, kind in zip(parts_of(space), keys_of(space), kinds, strict=True):
         leaf, is_image = part.space, kind != "grid"

@@ -23,7 +23,7 @@ from yimpala.policy.heads.stochastic import Stochastic
 from yimpala.policy.model import Model
 from yimpala.policy.network import Network
 from yimpala.policy.parts.base import Place, unscaled
-from yimpala.policy.parts.cnn import backend, layers
+from yimpala.policy.parts.cnn import layers
 from yimpala.policy.parts.dense import Dense
 from yimpala.policy.parts.gru import Gru
 from yimpala.policy.parts.module import Module
@@ -35,6 +35,7 @@ NESTED = spaces.Dict(
     camera=spaces.Box(0, 255, (21, 24, 3), np.uint8),
     clock=spaces.Box(0, 2e9, (3,), np.float64),
     depth=spaces.Box(0, 1, (1, 7, 9)),
+    empty=spaces.Box(0, 1, (0,)),
     speed=spaces.Box(0, 1, (2,)),
 )
 
@@ -50,7 +51,7 @@ def weighed_outputs(context, rows, outputs, deltas, _scratch):
 def setting(name, shape, n, towers=(4,), scale=1 / 255, units=0):
     rng, pieces = np.random.default_rng(0), ()
     if shape is NESTED:
-        pieces = pieces_of(NESTED, ["pixels", "grid", "either", "grid"])
+        pieces = pieces_of(NESTED, ["pixels", "grid", "either", "grid", "grid"])
         shape, scale = (spaces.flatdim(NESTED),), None
     module = Module(name, shape, scale, towers=(3 * units,) if units else towers, pieces=pieces)
     later = (Gru(units), Dense(units, (), towers, "relu")) if units else ()
@@ -111,7 +112,7 @@ def numpy_outputs(module, params, obs):
 )
 def test_it_matches_numpy_and_finite_differences(shape, convolutions, monkeypatch):
     monkeypatch.setitem(layers.DESIGNS, "small-cnn", layers.Design(convolutions, 48, 3))
-    monkeypatch.setattr(backend, "TILE_NUMBERS", 10_000)  # several tiles
+    monkeypatch.setattr(layers, "TILE_NUMBERS", 10_000)  # several tiles
     net, params, _, steps = given = setting("small-cnn", shape, 23)
     exact, grad = params.astype(float), gradient(*given)
     np.testing.assert_allclose(

@@ -21,6 +21,7 @@ from yimpala.core.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.policy.spaces.images import Geometry, is_image
 from yimpala.replay.buffer import Versioned
+from yimpala.replay.columns import Steps
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.options.files import to_toml
@@ -275,9 +276,31 @@ def test_a_presets_cnn_gives_way_to_the_users_choice():
         config = resolve("ALE/Pong-v5", options).config
         return config.model, config.images
 
-    assert chosen() == ("a3c-cnn", "screen")
-    assert chosen(model="nature-cnn") == chosen(images="pixels") == ("nature-cnn", "pixels")
+    assert chosen() == chosen(model="a3c-cnn") == chosen(images="screen") == ("a3c-cnn", "screen")
+    assert chosen(model="nature-cnn") == ("nature-cnn", "pixels")
+    assert chosen(normalize_obs=False) == chosen(images="pixels") == ("a3c-cnn", "pixels")
     assert chosen(preprocess="none", frame_stack=1, env_args={"obs_type": "ram"})[0] == "mlp"
+
+
+def test_an_atari_game_is_cloned_with_its_presets_cnn(tmp_path, monkeypatch):
+    pytest.importorskip("ale_py"), pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    limits = {"env_args": {"max_episode_steps": 20}, "steps": 1, "batch_size": 8, "actors": 1}
+    run = yimpala.train("ALE/Pong-v5", out=tmp_path / "run", progress=False, **limits)
+    yimpala.record(run, dataset="pong/short-v0", episodes=1)
+    clone = yimpala.pretrain("pong/short-v0", epochs=1, out=tmp_path / "clone", progress=False)
+    assert 'model = "a3c-cnn"' in (clone.path / "config.toml").read_text()
+
+
+def test_a_screens_pixels_are_scaled_each_by_its_own_spread():
+    plan = resolve(Drifting, {"images": "screen"})
+    learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 1)
+    steps = Steps.zeros(plan.rollouts.sizes, 1000, 0)
+    steps.obs[::2, 0], steps.obs[0, 1], steps.obs[:, 2] = 200, 150, 87
+    learner.observe(steps)
+    mean, scale, clip = learner.state.weights.scaling[:, :3]
+    np.testing.assert_allclose([mean, 1 / scale], [[100, 0.15, 87], [100, 255 / 16, 255 / 16]])
+    assert 150 * scale[1] < clip[1]
 
 
 def test_atari_is_step_for_step_that_of_gymnasiums_wrappers():

@@ -30,7 +30,7 @@ def check_game(config: Config, task: Task) -> None:
         and config.critic == "shared",
         "--central-critic does not work with a CNN, or with a --model, --device or --precision "
         "that needs PyTorch. For images, give --model mlp": central
-        and (config.uses_module or config.uses_torch),
+        and not config.uses_compiled_mlp,
         "--target-return does not work with --self-play, whose returns say nothing. Give --steps "
         "or --seconds": config.self_play and config.target_return is not None,
         f"--self-play needs opponents, but {name} has one agent": (

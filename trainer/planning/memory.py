@@ -14,6 +14,7 @@ from ...core.errors import InputError
 from ...learner.algorithm import algorithm_of
 from ...learner.update.shards import shard_count
 from ...policy.network import Network
+from ...policy.parts.cnn.layers import TILE_NUMBERS
 from ...policy.parts.mlp import TILE
 from ...policy.spaces import Space
 from ...policy.spaces.reading import parts_of
@@ -122,7 +123,13 @@ def estimate_memory(
     child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
     child += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
     child += _TORCH_BYTES if net.module and not net.module.is_compiled else 0
-    actor_model = 8 * parameters + 4 * (lanes if net.module else TILE * len(each)) * net.units
+    tile = learners_tile = TILE * net.units
+    if net.module and net.module.is_compiled:  # it reads a few images at a time
+        tile = max(TILE_NUMBERS, net.units) + 4 * net.inputs
+        learners_tile = learners_tile if config.uses_torch else tile
+    elif net.module:
+        tile = lanes * net.units
+    actor_model = 8 * parameters + 4 * tile * len(each)
     here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
     # Each of these follows from the others, unless it is given.
     length = "episode_cap" if rollouts.whole_episodes else "unroll"
@@ -134,7 +141,7 @@ def estimate_memory(
     if isinstance(replay, TransitionReplay):  # they are copied a few times on their way
         minibatch, drawn = replay.size, (replay.rows(batch // step) + replay.size) * (8 * step + 64)
     shards = shard_count(minibatch, 1, net.size)
-    tiles = 8 * TILE * net.units * min(shards, cores())
+    tiles = 8 * learners_tile * min(shards, cores())
     learner = 4 * parameters * (config.lag + shards + 16) + tiles * len(each)
     # The learner's tape has nine states' worth for each step, and an actor's rollout two.
     states = 4 * net.state_size * (9 * config.batch_size + 2 * here * lanes * rollouts.room)

@@ -1,5 +1,7 @@
 """Chooses the network and the default presets for a task's spaces."""
 
+from collections.abc import Mapping
+
 from gymnasium import spaces
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from ...policy.spaces.images import (
     holds_bytes,
     is_image,
     kind_of_image,
+    least_std,
     pixel_scale,
 )
 from ...policy.spaces.masks import KEY
@@ -74,8 +77,21 @@ def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
     return pieces_of(observations, kinds) if set(kinds) != {"grid"} else ()
 
 
-def chosen_model(config: Config, observations: Space, compiled: bool = False) -> str:
-    """What `auto` stands for."""
+def with_model(
+    config: Config, observations: Space, cpu_cnn: Mapping[str, str], images: str, compiled: bool
+) -> Config:
+    """With no `auto` left. `cpu_cnn` is a preset's, and `images` is what the user has asked for."""
+    chosen = config.model_copy(update={"model": _chosen_model(config, observations, compiled)})
+    if not cpu_cnn or chosen.uses_torch:
+        return chosen
+    if (config.model, chosen.model) == ("auto", "nature-cnn"):
+        chosen = chosen.model_copy(update={"model": cpu_cnn["model"]})
+    if (chosen.model, images) == (cpu_cnn["model"], "auto") and config.normalize_obs:
+        chosen = chosen.model_copy(update=cpu_cnn)
+    return chosen
+
+
+def _chosen_model(config: Config, observations: Space, compiled: bool) -> str:
     if config.model != "auto":
         return config.model
     shapes = [piece.shape for piece in _pieces(config, observations) if piece.is_image]
@@ -115,6 +131,8 @@ def network_of(
         pooled = config.images == "either" and holds_bytes(observations)
         module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled)
         module = replace(module, pieces=_pieces(config, observations))
+        if config.images == "screen" and not module.pieces:
+            module = replace(module, least_std=least_std(observations))
         blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
     network = algorithm.network(blueprint)
     if network.module:

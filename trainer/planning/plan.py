@@ -243,7 +243,7 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
         )
     arguments, wrappers = preprocessed(config.preprocess, config.env_args)
     factory = EnvFactory.of(source, arguments, [*wrappers, *config.wrappers], config.frame_stack)
-    # A compiled rollout cannot call PyTorch.
+    # A compiled rollout can call no other model.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
         travels = config.engine != "embedded"

@@ -19,7 +19,7 @@ from ..storage.trust import check_stored, is_in_run
 from . import presets
 from .cores import default_actors
 from .fitting import Fit, Paces, fit, may_switch
-from .models import chosen_model, kind_of_images, preset_kinds
+from .models import kind_of_images, preset_kinds, with_model
 from .plan import Plan, task_of, with_arguments
 from .unused import unused_options
 
@@ -139,12 +139,7 @@ def _with_defaults(
         config = validate(tuned | dict(given))
         if algorithm_named(config.algo).fine_tuned_by:
             raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
-        chosen = config.model_copy(
-            update={"model": chosen_model(config, task.overall_spaces[0], compiled)}
-        )
-        unset = config.model == first.images == "auto"
-        if unset and chosen.model == "nature-cnn" and not chosen.uses_torch:
-            chosen = chosen.model_copy(update=cpu_cnn)
+        chosen = with_model(config, task.overall_spaces[0], cpu_cnn, first.images, compiled)
         return chosen, tuned, longest
 
     def best_algorithm(more: Sequence[str], usual: str | None) -> str | None:
@@ -158,7 +153,7 @@ def _with_defaults(
     algo = best_algorithm(goals, first.algo if "algo" in given else None)
     config, tuned, longest = layered(algo, goals)
     has_preset = layers.has_preset(config.algo)
-    plain = not (config.uses_module or config.uses_torch or config.recurrent or goals)
+    plain = config.uses_compiled_mlp and not (config.recurrent or goals)
     settled = bool(has_preset and preset) or not plain
     fitted = fit(config, task, given, paces, settled=settled, has_preset=has_preset)
     if fitted.kinds:

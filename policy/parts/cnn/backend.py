@@ -15,28 +15,32 @@ from ..base import Backend, orthogonal, unscaled
 from ..links import Link, Rest, Setup, Work
 from ..mlp import ROW, TILE
 from .exporting import export_layers
-from .layers import Layer, Window, layers_of, shapes_of, units_of
+from .layers import Layer, Window, layers_of, shapes_of, tile_of, units_of
 from .passes import Cnn, Row, fill_outputs, forward, run
 
 if TYPE_CHECKING:
     from ..module import Module
     from ..onnx_graph import Graph
 
-# The most numbers in a tile, and in the inputs of a group, which are to stay in a core's cache.
-TILE_NUMBERS, _GROUP_NUMBERS = 2**21, 2**13
+# The most numbers in the inputs of a group, which are to stay in a core's cache.
+_GROUP_NUMBERS = 2**13
 _NO_ROWS = np.zeros(0, np.int64)
 
 
-class _Threads(NamedTuple):
-    """A CNN with buffers for each thread of an update."""
+class _Buffers(NamedTuple):
+    """Those of a `Cnn`, for each thread."""
 
-    cnn: Cnn
-    units: Floats  # [thread, 2, number]
+    units: Floats  # [thread, 2, number]: with their slopes
     inputs: Floats
     rounded: Floats
     filters: Floats
     heads: Floats
-    scratches: Floats
+    scratch: Floats
+
+
+class _Threads(NamedTuple):
+    cnn: Cnn
+    buffers: _Buffers
     run: int  # the address of that kernel
 
 
@@ -51,7 +55,7 @@ class CnnBackend(Backend):
         if shapes != stored or not _are_packed(module.pieces, module.inputs):
             raise InputError(f"The policy is damaged: its weights are not a {module.name}'s.")
         self._tables = _tables(self._layers, typed=bool(module.pieces))
-        self._tile = min(max(TILE_NUMBERS // units_of(self._layers), 1), TILE)
+        self._tile = tile_of(self._layers)
         self._params, self._scaling = np.zeros(0, np.float32), unscaled(0)
         self._buffers, self._forward_of = self._new_buffers(1), dict[Any, int]()
 
@@ -76,24 +80,24 @@ class CnnBackend(Backend):
 
     def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
         work = setup.work
-        if setup.threads > len(self._buffers[0]):
+        if setup.threads > len(self._buffers.units):
             self._buffers = self._new_buffers(setup.threads)
         cnn, context = self._for_kernels(work.obs), rest.tape if rest else work.context
         code = setup.address(run, cnn, work.obs, work.rows, 0, context, work.grad)
-        threads = _Threads(cnn, *self._buffers, code)
+        threads = _Threads(cnn, self._buffers, code)
         return Link(_first, (threads, rest)) if rest else Link(_alone, threads)
 
     def export(self, graph: "Graph", inputs: str) -> str:
         return export_layers(graph, inputs, self._layers, self._params, bool(self._module.pieces))
 
-    def _new_buffers(self, threads: int) -> tuple[Floats, ...]:
+    def _new_buffers(self, threads: int) -> _Buffers:
         convolutions = [row for row in map(Row._make, self._tables[0].tolist()) if row.group]
 
         def buffer(*shape: int) -> Floats:
             *outer, last = threads, *shape
             return aligned(math.prod(outer), -(-last // 16) * 16).reshape(*outer, -1)
 
-        return (
+        return _Buffers(
             buffer(2, self._tile * units_of(self._layers)),
             buffer(max(row.group * row.width for row in convolutions if row.pieces)),
             buffer(3, self._module.inputs),
@@ -104,7 +108,9 @@ class CnnBackend(Backend):
 
     def _for_kernels(self, obs: Observations) -> Cnn:
         units, *others = (buffers[0] for buffers in self._buffers)
-        cnn = Cnn(*self._tables, self._tile, self._params, self._scaling, *units, *others, 0)
+        cnn = Cnn._make(
+            [*self._tables, self._tile, self._params, self._scaling, *units, *others, 0]
+        )
         if not self._forward_of.get(obs.dtype):
             self._forward_of[obs.dtype] = address_for(forward, cnn, obs, _NO_ROWS)
         return cnn._replace(forward=self._forward_of[obs.dtype])
@@ -113,14 +119,14 @@ class CnnBackend(Backend):
 def _are_packed(pieces: Sequence[Piece], inputs: int) -> bool:
     starts = [0, *(piece.columns.stop for piece in pieces)]
     places = [(starts[i], row_size(pieces[:i])) for i in range(len(pieces))]
-    found = [(piece.start, piece.offset) for piece in pieces if min(piece.shape, default=1) > 0]
+    found = [(piece.start, piece.offset) for piece in pieces if min(piece.shape, default=1) >= 0]
     return not pieces or (found, starts[-1]) == (places, inputs)
 
 
 def _offsets(window: Window) -> tuple[Ints, Ints]:
     """Within a sample: of each weight's input from its patch's corner, and of each corner."""
     frames, channels, height, width, channels_last = window.image
-    places = np.arange(frames * channels * height * width)
+    places: Ints = np.arange(frames * channels * height * width)
     if channels_last:
         places = places.reshape(frames, height, width, channels).transpose(0, 3, 1, 2)
     places, (down, across) = places.reshape(-1, height, width), window.grid
@@ -169,11 +175,11 @@ def _tables(layers: Sequence[Layer], typed: bool) -> tuple[Ints, Ints, Ints, Flo
 
 @kernel
 def _own(threads: _Threads, work: Work) -> Cnn:
-    cnn, t = threads.cnn, work.thread
+    cnn, own, t = threads.cnn, threads.buffers, work.thread
     return Cnn(
         cnn.layers, cnn.tables, cnn.pieces, cnn.pixel_scales, cnn.tile, work.params, cnn.scaling,
-        threads.units[t, 0], threads.units[t, 1], threads.inputs[t], threads.rounded[t],
-        threads.filters[t], threads.heads[t], threads.scratches[t], cnn.forward,
+        own.units[t, 0], own.units[t, 1], own.inputs[t], own.rounded[t], own.filters[t],
+        own.heads[t], own.scratch[t], cnn.forward,
     )  # fmt: skip
 
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ....core.errors import InputError
 from ...spaces.images import Geometry
 from ...spaces.packing import Piece
+from ..mlp import TILE
 
 if TYPE_CHECKING:
     from ..module import Module
 
 MAX_SIDE = 512
+TILE_NUMBERS = 2**21  # the most units of a tile's samples, unless one alone has more
 # The units that join the parts of a Dict, and those that its other numbers pass on their way.
 JOINING_UNITS, VECTOR_UNITS = 128, 64
 
@@ -108,6 +110,11 @@ def units_of(layers: Sequence[Layer]) -> int:
     return max((layer.stop for layer in layers), default=0)
 
 
+def tile_of(layers: Sequence[Layer]) -> int:
+    """The samples that they take at a time."""
+    return min(max(TILE_NUMBERS // units_of(layers), 1), TILE)
+
+
 def _add_dense(layers: list[Layer], below: Layer, outputs: int, gain: float, relu: bool) -> None:
     shape = outputs, below.stop - below.target
     layers.append(Layer(below.target, units_of(layers), shape, None, relu, gain))
@@ -136,9 +143,9 @@ def _add_joined(layers: list[Layer], name: str, pieces: Sequence[Piece]) -> None
         if piece.is_image:
             _add_cnn(layers, name_for(name, piece), piece)
             end_branch()
-    if others := tuple(piece for piece in pieces if not piece.is_image):
+    others = tuple(piece for piece in pieces if not piece.is_image)
+    if numbers := sum(math.prod(piece.shape) for piece in others):
         # As an image of one pixel, they may be of any number.
-        numbers = sum(math.prod(piece.shape) for piece in others)
         window = Window(Geometry(1, numbers, 1, 1, channels_last=True), 1, 1)
         layers.append(Layer(others, units_of(layers), (VECTOR_UNITS, numbers), window, True, 1))
         end_branch()

@@ -87,7 +87,7 @@ class ByKey(nn.Module):
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
         parts = {}
         for piece in self._pieces:
-            values = obs[:, piece.columns].reshape(-1, *piece.shape)
+            values = obs[:, piece.columns].reshape(obs.shape[0], *piece.shape)
             parts[piece.key] = values * piece.pixel_scale if piece.pixel_scale else values
         return self.model(parts)
 
@@ -110,8 +110,8 @@ class Joined(nn.Module):
 
     def forward(self, obs: dict[str, torch.Tensor]) -> torch.Tensor:
         sums = sum(cnn(obs[key]) for cnn, key in zip(self.cnns, self._images, strict=True))
-        if self._others:
-            others = [obs[key].reshape(obs[key].shape[0], -1) for key in self._others]
+        if len(self.vector):
+            others = [obs[key].unsqueeze(-1).flatten(1) for key in self._others]
             sums = sums + self.vector(torch.cat(others, 1))
         return self.last(torch.relu(sums))
 
