@@ -34,9 +34,8 @@ CASES = {
     "sac": "Pendulum-v1 --algo sac",
     "minatar": "MinAtar/Breakout-v1 --actors 2 --batch-size 4096 --minibatches 16 --epochs 1",
     "nature-cnn": "ALE/Pong-v5 --model nature-cnn --actors 1 --batch-size 1024 "
-    "--epochs 3 --minibatches 4",
+    "--unroll 128 --epochs 3 --minibatches 4",
     "pong": "ALE/Pong-v5",
-    "racing": "CarRacing-v3",
     "first-run": "CartPole-v1",
 }
 

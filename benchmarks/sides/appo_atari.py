@@ -1,7 +1,8 @@
-"""Sample Factory's APPO on Atari, with Gymnasium's preprocessing and its own Atari settings."""
+"""Sample Factory's APPO on Atari, with Gymnasium's preprocessing and the Nature CNN."""
 
 import ale_py  # noqa: F401
 import gymnasium
+import numpy as np
 from appo import Referee
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
@@ -10,8 +11,9 @@ from trial import Trial
 
 
 def make(_name, config, *_, **__):
-    game = gymnasium.make(config.game, frameskip=1)
-    return gymnasium.wrappers.FrameStack(gymnasium.wrappers.AtariPreprocessing(game), 4)
+    game = gymnasium.make(config.game, frameskip=1, obs_type="grayscale")
+    stacked = gymnasium.wrappers.FrameStack(gymnasium.wrappers.AtariPreprocessing(game), 4)
+    return gymnasium.wrappers.TransformObservation(stacked, np.asarray)
 
 
 def main():
