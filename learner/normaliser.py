@@ -15,7 +15,6 @@ class Normaliser:
     def __init__(self, network: Network, space: Space, wanted: bool) -> None:
         module, self._pieces = network.module, network.pieces
         self._chosen = measured(space) & (wanted and not (module and module.pixel_scale))
-        self._least_std = module.least_std if module else 0.0
         self._pools: Ints | None = None
         if module and module.pooled:
             self._pools = channel_of_each(module.shape)
@@ -41,7 +40,4 @@ class Normaliser:
 
     def scaling(self, seen: Statistics, least_epsilon: float) -> Doubles:
         """What a version holds of the statistics."""
-        scaling = seen.scaling(self._chosen, least_epsilon, self._pools)
-        if self._least_std:
-            np.minimum(scaling[1], 1 / self._least_std, out=scaling[1], where=self._chosen)
-        return scaling
+        return seen.scaling(self._chosen, least_epsilon, self._pools)

@@ -25,7 +25,6 @@ class Module(Part, frozen=True):
     computed: int = 0  # the numbers that its layers give for a sample
     partial: bool = False  # `tensors` ends with those of a tower that is left out
     pieces: tuple[Piece, ...] = ()  # of an observation that has images among its parts
-    least_std: float = 0.0  # that running statistics may divide a pixel by
 
     @property
     def inputs(self) -> int:

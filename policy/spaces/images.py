@@ -79,9 +79,3 @@ def pixel_scale(space: Space) -> float | None:
         return None
     reach = max(abs(float(space.low.min())), abs(float(space.high.max())))
     return 1 / reach if 0 < reach < 1e15 else None
-
-
-def least_std(space: Space) -> float:
-    """For a pixel's own statistics. With less, a small bright object would be clipped."""
-    scale = pixel_scale(space)
-    return 1 / (16 * scale) if scale else 0.0

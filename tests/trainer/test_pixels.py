@@ -296,11 +296,10 @@ def test_a_screens_pixels_are_scaled_each_by_its_own_spread():
     plan = resolve(Drifting, {"images": "screen"})
     learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 1)
     steps = Steps.zeros(plan.rollouts.sizes, 1000, 0)
-    steps.obs[::2, 0], steps.obs[0, 1], steps.obs[:, 2] = 200, 150, 87
+    steps.obs[::2, 0], steps.obs[:, 1], steps.obs[::2, 1] = 200, 87, 91
     learner.observe(steps)
-    mean, scale, clip = learner.state.weights.scaling[:, :3]
-    np.testing.assert_allclose([mean, 1 / scale], [[100, 0.15, 87], [100, 255 / 16, 255 / 16]])
-    assert 150 * scale[1] < clip[1]
+    mean, scale, _ = learner.state.weights.scaling[:, :2]
+    np.testing.assert_allclose([mean, 1 / scale], [[100, 89], [100, 2]])
 
 
 def test_atari_is_step_for_step_that_of_gymnasiums_wrappers():

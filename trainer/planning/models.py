@@ -18,7 +18,6 @@ from ...policy.spaces.images import (
     holds_bytes,
     is_image,
     kind_of_image,
-    least_std,
     pixel_scale,
 )
 from ...policy.spaces.masks import KEY
@@ -131,8 +130,6 @@ def network_of(
         pooled = config.images == "either" and holds_bytes(observations)
         module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled)
         module = replace(module, pieces=_pieces(config, observations))
-        if config.images == "screen" and not module.pieces:
-            module = replace(module, least_std=least_std(observations))
         blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
     network = algorithm.network(blueprint)
     if network.module:
