@@ -152,7 +152,8 @@ def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):
 
 
 def test_a_function_that_asks_for_a_seed_gets_one_for_each_environment(train):
-    result = train(lambda seed: TimeLimit(toys.OneState(reward=seed % 1000), 1), steps=100)
+    sizes = {"steps": 100, "envs_per_actor": 4}  # the first batch may be one actor's alone
+    result = train(lambda seed: TimeLimit(toys.OneState(reward=seed % 1000), 1), **sizes)
     assert metrics(result)[0]["min_return"] < metrics(result)[0]["max_return"]
 
 

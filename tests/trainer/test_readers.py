@@ -184,6 +184,7 @@ def test_presets_are_valid(name, algo):
         algo
     )
     options |= presets.shaping(name, None) | ({"algo": algo} if algo else {})
+    options.update(options.pop("cpu_cnn", {}))
     assert algo in (None, validate(options).algo)
 
 
