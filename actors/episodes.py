@@ -17,18 +17,20 @@ from ..core.files import staying
 from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
 from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
-from ..policy.inference import Inference
+from ..policy.rules import AnyPolicy
 from ..policy.spaces import action_layout
 from ..policy.spaces.reading import copier
 from ..policy.stored import StoredPolicy
-from ..replay.columns import CUT, GOES_ON, sizes_of
+from ..replay.columns import CUT, GOES_ON
 from ..replay.trajectory import Episode
+from .choosers import PolicyChooser, RuleChooser
 from .envs.faults import api_checked
 from .envs.reading.masks import MaskReader, ask_mask
 from .envs.reading.task_returns import TASK_RETURN
 from .envs.starting import gym_envs
 from .envs.task import Task
-from .lanes import SKIPPED, Lanes
+from .lanes import SKIPPED
+from .starts import Starts
 
 # An environment may never end an episode. This is two years of minutes.
 GUARD_STEPS = 1_000_000
@@ -60,13 +62,14 @@ class Outcome(NamedTuple):
 
 def play(
     task: Task,
-    policy: StoredPolicy,
+    policy: AnyPolicy,
     episodes: int,
     seed: int,
     max_steps: int | None = None,
     sampler: np.random.Generator | None = None,
     copies: int = 1,
     heartbeat: Heartbeat | None = None,
+    starts: Starts | None = None,
 ) -> Generator[Outcome, None, None]:
     """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
 
@@ -74,15 +77,14 @@ def play(
     Without `max_steps`, an episode that reaches the guard is the last: the score is void anyway.
     """
     count, heartbeat = task.vector_size or min(episodes, copies), heartbeat or new_heartbeat()
-    inference, limit = Inference(policy), max_steps or max(task.time_limit or 0, GUARD_STEPS)
+    limit = max_steps or max(task.time_limit or 0, GUARD_STEPS)
     may_be_endless = not (max_steps or task.time_limit)
-    sizes = sizes_of(policy.network, task.action_space, task.wide)
-    sizes = sizes._replace(flags=inference.layout.flags if task.masked else 0)
-    task = dataclasses.replace(task, pieces=policy.network.pieces, hindsight=False)
-    lanes = Lanes.empty(count, sizes, task.figures)
-    # It may compile, which is no part of the environment's time.
-    states = np.zeros((count, policy.network.state_size), np.float32)
-    inference.commands(inference.outputs(lanes.obs, states.copy()), lanes.masks, None)
+    chooser = (
+        PolicyChooser(task, policy, count, sampler)
+        if isinstance(policy, StoredPolicy)
+        else RuleChooser(task, policy, count, generator(seed, 5))
+    )
+    task, lanes = dataclasses.replace(task, pieces=chooser.pieces, hindsight=False), chooser.lanes
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
@@ -92,19 +94,16 @@ def play(
         stack.callback(envs.close)
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
-            moving = live
+            moving = live[:1] if chooser.in_turn and not task.vector_size else live
             if may_be_endless and max(lengths) >= LONG_STEPS:
                 _warn_of_length(task.factory.name)
                 # A vector cannot pause its other lanes.
                 moving = live if task.vector_size else [lengths.index(max(lengths))]
-            chosen = slice(None) if len(moving) == count else moving
-            obs, masks, own = lanes.obs[chosen], lanes.masks[chosen], states[chosen]
-            _check_finite("an observation", obs)
-            lanes.live[: len(moving)] = moving
-            lanes.commands[: len(moving)] = inference.commands(
-                inference.outputs(obs, own), masks, sampler
+            _check_finite(
+                "an observation", lanes.obs if len(moving) == count else lanes.obs[moving]
             )
-            states[chosen] = own
+            lanes.live[: len(moving)] = moving
+            lanes.commands[: len(moving)] = chooser.commands(envs, moving, lengths)
             envs.step(len(moving), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
             for lane in [lane for lane in moving if ends[lane] != SKIPPED]:
@@ -123,10 +122,10 @@ def play(
                     if cut and not max_steps:
                         return
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
+                    if starts and numbers[lane] < episodes and not task.vector_size:
+                        starts.before(numbers[lane], envs.env_of(lane))
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
-            if states.size:  # a step that a vector spends on a reset is no part of an episode
-                states[np.equal(lengths, 0)] = 0
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
                 envs.restart()
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import statistics
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from ..core.heartbeat import STOP, TICKS, Heartbeat
 from ..kernels.global_generators import seeded
 from ..kernels.randomness import generator
 from ..policy.policy import Policy
+from ..policy.rules import AnyPolicy, Player, player_of
 from ..policy.stored import StoredPolicy
 from ..replay.columns import GOES_ON
 from .envs.faults import close_all
 from .envs.games.game import Game, unknown_agent
-from .envs.games.players import Player, RandomPlayer, RulePlayer
-from .envs.games.tables import Table, Turn, reward_of, table_of
+from .envs.games.tables import Table, reward_of, table_of
 from .envs.reading.info import InfoLog
 from .envs.task import Task
 from .episodes import GUARD_STEPS, Outcome
+from .starts import Starts
 
-Opponent = StoredPolicy | Callable[..., Any] | Literal["random"]
 # Is shown the environment at each state of a game, with the number of decisions so far.
 Look = Callable[[Any, int], object]
 
@@ -33,14 +33,14 @@ class _PolicyPlayer:
     def __init__(self, policy: Policy, all_legal: Any, sampler: np.random.Generator | None) -> None:
         self._agent, self._sampler, self._all_legal = policy.episode(), sampler, all_legal
 
-    def act(self, turn: Turn) -> Any:
-        if (mask := self._all_legal) is not None and turn.mask is not None:
-            mask = turn.mask
-        return self._agent.act(turn.obs, mask, sample=bool(self._sampler), rng=self._sampler)
+    def act(self, obs: Any, mask: Any, agent: Any) -> Any:
+        if self._all_legal is None or mask is None:
+            mask = self._all_legal
+        return self._agent.act(obs, mask, sample=bool(self._sampler), rng=self._sampler)
 
 
 def _seating(
-    task: Task, who: Opponent, sampler: np.random.Generator | None, rng: np.random.Generator
+    task: Task, who: AnyPolicy, sampler: np.random.Generator | None, rng: np.random.Generator
 ) -> Callable[[str], Player]:
     """A function that gives an agent's player for a new game."""
     assert task.game
@@ -52,22 +52,21 @@ def _seating(
             agent: np.ones(count, np.uint8) if count else None for agent, count in flags.items()
         }
         return lambda agent: _PolicyPlayer(policies[agent], masks[agent], sampler)
-    made = {
-        a: RulePlayer(who, x) if callable(who) else RandomPlayer(x, rng) for a, x in spaces.items()
-    }
-    return made.__getitem__
+    new = {agent: player_of(who, own, rng) for agent, own in spaces.items()}
+    return lambda agent: new[agent]()
 
 
 def play_games(
     task: Task,
-    policy: StoredPolicy,
+    policy: AnyPolicy,
     episodes: int,
     seed: int,
     heartbeat: Heartbeat,
     max_steps: int | None = None,
     sampler: np.random.Generator | None = None,
-    against: Opponent | None = None,
+    against: AnyPolicy | None = None,
     look: Look = lambda *_: None,
+    starts: Starts | None = None,
 ) -> Generator[Outcome, None, None]:
     """Games as they end, under the likeliest actions or ones drawn with `sampler`.
 
@@ -88,6 +87,8 @@ def play_games(
         for number in range(episodes):
             own = game.agents if against is None else game.sides[number % len(game.sides)]
             players = {agent: (ours if agent in own else theirs)(agent) for agent in game.agents}
+            if starts and number:
+                starts.before(number, table.env)
             how = None if number else first_seed, max_steps or GUARD_STEPS, log, look, heartbeat
             returns, length, cut = _play(table, name, players, *how)
             if heartbeat[STOP]:
@@ -127,7 +128,7 @@ def _play(
             if turn.info:
                 log.step(0, info := turn.info)
             if turn.end == GOES_ON:
-                moves[turn.agent] = players[agent].act(turn)
+                moves[turn.agent] = players[agent].act(turn.obs, turn.mask, turn.agent)
         heartbeat[TICKS] += 1
         look(table.env, length)
         if not moves or length >= limit or heartbeat[STOP]:

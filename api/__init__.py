@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .actors.envs.compiled.env import CompiledEnv
     from .core.errors import InputError, RunError
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
+    from .listing import runs
     from .policy.policy import Policy
     from .studies import benchmark, tune
     from .trainer.running.handle import RunHandle
@@ -27,6 +28,7 @@ __all__ = [
     "pretrain",
     "record",
     "resume",
+    "runs",
     "train",
     "tune",
     "view",
@@ -38,6 +40,7 @@ _HOMES = {
     "RunError": ".core.errors",
     "Policy": ".policy.policy",
     "RunHandle": ".trainer.running.handle",
+    "runs": ".listing",
     "benchmark": ".studies",
     "tune": ".studies",
 }

@@ -1,5 +1,6 @@
 """`yimpala bench` and `yimpala tune`."""
 
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -17,6 +18,14 @@ from .trainer.supervision.signals import Signals
 if TYPE_CHECKING:
     from .experiments.request import Request
     from .experiments.results import Results
+
+
+jobs_flag = click.option(
+    "--jobs",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Runs at a time.  [as many as the cores can carry, or 1 where time is compared]",
+)
 
 
 @click.group()
@@ -104,10 +113,16 @@ def modes(tuned: tuple[str, ...], **arguments: Any) -> None:
 
 @bench.command(cls=GroupedCommand)
 @vary_flag("An option and the values to compare, such as lr=0.001,0.003 or env_args.g=3,9.")
+@click.option(
+    "--baseline",
+    metavar="RUN|random|module:function",
+    help="Let this play the episodes of each final score, and give the differences.",
+)
+@jobs_flag
 @_shared(10)
-def compare(vary: dict[str, list[Any]], **arguments: Any) -> None:
+def compare(vary: dict[str, list[Any]], baseline: str | None, **arguments: Any) -> None:
     """Which setting is better? Every combination of the values gets the same budget."""
-    _run("compare", {"vary": vary}, **arguments)
+    _run("compare", {"vary": vary, "baseline": baseline}, **arguments)
 
 
 @click.command(cls=GroupedCommand)
@@ -115,6 +130,7 @@ def compare(vary: dict[str, list[Any]], **arguments: Any) -> None:
     "--trials", type=click.IntRange(1, 2000), default=40, help="Runs of the search, in all.  [40]"
 )
 @vary_flag("An option and its values in order, beside or in place of those that are searched.")
+@jobs_flag
 @_shared(8, of_seeds="Fresh seeds on which the winner meets the defaults.")
 def tune(
     trials: int, seeds: int, vary: dict[str, list[Any]], as_json: bool, quiet: bool, **flags: Any
@@ -123,10 +139,10 @@ def tune(
 
     Each trial gets --steps or --seconds, or else the budget. Options that you give stay as given.
     """
-    from .experiments.request import label_of
     from .experiments.results import read_results
     from .studies import run_search
     from .trainer.display import Display
+    from .trainer.options.texts import arguments_text
 
     out, request = flags.pop("out"), _request(**flags)
 
@@ -136,21 +152,27 @@ def tune(
 
     def show(found: dict[str, Any]) -> None:
         if "folder" in found:  # an interrupted search may still hold an earlier one's check
-            _show(read_results(Path(found["folder"], found["check"], "bench.json")))
+            check = Path(found["folder"], found["check"])
+            _show(read_results(check / "bench.json"), check)
             best = shlex.quote(readable(Path(found["folder"], "best.toml")))
-            click.echo(f"\nBest options: {label_of(found['options']) or 'the defaults'}")
+            click.echo(f"\nBest options: {arguments_text(found['options']) or 'the defaults'}")
             click.echo(f"Train with them: yimpala train --config {best}")
 
     perform(work, as_json, show)
 
 
 def _request(
-    env: str | None, preset: str | None, file: str | None, trust: bool, **flags: Any
+    env: str | None,
+    preset: str | None,
+    file: str | None,
+    trust: bool,
+    jobs: int | None = None,
+    **flags: Any,
 ) -> "Request":
     from .experiments.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
-    return Request(env, given(flags), preset, file, command, trust)
+    return Request(env, given(flags), preset, file, command, trust, jobs)
 
 
 def _run(
@@ -161,18 +183,22 @@ def _run(
     from .trainer.display import Display
 
     out, request, own = flags.pop("out"), _request(**flags), own | {"seeds": seeds}
-    perform(
-        lambda signals: run_bench(kind, request, own, out, Display(not quiet), signals).summary,
-        as_json,
-        lambda found: _show(msgspec.convert(found, Results)),
-    )
+    folder = out and Path(out)
+
+    def work(signals: Signals) -> dict[str, Any]:
+        nonlocal folder
+        result = run_bench(kind, request, own, out, Display(not quiet), signals)
+        folder = folder or Path(os.path.relpath(result.path))
+        return result.summary
+
+    perform(work, as_json, lambda found: _show(msgspec.convert(found, Results), folder))
 
 
-def _show(results: "Results") -> None:
+def _show(results: "Results", folder: Path | None) -> None:
     from rich.console import Console
 
     from .report import bench_table
 
     console = Console()
     console.width = console.width if console.is_terminal else 120
-    console.print(bench_table.render(results))
+    console.print(bench_table.render(results, folder))

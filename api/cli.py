@@ -56,32 +56,6 @@ def environment_flags(command: Command) -> Command:
     return command
 
 
-def _number(value: float) -> str:
-    from .trainer.display import score_text
-
-    return score_text(value)
-
-
-def _remarks(score: dict[str, Any]) -> str:
-    """The lines after a mean return."""
-    from .trainer.display import agents_text, wrappers_change
-
-    lines = [f"Mean {name} {value:.4g}" for name, value in score.get("info", {}).items()]
-    if "agents" in score:
-        lines.append(f"By agent: {agents_text(score['agents'])}")
-    if "wins" in score:
-        lines.append("Won {wins}, drew {draws} and lost {losses}.".format(**score))
-    if cut := score["cut_episodes"]:
-        lines.append(f"{cut} of these episodes {'were' if cut > 1 else 'was'} cut before the end.")
-    if wrappers_change(score["mean_return"], score["task_return"]):
-        changers = " and ".join(score["reward_wrappers"]) or "a wrapper"
-        lines.append(
-            f"The rewards are as {changers} changes them. "
-            f"The task's own mean return is {_number(score['task_return'])}."
-        )
-    return "".join(f"\n{line}" for line in lines)
-
-
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="yimpala")
 def yimpala() -> None:
@@ -109,21 +83,23 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
     perform(lambda signals: commands.train(planned, out, not quiet, signals), as_json)
 
 
-@yimpala.command()
+@yimpala.command(cls=GroupedCommand)
 @click.argument("run")
 @resume_flags
 @trust_flag
 @json_flag
 @quiet_flag
-def resume(run: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> None:
-    """Go on from RUN's last checkpoint.
+def resume(
+    run: str, env: str | None, trust: bool, as_json: bool, quiet: bool, **flags: Any
+) -> None:
+    """Go on from RUN's last checkpoint, with any changes to its options.
 
-    --steps and --seconds are totals for the whole run. A stop option that you leave out stays as
-    it was, and `none` removes one.
+    --steps and --seconds are totals for the whole run. An option that you leave out stays as it
+    was, and `none` unsets one.
     """
     from .trainer import commands
 
-    resumed = functools.partial(commands.resume, run, None, given(flags), not quiet, trust=trust)
+    resumed = functools.partial(commands.resume, run, env, given(flags), not quiet, trust=trust)
     perform(resumed, as_json)
 
 
@@ -144,22 +120,25 @@ def resume(run: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> N
     metavar="RUN|random|module:function",
     help="In a game, take each side in turn against this opponent.",
 )
+@click.option(
+    "--baseline",
+    metavar="RUN|random|module:function",
+    help="Let this play the same episodes, and give the difference.",
+)
 @environment_flags
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
 @json_flag
 def evaluate(run: str, as_json: bool, **options: Any) -> None:
-    """Score RUN's policy on the stock environment, with its likeliest actions."""
+    """Score RUN's policy on the stock environment, with its likeliest actions.
+
+    A run with held-out data is scored on that. RUN may also be a policy file, random or
+    module:function, with --env.
+    """
     from . import functions
+    from .report.scores import score_lines
 
     def show(score: dict[str, Any]) -> None:
-        mean, std, low, high = (
-            _number(score[f"{x}_return"]) for x in ("mean", "std", "min", "max")
-        )
-        episodes = "1 episode" if score["episodes"] == 1 else f"{score['episodes']} episodes"
-        click.echo(
-            f"Mean return {mean} ± {std} over {episodes} (from {low} to {high}), "
-            f"mean length {score['mean_length']:.1f}{_remarks(score)}"
-        )
+        click.echo(score_lines(score))
         if options["video"]:
             click.echo(f"Saved {click.format_filename(options['video'])}")
 
@@ -211,13 +190,15 @@ def export(run: str, onnx: Path, **options: Any) -> None:
 @json_flag
 @quiet_flag
 def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
-    """Save episodes of RUN's policy as a Minari dataset."""
+    """Save episodes of RUN's policy as a Minari dataset. With --env, RUN may be module:function."""
     from . import functions
+    from .report.scores import remarks
+    from .trainer.display import score_text
 
     def show(found: dict[str, Any]) -> None:
         click.echo(
             f"Saved {found['episodes']:,} episodes, {found['steps']:,} steps, mean return "
-            f"{_number(found['mean_return'])}, in {readable(found['path'])}{_remarks(found)}"
+            f"{score_text(found['mean_return'])}, in {readable(found['path'])}{remarks(found)}"
         )
 
     perform(lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show)
@@ -232,13 +213,15 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
     "--epochs", metavar="N", help="Passes over the dataset.  [10, or more if it is small]"
 )
 @click.option("--lr", metavar="N", help="Adam's first learning rate.  [0.001]")
-@config_flags(("model", "hidden", "activation", "device", "precision", "gamma", "seed", "wrappers"))
+@config_flags(("model", "hidden", "activation", "device", "precision", "gamma", "seed"))
+@config_flags(("env_args", "wrappers", "note"))
 @trust_flag
 @json_flag
 @quiet_flag
 def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Clone the behaviour in a Minari DATASET. `train --init RUN` goes on from the result."""
     from .trainer import pretraining
+    from .trainer.display import score_text
     from .trainer.progress.records import CloneSummary
 
     def show(summary: CloneSummary) -> None:
@@ -249,7 +232,7 @@ def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any
         ):
             if (value := getattr(summary, key)) is not None:
                 cut = " (cut short)" if key == "mean_return" and summary.cut_episodes else ""
-                click.echo(f"{words}: {_number(value)}{cut}")
+                click.echo(f"{words}: {score_text(value)}{cut}")
         click.echo(f"Saved in {readable(summary.run)}")
 
     out, env, episodes = (flags.pop(name) for name in ("out", "env", "episodes"))
@@ -259,6 +242,23 @@ def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any
         as_json,
         show,
     )
+
+
+@yimpala.command("runs")
+@click.argument("folder", metavar="[DIR]", default="runs", type=Path)
+@click.option(
+    "--sort",
+    metavar="KEY",
+    default="saved",
+    help="score, steps, time, status, note, run or an option.  [saved: the newest comes last]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list, and nothing else.")
+def list_runs(folder: Path, sort: str, as_json: bool) -> None:
+    """List the runs under DIR, or under runs/, with the options that differ among them."""
+    from .experiments import listing
+    from .report.run_list import render
+
+    perform(lambda _: listing.list_runs(folder, sort), as_json, lambda x: click.echo(render(x)))
 
 
 @yimpala.command()

@@ -10,7 +10,7 @@ import click
 
 from .core.errors import InputError
 from .core.options import Group, declared
-from .trainer.options.config import STOPS, Config, choices
+from .trainer.options.config import ARGUMENTS, Config, choices
 from .trainer.planning import presets
 
 Command = Callable[..., Any]
@@ -31,15 +31,15 @@ class GroupedCommand(click.Command):
             if line := flag.get_help_record(ctx):
                 option = _OPTIONS.get(flag.name or "")
                 sections[option.group if option else Group.COMMON].append(line)
-        for group, lines in sections.items():
+        for group in filter(sections.get, sections):
             with formatter.section(group.value):
-                formatter.write_dl(lines)
+                formatter.write_dl(sections[group])
 
 
-def _argument(text: str) -> tuple[str, Any]:
+def _argument(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
-        raise click.BadParameter(f"write NAME=VALUE, not {text!r}", param_hint="--env-arg")
+        raise click.BadParameter(f"write NAME=VALUE, not {text!r}", param_hint=flag)
     from .actors.envs.arguments import Word  # late, for a quick --help
 
     try:
@@ -48,23 +48,23 @@ def _argument(text: str) -> tuple[str, Any]:
     except (ValueError, SyntaxError):
         return name, value
     except (TypeError, MemoryError, RecursionError) as error:
-        raise InputError(f"Bad --env-arg {text!r:.60}: {error}. Quote it to pass text.") from None
+        raise InputError(f"Bad {flag} {text!r:.60}: {error}. Quote it to pass text.") from None
 
 
-def _option(name: str, defaults: bool) -> Callable[[Command], Command]:
+def _option(name: str, defaults: bool, hidden: bool = False) -> Callable[[Command], Command]:
     """Values stay text: the config parses and checks them, as it does a file's."""
     field, flag = Config.model_fields[name], "--" + name.replace("_", "-")
     if repeated := _OPTIONS[name].repeated:
         text = f"{field.description} Repeatable."
-        return click.option(repeated, name, multiple=True, help=text)
+        return click.option(repeated, name, multiple=True, help=text, hidden=hidden)
     default = ",".join(map(str, field.default)) if type(field.default) is tuple else field.default
-    shown = f"  [{str(default).lower()}]" if defaults and default is not None else ""
+    shown = f"  [{str(default).lower()}]" if defaults and default not in (None, "") else ""
     text = f"{field.description}{shown}"
     if field.annotation in (bool, bool | None):
-        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text)
+        return click.option(f"{flag}/--no-{flag[2:]}", default=None, help=text, hidden=hidden)
     is_text = str in (field.annotation, *typing.get_args(field.annotation))
     metavar = "|".join(choices(name)) or ("TEXT" if is_text else "N")
-    return click.option(flag, metavar=metavar, help=text)
+    return click.option(flag, metavar=metavar, help=text, hidden=hidden)
 
 
 def config_flags(names: Iterable[str], defaults: bool = True) -> Callable[[Command], Command]:
@@ -79,9 +79,12 @@ def config_flags(names: Iterable[str], defaults: bool = True) -> Callable[[Comma
 
 
 def resume_flags(command: Command) -> Command:
-    """Give a command the options that a resume may change. Unset, they stay the run's own."""
-    names = (name for name, option in _OPTIONS.items() if option.resumable)
-    return config_flags(sorted(names, key=lambda name: name not in STOPS), defaults=False)(command)
+    """Give a command all options. Those that cannot change are hidden, and there to be refused."""
+    for name, option in reversed(_OPTIONS.items()):
+        command = _option(name, defaults=False, hidden=not option.resumable)(command)
+    for flag in ("--preset", "--config"):
+        command = click.option(flag, hidden=True)(command)
+    return command
 
 
 def training_flags(*without: str) -> Callable[[Command], Command]:
@@ -142,6 +145,6 @@ def _split(text: str) -> list[str]:
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The options that the user typed."""
     options = {name: value for name, value in flags.items() if value not in (None, ())}
-    if "env_args" in options:
-        options["env_args"] = dict(map(_argument, options["env_args"]))
+    for name in options.keys() & set(ARGUMENTS):
+        options[name] = dict(_argument(x, _OPTIONS[name].repeated or "") for x in options[name])
     return options

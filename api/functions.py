@@ -5,7 +5,7 @@ import dataclasses
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
@@ -15,7 +15,7 @@ from .policy.policy import Policy
 from .trainer import commands
 from .trainer.options.checking import checked
 from .trainer.planning.resolving import resolve
-from .trainer.playing import evaluation
+from .trainer.playing import evaluation, players
 from .trainer.playing.request import Playing
 from .trainer.running.handle import OnUpdate
 from .trainer.running.run import Callback, Callbacks
@@ -42,6 +42,10 @@ class Result:
     def _repr_html_(self) -> str | None:
         is_clone = self.summary.get("kind") == "clone"
         return None if is_clone else view(self, replay=False)._repr_html_()
+
+
+# A run, a policy or its file, "random", "module:function", or a function of the observation.
+Player = str | Path | Result | Policy | Callable[..., Any]
 
 
 def train(
@@ -76,25 +80,18 @@ def resume(
     run: str | Path | Result,
     env: str | Callable[..., Any] | None = None,
     *,
-    steps: float | Literal["none"] | None = None,
-    seconds: float | Literal["none"] | None = None,
-    target_return: float | Literal["none"] | None = None,
-    engine: str | None = None,
-    address: str | None = None,
-    device: str | None = None,
     progress: bool = True,
     callback: Callback | None = None,
     on_update: OnUpdate | None = None,
     trust: bool = False,
+    **options: Any,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
-    `steps` and `seconds` are the run's totals. A stop option that is left out stays as it was,
-    and "none" removes one.
+    `options` are those of `train` that can change. `steps` and `seconds` are the run's totals.
+    An option that is left out stays as it was, and "none" unsets one.
     """
-    given: dict[str, Any] = {"steps": steps, "seconds": seconds, "target_return": target_return}
-    given |= {"engine": engine, "address": address, "device": device}
-    changes = {name: value for name, value in given.items() if value is not None}
+    changes = {name: value for name, value in options.items() if value is not None}
     callbacks, home, trust = Callbacks(callback, on_update), Path.cwd(), trust or _is_own(run)
     with raising_signals() as signals:
         summary = commands.resume(
@@ -104,7 +101,7 @@ def resume(
 
 
 def evaluate(
-    run: str | Path | Result,
+    run: Player,
     env: str | Callable[..., Any] | None = None,
     *,
     episodes: int = 100,
@@ -117,27 +114,27 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
     no_wrappers: bool = False,
-    against: str | Path | Result | Callable[..., Any] | None = None,
+    against: Player | None = None,
+    baseline: Player | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Score a run's last or `best` policy. `env` is needed if the run was given a function.
+    """Score a run's last or `best` policy, or a rule. `env` is needed unless a run names it.
 
+    A `baseline` plays the same episodes, and the result has the difference with its interval.
     `video` is a .gif or .mp4 file to which the first episode is written. `envs` copies of the
     environment share the episodes. `env_args` and `wrappers` are added to the run's own.
     In a game, it takes each side in turn `against` a run, "random" or a function.
     """
     how: dict[str, Any] = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
     how |= {"envs": envs, "against": against, "trust_opponent": trust or _is_own(against)}
+    how |= {"baseline": baseline, "trust_baseline": trust or _is_own(baseline)}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
     asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     if video is not None:
         from .report.clips import save_video
 
-        save_video(Path(run), env, Path(video), asked)
-    found = evaluation.evaluate(Path(run), env, asked)
-    if not isinstance(env, str):  # another id may well score less
-        evaluation.suggest_sampling(Path(run), asked, found)
-    return found
+        save_video(run, env, Path(video), asked)
+    return evaluation.evaluate(run, env, asked)
 
 
 def view(
@@ -174,12 +171,12 @@ def export(
     from .policy.export import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    policy = evaluation.saved_policy(Path(run), best, trust or _is_own(run))
+    policy = players.saved_policy(Path(run), best, trust or _is_own(run))
     write_whole(Path(onnx), to_onnx(policy.for_agent(agent), named_inputs))
 
 
 def record(
-    run: str | Path | Result,
+    run: Player,
     env: str | Callable[..., Any] | None = None,
     *,
     dataset: str,
@@ -194,13 +191,13 @@ def record(
     no_wrappers: bool = False,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Save episodes of a run's policy as a new Minari dataset. See `evaluate` for the rest."""
+    """Save episodes of a policy or a rule as a new Minari dataset. See `evaluate` for the rest."""
     from .trainer.playing import recording
 
     how = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
     asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
-    return recording.record(Path(run), dataset, env, asked, progress)
+    return recording.record(run, dataset, env, asked, progress)
 
 
 def pretrain(
@@ -227,7 +224,7 @@ def load(
     run: str | Path | Result, *, agent: str | None = None, best: bool = False, trust: bool = False
 ) -> Policy:
     """A run's last or `best` policy, or a policy file's. In a game, that of one `agent`."""
-    return Policy(evaluation.stored_policy(Path(run), best, trust or _is_own(run)), agent)
+    return Policy(players.stored_policy(Path(run), best, trust or _is_own(run)), agent)
 
 
 def _is_own(run: object) -> bool:

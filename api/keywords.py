@@ -76,8 +76,10 @@ class Options(TypedDict, total=False):
     target_return: float | None
     budget: float
     seed: float
+    note: str
     eval_every: float | None
     eval_episodes: float
+    eval_env_args: Mapping[str, Any]
     best_by: str | None
     tensorboard: bool
     csv: bool

@@ -17,7 +17,7 @@ from .experiments.folders import paces_in
 from .experiments.request import Request
 from .experiments.resuming import claimed
 from .experiments.tuning.tuner import MAX_TRIALS, Tuner
-from .functions import Result, raising_signals
+from .functions import Player, Result, raising_signals
 from .report.plots import bench_plot
 from .trainer.display import Display
 from .trainer.options.checking import checked
@@ -28,6 +28,7 @@ from .trainer.supervision.signals import Interrupted, Signals
 class _Counts(pydantic.BaseModel):
     seeds: Annotated[Count, pydantic.Field(le=1000)] = 1
     trials: Annotated[Count, pydantic.Field(le=MAX_TRIALS)] = 1
+    jobs: Count | None = None
     actors: list[Count] = []
     learner_threads: list[Count] = []
 
@@ -38,7 +39,9 @@ def benchmark(
     *,
     vary: Mapping[str, Sequence[Any]] | None = None,
     tuned: Mapping[str, str | Path] | None = None,
+    baseline: Player | None = None,
     seeds: int | None = None,
+    jobs: int | None = None,
     out: str | Path | None = None,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -48,16 +51,18 @@ def benchmark(
 ) -> Result:
     """Run `yimpala bench KIND`. The result's summary is its `bench.json`.
 
-    "compare" takes `vary`, from options to their values. "modes" takes `tuned`, from modes to
-    files. "scaling" takes lists as `actors` and `learner_threads`. `options` are those of `train`.
+    "compare" takes `vary`, from options to their values, a `baseline` and `jobs`. "modes" takes
+    `tuned`, from modes to files. "scaling" takes lists as `actors` and `learner_threads`.
+    `options` are those of `train`.
     """
     if kind not in BENCHES:
         hint = suggestion(str(kind), BENCHES)
         raise InputError(f"Unknown bench {kind!r}.{hint} There are: {', '.join(BENCHES)}.")
-    command = _call("benchmark", kind, env, vary=vary, tuned=tuned, seeds=seeds, **options)
+    special = {"vary": vary, "baseline": baseline, "jobs": jobs, "tuned": tuned}
+    command = _call("benchmark", kind, env, **special, seeds=seeds, **options)
     own: dict[str, Any] = {} if seeds is None else {"seeds": checked(_Counts, seeds=seeds).seeds}
-    for name, value, taker in (("vary", vary, "compare"), ("tuned", tuned, "modes")):
-        if kind == taker:
+    for name, value in special.items():
+        if kind == (taker := "modes" if name == "tuned" else "compare"):
             own[name] = value
         elif value is not None:
             raise InputError(f"{name} is for the bench {taker!r}, not for {kind!r}.")
@@ -69,7 +74,8 @@ def benchmark(
         counts = checked(_Counts, **lists)
         own |= {"actors": counts.actors, "threads": counts.learner_threads}
     with raising_signals() as signals:
-        request = Request(env, options, preset, config, command, trust)
+        jobs = checked(_Counts, jobs=own.pop("jobs", None)).jobs
+        request = Request(env, options, preset, config, command, trust, jobs)
         return run_bench(kind, request, own, out, Display(progress), signals)
 
 
@@ -78,6 +84,7 @@ def tune(
     *,
     trials: int = 40,
     seeds: int = 8,
+    jobs: int | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
     out: str | Path | None = None,
     preset: str | None = None,
@@ -91,9 +98,9 @@ def tune(
     `options` are those of `train`, and stay as given. `vary` adds to the search space. The winner
     is checked on `seeds` fresh seeds. The result's summary is its `tune.json`.
     """
-    counts = checked(_Counts, trials=trials, seeds=seeds)
+    counts = checked(_Counts, trials=trials, seeds=seeds, jobs=jobs)
     command = _call("tune", env, trials=trials, vary=vary, **options)
-    request = Request(env, options, preset, config, command, trust)
+    request = Request(env, options, preset, config, command, trust, counts.jobs)
     with raising_signals() as signals:
         display = Display(progress)
         return run_search(request, vary or {}, counts.trials, counts.seeds, out, display, signals)
@@ -157,6 +164,10 @@ def _going_on(folder: Path, record: Any, display: Display, signals: Signals) -> 
 
 def _call(function: str, *arguments: Any, **keywords: Any) -> str:
     """A Python call in words, as results cite it."""
-    words = [getattr(argument, "__name__", None) or repr(argument) for argument in arguments]
-    words += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+
+    def text(value: Any) -> str:
+        return getattr(value, "__name__", None) or repr(value)
+
+    words = list(map(text, arguments))
+    words += [f"{name}={text(value)}" for name, value in keywords.items() if value is not None]
     return f"yimpala.{function}({', '.join(words)})"

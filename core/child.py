@@ -97,6 +97,11 @@ class Child:
         self.activity = Activity(self.heartbeat, self._process.pid)
         self._submit(_build, _Packed(build, *arguments))
 
+    @property
+    def pid(self) -> int:
+        """That of its process."""
+        return int(self._process.pid)
+
     def send(self, method: str, *arguments: Any) -> None:
         """Begin a call of one of the object's methods."""
         self._submit(_call, method, *arguments)

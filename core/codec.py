@@ -77,3 +77,14 @@ def decode(
     except Exception as error:  # whatever a record's own checks or a space's constructor raise
         raise InputError(f"{name} is damaged: {error}") from None
     return record
+
+
+def unpacked(stored: Any) -> Any:
+    """An array from its stored form, as a migration finds it."""
+    kind, shape, data = stored
+    return np.frombuffer(data, kind).reshape(shape)
+
+
+def packed(array: Any) -> Any:
+    """The other way."""
+    return array.dtype.str, array.shape, array.tobytes()

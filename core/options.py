@@ -49,10 +49,15 @@ class Option(NamedTuple):
     needs: Sequence[Condition] = ()
     since: int = 1  # the format of the first config that had it
     old: Any = None  # what earlier runs were trained under, unless that is the default
-    resumable: bool = False  # a resume may change it
+    fixed: bool = False  # no resume may change it
     inherited: Literal["network", "environment"] | None = None  # with this, under `init`
     repeated: str | None = None  # the flag that gives one of its values
     keyword: str | None = None  # the types that Python may give, if they are more than its own
+
+    @property
+    def resumable(self) -> bool:
+        """Whether a resume may change it. The saved network is as it is."""
+        return not (self.fixed or self.inherited == "network")
 
 
 class Group(enum.Enum):

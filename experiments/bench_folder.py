@@ -1,6 +1,7 @@
 """A bench's folder: which run lies where, and what an earlier call has left there."""
 
 import collections
+import contextlib
 import csv
 import io
 import json
@@ -61,6 +62,19 @@ def take_over(out: Path, results: Results, plans: Mapping[str, Plan]) -> Results
     return old
 
 
+def forget_scores(out: Path, results: Results) -> None:
+    """Have the finished runs scored again, for a new baseline. Some no longer can be."""
+    kept = []
+    for trial in results.trials:
+        with contextlib.suppress(InputError):
+            summary = run_folder(out, results, trial.label, trial.seed).summary()
+            if not (trial.error or summary.changes):
+                continue
+        figures = {name: x for name, x in trial.figures.items() if name != "baseline_score"}
+        kept.append(replace(trial, figures=figures))
+    results.trials = kept
+
+
 def _check_same(out: Path, old: Results, new: Results) -> None:
     # An earlier release numbered the folders of settings that read alike, in the order given.
     numbered = not old.folders and not all(
@@ -82,7 +96,9 @@ def _relabelled(old: Results, new: Results) -> Results:
 
     def labels(results: Results) -> dict[str, str]:
         return {
-            json.dumps([config, results.tasks.get(x, {}).get("arguments")], sort_keys=True): x
+            json.dumps(
+                [config | {"note": ""}, results.tasks.get(x, {}).get("arguments")], sort_keys=True
+            ): x
             for x, config in results.variants.items()
         }
 

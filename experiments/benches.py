@@ -14,14 +14,18 @@ from ..replay.schedule import Mode
 from ..trainer.diagnostics.machine import cores
 from ..trainer.options.config import Config
 from ..trainer.options.files import read_options
+from ..trainer.options.texts import arguments_text, value_text
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.unused import unheeded
 from ..trainer.progress.milestones import evenly_in_steps
 from ..trainer.storage.folder import RunFolder
 from . import findings, verdict
 from .bare import bare_rate
-from .request import Request, label_of, value_text
-from .runner import Experiment, Figures, scored_by
+from .baselines import baseline_for
+from .request import Request
+from .results import Figures
+from .runner import Experiment
+from .scoring import scored_by
 
 MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
 MAX_SETTINGS = 24
@@ -97,10 +101,12 @@ def modes(
     return Experiment("modes", request, variants, seeds, findings.against_sync, scored=True)
 
 
-def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None) -> Experiment:
+def compare(
+    request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None, baseline: Any = None
+) -> Experiment:
     """Every combination of the values, each with the same budget unless that is varied."""
-    if not (values := request.varied(vary or {})):
-        raise InputError("Name an option to vary, as in --vary lr=0.001,0.003.")
+    if not (values := request.varied(vary or {})) and baseline is None:
+        raise InputError("Name an option to vary, as in --vary lr=0.001,0.003, or a --baseline.")
     if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
         raise InputError(f"That makes {count:,} settings, and the limit is {MAX_SETTINGS}.")
     settings = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
@@ -110,16 +116,20 @@ def compare(request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = 
     plans = [request.plan(changes) for changes in settings]
     if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
         plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
-    variants = dict(zip(map(label_of, settings), plans, strict=True))
+    variants = {arguments_text(x) or "the agent": p for x, p in zip(settings, plans, strict=True)}
     if len(variants) < count:
         raise InputError("Two of these settings would have the same name. Change a value's text.")
     for (first, one), (second, other) in itertools.combinations(variants.items(), 2):
         if one.config == other.config:
             raise InputError(f"{first} and {second} are the same setting.")
-    if seeds < (needed := verdict.seeds_needed(count)):
+    if values and seeds < (needed := verdict.seeds_needed(count)):
         warning = f"Warning: with fewer than {needed} seeds, even a clear difference may not show."
         variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
-    return contest(request, variants, seeds, _side_effects(plans, values))
+    jobs = request.count_jobs(plans, values)
+    experiment = contest(request, variants, seeds, jobs, _side_effects(plans, values))
+    if baseline is None:
+        return experiment
+    return replace(experiment, baseline=baseline_for(plans, baseline, request.trust))
 
 
 def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
@@ -136,10 +146,11 @@ def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
 
 
 def contest(
-    request: Request, variants: dict[str, Plan], seeds: int, remarks: Sequence[str] = ()
+    request: Request, variants: dict[str, Plan], seeds: int, jobs: int, remarks: Sequence[str] = ()
 ) -> Experiment:
     """Any plans against each other."""
-    tasks = [plan.task for plan in variants.values()]
+    tasks = [plan.evaluated for plan in variants.values()]
+    held_out = any(plan.held_out for plan in variants.values())
     caveat = verdict.caveat(
         scored_by(variants.values()),
         wrapped=any(task.has_wrappers for task in tasks),
@@ -147,8 +158,10 @@ def contest(
         same_task=len({task.identity["arguments"] for task in tasks}) == 1,
     )
     conclude = functools.partial(findings.compared, remarks=remarks)
-    judge = functools.partial(verdict.compare, caveat=caveat)
-    return Experiment("compare", request, variants, seeds, conclude, scored=True, judge=judge)
+    judge = functools.partial(verdict.compare, caveat=caveat, held_out=held_out)
+    return Experiment(
+        "compare", request, variants, seeds, conclude, scored=True, judge=judge, jobs=jobs
+    )
 
 
 BENCHES: dict[str, Callable[..., Experiment]] = {

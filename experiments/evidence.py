@@ -42,6 +42,10 @@ def cautions(trials: Sequence[Trial]) -> list[str]:
 
 def timing_cautions(trials: Sequence[Trial]) -> list[str]:
     """Say which times decide nothing."""
+    if any(map(_shared_the_machine, trials)):
+        return [
+            "Runs went several at a time, so times decide nothing. To time them, give --jobs 1."
+        ]
     if _on_unlike_machines(trials):
         return ["The runs had different numbers of cores. Times may be unfair, and decide nothing."]
     if busy := sum(map(_was_disturbed, trials)):
@@ -74,7 +78,11 @@ def _median(values: list[float | None], figure: str) -> float | None:
 
 def _was_disturbed(trial: Trial) -> bool:
     taken, cores = trial.figures.get("cores_taken"), trial.figures.get("cores")
-    return bool(taken and cores and disturbance(taken, int(cores)))
+    return _shared_the_machine(trial) or bool(taken and cores and disturbance(taken, int(cores)))
+
+
+def _shared_the_machine(trial: Trial) -> bool:
+    return (trial.figures.get("jobs") or 1) > 1
 
 
 def _on_unlike_machines(trials: Sequence[Trial]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from ..trainer.diagnostics.forecast import Saturation, Usage, advice, first_limit, outlook
 from ..trainer.display import brief, score_text
 from . import evidence
-from .differences import differences, least_seeds
+from .differences import Difference, differences, least_seeds
 from .results import Results, Row, Trial
 from .verdict import details, target_text
 
@@ -64,7 +64,13 @@ def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
         chosen.append(
             f"With no --target-return, {target_text(found.score)} is 80% up the typical curve."
         )
-    return [found.verdict, *uneven, *details(found), *chosen, *remarks, *unfair]
+    verdicts = [found.verdict] if len(results.variants) != 1 else []
+    if (baseline := results.baseline) and found.leader in baseline.differences:
+        score = "" if baseline.score is None else f" The baseline scores {baseline.score:.4g}."
+        paired = baseline.differences[found.leader]
+        leader = found.leader if verdicts else "The agent"
+        verdicts.append(paired.sentence(leader, baseline.name) + score)
+    return [*verdicts, *uneven, *details(found), *chosen, *remarks, *unfair]
 
 
 def _typical_run(results: Results, row: Row) -> Usage | None:
@@ -93,7 +99,71 @@ def _typical_run(results: Results, row: Row) -> Usage | None:
 def bottleneck(results: Results) -> list[str]:
     """What holds the one variant back, and how far more actors would take it."""
     run = _typical_run(results, results.rows[0])
-    return advice(run, results.machine["cores"]) if run else []
+    return [answer(results), *(advice(run, results.machine["cores"]) if run else [])]
+
+
+def answer(results: Results) -> str:
+    """The answer to a bench's own question."""
+    if results.comparison:
+        return results.findings[0]
+    return {"throughput": _speed, "scaling": _gain, "modes": _worth}[results.kind](results)
+
+
+def _speed(results: Results) -> str:
+    row = results.rows[0]
+    speed, share = _median(row, "steps_per_second"), _median(row, "trained_share_of_bare")
+    return (
+        f"It trains {brief(speed)} steps a second, which is {share:.0%} of what the same cores "
+        "could step the bare environment at."
+    )
+
+
+def _gain(results: Results) -> str:
+    first, best = results.rows[0], max(results.rows, key=lambda r: _median(r, "steps_per_second"))
+    least, most = _median(first, "steps_per_second"), _median(best, "steps_per_second")
+    more = {"learner_threads": "threads", None: "actors and threads"}.get(swept_option(results))
+    if len(results.rows) == 1 or not least:
+        return f"With {best.label}, it trains {brief(most)} steps a second."
+    ours, theirs = (results.values(row.label, "steps_per_second") for row in (best, first))
+    if best is first or min(x or 0 for x in ours) <= max(x or 0 for x in theirs):
+        return (
+            f"More {more or 'actors'} buy no clear speed here. With {first.label}, it trains "
+            f"{brief(least)} steps a second."
+        )
+    return (
+        f"More {more or 'actors'} buy up to {most / least:.2f} times the speed: "
+        f"{brief(most)} steps a second with {best.label}, and {brief(least)} with {first.label}."
+    )
+
+
+def _worth(results: Results) -> str:
+    """Speed is worth nothing if it costs score, or reaches the target later."""
+    rows = {row.label: row for row in results.rows}
+    if not {"sync", "async"} <= rows.keys():
+        return "Too few runs have finished to tell whether async is worth it."
+    speed = _size(rows["async"], rows["sync"], "steps_per_second").removeprefix("x")
+    if (tests := _mode_tests(results)) is None:
+        return (
+            f"Too few seeds to tell whether async is worth it. It ran at {speed} times the speed "
+            "of sync."
+        )
+    real = {t.figure: t.probability > 0.5 for t in tests if t.real and t.first == "async"}
+    for figure, better, worse in (
+        ("final_score", "ends with a higher score", "ends with a lower score"),
+        ("seconds_to_target", "reaches the target sooner", "reaches the target later"),
+    ):
+        if figure in real:
+            verdict, reason = ("is", better) if real[figure] else ("is not", worse)
+            return (
+                f"Async {verdict} worth it here: it {reason} than sync, at {speed} times the speed."
+            )
+    if real.get("steps_per_second"):
+        return (
+            f"Async is {speed} times as fast as sync here, and these seeds show no loss of score."
+        )
+    if "steps_per_second" in real:
+        return f"Async is not worth it here: it runs at {speed} times the speed of sync."
+    return "These seeds show no gain from async here, in speed or in score."
 
 
 def swept_option(results: Results) -> str | None:
@@ -113,8 +183,7 @@ def efficiency(results: Results, row: Row) -> float | None:
 def saturation(results: Results) -> list[str]:
     """The fastest count, what holds it back, and where more actors stop paying."""
     best = max(results.rows, key=lambda row: _median(row, "steps_per_second"))
-    speed = brief(_median(best, "steps_per_second"))
-    sentences = [f"Fastest in steps a second: {best.label}, at {speed}."]
+    sentences = [answer(results)]
     if times := [(s, r.label) for r in results.rows if (s := _median(r, "seconds_to_target"))]:
         sentences.append(
             f"Fastest in time to a score of {results.target_return:g}: {min(times)[1]}, "
@@ -134,22 +203,39 @@ def saturation(results: Results) -> list[str]:
     return [*sentences, *causes, outlook(basis)]
 
 
-def against_sync(results: Results) -> list[str]:
-    """Each other row against sync, with every difference that could be noise called so."""
-    base, *others = results.rows
+def _mode_figures(results: Results) -> dict[str, str]:
     figures = {"steps_per_second": "steps a second"}
     if results.target_return is not None:
         figures |= {"seconds_to_target": "time to target", "steps_to_target": "steps to target"}
-    figures["final_score"] = "final score"
-    needed = least_seeds(len(others) * len(figures))
-    if others and min(row.runs for row in results.rows) < needed:
-        return [f"With fewer than {needed} seeds, every difference is within the noise."]
+    return figures | {"final_score": "final score"}
+
+
+def _seeds_for_modes(results: Results) -> int:
+    return least_seeds((len(results.rows) - 1) * len(_mode_figures(results)))
+
+
+def _mode_tests(results: Results) -> list[Difference] | None:
+    """Each other row against sync. None if the seeds are too few to show anything."""
+    (base, *others), figures = results.rows, _mode_figures(results)
+    if others and min(row.runs for row in results.rows) < _seeds_for_modes(results):
+        return None
     values = {
         row.label: {name: evidence.fair_values(results.trials, row.label, name) for name in figures}
         for row in results.rows
     }
-    found = differences(values, ((row.label, base.label) for row in others))
-    sentences = []
+    return differences(values, ((row.label, base.label) for row in others))
+
+
+def against_sync(results: Results) -> list[str]:
+    """Each other row against sync, with every difference that could be noise called so."""
+    (base, *others), figures = results.rows, _mode_figures(results)
+    sentences = [answer(results)]
+    if (found := _mode_tests(results)) is None:
+        needed = _seeds_for_modes(results)
+        return [
+            *sentences,
+            f"With fewer than {needed} seeds, every difference is within the noise.",
+        ]
     for row in others:
         verdicts = (
             f"{figures[test.figure]} {_size(row, base, test.figure)}"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from ..trainer.planning.fitting import Paces
 from ..trainer.progress.records import CloneSummary, Summary
-from ..trainer.storage.folder import RECORDS, RunFolder, kind_of
+from ..trainer.storage.folder import RunFolder
+from ..trainer.storage.kinds import RECORDS, kind_of
 from .results import Results, read_results
 from .tuning.tuner import Tuning, read_tuning
 

@@ -1,7 +1,7 @@
 """What a user asks of an experiment: options that all runs share, and options to vary."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,14 @@ import numpy as np
 from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, suggestion
 from ..trainer.options.config import Config
+from ..trainer.options.texts import value_text
 from ..trainer.planning.fitting import Paces
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.resolving import filed_options, resolve
-from ..trainer.playing import evaluation
-from ..trainer.playing.request import Playing
-from ..trainer.storage.folder import RunFolder
+from .jobs import SPEED_OPTIONS, count_jobs
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
-_EVAL_EPISODES, _EVAL_GAMES = 32, 400
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +30,8 @@ class Request:
     file: str | Path | None
     command: str  # to cite the results by
     trust: bool = False
+    jobs: int | None = None
     paces: Paces = dataclasses.field(default_factory=dict)  # all its plans share them
-
-    @property
-    def function(self) -> EnvSource | None:
-        """The environment, unless a run's config can name it."""
-        return None if isinstance(self.env, str) else self.env
 
     def plan(self, changes: Mapping[str, Any], stop: Mapping[str, Any] | None = None) -> Plan:
         """A plan that runs for the user's steps or seconds, else to `stop`, else for its budget.
@@ -60,21 +54,18 @@ class Request:
         endless = resolve(self.env, options | {"target_return": None}, *shared)
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
-    def score(self, config: Config, folder: RunFolder, seed: int) -> dict[str, Any]:
-        """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
-        policy, asked = folder.policy(), Playing(episodes=_EVAL_EPISODES, seed=seed)
-        if config.self_play:  # against itself, every version would score the same
-            asked = Playing(episodes=_EVAL_GAMES, seed=seed, against="random")
-        if set(policy.models) - {config.model}:
-            raise InputError(f"{folder.path} holds another model than {config.model}.")
-        task = evaluation.stock_task(config, self.function, policy)
-        return evaluation.score(task, policy, asked, config)
+    def count_jobs(self, plans: Collection[Plan], varied: Collection[str] = ()) -> int:
+        """How many runs go at once."""
+        target = (filed_options(self.file)[0] | dict(self.options)).get("target_return")
+        timed = target not in (None, "none") or bool(SPEED_OPTIONS & set(varied))
+        return count_jobs(plans, self.jobs, timed)
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of each option to vary, once their names are checked."""
         if not isinstance(vary, Mapping):
             raise InputError(f"vary maps options to lists, as in {{'lr': [1e-3, 3e-3]}}: {vary!r}.")
         known = {*Config.model_fields, "preset"} - {"env", "seed", "target_return", "self_play"}
+        known -= {"eval_env_args", "note"}
         fixed = {*self.options, "preset"} if self.preset else set(self.options)
         fixed |= {f"{ARGUMENT}{name}" for name in self.options.get("env_args") or ()}
         checked = {}
@@ -97,17 +88,3 @@ class Request:
                 raise InputError(f"A value of {name} is given twice.{hint}")
             checked[name] = list(values)
         return checked
-
-
-def value_text(value: Any) -> str:
-    """An option's value as it would be typed."""
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(value_text, value))}]"
-    if value is None or isinstance(value, bool):
-        return str(value).lower()
-    return str(getattr(value, "__name__", value))
-
-
-def label_of(changes: Mapping[str, Any]) -> str:
-    """A setting's name."""
-    return " ".join(f"{name}={value_text(value)}" for name, value in changes.items())

@@ -7,6 +7,7 @@ import msgspec
 
 from ..actors.envs.overlap.timing import Pace
 from ..core.files import load_json_record
+from ..trainer.playing.paired import Paired
 from ..trainer.storage.migrations import BENCH_FORMAT
 from .differences import Difference
 from .estimates import Estimate, Spread
@@ -14,6 +15,8 @@ from .estimates import Estimate, Spread
 # Before the name of a figure that is an entry of the environment's `info`.
 INFO = "info/"
 _Name = Annotated[str, msgspec.Meta(pattern="^[a-z0-9_.-]*$")]
+Figures = dict[str, float | None]
+Curve = list[tuple[int, float, float]]  # steps, seconds, mean return
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -24,10 +27,11 @@ class Trial(msgspec.Struct, frozen=True):
 
     label: str
     seed: int
-    figures: dict[str, float | None]
-    curve: list[tuple[int, float, float]]  # steps, seconds, mean return
+    figures: Figures
+    curve: Curve
     error: str | None = None
     diverged: bool = False  # the failure is its setting's own
+    evaluations: Curve = []  # the periodic ones
 
     @property
     def counts(self) -> bool:
@@ -56,6 +60,15 @@ class Comparison(msgspec.Struct, frozen=True):
     differences: list[Difference]
 
 
+class Baseline(msgspec.Struct, frozen=True):
+    """What the settings are held against. It has played the episodes of each final score."""
+
+    name: str
+    code: str  # a hash of it
+    score: float | None = None
+    differences: dict[str, Paired] = {}  # of each setting, over its seeds
+
+
 class Results(msgspec.Struct, kw_only=True):
     """A benchmark, whole or as far as it got."""
 
@@ -75,6 +88,7 @@ class Results(msgspec.Struct, kw_only=True):
     scored_by: str = "mean_return"  # the return that scores and curves are of
     target_of: str = "mean_return"  # the one that is held against the target
     comparison: Comparison | None = None
+    baseline: Baseline | None = None
     best_run: str | None = None  # the leader's with the highest final score, within the folder
     findings: list[str] = msgspec.field(default_factory=list)
     rows: list[Row] = msgspec.field(default_factory=list)
@@ -83,6 +97,11 @@ class Results(msgspec.Struct, kw_only=True):
     def values(self, label: str, figure: str) -> list[float | None]:
         """One figure of each of a variant's runs."""
         return [t.figures.get(figure) for t in self.trials if t.label == label and t.counts]
+
+    @property
+    def held_out(self) -> dict[str, Any]:
+        """The arguments of the environment that final scores are on, if not on training's."""
+        return next(iter(self.variants.values()), {}).get("eval_env_args") or {}
 
     @property
     def target_on_curves(self) -> float | None:

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError, RunError, explained
+from ..core.errors import InputError
 from ..core.files import json_text
 from ..core.identity import Identity
 from ..policy.model_classes import CNNS, model_class
 from ..trainer import commands
-from ..trainer.options.config import Config
 from ..trainer.planning.plan import Plan
 from ..trainer.progress.records import Summary
-from ..trainer.storage.folder import RunFolder, claim, kind_of
+from ..trainer.storage.folder import RunFolder, claim
+from ..trainer.storage.kinds import kind_of
 from ..trainer.storage.lock import FolderLock
 from ..trainer.supervision.signals import Signals
-from .request import Request
+from .scoring import final_score
 
 # The identity of a task that has no code of the user's.
 _STOCK_PARTS = {"arguments", "wrappers", "code"}
@@ -41,7 +41,7 @@ def as_stored(value: Any) -> Any:
 def check_same(folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
     """Refuse to mix the runs of two experiments."""
     for name, value in asked.items():
-        if stored.get(name) != value:
+        if stored.get(name) != value and name.partition(" of ")[0] != "note":
             raise InputError(
                 f"{folder} already holds another experiment, with {stored.get(name)!r:.200} as "
                 f"{name} in place of {value!r:.200}. Repeat its command, or choose another --out."
@@ -73,20 +73,16 @@ def check_same_task(
         raise InputError(_changed(folder, f"Changed: {', '.join(changed)}."))
 
 
-def check_same_score(
-    out: Path, request: Request, config: Config, run: RunFolder, key: str, stored: float
-) -> None:
+def check_same_score(out: Path, plan: Plan, run: RunFolder, key: str, stored: float) -> None:
     """Notice what no hash shows, such as an edited data file, by scoring a finished run again."""
     try:
         if run.summary().changes:  # the user has trained it on
             return
         seed = run.config().seed
-        now = request.score(config, run, seed)
+        now = final_score(plan, run, seed)
         if now[key] is None or math.isclose(now[key], stored, rel_tol=1e-6):
             return
-        if (
-            request.score(config, run, seed)["returns"] != now["returns"]
-        ):  # it does not repeat in any case
+        if final_score(plan, run, seed)["returns"] != now["returns"]:  # it never repeats
             return
     except Exception:  # the runs that are left will report it
         return
@@ -109,15 +105,6 @@ def finish(plan: Plan, folder: RunFolder, signals: Signals) -> Summary:
         return commands.resume(folder.path, None, {}, False, signals, plan=plan)
     shutil.rmtree(folder.path, ignore_errors=True)
     return commands.train(lambda: plan, folder.path, False, signals)
-
-
-@contextlib.contextmanager
-def scoring() -> Iterator[None]:
-    """The environment runs in this process then, so whatever it raises is the run's failure."""
-    try:
-        yield
-    except Exception as error:
-        raise RunError(f"Scoring the run failed: {explained(error)}") from error
 
 
 def cause(error: Exception) -> str:

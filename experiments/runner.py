@@ -1,50 +1,32 @@
 """Runs each variant over the seeds, and keeps the results on disk as they come."""
 
+import contextlib
 import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
-from ..core.errors import DivergedError, RunError
+from ..core.errors import RunError
 from ..core.files import readable
-from ..trainer.diagnostics.forecast import Saturation
+from ..policy.rules import AnyPolicy
 from ..trainer.diagnostics.machine import describe_machine
-from ..trainer.display import Display, brief, share
+from ..trainer.display import Display, brief
 from ..trainer.options.checking import validate
 from ..trainer.planning.plan import Plan
-from ..trainer.playing.scores import ENDLESS, Rewards, comparable_return
-from ..trainer.progress.records import Summary
+from ..trainer.playing.scores import ENDLESS
 from ..trainer.progress.returns import Target
-from ..trainer.storage.folder import RunFolder
 from ..trainer.supervision.signals import Signals
-from . import bench_folder, resuming
+from . import baselines, bench_folder, resuming
 from .bench_folder import figure_names, run_folder
 from .estimates import estimate
 from .findings import failures, too_short
+from .jobs import Job, results_of
 from .request import Request
-from .results import INFO, Comparison, Results, Row, Trial
+from .results import Baseline, Comparison, Results, Row, Trial
+from .scoring import scored_by
+from .trials import Measure, TrialRun
 from .verdict import seeds_needed
-
-Figures = dict[str, float | None]
-
-_FROM_SUMMARY = (
-    "steps_per_second",
-    "env_steps",
-    "train_seconds",
-    "steps_to_target",
-    "seconds_to_target",
-    "mean_return",
-    "cores",
-    "cores_busy",
-    "cores_taken",
-)
-
-
-def scored_by(plans: Iterable[Plan]) -> str:
-    """The key of the return by which runs of these plans can be compared."""
-    return comparable_return([Rewards(p.task.fingerprint, p.task.reward_wrappers) for p in plans])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +39,11 @@ class Experiment:
     seeds: int
     conclude: Callable[[Results], list[str]]
     scored: bool = False  # each run's last policy is played, for its final score
-    measure: Callable[[Plan, RunFolder, Figures], Figures] = lambda *_: {}
+    measure: Measure = lambda *_: {}
     # Gives a verdict on labels, trials and a target. With it, the bench goes on past a failed run.
     judge: Callable[[list[str], list[Trial], float | None], Comparison] | None = None
+    jobs: int = 1
+    baseline: tuple[AnyPolicy, Baseline] | None = None
 
     def results_in(self, out: Path) -> Results:
         """Those that the same experiment has left in this folder, or else none yet."""
@@ -82,10 +66,13 @@ class Experiment:
             folders=bench_folder.folder_names(plans),
             scored_by=key,
             target_of="task_return" if of_task else key,
+            baseline=self.baseline and self.baseline[1],
         )
         if old := bench_folder.take_over(out, results, plans):
             if old.machine["cpu"] == results.machine["cpu"]:  # another rounds differently
                 self._check_a_score(results, out)
+            if results.baseline and results.baseline.code != (old.baseline and old.baseline.code):
+                bench_folder.forget_scores(out, results)
             results.rows = self._rows(results)
             results.planned_runs = len(
                 {*self._runs(), *((t.label, t.seed) for t in results.trials)}
@@ -100,21 +87,26 @@ class Experiment:
         had = {(trial.label, trial.seed) for trial in results.trials}
         if had:
             display.remark(f"Going on from the {len(had)} runs that {out} already holds.")
+        places = {run: place for place, run in enumerate(self._runs())}
+        jobs = [self._job(*run, results, out) for run in places if run not in had]
+        if (count := min(self.jobs, len(jobs)) or 1) > 1:
+            display.remark(f"Running {count} at a time.")
         began = time.monotonic()
-        for label, seed in self._runs():
-            if (label, seed) in had:
-                continue
-            results.trials.append(trial := self._trial(label, seed, results, out, signals))
-            results.rows = self._rows(results, changed=label)
-            self._save(results, out)
+        with contextlib.closing(results_of(jobs, count, signals)) as trials:
+            for trial in trials:
+                label, seed = trial.label, trial.seed
+                results.trials.append(trial)
+                results.trials.sort(key=lambda t: places.get((t.label, t.seed), len(places)))
+                results.rows = self._rows(results, changed=label)
+                self._save(results, out)
 
-            done, planned = len(results.trials), results.planned_runs
-            left = (time.monotonic() - began) / (done - len(had)) * (planned - done)
-            display.remark(
-                f"[{done}/{planned}] {label}, seed {seed}: {_outcome(trial)}"
-                + (" (simulated)" if self.variants[label].config.simulated() else "")
-                + (f"; about {left:.0f} s left" if done < planned else "")
-            )
+                done, planned = len(results.trials), results.planned_runs
+                left = (time.monotonic() - began) / (done - len(had)) * (planned - done)
+                display.remark(
+                    f"[{done}/{planned}] {label}, seed {seed}: {_outcome(trial)}"
+                    + (" (simulated)" if self.variants[label].config.simulated() else "")
+                    + (f"; about {left:.0f} s left" if done < planned else "")
+                )
         self._check_enough_is_left(results, out)
 
     def _runs(self) -> list[tuple[str, int]]:
@@ -130,8 +122,8 @@ class Experiment:
         for trial in results.trials:
             if (stored := trial.figures.get("final_score")) is not None:
                 folder = run_folder(out, results, trial.label, trial.seed)
-                config, key = self.variants[trial.label].config, results.scored_by
-                resuming.check_same_score(out, self.request, config, folder, key, stored)
+                plan, key = self.variants[trial.label], results.scored_by
+                resuming.check_same_score(out, plan, folder, key, stored)
                 return
 
     def _check_enough_is_left(self, results: Results, out: Path) -> None:
@@ -157,15 +149,15 @@ class Experiment:
                 labels = [row.label for row in results.rows]
                 results.comparison = self.judge(labels, results.trials, results.target_return)
                 results.best_run = _best_run(results, results.comparison.leader)
+            if results.baseline:
+                results.baseline = baselines.measured(results.baseline, results)
             found = self.conclude(results)
             if any(trial.figures.get("cut_episodes") for trial in results.trials):
                 found.append(ENDLESS)
-            if results.best_run:
-                found.append(f"The leader's best run is {readable(out / results.best_run)}")
             results.findings = found[:1] + failures(results) + found[1:] + too_short(results)
         bench_folder.save(out, results)
 
-    def _trial(self, label: str, seed: int, results: Results, out: Path, signals: Signals) -> Trial:
+    def _job(self, label: str, seed: int, results: Results, out: Path) -> Job[Trial]:
         plan, key = self.variants[label], results.scored_by
         target = plan.target
         if target and key == "task_return" and plan.task.has_wrappers and not target.of_task:
@@ -173,37 +165,15 @@ class Experiment:
         config = validate(dict(plan.config) | {"seed": seed})
         plan = dataclasses.replace(plan, config=config, warnings=(), measured_target=target)
         folder = run_folder(out, results, label, seed)
-        try:
-            figures = _figures(resuming.finish(plan, folder, signals))
-            with resuming.scoring():
-                if self.scored:
-                    figures |= final_figures(self.request.score(config, folder, seed), key)
-                figures |= self.measure(plan, folder, figures)
-        except RunError as error:
-            if not self.judge:
-                raise
-            diverged = isinstance(error, DivergedError)
-            return Trial(label, seed, {}, [], resuming.cause(error), diverged)
-        return Trial(label, seed, figures, curve_of(folder, key))
+        rule = self.baseline[0] if self.baseline else None
+        how = key, self.scored, rule, self.measure, bool(self.judge)
+        run = TrialRun(label, plan, folder.path, *how)
+        return Job(run.trial, run.failed)
 
     def _rows(self, results: Results, changed: str | None = None) -> list[Row]:
         kept = {row.label: row for row in results.rows if row.label != changed}
         begun = {trial.label for trial in results.trials}
         return [kept.get(x) or _row(results, x) for x in self.variants if x in begun]
-
-
-def final_figures(score: dict[str, Any], key: str) -> Figures:
-    """What an experiment keeps of a score. One with a cut episode is unknown."""
-    if score["cut_episodes"]:
-        return {"final_score": None, "cut_episodes": score["cut_episodes"]}
-    return {"final_score": score[key], **{INFO + name: x for name, x in score["info"].items()}}
-
-
-def curve_of(folder: RunFolder, key: str) -> list[tuple[int, float, float]]:
-    """One of a run's returns, after its steps and its seconds."""
-    rows = folder.scored_metrics()
-    points = ((row.env_steps, row.train_seconds, getattr(row, key)) for row in rows)
-    return [point for point in points if point[2] is not None]
 
 
 def _best_run(results: Results, label: str) -> str | None:
@@ -231,18 +201,3 @@ def _outcome(trial: Trial) -> str:
     if trial.figures.get("cut_episodes"):
         return f"{brief(speed)} steps/s, no score, since an episode was cut"
     return f"{brief(speed)} steps/s" + ("" if score is None else f", score {score:.4g}")
-
-
-def _figures(summary: Summary) -> Figures:
-    seconds = summary.train_seconds or float("inf")  # none, if no batch came in time
-    figures = {name: getattr(summary, name) for name in _FROM_SUMMARY} | {
-        "collected_per_second": summary.collected_steps / seconds,
-        "staleness_mean": summary.staleness.mean,
-        "staleness_max": summary.staleness.max,
-        "dropped_share": summary.samples.dropped / (summary.samples.sent or 1),
-    }
-    for name in Saturation.__struct_fields__:
-        figures[f"saturation_{name}"] = getattr(summary.saturation, name, None)
-    for role, times in summary.time.items():
-        figures |= {f"{role}_{part}": share(times, part) for part in times}
-    return figures

@@ -35,10 +35,17 @@ def seeds_needed(settings: int) -> int:
 
 
 def compare(
-    labels: Sequence[str], trials: Sequence[Trial], target: float | None, caveat: str = ""
+    labels: Sequence[str],
+    trials: Sequence[Trial],
+    target: float | None,
+    caveat: str = "",
+    held_out: bool = False,
 ) -> Comparison:
-    """The one verdict of benches, searches and reports. No order of its arguments changes it."""
-    score = _common_score(trials) if target is None else target
+    """The one verdict of benches, searches and reports. No order of its arguments changes it.
+
+    With `held_out` scores, nothing else counts: the curves are of the training data.
+    """
+    score = None if held_out else _common_score(trials) if target is None else target
     if target is None:
         trials = [replace(t, figures=t.figures | _reaching(t, score)) for t in trials]
     tested = ["final_score"] if score is None else list(_GROUNDS)

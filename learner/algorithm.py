@@ -30,6 +30,7 @@ class Algorithm:
     stages: ClassVar[Sequence[Stage]]  # of an update
     # Those that it heeds, of the options that are declared `per_algorithm`.
     options: ClassVar[Sequence[str]] = (*POLICY_GRADIENT_OPTIONS, *VALUE_OPTIONS)
+    learnt: ClassVar[Sequence[str]] = ()  # options that only give a first value
     defaults: ClassVar[Mapping[str, Any]] = {}  # a task's own preset goes over these
     # The `Network.spans` that have target weights, which follow at the rate `tau`.
     targets: ClassVar[Sequence[str]] = ()

@@ -84,7 +84,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    algo: AlgorithmName = COMMON("impala", "The algorithm.", keyword="str")
+    algo: AlgorithmName = COMMON("impala", "The algorithm.", keyword="str", fixed=True)
     model: Annotated[str, BeforeValidator(_model_name)] = NETWORK(
         "auto",
         f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp.",
@@ -95,7 +95,6 @@ class Settings(BaseModel):
         "cpu",
         "Where the learner computes: cpu, cuda or cuda:N. auto: on a GPU if there is one and the "
         "model is not mlp.",
-        resumable=True,
     )
     precision: Literal["float32", "bfloat16"] = NETWORK(
         "float32", "bfloat16: the learner computes in mixed precision, through PyTorch."
@@ -131,6 +130,7 @@ class Settings(BaseModel):
         le=10,
         per_algorithm=True,
         needs=[_GAUSSIAN, _NEW],
+        fixed=True,
     )
     normalize_obs: bool = NETWORK(
         True,
@@ -138,12 +138,14 @@ class Settings(BaseModel):
         needs=[_NO_PIXELS],
         inherited="network",
     )
-    normalize_rewards: bool = LEARNING(True, "Scale rewards by the running spread of returns.")
+    normalize_rewards: bool = LEARNING(
+        True, "Scale rewards by the running spread of returns.", fixed=True
+    )
 
     batch_size: Count = SIZES(2048, "Steps per update, rounded up to whole trajectories.")
     epochs: Count = LEARNING(1, "Passes over each batch.", per_algorithm=True)
     minibatches: Count = LEARNING(4, "Gradient steps in each pass.", per_algorithm=True)
-    gamma: Fraction = COMMON(0.99, "The discount.")
+    gamma: Fraction = COMMON(0.99, "The discount.", fixed=True)
     gae_lambda: Fraction = LEARNING(0.95, "Lambda of V-trace and GAE.", per_algorithm=True)
     correction: Literal["vtrace", "none"] = STALENESS(
         "vtrace",
@@ -213,6 +215,7 @@ class Settings(BaseModel):
         False,
         "Also learn from each step as if a goal that was achieved later had been wanted.",
         since=3,
+        fixed=True,
     )
     queue_full: Literal["block", "drop-oldest"] = STALENESS("block", "What a full queue does.")
     max_staleness: Whole | None = STALENESS(

@@ -1,8 +1,10 @@
 """A trained policy that acts without an engine."""
 
 import functools
+import os
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -12,7 +14,9 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Bytes, Doubles, Floats, Observations
 from ..core.errors import InputError
+from ..core.files import check_target, record_bytes, write_whole
 from .inference import Inference
+from .migrations import POLICY_FORMAT
 from .spaces.actions import action_parts, nest, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
 from .spaces.packing import reader
@@ -84,6 +88,11 @@ class Policy:
     def episode(self) -> "EpisodeAgent":
         """An agent for one episode. That of a recurrent policy remembers what it has acted on."""
         return EpisodeAgent(self)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write it as one .msgpack file, which `yimpala.load` opens with nothing beside it."""
+        check_target(Path(file), ".msgpack")
+        write_whole(Path(file), record_bytes(self._stored, POLICY_FORMAT))
 
     def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
         # A policy can be copied, or be an opponent inside an environment in a child process.
@@ -188,6 +197,11 @@ class Policy:
                 f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
             )
         return _checked(row)
+
+
+def stored_of(policy: Policy) -> StoredPolicy:
+    """What it acts by."""
+    return policy._stored
 
 
 class EpisodeAgent:

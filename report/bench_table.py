@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from rich import box
@@ -10,11 +11,14 @@ from rich.table import Column as TableColumn
 from rich.table import Table
 from rich.text import Text
 
+from ..core.files import readable
+from ..experiments.baselines import pair_of
 from ..experiments.estimates import MIN_SEEDS
-from ..experiments.findings import efficiency
-from ..experiments.results import INFO, Comparison, Results, Row
+from ..experiments.findings import answer, efficiency
+from ..experiments.results import INFO, Baseline, Comparison, Results, Row
 from ..experiments.verdict import target_text
 from ..trainer.display import brief, score_text
+from ..trainer.options.texts import arguments_text
 
 _Style = Callable[[float], str]
 _PERCENT, _FIXED, _SCORE = (
@@ -103,6 +107,11 @@ class Column(NamedTuple):
     style: _Style
     cells: list[Cell]
 
+    @property
+    def is_score(self) -> bool:
+        """Whether it can be negative, so that its scale need not start at 0."""
+        return self.figure in ("final_score", "mean_return", "over_baseline") or "/" in self.figure
+
     def words(self, cell: Cell) -> tuple[str, str]:
         """A cell's value, and its interval if it has one."""
         absent = "never" if self.figure.endswith("target") and cell.runs else "-"
@@ -131,8 +140,19 @@ def columns_of(results: Results) -> list[Column]:
         return [Cell(e.median, e.low, e.high, values) for e, values in pairs]
 
     if results.comparison:
-        return compared_columns(results.comparison)
+        first, *rest = compared_columns(results.comparison)
+        over = [_over_baseline(results, results.baseline)] if results.baseline else []
+        return [first, *over, *rest]
     return _columns(results.kind, results.target_return, cells)
+
+
+def _over_baseline(results: Results, baseline: Baseline) -> Column:
+    cells = []
+    for row in results.rows:
+        pairs = filter(None, (pair_of(t) for t in results.trials if t.label == row.label))
+        found = baseline.differences[row.label]
+        cells.append(Cell(found.difference, found.low, found.high, [a - b for a, b in pairs]))
+    return Column("over_baseline", "above the baseline", _SCORE, cells)
 
 
 def _columns(kind: str, target: float | None, cells: Callable[[str], list[Cell]]) -> list[Column]:
@@ -179,7 +199,7 @@ def sheet(results: Results) -> Sheet:
         ]
         for place, row in enumerate(results.rows)
     ]
-    lines = list(results.findings)
+    lines = list(dict.fromkeys([answer(results), *results.findings]))
     if results.kind == "throughput":
         for role, parts in time_shares(results.rows[0]).items():
             listed = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
@@ -202,18 +222,28 @@ def method(results: Results) -> str:
     )
     if is_self_play(results):
         scores = " Scores and curves are mean returns against a random player."
+    elif results.held_out:
+        scores = (
+            f" A final score is on held-out data ({arguments_text(results.held_out)}), under the "
+            "likeliest actions."
+        )
+    if results.baseline:
+        scores += " A difference from the baseline is a mean, with its 95% interval by Student's t."
     scored = "final_score" in _COLUMNS[results.kind]
     return f"{centre} over seeds, with their {interval}s.{scores * scored}"
 
 
-def render(results: Results) -> Group:
-    """The sheet for the terminal. A comparison ends with its verdict."""
+def render(results: Results, folder: Path | None) -> Group:
+    """The sheet for the terminal. It ends with the answer to the bench's question."""
     name, headings, rows, findings, note = sheet(results)
     table = Table(*(TableColumn(Text(heading)) for heading in headings), box=box.SIMPLE_HEAD)
     for column in table.columns:
         column.overflow = "fold"
     for row in rows:
         table.add_row(*(Text.assemble(value, (span and f"\n{span}", "dim")) for value, span in row))
-    verdict = [Text(f"\n{findings.pop(0)}", "bold")] if results.comparison else []
-    ending = Text(f"\n{note}", "dim"), *verdict
+    if results.best_run:
+        findings.append(
+            f"The leader's best run is {readable(Path(folder or '', results.best_run))}"
+        )
+    ending = Text(f"\n{note}", "dim"), Text(f"\n{findings.pop(0)}", "bold")
     return Group(Text(name, "bold"), table, *map(Text, findings), *ending)

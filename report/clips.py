@@ -3,15 +3,17 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from ..actors.envs.factory import EnvSource
 from ..core.child import Child, ChildError
 from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
-from ..policy.stored import StoredPolicy
-from ..trainer.playing.evaluation import free_index, opponent_in, playing_config, stock_task
+from ..policy.rules import AnyPolicy
+from ..trainer.playing.players import opponent_in
 from ..trainer.playing.request import Playing
+from ..trainer.playing.setup import Setup, setup_of, setup_on
 from ..trainer.progress.milestones import thinned
 from ..trainer.storage.folder import RunFolder
 from .video import Clip, VideoOptions, VideoRecorder, headless
@@ -21,15 +23,13 @@ _MOST_VIDEOS = 8
 
 @contextlib.contextmanager
 def _video_recorder(
-    folder: RunFolder, env: EnvSource | None, policy: StoredPolicy, asked: Playing
-) -> Iterator[Callable[[StoredPolicy, VideoOptions], Clip]]:
-    config = playing_config(folder, env, asked)
-    task = stock_task(config, env, policy, free_index(folder))
-    against = opponent_in(task, asked)
+    setup: Setup, asked: Playing
+) -> Iterator[Callable[[AnyPolicy, VideoOptions], Clip]]:
+    config, task, against = setup.config, setup.task, opponent_in(setup.task, asked)
     limit, purpose = config.hang_seconds, "the environment that is being filmed"
     child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
 
-    def film(policy: StoredPolicy, how: VideoOptions) -> Clip:
+    def film(policy: AnyPolicy, how: VideoOptions) -> Clip:
         child.send("film", policy, how._replace(against=against))
         try:
             clip: Clip = child.result()
@@ -53,7 +53,8 @@ def milestone_clips(
     how = VideoOptions(folder.config().seed, sample=True, preview=True)
     clips = {}
     remark("Playing episodes for the replay.")
-    with _video_recorder(folder, env, checkpoint.policy, asked) as film:
+    setup = setup_on(folder, checkpoint.policy, env, asked)
+    with _video_recorder(setup, asked) as film:
         last = film(checkpoint.policy, how)
         earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]
         for number, stone in enumerate(earlier, 2):
@@ -64,14 +65,13 @@ def milestone_clips(
     return clips | {checkpoint.policy.weights.version: last}
 
 
-def save_video(run: Path, env: EnvSource | None, file: Path, asked: Playing) -> None:
+def save_video(who: Any, env: EnvSource | None, file: Path, asked: Playing) -> None:
     """Film the first episode that `evaluate` plays."""
     suffix = check_target(file, ".gif", ".mp4")
     need("imageio_ffmpeg", "Video")
-    folder = RunFolder(run)
-    policy = folder.policy(asked.best)
-    with _video_recorder(folder, env, policy, asked) as film:
-        clip = film(policy, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
+    setup = setup_of(who, env, asked, held_out=True)
+    with _video_recorder(setup, asked) as film:
+        clip = film(setup.player, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
     if not clip.video:
         raise InputError("The environment gave no frames to film.")
     write_whole(file, clip.video)

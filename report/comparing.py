@@ -27,32 +27,43 @@ def scored_by(runs: Sequence[RunRecord]) -> str:
     return comparable_return([Rewards(_task(r), r.summary.task.reward_wrappers) for r in runs])
 
 
+def shares_held_out(runs: Sequence[RunRecord]) -> bool:
+    """Whether all were evaluated on the same held-out data."""
+    first = runs[0].settings["eval_env_args"]
+    return bool(first) and all(run.settings["eval_env_args"] == first for run in runs)
+
+
 def compared(settings: Sequence[Setting]) -> Compared:
-    """By the returns of training, since a report evaluates nothing."""
+    """By the returns of training, or by the last held-out ones. A report evaluates nothing."""
     runs = [run for setting in settings for run in setting.runs]
     key = scored_by(runs)
-    ceiling = min((_stop(run, key) for run in runs if _stopped_at_target(run, key)), default=None)
+    held_out = shares_held_out(runs)
+    stopped = [] if held_out else [run for run in runs if _stopped_at_target(run, key)]
+    ceiling = min((_stop(run, key) for run in stopped), default=None)
     target = _shared_target(runs, key)
     trials = [
-        _trial(setting.name, run, columns, key, ceiling, own_times=target is not None)
+        _trial(setting.name, run, columns, key, ceiling, target is not None, held_out)
         for setting in settings
         for run, columns in zip(setting.runs, setting.each, strict=True)
     ]
 
     tasks = {run.summary.task.fingerprint for run in runs} - {None}
     differing = set(differing_options(runs))
+    same_task = "env_args" not in differing and (len(tasks) < 2 or "wrappers" in differing)
     caveat = verdict.caveat(
         key,
         wrapped=any(run.has_wrappers for run in runs),
         reward_wrappers=[name for run in runs for name in run.summary.task.reward_wrappers],
-        same_task="env_args" not in differing and (len(tasks) < 2 or "wrappers" in differing),
+        same_task=len({run.summary.task.held_out for run in runs}) == 1 if held_out else same_task,
     )
     if ceiling is not None and not all(_stopped_at_target(run, key) for run in runs):
         caveat += f" Some runs stopped at {verdict.target_text(ceiling)}, so none counts for more."
     if any(run.settings["self_play"] for run in runs):
         caveat += " The score of a self-play run is its mean return against a random player."
     labels = [setting.name for setting in settings]
-    found = verdict.compare(labels, trials, ceiling if target is None else target, caveat.strip())
+    found = verdict.compare(
+        labels, trials, ceiling if target is None else target, caveat.strip(), held_out
+    )
 
     cautions = evidence.timing_cautions(trials)
     for diverged, fate in ((True, "diverged, and count as the worst"), (False, "are left out")):
@@ -95,7 +106,13 @@ def _stop(run: RunRecord, key: str) -> float:
 
 
 def _trial(
-    label: str, run: RunRecord, columns: Columns, key: str, ceiling: float | None, own_times: bool
+    label: str,
+    run: RunRecord,
+    columns: Columns,
+    key: str,
+    ceiling: float | None,
+    own_times: bool,
+    held_out: bool,
 ) -> Trial:
     """With a `ceiling`, as if the run had stopped there too."""
     seed = run.settings["seed"]
@@ -109,7 +126,7 @@ def _trial(
     steps, seconds = reached[0][:2] if reached else (None, None)
     if own_times:
         steps, seconds = run.summary.steps_to_target, run.summary.seconds_to_target
-    score = _final(run, key)
+    score = getattr(run.summary.last_eval, key, None) if held_out else _final(run, key)
     if ceiling is not None and score is not None:
         score = ceiling if reached else min(score, ceiling)
     figures = {
@@ -118,6 +135,7 @@ def _trial(
         "seconds_to_target": seconds,
         "steps_per_second": run.speed,
         "cores": run.summary.cores,
+        "jobs": run.summary.jobs,
         "cores_taken": run.summary.cores_taken,
     }
     return Trial(label, seed, figures, [point[:3] for point in points])

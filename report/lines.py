@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..experiments.results import Curve
+
 Columns = dict[str, list[Any]]
 
 _POINTS = 200
@@ -40,3 +42,9 @@ def with_bands(run: Columns) -> Columns:
     ends = {"mean_return:low": "min_return", "mean_return:high": "max_return"}
     ends |= {"staleness_mean:low": "staleness_mean", "staleness_mean:high": "staleness_max"}
     return run | {band: run[name] for band, name in ends.items()}
+
+
+def curves_as_columns(curves: Sequence[Curve]) -> Columns:
+    """The returns of several seeds, as a line with a band."""
+    names = "env_steps", "train_seconds", "mean_return"
+    return merged([dict(zip(names, zip(*own, strict=True), strict=True)) for own in curves if own])

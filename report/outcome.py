@@ -3,13 +3,16 @@
 import math
 from typing import NamedTuple
 
-from ..trainer.diagnostics.forecast import advice
-from ..trainer.display import brief, share, wrappers_change
+from ..trainer.display import brief, wrappers_change
+from ..trainer.options.texts import arguments_text
+from ..trainer.playing.paired import Paired
 from ..trainer.progress.returns import MIN_EPISODES
 from .lines import Columns
+from .meanings import bottleneck
 from .runs import RunRecord
 
 _FEW_EPISODES = 10
+_OVERFIT = 0.2  # a fall by this share of the evaluations' range
 _STATUS = {
     "failed": "The run failed.",
     "crashed": "The run crashed.",
@@ -40,7 +43,38 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
     steps, seconds = brief(run.latest.env_steps), brief(run.latest.train_seconds)
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
     headline, *rest = _playing(run) if run.settings["self_play"] else _learning(run, columns)
-    return [headline, " ".join([*rest, speed, stopped]).strip(), _limit(run)]
+    course = " ".join([*rest, speed, stopped]).strip()
+    return [headline, *_evaluated(run, columns), *_baselines(run), course, bottleneck(run)]
+
+
+def _evaluated(run: RunRecord, columns: Columns) -> list[str]:
+    last, best = run.summary.last_eval, run.summary.best_eval
+    if run.settings["self_play"] or not last:
+        return []
+    held_out = run.settings["eval_env_args"]
+    where = f"On held-out data ({arguments_text(held_out)})" if held_out else "In evaluation"
+    words = f"{where}, the latest policy scores {last.mean_return:.4g}"
+    if not best or best.env_steps == last.env_steps:
+        return [f"{words}, and is the best so far." if best else f"{words}."]
+    words += f". The best, after {brief(best.env_steps)} steps, scores {best.mean_return:.4g}"
+    points = zip(columns["env_steps"], columns["mean_return"], strict=True)
+    since = [mean for steps, mean in points if steps >= best.env_steps and mean is not None]
+    fall = best.mean_return - last.mean_return
+    extent = max(scores := run.evaluations()["mean_return"]) - min(scores)
+    if held_out and since and since[-1] >= since[0] and fall > _OVERFIT * extent:
+        words += ". Training's return has not fallen since, so it may be overfitting"
+    return [f"{words}. Give --best to use that one."]
+
+
+def _baselines(run: RunRecord) -> list[str]:
+    sentences = []
+    for found in run.baselines():
+        subject = f"The {'best' if found.best else 'last'} policy"
+        if found.env_steps != run.summary.env_steps:
+            subject += f" as of step {found.env_steps:,}"
+        name = found.name + (" on held-out data" if found.task == run.summary.task.held_out else "")
+        sentences.append(Paired(found.difference, found.low, found.high).sentence(subject, name))
+    return sentences
 
 
 def _playing(run: RunRecord) -> list[str]:
@@ -58,9 +92,10 @@ def _playing(run: RunRecord) -> list[str]:
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:
     names = "mean_return", "min_return", "max_return", "recent_episodes", "episodes"
-    rows = [
-        row for row in zip(*(columns[name] for name in names), strict=True) if row[0] is not None
-    ]
+    # Returns from before a change of the environment are another task's.
+    moved = [change.env_steps for change in run.summary.changes if "task" in change.options]
+    table = zip(columns["env_steps"], *(columns[name] for name in names), strict=True)
+    rows = [row for steps, *row in table if row[0] is not None and steps > max(moved, default=0)]
     if not rows:
         return ["No episode has ended, so there is no return to judge it by."]
     rows = [row for row in rows[:-1] if row[-1] >= _FEW_EPISODES] + rows[-1:]
@@ -70,6 +105,8 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
     ]
     first, peak, last = points[0], max(points), points[-1]
     change = f"the mean return went from {first.mean:.4g} to {last.mean:.4g}"
+    change += " since the environment changed" if moved else ""
+    going = run.status == "running"
     if len(points) == 1:
         words = [
             f"Too few episodes to tell whether it learnt: their mean return is {last.mean:.4g}."
@@ -77,9 +114,8 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
     elif last.above(first):
         words = [f"It learnt: {change}."]
     else:
-        words = [
-            f"It got worse: {change}." if first.above(last) else f"No clear learning: {change}."
-        ]
+        verdict = "No clear learning" + (" yet" if going else "")
+        words = [f"{'It got worse' if first.above(last) else verdict}: {change}."]
     if peak.above(last) and peak.above(first):
         words.append(f"It had been as high as {peak.mean:.4g}.")
 
@@ -94,20 +130,7 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
         reached = f"reached the target of {target:g} after {steps} steps and {brief(seconds)} s"
         if held >= target:
             return [f"Solved: it {reached}.", f"In all, {change}.", *words[1:]]
-        return [*words, f"It {reached}, and ended below it."]
+        return [*words, f"It {reached}, and {'is now' if going else 'ended'} below it."]
     if held < target:
-        words.append(f"That is short of the target of {target:g}.")
+        words.append(f"That is {'still ' if going else ''}short of the target of {target:g}.")
     return words
-
-
-def _limit(run: RunRecord) -> str:
-    if (usage := run.summary.usage()) and run.summary.cores:
-        return " ".join(advice(usage, run.summary.cores)[:-1])
-    # Without a forecast, the side that waits less shows where the work is.
-    busy = {role: parts for role, parts in run.times.items() if sum(parts.values())}
-    if not busy:
-        return ""
-    role = min(busy, key=lambda name: share(busy[name], "waiting"))
-    part = max(busy[role].keys() - {"waiting"}, key=busy[role].__getitem__)
-    taken = share(busy[role], part)
-    return f"The bottleneck is the {role}, whose largest cost is {part}, at {taken:.0%}."

@@ -1,6 +1,7 @@
 """A run folder as reports need it, whether the run has finished, is going on or has crashed."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..core.files import readable
-from ..learner.algorithm import algorithm_named
+from ..learner.algorithm import OffPolicy, algorithm_named
 from ..trainer.diagnostics.forecast import Times
 from ..trainer.display import wrappers_change
+from ..trainer.options.config import STOPS
+from ..trainer.options.texts import change_text
 from ..trainer.progress.counters import Score
 from ..trainer.progress.records import Figures, Summary, row_type
+from ..trainer.storage.baselines import Baseline, read_baselines
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
 from .lines import Columns
@@ -23,12 +27,13 @@ MOST_ROWS = 400
 # Of the user's own figures.
 MOST_CHARTS = 24
 _HISTOGRAM_BARS = 8
+_UNMARKED = (*STOPS, "csv", "tensorboard", "checkpoint_seconds", "keep_checkpoints")
 
 _COLUMNS = [
     *("env_steps", "updates", "episodes", "train_seconds", "steps_per_second", "recent_episodes"),
     *("mean_return", "task_return", "min_return", "max_return", "mean_length"),
     *("staleness_mean", "staleness_max", "replay_staleness", "queue_depth"),
-    *("policy_loss", "value_loss", "entropy"),
+    *("policy_loss", "value_loss", "entropy", "mean_rho"),
 ]
 _SO_FAR = ["best_so_far", "best_mean_so_far", "staleness_so_far", "stalest_so_far"]
 
@@ -77,8 +82,49 @@ class RunRecord:
         """Steps a second."""
         return float(self.latest.env_steps / (self.latest.train_seconds or 1))
 
+    @property
+    def is_off_policy(self) -> bool:
+        """Whether it learns only from a replay buffer, to which staleness means nothing."""
+        return issubclass(algorithm_named(self.settings["algo"]), OffPolicy)
+
+    def changes(self) -> list[dict[str, Any]]:
+        """Those of its resumes that bear on its curves: where, and in words."""
+        found = []
+        for change in self.summary.changes:
+            if text := change_text({n: x for n, x in change.options.items() if n not in _UNMARKED}):
+                at = {
+                    "env_steps": change.env_steps,
+                    "train_seconds": self.seconds_at(change.env_steps),
+                }
+                found.append(at | {"text": text})
+        return found
+
+    def seconds_at(self, steps: int) -> float:
+        """The training time after so many steps."""
+        return float(np.interp(steps, self._clock[0], self._clock[1]))
+
+    @functools.cached_property
+    def _clock(self) -> list[tuple[float, ...]]:
+        points = ((row.env_steps, row.train_seconds) for row in self.folder.metrics())
+        return list(zip((0, 0), *points, strict=True))
+
+    def evaluations(self) -> Columns:
+        """The periodic ones, thinned as the metrics are. Under self-play they are its returns."""
+        found = [] if self.settings["self_play"] else self.folder.evaluations()
+        found = found[:: -(len(found) // MOST_ROWS + 1)][::-1]
+        columns: Columns = {"train_seconds": [seconds for _, seconds in found]}
+        names = "env_steps", "mean_return", "task_return"
+        return columns | {name: [getattr(score, name) for score, _ in found] for name in names}
+
+    def baselines(self) -> list[Baseline]:
+        """Those that `eval` has played on its present task, or on its held-out one."""
+        tasks = self.summary.task.fingerprint, self.summary.task.held_out
+        return [found for found in read_baselines(self.folder) if found.task in tasks]
+
     def histogram(self) -> dict[str, float]:
         """The share of the samples at each staleness, or in each range if there are many."""
+        if self.is_off_policy:
+            return _by_age(self.summary.replay.staleness.histogram)
         counts = {int(lag): n for lag, n in self.summary.staleness.histogram.items() if n}
         least, most = min(counts, default=0), max(counts, default=-1)
         width = max(most - least, 0) // _HISTOGRAM_BARS + 1
@@ -121,9 +167,24 @@ class RunRecord:
             columns["policy_loss"][0] = columns["value_loss"][0] = None
         if not self.has_wrappers:
             columns["task_return"] = columns["mean_return"]
+        if self.is_off_policy:
+            columns["staleness_mean"] = [None] * len(kept)
         if not any(columns["value_loss"]):  # it has no critic
             columns["value_loss"] = [None] * len(kept)
         return columns
+
+
+def _by_age(histogram: dict[str, int]) -> dict[str, float]:
+    """Replayed samples are counted under powers of two. The youngest share a bar."""
+    counts = sorted((int(age), count) for age, count in histogram.items() if count)
+    shares, total, low, held = {}, sum(count for _, count in counts), 0, 0
+    for place, (age, count) in enumerate(counts):
+        held += count
+        if place >= len(counts) - _HISTOGRAM_BARS:
+            high = max(2 * age - 1, 0)
+            shares[f"{low:,} to {high:,}" if high > low else str(low)] = held / total
+            low, held = high + 1, 0
+    return shares
 
 
 def _rated(score: Score | None) -> dict[str, float | None]:

@@ -5,8 +5,8 @@ import functools
 import re
 from collections.abc import Sequence
 
-from ..experiments.request import label_of
 from ..trainer.diagnostics.forecast import Times
+from ..trainer.options.texts import arguments_text
 from .lines import Columns, merged, with_bands
 from .runs import RunRecord
 
@@ -31,6 +31,12 @@ class Setting:
         each = self.each
         return merged(each) if len(each) > 1 else with_bands(each[0])
 
+    @functools.cached_property
+    def evaluations(self) -> Columns:
+        """Its periodic ones."""
+        each = [run.evaluations() for run in self.runs]
+        return merged(each) if len(each) > 1 else each[0]
+
     @property
     def times(self) -> Times:
         """Each role's seconds by part, over all its runs."""
@@ -46,10 +52,17 @@ def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
     """A run on its own keeps its name. Several are named after the options that set them apart."""
     groups: dict[str, list[RunRecord]] = {}
     for run in runs:
-        key = run.summary.env, run.summary.task, run.settings | {"seed": 0}
+        key = (
+            run.summary.env,
+            run.summary.task,
+            run.settings | {"seed": 0, "note": ""},
+            [c["text"] for c in run.changes()],
+        )
         groups.setdefault(repr(key), []).append(run)
     differing = [name for name in differing_options(runs) if name != "seed"]
-    labels = [label_of({n: first.settings[n] for n in differing}) for first, *_ in groups.values()]
+    labels = [
+        arguments_text({n: first.settings[n] for n in differing}) for first, *_ in groups.values()
+    ]
     usable = len(set(labels)) == len(labels) and all(0 < len(x) <= _LONGEST_LABEL for x in labels)
 
     def name(own: list[RunRecord], label: str) -> str:
@@ -65,4 +78,5 @@ def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
 def differing_options(runs: Sequence[RunRecord]) -> list[str]:
     """Those in which any two runs differ."""
     first = runs[0].settings
-    return [name for name in first if any(run.settings[name] != first[name] for run in runs)]
+    names = (name for name in first if name != "note")
+    return [name for name in names if any(run.settings[name] != first[name] for run in runs)]

@@ -19,13 +19,13 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from ..actors.envs.factory import maker_of
 from ..actors.envs.task import Task
 from ..actors.episodes import LONG_STEPS, Outcome, play
-from ..actors.matches import Look, Opponent, play_games
+from ..actors.matches import Look, play_games
 from ..core.errors import InputError
 from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
 from ..core.imports import how_to_install, need
 from ..kernels.randomness import generator
-from ..policy.stored import StoredPolicy
+from ..policy.rules import AnyPolicy
 
 # Browsers slow down a GIF of more than 50 frames a second.
 _PREVIEW_FPS, _GIF_FPS = 25, 50
@@ -48,7 +48,7 @@ class VideoOptions(NamedTuple):
     sample: bool = False
     # For the report: a short, small video, and CartPole as numbers.
     preview: bool = False
-    against: Opponent | None = None
+    against: AnyPolicy | None = None
 
 
 @dataclasses.dataclass
@@ -101,7 +101,7 @@ class VideoRecorder:
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
         self._heartbeat, self._task = heartbeat, task
 
-    def film(self, policy: StoredPolicy, how: VideoOptions) -> Clip:
+    def film(self, policy: AnyPolicy, how: VideoOptions) -> Clip:
         """Play one episode."""
         task, clip = self._task, Clip()
         if task.vector_size:
@@ -120,7 +120,7 @@ class VideoRecorder:
             clip.video = None if clip.cartpole else file.read_bytes()
         return clip
 
-    def _play(self, task: Task, policy: StoredPolicy, how: VideoOptions, look: Look) -> Outcome:
+    def _play(self, task: Task, policy: AnyPolicy, how: VideoOptions, look: Look) -> Outcome:
         sampler, heartbeat = generator(how.seed) if how.sample else None, self._heartbeat
         # A longer one would run for half an hour.
         limit = how.max_steps or max(task.time_limit or 0, LONG_STEPS)

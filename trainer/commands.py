@@ -11,12 +11,13 @@ from ..core.errors import InputError
 from ..policy.weights import same_networks
 from . import engines
 from .display import Display
-from .planning.plan import Plan, played_on, task_of
+from .planning.changing import changed_config, changed_plan
+from .planning.plan import Plan
 from .progress.records import Summary
 from .running import resuming
 from .running.run import Callbacks, Run
 from .storage.folder import RunFolder, claim
-from .storage.trust import check_stored
+from .storage.trust import check_stored, still_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
@@ -67,19 +68,18 @@ def resume(
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
     before = folder.config()
-    config = plan.config if plan else resuming.changed_config(played_on(before, env), changes)
+    config = plan.config if plan else changed_config(before, env, changes, folder.path)
     if not (plan or trust):
-        named = {*changes, *(() if env is None else ["env"])}
-        check_stored(folder.config_file, {n: x for n, x in config if n not in named})
+        named = changes if env is None else {**changes, "env": env}
+        check_stored(folder.config_file, still_stored(dict(config), named))
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            plan = plan or Plan.of(config, task_of(config, env).read_like(checkpoint.policy))
+            plan = plan or changed_plan(before, config, env, changes, checkpoint.policy)
         plan.task.check_fits(saved := checkpoint.policy)
         if not same_networks(saved.networks, plan.networks) or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
-        for notice in resuming.take_up(folder, checkpoint, plan, changes):
-            display.notice(notice)
-        with engines.connect(config) as engine, signals.caught():
+        with engines.connect(plan.config) as engine, signals.caught():
+            checkpoint = resuming.take_up(folder, checkpoint, plan, changes, display.notice)
             driver = Run(plan, engine, folder, display, signals, callbacks)
             return driver.execute(checkpoint, launched)

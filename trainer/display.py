@@ -135,10 +135,11 @@ def _figures(summary: Summary) -> dict[str, str]:
     if dropped := summary.samples.dropped:
         figures["dropped"] = f"{brief(dropped)} steps"
     if last := summary.last_eval:
-        figures["evaluation"] = _return_text(last)
+        name = "held out" if summary.eval_env_args else "evaluation"
+        figures[name] = _return_text(last)
         if best := summary.best_eval:
             text = _return_text(best) if best.rating is None else f"{best.rating:.0f}"
-            figures["evaluation"] += f", best {text}"
+            figures[name] += f", best {text}"
     elif (peak := summary.peak) and mean is not None and _has_fallen(peak.mean_return, mean):
         score, steps = score_text(peak.mean_return, 1), brief(peak.env_steps)
         figures["best"] = f"{score} after {steps} steps, kept for --best"

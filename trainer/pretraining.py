@@ -17,6 +17,7 @@ from ..kernels.threads import one_blas_thread
 from ..learner.algorithm import algorithm_named
 from ..learner.learner import Learner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
+from ..policy.migrations import POLICY_FORMAT
 from ..policy.spaces import check_alike, in_order_of, may_be_large
 from ..policy.spaces.reading import check_order
 from ..policy.stored import StoredPolicy
@@ -31,13 +32,14 @@ from .options.files import to_toml
 from .planning import presets
 from .planning.memory import check_dataset
 from .planning.models import kind_of_images, network_of, preset_kinds, with_model
-from .planning.plan import task_of
+from .planning.plan import task_of, with_arguments
 from .playing.evaluation import score
 from .playing.request import Playing
 from .playing.scores import ENDLESS
+from .playing.setup import Setup
 from .progress.records import CloneSummary
 from .storage.folder import RunFolder, claim, write_json
-from .storage.migrations import POLICY_FORMAT, SUMMARY_FORMAT
+from .storage.kinds import SUMMARY_FORMAT
 from .storage.trust import check_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
@@ -99,7 +101,7 @@ def pretrain(
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, to_toml(config))
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    found = score(task, policy, asked, config) if task else {}
+    found = score(Setup(config, task, policy), asked) if task else {}
     mean, cut = found.get("mean_return"), found.get("cut_episodes", 0)
     if cut:
         display.notice(f"Warning: {ENDLESS}")
@@ -137,6 +139,8 @@ def _configure(
             _check_names(data.name, own | ({} if env is None else {"env": None}))
         named = own
         named |= {"env": env} if isinstance(env, str) else {}
+        stored, source = named.get("env_args", {}), env or named.get("env")
+        given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
         task = task_of(validate(named | given | {"native": False}), env)
         if task.game:
             raise InputError(
@@ -160,8 +164,7 @@ def _configure(
     given = given | {"images": kind_of_images(validate(given), data.observation_space)}
     kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
     layers = presets.Layers(None, task.id if task else None, kinds)
-    preset, _ = layers.options(algorithm_named(_ALGO).fine_tuned_by)
-    cpu_cnn = preset.pop("cpu_cnn", {})
+    preset, _, cpu_cnn = layers.options(algorithm_named(_ALGO).fine_tuned_by)
     minibatches = math.ceil(data.total_steps / _MINIBATCH)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
     sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}

@@ -73,6 +73,14 @@ class GymEnvs(Envs):
     def start(self, rng: np.random.Generator) -> None:
         """Make the environments, and reset them with seeds from `rng`."""
 
+    @abc.abstractmethod
+    def observations(self) -> Sequence[Any]:
+        """Each lane's latest, as its environment gave it."""
+
+    def env_of(self, lane: int) -> Any:
+        """A lane's own environment, unless they are a vector."""
+        return self._envs[lane]
+
     def watch_precision(self) -> None:
         """Refuse observations from which training would learn nothing."""
         for env in self._envs[:1]:
@@ -155,6 +163,7 @@ class SeparateEnvs(GymEnvs):
         self._plain_shape = space.shape if isinstance(space, spaces.Box) else None
         self._plain_type = np.dtype(space.dtype).char if self._bytes else None
         self._rows = [row.reshape(self._plain_shape or -1) for row in lanes.obs]
+        self._given: list[Any] = [None] * len(lanes.obs)
 
     def start(self, rng: np.random.Generator) -> None:
         factory, lanes = self._task.factory, self._lanes
@@ -201,6 +210,7 @@ class SeparateEnvs(GymEnvs):
                 if not reset:
                     continue
                 obs, info = env.reset()
+            self._given[lane] = obs
             if type(obs) is np.ndarray and obs.shape == shape and kind in (None, obs.dtype.char):
                 rows[lane][...] = obs
             else:
@@ -229,11 +239,14 @@ class SeparateEnvs(GymEnvs):
         if self._masks:
             self._masks.commit()
 
+    def observations(self) -> Sequence[Any]:
+        return self._given
+
     def relabelled(self) -> Sequence[Steps]:
         return [steps for goals in self._goals for steps in goals.take()]
 
     def _begin(self, lane: int, obs: Any, info: Any) -> None:
-        self._lanes.obs[lane] = self._vector(obs)
+        self._lanes.obs[lane], self._given[lane] = self._vector(obs), obs
         self.info.clear(lane)
         if self._goals:
             self._goals[lane].forget()

@@ -89,6 +89,9 @@ class VectorEnvs(GymEnvs):
     def next_episode(self, lane: int) -> bool:
         return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
 
+    def observations(self) -> Sequence[Any]:
+        return list(iterate(self._batched_space, self._given))
+
     def restart(self, **seed: int) -> None:
         obs, info = self._checked(self._env.reset(**seed), 2)
         info = info or {}
@@ -187,6 +190,7 @@ class VectorEnvs(GymEnvs):
             self._lanes.final_masks[lane] = self._masks.final(lane, last, entries, ask)
 
     def _matrix(self, obs: Any) -> Any:
+        self._given = obs
         if isinstance(self._task.observation_space, spaces.Box):
             return self._exact(np.reshape(obs, self._lanes.obs.shape))
         return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])

@@ -1,6 +1,9 @@
-"""A search for good options, in which Optuna proposes each trial and prunes the poor ones."""
+"""A search for good options. Optuna proposes each trial, and the poor ones are stopped early."""
 
+import functools
+import math
 import shutil
+import statistics
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
@@ -20,12 +23,17 @@ from ...trainer.planning.unused import unheeded
 from ...trainer.playing.scores import ENDLESS
 from ...trainer.running.run import Callbacks
 from ...trainer.storage.folder import RunFolder
+from ...trainer.storage.metrics import REGULAR_VERSIONS
 from ...trainer.supervision.signals import Signals
 from .. import resuming
+from ..jobs import Job
 from ..request import ARGUMENT, Request
 from ..resuming import as_stored
-from ..runner import curve_of, final_figures, scored_by
+from ..scoring import curve_of, final_figures, final_score, scored_by, scoring
 
+# A trial learns only from those that are so many before it, so that up to so many can run at once.
+AT_ONCE = 4
+_RANDOM = 10  # the first trials
 # The shares of its budget at which a trial below the median is stopped, once enough have ended.
 _MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6
 # The curve's share of a trial's value. It tells apart those that all end at the top score.
@@ -72,7 +80,7 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
 
 
 class Search:
-    """Its trials depend on the seed and on those before, and not on where it was interrupted."""
+    """Its trials depend on the seed and on those before, and not on jobs or interruptions."""
 
     def __init__(self, request: Request, base: Plan, space: dict[str, list[Any]]) -> None:
         self._optuna = optuna = need("optuna", "Tuning")
@@ -83,16 +91,48 @@ class Search:
             name: optuna.distributions.IntDistribution(0, len(values) - 1)
             for name, values in space.items()
         }
-        pruner = optuna.pruners.MedianPruner(_UNPRUNED)
-        self._study = optuna.create_study(direction="maximize", pruner=pruner)
+        self._study = optuna.create_study(direction="maximize")
+        self._known: list[SearchTrial] = []
 
     def plan(self, places: Mapping[str, int], seed: int) -> Plan:
         """The plan of a point of the space."""
         changes = {name: self._space[name][place] for name, place in places.items()}
         return self._request.plan({**self._base.fit.changed, **changes, "seed": seed})
 
-    def remember(self, trial: SearchTrial) -> None:
-        """Take in a trial that was run before a resume."""
+    def learns_before(self, number: int) -> range:
+        """The trials that `job` must be able to look up, for this one."""
+        return range(len(self._known), number - AT_ONCE + 1)
+
+    def job(self, number: int, trials: Mapping[int, SearchTrial], out: Path) -> Job[SearchTrial]:
+        """Ask for them in order. One that is among the `trials` has failed, and is run again."""
+        for earlier in self.learns_before(number):
+            self._learn(trials[earlier])
+        seed = self._base.config.seed + number
+        places = trials[number].places if number in trials else self._proposed(number, seed)
+        options = {name: self._space[name][place] for name, place in places.items()}
+        trial = SearchTrial(number, "pruned", places, as_stored(options), {})
+        try:
+            plan = self.plan(places, seed)
+        except (InputError, RunError) as error:
+            trial = _failed(trial, error)
+            if not isinstance(error, RunError | UnavailableError):
+                trial = replace(trial, state="impossible")
+            return Job(lambda _: trial, lambda _: trial)
+        folder = out / "trials" / str(number)
+        run = functools.partial(_run, trial, plan, folder, self.scored_by, self._medians())
+        return Job(run, functools.partial(_failed, trial))
+
+    def _proposed(self, number: int, seed: int) -> dict[str, int]:
+        if number == 0:
+            return self._nearest_to_defaults()
+        sampler = self._optuna.samplers.TPESampler
+        self._study.sampler = sampler(seed=seed % 2**32, n_startup_trials=_RANDOM - AT_ONCE + 1)
+        proposed = self._study.ask(self._ranges)
+        self._study.tell(proposed, state=self._optuna.trial.TrialState.FAIL)  # so it is ignored
+        return dict(proposed.params)
+
+    def _learn(self, trial: SearchTrial) -> None:
+        self._known.append(trial)
         known = {"params": trial.places, "intermediate_values": trial.marks, "value": trial.value}
         self._study.add_trial(
             self._optuna.trial.create_trial(
@@ -100,59 +140,11 @@ class Search:
             )
         )
 
-    def run(
-        self, number: int, out: Path, signals: Signals, places: Mapping[str, int] | None = None
-    ) -> SearchTrial:
-        """A trial at these `places`, or at the next. The first is the nearest to the defaults."""
-        seed = self._base.config.seed + number
-        self._study.sampler = self._optuna.samplers.TPESampler(seed=seed % 2**32)
-        if places or number == 0:
-            self._study.enqueue_trial(places or self._nearest_to_defaults())
-        proposed, marks = self._study.ask(self._ranges), dict[int, float]()
-        options = {name: self._space[name][place] for name, place in proposed.params.items()}
-        trial = SearchTrial(number, "pruned", proposed.params, as_stored(options), marks)
-        config, pruned = self._base.config, False
-
-        def prune(row: dict[str, Any]) -> bool:
-            nonlocal pruned
-            used = (row["env_steps"], config.steps), (row["train_seconds"], config.seconds)
-            share = max(amount / limit for amount, limit in used if limit)
-            mark = sum(share >= mark for mark in _MARKS)
-            score = (row["last_eval"] or {} if config.self_play else row).get(self.scored_by)
-            if mark and mark not in marks and share < 1 and score is not None:
-                marks[mark] = score
-                proposed.report(marks[mark], mark)
-                pruned = pruned or proposed.should_prune()
-            return pruned
-
-        folder = RunFolder(out / "trials" / str(number))
-        shutil.rmtree(folder.path, ignore_errors=True)  # an interrupted trial starts again
-        plan = None
-        try:
-            plan = self.plan(trial.places, seed)
-            commands.train(lambda: plan, folder.path, False, signals, Callbacks(prune))
-            if not pruned:
-                trial = self._scored(trial, plan, folder)
-        except (InputError, RunError) as error:
-            trial = replace(trial, state="failed", error=resuming.cause(error))
-            if isinstance(error, DivergedError):
-                trial = replace(trial, state="diverged")
-            elif not plan and not isinstance(error, RunError | UnavailableError):
-                trial = replace(trial, state="impossible")
-        self._study.tell(proposed, trial.value, self._state(trial))
-        return trial
-
-    def _scored(self, trial: SearchTrial, plan: Plan, folder: RunFolder) -> SearchTrial:
-        with resuming.scoring():
-            found = self._request.score(plan.config, folder, plan.config.seed)
-        figures = final_figures(found, self.scored_by)
-        if (score := figures["final_score"]) is None:
-            cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."
-            return replace(trial, state="unscored", error=cause)
-        curve = np.array(curve_of(folder, self.scored_by) or [(1, 0, score)])
-        mean = np.average(curve[:, 2], weights=np.diff(curve[:, 0], prepend=0))
-        value = float((1 - _CURVE_SHARE) * score + _CURVE_SHARE * mean)
-        return replace(trial, state="finished", value=value, final_score=score)
+    def _medians(self) -> dict[int, float]:
+        """Of the finished trials, at each mark."""
+        finished = [trial.marks for trial in self._known if trial.state == "finished"]
+        marks = {mark for own in finished for mark in own} if len(finished) >= _UNPRUNED else ()
+        return {x: statistics.median(own[x] for own in finished if x in own) for x in marks}
 
     def _state(self, trial: SearchTrial) -> Any:
         # The sampler steers away from a pruned trial, and ignores a failed one.
@@ -172,3 +164,51 @@ class Search:
             name: int(np.argmin([distance(value, defaults.get(name)) for value in values]))
             for name, values in self._space.items()
         }
+
+
+def _run(
+    trial: SearchTrial,
+    plan: Plan,
+    path: Path,
+    key: str,
+    medians: Mapping[int, float],
+    signals: Signals,
+) -> SearchTrial:
+    """A trial is stopped at a mark if its best so far is below the median there."""
+    config, marks, pruned = plan.config, trial.marks, False
+
+    def prune(row: dict[str, Any]) -> bool:
+        nonlocal pruned
+        used = (row["env_steps"], config.steps), (row["train_seconds"], config.seconds)
+        share = max(amount / limit for amount, limit in used if limit)
+        mark, regular = sum(share >= mark for mark in _MARKS), row["updates"] in REGULAR_VERSIONS
+        if mark and mark not in marks and share < 1 and regular and row[key] is not None:
+            marks[mark] = row[key]
+            pruned = pruned or max(marks.values()) < medians.get(mark, -math.inf)
+        return pruned
+
+    shutil.rmtree(path, ignore_errors=True)  # an interrupted trial starts again
+    callbacks = Callbacks(None if config.is_judged_by_evaluation else prune)
+    try:
+        commands.train(lambda: plan, path, False, signals, callbacks)
+        return trial if pruned else _scored(trial, plan, RunFolder(path), key)
+    except (InputError, RunError) as error:
+        return _failed(trial, error)
+
+
+def _scored(trial: SearchTrial, plan: Plan, folder: RunFolder, key: str) -> SearchTrial:
+    with scoring():
+        figures = final_figures(final_score(plan, folder, plan.config.seed), key)
+    if (score := figures["final_score"]) is None:
+        cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."
+        return replace(trial, state="unscored", error=cause)
+    points = [] if plan.config.is_judged_by_evaluation else curve_of(folder, key)
+    curve = np.array(points or [(1, 0, score)])
+    mean = np.average(curve[:, 2], weights=np.diff(curve[:, 0], prepend=0))
+    value = float(score + _CURVE_SHARE * (mean - score))
+    return replace(trial, state="finished", value=value, final_score=score)
+
+
+def _failed(trial: SearchTrial, error: Exception) -> SearchTrial:
+    diverged = isinstance(error, DivergedError)
+    return replace(trial, state="diverged" if diverged else "failed", error=resuming.cause(error))

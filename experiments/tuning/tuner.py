@@ -1,7 +1,8 @@
 """Tuning: a search, its best trials again on other seeds, and the winner against the defaults."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ...trainer.diagnostics.machine import describe_machine
 from ...trainer.display import Display
 from ...trainer.options.checking import validate
 from ...trainer.options.files import to_toml
+from ...trainer.options.texts import arguments_text
 from ...trainer.planning.plan import Plan
 from ...trainer.planning.resolving import filed_options
 from ...trainer.storage.folder import RunFolder, write_json
@@ -22,10 +24,11 @@ from ...trainer.supervision.compiling import announcing
 from ...trainer.supervision.signals import Signals
 from .. import resuming
 from ..benches import contest
-from ..request import Request, label_of
+from ..jobs import Job, results_of
+from ..request import Request
 from ..results import Comparison
 from ..resuming import as_stored
-from .search import Search, SearchTrial, search_space
+from .search import AT_ONCE, Search, SearchTrial, search_space
 
 MAX_TRIALS = 2000
 # The best of many single runs is partly the luckiest, so a few of them meet again.
@@ -70,6 +73,7 @@ class Tuner:
             self._base = base = self.request.plan({})
             space = search_space(self.request, base, self.vary)
         self._search = Search(self.request, base, space)
+        self._jobs = self.request.count_jobs([base], space)
         self.tuning = Tuning(
             env=base.task.factory.name,
             command=self.request.command,
@@ -119,30 +123,40 @@ class Tuner:
         scored = next((trial for trial in old.trials if trial.final_score is not None), None)
         if scored and scored.final_score is not None and old.cpu == new.cpu:
             folder = RunFolder(out / "trials" / str(scored.number))
-            config, key = self._search.plan(scored.places, 0).config, self._search.scored_by
-            resuming.check_same_score(out, self.request, config, folder, key, scored.final_score)
+            plan, key = self._search.plan(scored.places, 0), self._search.scored_by
+            resuming.check_same_score(out, plan, folder, key, scored.final_score)
 
     def _run_trials(self, out: Path, count: int) -> None:
-        trials = self.tuning.trials
-        again = {trial.number: trial.places for trial in trials if trial.state == "failed"}
-        for trial in trials:
-            if trial.number not in again:
-                self._search.remember(trial)
-        count, failed_in_a_row = max(count, len(trials)), 0
-        for number in [*again, *range(len(trials), count)]:
-            with announcing(self.display.remark, self.signals):
-                trial = self._search.run(number, out, self.signals, again.get(number))
-            trials[number : number + 1] = [trial]
-            write_json(out / "tune.json", self.tuning)
-            outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
-            self.display.remark(
-                f"[{number + 1}/{count}] Trial {number}: {outcome}, with "
-                f"{label_of(trial.options)}. {trial.error or ''}".strip()
-            )
-            failed_in_a_row = failed_in_a_row + 1 if trial.state == "failed" else 0
-            hopeless = len(trials) >= _GIVE_UP_AFTER and all(trial.error for trial in trials)
-            if hopeless or (failed_in_a_row >= _GIVE_UP_AFTER and number not in again):
-                break
+        trials = {trial.number: trial for trial in self.tuning.trials}
+        count = max(count, max(trials, default=-1) + 1)
+        again = {number for number, trial in trials.items() if trial.state == "failed"}
+        left, failed_in_a_row = {n for n in range(count) if n not in trials} | again, 0
+
+        def jobs() -> Iterator[Job[SearchTrial] | None]:
+            for number in sorted(left):
+                while left.intersection(self._search.learns_before(number)):
+                    yield None
+                hopeless = len(trials) >= _GIVE_UP_AFTER and all(t.error for t in trials.values())
+                if (hopeless or failed_in_a_row >= _GIVE_UP_AFTER) and number not in again:
+                    return
+                with announcing(self.display.remark, self.signals):
+                    job = self._search.job(number, trials, out)
+                yield job
+
+        at_once = min(self._jobs, AT_ONCE, len(left) or 1)
+        ended = contextlib.closing(results_of(jobs(), at_once, self.signals))
+        with ended as results:
+            for trial in results:
+                trials[trial.number] = trial
+                left.remove(trial.number)
+                self.tuning.trials = [trials[number] for number in sorted(trials)]
+                write_json(out / "tune.json", self.tuning)
+                outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
+                self.display.remark(
+                    f"[{count - len(left)}/{count}] Trial {trial.number}: {outcome}, with "
+                    f"{arguments_text(trial.options)}. {trial.error or ''}".strip()
+                )
+                failed_in_a_row = failed_in_a_row + 1 if trial.state == "failed" else 0
         self._check_enough_is_left(out, count)
 
     def _check_enough_is_left(self, out: Path, count: int) -> None:
@@ -165,7 +179,7 @@ class Tuner:
         finished = (trial for trial in self.tuning.trials if trial.value is not None)
         best: dict[str, SearchTrial] = {}
         for trial in sorted(finished, key=lambda trial: -(trial.value or 0)):
-            best.setdefault(label_of(trial.places), trial)
+            best.setdefault(arguments_text(trial.places), trial)
         # A short search has few candidates, and should not spend most of its time on them.
         count = min(_FINALISTS, len(self.tuning.trials) // 8 + 1)
         finalists = {f"trial {trial.number}": trial for trial in list(best.values())[:count]}
@@ -179,7 +193,7 @@ class Tuner:
 
     def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
         quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
-        experiment = contest(self.request, quiet, seeds)
+        experiment = contest(self.request, quiet, seeds, self._jobs)
         with resuming.claimed(out, "", "bench"):
             experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
         assert results.comparison

@@ -91,6 +91,7 @@ def _draw(context: Context, rows: Ints, outputs: Floats, which: int, log_probs: 
 class Sac(OffPolicy):
     stages = (stages.descend(loss, shuffle=False, ahead=[stages.Ahead(soft_targets)]),)
     options = (*OffPolicy.options, "entropy_cost")
+    learnt = ("entropy_cost",)
     targets = ("critics",)
     figures = ("temperature",)
     defaults: ClassVar = {**OffPolicy.defaults, "entropy_cost": 0.1}

@@ -3,16 +3,17 @@
 const [{ columns: run, target, goal }] = lines;
 const rows = run.updates.length;
 const [slider, moment, video] = ["position", "moment", "video"].map($);
-const whole = new Intl.NumberFormat("en");
 const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const score = (value) => {
   if (value === null) return "–";
-  return (value && Math.abs(value) < 1e-3 ? tiny : Math.abs(value) < 10 ? compact : tenths).format(value);
+  return (isTiny(value) ? tiny : Math.abs(value) < 10 ? compact : tenths).format(value);
 };
 
 // Position 0 is the untrained policy, and position i is row i - 1.
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
-marks.kept = clips.map((clip) => clip.position - 1).filter((row) => row >= 0);
+const places = [0, ...run.env_steps];
+const nearestOf = (values, value) => values.indexOf(cheapest(values, (own) => Math.abs(own - value)));
+const evaluations = lines.find(({ style }) => style === "dashed")?.columns;
 
 // What the curve does up to this row: its change over the last fifth, against the range of all episodes.
 function stage(row) {
@@ -20,12 +21,18 @@ function stage(row) {
   if (mean === null) return ["Starting", "no episode has ended"];
   if (target !== null && run[goal][row] !== null && run[goal][row] >= target) return ["At target", `of ${score(target)}`];
   const first = run.mean_return.findIndex((value) => value !== null);
-  if (row === first) return ["Starting", "the first episodes"];
+  if (row === first) return [row < rows - 1 ? "Starting" : "Unknown", "it has only one mean so far"];
   const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
-  const [low, high] = extent("mean_return", []);
+  const [low, high] = [Math.min(...known(run.min_return)), Math.max(...known(run.max_return))];
   const change = mean - run.mean_return[from];
   const name = Math.abs(change) <= 0.02 * (high - low) ? "Level" : change > 0 ? "Improving" : "Falling";
   return [name, `${change < 0 ? "" : "+"}${score(change)} since ${compact.format(run.env_steps[from])} steps`];
+}
+
+// The latest that is of this row's version or an earlier one.
+function evaluation(row) {
+  const last = evaluations?.env_steps.findLastIndex((steps) => steps <= run.env_steps[row]) ?? -1;
+  return last < 0 ? ["–", "none yet"] : [score(evaluations.mean_return[last]), `after ${compact.format(evaluations.env_steps[last])} steps`];
 }
 
 function cards(row) {
@@ -38,33 +45,49 @@ function cards(row) {
     best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
     staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],
+    age: at("replay_staleness") === null ? ["–", "nothing replayed yet"] : [compact.format(at("replay_staleness")), "updates, on average"],
+    evaluation: evaluation(row),
     stage: stage(row),
   };
 }
 
-let [clip, playing, seconds, lastFrame] = [null, false, 0, 0];
+let [position, clip, playing, seconds, lastFrame] = [rows, null, false, 0, 0];
 
-function seek(position) {
-  slider.value = position;
+function seek(wanted) {
+  position = Math.min(Math.max(wanted, 0), rows);
+  slider.value = places[position];
   const figures = cards(position - 1);
   for (const card of document.querySelectorAll(".cards section")) {
     const [value, note] = figures[card.id.replace("card-", "")] ?? ["–", ""];
     card.querySelector("b").textContent = value;
     card.querySelector("small").textContent = note || "\u00a0";
   }
-  marks.cursor = rows ? Math.max(position - 1, 0) : null;
+  const mean = figures.mean ? `, mean return ${figures.mean[0]}` : "";
+  slider.setAttribute("aria-valuetext", `${whole.format(places[position])} steps${mean}`);
+  $("at").textContent = `${compact.format(places[position])} steps`;
+  for (const output of document.querySelectorAll("output[data-line]")) {
+    const value = run[output.dataset.line][position - 1];
+    output.textContent = value == null ? "" : exact(value);
+  }
+  cursor = rows ? { env_steps: places[position], train_seconds: run.train_seconds[position - 1] ?? 0 } : null;
   charts.forEach(moveCursor);
   const due = clips.findLast((c) => c.position <= position) ?? clips[0];
   if (due && due !== clip) load(due);
+  if (!due) return;
+  const behind = places[position] - places[clip.position];
+  $("gap").textContent = behind ? `The cursor is ${compact.format(Math.abs(behind))} steps ${behind > 0 ? "later" : "earlier"}, at a version with no video.` : "The cursor is at this version.";
+  clips.forEach((own, i) => $("videos").children[i].classList.toggle("shown", own === clip));
 }
 
 function load(next) {
   [clip, seconds] = [next, 0];
-  const who = clip.version ? `After update ${whole.format(clip.version)}` : "Untrained";
+  const mean = run.mean_return[clip.position - 1] ?? null;
+  const trained = `After ${whole.format(places[clip.position])} steps${mean === null ? "" : `, at a mean return of ${score(mean)}`}`;
+  $("version").textContent = clip.version ? trained : "Before training";
   const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
   const steps = `${whole.format(clip.steps)} step${clip.steps === 1 ? "" : "s"}`;
   const unfinished = clip.cut ? " The episode had not ended by then." : "";
-  $("caption").textContent = `${who}: return ${score(clip.episode_return)} in ${steps}${cut}.${unfinished}`;
+  $("caption").textContent = `This episode: return ${score(clip.episode_return)} in ${steps}${cut}.${unfinished}`;
   moment.max = clip.shown_steps;
   if (video) video.src = clip.video;
   setPlaying(playing);
@@ -76,8 +99,8 @@ function pose() {
   moment.value = step;
   $("step").textContent = `step ${whole.format(step)}`;
   if (video) return;
-  const [position, angle] = clip.cartpole[step];
-  $("cart").setAttribute("transform", `translate(${position})`);
+  const [x, angle] = clip.cartpole[step];
+  $("cart").setAttribute("transform", `translate(${x})`);
   $("pole").setAttribute("transform", `rotate(${(angle * 180) / Math.PI})`);
 }
 
@@ -110,20 +133,35 @@ function animate(now) {
   requestAnimationFrame(animate);
 }
 
-slider.max = rows;
-slider.oninput = () => seek(slider.valueAsNumber);
-charts[0].box.onpointerdown = ({ clientX }) => {
-  const { box, place } = charts[0];
-  if (!place) return;
-  const gaps = run.updates.map((_, row) => Math.abs(box.getBoundingClientRect().x + place(row) - clientX));
-  seek(gaps.indexOf(Math.min(...gaps)) + 1);
+let untouched = true; // the page opens at the end, but the first Play tells the whole story
+
+function goTo(wanted) {
+  untouched = false;
+  seek(wanted);
+}
+
+slider.max = places.at(-1);
+slider.oninput = () => goTo(nearestOf(places, slider.valueAsNumber));
+// A key moves to the next recorded point. One step would only snap back.
+slider.onkeydown = (event) => {
+  const move = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+  if (!move) return;
+  event.preventDefault();
+  goTo(position + move);
 };
+// A click, since a finger that only comes down may be about to scroll.
+charts[0].box.addEventListener("click", ({ clientX }) => {
+  const { box, frame, plot } = charts[0];
+  if (frame) goTo(nearestOf([0, ...run[plot.axis]].map(frame.x), clientX - box.getBoundingClientRect().x));
+});
+for (const { position: own } of clips) {
+  $("videos").appendChild(document.createElement("i")).style.left = `${(100 * places[own]) / (places.at(-1) || 1)}%`;
+}
 seek(rows);
 
 if (clips.length) {
-  let untouched = true; // the page opens at the end, but the first Play tells the whole story
-  slider.addEventListener("input", () => (untouched = false));
-  charts[0].box.addEventListener("pointerdown", () => (untouched = false));
+  $("earlier").onclick = () => goTo((clips.findLast((c) => c.position < position) ?? clips[0]).position);
+  $("later").onclick = () => goTo((clips.find((c) => c.position > position) ?? clips.at(-1)).position);
   $("play").onclick = () => {
     const over = clip === clips.at(-1) && (video ? video.ended : seconds > duration());
     if (!playing && (untouched || over)) {

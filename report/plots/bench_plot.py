@@ -11,7 +11,7 @@ from ...experiments.results import Results, Row
 from ...trainer.display import brief
 from ..bench_table import Column, columns_of, method, provenance, time_shares, title
 from ..colours import COLOURS, colours
-from ..lines import Columns, merged
+from ..lines import curves_as_columns
 from ..paths import without_paths
 from .style import GREY, count_ticks, picture
 
@@ -101,29 +101,36 @@ def _scaling(results: Results, axes: list[Any]) -> None:
         panel.minorticks_off()
 
 
-def return_curves(results: Results, label: str) -> Columns:
-    """The return of a variant's seeds, as a line with a band."""
-    names = "env_steps", "train_seconds", "mean_return"
-    curves = (trial.curve for trial in results.trials if trial.label == label and trial.curve)
-    return merged([dict(zip(names, zip(*curve, strict=True), strict=True)) for curve in curves])
+def _curves(results: Results, label: str, which: str) -> dict[str, Any]:
+    found = curves_as_columns([getattr(t, which) for t in results.trials if t.label == label])
+    return {name: np.array(values, float) for name, values in found.items()}
 
 
 def _variants(results: Results, axes: list[Any]) -> None:
     labels, lines = [row.label for row in results.rows], {}
     axes[0].figure.set_figheight(max(axes[0].figure.get_figheight(), 0.9 * len(labels)))
     for label, colour in zip(labels, colours(len(labels)), strict=True):
-        line = {name: np.array(x, float) for name, x in return_curves(results, label).items()}
+        line, evaluated = (_curves(results, label, which) for which in ("curve", "evaluations"))
         for panel, axis in zip(axes, ("train_seconds", "env_steps"), strict=False):
             if "mean_return" in line:
                 [lines[label]] = panel.plot(line[axis], line["mean_return"], color=colour)
                 band = line["mean_return:low"], line["mean_return:high"]
                 panel.fill_between(line[axis], *band, color=colour, alpha=0.15, linewidth=0)
+            if "mean_return" in evaluated:
+                panel.plot(evaluated[axis], evaluated["mean_return"], "--", color=colour)
+    dashed = "held out" if results.held_out else "evaluations"
+    dashed = f"; dashed: {dashed}" if any(trial.evaluations for trial in results.trials) else ""
     axes[0].set(title="Return against time: median and range of seeds", xlabel="seconds")
-    axes[1].set(title="Return against steps", xlabel="steps")
+    axes[1].set(title=f"Return against steps{dashed}", xlabel="steps")
     count_ticks(axes[1].xaxis)
     if results.target_on_curves is not None:
         for panel in axes[:2]:
             panel.axhline(results.target_on_curves, color=GREY, ls=":")
+    if results.baseline and results.baseline.score is not None:
+        for panel in axes[:2]:
+            panel.axhline(results.baseline.score, color="black", ls=":")
+            place = {"transform": panel.get_yaxis_transform(), "va": "bottom", "fontsize": 9}
+            panel.text(0.01, results.baseline.score, results.baseline.name, **place)
     if 0 < len(lines) <= len(COLOURS):  # more would hide the curves; the panels below name them
         axes[0].legend(lines.values(), lines, loc="lower right")
 

@@ -29,7 +29,8 @@ def save(settings: list[Setting], path: Path) -> None:
         r.summary.target_of != "mean_return" for r in runs
     )
     key = "task_return" if wrapped and own else "mean_return"
-    panels = {key: _RETURNS[key], **_PANELS}
+    dashed = "; dashed: evaluations" if any(s.evaluations["env_steps"] for s in settings) else ""
+    panels = {key: _RETURNS[key] + dashed, **_PANELS}
     with picture(path, title, footer, 2, 2) as axes:
         lines = []
         for setting, colour in zip(settings, colours(len(settings)), strict=True):
@@ -42,6 +43,12 @@ def save(settings: list[Setting], path: Path) -> None:
                     band = columns[f"{name}:low"], columns[f"{name}:high"]
                     panel.fill_between(steps, *band, color=colour, alpha=0.12, linewidth=0)
             lines.append(line)
+            if (evaluated := setting.evaluations)["env_steps"]:
+                axes[0].plot(
+                    evaluated["env_steps"], np.array(evaluated[key], float), "--", color=colour
+                )
+            for change in (change for run in setting.runs for change in run.changes()):
+                axes[0].axvline(change["env_steps"], color=colour, ls=":")
         held = (run for run in runs if not run.has_wrappers or run.summary.target_of == key)
         for target in {run.summary.target_return for run in held} - {None}:
             axes[0].axhline(target, color=GREY, ls=":")

@@ -180,11 +180,11 @@ def test_only_the_given_stops_apply():
 @pytest.mark.parametrize("algo", [None, "impala", "reinforce", "ppo"])
 @pytest.mark.parametrize("name", presets.names())
 def test_presets_are_valid(name, algo):
-    options, _ = presets.Layers(name, None, ["_default", "_continuous", "_images"], True).options(
-        algo
-    )
+    options, _, cpu_cnn = presets.Layers(
+        name, None, ["_default", "_continuous", "_images"], True
+    ).options(algo)
     options |= presets.shaping(name, None) | ({"algo": algo} if algo else {})
-    options.update(options.pop("cpu_cnn", {}))
+    options.update(cpu_cnn)
     assert algo in (None, validate(options).algo)
 
 

@@ -16,13 +16,19 @@ from ...core.imports import installed
 from ...kernels.simd import LANES
 from .limits import core_limit, memory_limit
 
+JOBS = "YIMPALA_JOBS"  # set in the process of each
 _TICK = 0.01
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 
 
 def cores() -> int:
     """The cores that this process may use, within a container's or a job's quota too."""
-    return math.ceil(min(int(loky.cpu_count()), core_limit()))
+    return max(math.ceil(min(int(loky.cpu_count()), core_limit())) // jobs(), 1)
+
+
+def jobs() -> int:
+    """The runs of an experiment among which the cores are divided, this one included."""
+    return int(os.environ.get(JOBS, 1))
 
 
 def memory_bytes() -> int:

@@ -17,6 +17,7 @@ from ...policy.model_classes import CNNS, MLPS
 from ...replay.schedule import Mode
 
 STOPS = ("steps", "seconds", "target_return")
+ARGUMENTS = ("env_args", "eval_env_args")
 ENVIRONMENT, LOGS, FAILURES = Group.ENVIRONMENT, Group.LOGS, Group.FAILURES
 CLUSTERS, SIMULATION, GAMES = Group.CLUSTERS, Group.SIMULATION, Group.GAMES
 _REMOTE = Condition(lambda plan: plan.config.engine != "embedded", "to the embedded engine")
@@ -83,6 +84,7 @@ class Config(Settings):
         "none",
         "Gymnasium's standard treatment of frames, inside all wrappers.",
         inherited="environment",
+        fixed=True,
     )
     wrappers: WrapperNames = ENVIRONMENT(
         (),
@@ -90,15 +92,17 @@ class Config(Settings):
         inherited="environment",
         repeated="--wrapper",
         keyword="Sequence[Any] | str | Callable[..., Any]",
+        fixed=True,
     )
     frame_stack: Count = ENVIRONMENT(
-        1, "Observations to stack into one.", le=1024, inherited="environment"
+        1, "Observations to stack into one.", le=1024, inherited="environment", fixed=True
     )
     action_mask: bool = ENVIRONMENT(
         False,
         "Never choose an action that the environment's mask forbids.",
         since=2,
         inherited="environment",
+        fixed=True,
     )
     info: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ENVIRONMENT(
         (),
@@ -107,6 +111,7 @@ class Config(Settings):
         inherited="environment",
         repeated="--info",
         keyword="Sequence[str] | str",
+        fixed=True,
     )
     images: Literal["auto", "pixels", "grid", "either", "screen"] = ENVIRONMENT(
         "auto",
@@ -122,6 +127,7 @@ class Config(Settings):
         "A run whose last policy this one starts from.",
         min_length=1,
         keyword="str | os.PathLike[str] | None",
+        fixed=True,
     )
 
     policies: Annotated[tuple[str, ...], BeforeValidator(_prefixes)] = GAMES(
@@ -144,18 +150,17 @@ class Config(Settings):
         "Also play frozen versions, and measure progress by wins and a rating.",
         since=3,
         inherited="environment",
+        fixed=True,
     )
 
     engine: Literal["embedded", "cluster", "ray"] = CLUSTERS(
         "embedded",
         "Where the roles run: in this process, on openYuanrong's cluster, or on Ray.",
-        resumable=True,
     )
     address: str | None = CLUSTERS(
         None,
         "The cluster, as HOST:PORT. Unset: this node's cluster, or a private Ray.",
         min_length=1,
-        resumable=True,
     )
     actor_cpus: Positive = CLUSTERS(
         1.0, "Cores that an actor reserves on a cluster.", le=16, needs=[_REMOTE]
@@ -200,22 +205,34 @@ class Config(Settings):
         "Threads that share an update; results do not depend on it. Unset: its share of the cores.",
     )
 
-    steps: Count | None = COMMON(None, "Stop after this many steps in all.", resumable=True)
-    seconds: Positive | None = COMMON(None, "Stop after this much training time.", resumable=True)
-    target_return: Real | None = COMMON(
-        None, "Stop when the mean return reaches this.", resumable=True
+    steps: Count | None = COMMON(None, "Stop after this many steps in all.")
+    seconds: Positive | None = COMMON(None, "Stop after this much training time.")
+    target_return: Real | None = COMMON(None, "Stop when the mean return reaches this.")
+    budget: Count = LEARNING(
+        1_000_000, "The steps of a run that is given no stop option.", fixed=True
     )
-    budget: Count = LEARNING(1_000_000, "The steps of a run that is given no stop option.")
-    seed: Whole = COMMON(0, "The seed of all random streams.")
+    seed: Whole = COMMON(0, "The seed of all random streams.", fixed=True)
+    note: str = COMMON(
+        "", "Your own words on the run, for `yimpala runs`.", max_length=2000, since=3
+    )
 
     eval_every: Count | None = LOGS(
         None, "Evaluate beside training every so many steps, and keep the best policy."
     )
     eval_episodes: Count = LOGS(20, "Episodes of each such evaluation.", needs=[_EVALUATES])
+    eval_env_args: dict[str, Any] = LOGS(
+        {},
+        "An argument for evaluations alone, as NAME=VALUE, so that they use held-out data.",
+        since=3,
+        inherited="environment",
+        repeated="--eval-env-arg",
+        keyword="Mapping[str, Any]",
+    )
     best_by: str | None = LOGS(
         None,
         "An entry of `info` that picks the best policy, in place of the return. KEY:min: lowest.",
         since=2,
+        fixed=True,
     )
     tensorboard: bool = LOGS(False, "Also write the metrics for TensorBoard, in RUN/tensorboard.")
     csv: bool = LOGS(False, "Also write the metrics as RUN/metrics.csv.")
@@ -258,7 +275,7 @@ class Config(Settings):
             for name, value in values.items()
         }
 
-    @field_validator("env_args")
+    @field_validator(*ARGUMENTS)
     @classmethod
     def _storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -313,6 +330,16 @@ class Config(Settings):
         best = (self.best_by or "").partition(":")[0]
         known = ("", "mean_return", "mean_length", *(key.name for key in keys))
         return keys if best in known else [*keys, InfoKey(best, "last")]
+
+    def held_out(self) -> "Config":
+        """With the environment of its evaluations in place of training's."""
+        arguments = self.env_args | self.eval_env_args
+        return self.model_copy(update={"env_args": arguments, "eval_env_args": {}})
+
+    @property
+    def is_judged_by_evaluation(self) -> bool:
+        """Whether its returns in training say little of how good it is."""
+        return bool(self.self_play or self.eval_env_args)
 
     def simulated(self) -> str | None:
         """What is simulated in this run, in words."""

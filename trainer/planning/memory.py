@@ -37,11 +37,12 @@ _WIDE = 20_000  # inputs or outputs
 
 
 class Memory(NamedTuple):
-    """The MB that each role reserves on a cluster."""
+    """The MB that each role reserves on a cluster, and the bytes that the run takes `here`."""
 
     actor: int
     queue: int
     server: int
+    here: float
 
 
 def _step_bytes(config: Config, net: Network, sizes: Sizes, parameters: int) -> int:
@@ -166,4 +167,4 @@ def estimate_memory(
         4 * parameters * (config.lag + 2 + actors),
     )
     actor, queue, server = (round((_INSTANCE_BYTES + role) / 1e6) for role in roles)
-    return Memory(config.actor_memory or actor, queue, server)
+    return Memory(config.actor_memory or actor, queue, server, total)

@@ -16,7 +16,7 @@ from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.model_classes import CNNS, MLPS
 from ...policy.network import Network
-from ...policy.spaces import observation_size
+from ...policy.spaces import check_alike, observation_size
 from ...policy.spaces.images import is_image
 from ...policy.spaces.reading import parts_of
 from ...policy.stored import StoredPolicy
@@ -25,6 +25,7 @@ from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
 from ..options.config import Config
+from ..options.texts import arguments_text
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
@@ -48,9 +49,10 @@ class Plan:
     warnings: tuple[str, ...] = ()
     fit: Fit = NO_FIT  # what its timing and its budget have decided
     measured_target: Target | None = None  # an experiment's, which stops no run
+    held_out: Task | None = None  # what evaluations are on, if not on its own task
 
     @classmethod
-    def of(cls, config: Config, task: Task) -> "Plan":
+    def of(cls, config: Config, task: Task, held_out: Task | None = None) -> "Plan":
         """The plan of a config that `resolve` has filled in."""
         actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
         if not (actors and envs and queue_size and config.episode_cap):
@@ -71,7 +73,7 @@ class Plan:
         patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
         drop = config.queue_full == "drop-oldest"
         queue = QueueRules(queue_size, drop, config.max_staleness, patience)
-        return cls(config, networks, rollouts, schedule, delay, queue, memory)
+        return cls(config, networks, rollouts, schedule, delay, queue, memory, held_out=held_out)
 
     @property
     def network(self) -> Network:
@@ -82,6 +84,11 @@ class Plan:
     def task(self) -> Task:
         """The environment."""
         return self.rollouts.task
+
+    @property
+    def evaluated(self) -> Task:
+        """The environment of evaluations, which is never a compiled one."""
+        return self.held_out or dataclasses.replace(self.task, compiled=None)
 
     @property
     def environments(self) -> int:
@@ -122,6 +129,7 @@ class Plan:
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
+            + (f"; evaluated with {arguments_text(config.eval_env_args)}" if self.held_out else "")
             + describe_game(config, task)
             + "".join(f". {reason}" for reason in self.fit.reasons)
         )
@@ -221,9 +229,9 @@ def played_on(config: Config, env: EnvSource | None) -> Config:
     """A run's arguments belong to its own id, or to a function that stands in for it."""
     if not isinstance(env, str) or same_id(config.env, env):
         return config
-    if config.env_args:
-        warn(f"{env} keeps its own arguments, not the run's: {', '.join(config.env_args)}.")
-    return config.model_copy(update={"env": env, "env_args": {}})
+    if names := config.held_out().env_args:
+        warn(f"{env} keeps its own arguments, not the run's: {', '.join(names)}.")
+    return config.model_copy(update={"env": env, "env_args": {}, "eval_env_args": {}})
 
 
 def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None) -> Any:
@@ -254,3 +262,21 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
             raise
         raise type(error)(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
     return task.asking_for(config.action_mask, config.info_keys())
+
+
+def held_out_of(config: Config, env: EnvSource | None, task: Task) -> Task | None:
+    """The task that `eval_env_args` make of a run's own."""
+    if not config.eval_env_args:
+        return None
+    shown = arguments_text(config.eval_env_args)
+    if config.held_out().env_args == config.env_args:
+        raise InputError(f"Training has {shown} too, so --eval-env-arg holds nothing out.")
+    try:
+        found = task_of(config.held_out().model_copy(update={"native": False}), env)
+        if set(found.agents) != set(task.agents):
+            raise InputError("It has other agents than in training.")
+        for ours, theirs in zip(found.each, task.each, strict=True):
+            check_alike(found.factory.name, ours.spaces, "training has", theirs.spaces)
+    except InputError as error:
+        raise type(error)(f"With --eval-env-arg {shown}: {error}") from error
+    return dataclasses.replace(found, compiled=None)

@@ -12,15 +12,15 @@ from ...core.errors import InputError
 from ...core.options import declared
 from ...learner.algorithm import algorithm_named, algorithm_of
 from ..options.checking import validate
-from ..options.config import STOPS, Config
+from ..options.config import ARGUMENTS, STOPS, Config
 from ..options.files import options_in, read_table
 from ..storage.folder import RunFolder
-from ..storage.trust import check_stored, is_in_run
+from ..storage.trust import check_stored, is_in_run, still_stored
 from . import presets
 from .cores import default_actors
 from .fitting import Fit, Paces, fit, may_switch
 from .models import kind_of_images, preset_kinds, with_model
-from .plan import Plan, task_of, with_arguments
+from .plan import Plan, held_out_of, task_of, with_arguments
 from .unused import unused_options
 
 _ENVIRONMENT, _NETWORK = (
@@ -34,6 +34,8 @@ _FIRST_OPTIONS = (
     *("hindsight", "policies", "central_critic", "steps", "seconds"),
 )
 _LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
+# Of a run with held-out data. The second is for one with no number of steps.
+_EVALUATIONS, _EVALUATED_BATCHES = 20, 10
 
 
 def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
@@ -60,12 +62,15 @@ def resolve(
     """
     filed, stored_by_run = filed_options(file)
     given = {**filed, **options}
-    if isinstance(filed.get("env_args"), dict) and isinstance(options.get("env_args"), dict):
-        given["env_args"] = filed["env_args"] | options["env_args"]
+    for name in ARGUMENTS:
+        if isinstance(filed.get(name), dict) and isinstance(options.get(name), dict):
+            given[name] = filed[name] | options[name]
     filed_preset = given.pop("preset", None)
     preset = preset or (None if filed_preset is None else str(filed_preset))
     if isinstance(env, str) and _names_another(given.get("env"), env):
-        given["env_args"] = options.get("env_args", {})  # the file's are another environment's
+        given |= {
+            name: options.get(name, {}) for name in ARGUMENTS
+        }  # the file's are another environment's
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
@@ -77,8 +82,8 @@ def resolve(
     given = inherited | given
     # A function makes the environment as the user wants it, unless a preset is asked for.
     named = validate({"env": given.get("env")}).env
-    stored, source = inherited.get("env_args", {}), named or env
-    given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
+    for name in ARGUMENTS:
+        given[name] = with_arguments(inherited.get(name, {}), given.get(name, {}), named or env)
     given = presets.shaping(preset, named and getattr(find_source(named), "id", None)) | given
 
     first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
@@ -107,7 +112,8 @@ def resolve(
         # A short run is then the start of a full one, unless its defaults are for a short one.
         derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
-    plan = Plan.of(validate(dict(config) | derived), task)
+    config = with_evaluations(validate(dict(config) | derived))
+    plan = Plan.of(config, task, held_out_of(config, env, task))
     plan.first_policy()
     warnings = unused_options(plan, typed, tuned)
     if task.has_goals and "hindsight" not in given:
@@ -122,6 +128,14 @@ def resolve(
     return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 
+def with_evaluations(config: Config) -> Config:
+    """Held-out data is there to choose the best policy by, which takes periodic evaluations."""
+    if config.eval_every or not config.eval_env_args:
+        return config
+    every = config.steps // _EVALUATIONS if config.steps else _EVALUATED_BATCHES * config.batch_size
+    return config.model_copy(update={"eval_every": max(every, 1)})
+
+
 def _with_defaults(
     first: Config, task: Task, given: Mapping[str, Any], preset: str | None, paces: Paces
 ) -> tuple[Config, dict[str, Any], Fit]:
@@ -134,8 +148,7 @@ def _with_defaults(
     layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
 
     def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
-        tuned, longest = layers.options(algo, more)
-        cpu_cnn = tuned.pop("cpu_cnn", {})
+        tuned, longest, cpu_cnn = layers.options(algo, more)
         config = validate(tuned | dict(given))
         if algorithm_named(config.algo).fine_tuned_by:
             raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
@@ -173,14 +186,12 @@ def _check_stored(
     origin: object, stored: Mapping[str, Any], env: EnvSource | None, over: Mapping[str, Any]
 ) -> None:
     """Check those of a run's options that the user's own do not replace."""
-    names = {"env", "env_args", "wrappers", "model", "address"} & stored.keys()
+    names = {"env", *ARGUMENTS, "wrappers", "model", "address"} & stored.keys()
     used = dict(validate({name: stored[name] for name in names - {"address"}}))
     used["address"] = None if stored.get("address") == "none" else stored.get("address")
-    replaced = over.keys() - {"env_args"} | ({"env"} if env is not None else set())
-    if isinstance(arguments := over.get("env_args"), Mapping):
-        used["env_args"] = {n: x for n, x in used["env_args"].items() if n not in arguments}
+    replaced = {**over, "env": env} if env is not None else over
     if names:
-        check_stored(origin, {name: used[name] for name in names - replaced})
+        check_stored(origin, still_stored({name: used[name] for name in names}, replaced))
 
 
 def _names_another(named: object, env: str) -> bool:

@@ -1,76 +1,65 @@
-"""Scores a saved policy."""
+"""Scores a policy or a rule, alone or beside a baseline."""
 
 import contextlib
-import os
-import pkgutil
+import math
 import statistics
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
 from ...actors.episodes import Outcome, default_copies, play
-from ...actors.matches import Opponent, play_games
+from ...actors.matches import play_games
+from ...actors.starts import Starts
 from ...core.child import in_main_thread
-from ...core.errors import InputError, explained, warn
-from ...core.files import staying
+from ...core.errors import InputError, warn
 from ...core.heartbeat import new_heartbeat
-from ...core.imports import search_current_folder
 from ...core.watchdog import watched
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
-from ...policy.stored import StoredPolicy
-from ..display import Display
-from ..options.checking import validate
-from ..options.config import Config
-from ..planning.plan import played_on, task_of, with_arguments
-from ..storage.folder import RunFolder, read_policy
-from ..storage.trust import check_stored
+from ..storage.baselines import Baseline, save_baseline
+from ..storage.folder import RunFolder
+from .paired import Paired
+from .players import opponent_in, path_in, player_in, player_name
 from .request import Playing
-from .scores import ENDLESS, figures_of
+from .scores import ENDLESS, figures_of, rewards_drift
+from .setup import Setup, as_met_by, setup_of
 
 
-def evaluate(run: Path, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
-    """Play a run's policy on the stock environment, with the run's wrappers."""
-    config, policy = (
-        playing_config(RunFolder(run), env, asked),
-        saved_policy(run, asked.best, asked.trust),
-    )
-    task = stock_task(config, env, policy, free_index(RunFolder(run)))
-    found = score(task, policy, asked, config)
+def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
+    """Play on the stock environment. A run's has its wrappers, and its held-out data."""
+    setup = setup_of(who, env, asked, held_out=True)
+    if setup.config.self_play and asked.baseline is not None and asked.against is None:
+        raise InputError(
+            "Against itself, any player of this game scores the same. To hold it against a "
+            "baseline, name an opponent for both, as in --against random."
+        )
+    found = score(setup, asked)
     warn_if_endless(found, asked)
+    if setup.held_out:
+        found["held_out"] = setup.held_out
+    if not isinstance(env, str):  # another id may well score less
+        _suggest_sampling(setup, asked, found)
+    if "baseline" in found:
+        warn_if_endless(found["baseline"], asked)
+        if setup.folder and path_in(who) == setup.folder.path:
+            _keep_baseline(setup.folder, setup, asked, found["baseline"])
     return found
 
 
-def opponent_in(task: Task, asked: Playing) -> Opponent | None:
-    """The one that `against` names."""
-    if (against := asked.against) is None:
-        return None
-    if not (task.game and len(task.game.sides) > 1):
-        raise InputError(
-            f"--against needs a game with opponents, but {task.factory.name} has one agent."
-        )
-    if str(against).lower() == "random":
-        return "random"
-    if callable(against):
-        return against  # type: ignore[no-any-return]
-    if not isinstance(against, str | os.PathLike):
-        raise InputError(f"Play against a run, random or module:function, not {against!r:.60}.")
-    if Path(against).exists() or ":" not in str(against):
-        task.check_fits(policy := stored_policy(Path(against), False, asked.trust_opponent))
-        return policy
-    search_current_folder()
-    try:
-        with staying():
-            rule = pkgutil.resolve_name(str(against).replace(".py:", ":"))
-    except Exception as error:
-        raise InputError(f"Cannot find the opponent {against}: {explained(error)}") from None
-    if not callable(rule):
-        raise InputError(f"{against} is no function from an observation to an action.")
-    return rule  # type: ignore[no-any-return]
+def _keep_baseline(folder: RunFolder, setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
+    """For the run's page, if it was played on what a curve there shows."""
+    if found["cut_episodes"]:
+        return
+    with contextlib.suppress(InputError):  # a clone has no curve
+        summary, task = folder.summary(), setup.task.fingerprint
+        usual = asked.against == ("random" if setup.config.self_play else None)
+        if usual and task in (summary.task.fingerprint, summary.task.held_out):
+            about = {"task": task, "best": asked.best, "env_steps": summary.env_steps}
+            save_baseline(folder, msgspec.convert(found | about, Baseline))
 
 
 def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
@@ -79,7 +68,7 @@ def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
         warn(f"Warning: {ENDLESS} Or say where to cut it, with --max-steps.")
 
 
-def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
+def _suggest_sampling(setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
     """Say so if the likeliest actions do far worse than the sampled ones of training did."""
     if asked.sample or asked.max_steps or asked.env_args or asked.wrappers or asked.no_wrappers:
         return
@@ -88,8 +77,10 @@ def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
         if asked.against != "random" and len(games) <= 2 < found["episodes"] / 4:
             warn("These games may all be the same one or two. For varied ones, give --sample.")
         return
+    if setup.held_out or not setup.folder:  # other data may well score less
+        return
     with contextlib.suppress(InputError):  # it is only advice
-        trained = RunFolder(run).summary().mean_return
+        trained = setup.folder.summary().mean_return
         noise = found["std_return"] / found["episodes"] ** 0.5
         if trained is not None and trained - found["mean_return"] > abs(trained) / 3 + 2 * noise:
             warn(
@@ -98,71 +89,12 @@ def suggest_sampling(run: Path, asked: Playing, found: dict[str, Any]) -> None:
             )
 
 
-def playing_config(folder: RunFolder, env: EnvSource | None, asked: Playing) -> Config:
-    """A run's config, with the changes to its environment that were asked for."""
-    config = played_on(folder.config(), env)
-    own_wrappers = () if asked.no_wrappers else config.wrappers
-    if not asked.trust:
-        given = asked.env_args if isinstance(asked.env_args, Mapping) else {}
-        stored = {
-            "env": config.env if env is None else None,
-            "env_args": {name: x for name, x in config.env_args.items() if name not in given},
-            "wrappers": own_wrappers,
-            "model": config.model,
-        }
-        check_stored(folder.config_file, stored)
-    arguments = with_arguments(config.env_args, asked.env_args, env or config.env)
-    wrappers = (*own_wrappers, *asked.wrappers)
-    return validate(dict(config) | {"env_args": arguments, "wrappers": wrappers})
-
-
-def free_index(folder: RunFolder) -> int:
-    """An `env_index` from which on no environment of the run is alive."""
-    if not folder.lock.in_use():
-        return 0
-    config = folder.config()
-    batches = (config.actors or 0) + bool(config.eval_every)  # an evaluator holds no more than one
-    return batches * (config.envs_per_actor or 0)
-
-
-def check_model(policy: StoredPolicy, origin: object, trust: bool) -> StoredPolicy:
-    """Building a policy imports its model."""
-    for model in () if trust else policy.models:
-        check_stored(origin, {"model": model})
-    return policy
-
-
-def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicy:
-    """A run's last or best policy, or a policy file's."""
-    folder = RunFolder(path.parent if path.is_file() else path)
-    file = path if path.is_file() else folder.best_file if best else folder.policy_file
-    if best and path.is_file():
-        raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
-    if file.exists() and not folder.is_run:  # there is no config to hold its model against
-        policy = read_policy(file)
-    else:
-        policy = folder.trusted(read_policy(file)) if path.is_file() else folder.policy(best)
-    return check_model(policy, path, trust)
-
-
-def saved_policy(run: str | Path, best: bool, trust: bool) -> StoredPolicy:
-    """A run's last or best policy, with a warning if the run has trained on since."""
-    folder = RunFolder(run)
-    policy = check_model(folder.policy(best), folder.path, trust)
-    if warning := folder.unsaved():
-        Display(False).notice(f"Warning: {warning} This is that checkpoint's policy.")
-    return policy
-
-
 @contextlib.contextmanager
 def playing(
-    task: Task,
-    policy: StoredPolicy,
-    asked: Playing,
-    sampler: np.random.Generator,
-    hang_seconds: float,
+    setup: Setup, asked: Playing, sampler: np.random.Generator, starts: Starts | None = None
 ) -> Iterator[Iterator[Outcome]]:
     """Episodes as they end, played in this process and watched for hangs."""
+    task = setup.task
     if task.vector_size and asked.envs not in (None, task.vector_size):
         raise InputError(
             f"envs is {asked.envs}, but {task.factory.name} makes a vector of {task.vector_size}."
@@ -170,26 +102,51 @@ def playing(
     if task.game and (asked.envs or 1) > 1:
         raise InputError("A game is played on one copy. Leave out --envs.")
     heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
-    played, against = (task, policy, asked.episodes, asked.seed), opponent_in(task, asked)
+    played, against = (task, setup.player, asked.episodes, asked.seed), opponent_in(task, asked)
     if task.game:
-        outcomes = play_games(*played, heartbeat, *how, against)
+        outcomes = play_games(*played, heartbeat, *how, against, starts=starts)
     else:
-        outcomes = play(*played, *how, asked.envs or 1, heartbeat)
-    watch = watched(heartbeat, hang_seconds, f"a step of {task.factory.name}")
+        outcomes = play(*played, *how, asked.envs or 1, heartbeat, starts)
+    watch = watched(heartbeat, setup.config.hang_seconds, f"a step of {task.factory.name}")
     with one_blas_thread(), watch, contextlib.closing(outcomes):
         yield outcomes
 
 
-def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> dict[str, Any]:
-    """Each episode's return and length, and their statistics."""
+def score(setup: Setup, asked: Playing) -> dict[str, Any]:
+    """Each episode's return and length, and their statistics. The same under `baseline`."""
+    task, setups = setup.task, [setup]
     if not (asked.envs or task.vector_size):
-        asked = asked.model_copy(update={"envs": default_copies(task, config.envs_per_actor)})
+        copies = default_copies(task, setup.config.envs_per_actor)
+        asked = asked.model_copy(update={"envs": copies})
+    if asked.baseline is not None:
+        baseline = player_in(task, asked.baseline, asked.trust_baseline)
+        setups.append(setup._replace(player=baseline, task=as_met_by(baseline, task)))
 
-    def play_all() -> list[Outcome]:
-        with playing(task, policy, asked, generator(asked.seed), config.hang_seconds) as outcomes:
-            return sorted(outcomes)
+    def play_all() -> list[list[Outcome]]:
+        starts, played = Starts() if len(setups) > 1 else None, []
+        for own in setups:
+            with playing(own, asked, generator(asked.seed), starts) as outcomes:
+                played.append(sorted(outcomes))
+        return played
 
-    played = in_main_thread(play_all)
+    ours, *others = in_main_thread(play_all)
+    found = _statistics(task, ours)
+    for theirs in others:
+        paired = msgspec.structs.asdict(_paired(task, asked, ours, theirs))
+        found["baseline"] = {"name": player_name(asked.baseline), **paired}
+        found["baseline"] |= _statistics(task, theirs)
+    return found
+
+
+def _paired(task: Task, asked: Playing, *played: Sequence[Outcome]) -> Paired:
+    drifts = rewards_drift(task.reward_wrappers)
+    ours, theirs = ([x.task_total if drifts else x.total for x in own] for own in played)
+    endless = not asked.max_steps and any(x.cut for own in played for x in own)
+    known = not endless and all(map(math.isfinite, ours + theirs))
+    return Paired.of(ours, theirs) if known else Paired()
+
+
+def _statistics(task: Task, played: Sequence[Outcome]) -> dict[str, Any]:
     returns = [outcome.total for outcome in played]
     return figures_of(played) | {
         "std_return": statistics.pstdev(returns),
@@ -199,13 +156,3 @@ def score(task: Task, policy: StoredPolicy, asked: Playing, config: Config) -> d
         "lengths": [outcome.length for outcome in played],
         "reward_wrappers": list(task.reward_wrappers),
     }
-
-
-def stock_task(
-    config: Config, env: EnvSource | None, policy: StoredPolicy, first_index: int = 0
-) -> Task:
-    """A run's task as Gymnasium steps it, for a policy of that run."""
-    stock = config.model_copy(
-        update={"native": False, "engine": "embedded", "central_critic": False}
-    )
-    return task_of(stock, env, first_index).read_like(policy)

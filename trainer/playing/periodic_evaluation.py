@@ -37,7 +37,7 @@ class PeriodicEvaluator:
     _notify: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self._task, scores = dataclasses.replace(self._task, compiled=None), self._scores
+        scores = self._scores
         self._child: Child | None = None
         self._pending: tuple[Weights, int] | None = None  # a version, and its steps
         self._rivals: list[Rated] = []  # those that it is playing

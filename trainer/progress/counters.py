@@ -63,6 +63,7 @@ class Progress(msgspec.Struct):
     # The seconds over which the machine was watched, and the core-seconds that others took.
     watched_seconds: float = 0.0
     taken_seconds: float = 0.0
+    jobs: int = 1
     max_depth: int = 0
     # Each actor's `Snapshot`, as last trained on, in msgpack.
     snapshots: dict[int, bytes] = msgspec.field(default_factory=dict)

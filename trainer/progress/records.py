@@ -82,6 +82,7 @@ class TaskSummary(msgspec.Struct, frozen=True):
     name: str | None = None
     fingerprint: str | None = None
     reward_wrappers: list[str] = []
+    held_out: str | None = None  # the fingerprint of the task that it is evaluated on
 
 
 class PeakSummary(msgspec.Struct, frozen=True):
@@ -108,6 +109,8 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     status: Status
     diverged: bool = False
     env: str
+    note: str = ""
+    eval_env_args: dict[str, Any] = {}  # with which its evaluations are on held-out data
     task: TaskSummary = msgspec.field(default_factory=TaskSummary)
     changes: list[Change] = []
     native: bool
@@ -124,6 +127,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     steps_per_second: float
     startup_seconds: float
     cores: int | None = None
+    jobs: int = 1  # the most runs of an experiment that it shared the machine with, and itself
     cores_busy: float | None = None
     cores_taken: float | None = None
     saturation: Saturation | None = None

@@ -16,8 +16,8 @@ from ..progress import records
 from ..progress.milestones import Milestone, thinned
 from ..progress.records import Row, Status, Summary
 from ..storage.folder import Checkpoint, RunFolder
+from ..storage.kinds import SUMMARY_FORMAT
 from ..storage.metrics import MetricsLog
-from ..storage.migrations import SUMMARY_FORMAT
 from ..storage.replay_store import ReplayStore
 from .tracker import Tracker
 
@@ -123,7 +123,14 @@ class Recorder:
             status=status,
             diverged=tracker.diverged,
             env=task.factory.name,
-            task=records.TaskSummary(task.title, counters.resumes.task, list(task.reward_wrappers)),
+            note=config.note,
+            eval_env_args=config.eval_env_args,
+            task=records.TaskSummary(
+                task.title,
+                counters.resumes.task,
+                list(task.reward_wrappers),
+                plan.held_out.fingerprint if plan.held_out else None,
+            ),
             changes=counters.resumes.changes,
             native=task.compiled is not None,
             algo=config.algo,
@@ -139,6 +146,7 @@ class Recorder:
             steps_per_second=state.env_steps / seconds if seconds else 0.0,
             startup_seconds=tracker.startup_seconds,
             cores=self._cores,
+            jobs=progress.jobs,
             cores_busy=tracker.load.own if tracker.load else None,
             cores_taken=progress.taken_seconds / watched if watched else None,
             saturation=tracker.saturation(),

@@ -1,65 +1,89 @@
-"""What a resume changes of a run: its goals, its learning rate's schedule and its scores."""
+"""What a resume makes of a checkpoint: its goals, its scores and the state of its actors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..options.checking import validate
-from ..options.config import Config
+from msgspec.structs import replace
+
+from ...learner.optimiser import learning_rate
+from ..options.config import STOPS, Config
+from ..options.texts import change_text
 from ..planning.plan import Plan
 from ..progress.counters import Change
-from ..progress.returns import ReturnWindow
+from ..progress.returns import MIN_EPISODES, ReturnWindow
 from ..storage.folder import Checkpoint, RunFolder
 
-
-def changed_config(config: Config, changes: Mapping[str, Any]) -> Config:
-    """The run's options with these changes. Goals that are not among them stay."""
-    unset = {"address": None} if "engine" in changes else {}
-    new = validate(dict(config) | unset | dict(changes))
-    horizon = config.lr_horizon
-    # A rate that was to fall until the run's end gets the horizon of a new run of this length.
-    spanned_the_run = horizon and config.steps and horizon >= config.steps
-    if horizon and spanned_the_run and (new.steps is None or new.steps > horizon):
-        return new.model_copy(update={"lr_horizon": new.steps})
-    return new
+_SCHEDULE = {"lr", "lr_schedule", "lr_horizon", "lr_floor"}
+_ENVIRONMENT = {"env", "env_args"}
+# An actor's snapshot is of use only to one just like it.
+_ACTORS = {*_ENVIRONMENT, "actors", "envs_per_actor", "native"}
 
 
 def take_up(
-    folder: RunFolder, checkpoint: Checkpoint, plan: Plan, changes: Mapping[str, Any]
-) -> list[str]:
-    """Bring a checkpoint's counters in line with the new plan. Returns what to tell the user."""
-    config, counters, notices = plan.config, checkpoint.counters, []
-    progress, resumes = counters.progress, counters.resumes
-    if "target_return" in changes:
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    plan: Plan,
+    changes: Mapping[str, Any],
+    notify: Callable[[str], None],
+) -> Checkpoint:
+    """The checkpoint, in line with the new plan."""
+    config, steps = plan.config, checkpoint.learner.env_steps
+    progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
+    options = {
+        name: {"old": old, "new": getattr(config, name)}
+        for name, old in folder.config()
+        if old != getattr(config, name) and name != "note"
+    }
+    if "target_return" in changes or "target_return" in options:
         resumes.past_target = False
     elif any(getattr(config, name) for name in changes.keys() & {"steps", "seconds"}):
         resumes.past_target = progress.steps_to_target is not None
 
-    options = {
-        name: {"old": old, "new": getattr(config, name)}
-        for name, old in folder.config()
-        if old != getattr(config, name)
-    }
-    if "lr_horizon" in options and config.lr_schedule != "constant":
-        end = f"falls until step {config.steps:,}" if config.steps else f"stays at {config.lr:g}"
-        notices.append(f"The learning rate now {end}, as it would in a new run of this length.")
+    if shown := {n: x for n, x in options.items() if n not in (*STOPS, "lr_horizon")}:
+        notify(f"From step {steps:,} on, this changes: {change_text(shown)}.")
+    if options.keys() & _SCHEDULE:
+        notify(_rate(config, steps))
+    if options.keys() & _ACTORS:
+        progress.snapshots.clear()
+        progress.window.least = max(MIN_EPISODES, plan.environments)
 
-    task = plan.task.fingerprint
-    if resumes.task is None:  # an earlier release recorded none
+    task, moved = plan.task.fingerprint, bool(options.keys() & _ENVIRONMENT)
+    if resumes.task is None and not moved:  # an earlier release recorded none
         resumes.task = task
-    if resumes.task != task and not used_up(checkpoint, config):
-        kept = folder.set_best_aside(checkpoint)
+    if resumes.task != task and (moved or not used_up(checkpoint, config)):
+        notify(_forget_evaluations(folder, checkpoint, "The environment"))
         options["task"], resumes.task = {"old": resumes.task, "new": task}, task
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
-        counters.evaluations.last, counters.evaluations.rated = None, []
-        counters.evaluations.outdated = counters.evaluations.best is not None
-        notices.append(
-            "The environment has changed since the checkpoint, so scores start afresh. "
-            f"The best policy so far is kept as {kept.name}."
-        )
+        if moved and checkpoint.replay:
+            notify("The replay buffer starts empty, since its steps are of the old environment.")
+            checkpoint = replace(checkpoint, replay=())
+    elif "eval_env_args" in options:
+        notify(_forget_evaluations(folder, checkpoint, "The held-out environment"))
     if options:
-        resumes.changes.append(Change(checkpoint.learner.env_steps, options))
-    return notices
+        resumes.changes.append(Change(steps, options))
+    return checkpoint
+
+
+def _rate(config: Config, steps: int) -> str:
+    now, horizon = learning_rate(config, steps), config.lr_horizon or 0
+    if config.lr_schedule == "constant" or not horizon:
+        return f"The learning rate now stays at {now:g}."
+    course = f"falls until step {horizon:,}" if steps < horizon else "stays at its floor"
+    return (
+        f"The learning rate now {course}, as it would in a new run with these options. It is "
+        f"{now:.3g} here. With --lr-schedule constant, it would be {config.lr:g}."
+    )
+
+
+def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) -> str:
+    kept, evaluations = folder.set_best_aside(checkpoint), checkpoint.counters.evaluations
+    evaluations.last, evaluations.rated = None, []
+    evaluations.outdated = evaluations.best is not None
+    return (
+        f"{what} has changed since the checkpoint, so scores start afresh. "
+        f"The best policy so far is kept as {kept.name}."
+    )
 
 
 def used_up(checkpoint: Checkpoint, config: Config) -> str | None:

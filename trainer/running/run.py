@@ -215,7 +215,7 @@ class Run:
         with announcing(self._display.remark, self._signals):
             precompile(self._load_kernels, cores())
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
-            after_actors = plan.rollouts.of_actor(plan.schedule.actors).task
+            after_actors = plan.evaluated.numbered_from(plan.environments)
             self._evaluator = evaluator = PeriodicEvaluator(
                 config, after_actors, plan.policy(weights), counters.evaluations, notify
             )

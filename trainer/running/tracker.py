@@ -13,7 +13,7 @@ from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ...replay.trajectory import RETURN
 from ..diagnostics.forecast import Costs, LocalKernels, Saturation, forecast
-from ..diagnostics.machine import Load, LoadMeter
+from ..diagnostics.machine import Load, LoadMeter, jobs
 from ..planning.plan import Plan
 from ..playing.scores import rewards_drift
 from ..progress.counters import Counters, SampleCounts
@@ -48,6 +48,7 @@ class Tracker:
         self.startup_seconds, meter = time.perf_counter() - launched, LoadMeter()
         progress, began = self._progress, time.perf_counter()
         self._origin = began - progress.train_seconds
+        progress.jobs = max(progress.jobs, jobs())
         yield
         progress.stopped_seconds = max(progress.stopped_seconds, self.seconds)
         self.load, watched = meter.read(), time.perf_counter() - began

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from ...core.errors import InputError, suggestion
 from ...core.files import (
@@ -27,16 +28,18 @@ from ...core.formats import FormatError
 from ...learner import reward_scale
 from ...learner.learner import LearnerState
 from ...policy import normalise
+from ...policy.migrations import POLICY_FORMAT
 from ...policy.model_classes import CNNS
 from ...policy.stored import StoredPolicy
 from ..options.checking import validate
 from ..options.config import Config
 from ..options.files import read_options
-from ..progress.counters import Counters
+from ..progress.counters import Counters, Score
 from ..progress.records import CloneSummary, Row, Summary
+from .kinds import RECORDS, SUMMARY_FORMAT
 from .lock import FolderLock
 from .metrics import lines, parse
-from .migrations import CHECKPOINT_FORMAT, POLICY_FORMAT, SUMMARY_FORMAT
+from .migrations import CHECKPOINT_FORMAT
 
 
 class Segment(NamedTuple):
@@ -81,15 +84,6 @@ class Checkpoint(msgspec.Struct, frozen=True):
         peak = self.counters.progress.peak
         best = self.counters.evaluations.best_weights or (peak and peak.weights)
         return self.policy.with_weights(best) if best else self.policy
-
-
-# The file by which each kind of folder is known.
-RECORDS = {"bench": "bench.json", "search": "tune.json", "run": "config.toml"}
-
-
-def kind_of(folder: Path) -> str | None:
-    """One of `RECORDS`, if yimpala has written there."""
-    return next((kind for kind, name in RECORDS.items() if (folder / name).is_file()), None)
 
 
 def claim(out: str | Path | None, name: str) -> Path:
@@ -145,7 +139,7 @@ class RunFolder:
         self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
         self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
-        self.replay_folder = root / "replay"
+        self.replay_folder, self.baselines_folder = root / "replay", root / "baselines"
         self.lock = FolderLock(root, self.path)
 
     @property
@@ -200,6 +194,17 @@ class RunFolder:
             return self.metrics(kind)
         summary = self.summary()
         return (row.as_evaluated(summary) for row in self.metrics(kind))
+
+    def evaluations(self) -> list[tuple[Score, float]]:
+        """The periodic ones in order, each with the training time at which its version was made."""
+        summary, steps, seconds, scores = self.summary(), [0], [0.0], []
+        for row in self.metrics():
+            steps.append(row.env_steps)
+            seconds.append(row.train_seconds)
+            scores.append(row.last_eval)
+        # The best comes first, since a resume may have scored it again on other data.
+        known = {x.env_steps: x for x in (summary.best_eval, *scores, summary.last_eval) if x}
+        return [(known[at], float(np.interp(at, steps, seconds))) for at in sorted(known)]
 
     def last_row(self) -> Row | None:
         """The newest metrics row."""

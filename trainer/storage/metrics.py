@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,16 @@ from ..progress.records import Row
 # run of half a second has a curve, and the file of a long run grows by 10 MB a day.
 _ROW_SHARE = 0.02
 _ROW_SECONDS = 5.0
+
+
+def _regular_versions() -> Iterator[int]:
+    version = 0
+    while version < 2**40:
+        yield (version := math.ceil(max(version / (1 - _ROW_SHARE), 1) - 1e-9))
+
+
+# These get a row whatever the clock says, so what rests on them alone is the same on any machine.
+REGULAR_VERSIONS = frozenset(_regular_versions())
 
 
 def lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -78,7 +89,7 @@ class MetricsLog:
     def due(self, version: int, seconds: float) -> bool:
         """Whether this update should get a row."""
         waited = seconds - self._seconds
-        return version - self.version >= version * _ROW_SHARE or waited >= _ROW_SECONDS
+        return version in REGULAR_VERSIONS or waited >= _ROW_SECONDS
 
     def write(self, row: Row) -> None:
         """Add a row."""

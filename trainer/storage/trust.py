@@ -15,7 +15,8 @@ from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
 from ...actors.envs.games.tables import is_game, is_stock_wrapper
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
-from .folder import kind_of
+from ..options.config import ARGUMENTS
+from .kinds import holds_run
 
 _WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _ENVIRONMENTS = (gymnasium.Env, gymnasium.vector.VectorEnv)
@@ -41,7 +42,8 @@ def check_stored(origin: object, options: Mapping[str, Any]) -> None:
         search_current_folder()
         if env := options.get("env"):
             _check_env(env)
-        _check_arguments(options.get("env_args") or {})
+        for name in ARGUMENTS:
+            _check_arguments(options.get(name) or {})
         for text in options.get("wrappers") or ():
             _check_wrapper(text)
         if ":" in (model := options.get("model") or ""):  # its class is checked before it is made
@@ -54,18 +56,18 @@ def check_stored(origin: object, options: Mapping[str, Any]) -> None:
         ) from None
 
 
+def still_stored(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a file's options, and of its environment's arguments, that the user has left."""
+    left = {name: value for name, value in stored.items() if name not in given}
+    for name in stored.keys() & given.keys() & set(ARGUMENTS):
+        own = given[name] if isinstance(given[name], Mapping) else {}
+        left[name] = {key: value for key, value in stored[name].items() if key not in own}
+    return left
+
+
 def is_in_run(path: Path) -> bool:
     """Whether this is or lies in the folder of a run, a bench or a search."""
-    return any(map(_holds_run, (path.resolve(), *path.resolve().parents, *path.absolute().parents)))
-
-
-def _holds_run(folder: Path) -> bool:
-    """A project may have a config.toml of its own, so that alone says nothing."""
-    contents = "policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack"
-    signs = {"run": contents, "bench": ["runs"], "search": ["trials"]}.get(
-        kind_of(folder) or "", ()
-    )
-    return any(any(folder.glob(sign)) for sign in signs)
+    return any(map(holds_run, (path.resolve(), *path.resolve().parents, *path.absolute().parents)))
 
 
 def _check_working_folder() -> None:

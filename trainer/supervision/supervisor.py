@@ -92,8 +92,8 @@ class Supervisor:
     def _spawn(self, index: int, binding: Binding) -> None:
         compiled = self._spec.rollouts.task.compiled
         incarnation = self._history.restarts.get(index, 0)
-        # After a resume, Gymnasium environments start new episodes and must not repeat old ones.
-        resumed = 0 if compiled else self._first_version
+        # Without a snapshot, a resume starts new episodes, which must not repeat old ones.
+        resumed = 0 if compiled and index in self._progress.snapshots else self._first_version
         seed = np.random.SeedSequence(self._config.seed, spawn_key=(1, index, incarnation, resumed))
         intact = compiled and not self._failures[index].cause
         identity = ActorIdentity(

@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from ....core.errors import InputError, explained
 from ....core.heartbeat import TICKS, Heartbeat
+from ....policy.rules import RandomPlayer
 from ....policy.spaces import Space, Spaces, action_layout, may_be_large, observation_size
 from ....policy.spaces.masks import KEY
 from ....policy.spaces.reading import keys_of
 from ....replay.columns import GOES_ON
 from .game import MAX_AGENTS, Game, unknown_agent
-from .players import RandomPlayer
 from .tables import Table, TurnBasedTable, reward_of, table_of
 
 # Masks show only in play. A few whole games also show whether one's gain is another's loss.
@@ -47,7 +47,7 @@ def _probe(table: Table, name: str, central_critic: bool, heartbeat: Heartbeat) 
                 acted.add(agent)
                 masked |= set() if turn.mask is None else {agent}
                 declared[agent] = _as_given(declared[agent], turn.obs)
-                moves[turn.agent] = players[agent].act(turn)
+                moves[turn.agent] = players[agent].act(turn.obs, turn.mask, turn.agent)
         if central_critic and not step:
             state = _state_of(table.env)
         heartbeat[TICKS] += 1

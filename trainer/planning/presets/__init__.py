@@ -32,6 +32,14 @@ def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
     return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
 
 
+class Defaults(NamedTuple):
+    """What the files say for one algorithm."""
+
+    options: dict[str, Any]
+    longest_unroll: int
+    cpu_cnn: dict[str, str]
+
+
 class Layers(NamedTuple):
     """The files that apply to a task."""
 
@@ -41,8 +49,8 @@ class Layers(NamedTuple):
     compiled: bool = False
     recurrent: bool = False
 
-    def options(self, algo: str | None, more: Sequence[str] = ()) -> tuple[dict[str, Any], int]:
-        """The defaults for the algorithm, with `more` kinds, and the `longest_unroll`."""
+    def options(self, algo: str | None, more: Sequence[str] = ()) -> Defaults:
+        """The defaults for the algorithm, with `more` kinds."""
         from ....learner.algorithm import algorithm_named  # late, for a quick --help
 
         own = _own(self.preset, self.env_id)
@@ -60,9 +68,9 @@ class Layers(NamedTuple):
             options |= {key: value for key, value in table.items() if not isinstance(value, dict)}
             options |= table.get("compiled", {}) if self.compiled else {}
             options |= table.get(algo, {})
-        longest = options.pop("longest_unroll", 0)
+        longest, cpu_cnn = options.pop("longest_unroll", 0), options.pop("cpu_cnn", {})
         options = {key: x for key, x in options.items() if key not in (*_SHAPING, "algos")}
-        return options | {"algo": algo}, longest
+        return Defaults(options | {"algo": algo}, longest, cpu_cnn)
 
     def has_preset(self, algo: str) -> bool:
         """Whether one has been tuned for this algorithm."""

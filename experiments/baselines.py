@@ -1,0 +1,50 @@
+"""Holds the settings of a comparison against a baseline."""
+
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..core.identity import Identity, digest
+from ..policy.rules import AnyPolicy
+from ..policy.stored import StoredPolicy
+from ..trainer.planning.plan import Plan
+from ..trainer.playing import evaluation
+from ..trainer.playing.paired import Paired
+from ..trainer.playing.players import player_name, player_named
+from ..trainer.playing.request import Playing
+from ..trainer.playing.setup import Setup, as_met_by
+from .results import Baseline, Results, Trial
+
+_TRIED_STEPS = 10
+
+
+def baseline_for(plans: Iterable[Plan], who: Any, trust: bool) -> tuple[AnyPolicy, Baseline]:
+    """It plays a few steps of each task now, so that a fault in it costs no training."""
+    player, identity = player_named(who, trust), Identity()
+    code = player.all_weights.sha256() if isinstance(player, StoredPolicy) else identity.of(player)
+    for plan in {plan.evaluated.fingerprint: plan for plan in plans}.values():
+        setup = Setup(plan.config, as_met_by(player, plan.evaluated), player)
+        evaluation.score(setup, Playing(episodes=1, max_steps=_TRIED_STEPS))
+    return player, Baseline(player_name(who), digest(code, sorted(identity.modules.items())))
+
+
+def measured(baseline: Baseline, results: Results) -> Baseline:
+    """With the figures of the runs so far. Each seed has its own episodes, and gives one pair."""
+    differences, scores = {}, list[float]()
+    for row in results.rows:
+        trials = [trial for trial in results.trials if trial.label == row.label]
+        pairs = list(filter(None, map(pair_of, trials)))
+        scores += [theirs for _, theirs in pairs]
+        # To leave out a run that diverged or never ended an episode would flatter its setting.
+        whole = pairs and all(t.figures.get("final_score") is not None for t in trials if t.counts)
+        differences[row.label] = Paired.of(*zip(*pairs, strict=True)) if whole else Paired()
+    score = statistics.fmean(scores) if scores else None
+    return replace(baseline, score=score, differences=differences)
+
+
+def pair_of(trial: Trial) -> tuple[float, float] | None:
+    """A run's final score, and the baseline's on the same episodes."""
+    ours, theirs = trial.figures.get("final_score"), trial.figures.get("baseline_score")
+    return None if ours is None or theirs is None else (ours, theirs)

@@ -1,0 +1,133 @@
+"""Players that are no policy of ours: chance, and the user's own function."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Protocol, cast
+
+import numpy as np
+
+from ..core.errors import InputError, explained
+from .spaces import Spaces, action_layout
+from .spaces.actions import commands_of, to_actions
+from .spaces.masks import MaskFormat, can_mask
+from .stored import StoredPolicy
+
+Rule = Callable[..., Any] | Literal["random"]
+AnyPolicy = StoredPolicy | Rule
+
+
+class Player(Protocol):
+    """Acts for one agent, in one episode."""
+
+    def act(self, obs: Any, mask: Any, agent: Any) -> Any:
+        """Its move. `mask` is None where there is none, and so is `agent` outside a game."""
+
+
+class RandomPlayer:
+    """Each legal move is as likely as any other."""
+
+    def __init__(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        self._actions, self._layout, self._rng = spaces[1], action_layout(spaces[1]), rng
+        self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
+
+    def act(self, obs: Any, mask: Any, agent: Any) -> Any:
+        layout, rng = self._layout, self._rng
+        chances = 1 + rng.random(layout.flags)
+        if self._format and mask is not None:
+            self._format.check((flags := self._format.flat(mask))[None])
+            chances *= flags
+        choices = [part.argmax() for part in np.split(chances, layout.groups.cumsum())[:-1]]
+        command = np.empty(len(layout.order))
+        command[layout.order] = *choices, *rng.uniform(-1, 1, layout.stds)
+        command = np.clip(layout.centre + layout.reach * command, layout.low, layout.high)
+        return to_actions(self._actions, command[None])[0]
+
+
+def name_of(rule: Rule) -> str:
+    """As the user knows it."""
+    if isinstance(rule, str):
+        return rule
+    name = getattr(getattr(rule, "func", rule), "__name__", type(rule).__name__)
+    return "the rule" if name == "<lambda>" else name
+
+
+def needs_mask(rule: AnyPolicy) -> bool:
+    """Whether it cannot act without one."""
+    if isinstance(rule, StoredPolicy):
+        return any(network.head.masked for network in rule.networks)
+    mask = _parameters(rule).get("mask") if callable(rule) else None
+    return mask is not None and mask.default is mask.empty
+
+
+def _parameters(rule: Any) -> dict[str, inspect.Parameter]:
+    """Those after the observation."""
+    function, skipped = (rule.__call__, 2) if inspect.isclass(rule) else (rule, 1)
+    try:
+        return dict(list(inspect.signature(function).parameters.items())[skipped:])
+    except (TypeError, ValueError):  # it is written in C
+        return {}
+
+
+def player_of(rule: Rule, spaces: Spaces, rng: np.random.Generator) -> Callable[[], Player]:
+    """A function that gives the player of a new episode."""
+    if not callable(rule):
+        chance = RandomPlayer(spaces, rng)
+        return lambda: chance
+    return RulePlayer(rule, spaces).for_episode
+
+
+class RulePlayer:
+    """A function of the observation. It also gets `mask` and `agent`, if it names them."""
+
+    def __init__(self, rule: Callable[..., Any], spaces: Spaces) -> None:
+        self._rule, self._actions, self._layout = rule, spaces[1], action_layout(spaces[1])
+        self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
+        self._name, self._extras = name_of(rule), {"mask", "agent"} & _parameters(rule).keys()
+
+    def for_episode(self) -> "RulePlayer":
+        """If the rule is a class, each episode gets a new instance, which may remember it."""
+        if not inspect.isclass(self._rule):
+            return self
+        player = copy.copy(self)
+        with self._blamed(""):
+            player._rule = cast(Any, self._rule)()
+        return player
+
+    def act(self, obs: Any, mask: Any, agent: Any) -> Any:
+        extras, seat = {"mask": mask, "agent": agent}, "" if agent is None else f" as {agent}"
+        with self._blamed(seat):
+            action = self._rule(obs, **{name: extras[name] for name in self._extras})
+        if not self._is_legal(action, mask):  # a game might count that as our win
+            why = (
+                "its mask forbids" if self._is_legal(action, None) else f"is not in {self._actions}"
+            )
+            raise InputError(
+                f"{self._name} chose {action!r:.80}{seat}, which {why}, and so is not legal."
+            )
+        return action
+
+    @contextlib.contextmanager
+    def _blamed(self, seat: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise InputError(f"{self._name} failed{seat}: {explained(error)}") from error
+
+    def _is_legal(self, action: Any, mask: Any) -> bool:
+        layout = self._layout
+        try:
+            command = commands_of(self._actions, action)
+            if command.shape[1] != len(layout.order):
+                return False
+            sampled = layout.actions_of(command)[0]
+        except (InputError, LookupError, TypeError, ValueError):
+            return False
+        choices = sampled[: len(layout.groups)]
+        if not ((choices >= 0) & (choices < layout.groups) & (choices % 1 == 0)).all():
+            return False
+        if not (np.isfinite(command).all() and self._format and mask is not None):
+            return bool(np.isfinite(command).all())
+        places = layout.groups.cumsum() - layout.groups + choices.astype(int)
+        return bool(self._format.flat(mask)[places].all())

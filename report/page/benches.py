@@ -1,0 +1,85 @@
+"""The page of a bench."""
+
+from pathlib import Path
+from typing import Any
+
+from ...core.files import scratch_folder
+from ...experiments.findings import swept_option
+from ...experiments.results import Results
+from .. import bench_table
+from ..colours import colours
+from ..lines import curves_as_columns
+from ..plots import bench_plot
+from .charts import ACCENT, SOFT, Line, Plot, Point, Series
+from .rendering import data_url, render
+
+_QUESTIONS = {
+    "throughput": "How fast is it?",
+    "scaling": "What do more workers buy?",
+    "modes": "Is async worth it?",
+    "compare": "Which setting is better?",
+}
+
+
+def bench_page(results: Results, template: str = "bench.html", **more: Any) -> str:
+    """`more` goes over what the template is given."""
+    with scratch_folder() as folder:
+        bench_plot.save(results, file := Path(folder, "bench.png"))
+        picture = data_url("image/png", file.read_bytes())
+    sheet, baseline = bench_table.sheet(results), results.baseline
+    if results.best_run:
+        sheet.findings.append(
+            f"The leader's best run is {results.best_run}, in the bench's folder."
+        )
+    given: dict[str, Any] = {
+        "question": _QUESTIONS[results.kind],
+        "sheet": sheet,
+        "self_play": bench_table.is_self_play(results),
+        "findings": sheet.findings,
+        "figures": bench_table.columns_of(results),
+        "plots": [_scaling(results)] if results.kind == "scaling" else [],
+        "times": bench_table.time_shares(results.rows[0]) if results.kind == "throughput" else {},
+        "picture": picture,
+    }
+    name = baseline and baseline.name + (", held out" if results.held_out else "")
+    baselines = [{"name": name, "mean_return": baseline.score}] if baseline else []
+    return render(template, _lines(results), baselines, **given | more)
+
+
+def _lines(results: Results) -> list[Line]:
+    trained, evaluated = [], []
+    for row, colour in zip(results.rows, colours(len(results.rows)), strict=True):
+        trials = [trial for trial in results.trials if trial.label == row.label]
+        curves = curves_as_columns([trial.curve for trial in trials])
+        trained.append(Line(row.label, curves, colour, results.target_on_curves))
+        if (curves := curves_as_columns([trial.evaluations for trial in trials]))["env_steps"]:
+            name = f"{row.label}, {'held out' if results.held_out else 'evaluation'}"
+            evaluated.append(Line(name, curves, colour, style="dashed"))
+    return trained + evaluated
+
+
+def _scaling(results: Results) -> Plot:
+    """Where the threads vary as well as the actors, each number of them has its line."""
+    swept, series = swept_option(results), list[Series]()
+    name, first = swept or "actors", results.rows[0]
+    teams = dict.fromkeys(None if swept else row.config["learner_threads"] for row in results.rows)
+    for team, colour in zip(teams, colours(len(teams)), strict=True):
+        rows = (row for row in results.rows if swept or row.config["learner_threads"] == team)
+        speeds = ((row, row.figures["steps_per_second"]) for row in rows)
+        points = [
+            Point(row.config[name], speed.median or 0, f"with {row.label}", speed.low, speed.high)
+            for row, speed in speeds
+        ]
+        label = "measured" if swept else f"{team} learner thread{'' if team == 1 else 's'}"
+        series.append(Series(label, ACCENT if swept else colour, "joined", points))
+    counts = sorted({row.config[name] for row in results.rows})
+    each = (first.figures["steps_per_second"].median or 0) / first.config[name]
+    unit = name.replace("_", " ")
+    ideal = [Point(n, each * n, f"if each of {n} were as fast as with the fewest") for n in counts]
+    return Plot(
+        f"Steps a second, against {unit}",
+        f"on {results.machine['cores']} cores",
+        [*series, Series("ideal", SOFT, "dashed", ideal)],
+        {count: str(count) for count in counts},
+        from_zero=True,
+    )

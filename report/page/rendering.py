@@ -1,0 +1,78 @@
+"""From a template and its lines to a page."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ...learner.algorithm import algorithm_named
+from ...trainer.display import brief
+from ...trainer.options.texts import value_text
+from ..paths import without_paths
+from ..runs import RunRecord
+from .charts import Line
+
+# Beside the return, and before the user's own. A chart with nothing to show is left out.
+_CHARTS = {
+    "policy_loss": "Policy loss",
+    "value_loss": "Value loss",
+    "entropy": "Entropy",
+    "steps_per_second": "Steps a second",
+    "staleness_mean": "Staleness, in versions",
+    "replay_staleness": "Age of replayed data, in versions",
+    "queue_depth": "Queue depth, in trajectories",
+}
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    finalize=lambda value: without_paths(value) if type(value) is str else value,
+)
+_templates.filters |= {"brief": brief, "typed": value_text}
+
+
+def render(
+    template: str,
+    lines: Sequence[Line],
+    baselines: Sequence[Mapping[str, Any]] = (),
+    changes: Sequence[Mapping[str, Any]] = (),
+    **rest: Any,
+) -> str:
+    """A baseline has a `name` and its returns, and a change its `text`, steps and seconds."""
+    marks = {
+        "baselines": list(map(_shareable, baselines)),
+        "changes": list(map(_shareable, changes)),
+    }
+    drawn = [_shareable(line._asdict()) for line in lines]
+    return _templates.get_template(template).render(lines=drawn, marks=marks, **rest)
+
+
+def _shareable(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: without_paths(x) if isinstance(x, str) else x for name, x in fields.items()}
+
+
+def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -> dict[str, str]:
+    """The title of each column that has values, beside the return in the `large` chart."""
+    known = dict.fromkeys(
+        name
+        for line in lines
+        for name, values in line.columns.items()
+        if any(value is not None for value in values)
+    )
+    own = (name for name in known if "/" in name and name.rpartition(":")[0] not in known)
+    titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
+    for run in runs:
+        titles |= {name: name.capitalize() for name in algorithm_named(run.summary.algo).figures}
+    if any(line.columns.get("task_return") != line.columns.get("mean_return") for line in lines):
+        wrapped = {"mean_return": "Return with wrappers", "task_return": "Return without wrappers"}
+        titles = {name: title for name, title in wrapped.items() if name != large} | titles
+    return {name: title for name, title in titles.items() if name in known}
+
+
+def data_url(kind: str, data: bytes) -> str:
+    """A file, to stand inside a page."""
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -1,0 +1,129 @@
+"""The page of a search: its space, its trials, and its winner against the defaults."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...experiments.results import Results
+from ...experiments.tuning.search import SearchTrial
+from ...experiments.tuning.tuner import Tuning
+from ...trainer.display import score_text
+from ...trainer.options.texts import arguments_text, value_text
+from .. import bench_table
+from .benches import bench_page
+from .charts import ACCENT, GREEN, ORANGE, SOFT, Plot, Point, Series
+from .rendering import render
+
+_MOST_LISTED = 20
+_SPREAD = 0.5  # of the trials that share a value, so that they do not hide each other
+
+Table = tuple[list[str], list[list[tuple[str, str]]]]
+
+
+def search_page(tuning: Tuning, check: Results | None) -> str:
+    """A search that has not ended has no `check`."""
+    searched = [name for name, values in tuning.space.items() if len(values) > 1]
+    given: dict[str, Any] = {
+        "question": "Which options are best?",
+        "tuning": tuning,
+        "findings": _findings(tuning, check),
+        "space": _space(tuning),
+        "by_trial": _by_trial(tuning, searched),
+        "by_option": [_by_option(tuning, name) for name in searched],
+        "trials": _trials(tuning, searched),
+    }
+    if check:
+        return bench_page(check, "search.html", **given)
+    return render("search.html", [], sheet=None, **given)
+
+
+def _findings(tuning: Tuning, check: Results | None) -> list[str]:
+    states = [trial.state for trial in tuning.trials]
+    counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+    counts = f"Of its {len(states)} trials: {counts}."
+    if not (check and (found := check.comparison)):
+        return ["The search has not ended, so it has no winner yet. Repeat its command.", counts]
+    headline = {
+        "tuned": "Tuning helped: the winner beats the defaults on fresh seeds.",
+        "defaults": "Tuning did not help: the defaults beat the winner on fresh seeds.",
+    }.get(found.winner or "", "Fresh seeds show no clear gain of the winner over the defaults.")
+    scores = [found.settings.get(x, {}).get("final_score") for x in ("tuned", "defaults")]
+    tuned, usual = ("unknown" if not x or x.iqm is None else score_text(x.iqm, 1) for x in scores)
+    return [
+        headline,
+        f"The final score of the winner, trial {tuning.winner}, is {tuned}. That of the defaults "
+        f"is {usual}. best.toml has {arguments_text(tuning.options) or 'the defaults'}.",
+        *bench_table.sheet(check).findings,
+        counts,
+    ]
+
+
+def _space(tuning: Tuning) -> Table:
+    winner = next((t.options for t in tuning.trials if t.number == tuning.winner), None)
+    rows = []
+    for name, values in tuning.space.items():
+        cells = [name, value_text(winner[name]) if winner else "-"]
+        cells += value_text(tuning.config.get(name)), ", ".join(map(value_text, values))
+        rows.append([(cell, "") for cell in cells])
+    return ["option", "winner", "default", "searched"], rows
+
+
+def _score(trial: SearchTrial) -> float | None:
+    """A pruned trial has only its return where it was stopped."""
+    stopped = trial.marks[max(trial.marks)] if trial.state == "pruned" and trial.marks else None
+    return stopped if trial.value is None else trial.value
+
+
+def _series(tuning: Tuning, point: Callable[[SearchTrial, float], Point]) -> list[Series]:
+    def points(wanted: Callable[[SearchTrial], bool]) -> list[Point]:
+        scored = ((trial, _score(trial)) for trial in tuning.trials if wanted(trial))
+        return [point(trial, score) for trial, score in scored if score is not None]
+
+    return [
+        Series("stopped early", SOFT, "rings", points(lambda t: t.state == "pruned")),
+        Series("finished", ACCENT, "dots", points(lambda t: t.state == "finished")),
+        Series("winner", GREEN, "best", points(lambda t: t.number == tuning.winner)),
+    ]
+
+
+def _by_trial(tuning: Tuning, searched: list[str]) -> Plot:
+    def point(trial: SearchTrial, score: float) -> Point:
+        options = arguments_text({name: trial.options[name] for name in searched})
+        return Point(trial.number, score, f"trial {trial.number}: {options}")
+
+    best = list[Point]()
+    for trial in tuning.trials:
+        if trial.value is not None:
+            value = max(trial.value, best[-1].y) if best else trial.value
+            best.append(Point(trial.number, value, f"up to trial {trial.number}"))
+    return Plot(
+        "Score by trial",
+        "trial 0 is the nearest to the defaults",
+        [Series("best so far", ORANGE, "line", best), *_series(tuning, point)],
+        {trial.number: str(trial.number) for trial in tuning.trials},
+    )
+
+
+def _by_option(tuning: Tuning, name: str) -> Plot:
+    values, last = tuning.space[name], max(tuning.trials[-1].number, 1)
+
+    def point(trial: SearchTrial, score: float) -> Point:
+        place = trial.places[name] + _SPREAD * (trial.number / last - 0.5)
+        return Point(
+            place, score, f"trial {trial.number}: {name}={value_text(trial.options[name])}"
+        )
+
+    ticks: dict[Any, str] = dict(enumerate(map(value_text, values)))
+    return Plot(f"Score by {name}", "", _series(tuning, point), ticks)
+
+
+def _trials(tuning: Tuning, searched: list[str]) -> Table:
+    def rank(trial: SearchTrial) -> tuple[bool, bool, float]:
+        return trial.value is None, _score(trial) is None, -(_score(trial) or 0)
+
+    rows = []
+    for trial in sorted(tuning.trials, key=rank)[:_MOST_LISTED]:
+        score = "-" if (value := _score(trial)) is None else score_text(value, 1)
+        state = "winner" if trial.number == tuning.winner else trial.state
+        options = arguments_text({name: trial.options[name] for name in searched})
+        rows.append([(f"trial {trial.number}", ""), (score, state), (options, trial.error or "")])
+    return ["", "score", "options"], rows

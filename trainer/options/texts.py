@@ -1,0 +1,40 @@
+"""Options in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def value_text(value: Any) -> str:
+    """An option's value as it would be typed."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(value_text, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{arguments_text(value)}}}"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(getattr(value, "__name__", value))
+
+
+def arguments_text(values: Mapping[str, Any]) -> str:
+    """Each as NAME=VALUE."""
+    return " ".join(f"{name}={value_text(value)}" for name, value in values.items())
+
+
+def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With each argument of the environment on its own, as env_args.NAME."""
+    flat: dict[str, Any] = {}
+    for name, value in options.items():
+        own = value.items() if isinstance(value, Mapping) else None
+        flat |= {name: value} if own is None else {f"{name}.{key}": x for key, x in own}
+    return flat
+
+
+def change_text(options: Mapping[str, Mapping[str, Any]]) -> str:
+    """What a resume has changed, from the `old` and the `new` value of each option."""
+    old, new = (flattened({n: x[end] for n, x in options.items()}) for end in ("old", "new"))
+    changed = [name for name in old | new if old.get(name) != new.get(name) and name != "task"]
+    words = [f"{x} from {value_text(old.get(x))} to {value_text(new.get(x))}" for x in changed]
+    explained = any(name.partition(".")[0] in ("env", "env_args") for name in changed)
+    return ", ".join(
+        words + (["the environment's code"] if "task" in old and not explained else [])
+    )

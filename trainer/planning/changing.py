@@ -1,0 +1,97 @@
+"""The plan of a run that is resumed with other options."""
+
+import dataclasses
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from ...actors.envs.factory import EnvSource
+from ...actors.envs.task import Task
+from ...core.errors import InputError
+from ...core.files import readable
+from ...core.options import declared
+from ...learner.algorithm import algorithm_named
+from ...policy.stored import StoredPolicy
+from ..options.checking import validate
+from ..options.config import ARGUMENTS, Config
+from ..options.texts import value_text
+from .plan import Plan, held_out_of, played_on, task_of, with_arguments
+from .resolving import with_evaluations
+from .unused import unheeded
+
+
+def changed_config(
+    before: Config, env: EnvSource | None, changes: Mapping[str, Any], run: Path
+) -> Config:
+    """The run's options with these changes. The others stay, its goals too."""
+    config = played_on(before, env)
+    _refuse_fixed(config, changes, run)
+    options = dict(config) | ({"address": None} if "engine" in changes else {}) | dict(changes)
+    for name in changes.keys() & set(ARGUMENTS):
+        options[name] = with_arguments(getattr(config, name), changes[name], env or config.env)
+    new, horizon = validate(options), config.lr_horizon
+    # A rate that was to fall until the run's end gets the horizon of a new run of this length.
+    spanned_the_run = horizon and config.steps and horizon >= config.steps
+    longer = horizon and (new.steps is None or new.steps > horizon)
+    if spanned_the_run and longer and "lr_horizon" not in changes:
+        new = new.model_copy(update={"lr_horizon": new.steps})
+    return with_evaluations(new)
+
+
+def changed_plan(
+    before: Config,
+    config: Config,
+    env: EnvSource | None,
+    changes: Mapping[str, Any],
+    saved: StoredPolicy,
+) -> Plan:
+    """With those options changed too that were derived from the changed ones."""
+    task = task_of(config, env).read_like(saved)
+    derived = _sizes(before, config, task) | _limits(before, config, task)
+    config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
+    if task.vector_size and config.envs_per_actor != task.vector_size:
+        raise InputError(f"envs_per_actor must be {task.vector_size}, the size of the vector.")
+    plan = Plan.of(config, task, held_out_of(config, env, task))
+    idle = ((n, why) for n, why in unheeded(plan).items() if n in changes)
+    warnings = (f"Warning: {name} does not apply {why}." for name, why in idle)
+    return dataclasses.replace(plan, warnings=tuple(warnings))
+
+
+def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None:
+    """To repeat a value is no change."""
+    fixed = {name for name, option in declared(Config).items() if not option.resumable}
+    fixed |= set(algorithm_named(config.algo).learnt)
+    for name, value in changes.items():
+        old = getattr(config, name, None)
+        same = name in fixed and getattr(validate(dict(config) | {name: value}), name) == old
+        if name in ("preset", "config") or (name in fixed and not same):
+            stays = f", so it stays {value_text(old)}" if name in fixed else ""
+            raise InputError(
+                f"{name} cannot change in a resume of this run{stays}. To start a new run from "
+                f"its policy, give `yimpala train --init {shlex.quote(readable(run))}`."
+            )
+
+
+def _sizes(before: Config, config: Config, task: Task) -> dict[str, Any]:
+    """Other actors share the same environments, so that a batch stays what it was."""
+    if not (before.actors and before.envs_per_actor and config.actors):
+        return {}
+    shared = -(-before.actors * before.envs_per_actor // config.actors)
+    sizes = {"envs_per_actor": task.vector_size or shared}
+    return sizes | ({"queue_size": config.actors} if before.queue_size == before.actors else {})
+
+
+def _limits(before: Config, config: Config, task: Task) -> dict[str, Any]:
+    """Those that came from the old environment's registration come from the new one's."""
+    old = gymnasium.registry.get((before.env or "").rpartition(":")[2])
+    if old is None or config.env == before.env:
+        return {}
+    limits: dict[str, Any] = {}
+    if before.target_return is not None and before.target_return == old.reward_threshold:
+        limits["target_return"] = task.threshold
+    if before.episode_cap == old.max_episode_steps and task.time_limit:
+        limits["episode_cap"] = task.time_limit
+    return limits

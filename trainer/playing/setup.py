@@ -1,0 +1,100 @@
+"""A player, and the stock environment that it is to play on."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...actors.envs.factory import EnvSource
+from ...actors.envs.task import Task
+from ...core.errors import InputError
+from ...policy.rules import AnyPolicy, needs_mask
+from ...policy.stored import StoredPolicy
+from ..options.checking import validate
+from ..options.config import Config
+from ..planning.plan import played_on, task_of, with_arguments
+from ..storage.folder import RunFolder
+from ..storage.trust import check_stored, still_stored
+from .players import path_in, player_name, player_named, run_of, saved_policy
+from .request import Playing
+
+
+class Setup(NamedTuple):
+    """All that it takes to play episodes."""
+
+    config: Config
+    task: Task
+    player: AnyPolicy
+    folder: RunFolder | None = None  # the player's run
+    held_out: Mapping[str, Any] = {}  # those of the run's `eval_env_args` that the task has
+
+
+def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) -> Setup:
+    """A run's policy gets that run's environment, or its `held_out` one. Others need `env`."""
+    path = path_in(who)
+    if folder := path and run_of(path):
+        config, arguments = _run_config(folder, env, asked, held_out)
+    elif env is None:
+        raise InputError(
+            f"{player_name(who)} is no run, so name an environment, with --env or `env=`."
+        )
+    elif asked.best:
+        raise InputError(f"{player_name(who)} is no run, so it has no `best` policy.")
+    else:
+        config, arguments = _changed(validate({"env": None}), env, asked), {}
+    player = saved_policy(path, asked.best, asked.trust) if path else player_named(who, asked.trust)
+    task = stock_task(config, env, player, _free_index(folder) if folder else 0)
+    return Setup(config, task, player, folder or None, arguments)
+
+
+def setup_on(
+    folder: RunFolder, policy: StoredPolicy, env: EnvSource | None, asked: Playing
+) -> Setup:
+    """A version of a run, on the environment that it was trained on."""
+    config, _ = _run_config(folder, env, asked, held_out=False)
+    return Setup(config, stock_task(config, env, policy, _free_index(folder)), policy, folder)
+
+
+def stock_task(
+    config: Config, env: EnvSource | None, player: AnyPolicy, first_index: int = 0
+) -> Task:
+    """A config's task as Gymnasium steps it."""
+    stock = {"native": False, "engine": "embedded", "central_critic": False}
+    return as_met_by(player, task_of(config.model_copy(update=stock), env, first_index))
+
+
+def as_met_by(player: AnyPolicy, task: Task) -> Task:
+    """With masks if the player needs them, and the keys of a Dict in the order that it knows."""
+    if needs_mask(player) and not task.masked:
+        task = task.asking_for(True, task.info)
+    return task.read_like(player) if isinstance(player, StoredPolicy) else task
+
+
+def _run_config(
+    folder: RunFolder, env: EnvSource | None, asked: Playing, held_out: bool
+) -> tuple[Config, dict[str, Any]]:
+    config = played_on(folder.config(), env)
+    wanted = config.eval_env_args if held_out else {}
+    config = config.held_out() if held_out else config
+    if asked.no_wrappers:
+        config = config.model_copy(update={"wrappers": ()})
+    if not asked.trust:
+        stored = {name: getattr(config, name) for name in ("env", "env_args", "wrappers", "model")}
+        given = {"env_args": asked.env_args} | ({} if env is None else {"env": env})
+        check_stored(folder.config_file, still_stored(stored, given))
+    config = _changed(config, env, asked)
+    return config, wanted if wanted.items() <= config.env_args.items() else {}
+
+
+def _changed(config: Config, env: EnvSource | None, asked: Playing) -> Config:
+    """With the changes to its environment that were asked for."""
+    arguments = with_arguments(config.env_args, asked.env_args, env or config.env)
+    wrappers = (*config.wrappers, *asked.wrappers)
+    return validate(dict(config) | {"env_args": arguments, "wrappers": wrappers})
+
+
+def _free_index(folder: RunFolder) -> int:
+    """An `env_index` from which on no environment of the run is alive."""
+    if not folder.lock.in_use():
+        return 0
+    config = folder.config()
+    batches = (config.actors or 0) + bool(config.eval_every)  # an evaluator holds no more than one
+    return batches * (config.envs_per_actor or 0)
