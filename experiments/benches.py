@@ -22,6 +22,7 @@ from ..trainer.storage.folder import RunFolder
 from . import findings, verdict
 from .bare import bare_rate
 from .baselines import baseline_for
+from .jobs import count_jobs
 from .request import Request
 from .results import Figures
 from .runner import Experiment
@@ -125,8 +126,7 @@ def compare(
     if values and seeds < (needed := verdict.seeds_needed(count)):
         warning = f"Warning: with fewer than {needed} seeds, even a clear difference may not show."
         variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
-    jobs = request.count_jobs(plans, values)
-    experiment = contest(request, variants, seeds, jobs, _side_effects(plans, values))
+    experiment = contest(request, variants, seeds, values, _side_effects(plans, values))
     if baseline is None:
         return experiment
     return replace(experiment, baseline=baseline_for(plans, baseline, request.trust))
@@ -146,11 +146,21 @@ def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
 
 
 def contest(
-    request: Request, variants: dict[str, Plan], seeds: int, jobs: int, remarks: Sequence[str] = ()
+    request: Request,
+    variants: dict[str, Plan],
+    seeds: int,
+    varied: Collection[str],
+    remarks: Sequence[str] = (),
 ) -> Experiment:
     """Any plans against each other."""
     tasks = [plan.evaluated for plan in variants.values()]
-    held_out = any(plan.held_out for plan in variants.values())
+    plans, timed = variants.values(), request.compares_time(varied)
+    upto: verdict.Ground = "seconds_to_target"
+    if any(plan.held_out for plan in plans):  # the curves are of the training data
+        upto = "final_score"
+    elif not timed and all(plan.schedule.barrier and not plan.config.seconds for plan in plans):
+        upto = "steps_to_target"  # so the verdict is the same on any machine, and for any jobs
+    jobs = count_jobs(plans, request.jobs, timed)
     caveat = verdict.caveat(
         scored_by(variants.values()),
         wrapped=any(task.has_wrappers for task in tasks),
@@ -158,7 +168,7 @@ def contest(
         same_task=len({task.identity["arguments"] for task in tasks}) == 1,
     )
     conclude = functools.partial(findings.compared, remarks=remarks)
-    judge = functools.partial(verdict.compare, caveat=caveat, held_out=held_out)
+    judge = functools.partial(verdict.compare, caveat=caveat, upto=upto)
     return Experiment(
         "compare", request, variants, seeds, conclude, scored=True, judge=judge, jobs=jobs
     )

@@ -44,7 +44,7 @@ def timing_cautions(trials: Sequence[Trial]) -> list[str]:
     """Say which times decide nothing."""
     if any(map(_shared_the_machine, trials)):
         return [
-            "Runs went several at a time, so times decide nothing. To time them, give --jobs 1."
+            "Runs went several at a time, so times decide nothing. Each is quicker with --jobs 1."
         ]
     if _on_unlike_machines(trials):
         return ["The runs had different numbers of cores. Times may be unfair, and decide nothing."]

@@ -157,6 +157,8 @@ def _worth(results: Results) -> str:
             return (
                 f"Async {verdict} worth it here: it {reason} than sync, at {speed} times the speed."
             )
+    if "steps_per_second" not in real and not evidence.times_are_fair(results.trials):
+        return "The times are unfair, so they can't tell whether async is worth it."
     if real.get("steps_per_second"):
         return (
             f"Async is {speed} times as fast as sync here, and these seeds show no loss of score."

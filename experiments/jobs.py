@@ -14,9 +14,6 @@ from ..trainer.planning.cores import default_threads
 from ..trainer.planning.plan import Plan
 from ..trainer.supervision.signals import Interrupted, Signals
 
-# Whoever varies one of these wants to know what it does to the time.
-SPEED_OPTIONS = {"mode", "actors", "envs_per_actor", "learner_threads", "overlap", "native"}
-SPEED_OPTIONS |= {"engine", "device", "precision", "step_delay", "delay_kind", "slow_factor"}
 _POLL_SECONDS = 0.01
 _DRIVER_BYTES = 500e6
 

@@ -104,6 +104,8 @@ def _row(path: Path, kind: str) -> tuple[Row, dict[str, Any]]:
         if kind != "run":
             return row | _experiment(read_json(path / RECORDS[kind]), going), {}
         stored = read_options(path / RECORDS["run"])
+        if "algo" not in stored:
+            raise InputError(f"{readable(path / RECORDS['run'])} has lost its options.")
         row["note"] = str(stored.pop("note", ""))
         unset = {name: None for name in _OPTIONAL if stored.get(name) == "none"}
         options = {_RENAMED.get(name, name): x for name, x in flattened(stored | unset).items()}

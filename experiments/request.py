@@ -14,10 +14,11 @@ from ..trainer.options.texts import value_text
 from ..trainer.planning.fitting import Paces
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.resolving import filed_options, resolve
-from .jobs import SPEED_OPTIONS, count_jobs
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
+_SPEED_OPTIONS = {"mode", "actors", "envs_per_actor", "learner_threads", "overlap", "native"}
+_SPEED_OPTIONS |= {"engine", "device", "precision", "step_delay", "delay_kind", "slow_factor"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,11 +55,10 @@ class Request:
         endless = resolve(self.env, options | {"target_return": None}, *shared)
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
-    def count_jobs(self, plans: Collection[Plan], varied: Collection[str] = ()) -> int:
-        """How many runs go at once."""
+    def compares_time(self, varied: Collection[str]) -> bool:
+        """Whether the user has named a target to race to, or varies what is there for speed."""
         target = (filed_options(self.file)[0] | dict(self.options)).get("target_return")
-        timed = target not in (None, "none") or bool(SPEED_OPTIONS & set(varied))
-        return count_jobs(plans, self.jobs, timed)
+        return target not in (None, "none") or bool(_SPEED_OPTIONS & set(varied))
 
     def varied(self, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of each option to vary, once their names are checked."""

@@ -4,6 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from .differences import Difference, differences, least_seeds
 from .estimates import Spread, Values, rounded, spread
 from .results import INFO, Comparison, Trial
 
+Ground = Literal["final_score", "steps_to_target", "seconds_to_target"]
 # The first of these on which two settings really differ decides between them.
 _GROUNDS = {
     "final_score": "it ends with a higher score",
@@ -39,24 +41,28 @@ def compare(
     trials: Sequence[Trial],
     target: float | None,
     caveat: str = "",
-    held_out: bool = False,
+    upto: Ground = "seconds_to_target",
 ) -> Comparison:
     """The one verdict of benches, searches and reports. No order of its arguments changes it.
 
-    With `held_out` scores, nothing else counts: the curves are of the training data.
+    `upto` is the last of the final score, the steps and the seconds that may decide.
     """
-    score = None if held_out else _common_score(trials) if target is None else target
+    score = None if upto == "final_score" else _common_score(trials) if target is None else target
     if target is None:
         trials = [replace(t, figures=t.figures | _reaching(t, score)) for t in trials]
-    tested = ["final_score"] if score is None else list(_GROUNDS)
+    known = ["final_score"] if score is None else list(_GROUNDS)
+    tested = [name for name in known if name != "seconds_to_target" or name == upto]
     fair = {x: {f: evidence.fair_values(trials, x, f) for f in tested} for x in labels}
     found = differences(fair, itertools.combinations(labels, 2))
     own = sorted({name for trial in trials for name in trial.figures if name.startswith(INFO)})
-    shown = [*tested, "steps_per_second", *own]
+    shown = [*known, "steps_per_second", *own]
     settings = {x: {f: spread(f, evidence.values(trials, x, f)) for f in shown} for x in labels}
 
     beaten = _beaten(found)
-    losers, timed = {loser for _, loser in beaten}, evidence.times_are_fair(trials)
+    losers, timed = (
+        {loser for _, loser in beaten},
+        upto == "seconds_to_target" and evidence.times_are_fair(trials),
+    )
     leader = min(labels, key=lambda x: (x in losers, *_rank(settings[x], timed), x))
     wins = {loser: figure for (winner, loser), figure in beaten.items() if winner == leader}
     rivals = [label for label in labels if label != leader and label not in wins]

@@ -60,9 +60,10 @@ def compared(settings: Sequence[Setting]) -> Compared:
         caveat += f" Some runs stopped at {verdict.target_text(ceiling)}, so none counts for more."
     if any(run.settings["self_play"] for run in runs):
         caveat += " The score of a self-play run is its mean return against a random player."
+    upto: verdict.Ground = "final_score" if held_out else "seconds_to_target"
     labels = [setting.name for setting in settings]
     found = verdict.compare(
-        labels, trials, ceiling if target is None else target, caveat.strip(), held_out
+        labels, trials, ceiling if target is None else target, caveat.strip(), upto
     )
 
     cautions = evidence.timing_cautions(trials)

@@ -60,7 +60,9 @@ class RunRecord:
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
         if (last := folder.last_row()) and settings["self_play"]:
-            last = last.as_evaluated(summary)
+            last = last.as_evaluated(
+                (summary if last.updates == summary.updates else last).last_eval
+            )
         return cls(name, folder, settings, summary, status, rows, last or summary)
 
     @property

@@ -7,7 +7,7 @@ from ..trainer.options.texts import arguments_text
 from ..trainer.playing.paired import Paired
 
 
-def score_lines(score: dict[str, Any]) -> str:
+def score_lines(score: dict[str, Any], name: str) -> str:
     """A score, and that of its baseline."""
     lines = [f"Mean return {_returns(score)}"]
     if "held_out" in score:
@@ -15,7 +15,7 @@ def score_lines(score: dict[str, Any]) -> str:
     if baseline := score.get("baseline"):
         paired = Paired(baseline["difference"], baseline["low"], baseline["high"])
         lines.append(f"Baseline: mean return {_returns(baseline)}".replace("\n", "\n  "))
-        lines.append(paired.sentence("The policy", baseline["name"]))
+        lines.append(paired.sentence(name, baseline["name"]))
     return "\n".join(lines)
 
 

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import hypothesis
 import pytest
@@ -36,3 +37,15 @@ def untimed(request, monkeypatch):
     """The toys compute, and timing them would cost each run a process. Commands still do it."""
     if request.path.name != "test_overlap.py":
         monkeypatch.setattr("yimpala.trainer.planning.fitting.time_steps", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        # No name resolves, so not even the browser's own services can reach out.
+        yield driver.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )

@@ -24,7 +24,7 @@ from ...trainer.supervision.compiling import announcing
 from ...trainer.supervision.signals import Signals
 from .. import resuming
 from ..benches import contest
-from ..jobs import Job, results_of
+from ..jobs import Job, count_jobs, results_of
 from ..request import Request
 from ..results import Comparison
 from ..resuming import as_stored
@@ -73,7 +73,7 @@ class Tuner:
             self._base = base = self.request.plan({})
             space = search_space(self.request, base, self.vary)
         self._search = Search(self.request, base, space)
-        self._jobs = self.request.count_jobs([base], space)
+        self._jobs = count_jobs([base], self.request.jobs, self.request.compares_time(space))
         self.tuning = Tuning(
             env=base.task.factory.name,
             command=self.request.command,
@@ -193,7 +193,7 @@ class Tuner:
 
     def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
         quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
-        experiment = contest(self.request, quiet, seeds, self._jobs)
+        experiment = contest(self.request, quiet, seeds, self.tuning.space)
         with resuming.claimed(out, "", "bench"):
             experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
         assert results.comparison

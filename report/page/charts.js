@@ -104,14 +104,15 @@ function drawSeries(svg, { points, colour, style }, { x, y }, count) {
     const outline = `${path(banded, "high")} ${path(banded.toReversed(), "low")}`;
     shape(group, "polygon", { class: "band", points: outline, opacity: 0.18 / Math.sqrt(count) });
   }
-  if (["line", "dashed", "joined"].includes(style)) {
+  if (isCurve({ style })) {
     // The first point twice, so that a curve of one point shows as a dot.
     shape(group, "polyline", { class: "line", points: path([...points.slice(0, 1), ...points], "y") });
   }
-  for (const point of ["dots", "rings", "joined", "best"].includes(style) ? points : []) {
+  const marked = style === "dashed" ? points.length <= 30 : style !== "line";
+  for (const point of marked ? points : []) {
     const [cx, cy] = [x(point.x), y(point.y)];
     if (style === "best") shape(group, "path", { class: "mark", d: `M${cx} ${cy - 8}l8 8-8 8-8-8z` });
-    else shape(group, "circle", { class: "mark", cx, cy, r: 3.5 });
+    else shape(group, "circle", { class: "mark", cx, cy, r: style === "dashed" ? 2.5 : 3.5 });
   }
 }
 

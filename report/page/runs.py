@@ -34,6 +34,8 @@ def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> st
     if evaluations["env_steps"]:
         lines.append(Line(_evaluation_name(run), evaluations, ORANGE, style="dashed"))
         cards = {"steps": "Steps", "mean": "Mean return", "evaluation": lines[-1].name.capitalize()}
+    elif run.settings["self_play"]:
+        cards = {"steps": "Steps", "mean": "Mean return", "rating": "Rating"}
     cards |= {"speed": "Speed"}
     cards |= {"age": "Age of replayed data"} if run.is_off_policy else {"staleness": "Staleness"}
     played = [

@@ -95,11 +95,14 @@ def _by_trial(tuning: Tuning, searched: list[str]) -> Plot:
         if trial.value is not None:
             value = max(trial.value, best[-1].y) if best else trial.value
             best.append(Point(trial.number, value, f"up to trial {trial.number}"))
+    last = tuning.trials[-1].number
+    every = 1 if last < 10 else 5 * (last // 40 + 1)
+    ticks: dict[Any, str] = {n: str(n) for n in range(0, last + 1, every)}
     return Plot(
         "Score by trial",
         "trial 0 is the nearest to the defaults",
         [Series("best so far", ORANGE, "line", best), *_series(tuning, point)],
-        {trial.number: str(trial.number) for trial in tuning.trials},
+        ticks if last in ticks else ticks | {last: ""},
     )
 
 

@@ -13,6 +13,7 @@ const score = (value) => {
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
 const places = [0, ...run.env_steps];
 const nearestOf = (values, value) => values.indexOf(cheapest(values, (own) => Math.abs(own - value)));
+const ratings = run[Object.keys(run).find((name) => name.startsWith("self-play/Rating"))];
 const evaluations = lines.find(({ style }) => style === "dashed")?.columns;
 
 // What the curve does up to this row: its change over the last fifth, against the range of all episodes.
@@ -41,7 +42,8 @@ function cards(row) {
   const count = at("recent_episodes") ? ` in ${whole.format(at("recent_episodes"))} episode${at("recent_episodes") > 1 ? "s" : ""}` : "";
   return {
     steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
-    mean: [score(at("mean_return")), `${score(at("min_return"))} to ${score(at("max_return"))}${count}`],
+    mean: [score(at("mean_return")), at("recent_episodes") === 0 ? "" : `${score(at("min_return"))} to ${score(at("max_return"))}${count}`],
+    rating: [score(ratings?.[row] ?? null), "a random player has 0"],
     best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
     staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],

@@ -53,13 +53,31 @@ def examples(page):
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
         if language in ("python", "toml"):
             yield language, block
-        elif "--engine" not in block:
+        elif language != "text" and "--engine" not in block:
             lines = block.replace("\\\n", "")
             for line in re.findall(r"^(?:uv run (?:--extra \w+ )*)?yimpala (.*)", lines, re.M):
                 yield language, line
 
 
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if any(examples(page))])
+def test_the_week_ends_with_a_policy_that_beats_the_rule(tmp_path):
+    pytest.importorskip("minari"), pytest.importorskip("onnx")
+    shutil.copy(ROOT / "examples/battery.py", tmp_path)
+    how = {"cwd": tmp_path, "env": WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}}
+    for language, text in examples(PAGES["week.md"]):
+        if language == "python":
+            command = [sys.executable, "-c", text]
+            done = subprocess.run(command, capture_output=True, text=True, **how)
+        else:  # only the comparison is cut short
+            done = cli(*shlex.split(text), *BRIEFLY["bench"].split() * ("bench" in text), **how)
+        assert done.returncode == 0, f"{text}\n{done.stderr}"
+    low, action = re.fullmatch(r".*\((\S+) to .*\n(\d)\n", done.stdout).groups()
+    assert (float(low) > 0, action) == (True, "0")
+    assert (tmp_path / "agent.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, page in PAGES.items() if any(examples(page)) and name != "week.md"]
+)
 def test_examples_run(name, earlier, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     environment = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}

@@ -1,6 +1,5 @@
 """The report, in headless Chromium."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -8,27 +7,12 @@ import subprocess
 
 import numpy as np
 import pytest
+from browsing import DESKTOP, MARKUP, PHONE, card, opened, until
 from helpers import cli, metrics, started, wait_until
 from toys import OneState
 
 import yimpala
 from yimpala.trainer.progress.milestones import MAX_MILESTONES, Milestone, thinned
-
-MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
-DESKTOP = {"viewport": {"width": 1280, "height": 900}}
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "color_scheme": "dark"}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        # No name resolves, so not even the browser's own services can reach out.
-        yield driver.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
 
 
 @pytest.fixture(scope="module")
@@ -45,37 +29,14 @@ def report(run):
     return run / "report.html"
 
 
-@contextlib.contextmanager
-def opened(browser, file, **options):
-    """A page that must make no request, raise no error and open no dialog."""
-    page, troubles = browser.new_page(**options), []
-    local = (file.as_uri().partition("%")[0], "data:")
-    page.on("request", lambda r: r.url.startswith(local) or troubles.append(r.url))
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda trouble: troubles.append(str(trouble)))
-    page.goto(file.as_uri())
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    page.close()
-    assert troubles == []
-
-
-def until(page, condition):
-    wait_until(lambda: page.evaluate(condition), 30)
-
-
-def card(page, name):
-    return float(page.inner_text(f"#card-{name} b").replace(",", ""))
-
-
 def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report):
     rows = metrics(run)
     with opened(browser, report) as page:
         assert page.inner_text("#card-stage b") == "At target"
         cursors = set()
         for count in (len(rows), 7, 1):
-            page.fill("#position", str(count))
             row = rows[count - 1]
+            page.fill("#position", str(row["env_steps"] - 9))
             assert card(page, "steps") == row["env_steps"]
             assert card(page, "mean") == pytest.approx(row["mean_return"], abs=0.051)
             assert card(page, "best") == max(seen["max_return"] for seen in rows[:count])
@@ -98,7 +59,7 @@ def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
 
         page.select_option("#speed", "10")
         page.click("#play")
-        until(page, "slider.value > 0 && slider.value < rows")
+        until(page, "position > 0 && position < rows")
         page.click("#play")
         assert page.inner_text("#play") == "Play"
         paused = page.inner_html(".replay")
@@ -132,7 +93,7 @@ def test_another_environment_gets_video(browser, train, tmp_path):
         until(page, "video.videoWidth > 0")
         page.select_option("#speed", "0.5")
         page.click("#play")
-        assert page.inner_text("#caption").startswith("Untrained")
+        assert page.inner_text("#version") == "Before training"
         until(page, "video.currentTime > 0 && video.playbackRate == 0.5")
         until(page, "clip.version == 1")
         page.fill("#moment", "15")
@@ -148,7 +109,7 @@ def test_a_page_leads_with_the_outcome_and_shows_values_at_the_pointer(
         assert headline.startswith("Solved: it reached the target of 475 after")
         assert "steps a second" in speed
         assert "bottleneck" in limit
-        chart = page.locator("[data-line=mean_length]")
+        chart = page.locator(".chart[data-line=mean_length]")
         position = {"x": chart.bounding_box()["width"] - 10, "y": 40}
         (chart.tap if device is PHONE else chart.hover)(position=position)
         shown = float(page.inner_text("#tip b"))
@@ -160,12 +121,12 @@ def test_a_replay_is_scrubbed_and_agrees_with_its_controls_after_back(browser, r
         page.fill("#moment", "30")
         position = page.evaluate("clip.cartpole[30][0]")
         assert page.get_attribute("#cart", "transform") == f"translate({position})"
-        page.fill("#position", "3")
+        page.fill("#position", "20000")
         page.select_option("#axis", "train_seconds")
         page.goto("data:,away")
         page.go_back()
         page.wait_for_timeout(100)
-        assert card(page, "steps") == page.evaluate("run.env_steps[slider.value - 1]")
+        assert card(page, "steps") == page.evaluate("slider.valueAsNumber")
         assert page.inner_text("#step") == f"step {page.input_value('#moment')}"
         in_seconds = " s<" in page.inner_html(".returns .chart")
         assert in_seconds == (page.input_value("#axis") == "train_seconds")
@@ -185,9 +146,9 @@ def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
         assert "It had been as high as 300." in page.inner_text(".findings")
         assert page.inner_text("#card-staleness").endswith("0.25\nso far; at most 3")
         assert page.inner_text("#histogram").split()[-2:] == ["0", "100.0%"]
-        assert MARKUP in page.locator(".small-charts h2").all_inner_texts()
+        assert MARKUP in page.locator(".small-charts h2 span").all_inner_texts()
         for row, stage in ((3, "Improving"), (7, "Level"), (8, "Falling")):
-            page.fill("#position", str(row))
+            page.fill("#position", str(rows[row - 1]["env_steps"]))
             assert page.inner_text("#card-stage b") == stage
 
 
@@ -213,7 +174,7 @@ def test_seeds_are_one_line_and_no_colour_repeats(browser, run, tmp_path):
 def test_firefox_draws_the_page(report, tmp_path):
     if not (firefox := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("needs Firefox on the PATH")
-    probe = "drawAll(); dump(`${$('card-stage').innerText} ${charts[0].points.length} line`)"
+    probe = "drawAll(); dump(`${$('card-stage').innerText} ${charts[0].plot.series.length} line`)"
     (tmp_path / "a.html").write_text(f"{report.read_text()}<script>{probe}</script>")
     # No name resolves here either.
     wanted = ("browser.dom.window.dump.enabled", "network.dns.disabled")
@@ -221,7 +182,7 @@ def test_firefox_draws_the_page(report, tmp_path):
     options = ["--headless", "--offline", "--profile", tmp_path, "--screenshot", tmp_path / "a.png"]
     command, home = [firefox, *options, (tmp_path / "a.html").as_uri()], {"HOME": str(tmp_path)}
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | home)
-    assert "At target of 475.0 1 line" in " ".join(done.stdout.split())
+    assert "At target of 475.0 2 line" in " ".join(done.stdout.split())
 
 
 def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):
@@ -238,21 +199,14 @@ def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tm
     yimpala.view(run, other, out=tmp_path / "a.html")
     with opened(browser, tmp_path / "a.html") as page:
         until(page, "document.querySelectorAll('.returns .line').length == 2")
-        assert page.locator(".setting").all_inner_texts() == ["lr\t0.005\t0.002", "seed\t0\t1"]
+        assert [row.split() for row in page.locator(".setting").all_inner_texts()] == [
+            ["lr", "0.005", "0.002"],
+            ["seed", "0", "1"],
+        ]
         assert MARKUP in page.inner_text(".legend")
         assert "can't tell" in page.inner_text(".findings p")
     yimpala.view(run, other, out=tmp_path / "a.PNG")
     assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_bench_shows_its_findings(browser, tmp_path):
-    options = ["--seeds", 1, "--steps", 1, "--out", tmp_path, "--json"]
-    found = json.loads(cli("bench", "modes", "CartPole-v1", *options).stdout)
-    yimpala.view(tmp_path, out=tmp_path / "a.html")
-    with opened(browser, tmp_path / "a.html", **PHONE) as page:
-        assert page.locator(".findings p").all_inner_texts() == found["findings"]
-        until(page, "document.querySelectorAll('.returns .line').length == 3")
-        assert page.locator(".spreads section:first-child .centre").count() == 3
 
 
 def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path, capfd):

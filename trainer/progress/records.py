@@ -61,10 +61,8 @@ class Row(Figures, frozen=True, kw_only=True):
     grad_norm: float | None
     lr: float
 
-    def as_evaluated(self, summary: "Summary") -> "Row":
-        """With its evaluation's returns in place of training's."""
-        # The last evaluation ends after the last row, so only the summary has it.
-        score = (summary if self.updates == summary.updates else self).last_eval
+    def as_evaluated(self, score: Score | None) -> "Row":
+        """With an evaluation's returns in place of training's."""
         mean = score.mean_return if score else None
         returns: Any = dict.fromkeys(("mean_return", "min_return", "max_return"), mean)
         returns["task_return"] = score.task_return if score else None

@@ -1,5 +1,6 @@
 """The run folder: its files and its checkpoints."""
 
+import bisect
 import collections
 import contextlib
 import itertools
@@ -192,8 +193,10 @@ class RunFolder:
         """The same with returns that show progress: under self-play, those against chance."""
         if not self.config().self_play:
             return self.metrics(kind)
-        summary = self.summary()
-        return (row.as_evaluated(summary) for row in self.metrics(kind))
+        scores = [score for score, _ in self.evaluations()]
+        known, steps = [None, *scores], [score.env_steps for score in scores]
+        rows = self.metrics(kind)
+        return (row.as_evaluated(known[bisect.bisect(steps, row.env_steps)]) for row in rows)
 
     def evaluations(self) -> list[tuple[Score, float]]:
         """The periodic ones in order, each with the training time at which its version was made."""

@@ -1,0 +1,154 @@
+"""Rules, baselines, held-out data and policy files."""
+
+import json
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+from helpers import cli
+from scipy import stats
+from splits import Luck, Split, one
+
+import yimpala
+from yimpala.trainer.playing.paired import Paired
+
+SMALL = {"mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}
+POLE = "CartPole-v1"
+
+
+def lean(obs):
+    return int(obs[2] + obs[3] > 0)
+
+
+@pytest.mark.parametrize("source", ["np_random", "part", "legacy", "numpy", "random"])
+def test_a_baseline_meets_the_same_luck(source):
+    how = {"env_args": {"source": source}, "episodes": 20}
+    found = yimpala.evaluate(one, Luck, baseline=lambda _: 0, **how)
+    assert found["std_return"] > 10
+    assert [found["baseline"][x] for x in ("low", "difference", "high")] == pytest.approx([1] * 3)
+    assert found["returns"] == yimpala.evaluate(one, Luck, **how)["returns"]
+
+
+def test_the_interval_is_students():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 7)).tolist()
+    found = Paired.of(ours, theirs)
+    assert (found.low, found.high) == pytest.approx(
+        stats.ttest_rel(ours, theirs).confidence_interval()
+    )
+    assert Paired.of([3], [1]) == Paired(2, None, None)
+
+
+def test_a_rule_gets_the_observation_itself_and_a_class_one_episode():
+    seen, starts = [], []
+    found = yimpala.evaluate(lambda obs: seen.append(obs[0]) or 0, Luck, episodes=5)
+    assert found["returns"] == [100 * luck for luck in seen]
+
+    class Counts:
+        def __init__(self):
+            starts.append(0)
+
+        def __call__(self, obs):
+            starts[-1] += 1
+            return 0
+
+    found = yimpala.evaluate(Counts, POLE, episodes=40)
+    assert sorted(starts) == sorted(found["lengths"])
+
+
+def test_a_rule_can_read_masks_and_play_a_vector():
+    found = yimpala.evaluate(lambda _, mask: mask.argmax(), "Taxi-v4", episodes=3)
+    assert found["returns"] == [-200] * 3  # an illegal move would cost 10
+    vector = yimpala.evaluate(lean, lambda: gymnasium.make_vec(POLE, 3), baseline="random")
+    assert vector["baseline"]["low"] > 300
+
+
+@pytest.mark.parametrize(
+    ("rule", "env", "message"),
+    [
+        (lambda _: 2, POLE, "chose 2, which is not in Discrete"),
+        (lambda _: None, POLE, "chose None"),
+        (lambda _: [0, 0], "Pendulum-v1", "is not in Box"),
+        (lambda _: np.nan, "Pendulum-v1", "chose nan"),
+        (lambda _, mask: mask.argmin(), "Taxi-v4", "its mask forbids"),
+        (lambda obs: obs["x"], POLE, "the rule failed: IndexError"),
+        (one, None, "name an environment"),
+        ("splits:two", POLE, "Cannot find the rule"),
+        (3, POLE, "no function"),
+    ],
+)
+def test_a_bad_rule_is_named(rule, env, message):
+    with pytest.raises(yimpala.InputError, match=message):
+        yimpala.evaluate(rule, env)
+
+
+def test_a_rule_is_recorded_and_cloned(tmp_path, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    recorded = yimpala.record(lean, POLE, dataset="lean-v0", episodes=5, progress=False)
+    clone = yimpala.pretrain("lean-v0", out=tmp_path / "a", episodes=5, epochs=30, progress=False)
+    assert min(recorded["mean_return"], clone.summary["mean_return"]) > 300
+
+
+def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
+    run = train("splits:Split", eval_env_args={"wanted": 0}, steps=4000, **SMALL)
+    assert run.summary["mean_return"] > 0.9
+    assert run.summary["last_eval"]["mean_return"] == 0
+    found = json.loads(cli("eval", run.path, "--baseline", "splits:one", "--json").stdout)
+    assert (found["held_out"], found["mean_return"]) == ({"wanted": 0}, 0)
+    assert found["baseline"]["mean_return"] == 0
+    trained = yimpala.evaluate(run, env_args={"wanted": 1}, baseline="random")
+    assert (trained["mean_return"], "held_out" in trained) == (1, False)
+    page = yimpala.view(run, replay=False).html
+    assert "be told from splits:one on held-out data" in page
+    assert "random" not in page.partition("const marks")[2].partition("\n")[0]  # another task
+
+
+@pytest.mark.parametrize(
+    ("held_out", "message"),
+    [
+        ({"size": 2}, "With --eval-env-arg size=2"),
+        ({"x": 1}, "x=1"),
+        ({"wanted": 1}, "nothing out"),
+    ],
+)
+def test_bad_held_out_data_is_refused_at_once(train, held_out, message):
+    with pytest.raises(yimpala.InputError, match=message):
+        train(Split, env_args={"wanted": 1}, eval_env_args=held_out)
+
+
+def test_a_comparison_is_on_held_out_data_and_takes_a_baseline_later(tmp_path):
+    how = {"vary": {"lr": [0.02, 0.03]}, "eval_env_args": {"wanted": 0}, "steps": 2000, "seeds": 2}
+    how |= {"out": tmp_path, "progress": False, "mode": "sync", "actors": 1, "batch_size": 64}
+    first = yimpala.benchmark("compare", Split, jobs=1, **how).summary
+    assert {trial["figures"]["final_score"] for trial in first["trials"]} == {0}
+    assert first["comparison"]["score"] is None
+    written = (tmp_path / first["best_run"] / "summary.json").read_bytes()
+    found = yimpala.benchmark("compare", Split, jobs=1, baseline=lambda _: 0, **how).summary
+    assert found["baseline"]["differences"]["lr=0.02"] == {"difference": -1, "low": -1, "high": -1}
+    assert "loses to the rule" in found["findings"][1]
+    assert (tmp_path / first["best_run"] / "summary.json").read_bytes() == written
+
+
+def test_a_saved_policy_opens_alone(train, tmp_path):
+    run, file = train(steps=1, recurrent=8), tmp_path / "away" / "agent.msgpack"
+    file.parent.mkdir()
+    (file.parent / "config.toml").write_text("[project]")
+    expected = yimpala.evaluate(run, episodes=16)["returns"]
+    yimpala.load(run).save(file)
+    with pytest.raises(yimpala.InputError, match=r"must end in \.msgpack"):
+        yimpala.load(run).save(tmp_path / "agent.zip")
+    shutil.rmtree(run)
+    assert yimpala.evaluate(file, POLE, episodes=16)["returns"] == expected
+    assert yimpala.evaluate(yimpala.load(file), POLE, episodes=16)["returns"] == expected
+
+
+def test_a_games_policy_is_saved_for_its_agent_and_has_a_baseline(train, tmp_path):
+    pytest.importorskip("mpe2")
+    run = train("mpe2.simple_spread_v4:parallel_env", central_critic=True, steps=1, actors=1)
+    policy = yimpala.load(run, agent="agent_1")
+    policy.save(tmp_path / "a.msgpack")
+    obs = np.linspace(-1, 1, policy.observation_space.shape[0])
+    saved = yimpala.load(tmp_path / "a.msgpack")
+    assert saved.probabilities(obs).tolist() == policy.probabilities(obs).tolist()
+    assert yimpala.evaluate(run, baseline=run, episodes=3)["baseline"]["high"] == 0

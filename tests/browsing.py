@@ -1,0 +1,32 @@
+"""Opens pages in the browser of conftest.py."""
+
+import contextlib
+
+from helpers import wait_until
+
+MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
+DESKTOP = {"viewport": {"width": 1280, "height": 900}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "color_scheme": "dark"}
+
+
+@contextlib.contextmanager
+def opened(browser, file, **options):
+    """A page that must make no request, raise no error and open no dialog."""
+    page, troubles = browser.new_page(**options), []
+    local = (file.as_uri().partition("%")[0], "data:")
+    page.on("request", lambda r: r.url.startswith(local) or troubles.append(r.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda trouble: troubles.append(str(trouble)))
+    page.goto(file.as_uri())
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.close()
+    assert troubles == []
+
+
+def until(page, condition):
+    wait_until(lambda: page.evaluate(condition), 30)
+
+
+def card(page, name):
+    return float(page.inner_text(f"#card-{name} b").replace(",", ""))
