@@ -30,7 +30,7 @@ from .envs.reading.task_returns import TASK_RETURN
 from .envs.starting import gym_envs
 from .envs.task import Task
 from .lanes import SKIPPED
-from .starts import Starts
+from .reseeding import Reseeder
 
 # An environment may never end an episode. This is two years of minutes.
 GUARD_STEPS = 1_000_000
@@ -69,7 +69,7 @@ def play(
     sampler: np.random.Generator | None = None,
     copies: int = 1,
     heartbeat: Heartbeat | None = None,
-    starts: Starts | None = None,
+    reseed: bool = True,
 ) -> Generator[Outcome, None, None]:
     """Episodes as they end, under the likeliest actions or ones drawn with `sampler`.
 
@@ -92,6 +92,7 @@ def play(
         stack.enter_context(api_checked(task.factory.name))
         envs = gym_envs(task, lanes, generator(seed, 2), heartbeat)
         stack.callback(envs.close)
+        reseeder = stack.enter_context(contextlib.closing(Reseeder(seed)))
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
             moving = live[:1] if chooser.in_turn and not task.vector_size else live
@@ -122,8 +123,8 @@ def play(
                     if cut and not max_steps:
                         return
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
-                    if starts and numbers[lane] < episodes and not task.vector_size:
-                        starts.before(numbers[lane], envs.env_of(lane))
+                    if reseed and numbers[lane] < episodes and not task.vector_size:
+                        reseeder.before(numbers[lane], envs.env_of(lane))
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):

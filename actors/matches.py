@@ -23,7 +23,7 @@ from .envs.games.tables import Table, reward_of, table_of
 from .envs.reading.info import InfoLog
 from .envs.task import Task
 from .episodes import GUARD_STEPS, Outcome
-from .starts import Starts
+from .reseeding import Reseeder
 
 # Is shown the environment at each state of a game, with the number of decisions so far.
 Look = Callable[[Any, int], object]
@@ -66,7 +66,6 @@ def play_games(
     sampler: np.random.Generator | None = None,
     against: AnyPolicy | None = None,
     look: Look = lambda *_: None,
-    starts: Starts | None = None,
 ) -> Generator[Outcome, None, None]:
     """Games as they end, under the likeliest actions or ones drawn with `sampler`.
 
@@ -84,11 +83,12 @@ def play_games(
         heartbeat[TICKS] += 1
         table = table_of(task.factory.make(first_seed, task.first_index), name)
         stack.callback(close_all, [table.env], heartbeat)
+        reseeder = stack.enter_context(contextlib.closing(Reseeder(seed)))
         for number in range(episodes):
             own = game.agents if against is None else game.sides[number % len(game.sides)]
             players = {agent: (ours if agent in own else theirs)(agent) for agent in game.agents}
-            if starts and number:
-                starts.before(number, table.env)
+            if number:
+                reseeder.before(number, table.env)
             how = None if number else first_seed, max_steps or GUARD_STEPS, log, look, heartbeat
             returns, length, cut = _play(table, name, players, *how)
             if heartbeat[STOP]:

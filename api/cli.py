@@ -125,6 +125,7 @@ def resume(
     metavar="RUN|random|module:function",
     help="Let this play the same episodes, and give the difference.",
 )
+@click.option("--training-env", is_flag=True, help="Score a run on that, not on its held-out data.")
 @environment_flags
 @click.option("--video", metavar="FILE", help="Write the first episode as a .gif or an .mp4.")
 @json_flag

@@ -146,5 +146,6 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The options that the user typed."""
     options = {name: value for name, value in flags.items() if value not in (None, ())}
     for name in options.keys() & set(ARGUMENTS):
-        options[name] = dict(_argument(x, _OPTIONS[name].repeated or "") for x in options[name])
+        texts, flag = options[name], _OPTIONS[name].repeated or ""
+        options[name] = "none" if texts == ("none",) else dict(_argument(x, flag) for x in texts)
     return options

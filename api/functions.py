@@ -11,7 +11,7 @@ import msgspec
 
 from .core.files import check_target, write_whole
 from .keywords import Options
-from .policy.policy import Policy
+from .policy.policy import Policy, stored_of
 from .trainer import commands
 from .trainer.options.checking import checked
 from .trainer.planning.resolving import resolve
@@ -116,16 +116,19 @@ def evaluate(
     no_wrappers: bool = False,
     against: Player | None = None,
     baseline: Player | None = None,
+    training_env: bool = False,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Score a run's last or `best` policy, or a rule. `env` is needed unless a run names it.
 
+    A run with held-out data is scored on that, unless you ask for its `training_env`.
     A `baseline` plays the same episodes, and the result has the difference with its interval.
     `video` is a .gif or .mp4 file to which the first episode is written. `envs` copies of the
     environment share the episodes. `env_args` and `wrappers` are added to the run's own.
     In a game, it takes each side in turn `against` a run, "random" or a function.
     """
     how: dict[str, Any] = {"seed": seed, "best": best, "sample": sample, "max_steps": max_steps}
+    how |= {"training_env": training_env}
     how |= {"envs": envs, "against": against, "trust_opponent": trust or _is_own(against)}
     how |= {"baseline": baseline, "trust_baseline": trust or _is_own(baseline)}
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
@@ -156,7 +159,7 @@ def view(
 
 
 def export(
-    run: str | Path | Result,
+    run: str | Path | Result | Policy,
     *,
     onnx: str | Path,
     agent: str | None = None,
@@ -171,7 +174,10 @@ def export(
     from .policy.export import to_onnx
 
     check_target(Path(onnx), ".onnx")
-    policy = players.saved_policy(Path(run), best, trust or _is_own(run))
+    if isinstance(run, Policy):
+        policy = stored_of(run)
+    else:
+        policy = players.saved_policy(Path(run), best, trust or _is_own(run))
     write_whole(Path(onnx), to_onnx(policy.for_agent(agent), named_inputs))
 
 

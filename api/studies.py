@@ -99,7 +99,7 @@ def tune(
     is checked on `seeds` fresh seeds. The result's summary is its `tune.json`.
     """
     counts = checked(_Counts, trials=trials, seeds=seeds, jobs=jobs)
-    command = _call("tune", env, trials=trials, vary=vary, **options)
+    command = _call("tune", env, trials=trials, seeds=seeds, vary=vary, **options)
     request = Request(env, options, preset, config, command, trust, counts.jobs)
     with raising_signals() as signals:
         display = Display(progress)

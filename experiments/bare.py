@@ -56,7 +56,7 @@ def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float)
         return reward
 
     task = task.wrapped(gymnasium.wrappers.TransformReward, stop_in_time)
-    list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat))
+    list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat, reseed=False))
     with contextlib.closing(spec.task.factory.make(seed)) as env:
         env.reset(seed=seed)
         start = time.perf_counter()

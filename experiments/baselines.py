@@ -36,10 +36,13 @@ def measured(baseline: Baseline, results: Results) -> Baseline:
     for row in results.rows:
         trials = [trial for trial in results.trials if trial.label == row.label]
         pairs = list(filter(None, map(pair_of, trials)))
-        scores += [theirs for _, theirs in pairs]
+        ours, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        scores += theirs
         # To leave out a run that diverged or never ended an episode would flatter its setting.
         whole = pairs and all(t.figures.get("final_score") is not None for t in trials if t.counts)
-        differences[row.label] = Paired.of(*zip(*pairs, strict=True)) if whole else Paired()
+        differences[row.label] = (
+            Paired.of(ours, theirs, len(results.variants)) if whole else Paired()
+        )
     score = statistics.fmean(scores) if scores else None
     return replace(baseline, score=score, differences=differences)
 

@@ -1,6 +1,7 @@
 """Runs an experiment's runs one after another here, or several at once in child processes."""
 
 import contextlib
+import gc
 import os
 import signal
 import time
@@ -66,8 +67,12 @@ class _Worker:
     def __init__(self, _heartbeat: object) -> None:
         pass
 
-    def run(self, work: Callable[[Signals], Found]) -> Found:
-        return work(Signals())
+    def run(self, work: Callable[[Signals], Found]) -> Found | None:
+        """None if a signal has stopped it."""
+        with contextlib.suppress(Interrupted):
+            return work(Signals())
+        gc.collect()  # the semaphores of its own children, which would be reported as leaks
+        return None
 
 
 def results_of(
@@ -109,7 +114,9 @@ class _Pool(Generic[Found]):
                 job = self.busy.pop(child)
                 self._idle.append(child)
                 try:
-                    return child.result()  # type: ignore[no-any-return]
+                    if (found := child.result()) is None:  # it was stopped from outside
+                        raise ChildError("SIGTERM")
+                    return found  # type: ignore[no-any-return]
                 except ChildError as error:
                     self._idle.pop().close()
                     return job.lost(error)

@@ -98,10 +98,10 @@ def _changed(folder: Path, sign: str) -> str:
 
 def finish(plan: Plan, folder: RunFolder, signals: Signals) -> Summary:
     """Train the plan, from the checkpoint that an interrupted try has left. Returns the summary."""
+    with contextlib.suppress(InputError):  # a resume writes a damaged one again
+        if (summary := folder.summary()).status == "finished" and folder.policy_file.exists():
+            return summary
     if folder.checkpoint_files():
-        with contextlib.suppress(InputError):  # a resume writes a damaged one again
-            if (summary := folder.summary()).status == "finished":
-                return summary
         return commands.resume(folder.path, None, {}, False, signals, plan=plan)
     shutil.rmtree(folder.path, ignore_errors=True)
     return commands.train(lambda: plan, folder.path, False, signals)

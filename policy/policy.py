@@ -99,7 +99,14 @@ class Policy:
         return Policy, (self._stored,)
 
     def _flatten(self, obs: Any) -> Observations:
-        return self._read(joined_input(obs, self._stored.seat, None))
+        try:
+            return self._read(joined_input(obs, self._stored.seat, None))
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            raise InputError(
+                f"Expected one observation of {self.observation_space}, but got {obs!r:.200}."
+            ) from None
 
     def _outputs(self, rows: Observations) -> Floats:
         if self._recurrent:
@@ -189,7 +196,7 @@ class Policy:
             return row
         # With the channels at the other end, an image would have as many numbers.
         module = self._stored.network.module
-        shape = module.shape if module else ()
+        shape = module.shape if module else self.observation_space.shape or ()
         turned = len(shape) > 1 and np.ndim(obs) == len(shape) and np.shape(obs) != shape
         if row.shape != (1, inputs) or turned:
             raise InputError(

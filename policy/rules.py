@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import inspect
+import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Literal, Protocol, cast
 
 import numpy as np
@@ -113,7 +115,10 @@ class RulePlayer:
         try:
             yield
         except Exception as error:
-            raise InputError(f"{self._name} failed{seat}: {explained(error)}") from error
+            frames = traceback.extract_tb(error.__traceback__)
+            own = next((frame for frame in frames if frame.filename != __file__), None)
+            line = f", in line {own.lineno} of {Path(own.filename).name}" if own else ""
+            raise InputError(f"{self._name} failed{seat}{line}: {explained(error)}") from error
 
     def _is_legal(self, action: Any, mask: Any) -> bool:
         layout = self._layout

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from ..core.errors import InputError, suggestion
-from ..core.files import writing
+from ..core.files import json_text, writing
 from ..core.imports import need
 from ..policy.spaces import Space, action_layout, observation_size
 from ..policy.spaces.actions import commands_of
@@ -28,6 +28,9 @@ from .trajectory import Episode
 
 minari = need("minari", "A dataset")
 need("h5py", "A dataset")
+
+
+_OPTIONS = "yimpala_environment"
 
 
 def _path(name: str) -> Any:
@@ -48,8 +51,13 @@ def _stacked(space: Space, items: list[Any]) -> Any:
     return concatenate(space, items, empty)
 
 
-def write(name: str, env: Any, episodes: Iterable[Episode], description: str) -> str:
-    """Store episodes one by one as a new dataset, whole or not at all. Returns its folder."""
+def write(
+    name: str, env: Any, episodes: Iterable[Episode], description: str, options: Mapping[str, Any]
+) -> str:
+    """Store episodes one by one as a new dataset, whole or not at all. Returns its folder.
+
+    The `options` that make `env` are kept for those that Minari can store no spec of.
+    """
     if (path := _path(name)).exists():
         raise InputError(f"The dataset {name} already exists, in {path}. Choose another id.")
 
@@ -75,6 +83,7 @@ def write(name: str, env: Any, episodes: Iterable[Episode], description: str) ->
             )
         shutil.rmtree(other, ignore_errors=True)
     metadata = {"dataset_id": name, "algorithm_name": "yimpala", "description": description}
+    metadata[_OPTIONS] = json_text(options)
     namespace = minari.dataset.minari_dataset.parse_dataset_id(name)[0]
     try:
         with writing(path):
@@ -129,6 +138,7 @@ class Dataset:
             raw = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(
                 _path(name) / "data"
             )
+            self.options = dict(json.loads(raw.get(_OPTIONS, "{}")))
         if not (trust or raw.keys() >= {"observation_space", "action_space"}):
             raise InputError(
                 f"The dataset {name} stores no spaces, so reading it would run what this names: "

@@ -228,7 +228,9 @@ def method(results: Results) -> str:
             "likeliest actions."
         )
     if results.baseline:
-        scores += " A difference from the baseline is a mean, with its 95% interval by Student's t."
+        scores += (
+            " A difference from the baseline is a mean. Its 95% interval allows for all settings."
+        )
     scored = "final_score" in _COLUMNS[results.kind]
     return f"{centre} over seeds, with their {interval}s.{scores * scored}"
 

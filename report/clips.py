@@ -69,7 +69,7 @@ def save_video(who: Any, env: EnvSource | None, file: Path, asked: Playing) -> N
     """Film the first episode that `evaluate` plays."""
     suffix = check_target(file, ".gif", ".mp4")
     need("imageio_ffmpeg", "Video")
-    setup = setup_of(who, env, asked, held_out=True)
+    setup = setup_of(who, env, asked, held_out=not asked.training_env)
     with _video_recorder(setup, asked) as film:
         clip = film(setup.player, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
     if not clip.video:

@@ -72,7 +72,7 @@ def _baselines(run: RunRecord) -> list[str]:
         subject = f"The {'best' if found.best else 'last'} policy"
         if found.env_steps != run.summary.env_steps:
             subject += f" as of step {found.env_steps:,}"
-        name = found.name + (" on held-out data" if found.task == run.summary.task.held_out else "")
+        name = " on ".join(filter(None, (found.name, run.data_of(found))))
         sentences.append(Paired(found.difference, found.low, found.high).sentence(subject, name))
     return sentences
 
@@ -98,7 +98,9 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
     rows = [row for steps, *row in table if row[0] is not None and steps > max(moved, default=0)]
     if not rows:
         return ["No episode has ended, so there is no return to judge it by."]
-    rows = [row for row in rows[:-1] if row[-1] >= _FEW_EPISODES] + rows[-1:]
+    counts = zip(columns["env_steps"], columns["episodes"], strict=True)
+    before = max((count for steps, count in counts if steps <= max(moved, default=0)), default=0)
+    rows = [row for row in rows[:-1] if row[-1] - before >= _FEW_EPISODES] + rows[-1:]
     points = [
         _Point(mean, low, high, recent or min(episodes, MIN_EPISODES))
         for mean, low, high, recent, episodes in rows

@@ -98,7 +98,7 @@ class RunRecord:
                     "env_steps": change.env_steps,
                     "train_seconds": self.seconds_at(change.env_steps),
                 }
-                found.append(at | {"text": text})
+                found.append(at | {"text": text, "moved": "task" in change.options})
         return found
 
     def seconds_at(self, steps: int) -> float:
@@ -122,6 +122,11 @@ class RunRecord:
         """Those that `eval` has played on its present task, or on its held-out one."""
         tasks = self.summary.task.fingerprint, self.summary.task.held_out
         return [found for found in read_baselines(self.folder) if found.task in tasks]
+
+    def data_of(self, baseline: Baseline) -> str | None:
+        """Which a baseline was played on, if the run has two kinds."""
+        held_out = self.summary.task.held_out
+        return held_out and ("held-out data" if baseline.task == held_out else "training data")
 
     def histogram(self) -> dict[str, float]:
         """The share of the samples at each staleness, or in each range if there are many."""

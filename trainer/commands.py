@@ -12,7 +12,7 @@ from ..policy.weights import same_networks
 from . import engines
 from .display import Display
 from .planning.changing import changed_config, changed_plan
-from .planning.plan import Plan
+from .planning.plan import Plan, played_on
 from .progress.records import Summary
 from .running import resuming
 from .running.run import Callbacks, Run
@@ -68,14 +68,20 @@ def resume(
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run)
     before = folder.config()
-    config = plan.config if plan else changed_config(before, env, changes, folder.path)
-    if not (plan or trust):
-        named = changes if env is None else {**changes, "env": env}
-        check_stored(folder.config_file, still_stored(dict(config), named))
+    config = plan.config if plan else played_on(before, env)
+    if not (plan or trust):  # first, since reading an argument imports the environment
+        named = {**changes, "address": None} if "engine" in changes else dict(changes)
+        named |= {} if env is None else {"env": env}
+        left = still_stored(dict(config), named)
+        check_stored(
+            folder.config_file, left | {"wrappers": config.wrappers, "model": config.model}
+        )
+    if not plan:
+        config = changed_config(config, env, changes, folder.path)
     with folder.lock:
         checkpoint = folder.checkpoint(display.notice)
         with announcing(display.remark, signals):
-            plan = plan or changed_plan(before, config, env, changes, checkpoint.policy)
+            plan = plan or changed_plan(before, config, env, changes, checkpoint)
         plan.task.check_fits(saved := checkpoint.policy)
         if not same_networks(saved.networks, plan.networks) or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")

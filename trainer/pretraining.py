@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from gymnasium.envs.registration import EnvSpec
 
 from ..actors.envs.factory import INDEX, EnvSource
 from ..actors.envs.task import Task
@@ -27,7 +26,7 @@ from ..replay.sources import DatasetSource
 from .diagnostics.machine import cores
 from .display import Display
 from .options.checking import checked, validate
-from .options.config import Config
+from .options.config import MAKING, Config
 from .options.files import to_toml
 from .planning import presets
 from .planning.memory import check_dataset
@@ -134,7 +133,7 @@ def _configure(
     given = {"action_mask": data.masked} | given
     named: dict[str, Any] = {}
     try:
-        own = _environment(data.spec, given) if env is None or isinstance(env, str) else {}
+        own = _environment(data, given) if env is None or isinstance(env, str) else {}
         if own and not trust:
             _check_names(data.name, own | ({} if env is None else {"env": None}))
         named = own
@@ -183,10 +182,11 @@ def _check_names(dataset: str, options: Mapping[str, Any]) -> None:
     check_stored(f"The dataset {dataset}", options)
 
 
-def _environment(spec: EnvSpec | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def _environment(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that make a dataset's environment."""
-    if spec is None:
-        return {}
+    if (spec := data.spec) is None:
+        stored = validate({name: data.options[name] for name in MAKING if name in data.options})
+        return {name: getattr(stored, name) for name in MAKING} if stored.env else {}
     arguments = {**spec.kwargs, "render_mode": None, INDEX: None}
     arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = []

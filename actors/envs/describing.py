@@ -97,7 +97,9 @@ def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]
             agents = _has_agents(maker_of(factory.source)) or "pettingzoo" in str(error)
             message = f"{factory.name} {_UNNAMED_GAME if agents else old}"
         else:
-            message = f"Cannot make {factory.name}: {explained(error)}"
+            # Gymnasium adds all the arguments, which may hold whole tables.
+            cause = explained(error).partition(" was raised from the environment creator")[0]
+            message = f"Cannot make {factory.name}: {cause}"
         raise UnavailableError(message) from error
     if type(env).__module__.startswith("supersuit.vector"):
         raise InputError(f"{factory.name} is SuperSuit's vector of a game. Give the game itself.")

@@ -7,6 +7,7 @@ import dataclasses
 import importlib
 import inspect
 import itertools
+import multiprocessing
 import pickle
 import pkgutil
 import re
@@ -86,6 +87,11 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, _WRAPPERS) else []
 
 
+def name_of_function(maker: Any) -> str:
+    """As a run records one that makes its environment."""
+    return str(getattr(maker, "__name__", type(maker).__name__)).strip("<>")
+
+
 def is_stock(part: Any) -> bool:
     """Whether an environment or a wrapper is one of Gymnasium's own, or a game of our extras."""
     return type(part).__module__.startswith(_STOCK)
@@ -121,7 +127,7 @@ class EnvFactory:
         elif maker := _maker_in(env):
             name, source = env.__name__, maker
         elif callable(env):
-            name, source = getattr(env, "__name__", type(env).__name__).strip("<>"), env
+            name, source = name_of_function(env), env
         else:
             raise InputError(
                 f"Expected an environment id or a function that makes one, but got {env!r}. "
@@ -157,6 +163,8 @@ class EnvFactory:
         maker_of(self.source)  # imports the simulator
         _register_missing(self.registered)
         say_mujoco_warnings_once()
+        if multiprocessing.parent_process():  # what is kept is copied, so no child need repeat this
+            warnings.filterwarnings("ignore", ".* returned by .* share an object")
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make(self.source, **arguments)
         else:

@@ -41,7 +41,7 @@ def bench_page(results: Results, template: str = "bench.html", **more: Any) -> s
         "times": bench_table.time_shares(results.rows[0]) if results.kind == "throughput" else {},
         "picture": picture,
     }
-    name = baseline and baseline.name + (", held out" if results.held_out else "")
+    name = baseline and baseline.name + (", held-out data" if results.held_out else "")
     baselines = [{"name": name, "mean_return": baseline.score}] if baseline else []
     return render(template, _lines(results), baselines, **given | more)
 

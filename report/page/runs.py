@@ -133,11 +133,15 @@ def _best(run: RunRecord) -> list[Line]:
 
 
 def _baselines(runs: Sequence[RunRecord]) -> list[dict[str, Any]]:
-    """One line for each name and task."""
+    """One line for each name, on each task that all the runs share."""
     found = {}
     for run in runs:
         for own in run.baselines():
-            name = own.name + (", held out" if own.task == run.summary.task.held_out else "")
+            if any(
+                own.task not in (r.summary.task.fingerprint, r.summary.task.held_out) for r in runs
+            ):
+                continue
+            name = ", ".join(filter(None, (own.name, run.data_of(own))))
             returns = {"mean_return": own.mean_return, "task_return": own.task_return}
             found[own.name, own.task] = {"name": name, **returns}
     return list(found.values())

@@ -21,7 +21,9 @@ function stage(row) {
   const mean = run.mean_return[row];
   if (mean === null) return ["Starting", "no episode has ended"];
   if (target !== null && run[goal][row] !== null && run[goal][row] >= target) return ["At target", `of ${score(target)}`];
-  const first = run.mean_return.findIndex((value) => value !== null);
+  // Returns from before a change of the environment are another task's.
+  const since = marks.changes.findLast(({ moved, env_steps }) => moved && env_steps < run.env_steps[row])?.env_steps ?? 0;
+  const first = run.mean_return.findIndex((value, i) => value !== null && run.env_steps[i] > since);
   if (row === first) return [row < rows - 1 ? "Starting" : "Unknown", "it has only one mean so far"];
   const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
   const [low, high] = [Math.min(...known(run.min_return)), Math.max(...known(run.max_return))];

@@ -1,6 +1,7 @@
 """Rules, baselines, held-out data and policy files."""
 
 import json
+import random
 import shutil
 
 import gymnasium
@@ -11,7 +12,9 @@ from scipy import stats
 from splits import Luck, Split, one
 
 import yimpala
+from yimpala.trainer.playing import periodic_evaluation
 from yimpala.trainer.playing.paired import Paired
+from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}
 POLE = "CartPole-v1"
@@ -28,6 +31,27 @@ def test_a_baseline_meets_the_same_luck(source):
     assert found["std_return"] > 10
     assert [found["baseline"][x] for x in ("low", "difference", "high")] == pytest.approx([1] * 3)
     assert found["returns"] == yimpala.evaluate(one, Luck, **how)["returns"]
+
+
+def test_a_baseline_that_draws_numbers_gets_new_ones_in_each_episode():
+    def coin(_):
+        return random.randrange(2)
+
+    found = yimpala.evaluate(one, Split, baseline=coin, episodes=400)["baseline"]
+    assert found["low"] < 0.5 < found["high"]
+    assert found["returns"] == yimpala.evaluate(coin, Split, episodes=400)["returns"]
+
+
+def test_a_generator_of_the_users_own_is_not_left_reseeded():
+    rng = np.random.default_rng(1)
+
+    def make():
+        env = Split()
+        env.shared = rng
+        return env
+
+    yimpala.evaluate(one, make, episodes=3)
+    assert rng.random() == np.random.default_rng(1).random()
 
 
 def test_the_interval_is_students():
@@ -71,7 +95,11 @@ def test_a_rule_can_read_masks_and_play_a_vector():
         (lambda _: [0, 0], "Pendulum-v1", "is not in Box"),
         (lambda _: np.nan, "Pendulum-v1", "chose nan"),
         (lambda _, mask: mask.argmin(), "Taxi-v4", "its mask forbids"),
-        (lambda obs: obs["x"], POLE, "the rule failed: IndexError"),
+        (
+            lambda obs: obs["x"],
+            POLE,
+            "the rule failed, in line .* of test_baselines.py: IndexError",
+        ),
         (one, None, "name an environment"),
         ("splits:two", POLE, "Cannot find the rule"),
         (3, POLE, "no function"),
@@ -90,6 +118,27 @@ def test_a_rule_is_recorded_and_cloned(tmp_path, monkeypatch):
     assert min(recorded["mean_return"], clone.summary["mean_return"]) > 300
 
 
+def test_a_dataset_keeps_the_arguments_of_an_environment_with_no_spec(tmp_path, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    how = {"episodes": 20, "progress": False}
+    yimpala.record(lambda _: 0, "splits:Split", dataset="a-v0", env_args={"wanted": 0}, **how)
+    clone = yimpala.pretrain("a-v0", "splits:Split", out=tmp_path / "a", epochs=3, **how)
+    assert clone.summary["mean_return"] == 1
+
+
+def test_a_short_run_gets_all_its_evaluations(train, monkeypatch):
+    monkeypatch.setattr(periodic_evaluation, "_CATCH_UP_SECONDS", 200)
+    run = train(Split, eval_env_args={"wanted": 0}, steps=64 * 20, **SMALL)
+    assert [x.env_steps for x, _ in RunFolder(run).evaluations()] == list(range(64, 1281, 64))
+
+    def test_days(wanted=1):
+        return Split(wanted)
+
+    assert "held_out" in yimpala.evaluate(run, Split)
+    assert "held_out" not in yimpala.evaluate(run, test_days)
+
+
 def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
     run = train("splits:Split", eval_env_args={"wanted": 0}, steps=4000, **SMALL)
     assert run.summary["mean_return"] > 0.9
@@ -97,11 +146,13 @@ def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
     found = json.loads(cli("eval", run.path, "--baseline", "splits:one", "--json").stdout)
     assert (found["held_out"], found["mean_return"]) == ({"wanted": 0}, 0)
     assert found["baseline"]["mean_return"] == 0
-    trained = yimpala.evaluate(run, env_args={"wanted": 1}, baseline="random")
+    trained = yimpala.evaluate(run, training_env=True, baseline="random")
+    yimpala.evaluate(run, env_args={"wanted": 2}, baseline=lambda _: 0)
     assert (trained["mean_return"], "held_out" in trained) == (1, False)
     page = yimpala.view(run, replay=False).html
-    assert "be told from splits:one on held-out data" in page
-    assert "random" not in page.partition("const marks")[2].partition("\n")[0]  # another task
+    assert "differs from splits:one on held-out data" in page
+    assert "beats random on training data:" in page
+    assert "the rule" not in page  # that was another task
 
 
 @pytest.mark.parametrize(
@@ -123,10 +174,15 @@ def test_a_comparison_is_on_held_out_data_and_takes_a_baseline_later(tmp_path):
     first = yimpala.benchmark("compare", Split, jobs=1, **how).summary
     assert {trial["figures"]["final_score"] for trial in first["trials"]} == {0}
     assert first["comparison"]["score"] is None
+    shutil.rmtree(tmp_path / first["best_run"] / "checkpoints")
     written = (tmp_path / first["best_run"] / "summary.json").read_bytes()
     found = yimpala.benchmark("compare", Split, jobs=1, baseline=lambda _: 0, **how).summary
-    assert found["baseline"]["differences"]["lr=0.02"] == {"difference": -1, "low": -1, "high": -1}
-    assert "loses to the rule" in found["findings"][1]
+    assert found["baseline"]["differences"]["lr=0.02"] == {
+        "difference": -1,
+        "low": None,
+        "high": None,
+    }
+    assert "differs from the rule by -1. There is no interval" in found["findings"][1]
     assert (tmp_path / first["best_run"] / "summary.json").read_bytes() == written
 
 

@@ -100,6 +100,7 @@ def test_another_id_brings_its_own_target(train):
         ({"gamma": 0.5}, "gamma cannot change"),
         ({"entropy_cost": 0.5}, "entropy_cost cannot change"),
         ({"preset": "none"}, "preset cannot change"),
+        ({"actors": "none"}, "cannot unset actors"),
         ({"lrr": 1}, "Did you mean 'lr'"),
         ({"env": "CartPole-v1"}, "the run was trained on"),
         ({"env_args": {"x": 1}}, "unexpected keyword"),
@@ -116,3 +117,27 @@ def test_a_refused_change_leaves_the_run_as_it_was(soft, change, message):
 def soft(tmp_path_factory):
     out = tmp_path_factory.mktemp("soft") / "run"
     return yimpala.train("Pendulum-v1", algo="sac", steps=1, out=out, progress=False)
+
+
+def test_no_change_loses_or_freezes_the_best_policy(train):
+    how = {"mode": "sync", "eval_env_args": {"max_episode_steps": 400}}
+    run = train(steps=1, **how)
+    with pytest.raises(yimpala.InputError, match="nothing left to train"):
+        yimpala.resume(run, env_args={"max_episode_steps": 300})
+    with pytest.raises(yimpala.InputError, match="needs eval_every"):
+        yimpala.resume(run, eval_every="none")
+    first = (run.path / "best.msgpack").read_bytes()
+    done = cli("resume", run.path, "--steps", 1e5, "--eval-env-arg", "none", "--eval-every", "none")
+    assert done.returncode == 0, done.stderr
+    [kept] = run.path.glob("best-until-*")
+    assert kept.read_bytes() == first != (run.path / "best.msgpack").read_bytes()
+    assert RunFolder(run).evaluations() == []
+
+
+def test_a_changed_argument_imports_nothing_that_is_not_trusted(train, tmp_path):
+    run = train(steps=1).path
+    (run / "hidden.py").write_text("open('ran', 'w')")
+    config = (run / "config.toml").read_text()
+    (run / "config.toml").write_text(config.replace("CartPole-v1", f"{run.name}.hidden:Env"))
+    done = cli("resume", run.name, "--env-arg", "a=b", "--steps", 1e5, cwd=run.parent)
+    assert ("--trust" in done.stderr, (run.parent / "ran").exists()) == (True, False)

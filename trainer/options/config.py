@@ -18,6 +18,7 @@ from ...replay.schedule import Mode
 
 STOPS = ("steps", "seconds", "target_return")
 ARGUMENTS = ("env_args", "eval_env_args")
+MAKING = ("env", "env_args", "preprocess", "wrappers", "frame_stack")  # the environment
 ENVIRONMENT, LOGS, FAILURES = Group.ENVIRONMENT, Group.LOGS, Group.FAILURES
 CLUSTERS, SIMULATION, GAMES = Group.CLUSTERS, Group.SIMULATION, Group.GAMES
 _REMOTE = Condition(lambda plan: plan.config.engine != "embedded", "to the embedded engine")

@@ -14,20 +14,21 @@ from ...core.errors import InputError
 from ...core.files import readable
 from ...core.options import declared
 from ...learner.algorithm import algorithm_named
-from ...policy.stored import StoredPolicy
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config
 from ..options.texts import value_text
-from .plan import Plan, held_out_of, played_on, task_of, with_arguments
+from ..storage.folder import Checkpoint
+from .plan import Plan, held_out_of, task_of, with_arguments
 from .resolving import with_evaluations
 from .unused import unheeded
 
+_SIZES = ("actors", "envs_per_actor", "queue_size", "episode_cap")
+
 
 def changed_config(
-    before: Config, env: EnvSource | None, changes: Mapping[str, Any], run: Path
+    config: Config, env: EnvSource | None, changes: Mapping[str, Any], run: Path
 ) -> Config:
     """The run's options with these changes. The others stay, its goals too."""
-    config = played_on(before, env)
     _refuse_fixed(config, changes, run)
     options = dict(config) | ({"address": None} if "engine" in changes else {}) | dict(changes)
     for name in changes.keys() & set(ARGUMENTS):
@@ -38,7 +39,9 @@ def changed_config(
     longer = horizon and (new.steps is None or new.steps > horizon)
     if spanned_the_run and longer and "lr_horizon" not in changes:
         new = new.model_copy(update={"lr_horizon": new.steps})
-    return with_evaluations(new)
+    if unset := [name for name in _SIZES if name in changes and getattr(new, name) is None]:
+        raise InputError(f"A resume cannot unset {unset[0]}. Give it a number, or leave it out.")
+    return with_evaluations(new, changes)
 
 
 def changed_plan(
@@ -46,11 +49,13 @@ def changed_plan(
     config: Config,
     env: EnvSource | None,
     changes: Mapping[str, Any],
-    saved: StoredPolicy,
+    checkpoint: Checkpoint,
 ) -> Plan:
     """With those options changed too that were derived from the changed ones."""
-    task = task_of(config, env).read_like(saved)
+    task = task_of(config, env).read_like(checkpoint.policy)
     derived = _sizes(before, config, task) | _limits(before, config, task)
+    if callable(env) and checkpoint.counters.resumes.task not in (None, task.fingerprint):
+        derived["env"] = None  # the function no longer stands in for the run's id
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
     if task.vector_size and config.envs_per_actor != task.vector_size:
         raise InputError(f"envs_per_actor must be {task.vector_size}, the size of the vector.")
@@ -69,10 +74,13 @@ def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None
         same = name in fixed and getattr(validate(dict(config) | {name: value}), name) == old
         if name in ("preset", "config") or (name in fixed and not same):
             stays = f", so it stays {value_text(old)}" if name in fixed else ""
-            raise InputError(
-                f"{name} cannot change in a resume of this run{stays}. To start a new run from "
-                f"its policy, give `yimpala train --init {shlex.quote(readable(run))}`."
-            )
+            init = f"`yimpala train --init {shlex.quote(readable(run))}`"
+            remedy = f"To start a new run from its policy, give {init}."
+            if name in fixed and declared(Config)[name].inherited == "network":
+                remedy = (
+                    f"Even {init} keeps the network. For another, train anew, or clone this one."
+                )
+            raise InputError(f"{name} cannot change in a resume of this run{stays}. {remedy}")
 
 
 def _sizes(before: Config, config: Config, task: Task) -> dict[str, Any]:
@@ -90,8 +98,12 @@ def _limits(before: Config, config: Config, task: Task) -> dict[str, Any]:
     if old is None or config.env == before.env:
         return {}
     limits: dict[str, Any] = {}
-    if before.target_return is not None and before.target_return == old.reward_threshold:
+    if config.target_return is not None and config.target_return == old.reward_threshold:
         limits["target_return"] = task.threshold
+        if task.threshold is None and not (config.steps or config.seconds):
+            raise InputError(
+                f"{config.env} has no threshold to stop at. Give --steps or --seconds."
+            )
     if before.episode_cap == old.max_episode_steps and task.time_limit:
         limits["episode_cap"] = task.time_limit
     return limits

@@ -235,7 +235,9 @@ def played_on(config: Config, env: EnvSource | None) -> Config:
 
 
 def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None) -> Any:
-    """Environment arguments that the user gave, over stored ones."""
+    """Environment arguments that the user gave, over stored ones. "none" removes them all."""
+    if isinstance(given, str) and given.lower() == "none":
+        return {}
     if not isinstance(given, Mapping):
         return given  # for the config to refuse
     return {**stored, **with_booleans(find_source(env) if isinstance(env, str) else env, given)}
@@ -246,8 +248,8 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
     source = config.env if env is None else env
     if source is None:
         raise InputError(
-            "No environment is named. Give its id (to `eval` and `record`, as --env) or, for a run "
-            "that was trained from a function, pass that function as `env=` in Python."
+            "No environment is named. Give it after `train`, or to other commands as --env. For a "
+            "run that was trained from a function, pass that function as `env=` in Python."
         )
     arguments, wrappers = preprocessed(config.preprocess, config.env_args)
     factory = EnvFactory.of(source, arguments, [*wrappers, *config.wrappers], config.frame_stack)
@@ -270,7 +272,10 @@ def held_out_of(config: Config, env: EnvSource | None, task: Task) -> Task | Non
         return None
     shown = arguments_text(config.eval_env_args)
     if config.held_out().env_args == config.env_args:
-        raise InputError(f"Training has {shown} too, so --eval-env-arg holds nothing out.")
+        raise InputError(
+            f"Training has {shown} too, so --eval-env-arg holds nothing out. "
+            "To do without, give --eval-env-arg none."
+        )
     try:
         found = task_of(config.held_out().model_copy(update={"native": False}), env)
         if set(found.agents) != set(task.agents):

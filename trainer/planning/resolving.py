@@ -84,6 +84,10 @@ def resolve(
     named = validate({"env": given.get("env")}).env
     for name in ARGUMENTS:
         given[name] = with_arguments(inherited.get(name, {}), given.get(name, {}), named or env)
+    held_out, arguments = given["eval_env_args"], given["env_args"]
+    comparable = isinstance(held_out, dict) and isinstance(arguments, dict)
+    if "eval_env_args" not in options and comparable and held_out.items() <= arguments.items():
+        given["eval_env_args"] = {}  # another run's, on which this one is to train
     given = presets.shaping(preset, named and getattr(find_source(named), "id", None)) | given
 
     first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
@@ -112,7 +116,7 @@ def resolve(
         # A short run is then the start of a full one, unless its defaults are for a short one.
         derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
     derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
-    config = with_evaluations(validate(dict(config) | derived))
+    config = with_evaluations(validate(dict(config) | derived), options)
     plan = Plan.of(config, task, held_out_of(config, env, task))
     plan.first_policy()
     warnings = unused_options(plan, typed, tuned)
@@ -128,10 +132,12 @@ def resolve(
     return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 
-def with_evaluations(config: Config) -> Config:
+def with_evaluations(config: Config, given: Collection[str]) -> Config:
     """Held-out data is there to choose the best policy by, which takes periodic evaluations."""
     if config.eval_every or not config.eval_env_args:
         return config
+    if "eval_every" in given:
+        raise InputError("Held-out data needs eval_every. To do without, give --eval-env-arg none.")
     every = config.steps // _EVALUATIONS if config.steps else _EVALUATED_BATCHES * config.batch_size
     return config.model_copy(update={"eval_every": max(every, 1)})
 

@@ -13,7 +13,6 @@ from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
 from ...actors.episodes import Outcome, default_copies, play
 from ...actors.matches import play_games
-from ...actors.starts import Starts
 from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.heartbeat import new_heartbeat
@@ -31,7 +30,7 @@ from .setup import Setup, as_met_by, setup_of
 
 def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play on the stock environment. A run's has its wrappers, and its held-out data."""
-    setup = setup_of(who, env, asked, held_out=True)
+    setup = setup_of(who, env, asked, held_out=not asked.training_env)
     if setup.config.self_play and asked.baseline is not None and asked.against is None:
         raise InputError(
             "Against itself, any player of this game scores the same. To hold it against a "
@@ -51,15 +50,12 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
 
 
 def _keep_baseline(folder: RunFolder, setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
-    """For the run's page, if it was played on what a curve there shows."""
-    if found["cut_episodes"]:
+    """For the run's page, which shows it if the task is that of one of its curves."""
+    if found["cut_episodes"] or asked.against != ("random" if setup.config.self_play else None):
         return
     with contextlib.suppress(InputError):  # a clone has no curve
-        summary, task = folder.summary(), setup.task.fingerprint
-        usual = asked.against == ("random" if setup.config.self_play else None)
-        if usual and task in (summary.task.fingerprint, summary.task.held_out):
-            about = {"task": task, "best": asked.best, "env_steps": summary.env_steps}
-            save_baseline(folder, msgspec.convert(found | about, Baseline))
+        about = {"task": setup.task.fingerprint, "env_steps": folder.summary().env_steps}
+        save_baseline(folder, msgspec.convert(found | about | {"best": asked.best}, Baseline))
 
 
 def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
@@ -91,7 +87,7 @@ def _suggest_sampling(setup: Setup, asked: Playing, found: dict[str, Any]) -> No
 
 @contextlib.contextmanager
 def playing(
-    setup: Setup, asked: Playing, sampler: np.random.Generator, starts: Starts | None = None
+    setup: Setup, asked: Playing, sampler: np.random.Generator
 ) -> Iterator[Iterator[Outcome]]:
     """Episodes as they end, played in this process and watched for hangs."""
     task = setup.task
@@ -104,9 +100,9 @@ def playing(
     heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
     played, against = (task, setup.player, asked.episodes, asked.seed), opponent_in(task, asked)
     if task.game:
-        outcomes = play_games(*played, heartbeat, *how, against, starts=starts)
+        outcomes = play_games(*played, heartbeat, *how, against)
     else:
-        outcomes = play(*played, *how, asked.envs or 1, heartbeat, starts)
+        outcomes = play(*played, *how, asked.envs or 1, heartbeat)
     watch = watched(heartbeat, setup.config.hang_seconds, f"a step of {task.factory.name}")
     with one_blas_thread(), watch, contextlib.closing(outcomes):
         yield outcomes
@@ -123,9 +119,9 @@ def score(setup: Setup, asked: Playing) -> dict[str, Any]:
         setups.append(setup._replace(player=baseline, task=as_met_by(baseline, task)))
 
     def play_all() -> list[list[Outcome]]:
-        starts, played = Starts() if len(setups) > 1 else None, []
+        played = []
         for own in setups:
-            with playing(own, asked, generator(asked.seed), starts) as outcomes:
+            with playing(own, asked, generator(asked.seed)) as outcomes:
                 played.append(sorted(outcomes))
         return played
 

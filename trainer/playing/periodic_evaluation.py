@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -22,10 +23,14 @@ from ..progress.peak import rank
 from .rating import rating_of, remember, rivals_in
 from .scores import ENDLESS, figures_of, rewards_drift
 
+# Of the versions that wait for their evaluation, and of the scores that are kept.
+_MOST_DUE, _DUE_BYTES, _MOST_KEPT = 20, 100_000_000, 400
+_CATCH_UP_SECONDS = 5.0
+
 
 @dataclasses.dataclass
 class PeriodicEvaluator:
-    """Scores a version every `eval_every` steps, or as often as it can, and keeps the best.
+    """Scores a version every `eval_every` steps, the newest first if it lags, and keeps the best.
 
     A failed evaluation is skipped and its child replaced. Training goes on whatever happens here.
     """
@@ -45,7 +50,8 @@ class PeriodicEvaluator:
         # A rating is not, since later ratings rest on it.
         rated = self._config.self_play and not scores.outdated
         self._best_is_checked = scores.best is None or rated
-        self._submitted = scores.last.env_steps if scores.last else 0
+        self._due: list[tuple[Weights, int]] = []  # those that wait, the newest last
+        self._marked = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
         self._notify_once = functools.cache(self._notify)
 
@@ -65,17 +71,21 @@ class PeriodicEvaluator:
         """Take in a finished evaluation, and start one of this version if it is due."""
         every = self._config.eval_every
         self._collect()
-        if every and not self._pending and state.env_steps // every > self._submitted // every:
-            self._submit(state)
+        if every and state.env_steps // every > self._marked // every:
+            self._mark(state)
+        self._submit()
 
     def finish(self, state: LearnerState, called_off: Callable[[], bool]) -> None:
-        """Wait for the running evaluation and for one of the last version."""
-        self._finishing = True
+        """Wait for an evaluation of the last version, and a little for those that were put off."""
+        self._finishing, deadline = True, time.monotonic() + _CATCH_UP_SECONDS
         while self._child and not called_off():
             if self._pending:
                 self._collect(seconds=0.05)
             elif state.env_steps > (self._scores.last.env_steps if self._scores.last else 0):
-                self._submit(state)
+                self._mark(state)
+                self._submit()
+            elif self._due and time.monotonic() < deadline:
+                self._submit()
             else:
                 return
 
@@ -85,14 +95,21 @@ class PeriodicEvaluator:
             self._child.close()
         self._child = self._pending = None
 
-    def _submit(self, state: LearnerState) -> None:
-        if not self._child:
+    def _mark(self, state: LearnerState) -> None:
+        """Put this version first in line. Ratings rest on those before, so they skip the rest."""
+        most = 0 if self._config.self_play else min(_MOST_DUE, _DUE_BYTES // state.weights.nbytes)
+        due = [own for own in self._due if own[1] < state.env_steps] if most else []
+        self._due = [*(due[1::2] if len(due) > most else due), (state.weights, state.env_steps)]
+        self._marked = state.env_steps
+
+    def _submit(self) -> None:
+        if self._pending or not (self._child and self._due):
             return
         scores, config = self._scores, self._config
         if scores.best and scores.best_weights and not self._best_is_checked:
             self._pending = scores.best_weights, scores.best.env_steps
         else:
-            self._pending, self._submitted = (state.weights, state.env_steps), state.env_steps
+            self._pending = self._due.pop()
         policy = self._policy.with_weights(self._pending[0])
         # One seed for all, so that versions are compared on the same episodes.
         asked = policy, config.eval_episodes, config.seed
@@ -122,7 +139,9 @@ class PeriodicEvaluator:
             remember(scores, Rated(weights, rating))
         score = msgspec.convert(figures, Score)
         if self._best_is_checked:
-            scores.last = score
+            scores.last = max(score, scores.last or score, key=lambda own: own.env_steps)
+            kept = scores.history[::2] if len(scores.history) >= _MOST_KEPT else scores.history
+            scores.history = sorted([*kept, score], key=lambda own: own.env_steps)
         else:
             scores.best, scores.outdated, self._best_is_checked = None, False, True
         if score.cut_episodes:
@@ -130,9 +149,9 @@ class PeriodicEvaluator:
         elif scores.best is None or self._rank(score) >= self._rank(scores.best):
             scores.best, scores.best_weights = score, weights
 
-    def _rank(self, score: Score) -> tuple[float, float]:
+    def _rank(self, score: Score) -> tuple[float, ...]:
         by_task = rewards_drift(self._task.reward_wrappers)
-        return rank(msgspec.structs.asdict(score), self._config.best_by, by_task)
+        return *rank(msgspec.structs.asdict(score), self._config.best_by, by_task), score.env_steps
 
     def _fail(self, cause: Exception) -> None:
         self.close()

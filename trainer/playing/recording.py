@@ -17,6 +17,7 @@ from ...policy.stored import StoredPolicy
 from ...replay import datasets
 from ...replay.trajectory import Episode
 from ..display import Display
+from ..options.config import MAKING
 from .evaluation import playing, warn_if_endless
 from .players import player_name
 from .request import Playing
@@ -57,9 +58,10 @@ def _record(
     # Minari reads only its spec and its spaces.
     with seeded(np.random.SeedSequence(asked.seed)), staying():
         close_all([example := task.factory.make(asked.seed, task.first_index)])
+    options = {name: getattr(setup.config, name) for name in MAKING}
     bar = Display(progress).bar("Recording", asked.episodes)
     with playing(setup._replace(task=recorded), asked, rng) as played, bar as advance:
-        path = datasets.write(dataset, example, finished(), description)
+        path = datasets.write(dataset, example, finished(), description, options)
     figures = figures_of(outcomes)
     warn_if_endless(figures, asked)
     return {

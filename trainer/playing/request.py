@@ -26,4 +26,5 @@ class Playing(pydantic.BaseModel):
     env_args: Any = {}
     wrappers: WrapperNames = ()
     no_wrappers: bool = False
+    training_env: bool = False  # in place of the held-out one
     trust: bool = False  # the run may name any code

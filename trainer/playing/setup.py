@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...actors.envs.factory import EnvSource
+from ...actors.envs.factory import EnvSource, name_of_function
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...policy.rules import AnyPolicy, needs_mask
@@ -39,7 +39,10 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
     elif asked.best:
         raise InputError(f"{player_name(who)} is no run, so it has no `best` policy.")
     else:
-        config, arguments = _changed(validate({"env": None}), env, asked), {}
+        config, arguments = (
+            _changed(validate({"env": env if isinstance(env, str) else None}), env, asked),
+            {},
+        )
     player = saved_policy(path, asked.best, asked.trust) if path else player_named(who, asked.trust)
     task = stock_task(config, env, player, _free_index(folder) if folder else 0)
     return Setup(config, task, player, folder or None, arguments)
@@ -72,6 +75,8 @@ def _run_config(
     folder: RunFolder, env: EnvSource | None, asked: Playing, held_out: bool
 ) -> tuple[Config, dict[str, Any]]:
     config = played_on(folder.config(), env)
+    if callable(env) and config.eval_env_args:  # another function has its own data
+        held_out = held_out and folder.env_name() in (None, name_of_function(env))
     wanted = config.eval_env_args if held_out else {}
     config = config.held_out() if held_out else config
     if asked.no_wrappers:

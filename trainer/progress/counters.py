@@ -86,6 +86,7 @@ class Evaluations(msgspec.Struct):
     best_weights: Weights | None = None
     outdated: bool = False  # `best` was scored on another task, and is yet to be scored on this
     rated: list[Rated] = msgspec.field(default_factory=list)  # the latest, under self-play
+    history: list[Score] = msgspec.field(default_factory=list)  # thinned as it grows
 
 
 class Requests(msgspec.Struct):
@@ -108,6 +109,7 @@ class Resumes(msgspec.Struct):
     task: str | None = None  # the fingerprint of the task that the scores are of
     changes: list[Change] = msgspec.field(default_factory=list)
     past_target: bool = False  # it had met its target, and was asked to train on
+    emptied_at: int = 0  # the step at which the replay buffer began anew, with a new warm-up
 
 
 class Counters(msgspec.Struct, frozen=True):

@@ -5,15 +5,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...core.errors import InputError
 from ...learner.optimiser import learning_rate
 from ..options.config import STOPS, Config
 from ..options.texts import change_text
 from ..planning.plan import Plan
-from ..progress.counters import Change
+from ..progress.counters import Change, Evaluations
 from ..progress.returns import MIN_EPISODES, ReturnWindow
 from ..storage.folder import Checkpoint, RunFolder
 
 _SCHEDULE = {"lr", "lr_schedule", "lr_horizon", "lr_floor"}
+# These may change without a step to follow.
+_FREE = {*STOPS, "lr_horizon", "engine", "address", "device", "csv", "tensorboard"}
 _ENVIRONMENT = {"env", "env_args"}
 # An actor's snapshot is of use only to one just like it.
 _ACTORS = {*_ENVIRONMENT, "actors", "envs_per_actor", "native"}
@@ -34,11 +37,19 @@ def take_up(
         for name, old in folder.config()
         if old != getattr(config, name) and name != "note"
     }
+    task, name = plan.task.fingerprint, plan.task.factory.name
+    moved = bool(options.keys() & _ENVIRONMENT) or (
+        not config.env and folder.env_name() not in (None, name)
+    )
     if "target_return" in changes or "target_return" in options:
         resumes.past_target = False
     elif any(getattr(config, name) for name in changes.keys() & {"steps", "seconds"}):
         resumes.past_target = progress.steps_to_target is not None
 
+    asked = [name for name in options if name not in _FREE]
+    reason = used_up(checkpoint, config) or (None if moved else at_target(checkpoint, plan))
+    if (asked or moved) and reason:
+        raise InputError(f"{folder.path} has nothing left to train, so it stays as it is: {reason}")
     if shown := {n: x for n, x in options.items() if n not in (*STOPS, "lr_horizon")}:
         notify(f"From step {steps:,} on, this changes: {change_text(shown)}.")
     if options.keys() & _SCHEDULE:
@@ -47,19 +58,27 @@ def take_up(
         progress.snapshots.clear()
         progress.window.least = max(MIN_EPISODES, plan.environments)
 
-    task, moved = plan.task.fingerprint, bool(options.keys() & _ENVIRONMENT)
     if resumes.task is None and not moved:  # an earlier release recorded none
         resumes.task = task
-    if resumes.task != task and (moved or not used_up(checkpoint, config)):
+    if resumes.task != task and not used_up(checkpoint, config):
         notify(_forget_evaluations(folder, checkpoint, "The environment"))
         options["task"], resumes.task = {"old": resumes.task, "new": task}, task
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
         if moved and checkpoint.replay:
             notify("The replay buffer starts empty, since its steps are of the old environment.")
-            checkpoint = replace(checkpoint, replay=())
+            checkpoint, resumes.emptied_at = replace(checkpoint, replay=()), steps
+        elif checkpoint.replay:
+            notify("The replay buffer keeps its steps. If their rewards are now wrong, use --init.")
     elif "eval_env_args" in options:
         notify(_forget_evaluations(folder, checkpoint, "The held-out environment"))
+    if "eval_env_args" in options:
+        checkpoint.counters.evaluations.history.clear()
+    if "eval_every" in options and not config.eval_every:  # the best goes by training from here
+        notify(f"The best policy so far is kept as {folder.set_best_aside(checkpoint).name}.")
+        checkpoint = replace(
+            checkpoint, counters=replace(checkpoint.counters, evaluations=Evaluations())
+        )
     if options:
         resumes.changes.append(Change(steps, options))
     return checkpoint
@@ -99,4 +118,17 @@ def used_up(checkpoint: Checkpoint, config: Config) -> str | None:
     return (
         f"it has had {' and '.join(spent.values())}. To train on, give {' and '.join(spent)} "
         "a larger total, or `none`."
+    )
+
+
+def at_target(checkpoint: Checkpoint, plan: Plan) -> str | None:
+    """The same for a run that its target would stop at once."""
+    counters, target = checkpoint.counters, plan.target
+    if plan.config.target_return is None or counters.resumes.past_target or not target:
+        return None
+    if not counters.progress.window.solves(target, plan.environments):
+        return None
+    return (
+        f"it is at its target of {target.value:g}. To train on, give --steps, --seconds or another "
+        "--target-return."
     )

@@ -39,7 +39,7 @@ from ..supervision.supervisor import Supervisor
 from .handle import OnUpdate, RunHandle, call_with
 from .learning import for_actors, new_learner
 from .recorder import Recorder
-from .resuming import used_up
+from .resuming import at_target, used_up
 from .tracker import Tracker
 
 # Sees each metrics row, and stops the run by returning true.
@@ -92,7 +92,9 @@ class Run:
             stack.callback(self._display.close)
             stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
             recorder.save("running")
-            if checkpoint and (reason := self._nothing_left(checkpoint)):
+            if reason := checkpoint and (
+                used_up(checkpoint, self._config) or at_target(checkpoint, self._plan)
+            ):
                 self._display.notice(f"{self._folder.path} has nothing left to train: {reason}")
                 self._ask_to_stop()
             try:
@@ -117,15 +119,6 @@ class Run:
         if number:
             raise Interrupted(number, summary)
         return summary
-
-    def _nothing_left(self, checkpoint: Checkpoint) -> str | None:
-        reason = used_up(checkpoint, self._config)
-        if not reason and self._stops_at_target():
-            reason = (
-                f"it is at its target of {self._config.target_return:g}. To train on, give "
-                "--steps, --seconds or another --target-return."
-            )
-        return reason
 
     def _train(self, launched: float) -> None:
         first = self._learner.state.weights.version
@@ -157,7 +150,7 @@ class Run:
         plan, recorder, services = self._plan, self._recorder, self._services
         source: BatchSource = services
         if self._buffer and (replay := plan.algorithm.replay()):
-            trained = self._learner.state.env_steps
+            trained = self._learner.state.env_steps - self._counters.resumes.emptied_at
             source = ReplaySource(source, self._buffer, replay, trained, plan.config.seed)
         # Counters first: the later hooks write them down.
         hooks: list[Hook] = [

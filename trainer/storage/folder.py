@@ -141,6 +141,7 @@ class RunFolder:
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
         self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
         self.replay_folder, self.baselines_folder = root / "replay", root / "baselines"
+        self._evaluations_file = root / "evaluations.json"
         self.lock = FolderLock(root, self.path)
 
     @property
@@ -185,6 +186,12 @@ class RunFolder:
             raise InputError(f"{self.path} was cloned from a dataset, so it has no training.")
         return found
 
+    def env_name(self) -> str | None:
+        """That of the id, the class or the function that it was last trained on, if known."""
+        with contextlib.suppress(InputError):
+            return self.summary().env
+        return None
+
     def metrics(self, kind: type[Row] = Row) -> Iterator[Row]:
         """The metrics rows one at a time, without a last line that is still being written."""
         return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
@@ -205,6 +212,11 @@ class RunFolder:
             steps.append(row.env_steps)
             seconds.append(row.train_seconds)
             scores.append(row.last_eval)
+        moved = (c.env_steps for c in summary.changes if "eval_env_args" in c.options)
+        since = max(moved, default=-1)  # those up to there were on other data
+        scores = [score for score in scores if score and score.env_steps > since]
+        with contextlib.suppress(KeyError, ValueError):  # an earlier release's run has only rows
+            scores += msgspec.convert(read_json(self._evaluations_file)["scores"], list[Score])
         # The best comes first, since a resume may have scored it again on other data.
         known = {x.env_steps: x for x in (summary.best_eval, *scores, summary.last_eval) if x}
         return [(known[at], float(np.interp(at, steps, seconds))) for at in sorted(known)]
@@ -236,6 +248,10 @@ class RunFolder:
         self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         self.write(self.best_file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
+        if history := checkpoint.counters.evaluations.history:
+            self.write(self._evaluations_file, _json({"scores": history}))
+        else:
+            self._evaluations_file.unlink(missing_ok=True)
         self.write(self.summary_file, _json(summary))
         sync_folder(self._checkpoints)  # before an old one goes
         with writing(self._checkpoints):
@@ -246,7 +262,8 @@ class RunFolder:
     def set_best_aside(self, checkpoint: Checkpoint) -> Path:
         """Keep a checkpoint's best policy under a name that no later one takes."""
         file = self._root / f"best-until-{checkpoint.learner.env_steps}.msgpack"
-        self.write(file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
+        if not file.exists():  # or nothing has been trained since, and that file has the best
+            self.write(file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
         return file
 
     def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
@@ -304,8 +321,10 @@ class RunFolder:
     def _no_run(self) -> InputError:
         reason = "it has no config.toml."
         if not self._root.exists():
-            beside = (file.parent.name for file in self._root.parent.glob("*/config.toml"))
-            reason = f"it does not exist.{suggestion(self.path.name, beside)}"
+            names = (file.parent.name for file in self._root.parent.glob("*/config.toml"))
+            reason = f"it does not exist.{suggestion(self.path.name, names)}"
+        elif (self._root / RECORDS["search"]).exists():
+            reason = f"it holds a search. Train its winner with --config {self.path / 'best.toml'}."
         elif any(self._root.glob("*/config.toml")):
             reason += " The folders in it are runs: name those."
         with contextlib.suppress(InputError, KeyError, TypeError):
