@@ -15,6 +15,7 @@ class Goal(NamedTuple):
     score: float
     minutes: float
     episodes: int  # of the evaluation
+    sticky: bool = True  # the game now and then repeats an action, as Atari's v5 do
 
 
 # MinAtar's are those of PPO in Pgx (Koyamada et al. 2023).
@@ -25,13 +26,16 @@ GOALS = {
     "MinAtar/Seaquest-v1": Goal(54, 15, 100),
     "MinAtar/SpaceInvaders-v1": Goal(150, 15, 100),
     "ALE/Pong-v5": Goal(18, 40, 10),
+    "ALE/Pong-v5 without sticky actions": Goal(18, 40, 10, sticky=False),
     "CarRacing-v3": Goal(900, 10, 5),
 }
 
 
 def measure(env: str, seed: int) -> tuple[float | None, ...]:
     goal = GOALS[env]
-    with trained(env, target_return=goal.score, seconds=60 * goal.minutes, seed=seed) as run:
+    options = {"target_return": goal.score, "seconds": 60 * goal.minutes, "seed": seed}
+    options["env_args"] = {} if goal.sticky else {"repeat_action_probability": 0.0}
+    with trained(env.split()[0], **options) as run:
         played, summary = yimpala.evaluate(run, episodes=goal.episodes), run.summary
     minutes = summary["train_seconds"] / 60 if summary["solved"] else None
     found = (summary[name] for name in ("env_steps", "steps_per_second", "mean_return"))

@@ -193,6 +193,8 @@ def test_every_public_call_is_still_taken(release):
     for name, then in EXPECTED[release]["signatures"].items():
         now = signatures[name]
         assert positional(now)[: len(positional(then))] == positional(then), name
+        if ["options", "VAR_KEYWORD"] in [parameter[:2] for parameter in now]:
+            now = now + [[option, "KEYWORD_ONLY", "None"] for option in Config.model_fields]
         assert [parameter for parameter in then if parameter not in now] == [], name
         assert not [p for p in now if p not in then and "empty" in p[2] and "VAR" not in p[1]], name
 

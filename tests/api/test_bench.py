@@ -40,7 +40,7 @@ def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     stored = read_results(tmp_path / "bench/bench.json")
     stored.trials *= 3
     stored.rows = [replace(row, runs=6) for row in stored.rows]
-    assert "steps to target unknown, with 0 of 6 solved" in against_sync(stored)[0]
+    assert "steps to target unknown, with 0 of 6 solved" in against_sync(stored)[1]
 
 
 def test_throughput_names_a_simulated_bottleneck(tmp_path):
@@ -60,7 +60,7 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
         for row in results["rows"]
     ]
     assert sizes == [[1, 4096, 32], [4, 4096, 32]]
-    assert "Fastest in steps a second: " in table
+    assert "More actors buy " in table
     assert "should level off near" in results["findings"][-1]
 
 

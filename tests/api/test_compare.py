@@ -14,7 +14,7 @@ from yimpala.experiments.results import read_results
 from yimpala.flags import vary_flag
 from yimpala.trainer.storage.folder import RunFolder
 
-SMALL = {"actors": 1, "mode": "sync", "progress": False}
+SMALL = {"actors": 1, "mode": "sync", "jobs": 1, "progress": False}
 
 
 def test_a_bad_learning_rate_is_found_and_the_winner_named(tmp_path):
@@ -62,7 +62,7 @@ def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
 
 def test_a_killed_study_goes_on_where_it_stopped(tmp_path):
     options = {"steps": 20_480, "batch_size": 1024, "step_delay": 0.001, "seeds": 1}
-    options |= {"checkpoint_seconds": 0.01, "mode": "sync", "actors": 1, "out": tmp_path}
+    options |= {"checkpoint_seconds": 0.01, "mode": "sync", "actors": 1, "jobs": 1, "out": tmp_path}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     second = tmp_path / "runs/hidden-8-8-seed0"
     with started("bench", "compare", "CartPole-v1", "--vary", "hidden=[4],[8,8]", *flags) as study:
@@ -143,5 +143,5 @@ def test_tuning_prunes_resumes_and_writes_a_config_that_trains(tmp_path, monkeyp
     config = dict(RunFolder(best).config())
     assert config | found["options"] == config
     assert (config["steps"], config["env_args"]) == (12_000, options["env_args"])
-    assert "After 8 trials" in yimpala.view(tmp_path / "a").html
+    assert "Of its 8 trials" in yimpala.view(tmp_path / "a").html
     assert "another experiment" in error_of(yimpala.tune, "CartPole-v1", **options | {"steps": 9})

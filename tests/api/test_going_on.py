@@ -19,6 +19,7 @@ from yimpala.trainer.running.run import Run
 from yimpala.trainer.storage.folder import RunFolder
 
 QUICK = {"steps": 64, "batch_size": 64, "actors": 1, "mode": "sync", "progress": False}
+QUICK["jobs"] = 1  # for what tests patch in this process
 RATES = {"vary": {"lr": [0.001, 0.002]}, "seeds": 1}
 
 
