@@ -180,10 +180,9 @@ class Collector:
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
         self._fresh, self._last_call = True, 0
         # Stacks of plain numbers are too small to be worth it.
-        stacked = spec.sizes.obs_dtype == np.uint8 and spec.stacking.frames > 1
-        self._leaves = [
-            (start, width) for start, _, width in spec.stacking.leaves.tolist() if stacked
-        ]
+        stacking = spec.stacking
+        stacked = spec.sizes.obs_dtype == np.uint8 and stacking.frames > 1
+        self._leaves = [(start, width) for start, _, width in stacking.leaves.tolist() if stacked]
         if isinstance(self._envs, CompiledEnvs):  # or many actors would all do so in the first step
             self._envs.load(self._agent)
             self._buffer.finish()

@@ -30,7 +30,12 @@ OUTSIDE = (
     *("none", "none", "SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"),
     *("pause", "closed pipe", "kill an actor", "kill any child", "cut metrics", "exit in callback"),
 )
+CHANGES = ("--lr=0.0003", "--actors=3", "--mode=sync", "--mode=async", "--eval-every=100")
 LIMIT_SECONDS = 90
+STUDY = (
+    "bench compare CartPole-v1 --vary lr=0.001,0.002 --seeds 2 --jobs 2 --baseline random --json "
+    "--mode sync --actors 1 --batch-size 1024 --steps 40960 --step-delay 0.0005"
+)
 PROGRAM = """
 import json, sys, yimpala
 options = json.loads(sys.argv[1])
@@ -42,7 +47,7 @@ yimpala.train(callback=leave, **options)
 def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[str]:
     """A short run, through the command line unless it needs a callback."""
     options = {"mode": rng.choice(["async", "pipelined", "sync"]), "actors": rng.choice([1, 2])}
-    options |= {"algo": rng.choice(["impala", "ppo", "reinforce"]), "batch_size": 64}
+    options |= {"algo": rng.choice(["impala", "ppo", "reinforce", "dqn"]), "batch_size": 64}
     options |= {"seconds": rng.choice([0.001, 0.5, 1.5]), "hang_seconds": 2, "max_restarts": 1}
     options |= {"checkpoint_seconds": rng.choice([0.05, 30]), "out": str(run)}
     options |= {"eval_every": 500, "eval_episodes": 1} if rng.random() < 0.15 else {}
@@ -59,10 +64,13 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
         options |= {"algo": rng.choice(["impala", "ppo"]), "policies": "separate"}
         overlap = False
     self_play = inside == "game" and rng.random() < 0.5
+    held_out = {"seconds": 0.2} if env.startswith("troubles") and rng.random() < 0.15 else {}
+    options |= {"eval_episodes": 1} if held_out else {}
     if outside == "exit in callback":
         given = options | {
             "env": env,
             "env_args": arguments,
+            "eval_env_args": held_out,
             "leave": True,
             "overlap": overlap or None,
             "self_play": self_play,
@@ -70,6 +78,7 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
         return [sys.executable, "-c", PROGRAM, json.dumps(given)]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     flags += [f"--env-arg={name}={value}" for name, value in arguments.items()]
+    flags += [f"--eval-env-arg={name}={value}" for name, value in held_out.items()]
     flags += ["--overlap"] if overlap else []
     flags += ["--self-play"] if self_play else []
     return [sys.executable, "-m", "yimpala", "train", env, *flags]
@@ -108,8 +117,37 @@ def interfere(driver: psutil.Popen, run: Path, outside: str, rng: random.Random)
 
 def marked(mark: str) -> list[psutil.Process]:
     """The living processes that descend from one run."""
-    everyone = psutil.process_iter(["environ"])
+    everyone = psutil.process_iter(["environ", "name"])
     return [process for process in everyone if (process.info["environ"] or {}).get("TRIAL") == mark]
+
+
+def leftovers(mark: str) -> list[str]:
+    """Kill and name the processes of a run that are still there after five seconds."""
+    deadline = time.monotonic() + 5
+    while (left := marked(mark)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for process in left:
+        process.kill()
+    return [f"it left {process.info['name']}" for process in left]
+
+
+def study(out: Path, seed: int) -> list[str]:
+    """What went wrong in a comparison of two jobs that is disturbed, and then repeated."""
+    rng, mark = random.Random(seed), uuid.uuid4().hex
+    outside = rng.choice(("SIGINT", "SIGTERM", "SIGKILL", "pause", "kill an actor"))
+    words = [sys.executable, "-m", "yimpala", *STUDY.split(), f"--out={out}"]
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    driver = psutil.Popen(words, env=os.environ | {"TRIAL": mark}, start_new_session=True, **silent)
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError, psutil.NoSuchProcess):
+        interfere(driver, out / "runs/lr-0.001-seed0", outside, rng)
+    driver.wait(4 * LIMIT_SECONDS)
+    wrong, again = leftovers(mark), subprocess.run(words, capture_output=True, text=True)
+    trials = [] if again.returncode else json.loads(again.stdout)["trials"]
+    if [one["figures"].get("env_steps") for one in trials] != [40_960] * 4:
+        wrong.append(f"it did not go on: {again.stderr[-300:]!r}")
+    if wrong:
+        print(f"Seed {seed}, a comparison, {outside}: {'; '.join(wrong)}", flush=True)
+    return wrong
 
 
 def trial(run: Path, seed: int) -> list[str]:
@@ -126,16 +164,11 @@ def trial(run: Path, seed: int) -> list[str]:
         driver.wait(LIMIT_SECONDS)
     if (status := driver.poll()) is None:
         wrong.append("it hung")
-    deadline = time.monotonic() + 5
-    while (left := marked(mark)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    for process in left:
-        wrong.append(f"it left {process.name()}")
-        process.kill()
+    wrong += leftovers(mark)
     said = "" if driver.stdout.closed else driver.stdout.read()
     driver.stdout.close()
     if (run / "summary.json").exists():
-        wrong += check_folder(run, outside, status, said)
+        wrong += check_folder(run, outside, status, said, rng)
     elif status == 0 or (run / "config.toml").exists():
         wrong.append("it left no summary")
     if wrong:
@@ -143,7 +176,9 @@ def trial(run: Path, seed: int) -> list[str]:
     return wrong
 
 
-def check_folder(run: Path, outside: str, status: int | None, said: str) -> list[str]:
+def check_folder(
+    run: Path, outside: str, status: int | None, said: str, rng: random.Random
+) -> list[str]:
     """The last checkpoint opens, holds all that was trained, and can be resumed."""
     folder, wrong = RunFolder(run), []
     summary, row = folder.summary(), folder.last_row()
@@ -171,6 +206,7 @@ def check_folder(run: Path, outside: str, status: int | None, said: str) -> list
             "--seconds=none",  # its own may be too few for an update
             "--quiet",
             "--trust",
+            *rng.sample(CHANGES, rng.randrange(3)),
         ]
         done = subprocess.run(
             resume, env=os.environ | {"PYTHONPATH": str(TOYS)}, capture_output=True
@@ -185,7 +221,7 @@ def mixed(folder: Path, count: int, rng: random.Random) -> None:
     """A few at a time, since many of them only wait."""
     seeds = [rng.randrange(2**32) for _ in range(count)]
     with ThreadPoolExecutor(4) as pool:
-        trials = list(pool.map(lambda seed: trial(folder / str(seed), seed), seeds))
+        trials = list(pool.map(lambda n: (trial if n % 15 else study)(folder / str(n), n), seeds))
     failed = sum(map(bool, trials))
     print_row("Runs with mixed faults", count, f"{failed} went wrong")
     assert not failed

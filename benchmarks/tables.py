@@ -1,6 +1,6 @@
 """Makes the manual's tables. With no names, it runs those that are of another version.
 
-Each table's command and results are in results/NAME.json, and a page shows it between
+A table's command and results are in results/NAME.json, and docs/benchmarks.md shows it between
 `<!-- table: NAME -->` and `<!-- end -->`. Each is saved as it is done, so a second call goes on
 where the first stopped. Timed commands run one at a time.
 
@@ -25,6 +25,8 @@ from yimpala.trainer.diagnostics.machine import cores
 
 RESULTS = {file.stem: file for file in sorted(ROOT.glob("benchmarks/results/*.json"))}
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+PAGE = ROOT / "docs/benchmarks.md"
+_ORIGINS = re.compile(r"(?<=<!-- origins -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?<!-- end -->", re.DOTALL)
 
 
@@ -66,14 +68,22 @@ def markdown(name: str) -> str:
         "|---" * len(table["rows"][0]) + "|",
         *(f"| {row} |" for row in rows),
     ]
-    caption = "From `{command}`, on {machine}, at commit `{commit}`.".format(**table)
-    return "\n".join(["", *lines, "", caption, "", ""])
+    return "\n".join(["", *lines, "", f"`{table['command']}`", "", ""])
+
+
+def origins() -> str:
+    """Which tables were made on which machine, and at which commit."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name in RESULTS:
+        groups.setdefault((stored(name)["machine"], stored(name)["commit"]), []).append(name)
+    rows = (f"| {cpu} | `{at}` | {', '.join(x)} |" for (cpu, at), x in sorted(groups.items()))
+    return "\n".join(["", "| Machine | Commit | Results |", "|---|---|---|", *rows, "", ""])
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(RESULTS)))
-@click.option("--render", is_flag=True, help="Run nothing: only write the pages from the results.")
-@click.option("--check", is_flag=True, help="Only fail if a page differs from the results.")
+@click.option("--render", is_flag=True, help="Run nothing: only write the page from the results.")
+@click.option("--check", is_flag=True, help="Only fail if the page differs from the results.")
 def main(names: tuple[str, ...], render: bool, check: bool) -> None:
     worked = []
     if not (render or check):
@@ -83,13 +93,12 @@ def main(names: tuple[str, ...], render: bool, check: bool) -> None:
         worked = [measure(name) for name in wanted if stored(name)["timed"]]
         with ThreadPoolExecutor(cores() + 1) as pool:  # start-ups leave gaps to fill
             worked += pool.map(measure, (name for name in wanted if not stored(name)["timed"]))
-    for page in ROOT.glob("docs/*.md"):
-        old = page.read_text()
-        new = _BLOCK.sub(lambda found: f"{found[1]}{markdown(found[2])}<!-- end -->", old)
-        if new != old and check:
-            raise click.ClickException(f"{page.name} differs from the results. Run with --render.")
-        if new != old:
-            page.write_text(new)
+    old = PAGE.read_text()
+    new = _BLOCK.sub(lambda found: f"{found[1]}{markdown(found[2])}<!-- end -->", old)
+    if (new := _ORIGINS.sub(origins(), new)) != old:
+        if check:
+            raise click.ClickException(f"{PAGE.name} differs from the results. Run with --render.")
+        PAGE.write_text(new)
     sys.exit(not all(worked))
 
 

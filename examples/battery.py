@@ -1,4 +1,4 @@
-"""A battery that trades on hourly prices, and a rule of thumb for it: see docs/week.md.
+"""A battery that trades on hourly prices, and a rule of thumb: see docs/guides/week.md.
 
 `split` picks the days. The prices are made up, and stand for a file of real ones.
 """

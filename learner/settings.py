@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import importlib
 import pkgutil
 import re
@@ -40,6 +41,7 @@ def _device(value: Any) -> Any:
     return name
 
 
+@functools.cache
 def _has_gpu() -> bool:
     with contextlib.suppress(ImportError):
         return bool(importlib.import_module("torch").cuda.is_available())

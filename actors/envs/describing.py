@@ -28,7 +28,16 @@ from ...policy.spaces import (
 from ...policy.spaces.reading import keys_of
 from .compiled.env import CompiledEnv, functions, gives_masks
 from .compiled.equivalents import compiled_equivalent
-from .factory import PLAIN_WRAPPERS, TIME_LIMIT, EnvFactory, is_stock, is_vector, layers, maker_of
+from .factory import (
+    INDEX,
+    PLAIN_WRAPPERS,
+    TIME_LIMIT,
+    EnvFactory,
+    is_stock,
+    is_vector,
+    layers,
+    maker_of,
+)
 from .faults import close_all, mujoco_warnings
 from .games.game import Game
 from .games.probing import probe
@@ -50,6 +59,10 @@ _SAME_SEED = (
     "EnvPool takes its seed when it is made, so all actors will get the same one. "
     "Write `lambda seed: envpool.make_gymnasium(..., seed=seed)`, and each is given its own."
 )
+
+# These arguments change how it is run, and not what it pays.
+_SAME_TASK = {TIME_LIMIT, INDEX, "render_mode"}
+_SAME_TASK |= {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 
 
 def describe(
@@ -244,11 +257,15 @@ def _may_change_rewards(env: Any) -> bool:
 
 
 def _threshold(spec: Any, time_limit: int | None) -> float | None:
-    """It holds only for episodes of the length that it was registered with."""
+    """It holds only for the arguments and the length of episodes that it was registered with."""
     threshold = getattr(spec, "reward_threshold", None)
     if threshold is None or not math.isfinite(threshold):
         return None
-    registered = gymnasium.registry.get(spec.id, spec).max_episode_steps
+    original, hashed = gymnasium.registry.get(spec.id, spec), Identity().of
+    given = ((name, x) for name, x in spec.kwargs.items() if name not in _SAME_TASK)
+    if any(hashed(value) != hashed(original.kwargs.get(name)) for name, value in given):
+        return None
+    registered = original.max_episode_steps
     used = time_limit or spec.kwargs.get(TIME_LIMIT) or registered
     return float(threshold) if registered in (None, used) else None
 

@@ -12,7 +12,7 @@ from ...kernels.jit import address_for, kernel
 from ...kernels.products import WIDE, padded, propagate
 from ...kernels.simd import LINEAR, RELU, TANH
 from .base import Backend, Part, Place, Shapes, Width, orthogonal, unscaled
-from .links import Link, Rest, Setup, Tape, Work
+from .links import Link, Rest, Setup, Tape, Work, run_first
 from .mlp import ROW, TILE, Mlp, Mlps, backward, fill_outputs, forward, output_rows, own_mlp, run
 from .module import torch_backend
 
@@ -179,15 +179,8 @@ def _alone(mlps: Mlps, work: Work) -> None:
 
 @kernel
 def _first(buffers: tuple[Mlps, int, Rest], work: Work) -> None:
-    """Its tiles are gone by the time of the backward pass, so that goes forward again."""
     mlps, run_code, rest = buffers
-    mlp, grad = own_mlp(mlps, work.thread, work.params), work.grad
-    for i in range(len(work.rows)):
-        rest.tape.places[work.rows[i]] = work.start + i
-    call(run_code, (mlp, work.obs, work.rows, rest.keep, rest.tape, part(grad, 0, 0)))
-    call(rest.code, (rest.buffers, work))
-    if len(grad):
-        call(run_code, (mlp, work.obs, work.rows, rest.give, rest.tape, grad))
+    run_first(run_code, own_mlp(mlps, work.thread, work.params), work, rest)
 
 
 @kernel

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core.arrays import Floats, Ints, Observations
+from ...kernels.intrinsics import call, part
 from ...kernels.jit import kernel
 
 
@@ -63,6 +64,20 @@ class Setup(NamedTuple):
         keep, give = (self.address(function, *examples) for function in (_keep, _give))
         code = self.address(link.function, link.buffers, self.work)
         return Rest(code, link.buffers, link.tape, keep, give)
+
+
+@kernel
+def run_first(run: int, own: Any, work: Work, rest: Rest) -> None:
+    """Take a first part and the `rest` through a shard, by its kernel and this thread's buffers.
+
+    Its tiles are gone by the time of the backward pass, so that goes forward again.
+    """
+    for i in range(len(work.rows)):
+        rest.tape.places[work.rows[i]] = work.start + i
+    call(run, (own, work.obs, work.rows, rest.keep, rest.tape, part(work.grad, 0, 0)))
+    call(rest.code, (rest.buffers, work))
+    if len(work.grad):
+        call(run, (own, work.obs, work.rows, rest.give, rest.tape, work.grad))
 
 
 @kernel

@@ -9,7 +9,6 @@ from ...core.imports import need
 from ..model_classes import CNNS, COMPILED_CNNS, model_class, remember
 from ..spaces.packing import Piece
 from .base import Backend, Part, Place, Shapes, Width
-from .cnn.backend import CnnBackend
 from .cnn.layers import layers_of, shapes_of, units_of
 
 
@@ -67,6 +66,8 @@ class Module(Part, frozen=True):
     def backend(self, place: Place | None = None) -> Backend:
         """Compiled if it can be, unless it is given a place in PyTorch."""
         if self.is_compiled and not place:
+            from .cnn.backend import CnnBackend  # late, or every run would load its kernels
+
             return CnnBackend(self)
         return torch_backend(self, place or Place())
 

@@ -8,6 +8,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import keywords
 import pytest
 from helpers import WITH_TOYS, cli
 
@@ -15,7 +16,8 @@ import yimpala
 from yimpala.core.imports import EXTRAS
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+FILES = ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))
+PAGES = {str(page.relative_to(ROOT)).removeprefix("docs/"): page for page in FILES}
 # The last of a flag wins, so these cut an example short.
 BRIEFLY = {
     "train": "--seconds 0.2",
@@ -25,26 +27,13 @@ BRIEFLY = {
     "bench": "--seeds 1 --steps 8192",
     "tune": "--trials 1 --seeds 1 --steps 2048",
 }
-MY_MODULE = """
-import gymnasium
-def Noisy(env, scale): return gymnasium.wrappers.TransformReward(env, lambda r: r + scale)
-"""
-SHOP = """
-import gymnasium
-class Shop(gymnasium.Env):
-    observation_space = action_space = gymnasium.spaces.Discrete(2)
-    def reset(self, seed=None, options=None): return 0, {"action_mask": [1, 1]}
-    def step(self, action): return 0, float(action), True, False, {"cost": 1}
-"""
 
 
 @pytest.fixture(scope="module")
 def earlier(tmp_path_factory):
     """What examples take to exist already."""
     home = tmp_path_factory.mktemp("earlier")
-    for name in ("a", "b"):
-        yimpala.train("CartPole-v1", steps=8192, out=home / "runs" / name, progress=False)
-    cli("bench", "modes", "CartPole-v1", *BRIEFLY["bench"].split(), "--out", home / "benches/modes")
+    yimpala.train("CartPole-v1", steps=8192, out=home / "runs/a", progress=False)
     return home
 
 
@@ -63,7 +52,7 @@ def test_the_week_ends_with_a_policy_that_beats_the_rule(tmp_path):
     pytest.importorskip("minari"), pytest.importorskip("onnx")
     shutil.copy(ROOT / "examples/battery.py", tmp_path)
     how = {"cwd": tmp_path, "env": WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}}
-    for language, text in examples(PAGES["week.md"]):
+    for language, text in examples(PAGES["guides/week.md"]):
         if language == "python":
             command = [sys.executable, "-c", text]
             done = subprocess.run(command, capture_output=True, text=True, **how)
@@ -76,13 +65,14 @@ def test_the_week_ends_with_a_policy_that_beats_the_rule(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, page in PAGES.items() if any(examples(page)) and name != "week.md"]
+    "name",
+    [name for name, page in PAGES.items() if any(examples(page)) and name != "guides/week.md"],
 )
 def test_examples_run(name, earlier, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     environment = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}
-    Path("my_module.py").write_text(MY_MODULE)
-    Path("shop.py").write_text(SHOP)
+    shutil.copy(ROOT / "examples/battery.py", tmp_path)
+    shutil.copytree(earlier / "runs", "runs")
     for language, text in examples(PAGES[name]):
         if language == "python":
             command = [sys.executable, "-c", text]
@@ -91,12 +81,7 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
             Path("example.toml").write_text(text)
             done = cli("train", "LunarLander-v3", "--config", "example.toml", "--steps", 1)
         else:
-            words = shlex.split(text.replace("BEST_RUN", "runs/a"), comments=True)
-            for word in words:
-                if word.startswith("runs/") and f"--out {word}" in text:
-                    shutil.rmtree(word, ignore_errors=True)
-                elif "/" in word and (earlier / word).is_dir() and not Path(word).exists():
-                    shutil.copytree(earlier / word, word)
+            words = shlex.split(text, comments=True)
             done = cli(*words, *BRIEFLY.get(words[0], "").split(), env=environment)
         named = re.search(r'pip install "\.\[(\w+)|No module named .(torch)', done.stderr)
         if named and not all(map(find_spec, EXTRAS[named[1] or named[2]])):
@@ -134,6 +119,15 @@ def test_the_game_example_plays_in_the_terminal(tmp_path):
     done = subprocess.run(command, input=moves, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert re.search(r"Choose one of.*(You win|You lose|A draw)", done.stdout, re.DOTALL)
+
+
+def test_the_options_page_is_up_to_date():
+    assert keywords.PAGE.read_text() == keywords.page(), "run `python tests/keywords.py`"
+
+
+def test_the_guides_stay_short():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/guides/*.md"))
+    assert len(re.sub(r"^\|.*", "", text, flags=re.M).split()) < 12_000
 
 
 def test_the_tables_show_the_stored_results():

@@ -19,12 +19,12 @@ from yimpala.trainer.running.run import Run
 from yimpala.trainer.storage.folder import RunFolder
 
 QUICK = {"steps": 64, "batch_size": 64, "actors": 1, "mode": "sync", "progress": False}
-QUICK["jobs"] = 1  # for what tests patch in this process
+ALONE = QUICK | {"jobs": 1}  # in this process, where tests patch things
 RATES = {"vary": {"lr": [0.001, 0.002]}, "seeds": 1}
 
 
 def compare(env, out, **options):
-    return yimpala.benchmark("compare", env, out=out, **QUICK | options).summary
+    return yimpala.benchmark("compare", env, out=out, **ALONE | options).summary
 
 
 def scores(found):
@@ -69,7 +69,7 @@ def test_an_edited_module_or_data_file_is_refused(tmp_path, monkeypatch):
     make = __import__("market").make
     calls = [
         lambda: compare(make, tmp_path / "bench", **RATES),
-        lambda: yimpala.tune(make, trials=1, seeds=1, out=tmp_path / "tune", **QUICK),
+        lambda: yimpala.tune(make, trials=1, seeds=1, out=tmp_path / "tune", **ALONE),
     ]
     assert [error_of(call) for call in calls * 2] == ["nothing"] * 4
     data.write_text("2")
@@ -128,7 +128,7 @@ def test_divergence_counts_as_the_worst_and_is_not_tried_again(tmp_path):
 
 def test_a_search_fails_if_most_trials_did_and_tries_them_again(tmp_path, full_disk):
     pytest.importorskip("optuna")
-    options = {"trials": 7, "seeds": 1, "out": tmp_path, **QUICK}
+    options = {"trials": 7, "seeds": 1, "out": tmp_path, **ALONE}
     full_disk.update({0, 1, 2, 4, 5, 6})
     assert error_of(yimpala.tune, Flat, **options).startswith("RunError: 6 of 7 trials failed")
     assert not (tmp_path / "best.toml").exists()

@@ -265,3 +265,11 @@ def test_the_best_policy_is_scored_again_after_a_resume(train, tmp_path):
     assert yimpala.load(run.path / "best-until-100.msgpack").value([1.0]) == best
     data.write_text("10")
     assert resumed(make(0.5), 408)["best_eval"]["mean_return"] == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "target"),
+    [({"map_name": "4x4", "render_mode": "ansi"}, 0.7), ({"is_slippery": False}, None)],
+)
+def test_a_threshold_is_for_the_registered_arguments(arguments, target):
+    assert resolve("FrozenLake-v1", {"env_args": arguments}).config.target_return == target

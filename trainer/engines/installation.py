@@ -12,8 +12,8 @@ from ...core.files import read_json
 from ...core.imports import installed
 
 START_CLUSTER = (
-    "Install openYuanrong's cluster wheels as docs/deployment.md says, and make this machine a "
-    "node with `yr start --master` or `yr start --master_address http://HOST:PORT`."
+    "Install openYuanrong's cluster wheels as docs/reference/clusters.md says, and make this "
+    "machine a node with `yr start --master` or `yr start --master_address http://HOST:PORT`."
 )
 # `yr start` writes this on every node. `yr_current_master_info` is on the master only, and stays.
 SESSION_FILE = Path("/tmp/yr_sessions/latest/session.json")

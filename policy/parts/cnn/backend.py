@@ -8,11 +8,11 @@ import numpy as np
 
 from ....core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ....core.errors import InputError
-from ....kernels.intrinsics import call, part
+from ....kernels.intrinsics import call
 from ....kernels.jit import address_for, kernel
 from ...spaces.packing import Piece, row_size
 from ..base import Backend, orthogonal, unscaled
-from ..links import Link, Rest, Setup, Work
+from ..links import Link, Rest, Setup, Work, run_first
 from ..mlp import ROW, TILE
 from .exporting import export_layers
 from .layers import Layer, Window, layers_of, shapes_of, tile_of, units_of
@@ -191,12 +191,5 @@ def _alone(threads: _Threads, work: Work) -> None:
 
 @kernel
 def _first(buffers: tuple[_Threads, Rest], work: Work) -> None:
-    """Its tiles are gone by the time of the backward pass, so that goes forward again."""
     threads, rest = buffers
-    cnn, grad = _own(threads, work), work.grad
-    for i in range(len(work.rows)):
-        rest.tape.places[work.rows[i]] = work.start + i
-    call(threads.run, (cnn, work.obs, work.rows, rest.keep, rest.tape, part(grad, 0, 0)))
-    call(rest.code, (rest.buffers, work))
-    if len(grad):
-        call(threads.run, (cnn, work.obs, work.rows, rest.give, rest.tape, grad))
+    run_first(threads.run, _own(threads, work), work, rest)
