@@ -25,6 +25,7 @@ BRIEFLY = {
     "eval": "--episodes 1",
     "pretrain": "--episodes 1 --epochs 1",
     "bench": "--seeds 1 --steps 8192",
+    "record": "--episodes 2",
     "tune": "--trials 1 --seeds 1 --steps 2048",
 }
 

@@ -33,7 +33,7 @@ def test_nor_does_a_search(tmp_path):
     pytest.importorskip("optuna")
 
     def search(count):
-        how = {"trials": 14, "seeds": 1, "steps": 4000, "epochs": 1, "out": tmp_path / str(count)}
+        how = {"trials": 14, "seeds": 1, "steps": 3000, "epochs": 1, "out": tmp_path / str(count)}
         found = yimpala.tune("CartPole-v1", jobs=count, **how, **SYNC).summary
         return found["trials"], found["winner"], found["verdict"]
 

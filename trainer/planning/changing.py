@@ -95,14 +95,14 @@ def _sizes(before: Config, config: Config, task: Task) -> dict[str, Any]:
 def _limits(before: Config, config: Config, task: Task) -> dict[str, Any]:
     """Those that came from the old environment's registration come from the new one's."""
     old = gymnasium.registry.get((before.env or "").rpartition(":")[2])
-    if old is None or config.env == before.env:
+    if old is None or (config.env, config.env_args) == (before.env, before.env_args):
         return {}
     limits: dict[str, Any] = {}
     if config.target_return is not None and config.target_return == old.reward_threshold:
         limits["target_return"] = task.threshold
         if task.threshold is None and not (config.steps or config.seconds):
             raise InputError(
-                f"{config.env} has no threshold to stop at. Give --steps or --seconds."
+                "The changed environment has no threshold to stop at. Give --steps or --seconds."
             )
     if before.episode_cap == old.max_episode_steps and task.time_limit:
         limits["episode_cap"] = task.time_limit

@@ -37,7 +37,8 @@ def take_up(
         for name, old in folder.config()
         if old != getattr(config, name) and name != "note"
     }
-    task, name = plan.task.fingerprint, plan.task.factory.name
+    # A run that was given a function knows it only by its name.
+    name = plan.task.factory.name
     moved = bool(options.keys() & _ENVIRONMENT) or (
         not config.env and folder.env_name() not in (None, name)
     )
@@ -58,6 +59,23 @@ def take_up(
         progress.snapshots.clear()
         progress.window.least = max(MIN_EPISODES, plan.environments)
 
+    checkpoint = _with_valid_scores(folder, checkpoint, plan, options, moved, notify)
+    if options:
+        resumes.changes.append(Change(steps, options))
+    return checkpoint
+
+
+def _with_valid_scores(
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    plan: Plan,
+    options: dict[str, Any],
+    moved: bool,
+    notify: Callable[[str], None],
+) -> Checkpoint:
+    """Without what was measured on other data. A changed task joins the changed `options`."""
+    config, task, steps = plan.config, plan.task.fingerprint, checkpoint.learner.env_steps
+    progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
     if resumes.task is None and not moved:  # an earlier release recorded none
         resumes.task = task
     if resumes.task != task and not used_up(checkpoint, config):
@@ -79,8 +97,6 @@ def take_up(
         checkpoint = replace(
             checkpoint, counters=replace(checkpoint.counters, evaluations=Evaluations())
         )
-    if options:
-        resumes.changes.append(Change(steps, options))
     return checkpoint
 
 
