@@ -113,8 +113,8 @@ def _speed(results: Results) -> str:
     row = results.rows[0]
     speed, share = _median(row, "steps_per_second"), _median(row, "trained_share_of_bare")
     return (
-        f"It trains {brief(speed)} steps a second, which is {share:.0%} of what the same cores "
-        "could step the bare environment at."
+        f"It trains {brief(speed)} steps a second, which is {share:.0%} of the bare environment's "
+        "rate on the same cores."
     )
 
 

@@ -86,7 +86,10 @@ def _playing(run: RunRecord) -> list[str]:
         f"{last.loss_rate:.0%}. Its rating is {last.rating:.0f}."
     )
     if best and best.env_steps != last.env_steps:
-        return [headline, f"The best, after {brief(best.env_steps)} steps, has {best.rating:.0f}."]
+        return [
+            headline,
+            f"The best, after {brief(best.env_steps)} steps, is rated {best.rating:.0f}.",
+        ]
     return [headline]
 
 
@@ -134,5 +137,5 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
             return [f"Solved: it {reached}.", f"In all, {change}.", *words[1:]]
         return [*words, f"It {reached}, and {'is now' if going else 'ended'} below it."]
     if held < target:
-        words.append(f"That is {'still ' if going else ''}short of the target of {target:g}.")
+        words.append(f"It {'is still' if going else 'ended'} short of the target of {target:g}.")
     return words
