@@ -67,12 +67,12 @@ def _option(name: str, defaults: bool, hidden: bool = False) -> Callable[[Comman
     return click.option(flag, metavar=metavar, help=text, hidden=hidden)
 
 
-def config_flags(names: Iterable[str], defaults: bool = True) -> Callable[[Command], Command]:
-    """Give a command an option for each of these fields, whose help shows their `defaults`."""
+def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Give a command an option for each of these fields, whose help shows its default."""
 
     def decorate(command: Command) -> Command:
         for name in reversed(list(names)):
-            command = _option(name, defaults)(command)
+            command = _option(name, defaults=True)(command)
         return command
 
     return decorate

@@ -8,7 +8,6 @@ from typing import Any
 import jinja2
 
 from ...learner.algorithm import algorithm_named
-from ...trainer.display import brief
 from ...trainer.options.texts import value_text
 from ..paths import without_paths
 from ..runs import RunRecord
@@ -32,7 +31,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     finalize=lambda value: without_paths(value) if type(value) is str else value,
 )
-_templates.filters |= {"brief": brief, "typed": value_text}
+_templates.filters["typed"] = value_text
 
 
 def render(
