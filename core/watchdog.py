@@ -43,8 +43,8 @@ class Watchdog:
     def too_long(self, ticks: int, awaited: str | None) -> bool:
         """Whether it has been silent beyond the limit. `awaited` is its work, if it has any."""
         now = time.monotonic()
-        # Capped, so that a suspended driver or a sleeping laptop is not taken for a hang.
-        elapsed = min(now - self._checked, 2.0)
+        # Capped, so that one stall of the watcher itself, as of a sleeping laptop, is never a hang.
+        elapsed = min(now - self._checked, 2.0, self.limit / 2)
         self._seconds = self._seconds + elapsed if awaited and ticks == self._ticks else 0.0
         self._ticks, self._checked = ticks, now
         if self.limit >= self._seconds > _NOTICE_SECONDS and not self._told:

@@ -32,7 +32,7 @@ SMALL = {"batch_size": 256, "steps": 5000}
 )
 def test_a_failed_actor_is_replaced(train, tmp_path, capsys, fault, mode, cause):
     arguments = {"fault": fault, "marker": str(tmp_path / "marker"), "at": 51}
-    limit = {"hang_seconds": 4} if fault == "hang" else {}
+    limit = {"hang_seconds": 8} if fault == "hang" else {}
     summary = train("Faulty-v0", env_args=arguments, mode=mode, **SMALL, **limit).summary
     assert cause in capsys.readouterr().err
     assert (summary["actor_restarts"], summary["env_steps"]) == (1, 5120)

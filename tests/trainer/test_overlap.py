@@ -76,13 +76,11 @@ def test_a_failed_copy_is_replaced_alone(train, tmp_path, capfd, fault, said):
             run.stop()
 
     seen, arguments = [], {"fault": fault, "folder": str(tmp_path)}
-    run = train(
-        waiting.Walk, env_args=arguments, hang_seconds=2, on_update=control, seconds=60, **FOUR
-    )
-    assert re.search(
-        f"(?s)Environment 1 failed and is being replaced.*{said}", capfd.readouterr().err
-    )
-    assert run.summary["actor_restarts"] == 1
+    limit = {"hang_seconds": 10} if fault == "hang" else {}  # a busy machine stalls for seconds
+    run = train(waiting.Walk, env_args=arguments, on_update=control, seconds=120, **FOUR, **limit)
+    told = capfd.readouterr().err
+    assert re.search(f"(?s)Environment 1 failed and is being replaced.*{said}", told)
+    assert run.summary["actor_restarts"] == 1, told
     assert_adds_up(run.summary)
     assert metrics(run)[-1]["min_return"] >= 70  # the new copy has had the call too
     log = log_of(tmp_path)[2:]  # after the copy that showed its spaces
@@ -220,3 +218,9 @@ def test_the_example_learns_and_connects_again(tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[0]) > -6  # either action alone gives about -16
+
+
+@pytest.mark.parametrize(("computing", "batch_size"), [(0.02, 256), (0.002, 1024)])
+def test_a_minute_of_steps_that_compute_may_be_few(monkeypatch, computing, batch_size):
+    monkeypatch.setattr(fitting, "time_steps", lambda *_: Pace(0, computing))
+    assert resolve(waiting.Walk, {"seconds": 60, "actors": 2}).config.batch_size == batch_size

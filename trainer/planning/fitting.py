@@ -152,9 +152,10 @@ def _busy_cores(pace: Pace, copies: int) -> float:
 
 def _expected_steps(config: Config, pace: Pace | None, sizes: Mapping[str, Any]) -> float:
     steps = config.steps or math.inf
-    if config.seconds and pace and pace.waits:
+    if config.seconds and pace:
         actors = sizes.get("actors") or config.actors or cores()
-        copies = actors * (sizes.get("envs_per_actor") or config.envs_per_actor or 1)
+        each = sizes.get("envs_per_actor") or config.envs_per_actor or 1
+        copies = actors * each if pace.waits else actors  # that step at once
         if (rate := copies / (pace.waiting + pace.work)) <= _UNHURRIED:
             steps = min(steps, rate * config.seconds)
     no_stop = not (config.steps or config.seconds) and config.target_return is None
