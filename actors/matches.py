@@ -46,7 +46,8 @@ def _seating(
     assert task.game
     spaces = task.game.spaces
     if isinstance(who, StoredPolicy):
-        policies = {agent: Policy(who, agent) for agent in spaces}
+        # One that was loaded for an agent, or for none, is scored as it would act.
+        policies = {agent: Policy(who, agent if who.seat is None else None) for agent in spaces}
         flags = {agent: own.network.head.flags for own in who.each for agent in own.agents}
         masks = {
             agent: np.ones(count, np.uint8) if count else None for agent, count in flags.items()

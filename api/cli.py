@@ -154,7 +154,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     type=Path,
     help="An .html file, or a .png for the curves alone.  [RUN/report.html, or report.html]",
 )
-@click.option("--replay/--no-replay", default=True, help="Play episodes of one run.  [true]")
+@click.option("--replay/--no-replay", default=True, help="Film episodes of one run.  [true]")
 @trust_flag
 def report(runs: tuple[Path, ...], out: Path | None, replay: bool, trust: bool) -> None:
     """Make one self-contained page of a run, of several side by side, or of a bench or a search."""

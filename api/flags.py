@@ -1,6 +1,8 @@
 """The config's fields as command-line options."""
 
 import ast
+import contextlib
+import json
 import re
 import typing
 from collections.abc import Callable, Iterable
@@ -46,6 +48,9 @@ def _argument(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
         word = value in ("true", "false", "True", "False")
         return name, Word(value) if word else ast.literal_eval(value)
     except (ValueError, SyntaxError):
+        with contextlib.suppress(ValueError, RecursionError):
+            if value.startswith(("{", "[")):  # JSON spells true and false otherwise
+                return name, json.loads(value)
         return name, value
     except (TypeError, MemoryError, RecursionError) as error:
         raise InputError(f"Bad {flag} {text!r:.60}: {error}. Quote it to pass text.") from None

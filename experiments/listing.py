@@ -20,7 +20,8 @@ from ..trainer.storage.lock import FolderLock
 
 # What every row has. The options that differ follow them.
 KEYS = ("run", "kind", "status", "score", "scored_on", "steps", "seconds", "saved", "note", "error")
-_RENAMED = {"steps": "max_steps", "seconds": "max_seconds"}
+# These options have the names of two of those.
+RENAMED = {"steps": "max_steps", "seconds": "max_seconds"}
 _SORTS = {"time": "seconds", "date": "saved", "name": "run", "return": "score"}
 _OPTIONAL = [name for name, field in Config.model_fields.items() if field.default is None]
 _DEPTH = 4
@@ -108,7 +109,7 @@ def _row(path: Path, kind: str) -> tuple[Row, dict[str, Any]]:
             raise InputError(f"{readable(path / RECORDS['run'])} has lost its options.")
         row["note"] = str(stored.pop("note", ""))
         unset = {name: None for name in _OPTIONAL if stored.get(name) == "none"}
-        options = {_RENAMED.get(name, name): x for name, x in flattened(stored | unset).items()}
+        options = {RENAMED.get(name, name): x for name, x in flattened(stored | unset).items()}
         summary = load_json_record(path / "summary.json", _Summary, SUMMARY_FORMAT)
     except (InputError, AttributeError, LookupError, TypeError) as error:
         if going and not row["saved"]:

@@ -52,14 +52,14 @@ def milestone_clips(
     stones = checkpoint.counters.progress.milestones
     how = VideoOptions(folder.config().seed, sample=True, preview=True)
     clips = {}
-    remark("Playing episodes for the replay.")
+    remark("Playing episodes for the videos.")
     setup = setup_on(folder, checkpoint.policy, env, asked)
     with _video_recorder(setup, asked) as film:
         last = film(checkpoint.policy, how)
         earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]
-        for number, stone in enumerate(earlier, 2):
+        for number, stone in enumerate(earlier, 1):
             if last.video:
-                remark(f"Filming episode {number} of {len(earlier) + 1}.")
+                remark(f"Filming earlier version {number} of {len(earlier)}.")
             policy = checkpoint.policy.with_weights(stone.weights)
             clips[stone.weights.version] = film(policy, how)
     return clips | {checkpoint.policy.weights.version: last}

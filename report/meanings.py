@@ -2,14 +2,14 @@
 
 import statistics
 
-from ..trainer.diagnostics.forecast import advice
+from ..trainer.diagnostics import forecast
 from ..trainer.display import brief, share
 from .lines import Columns
 from .runs import RunRecord
 
 # Below this mean importance weight, the policy has moved far from the one that acted.
 _LOW_WEIGHT = 0.9
-_MUCH_UNCORRECTED = 2
+_MUCH = 2
 _LONG_WAIT = 0.2
 _FRESHER = "Try fewer --actors, a smaller --queue-size or a lower --lr"
 
@@ -31,9 +31,15 @@ def staleness(run: RunRecord, columns: Columns) -> str:
         return "Every sample came from the newest policy, so staleness cost nothing. Leave it so."
     behind = f"A sample came from a policy {found.mean:.2f} updates behind the learner, on average."
     if run.settings["correction"] == "none":
-        if found.mean < _MUCH_UNCORRECTED:
+        if found.mean < _MUCH:
             return f"{behind} That is little, so there is nothing to change."
         return f"{behind} Nothing corrects for that, so it may hurt. Try --correction vtrace."
+    if run.summary.replay.samples and found.mean < _MUCH:  # those would drag the weight down
+        age = brief(run.summary.replay.staleness.mean)
+        return (
+            f"{behind} That is little, so there is nothing to change. Replayed steps are older by "
+            f"design, {age} updates on average. For fewer of them, lower --replay-share."
+        )
     weight = statistics.fmean([x for x in columns["mean_rho"] if x is not None] or [1])
     kept = f"The correction for that left the samples {weight:.0%} of their weight"
     if weight >= _LOW_WEIGHT:
@@ -68,8 +74,8 @@ def time_use(run: RunRecord) -> str:
 
 def bottleneck(run: RunRecord) -> str:
     """In one sentence."""
-    if found := [words for words in _advice(run) if words.startswith("The bottleneck")]:
-        return found[0].partition(". ")[0] + "."
+    if (usage := run.summary.usage()) and run.summary.cores:
+        return forecast.bottleneck(usage, run.summary.cores)[0]
     # Without a forecast, the side that waits less shows where the work is.
     busy = {role: parts for role, parts in run.times.items() if sum(parts.values())}
     if not busy:
@@ -82,4 +88,4 @@ def bottleneck(run: RunRecord) -> str:
 
 def _advice(run: RunRecord) -> list[str]:
     usage = run.summary.usage()
-    return advice(usage, run.summary.cores) if usage and run.summary.cores else []
+    return forecast.advice(usage, run.summary.cores) if usage and run.summary.cores else []

@@ -1,9 +1,11 @@
 """A run in sentences: whether it learnt, how well, how fast and what limited it."""
 
 import math
-from typing import NamedTuple
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ..trainer.display import brief, wrappers_change
+from ..trainer.display import agents_text, brief, wrappers_change
 from ..trainer.options.texts import arguments_text
 from ..trainer.playing.paired import Paired
 from ..trainer.progress.returns import MIN_EPISODES
@@ -11,7 +13,7 @@ from .lines import Columns
 from .meanings import bottleneck
 from .runs import RunRecord
 
-_FEW_EPISODES = 10
+_FEW_EPISODES, _LEAST_POOLED = 10, 5
 _OVERFIT = 0.2  # a fall by this share of the evaluations' range
 _STATUS = {
     "failed": "The run failed.",
@@ -81,16 +83,31 @@ def _playing(run: RunRecord) -> list[str]:
     last, best = run.latest.last_eval, run.summary.best_eval
     if not last:
         return ["It has not been evaluated, so its strength is unknown."]
-    headline = (
-        f"Against a random player it wins {last.win_rate:.0%} of its games and loses "
-        f"{last.loss_rate:.0%}. Its rating is {last.rating:.0f}."
-    )
+    wins = f"it wins {last.win_rate:.0%} of its games and loses {last.loss_rate:.0%}"
+    earns = f"its mean return is {last.mean_return:.4g} ({agents_text(last.agents)})"
+    by_return = run.settings["best_by"] == "mean_return"  # where wins say little
+    if by_return:
+        words = [f"Against a random player {earns}.", f"There {wins}."]
+    else:
+        words = [f"Against a random player {wins}. Its rating is {last.rating:.0f}."]
+        words.append(f"In those games {earns}.")
     if best and best.env_steps != last.env_steps:
-        return [
-            headline,
-            f"The best, after {brief(best.env_steps)} steps, is rated {best.rating:.0f}.",
-        ]
-    return [headline]
+        figure = f"scores {best.mean_return:.4g}" if by_return else f"is rated {best.rating:.0f}"
+        words.append(f"The best, after {brief(best.env_steps)} steps, {figure}.")
+    return words
+
+
+def _pooled(rows: Sequence[Sequence[Any]]) -> _Point:
+    """The last row's returns. One or two episodes show no spread, so earlier ones join them."""
+    points, count, oldest = [], 0, math.inf
+    for mean, low, high, recent, episodes in reversed(rows):
+        if episodes <= oldest:  # it shares no episode with those taken
+            points.append(_Point(mean, low, high, recent or min(episodes, MIN_EPISODES)))
+            count, oldest = count + points[-1].episodes, episodes - points[-1].episodes
+        if count >= _LEAST_POOLED:
+            break
+    means, lows, highs, counts = zip(*points, strict=True)
+    return _Point(statistics.fmean(means, counts), min(lows), max(highs), count)
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:
@@ -103,19 +120,18 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
         return ["No episode has ended, so there is no return to judge it by."]
     counts = zip(columns["env_steps"], columns["episodes"], strict=True)
     before = max((count for steps, count in counts if steps <= max(moved, default=0)), default=0)
-    rows = [row for row in rows[:-1] if row[-1] - before >= _FEW_EPISODES] + rows[-1:]
     points = [
-        _Point(mean, low, high, recent or min(episodes, MIN_EPISODES))
-        for mean, low, high, recent, episodes in rows
+        _pooled(rows[: index + 1])
+        for index, row in enumerate(rows)
+        if row[-1] - before >= _FEW_EPISODES or index == len(rows) - 1
     ]
     first, peak, last = points[0], max(points), points[-1]
     change = f"the mean return went from {first.mean:.4g} to {last.mean:.4g}"
     change += " since the environment changed" if moved else ""
     going = run.status == "running"
     if len(points) == 1:
-        words = [
-            f"Too few episodes to tell whether it learnt: their mean return is {last.mean:.4g}."
-        ]
+        few = "updates" if len(rows) == 1 else "episodes"
+        words = [f"Too few {few} to tell whether it learnt: the mean return is {last.mean:.4g}."]
     elif last.above(first):
         words = [f"It learnt: {change}."]
     else:

@@ -92,5 +92,5 @@ def _clips(
     try:
         return milestone_clips(run.folder, env, remark, trust), None
     except (InputError, RunError) as error:
-        remark(f"The report has no replay. {error}")
+        remark(f"The report has no video. {error}")
         return {}, str(error).splitlines()[-1]

@@ -3,10 +3,11 @@
 import collections
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from ..experiments.listing import KEYS, Row
+from ..experiments.listing import KEYS, RENAMED, Row
 from ..trainer.options.texts import arguments_text, value_text
 
 # With more, an option is left out of a row where most runs have that value.
@@ -31,7 +32,7 @@ def render(rows: Sequence[Row]) -> str:
         "  ".join(map(set_cell_size, row, widths)).rstrip() for row in zip(*columns, strict=True)
     ]
     if usual:
-        lines += ["", _printable(f"Where a run does not say: {arguments_text(usual)}")]
+        lines += ["", _printable(f"Where a run does not say: {_as_typed(usual)}")]
     return "\n".join(lines + [_printable(row["error"]) for row in rows if row["error"]])
 
 
@@ -47,8 +48,13 @@ def _cells(row: Row, names: Sequence[str], usual: dict[str, str]) -> list[str]:
         "" if row["seconds"] is None else _duration(row["seconds"]),
         (row["saved"] or "")[:16],
         row["note"],
-        arguments_text(own) if _has_options(row) else "",
+        _as_typed(own) if _has_options(row) else "",
     ]
+
+
+def _as_typed(options: dict[str, Any]) -> str:
+    typed = {key: option for option, key in RENAMED.items()}
+    return arguments_text({typed.get(key, key): value for key, value in options.items()})
 
 
 def _has_options(row: Row) -> bool:

@@ -35,7 +35,7 @@ _COLUMNS = [
     *("staleness_mean", "staleness_max", "replay_staleness", "queue_depth"),
     *("policy_loss", "value_loss", "entropy", "mean_rho"),
 ]
-_SO_FAR = ["best_so_far", "best_mean_so_far", "staleness_so_far", "stalest_so_far"]
+_SO_FAR = ["best_so_far", "staleness_so_far", "stalest_so_far"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,11 +151,11 @@ class RunRecord:
         read = [*_COLUMNS, *algorithm.figures]
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
         kept, own = list[dict[str, Any]](), dict[str, None]()
-        best = best_mean = stalest = None
+        best = stalest = None
         steps, lags = 0, 0.0
         rows = itertools.islice(self.folder.scored_metrics(row_type(self.settings["algo"])), count)
         for index, row in enumerate(rows):
-            best, best_mean = _higher(best, row.max_return), _higher(best_mean, row.mean_return)
+            best = _higher(best, row.max_return)
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
             stalest = _higher(stalest, row.staleness_max)
             if index in chosen or row.updates in wanted:
@@ -164,7 +164,7 @@ class RunRecord:
                 theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
                 theirs |= {f"agents/Training return of {name}": x for name, x in row.agents.items()}
                 own |= dict.fromkeys(theirs)
-                so_far = best, best_mean, lags / (steps or 1), stalest
+                so_far = best, lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far
                 kept.append(theirs | dict(zip(read + _SO_FAR, figures, strict=True)))
         names = *read, *_SO_FAR, *list(own)[:MOST_CHARTS]

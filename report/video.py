@@ -86,7 +86,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 def headless() -> dict[str, str]:
     """Variables for rendering with no screen. Some libraries read them as they are imported."""
     ours = {
-        "SDL_VIDEODRIVER": "dummy",
+        "SDL_VIDEODRIVER": "offscreen",  # under "dummy", some environments draw nothing
         "SDL_AUDIODRIVER": "dummy",
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }

@@ -329,3 +329,19 @@ class Fragile(Late4):
     def step(self, action):
         assert not (self.level == 3 and self.breaks == "step")
         return super().step(action)
+
+
+class Pair(gymnasium.Env):
+    """Two agents in Gymnasium's interface. Both earn the sum of their actions."""
+
+    observation_space = spaces.Tuple([spaces.Discrete(1)] * 2)
+    action_space = spaces.Tuple([spaces.Discrete(2)] * 2)
+
+    def reset(self, *, seed=None, options=None):
+        return (0, 0), {}
+
+    def step(self, action):
+        return (0, 0), [sum(action)] * 2, True, False, {}
+
+
+gymnasium.register("Pair-v0", Pair, disable_env_checker=True)

@@ -53,7 +53,8 @@ def _return_text(score: Score | Summary) -> str:
     if score.mean_return is None:
         return "no episode has ended"
     if isinstance(score, Score) and score.rating is not None:
-        return f"wins {score.win_rate:.0%} against a random player, rating {score.rating:.0f}"
+        wins = f"wins {score.win_rate:.0%} against a random player"
+        return f"{wins} (return {score_text(score.mean_return)}), rating {score.rating:.0f}"
     text, own = score_text(score.mean_return, 1), score.task_return
     if own is not None and wrappers_change(score.mean_return, own):
         text += f" ({score_text(own, 1)} without wrappers)"

@@ -113,6 +113,8 @@ def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]
             # Gymnasium adds all the arguments, which may hold whole tables.
             cause = explained(error).partition(" was raised from the environment creator")[0]
             message = f"Cannot make {factory.name}: {cause}"
+            if isinstance(error, ModuleNotFoundError):
+                message += ". Install the package that has it."
         raise UnavailableError(message) from error
     if type(env).__module__.startswith("supersuit.vector"):
         raise InputError(f"{factory.name} is SuperSuit's vector of a game. Give the game itself.")

@@ -30,7 +30,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...core.errors import InputError, suggestion
 from ...core.files import staying
-from ...core.imports import how_to_install, need, search_current_folder
+from ...core.imports import how_to_install, module_spec, need, search_current_folder
 from .faults import say_mujoco_warnings_once
 from .games.tables import is_game
 
@@ -238,6 +238,8 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
         hint = ". Install it, or run this in the folder that holds it." if absent else ""
+        if module_spec(spelled := module.replace("-", "_")) and spelled != module:
+            hint = f". Did you mean {spelled}:{env_id}?"
         if getattr(error, "name", None) == "pettingzoo":
             hint = f". {how_to_install('pettingzoo')}"
         raise InputError(f"Cannot import {module!r} for {name}: {error!r}{hint}") from error
@@ -284,7 +286,9 @@ def _find_spec(env_id: str, module: Any = None) -> EnvSpec:
         hint = suggestion(env_id, [*gymnasium.registry, *(dir(module) if module else ())])
         if re.search(r"_v\d+$", env_id):
             hint += " Name a PettingZoo game as in classic/tictactoe-v3 or mpe2:simple_spread_v4."
-        hint = hint or " For one of your own, write module:Class or module:Id-v0."
+        if not module:
+            hint += f" If a package registers it, write package:{env_id}."
+        hint += " For one of your own, write module:Class."
         raise InputError(f"Unknown environment {env_id!r}.{hint}") from None
 
 

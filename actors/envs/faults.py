@@ -5,7 +5,10 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from operator import length_hint
 from typing import Any
+
+from gymnasium import spaces
 
 from ...core.errors import InputError, warn
 from ...core.heartbeat import CLOSING, TICKS, Heartbeat, new_heartbeat
@@ -29,12 +32,19 @@ def close_all(envs: Sequence[Any], heartbeat: Heartbeat | None = None) -> None:
         warn(f"Warning: the environment's close() raised {failures[0]!r}, which is ignored.")
 
 
-def bad_reward(name: str, reward: Any) -> InputError:
-    """The error for a reward that is not one number."""
-    return InputError(
-        f"{name} returned the reward {reward!r:.80}, but a reward is one number. Combine its "
-        "parts with gymnasium.wrappers.TransformReward or, for MO-Gymnasium, with "
+def bad_reward(name: str, reward: Any, actions: Any) -> InputError:
+    """The error for a reward that is not one number, in a space of these `actions`."""
+    remedy = (
+        "Combine its parts with gymnasium.wrappers.TransformReward or, for MO-Gymnasium, with "
         '--wrapper "mo_gymnasium.wrappers:LinearReward(weight=[1, 0.5])".'
+    )
+    if isinstance(actions, spaces.Tuple) and len(actions) == length_hint(reward):
+        remedy = (
+            "If it has a reward and an action for each of several agents, make it a PettingZoo "
+            f"game, as examples/tuple_game.py does. If not: {remedy}"
+        )
+    return InputError(
+        f"{name} returned the reward {reward!r:.80}, but a reward is one number. {remedy}"
     )
 
 

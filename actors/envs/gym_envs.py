@@ -193,7 +193,7 @@ class SeparateEnvs(GymEnvs):
             try:
                 rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
             except (TypeError, ValueError):
-                raise bad_reward(self._task.factory.name, reward) from None
+                raise bad_reward(self._task.factory.name, reward, self._task.action_space) from None
             if logs:
                 self.info.step(lane, info)
             if truncated and masks and lanes.final_masks.size:

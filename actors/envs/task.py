@@ -145,10 +145,13 @@ class Task:
         name, source = self.factory.name, "the run was trained on"
         known = {agent: own for own in policy.each for agent in own.agents}
         if missing := [agent for agent in self.agents if agent not in known]:
-            others = f"only for {', '.join(known):.200}" if known else "and was trained alone"
-            raise InputError(
-                f"{name} has the agent {missing[0]}. The run has no policy for it, {others}."
-            )
+            lack = "The policy was trained alone."
+            if known:
+                lack = (
+                    f"The policy is only for {', '.join(known):.200}. A player needs one for "
+                    "every agent, as a run's folder and its policy.msgpack have."
+                )
+            raise InputError(f"{name} has the agent {missing[0]}. {lack}")
         if not self.game:
             if known:
                 raise InputError(f"{name} has one agent, but {source} a game of several.")

@@ -64,7 +64,7 @@ class VectorEnvs(GymEnvs):
         live = lanes.live[:n]
         lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
         if np.size(rewards) != len(lanes.rewards):
-            raise bad_reward(self._task.factory.name, rewards[0])
+            raise bad_reward(self._task.factory.name, rewards[0], self._task.action_space)
         lanes.rewards[:] = np.ravel(rewards)
         lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
         lanes.ends[self._resets.skipped(lanes.rewards, ended, info)] = SKIPPED

@@ -135,15 +135,27 @@ function draw(chart) {
     shape(svg, "text", { class: "label", x: x(at) + 3, y: bottom - 4 }, number + 1);
   });
   for (const own of series) drawSeries(svg, own, frame, series.length);
+  const taken = allPoints(series).map(({ point }) => [x(point.x), y(point.y)]);
   for (const { kind, name, value } of plot.levels) {
     shape(svg, "path", { class: kind, d: `M${left} ${y(value)}H${right}` });
-    const place = kind === "target" ? { x: left + 4 } : { x: right - 4, "text-anchor": "end" };
-    const under = y(value) < (top + bottom) / 2 ? 14 : -5;
-    shape(svg, "text", { class: "label", ...place, y: y(value) + under }, `${name.slice(0, 40)} ${plain.format(value)}`);
+    const label = shape(svg, "text", { class: "label" }, `${name.slice(0, 40)} ${plain.format(value)}`);
+    placeLabel(label, y(value), frame, taken);
   }
   chart.cursor = shape(svg, "path", { class: "cursor" });
   chart.pointed = shape(svg, "g", { class: "pointed" });
   moveCursor(chart);
+}
+
+// Along its line, above or below it, where it covers the fewest of the places that are taken.
+function placeLabel(label, line, { left, right, top, bottom }, taken) {
+  const width = label.getComputedTextLength();
+  const rows = [line - 5, line + 14].filter((y) => y - 10 >= top && y <= bottom);
+  const places = [0, 1, 0.5, 0.25, 0.75].flatMap((share) => rows.map((y) => [left + 4 + share * (right - left - 8 - width), y]));
+  const covered = ([x, y]) => taken.filter(([a, b]) => a > x - 6 && a < x + width + 6 && b > y - 14 && b < y + 5).length;
+  const [x, y] = cheapest(places, covered);
+  label.setAttribute("x", x);
+  label.setAttribute("y", y);
+  for (let along = 0; along <= width; along += 2) taken.push([x + along, y - 5]);
 }
 
 function moveCursor({ cursor: mark, frame, plot }) {

@@ -46,7 +46,7 @@ function cards(row) {
     steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
     mean: [score(at("mean_return")), at("recent_episodes") === 0 ? "" : `${score(at("min_return"))} to ${score(at("max_return"))}${count}`],
     rating: [score(ratings?.[row] ?? null), "a random player has 0"],
-    best: [score(at("best_so_far")), `best mean ${score(at("best_mean_so_far"))}`],
+    best: [score(at("best_so_far")), "of one episode"],
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
     staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],
     age: at("replay_staleness") === null ? ["–", "nothing replayed yet"] : [compact.format(at("replay_staleness")), "updates, on average"],

@@ -12,6 +12,7 @@ import pytest
 from helpers import COMMAND, WITH_TOYS, cli, error_of, summary_of
 
 import yimpala
+from yimpala.flags import given
 
 
 @pytest.mark.parametrize(
@@ -152,3 +153,25 @@ def test_a_mujoco_warning_is_shown_once(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert (done.returncode, (done.stdout + done.stderr).count(b"unstable")) == (0, 1)
     assert [file.name for file in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("highway-fast-v0", "write package:highway-fast-v0"),
+        ("mixed-tasks:A-v0", "Did you mean mixed_tasks:A-v0?"),
+        ("gymnasium:wrappers", "Unknown environment 'wrappers'. Did you mean 'Wrapper'?"),
+    ],
+)
+def test_a_misnamed_environment_gets_a_hint(train, monkeypatch, name, hint):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks/sides")
+    assert hint in error_of(train, name)
+
+
+def test_a_dict_argument_may_be_written_in_python_or_in_json():
+    texts = "a={'on': True}", 'b={"on": true}', "c={name}"
+    assert given({"env_args": texts})["env_args"] == {
+        "a": {"on": True},
+        "b": {"on": True},
+        "c": "{name}",
+    }

@@ -1,5 +1,6 @@
 """The list of runs, and changing a run."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -141,3 +142,17 @@ def test_a_changed_argument_imports_nothing_that_is_not_trusted(train, tmp_path)
     (run / "config.toml").write_text(config.replace("CartPole-v1", f"{run.name}.hidden:Env"))
     done = cli("resume", run.name, "--env-arg", "a=b", "--steps", 1e5, cwd=run.parent)
     assert ("--trust" in done.stderr, (run.parent / "ran").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_an_edit_empties_the_buffer_unless_it_mends_a_failure(tmp_path, failed):
+    def fail(run):
+        if failed:
+            raise EOFError
+
+    small = {"mode": "sync", "actors": 1, "batch_size": 64, "hidden": 4, "progress": False}
+    with contextlib.suppress(EOFError):
+        yimpala.train(lambda: Split(1), algo="dqn", steps=64, out=tmp_path, on_update=fail, **small)
+    yimpala.resume(tmp_path, lambda: Split(0), steps=128, progress=False)
+    kept = sum(segment.rows for segment in RunFolder(tmp_path).checkpoint().replay)
+    assert kept == (128 if failed else 64)

@@ -152,6 +152,19 @@ def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
             assert page.inner_text("#card-stage b") == stage
 
 
+def test_one_bad_episode_decides_no_verdict(run, tmp_path):
+    shutil.copytree(run, edited := tmp_path / "run")
+    returns = [-20, -45, -30, -50, -20, -49, -25, -162]
+    rows = [
+        row
+        | dict.fromkeys(("mean_return", "task_return", "min_return", "max_return"), x)
+        | {"recent_episodes": 1, "episodes": 7 + n}
+        for n, (row, x) in enumerate(zip(metrics(run), returns, strict=False))
+    ]
+    (edited / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert "No clear learning" in yimpala.view(edited, replay=False).html
+
+
 def test_a_run_that_did_not_learn_is_not_said_to(train):
     page = yimpala.view(train(lr=1e-9, steps=50_000, mode="sync"), replay=False).html
     assert "No clear learning" in page

@@ -38,3 +38,14 @@ def test_simulators_are_filmed_with_no_screen(train, tmp_path, env, module):
     _, *frames = ffmpeg.read_frames(str(file))
     assert len(frames) == 4
     assert np.frombuffer(frames[0], np.uint8).std() > 5
+
+
+def test_an_environment_that_draws_nothing_under_a_dummy_screen_is_filmed(tmp_path, monkeypatch):
+    class Shy(Brightening):  # as highway-env is
+        def render(self):
+            return super().render() * (os.environ["SDL_VIDEODRIVER"] != "dummy")
+
+    monkeypatch.delenv("SDL_VIDEODRIVER", raising=False)
+    yimpala.evaluate("random", Shy, episodes=1, video=tmp_path / "a.mp4")
+    *_, last = ffmpeg.read_frames(str(tmp_path / "a.mp4"))
+    assert min(last) > 150

@@ -1,6 +1,9 @@
 """Several agents: who gets which reward, which policy and which mask, and what is learnt."""
 
 import collections
+import functools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -292,3 +295,28 @@ def test_self_play_is_compared_against_a_random_player(tmp_path):
     assert trained > 0.7 > untrained
     assert found.summary["trials"][1]["curve"][-1][2] > 0.7
     assert "against a random player" in yimpala.view(*tmp_path.glob("runs/*")).html
+
+
+def test_a_loaded_policy_is_scored_as_it_acts(train, tmp_path):
+    run = train(games.Seats, steps=6000, **QUICK)
+    yimpala.load(run, agent="seat_1").save(file := tmp_path / "a.msgpack")
+    earned = [yimpala.evaluate(who, games.Seats, episodes=1)["agents"] for who in (run, file)]
+    assert [list(own.values()) for own in earned] == [[1, 1, 1], [0, 1, 0]]
+
+
+def test_an_opponent_in_a_team_is_remarked_on(capsys):
+    yimpala.evaluate(lambda _: 2, games.Seats, against="random", episodes=9)
+    assert "team" not in capsys.readouterr().err
+    yimpala.evaluate("random", tuple_game(), against="random", episodes=9)
+    assert "For a team, give --baseline" in capsys.readouterr().err
+
+
+def tuple_game():
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/tuple_game.py")
+    return functools.partial(example["TupleGame"], "troubles:Pair-v0")
+
+
+def test_agents_in_gymnasiums_interface_are_pointed_to_an_example_that_trains(train):
+    assert "examples/tuple_game.py" in error_of(train, "troubles:Pair-v0", actors=1)
+    run = train(tuple_game(), steps=4000, **QUICK)
+    assert yimpala.evaluate(run, tuple_game(), episodes=1)["agents"] == {"agent_0": 2, "agent_1": 2}

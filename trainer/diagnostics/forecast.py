@@ -140,9 +140,21 @@ def disturbance(taken: float, machine_cores: int) -> list[str]:
 
 
 def advice(run: Usage, machine_cores: int) -> list[str]:
-    """The bottleneck and its remedy."""
+    """All that a run's times tell its user."""
+    sentences = disturbance(run.cores_taken or 0, machine_cores)
+    sentences.append(" ".join(bottleneck(run, machine_cores)))
+    actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
+    if run.mode != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
+        sentences.append(
+            f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
+            f"learner {learner['waiting']:.0%}. With --mode async they would overlap."
+        )
+    return [*sentences, outlook(run)]
+
+
+def bottleneck(run: Usage, machine_cores: int) -> tuple[str, str]:
+    """What it is, and its remedy."""
     busy, taken = run.cores_busy or 0, run.cores_taken or 0
-    sentences = disturbance(taken, machine_cores)
     actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
     limit, count = first_limit(run.saturation)
     reached = run.actors >= _NEAR * count
@@ -154,19 +166,10 @@ def advice(run: Usage, machine_cores: int) -> list[str]:
     role, times = ("learner", learner) if reached and limit == "learner" else ("actors", actors)
     part = max((name for name in times if name != "waiting"), key=times.__getitem__)
     if reached and limit == "transport":
-        sentences.append(f"The bottleneck is passing weights and trajectories. {_CALLS}")
-    else:
-        cause, remedy = _remedies(run, actors, spare, not reached)[part]
-        sentences.append(
-            f"The bottleneck is {cause}, which takes {times[part]:.0%} of the time of the {role}. "
-            + remedy
-        )
-    if run.mode != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
-        sentences.append(
-            f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
-            f"learner {learner['waiting']:.0%}. With --mode async they would overlap."
-        )
-    return [*sentences, outlook(run)]
+        return "The bottleneck is passing weights and trajectories.", _CALLS
+    cause, remedy = _remedies(run, actors, spare, not reached)[part]
+    taking = f"which takes {times[part]:.0%} of the time of the {role}"
+    return f"The bottleneck is {cause}, {taking}.", remedy
 
 
 def _remedies(

@@ -42,6 +42,7 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
         found["held_out"] = setup.held_out
     if not isinstance(env, str):  # another id may well score less
         _suggest_sampling(setup, asked, found)
+    _suggest_opponent(setup, asked, found)
     if "baseline" in found:
         warn_if_endless(found["baseline"], asked)
         if setup.folder and path_in(who) == setup.folder.path:
@@ -62,6 +63,14 @@ def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
     """Say so if the guard cut an episode, and not the user."""
     if found["cut_episodes"] and not asked.max_steps:
         warn(f"Warning: {ENDLESS} Or say where to cut it, with --max-steps.")
+
+
+def _suggest_opponent(setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
+    """Say so if a game is scored in the way that suits the other kind of game."""
+    if setup.config.self_play and asked.against is None:
+        warn("It played itself, which says little of its strength. Give --against random.")
+    elif found.get("draws") == found["episodes"] > 1 and found["std_return"]:
+        warn("All sides earned the same in each game, as in a team. For a team, give --baseline.")
 
 
 def _suggest_sampling(setup: Setup, asked: Playing, found: dict[str, Any]) -> None:

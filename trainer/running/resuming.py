@@ -1,5 +1,6 @@
 """What a resume makes of a checkpoint: its goals, its scores and the state of its actors."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -83,11 +84,10 @@ def _with_valid_scores(
         options["task"], resumes.task = {"old": resumes.task, "new": task}, task
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
-        if moved and checkpoint.replay:
+        # An edit after a failure mends what failed, and no step of that was trained on.
+        if checkpoint.replay and (moved or not _has_failed(folder)):
             notify("The replay buffer starts empty, since its steps are of the old environment.")
             checkpoint, resumes.emptied_at = replace(checkpoint, replay=()), steps
-        elif checkpoint.replay:
-            notify("The replay buffer keeps its steps. If their rewards are now wrong, use --init.")
     elif "eval_env_args" in options:
         notify(_forget_evaluations(folder, checkpoint, "The held-out environment"))
     if "eval_env_args" in options:
@@ -98,6 +98,12 @@ def _with_valid_scores(
             checkpoint, counters=replace(checkpoint.counters, evaluations=Evaluations())
         )
     return checkpoint
+
+
+def _has_failed(folder: RunFolder) -> bool:
+    with contextlib.suppress(InputError):  # a resume needs no summary
+        return folder.summary().status == "failed"
+    return False
 
 
 def _rate(config: Config, steps: int) -> str:
