@@ -24,6 +24,9 @@ RELEASES = Path(__file__).parent / "releases"
 EXPECTED = {f.parent.name: json.loads(f.read_text()) for f in RELEASES.glob("*/expected.json")}
 RUNS = [f"{release}/{run}" for release in sorted(EXPECTED) for run in EXPECTED[release]["runs"]]
 TRAINED = [run for run in RUNS if not run.endswith("/clone")]
+# For a new run, each algorithm and each space of the first release once is enough.
+_REPEATS = "box-impala", "box-ppo", "discrete-ppo", "discrete-reinforce", "nested-impala"
+UNLIKE = [run for run in RUNS if not run.endswith((*_REPEATS, "nested-reinforce", "/best"))]
 
 
 @pytest.fixture
@@ -34,6 +37,8 @@ def copy(tmp_path, monkeypatch):
     def copy(name):
         if name.endswith(("/torch", "-cnn")):
             pytest.importorskip("torch")
+        if name.endswith("-game"):
+            pytest.importorskip("pettingzoo")
         return Path(shutil.copytree(RELEASES / name, tmp_path / "old"))
 
     return copy
@@ -73,8 +78,9 @@ def test_so_does_a_best_policy(copy, release):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_policy_is_exported(copy, name, tmp_path):
     runtime, (release, run) = pytest.importorskip("onnxruntime"), name.split("/")
-    yimpala.export(folder := copy(name), onnx=tmp_path / "a.onnx")
-    space = yimpala.load(folder).observation_space
+    agent = pin_release.agent_of(folder := copy(name))
+    yimpala.export(folder, agent=agent, onnx=tmp_path / "a.onnx")
+    space = yimpala.load(folder, agent=agent).observation_space
     seen = pin_release.observations(space)
     if not isinstance(space, spaces.Box):
         seen = np.float32([spaces.flatten(space, obs) for obs in seen])
@@ -82,7 +88,8 @@ def test_a_policy_is_exported(copy, name, tmp_path):
     for extra in session.get_inputs()[1:]:
         shape = len(seen), extra.shape[1]
         given[extra.name] = np.ones(shape, bool) if extra.name == "mask" else np.zeros(shape, "f")
-    actions, *_ = session.run(None, given)
+    parts = session.run([x.name for x in session.get_outputs() if "action" in x.name], given)
+    actions = np.column_stack(parts) if len(parts) > 1 else parts[0]
     np.testing.assert_allclose(actions, EXPECTED[release]["runs"][run]["actions"], atol=1e-4)
 
 
@@ -110,7 +117,30 @@ def test_a_search_and_its_comparison_are_reported(copy, release):
     assert read_options(search / "best.toml").items() >= stored["options"].items()
 
 
-@pytest.mark.parametrize("name", RUNS)
+def test_a_policy_file_acts_as_its_run_did():
+    policy = yimpala.load(RELEASES / "0.3.0/agent.msgpack")
+    seen, expected = pin_release.observations(policy.observation_space), EXPECTED["0.3.0"]["runs"]
+    assert list(map(policy.value, seen)) == pytest.approx(expected["sync"]["values"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("best", ["held out, and resumed", "lr from", "random on held-out data"]),
+        ("compare", ["epochs=2", "random"]),
+    ],
+)
+def test_notes_changes_and_baselines_are_reported(copy, name, shown):
+    page = yimpala.view(copy(f"0.3.0/{name}"), replay=False).html
+    assert [words for words in shown if words not in page] == []
+
+
+@pytest.mark.parametrize("release", EXPECTED)
+def test_all_are_listed(release):
+    assert {row["status"] for row in yimpala.runs(RELEASES / release)} == {"finished"}
+
+
+@pytest.mark.parametrize("name", UNLIKE)
 def test_a_run_serves_init(copy, name, train):
     release, run = name.split("/")
     sizes = {"steps": 1, "actors": 1, "batch_size": 16, "unroll": 16, "episode_cap": 16}
@@ -122,7 +152,7 @@ def test_a_run_serves_init(copy, name, train):
     )
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", UNLIKE)
 def test_a_run_serves_config(copy, name, tmp_path):
     old = copy(name)
     new = yimpala.train(config=old / "config.toml", steps=1, out=tmp_path / "a", progress=False)
@@ -137,9 +167,9 @@ def test_a_run_serves_config(copy, name, tmp_path):
 def test_a_run_resumes_with_all_it_had(copy, name):
     run = copy(name)
     before, rows = summary_of(run), metrics(run)
-    unmoved = yimpala.resume(run, steps=before["env_steps"], progress=False).summary
+    unmoved = yimpala.resume(run, steps=options_of(run)["steps"], progress=False).summary
     same = before.keys() - {"format", "run", "startup_seconds", "cores_busy"}
-    same -= {"cores", "cores_taken", "saturation"}
+    same -= {"cores", "cores_taken", "saturation", "pace"}
     same -= {"queue", "samples", "time", "collected_steps", "hosts"}  # the actors ran a moment
     assert {key: unmoved[key] for key in same} == {key: before[key] for key in same}
     assert unmoved["time"]["learner"]["gradient"] == before["time"]["learner"]["gradient"]
@@ -147,6 +177,7 @@ def test_a_run_resumes_with_all_it_had(copy, name):
 
     after = yimpala.resume(run, steps=before["env_steps"] + 1, progress=False).summary
     assert after["updates"] == before["updates"] + 1
+    assert not [change for change in after["changes"] if "task" in change["options"]]
     assert metrics(run)[: len(rows)] == rows
     assert keys(after) >= keys(before)
     assert keys(metrics(run)[-1]) >= keys(rows[-1])
