@@ -23,6 +23,7 @@ import loky
 
 from . import lifelines
 from .errors import InputError, RunError, traced
+from .garbage import uncollected
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .watchdog import Activity, Watchdog
 
@@ -230,7 +231,8 @@ def _reporting() -> Iterator[None]:
 
 def _build(packed: bytes) -> None:
     with _reporting():
-        build, *arguments = cloudpickle.loads(packed)
+        with uncollected():  # its imports
+            build, *arguments = cloudpickle.loads(packed)
         _resident["object"] = build(_resident["heartbeat"], *arguments)
     gc.freeze()  # the collector need not walk numba's heap again
 

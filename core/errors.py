@@ -26,7 +26,7 @@ class DivergedError(RunError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known spelling, or nothing."""
-    close = difflib.get_close_matches(word, [name for name in known if name != word], n=1)
+    close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 

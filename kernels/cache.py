@@ -13,8 +13,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import numba.cpython.hashing  # noqa: F401  # its secret is a symbol that machine code may need
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from ..core.errors import warn
@@ -40,7 +42,8 @@ class _Cache(NullCache):  # type: ignore[misc]
         return self._folder / f"{digest[:32]}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # All that machine code links to. Numba's `refresh` would also load the whole compiler.
+        rtsys.initialize(target_context)
         file = self.file(sig)
         try:
             content = file.read_bytes()

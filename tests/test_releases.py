@@ -51,7 +51,7 @@ def options_of(run):
 
 def keys(value, path=()):
     """The paths of a summary's keys, but for those that are data."""
-    if not isinstance(value, dict) or path[-1:] in (("histogram",), ("hosts",)):
+    if not isinstance(value, dict) or path[-1:] in (("histogram",), ("hosts",), ("pace",)):
         return {path}
     return {path}.union(*(keys(part, (*path, key)) for key, part in value.items()))
 

@@ -283,7 +283,8 @@ def _find_spec(env_id: str, module: Any = None) -> EnvSpec:
             env_id = f"{env_id}-v{latest}"
         return _portable(gymnasium.spec(env_id))
     except gymnasium.error.Error:
-        hint = suggestion(env_id, [*gymnasium.registry, *(dir(module) if module else ())])
+        names = [name for name in (dir(module) if module else ()) if name != env_id]
+        hint = suggestion(env_id, [*gymnasium.registry, *names])
         if re.search(r"_v\d+$", env_id):
             hint += " Name a PettingZoo game as in classic/tictactoe-v3 or mpe2:simple_spread_v4."
         if not module:
