@@ -1,4 +1,5 @@
 import itertools
+import os
 import shutil
 
 import hypothesis
@@ -6,6 +7,8 @@ import pytest
 
 import yimpala
 
+# Idle threads of OpenBLAS and OpenMP would spin, which is a quarter of a short process's time.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

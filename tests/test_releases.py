@@ -155,9 +155,10 @@ def test_a_run_serves_init(copy, name, train):
 @pytest.mark.parametrize("name", UNLIKE)
 def test_a_run_serves_config(copy, name, tmp_path):
     old = copy(name)
-    new = yimpala.train(config=old / "config.toml", steps=1, out=tmp_path / "a", progress=False)
+    brief = {"steps": 1, "actors": 1}
+    new = yimpala.train(config=old / "config.toml", out=tmp_path / "a", progress=False, **brief)
     then, now = options_of(old), options_of(new.path)
-    given = {name: value for name, value in then.items() if value != "none"} | {"steps": 1}
+    given = {name: value for name, value in then.items() if value != "none"} | brief
     given["algo"] = given["algo"].replace("cloning", "ppo")
     assert {name: now[name] for name in given} == given
     assert new.summary["updates"] == 1

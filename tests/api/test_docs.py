@@ -26,6 +26,7 @@ BRIEFLY = {
     "pretrain": "--episodes 1 --epochs 1",
     "bench": "--seeds 1 --steps 8192",
     "record": "--episodes 2",
+    "report": "--no-replay",
     "tune": "--trials 1 --seeds 1 --steps 2048",
 }
 

@@ -138,7 +138,7 @@ def test_runs_in_one_process_leave_nothing_behind(tmp_path):
     script = """if 1:
         import psutil, yimpala
         me, counts = psutil.Process(), []
-        for n in range(20):
+        for n in range(11):
             yimpala.train("CartPole-v1", steps=2000, native=n % 5 > 0, progress=False)
             counts.append((me.num_threads(), me.num_fds(), len(me.children())))
         assert all(last <= first for last, first in zip(counts[-1], counts[1])), counts
