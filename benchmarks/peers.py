@@ -44,11 +44,12 @@ def python_of(side: str) -> Path:
     if side not in PACKAGES:
         return Path(sys.executable)
     python, installed = HOME / side / "bin/python", HOME / side / "installed.txt"
-    if not installed.exists() or installed.read_text().split() != PACKAGES[side]:
+    wanted = " ".join([sys.base_prefix, *PACKAGES[side]])  # builds of Python differ in speed
+    if not installed.exists() or installed.read_text() != wanted:
         subprocess.run([sys.executable, "-m", "venv", "--clear", HOME / side], check=True)
         pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
         subprocess.run([*pip, *PACKAGES[side]], check=True)
-        installed.write_text(" ".join(PACKAGES[side]))
+        installed.write_text(wanted)
     return python
 
 
