@@ -4,7 +4,8 @@ A table's command and results are in results/NAME.json, and docs/benchmarks.md s
 `<!-- table: NAME -->` and `<!-- end -->`. Each is saved as it is done, so a second call goes on
 where the first stopped. Timed commands run one at a time.
 
-All of them need root, all extras, and `pip install minigrid stable-baselines3`.
+All of them need root, all extras, and
+`pip install minigrid mpe2 open-spiel pygame-ce stable-baselines3`.
 """
 
 import json

@@ -36,8 +36,8 @@ def test_a_run_that_collapses_keeps_its_best_policy(train):
         if run.metrics["updates"] == 12:
             run.call_envs("pay_for", 0)
 
-    options = {"batch_size": 512, "steps": 512 * 40, "lr": 0.01, "mode": "sync", "on_update": turn}
-    run = train(Turning, **options)
+    exploring = {"lr": 0.003, "entropy_cost": 0.3}  # or action 0 may never be tried again
+    run = train(Turning, batch_size=512, steps=512 * 40, mode="sync", on_update=turn, **exploring)
     actions = [yimpala.load(run, best=best).act([1]) for best in (True, False)]
     assert (actions, run.summary["peak"]["env_steps"] <= 512 * 13) == ([1, 0], True)
     yimpala.resume(run, Turning, steps=512 * 42, progress=False)
