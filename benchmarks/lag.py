@@ -47,7 +47,7 @@ def main(seeds: int, out: Path) -> None:
             axes.plot(list(map(str, LAGS)), medians, "o-", color=colour, label=name)
             axes.fill_between(range(len(LAGS)), lows, highs, color=colour, alpha=0.18, linewidth=0)
         axes.set(xlabel="simulated lag, in versions", ylabel="mean return", ylim=(0, 520))
-        axes.legend()
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(CORRECTIONS))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Is async worth it? `bench modes` on real tasks, across hosts, and with more and more actors.
 
 The runs are kept in the user's cache folder, so an interrupted study goes on. It needs the box2d,
-mujoco, torch, minatar and ray extras.
+mujoco, minatar and ray extras.
 """
 
 import subprocess
