@@ -89,10 +89,10 @@ def _playing(run: RunRecord) -> list[str]:
     if by_return:
         words = [f"Against a random player {earns}.", f"There {wins}."]
     else:
-        words = [f"Against a random player {wins}. Its rating is {last.rating:.0f}."]
+        words = [f"Against a random player {wins}. Its rating is {last.rating:z.0f}."]
         words.append(f"In those games {earns}.")
     if best and best.env_steps != last.env_steps:
-        figure = f"scores {best.mean_return:.4g}" if by_return else f"is rated {best.rating:.0f}"
+        figure = f"scores {best.mean_return:.4g}" if by_return else f"is rated {best.rating:z.0f}"
         words.append(f"The best, after {brief(best.env_steps)} steps, {figure}.")
     return words
 

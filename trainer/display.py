@@ -54,7 +54,7 @@ def _return_text(score: Score | Summary) -> str:
         return "no episode has ended"
     if isinstance(score, Score) and score.rating is not None:
         wins = f"wins {score.win_rate:.0%} against a random player"
-        return f"{wins} (return {score_text(score.mean_return)}), rating {score.rating:.0f}"
+        return f"{wins} (return {score_text(score.mean_return)}), rating {score.rating:z.0f}"
     text, own = score_text(score.mean_return, 1), score.task_return
     if own is not None and wrappers_change(score.mean_return, own):
         text += f" ({score_text(own, 1)} without wrappers)"
@@ -139,7 +139,7 @@ def _figures(summary: Summary) -> dict[str, str]:
         name = "held out" if summary.eval_env_args else "evaluation"
         figures[name] = _return_text(last)
         if best := summary.best_eval:
-            text = _return_text(best) if best.rating is None else f"{best.rating:.0f}"
+            text = _return_text(best) if best.rating is None else f"{best.rating:z.0f}"
             figures[name] += f", best {text}"
     elif (peak := summary.peak) and mean is not None and _has_fallen(peak.mean_return, mean):
         score, steps = score_text(peak.mean_return, 1), brief(peak.env_steps)

@@ -206,6 +206,20 @@ def test_scaling_is_drawn_beside_the_ideal(browser, studies, device):
         assert sorted(shown) == pytest.approx(sorted([last, 4 * first]), rel=1e-4)
 
 
+def test_the_ideal_skips_a_setting_that_trained_nothing(browser, studies, tmp_path):
+    file = shutil.copytree(studies / "scaling", tmp_path / "scaling") / "bench.json"
+    stored = json.loads(file.read_text())
+    first, second, last = (row["figures"]["steps_per_second"] for row in stored["rows"])
+    first["median"] = 0
+    file.write_text(json.dumps(stored))
+    yimpala.view(file.parent, out=tmp_path / "a.html")
+    with opened(browser, tmp_path / "a.html") as page:
+        until(page, "document.querySelector('.plot .joined') !== null")
+        page.press(".plot .chart", "End")
+        shown = [float(x.replace(",", "")) for x in page.locator("#tip b").all_inner_texts()]
+    assert sorted(shown) == pytest.approx(sorted([last["median"], 2 * second["median"]]), rel=1e-4)
+
+
 @on_both
 def test_a_search_shows_its_space_and_its_trials(browser, studies, device):
     found = json.loads((studies / "tune/tune.json").read_text())
