@@ -68,9 +68,10 @@ class Role:
     def die(self): os._exit(1)
 with engines.connect(Config(engine="ray", node_seconds=60)) as engine:
     role = engine.spawn(Role, needs=Needs(1, 0, 0))
-    print(*(error_of(method).partition(":")[0] for method in (role.fail, role.die)))
+    names = [error_of(method).partition(":")[0] for method in (role.fail, role.die)]
+print(" ".join(names) + ".")  # in one write, since a thread of Ray's prints the death
 """
-    assert "RayTaskError(ZeroDivisionError) LostError\n" in closed(tmp_path, "-c", program).stdout
+    assert "RayTaskError(ZeroDivisionError) LostError." in closed(tmp_path, "-c", program).stdout
 
 
 def test_an_address_is_not_ignored_for_the_programs_own_connection(tmp_path):
