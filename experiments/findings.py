@@ -20,7 +20,7 @@ def too_short(results: Results) -> list[str]:
     return [
         f"{row.label}: no batch was trained in the time. Raise --seconds or lower --batch-size."
         for row in results.rows
-        if row.figures and not _median(row, "env_steps")
+        if row.too_short
     ]
 
 
@@ -119,10 +119,11 @@ def _speed(results: Results) -> str:
 
 
 def _gain(results: Results) -> str:
-    first, best = results.rows[0], max(results.rows, key=lambda r: _median(r, "steps_per_second"))
+    rows = results.timed_rows
+    first, best = rows[0], max(rows, key=lambda row: _median(row, "steps_per_second"))
     least, most = _median(first, "steps_per_second"), _median(best, "steps_per_second")
     more = {"learner_threads": "threads", None: "actors and threads"}.get(swept_option(results))
-    if len(results.rows) == 1 or not least:
+    if len(rows) == 1 or not least:
         return f"With {best.label}, it trains {brief(most)} steps a second."
     ours, theirs = (results.values(row.label, "steps_per_second") for row in (best, first))
     if best is first or min(x or 0 for x in ours) <= max(x or 0 for x in theirs):
@@ -177,8 +178,8 @@ def swept_option(results: Results) -> str | None:
 
 def efficiency(results: Results, row: Row) -> float | None:
     """A row's speed per actor, or per thread if only those vary, as a share of the first row's."""
-    count = swept_option(results) or "actors"
-    first, own = (_median(r, "steps_per_second") / r.config[count] for r in (results.rows[0], row))
+    count, fewest = swept_option(results) or "actors", results.timed_rows[0]
+    first, own = (_median(r, "steps_per_second") / r.config[count] for r in (fewest, row))
     return own / first if first else None
 
 

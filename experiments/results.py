@@ -48,6 +48,11 @@ class Row(msgspec.Struct, frozen=True):
     solved: int
     figures: dict[str, Estimate]
 
+    @property
+    def too_short(self) -> bool:
+        """Whether its time was up before its first update, so that its speed is unknown."""
+        return bool(self.figures) and not self.figures["steps_per_second"].median
+
 
 class Comparison(msgspec.Struct, frozen=True):
     """Settings against each other."""
@@ -97,6 +102,11 @@ class Results(msgspec.Struct, kw_only=True):
     def values(self, label: str, figure: str) -> list[float | None]:
         """One figure of each of a variant's runs."""
         return [t.figures.get(figure) for t in self.trials if t.label == label and t.counts]
+
+    @property
+    def timed_rows(self) -> list[Row]:
+        """Those that have a speed, or all if none has."""
+        return [row for row in self.rows if not row.too_short] or self.rows
 
     @property
     def held_out(self) -> dict[str, Any]:

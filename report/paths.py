@@ -1,7 +1,9 @@
 """Pages and pictures get shared, and a path tells of the user's name and folders."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 _ABSOLUTE = re.compile(r"""(?<![\w.:/<>)\]…-])(?:file://)?/(?:[^\s/'"`,;()<>]+/)+""")
 
@@ -12,3 +14,8 @@ def without_paths(text: str) -> str:
         if folder != folder.parent:
             text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}(?![\w.-])", "/_/_", text)
     return _ABSOLUTE.sub("…/", text).replace("…/_", "…")
+
+
+def shareable(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """With no path in any text among them."""
+    return {name: without_paths(x) if isinstance(x, str) else x for name, x in fields.items()}

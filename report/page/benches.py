@@ -61,10 +61,10 @@ def _lines(results: Results) -> list[Line]:
 def _scaling(results: Results) -> Plot:
     """Where the threads vary as well as the actors, each number of them has its line."""
     swept, series = swept_option(results), list[Series]()
-    name = swept or "actors"
-    teams = dict.fromkeys(None if swept else row.config["learner_threads"] for row in results.rows)
+    name, timed = swept or "actors", results.timed_rows
+    teams = dict.fromkeys(None if swept else row.config["learner_threads"] for row in timed)
     for team, colour in zip(teams, colours(len(teams)), strict=True):
-        rows = (row for row in results.rows if swept or row.config["learner_threads"] == team)
+        rows = (row for row in timed if swept or row.config["learner_threads"] == team)
         speeds = ((row, row.figures["steps_per_second"]) for row in rows)
         points = [
             Point(row.config[name], speed.median or 0, f"with {row.label}", speed.low, speed.high)
@@ -72,9 +72,8 @@ def _scaling(results: Results) -> Plot:
         ]
         label = "measured" if swept else f"{team} learner thread{'' if team == 1 else 's'}"
         series.append(Series(label, ACCENT if swept else colour, "joined", points))
-    counts = sorted({row.config[name] for row in results.rows})
-    # The fewest may have trained no batch in the time.
-    first = next((point for point in series[0].points if point.y), series[0].points[0])
+    counts = sorted({row.config[name] for row in timed})
+    first = series[0].points[0]
     each = first.y / first.x
     unit = name.replace("_", " ")
     ideal = [Point(n, each * n, f"if each of {n} were as fast as with {first.x}") for n in counts]

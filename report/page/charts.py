@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..lines import Columns
-from ..paths import without_paths
+from ..paths import shareable, without_paths
 
 ACCENT, ORANGE, GREEN, SOFT = (f"var(--{name})" for name in ("accent", "orange", "green", "soft"))
 Style = Literal["line", "dashed", "joined", "dots", "rings", "best"]
@@ -50,7 +50,7 @@ class Plot(NamedTuple):
         first, last = min(self.ticks), max(self.ticks)
         margin = max((last - first) * 0.04, 0.5)
         series = [
-            own._asdict() | {"points": [_shareable(point) for point in own.points]}
+            own._asdict() | {"points": [shareable(point._asdict()) for point in own.points]}
             for own in self.series
         ]
         return {
@@ -60,7 +60,3 @@ class Plot(NamedTuple):
             "ticks": [(place, without_paths(text)) for place, text in self.ticks.items()],
             "from_zero": self.from_zero,
         }
-
-
-def _shareable(point: Point) -> dict[str, Any]:
-    return point._asdict() | {"note": without_paths(point.note)}

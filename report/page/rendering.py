@@ -9,7 +9,7 @@ import jinja2
 
 from ...learner.algorithm import algorithm_named
 from ...trainer.options.texts import value_text
-from ..paths import without_paths
+from ..paths import shareable, without_paths
 from ..runs import RunRecord
 from .charts import Line
 
@@ -43,15 +43,11 @@ def render(
 ) -> str:
     """A baseline has a `name` and its returns, and a change its `text`, steps and seconds."""
     marks = {
-        "baselines": list(map(_shareable, baselines)),
-        "changes": list(map(_shareable, changes)),
+        "baselines": list(map(shareable, baselines)),
+        "changes": list(map(shareable, changes)),
     }
-    drawn = [_shareable(line._asdict()) for line in lines]
+    drawn = [shareable(line._asdict()) for line in lines]
     return _templates.get_template(template).render(lines=drawn, marks=marks, **rest)
-
-
-def _shareable(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: without_paths(x) if isinstance(x, str) else x for name, x in fields.items()}
 
 
 def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -> dict[str, str]:

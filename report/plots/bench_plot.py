@@ -71,7 +71,7 @@ def _throughput(results: Results, axes: list[Any]) -> None:
 
 
 def _scaling(results: Results, axes: list[Any]) -> None:
-    rows, swept = results.rows, swept_option(results)
+    rows, swept = results.timed_rows, swept_option(results)
     # With both swept, each pair has its place.
     counts = [row.config[swept] for row in rows] if swept else [2**n for n in range(len(rows))]
     ticks = [f"{row.config['actors']} x {row.config['learner_threads']}" for row in rows]

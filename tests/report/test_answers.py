@@ -9,6 +9,8 @@ from helpers import metrics
 
 import yimpala
 from yimpala.experiments import benches
+from yimpala.experiments.results import read_results
+from yimpala.report import bench_table
 from yimpala.trainer.storage.folder import RunFolder
 
 on_both = pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
@@ -195,29 +197,34 @@ def test_a_study_starts_with_its_answer_and_hides_nothing(browser, studies, kind
             until(page, "document.querySelector('.returns .baseline') !== null")
 
 
+def last_speeds(page):
+    """What the scaling plot shows for the most actors, from low to high."""
+    until(page, "document.querySelector('.plot .joined') !== null")
+    page.press(".plot .chart", "End")
+    return sorted(float(x.replace(",", "")) for x in page.locator("#tip b").all_inner_texts())
+
+
 @on_both
 def test_scaling_is_drawn_beside_the_ideal(browser, studies, device):
     rows = json.loads((studies / "scaling/bench.json").read_text())["rows"]
     first, _, last = (row["figures"]["steps_per_second"]["median"] for row in rows)
     with opened(browser, studies / "scaling.html", **device) as page:
-        until(page, "document.querySelector('.plot .joined') !== null")
-        page.press(".plot .chart", "End")
-        shown = [float(x.replace(",", "")) for x in page.locator("#tip b").all_inner_texts()]
-        assert sorted(shown) == pytest.approx(sorted([last, 4 * first]), rel=1e-4)
+        assert last_speeds(page) == pytest.approx(sorted([last, 4 * first]), rel=1e-4)
 
 
-def test_the_ideal_skips_a_setting_that_trained_nothing(browser, studies, tmp_path):
+def test_scaling_is_held_against_the_fewest_actors_that_trained(browser, studies, tmp_path):
     file = shutil.copytree(studies / "scaling", tmp_path / "scaling") / "bench.json"
     stored = json.loads(file.read_text())
-    first, second, last = (row["figures"]["steps_per_second"] for row in stored["rows"])
-    first["median"] = 0
+    stored["rows"][0]["figures"]["steps_per_second"] = {"median": 0, "low": 0, "high": 0}
+    _, second, last = (row["figures"]["steps_per_second"]["median"] for row in stored["rows"])
     file.write_text(json.dumps(stored))
     yimpala.view(file.parent, out=tmp_path / "a.html")
     with opened(browser, tmp_path / "a.html") as page:
-        until(page, "document.querySelector('.plot .joined') !== null")
-        page.press(".plot .chart", "End")
-        shown = [float(x.replace(",", "")) for x in page.locator("#tip b").all_inner_texts()]
-    assert sorted(shown) == pytest.approx(sorted([last["median"], 2 * second["median"]]), rel=1e-4)
+        assert last_speeds(page) == pytest.approx(sorted([last, 2 * second]), rel=1e-4)
+        page.press(".plot .chart", "Home")
+        assert "with 2 actors" in page.inner_text("#tip")
+    efficiencies = [row[-1][0] for row in bench_table.sheet(read_results(file)).rows]
+    assert efficiencies == ["-", "100%", f"{last / 2 / second:.0%}"]
 
 
 @on_both
