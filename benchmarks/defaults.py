@@ -71,9 +71,9 @@ def verdict(score: float, rival: float, random: float) -> str:
 
 
 @click.command(help=__doc__)
-@click.option("--seeds", default=2, show_default=True)
+@click.option("--seeds", default=4, show_default=True)
 @click.option(
-    "--timed-seeds", default=2, show_default=True, help="Of the runs that get its seconds."
+    "--timed-seeds", default=4, show_default=True, help="Of the runs that get its seconds."
 )
 @click.option("--time-share", default=0.33, show_default=True, help="Of its seconds, for those.")
 def main(seeds: int, timed_seeds: int, time_share: float) -> None:
