@@ -198,7 +198,8 @@ def _show(results: "Results", folder: Path | None) -> None:
     from rich.console import Console
 
     from .report import bench_table
+    from .trainer.options.masking import without_credentials
 
     console = Console()
     console.width = console.width if console.is_terminal else 120
-    console.print(bench_table.render(results, folder))
+    console.print(bench_table.render(without_credentials(results), folder))

@@ -25,7 +25,7 @@ from .flags import (
 )
 
 best_flag = click.option(
-    "--best", is_flag=True, help="Take the best policy, by --eval-every or else by training."
+    "--best", is_flag=True, help="Take the best policy: the last, unless an earlier one beat it."
 )
 episodes_flag = click.option(
     "--episodes", type=click.IntRange(1), default=100, help="Episodes to play.  [100]"

@@ -15,7 +15,7 @@ import msgspec
 
 from .codec import Record, decode, encode
 from .errors import InputError, RunError
-from .formats import Format
+from .formats import Fields, Format
 
 MAX_RECORD_BYTES = 2**30
 
@@ -124,11 +124,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def load_json_record(path: Path, kind: type[Record], stored: Format) -> Record:
-    """As `load_record`, for a JSON file with a `format` key."""
+def load_json_record(
+    path: Path, kind: type[Record], stored: Format, complete: Callable[[Fields], Fields] = dict
+) -> Record:
+    """As `load_record`, for a JSON file with a `format` key. `complete` may add fields."""
+    fields = stored.read(read_json(path), str(path))
     try:
-        return msgspec.convert(stored.read(read_json(path), str(path)), kind, str_keys=True)
-    except msgspec.DecodeError as error:
+        return msgspec.convert(complete(fields), kind, str_keys=True)
+    except (msgspec.DecodeError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 

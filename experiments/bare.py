@@ -1,7 +1,6 @@
 """The bare rate: how fast one core steps the environment alone, under a policy's actions."""
 
 import contextlib
-import itertools
 import sys
 import time
 from typing import Any
@@ -10,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from ..actors.collector import Collector, RolloutSpec
-from ..actors.episodes import Transcript, play
+from ..actors.playing.episodes import Transcript, play
 from ..core.codec import encode
 from ..core.files import staying
 from ..core.heartbeat import STOP, new_heartbeat
@@ -46,8 +45,8 @@ def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) 
 
 def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
     """Record the policy's episodes, then time nothing but a replay of them from the same seed."""
-    episodes, seeds = list[Episode](), itertools.chain([seed], itertools.repeat(None))
-    task = spec.task.wrapped(Transcript, episodes, seeds)
+    episodes = list[Episode]()
+    task = spec.task.wrapped(Transcript, episodes)
     policy, heartbeat = StoredPolicy.of(task.spaces, spec.network, weights), new_heartbeat()
     deadline = time.perf_counter() + seconds
 
@@ -58,7 +57,7 @@ def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float)
     task = task.wrapped(gymnasium.wrappers.TransformReward, stop_in_time)
     list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat, reseed=False))
     with contextlib.closing(spec.task.factory.make(seed)) as env:
-        env.reset(seed=seed)
+        env.reset(seed=episodes[0].seed)
         start = time.perf_counter()
         for episode in episodes:
             for action in episode.actions:

@@ -16,15 +16,19 @@ from msgspec.structs import replace
 from ..core.errors import InputError
 from ..core.files import write_whole
 from ..core.identity import digest
+from ..trainer.options.masking import Mask, without_credentials
 from ..trainer.planning.plan import Plan
 from ..trainer.storage.folder import RunFolder, write_json
 from . import resuming
 from .results import Results, Trial, read_results
 
+_OF_BASELINE = ("baseline_score", "score_in_turns")
+
 
 def folder_names(labels: Iterable[str]) -> dict[str, str]:
     """A name for each setting's runs. Those that would read alike, as 1 and -1 do, get a hash."""
-    names = {x: "-".join(re.findall(r"[a-z0-9_.]+", x.lower()))[:100] for x in labels}
+    mask = Mask(labels := list(labels))  # a page names the best run's folder
+    names = {x: "-".join(re.findall(r"[a-z0-9_.]+", mask(x).lower()))[:100] for x in labels}
     uses = collections.Counter(names.values())
     return {x: name if uses[name] == 1 else f"{name}-{digest(x)[:8]}" for x, name in names.items()}
 
@@ -70,7 +74,7 @@ def forget_scores(out: Path, results: Results) -> None:
             summary = run_folder(out, results, trial.label, trial.seed).summary()
             if not (trial.error or summary.changes):
                 continue
-        figures = {name: x for name, x in trial.figures.items() if name != "baseline_score"}
+        figures = {name: x for name, x in trial.figures.items() if name not in _OF_BASELINE}
         kept.append(replace(trial, figures=figures))
     results.trials = kept
 
@@ -119,7 +123,7 @@ def save(out: Path, results: Results) -> None:
     """Write `bench.json` and `bench.csv`."""
     write_json(out / "bench.json", results)
     if results.trials:
-        write_whole(out / "bench.csv", _csv(results))
+        write_whole(out / "bench.csv", _csv(without_credentials(results)))
 
 
 def figure_names(trials: Iterable[Trial]) -> list[str]:

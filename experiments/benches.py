@@ -14,6 +14,7 @@ from ..replay.schedule import Mode
 from ..trainer.diagnostics.machine import cores
 from ..trainer.options.config import Config
 from ..trainer.options.files import read_options
+from ..trainer.options.masking import without_credentials
 from ..trainer.options.texts import arguments_text, value_text
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.unused import unheeded
@@ -55,8 +56,8 @@ def throughput(request: Request, seeds: int = 3) -> Experiment:
         trained, collected = figures["steps_per_second"], figures["collected_per_second"]
         return {
             "bare_per_second": bare,
-            "trained_share_of_bare": (trained or 0) / limit,
-            "collected_share_of_bare": (collected or 0) / limit,
+            "trained_share_of_bare": trained and trained / limit,
+            "collected_share_of_bare": collected and collected / limit,
         }
 
     plan = _timed(request, {})
@@ -117,7 +118,8 @@ def compare(
     plans = [request.plan(changes) for changes in settings]
     if len(budgets := {plan.config.budget for plan in plans}) > 1 and "budget" not in values:
         plans = [request.plan(changes, {"steps": max(budgets)}) for changes in settings]
-    variants = {arguments_text(x) or "the agent": p for x, p in zip(settings, plans, strict=True)}
+    labels = (arguments_text(changes) or "the agent" for changes in without_credentials(settings))
+    variants = dict(zip(labels, plans, strict=True))
     if len(variants) < count:
         raise InputError("Two of these settings would have the same name. Change a value's text.")
     for (first, one), (second, other) in itertools.combinations(variants.items(), 2):
@@ -156,7 +158,7 @@ def contest(
     tasks = [plan.evaluated for plan in variants.values()]
     plans, timed = variants.values(), request.compares_time(varied)
     upto: verdict.Ground = "seconds_to_target"
-    if any(plan.held_out for plan in plans):  # the curves are of the training data
+    if any(plan.objective.held_out for plan in plans):  # the curves are of the training data
         upto = "final_score"
     elif not timed and all(plan.schedule.barrier and not plan.config.seconds for plan in plans):
         upto = "steps_to_target"  # so the verdict is the same on any machine, and for any jobs

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -23,9 +24,15 @@ class Difference(msgspec.Struct, frozen=True):
     figure: str
     first: str
     second: str
-    probability: float  # of improvement: that a run of the first does better. A tie counts half.
+    # Of improvement: that a run of the first does better. A tie counts half. None if it is unknown.
+    probability: float | None
     p_value: float  # allowing for all the comparisons
     real: bool
+
+    @property
+    def first_is_ahead(self) -> bool:
+        """Whether the first setting's runs do better more often than not."""
+        return (self.probability or 0) > 0.5
 
 
 def differences(
@@ -45,6 +52,18 @@ def differences(
     return [Difference(*fields, chance, chance <= FALSE_ALARMS) for fields, chance in chances]
 
 
+def is_higher(ours: Sequence[float], theirs: Sequence[float], among: int) -> bool:
+    """For speeds, which three seeds can tell apart and ranks cannot: by Welch's test on their logs.
+
+    `among` is the number of settings from which this one was picked as the highest.
+    """
+    if min(len(ours), len(theirs)) < 2:
+        return False
+    with warnings.catch_warnings(action="ignore"):  # of values that are all but equal
+        test = stats.ttest_ind(np.log(ours), np.log(theirs), equal_var=False, alternative="greater")
+    return bool(test.pvalue * among <= FALSE_ALARMS)
+
+
 def least_seeds(tests: int) -> int:
     """The fewest with which two settings that do not even overlap are called different."""
     return next(n for n in itertools.count(2) if 2 * tests / math.comb(2 * n, n) <= FALSE_ALARMS)
@@ -56,7 +75,7 @@ def _merits(values: Values, figure: str) -> Doubles:
     return -numbers if worst(figure) > 0 else numbers
 
 
-def _test(a: Doubles, b: Doubles) -> tuple[float, float]:
+def _test(a: Doubles, b: Doubles) -> tuple[float | None, float]:
     """The probability of improvement, and a p-value that holds whatever the unknown values are.
 
     That is infinite where all values are equal, which could show nothing and counts as no test.
@@ -65,7 +84,7 @@ def _test(a: Doubles, b: Doubles) -> tuple[float, float]:
         return 0.5, math.inf
     known = a[~np.isnan(a)], b[~np.isnan(b)]
     if not all(map(len, known)):
-        return 0.5, 1.0
+        return None, 1.0
     probability = _probability(*known)
     ahead, behind = (a, b) if probability > 0.5 else (b, a)
     ahead = np.where(np.isnan(ahead), -math.inf, ahead)

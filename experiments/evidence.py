@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from ..trainer.diagnostics.forecast import disturbance
+from ..trainer.progress.returns import MIN_EPISODES
 from .estimates import filled, worst
 from .results import Trial
 
@@ -35,6 +36,11 @@ def cautions(trials: Sequence[Trial]) -> list[str]:
     unknown = (t for t in finished if t not in cut and t.figures.get("final_score", 0) is None)
     if unscored := list(unknown):
         found.append(f"{_named(unscored)} had no return that can be compared.")
+    if unconfirmed := [trial for trial in finished if trial.is_unconfirmed]:
+        found.append(
+            f"{_named(unconfirmed)} ended at the target, but too short to confirm it, which takes "
+            f"{MIN_EPISODES} episodes. The time to it is unknown."
+        )
     if len({(trial.label, trial.seed) for trial in trials}) < len(trials):
         found.append("Runs of a setting that share a seed count as one, by their median.")
     return found
@@ -64,7 +70,7 @@ def _by_seed(
     for trial in trials:
         if trial.label == label and trial.counts:
             value = trial.figures.get(figure)
-            lacking = value is None and not figure.endswith("_to_target")
+            lacking = value is None and (trial.is_unconfirmed or not figure.endswith("_to_target"))
             unknown = not trial.diverged and (lacking or id(trial) in left_out)
             seeds.setdefault(trial.seed, []).append(math.nan if unknown else value)
     return [_median(seeds[seed], figure) for seed in sorted(seeds)]

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..trainer.diagnostics import forecast
 from ..trainer.diagnostics.forecast import Saturation, Usage, advice, first_limit, outlook
 from ..trainer.display import brief, score_text
 from . import evidence
-from .differences import Difference, differences, least_seeds
+from .differences import Difference, differences, is_higher, least_seeds
 from .results import Results, Row, Trial
 from .verdict import details, target_text
+
+_WORKERS = {"actors": "actors", "learner_threads": "threads"}
+_UNMEASURED = "No batch was trained in the time, so the speed is unknown."
 
 
 def _median(row: Row, figure: str) -> float:
@@ -66,7 +70,8 @@ def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
         )
     verdicts = [found.verdict] if len(results.variants) != 1 else []
     if (baseline := results.baseline) and found.leader in baseline.differences:
-        score = "" if baseline.score is None else f" The baseline scores {baseline.score:.4g}."
+        theirs = baseline.scores.get(found.leader)
+        score = "" if theirs is None else f" The baseline scores {theirs:.4g} there."
         paired = baseline.differences[found.leader]
         leader = found.leader if verdicts else "The agent"
         verdicts.append(paired.sentence(leader, baseline.name) + score)
@@ -86,6 +91,7 @@ def _typical_run(results: Results, row: Row) -> Usage | None:
         **{name: row.config[name] for name in ("algo", "mode", "actors", "envs_per_actor")},
         overlap=row.config.get("overlap"),
         model=row.config.get("model"),
+        epochs=row.config.get("epochs"),
         pace=next(iter(results.paces.values())) if len(results.paces) == 1 else None,
         native=results.stepped.startswith("compiled"),
         game=results.stepped.startswith("PettingZoo"),
@@ -111,6 +117,8 @@ def answer(results: Results) -> str:
 
 def _speed(results: Results) -> str:
     row = results.rows[0]
+    if row.too_short:
+        return _UNMEASURED
     speed, share = _median(row, "steps_per_second"), _median(row, "trained_share_of_bare")
     return (
         f"It trains {brief(speed)} steps a second, which is {share:.0%} of the bare environment's "
@@ -122,19 +130,38 @@ def _gain(results: Results) -> str:
     rows = results.timed_rows
     first, best = rows[0], max(rows, key=lambda row: _median(row, "steps_per_second"))
     least, most = _median(first, "steps_per_second"), _median(best, "steps_per_second")
-    more = {"learner_threads": "threads", None: "actors and threads"}.get(swept_option(results))
-    if len(rows) == 1 or not least:
-        return f"With {best.label}, it trains {brief(most)} steps a second."
-    ours, theirs = (results.values(row.label, "steps_per_second") for row in (best, first))
-    if best is first or min(x or 0 for x in ours) <= max(x or 0 for x in theirs):
+    if not least:
+        return _UNMEASURED
+    base = f"With {first.label}, it trains {brief(least)} steps a second."
+    if len(rows) == 1:
+        return base
+    if min(first.runs, best.runs) < 2:
         return (
-            f"More {more or 'actors'} buy no clear speed here. With {first.label}, it trains "
-            f"{brief(least)} steps a second."
+            f"One run of each setting cannot show what more workers buy: give more --seeds. {base}"
         )
+    if not _is_faster(results, best, first):
+        swept = _WORKERS.get(swept_option(results) or "", "workers")
+        return f"More {swept} buy no clear speed here. {base}"
+    helping = (word for name, word in _WORKERS.items() if _helps(results, best, name))
     return (
-        f"More {more or 'actors'} buy up to {most / least:.2f} times the speed: "
+        f"More {' and '.join(helping) or 'workers'} buy up to {most / least:.2f} times the speed: "
         f"{brief(most)} steps a second with {best.label}, and {brief(least)} with {first.label}."
     )
+
+
+def _is_faster(results: Results, row: Row, other: Row) -> bool:
+    ours, theirs = (
+        [speed for speed in results.values(own.label, "steps_per_second") if speed]
+        for own in (row, other)
+    )
+    return is_higher(ours, theirs, among=len(results.rows) - 1)
+
+
+def _helps(results: Results, best: Row, option: str) -> bool:
+    """Whether the best row is faster than the one with the fewest of these, and all else equal."""
+    kept = _WORKERS.keys() - {option}
+    alike = (r for r in results.timed_rows if all(r.config[x] == best.config[x] for x in kept))
+    return _is_faster(results, best, next(alike))
 
 
 def _worth(results: Results) -> str:
@@ -142,13 +169,15 @@ def _worth(results: Results) -> str:
     rows = {row.label: row for row in results.rows}
     if not {"sync", "async"} <= rows.keys():
         return "Too few runs have finished to tell whether async is worth it."
+    if rows["sync"].too_short or rows["async"].too_short:
+        return _UNMEASURED
     speed = _size(rows["async"], rows["sync"], "steps_per_second").removeprefix("x")
     if (tests := _mode_tests(results)) is None:
         return (
             f"Too few seeds to tell whether async is worth it. It ran at {speed} times the speed "
             "of sync."
         )
-    real = {t.figure: t.probability > 0.5 for t in tests if t.real and t.first == "async"}
+    real = {t.figure: t.first_is_ahead for t in tests if t.real and t.first == "async"}
     for figure, better, worse in (
         ("final_score", "ends with a higher score", "ends with a lower score"),
         ("seconds_to_target", "reaches the target sooner", "reaches the target later"),
@@ -171,8 +200,7 @@ def _worth(results: Results) -> str:
 
 def swept_option(results: Results) -> str | None:
     """What a scaling bench varies. None if that is both the actors and the learner's threads."""
-    names = ("actors", "learner_threads")
-    varied = [name for name in names if len({row.config.get(name) for row in results.rows}) > 1]
+    varied = [name for name in _WORKERS if len({row.config.get(name) for row in results.rows}) > 1]
     return None if len(varied) > 1 else next(iter(varied), "actors")
 
 
@@ -180,18 +208,13 @@ def efficiency(results: Results, row: Row) -> float | None:
     """A row's speed per actor, or per thread if only those vary, as a share of the first row's."""
     count, fewest = swept_option(results) or "actors", results.timed_rows[0]
     first, own = (_median(r, "steps_per_second") / r.config[count] for r in (fewest, row))
-    return own / first if first else None
+    return own / first if first and own else None
 
 
 def saturation(results: Results) -> list[str]:
     """The fastest count, what holds it back, and where more actors stop paying."""
     best = max(results.rows, key=lambda row: _median(row, "steps_per_second"))
     sentences = [answer(results)]
-    if times := [(s, r.label) for r in results.rows if (s := _median(r, "seconds_to_target"))]:
-        sentences.append(
-            f"Fastest in time to a score of {results.target_return:g}: {min(times)[1]}, "
-            f"in {min(times)[0]:.2f} s."
-        )
     sentences += evidence.timing_cautions(results.trials)
     runs = list(filter(None, (_typical_run(results, row) for row in results.rows)))
     if not (fastest := _typical_run(results, best)):
@@ -202,8 +225,9 @@ def saturation(results: Results) -> list[str]:
         basis = (below or runs[:1])[-1]
     else:
         basis = fastest
-    *causes, _ = advice(fastest, results.machine["cores"])
-    return [*sentences, *causes, outlook(basis)]
+    # The table shows what more workers buy, so no remedy is guessed at.
+    cause, _ = forecast.bottleneck(fastest, results.machine["cores"])
+    return [*sentences, cause, outlook(basis)]
 
 
 def _mode_figures(results: Results) -> dict[str, str]:
@@ -238,6 +262,7 @@ def against_sync(results: Results) -> list[str]:
         return [
             *sentences,
             f"With fewer than {needed} seeds, every difference is within the noise.",
+            *evidence.cautions(results.trials),
         ]
     for row in others:
         verdicts = (
@@ -254,7 +279,7 @@ def _size(row: Row, base: Row, figure: str) -> str:
     ours, theirs = row.figures[figure].median, base.figures[figure].median
     if ours is None or theirs is None:
         solved = f", with {row.solved} of {row.runs} solved against {base.solved}"
-        return "unknown" if figure == "final_score" else f"unknown{solved}"
+        return f"unknown{solved}" if figure.endswith("_to_target") else "unknown"
     if figure == "final_score":
         return ("+" if ours >= theirs else "") + score_text(ours - theirs, 1)
     return f"x{ours / (theirs or 1):.2f}"

@@ -11,11 +11,12 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError, suggestion
-from ..core.files import load_json_record, read_json, readable
+from ..core.files import read_json, readable
 from ..trainer.options.config import Config
-from ..trainer.options.files import read_options
+from ..trainer.options.files import read_stored_options
 from ..trainer.options.texts import flattened, value_text
-from ..trainer.storage.kinds import RECORDS, SUMMARY_FORMAT, kind_of
+from ..trainer.progress.objective import Objective
+from ..trainer.storage.kinds import RECORDS, kind_of, read_summary
 from ..trainer.storage.lock import FolderLock
 
 # What every row has. The options that differ follow them.
@@ -29,20 +30,23 @@ _DEPTH = 4
 Row = dict[str, Any]
 
 
-class _Score(msgspec.Struct):
+class _Returns(msgspec.Struct, kw_only=True):
     mean_return: float | None
+    task_return: float | None = None
+    mean_length: float | None = None
+    info: dict[str, Any] = {}
 
 
-class _Summary(msgspec.Struct):
+class _Summary(_Returns, kw_only=True):
     """What a listing needs of a run's or a clone's."""
 
     kind: str
     status: str
     train_seconds: float
-    mean_return: float | None
     env: str | None = None
     env_steps: int | None = None
-    last_eval: _Score | None = None
+    last_eval: _Returns | None = None
+    objective: Objective | None = None  # a clone has none
 
 
 def list_runs(folder: Path, sort: str = "saved") -> list[Row]:
@@ -104,26 +108,24 @@ def _row(path: Path, kind: str) -> tuple[Row, dict[str, Any]]:
     try:
         if kind != "run":
             return row | _experiment(read_json(path / RECORDS[kind]), going), {}
-        stored = read_options(path / RECORDS["run"])
-        if "algo" not in stored:
-            raise InputError(f"{readable(path / RECORDS['run'])} has lost its options.")
+        stored = read_stored_options(path / RECORDS["run"])
         row["note"] = str(stored.pop("note", ""))
         unset = {name: None for name in _OPTIONAL if stored.get(name) == "none"}
         options = {RENAMED.get(name, name): x for name, x in flattened(stored | unset).items()}
-        summary = load_json_record(path / "summary.json", _Summary, SUMMARY_FORMAT)
+        summary = read_summary(path, _Summary)
     except (InputError, AttributeError, LookupError, TypeError) as error:
         if going and not row["saved"]:
             return row | {"status": "starting"}, options
         return row | {"status": "damaged", "error": str(error)}, options
     options["env"] = options.get("env") or summary.env
-    return row | _run(summary, stored, going), options
+    return row | _run(summary, going), options
 
 
-def _run(summary: _Summary, options: dict[str, Any], going: bool) -> Row:
-    score, scored_on = summary.mean_return, "training" if summary.kind == "run" else "evaluation"
-    if options.get("self_play") or options.get("eval_env_args"):
-        score = summary.last_eval.mean_return if summary.last_eval else None
-        scored_on = "against random" if options.get("self_play") else "held out"
+def _run(summary: _Summary, going: bool) -> Row:
+    score, scored_on = summary.mean_return, "evaluation"
+    if objective := summary.objective:
+        scored = summary.last_eval if objective.by_evaluation else summary
+        score, scored_on = objective.return_of(scored) if scored else None, objective.label
     return {
         "kind": summary.kind,
         "status": "crashed" if summary.status == "running" and not going else summary.status,

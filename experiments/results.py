@@ -7,7 +7,8 @@ import msgspec
 
 from ..actors.envs.overlap.timing import Pace
 from ..core.files import load_json_record
-from ..trainer.playing.paired import Paired
+from ..trainer.progress.objective import Objective
+from ..trainer.progress.paired import Paired
 from ..trainer.storage.migrations import BENCH_FORMAT
 from .differences import Difference
 from .estimates import Estimate, Spread
@@ -32,6 +33,11 @@ class Trial(msgspec.Struct, frozen=True):
     error: str | None = None
     diverged: bool = False  # the failure is its setting's own
     evaluations: Curve = []  # the periodic ones
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether it ended at the target with too few episodes, so its time there is unknown."""
+        return bool(self.figures.get("unconfirmed"))
 
     @property
     def counts(self) -> bool:
@@ -70,7 +76,8 @@ class Baseline(msgspec.Struct, frozen=True):
 
     name: str
     code: str  # a hash of it
-    score: float | None = None
+    score: float | None = None  # None also where the settings' environments differ
+    scores: dict[str, float] = {}  # in each setting's environment
     differences: dict[str, Paired] = {}  # of each setting, over its seeds
 
 
@@ -100,8 +107,10 @@ class Results(msgspec.Struct, kw_only=True):
     trials: list[Trial] = msgspec.field(default_factory=list)
 
     def values(self, label: str, figure: str) -> list[float | None]:
-        """One figure of each of a variant's runs."""
-        return [t.figures.get(figure) for t in self.trials if t.label == label and t.counts]
+        """One figure of each of a variant's runs. An unknown time to the target is no "never"."""
+        trials = (trial for trial in self.trials if trial.label == label and trial.counts)
+        is_time = figure.endswith("_to_target")
+        return [t.figures.get(figure) for t in trials if not (is_time and t.is_unconfirmed)]
 
     @property
     def timed_rows(self) -> list[Row]:
@@ -109,9 +118,9 @@ class Results(msgspec.Struct, kw_only=True):
         return [row for row in self.rows if not row.too_short] or self.rows
 
     @property
-    def held_out(self) -> dict[str, Any]:
-        """The arguments of the environment that final scores are on, if not on training's."""
-        return next(iter(self.variants.values()), {}).get("eval_env_args") or {}
+    def objective(self) -> Objective:
+        """Its data and its opponent are those of all settings. Scores are of `scored_by`."""
+        return Objective.of(next(iter(self.variants.values()), {}))
 
     @property
     def target_on_curves(self) -> float | None:

@@ -79,14 +79,14 @@ def check_same_score(out: Path, plan: Plan, run: RunFolder, key: str, stored: fl
         if run.summary().changes:  # the user has trained it on
             return
         seed = run.config().seed
-        now = final_score(plan, run, seed)
-        if now[key] is None or math.isclose(now[key], stored, rel_tol=1e-6):
+        now = getattr(final_score(plan, run, seed).score, key)
+        if now is None or math.isclose(now, stored, rel_tol=1e-6):
             return
-        if final_score(plan, run, seed)["returns"] != now["returns"]:  # it never repeats
+        if getattr(final_score(plan, run, seed).score, key) != now:  # it never repeats
             return
     except Exception:  # the runs that are left will report it
         return
-    raise InputError(_changed(out, f"A run that scored {stored:.6g} now scores {now[key]:.6g}."))
+    raise InputError(_changed(out, f"A run that scored {stored:.6g} now scores {now:.6g}."))
 
 
 def _changed(folder: Path, sign: str) -> str:

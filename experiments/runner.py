@@ -14,7 +14,7 @@ from ..trainer.diagnostics.machine import describe_machine
 from ..trainer.display import Display, brief
 from ..trainer.options.checking import validate
 from ..trainer.planning.plan import Plan
-from ..trainer.playing.scores import ENDLESS
+from ..trainer.playing.scoring import ENDLESS
 from ..trainer.progress.returns import Target
 from ..trainer.supervision.signals import Signals
 from . import baselines, bench_folder, resuming
@@ -198,7 +198,8 @@ def _row(results: Results, label: str) -> Row:
 def _outcome(trial: Trial) -> str:
     if trial.error:
         return f"failed. {trial.error}"
-    score, speed = trial.figures.get("final_score"), trial.figures["steps_per_second"] or 0
+    score, rate = trial.figures.get("final_score"), trial.figures["steps_per_second"]
+    speed = f"{brief(rate)} steps/s" if rate else "no update"
     if trial.figures.get("cut_episodes"):
-        return f"{brief(speed)} steps/s, no score, since an episode was cut"
-    return f"{brief(speed)} steps/s" + ("" if score is None else f", score {score:.4g}")
+        return f"{speed}, no score, since an episode was cut"
+    return speed + ("" if score is None else f", score {score:.4g}")

@@ -14,7 +14,7 @@ from ..trainer.storage.folder import RunFolder
 from ..trainer.supervision.signals import Signals
 from . import resuming
 from .results import Figures, Trial
-from .scoring import curve_of, evaluations_of, final_figures, final_score, scoring
+from .scoring import curves_of, final_figures, final_score, scoring
 
 Measure = Callable[[Plan, RunFolder, Figures], Figures]
 
@@ -57,9 +57,7 @@ class TrialRun(NamedTuple):
             if not self.may_fail:
                 raise
             return self.failed(error)
-        apart = config.eval_every and not config.self_play  # whose curve is of its evaluations
-        evaluations = evaluations_of(folder, self.key) if apart else []
-        curve = curve_of(folder, self.key)
+        curve, evaluations = curves_of(plan, folder, self.key)
         return Trial(self.label, config.seed, figures, curve, evaluations=evaluations)
 
     def failed(self, error: RunError) -> Trial:
@@ -69,14 +67,17 @@ class TrialRun(NamedTuple):
 
 
 def _figures(summary: Summary) -> Figures:
-    seconds = summary.train_seconds or float("inf")  # none, if no batch came in time
-    figures = {name: getattr(summary, name) for name in _FROM_SUMMARY} | {
-        "collected_per_second": summary.collected_steps / seconds,
-        "jobs": summary.jobs,
+    figures = {name: getattr(summary, name) for name in _FROM_SUMMARY} | {"jobs": summary.jobs}
+    rates = {
+        "steps_per_second": summary.steps_per_second,
+        "collected_per_second": summary.collected_steps / (summary.train_seconds or 1),
         "staleness_mean": summary.staleness.mean,
         "staleness_max": summary.staleness.max,
         "dropped_share": summary.samples.dropped / (summary.samples.sent or 1),
     }
+    figures |= rates if summary.updates else dict.fromkeys(rates)  # no batch came in time
+    if summary.is_unconfirmed(summary):
+        figures["unconfirmed"] = 1
     for name in Saturation.__struct_fields__:
         figures[f"saturation_{name}"] = getattr(summary.saturation, name, None)
     for role, times in summary.time.items():

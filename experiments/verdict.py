@@ -116,10 +116,14 @@ def details(found: Comparison) -> list[str]:
             values = (
                 x for s in (found.leader, other) for x in found.settings[s][test.figure].values
             )
-            if test.figure == "final_score" or any(value is not None for value in values):
-                name = _NAMES[test.figure].format(target_text(found.score))
-                noise = "" if test.real else " (within the noise)"
-                yield f"{_chance(test, found.leader):.0%} in {name}{noise}"
+            name, chance = (
+                _NAMES[test.figure].format(target_text(found.score)),
+                _chance(test, found.leader),
+            )
+            if chance is None:
+                yield f"unknown in {name}"
+            elif test.figure == "final_score" or any(value is not None for value in values):
+                yield f"{chance:.0%} in {name}{'' if test.real else ' (within the noise)'}"
 
     return [
         f"{found.leader} against {other}, probability of improvement: {'; '.join(chances(other))}."
@@ -132,7 +136,7 @@ def _beaten(tests: Sequence[Difference]) -> dict[tuple[str, str], str]:
     """From a winner and a loser to the figure that decides between them."""
     beaten: dict[tuple[str, str], str] = {}
     for test in tests:
-        pair = (test.first, test.second) if test.probability > 0.5 else (test.second, test.first)
+        pair = (test.first, test.second) if test.first_is_ahead else (test.second, test.first)
         if test.real and pair[::-1] not in beaten:
             beaten.setdefault(pair, test.figure)
     return beaten
@@ -143,15 +147,16 @@ def _may_end_lower(
 ) -> bool:
     scores = [*values[one]["final_score"], *values[other]["final_score"]]
     unknown = any(score is not None and math.isnan(score) for score in scores)
-    return unknown or _chance(_between(tests, one, other)[0], one) <= _DOUBTFUL
+    return unknown or (_chance(_between(tests, one, other)[0], one) or 0) <= _DOUBTFUL
 
 
 def _between(tests: Sequence[Difference], one: str, other: str) -> list[Difference]:
     return [test for test in tests if {test.first, test.second} == {one, other}]
 
 
-def _chance(test: Difference, label: str) -> float:
-    return test.probability if test.first == label else 1 - test.probability
+def _chance(test: Difference, label: str) -> float | None:
+    is_first = test.first == label
+    return test.probability if is_first or test.probability is None else 1 - test.probability
 
 
 def _rank(figures: dict[str, Spread], timed: bool) -> tuple[float, float]:

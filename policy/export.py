@@ -1,5 +1,6 @@
 """A policy as an ONNX graph, from the environment's observation to its action."""
 
+import functools
 import itertools
 import re
 from typing import Any
@@ -25,10 +26,16 @@ def _batch_of(name: str, dtype: Any, shape: Any) -> Any:
     return onnx.helper.make_tensor_value_info(name, _kind(dtype), ["batch", *shape])
 
 
+def _choice_bounds(space: Space) -> list[tuple[int, int]]:
+    """Where each choice's logits, and its entries of a mask, start and stop."""
+    return list(
+        itertools.pairwise([0, *itertools.accumulate(action_layout(space).groups.tolist())])
+    )
+
+
 def _actions(graph: Graph, space: Space, logits: str, means: str) -> list[Any]:
     """The likeliest action, by the arithmetic of `to_commands`. Returns an output for each leaf."""
-    layout, declared = action_layout(space), []
-    ends = list(itertools.pairwise([0, *itertools.accumulate(layout.groups.tolist())]))
+    layout, ends, declared = action_layout(space), _choice_bounds(space), []
     for leaf in action_parts(space):
         if leaf.is_box:
             chosen = graph.columns(means, leaf.among.start, leaf.among.stop)
@@ -59,32 +66,49 @@ def _flattened(graph: Graph, space: Space, name: str) -> str:
 
 
 def _input_name(name: str) -> str:
-    taken = re.fullmatch(r"|action(/.*)?|value|mask|state|next_state|step\d+(/.*)?", name)
+    taken = re.fullmatch(r"|action(/.*)?|value|valid|mask|state|next_state|step\d+(/.*)?", name)
     return f"obs/{name}" if taken else name
 
 
-def _inputs(graph: Graph, space: Space, named: bool, scaling: Doubles) -> tuple[list[Any], str]:
-    """The graph's inputs for an observation, and the flat vector that they make."""
+def _at_least(graph: Graph, conditions: str, least: int) -> str:
+    """For each row, whether so many of its conditions hold."""
+    counts = graph("ReduceSum", graph("Cast", conditions, to=_kind(np.int64)), [1], keepdims=0)
+    return graph("GreaterOrEqual", counts, np.int64(least))
+
+
+def _all_finite(graph: Graph, rows: str, width: int, dtype: Any) -> str:
+    """For each row, whether it holds no NaN and no infinity."""
+    return _at_least(graph, graph("Less", graph("Abs", rows), dtype(np.inf)), width)
+
+
+def _inputs(
+    graph: Graph, space: Space, named: bool, scaling: Doubles
+) -> tuple[list[Any], str, list[str]]:
+    """The inputs for an observation, the flat vector that they make, and the checks on them."""
     if named and not isinstance(space, spaces.Dict):
         raise InputError(f"Named inputs are for Dict observations, but these are {space}.")
     # Where a value lies this many standard deviations from zero, float32 would blur it.
     blurred = may_be_large(space) and (abs(scaling[0]) * scaling[1] > 1e4).any()
     parts = [(_input_name(p.key), p.space) for p in parts_of(space)] if named else [("obs", space)]
-    declared, vectors = [], []
+    declared, vectors, checks = [], [], []
     for name, part in parts:
         if not (isinstance(part, spaces.Box) or (named and part.shape is not None)):
             dtype: Any = np.float64 if blurred and not named else np.float32
             part = spaces.Box(-np.inf, np.inf, (spaces.flatdim(part),), dtype)
         declared.append(_batch_of(name, part.dtype, part.shape))
         vectors.append(_flattened(graph, part, name))
-    return declared, graph("Concat", *vectors, axis=1)
+        if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):  # each has one code
+            codes = graph("Greater", vectors[-1], np.float64(0))
+            checks.append(_at_least(graph, codes, len(action_layout(part).groups)))
+    flat = graph("Concat", *vectors, axis=1)
+    return declared, flat, [*checks, _all_finite(graph, flat, spaces.flatdim(space), np.float64)]
 
 
 def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
-    """A model from `obs` to `action`, with a `mask`, a `value` and a `state` where it has them."""
+    """A model from `obs` to `action` and `valid`, with any `mask`, `value` and `state`."""
     net, graph = policy.network, Graph()
     observations, actions = policy.own_spaces
-    inputs, flat = _inputs(graph, observations, named_inputs, policy.weights.scaling)
+    inputs, flat, checks = _inputs(graph, observations, named_inputs, policy.weights.scaling)
     if policy.seat is not None:
         zeros = graph("Mul", graph.columns(flat, 0, 1), np.float64(0))  # one for each of the batch
         seat = graph("Add", zeros, np.eye(len(policy.agents) + 1)[policy.seat])
@@ -106,6 +130,8 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
     if net.head.masked:
         inputs.append(_batch_of("mask", np.bool_, [flags]))
         logits = graph("Where", "mask", logits, np.float32(-np.inf))
+        choices = _choice_bounds(actions)
+        checks += (_at_least(graph, graph.columns("mask", *bounds), 1) for bounds in choices)
     results = _actions(graph, actions, logits, means)
     if values:
         graph("Div", values, np.float32(policy.weights.reward_scale), named="value")
@@ -113,6 +139,9 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
     if net.state_size:
         inputs.append(_batch_of("state", np.float32, [net.state_size]))
         results.append(_batch_of("next_state", np.float32, [net.state_size]))
+        checks.append(_all_finite(graph, "state", net.state_size, np.float32))
+    graph("Identity", functools.reduce(functools.partial(graph, "And"), checks), named="valid")
+    results.append(_batch_of("valid", np.bool_, []))
     model = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         producer_name="yimpala",

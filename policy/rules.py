@@ -10,9 +10,10 @@ from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 
+from ..core.arrays import Doubles
 from ..core.errors import InputError, explained
-from .spaces import Spaces, action_layout
-from .spaces.actions import commands_of, to_actions
+from .spaces import UNBOUNDED, Spaces, action_layout
+from .spaces.actions import action_parts, commands_of, to_actions
 from .spaces.masks import MaskFormat, can_mask
 from .stored import StoredPolicy
 
@@ -28,11 +29,17 @@ class Player(Protocol):
 
 
 class RandomPlayer:
-    """Each legal move is as likely as any other."""
+    """Each legal move is as likely as any other. An open Box is drawn from as Gymnasium does."""
 
     def __init__(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._actions, self._layout, self._rng = spaces[1], action_layout(spaces[1]), rng
         self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
+        boxes = [leaf for leaf in action_parts(spaces[1]) if leaf.is_box]
+        is_whole = np.zeros(len(self._layout.order), bool)
+        for leaf in boxes:
+            is_whole[leaf.columns] = np.dtype(leaf.part.space.dtype).kind != "f"
+        # Whole numbers are rounded, so the first and the last need their half on the outside too.
+        self._margin = is_whole / 2
 
     def act(self, obs: Any, mask: Any, agent: Any) -> Any:
         layout, rng = self._layout, self._rng
@@ -41,10 +48,29 @@ class RandomPlayer:
             self._format.check((flags := self._format.flat(mask))[None])
             chances *= flags
         choices = [part.argmax() for part in np.split(chances, layout.groups.cumsum())[:-1]]
-        command = np.empty(len(layout.order))
-        command[layout.order] = *choices, *rng.uniform(-1, 1, layout.stds)
-        command = np.clip(layout.centre + layout.reach * command, layout.low, layout.high)
-        return to_actions(self._actions, command[None])[0]
+        command = self._quantities() if layout.stds else np.empty(len(layout.order))
+        places = layout.order[: len(choices)]
+        command[places] = layout.low[places] + choices
+        return to_actions(self._actions, command.clip(layout.low, layout.high)[None])[0]
+
+    def _quantities(self) -> Doubles:
+        """Uniform between two bounds, exponential beyond one, and normal where there is none."""
+        low, high, rng = (
+            self._layout.low - self._margin,
+            self._layout.high + self._margin,
+            self._rng,
+        )
+        has_low, has_high, size = low > -UNBOUNDED, high < UNBOUNDED, len(low)
+        low, high, tail = (
+            np.where(has_low, low, 0),
+            np.where(has_high, high, 0),
+            rng.exponential(size=size),
+        )
+        return np.select(
+            [has_low & has_high, has_low, has_high],
+            [low + (high - low) * rng.random(size), low + tail, high - tail],
+            rng.normal(size=size),
+        )
 
 
 def name_of(rule: Rule) -> str:

@@ -15,6 +15,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from ..core.arguments import tagged, untagged
 from ..core.errors import InputError, suggestion
 from ..core.files import json_text, writing
 from ..core.imports import need
@@ -31,6 +32,7 @@ need("h5py", "A dataset")
 
 
 _OPTIONS = "yimpala_environment"
+_SPEC_ARGUMENTS = "yimpala_spec_arguments"  # Minari's own copy has lists in place of tuples
 
 
 def _path(name: str) -> Any:
@@ -47,6 +49,12 @@ def _path(name: str) -> Any:
 
 
 def _stacked(space: Space, items: list[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked(part, [x[key] for x in items]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked(part, [x[place] for x in items]) for place, part in enumerate(space))
+    if isinstance(space, spaces.Text):  # Gymnasium's tuple of them would pass for a Tuple's parts
+        return list(map(str, items))
     empty: Any = create_empty_array(space, len(items))
     return concatenate(space, items, empty)
 
@@ -83,7 +91,9 @@ def write(
             )
         shutil.rmtree(other, ignore_errors=True)
     metadata = {"dataset_id": name, "algorithm_name": "yimpala", "description": description}
-    metadata[_OPTIONS] = json_text(options)
+    metadata[_OPTIONS] = json_text({**options, "env_args": tagged(options["env_args"])})
+    if spec := env.spec if _has_plain_spec(env) else None:
+        metadata[_SPEC_ARGUMENTS] = json_text(tagged(spec.kwargs))
     namespace = minari.dataset.minari_dataset.parse_dataset_id(name)[0]
     try:
         with writing(path):
@@ -92,7 +102,7 @@ def write(
                 draft / "data",
                 observation_space=env.observation_space,
                 action_space=env.action_space,
-                env_spec=env.spec if _has_plain_spec(env) else None,
+                env_spec=spec,
                 jpeg_encoding=False,  # which is lossy
             )
             storage.update_metadata(metadata | {"minari_version": minari.__version__})
@@ -138,7 +148,7 @@ class Dataset:
             raw = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(
                 _path(name) / "data"
             )
-            self.options = dict(json.loads(raw.get(_OPTIONS, "{}")))
+            self.options = dict(untagged(json.loads(raw.get(_OPTIONS, "{}"))))
         if not (trust or raw.keys() >= {"observation_space", "action_space"}):
             raise InputError(
                 f"The dataset {name} stores no spaces, so reading it would run what this names: "
@@ -149,6 +159,8 @@ class Dataset:
             self._metadata = data.storage.metadata
             evaluation = getattr(data, "_eval_env_spec", None)
             self.spec: EnvSpec | None = evaluation or data.env_spec
+            if self.spec and _SPEC_ARGUMENTS in raw:
+                self.spec.kwargs = dict(untagged(json.loads(raw[_SPEC_ARGUMENTS])))
             self.observation_space: Space = data.observation_space
             listed = json.loads(raw.get("action_space", "{}"))
             self.action_space = _as_listed(data.action_space, listed)

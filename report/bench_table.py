@@ -18,7 +18,6 @@ from ..experiments.findings import answer, efficiency
 from ..experiments.results import INFO, Baseline, Comparison, Results, Row
 from ..experiments.verdict import target_text
 from ..trainer.display import brief, score_text
-from ..trainer.options.texts import arguments_text
 
 _Style = Callable[[float], str]
 _PERCENT, _FIXED, _SCORE = (
@@ -114,7 +113,9 @@ class Column(NamedTuple):
 
     def words(self, cell: Cell) -> tuple[str, str]:
         """A cell's value, and its interval if it has one."""
-        absent = "never" if self.figure.endswith("target") and cell.runs else "-"
+        absent = "-"
+        if self.figure.endswith("_to_target"):
+            absent = "never" if cell.runs else "unknown"
         value, low, high = (absent if x is None else self.style(x) for x in cell[:3])
         known = len(cell.runs) > 1 and (cell.low, cell.high) != (None, None)
         return value, f"{low} to {high}" if known else ""
@@ -183,9 +184,19 @@ def sheet(results: Results) -> Sheet:
         extra["cut, so unscored"] = [f"{cut.count(r.label)} of {r.runs}" for r in results.rows]
     for column in columns:
         if column.figure == "steps_to_target":
-            counts = ((len(cell.runs), cell.runs.count(None)) for cell in column.cells)
+            counts = (len(cell.runs) - cell.runs.count(None) for cell in column.cells)
             name = "solved" if results.target_return is not None else "got there"
-            extra[name] = [f"{runs - missed} of {runs}" for runs, missed in counts]
+            extra[name] = [
+                f"{n} of {row.runs}" for n, row in zip(counts, results.rows, strict=True)
+            ]
+    if unconfirmed := [trial.label for trial in results.trials if trial.is_unconfirmed]:
+        counts = (unconfirmed.count(row.label) for row in results.rows)
+        extra["too short to confirm"] = [
+            f"{n} of {row.runs}" for n, row in zip(counts, results.rows, strict=True)
+        ]
+    if baseline := results.baseline:
+        scores = (baseline.scores.get(row.label, baseline.score) for row in results.rows)
+        extra[f"score of {baseline.name}"] = ["-" if x is None else _SCORE(x) for x in scores]
     if results.kind == "scaling":
         shares = (efficiency(results, row) for row in results.rows)
         extra["efficiency"] = [_PERCENT(share) if share else "-" for share in shares]
@@ -203,13 +214,8 @@ def sheet(results: Results) -> Sheet:
     if results.kind == "throughput":
         for role, parts in time_shares(results.rows[0]).items():
             listed = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
-            lines.append(f"Time of the {role}: {listed}.")
+            lines += [f"Time of the {role}: {listed}."] if listed else []
     return Sheet(title(results), headings, rows, lines, f"{method(results)}\n{provenance(results)}")
-
-
-def is_self_play(results: Results) -> bool:
-    """Whether its scores are against a random player."""
-    return bool(results.rows[0].config.get("self_play"))
 
 
 def method(results: Results) -> str:
@@ -220,13 +226,8 @@ def method(results: Results) -> str:
         " A final score is under the likeliest actions. Curves, and steps and seconds to a score, "
         "follow training's sampled actions. A target is met by a mean of 100 episodes or more."
     )
-    if is_self_play(results):
-        scores = " Scores and curves are mean returns against a random player."
-    elif results.held_out:
-        scores = (
-            f" A final score is on held-out data ({arguments_text(results.held_out)}), under the "
-            "likeliest actions."
-        )
+    if (objective := results.objective).by_evaluation:
+        scores = f" A final score is {objective.where}, under the likeliest actions."
     if results.baseline:
         scores += (
             " A difference from the baseline is a mean. Its 95% interval allows for all settings."

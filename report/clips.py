@@ -11,11 +11,11 @@ from ..core.errors import InputError, RunError, warn
 from ..core.files import check_target, write_whole
 from ..core.imports import need
 from ..policy.rules import AnyPolicy
-from ..trainer.playing.players import opponent_in
+from ..trainer.playing.evaluation import series_of
 from ..trainer.playing.request import Playing
 from ..trainer.playing.setup import Setup, setup_of, setup_on
 from ..trainer.progress.milestones import thinned
-from ..trainer.storage.folder import RunFolder
+from .runs import RunRecord
 from .video import Clip, VideoOptions, VideoRecorder, headless
 
 _MOST_VIDEOS = 8
@@ -25,12 +25,12 @@ _MOST_VIDEOS = 8
 def _video_recorder(
     setup: Setup, asked: Playing
 ) -> Iterator[Callable[[AnyPolicy, VideoOptions], Clip]]:
-    config, task, against = setup.config, setup.task, opponent_in(setup.task, asked)
+    config, task, series = setup.config, setup.task, series_of(setup, asked)
     limit, purpose = config.hang_seconds, "the environment that is being filmed"
     child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
 
     def film(policy: AnyPolicy, how: VideoOptions) -> Clip:
-        child.send("film", policy, how._replace(against=against))
+        child.send("film", policy, series, how)
         try:
             clip: Clip = child.result()
         except ChildError as error:
@@ -44,13 +44,21 @@ def _video_recorder(
 
 
 def milestone_clips(
-    folder: RunFolder, env: EnvSource | None, remark: Callable[[str], None], trust: bool
+    run: RunRecord, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> dict[int, Clip]:
-    """An episode of each version that the run has kept, by version."""
-    checkpoint, against = folder.checkpoint(), "random" if folder.config().self_play else None
-    asked = Playing(episodes=1, trust=trust, against=against)
-    stones = checkpoint.counters.progress.milestones
-    how = VideoOptions(folder.config().seed, sample=True, preview=True)
+    """An episode of each kept version that was trained on the present environment, by version."""
+    folder, checkpoint = run.folder, run.folder.checkpoint()
+    asked = Playing(
+        episodes=1,
+        seed=run.settings["seed"],
+        sample=True,
+        trust=trust,
+        against=run.objective.against,
+    )
+    stones = [
+        x for x in checkpoint.counters.progress.milestones if x.env_steps > run.task_changed_at
+    ]
+    how = VideoOptions(preview=True)
     clips = {}
     remark("Playing episodes for the videos.")
     setup = setup_on(folder, checkpoint.policy, env, asked)
@@ -71,7 +79,7 @@ def save_video(who: Any, env: EnvSource | None, file: Path, asked: Playing) -> N
     need("imageio_ffmpeg", "Video")
     setup = setup_of(who, env, asked, held_out=not asked.training_env)
     with _video_recorder(setup, asked) as film:
-        clip = film(setup.player, VideoOptions(asked.seed, asked.max_steps, suffix, asked.sample))
+        clip = film(setup.player, VideoOptions(suffix))
     if not clip.video:
         raise InputError("The environment gave no frames to film.")
     write_whole(file, clip.video)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ..experiments import evidence, verdict
 from ..experiments.results import Comparison, Trial
-from ..trainer.playing.scores import Rewards, comparable_return
+from ..trainer.progress.objective import Objective, Rewards, comparable_return
 from ..trainer.progress.returns import MIN_EPISODES
 from .lines import Columns
 from .runs import RunRecord
@@ -20,6 +22,7 @@ class Compared(NamedTuple):
     comparison: Comparison
     scored_by: str  # the return that it rests on
     cautions: list[str]
+    method: str  # what a final score is
 
 
 def scored_by(runs: Sequence[RunRecord]) -> str:
@@ -27,22 +30,29 @@ def scored_by(runs: Sequence[RunRecord]) -> str:
     return comparable_return([Rewards(_task(r), r.summary.task.reward_wrappers) for r in runs])
 
 
-def shares_held_out(runs: Sequence[RunRecord]) -> bool:
-    """Whether all were evaluated on the same held-out data."""
-    first = runs[0].settings["eval_env_args"]
-    return bool(first) and all(run.settings["eval_env_args"] == first for run in runs)
+def are_comparable(runs: Sequence[RunRecord]) -> bool:
+    """Whether all are of one kind of environment, and scored against the same opponent."""
+    names = {run.summary.task.name for run in runs} - {None}
+    return len({(run.summary.env, run.objective.against) for run in runs}) == 1 and len(names) < 2
+
+
+def _shared_objective(runs: Sequence[RunRecord]) -> Objective:
+    """Held-out data counts only if all have the same."""
+    first = runs[0].objective
+    is_shared = all(run.objective.held_out == first.held_out for run in runs)
+    return first if is_shared else replace(first, held_out={})
 
 
 def compared(settings: Sequence[Setting]) -> Compared:
-    """By the returns of training, or by the last held-out ones. A report evaluates nothing."""
+    """By the returns of training, or by the last evaluations. A report evaluates nothing."""
     runs = [run for setting in settings for run in setting.runs]
-    key = scored_by(runs)
-    held_out = shares_held_out(runs)
-    stopped = [] if held_out else [run for run in runs if _stopped_at_target(run, key)]
+    key, objective = scored_by(runs), _shared_objective(runs)
+    held_out = bool(objective.held_out)
+    stopped = [] if objective.by_evaluation else [r for r in runs if _stopped_at_target(r, key)]
     ceiling = min((_stop(run, key) for run in stopped), default=None)
     target = _shared_target(runs, key)
     trials = [
-        _trial(setting.name, run, columns, key, ceiling, target is not None, held_out)
+        _trial(setting.name, run, columns, key, ceiling, target is not None, objective)
         for setting in settings
         for run, columns in zip(setting.runs, setting.each, strict=True)
     ]
@@ -58,8 +68,6 @@ def compared(settings: Sequence[Setting]) -> Compared:
     )
     if ceiling is not None and not all(_stopped_at_target(run, key) for run in runs):
         caveat += f" Some runs stopped at {verdict.target_text(ceiling)}, so none counts for more."
-    if any(run.settings["self_play"] for run in runs):
-        caveat += " The score of a self-play run is its mean return against a random player."
     upto: verdict.Ground = "final_score" if held_out else "seconds_to_target"
     labels = [setting.name for setting in settings]
     found = verdict.compare(
@@ -71,7 +79,13 @@ def compared(settings: Sequence[Setting]) -> Compared:
         ended = (r for r in runs if r.status != "finished" and r.summary.diverged == diverged)
         if names := ", ".join(sorted(f"{run.name} ({run.status})" for run in ended)):
             cautions.append(f"These did not finish. They {fate}: {names}.")
-    return Compared(found, key, cautions)
+    method = (
+        "the mean return of the last episodes of training, under sampled actions, up to any target "
+        "that stopped a run"
+    )
+    if objective.by_evaluation:
+        method = f"the last evaluation {objective.where}, under the likeliest actions"
+    return Compared(found, key, cautions, method)
 
 
 def _task(run: RunRecord) -> object:
@@ -113,21 +127,27 @@ def _trial(
     key: str,
     ceiling: float | None,
     own_times: bool,
-    held_out: bool,
+    objective: Objective,
 ) -> Trial:
     """With a `ceiling`, as if the run had stopped there too."""
     seed = run.settings["seed"]
     if run.status != "finished":
         return Trial(label, seed, {}, [], run.status, run.summary.diverged)
-    names = "env_steps", "train_seconds", key, "episodes"
-    points = [p for p in zip(*(columns[name] for name in names), strict=True) if p[2] is not None]
+    shown = columns if objective.training_counts else run.evaluations
+    names = "env_steps", "train_seconds", key
+    points = [p for p in zip(*(shown[name] for name in names), strict=True) if p[2] is not None]
+    episodes = dict(zip(columns["env_steps"], columns["episodes"], strict=True))
     reached = [
-        p for p in points if ceiling is not None and p[2] >= ceiling and p[3] >= MIN_EPISODES
+        p
+        for p in points
+        if ceiling is not None and p[2] >= ceiling and episodes[p[0]] >= MIN_EPISODES
     ]
     steps, seconds = reached[0][:2] if reached else (None, None)
     if own_times:
         steps, seconds = run.summary.steps_to_target, run.summary.seconds_to_target
-    score = getattr(run.summary.last_eval, key, None) if held_out else _final(run, key)
+    score = (
+        getattr(run.summary.last_eval, key, None) if objective.by_evaluation else _final(run, key)
+    )
     if ceiling is not None and score is not None:
         score = ceiling if reached else min(score, ceiling)
     figures = {
@@ -138,5 +158,6 @@ def _trial(
         "cores": run.summary.cores,
         "jobs": run.summary.jobs,
         "cores_taken": run.summary.cores_taken,
+        "unconfirmed": own_times and run.summary.is_unconfirmed(run.summary),
     }
-    return Trial(label, seed, figures, [point[:3] for point in points])
+    return Trial(label, seed, figures, points)

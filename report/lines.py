@@ -7,10 +7,25 @@ from typing import Any
 import numpy as np
 
 from ..experiments.results import Curve
+from ..trainer.progress.objective import Objective
 
 Columns = dict[str, list[Any]]
 
 _POINTS = 200
+
+
+def evaluation_name(objective: Objective) -> str:
+    """What the curve of a run's evaluations is called."""
+    return objective.label if objective.by_evaluation else "evaluation"
+
+
+def curves_note(objective: Objective, has_evaluations: bool) -> str:
+    """How the curves of a chart were played, since they cannot be held against each other."""
+    evaluations = "evaluations, under the likeliest actions"
+    if not objective.training_counts:
+        return f"{evaluations} against a random player"
+    training = "in training, under sampled actions"
+    return f"solid: {training}; dashed: {evaluations}" if has_evaluations else training
 
 
 def merged(runs: Sequence[Mapping[str, Sequence[Any]]]) -> Columns:

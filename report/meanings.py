@@ -10,8 +10,6 @@ from .runs import RunRecord
 # Below this mean importance weight, the policy has moved far from the one that acted.
 _LOW_WEIGHT = 0.9
 _MUCH = 2
-_LONG_WAIT = 0.2
-_FRESHER = "Try fewer --actors, a smaller --queue-size or a lower --lr"
 
 
 def staleness(run: RunRecord, columns: Columns) -> str:
@@ -44,46 +42,22 @@ def staleness(run: RunRecord, columns: Columns) -> str:
     kept = f"The correction for that left the samples {weight:.0%} of their weight"
     if weight >= _LOW_WEIGHT:
         return f"{behind} {kept}, so it cost little. There is nothing to change."
-    return (
-        f"{behind} {kept}, so it slows learning. {_FRESHER}, and check with `yimpala bench modes`."
-    )
+    return f"{behind} {kept}. To see whether that slows learning, run `yimpala bench modes`."
 
 
 def time_use(run: RunRecord) -> str:
-    """Who waits for whom, and what would help."""
+    """Who waits how long and, once that has been measured, what would help."""
     if not all(sum(parts.values()) for parts in run.times.values()):
         return "Nothing has been timed yet."
     actors, learner = (share(run.times[role], "waiting") for role in ("actors", "learner"))
-    if min(actors, learner) > _LONG_WAIT:
-        meaning, remedy = (
-            "each waits for the other",
-            "A larger --batch-size makes fewer such waits.",
-        )
-    elif actors > _LONG_WAIT:
-        meaning, remedy = (
-            "the learner sets the pace",
-            "Try a smaller network, or less reuse of data.",
-        )
-    elif learner > _LONG_WAIT:
-        meaning, remedy = "the actors set the pace", "Try more --actors, if there are free cores."
-    else:
-        meaning, remedy = "both are kept busy", "More speed would take more cores."
-    waits = f"The actors wait {actors:.0%} of their time and the learner {learner:.0%}"
-    return " ".join([f"{waits}, so {meaning}.", *(_advice(run) or [remedy])])
+    waits = f"The actors wait {actors:.0%} of their time and the learner {learner:.0%}."
+    return " ".join([waits, *_advice(run)])
 
 
 def bottleneck(run: RunRecord) -> str:
-    """In one sentence."""
-    if (usage := run.summary.usage()) and run.summary.cores:
-        return forecast.bottleneck(usage, run.summary.cores)[0]
-    # Without a forecast, the side that waits less shows where the work is.
-    busy = {role: parts for role, parts in run.times.items() if sum(parts.values())}
-    if not busy:
-        return ""
-    role = min(busy, key=lambda name: share(busy[name], "waiting"))
-    part = max(busy[role].keys() - {"waiting"}, key=busy[role].__getitem__)
-    taken = share(busy[role], part)
-    return f"The bottleneck is the {role}, whose largest cost is {part}, at {taken:.0%}."
+    """In one sentence, once the training has ended."""
+    usage = run.summary.usage()
+    return forecast.bottleneck(usage, run.summary.cores)[0] if usage and run.summary.cores else ""
 
 
 def _advice(run: RunRecord) -> list[str]:

@@ -5,16 +5,14 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..trainer.display import agents_text, brief, wrappers_change
-from ..trainer.options.texts import arguments_text
-from ..trainer.playing.paired import Paired
-from ..trainer.progress.returns import MIN_EPISODES
+from ..trainer.display import agents_text, best_text, brief
+from ..trainer.progress.returns import MIN_EPISODES, rough_error
+from . import stored_scores
 from .lines import Columns
 from .meanings import bottleneck
 from .runs import RunRecord
 
 _FEW_EPISODES, _LEAST_POOLED = 10, 5
-_OVERFIT = 0.2  # a fall by this share of the evaluations' range
 _STATUS = {
     "failed": "The run failed.",
     "crashed": "The run crashed.",
@@ -30,9 +28,9 @@ class _Point(NamedTuple):
     episodes: int  # that the mean covers
 
     def above(self, other: "_Point") -> bool:
-        """By over three standard errors, with a quarter of the episodes' range as their spread."""
+        """By over three standard errors."""
         ranges = [(p.high - p.low, max(p.episodes, 1)) for p in (self, other)]
-        error = math.hypot(*(span / 4 / math.sqrt(episodes) for span, episodes in ranges))
+        error = math.hypot(*(rough_error(span, episodes) for span, episodes in ranges))
         # The first episodes to end are the short ones, which the range must also cover.
         return self.mean - other.mean > max(3 * error, 0.1 * max(ranges)[0])
 
@@ -40,61 +38,43 @@ class _Point(NamedTuple):
 def outcome(run: RunRecord, columns: Columns) -> list[str]:
     """The headline, and then the rest."""
     stopped = _STATUS.get(run.status, "")
-    if not run.rows:
+    if not (run.rows and run.speed):
         return [f"{stopped} It has made no update.".strip()]
     steps, seconds = brief(run.latest.env_steps), brief(run.latest.train_seconds)
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
-    headline, *rest = _playing(run) if run.settings["self_play"] else _learning(run, columns)
+    if run.objective.training_counts:
+        (headline, *rest), evaluated = _on_target(run, _learning(run, columns)), _evaluated(run)
+    else:
+        (headline, *rest), evaluated = _playing(run), ""
     course = " ".join([*rest, speed, stopped]).strip()
-    return [headline, *_evaluated(run, columns), *_baselines(run), course, bottleneck(run)]
+    best = best_text(run.summary) or ""
+    return [headline, *stored_scores.sentences(run), evaluated, best, course, bottleneck(run)]
 
 
-def _evaluated(run: RunRecord, columns: Columns) -> list[str]:
-    last, best = run.summary.last_eval, run.summary.best_eval
-    if run.settings["self_play"] or not last:
-        return []
-    held_out = run.settings["eval_env_args"]
-    where = f"On held-out data ({arguments_text(held_out)})" if held_out else "In evaluation"
-    words = f"{where}, the latest policy scores {last.mean_return:.4g}"
-    if not best or best.env_steps == last.env_steps:
-        return [f"{words}, and is the best so far." if best else f"{words}."]
-    words += f". The best, after {brief(best.env_steps)} steps, scores {best.mean_return:.4g}"
-    points = zip(columns["env_steps"], columns["mean_return"], strict=True)
-    since = [mean for steps, mean in points if steps >= best.env_steps and mean is not None]
-    fall = best.mean_return - last.mean_return
-    extent = max(scores := run.evaluations()["mean_return"]) - min(scores)
-    if held_out and since and since[-1] >= since[0] and fall > _OVERFIT * extent:
-        words += ". Training's return has not fallen since, so it may be overfitting"
-    return [f"{words}. Give --best to use that one."]
-
-
-def _baselines(run: RunRecord) -> list[str]:
-    sentences = []
-    for found in run.baselines():
-        subject = f"The {'best' if found.best else 'last'} policy"
-        if found.env_steps != run.summary.env_steps:
-            subject += f" as of step {found.env_steps:,}"
-        name = " on ".join(filter(None, (found.name, run.data_of(found))))
-        sentences.append(Paired(found.difference, found.low, found.high).sentence(subject, name))
-    return sentences
+def _evaluated(run: RunRecord) -> str:
+    if not (last := run.newest.last_eval):
+        return ""
+    how = f" ({last.conditions.words()})" if last.conditions else ""
+    return (
+        f"In its latest evaluation {run.objective.where}{how}, the policy after "
+        f"{brief(last.env_steps)} steps scored {run.objective.return_of(last):.4g}."
+    )
 
 
 def _playing(run: RunRecord) -> list[str]:
-    last, best = run.latest.last_eval, run.summary.best_eval
-    if not last:
+    if not (last := run.newest.last_eval):
         return ["It has not been evaluated, so its strength is unknown."]
     wins = f"it wins {last.win_rate:.0%} of its games and loses {last.loss_rate:.0%}"
     earns = f"its mean return is {last.mean_return:.4g} ({agents_text(last.agents)})"
-    by_return = run.settings["best_by"] == "mean_return"  # where wins say little
-    if by_return:
-        words = [f"Against a random player {earns}.", f"There {wins}."]
-    else:
-        words = [f"Against a random player {wins}. Its rating is {last.rating:z.0f}."]
-        words.append(f"In those games {earns}.")
-    if best and best.env_steps != last.env_steps:
-        figure = f"scores {best.mean_return:.4g}" if by_return else f"is rated {best.rating:z.0f}"
-        words.append(f"The best, after {brief(best.env_steps)} steps, {figure}.")
-    return words
+    how = (
+        [f"That is after {brief(last.env_steps)} steps ({last.conditions.words()})."]
+        if last.conditions
+        else []
+    )
+    if run.objective.measure != "rating":  # where wins say little
+        return [f"Against a random player {earns}.", f"There {wins}.", *how]
+    headline = f"Against a random player {wins}. Its rating is {last.rating:z.0f}."
+    return [headline, f"In those games {earns}.", *how]
 
 
 def _pooled(rows: Sequence[Sequence[Any]]) -> _Point:
@@ -111,47 +91,64 @@ def _pooled(rows: Sequence[Sequence[Any]]) -> _Point:
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:
+    """What the return in training has done. The first sentence is a headline."""
     names = "mean_return", "min_return", "max_return", "recent_episodes", "episodes"
     # Returns from before a change of the environment are another task's.
-    moved = [change.env_steps for change in run.summary.changes if "task" in change.options]
-    table = zip(columns["env_steps"], *(columns[name] for name in names), strict=True)
-    rows = [row for steps, *row in table if row[0] is not None and steps > max(moved, default=0)]
-    if not rows:
-        return ["No episode has ended, so there is no return to judge it by."]
-    counts = zip(columns["env_steps"], columns["episodes"], strict=True)
-    before = max((count for steps, count in counts if steps <= max(moved, default=0)), default=0)
-    points = [
-        _pooled(rows[: index + 1])
-        for index, row in enumerate(rows)
-        if row[-1] - before >= _FEW_EPISODES or index == len(rows) - 1
+    changed_at, steps = run.task_changed_at, columns["env_steps"]
+    known = [
+        n for n, x in enumerate(columns["mean_return"]) if x is not None and steps[n] > changed_at
     ]
+    if not known:
+        return ["No episode has ended, so there is no return to judge it by."]
+    rows = [[columns[name][n] for name in names] for n in known]
+    counts = zip(steps, columns["episodes"], strict=True)
+    before = max((count for at, count in counts if at <= changed_at), default=0)
+    judged = [
+        n for n, row in enumerate(rows) if row[-1] - before >= _FEW_EPISODES or n == len(rows) - 1
+    ]
+    points = [_pooled(rows[: n + 1]) for n in judged]
     first, peak, last = points[0], max(points), points[-1]
-    change = f"the mean return went from {first.mean:.4g} to {last.mean:.4g}"
-    change += " since the environment changed" if moved else ""
-    going = run.status == "running"
+    since = " since the environment changed" if changed_at >= 0 else ""
+    change = f"the mean return in training went from {first.mean:.4g} to {last.mean:.4g}{since}"
+    own = [columns["task_return"][known[n]] for n in (judged[0], judged[-1])]
     if len(points) == 1:
         few = "updates" if len(rows) == 1 else "episodes"
-        words = [f"Too few {few} to tell whether it learnt: the mean return is {last.mean:.4g}."]
-    elif last.above(first):
+        mean = run.objective.return_of(run.latest)
+        return [f"Too few {few} to tell whether it learnt: the mean return is {mean:.4g}."]
+    if run.has_wrappers and None not in own:  # the two may disagree, and one may have no fixed unit
+        words = [
+            f"The task's own return in training went from {own[0]:.4g} to {own[1]:.4g}{since}."
+        ]
+        return words + (
+            [f"With its wrappers, {change}."] if run.return_key == "mean_return" else []
+        )
+    if last.above(first):
         words = [f"It learnt: {change}."]
+    elif first.above(last):  # as it also does where a curriculum makes the task harder
+        words = [
+            f"The mean return in training fell from {first.mean:.4g} to {last.mean:.4g}{since}."
+        ]
     else:
-        verdict = "No clear learning" + (" yet" if going else "")
-        words = [f"{'It got worse' if first.above(last) else verdict}: {change}."]
+        words = [f"No clear learning{' yet' * (run.status == 'running')}: {change}."]
     if peak.above(last) and peak.above(first):
         words.append(f"It had been as high as {peak.mean:.4g}.")
-
-    summary, target = run.summary, run.summary.target_return
-    held = getattr(run.latest, summary.target_of)
-    if wrappers_change(run.latest.mean_return, run.latest.task_return):
-        words.append(f"Without its wrappers, the return is {run.latest.task_return:.4g}.")
-    if target is None or held is None:
-        return words
-    if summary.steps_to_target is not None:
-        steps, seconds = brief(summary.steps_to_target), summary.seconds_to_target or 0
-        reached = f"reached the target of {target:g} after {steps} steps and {brief(seconds)} s"
-        if held >= target:
-            return [f"Solved: it {reached}.", f"In all, {change}.", *words[1:]]
-        return [*words, f"It {reached}, and {'is now' if going else 'ended'} below it."]
-    if held < target:
-        words.append(f"It {'is still' if going else 'ended'} short of the target of {target:g}.")
     return words
+
+
+def _on_target(run: RunRecord, words: list[str]) -> list[str]:
+    """The sentences, with how it stands to its target."""
+    summary, newest, target = run.summary, run.newest, run.summary.target_return
+    if target is None or (held := getattr(run.latest, summary.target_of)) is None:
+        return words
+    now = "is now" if run.status == "running" else "ended"
+    reached = next((x for x in (summary, newest) if x.steps_to_target is not None), None)
+    if reached:
+        steps, seconds = brief(reached.steps_to_target or 0), brief(reached.seconds_to_target or 0)
+        when = f"reached the target of {target:g} after {steps} steps and {seconds} s"
+        if held >= target:
+            return [f"Solved: it {when}.", *words]
+        return [*words, f"It {when}, and {now} below it."]
+    if summary.is_unconfirmed(newest):
+        why = f"too short to confirm that, which takes {MIN_EPISODES} episodes"
+        return [f"It {now} at the target of {target:g}, but the run is {why}.", *words]
+    return [*words, f"It {now} below the target of {target:g}."] if held < target else words

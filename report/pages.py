@@ -11,6 +11,7 @@ from ..core.files import check_target, write_whole
 from ..experiments.folders import open_folder
 from ..experiments.results import Results, read_results
 from ..experiments.tuning.tuner import Tuning
+from ..trainer.options.masking import Mask, shareable
 from ..trainer.storage.kinds import kind_of
 from .clips import milestone_clips
 from .page.benches import bench_page
@@ -79,9 +80,9 @@ def _experiment(folder: Path) -> tuple[Results | None, str]:
     match open_folder(folder):
         case Tuning() as tuning if tuning.trials:
             check = read_results(folder / tuning.check / "bench.json") if tuning.check else None
-            return check, search_page(tuning, check)
+            return check, search_page(*shareable((tuning, check)))
         case Results() as results if results.trials:
-            return results, bench_page(results)
+            return results, bench_page(shareable(results))
     raise InputError(f"No run in {folder} has finished yet.")
 
 
@@ -90,7 +91,7 @@ def _clips(
 ) -> tuple[dict[int, Clip], str | None]:
     """The videos, or why there are none."""
     try:
-        return milestone_clips(run.folder, env, remark, trust), None
+        return milestone_clips(run, env, remark, trust), None
     except (InputError, RunError) as error:
         remark(f"The report has no video. {error}")
-        return {}, str(error).splitlines()[-1]
+        return {}, Mask([dict(run.folder.config()), str(error)])(str(error).splitlines()[-1])

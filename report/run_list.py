@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from ..experiments.listing import KEYS, RENAMED, Row
+from ..trainer.options.masking import without_credentials
 from ..trainer.options.texts import arguments_text, value_text
 
 # With more, an option is left out of a row where most runs have that value.
@@ -19,6 +20,7 @@ def render(rows: Sequence[Row]) -> str:
     """A line for each, and what the lines leave out."""
     if not rows:
         return "There are no runs here."
+    rows = without_credentials(list(rows))
     runs = [row for row in rows if _has_options(row)]
     names = [name for name in rows[0] if name not in KEYS]
     usual: dict[str, str] = {}

@@ -14,10 +14,11 @@ from ..learner.algorithm import OffPolicy, algorithm_named
 from ..trainer.diagnostics.forecast import Times
 from ..trainer.display import wrappers_change
 from ..trainer.options.config import STOPS
+from ..trainer.options.masking import shareable
 from ..trainer.options.texts import change_text
-from ..trainer.progress.counters import Score
+from ..trainer.progress.objective import Objective, ReturnKey
 from ..trainer.progress.records import Figures, Summary, row_type
-from ..trainer.storage.baselines import Baseline, read_baselines
+from ..trainer.storage.evaluations import Evaluation, read_evaluations
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.metrics import lines
 from .lines import Columns
@@ -35,7 +36,11 @@ _COLUMNS = [
     *("staleness_mean", "staleness_max", "replay_staleness", "queue_depth"),
     *("policy_loss", "value_loss", "entropy", "mean_rho"),
 ]
-_SO_FAR = ["best_so_far", "staleness_so_far", "stalest_so_far"]
+_RETURNS = ("mean_return", "task_return", "min_return", "max_return")
+_SO_FAR = ["staleness_so_far", "stalest_so_far"]
+# The columns that self-play's evaluations add. What follows the slash is the title of the chart.
+WIN_RATE = "self-play/Win rate against a random player"
+RATING = "self-play/Rating, where a random player has 0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +54,7 @@ class RunRecord:
     status: str
     rows: int
     latest: Figures  # of the last row, or else of the summary
+    scores: list[Evaluation]  # what `eval` has found
 
     @classmethod
     def read(cls, path: Path, name: str) -> "RunRecord":
@@ -59,11 +65,32 @@ class RunRecord:
         status: str = summary.status
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
-        if (last := folder.last_row()) and settings["self_play"]:
-            last = last.as_evaluated(
-                (summary if last.updates == summary.updates else last).last_eval
-            )
-        return cls(name, folder, settings, summary, status, rows, last or summary)
+        latest = folder.last_row() or summary
+        return cls(name, folder, settings, summary, status, rows, latest, read_evaluations(folder))
+
+    @property
+    def objective(self) -> Objective:
+        """What it is judged by."""
+        return self.summary.objective
+
+    @property
+    def return_key(self) -> ReturnKey:
+        """The return that its page shows first."""
+        return (
+            self.objective.returns
+            if self.has_wrappers and self.latest.task_return is not None
+            else "mean_return"
+        )
+
+    @property
+    def newest(self) -> Figures:
+        """Its last row while that is ahead of the summary, which otherwise knows more."""
+        return self.latest if self.latest.updates > self.summary.updates else self.summary
+
+    @property
+    def task_changed_at(self) -> int:
+        """The step after which it has had its present environment; -1 if it never had another."""
+        return max((c.env_steps for c in self.summary.changes if "task" in c.options), default=-1)
 
     @property
     def times(self) -> Times:
@@ -80,9 +107,10 @@ class RunRecord:
         return (own is None and wrapped is not None) or wrappers_change(wrapped, own)
 
     @property
-    def speed(self) -> float:
-        """Steps a second."""
-        return float(self.latest.env_steps / (self.latest.train_seconds or 1))
+    def speed(self) -> float | None:
+        """Steps a second, once it has made an update."""
+        latest = self.latest
+        return latest.env_steps / latest.train_seconds if latest.train_seconds else None
 
     @property
     def is_off_policy(self) -> bool:
@@ -98,7 +126,7 @@ class RunRecord:
                     "env_steps": change.env_steps,
                     "train_seconds": self.seconds_at(change.env_steps),
                 }
-                found.append(at | {"text": text, "moved": "task" in change.options})
+                found.append(at | {"text": text})
         return found
 
     def seconds_at(self, steps: int) -> float:
@@ -110,23 +138,17 @@ class RunRecord:
         points = ((row.env_steps, row.train_seconds) for row in self.folder.metrics())
         return list(zip((0, 0), *points, strict=True))
 
+    @functools.cached_property
     def evaluations(self) -> Columns:
-        """The periodic ones, thinned as the metrics are. Under self-play they are its returns."""
-        found = [] if self.settings["self_play"] else self.folder.evaluations()
+        """The periodic ones, thinned as the metrics are."""
+        found = self.folder.evaluations()
         found = found[:: -(len(found) // MOST_ROWS + 1)][::-1]
+        names = {name: name for name in ("env_steps", "mean_return", "task_return")}
+        names |= {WIN_RATE: "win_rate", RATING: "rating"} if self.objective.against else {}
         columns: Columns = {"train_seconds": [seconds for _, seconds in found]}
-        names = "env_steps", "mean_return", "task_return"
-        return columns | {name: [getattr(score, name) for score, _ in found] for name in names}
-
-    def baselines(self) -> list[Baseline]:
-        """Those that `eval` has played on its present task, or on its held-out one."""
-        tasks = self.summary.task.fingerprint, self.summary.task.held_out
-        return [found for found in read_baselines(self.folder) if found.task in tasks]
-
-    def data_of(self, baseline: Baseline) -> str | None:
-        """Which a baseline was played on, if the run has two kinds."""
-        held_out = self.summary.task.held_out
-        return held_out and ("held-out data" if baseline.task == held_out else "training data")
+        return columns | {
+            x: [getattr(score, name) for score, _ in found] for x, name in names.items()
+        }
 
     def histogram(self) -> dict[str, float]:
         """The share of the samples at each staleness, or in each range if there are many."""
@@ -151,20 +173,18 @@ class RunRecord:
         read = [*_COLUMNS, *algorithm.figures]
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
         kept, own = list[dict[str, Any]](), dict[str, None]()
-        best = stalest = None
-        steps, lags = 0, 0.0
-        rows = itertools.islice(self.folder.scored_metrics(row_type(self.settings["algo"])), count)
+        steps, lags, stalest = 0, 0.0, 0
+        rows = itertools.islice(self.folder.metrics(row_type(self.settings["algo"])), count)
         for index, row in enumerate(rows):
-            best = _higher(best, row.max_return)
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
-            stalest = _higher(stalest, row.staleness_max)
+            stalest = max(stalest, row.staleness_max)
             if index in chosen or row.updates in wanted:
-                theirs = _rated(row.last_eval) | {f"info/{key}": x for key, x in row.info.items()}
+                theirs = {f"info/{key}": x for key, x in row.info.items()}
                 theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
                 theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
                 theirs |= {f"agents/Training return of {name}": x for name, x in row.agents.items()}
                 own |= dict.fromkeys(theirs)
-                so_far = best, lags / (steps or 1), stalest
+                so_far = lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far
                 kept.append(theirs | dict(zip(read + _SO_FAR, figures, strict=True)))
         names = *read, *_SO_FAR, *list(own)[:MOST_CHARTS]
@@ -172,6 +192,8 @@ class RunRecord:
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
         if count > 1 and columns["updates"][0] == 1 and self.settings["normalize_rewards"]:
             columns["policy_loss"][0] = columns["value_loss"][0] = None
+        if not self.objective.training_counts:
+            columns |= {name: [None] * len(kept) for name in _RETURNS}
         if not self.has_wrappers:
             columns["task_return"] = columns["mean_return"]
         if self.is_off_policy:
@@ -194,21 +216,16 @@ def _by_age(histogram: dict[str, int]) -> dict[str, float]:
     return shares
 
 
-def _rated(score: Score | None) -> dict[str, float | None]:
-    if score is None or score.rating is None:
-        return {}
-    return {
-        "self-play/Win rate against a random player": score.win_rate,
-        "self-play/Rating, where a random player has 0": score.rating,
-    }
-
-
-def _higher(best: float | None, value: float | None) -> float | None:
-    return max((number for number in (best, value) if number is not None), default=None)
-
-
 def read_runs(paths: list[Path]) -> list[RunRecord]:
     """Each is named after its folder, with as many parents as it takes to tell them apart."""
     parts = list(dict.fromkeys(path.resolve().parts for path in paths))
     depth = next(n for n in itertools.count(1) if len({p[-n:] for p in parts}) == len(parts))
-    return [RunRecord.read(Path(*p), readable(Path(*p[-depth:]))) for p in parts]
+    runs = [RunRecord.read(Path(*p), readable(Path(*p[-depth:]))) for p in parts]
+    # Pages get shared, so nothing that is shown of a run may be private.
+    shown = [
+        {name: getattr(run, name) for name in ("name", "settings", "summary", "scores")}
+        for run in runs
+    ]
+    return [
+        dataclasses.replace(run, **own) for run, own in zip(runs, shareable(shown), strict=True)
+    ]

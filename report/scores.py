@@ -3,17 +3,24 @@
 from typing import Any
 
 from ..trainer.display import agents_text, score_text, wrappers_change
+from ..trainer.options.masking import without_credentials
 from ..trainer.options.texts import arguments_text
-from ..trainer.playing.paired import Paired
+from ..trainer.progress.paired import Paired
 
 
 def score_lines(score: dict[str, Any], name: str) -> str:
     """A score, and that of its baseline."""
     lines = [f"Mean return {_returns(score)}"]
     if "held_out" in score:
-        lines.insert(0, f"On the held-out environment, with {arguments_text(score['held_out'])}:")
+        arguments = arguments_text(without_credentials(score["held_out"]))
+        lines.insert(0, f"On the held-out environment, with {arguments}:")
     if baseline := score.get("baseline"):
         paired = Paired(baseline["difference"], baseline["low"], baseline["high"])
+        if not baseline["same_episodes"]:
+            lines.append(
+                "The environment did not give both the same episodes, so they played as many "
+                f"again, taking turns. There {name} had {score_text(baseline['own_return'])}."
+            )
         lines.append(f"Baseline: mean return {_returns(baseline)}".replace("\n", "\n  "))
         lines.append(paired.sentence(name, baseline["name"]))
     return "\n".join(lines)

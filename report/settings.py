@@ -34,7 +34,7 @@ class Setting:
     @functools.cached_property
     def evaluations(self) -> Columns:
         """Its periodic ones."""
-        each = [run.evaluations() for run in self.runs]
+        each = [run.evaluations for run in self.runs]
         return merged(each) if len(each) > 1 else each[0]
 
     @property

@@ -18,13 +18,13 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from ..actors.envs.factory import maker_of
 from ..actors.envs.task import Task
-from ..actors.episodes import LONG_STEPS, Outcome, play
-from ..actors.matches import Look, play_games
+from ..actors.playing.episodes import LONG_STEPS, Outcome
+from ..actors.playing.matches import Look
+from ..actors.playing.series import Series, play_series
 from ..core.errors import InputError
 from ..core.files import scratch_folder
 from ..core.heartbeat import Heartbeat
 from ..core.imports import how_to_install, need
-from ..kernels.randomness import generator
 from ..policy.rules import AnyPolicy
 
 # Browsers slow down a GIF of more than 50 frames a second.
@@ -42,13 +42,9 @@ _NO_GL = (
 class VideoOptions(NamedTuple):
     """How to film an episode."""
 
-    seed: int
-    max_steps: int | None = None
     suffix: str = ".mp4"
-    sample: bool = False
     # For the report: a short, small video, and CartPole as numbers.
     preview: bool = False
-    against: AnyPolicy | None = None
 
 
 @dataclasses.dataclass
@@ -101,8 +97,8 @@ class VideoRecorder:
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
         self._heartbeat, self._task = heartbeat, task
 
-    def film(self, policy: AnyPolicy, how: VideoOptions) -> Clip:
-        """Play one episode."""
+    def film(self, policy: AnyPolicy, series: Series, how: VideoOptions) -> Clip:
+        """Play the first episode of a series."""
         task, clip = self._task, Clip()
         if task.vector_size:
             raise InputError(
@@ -115,21 +111,17 @@ class VideoRecorder:
                 arguments = {**task.factory.arguments, **self._render_mode()}
                 factory = dataclasses.replace(task.factory, arguments=arguments)
                 task = dataclasses.replace(task, factory=factory)
-                played = self._play(task, policy, how, lambda *seen: recorder.send(seen))
+                played = self._play(task, policy, series, lambda *seen: recorder.send(seen))
                 clip.episode_return, clip.cut = played.total, played.cut
             clip.video = None if clip.cartpole else file.read_bytes()
         return clip
 
-    def _play(self, task: Task, policy: AnyPolicy, how: VideoOptions, look: Look) -> Outcome:
-        sampler, heartbeat = generator(how.seed) if how.sample else None, self._heartbeat
+    def _play(self, task: Task, policy: AnyPolicy, series: Series, look: Look) -> Outcome:
         # A longer one would run for half an hour.
-        limit = how.max_steps or max(task.time_limit or 0, LONG_STEPS)
-        if task.game:
-            rest = limit, sampler, how.against, look
-            [played] = play_games(task, policy, 1, how.seed, heartbeat, *rest)
-        else:
-            filmed = task.wrapped(_Camera, look)
-            [played] = play(filmed, policy, 1, how.seed, limit, sampler, 1, heartbeat)
+        limit = series.max_steps or max(task.time_limit or 0, LONG_STEPS)
+        filmed = task if task.game else task.wrapped(_Camera, look)
+        first = series._replace(episodes=1, max_steps=limit)
+        [played] = play_series(filmed, policy, first, self._heartbeat, look)
         return played
 
     def _render_mode(self) -> dict[str, str]:

@@ -212,7 +212,9 @@ class Late(OneState):
 
 
 if "GUARD_STEPS" in os.environ:  # for an evaluation in another process
-    importlib.import_module("yimpala.actors.episodes").GUARD_STEPS = int(os.environ["GUARD_STEPS"])
+    importlib.import_module("yimpala.actors.playing.episodes").GUARD_STEPS = int(
+        os.environ["GUARD_STEPS"]
+    )
 
 
 class Scaled(gymnasium.Wrapper):

@@ -18,9 +18,9 @@ from rich.text import Text
 
 from .diagnostics.forecast import advice
 from .diagnostics.machine import cores
-from .progress.counters import Score
 from .progress.records import Summary
 from .progress.returns import MIN_EPISODES
+from .progress.scores import Score
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -53,7 +53,7 @@ def _return_text(score: Score | Summary) -> str:
     if score.mean_return is None:
         return "no episode has ended"
     if isinstance(score, Score) and score.rating is not None:
-        wins = f"wins {score.win_rate:.0%} against a random player"
+        wins = f"wins {score.win_rate:.0%}"
         return f"{wins} (return {score_text(score.mean_return)}), rating {score.rating:z.0f}"
     text, own = score_text(score.mean_return, 1), score.task_return
     if own is not None and wrappers_change(score.mean_return, own):
@@ -68,8 +68,32 @@ def agents_text(returns: Mapping[str, float | None]) -> str:
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
-def _has_fallen(peak: float, mean: float) -> bool:
-    return peak - mean > abs(peak) / 4
+def best_text(summary: Summary) -> str | None:
+    """Which policy `--best` takes and why, unless that is simply the last one."""
+    if not (best := summary.best):
+        return None
+    if best.unchecked is not None:
+        return (
+            f"The policy after {brief(best.unchecked)} steps may be better than the last, but has "
+            "not played against it. It is kept as unchecked.msgpack, which `eval --baseline` takes."
+        )
+    if best.env_steps == summary.env_steps:
+        return None
+    words = f"The best policy is that after {brief(best.env_steps)} steps, which --best takes."
+    if not (best.check and best.check.ours.conditions):
+        return words
+    ours, theirs = (
+        _figure_text(x, best.check.measure) for x in (best.check.ours, best.check.theirs)
+    )
+    how = best.check.ours.conditions.words()
+    return f"{words} Its {ours} beat the last one's {theirs} ({how})."
+
+
+def _figure_text(score: Score, measure: str) -> str:
+    if measure in score.info or measure == "mean_length":
+        return f"{measure} of {score.info.get(measure, score.mean_length):.4g}"
+    own = score.task_return if measure == "task_return" else None
+    return f"return of {score.mean_return if own is None else own:.4g}"
 
 
 def _verdict(summary: Summary) -> str:
@@ -86,7 +110,7 @@ def _verdict(summary: Summary) -> str:
         return f"Solved after {steps} steps and {seconds:.2f} s{since}."
     if target is None:
         return "Done."
-    if mean is not None and mean >= target:
+    if summary.is_unconfirmed(summary):
         return f"Done, at the target, but without the {MIN_EPISODES} whole episodes that prove it."
     return "Done, short of the target."
 
@@ -109,9 +133,11 @@ def _histogram(histogram: Mapping[str, int]) -> str:
 def _figures(summary: Summary) -> dict[str, str]:
     mean, target = summary.mean_return, summary.target_return
     staleness, queue, times = summary.staleness, summary.queue, summary.time
+    speed = f"in {summary.train_seconds:.2f} s, {brief(summary.steps_per_second)}/s"
     figures = {
-        "steps": f"{brief(summary.env_steps)} in {summary.train_seconds:.2f} s, "
-        f"{brief(summary.steps_per_second)}/s, {summary.updates:,} updates",
+        "steps": f"{brief(summary.env_steps)} {speed}, {summary.updates:,} updates"
+        if summary.updates
+        else "none trained yet",
         "return": _return_text(summary),
         "staleness": f"mean {staleness.mean:.2f}, max {staleness.max}, "
         f"histogram {_histogram(staleness.histogram)}",
@@ -126,6 +152,8 @@ def _figures(summary: Summary) -> dict[str, str]:
         figures["return"] += f" over {count:,} episode{'s' if count > 1 else ''}"
     if summary.mean_length is not None:
         figures["return"] += f", length {summary.mean_length:.1f}"
+    if summary.last_eval and count:  # which the likeliest actions are about to stand beside
+        figures["return"] += ", sampled actions"
     if summary.agents:
         figures["agents"] = agents_text(summary.agents)
     if own := summary.info | summary.logged:
@@ -136,14 +164,10 @@ def _figures(summary: Summary) -> dict[str, str]:
     if dropped := summary.samples.dropped:
         figures["dropped"] = f"{brief(dropped)} steps"
     if last := summary.last_eval:
-        name = "held out" if summary.eval_env_args else "evaluation"
-        figures[name] = _return_text(last)
-        if best := summary.best_eval:
-            text = _return_text(best) if best.rating is None else f"{best.rating:z.0f}"
-            figures[name] += f", best {text}"
-    elif (peak := summary.peak) and mean is not None and _has_fallen(peak.mean_return, mean):
-        score, steps = score_text(peak.mean_return, 1), brief(peak.env_steps)
-        figures["best"] = f"{score} after {steps} steps, kept for --best"
+        name = "held out" if summary.objective.held_out else "evaluation"
+        figures[name] = _return_text(last) + (
+            f" ({last.conditions.words()})" if last.conditions else ""
+        )
     if restarts := summary.actor_restarts:
         figures["restarts"] = str(restarts)
     if simulated := summary.simulated:
@@ -225,6 +249,8 @@ class Display:
         if not self._progress:
             return
         self._console.print(_table(summary))
+        if best := best_text(summary):
+            self.notice(best)
         if (usage := summary.usage()) and summary.train_seconds >= _ADVISED_SECONDS:
             self.notice(" ".join(advice(usage, cores())))
         startup = summary.startup_seconds

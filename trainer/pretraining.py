@@ -1,11 +1,13 @@
 """From a dataset to a run folder with a policy that imitates it."""
 
 import contextlib
+import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import msgspec
 
 from ..actors.envs.factory import INDEX, EnvSource
@@ -32,9 +34,9 @@ from .planning import presets
 from .planning.memory import check_dataset
 from .planning.models import kind_of_images, network_of, preset_kinds, with_model
 from .planning.plan import task_of, with_arguments
-from .playing.evaluation import score
+from .playing.evaluation import measure
 from .playing.request import Playing
-from .playing.scores import ENDLESS
+from .playing.scoring import ENDLESS
 from .playing.setup import Setup
 from .progress.records import CloneSummary
 from .storage.folder import RunFolder, claim, write_json
@@ -46,6 +48,14 @@ from .supervision.signals import Signals
 _ALGO = "cloning"
 # The critic learns plain returns: a dataset has no probabilities to correct by.
 _DEFAULTS = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
+_HEEDED = {
+    *MAKING,
+    *("action_mask", "info", "images", "hang_seconds", "seed", "note"),
+    *("model", "hidden", "activation", "recurrent", "critic", "log_std", "device", "precision"),
+    *("epochs", "minibatches", "gamma", "gae_lambda", "entropy_cost", "value_cost"),
+    *("lr", "lr_schedule", "lr_floor", "momentum", "max_grad_norm"),
+    *("normalize_obs", "normalize_rewards"),
+}
 _MINIBATCH = 256
 _GYMNASIUMS = "gymnasium.wrappers."
 # Unless epochs are given, a small dataset is passed over until it has had this many steps.
@@ -62,6 +72,7 @@ def pretrain(
     trust: bool,
 ) -> CloneSummary:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
+    _refuse_unheeded(options)
     display, data = Display(progress), Dataset(name, trust)
     given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
     config, task = _configure(data, env, given, display, trust)
@@ -100,8 +111,8 @@ def pretrain(
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, to_toml(config))
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    found = score(Setup(config, task, policy), asked) if task else {}
-    mean, cut = found.get("mean_return"), found.get("cut_episodes", 0)
+    found = measure(Setup(config, task, policy), asked).score if task else None
+    mean, cut = (found.mean_return, found.cut_episodes) if found else (None, 0)
     if cut:
         display.notice(f"Warning: {ENDLESS}")
     summary = CloneSummary(
@@ -122,6 +133,15 @@ def pretrain(
     )
     write_json(folder.summary_file, summary)
     return summary
+
+
+def _refuse_unheeded(options: Mapping[str, Any]) -> None:
+    validate(options)  # which names those that are unknown
+    if unheeded := [name for name in options if name not in _HEEDED]:
+        raise InputError(
+            f"pretrain takes no {unheeded[0]}: it only clones the dataset's actions. Give that "
+            "option to `train --init`, which goes on from the clone."
+        )
 
 
 def _configure(
@@ -187,7 +207,14 @@ def _environment(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
     if (spec := data.spec) is None:
         stored = validate({name: data.options[name] for name in MAKING if name in data.options})
         return {name: getattr(stored, name) for name in MAKING} if stored.env else {}
-    arguments = {**spec.kwargs, "render_mode": None, INDEX: None}
+    # JSON may have turned tuples into lists, so what is as registered is left to the registry.
+    registered = getattr(gymnasium.registry.get(spec.id), "kwargs", {})
+    own = {
+        name: value
+        for name, value in spec.kwargs.items()
+        if name not in registered or value != _as_json(registered[name])
+    }
+    arguments = {**own, "render_mode": None, INDEX: None}
     arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = []
     for wrapper in () if "wrappers" in given else spec.additional_wrappers:
@@ -202,3 +229,7 @@ def _environment(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         wrappers.append(f"{wrapper.entry_point}({listed})")
     env_args = {key: value for key, value in arguments.items() if value is not None}
     return {"env": spec.id, "env_args": env_args, "wrappers": wrappers}
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=repr, skipkeys=True))

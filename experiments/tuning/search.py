@@ -20,7 +20,7 @@ from ...trainer import commands
 from ...trainer.planning.plan import Plan
 from ...trainer.planning.resolving import filed_options
 from ...trainer.planning.unused import unheeded
-from ...trainer.playing.scores import ENDLESS
+from ...trainer.playing.scoring import ENDLESS
 from ...trainer.running.run import Callbacks
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import REGULAR_VERSIONS
@@ -29,7 +29,7 @@ from .. import resuming
 from ..jobs import Job
 from ..request import ARGUMENT, Request
 from ..resuming import as_stored
-from ..scoring import curve_of, final_figures, final_score, scored_by, scoring
+from ..scoring import curves_of, final_figures, final_score, scored_by, scoring
 
 # A trial learns only from those that are so many before it, so that up to so many can run at once.
 AT_ONCE = 4
@@ -50,7 +50,7 @@ class SearchTrial(msgspec.Struct, frozen=True):
     places: dict[str, int]  # of its options in the search space
     options: dict[str, Any]
     marks: dict[int, float]  # the mean return at each that it passed
-    value: float | None = None
+    value: float | None = None  # by which trials are ranked: the final score, and some of the curve
     error: str | None = None
     final_score: float | None = None
 
@@ -103,11 +103,12 @@ class Search:
         """The trials that `job` must be able to look up, for this one."""
         return range(len(self._known), number - AT_ONCE + 1)
 
-    def job(self, number: int, trials: Mapping[int, SearchTrial], out: Path) -> Job[SearchTrial]:
+    def job(
+        self, number: int, trials: Mapping[int, SearchTrial], out: Path, seed: int
+    ) -> Job[SearchTrial]:
         """Ask for them in order. One that is among the `trials` has failed, and is run again."""
         for earlier in self.learns_before(number):
             self._learn(trials[earlier])
-        seed = self._base.config.seed + number
         places = trials[number].places if number in trials else self._proposed(number, seed)
         options = {name: self._space[name][place] for name, place in places.items()}
         trial = SearchTrial(number, "pruned", places, as_stored(options), {})
@@ -188,7 +189,7 @@ def _run(
         return pruned
 
     shutil.rmtree(path, ignore_errors=True)  # an interrupted trial starts again
-    callbacks = Callbacks(None if config.is_judged_by_evaluation else prune)
+    callbacks = Callbacks(None if plan.objective.by_evaluation else prune)
     try:
         commands.train(lambda: plan, path, False, signals, callbacks)
         return trial if pruned else _scored(trial, plan, RunFolder(path), key)
@@ -202,7 +203,7 @@ def _scored(trial: SearchTrial, plan: Plan, folder: RunFolder, key: str) -> Sear
     if (score := figures["final_score"]) is None:
         cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."
         return replace(trial, state="unscored", error=cause)
-    points = [] if plan.config.is_judged_by_evaluation else curve_of(folder, key)
+    points = [] if plan.objective.by_evaluation else curves_of(plan, folder, key)[0]
     curve = np.array(points or [(1, 0, score)])
     mean = np.average(curve[:, 2], weights=np.diff(curve[:, 0], prepend=0))
     value = float(score + _CURVE_SHARE * (mean - score))

@@ -34,6 +34,8 @@ MAX_TRIALS = 2000
 # The best of many single runs is partly the luckiest, so a few of them meet again.
 _FINALISTS, _FINAL_SEEDS = 4, 3
 _GIVE_UP_AFTER = 5
+# More than a search has runs, so that searches with other seeds share none.
+_SEEDS_APART = 10_000
 
 
 class Tuning(msgspec.Struct, kw_only=True):
@@ -44,6 +46,7 @@ class Tuning(msgspec.Struct, kw_only=True):
     command: str
     config: dict[str, Any]  # that trials start from
     space: dict[str, list[Any]]
+    first_seed: int  # that of trial 0, from which all its runs count up
     task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
     paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
     cpu: str | None = None
@@ -79,6 +82,7 @@ class Tuner:
             command=self.request.command,
             config=as_stored(dict(base.config)),
             space=as_stored(space),
+            first_seed=base.config.seed * _SEEDS_APART % 2**62,
             task=resuming.identity_of(base),
             paces=self.request.paces,
             cpu=describe_machine()["cpu"],
@@ -90,7 +94,7 @@ class Tuner:
         old = read_tuning(file) if file.exists() else tuning
         if not all(trial.error for trial in old.trials):
             self._check_same(out, old)
-            for name in ("trials", "winner", "options", "check", "verdict"):  # until there are new
+            for name in ("first_seed", "trials", "winner", "options", "check", "verdict"):
                 setattr(tuning, name, getattr(old, name))
             self.display.remark(f"Going on from the {len(old.trials)} trials that {out} holds.")
         for warning in self._base.warnings:
@@ -99,7 +103,7 @@ class Tuner:
         self._run_trials(out, trials)
 
         winner, seed = self._winner(out), self._base.config.seed
-        fresh = seed + MAX_TRIALS + _FINAL_SEEDS
+        fresh = tuning.first_seed + MAX_TRIALS + _FINAL_SEEDS
         rivals = {
             "tuned": self._search.plan(winner.places, fresh),
             "defaults": self.request.plan({"seed": fresh}),
@@ -140,7 +144,7 @@ class Tuner:
                 if (hopeless or failed_in_a_row >= _GIVE_UP_AFTER) and number not in again:
                     return
                 with announcing(self.display.remark, self.signals):
-                    job = self._search.job(number, trials, out)
+                    job = self._search.job(number, trials, out, self.tuning.first_seed + number)
                 yield job
 
         at_once = min(self._jobs, AT_ONCE, len(left) or 1)
@@ -151,7 +155,8 @@ class Tuner:
                 left.remove(trial.number)
                 self.tuning.trials = [trials[number] for number in sorted(trials)]
                 write_json(out / "tune.json", self.tuning)
-                outcome = trial.state if trial.value is None else f"{trial.value:.4g}"
+                score = trial.final_score
+                outcome = trial.state if score is None else f"score {score:.4g}"
                 self.display.remark(
                     f"[{count - len(left)}/{count}] Trial {trial.number}: {outcome}, with "
                     f"{arguments_text(trial.options)}. {trial.error or ''}".strip()
@@ -186,7 +191,7 @@ class Tuner:
         if len(finalists) == 1:
             return next(iter(finalists.values()))
         self.display.remark(f"Running the {len(finalists)} best trials again on other seeds.")
-        seed = self._base.config.seed + MAX_TRIALS
+        seed = self.tuning.first_seed + MAX_TRIALS
         plans = {name: self._search.plan(trial.places, seed) for name, trial in finalists.items()}
         folder = out / "-".join(["finalists", *(str(t.number) for t in finalists.values())])
         return finalists[self._compare(folder, plans, _FINAL_SEEDS).leader]

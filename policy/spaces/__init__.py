@@ -15,6 +15,8 @@ Spaces = tuple[Space, Space]  # of observations, and of actions
 MAX_WIDTH = 2**24
 # From here on, float32 is coarser than a hundredth.
 LARGE = 2**16
+# A bound beyond this, such as float32's largest number, means "none".
+UNBOUNDED = 1e15
 
 
 def _leaves(space: Space) -> Iterator[Space]:
@@ -130,8 +132,8 @@ def _action_columns(leaf: Space) -> Doubles:
     """For each of its numbers: the options, or 0 for a quantity; the centre, reach and bounds."""
     if isinstance(leaf, spaces.Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (leaf.low, leaf.high))
-        # The policy's [-1, 1] spans the bounds. Limits like float32's largest number mean "none".
-        bounded = (low > -1e15) & (high < 1e15)
+        # The policy's [-1, 1] spans the bounds.
+        bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
         with np.errstate(invalid="ignore", over="ignore"):
             centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
             reach = np.where(bounded, (high - low) / 2, 1.0)
@@ -165,16 +167,21 @@ def _outline(space: Space) -> Any:
         return tuple(map(_outline, space))
     if isinstance(space, spaces.Box):
         return [side for side in space.shape if side != 1]
+    if isinstance(space, spaces.Text):
+        return space.max_length, space.character_list
     return spaces.flatdim(space)
 
 
 def in_order_of(known: Space, given: Space) -> Space:
-    """`given`, with the keys of its Dicts in the order of `known` if they are the same keys."""
+    """`given`, with its Dicts' keys and its Texts' characters in the order that `known` has."""
     match known, given:
         case spaces.Dict(), spaces.Dict() if set(known.keys()) == set(given.keys()):
             return spaces.Dict([(key, in_order_of(known[key], given[key])) for key in known])
         case spaces.Tuple(), spaces.Tuple() if len(known) == len(given):
             return spaces.Tuple(map(in_order_of, known, given))
+        case spaces.Text(), spaces.Text() if known.character_set == given.character_set:
+            charset = "".join(known.character_list)
+            return spaces.Text(given.max_length, min_length=given.min_length, charset=charset)
     return given
 
 

@@ -8,7 +8,7 @@ from ...experiments.findings import swept_option
 from ...experiments.results import Results
 from .. import bench_table
 from ..colours import colours
-from ..lines import curves_as_columns
+from ..lines import curves_as_columns, curves_note, evaluation_name
 from ..plots import bench_plot
 from .charts import ACCENT, SOFT, Line, Plot, Point, Series
 from .rendering import data_url, render
@@ -26,7 +26,7 @@ def bench_page(results: Results, template: str = "bench.html", **more: Any) -> s
     with scratch_folder() as folder:
         bench_plot.save(results, file := Path(folder, "bench.png"))
         picture = data_url("image/png", file.read_bytes())
-    sheet, baseline = bench_table.sheet(results), results.baseline
+    sheet = bench_table.sheet(results)
     if results.best_run:
         sheet.findings.append(
             f"The leader's best run is {results.best_run}, in the bench's folder."
@@ -34,16 +34,14 @@ def bench_page(results: Results, template: str = "bench.html", **more: Any) -> s
     given: dict[str, Any] = {
         "question": _QUESTIONS[results.kind],
         "sheet": sheet,
-        "self_play": bench_table.is_self_play(results),
+        "curves": curves_note(results.objective, any(t.evaluations for t in results.trials)),
         "findings": sheet.findings,
         "figures": bench_table.columns_of(results),
         "plots": [_scaling(results)] if results.kind == "scaling" else [],
         "times": bench_table.time_shares(results.rows[0]) if results.kind == "throughput" else {},
         "picture": picture,
     }
-    name = baseline and baseline.name + (", held-out data" if results.held_out else "")
-    baselines = [{"name": name, "mean_return": baseline.score}] if baseline else []
-    return render(template, _lines(results), baselines, **given | more)
+    return render(template, _lines(results), **given | more)
 
 
 def _lines(results: Results) -> list[Line]:
@@ -53,7 +51,7 @@ def _lines(results: Results) -> list[Line]:
         curves = curves_as_columns([trial.curve for trial in trials])
         trained.append(Line(row.label, curves, colour, results.target_on_curves))
         if (curves := curves_as_columns([trial.evaluations for trial in trials]))["env_steps"]:
-            name = f"{row.label}, {'held out' if results.held_out else 'evaluation'}"
+            name = f"{row.label}, {evaluation_name(results.objective)}"
             evaluated.append(Line(name, curves, colour, style="dashed"))
     return trained + evaluated
 

@@ -6,7 +6,12 @@ const plain = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const tiny = new Intl.NumberFormat("en", { notation: "scientific", maximumSignificantDigits: 3 });
 const isTiny = (x) => x && Math.abs(x) < 1e-3;
-const format = (x) => (isTiny(x) ? tiny : Math.abs(x) < 1e4 ? plain : compact).format(x);
+const isHuge = (x) => Math.abs(x) >= 1e15;
+// In so many digits, with K, M, B or T from 10,000 on.
+const short = (x, digits) => {
+  const notation = isTiny(x) || isHuge(x) ? "scientific" : Math.abs(x) < 1e4 ? "standard" : "compact";
+  return new Intl.NumberFormat("en", { notation, maximumSignificantDigits: digits }).format(x);
+};
 const exact = (x) => (isTiny(x) || Math.abs(x) > 1e12 ? tiny : Math.abs(x) < 1e5 ? plain : whole).format(x);
 const known = (values) => values.filter((value) => value !== null && value !== undefined);
 const cheapest = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
@@ -60,11 +65,10 @@ function overTime({ line: name, zero }) {
   });
   const isReturn = name.endsWith("_return") && !name.includes("/");
   const goals = isReturn ? targets(name).map((value) => ({ kind: "target", name: "target", value })) : [];
-  const baselines = known(marks.baselines.map((own) => (own[name] == null ? null : { kind: "baseline", name: own.name, value: own[name] })));
   return {
     series,
-    levels: [...goals, ...(isReturn ? baselines : [])],
-    changes: marks.changes.map((change) => change[axis]),
+    levels: goals,
+    changes: changes.map((change) => change[axis]),
     span: [0, Math.max(...lines.map(({ columns }) => columns[axis].at(-1) ?? 0))],
     unit: axis === "train_seconds" ? " s" : "",
     from_zero: zero !== undefined,
@@ -73,17 +77,19 @@ function overTime({ line: name, zero }) {
 }
 
 function drawAxes(svg, plot, values, { clientWidth, clientHeight }) {
-  const [left, right, top, bottom] = [50, clientWidth - 14, 8, clientHeight - 22];
+  const [right, top, bottom] = [clientWidth - 14, 8, clientHeight - 22];
   const ends = [Math.min(...values), Math.max(...values)];
   // A constant that differs only by rounding is drawn as one.
   const size = Math.abs(ends[1]);
   const margin = (ends[1] - ends[0] > 1e-5 * size ? ends[1] - ends[0] : size || 1) * 0.04;
   const [least, most, [first, last]] = [ends[0] - margin, ends[1] + margin, plot.span];
+  const levels = ticks(least, most, (bottom - top) / 36).map((value) => [value, short(value, 7)]);
+  const left = Math.max(50, ...levels.map(([, label]) => 7 * label.length + 8));
   const x = (value) => left + ((right - left) * (value - first)) / (last - first);
   const y = (value) => bottom - ((bottom - top) * (value - least)) / (most - least);
-  for (const value of ticks(least, most, (bottom - top) / 36)) {
+  for (const [value, label] of levels) {
     shape(svg, "path", { class: "grid", d: `M${left} ${y(value)}H${right}` });
-    shape(svg, "text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value));
+    shape(svg, "text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, label);
   }
   const round = () => ticks(first, last, (right - left) / 70).map((value) => [value, compact.format(value) + plot.unit]);
   let free = -Infinity;

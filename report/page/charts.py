@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..lines import Columns
-from ..paths import shareable, without_paths
 
 ACCENT, ORANGE, GREEN, SOFT = (f"var(--{name})" for name in ("accent", "orange", "green", "soft"))
-Style = Literal["line", "dashed", "joined", "dots", "rings", "best"]
+Style = Literal["line", "dashed", "joined", "dots", "best"]
 
 
 class Line(NamedTuple):
@@ -50,13 +49,13 @@ class Plot(NamedTuple):
         first, last = min(self.ticks), max(self.ticks)
         margin = max((last - first) * 0.04, 0.5)
         series = [
-            own._asdict() | {"points": [shareable(point._asdict()) for point in own.points]}
+            own._asdict() | {"points": [point._asdict() for point in own.points]}
             for own in self.series
         ]
         return {
             "series": series,
             "levels": [],
             "span": [first - margin, last + margin],
-            "ticks": [(place, without_paths(text)) for place, text in self.ticks.items()],
+            "ticks": list(self.ticks.items()),
             "from_zero": self.from_zero,
         }

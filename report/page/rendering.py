@@ -9,7 +9,6 @@ import jinja2
 
 from ...learner.algorithm import algorithm_named
 from ...trainer.options.texts import value_text
-from ..paths import shareable, without_paths
 from ..runs import RunRecord
 from .charts import Line
 
@@ -29,25 +28,20 @@ _templates = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
-    finalize=lambda value: without_paths(value) if type(value) is str else value,
 )
 _templates.filters["typed"] = value_text
+_templates.tests["has_values"] = lambda column: any(x is not None for x in column or ())
 
 
 def render(
     template: str,
     lines: Sequence[Line],
-    baselines: Sequence[Mapping[str, Any]] = (),
     changes: Sequence[Mapping[str, Any]] = (),
     **rest: Any,
 ) -> str:
-    """A baseline has a `name` and its returns, and a change its `text`, steps and seconds."""
-    marks = {
-        "baselines": list(map(shareable, baselines)),
-        "changes": list(map(shareable, changes)),
-    }
-    drawn = [shareable(line._asdict()) for line in lines]
-    return _templates.get_template(template).render(lines=drawn, marks=marks, **rest)
+    """A change has its `text`, steps and seconds. All that is given must be fit to share."""
+    drawn = [line._asdict() for line in lines]
+    return _templates.get_template(template).render(lines=drawn, changes=changes, **rest)
 
 
 def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -> dict[str, str]:
@@ -62,7 +56,7 @@ def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -
     titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
     for run in runs:
         titles |= {name: name.capitalize() for name in algorithm_named(run.summary.algo).figures}
-    if any(line.columns.get("task_return") != line.columns.get("mean_return") for line in lines):
+    if any(run.has_wrappers for run in runs):
         wrapped = {"mean_return": "Return with wrappers", "task_return": "Return without wrappers"}
         titles = {name: title for name, title in wrapped.items() if name != large} | titles
     return {name: title for name, title in titles.items() if name in known}

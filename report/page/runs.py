@@ -6,12 +6,12 @@ from typing import Any
 from ...experiments.verdict import details
 from ...trainer.display import brief
 from ...trainer.options.texts import value_text
-from .. import bench_table, meanings
+from .. import bench_table, meanings, stored_scores
 from ..colours import colours
-from ..comparing import compared, shares_held_out
-from ..lines import Columns, with_bands
+from ..comparing import are_comparable, compared
+from ..lines import Columns, curves_note, evaluation_name, with_bands
 from ..outcome import outcome
-from ..runs import RunRecord
+from ..runs import RATING, RunRecord
 from ..settings import Setting, differing_options
 from ..video import Clip
 from .charts import ACCENT, GREEN, ORANGE, Line
@@ -20,22 +20,18 @@ from .rendering import data_url, render, small_charts
 
 def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> str:
     """With a video of some versions, or the reason why there is none."""
-    columns, evaluations = with_bands(run.columns(clips)), run.evaluations()
-    lines = [
-        _line(
-            "against a random player" if run.settings["self_play"] else "training",
-            run,
-            columns,
-            ACCENT,
-        )
-    ]
-    charts = small_charts(lines, [run], "mean_return")
-    cards = {"steps": "Steps", "mean": "Mean return", "best": "Best return"}
-    if evaluations["env_steps"]:
-        lines.append(Line(_evaluation_name(run), evaluations, ORANGE, style="dashed"))
-        cards = {"steps": "Steps", "mean": "Mean return", "evaluation": lines[-1].name.capitalize()}
-    elif run.settings["self_play"]:
-        cards = {"steps": "Steps", "mean": "Mean return", "rating": "Rating"}
+    columns, objective, large = with_bands(run.columns(clips)), run.objective, run.return_key
+    lines = [_line("training", run, columns, ACCENT)]
+    if has_evaluations := bool(run.evaluations["env_steps"]):
+        how = run.newest.last_eval and run.newest.last_eval.conditions
+        name = evaluation_name(objective) + (f", {how.episodes:,} episodes each" if how else "")
+        lines.append(Line(name, run.evaluations, ORANGE, style="dashed"))
+    cards = {"steps": "Steps", "mean": "Training return", "episodes": "Episodes"}
+    if not objective.training_counts:
+        cards = {"steps": "Steps", "evaluation": objective.label.capitalize(), "rating": "Rating"}
+    elif has_evaluations:
+        cards = {"steps": "Steps", "mean": "Training return"}
+        cards["evaluation"] = evaluation_name(objective).capitalize()
     cards |= {"speed": "Speed"}
     cards |= {"age": "Age of replayed data"} if run.is_off_policy else {"staleness": "Staleness"}
     played = [
@@ -44,12 +40,15 @@ def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> st
     ]
     return render(
         "run.html",
-        [*lines, *_best(run)],
-        _baselines([run]),
+        [*lines, *_best(run, columns)],
         run.changes(),
         run=run,
-        charts=charts,
-        cards=cards | {"stage": "Stage"},
+        large=large,
+        rating=RATING,
+        curves=curves_note(objective, has_evaluations),
+        charts=small_charts(lines, [run], large),
+        cards=cards,
+        **_scores([run]),
         findings=outcome(run, columns),
         staleness=meanings.staleness(run, columns),
         time=meanings.time_use(run),
@@ -61,11 +60,11 @@ def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> st
 
 def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
     """Runs that differ only in their seed are one line."""
-    found, scored_by, cautions = compared(settings)
-    names = {run.summary.task.name for run in runs} - {None}
-    alike = len({run.summary.env for run in runs}) == 1 and len(names) < 2
-    if not alike:
-        findings = ["These runs are on different environments, so none can be called better."]
+    found, scored_by, cautions, method = compared(settings)
+    if not (alike := are_comparable(runs)):
+        findings = [
+            "These runs have different environments or opponents, so none can be called better."
+        ]
     elif len(settings) == 1:
         solved = sum(run.summary.solved for run in runs)
         reached = f", and {solved} reached the target" if runs[0].summary.target_return else ""
@@ -78,7 +77,10 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
     large = scored_by if any(run.has_wrappers for run in runs) else "mean_return"
     evaluated = [
         Line(
-            f"{own.name}, {_evaluation_name(own.runs[0])}", own.evaluations, colour, style="dashed"
+            f"{own.name}, {evaluation_name(own.runs[0].objective)}",
+            own.evaluations,
+            colour,
+            style="dashed",
         )
         for own, colour in coloured
         if own.evaluations["env_steps"]
@@ -99,13 +101,14 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
     return render(
         "comparison.html",
         lines + evaluated,
-        _baselines(runs) if alike else [],
+        curves=curves_note(runs[0].objective, bool(evaluated)) if alike else "",
         scored_by=large,
-        charts=small_charts(lines, runs, large),
+        charts=small_charts(lines + evaluated, runs, large),
         runs=runs,
         settings=settings,
         findings=findings,
-        held_out=shares_held_out(runs),
+        method=method,
+        **_scores(runs),
         facts={title: row for title, row in facts.items() if any(row)},
         differing={x: texts(lambda r: r.settings[x]) for x in differing_options(runs)},  # noqa: B023
         figures=bench_table.compared_columns(found) if alike else [],
@@ -118,33 +121,22 @@ def _line(name: str, run: RunRecord, columns: Columns, colour: str) -> Line:
     return Line(name, columns, colour, run.summary.target_return, goal)
 
 
-def _evaluation_name(run: RunRecord) -> str:
-    return "held out" if run.settings["eval_env_args"] else "evaluation"
-
-
-def _best(run: RunRecord) -> list[Line]:
-    """The policy that `--best` takes."""
-    if not (best := run.summary.best_eval or run.summary.peak):
+def _best(run: RunRecord, training: Columns) -> list[Line]:
+    """A mark on a curve for the policy that `--best` takes, unless that is the last."""
+    steps, key = run.summary.best_steps, run.return_key
+    curve = run.evaluations if run.evaluations["env_steps"] else training
+    known = [n for n, value in enumerate(curve[key]) if value is not None]
+    if steps == run.summary.env_steps or not known:
         return []
-    name = f"best policy: {best.mean_return:.4g} after {brief(best.env_steps)} steps"
-    columns: Columns = {"env_steps": [best.env_steps], "mean_return": [best.mean_return]}
-    columns["train_seconds"] = [run.seconds_at(best.env_steps)]
-    return [Line(name, columns, GREEN, style="best")]
+    nearest = min(known, key=lambda n: abs(curve["env_steps"][n] - steps))
+    columns = {name: [curve[name][nearest]] for name in ("env_steps", "train_seconds", key)}
+    return [Line(f"best policy, after {brief(steps)} steps", columns, GREEN, style="best")]
 
 
-def _baselines(runs: Sequence[RunRecord]) -> list[dict[str, Any]]:
-    """One line for each name, on each task that all the runs share."""
-    found = {}
-    for run in runs:
-        for own in run.baselines():
-            if any(
-                own.task not in (r.summary.task.fingerprint, r.summary.task.held_out) for r in runs
-            ):
-                continue
-            name = ", ".join(filter(None, (own.name, run.data_of(own))))
-            returns = {"mean_return": own.mean_return, "task_return": own.task_return}
-            found[own.name, own.task] = {"name": name, **returns}
-    return list(found.values())
+def _scores(runs: Sequence[RunRecord]) -> dict[str, Any]:
+    rows = stored_scores.table_rows(runs)
+    shown = rows[: stored_scores.MOST_ROWS]
+    return {"scores": (stored_scores.HEADINGS, shown), "scores_left_out": len(rows) - len(shown)}
 
 
 def _changes(run: RunRecord) -> str:

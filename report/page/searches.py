@@ -10,7 +10,7 @@ from ...trainer.display import score_text
 from ...trainer.options.texts import arguments_text, value_text
 from .. import bench_table
 from .benches import bench_page
-from .charts import ACCENT, GREEN, ORANGE, SOFT, Plot, Point, Series
+from .charts import ACCENT, GREEN, ORANGE, Plot, Point, Series
 from .rendering import render
 
 _MOST_LISTED = 20
@@ -50,8 +50,8 @@ def _findings(tuning: Tuning, check: Results | None) -> list[str]:
     tuned, usual = ("unknown" if not x or x.iqm is None else score_text(x.iqm, 1) for x in scores)
     return [
         headline,
-        f"The final score of the winner, trial {tuning.winner}, is {tuned}. That of the defaults "
-        f"is {usual}. best.toml has {arguments_text(tuning.options) or 'the defaults'}.",
+        f"On those seeds the winner, trial {tuning.winner}, has a final score of {tuned}, and the "
+        f"defaults of {usual}. best.toml has {arguments_text(tuning.options) or 'the defaults'}.",
         *bench_table.sheet(check).findings,
         counts,
     ]
@@ -67,21 +67,13 @@ def _space(tuning: Tuning) -> Table:
     return ["option", "winner", "default", "searched"], rows
 
 
-def _score(trial: SearchTrial) -> float | None:
-    """A pruned trial has only its return where it was stopped."""
-    stopped = trial.marks[max(trial.marks)] if trial.state == "pruned" and trial.marks else None
-    return stopped if trial.value is None else trial.value
-
-
 def _series(tuning: Tuning, point: Callable[[SearchTrial, float], Point]) -> list[Series]:
-    def points(wanted: Callable[[SearchTrial], bool]) -> list[Point]:
-        scored = ((trial, _score(trial)) for trial in tuning.trials if wanted(trial))
-        return [point(trial, score) for trial, score in scored if score is not None]
-
+    """Only final scores are drawn. A trial that was stopped early has none."""
+    scored = [(t, t.final_score) for t in tuning.trials if t.final_score is not None]
+    winner = [point(*pair) for pair in scored if pair[0].number == tuning.winner]
     return [
-        Series("stopped early", SOFT, "rings", points(lambda t: t.state == "pruned")),
-        Series("finished", ACCENT, "dots", points(lambda t: t.state == "finished")),
-        Series("winner", GREEN, "best", points(lambda t: t.number == tuning.winner)),
+        Series("finished", ACCENT, "dots", [point(*pair) for pair in scored]),
+        Series("winner", GREEN, "best", winner),
     ]
 
 
@@ -92,14 +84,14 @@ def _by_trial(tuning: Tuning, searched: list[str]) -> Plot:
 
     best = list[Point]()
     for trial in tuning.trials:
-        if trial.value is not None:
-            value = max(trial.value, best[-1].y) if best else trial.value
+        if trial.final_score is not None:
+            value = max(trial.final_score, best[-1].y) if best else trial.final_score
             best.append(Point(trial.number, value, f"up to trial {trial.number}"))
     last = tuning.trials[-1].number
     every = 1 if last < 10 else 5 * (last // 40 + 1)
     ticks: dict[Any, str] = {n: str(n) for n in range(0, last + 1, every)}
     return Plot(
-        "Score by trial",
+        "Final score by trial",
         "trial 0 is the nearest to the defaults",
         [Series("best so far", ORANGE, "line", best), *_series(tuning, point)],
         ticks if last in ticks else ticks | {last: ""},
@@ -116,17 +108,26 @@ def _by_option(tuning: Tuning, name: str) -> Plot:
         )
 
     ticks: dict[Any, str] = dict(enumerate(map(value_text, values)))
-    return Plot(f"Score by {name}", "", _series(tuning, point), ticks)
+    return Plot(f"Final score by {name}", "", _series(tuning, point), ticks)
 
 
 def _trials(tuning: Tuning, searched: list[str]) -> Table:
-    def rank(trial: SearchTrial) -> tuple[bool, bool, float]:
-        return trial.value is None, _score(trial) is None, -(_score(trial) or 0)
+    def rank(trial: SearchTrial) -> tuple[bool, float]:
+        return trial.value is None, -(trial.value or 0)
 
     rows = []
     for trial in sorted(tuning.trials, key=rank)[:_MOST_LISTED]:
-        score = "-" if (value := _score(trial)) is None else score_text(value, 1)
+        score, value = (
+            "-" if x is None else score_text(x, 1) for x in (trial.final_score, trial.value)
+        )
         state = "winner" if trial.number == tuning.winner else trial.state
         options = arguments_text({name: trial.options[name] for name in searched})
-        rows.append([(f"trial {trial.number}", ""), (score, state), (options, trial.error or "")])
-    return ["", "score", "options"], rows
+        rows.append(
+            [
+                (f"trial {trial.number}", ""),
+                (score, state),
+                (value, ""),
+                (options, trial.error or ""),
+            ]
+        )
+    return ["", "final score", "with its curve", "options"], rows

@@ -1,57 +1,39 @@
 // Ties the slider to the cards, the charts' cursor and the replay.
 
-const [{ columns: run, target, goal }] = lines;
+const [{ columns: run }] = lines;
 const rows = run.updates.length;
 const [slider, moment, video] = ["position", "moment", "video"].map($);
 const tenths = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const score = (value) => {
   if (value === null) return "–";
-  return (isTiny(value) ? tiny : Math.abs(value) < 10 ? compact : tenths).format(value);
+  return Math.abs(value) < 10 ? short(value, 3) : Math.abs(value) < 1e5 ? tenths.format(value) : short(value, 4);
 };
 
 // Position 0 is the untrained policy, and position i is row i - 1.
 for (const clip of clips) clip.position = run.updates.findLastIndex((v) => v <= clip.version) + 1;
 const places = [0, ...run.env_steps];
 const nearestOf = (values, value) => values.indexOf(cheapest(values, (own) => Math.abs(own - value)));
-const ratings = run[Object.keys(run).find((name) => name.startsWith("self-play/Rating"))];
 const evaluations = lines.find(({ style }) => style === "dashed")?.columns;
 
-// What the curve does up to this row: its change over the last fifth, against the range of all episodes.
-function stage(row) {
-  const mean = run.mean_return[row];
-  if (mean === null) return ["Starting", "no episode has ended"];
-  if (target !== null && run[goal][row] !== null && run[goal][row] >= target) return ["At target", `of ${score(target)}`];
-  // Returns from before a change of the environment are another task's.
-  const since = marks.changes.findLast(({ moved, env_steps }) => moved && env_steps < run.env_steps[row])?.env_steps ?? 0;
-  const first = run.mean_return.findIndex((value, i) => value !== null && run.env_steps[i] > since);
-  if (row === first) return [row < rows - 1 ? "Starting" : "Unknown", "it has only one mean so far"];
-  const from = Math.max(run.env_steps.findLastIndex((steps) => steps <= 0.8 * run.env_steps[row]), first);
-  const [low, high] = [Math.min(...known(run.min_return)), Math.max(...known(run.max_return))];
-  const change = mean - run.mean_return[from];
-  const name = Math.abs(change) <= 0.02 * (high - low) ? "Level" : change > 0 ? "Improving" : "Falling";
-  return [name, `${change < 0 ? "" : "+"}${score(change)} since ${compact.format(run.env_steps[from])} steps`];
-}
-
-// The latest that is of this row's version or an earlier one.
-function evaluation(row) {
+// A figure of the latest evaluation that is of this row's version or an earlier one.
+function evaluation(row, column) {
   const last = evaluations?.env_steps.findLastIndex((steps) => steps <= run.env_steps[row]) ?? -1;
-  return last < 0 ? ["–", "none yet"] : [score(evaluations.mean_return[last]), `after ${compact.format(evaluations.env_steps[last])} steps`];
+  return last < 0 ? ["–", "none yet"] : [score(evaluations[column]?.[last] ?? null), `after ${compact.format(evaluations.env_steps[last])} steps`];
 }
 
 function cards(row) {
-  if (row < 0) return { steps: ["0", ""], stage: ["Untrained", ""] };
+  if (row < 0) return { steps: ["0", "untrained"] };
   const at = (name) => run[name][row];
-  const count = at("recent_episodes") ? ` in ${whole.format(at("recent_episodes"))} episode${at("recent_episodes") > 1 ? "s" : ""}` : "";
+  const count = at("recent_episodes") ? `, ${whole.format(at("recent_episodes"))} episode${at("recent_episodes") > 1 ? "s" : ""}` : "";
   return {
-    steps: [whole.format(at("env_steps")), `in ${compact.format(at("train_seconds"))} s`],
-    mean: [score(at("mean_return")), at("recent_episodes") === 0 ? "" : `${score(at("min_return"))} to ${score(at("max_return"))}${count}`],
-    rating: [score(ratings?.[row] ?? null), "a random player has 0"],
-    best: [score(at("best_so_far")), "of one episode"],
+    steps: [at("env_steps") < 1e9 ? whole.format(at("env_steps")) : short(at("env_steps"), 4), `in ${compact.format(at("train_seconds"))} s`],
+    mean: [score(at(large)), at(large) === null ? "no episode has ended" : `sampled actions${count}`],
+    episodes: [whole.format(at("episodes")), "have ended"],
+    rating: evaluation(row, ratingColumn),
     speed: [compact.format(at("env_steps") / at("train_seconds")), "steps/s so far"],
     staleness: [at("staleness_so_far").toFixed(2), `so far; at most ${at("stalest_so_far")}`],
     age: at("replay_staleness") === null ? ["–", "nothing replayed yet"] : [compact.format(at("replay_staleness")), "updates, on average"],
-    evaluation: evaluation(row),
-    stage: stage(row),
+    evaluation: evaluation(row, large),
   };
 }
 
@@ -66,11 +48,11 @@ function seek(wanted) {
     card.querySelector("b").textContent = value;
     card.querySelector("small").textContent = note || "\u00a0";
   }
-  const mean = figures.mean ? `, mean return ${figures.mean[0]}` : "";
+  const mean = $("card-mean") && figures.mean ? `, mean return ${figures.mean[0]}` : "";
   slider.setAttribute("aria-valuetext", `${whole.format(places[position])} steps${mean}`);
   $("at").textContent = `${compact.format(places[position])} steps`;
   for (const output of document.querySelectorAll("output[data-line]")) {
-    const value = run[output.dataset.line][position - 1];
+    const value = run[output.dataset.line]?.[position - 1];
     output.textContent = value == null ? "" : exact(value);
   }
   cursor = rows ? { env_steps: places[position], train_seconds: run.train_seconds[position - 1] ?? 0 } : null;
@@ -85,9 +67,7 @@ function seek(wanted) {
 
 function load(next) {
   [clip, seconds] = [next, 0];
-  const mean = run.mean_return[clip.position - 1] ?? null;
-  const trained = `After ${whole.format(places[clip.position])} steps${mean === null ? "" : `, at a mean return of ${score(mean)}`}`;
-  $("version").textContent = clip.version ? trained : "Before training";
+  $("version").textContent = clip.version ? `After ${whole.format(places[clip.position])} steps` : "Before training";
   const cut = clip.shown_steps < clip.steps ? `, of which ${whole.format(clip.shown_steps)} are shown` : "";
   const steps = `${whole.format(clip.steps)} step${clip.steps === 1 ? "" : "s"}`;
   const unfinished = clip.cut ? " The episode had not ended by then." : "";

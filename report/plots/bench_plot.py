@@ -9,10 +9,10 @@ import numpy as np
 from ...experiments.findings import efficiency, swept_option
 from ...experiments.results import Results, Row
 from ...trainer.display import brief
+from ...trainer.options.masking import shareable
 from ..bench_table import Column, columns_of, method, provenance, time_shares, title
 from ..colours import COLOURS, colours
-from ..lines import curves_as_columns
-from ..paths import without_paths
+from ..lines import curves_as_columns, evaluation_name
 from .style import GREY, count_ticks, picture
 
 _PART_COLOURS = {
@@ -28,6 +28,7 @@ _PART_COLOURS = {
 
 def save(results: Results, path: Path) -> None:
     """Draw the picture of this kind of benchmark."""
+    results = shareable(results)
     draw, rows, columns = {
         "throughput": (_throughput, 1, 2),
         "scaling": (_scaling, 2, 2),
@@ -55,7 +56,9 @@ def _throughput(results: Results, axes: list[Any]) -> None:
         "trained": row.figures["steps_per_second"].median or 0,
     }
     bars = axes[0].barh(list(rates), list(rates.values()), color=[GREY, COLOURS[4], COLOURS[0]])
-    axes[0].bar_label(bars, [brief(rate) for rate in rates.values()], padding=4)
+    axes[0].bar_label(
+        bars, [brief(rate) if rate else "unknown" for rate in rates.values()], padding=4
+    )
     axes[0].set(title=f"Steps per second ({row.label})", xmargin=0.15)
     count_ticks(axes[0].xaxis)
 
@@ -118,7 +121,7 @@ def _variants(results: Results, axes: list[Any]) -> None:
                 panel.fill_between(line[axis], *band, color=colour, alpha=0.15, linewidth=0)
             if "mean_return" in evaluated:
                 panel.plot(evaluated[axis], evaluated["mean_return"], "--", color=colour)
-    dashed = "held out" if results.held_out else "evaluations"
+    dashed = evaluation_name(results.objective)
     dashed = f"; dashed: {dashed}" if any(trial.evaluations for trial in results.trials) else ""
     axes[0].set(title="Return against time: median and range of seeds", xlabel="seconds")
     axes[1].set(title=f"Return against steps{dashed}", xlabel="steps")
@@ -126,11 +129,6 @@ def _variants(results: Results, axes: list[Any]) -> None:
     if results.target_on_curves is not None:
         for panel in axes[:2]:
             panel.axhline(results.target_on_curves, color=GREY, ls=":")
-    if results.baseline and results.baseline.score is not None:
-        for panel in axes[:2]:
-            panel.axhline(results.baseline.score, color="black", ls=":")
-            place = {"transform": panel.get_yaxis_transform(), "va": "bottom", "fontsize": 9}
-            panel.text(0.01, results.baseline.score, results.baseline.name, **place)
     if 0 < len(lines) <= len(COLOURS):  # more would hide the curves; the panels below name them
         axes[0].legend(lines.values(), lines, loc="lower right")
 
@@ -147,8 +145,8 @@ def _spread(panel: Any, labels: list[str], column: Column) -> None:
         panel.plot([low, high], [place, place], color=colour, linewidth=3)
         panel.plot(value, place, "o", color=colour, markersize=9)
     names = (
-        textwrap.fill(without_paths(label), 30)
-        + (f"\n{missed} of {len(cell.runs)} missed it" if (missed := cell.runs.count(None)) else "")
+        textwrap.fill(label, 30)
+        + (f"\n{missed} of {len(cell.runs)} have none" if (missed := cell.runs.count(None)) else "")
         for label, cell in zip(labels, column.cells, strict=True)
     )
     panel.set_yticks(range(len(labels)), names)

@@ -29,7 +29,11 @@ def save(settings: list[Setting], path: Path) -> None:
         r.summary.target_of != "mean_return" for r in runs
     )
     key = "task_return" if wrapped and own else "mean_return"
-    dashed = "; dashed: evaluations" if any(s.evaluations["env_steps"] for s in settings) else ""
+    dashed = (
+        "\nsolid: training, sampled; dashed: evaluations, likeliest actions"
+        if any(s.evaluations["env_steps"] for s in settings)
+        else ""
+    )
     panels = {key: _RETURNS[key] + dashed, **_PANELS}
     with picture(path, title, footer, 2, 2) as axes:
         lines = []

@@ -9,11 +9,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from ...core.files import write_whole
 from ...trainer.display import brief
-from ..paths import without_paths
 
 GREY = "#777777"
 
@@ -42,11 +40,9 @@ def picture(path: Path, title: str, footer: str, rows: int, columns: int) -> Ite
         figure = Figure((max(4.2 * columns, 10), 3.2 * rows + 1), layout="constrained")
         width = int(figure.get_figwidth())
         figure.suptitle(textwrap.fill(title, 9 * width), fontweight="bold")
-        lines = (textwrap.fill(without_paths(line), 15 * width) for line in footer.splitlines())
+        lines = (textwrap.fill(line, 15 * width) for line in footer.splitlines())
         figure.supxlabel("\n".join(lines), fontsize=8, color=GREY)
         yield list(figure.subplots(rows, columns, squeeze=False).ravel())
-        for text in figure.findobj(Text):
-            text.set_text(without_paths(text.get_text()))
         png = io.BytesIO()
         figure.savefig(png, format="png", dpi=110)
     write_whole(path, png.getvalue())

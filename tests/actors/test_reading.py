@@ -23,7 +23,7 @@ from problems import Levels
 
 import yimpala
 from yimpala.actors.collector import Collector
-from yimpala.actors.episodes import Transcript, play
+from yimpala.actors.playing.episodes import Transcript, play
 from yimpala.core.codec import encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
@@ -156,7 +156,7 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     stored, episodes = plan.policy(weights), []
     close(next(play(task, stored, 1, 0)).total, actions.sum(), atol=0.2)
     alone = resolve(single, options | {"frame_stack": stack}).task
-    list(play(alone.wrapped(Transcript, episodes, iter([0])), stored, 1, 0))
+    list(play(alone.wrapped(Transcript, episodes), stored, 1, 0))
     recorded = episodes[0].observations[:LENGTH]
     close([Policy(stored).act(obs)[0] for obs in recorded], actions)
     close(Policy(stored).act_many(recorded)[:, 0], actions)

@@ -13,7 +13,7 @@ from splits import Luck, Split, one
 
 import yimpala
 from yimpala.trainer.playing import periodic_evaluation
-from yimpala.trainer.playing.paired import Paired
+from yimpala.trainer.progress.paired import Paired
 from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}

@@ -9,7 +9,7 @@ from helpers import cli, collect, error_of
 from problems import CompiledDoors, Doors
 
 import yimpala
-from yimpala.actors.episodes import play
+from yimpala.actors.playing.episodes import play
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.stored import StoredPolicy
 from yimpala.policy.weights import Weights

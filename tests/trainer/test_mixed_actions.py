@@ -16,7 +16,7 @@ from naive import log_prob_and_entropy
 from problems import Dial, Nesting
 
 import yimpala
-from yimpala.actors.episodes import play
+from yimpala.actors.playing.episodes import play
 from yimpala.policy.parts.base import unscaled
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout

@@ -32,8 +32,8 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def short_guard(monkeypatch):
-    monkeypatch.setattr("yimpala.actors.episodes.GUARD_STEPS", 300)
-    monkeypatch.setattr("yimpala.actors.episodes.LONG_STEPS", 30)
+    monkeypatch.setattr("yimpala.actors.playing.episodes.GUARD_STEPS", 300)
+    monkeypatch.setattr("yimpala.actors.playing.episodes.LONG_STEPS", 30)
 
 
 def test_a_long_episode_is_played_to_its_end(run):

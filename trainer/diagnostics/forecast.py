@@ -78,9 +78,10 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     algo: str
     mode: str
     actors: int
-    envs_per_actor: int | None  # None, in this and the next two: an earlier release's run
+    envs_per_actor: int | None  # None, in this and the next three: an earlier release's run
     overlap: bool | None  # also None where it does not apply
     model: str | None
+    epochs: int | None
     pace: Pace | None
     native: bool
     game: bool = False
@@ -179,15 +180,19 @@ def _remedies(
     room = room and (spare or run.saturation.cores is None)
     first = "Try more --actors, or" if room else "More actors would not help here: try"
     smaller = "a smaller --hidden" if run.model in (None, *MLPS) else "a smaller --model"
-    threads = "more --learner-threads, " if spare else ""
-    replays = "replay_ratio" in algorithm_named(run.algo).options
-    reuse = "a lower --replay-ratio" if replays else "fewer --epochs, if they are above 1"
+    heeded = algorithm_named(run.algo).options
+    lighter = {
+        "more --learner-threads": spare,
+        smaller: True,
+        "a lower --replay-ratio": "replay_ratio" in heeded,
+        "fewer --epochs": "epochs" in heeded and (run.epochs or 1) > 1,
+    }
     return {
         "environment": ("stepping the environment", _for_environment(run, actors, room, first)),
         "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
         "inference": ("choosing actions", f"{first} {smaller}."),
         "transport": ("passing weights and trajectories", _CALLS),
-        "gradient": ("computing gradients", f"Try {threads}{smaller}, or {reuse}."),
+        "gradient": ("computing gradients", f"Try {' or '.join(filter(lighter.get, lighter))}."),
         "bookkeeping": ("logging and callbacks", "Try a larger --batch-size."),
     }
 

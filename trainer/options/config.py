@@ -2,15 +2,14 @@
 
 import os
 import re
-import tomllib
 import typing
 from typing import Annotated, Any, Literal, Self
 
-import tomli_w
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from ...actors.delay import DelayKind
 from ...actors.envs.reading.info import InfoKey
+from ...core.arguments import storable
 from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole
 from ...learner.settings import COMMON, LEARNING, NETWORK, SIZES, STALENESS, Settings
 from ...policy.model_classes import CNNS, MLPS
@@ -279,13 +278,7 @@ class Config(Settings):
     @field_validator(*ARGUMENTS)
     @classmethod
     def _storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        try:
-            return tomllib.loads(tomli_w.dumps(arguments))
-        except TypeError:
-            raise ValueError(
-                "only numbers, text, true, false, lists and tables can be stored with the run; "
-                "give others in a function that makes the environment"
-            ) from None
+        return {name: storable(value) for name, value in arguments.items()}
 
     @field_validator("info")
     @classmethod
@@ -336,11 +329,6 @@ class Config(Settings):
         """With the environment of its evaluations in place of training's."""
         arguments = self.env_args | self.eval_env_args
         return self.model_copy(update={"env_args": arguments, "eval_env_args": {}})
-
-    @property
-    def is_judged_by_evaluation(self) -> bool:
-        """Whether its returns in training say little of how good it is."""
-        return bool(self.self_play or self.eval_env_args)
 
     def simulated(self) -> str | None:
         """What is simulated in this run, in words."""

@@ -7,11 +7,12 @@ from typing import Any
 
 import tomli_w
 
+from ...core.arguments import tagged, untagged
 from ...core.errors import InputError
 from ...core.files import read_whole
 from ...core.formats import Fields, Format
 from ...core.options import declared
-from .config import Config
+from .config import ARGUMENTS, Config
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -25,15 +26,18 @@ def _config_3(config: Fields) -> Fields:
     return config | {"env_args": config["env_args"] | {"max_episode_steps": -(-frames // 4)}}
 
 
-# Format 2 only added options, and those say themselves what earlier runs had.
-CONFIG_FORMAT = Format(dict, _config_3)
+# Format 2 only added options, and those say themselves what earlier runs had. Format 4 added tuples
+# and this last table, without which a file that was cut short would still be valid TOML.
+CONFIG_FORMAT = Format(dict, _config_3, dict)
+_END, _ENDED_SINCE = "end", 4
 
 
 def to_toml(config: Config, first: Collection[str] = ()) -> bytes:
     """A file that `read_options` reads back to the same config, with some options `first`."""
     pairs = sorted(config, key=lambda pair: pair[0] not in first)
     values = {name: "none" if value is None else value for name, value in pairs}
-    return tomli_w.dumps({"format": CONFIG_FORMAT.version, **values}).encode()
+    values |= {name: tagged(values[name]) for name in ARGUMENTS}
+    return tomli_w.dumps({"format": CONFIG_FORMAT.version, **values, _END: {}}).encode()
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -52,6 +56,16 @@ def read_options(path: Path) -> dict[str, Any]:
     return options_in(read_table(path), str(path))
 
 
+def read_stored_options(path: Path) -> dict[str, Any]:
+    """The options in a run's own file, which has them all. A default would make another task."""
+    options = read_options(path)
+    if lost := [name for name in Config.model_fields if name not in options]:
+        raise InputError(
+            f"{path} is cut short, or has lost options: {', '.join(lost):.100}. Copy it again."
+        )
+    return options
+
+
 def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
     """The options in a file's table. Keys may be spelled as flags are, with dashes."""
     options = {key.replace("-", "_"): value for key, value in table.items()}
@@ -62,6 +76,14 @@ def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
     version = options.setdefault("format", CONFIG_FORMAT.version)
     options = CONFIG_FORMAT.read(options, path)
     del options["format"]
+    if (end := options.pop(_END, None)) is None and table.get("format", 0) >= _ENDED_SINCE:
+        raise InputError(
+            f"{path} is cut short: it lacks its last line, [{_END}]. Copy it again. If you have "
+            "shortened it on purpose, put that line back."
+        )
+    if end:
+        raise InputError(f"{path} has options after [{_END}]. Move them above its first table.")
+    options |= {name: untagged(options[name]) for name in options.keys() & set(ARGUMENTS)}
     return with_later_options(options, version)
 
 

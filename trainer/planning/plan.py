@@ -1,6 +1,7 @@
 """The plan of a run: a resolved config, in the forms that the roles take."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
 from ..options.config import Config
+from ..options.masking import without_credentials
 from ..options.texts import arguments_text
+from ..progress.objective import Objective
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
@@ -90,6 +93,11 @@ class Plan:
         """The environment of evaluations, which is never a compiled one."""
         return self.held_out or dataclasses.replace(self.task, compiled=None)
 
+    @functools.cached_property
+    def objective(self) -> Objective:
+        """What the run is judged by."""
+        return Objective.of(dict(self.config), self.task.reward_wrappers)
+
     @property
     def environments(self) -> int:
         """Those of all actors."""
@@ -129,7 +137,11 @@ class Plan:
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
-            + (f"; evaluated with {arguments_text(config.eval_env_args)}" if self.held_out else "")
+            + (
+                f"; evaluated on {without_credentials(self.objective).data}"
+                if self.held_out
+                else ""
+            )
             + describe_game(config, task)
             + "".join(f". {reason}" for reason in self.fit.reasons)
         )
@@ -270,7 +282,7 @@ def held_out_of(config: Config, env: EnvSource | None, task: Task) -> Task | Non
     """The task that `eval_env_args` make of a run's own."""
     if not config.eval_env_args:
         return None
-    shown = arguments_text(config.eval_env_args)
+    shown = arguments_text(without_credentials(config.eval_env_args))
     if config.held_out().env_args == config.env_args:
         raise InputError(
             f"Training has {shown} too, so --eval-env-arg holds nothing out. "

@@ -1,104 +1,91 @@
 """Scores a policy or a rule, alone or beside a baseline."""
 
-import contextlib
-import math
+import functools
 import statistics
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
-from ...actors.episodes import Outcome, default_copies, play
-from ...actors.matches import play_games
+from ...actors.playing.episodes import Outcome, default_copies
+from ...actors.playing.players import Turns
+from ...actors.playing.series import Entrant, Outcomes, Series, duel, play_series
 from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.heartbeat import new_heartbeat
 from ...core.watchdog import watched
-from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
-from ..storage.baselines import Baseline, save_baseline
-from ..storage.folder import RunFolder
-from .paired import Paired
+from ...policy.rules import AnyPolicy
+from ..progress.objective import Objective
+from ..progress.scores import Score, Verdict
+from ..storage.evaluations import Evaluation, save_evaluation
+from .hints import hints
 from .players import opponent_in, path_in, player_in, player_name
 from .request import Playing
-from .scores import ENDLESS, figures_of, rewards_drift
+from .scoring import Contender, conditions_of, score_of, verdict_of
 from .setup import Setup, as_met_by, setup_of
+
+
+class Measurement(NamedTuple):
+    """A score and its episodes, and the same for any baseline."""
+
+    score: Score
+    outcomes: list[Outcome]
+    verdict: Verdict | None = None
+    baseline_outcomes: Sequence[Outcome] = ()
 
 
 def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play on the stock environment. A run's has its wrappers, and its held-out data."""
     setup = setup_of(who, env, asked, held_out=not asked.training_env)
-    if setup.config.self_play and asked.baseline is not None and asked.against is None:
+    if (
+        Objective.of(dict(setup.config)).against
+        and asked.baseline is not None
+        and asked.against is None
+    ):
         raise InputError(
             "Against itself, any player of this game scores the same. To hold it against a "
             "baseline, name an opponent for both, as in --against random."
         )
-    found = score(setup, asked)
-    warn_if_endless(found, asked)
-    if setup.held_out:
-        found["held_out"] = setup.held_out
-    if not isinstance(env, str):  # another id may well score less
-        _suggest_sampling(setup, asked, found)
-    _suggest_opponent(setup, asked, found)
-    if "baseline" in found:
-        warn_if_endless(found["baseline"], asked)
-        if setup.folder and path_in(who) == setup.folder.path:
-            _keep_baseline(setup.folder, setup, asked, found["baseline"])
-    return found
+    found = measure(setup, asked)
+    for hint in hints(setup, asked, found.score, found.outcomes, found.verdict):
+        warn(hint)
+    if setup.summary and setup.folder and path_in(who) == setup.folder.path:
+        environment = {name: getattr(setup.config, name) for name in ("env_args", "wrappers")}
+        environment["env"] = setup.task.factory.name
+        kept = Evaluation(
+            score=found.score, best=asked.best, environment=environment, verdict=found.verdict
+        )
+        save_evaluation(setup.folder, kept)
+    return _as_dict(setup, found)
 
 
-def _keep_baseline(folder: RunFolder, setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
-    """For the run's page, which shows it if the task is that of one of its curves."""
-    if found["cut_episodes"] or asked.against != ("random" if setup.config.self_play else None):
-        return
-    with contextlib.suppress(InputError):  # a clone has no curve
-        about = {"task": setup.task.fingerprint, "env_steps": folder.summary().env_steps}
-        save_baseline(folder, msgspec.convert(found | about | {"best": asked.best}, Baseline))
+def measure(setup: Setup, asked: Playing) -> Measurement:
+    """Play the episodes that are asked for, and have any baseline play them too."""
+    task, series = setup.task, series_of(setup, asked)
+    play = functools.partial(play_watched, hang_seconds=setup.config.hang_seconds)
+    entrant, ours = Entrant(task, setup.player), Contender.of(setup.player, setup.env_steps)
+    against = None if asked.against is None else player_name(asked.against)
+    if asked.baseline is None:
+        outcomes = in_main_thread(lambda: sorted(play(*entrant, series)))
+        conditions = conditions_of(task, series, outcomes, against)
+        return Measurement(score_of(ours, outcomes, conditions), outcomes)
+    baseline = player_in(task, asked.baseline, asked.trust_baseline)
+    rival = Entrant(as_met_by(baseline, task), baseline)
+    played = in_main_thread(lambda: duel(entrant, rival, series, play))
+    conditions = conditions_of(task, series, played.alone, against)
+    by_return = Objective.of({}, task.reward_wrappers)
+    contenders = ours, Contender(player_name(asked.baseline))
+    verdict = verdict_of(by_return, contenders, played, series, conditions)
+    return Measurement(
+        score_of(ours, played.alone, conditions), played.alone, verdict, played.theirs
+    )
 
 
-def warn_if_endless(found: dict[str, Any], asked: Playing) -> None:
-    """Say so if the guard cut an episode, and not the user."""
-    if found["cut_episodes"] and not asked.max_steps:
-        warn(f"Warning: {ENDLESS} Or say where to cut it, with --max-steps.")
-
-
-def _suggest_opponent(setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
-    """Say so if a game is scored in the way that suits the other kind of game."""
-    if setup.config.self_play and asked.against is None:
-        warn("It played itself, which says little of its strength. Give --against random.")
-    elif found.get("draws") == found["episodes"] > 1 and found["std_return"]:
-        warn("All sides earned the same in each game, as in a team. For a team, give --baseline.")
-
-
-def _suggest_sampling(setup: Setup, asked: Playing, found: dict[str, Any]) -> None:
-    """Say so if the likeliest actions do far worse than the sampled ones of training did."""
-    if asked.sample or asked.max_steps or asked.env_args or asked.wrappers or asked.no_wrappers:
-        return
-    if asked.against is not None:
-        games = set(zip(found["returns"], found["lengths"], strict=True))
-        if asked.against != "random" and len(games) <= 2 < found["episodes"] / 4:
-            warn("These games may all be the same one or two. For varied ones, give --sample.")
-        return
-    if setup.held_out or not setup.folder:  # other data may well score less
-        return
-    with contextlib.suppress(InputError):  # it is only advice
-        trained = setup.folder.summary().mean_return
-        noise = found["std_return"] / found["episodes"] ** 0.5
-        if trained is not None and trained - found["mean_return"] > abs(trained) / 3 + 2 * noise:
-            warn(
-                f"The likeliest actions score far below the {trained:.4g} of training, which "
-                "samples its actions. They may be stuck in a loop: try --sample."
-            )
-
-
-@contextlib.contextmanager
-def playing(
-    setup: Setup, asked: Playing, sampler: np.random.Generator
-) -> Iterator[Iterator[Outcome]]:
-    """Episodes as they end, played in this process and watched for hangs."""
+def series_of(setup: Setup, asked: Playing) -> Series:
+    """The episodes that a command asks for. `eval`, `record` and videos all play these."""
     task = setup.task
     if task.vector_size and asked.envs not in (None, task.vector_size):
         raise InputError(
@@ -106,58 +93,61 @@ def playing(
         )
     if task.game and (asked.envs or 1) > 1:
         raise InputError("A game is played on one copy. Leave out --envs.")
-    heartbeat, how = new_heartbeat(), (asked.max_steps, sampler if asked.sample else None)
-    played, against = (task, setup.player, asked.episodes, asked.seed), opponent_in(task, asked)
-    if task.game:
-        outcomes = play_games(*played, heartbeat, *how, against)
-    else:
-        outcomes = play(*played, *how, asked.envs or 1, heartbeat)
-    watch = watched(heartbeat, setup.config.hang_seconds, f"a step of {task.factory.name}")
-    with one_blas_thread(), watch, contextlib.closing(outcomes):
-        yield outcomes
+    return Series(
+        episodes=asked.episodes,
+        seed=asked.seed,
+        max_steps=asked.max_steps,
+        sample=asked.sample,
+        copies=asked.envs or default_copies(task, setup.config.envs_per_actor),
+        against=opponent_in(task, asked),
+    )
 
 
-def score(setup: Setup, asked: Playing) -> dict[str, Any]:
-    """Each episode's return and length, and their statistics. The same under `baseline`."""
-    task, setups = setup.task, [setup]
-    if not (asked.envs or task.vector_size):
-        copies = default_copies(task, setup.config.envs_per_actor)
-        asked = asked.model_copy(update={"envs": copies})
-    if asked.baseline is not None:
-        baseline = player_in(task, asked.baseline, asked.trust_baseline)
-        setups.append(setup._replace(player=baseline, task=as_met_by(baseline, task)))
-
-    def play_all() -> list[list[Outcome]]:
-        played = []
-        for own in setups:
-            with playing(own, asked, generator(asked.seed)) as outcomes:
-                played.append(sorted(outcomes))
-        return played
-
-    ours, *others = in_main_thread(play_all)
-    found = _statistics(task, ours)
-    for theirs in others:
-        paired = msgspec.structs.asdict(_paired(task, asked, ours, theirs))
-        found["baseline"] = {"name": player_name(asked.baseline), **paired}
-        found["baseline"] |= _statistics(task, theirs)
-    return found
+def play_watched(
+    task: Task, player: AnyPolicy | Turns, series: Series, hang_seconds: float
+) -> Outcomes:
+    """Episodes as they end, played in this process and watched for hangs."""
+    heartbeat = new_heartbeat()
+    with one_blas_thread(), watched(heartbeat, hang_seconds, f"a step of {task.factory.name}"):
+        yield from play_series(task, player, series, heartbeat)
 
 
-def _paired(task: Task, asked: Playing, *played: Sequence[Outcome]) -> Paired:
-    drifts = rewards_drift(task.reward_wrappers)
-    ours, theirs = ([x.task_total if drifts else x.total for x in own] for own in played)
-    endless = not asked.max_steps and any(x.cut for own in played for x in own)
-    known = not endless and all(map(math.isfinite, ours + theirs))
-    return Paired.of(ours, theirs) if known else Paired()
+def _as_dict(setup: Setup, found: Measurement) -> dict[str, Any]:
+    """What `evaluate` returns."""
+    score, verdict = found.score, found.verdict
+    result = _figures(setup.task, score, found.outcomes)
+    result |= {"player": score.player, "conditions": msgspec.to_builtins(score.conditions)}
+    if setup.held_out:
+        result["held_out"] = setup.held_out
+    if verdict:
+        result["baseline"] = {
+            "name": verdict.theirs.player,
+            **msgspec.structs.asdict(verdict.paired),
+            "same_episodes": verdict.same_episodes,
+            "own_return": verdict.ours.mean_return,
+            **_figures(setup.task, verdict.theirs, found.baseline_outcomes),
+        }
+    return result
 
 
-def _statistics(task: Task, played: Sequence[Outcome]) -> dict[str, Any]:
-    returns = [outcome.total for outcome in played]
-    return figures_of(played) | {
+def _figures(task: Task, score: Score, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    returns = [outcome.total for outcome in outcomes]
+    means = "mean_return", "task_return", "mean_length", "info", "cut_episodes"
+    figures = {name: getattr(score, name) for name in means} | {"episodes": len(outcomes)}
+    if score.agents:
+        figures["agents"] = score.agents
+    if score.win_rate is not None:
+        results = [game.result for game in outcomes if not game.cut]
+        figures |= {
+            "wins": results.count(1),
+            "draws": results.count(0),
+            "losses": results.count(-1),
+        }
+    return figures | {
         "std_return": statistics.pstdev(returns),
         "min_return": min(returns),
         "max_return": max(returns),
         "returns": returns,
-        "lengths": [outcome.length for outcome in played],
+        "lengths": [outcome.length for outcome in outcomes],
         "reward_wrappers": list(task.reward_wrappers),
     }

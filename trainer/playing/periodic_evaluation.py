@@ -3,14 +3,17 @@
 import contextlib
 import dataclasses
 import functools
+import math
+import statistics
 import time
 from collections.abc import Callable
 
 import msgspec
 
 from ...actors.envs.task import Task
-from ...actors.episodes import Outcome, default_copies
-from ...actors.evaluator import Evaluator
+from ...actors.playing.episodes import Outcome, default_copies
+from ...actors.playing.evaluator import Evaluator
+from ...actors.playing.series import Series
 from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError
 from ...learner.learner import LearnerState
@@ -18,10 +21,11 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
-from ..progress.counters import Evaluations, Rated, Score
-from ..progress.peak import rank
-from .rating import rating_of, remember, rivals_in
-from .scores import ENDLESS, figures_of, rewards_drift
+from ..progress.counters import Evaluations, Rated
+from ..progress.objective import Objective, Rank
+from ..progress.scores import Score
+from .rating import rating_error, rating_of, remember, rivals_in
+from .scoring import ENDLESS, Contender, choosing_seed, conditions_of, ranks_of, score_of
 
 # Of the versions that wait for their evaluation, and of the scores that are kept.
 _MOST_DUE, _DUE_BYTES, _MOST_KEPT = 20, 100_000_000, 400
@@ -30,12 +34,13 @@ _CATCH_UP_SECONDS = 5.0
 
 @dataclasses.dataclass
 class PeriodicEvaluator:
-    """Scores a version every `eval_every` steps, the newest first if it lags, and keeps the best.
+    """Scores a version every `eval_every` steps, the newest first if it lags, and keeps the leader.
 
     A failed evaluation is skipped and its child replaced. Training goes on whatever happens here.
     """
 
     _config: Config
+    _objective: Objective
     _task: Task
     _policy: StoredPolicy  # any version
     _scores: Evaluations  # its own to write
@@ -46,13 +51,20 @@ class PeriodicEvaluator:
         self._child: Child | None = None
         self._pending: tuple[Weights, int] | None = None  # a version, and its steps
         self._rivals: list[Rated] = []  # those that it is playing
-        # The best of an earlier start is scored again: the environment's data may have changed.
+        # The leader of an earlier start is scored again: the environment's data may have changed.
         # A rating is not, since later ratings rest on it.
-        rated = self._config.self_play and not scores.outdated
-        self._best_is_checked = scores.best is None or rated
+        self._is_rated = bool(self._objective.against)
+        self._leader_is_checked = scores.leader is None or (self._is_rated and not scores.outdated)
         self._due: list[tuple[Weights, int]] = []  # those that wait, the newest last
         self._marked = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
+        # One seed for all, so that versions are compared on the same episodes.
+        self._series = Series(
+            episodes=self._config.eval_episodes,
+            seed=choosing_seed(self._config.seed, stage=1),
+            copies=default_copies(self._task, self._config.envs_per_actor),
+            against="random" if self._is_rated else None,
+        )
         self._notify_once = functools.cache(self._notify)
 
     def start(self) -> None:
@@ -97,7 +109,7 @@ class PeriodicEvaluator:
 
     def _mark(self, state: LearnerState) -> None:
         """Put this version first in line. Ratings rest on those before, so they skip the rest."""
-        most = 0 if self._config.self_play else min(_MOST_DUE, _DUE_BYTES // state.weights.nbytes)
+        most = 0 if self._is_rated else min(_MOST_DUE, _DUE_BYTES // state.weights.nbytes)
         due = [own for own in self._due if own[1] < state.env_steps] if most else []
         self._due = [*(due[1::2] if len(due) > most else due), (state.weights, state.env_steps)]
         self._marked = state.env_steps
@@ -105,20 +117,21 @@ class PeriodicEvaluator:
     def _submit(self) -> None:
         if self._pending or not (self._child and self._due):
             return
-        scores, config = self._scores, self._config
-        if scores.best and scores.best_weights and not self._best_is_checked:
-            self._pending = scores.best_weights, scores.best.env_steps
+        scores = self._scores
+        if scores.leader and scores.leader_weights and not self._leader_is_checked:
+            self._pending = scores.leader_weights, scores.leader.env_steps
         else:
             self._pending = self._due.pop()
-        policy = self._policy.with_weights(self._pending[0])
-        # One seed for all, so that versions are compared on the same episodes.
-        asked = policy, config.eval_episodes, config.seed
-        if config.self_play:
-            self._rivals = rivals_in(scores)
-            rivals = [policy.with_weights(rival.weights) for rival in self._rivals]
-            self._child.send("compete", *asked, rivals)
-        else:
-            self._child.send("play", *asked, default_copies(self._task, config.envs_per_actor))
+        self._rivals = rivals_in(scores) if self._is_rated else []
+        each = [self._series, *map(self._series_against, self._rivals)]
+        self._child.send("play", self._policy.with_weights(self._pending[0]), each)
+
+    def _series_against(self, rival: Rated) -> Series:
+        """The rivals share an evaluation's games. Moves are sampled, or all might be the same."""
+        sides = len(self._task.game.sides) if self._task.game else 1
+        games = -(-self._series.episodes // (len(self._rivals) * sides)) * sides
+        opponent = self._policy.with_weights(rival.weights)
+        return self._series._replace(episodes=games, sample=True, against=opponent)
 
     def _collect(self, seconds: float = 0) -> None:
         pending, scores = self._pending, self._scores
@@ -130,28 +143,49 @@ class PeriodicEvaluator:
             return self._fail(error)
         self._pending, self._failures = None, 0
         weights, env_steps = pending
-        figures = figures_of(played[0]) | {"env_steps": env_steps}
-        if self._config.self_play:
-            games = len(played[0])
+        conditions = conditions_of(self._task, self._series, played[0], self._objective.against)
+        score = score_of(Contender(weights.sha256(), env_steps), played[0], conditions)
+        if self._is_rated:
             rating = rating_of([0, *(rival.rating for rival in self._rivals)], played)
-            rates = {"win_rate": figures["wins"] / games, "loss_rate": figures["losses"] / games}
-            figures |= rates | {"rating": rating}
+            score = msgspec.structs.replace(score, rating=rating)
             remember(scores, Rated(weights, rating))
-        score = msgspec.convert(figures, Score)
-        if self._best_is_checked:
-            scores.last = max(score, scores.last or score, key=lambda own: own.env_steps)
+        self._keep(score, weights, ranks_of(self._objective, played[0]))
+
+    def _keep(self, score: Score, weights: Weights, ranks: list[Rank]) -> None:
+        scores = self._scores
+        if self._leader_is_checked:
+            if not scores.last or score.env_steps >= scores.last.env_steps:
+                scores.last, scores.last_ranks = score, ranks
             kept = scores.history[::2] if len(scores.history) >= _MOST_KEPT else scores.history
             scores.history = sorted([*kept, score], key=lambda own: own.env_steps)
         else:
-            scores.best, scores.outdated, self._best_is_checked = None, False, True
+            scores.leader, scores.outdated, self._leader_is_checked = None, False, True
+            scores.last_ranks = []  # those were played before the resume
         if score.cut_episodes:
             self._notify_once(f"Warning: a score with a cut episode cannot be the best. {ENDLESS}")
-        elif scores.best is None or self._rank(score) >= self._rank(scores.best):
-            scores.best, scores.best_weights = score, weights
+        elif scores.leader is None or self._rank(score) >= self._rank(scores.leader):
+            scores.leader, scores.leader_weights, scores.leader_ranks = score, weights, ranks
+        scores.lead = self._lead()
 
     def _rank(self, score: Score) -> tuple[float, ...]:
-        by_task = rewards_drift(self._task.reward_wrappers)
-        return *rank(msgspec.structs.asdict(score), self._config.best_by, by_task), score.env_steps
+        return *self._objective.rank(score, score.rating), score.env_steps
+
+    def _lead(self) -> float:
+        """By how many standard errors the leader is ahead of the latest version."""
+        scores = self._scores
+        leader, last = scores.leader, scores.last
+        if not (leader and last) or leader.env_steps == last.env_steps:
+            return 0.0
+        if last.cut_episodes:
+            return math.inf
+        if self._objective.measure == "rating":
+            return ((leader.rating or 0) - (last.rating or 0)) / rating_error(self._series.episodes)
+        if len(scores.leader_ranks) != len(scores.last_ranks):
+            return 0.0
+        _, ours, theirs = self._objective.deciding(scores.leader_ranks, scores.last_ranks)
+        gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
+        mean, spread = statistics.fmean(gaps), statistics.stdev(gaps) if len(gaps) > 1 else 0
+        return mean * math.sqrt(len(gaps)) / spread if spread else math.inf if mean > 0 else 0.0
 
     def _fail(self, cause: Exception) -> None:
         self.close()

@@ -3,23 +3,28 @@
 import math
 from collections.abc import Sequence
 
-from ...actors.episodes import Outcome
+from ...actors.playing.episodes import Outcome
 from ..progress.counters import Evaluations, Rated
 
 _LATEST = 2
 
 
 def rivals_in(scores: Evaluations) -> list[Rated]:
-    """The latest versions to be rated, and the best."""
-    rivals, best = scores.rated, scores.best
-    if best and scores.best_weights and best.rating is not None and not scores.outdated:
-        rivals = [Rated(scores.best_weights, best.rating), *rivals]
+    """The latest versions to be rated, and the leader."""
+    rivals, leader = scores.rated, scores.leader
+    if leader and scores.leader_weights and leader.rating is not None and not scores.outdated:
+        rivals = [Rated(scores.leader_weights, leader.rating), *rivals]
     return list({rival.weights.version: rival for rival in rivals}.values())
 
 
 def remember(scores: Evaluations, rated: Rated) -> None:
     """Make it one of the latest."""
     scores.rated = [*scores.rated, rated][-_LATEST:]
+
+
+def rating_error(episodes: int) -> float:
+    """The standard error of the gap between two ratings, each from twice so many even games."""
+    return 800 / math.log(10) / math.sqrt(episodes)
 
 
 def rating_of(opponents: Sequence[float], games: Sequence[Sequence[Outcome]]) -> float:

@@ -1,6 +1,6 @@
 """Plays a policy or a rule, and saves the episodes as a dataset."""
 
-import itertools
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.faults import close_all
-from ...actors.episodes import Outcome, Transcript
+from ...actors.playing.episodes import Outcome, Transcript
 from ...core.child import in_main_thread
-from ...core.errors import InputError
+from ...core.errors import InputError, warn
 from ...core.files import staying
 from ...kernels.global_generators import seeded
 from ...policy.stored import StoredPolicy
@@ -18,10 +18,11 @@ from ...replay import datasets
 from ...replay.trajectory import Episode
 from ..display import Display
 from ..options.config import MAKING
-from .evaluation import playing, warn_if_endless
+from .evaluation import play_watched, series_of
+from .hints import ENDLESS_WARNING
 from .players import player_name
 from .request import Playing
-from .scores import figures_of
+from .scoring import Contender, conditions_of, score_of
 from .setup import Setup, setup_of
 
 
@@ -44,10 +45,11 @@ def record(
 def _record(
     setup: Setup, dataset: str, description: str, asked: Playing, progress: bool
 ) -> dict[str, Any]:
-    task = setup.task
-    rng, transcript = np.random.default_rng(asked.seed), list[Episode]()
-    seeds = (int(rng.integers(2**31)) for _ in itertools.count())
-    recorded, outcomes = task.wrapped(Transcript, transcript, seeds, task.masked), list[Outcome]()
+    task, transcript, outcomes = setup.task, list[Episode](), list[Outcome]()
+    # One copy plays them all, so that its transcript has one episode at a time.
+    series = series_of(setup, asked)._replace(copies=1)
+    recorded = task.wrapped(Transcript, transcript, task.masked)
+    played = play_watched(recorded, setup.player, series, setup.config.hang_seconds)
 
     def finished() -> Iterator[Episode]:
         for outcome in played:
@@ -60,14 +62,17 @@ def _record(
         close_all([example := task.factory.make(asked.seed, task.first_index)])
     options = {name: getattr(setup.config, name) for name in MAKING}
     bar = Display(progress).bar("Recording", asked.episodes)
-    with playing(setup._replace(task=recorded), asked, rng) as played, bar as advance:
+    with contextlib.closing(played), bar as advance:
         path = datasets.write(dataset, example, finished(), description, options)
-    figures = figures_of(outcomes)
-    warn_if_endless(figures, asked)
+    conditions = conditions_of(task, series, outcomes, against=None)
+    score = score_of(Contender.of(setup.player), outcomes, conditions)
+    if score.cut_episodes and not asked.max_steps:
+        warn(ENDLESS_WARNING)
     return {
         "dataset": dataset,
         "path": path,
         "steps": sum(outcome.length for outcome in outcomes),
-        **{key: figures[key] for key in ("episodes", "cut_episodes", "mean_return", "task_return")},
+        "episodes": len(outcomes),
+        **{key: getattr(score, key) for key in ("cut_episodes", "mean_return", "task_return")},
         "reward_wrappers": list(task.reward_wrappers),
     }

@@ -1,5 +1,6 @@
 """A player, and the stock environment that it is to play on."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ...policy.stored import StoredPolicy
 from ..options.checking import validate
 from ..options.config import Config
 from ..planning.plan import played_on, task_of, with_arguments
+from ..progress.records import Summary
 from ..storage.folder import RunFolder
 from ..storage.trust import check_stored, still_stored
 from .players import path_in, player_name, player_named, run_of, saved_policy
@@ -25,6 +27,8 @@ class Setup(NamedTuple):
     player: AnyPolicy
     folder: RunFolder | None = None  # the player's run
     held_out: Mapping[str, Any] = {}  # those of the run's `eval_env_args` that the task has
+    summary: Summary | None = None  # of that run, unless it is a clone's or is damaged
+    env_steps: int = 0  # that the policy had been trained for, if it is the run's last or best
 
 
 def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) -> Setup:
@@ -45,7 +49,13 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
         )
     player = saved_policy(path, asked.best, asked.trust) if path else player_named(who, asked.trust)
     task = stock_task(config, env, player, _free_index(folder) if folder else 0)
-    return Setup(config, task, player, folder or None, arguments)
+    setup = Setup(config, task, player, folder or None, arguments)
+    with contextlib.suppress(InputError):  # a policy can be scored without a summary
+        if folder and path:
+            summary = folder.summary()
+            steps = summary.best_steps if asked.best else summary.env_steps
+            return setup._replace(summary=summary, env_steps=steps if path.is_dir() else 0)
+    return setup
 
 
 def setup_on(

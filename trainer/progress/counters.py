@@ -9,9 +9,11 @@ from ...learner.loop import LearnerTime
 from ...policy.weights import Weights
 from ...replay.roles import EnvCall
 from .milestones import Milestone, thinned
+from .objective import Rank
 from .peak import Peak
 from .pool import Pool
 from .returns import MIN_EPISODES, ReturnWindow
+from .scores import Score, Verdict
 
 
 class SampleCounts(msgspec.Struct, frozen=True):
@@ -22,22 +24,6 @@ class SampleCounts(msgspec.Struct, frozen=True):
     dropped: int = 0
     unconsumed: int = 0
     lost: int = 0
-
-
-class Score(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An evaluation during training."""
-
-    env_steps: int
-    mean_return: float
-    mean_length: float | None = None
-    info: dict[str, float] = msgspec.field(default_factory=dict)
-    task_return: float | None = None
-    cut_episodes: int = 0
-    agents: dict[str, float] = msgspec.field(default_factory=dict)
-    # Under self-play. All but the rating are against a random player.
-    win_rate: float | None = None
-    loss_rate: float | None = None
-    rating: float | None = None
 
 
 class Rated(msgspec.Struct, frozen=True):
@@ -82,11 +68,21 @@ class Evaluations(msgspec.Struct):
     """The scores during training. `PeriodicEvaluator` writes it."""
 
     last: Score | None = None
-    best: Score | None = None
-    best_weights: Weights | None = None
-    outdated: bool = False  # `best` was scored on another task, and is yet to be scored on this
+    leader: Score | None = None  # the highest, which is partly the luckiest
+    leader_weights: Weights | None = None
+    # Of each of their episodes.
+    last_ranks: list[Rank] = msgspec.field(default_factory=list)
+    leader_ranks: list[Rank] = msgspec.field(default_factory=list)
+    lead: float = 0.0  # of the leader over the last, in standard errors
+    outdated: bool = False  # the leader was scored on another task, and is yet to be scored on this
     rated: list[Rated] = msgspec.field(default_factory=list)  # the latest, under self-play
     history: list[Score] = msgspec.field(default_factory=list)  # thinned as it grows
+
+
+class Check(msgspec.Struct):
+    """An earlier version against the last one, on new episodes. `check_best` writes it."""
+
+    verdict: Verdict | None = None
 
 
 class Requests(msgspec.Struct):
@@ -118,6 +114,7 @@ class Counters(msgspec.Struct, frozen=True):
     progress: Progress
     actors: ActorHistory = msgspec.field(default_factory=ActorHistory)
     evaluations: Evaluations = msgspec.field(default_factory=Evaluations)
+    check: Check = msgspec.field(default_factory=Check)
     learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)  # by the `Stopwatch`
     requests: Requests = msgspec.field(default_factory=Requests)
     resumes: Resumes = msgspec.field(default_factory=Resumes)

@@ -1,19 +1,22 @@
-"""The best policy of a run that has no evaluation to go by: the one at its curve's peak."""
+"""The version at the peak of the training return, which may be better than the last one."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...policy.weights import Weights
 from ...replay.sources import Batch
+from .objective import Objective, Rank
 from .returns import Returns, ReturnWindow
 
 # Fewer would let one lucky episode pass for a peak.
 _LEAST_EPISODES = 10
 # An actor that is further behind is represented by the oldest of these.
 _VERSIONS = 4
+# A smaller fall is not worth the episodes that it takes to check it: a share of the peak's height,
+# and a number of standard errors.
+_LEAST_FALL, _LEAST_ERRORS = 0.1, 3
 
 
 class Peak(msgspec.Struct, frozen=True):
@@ -22,50 +25,45 @@ class Peak(msgspec.Struct, frozen=True):
     weights: Weights
     env_steps: int
     mean_return: float
-    rank: tuple[float, float]
-
-
-def rank(figures: Mapping[str, Any], best_by: str | None, by_task: bool) -> tuple[float, float]:
-    """Higher is better. The return breaks ties, and a score that lacks the key comes last."""
-    key, _, end = (best_by or "").partition(":")
-    own = figures.get("task_return") if by_task else None
-    total = figures["mean_return"] if own is None else own
-    known = {
-        "": figures.get("rating") or 0,
-        "mean_return": total,
-        "mean_length": figures.get("mean_length"),
-    }
-    if (value := (known | figures.get("info", {})).get(key)) is None:
-        return -math.inf, total
-    return -value if end == "min" else value, total
+    rank: Rank
+    mean_length: float = 0.0
+    error: float = 0.0  # the standard error of its mean return
+    lowest: float = -math.inf  # of all the run's mean returns
+    has_fallen: bool = False  # the latest returns are clearly below it
 
 
 class PeakFinder:
     """Credits a batch's episodes to the version that played them, not to the one they led to."""
 
     def __init__(
-        self, first: Weights, environments: int, best_by: str | None, by_task: bool
+        self, objective: Objective, first: Weights, env_steps: int, environments: int
     ) -> None:
-        self._versions = [first]
-        self._least, self._rule = max(environments, _LEAST_EPISODES), (best_by, by_task)
+        self._objective, self._versions = objective, [(first, env_steps)]
+        self._least = max(environments, _LEAST_EPISODES)
 
     def after(
         self, peak: Peak | None, window: ReturnWindow, batch: Batch, new: Weights, env_steps: int
     ) -> Peak | None:
         """The peak, once the window has taken in the batch that led to a `new` version."""
         if len(batch.episodes) and window.number >= self._least:
-            figures = self._figures(window.recent(self._least))
-            found = rank(figures, *self._rule)
-            if peak is None or found >= peak.rank:
+            recent = window.recent(self._least)
+            rank = self._objective.rank(recent)
+            lowest = min(rank[1], peak.lowest if peak else math.inf)
+            if peak and rank < peak.rank:
+                peak = replace(peak, lowest=lowest, has_fallen=self._has_fallen(peak, rank, recent))
+            else:
                 acted = min(item.version for item in batch.fresh)
-                weights = self._versions[max(acted - self._versions[0].version, 0)]
-                peak = Peak(weights, env_steps, figures["mean_return"], found)
-        self._versions = [*self._versions[1 - _VERSIONS :], new]
+                weights, steps = self._versions[max(acted - self._versions[0][0].version, 0)]
+                figures = recent.mean_return or 0.0, rank, recent.mean_length or 0.0, recent.error
+                peak = Peak(weights, steps, *figures, lowest)
+        self._versions = [*self._versions[1 - _VERSIONS :], (new, env_steps)]
         return peak
 
-    def _figures(self, returns: Returns) -> dict[str, Any]:
-        best_by, by_task = self._rule
-        figures = {"mean_return": returns.mean, "task_return": by_task and returns.task_mean}
-        return figures | (
-            {"mean_length": returns.mean_length, "info": returns.info} if best_by else {}
+    def _has_fallen(self, peak: Peak, rank: Rank, recent: Returns) -> bool:
+        if rank[0] != peak.rank[0]:
+            return peak.rank[0] - rank[0] > _LEAST_FALL * abs(peak.rank[0])
+        height = min(abs(peak.rank[1]), peak.rank[1] - peak.lowest)
+        noise = (
+            math.hypot(peak.error, recent.error) if self._objective.returns == "mean_return" else 0
         )
+        return peak.rank[1] - rank[1] > max(_LEAST_FALL * height, _LEAST_ERRORS * noise)

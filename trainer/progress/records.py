@@ -13,7 +13,9 @@ from ...learner.algorithm import algorithm_named
 from ...learner.settings import AlgorithmName
 from ...learner.staleness import StalenessSummary
 from ..diagnostics.forecast import Saturation, Times, Usage
-from .counters import Change, SampleCounts, Score
+from .counters import Change, SampleCounts
+from .objective import Objective
+from .scores import Score, Verdict
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 
@@ -34,6 +36,8 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     agents: dict[str, float | None] = {}  # of a game: each one's mean return
     info: dict[str, float | None] = {}
     logged: dict[str, float | None] = {}
+    steps_to_target: int | None = None
+    seconds_to_target: float | None = None
     last_eval: Score | None
     actor_restarts: int
     collected_steps: int
@@ -61,13 +65,6 @@ class Row(Figures, frozen=True, kw_only=True):
     grad_norm: float | None
     lr: float
 
-    def as_evaluated(self, score: Score | None) -> "Row":
-        """With an evaluation's returns in place of training's."""
-        mean = score.mean_return if score else None
-        returns: Any = dict.fromkeys(("mean_return", "min_return", "max_return"), mean)
-        returns["task_return"] = score.task_return if score else None
-        return msgspec.structs.replace(self, **returns, last_eval=score, recent_episodes=0)
-
 
 @functools.cache
 def row_type(algo: str) -> type[Row]:
@@ -86,6 +83,14 @@ class TaskSummary(msgspec.Struct, frozen=True):
 class PeakSummary(msgspec.Struct, frozen=True):
     env_steps: int
     mean_return: float
+
+
+class BestSummary(msgspec.Struct, frozen=True):
+    """The policy that `--best` takes."""
+
+    env_steps: int
+    check: Verdict | None  # an earlier version against the last, if they have met
+    unchecked: int | None  # the steps of one that may be better, and that has not met it
 
 
 class ReplaySummary(msgspec.Struct, frozen=True):
@@ -119,6 +124,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     envs_per_actor: int | None = None
     overlap: bool | None = None  # None unless it has separate Gymnasium environments
     model: str | None = None
+    epochs: int | None = None
     pace: Pace | None = None
     hosts: dict[str, int]
     recoveries: int
@@ -132,8 +138,8 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     target_return: float | None
     target_of: Literal["mean_return", "task_return"] = "mean_return"
     solved: bool
-    steps_to_target: int | None
-    seconds_to_target: float | None
+    objective: Objective
+    best: BestSummary | None = None
     best_eval: Score | None
     peak: PeakSummary | None = None
     weights_sha256: str
@@ -141,6 +147,17 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     replay: ReplaySummary
     queue: QueueSummary
     samples: SampleCounts
+
+    @property
+    def best_steps(self) -> int:
+        """Those that the best policy had been trained for. Up to 0.3.0, any leader was the best."""
+        return (self.best or self.best_eval or self.peak or self).env_steps
+
+    def is_unconfirmed(self, latest: Figures) -> bool:
+        """Whether the return is at the target, over too few episodes to count as solved."""
+        mean, target = getattr(latest, self.target_of), self.target_return
+        is_there = mean is not None and target is not None and mean >= target
+        return bool(is_there and latest.steps_to_target is None and not self.solved)
 
     def usage(self) -> Usage | None:
         """What `advice` goes by, once it has been measured."""

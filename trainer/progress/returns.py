@@ -67,15 +67,21 @@ class Returns:
         self.batches, self.number = batches, sum(batch.number for batch in batches)
 
     @property
-    def mean(self) -> float | None:
+    def mean_return(self) -> float | None:
         """The mean return."""
         return _mean([(batch.total, batch.number) for batch in self.batches])
 
     @property
-    def task_mean(self) -> float | None:
-        """The same beneath all wrappers."""
+    def task_return(self) -> float | None:
+        """The mean return beneath all wrappers."""
         mean = _mean([(batch.task_total, batch.number) for batch in self.batches])
         return mean if mean is not None and math.isfinite(mean) else None
+
+    @property
+    def error(self) -> float:
+        """Roughly the standard error of the mean return, from the range of the episodes."""
+        span = max(b.high for b in self.batches) - min(b.low for b in self.batches)
+        return rough_error(span, self.number)
 
     @property
     def mean_length(self) -> float | None:
@@ -96,9 +102,9 @@ class Returns:
 
     def reach(self, target: Target) -> bool:
         """Whether the means are at the target."""
-        means = [self.mean] if target.of_wrapped else []
+        means = [self.mean_return] if target.of_wrapped else []
         if target.of_task:
-            means.append(self.task_mean if all(batch.whole for batch in self.batches) else None)
+            means.append(self.task_return if all(batch.whole for batch in self.batches) else None)
         return all(mean is not None and mean >= target.value for mean in means)
 
 
@@ -136,6 +142,11 @@ class ReturnWindow(msgspec.Struct):
             and Returns(self.batches).reach(target)
             and self.recent(environments).reach(target)
         )
+
+
+def rough_error(span: float, episodes: int) -> float:
+    """The standard error of a mean, with a quarter of the episodes' range as their spread."""
+    return span / 4 / math.sqrt(max(episodes, 1))
 
 
 def _mean(parts: Sequence[tuple[float, int]]) -> float | None:

@@ -13,8 +13,10 @@ from ...replay.sources import Batch
 from ..diagnostics.machine import cores
 from ..planning.plan import Plan
 from ..progress import records
+from ..progress.best import Version, best_version, challenger, verdict_on
 from ..progress.milestones import Milestone, thinned
 from ..progress.records import Row, Status, Summary
+from ..progress.scores import Score
 from ..storage.folder import Checkpoint, RunFolder
 from ..storage.kinds import SUMMARY_FORMAT
 from ..storage.metrics import MetricsLog
@@ -140,6 +142,7 @@ class Recorder:
             envs_per_actor=plan.rollouts.envs,
             overlap=config.overlap if task.is_separate else None,
             model=config.model,
+            epochs=config.epochs,
             pace=plan.fit.pace,
             hosts=counters.actors.hosts,
             recoveries=counters.actors.recoveries,
@@ -153,9 +156,9 @@ class Recorder:
             target_return=progress.target,
             target_of="task_return" if plan.target and plan.target.of_task else "mean_return",
             solved=progress.steps_to_target is not None,
-            steps_to_target=progress.steps_to_target,
-            seconds_to_target=progress.seconds_to_target,
-            best_eval=None if counters.evaluations.outdated else counters.evaluations.best,
+            objective=plan.objective,
+            best=(best := self._best()),
+            best_eval=self._evaluation_of(best),
             peak=records.PeakSummary(peak.env_steps, peak.mean_return) if peak else None,
             weights_sha256=state.weights.sha256(),
             staleness=state.staleness.summary(),
@@ -163,6 +166,21 @@ class Recorder:
             queue=records.QueueSummary(config.queue_size or 0, tracker.depth, progress.max_depth),
             samples=progress.samples,
         )
+
+    def _best(self) -> records.BestSummary:
+        counters, state = self._tracker.counters, self._learner.state
+        best = best_version(counters, Version(state.weights, state.env_steps))
+        verdict, earlier = verdict_on(counters, state.env_steps), challenger(counters)
+        is_open = earlier and not verdict and earlier.env_steps != best.env_steps
+        unchecked = earlier.env_steps if earlier and is_open else None
+        return records.BestSummary(best.env_steps, verdict, unchecked)
+
+    def _evaluation_of(self, best: records.BestSummary) -> Score | None:
+        """That of the best policy or, if it is the last one, the latest."""
+        scores = self._tracker.counters.evaluations
+        if scores.leader and scores.leader.env_steps == best.env_steps and not scores.outdated:
+            return scores.leader
+        return scores.last if scores.last and not scores.last.cut_episodes else None
 
     def _write_row(self) -> None:
         row = self._last_row = self.row()

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from ...core.errors import InputError
 from ...learner.optimiser import learning_rate
 from ..options.config import STOPS, Config
+from ..options.masking import without_credentials
 from ..options.texts import change_text
 from ..planning.plan import Plan
-from ..progress.counters import Change, Evaluations
+from ..progress.counters import Change, Check, Evaluations
 from ..progress.returns import MIN_EPISODES, ReturnWindow
 from ..storage.folder import Checkpoint, RunFolder
 
@@ -53,7 +54,7 @@ def take_up(
     if (asked or moved) and reason:
         raise InputError(f"{folder.path} has nothing left to train, so it stays as it is: {reason}")
     if shown := {n: x for n, x in options.items() if n not in (*STOPS, "lr_horizon")}:
-        notify(f"From step {steps:,} on, this changes: {change_text(shown)}.")
+        notify(f"From step {steps:,} on, this changes: {change_text(without_credentials(shown))}.")
     if options.keys() & _SCHEDULE:
         notify(_rate(config, steps))
     if options.keys() & _ACTORS:
@@ -94,9 +95,8 @@ def _with_valid_scores(
         checkpoint.counters.evaluations.history.clear()
     if "eval_every" in options and not config.eval_every:  # the best goes by training from here
         notify(f"The best policy so far is kept as {folder.set_best_aside(checkpoint).name}.")
-        checkpoint = replace(
-            checkpoint, counters=replace(checkpoint.counters, evaluations=Evaluations())
-        )
+        counters = replace(checkpoint.counters, evaluations=Evaluations(), check=Check())
+        checkpoint = replace(checkpoint, counters=counters)
     return checkpoint
 
 
@@ -119,8 +119,8 @@ def _rate(config: Config, steps: int) -> str:
 
 def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) -> str:
     kept, evaluations = folder.set_best_aside(checkpoint), checkpoint.counters.evaluations
-    evaluations.last, evaluations.rated = None, []
-    evaluations.outdated = evaluations.best is not None
+    evaluations.last, evaluations.rated, evaluations.lead = None, [], 0.0
+    evaluations.outdated, checkpoint.counters.check.verdict = evaluations.leader is not None, None
     return (
         f"{what} has changed since the checkpoint, so scores start afresh. "
         f"The best policy so far is kept as {kept.name}."

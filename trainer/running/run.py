@@ -25,7 +25,9 @@ from ..engines.base import Engine
 from ..options.files import to_toml
 from ..planning.memory import frames_each, replay_room
 from ..planning.plan import Plan
+from ..playing.best_check import check_best
 from ..playing.periodic_evaluation import PeriodicEvaluator
+from ..progress.best import Version, challenger, verdict_on
 from ..progress.counters import Counters
 from ..progress.records import Status, Summary
 from ..storage.folder import Checkpoint, RunFolder
@@ -101,6 +103,7 @@ class Run:
                 with contextlib.suppress(Interrupted):
                     if not self._stop_asked:  # or simulators would be started for nothing
                         self._train(launched)
+                        self._check_best()
             except BaseException as error:  # a callback may also exit, or be interrupted
                 self._tracker.diverged = isinstance(error, DivergedError)
                 if isinstance(error, EnvCallError):  # or a resume would fail on it, or on its like
@@ -108,6 +111,8 @@ class Run:
                     calls[:] = [call for call in calls if call.number < error.args[1]]
                 if not self._signals.insisted:
                     with contextlib.suppress(RunError):  # the first failure is the one to report
+                        if self._tracker.diverged:
+                            self._check_best()
                         recorder.save("failed" if isinstance(error, Exception) else "interrupted")
                 raise
             status: Status = "interrupted" if self._signals.number else "finished"
@@ -145,6 +150,13 @@ class Run:
                 f"Its actors collected {self._counters.actors.usage.steps:,} steps. Unless they "
                 "are stuck, give it more --seconds, or a smaller --batch-size."
             )
+
+    def _check_best(self) -> None:
+        state = self._learner.state
+        if challenger(self._counters) and not verdict_on(self._counters, state.env_steps):
+            self._recorder.save("running")  # the check takes a while, and may be cut short
+            last = Version(state.weights, state.env_steps)
+            check_best(self._plan, self._counters, last, self._display, self._signals.received)
 
     def _learn(self) -> None:
         plan, recorder, services = self._plan, self._recorder, self._services
@@ -210,7 +222,12 @@ class Run:
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
             after_actors = plan.evaluated.numbered_from(plan.environments)
             self._evaluator = evaluator = PeriodicEvaluator(
-                config, after_actors, plan.policy(weights), counters.evaluations, notify
+                config,
+                plan.objective,
+                after_actors,
+                plan.policy(weights),
+                counters.evaluations,
+                notify,
             )
             roles.callback(evaluator.close)
             roles.push(self._last_evaluation)

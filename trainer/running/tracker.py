@@ -15,7 +15,6 @@ from ...replay.trajectory import RETURN
 from ..diagnostics.forecast import Costs, LocalKernels, Saturation, forecast
 from ..diagnostics.machine import Load, LoadMeter, jobs
 from ..planning.plan import Plan
-from ..playing.scores import rewards_drift
 from ..progress.counters import Counters, SampleCounts
 from ..progress.peak import PeakFinder
 from ..progress.records import Figures
@@ -33,8 +32,8 @@ class Tracker:
         if progress.target != target:  # reaching another target says nothing of this one
             progress.target = target
             progress.steps_to_target = progress.seconds_to_target = None
-        rule = plan.config.best_by, rewards_drift(plan.task.reward_wrappers)
-        self._peaks = PeakFinder(learner.state.weights, plan.environments, *rule)
+        state = learner.state
+        self._peaks = PeakFinder(plan.objective, state.weights, state.env_steps, plan.environments)
         self.at_target, self.diverged = self._solves(), False  # as of the last update
         self.load: Load | None = None
         self.startup_seconds, self._origin = 0.0, time.perf_counter()
@@ -73,7 +72,7 @@ class Tracker:
             agents = self._plan.task.agents
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._solves()
-        if not self._plan.config.self_play:  # whose returns say nothing
+        if self._plan.objective.training_counts:
             found = progress.window, batch, state.weights, state.env_steps
             progress.peak = self._peaks.after(progress.peak, *found)
         if self.at_target and progress.steps_to_target is None:
@@ -103,7 +102,7 @@ class Tracker:
         counters, progress, state = self.counters, self._progress, self._learner.state
         returns, usage = self.returns(), counters.actors.usage
         task = self._plan.task
-        beneath = None if task.game else returns.task_mean  # a game's is not known
+        beneath = None if task.game else returns.task_return  # a game's is not known
         return Figures(
             simulated=self._plan.config.simulated(),
             env_steps=state.env_steps,
@@ -112,12 +111,14 @@ class Tracker:
             episodes=progress.episodes,
             train_seconds=progress.train_seconds,
             recent_episodes=returns.number,
-            mean_return=returns.mean,
-            task_return=beneath if task.has_wrappers else returns.mean,
+            mean_return=returns.mean_return,
+            task_return=beneath if task.has_wrappers else returns.mean_return,
             mean_length=returns.mean_length,
             agents={**returns.agents},
             info={**returns.info},
             logged={**counters.requests.logged},
+            steps_to_target=progress.steps_to_target,
+            seconds_to_target=progress.seconds_to_target,
             last_eval=counters.evaluations.last,
             actor_restarts=sum(counters.actors.restarts.values()) + usage.restarts,
             # The actors are asked only a few times a second, but all that they sent was collected.

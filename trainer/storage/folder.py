@@ -1,6 +1,5 @@
 """The run folder: its files and its checkpoints."""
 
-import bisect
 import collections
 import contextlib
 import itertools
@@ -17,7 +16,6 @@ import numpy as np
 from ...core.errors import InputError, suggestion
 from ...core.files import (
     json_text,
-    load_json_record,
     load_record,
     read_json,
     record_bytes,
@@ -34,10 +32,12 @@ from ...policy.model_classes import CNNS
 from ...policy.stored import StoredPolicy
 from ..options.checking import validate
 from ..options.config import Config
-from ..options.files import read_options
-from ..progress.counters import Counters, Score
+from ..options.files import read_stored_options
+from ..progress.best import Version, best_version, challenger
+from ..progress.counters import Counters
 from ..progress.records import CloneSummary, Row, Summary
-from .kinds import RECORDS, SUMMARY_FORMAT
+from ..progress.scores import Score
+from .kinds import RECORDS, read_summary
 from .lock import FolderLock
 from .metrics import lines, parse
 from .migrations import CHECKPOINT_FORMAT
@@ -63,7 +63,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
         state, networks, counters = self.learner, self.policy.networks, self.counters
         progress, evaluations = counters.progress, counters.evaluations
         kept = (x.weights for x in (*progress.milestones, progress.peak, *evaluations.rated) if x)
-        for weights in filter(None, (state.weights, evaluations.best_weights, *kept)):
+        for weights in filter(None, (state.weights, evaluations.leader_weights, *kept)):
             weights.check_fits(*networks)
         for frozen in counters.pool.versions:
             frozen.check_fits(*(net.policy_alone() for net in networks))
@@ -81,10 +81,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
                 raise ValueError("its arrays do not fit its network")
 
     def best_policy(self) -> StoredPolicy:
-        """By evaluation, or else by training, or else the last."""
-        peak = self.counters.progress.peak
-        best = self.counters.evaluations.best_weights or (peak and peak.weights)
-        return self.policy.with_weights(best) if best else self.policy
+        """The last, unless there is evidence for an earlier one."""
+        last = Version(self.learner.weights, self.learner.env_steps)
+        return self.policy.with_weights(best_version(self.counters, last).weights)
 
 
 def claim(out: str | Path | None, name: str) -> Path:
@@ -140,7 +139,8 @@ class RunFolder:
         self.metrics_file, self._checkpoints = root / "metrics.jsonl", root / "checkpoints"
         self.policy_file, self.best_file = root / "policy.msgpack", root / "best.msgpack"
         self.csv_file, self.tensorboard_folder = root / "metrics.csv", root / "tensorboard"
-        self.replay_folder, self.baselines_folder = root / "replay", root / "baselines"
+        self.replay_folder, self.scores_folder = root / "replay", root / "scores"
+        self._unchecked_file = root / "unchecked.msgpack"
         self._evaluations_file = root / "evaluations.json"
         self.lock = FolderLock(root, self.path)
 
@@ -153,7 +153,7 @@ class RunFolder:
         """The run's resolved config."""
         if not self.is_run:
             raise self._no_run()
-        options = read_options(self.config_file)
+        options = read_stored_options(self.config_file)
         try:
             return validate(options)
         except InputError as error:
@@ -174,7 +174,7 @@ class RunFolder:
             raise self._no_run()
         kinds: Any = Summary | CloneSummary
         try:
-            return load_json_record(self.summary_file, kinds, SUMMARY_FORMAT)  # type: ignore[no-any-return]
+            return read_summary(self._root, kinds)  # type: ignore[no-any-return]
         except InputError as error:
             if isinstance(error, FormatError) or not self.checkpoint_files():
                 raise
@@ -196,15 +196,6 @@ class RunFolder:
         """The metrics rows one at a time, without a last line that is still being written."""
         return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
 
-    def scored_metrics(self, kind: type[Row] = Row) -> Iterator[Row]:
-        """The same with returns that show progress: under self-play, those against chance."""
-        if not self.config().self_play:
-            return self.metrics(kind)
-        scores = [score for score, _ in self.evaluations()]
-        known, steps = [None, *scores], [score.env_steps for score in scores]
-        rows = self.metrics(kind)
-        return (row.as_evaluated(known[bisect.bisect(steps, row.env_steps)]) for row in rows)
-
     def evaluations(self) -> list[tuple[Score, float]]:
         """The periodic ones in order, each with the training time at which its version was made."""
         summary, steps, seconds, scores = self.summary(), [0], [0.0], []
@@ -220,6 +211,11 @@ class RunFolder:
         # The best comes first, since a resume may have scored it again on other data.
         known = {x.env_steps: x for x in (summary.best_eval, *scores, summary.last_eval) if x}
         return [(known[at], float(np.interp(at, steps, seconds))) for at in sorted(known)]
+
+    def score_files(self) -> list[Path]:
+        """What `eval` has stored. 0.3.0 kept its files in baselines/."""
+        folders = self._root / "baselines", self.scores_folder
+        return [file for folder in folders for file in sorted(folder.glob("*.json"))]
 
     def last_row(self) -> Row | None:
         """The newest metrics row."""
@@ -248,6 +244,15 @@ class RunFolder:
         self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         self.write(self.best_file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
+        if (
+            summary.best
+            and summary.best.unchecked is not None
+            and (earlier := challenger(checkpoint.counters))
+        ):
+            unchecked = policy.with_weights(earlier.weights)
+            self.write(self._unchecked_file, record_bytes(unchecked, POLICY_FORMAT))
+        else:
+            self._unchecked_file.unlink(missing_ok=True)
         if history := checkpoint.counters.evaluations.history:
             self.write(self._evaluations_file, _json({"scores": history}))
         else:

@@ -2,7 +2,13 @@
 
 from pathlib import Path
 
+import msgspec
+
+from ...core.codec import Record
+from ...core.files import load_json_record
 from ...core.formats import Fields, Format
+from ..options.files import read_options
+from ..progress.objective import Objective
 
 # The file by which each is known.
 RECORDS = {"bench": "bench.json", "search": "tune.json", "run": "config.toml"}
@@ -28,4 +34,19 @@ def _summary_2(summary: Fields) -> Fields:
     return summary | {"kind": "clone" if "dataset" in summary else "run"}
 
 
-SUMMARY_FORMAT = Format(_summary_2)
+# Format 3 has the objective, which only the config can give an older summary: see `read_summary`.
+SUMMARY_FORMAT = Format(_summary_2, dict)
+
+
+def read_summary(folder: Path, kind: type[Record]) -> Record:
+    """A run's or a clone's summary.json, as a record of this kind."""
+
+    def with_objective(summary: Fields) -> Fields:
+        if "objective" in summary or summary.get("kind") != "run":
+            return summary
+        options = read_options(folder / RECORDS["run"])
+        options["best_by"] = None if options.get("best_by") == "none" else options.get("best_by")
+        wrappers = summary.get("task", {}).get("reward_wrappers", ())
+        return summary | {"objective": msgspec.to_builtins(Objective.of(options, wrappers))}
+
+    return load_json_record(folder / "summary.json", kind, SUMMARY_FORMAT, with_objective)

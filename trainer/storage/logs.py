@@ -30,6 +30,7 @@ def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
     for name, value in row.items():
         if name == "last_eval":  # null at first, but its columns must be there from the start
             value = value or {"env_steps": None, "mean_return": None}
+            value = {key: x for key, x in value.items() if key not in ("player", "conditions")}
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}/")
         else:

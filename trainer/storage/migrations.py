@@ -1,5 +1,6 @@
 """The format of each stored file. To change one, append a migration from the version before."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -67,6 +68,31 @@ def _checkpoint_3(checkpoint: Fields) -> Fields:
     return checkpoint | {"policy": policy}
 
 
+def _checkpoint_4(checkpoint: Fields) -> Fields:
+    """Format 3 took any leader for the best, and else the peak. Neither may get lost."""
+    scores, progress = (checkpoint["counters"][name] for name in ("evaluations", "progress"))
+    leader, last = scores.pop("best"), scores["last"]
+    scores |= {"leader": leader, "leader_weights": scores.pop("best_weights")}
+    if leader and last and leader["env_steps"] != last["env_steps"]:
+        scores["lead"] = math.inf
+    if peak := progress.get("peak"):
+        measure, total = peak["rank"]
+        peak |= {"has_fallen": True, "rank": (0.0 if measure == total else measure, total)}
+    return checkpoint
+
+
+def _evaluation_2(baseline: Fields) -> Fields:
+    """Format 1 had a baseline's score and the difference, but not the policy's own score."""
+    conditions = {name: baseline[name] for name in ("task", "episodes")}
+    shared = {"conditions": conditions | {"seed": None, "sampled": None}}
+    returns = {name: baseline[name] for name in ("mean_return", "task_return")}
+    paired = {name: baseline[name] for name in ("difference", "low", "high")}
+    ours = shared | {"env_steps": baseline["env_steps"], "mean_return": math.nan}
+    theirs = returns | shared | {"env_steps": 0, "player": baseline["name"]}
+    verdict = {"ours": ours, "theirs": theirs, "measure": "mean_return", "paired": paired}
+    return {"score": ours, "best": baseline["best"], "environment": {}, "verdict": verdict}
+
+
 def _diverged(trial: Fields) -> bool:
     return str(trial.get("error")).startswith("The gradient of update")
 
@@ -82,11 +108,33 @@ def _bench_2(bench: Fields) -> Fields:
     return bench | {"trials": trials, "variants": variants, "findings": findings}
 
 
+def _bench_3(bench: Fields) -> Fields:
+    """Format 2 had 0 for what was not measured, and "never" for a target that lacked episodes."""
+    target, on_curves = bench.get("target_return"), bench.get("scored_by") == bench.get("target_of")
+    for trial in bench.get("trials", []):
+        figures, curve = trial["figures"], trial["curve"]
+        if figures.get("steps_per_second") == 0:
+            figures["steps_per_second"] = None
+        is_there = target is not None and on_curves and curve and curve[-1][2] >= target
+        if is_there and figures.get("steps_to_target") is None:
+            figures["unconfirmed"] = 1
+    if (baseline := bench.get("baseline")) and len(
+        {x.get("arguments") for x in bench["tasks"].values()}
+    ) > 1:
+        baseline["score"] = None  # a mean over unlike environments
+    return bench
+
+
 def _tuning_2(tuning: Fields) -> Fields:
     """Nor did a search."""
     trials = tuning.get("trials", [])
     tuning = tuning | {"config": with_later_options(tuning["config"], 2)}
     return tuning | {"trials": [t | {"state": "diverged"} if _diverged(t) else t for t in trials]}
+
+
+def _tuning_3(tuning: Fields) -> Fields:
+    """Format 2 counted its runs' seeds up from the search's own."""
+    return tuning | {"first_seed": tuning["config"]["seed"]}
 
 
 def _segment_2(rows: Fields) -> Fields:
@@ -106,7 +154,8 @@ def _segment_2(rows: Fields) -> Fields:
     return {"steps": columns, "versions": rows["version"], "frames": packed(frames)}
 
 
-CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3)
+CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3, _checkpoint_4)
+EVALUATION_FORMAT = Format(_evaluation_2)
 SEGMENT_FORMAT = Format(_segment_2)
-BENCH_FORMAT = Format(_bench_2)
-TUNING_FORMAT = Format(_tuning_2)
+BENCH_FORMAT = Format(_bench_2, _bench_3)
+TUNING_FORMAT = Format(_tuning_2, _tuning_3)

@@ -14,6 +14,7 @@ from ....core.arrays import Doubles
 from ....core.errors import InputError, RunError, explained
 from ....core.heartbeat import STOP, TICKS, Heartbeat
 from ....policy.spaces import observation_size
+from ....policy.spaces.masks import KEY
 from ....policy.spaces.reading import flattener
 from ....replay.columns import GOES_ON, TERMINATED
 from ....replay.trajectory import FIRST_INFO
@@ -168,11 +169,15 @@ class Games(Envs):
                 raise unknown_agent(self._name, turn.agent)
             (policy, seat, seats), reward = self._seats[name], reward_of(turn, self._name)
             match.returns[name] += reward
-            if turn.info:
-                match.info = turn.info
+            if info := turn.step_info:
+                match.info = info
                 if self._info.asked:
-                    self._info.step(match.index, turn.info)
+                    self._info.step(match.index, info)
             if self._game.state and state is None and turn.end != TERMINATED:
+                # To read the state is to observe again, perhaps into the same arrays.
+                turn = turn._replace(
+                    obs=copy.deepcopy(turn.obs), info={KEY: copy.deepcopy(turn.mask)}
+                )
                 state = self._state.read(match.table)
             team = (self._frozen if name in match.frozen else self._learning)[policy]
             try:

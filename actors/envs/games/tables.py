@@ -30,6 +30,12 @@ class Turn(NamedTuple):
     reward: Any  # all that it has earned since its last turn
     end: int
     info: Any
+    from_reset: bool = False  # no step has written that info
+
+    @property
+    def step_info(self) -> Any:
+        """Its info, where that counts towards the user's figures."""
+        return None if self.from_reset else self.info
 
     @property
     def mask(self) -> Any:
@@ -116,6 +122,8 @@ class TurnBasedTable(Table):
     def _reset(self, seed: int | None) -> Iterator[Turn]:
         self.env.reset(seed=seed)
         self._playing: dict[Any, None] = {}
+        # An agent's first turn may come after other moves, and still show the reset's info.
+        self._reset_infos = {agent: (x, dict(x or {})) for agent, x in self.env.infos.items()}
         return self._turns()
 
     def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
@@ -127,9 +135,10 @@ class TurnBasedTable(Table):
         while env.agents:
             agent = env.agent_selection
             obs, reward, terminated, truncated, info = env.last(not env.terminations[agent])
+            from_reset = self._is_from_reset(agent, info)
             if not (terminated or truncated):
                 self.waiting, self._playing[agent] = [agent], None
-                yield Turn(agent, obs, reward, GOES_ON, info)
+                yield Turn(agent, obs, reward, GOES_ON, info, from_reset)
                 return
             if agent in gone:
                 raise InputError(
@@ -138,10 +147,16 @@ class TurnBasedTable(Table):
                 )
             gone.add(agent)
             self._playing.pop(agent, None)
-            yield Turn(agent, obs, reward, TERMINATED if terminated else CUT, info)
+            yield Turn(agent, obs, reward, TERMINATED if terminated else CUT, info, from_reset)
             env.step(None)
         for agent in self._playing:  # the game has dropped them without a last turn
             yield Turn(agent, None, env._cumulative_rewards.get(agent, 0), TERMINATED, {})
+
+    def _is_from_reset(self, agent: Any, info: Any) -> bool:
+        original, entries = self._reset_infos.pop(agent, (None, {}))
+        if not info or info is not original:
+            return False
+        return all(name in entries and entries[name] is value for name, value in info.items())
 
 
 class ParallelTable(Table):
@@ -173,7 +188,7 @@ class ParallelTable(Table):
                 raise InputError(f"{self._name} has {agent} in play, but gave it no observation.")
             else:
                 self.waiting.append(agent)
-            yield Turn(agent, seen, rewards.get(agent, 0), end, infos.get(agent))
+            yield Turn(agent, seen, rewards.get(agent, 0), end, infos.get(agent), not acted)
 
     def _checked(self, result: Any, method: str, *names: str) -> Any:
         parts = result if isinstance(result, tuple | list) else [result]

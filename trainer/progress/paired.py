@@ -1,4 +1,4 @@
-"""The difference between two players on the same episodes."""
+"""The difference between two players, from pairs of episodes."""
 
 import math
 import statistics

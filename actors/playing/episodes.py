@@ -5,32 +5,33 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import RunError, warn
-from ..core.files import staying
-from ..core.heartbeat import STOP, Heartbeat, new_heartbeat
-from ..kernels.global_generators import seeded
-from ..kernels.randomness import generator
-from ..policy.rules import AnyPolicy
-from ..policy.spaces import action_layout
-from ..policy.spaces.reading import copier
-from ..policy.stored import StoredPolicy
-from ..replay.columns import CUT, GOES_ON
-from ..replay.trajectory import Episode
+from ...core.errors import RunError, warn
+from ...core.files import staying
+from ...core.heartbeat import STOP, Heartbeat, new_heartbeat
+from ...core.identity import Identity
+from ...kernels.randomness import generator
+from ...policy.rules import AnyPolicy
+from ...policy.spaces import action_layout
+from ...policy.spaces.reading import copier
+from ...policy.stored import StoredPolicy
+from ...replay.columns import CUT, GOES_ON
+from ...replay.trajectory import Episode
+from ..envs.faults import api_checked
+from ..envs.reading.masks import MaskReader, ask_mask
+from ..envs.reading.task_returns import TASK_RETURN
+from ..envs.starting import gym_envs
+from ..envs.task import Task
+from ..lanes import SKIPPED
 from .choosers import PolicyChooser, RuleChooser
-from .envs.faults import api_checked
-from .envs.reading.masks import MaskReader, ask_mask
-from .envs.reading.task_returns import TASK_RETURN
-from .envs.starting import gym_envs
-from .envs.task import Task
-from .lanes import SKIPPED
-from .reseeding import Reseeder
+from .players import Turns, players_of, round_of
+from .streams import EpisodeStreams
 
 # An environment may never end an episode. This is two years of minutes.
 GUARD_STEPS = 1_000_000
@@ -56,13 +57,14 @@ class Outcome(NamedTuple):
     info: dict[str, float]  # the logged keys that it had
     task_total: float  # its return beneath all wrappers; NaN if that is no number
     cut: bool  # it was stopped before its end
+    start: str  # a hash of its first observation
     agents: Mapping[str, float] = {}  # of a game: the return of each that the policy played
     result: int | None = None  # against an opponent: 1 for a win, 0 for a draw, -1 for a loss
 
 
 def play(
     task: Task,
-    policy: AnyPolicy,
+    policy: AnyPolicy | Turns,
     episodes: int,
     seed: int,
     max_steps: int | None = None,
@@ -82,17 +84,22 @@ def play(
     chooser = (
         PolicyChooser(task, policy, count, sampler)
         if isinstance(policy, StoredPolicy)
-        else RuleChooser(task, policy, count, generator(seed, 5))
+        else RuleChooser(
+            task, players_of(policy, task.spaces, None, sampler, generator(seed, 5)), count
+        )
     )
     task, lanes = dataclasses.replace(task, pieces=chooser.pieces, hindsight=False), chooser.lanes
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
+    starts, reseed = [""] * count, reseed and not task.vector_size
     with contextlib.ExitStack() as stack:
-        stack.enter_context(seeded(np.random.SeedSequence(seed, spawn_key=(3,))))
+        streams = stack.enter_context(EpisodeStreams(seed, task.fingerprint))
         stack.enter_context(staying())
         stack.enter_context(api_checked(task.factory.name))
         envs = gym_envs(task, lanes, generator(seed, 2), heartbeat)
         stack.callback(envs.close)
-        reseeder = stack.enter_context(contextlib.closing(Reseeder(seed)))
+        streams.follow(
+            [envs.env_of(lane) for lane in range(count) if reseed and not heartbeat[STOP]]
+        )
         live = numbers[:episodes]
         while live and not heartbeat[STOP]:
             moving = live[:1] if chooser.in_turn and not task.vector_size else live
@@ -103,8 +110,12 @@ def play(
             _check_finite(
                 "an observation", lanes.obs if len(moving) == count else lanes.obs[moving]
             )
+            if starting := [lane for lane in moving if not lengths[lane]]:
+                observations = envs.observations()
+                for lane in starting:
+                    starts[lane] = Identity().of(observations[lane])
             lanes.live[: len(moving)] = moving
-            lanes.commands[: len(moving)] = chooser.commands(envs, moving, lengths)
+            lanes.commands[: len(moving)] = chooser.commands(envs, moving, numbers, lengths)
             envs.step(len(moving), reset=False)
             rewards, ends = lanes.rewards.tolist(), lanes.ends.tolist()
             for lane in [lane for lane in moving if ends[lane] != SKIPPED]:
@@ -119,12 +130,20 @@ def play(
                         envs.info.end(lane, {})
                         envs.task_returns.end(lane)
                     info, task_total = _figures(task, lanes.info[lane].tolist(), totals[lane])
-                    yield Outcome(numbers[lane], totals[lane], lengths[lane], info, task_total, cut)
+                    yield Outcome(
+                        numbers[lane],
+                        totals[lane],
+                        lengths[lane],
+                        info,
+                        task_total,
+                        cut,
+                        starts[lane],
+                    )
                     if cut and not max_steps:
                         return
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
-                    if reseed and numbers[lane] < episodes and not task.vector_size:
-                        reseeder.before(numbers[lane], envs.env_of(lane))
+                    if reseed and numbers[lane] < episodes:
+                        streams.begin(round_of(policy, numbers[lane]), lane)
                     if numbers[lane] >= episodes or not envs.next_episode(lane):
                         live.remove(lane)
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
@@ -155,20 +174,18 @@ def _check_finite(what: str, values: NDArray[Any]) -> None:
 
 
 class Transcript(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds each episode to a list, as the environment gave it. `seeds` start the episodes."""
+    """Adds each episode to a list, as the environment gave it."""
 
-    def __init__(
-        self, env: Any, episodes: list[Episode], seeds: Iterator[int | None], masked: bool = False
-    ) -> None:
+    def __init__(self, env: Any, episodes: list[Episode], masked: bool = False) -> None:
         super().__init__(env)
-        self._episodes, self._seeds, self._copy = episodes, seeds, copier(env.observation_space)
+        self._episodes, self._copy = episodes, copier(env.observation_space)
         self._mask = np.ones((1, action_layout(env.action_space).flags), np.uint8)
         spaces = env.observation_space, env.action_space
         self._masks = MaskReader(spaces, self._mask) if masked else None
 
-    def reset(self, **_: Any) -> Any:
-        obs, info = self.env.reset(seed=(seed := next(self._seeds)))
-        self._episodes.append(Episode(seed, [], [], []))
+    def reset(self, **arguments: Any) -> Any:
+        obs, info = self.env.reset(**arguments)
+        self._episodes.append(Episode(arguments.get("seed"), [], [], []))
         if self._masks:
             self._masks.find(info, lambda: self.has_wrapper_attr("action_masks"))
         self._note(obs, info, over=False)

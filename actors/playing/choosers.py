@@ -1,21 +1,21 @@
 """What chooses the actions of played episodes: a policy for all lanes at once, or a rule."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..core.arrays import Doubles
-from ..policy.inference import Inference
-from ..policy.rules import Player, Rule, player_of
-from ..policy.spaces import action_layout, observation_size
-from ..policy.spaces.actions import commands_of
-from ..policy.spaces.packing import Piece
-from ..policy.stored import StoredPolicy
-from ..replay.columns import Sizes, sizes_of
-from .envs.gym_envs import GymEnvs
-from .envs.task import Task
-from .lanes import Lanes
+from ...core.arrays import Doubles
+from ...policy.inference import Inference
+from ...policy.rules import Player
+from ...policy.spaces import action_layout, observation_size
+from ...policy.spaces.actions import commands_of
+from ...policy.spaces.packing import Piece
+from ...policy.stored import StoredPolicy
+from ...replay.columns import Sizes, sizes_of
+from ..envs.gym_envs import GymEnvs
+from ..envs.task import Task
+from ..lanes import Lanes
 
 
 class Chooser(abc.ABC):
@@ -29,8 +29,10 @@ class Chooser(abc.ABC):
         self.lanes = Lanes.empty(count, sizes._replace(flags=flags), task.figures)
 
     @abc.abstractmethod
-    def commands(self, envs: GymEnvs, moving: list[int], lengths: Sequence[int]) -> Doubles:
-        """One for each moving lane. A lane whose length is 0 is at the start of an episode."""
+    def commands(
+        self, envs: GymEnvs, moving: list[int], numbers: Sequence[int], lengths: Sequence[int]
+    ) -> Doubles:
+        """One for each moving lane, given the number and the length so far of its episode."""
 
 
 class PolicyChooser(Chooser):
@@ -47,7 +49,9 @@ class PolicyChooser(Chooser):
         outputs = self._inference.outputs(self.lanes.obs, self._states.copy())
         self._inference.commands(outputs, self.lanes.masks, None)
 
-    def commands(self, envs: GymEnvs, moving: list[int], lengths: Sequence[int]) -> Doubles:
+    def commands(
+        self, envs: GymEnvs, moving: list[int], numbers: Sequence[int], lengths: Sequence[int]
+    ) -> Doubles:
         if self._states.size:  # a step that a vector spends on a reset is no part of an episode
             self._states[np.equal(lengths, 0)] = 0
         chosen = slice(None) if len(moving) == len(lengths) else moving
@@ -57,21 +61,23 @@ class PolicyChooser(Chooser):
 
 
 class RuleChooser(Chooser):
-    """It gives the rule each observation as the environment gave it."""
+    """Gives each episode's player the observations as the environment gave them."""
 
     in_turn = True  # the rule may remember the step before
 
-    def __init__(self, task: Task, rule: Rule, count: int, rng: np.random.Generator) -> None:
+    def __init__(self, task: Task, new_player: Callable[[int], Player], count: int) -> None:
         parts = len(action_layout(task.action_space).centre)
         super().__init__(task, Sizes(observation_size(task.observation_space), parts, float), count)
-        self._task, self._new_player = task, player_of(rule, task.spaces, rng)
+        self._task, self._new_player = task, new_player
         self._players: dict[int, Player] = {}
 
-    def commands(self, envs: GymEnvs, moving: list[int], lengths: Sequence[int]) -> Doubles:
+    def commands(
+        self, envs: GymEnvs, moving: list[int], numbers: Sequence[int], lengths: Sequence[int]
+    ) -> Doubles:
         observations, commands = envs.observations(), []
         for lane in moving:
             if not lengths[lane]:
-                self._players[lane] = self._new_player()
+                self._players[lane] = self._new_player(numbers[lane])
             mask = self.lanes.masks[lane].astype(np.int8) if self._task.masked else None
             action = self._players[lane].act(observations[lane], mask, None)
             commands.append(commands_of(self._task.action_space, action))

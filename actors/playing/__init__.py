@@ -1,0 +1,1 @@
+"""Plays whole episodes with frozen policies and rules, to score, record or film them."""

@@ -1,0 +1,86 @@
+"""Lets an earlier version that may be better play against the last one, as a run ends."""
+
+import contextlib
+from collections.abc import Callable
+
+from ...actors.playing.episodes import default_copies
+from ...actors.playing.evaluator import Evaluator
+from ...actors.playing.series import Duel, Series
+from ...core.child import Child
+from ...core.errors import InputError, RunError
+from ..display import Display
+from ..planning.plan import Plan
+from ..progress.best import Version, challenger
+from ..progress.counters import Counters
+from .scoring import Contender, choosing_seed, conditions_of, verdict_of
+
+_FEWEST_EPISODES, _ENOUGH_EPISODES, _MOST_EPISODES = 3, 5, 100
+# It may take this share of the run's steps and of its time. Cheap steps get these seconds anyway.
+_SHARE, _FREE_SECONDS, _CHEAP_STEP_SECONDS = 0.1, 2.0, 5e-4
+_PYTHON_STEP_SECONDS = 5e-5  # an evaluation is never compiled
+# Likeliest actions may loop for ever, so an episode is cut at this many times the usual length.
+_PATIENCE, _LEAST_CUT = 10, 1000
+
+
+def check_best(
+    plan: Plan, counters: Counters, last: Version, display: Display, is_stopped: Callable[[], bool]
+) -> None:
+    """Write `counters.check`. A run that `is_stopped` spends no more than the free seconds."""
+    earlier, was_stopped = challenger(counters), is_stopped()
+    if not earlier or earlier.env_steps == last.env_steps:
+        return
+    if not (series := _series(plan, counters, last, was_stopped)):
+        return
+    display.remark(
+        f"Checking whether the policy after {earlier.env_steps:,} steps is better than the last."
+    )
+    versions, objective, task = (earlier, last), plan.objective, plan.evaluated
+    first, second = (plan.policy(own.weights) for own in versions)
+    against = objective.against
+    if objective.measure == "rating":  # as in a rating's games, or all might be the same one
+        series, against = series._replace(against=second, sample=True), "the last policy"
+    limit, purpose = plan.config.hang_seconds, "the environment of an evaluation"
+    try:
+        with contextlib.closing(
+            Child(Evaluator, task, hang_seconds=limit, purpose=purpose)
+        ) as child:
+            child.result()
+            child.send("duel", first, second, series)
+            played: Duel | None = child.result(lambda: is_stopped() and not was_stopped)
+    except (InputError, RunError) as error:
+        return display.notice(f"Warning: the check of an earlier policy failed: {error}")
+    if played:
+        contenders = Contender.of(first, earlier.env_steps), Contender.of(second, last.env_steps)
+        conditions = conditions_of(task, series, played.alone, against)
+        counters.check.verdict = verdict_of(objective, contenders, played, series, conditions)
+
+
+def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> Series | None:
+    """As many episodes as the run can afford. None if those are too few to show anything."""
+    config, progress, scores = plan.config, counters.progress, counters.evaluations
+    pair = (
+        (scores.leader, scores.last)
+        if scores.leader
+        else (progress.peak, progress.window.recent(1))
+    )
+    lengths = [max((own and own.mean_length) or 1, 1) for own in pair]
+    usage, at_once = counters.actors.usage, plan.rollouts.envs if plan.rollouts.overlap else 1
+    step_seconds = max(at_once * usage.environment / (usage.steps or 1), _PYTHON_STEP_SECONDS)
+    steps = _FREE_SECONDS / step_seconds if step_seconds < _CHEAP_STEP_SECONDS else 0
+    if not is_stopped:
+        in_time = max(
+            _SHARE * progress.train_seconds / step_seconds, _ENOUGH_EPISODES * sum(lengths)
+        )
+        steps = max(steps, min(in_time, _SHARE * last.env_steps))
+    episodes = min(int(steps / sum(lengths)), _MOST_EPISODES)
+    if config.eval_every and not is_stopped:  # the user has said what an evaluation may cost
+        episodes = max(episodes, config.eval_episodes)
+    if episodes < _FEWEST_EPISODES:
+        return None
+    return Series(
+        episodes=episodes,
+        seed=choosing_seed(config.seed, stage=2),
+        max_steps=max(int(_PATIENCE * max(lengths)), _LEAST_CUT),
+        copies=default_copies(plan.evaluated, config.envs_per_actor),
+        against="random" if plan.objective.against else None,
+    )

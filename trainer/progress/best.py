@@ -1,0 +1,39 @@
+"""Which version is a run's best: the last one, unless there is evidence for an earlier one."""
+
+from typing import NamedTuple
+
+from ...policy.weights import Weights
+from .counters import Counters
+from .scores import Verdict
+
+# In standard errors. The highest of many scores leads by one or two through luck alone.
+_WORTH_CHECKING, _CLEAR_LEAD = 1.0, 3.0
+
+
+class Version(NamedTuple):
+    """Weights, and the steps that they had been trained for."""
+
+    weights: Weights
+    env_steps: int
+
+
+def challenger(counters: Counters) -> Version | None:
+    """The earlier version that may be better than the last: by evaluations, or else by training."""
+    scores, peak = counters.evaluations, counters.progress.peak
+    if scores.leader and scores.leader_weights and not scores.outdated:
+        leader = Version(scores.leader_weights, scores.leader.env_steps)
+        return leader if scores.lead > _WORTH_CHECKING else None
+    return Version(peak.weights, peak.env_steps) if peak and peak.has_fallen else None
+
+
+def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
+    """That of the challenger against the version of this step, if they have met."""
+    verdict = counters.check.verdict
+    return verdict if verdict and verdict.theirs.env_steps == env_steps else None
+
+
+def best_version(counters: Counters, last: Version) -> Version:
+    """A peak of sampled returns is no evidence, since the policy ships its likeliest actions."""
+    verdict = verdict_on(counters, last.env_steps)
+    is_proven = verdict.is_better if verdict else counters.evaluations.lead > _CLEAR_LEAD
+    return (is_proven and challenger(counters)) or last

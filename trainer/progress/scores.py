@@ -1,0 +1,61 @@
+"""A score, with all that it takes to know what it can be compared with."""
+
+import msgspec
+
+from .paired import Paired
+
+
+class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """On which data, on which episodes and how a score was played."""
+
+    task: str  # the fingerprint of the environment
+    episodes: int
+    seed: int | None  # None where a release did not store it, as with `sampled`
+    sampled: bool | None  # False: the likeliest actions
+    against: str | None = None  # the opponent in a game
+    max_steps: int | None = None
+    # A hash of how the first episodes began, if they differed from each other.
+    starts: str | None = None
+
+    def words(self) -> str:
+        """All but the data, for a sentence."""
+        parts = [f"{self.episodes:,} episode{'s' if self.episodes > 1 else ''}"]
+        if self.sampled is not None:
+            parts.append("sampled actions" if self.sampled else "likeliest actions")
+        parts += [f"against {self.against}"] if self.against else []
+        parts += [f"cut at {self.max_steps:,} steps"] if self.max_steps else []
+        return ", ".join(parts)
+
+
+class Score(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The means of one player's episodes."""
+
+    env_steps: int  # that the policy had been trained for; 0 for a rule
+    mean_return: float
+    mean_length: float | None = None
+    info: dict[str, float] = {}
+    task_return: float | None = None
+    cut_episodes: int = 0
+    agents: dict[str, float] = {}
+    win_rate: float | None = None  # against an opponent, as is the next
+    loss_rate: float | None = None
+    rating: float | None = None  # under self-play
+    # The hash of a policy's weights, or the name of a rule. Releases up to 0.3.0 stored neither.
+    player: str | None = None
+    conditions: Conditions | None = None
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    """Two players under the same conditions, and by how much the first is better."""
+
+    ours: Score
+    theirs: Score
+    measure: str  # the figure that the difference is of
+    paired: Paired
+    same_episodes: bool | None = None  # False: they took turns. None: a release did not check.
+
+    @property
+    def is_better(self) -> bool:
+        """Whether there is evidence that the first is. Pairs that are all alike have no noise."""
+        paired = self.paired
+        return ((paired.difference if paired.low is None else paired.low) or 0) > 0

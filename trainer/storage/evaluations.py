@@ -1,0 +1,42 @@
+"""What `eval` has found of a run's policies, kept for its page."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+
+from ...core.errors import InputError, RunError
+from ...core.files import json_text, load_json_record, writing
+from ...core.identity import digest
+from ..progress.scores import Score, Verdict
+from .folder import RunFolder, write_json
+from .migrations import EVALUATION_FORMAT
+
+
+class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    """One call of `eval`."""
+
+    format: int = EVALUATION_FORMAT.version
+    score: Score
+    best: bool  # it asked for the run's best policy, and not its last
+    environment: dict[str, Any]  # the options that made it; empty if a release did not store them
+    verdict: Verdict | None = None  # against a baseline
+
+
+def save_evaluation(folder: RunFolder, evaluation: Evaluation) -> None:
+    """It replaces only one of the same players under the same conditions."""
+    score, verdict = evaluation.score, evaluation.verdict
+    name = digest(json_text([score.player, score.conditions, verdict and verdict.theirs.player]))
+    with contextlib.suppress(RunError):  # a run that cannot be written to can still be scored
+        with writing(folder.scores_folder):
+            folder.scores_folder.mkdir(exist_ok=True)
+        write_json(folder.scores_folder / f"{name}.json", evaluation)
+
+
+def read_evaluations(folder: RunFolder) -> list[Evaluation]:
+    """Those that can be read."""
+    found = []
+    for file in folder.score_files():
+        with contextlib.suppress(InputError):
+            found.append(load_json_record(file, Evaluation, EVALUATION_FORMAT))
+    return found
