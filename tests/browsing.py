@@ -7,6 +7,9 @@ from helpers import wait_until
 MARKUP = "<img src=x onerror=alert(1)> & <script>$x$"
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "color_scheme": "dark"}
+CUT_OFF = """[...document.querySelectorAll('section, td, .cards b, #version')]
+    .filter(e => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > innerWidth)
+    .map(e => e.innerText)"""
 
 
 @contextlib.contextmanager

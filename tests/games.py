@@ -209,3 +209,50 @@ class Nim(Named, AECEnv):
 
 def perfect_nim(obs):
     return max(obs["observation"] % 3 - 1, 0)
+
+
+class Whispers(Named, AECEnv):
+    """Each in turn is paid for repeating its own bit. `observe` writes into one array.
+
+    The reset's info has a cost of 100, and each move's one of 1.
+    """
+
+    def __init__(self):
+        self.possible_agents, self.shown = ["a_0", "a_1"], np.zeros(1, np.float32)
+        self.sees = dict.fromkeys(self.possible_agents, spaces.Box(0, 1, (1,)))
+        self.does = dict.fromkeys(self.possible_agents, spaces.Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        self.rng = self.rng if seed is None else np.random.default_rng(seed)
+        self.agents, self.agent_selection = list(self.possible_agents), "a_0"
+        self.bits = {agent: self.rng.integers(2) for agent in self.agents}
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in "ab")
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "ab")
+        self.infos = {agent: {"cost": 100} for agent in self.agents}
+
+    def observe(self, agent):
+        self.shown[0] = self.bits[agent]
+        return self.shown
+
+    def step(self, action):
+        if self.terminations[agent := self.agent_selection]:
+            return self._was_dead_step(action)
+        self._cumulative_rewards[agent] = float(action == self.bits[agent])
+        self.infos[agent]["cost"] = 1
+        self.terminations = dict.fromkeys(self.agents, agent == "a_1")
+        self.agent_selection = "a_1" if agent == "a_0" else "a_0"
+
+
+class Tolls(Named, ParallelEnv):
+    """One step for two. The reset's info has a cost of 100, and the step's one of 1."""
+
+    possible_agents = ("a_0", "a_1")
+    sees = does = dict.fromkeys(possible_agents, spaces.Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return dict.fromkeys(self.agents, 0), {agent: {"cost": 100} for agent in self.agents}
+
+    def step(self, actions):
+        self.agents, over = [], dict.fromkeys(actions, True)
+        return actions, actions, over, {}, {agent: {"cost": 1} for agent in actions}

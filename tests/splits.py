@@ -1,5 +1,6 @@
-"""Environments and rules with known answers, for baselines and held-out data."""
+"""Environments and rules with known answers, for baselines, held-out data and arguments."""
 
+import math
 import os
 import random
 import signal
@@ -73,3 +74,68 @@ class Luck(gymnasium.Env):
 
 def one(obs):
     return 1
+
+
+class Goal(Split):
+    """Pays the length of its `goal`, if that is a tuple."""
+
+    def __init__(self, goal=()):
+        super().__init__()
+        self.pay = len(goal) * isinstance(goal, tuple)
+
+    def step(self, action):
+        return self.reset()[0], float(self.pay), True, False, {}
+
+
+gymnasium.register("Corner-v0", "splits:Goal", kwargs={"goal": (2, 2)})
+
+
+class Word(gymnasium.Env):
+    """Shows a letter, and pays for its place in an alphabet that is not sorted."""
+
+    observation_space, action_space = spaces.Text(1, charset="UDLR"), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.letter = "UDLR"[self.np_random.integers(4)]
+        return self.letter, {}
+
+    def step(self, action):
+        return self.letter, float(action == spell(self.letter)), True, False, {}
+
+
+def spell(letter):
+    return "UDLR".index(letter)
+
+
+class Priced(Split):
+    """Pays a split's price, some luck, and 1 for the action 1. It takes a file and a token."""
+
+    def __init__(self, split="train", data=None, token=None):
+        super().__init__()
+        self.price = {"train": 0, "valid": 100, "test": 200}[split]
+
+    def step(self, action):
+        return self.reset()[0], self.price + self.np_random.normal() + action, True, False, {}
+
+
+class Lever(gymnasium.Env):
+    """One step, which pays 1 and some luck for the action `wanted`. Training can be misled."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Discrete(2)
+
+    def __init__(self, wanted=1, seeded=True):
+        self.wanted, self.seeded, self.pay, self.resets = wanted, seeded, 1.0, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.resets += 1
+        self.luck = self.np_random.normal() if self.seeded else math.sin(self.resets)
+        return np.float32([self.luck / 100]), {}
+
+    def step(self, action):
+        reward = self.pay * (action == self.wanted) + self.luck / 10
+        return np.zeros(1, np.float32), reward, True, False, {}
+
+    def change(self, wanted, pay):
+        self.wanted, self.pay = wanted, pay

@@ -126,7 +126,15 @@ def test_a_policy_file_acts_as_its_run_did():
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
-        ("best", ["held out, and resumed", "lr from", "random on held-out data"]),
+        (
+            "best",
+            [
+                "held out, and resumed",
+                "lr from",
+                "held-out data (max_episode_steps=400)",
+                "from random: the difference is +13",
+            ],
+        ),
         ("compare", ["epochs=2", "random"]),
     ],
 )

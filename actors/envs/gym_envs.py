@@ -66,7 +66,7 @@ class GymEnvs(Envs):
         """Apply the commands of the first `n` live lanes. Without `reset`, see `next_episode`."""
 
     @abc.abstractmethod
-    def next_episode(self, lane: int) -> bool:
+    def next_episode(self, lane: int, seed: int | None = None) -> bool:
         """Go on to a lane's next episode. False if that takes a vector's `restart`."""
 
     @abc.abstractmethod
@@ -221,9 +221,10 @@ class SeparateEnvs(GymEnvs):
         if masks:
             masks.commit()
 
-    def next_episode(self, lane: int) -> bool:
+    def next_episode(self, lane: int, seed: int | None = None) -> bool:
         self.task_returns.clear(lane)
-        self._begin(lane, *self._envs[lane].reset())
+        env = self._envs[lane]
+        self._begin(lane, *(env.reset() if seed is None else env.reset(seed=seed)))
         return True
 
     def restart(self) -> None:

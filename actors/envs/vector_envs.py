@@ -86,7 +86,7 @@ class VectorEnvs(GymEnvs):
             lanes.obs[live] = self._matrix(obs)[live]
             self._read_masks(obs, info, ended)
 
-    def next_episode(self, lane: int) -> bool:
+    def next_episode(self, lane: int, seed: int | None = None) -> bool:
         return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
 
     def observations(self) -> Sequence[Any]:

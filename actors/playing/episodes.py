@@ -92,7 +92,7 @@ def play(
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     starts, reseed = [""] * count, reseed and not task.vector_size
     with contextlib.ExitStack() as stack:
-        streams = stack.enter_context(EpisodeStreams(seed, task.fingerprint))
+        streams = stack.enter_context(EpisodeStreams(seed, task))
         stack.enter_context(staying())
         stack.enter_context(api_checked(task.factory.name))
         envs = gym_envs(task, lanes, generator(seed, 2), heartbeat)
@@ -142,9 +142,10 @@ def play(
                     if cut and not max_steps:
                         return
                     numbers[lane], totals[lane], lengths[lane] = numbers[lane] + count, 0.0, 0
+                    own_seed = None
                     if reseed and numbers[lane] < episodes:
-                        streams.begin(round_of(policy, numbers[lane]), lane)
-                    if numbers[lane] >= episodes or not envs.next_episode(lane):
+                        own_seed = streams.begin(round_of(policy, numbers[lane]), lane)
+                    if numbers[lane] >= episodes or not envs.next_episode(lane, own_seed):
                         live.remove(lane)
             if not live and (live := [lane for lane in range(count) if numbers[lane] < episodes]):
                 envs.restart()

@@ -62,7 +62,7 @@ def play_games(
     figures = np.full((1, len(task.info)), np.nan)
     log, first_seed = InfoLog(task.info, figures), int(rng.integers(2**31))
     with contextlib.ExitStack() as stack:
-        streams = stack.enter_context(EpisodeStreams(seed, task.fingerprint))
+        streams = stack.enter_context(EpisodeStreams(seed, task))
         stack.enter_context(staying())
         heartbeat[TICKS] += 1
         table = table_of(task.factory.make(first_seed, task.first_index), name)
@@ -71,8 +71,7 @@ def play_games(
             turn = round_of(policy, number)
             own = game.agents if against is None else game.sides[turn % len(game.sides)]
             if number:
-                streams.begin(turn, 0)
-                turns = table.reset()
+                turns = table.reset(streams.begin(turn, 0))
             else:
                 turns = _first_reset(table, first_seed, streams)
             players = {x: (ours if x in own else theirs)[x](number) for x in game.agents}

@@ -16,6 +16,7 @@ import numpy as np
 
 from ...core.identity import Identity
 from ...kernels import global_generators
+from ..envs.task import Task
 
 # The objects, nearest to the environment first, in which generators are looked for.
 _MOST_OBJECTS = 200
@@ -24,9 +25,9 @@ _MOST_OBJECTS = 200
 class EpisodeStreams(contextlib.ExitStack):
     """Enter it before making the environments. Leaving it puts every generator back."""
 
-    def __init__(self, seed: int, task_fingerprint: str) -> None:
+    def __init__(self, seed: int, task: Task) -> None:
         super().__init__()
-        self._seed, self._task = seed, int(task_fingerprint, 16)
+        self._seed, self._task = seed, task
         self._entropy = random.Random()
         self._global_origin = 0
         self._held: list[list[tuple[Any, int]]] = []  # each copy's generators, and their origins
@@ -45,19 +46,24 @@ class EpisodeStreams(contextlib.ExitStack):
         for env in envs:
             self._held.append([(own, self._keep(own)) for own in _generators(env)])
 
-    def begin(self, episode: int, copy: int) -> None:
-        """Move the generators on, before the reset that starts a copy's later episode."""
+    def begin(self, episode: int, copy: int) -> int | None:
+        """Move the generators on for a copy's later episode. Returns the seed for its reset.
+
+        Only a stock task gets one: it has no scenarios, and a dataset can then replay the episode.
+        """
         global_generators.seed_all(self._stream(self._global_origin, episode))
         self._seed_entropy(episode)
         for own, origin in self._held[copy]:
             _seed(own, self._stream(origin, episode))
+        is_stock = self._task.random_resets
+        return int(self._stream(0, episode).generate_state(1)[0] >> 1) if is_stock else None
 
     def _stream(self, origin: int, episode: int) -> np.random.SeedSequence:
         return np.random.SeedSequence([self._seed, origin], spawn_key=(episode,))
 
     def _seed_entropy(self, *episode: int) -> None:
         """A new generator has no state of its own to tell two splits apart, so the task does."""
-        self._entropy.seed(repr((self._seed, self._task, episode)))
+        self._entropy.seed(repr((self._seed, self._task.fingerprint, episode)))
 
     def _keep(self, own: Any) -> int:
         """Have a generator put back in the end, since it may be the user's. Returns its origin."""

@@ -30,7 +30,9 @@ _templates = jinja2.Environment(
     trim_blocks=True,
 )
 _templates.filters["typed"] = value_text
-_templates.tests["has_values"] = lambda column: any(x is not None for x in column or ())
+_templates.tests["has_values"] = lambda columns, name: any(
+    x is not None for x in columns.get(name, ())
+)
 
 
 def render(

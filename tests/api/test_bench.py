@@ -60,7 +60,7 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
         for row in results["rows"]
     ]
     assert sizes == [[1, 4096, 32], [4, 4096, 32]]
-    assert "More actors buy " in table
+    assert "One run of each setting cannot show" in table
     assert "should level off near" in results["findings"][-1]
 
 

@@ -145,3 +145,15 @@ def test_tuning_prunes_resumes_and_writes_a_config_that_trains(tmp_path, monkeyp
     assert (config["steps"], config["env_args"]) == (12_000, options["env_args"])
     assert "Of its 8 trials" in yimpala.view(tmp_path / "a").html
     assert "another experiment" in error_of(yimpala.tune, "CartPole-v1", **options | {"steps": 9})
+
+
+def test_searches_with_other_seeds_share_no_run_and_no_proposals(tmp_path):
+    pytest.importorskip("optuna")
+    options = {"trials": 4, "seeds": 1, "steps": 1, "batch_size": 64, **SMALL}
+    proposed, seeds = [], []
+    for seed in (0, 1):
+        found = yimpala.tune("CartPole-v1", seed=seed, out=tmp_path / str(seed), **options)
+        proposed += [str(trial["places"]) for trial in found.summary["trials"][1:]]
+        seeds.append({RunFolder(x.parent).config().seed for x in found.path.rglob("config.toml")})
+    assert len(set(proposed)) == 6
+    assert (len(seeds[0]), seeds[0] & seeds[1]) == (5, set())

@@ -90,7 +90,7 @@ def test_action_values_match_value_iteration(train, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     yimpala.export(run, onnx=tmp_path / "a.onnx")
     inputs = {"obs": np.eye(6, dtype="f"), "mask": Table.legal}
-    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(None, inputs)
+    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(["action", "value"], inputs)
     assert actions.tolist() == best.argmax(axis=1).tolist()
     assert values == pytest.approx(list(map(policy.value, range(6))), rel=1e-3)
 

@@ -1,5 +1,6 @@
 import copy
 
+import msgspec
 import naive
 import numpy as np
 import pytest
@@ -25,10 +26,11 @@ def assert_same(model, policy, observations):
     space = policy.observation_space
     box = isinstance(space, spaces.Box)
     rows = observations if box else np.float32([spaces.flatten(space, o) for o in observations])
-    actions, *values = runtime.InferenceSession(model).run(None, {"obs": np.array(rows)})
+    actions, *values, valid = runtime.InferenceSession(model).run(None, {"obs": np.array(rows)})
     expected = np.array([policy.act(obs) for obs in observations])
     assert (actions.dtype, actions.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(actions, expected, atol=1e-4 * (actions.dtype.kind == "f"))
+    assert valid.tolist() == [True] * len(rows)
     assert len(np.unique(expected, axis=0)) > 1
     for value in values:
         np.testing.assert_allclose(value, list(map(policy.value, observations)), 1e-4, 1e-4)
@@ -91,8 +93,45 @@ def test_a_dict_can_have_an_input_for_each_key_and_batches_act_alike():
     expected = np.array(list(map(policy.act, samples)))
     feed = {"obs/action": batch["action"], "in/far": batch["in"]["far"]}
     feed |= {key: batch[key] for key in ("pair", "on")}
-    exported, _ = runtime.InferenceSession(to_onnx(stored, True)).run(None, feed)
+    exported, *_ = runtime.InferenceSession(to_onnx(stored, True)).run(None, feed)
     likeliest = [[part.argmax() for part in policy.probabilities(obs)] for obs in samples]
     for found in (exported, policy.act_many(samples), policy.act_many(batch), likeliest):
         np.testing.assert_array_equal(found, expected)
     assert policy.act_many([]).shape == (0, 2)
+
+
+def untrained(observations, masked=False):
+    inputs = spaces.flatdim(observations)
+    net = naive.network(inputs, (4,), 3, "tanh", "separate", 0)
+    net = msgspec.structs.replace(net, head=msgspec.structs.replace(net.head, masked=masked))
+    scaling = np.array([[0.0], [1], [5]]).repeat(inputs, 1)
+    weights = Weights(0, np.ones(net.size, np.float32), scaling, 1.0)
+    return StoredPolicy(store(observations), store(spaces.Discrete(3)), net, weights)
+
+
+@pytest.mark.parametrize(
+    ("observations", "feed", "valid"),
+    [
+        (spaces.Box(-1, 1, (2,)), {"obs": np.float32([[0, 9], [np.nan, 0], [0, -np.inf]])}, "100"),
+        (spaces.Discrete(2), {"obs": np.float32([[0, 1], [np.nan, 1]])}, "10"),
+        (
+            spaces.Dict(valid=spaces.Box(0, 1, (1,)), kind=spaces.MultiDiscrete([2, 3])),
+            {
+                "obs/valid": np.float32([[0], [np.nan], [0]]),
+                "kind": np.array([[1, 2]] * 2 + [[1, 3]]),
+            },
+            "100",
+        ),
+        (
+            spaces.Box(-1, 1, (1,)),
+            {"obs": np.zeros((2, 1), "f"), "mask": np.array([[0, 0, 1], [0, 0, 0]], bool)},
+            "10",
+        ),
+    ],
+)
+def test_the_model_says_which_inputs_are_valid(observations, feed, valid):
+    from yimpala.policy.export import to_onnx
+
+    model = to_onnx(untrained(observations, "mask" in feed), named_inputs="obs" not in feed)
+    [found] = runtime.InferenceSession(model).run(["valid"], feed)
+    assert found.tolist() == [flag == "1" for flag in valid]

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from browsing import DESKTOP, MARKUP, PHONE, card, opened, until
+from browsing import CUT_OFF, DESKTOP, MARKUP, PHONE, card, opened, until
 from helpers import metrics
 
 import yimpala
@@ -16,9 +16,6 @@ from yimpala.trainer.storage.folder import RunFolder
 on_both = pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
 QUIET = {"progress": False}
 TOPS = "[...document.querySelectorAll('section')].map(s => s.offsetTop + ' ' + s.offsetHeight)"
-CUT_OFF = """[...document.querySelectorAll('section, td, .cards b')]
-    .filter(e => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > innerWidth)
-    .map(e => e.innerText)"""
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +41,7 @@ def test_the_video_says_whose_it_is(browser, run, device):
         page.fill("#position", str((steps[-2] + steps[-1]) // 2))
         assert card(page, "steps") == pytest.approx((steps[-2] + steps[-1]) / 2, rel=0.03)
         shown = rows[versions[-2]]
-        label = (
-            f"After {shown['env_steps']:,} steps, at a mean return of {shown['mean_return']:.1f}"
-        )
+        label = f"After {shown['env_steps']:,} steps"
         assert page.inner_text("#version") == label
         assert "steps later" in page.inner_text("#gap")
         page.click("#earlier")
@@ -55,17 +50,17 @@ def test_the_video_says_whose_it_is(browser, run, device):
 
 
 @on_both
-def test_the_curve_has_evaluations_the_best_a_baseline_and_changes(browser, run, device):
+def test_the_curve_has_evaluations_and_changes(browser, run, device):
     summary = RunFolder(run).summary()
     with opened(browser, run / "report.html", **device) as page:
         until(page, "document.querySelector('.returns .dashed .line') !== null")
-        for mark in (".best .mark", ".baseline", ".change"):
-            assert page.locator(f".returns svg {mark}").count() == 1
+        assert page.locator(".returns svg .change").count() == 1
         assert card(page, "evaluation") == pytest.approx(summary.last_eval.mean_return, abs=0.06)
-        assert f"best policy: {summary.best_eval.mean_return:.4g}" in page.inner_text(".legend")
+        assert "held out, 20 episodes each" in page.inner_text(".legend")
+        assert "under sampled actions; dashed: evaluations" in page.inner_text(".returns h2")
         changed = f"From step {summary.changes[0].env_steps:,}: lr from 0.005 to 0.001"
         assert page.inner_text("#changes") == changed
-        assert "The last policy beats random on held-out data" in page.inner_text(".findings")
+        assert "the last policy beats random" in page.inner_text(".findings")
         assert page.inner_text("#note") == MARKUP
         assert "staleness cost nothing" in page.inner_text("#histogram")
         assert "The actors wait" in page.inner_text(".times")
@@ -125,9 +120,14 @@ def test_a_run_that_is_going_has_not_ended(run, tmp_path):
 @pytest.mark.parametrize(
     ("env", "options", "third", "fifth"),
     [
-        ("Pendulum-v1", {"algo": "sac", "hidden": 16, "steps": 600}, "best", "age"),
-        ("CartPole-v1", {"algo": "dqn", "hidden": 16, "warmup": 100, "steps": 600}, "best", "age"),
-        ("CartPole-v1", {"algo": "reinforce", "steps": 5000}, "best", "staleness"),
+        ("Pendulum-v1", {"algo": "sac", "hidden": 16, "steps": 600}, "episodes", "age"),
+        (
+            "CartPole-v1",
+            {"algo": "dqn", "hidden": 16, "warmup": 100, "steps": 600},
+            "episodes",
+            "age",
+        ),
+        ("CartPole-v1", {"algo": "reinforce", "steps": 5000}, "episodes", "staleness"),
         (
             "CartPole-v1",
             {"algo": "ppo", "eval_every": 2000, "steps": 5000},
@@ -178,7 +178,7 @@ def studies(tmp_path_factory):
     ("kind", "answer"),
     [
         ("throughput", "It trains"),
-        ("scaling", "More actors buy"),
+        ("scaling", "One run of each setting cannot show"),
         ("modes", "Too few seeds to tell whether async is worth it"),
         ("compare", "These seeds can't tell which is better"),
         ("tune", "Fresh seeds show no clear gain"),
@@ -194,7 +194,7 @@ def test_a_study_starts_with_its_answer_and_hides_nothing(browser, studies, kind
         assert page.evaluate(CUT_OFF) == []
         if kind == "compare":
             assert (studies / kind / shown[-1].split()[5].rstrip(",") / "config.toml").exists()
-            until(page, "document.querySelector('.returns .baseline') !== null")
+            assert "score of random" in page.content()
 
 
 def last_speeds(page):
@@ -239,7 +239,7 @@ def test_a_search_shows_its_space_and_its_trials(browser, studies, device):
         assert "defaults" in page.inner_text(".spreads section")
         page.press(".plot .chart", "End")
         assert float(page.inner_text("#tip b")) == pytest.approx(
-            found["trials"][-1]["value"], rel=1e-4
+            found["trials"][-1]["final_score"], rel=1e-4
         )
 
 

@@ -32,19 +32,17 @@ def report(run):
 def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report):
     rows = metrics(run)
     with opened(browser, report) as page:
-        assert page.inner_text("#card-stage b") == "At target"
         cursors = set()
         for count in (len(rows), 7, 1):
             row = rows[count - 1]
             page.fill("#position", str(row["env_steps"] - 9))
             assert card(page, "steps") == row["env_steps"]
             assert card(page, "mean") == pytest.approx(row["mean_return"], abs=0.051)
-            assert card(page, "best") == max(seen["max_return"] for seen in rows[:count])
+            assert card(page, "episodes") == row["episodes"]
             speed = page.inner_text("#card-speed b").replace("K", "e3").replace("M", "e6")
             assert float(speed) == pytest.approx(row["env_steps"] / row["train_seconds"], rel=0.01)
             cursors.add(page.get_attribute(".returns .cursor", "d"))
         assert len(cursors) == 3
-        assert page.inner_text("#card-stage b") == "Starting"
 
 
 def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
@@ -67,7 +65,7 @@ def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
         assert page.inner_html(".replay") == paused
         page.click("#play")
         until(page, "!playing")
-        assert page.inner_text("#card-stage b") == "At target"
+        assert page.evaluate("position == rows")
 
 
 def test_smoothing_axis_and_theme_work_on_a_phone(browser, report):
@@ -136,7 +134,9 @@ def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
     shutil.copytree(run, edited := tmp_path / "run")
     returns = [10, 100, 200, 300, 300, 300, 300, 200]
     rows = [
-        row | {"mean_return": x, "min_return": x - 9, "max_return": x + 9, "info": {MARKUP: 1}}
+        row
+        | {"mean_return": x, "task_return": x, "min_return": x - 9, "max_return": x + 9}
+        | {"info": {MARKUP: 1}}
         for row, x in zip(metrics(run), returns, strict=False)
     ]
     rows[2] |= {"staleness_mean": 2, "staleness_max": 3}
@@ -147,9 +147,6 @@ def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
         assert page.inner_text("#card-staleness").endswith("0.25\nso far; at most 3")
         assert page.inner_text("#histogram").split()[-2:] == ["0", "100.0%"]
         assert MARKUP in page.locator(".small-charts h2 span").all_inner_texts()
-        for row, stage in ((3, "Improving"), (7, "Level"), (8, "Falling")):
-            page.fill("#position", str(rows[row - 1]["env_steps"]))
-            assert page.inner_text("#card-stage b") == stage
 
 
 def test_one_bad_episode_decides_no_verdict(run, tmp_path):
@@ -187,7 +184,7 @@ def test_seeds_are_one_line_and_no_colour_repeats(browser, run, tmp_path):
 def test_firefox_draws_the_page(report, tmp_path):
     if not (firefox := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("needs Firefox on the PATH")
-    probe = "drawAll(); dump(`${$('card-stage').innerText} ${charts[0].plot.series.length} line`)"
+    probe = "drawAll(); dump(`${$('status').innerText} ${charts[0].plot.series.length} line`)"
     (tmp_path / "a.html").write_text(f"{report.read_text()}<script>{probe}</script>")
     # No name resolves here either.
     wanted = ("browser.dom.window.dump.enabled", "network.dns.disabled")
@@ -195,7 +192,7 @@ def test_firefox_draws_the_page(report, tmp_path):
     options = ["--headless", "--offline", "--profile", tmp_path, "--screenshot", tmp_path / "a.png"]
     command, home = [firefox, *options, (tmp_path / "a.html").as_uri()], {"HOME": str(tmp_path)}
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | home)
-    assert "At target of 475.0 2 line" in " ".join(done.stdout.split())
+    assert "finished 1 line" in " ".join(done.stdout.split())
 
 
 def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):

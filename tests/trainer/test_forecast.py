@@ -36,6 +36,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
     }
     run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
     run |= {"algo": "impala", "envs_per_actor": 2, "overlap": False, "model": "mlp", "pace": None}
+    run |= {"epochs": 1}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
     return " ".join(forecast.advice(msgspec.convert(run | changes, forecast.Usage), 8))
 
@@ -69,6 +70,12 @@ def test_calls_are_named_where_they_are_the_cost():
     heavy = advice(learner={"gradient": 90, "waiting": 0}, saturation={"learner": 1})
     assert "computing gradients" in heavy
     assert "--learner-threads" in heavy
+
+
+@pytest.mark.parametrize(("epochs", "advised"), [(1, False), (None, False), (3, True)])
+def test_fewer_epochs_are_advised_only_where_there_can_be_fewer(epochs, advised):
+    heavy = {"learner": {"gradient": 90, "waiting": 0}, "saturation": {"learner": 1}}
+    assert ("--epochs" in advice(**heavy, epochs=epochs)) == advised
 
 
 def test_other_programs_are_noticed():

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import runpy
 from pathlib import Path
 
@@ -183,7 +184,7 @@ def test_agents_that_share_a_policy_know_which_they_are(train, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     yimpala.export(run, onnx=tmp_path / "seat.onnx", agent="seat_2")
     action, value = onnxruntime.InferenceSession(tmp_path / "seat.onnx").run(
-        None, {"obs": obs[None]}
+        ["action", "value"], {"obs": obs[None]}
     )
     assert (action[0], value[0]) == (2, pytest.approx(policy.value(obs), abs=1e-4))
 
@@ -320,3 +321,33 @@ def test_agents_in_gymnasiums_interface_are_pointed_to_an_example_that_trains(tr
     assert "examples/tuple_game.py" in error_of(train, "troubles:Pair-v0", actors=1)
     run = train(tuple_game(), steps=4000, **QUICK)
     assert yimpala.evaluate(run, tuple_game(), episodes=1)["agents"] == {"agent_0": 2, "agent_1": 2}
+
+
+def test_a_central_critic_leaves_each_agent_its_own_observation():
+    [trajectory] = trajectories(games.Whispers, 1, central_critic=True, unroll=100)
+    obs = trajectory.by_policy[0].obs  # its bit, its seat, and then both bits
+    named = obs[obs[:, 1:3].any(axis=1)]
+    assert len(np.unique(named[:, -2:], axis=0)) == 4
+    assert named[:, 0].tolist() == (named[:, 1:3] * named[:, -2:]).sum(axis=1).tolist()
+
+
+@pytest.mark.parametrize("env", ["games:Whispers", "games:Tolls"])
+def test_a_resets_info_does_not_count(train, env):
+    run = train(env, **QUICK, steps=1, info="cost:sum")
+    assert run.summary["info"] == yimpala.evaluate(run, episodes=3)["info"] == {"cost": 2}
+
+
+def test_in_a_game_that_drifts_both_players_take_each_side():
+    class Drifting(games.Tolls):
+        games_so_far = itertools.count()
+
+        def step(self, actions):
+            obs, _, *rest = super().step(actions)
+            level = next(self.games_so_far) / 100
+            return obs, {"a_0": actions["a_0"] + level + 50, "a_1": actions["a_1"] + level}, *rest
+
+    found = yimpala.evaluate(lambda _: 1, Drifting, against="random", baseline=lambda _: 0)[
+        "baseline"
+    ]
+    assert not found["same_episodes"]
+    assert [found[x] for x in ("low", "high")] == pytest.approx([1, 1], abs=0.01)

@@ -105,29 +105,6 @@ def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
     assert len({str(action) for action in theirs}) > 10
 
 
-def test_the_best_policy_is_kept_beside_the_last(train):
-    def fading():
-        """Pays 1 a step in the first evaluation, and less in each one after it."""
-        toys.OneState.made = getattr(toys.OneState, "made", 0) + 1
-        return TimeLimit(toys.OneState(reward=1 / toys.OneState.made), 1)
-
-    options = {"mode": "sync", "actors": 1, "batch_size": 32, "lr_horizon": 999}
-    result = train(fading, steps=320, eval_every=32, eval_episodes=1, **options)
-    best, last = result.summary["best_eval"], result.summary["last_eval"]
-    assert (best["env_steps"], best["mean_return"], last["env_steps"]) == (32, 1, 320)
-    assert last["mean_return"] < 1
-    early = yimpala.load(train(fading, steps=32, **options)).value(f32(1))
-    assert yimpala.load(result, best=True).value(f32(1)) == early
-    assert yimpala.load(result).value(f32(1)) != early
-
-
-def test_periodic_evaluation_gives_what_evaluate_does(train):
-    result = train(mode="sync", steps=30_000, eval_every=10_000, eval_episodes=8)
-    for kind in ("best", "last"):
-        score = yimpala.evaluate(result, episodes=8, best=kind == "best")["mean_return"]
-        assert score == result.summary[f"{kind}_eval"]["mean_return"]
-
-
 def test_an_environment_that_never_ends_is_ordinary(train):
     result = train("Endless-v0", steps=3000, actors=1)
     assert (result.summary["mean_return"], result.summary["solved"]) == (None, False)
@@ -138,7 +115,7 @@ def test_the_mean_return_is_over_whole_batches():
     window = ReturnWindow(100)
     window.add(Episodes.of(np.full((99, 2), 500.0), [], 1))
     window.add(Episodes.of(np.array([[0.0, 1]] * 100 + [[500.0, 3]] * 100), [], 2))
-    assert (window.recent(1).mean, window.recent(1).mean_length) == (250, 2)
+    assert (window.recent(1).mean_return, window.recent(1).mean_length) == (250, 2)
 
 
 def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):

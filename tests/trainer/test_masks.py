@@ -60,7 +60,9 @@ def test_a_masked_policy_acts_exports_and_records(train, tmp_path, monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     yimpala.export(result, onnx=tmp_path / "a.onnx", named_inputs=True)
     feed = {key: np.stack([obs[key] for obs in seen]) for key in seen[0]}
-    actions, _ = runtime.InferenceSession(tmp_path / "a.onnx").run(None, feed | {"mask": masks < 1})
+    [actions] = runtime.InferenceSession(tmp_path / "a.onnx").run(
+        ["action"], feed | {"mask": masks < 1}
+    )
     assert (masks[range(3), actions - 1] == 0).all()
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

@@ -55,7 +55,7 @@ def test_act_and_onnx_agree(run, tmp_path):
     policy, (batch, _) = yimpala.load(run), env.reset(seed=0)
     yimpala.export(run, onnx=tmp_path / "a.onnx", named_inputs=True)
     feed = {"camera": batch["camera"]} | {f"rest/{n}": x for n, x in enumerate(batch["rest"])}
-    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(None, feed)
+    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(["action", "value"], feed)
     assert actions.tolist() == policy.act_many(batch).tolist() == [e.wanted for e in env.envs]
     assert values == pytest.approx([policy.value(e.obs) for e in env.envs], abs=1e-4)
 

@@ -64,7 +64,9 @@ def test_it_is_exported(run, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     yimpala.export(run, onnx=tmp_path / "a.onnx")
     policy, obs = yimpala.load(run), np.array(pictures(1000))
-    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": obs})
+    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(
+        ["action", "value"], {"obs": obs}
+    )
     assert actions.tolist() == list(map(policy.act, obs))
     np.testing.assert_allclose(values, list(map(policy.value, obs)), atol=1e-4)
 

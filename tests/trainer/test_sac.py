@@ -98,7 +98,9 @@ def test_the_policy_serves_every_command(sac, train, tmp_path):
 
     runtime = pytest.importorskip("onnxruntime")
     yimpala.export(run, onnx=tmp_path / "a.onnx")
-    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": obs})
+    actions, values = runtime.InferenceSession(tmp_path / "a.onnx").run(
+        ["action", "value"], {"obs": obs}
+    )
     assert actions == pytest.approx(policy.act_many(obs), abs=1e-4)
     assert values == pytest.approx(list(map(policy.value, obs)), rel=1e-3)
 

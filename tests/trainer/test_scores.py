@@ -106,7 +106,7 @@ def window_of(returns, per_batch=1):
 def test_the_mean_return_is_of_the_recent_policy(batches, per_batch, environments, covered):
     window = window_of([-1200] * (batches // 2) + [-150] * (batches - batches // 2), per_batch)
     recent = window.recent(environments)
-    assert (recent.mean, recent.number) == (-150, covered)
+    assert (recent.mean_return, recent.number) == (-150, covered)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_a_threshold_is_held_against_the_tasks_own_return(train, capsys):
     assert summary["task_return"] == summary["mean_length"] < 475 < summary["mean_return"]
     assert (summary["solved"], summary["target_of"]) == (False, "task_return")
     assert "without wrappers" in capsys.readouterr().err
-    assert "short of the target of 475" in yimpala.view(result, replay=False).html
+    assert "ended below the target of 475" in yimpala.view(result, replay=False).html
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_episodes_that_a_wrapper_ends_early_solve_nothing():
     plan, _, [trajectory] = collect(lambda: Impatient(gymnasium.make("Acrobot-v1")), unroll=64)
     window = ReturnWindow(1)
     window.add(Episodes.of(trajectory.episodes, ["is_success"], 1))
-    assert window.recent(1).task_mean == -3 > plan.target.value
+    assert window.recent(1).task_return == -3 > plan.target.value
     assert not window.solves(plan.target, 1)
 
 

@@ -11,7 +11,6 @@ import tomli_w
 from helpers import cli, error_of
 
 import yimpala
-from yimpala.report.paths import without_paths
 
 PROBE = """
 import pathlib, gymnasium, toys
@@ -158,18 +157,6 @@ def test_a_dataset_runs_nothing_either(received, monkeypatch, capfd, lacks_space
     file.write_text(json.dumps(metadata | {"env_spec": spec}))
     outcome = error_of(yimpala.pretrain, "pole-v0", epochs=1, progress=False)
     assert ("--trust" in outcome + capfd.readouterr().err, Path("ran").exists()) == (True, False)
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("init=/data/ann/runs/a, and 'x/y'", "init=…/a, and 'x/y'"),
-        ('File "/opt/ann/sim.py", line 3', 'File "…/sim.py", line 3'),
-        ("ALE/Pong-v5 at 5 steps/s / 2", "ALE/Pong-v5 at 5 steps/s / 2"),
-    ],
-)
-def test_paths_are_cut_to_their_last_name(text, shown):
-    assert without_paths(text) == shown
 
 
 def test_no_page_holds_the_users_paths(original, tmp_path):

@@ -217,7 +217,7 @@ class Config(Settings):
     )
 
     eval_every: Count | None = LOGS(
-        None, "Evaluate beside training every so many steps, and keep the best policy."
+        None, "Evaluate beside training every so many steps, to find the best policy."
     )
     eval_episodes: Count = LOGS(20, "Episodes of each such evaluation.", needs=[_EVALUATES])
     eval_env_args: dict[str, Any] = LOGS(
