@@ -139,7 +139,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     from .report.scores import score_lines
 
     def show(score: dict[str, Any]) -> None:
-        click.echo(score_lines(score, readable(run)))
+        click.echo(score_lines(score, "The best policy of " * options["best"] + readable(run)))
         if options["video"]:
             click.echo(f"Saved {click.format_filename(options['video'])}")
 

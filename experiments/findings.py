@@ -71,7 +71,7 @@ def compared(results: Results, remarks: Sequence[str] = ()) -> list[str]:
     verdicts = [found.verdict] if len(results.variants) != 1 else []
     if (baseline := results.baseline) and found.leader in baseline.differences:
         theirs = baseline.scores.get(found.leader)
-        score = "" if theirs is None else f" The baseline scores {theirs:.4g} there."
+        score = "" if theirs is None else f" The baseline scores {theirs:.4g}."
         paired = baseline.differences[found.leader]
         leader = found.leader if verdicts else "The agent"
         verdicts.append(paired.sentence(leader, baseline.name) + score)

@@ -54,7 +54,7 @@ def outcome(run: RunRecord, columns: Columns) -> list[str]:
 def _evaluated(run: RunRecord) -> str:
     if not (last := run.newest.last_eval):
         return ""
-    how = f" ({last.conditions.words()})" if last.conditions else ""
+    how = f", over {last.conditions.words()}" if last.conditions else ""
     return (
         f"In its latest evaluation {run.objective.where}{how}, the policy after "
         f"{brief(last.env_steps)} steps scored {run.objective.return_of(last):.4g}."
@@ -67,7 +67,7 @@ def _playing(run: RunRecord) -> list[str]:
     wins = f"it wins {last.win_rate:.0%} of its games and loses {last.loss_rate:.0%}"
     earns = f"its mean return is {last.mean_return:.4g} ({agents_text(last.agents)})"
     how = (
-        [f"That is after {brief(last.env_steps)} steps ({last.conditions.words()})."]
+        [f"That is after {brief(last.env_steps)} steps, over {last.conditions.words()}."]
         if last.conditions
         else []
     )

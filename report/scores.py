@@ -19,7 +19,7 @@ def score_lines(score: dict[str, Any], name: str) -> str:
         if not baseline["same_episodes"]:
             lines.append(
                 "The environment did not give both the same episodes, so they played as many "
-                f"again, taking turns. There {name} had {score_text(baseline['own_return'])}."
+                f"again, taking turns. The first then had {score_text(baseline['own_return'])}."
             )
         lines.append(f"Baseline: mean return {_returns(baseline)}".replace("\n", "\n  "))
         lines.append(paired.sentence(name, baseline["name"]))

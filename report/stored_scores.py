@@ -26,7 +26,7 @@ def sentences(run: RunRecord) -> list[str]:
     words: dict[object, str] = {}
     for found in _in_order(run):
         if (verdict := found.verdict) and (how := verdict.ours.conditions):
-            subject = f"On {_data(run, found)} ({how.words()}), {_policy(run, found)}"
+            subject = f"On {_data(run, found)}, over {how.words()}, {_policy(run, found)}"
             sentence = verdict.paired.sentence(subject, str(verdict.theirs.player))
             words.setdefault((verdict.theirs.player, how.task, how.against), sentence)
     return list(words.values())

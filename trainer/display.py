@@ -86,7 +86,7 @@ def best_text(summary: Summary) -> str | None:
         _figure_text(x, best.check.measure) for x in (best.check.ours, best.check.theirs)
     )
     how = best.check.ours.conditions.words()
-    return f"{words} Its {ours} beat the last one's {theirs} ({how})."
+    return f"{words} Its {ours} beat the last one's {theirs}, over {how}."
 
 
 def _figure_text(score: Score, measure: str) -> str:
@@ -150,10 +150,9 @@ def _figures(summary: Summary) -> dict[str, str]:
         figures["return"] += f" (target {target:g}{' without' if differs else ''})"
     if count := summary.recent_episodes:
         figures["return"] += f" over {count:,} episode{'s' if count > 1 else ''}"
+        figures["return"] += " with sampled actions" if summary.last_eval else ""
     if summary.mean_length is not None:
         figures["return"] += f", length {summary.mean_length:.1f}"
-    if summary.last_eval and count:  # which the likeliest actions are about to stand beside
-        figures["return"] += ", sampled actions"
     if summary.agents:
         figures["agents"] = agents_text(summary.agents)
     if own := summary.info | summary.logged:
@@ -166,7 +165,7 @@ def _figures(summary: Summary) -> dict[str, str]:
     if last := summary.last_eval:
         name = "held out" if summary.objective.held_out else "evaluation"
         figures[name] = _return_text(last) + (
-            f" ({last.conditions.words()})" if last.conditions else ""
+            f" over {last.conditions.words()}" if last.conditions else ""
         )
     if restarts := summary.actor_restarts:
         figures["restarts"] = str(restarts)

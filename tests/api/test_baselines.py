@@ -150,10 +150,10 @@ def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
     yimpala.evaluate(run, env_args={"wanted": 2}, baseline=lambda _: 0)
     assert (trained["mean_return"], "held_out" in trained) == (1, False)
     page = yimpala.view(run, replay=False).html
-    how = "(100 episodes, likeliest actions), the last policy"
-    assert f"On held-out data (wanted=0) {how} differs from splits:one" in page
-    assert f"On training data {how} beats random:" in page
-    assert f"On other data (wanted=2) {how} differs from the rule" in page
+    how = "over 100 episodes with the likeliest actions, the last policy"
+    assert f"On held-out data (wanted=0), {how} differs from splits:one" in page
+    assert f"On training data, {how} beats random:" in page
+    assert f"On other data (wanted=2), {how} differs from the rule" in page
 
 
 @pytest.mark.parametrize(

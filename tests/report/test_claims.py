@@ -43,13 +43,13 @@ def edited(run, rows=lambda row: row, **summary):
 def test_the_page_has_what_each_eval_said_and_none_replaces_another(train, page_of):
     run = train("splits:Priced", eval_env_args={"split": "valid"}, steps=2000, **SMALL)
     calls = {
-        ("held-out data (split=valid)", "100 episodes, likeliest actions"): {},
-        ("held-out data (split=valid)", "3 episodes, likeliest actions"): {"episodes": 3},
-        ("held-out data (split=valid)", "100 episodes, sampled actions"): {"sample": True},
-        ("other data (split=test)", "100 episodes, likeliest actions"): {
+        ("held-out data (split=valid)", "100 episodes with the likeliest actions"): {},
+        ("held-out data (split=valid)", "3 episodes with the likeliest actions"): {"episodes": 3},
+        ("held-out data (split=valid)", "100 episodes with sampled actions"): {"sample": True},
+        ("other data (split=test)", "100 episodes with the likeliest actions"): {
             "env_args": {"split": "test"}
         },
-        ("training data", "100 episodes, likeliest actions"): {"training_env": True},
+        ("training data", "100 episodes with the likeliest actions"): {"training_env": True},
     }
     said = {key: yimpala.evaluate(run, baseline="random", **how) for key, how in calls.items()}
     with page_of(run) as page:

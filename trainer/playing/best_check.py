@@ -1,6 +1,7 @@
 """Lets an earlier version that may be better play against the last one, as a run ends."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 from ...actors.playing.episodes import default_copies
@@ -77,10 +78,11 @@ def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> 
         episodes = max(episodes, config.eval_episodes)
     if episodes < _FEWEST_EPISODES:
         return None
+    cut = max(int(_PATIENCE * max(lengths)), _LEAST_CUT)
     return Series(
         episodes=episodes,
         seed=choosing_seed(config.seed, stage=2),
-        max_steps=max(int(_PATIENCE * max(lengths)), _LEAST_CUT),
+        max_steps=None if (plan.evaluated.time_limit or math.inf) <= cut else cut,
         copies=default_copies(plan.evaluated, config.envs_per_actor),
         against="random" if plan.objective.against else None,
     )

@@ -19,12 +19,11 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def words(self) -> str:
         """All but the data, for a sentence."""
-        parts = [f"{self.episodes:,} episode{'s' if self.episodes > 1 else ''}"]
+        words = f"{self.episodes:,} episode{'s' if self.episodes > 1 else ''}"
         if self.sampled is not None:
-            parts.append("sampled actions" if self.sampled else "likeliest actions")
-        parts += [f"against {self.against}"] if self.against else []
-        parts += [f"cut at {self.max_steps:,} steps"] if self.max_steps else []
-        return ", ".join(parts)
+            words += " with sampled actions" if self.sampled else " with the likeliest actions"
+        words += f" against {self.against}" if self.against else ""
+        return words + (f", cut at {self.max_steps:,} steps" if self.max_steps else "")
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
