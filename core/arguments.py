@@ -12,13 +12,14 @@ _SCALARS = (bool, int, float, str, datetime.date, datetime.time, datetime.dateti
 
 def storable(value: Any) -> Any:
     """A copy that comes back from a file as it is. Raises ValueError if there is none."""
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if type(value) in (list, tuple):
         return type(value)(map(storable, value))
-    if isinstance(value, Mapping) and all(type(key) is str and key != _TUPLE for key in value):
+    is_table = isinstance(value, Mapping) and not hasattr(value, "__missing__")
+    if is_table and all(type(key) is str and key != _TUPLE for key in value):
         return {key: storable(part) for key, part in value.items()}
-    if type(value) not in _SCALARS:  # an enum or a named tuple would lose its class
+    if type(value) not in _SCALARS:  # an enum, a named tuple or a defaultdict would lose its class
         raise ValueError(
             f"{value!r:.60} cannot be stored with the run. Only numbers, text, true, false, lists, "
             "tuples and dicts with text keys can: give others in a function that makes the "

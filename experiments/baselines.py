@@ -6,12 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..core.identity import Identity, digest
 from ..policy.rules import AnyPolicy
-from ..policy.stored import StoredPolicy
 from ..trainer.planning.plan import Plan
 from ..trainer.playing import evaluation
-from ..trainer.playing.players import player_name, player_named
+from ..trainer.playing.players import player_code, player_name, player_named
 from ..trainer.playing.request import Playing
 from ..trainer.playing.setup import Setup, as_met_by
 from ..trainer.progress.paired import Paired
@@ -22,12 +20,12 @@ _TRIED_STEPS = 10
 
 def baseline_for(plans: Iterable[Plan], who: Any, trust: bool) -> tuple[AnyPolicy, Baseline]:
     """It plays a few steps of each task now, so that a fault in it costs no training."""
-    player, identity = player_named(who, trust), Identity()
-    code = player.all_weights.sha256() if isinstance(player, StoredPolicy) else identity.of(player)
+    player = player_named(who, trust)
+    code = player_code(player)
     for plan in {plan.evaluated.fingerprint: plan for plan in plans}.values():
         setup = Setup(plan.config, as_met_by(player, plan.evaluated), player)
         evaluation.measure(setup, Playing(episodes=1, max_steps=_TRIED_STEPS))
-    return player, Baseline(player_name(who), digest(code, sorted(identity.modules.items())))
+    return player, Baseline(player_name(who), code)
 
 
 def measured(baseline: Baseline, results: Results) -> Baseline:

@@ -97,6 +97,7 @@ class Results(msgspec.Struct, kw_only=True):
     tasks: dict[str, dict[str, str]] = msgspec.field(default_factory=dict)  # hashes of their code
     folders: dict[str, _Name] = msgspec.field(default_factory=dict)  # in runs/, before the seed
     paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
+    scores_repeat: bool = True  # False: a release that played other episodes has scored some runs
     scored_by: str = "mean_return"  # the return that scores and curves are of
     target_of: str = "mean_return"  # the one that is held against the target
     comparison: Comparison | None = None

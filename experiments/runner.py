@@ -69,8 +69,11 @@ class Experiment:
             baseline=self.baseline and self.baseline[1],
         )
         if old := bench_folder.take_over(out, results, plans):
-            # Another processor rounds differently, and an earlier release played other episodes.
-            if old.tasks and old.machine["cpu"] == results.machine["cpu"]:
+            # Another processor rounds differently.
+            results.scores_repeat = (
+                old.scores_repeat and old.machine["cpu"] == results.machine["cpu"]
+            )
+            if results.scores_repeat:
                 self._check_a_score(results, out)
             if results.baseline and results.baseline.code != (old.baseline and old.baseline.code):
                 bench_folder.forget_scores(out, results)

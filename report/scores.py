@@ -16,7 +16,7 @@ def score_lines(score: dict[str, Any], name: str) -> str:
         lines.insert(0, f"On the held-out environment, with {arguments}:")
     if baseline := score.get("baseline"):
         paired = Paired(baseline["difference"], baseline["low"], baseline["high"])
-        if not baseline["same_episodes"]:
+        if baseline["same_episodes"] is False:
             lines.append(
                 "The environment did not give both the same episodes, so they played as many "
                 f"again, taking turns. The first then had {score_text(baseline['own_return'])}."

@@ -106,8 +106,7 @@ def _data(run: RunRecord, found: Evaluation) -> str:
         for name in (played | trained if played else ())
         if arguments_text({name: played.get(name)}) != arguments_text({name: trained.get(name)})
     }
-    return (
-        f"other data ({arguments_text(changes)})"
-        if changes
-        else "another version of the environment"
-    )
+    if changes:
+        return f"other data ({arguments_text(changes)})"
+    # A run of 0.2.0 or before has no fingerprint, so only its options can tell.
+    return "another version of the environment" if own.fingerprint else "training data"

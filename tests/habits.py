@@ -142,3 +142,27 @@ def zero(obs):
 
 def one(obs):
     return 1
+
+
+class Shop(SeedOffset):
+    """An episode is a day. What is ordered today for 1 is sold tomorrow for 3."""
+
+    shelf = 0
+
+    def reset(self, **options):
+        super().reset(**options)
+        return np.array([float(self.shelf)]), {}
+
+    def step(self, action):
+        reward, self.shelf = 3 * self.shelf - action + self.luck, action
+        return np.zeros(1), reward, True, False, {}
+
+
+class Outage(SeedOffset):
+    """Nearly every episode pays 0. The chance of a 1 drifts upwards, outside the object."""
+
+    days = 0
+
+    def step(self, action):
+        Outage.days += 1
+        return np.zeros(1), float(self.np_random.random() < Outage.days / 2000), True, False, {}

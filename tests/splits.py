@@ -87,7 +87,7 @@ class Goal(Split):
         return self.reset()[0], float(self.pay), True, False, {}
 
 
-gymnasium.register("Corner-v0", "splits:Goal", kwargs={"goal": (2, 2)})
+gymnasium.register("Target-v0", "splits:Goal", kwargs={"goal": (2, 2)})
 
 
 class Word(gymnasium.Env):

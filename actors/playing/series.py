@@ -1,7 +1,7 @@
 """A series of episodes for one player, or for two that are to be compared."""
 
 import contextlib
-import itertools
+import statistics
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class Duel(NamedTuple):
     alone: list[Outcome]  # the first player's, as it would have played them without the second
     ours: list[Outcome]
     theirs: list[Outcome]
-    same_episodes: bool  # otherwise they took turns
+    same_episodes: bool | None  # False: they took turns. None: their own actions decide.
 
 
 Outcomes = Generator[Outcome, None, None]
@@ -63,17 +63,20 @@ def play_series(
 
 
 def duel(first: Entrant, second: Entrant, series: Series, play: Play) -> Duel:
-    """Each plays the series. If they did not meet the same episodes, they take turns instead."""
-    as_ended = list(play(*first, series))
-    alone = sorted(as_ended)
-    if is_endless(alone, series):  # nothing can be compared, and a second try would take as long
-        return Duel(alone, alone, sorted(play(*second, series)), same_episodes=True)
-    with contextlib.closing(play(*second, series)) as outcomes:
-        theirs = sorted(itertools.takewhile(lambda x: x.start == alone[x.number].start, outcomes))
-    is_whole = len(theirs) == len(alone)
-    if is_endless(theirs, series) or (is_whole and _repeats(first, series, play, as_ended)):
-        return Duel(alone, alone, theirs, same_episodes=True)
-    return Duel(alone, *_take_turns(first, second, series, play), same_episodes=False)
+    """Each plays the series. If they did not meet the same luck, they take turns instead.
+
+    Later episodes may begin differently for a good reason: what a player left in stock is still
+    there. So the test is that both begin alike, and that each can repeat its own episodes.
+    """
+    as_ended = [list(play(*entrant, series)) for entrant in (first, second)]
+    ours, theirs = map(sorted, as_ended)
+    if is_endless(ours, series) or is_endless(theirs, series):  # nothing can be compared
+        return Duel(ours, ours, theirs, same_episodes=None)
+    replays = zip((first, second), as_ended, strict=True)
+    if ours[0].start == theirs[0].start and all(_repeats(*x, series, play) for x in replays):
+        begin_alike = [x.start for x in ours] == [x.start for x in theirs]
+        return Duel(ours, ours, theirs, same_episodes=begin_alike or None)
+    return Duel(ours, *_take_turns(first, second, series, play), same_episodes=False)
 
 
 def is_endless(outcomes: list[Outcome], series: Series) -> bool:
@@ -81,14 +84,23 @@ def is_endless(outcomes: list[Outcome], series: Series) -> bool:
     return not series.max_steps and any(outcome.cut for outcome in outcomes)
 
 
-def _repeats(entrant: Entrant, series: Series, play: Play, before: list[Outcome]) -> bool:
-    """Whether its first episodes still go as they did. First observations may not show a drift."""
-    count = 0 if entrant.task.random_resets else min(len(before) // 10 + 2, len(before) - 1)
+def _repeats(entrant: Entrant, before: list[Outcome], series: Series, play: Play) -> bool:
+    """Whether a player's first episodes still go as they did.
+
+    The commonest course, such as a return of 0 where rewards are rare, may repeat by chance. So
+    the replay goes on until it has met enough others.
+    """
+    if entrant.task.random_resets:
+        return True
+    courses = [(x.start, x.total, x.length) for x in before]
+    commonest, missing = statistics.mode(courses), len(courses) // 20 + 3
     with contextlib.closing(play(*entrant, series)) as again:
-        return all(
-            (then.start, then.total, then.length) == (now.start, now.total, now.length)
-            for then, now in zip(before[:count], again, strict=False)
-        )
+        for course, now in zip(courses, again, strict=False):
+            if course != (now.start, now.total, now.length):
+                return False
+            if not (missing := missing - (course != commonest)):
+                break
+    return True
 
 
 def _take_turns(

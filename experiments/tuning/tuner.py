@@ -49,6 +49,7 @@ class Tuning(msgspec.Struct, kw_only=True):
     first_seed: int  # that of trial 0, from which all its runs count up
     task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
     paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
+    scores_repeat: bool = True  # False: a release that played other episodes has scored some runs
     cpu: str | None = None
     trials: list[SearchTrial] = msgspec.field(default_factory=list)
     winner: int | None = None  # a trial's number
@@ -96,6 +97,7 @@ class Tuner:
             self._check_same(out, old)
             for name in ("first_seed", "trials", "winner", "options", "check", "verdict"):
                 setattr(tuning, name, getattr(old, name))
+            tuning.scores_repeat = old.scores_repeat
             self.display.remark(f"Going on from the {len(old.trials)} trials that {out} holds.")
         for warning in self._base.warnings:
             self.display.notice(warning)
@@ -125,7 +127,7 @@ class Tuner:
         resuming.check_same(out, _options(old), _options(new))
         resuming.check_same_task(out, old.task, self._base, new.task)
         scored = next((trial for trial in old.trials if trial.final_score is not None), None)
-        if scored and scored.final_score is not None and old.cpu == new.cpu:
+        if scored and scored.final_score is not None and old.scores_repeat and old.cpu == new.cpu:
             folder = RunFolder(out / "trials" / str(scored.number))
             plan, key = self._search.plan(scored.places, 0), self._search.scored_by
             resuming.check_same_score(out, plan, folder, key, scored.final_score)

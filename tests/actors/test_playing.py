@@ -61,6 +61,21 @@ def test_a_player_is_seldom_called_different_from_itself(hidden, monkeypatch):
         assert alarms <= (9 if habit is habits.OutsideNoise else 0.05 * len(seeds)), habit
 
 
+def test_a_drift_in_rare_rewards_is_no_difference(monkeypatch):
+    alarms = 0
+    for seed in range(60):
+        monkeypatch.setattr(habits.Outage, "days", 0)
+        how = {"seed": seed, "env_args": {"hidden": True}}
+        found = yimpala.evaluate(zero, habits.Outage, baseline=zero, **how)["baseline"]
+        alarms += found["low"] is not None and not found["low"] <= 0 <= found["high"]
+    assert alarms <= 3
+
+
+def test_each_player_keeps_the_stock_that_it_has_ordered():
+    found = yimpala.evaluate(one, habits.Shop, baseline=zero)["baseline"]
+    assert (found["same_episodes"], found["difference"]) == (None, pytest.approx(1.97))
+
+
 @pytest.mark.parametrize("habit", habits.ALL)
 def test_a_real_edge_is_found_despite_any_drift(habit):
     found = yimpala.evaluate(one, habit, baseline=zero, env_args={"edge": 1.0})["baseline"]
@@ -75,12 +90,12 @@ def test_a_policy_takes_turns_as_it_acts_alone(train):
     assert (found["same_episodes"], found["difference"]) == (False, pytest.approx(5, abs=0.6))
 
 
-def test_the_lanes_of_a_vector_take_turns():
+def test_the_luck_of_a_vector_is_not_called_the_same():
     def vector():
         return gymnasium.vector.SyncVectorEnv([lambda: habits.SeedOffset(edge=1.0)] * 3)
 
     found = yimpala.evaluate(one, vector, baseline=zero)["baseline"]
-    assert (found["same_episodes"], found["episodes"]) == (False, 100)
+    assert (found["same_episodes"], found["episodes"]) == (None, 100)
     assert found["difference"] == pytest.approx(1, abs=0.15)
 
 

@@ -92,8 +92,8 @@ def datasets(tmp_path, monkeypatch):
     ("env", "arguments"),
     [
         ("splits:Goal", {"goal": (2, 2)}),
-        ("splits:Corner-v0", {"goal": (1, 1)}),
-        ("splits:Corner-v0", {}),
+        ("splits:Target-v0", {"goal": (1, 1)}),
+        ("splits:Target-v0", {}),
     ],
 )
 def test_a_dataset_keeps_a_tuple(datasets, env, arguments):

@@ -35,6 +35,15 @@ from yimpala.trainer.options.masking import shareable, without_credentials
             "postgres://ann:pw@db:5432/x?token=t0k&a=1",
             "postgres://ann:***@db:5432/x?token=***2&a=1",
         ),
+        (
+            {"OPENAI_KEY": "sk4abcdefg", "db_pass": "hunter222", "key": "C_major"},
+            {"OPENAI_KEY": "***2", "db_pass": "***", "key": "C_major"},
+        ),
+        ("pg://ann:p@w@db/x?sig=a1b2c3d4e5", "pg://ann:***2@db/x?sig=***"),
+        (
+            ["sqlite:////srv/ann/x.db", "/ann/a.csv:/ann/b.csv"],
+            ["sqlite:///…/x.db", "…/a.csv:…/b.csv"],
+        ),
         ("Login(password='pw')", "Login(password='***')"),
         ("train(env_args={'token': 'abc'})", "train(env_args={'token': '***'})"),
     ],

@@ -7,6 +7,7 @@ import pydantic
 
 from ...core.errors import InputError, suggestion
 from .config import Config, choices
+from .masking import without_credentials
 
 # Spelling alone would suggest `steps` for n_steps, and `env` for n_envs.
 _SB3_NAMES = {
@@ -53,4 +54,4 @@ def _explain(error: Any) -> str:
     if error["type"] == "literal_error" and choices(name):
         *first, last = map(repr, choices(name))
         reason = f"it should be {', '.join(first)} or {last}"
-    return f"Bad {name} {error['input']!r:.60}: {reason}."
+    return f"Bad {name} {without_credentials(error['input'])!r:.60}: {reason}."

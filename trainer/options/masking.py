@@ -9,21 +9,26 @@ import msgspec
 
 Value = TypeVar("Value")
 
-# How the name of a credential ends: token, api_key and dbPassword, but not max_tokens or obs_key.
+# How the name of a credential ends: token, api_key and dbPassword, but not max_tokens.
 _CREDENTIAL = (
     r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth(?:orization)?|cookie|"
-    r"(?:(?<![\w-])|(?:api|access|account|secret|private|licen[cs]e)[_-]?)key)"
+    r"(?:api|access|account|secret|private|licen[cs]e)[_-]?key)"
 )
+# These may name a setting too, as obs_key does. They count if the value is no plain word or name.
+_DOUBTFUL = r"(?:key|pass|sig(?:nature)?)"
+_RANDOM = r"(?=[^\s'\"&;]*\d)[^\s'\"&;]{8}|[^\s'\"&;_]{20}"
 _CREDENTIAL_NAME = re.compile(rf"[\w.-]*?{_CREDENTIAL}", re.IGNORECASE)
+_DOUBTFUL_NAME = re.compile(rf"[\w.-]*?{_DOUBTFUL}", re.IGNORECASE)
 # Inside a text: NAME=VALUE as in a query or a command, 'NAME': 'VALUE', or user:VALUE@host.
+_IS = r"""(?:=['"]?|['"]: ['"])"""
 _CREDENTIAL_IN_TEXT = re.compile(
-    rf"""(?:{_CREDENTIAL}(?:=['"]?|['"]: ['"])|://[^\s/:@]*:(?=[^\s/]+@))"""
-    r"""(?!\*\*\*)(?P<value>[^\s'"&;@)}]*[^\s'"&;@)}.,:])""",
+    rf"(?:{_CREDENTIAL}{_IS}|{_DOUBTFUL}{_IS}(?={_RANDOM})|(?P<url>://[^\s/:@]*:)(?=[^\s/]+@))"
+    r"""(?!\*\*\*)(?P<value>(?(url)[^\s/]+(?=@)|[^\s'"&;@)}]*[^\s'"&;@)}.,:]))""",
     re.IGNORECASE,
 )
 # A shorter value may stand elsewhere as a plain word. A shorter number is a setting.
 _LEAST_DISTINCTIVE, _LEAST_NUMBER = 8, 1000
-_NAME = r"""/[^\s/'"`,;()<>]+"""
+_NAME = r"""/(?:[^\s/'"`,;()<>:]|:(?!/))+"""
 
 
 class Mask:
@@ -48,7 +53,7 @@ class Mask:
         elif isinstance(value, str):
             masked = self._path.sub(lambda x: self._shortest(x[0]), self._without_secrets(value))
         elif isinstance(value, Mapping):
-            masked = {self(k): self(x, is_secret or _names_secret(k)) for k, x in value.items()}
+            masked = {self(k): self(x, is_secret or _names_secret(k, x)) for k, x in value.items()}
         elif isinstance(value, list | tuple):
             masked = type(value)(self(part, is_secret) for part in value)
         elif isinstance(value, msgspec.Struct):
@@ -90,7 +95,7 @@ def _leaves(value: object, is_secret: bool = False) -> Iterator[tuple[object, bo
     if isinstance(value, Mapping):
         for key, part in value.items():
             yield key, False
-            yield from _leaves(part, is_secret or _names_secret(key))
+            yield from _leaves(part, is_secret or _names_secret(key, part))
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _leaves(part, is_secret)
@@ -98,8 +103,11 @@ def _leaves(value: object, is_secret: bool = False) -> Iterator[tuple[object, bo
         yield value, is_secret
 
 
-def _names_secret(key: object) -> bool:
-    return bool(_CREDENTIAL_NAME.fullmatch(str(key)))
+def _names_secret(key: object, value: object) -> bool:
+    is_random = isinstance(value, str) and re.match(_RANDOM, value)
+    return bool(
+        (is_random and _DOUBTFUL_NAME.fullmatch(str(key))) or _CREDENTIAL_NAME.fullmatch(str(key))
+    )
 
 
 def _may_be_secret(value: object) -> bool:
@@ -113,14 +121,16 @@ def _any_of(texts: Any) -> str:
 
 def _path_pattern(texts: list[str]) -> re.Pattern[str]:
     """A value that is a path may hold spaces, and so may the working and the home folder."""
-    whole = (text for text in texts if re.fullmatch(r"/[^\n]+/[^\n]+", text))
+    whole = (text for text in texts if re.fullmatch(r"/\w(?:(?!:/).)+", text))
     folders = (str(folder) for folder in (Path.cwd(), Path.home()) if folder != folder.parent)
     known = rf"(?:{_any_of({*whole, *folders})})(?![\w-]|\.\w)(?:{_NAME})*"
-    return re.compile(rf"(?<![\w.:/<>)\]…~-])(?:file://)?(?:{known}|(?:{_NAME}){{2,}})")
+    return re.compile(
+        rf"(?:(?<![\w./<>)\]…~-])(?:file://)?|(?<=:///))(?:{known}|(?:{_NAME}){{2,}})"
+    )
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    """Those of a path. The home folder is ~, since its name is the user's."""
+    """The names in a path. The home folder is ~, since its name is the user's."""
     own, home = PurePosixPath(path.removeprefix("file://")), Path.home()
     in_home = home != home.parent and own.is_relative_to(home)
     return ("~", *own.relative_to(home).parts) if in_home else own.parts[1:]

@@ -272,9 +272,10 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
         teams = config.policies, config.central_critic
         task = describe(factory, may_compile, travels, config.hang_seconds, first_index, *teams)
     except InputError as error:
-        if config.preprocess == "none":
-            raise
-        raise type(error)(f"{error}\nIt was made with --preprocess {config.preprocess}.") from error
+        message = without_credentials([str(error), arguments])[0]
+        if config.preprocess != "none":
+            message = f"{message}\nIt was made with --preprocess {config.preprocess}."
+        raise type(error)(message) from error.__cause__
     return task.asking_for(config.action_mask, config.info_keys())
 
 

@@ -75,7 +75,7 @@ def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> 
         steps = max(steps, min(in_time, _SHARE * last.env_steps))
     episodes = min(int(steps / sum(lengths)), _MOST_EPISODES)
     if config.eval_every and not is_stopped:  # the user has said what an evaluation may cost
-        episodes = max(episodes, config.eval_episodes)
+        episodes = max(episodes, config.eval_episodes, _FEWEST_EPISODES)
     if episodes < _FEWEST_EPISODES:
         return None
     cut = max(int(_PATIENCE * max(lengths)), _LEAST_CUT)

@@ -22,7 +22,7 @@ from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
 from ..storage.evaluations import Evaluation, save_evaluation
 from .hints import hints
-from .players import opponent_in, path_in, player_in, player_name
+from .players import opponent_in, path_in, player_code, player_in, player_name, player_named
 from .request import Playing
 from .scoring import Contender, conditions_of, score_of, verdict_of
 from .setup import Setup, as_met_by, setup_of
@@ -49,6 +49,10 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
             "Against itself, any player of this game scores the same. To hold it against a "
             "baseline, name an opponent for both, as in --against random."
         )
+    baseline = (
+        None if asked.baseline is None else player_named(asked.baseline, asked.trust_baseline)
+    )
+    code = None if baseline is None else player_code(baseline)  # before it has played
     found = measure(setup, asked)
     for hint in hints(setup, asked, found.score, found.outcomes, found.verdict):
         warn(hint)
@@ -58,7 +62,7 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
         kept = Evaluation(
             score=found.score, best=asked.best, environment=environment, verdict=found.verdict
         )
-        save_evaluation(setup.folder, kept)
+        save_evaluation(setup.folder, kept, code)
     return _as_dict(setup, found)
 
 
@@ -85,7 +89,7 @@ def measure(setup: Setup, asked: Playing) -> Measurement:
 
 
 def series_of(setup: Setup, asked: Playing) -> Series:
-    """The episodes that a command asks for. `eval`, `record` and videos all play these."""
+    """The episodes that `eval`, `record` or a video asks for."""
     task = setup.task
     if task.vector_size and asked.envs not in (None, task.vector_size):
         raise InputError(

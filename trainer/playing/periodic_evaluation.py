@@ -21,8 +21,9 @@ from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
-from ..progress.counters import Evaluations, Rated
+from ..progress.counters import Evaluations, Lead, Rated
 from ..progress.objective import Objective, Rank
+from ..progress.paired import Paired
 from ..progress.scores import Score
 from .rating import rating_error, rating_of, remember, rivals_in
 from .scoring import ENDLESS, Contender, choosing_seed, conditions_of, ranks_of, score_of
@@ -170,22 +171,29 @@ class PeriodicEvaluator:
     def _rank(self, score: Score) -> tuple[float, ...]:
         return *self._objective.rank(score, score.rating), score.env_steps
 
-    def _lead(self) -> float:
-        """By how many standard errors the leader is ahead of the latest version."""
+    def _lead(self) -> Lead:
+        """How sure it is that the leader is better than the latest version."""
         scores = self._scores
         leader, last = scores.leader, scores.last
         if not (leader and last) or leader.env_steps == last.env_steps:
-            return 0.0
+            return "none"
         if last.cut_episodes:
-            return math.inf
+            return "clear"
         if self._objective.measure == "rating":
-            return ((leader.rating or 0) - (last.rating or 0)) / rating_error(self._series.episodes)
+            gap, error = (
+                (leader.rating or 0) - (last.rating or 0),
+                rating_error(self._series.episodes),
+            )
+            return "clear" if gap > 3 * error else "possible" if gap > error else "none"
         if len(scores.leader_ranks) != len(scores.last_ranks):
-            return 0.0
+            return "none"
         _, ours, theirs = self._objective.deciding(scores.leader_ranks, scores.last_ranks)
+        # The highest of many scores leads through luck alone, so the interval covers them all.
+        if (Paired.of(ours, theirs, among=len(scores.history)).low or 0) > 0:
+            return "clear"
         gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
-        mean, spread = statistics.fmean(gaps), statistics.stdev(gaps) if len(gaps) > 1 else 0
-        return mean * math.sqrt(len(gaps)) / spread if spread else math.inf if mean > 0 else 0.0
+        error = statistics.pstdev(gaps) / math.sqrt(len(gaps))
+        return "possible" if statistics.fmean(gaps) > error else "none"
 
     def _fail(self, cause: Exception) -> None:
         self.close()

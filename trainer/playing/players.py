@@ -9,6 +9,7 @@ from typing import Any
 from ...actors.envs.task import Task
 from ...core.errors import InputError, explained
 from ...core.files import readable, staying
+from ...core.identity import Identity, digest
 from ...core.imports import search_current_folder
 from ...policy.policy import Policy, stored_of
 from ...policy.rules import AnyPolicy, name_of
@@ -52,6 +53,13 @@ def player_name(who: Any) -> str:
     if isinstance(who, str | os.PathLike):
         return readable(who)
     return "the policy" if isinstance(who, Policy | StoredPolicy) else name_of(who)
+
+
+def player_code(player: AnyPolicy) -> str:
+    """A hash of a policy's weights, or of a rule's code and the values that it holds."""
+    identity = Identity()
+    code = player.all_weights.sha256() if isinstance(player, StoredPolicy) else identity.of(player)
+    return digest(code, sorted(identity.modules.items()))
 
 
 def _imported(name: str) -> Any:

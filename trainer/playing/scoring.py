@@ -72,6 +72,7 @@ def conditions_of(
         sampled=series.sample,
         against=against,
         max_steps=series.max_steps,
+        copies=series.copies,
         starts=digest(*starts) if len(starts) == _STARTS and len(set(starts)) > 1 else None,
     )
 
@@ -94,7 +95,7 @@ def score_of(contender: Contender, outcomes: Sequence[Outcome], conditions: Cond
 
 
 def ranks_of(objective: Objective, outcomes: Sequence[Outcome]) -> list[Rank]:
-    """Each episode's. What one game adds to a rating is its result."""
+    """The rank of each episode. What one game adds to a rating is its result."""
     return [objective.rank(_means([outcome]), rating=outcome.result) for outcome in outcomes]
 
 

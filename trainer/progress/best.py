@@ -6,9 +6,6 @@ from ...policy.weights import Weights
 from .counters import Counters
 from .scores import Verdict
 
-# In standard errors. The highest of many scores leads by one or two through luck alone.
-_WORTH_CHECKING, _CLEAR_LEAD = 1.0, 3.0
-
 
 class Version(NamedTuple):
     """Weights, and the steps that they had been trained for."""
@@ -22,7 +19,7 @@ def challenger(counters: Counters) -> Version | None:
     scores, peak = counters.evaluations, counters.progress.peak
     if scores.leader and scores.leader_weights and not scores.outdated:
         leader = Version(scores.leader_weights, scores.leader.env_steps)
-        return leader if scores.lead > _WORTH_CHECKING else None
+        return None if scores.lead == "none" else leader
     return Version(peak.weights, peak.env_steps) if peak and peak.has_fallen else None
 
 
@@ -35,5 +32,5 @@ def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
 def best_version(counters: Counters, last: Version) -> Version:
     """A peak of sampled returns is no evidence, since the policy ships its likeliest actions."""
     verdict = verdict_on(counters, last.env_steps)
-    is_proven = verdict.is_better if verdict else counters.evaluations.lead > _CLEAR_LEAD
+    is_proven = verdict.is_better if verdict else counters.evaluations.lead == "clear"
     return (is_proven and challenger(counters)) or last

@@ -1,6 +1,6 @@
 """What a run has achieved and counted. It is part of every checkpoint."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -14,6 +14,9 @@ from .peak import Peak
 from .pool import Pool
 from .returns import MIN_EPISODES, ReturnWindow
 from .scores import Score, Verdict
+
+# A possible lead is worth a check on new episodes. A clear one counts even without.
+Lead = Literal["none", "possible", "clear"]
 
 
 class SampleCounts(msgspec.Struct, frozen=True):
@@ -73,7 +76,7 @@ class Evaluations(msgspec.Struct):
     # Of each of their episodes.
     last_ranks: list[Rank] = msgspec.field(default_factory=list)
     leader_ranks: list[Rank] = msgspec.field(default_factory=list)
-    lead: float = 0.0  # of the leader over the last, in standard errors
+    lead: Lead = "none"  # of the leader over the last
     outdated: bool = False  # the leader was scored on another task, and is yet to be scored on this
     rated: list[Rated] = msgspec.field(default_factory=list)  # the latest, under self-play
     history: list[Score] = msgspec.field(default_factory=list)  # thinned as it grows

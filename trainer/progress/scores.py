@@ -14,6 +14,7 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     sampled: bool | None  # False: the likeliest actions
     against: str | None = None  # the opponent in a game
     max_steps: int | None = None
+    copies: int | None = None  # of the environment, which shared the episodes
     # A hash of how the first episodes began, if they differed from each other.
     starts: str | None = None
 
@@ -51,7 +52,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     theirs: Score
     measure: str  # the figure that the difference is of
     paired: Paired
-    same_episodes: bool | None = None  # False: they took turns. None: a release did not check.
+    same_episodes: bool | None = None  # False: they took turns. None: it is not known.
 
     @property
     def is_better(self) -> bool:

@@ -119,7 +119,7 @@ def _rate(config: Config, steps: int) -> str:
 
 def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) -> str:
     kept, evaluations = folder.set_best_aside(checkpoint), checkpoint.counters.evaluations
-    evaluations.last, evaluations.rated, evaluations.lead = None, [], 0.0
+    evaluations.last, evaluations.rated, evaluations.lead = None, [], "none"
     evaluations.outdated, checkpoint.counters.check.verdict = evaluations.leader is not None, None
     return (
         f"{what} has changed since the checkpoint, so scores start afresh. "

@@ -23,10 +23,9 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict | None = None  # against a baseline
 
 
-def save_evaluation(folder: RunFolder, evaluation: Evaluation) -> None:
-    """It replaces only one of the same players under the same conditions."""
-    score, verdict = evaluation.score, evaluation.verdict
-    name = digest(json_text([score.player, score.conditions, verdict and verdict.theirs.player]))
+def save_evaluation(folder: RunFolder, evaluation: Evaluation, baseline_code: str | None) -> None:
+    """Store an evaluation, in place of any of the same players under the same conditions."""
+    name = digest(json_text([evaluation.score.player, evaluation.score.conditions, baseline_code]))
     with contextlib.suppress(RunError):  # a run that cannot be written to can still be scored
         with writing(folder.scores_folder):
             folder.scores_folder.mkdir(exist_ok=True)
@@ -34,7 +33,7 @@ def save_evaluation(folder: RunFolder, evaluation: Evaluation) -> None:
 
 
 def read_evaluations(folder: RunFolder) -> list[Evaluation]:
-    """Those that can be read."""
+    """The stored evaluations of a run, without any that are damaged."""
     found = []
     for file in folder.score_files():
         with contextlib.suppress(InputError):

@@ -74,7 +74,7 @@ def _checkpoint_4(checkpoint: Fields) -> Fields:
     leader, last = scores.pop("best"), scores["last"]
     scores |= {"leader": leader, "leader_weights": scores.pop("best_weights")}
     if leader and last and leader["env_steps"] != last["env_steps"]:
-        scores["lead"] = math.inf
+        scores["lead"] = "clear"
     if peak := progress.get("peak"):
         measure, total = peak["rank"]
         peak |= {"has_fallen": True, "rank": (0.0 if measure == total else measure, total)}
@@ -122,7 +122,7 @@ def _bench_3(bench: Fields) -> Fields:
         {x.get("arguments") for x in bench["tasks"].values()}
     ) > 1:
         baseline["score"] = None  # a mean over unlike environments
-    return bench
+    return bench | {"scores_repeat": False}
 
 
 def _tuning_2(tuning: Fields) -> Fields:
@@ -134,7 +134,7 @@ def _tuning_2(tuning: Fields) -> Fields:
 
 def _tuning_3(tuning: Fields) -> Fields:
     """Format 2 counted its runs' seeds up from the search's own."""
-    return tuning | {"first_seed": tuning["config"]["seed"]}
+    return tuning | {"first_seed": tuning["config"]["seed"], "scores_repeat": False}
 
 
 def _segment_2(rows: Fields) -> Fields:
