@@ -6,21 +6,23 @@ import itertools
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 
-from ..core.child import Child, ChildError
+from ..core.child import ChildError
 from ..core.errors import DivergedError, InputError, RunError, traced
 from ..core.heartbeat import STOP, new_heartbeat
 from ..core.watchdog import Activity
 from ..replay.queue import PATIENCE
-from ..replay.roles import EnvCallError, PullResult
+from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import EncodedTrajectory, Header
-from .collector import Collected, Collector, RolloutSpec
+from .collector import Collected, Collector
 from .delay import Delay
+from .first_steps import FirstSteps, as_one_trajectory
+from .hosting import CollectorProcess, StoppedError
+from .spec import RolloutSpec
 from .status import ActorStatus, ActorUsage
 from .transport import Binding, OverlappedTransport, Transport
 
@@ -33,10 +35,8 @@ class ActorIdentity:
     incarnation: int
     seed: np.random.SeedSequence
     snapshot: bytes | None
-
-
-class _StoppedError(Exception):
-    """Unwinds the loop from wherever it waits."""
+    is_sized: bool = True  # otherwise its spec is a provisional one, until `resize` is called
+    first_steps: FirstSteps | None = None  # that it plays meanwhile
 
 
 class _ReboundError(Exception):
@@ -44,7 +44,7 @@ class _ReboundError(Exception):
 
 
 class Actor:
-    """`run` is one long call; `status`, `rebind` and `stop` are answered beside it."""
+    """`run` is one long call; `status`, `rebind`, `resize` and `stop` are answered beside it."""
 
     def __init__(
         self, identity: ActorIdentity, binding: Binding, spec: RolloutSpec, delay: Delay
@@ -56,24 +56,42 @@ class Actor:
         self._activity = Activity(self._heartbeat)
         self._status = ActorStatus(ActorUsage(), socket.gethostname())
         self._usage = self._status.usage
-        self._collector: Collector | Child | None = None
+        self._collector: Collector | CollectorProcess | None = None
+        self._has_sizes = threading.Event()
         self._delay_rng = np.random.default_rng(identity.seed.spawn(1)[0])
         self._version, self._sent, self._sequence = -1, 0, 0
 
     def _loop(self, transport: Transport) -> None:
-        who = self._identity.index, self._identity.incarnation
         for update, owed in self._shares():
             while owed > 0:
                 with self._timed(transport):
                     pulled = transport.pull(self._version, self._sequence, update)
                 self._version = pulled.version or 0
-                collected = self._collect(pulled)
-                steps = collected.steps
-                self._sent, owed = self._sent + steps, max(owed - steps, 0)
-                place = (self._sequence, self._version, steps, self._sent, update, owed)
-                self._sequence += 1
+                limit = self._binding.schedule.limit(update, owed) or transport.limit(
+                    self._sequence
+                )
+                collected = self._collect(pulled.weights, limit, pulled.calls)
+                owed = max(owed - collected.steps, 0)
                 with self._timed(transport):
-                    transport.push(EncodedTrajectory(Header(*who, *place), collected.payload))
+                    transport.push(self._headed(collected.payload, collected.steps, update, owed))
+                self._adapt(collected)
+
+    def _headed(
+        self, payload: bytes, steps: int, update: int = 0, owed: int = 0
+    ) -> EncodedTrajectory:
+        """The next trajectory to be sent. First steps, before any pull, are of version 0."""
+        self._sent, self._sequence = self._sent + steps, self._sequence + 1
+        header = Header(
+            actor=self._identity.index,
+            incarnation=self._identity.incarnation,
+            sequence=self._sequence - 1,
+            version=max(self._version, 0),
+            steps=steps,
+            sent=self._sent,
+            update=update,
+            owed=owed,
+        )
+        return EncodedTrajectory(header, payload)
 
     def run(self) -> bool:
         """Work until stopped or failed. A repeated call only waits for the first."""
@@ -85,17 +103,21 @@ class Actor:
     def _work(self) -> None:
         failure = None
         try:
-            self._prepare()
+            first_steps = self._prepare()
             while True:
                 self._binding = self._next_binding
                 with (
                     contextlib.suppress(_ReboundError),
                     contextlib.closing(self._connect()) as link,
                 ):
+                    if first_steps:  # before it is ready, so that the queue counts them first
+                        link.push_first(first_steps)
+                    first_steps, self._status.ready = None, True
                     self._loop(link)
-        except _StoppedError:
+        except StoppedError:
             pass
         except (InputError, RunError) as error:
+            self._status.killed = isinstance(error, ChildError) and error.death == "SIGKILL"
             self._status.bad_input, failure = isinstance(error, InputError), str(error)
             self._status.diverged = isinstance(error, DivergedError)
             self._status.bad_call = error.args[1] if isinstance(error, EnvCallError) else None
@@ -103,7 +125,7 @@ class Actor:
             failure = traced(error)
         self._status.in_environment, self._status.closing = False, True
         try:
-            if isinstance(self._collector, Child):
+            if isinstance(self._collector, CollectorProcess):
                 self._collector.close()
         finally:  # only now, so that its replacement finds ports and licences free
             self._status.failure = failure
@@ -111,8 +133,9 @@ class Actor:
     def status(self) -> ActorStatus:
         """How it is doing."""
         usage = msgspec.structs.replace(self._usage)
+        process = self._collector
         activity = (
-            self._collector.activity if isinstance(self._collector, Child) else self._activity
+            process.child.activity if isinstance(process, CollectorProcess) else self._activity
         )
         return msgspec.structs.replace(self._status, usage=usage, ticks=activity.ticks())
 
@@ -123,10 +146,18 @@ class Actor:
                 self._next_binding = binding
         return True
 
+    def resize(self, spec: RolloutSpec, binding: Binding) -> bool:
+        """Go on with the run's final spec."""
+        self._spec = spec
+        self.rebind(binding)
+        self._has_sizes.set()
+        return True
+
     def stop(self) -> bool:
         """Ask `run` to return."""
         self._heartbeat[STOP] = 1
         self._stopped.set()
+        self._has_sizes.set()
         return True
 
     def _shares(self) -> Iterator[tuple[int, int]]:
@@ -139,17 +170,43 @@ class Actor:
         if binding.owed is not None:
             yield binding.update, binding.owed
         for update in itertools.count(binding.update + (binding.owed is not None)):
+            while schedule.steps_left(update) <= 0:
+                self._check_requests(PATIENCE)
             yield update, schedule.share(index, update)
 
-    def _prepare(self) -> None:
-        identity = self._identity
-        arguments = (self._spec.of_actor(identity.index), identity.seed, identity.snapshot)
-        if self._spec.task.compiled:
-            self._collector = Collector(self._heartbeat, *arguments)
+    def _prepare(self) -> EncodedTrajectory | None:
+        """Make the environments. Returns any first steps that have been played on the way."""
+        identity, status, played = self._identity, self._status, list[Collected]()
+        spec = self._spec.of_actor(identity.index)
+        if spec.task.compiled:
+            self._collector = Collector(self._heartbeat, spec, identity.seed, identity.snapshot)
         else:
-            self._collector = Child(Collector, *arguments)
-            self._result(self._collector)
-        self._status.ready, self._status.in_environment = True, False
+            self._collector = process = CollectorProcess(spec, identity.seed, self._stopped.is_set)
+            if identity.first_steps:
+                process.start(spec, first_only=True)
+                status.is_made = True
+                played = identity.first_steps.play(self._collect_first)
+            if not identity.is_sized:
+                status.awaits_sizes, status.in_environment = True, False
+                self._has_sizes.wait()
+                status.awaits_sizes, status.in_environment, status.is_made = False, True, False
+                spec = self._spec.of_actor(identity.index)
+            process.start(spec)
+        status.is_made, status.in_environment = True, False
+        steps = sum(collected.steps for collected in played)
+        return self._headed(as_one_trajectory(played, spec), steps) if played else None
+
+    def _collect_first(self, weights: bytes, limit: int) -> Collected:
+        collected = self._collect(weights, limit)
+        self._status.first_seconds += collected.seconds
+        self._adapt(collected)
+        return collected
+
+    def _adapt(self, collected: Collected) -> None:
+        if isinstance(self._collector, CollectorProcess):
+            self._status.in_environment = True
+            self._collector.adapt(collected)
+            self._status.in_environment = False
 
     def _connect(self) -> Transport:
         binding, who = self._binding, (self._identity.index, self._identity.incarnation)
@@ -171,47 +228,34 @@ class Actor:
                 self._usage.waiting += waited
                 self._usage.transport += seconds - waited
 
-    def _collect(self, pulled: PullResult) -> Collected:
-        collector, usage, start = self._collector, self._usage, time.perf_counter()
-        self._status.in_environment = True
-        if isinstance(collector, Child):
-            collector.send("collect", pulled.weights, pulled.calls)
-            collected: Collected | None = self._result(collector)
-        else:
-            assert collector is not None
-            collected = collector.collect(pulled.weights, pulled.calls)
+    def _collect(
+        self, weights: bytes | None, limit: int | None, calls: Sequence[EnvCall] = ()
+    ) -> Collected:
+        assert self._collector is not None
+        usage, start, self._status.in_environment = self._usage, time.perf_counter(), True
+        collected = self._collector.collect(weights, calls, limit)
         self._status.in_environment = False
         if collected is None:
-            raise _StoppedError
+            raise StoppedError
         finished = time.perf_counter()
         usage.environment += collected.environment_seconds
         usage.inference += collected.inference_seconds
-        usage.transport += finished - start
-        usage.transport -= collected.environment_seconds + collected.inference_seconds
+        usage.transport += finished - start - collected.seconds
         if self._delay.seconds:
             delay = self._delay.total(self._identity.index, collected.rounds, self._delay_rng)
             stopped = self._stopped.wait(delay)
             usage.simulated += time.perf_counter() - finished
             if stopped:
-                raise _StoppedError
+                raise StoppedError
         usage.steps += collected.steps
         usage.restarts = collected.restarts
+        self._status.pace = collected.pace
         self._status.episodes += collected.episodes
         self._status.notices = collected.notices or self._status.notices
         return collected
 
     def _check_requests(self, pause: float) -> None:
         if self._stopped.wait(pause) if pause else self._stopped.is_set():
-            raise _StoppedError
+            raise StoppedError
         if self._next_binding is not self._binding:
             raise _ReboundError
-
-    def _result(self, child: Child) -> Any:
-        try:
-            result = child.result(called_off=self._stopped.is_set)
-        except ChildError as error:
-            self._status.killed = error.death == "SIGKILL"
-            raise
-        if self._stopped.is_set():
-            raise _StoppedError
-        return result

@@ -1,7 +1,7 @@
 """Chooses the actions of a rollout."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,16 @@ class Agent:
         self.version = weights.version
         log_std[:] = params[len(params) - len(log_std) :]
         self._params[:], self._scaling[:] = params[: len(self._params)], weights.scaling
+
+    @property
+    def lane_states(self) -> tuple[Any, ...]:
+        """The arrays that it keeps on each lane's episode, with a row for each lane."""
+        return self.rollout.running, self.rollout.exploring, self.states
+
+    def take_over(self, lane_states: Sequence[Any]) -> None:
+        """Go on with the episodes that another agent has in these first lanes."""
+        for own, given in zip(self.lane_states, lane_states, strict=True):
+            own[: len(given)] = given[: len(own)]
 
     def for_kernels(self) -> tuple[Mlp, ActionSampler, Rollout, Lanes]:
         """The first arguments of the kernel `act`."""

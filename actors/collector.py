@@ -2,26 +2,25 @@
 
 import bisect
 import contextlib
-import dataclasses
 import itertools
+import os
 from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from ..core.child import inherited_descriptors
 from ..core.codec import decode, encode
 from ..core.errors import InputError, RunError, explained, traced
 from ..core.heartbeat import STOP, Heartbeat
 from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
-from ..policy.heads.stochastic import ActionSampler, Draw
-from ..policy.network import Network
+from ..policy.heads.stochastic import ActionSampler
 from ..policy.spaces import action_layout
-from ..policy.spaces.packing import spans_of
 from ..policy.weights import Weights
-from ..replay.columns import Sizes, Steps, sizes_of
-from ..replay.frames import Stacking
+from ..replay.columns import Steps
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .agents import Agent
@@ -29,68 +28,14 @@ from .envs.base import Envs
 from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
 from .envs.games.batch import Games
-from .envs.overlap.batch import CallError, Overlap, OverlappedEnvs
-from .envs.starting import gym_envs
-from .envs.task import Task
+from .envs.gym_envs import GymEnvs, SeparateEnvs
+from .envs.overlap.batch import CallError, OverlappedEnvs, RunningCopy
+from .envs.overlap.worker import Server, row_type
+from .envs.pace import Pace, PaceMeter
+from .envs.starting import fill, gym_envs
 from .lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .rollout import RolloutBuffer, record
-
-
-@dataclasses.dataclass(frozen=True)
-class RolloutSpec:
-    """What every actor of a run collects."""
-
-    task: Task
-    network: Network  # what the algorithm gives its actors
-    explore: Draw
-    envs: int
-    unroll: int  # steps of each environment; with `whole_episodes`, their cap
-    whole_episodes: bool
-    gamma: float
-    overlap: Overlap | None = None
-    linked: bool = False  # see `Sizes`
-    others: tuple["RolloutSpec", ...] = ()  # the same for a game's further policies
-    self_play: bool = False  # each version comes with a frozen one
-
-    @property
-    def each(self) -> list["RolloutSpec"]:
-        """That of each policy."""
-        return [self, *self.others]
-
-    @property
-    def lanes(self) -> int:
-        """Those of its own policy."""
-        return self.envs * (len(self.task.sharers) or 1)
-
-    @property
-    def steps(self) -> int | None:
-        """Those of a trajectory, unless it is whole episodes."""
-        return None if self.whole_episodes else self.envs * self.task.lanes * self.unroll
-
-    def of_actor(self, index: int) -> "RolloutSpec":
-        """With that actor's own indices for its environments."""
-        return dataclasses.replace(self, task=self.task.numbered_from(index * self.envs))
-
-    @property
-    def room(self) -> int:
-        """The most steps of one lane in a trajectory."""
-        if self.overlap and not self.overlap.even:  # quick lanes make up for those that wait
-            return 4 * self.unroll + 4
-        # While some lanes of a vector spend steps on resets, the others make up for them. So do
-        # a game's agents for those that act less often.
-        skips = (self.task.vector_size or self.task.game) and not self.whole_episodes
-        return 2 * self.unroll + 1 if skips else self.unroll
-
-    @property
-    def sizes(self) -> Sizes:
-        """What the columns depend on."""
-        return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
-
-    @property
-    def stacking(self) -> Stacking:
-        """How its observations fall into frames."""
-        spans = spans_of(self.task.observation_space, self.task.pieces)
-        return Stacking.of(self.task.stack, self.sizes.inputs, spans)
+from .spec import RolloutSpec
 
 
 class Collected(NamedTuple):
@@ -104,6 +49,21 @@ class Collected(NamedTuple):
     environment_seconds: float
     notices: list[str]
     restarts: int  # of single environments, so far
+    pace: Pace | None = None  # so far, if it is being measured
+    may_wait: bool = False  # steps have waited, but too seldom to be sure of it
+
+    @property
+    def seconds(self) -> float:
+        """The time of the rollout."""
+        return self.inference_seconds + self.environment_seconds
+
+
+class Handover(NamedTuple):
+    """What a collector leaves to the one that overlaps its first copy's steps with others."""
+
+    lane_states: Sequence[Any]
+    pace: Pace
+    calls: Sequence[tuple[Any, ...]]
 
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
@@ -112,13 +72,10 @@ def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generato
     return Agent(spec.network, spec.explore, sampler, buffer)
 
 
-def _new_buffer(spec: RolloutSpec) -> RolloutBuffer:
-    task = spec.task
-    lanes = Lanes.empty(spec.lanes, spec.sizes, 0 if task.game else task.figures)
+def _new_buffer(spec: RolloutSpec, lanes: Lanes | None = None) -> RolloutBuffer:
+    lanes = lanes or Lanes.empty(spec.lanes, spec.sizes, 0 if spec.task.game else spec.task.figures)
     # The steps of all policies count towards a game's trajectory, which `Games` sees to.
-    return RolloutBuffer(
-        spec.sizes, lanes, spec.room, spec.steps or 0, spec.gamma, task.first_index
-    )
+    return RolloutBuffer(spec.sizes, lanes, spec.room, spec.steps or 0, spec.gamma, spec.first_lane)
 
 
 def load_kernels(spec: RolloutSpec) -> None:
@@ -147,13 +104,17 @@ class Collector:
         spec: RolloutSpec,
         seed: np.random.SeedSequence,
         snapshot: bytes | None = None,
+        first_only: bool = False,
+        handover: Handover | None = None,
     ) -> None:
+        """With `first_only`, it makes and measures one environment, until it is `refit`."""
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name, self._spec, self._seed = task.factory.name, spec, seed
         acting = spec.each * 2 if spec.self_play else spec.each
         self._agents = [_new_agent(own, _new_buffer(own), self._rng) for own in acting]
         self._agent = first = self._agents[0]
         self._buffer, lanes = first.buffer, first.lanes
+        self._calls = list(handover.calls) if handover else []
         self._envs: Envs
         if task.compiled:
             seed_compiled(int(self._agent.sampler.stream[0]))
@@ -165,12 +126,23 @@ class Collector:
             self._envs = Games(tasks, self._agents, spec.envs, self._rng, heartbeat)
         elif spec.overlap:
             load_kernels(spec)  # before the first tick, or it would count towards a hang
-            self._envs = OverlappedEnvs(task, spec.sizes, spec.overlap, lanes, self._rng, heartbeat)
+            running = None
+            if handover:
+                first.take_over(handover.lane_states)
+                link, lifeline = inherited_descriptors()
+                running = RunningCopy(link, lifeline, handover.pace, handover.calls)
+            given = task, spec.sizes, lanes, self._rng, heartbeat
+            self._envs = overlapped = OverlappedEnvs(*given, spec.overlap, running)
+            overlapped.fill(1 if handover and spec.growth else spec.envs, spec.overlap, spec.growth)
         else:
             load_kernels(spec)
             seed_all(seed)
-            self._envs = stock = gym_envs(task, lanes, self._rng, heartbeat)
+            meter = PaceMeter() if first_only or spec.growth else None
+            self._envs = stock = gym_envs(task, lanes, self._rng, heartbeat, int(first_only))
             stock.watch_precision()
+            stock.meter = meter
+            if meter:
+                meter.lap()  # a slow first reset is a reason to look out for a second
         own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
         if spec.network.state_size:
             own += (self._agent.states,)
@@ -178,7 +150,7 @@ class Collector:
             own += (self._buffer.rollout.exploring,)
         self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
-        self._fresh, self._last_call = True, 0
+        self._fresh, self._last_call = not handover, 0
         # Stacks of plain numbers are too small to be worth it.
         stacking = spec.stacking
         stacked = spec.sizes.obs_dtype == np.uint8 and stacking.frames > 1
@@ -187,12 +159,17 @@ class Collector:
             self._envs.load(self._agent)
             self._buffer.finish()
 
-    def collect(self, weights: bytes | None, calls: Sequence[EnvCall] = ()) -> Collected | None:
-        """Make the calls, and roll out under these weights or the last ones. None if stopped."""
+    def collect(
+        self, weights: bytes | None, calls: Sequence[EnvCall] = (), limit: int | None = None
+    ) -> Collected | None:
+        """Make the calls, and roll out under these weights or the last ones. None if stopped.
+
+        The trajectory ends with the round of steps that reaches any `limit`.
+        """
         if not (self._fresh and calls):
-            return self._collect(weights, calls)
+            return self._collect(weights, calls, limit)
         try:
-            return self._collect(weights, calls)
+            return self._collect(weights, calls, limit)
         except EnvCallError:
             raise
         except Exception as error:  # left among the run's calls, its cause would block every resume
@@ -200,6 +177,41 @@ class Collector:
             if call := self._breaking_call(weights, calls):
                 raise self._dropped(call, "broke", error) from None
             raise
+
+    def refit(self, spec: RolloutSpec) -> None:
+        """Go on under the run's final sizes, with the environments that it has and any more."""
+        before, envs, self._spec = self._agent, self._envs, spec
+        self._buffer = _new_buffer(
+            spec, before.lanes if spec.overlap else before.lanes.first(spec.envs)
+        )
+        self._agent = _new_agent(spec, self._buffer, self._rng)
+        self._agent.take_over(before.lane_states)
+        self._agents = [self._agent]
+        if isinstance(envs, GymEnvs):
+            envs.meter = envs.meter if spec.growth else None
+            fill(envs, spec.task, self._rng, spec.envs)
+        elif isinstance(envs, OverlappedEnvs) and spec.overlap:
+            envs.fill(spec.envs, spec.overlap, spec.growth)
+
+    def hand_over(self) -> Handover:
+        """Close all environments but the first, which it is about to `serve`."""
+        assert isinstance(self._envs, SeparateEnvs)
+        pace = self._envs.pace() or Pace(0, 0)
+        self._envs.keep_first()
+        return Handover([rows[:1] for rows in self._agent.lane_states], pace, self._calls)
+
+    def serve(self, spec: RolloutSpec) -> None:
+        """Step its one environment for another collector, until that closes it."""
+        envs, rows = self._envs, row_type(spec.sizes, spec.task.figures)
+        assert isinstance(envs, SeparateEnvs)
+
+        def start(closing: contextlib.ExitStack) -> GymEnvs:
+            closing.callback(envs.close)
+            return envs
+
+        # The original stays open, since its end says that this process has ended.
+        link = Connection(os.dup(inherited_descriptors()[0]))
+        Server(link, self._name, self._agent.lanes, rows).run(start)
 
     def _breaking_call(self, weights: bytes | None, calls: Sequence[EnvCall]) -> EnvCall | None:
         """One up to which new environments work and with which they fail, if there is one."""
@@ -222,12 +234,13 @@ class Collector:
     def _dropped(self, call: EnvCall, verb: str, error: Exception) -> EnvCallError:
         cause = error if isinstance(error, CallError) else explained(error)
         return EnvCallError(
-            f"call_envs({call.method!r}) {verb} {self._name}, and is dropped from the run with "
-            f"all later calls: {cause}",
+            f"call_envs({call.method!r}) {verb} {self._name}: {cause}",
             call.number,
         )
 
-    def _collect(self, weights: bytes | None, calls: Sequence[EnvCall]) -> Collected | None:
+    def _collect(
+        self, weights: bytes | None, calls: Sequence[EnvCall], limit: int | None = None
+    ) -> Collected | None:
         if self._fresh:
             self._catch_up(calls)
         else:
@@ -236,7 +249,7 @@ class Collector:
             given = itertools.cycle(decode(weights, Weights).each)
             for agent, own in zip(self._agents, given, strict=False):
                 agent.receive(own)
-        while not (by_policy := self._unroll()):
+        while not (by_policy := self._unroll(limit)):
             if self._heartbeat[STOP]:
                 return None
         episodes, envs = self._envs.episodes(self._agent), self._envs
@@ -246,15 +259,23 @@ class Collector:
             trajectory = trajectory.with_frames_once(self._spec.task.stack, self._leaves)
         payload = encode(trajectory)
         counts, steps = self._buffer.rollout.counts.tolist(), sum(map(len, by_policy.values()))
-        seconds = counts[INFERENCE_NS] / 1e9, counts[ENVIRONMENT_NS] / 1e9
-        rounds = max(int(agent.rollout.lengths.max()) for agent in self._agents)
-        told = envs.notices(), envs.restarts
-        return Collected(payload, steps, len(episodes), rounds, *seconds, *told)
+        return Collected(
+            payload=payload,
+            steps=steps,
+            episodes=len(episodes),
+            rounds=max(int(agent.rollout.lengths.max()) for agent in self._agents),
+            inference_seconds=counts[INFERENCE_NS] / 1e9,
+            environment_seconds=counts[ENVIRONMENT_NS] / 1e9,
+            notices=envs.notices(),
+            restarts=envs.restarts,
+            pace=envs.pace(),
+            may_wait=bool(isinstance(envs, GymEnvs) and envs.meter and envs.meter.may_wait),
+        )
 
-    def _unroll(self) -> dict[int, Steps]:
+    def _unroll(self, limit: int | None) -> dict[int, Steps]:
         """The steps of each policy that has any. Only frozen ones may have acted, in a game."""
         for agent in self._agents:
-            agent.buffer.clear()
+            agent.buffer.clear(limit)
         with self._with_notices(), api_checked(self._name):
             self._envs.unroll(self._agent)
         if self._heartbeat[STOP]:
@@ -304,3 +325,5 @@ class Collector:
             except Exception as error:
                 raise self._dropped(call, "failed on", error) from None
             self._last_call = call.number
+            if self._spec.growth and not self._spec.overlap:  # for the copies that may be added
+                self._calls.append((call.method, *msgspec.msgpack.decode(call.arguments)))

@@ -27,6 +27,10 @@ class Lanes(NamedTuple):
     final_masks: Bytes  # and with `final_obs`
     info: Doubles  # [lane, figure], where an episode ended
 
+    def first(self, count: int) -> "Lanes":
+        """A view of the first lanes."""
+        return Lanes(*(array[:count] for array in self))  # type: ignore[arg-type]
+
     @classmethod
     def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
         """Buffers for `count` environments, whose episodes have so many more figures."""

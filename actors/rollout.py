@@ -1,5 +1,6 @@
 """A trajectory while it is being recorded."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ class RolloutBuffer:
         self.rollout = Rollout(room, room | 1, target, gamma, *arrays)
         self._first_index, self._played = first_index, np.zeros(count)
         self._carried: tuple[Sequence[int], dict[str, Any]] = (), {}
+        self.wanted = target  # the steps of the present trajectory
         self._mark = typed_once(_mark)
         self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them. Until they are
@@ -62,8 +64,9 @@ class RolloutBuffer:
             tuple(array for per_cut, array in flat if per_cut == kind) for kind in (False, True)
         )
 
-    def clear(self) -> None:
-        """Start a trajectory with every lane live."""
+    def clear(self, limit: int | None = None) -> None:
+        """Start a trajectory with every lane live. It is cut short at any `limit` of steps."""
+        self.wanted = min(self.rollout.target or sys.maxsize, limit or sys.maxsize)
         self.rollout.lengths.fill(0)
         self.rollout.counts.fill(0)
         if self.steps.places.size:

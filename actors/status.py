@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from .envs.pace import Pace
+
 
 class ActorUsage(msgspec.Struct):
     """What an actor has collected, and the seconds it spent on each part of its loop."""
@@ -34,6 +36,10 @@ class ActorStatus(msgspec.Struct):
     usage: ActorUsage
     host: str = ""
     ready: bool = False
+    is_made: bool = False  # it has an environment, which may be only the first
+    awaits_sizes: bool = False  # it has played any first steps, and waits for the final spec
+    pace: Pace | None = None
+    first_seconds: float = 0.0  # those of its first steps
     in_environment: bool = True
     cut_off: bool = False  # its last call to the server or the queue was lost
     closing: bool = False  # it has stopped, and bounds its own wait for its environments

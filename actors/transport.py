@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ class Transport:
     ) -> None:
         self._binding, self._caller, self._status, self._check = binding, caller, status, check
         self._admitted = self._least_version = 0  # as of the queue's last answer
+        self._limits: Mapping[int, int] = {}
         self._waited = 0.0  # inside the server and the queue, since the last call of `take_waited`
 
     def pull(self, held: int, sequence: int, update: int) -> PullResult:
@@ -55,6 +56,14 @@ class Transport:
     def push(self, item: EncodedTrajectory) -> None:
         """Deliver a trajectory."""
         self._note(self._push(item))
+
+    def push_first(self, item: EncodedTrajectory) -> None:
+        """Deliver a trajectory that was collected without leave, and wait until it is there."""
+        self._note(self._push(item))
+
+    def limit(self, sequence: int) -> int | None:
+        """The most steps that a trajectory may have, if the run has a budget."""
+        return self._limits.get(sequence)
 
     def take_waited(self) -> float:
         """The seconds for which the actor was held up by the learner, and not by the calls."""
@@ -80,6 +89,7 @@ class Transport:
     def _note(self, answer: PushResult) -> None:
         if self._counted(answer).admitted > self._admitted:
             self._admitted, self._least_version = answer.admitted, answer.version
+            self._limits = answer.limits
 
     def _counted(self, answer: Answer) -> Answer:
         self._waited += answer.waited

@@ -11,6 +11,7 @@ import click
 
 from .bench import bench, tune
 from .console import json_flag, open_closed_streams, perform, quiet_flag, write
+from .core import lifelines
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import uncollected
@@ -86,12 +87,15 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 @yimpala.command(cls=GroupedCommand)
 @click.argument("run")
 @resume_flags
+@click.option(
+    "--keep-buffer",
+    is_flag=True,
+    help="Go on with the replay buffer although the environment has changed, or take it back.",
+)
 @trust_flag
 @json_flag
 @quiet_flag
-def resume(
-    run: str, env: str | None, trust: bool, as_json: bool, quiet: bool, **flags: Any
-) -> None:
+def resume(run: str, env: str | None, as_json: bool, quiet: bool, **flags: Any) -> None:
     """Go on from RUN's last checkpoint, with any changes to its options.
 
     --steps and --seconds are totals for the whole run. An option that you leave out stays as it
@@ -99,7 +103,8 @@ def resume(
     """
     from .trainer import commands
 
-    resumed = functools.partial(commands.resume, run, env, given(flags), not quiet, trust=trust)
+    own = {name: flags.pop(name) for name in ("trust", "keep_buffer")}
+    resumed = functools.partial(commands.resume, run, env, given(flags), not quiet, **own)
     perform(resumed, as_json)
 
 
@@ -143,7 +148,8 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
         if options["video"]:
             click.echo(f"Saved {click.format_filename(options['video'])}")
 
-    perform(lambda _: functions.evaluate(run, **given(options)), as_json, show)
+    with lifelines.guarded(spare=False):
+        perform(lambda _: functions.evaluate(run, **given(options)), as_json, show)
 
 
 @yimpala.command()
@@ -202,7 +208,10 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
             f"{score_text(found['mean_return'])}, in {readable(found['path'])}{remarks(found)}"
         )
 
-    perform(lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show)
+    with lifelines.guarded(spare=False):
+        perform(
+            lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show
+        )
 
 
 @yimpala.command()

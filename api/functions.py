@@ -84,18 +84,27 @@ def resume(
     callback: Callback | None = None,
     on_update: OnUpdate | None = None,
     trust: bool = False,
+    keep_buffer: bool = False,
     **options: Any,
 ) -> Result:
     """Go on from a run's last checkpoint. `env` is needed if the run was given a function.
 
     `options` are those of `train` that can change. `steps` and `seconds` are the run's totals.
     An option that is left out stays as it was, and "none" unsets one.
+    `keep_buffer` goes on with the replay buffer of an environment that has since been changed.
     """
     changes = {name: value for name, value in options.items() if value is not None}
     callbacks, home, trust = Callbacks(callback, on_update), Path.cwd(), trust or _is_own(run)
     with raising_signals() as signals:
         summary = commands.resume(
-            Path(run), env, changes, progress, signals, callbacks, trust=trust
+            Path(run),
+            env,
+            changes,
+            progress,
+            signals,
+            callbacks,
+            trust=trust,
+            keep_buffer=keep_buffer,
         )
     return Result(home / run, msgspec.to_builtins(summary))
 

@@ -115,11 +115,14 @@ def run_bench(
     signals: Signals,
 ) -> Result:
     """Run a bench with its `own` arguments, or go on with it, and draw what it has found."""
-    request.paces.update(paces_in(out))
+    request.paces.known.update(paces_in(out))
     with announcing(display.remark, signals):
         experiment = BENCHES[kind](request, **own)
     name = next(iter(experiment.variants.values())).task.factory.name
-    with claimed(out, f"bench-{kind}-{name}", "bench") as folder:
+    with claimed(out, f"bench-{kind}-{name}", "bench", request.trust) as folder:
+        if _allow_steps(request, folder):
+            with announcing(display.remark, signals):
+                experiment = BENCHES[kind](request, **own)
         results = experiment.results_in(folder)
         try:
             with _going_on(folder, results, display, signals), announcing(display.remark, signals):
@@ -141,14 +144,23 @@ def run_search(
     signals: Signals,
 ) -> Result:
     """Run a search, or go on with it."""
-    request.paces.update(paces_in(out))
+    request.paces.known.update(paces_in(out))
     tuner = Tuner(request, vary, display, signals)
-    with (
-        claimed(out, f"tune-{tuner.tuning.env}", "search") as folder,
-        _going_on(folder, tuner.tuning, display, signals),
-    ):
-        tuner.run(folder, trials, seeds)
+    with claimed(out, f"tune-{tuner.tuning.env}", "search", request.trust) as folder:
+        if _allow_steps(request, folder):
+            tuner = Tuner(request, vary, display, signals)
+        with _going_on(folder, tuner.tuning, display, signals):
+            tuner.run(folder, trials, seeds)
     return Result(folder, msgspec.to_builtins(tuner.tuning))
+
+
+def _allow_steps(request: Request, folder: Path) -> bool:
+    """The command has passed its checks. Returns whether its plans must be made again, with paces.
+
+    A folder that holds an experiment has them already, unless that is another experiment.
+    """
+    request.paces.may_step = True
+    return request.paces.is_incomplete and not any(folder.glob("*/*/config.toml"))
 
 
 @contextlib.contextmanager

@@ -176,6 +176,44 @@ def trial(run: Path, seed: int) -> list[str]:
     return wrong
 
 
+def contents(run: Path) -> dict[Path, bytes]:
+    """Those of a run's files, without the drafts of a kill."""
+    files = (path for path in run.rglob("[!.]*") if path.is_file())
+    return {file: file.read_bytes() for file in files}
+
+
+def disturbed_resume(run: Path, saved: int, rng: random.Random) -> list[str]:
+    """After a resume that fails or is killed, the run is as it was or has advanced."""
+    folder, mark = RunFolder(run), uuid.uuid4().hex
+    before, options = contents(run), folder.settings()
+    faults = ["none", "none", "raise in reset", "hang in step"]
+    words = [sys.executable, "-m", "yimpala", "resume", run, "--trust", "--lr=0.00021"]
+    words += ["--seconds=none", f"--steps={saved + 10**6}"]
+    words += [f"--env-arg=fault={rng.choice(faults)}"] if "fault" in options["env_args"] else []
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    variables = os.environ | {"PYTHONPATH": str(TOYS), "TRIAL": mark}
+    driver = psutil.Popen(words, env=variables, start_new_session=True, **silent)
+    # Half are stopped the moment that they begin to write.
+    deadline, is_prompt = time.monotonic() + rng.uniform(0, 8), rng.random() < 0.5
+    changed = run.stat().st_mtime_ns
+    while driver.poll() is None and time.monotonic() < deadline:
+        if is_prompt and run.stat().st_mtime_ns != changed:
+            time.sleep(rng.uniform(0, 0.02))
+            break
+        time.sleep(0.002)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(driver.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+    driver.wait(LIMIT_SECONDS)
+    wrong, after = leftovers(mark), contents(run)
+    if folder.checkpoint().learner.env_steps > saved:
+        return wrong + ["it advanced under its old options"] * (folder.settings()["lr"] != 0.00021)
+    # A save that was cut off before its checkpoint may have added files and rows.
+    lost = [x.name for x in before if x.name != "metrics.jsonl" and after.get(x) != before[x]]
+    if lost or folder.settings() != options:
+        wrong.append(f"a resume that did not train changed {lost or 'its options'}")
+    return wrong
+
+
 def check_folder(
     run: Path, outside: str, status: int | None, said: str, rng: random.Random
 ) -> list[str]:
@@ -193,7 +231,9 @@ def check_folder(
         folder.metrics_file.write_bytes(
             folder.metrics_file.read_bytes().replace(b"\n", b"\r\n")[:-9]
         )
+    wrong += disturbed_resume(run, saved, rng)
     if status == -signal.SIGKILL:
+        saved = folder.checkpoint().learner.env_steps
         config = folder.config_file.read_text()
         folder.config_file.write_text(config.replace("\nfault = ", '\nfault = "none" # '))
         resume = [

@@ -111,7 +111,9 @@ def modes(seeds: int) -> None:
     )
     for task, score in SCORES.items():
         options = {"env_args": {"task": task, "uneven": True, "reset": 0.1}, "steps": 50_000}
-        plans = modes_bench(Request(ENV, options, None, None, "")).variants
+        request = Request(ENV, options, None, None, "")
+        request.paces.may_step = True
+        plans = modes_bench(request).variants
         runs: dict[str, list[Any]] = {"sync": [], "async": []}
         for seed in range(seeds):
             for mode in list(runs)[:: (-1) ** seed]:

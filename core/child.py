@@ -13,8 +13,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future
+from multiprocessing import connection
 from multiprocessing.reduction import DupFd
 from typing import IO, Any, TypeVar
 
@@ -23,7 +24,7 @@ import loky
 
 from . import lifelines
 from .errors import InputError, RunError, traced
-from .garbage import uncollected
+from .garbage import flush_files, uncollected
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .watchdog import Activity, Watchdog
 
@@ -76,19 +77,21 @@ class Child:
         hang_seconds: float = math.inf,
         purpose: str | None = None,
         variables: Mapping[str, str] = {},
+        descriptors: Sequence[int] = (),
     ) -> None:
         """Start the child, and begin the first call: `build(heartbeat, *arguments)`.
 
-        Given a `purpose`, to name in a notice, it is watched for hangs.
+        Given a `purpose`, to name in a notice, it is watched for hangs. The child finds
+        its copies of the `descriptors` with `inherited_descriptors`.
         """
         self._hang_seconds, self._purpose = hang_seconds, purpose
         # loky would restart a worker that has grown, and the environments would be gone.
         own = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62), **lifelines.new_mark()}
         with _may_start_process(), _shared_memory() as memory:
             self.heartbeat = new_heartbeat(memory.fileno())
-            reader, self._lifeline = socket.socketpair()
-            inherited = _Inherited(memory.fileno()), _Inherited(reader.fileno())
-            settings = (*inherited, lifelines.start_method())
+            reader, self._lifeline = socket_pair()
+            inherited = map(_Inherited, (memory.fileno(), reader.fileno(), *descriptors))
+            settings = (lifelines.start_method(), *inherited)
             self._pool = loky.ProcessPoolExecutor(
                 1, initializer=_settle, initargs=settings, env={**ONE_THREAD, **variables, **own}
             )
@@ -96,12 +99,28 @@ class Child:
                 self._pool.submit(os.getpid)  # loky starts its worker at the first call
             self._process = _lone_worker(self._pool)
         self.activity = Activity(self.heartbeat, self._process.pid)
-        self._submit(_build, _Packed(build, *arguments))
+        self._is_leaving = False
+        self.rebuild(build, *arguments)
 
     @property
     def pid(self) -> int:
         """That of its process."""
         return int(self._process.pid)
+
+    @property
+    def lifeline(self) -> int:
+        """The descriptor by which another process can end it. See `lifelines.cut`."""
+        return self._lifeline.fileno()
+
+    def rebuild(self, build: Callable[..., Any], *arguments: Any) -> None:
+        """Begin to replace the object with `build(heartbeat, *arguments)`."""
+        self._submit(_build, _Packed(build, *arguments))
+
+    def send_last(self, method: str, *arguments: Any) -> None:
+        """Begin a call after which the child exits, as a script does: its files are flushed."""
+        self._submit(_call_last, method, *arguments)
+        self._is_leaving = True
+        self._pool.shutdown(wait=False)
 
     def send(self, method: str, *arguments: Any) -> None:
         """Begin a call of one of the object's methods."""
@@ -128,9 +147,10 @@ class Child:
         """Let the object close while it makes progress, then kill the child and all it started."""
         self.heartbeat[STOP] = 1
         if self.heartbeat[TICKS]:  # or it has made nothing yet
-            self.send("close")  # which it may lack
+            if not self._is_leaving:
+                self.send_last("close")  # which it may lack
             watchdog = Watchdog(STEP_SECONDS)
-            while not concurrent.futures.wait([self._call], _POLL_SECONDS).done:
+            while not connection.wait([self._process.sentinel], _POLL_SECONDS):
                 watchdog.limit = CLOSE_SECONDS * self.heartbeat[CLOSING] or STEP_SECONDS
                 if watchdog.too_long(self.heartbeat[TICKS], "an environment to close"):
                     break
@@ -210,9 +230,25 @@ def _shared_memory() -> Iterator[IO[bytes]]:
         yield file
 
 
-def _settle(descriptor: int, lifeline: int, start_method: str) -> None:
-    _resident["heartbeat"] = new_heartbeat(descriptor)
-    _resident["reaper"] = lifelines.settle(lifeline, start_method)
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Both ends block, whatever default timeout the user's code has set."""
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(True)
+    return ends
+
+
+def inherited_descriptors() -> Sequence[int]:
+    """In a child, the descriptors that it was started with."""
+    descriptors: Sequence[int] = _resident["descriptors"]
+    return descriptors
+
+
+def _settle(start_method: str, heartbeat: int, lifeline: int, *descriptors: int) -> None:
+    _resident.update(heartbeat=new_heartbeat(heartbeat), descriptors=descriptors)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    lifelines.settle(lifeline, start_method)
 
 
 @contextlib.contextmanager
@@ -226,17 +262,25 @@ def _reporting() -> Iterator[None]:
         raise RunError(traced(error)) from None
     finally:
         with contextlib.suppress(OSError):
-            sys.stdout.flush()  # the child is killed in the end, so nothing else would
+            sys.stdout.flush()  # the child may be killed
 
 
 def _build(packed: bytes) -> None:
     with _reporting():
         with uncollected():  # its imports
             build, *arguments = cloudpickle.loads(packed)
+        gc.freeze()  # the collector need not walk numba's heap, but must see what is built
         _resident["object"] = build(_resident["heartbeat"], *arguments)
-    gc.freeze()  # the collector need not walk numba's heap again
 
 
 def _call(method: str, *arguments: Any) -> Any:
     with _reporting():
         return getattr(_resident["object"], method)(*arguments)
+
+
+def _call_last(method: str, *arguments: Any) -> None:
+    try:
+        _call(method, *arguments)
+    finally:  # now, since a thread that the object has left behind may hold up the exit
+        _resident.pop("object", None)
+        flush_files()

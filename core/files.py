@@ -53,7 +53,8 @@ def write_whole(path: Path, data: bytes, check: Callable[[], None] = lambda: Non
     draft = path.with_name(f".{path.name}.tmp")
     with writing(path):
         try:
-            with draft.open("wb") as file:
+            draft.unlink(missing_ok=True)  # or a link by that name would be followed
+            with draft.open("xb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -71,6 +72,12 @@ def sync_folder(path: Path) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def check_regular(path: Path) -> None:
+    """Refuse a pipe or a device in place of a stored file. It could be waited on for ever."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is no regular file.")
 
 
 def read_whole(path: Path, limit: int) -> bytes:
@@ -95,6 +102,7 @@ def record_bytes(record: object, stored: Format) -> bytes:
 
 def load_record(path: Path, kind: type[Record], stored: Format) -> Record:
     """Read what `record_bytes` made. Refuses a damaged, oversized or newer file by name."""
+    check_regular(path)
     data = read_whole(path, MAX_RECORD_BYTES)
     try:
         digest, message = msgspec.msgpack.decode(data, type=tuple[bytes, memoryview])
@@ -113,6 +121,7 @@ def json_text(value: Any, indent: int | None = None) -> str:
 
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file."""
+    check_regular(path)
     try:
         value = json.loads(read_whole(path, MAX_RECORD_BYTES))
     except InputError:

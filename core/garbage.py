@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 from collections.abc import Iterator
 
 
@@ -18,3 +19,15 @@ def uncollected() -> Iterator[None]:
             gc.unfreeze()  # all is in the oldest generation now, without a walk
         if enabled:
             gc.enable()
+
+
+def flush_files() -> None:
+    """Flush every open file that is not frozen, then finalise what is garbage.
+
+    The collector closes the layers of a file in any order, so it may lose what is buffered.
+    """
+    for thing in gc.get_objects():
+        if issubclass(type(thing), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):  # it is closed, or its reader has gone
+                thing.flush()
+    gc.collect()

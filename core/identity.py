@@ -19,6 +19,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .behaviour import reachable_code
 from .imports import module_spec
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
@@ -40,11 +41,14 @@ class Identity:
 
     def __init__(self) -> None:
         self.modules: dict[str, str] = {}  # the hash of each source that was met
+        self._sources: dict[str, bytes] = {}
+        self._names: set[str] = set()  # the texts and the names that were met
         self._seen: dict[int, tuple[Any, str]] = {}
 
     def of(self, value: Any) -> str:
         """The hash of a value."""
         if type(value) in _PLAIN:
+            self._names.update([value] if type(value) is str else ())
             return digest(value)
         if id(value) not in self._seen:
             # The name stands for it within a cycle, and if it cannot be looked into.
@@ -61,12 +65,22 @@ class Identity:
         if installed and not installed_too:
             return
         package = name if file.stem == "__init__" else name.rpartition(".")[0]
-        self.modules[name], imports = _parsed(file.read_bytes(), package)
+        self._sources[name] = file.read_bytes()
+        self.modules[name], imports = _parsed(self._sources[name], package)
         for imported in () if installed else imports:
             self.add_module(imported)
 
+    def behaviour(self) -> str:
+        """A hash of the modules' code, as far as the values that were met can reach it."""
+        own = {name: source for name, source in self._sources.items() if _is_users(name)}
+        installed = sorted(x for x in self.modules.items() if x[0] not in own)
+        with contextlib.suppress(SyntaxError, ValueError):  # importing it will say so
+            return digest(reachable_code(own, self._names), installed)
+        return digest(sorted(self.modules.items()))
+
     def _parts(self, value: Any) -> list[Any]:
         if type(value) in (list, tuple):
+            self._names.update(part for part in value if type(part) is str)
             return [value] if set(map(type, value)) <= _PLAIN else list(map(self.of, value))
         if type(value) is dict:
             return ["dict", self.of(list(value)), self.of(list(value.values()))]
@@ -81,6 +95,7 @@ class Identity:
             return [value.__name__]
         if (inspect.isclass(value) or inspect.isfunction(value)) and _importable(value):
             self.add_module(value.__module__)
+            self._names.add(value.__qualname__)
             return [value.__module__, value.__qualname__]
         return [self.of(self._contents(value))]
 

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 _PR_SET_PDEATHSIG = 1
 # All that a child starts inherits this variable, even what leaves its process group.
@@ -20,6 +20,8 @@ for pid in $(grep -lszx "{_MARK}=$0" /proc/[0-9]*/environ | cut -d/ -f3); do
     [ "$pid" = "$PPID" ] || kill -9 "$pid"
 done
 kill -9 0"""
+_REAPING_SECONDS = 3.0
+_guards: list[socket.socket] = []  # the lifeline of any guard in this process
 
 
 def new_mark() -> dict[str, str]:
@@ -33,23 +35,68 @@ def start_method() -> str:
     return chosen or multiprocessing.get_all_start_methods()[0]
 
 
-def settle(lifeline: int, method: str) -> object:
-    """In a marked child, hand its end of the lifeline to a reaper. Keep the result alive."""
+def settle(lifeline: int, method: str) -> None:
+    """In a marked child, hand its end of the lifeline to a reaper."""
     # An environment that starts processes must get the kind that it would get in the driver.
     multiprocessing.set_start_method(method, force=True)
     os.setpgrp()  # Ctrl-C is for the driver, which stops its children in order
-    if sys.platform == "linux":  # a fork of the parent would hold the lifeline open
+    _die_with_parent()  # a fork of the parent would hold the lifeline open
+    _start_reaper(lifeline, os.environ[_MARK]).returncode = 0  # it outlives this process
+    os.close(lifeline)
+
+
+@contextlib.contextmanager
+def guarded(spare: bool) -> Iterator[None]:
+    """End the processes that are started in here, if this one fails or is killed meanwhile.
+
+    Without `spare`, they are also ended after a normal end. Only Linux can find them.
+    """
+    if _MARK in os.environ:  # a child, or a second guard: they have a reaper already
+        yield
+        return
+    os.environ.update(new_mark())
+    reader, lifeline = socket.socketpair()
+    with reader:
+        reader.setblocking(True)
+        reaper = _start_reaper(reader.fileno(), os.environ[_MARK], start_new_session=True)
+    _guards.append(lifeline)
+    try:
+        yield
+        if spare:
+            reaper.kill()
+    finally:
+        del os.environ[_MARK]
+        cut([_guards.pop()], _REAPING_SECONDS)
+        reaper.wait()
+
+
+def _in_fork() -> None:
+    """A fork shows no mark, and must not hold the lifeline open."""
+    while _guards:
+        _guards.pop().close()
+        _die_with_parent()
+
+
+os.register_at_fork(after_in_child=_in_fork)
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    reaper = subprocess.Popen(
-        ["/bin/sh", "-c", _REAPER, os.environ[_MARK]],
+
+
+def _start_reaper(
+    lifeline: int, mark: str, start_new_session: bool = False
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _REAPER, mark],
         stdin=lifeline,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env={"PATH": os.defpath},
         cwd="/",
+        start_new_session=start_new_session,
     )
-    os.close(lifeline)
-    return reaper
 
 
 def cut(lifelines: Sequence[socket.socket], seconds: float) -> None:

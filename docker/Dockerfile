@@ -17,6 +17,7 @@ RUN apt-get update \
 ENV PATH=/opt/venv/bin:$PATH \
     NUMBA_CACHE_DIR=/opt/kernels \
     PYTHONPATH=/work/envs \
+    MINARI_DATASETS_PATH=/work/runs/datasets \
     HOME=/tmp
 # hadolint ignore=DL3013
 RUN --mount=type=bind,target=/source,rw \

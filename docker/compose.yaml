@@ -1,4 +1,4 @@
-# See docs/deployment.md. No port is published: the nodes meet on a network of their own.
+# See docs/reference/clusters.md. No port is published: the nodes meet on a network of their own.
 name: yimpala
 
 x-build: &build

@@ -8,8 +8,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..actors.collector import Collector, RolloutSpec
+from ..actors.collector import Collector
 from ..actors.playing.episodes import Transcript, play
+from ..actors.spec import RolloutSpec
 from ..core.codec import encode
 from ..core.files import staying
 from ..core.heartbeat import STOP, new_heartbeat

@@ -35,7 +35,9 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
 
 def run_folder(out: Path, results: Results, label: str, seed: int) -> RunFolder:
     """Where one run lies."""
-    return RunFolder(out / "runs" / f"{results.folders[label]}-seed{seed}")
+    if "/" in (name := results.folders[label]):
+        raise InputError(f"{out / 'bench.json'} is damaged: {name!r} is no name of a folder in it.")
+    return RunFolder(out / "runs" / f"{name}-seed{seed}")
 
 
 def take_over(out: Path, results: Results, plans: Mapping[str, Plan]) -> Results | None:

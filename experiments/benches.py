@@ -91,7 +91,7 @@ def modes(
     """The three modes with the same settings, and a row for each mode with a file of its own."""
     if "mode" in request.options:
         raise InputError("This bench runs all three modes, so it takes no mode.")
-    request.plan({"mode": "async"})  # which times the environment, for all three
+    request.plan({"mode": "async"})  # which measures the environment, for all three
     variants = {mode: request.plan({"mode": mode}) for mode in MODES}
     common = variants["sync"].config
     budget = {"steps": common.steps, "seconds": common.seconds}
@@ -112,7 +112,7 @@ def compare(
     if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
         raise InputError(f"That makes {count:,} settings, and the limit is {MAX_SETTINGS}.")
     settings = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
-    if "mode" in values:  # async times the environment, for the other modes too
+    if "mode" in values:  # async measures the environment, for the other modes too
         for changes in settings:
             request.plan(changes)
     plans = [request.plan(changes) for changes in settings]

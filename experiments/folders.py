@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..trainer.planning.fitting import Paces
+from ..actors.envs.pace import Pace
 from ..trainer.progress.records import CloneSummary, Summary
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.kinds import RECORDS, kind_of
@@ -20,8 +20,8 @@ def open_folder(path: Path) -> Summary | CloneSummary | Results | Tuning:
     return RunFolder(path).record()
 
 
-def paces_in(out: str | Path | None) -> Paces:
-    """What an experiment in this folder has timed. Timed anew, its runs might get other sizes."""
+def paces_in(out: str | Path | None) -> dict[str, Pace | None]:
+    """The paces of an experiment in this folder. Measured anew, its runs might get other sizes."""
     if out is None or kind_of(Path(out)) not in ("bench", "search"):
         return {}
     found = open_folder(Path(out))

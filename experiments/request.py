@@ -11,9 +11,9 @@ from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, suggestion
 from ..trainer.options.config import Config
 from ..trainer.options.texts import value_text
-from ..trainer.planning.fitting import Paces
 from ..trainer.planning.plan import Plan
 from ..trainer.planning.resolving import filed_options, resolve
+from .paces import Paces
 
 # Before the name of an environment's argument that is varied.
 ARGUMENT = "env_args."
@@ -32,7 +32,7 @@ class Request:
     command: str  # to cite the results by
     trust: bool = False
     jobs: int | None = None
-    paces: Paces = dataclasses.field(default_factory=dict)  # all its plans share them
+    paces: Paces = dataclasses.field(default_factory=Paces)  # all its plans share them
 
     def plan(self, changes: Mapping[str, Any], stop: Mapping[str, Any] | None = None) -> Plan:
         """A plan that runs for the user's steps or seconds, else to `stop`, else for its budget.
@@ -47,12 +47,14 @@ class Request:
             else:
                 options[name] = value
         preset = options.pop("preset", self.preset)
-        shared = preset, self.file, self.trust, self.paces
+        shared = preset, self.file, self.trust, self.paces.find
         plan = resolve(self.env, options, *shared)
         given = filed_options(self.file)[0] | options
         if all(given.get(name) in (None, "none") for name in ("steps", "seconds")):
             options |= stop or {"steps": plan.config.budget}
         endless = resolve(self.env, options | {"target_return": None}, *shared)
+        if self.paces.measure(endless):
+            return self.plan(changes, stop)
         return dataclasses.replace(endless, warnings=plan.warnings, measured_target=plan.target)
 
     def compares_time(self, varied: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..actors.envs.overlap.timing import Pace
+from ..actors.envs.pace import Pace
 from ..core.files import load_json_record
 from ..trainer.progress.objective import Objective
 from ..trainer.progress.paired import Paired

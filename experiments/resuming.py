@@ -17,18 +17,30 @@ from ..trainer.planning.plan import Plan
 from ..trainer.progress.records import Summary
 from ..trainer.storage.folder import RunFolder, claim
 from ..trainer.storage.kinds import kind_of
+from ..trainer.storage.links import check_links
 from ..trainer.storage.lock import FolderLock
 from ..trainer.supervision.signals import Signals
 from .scoring import final_score
 
 # The identity of a task that has no code of the user's.
 _STOCK_PARTS = {"arguments", "wrappers", "code"}
+_EXPERIMENTS_FOLDERS = (
+    "runs",
+    "runs/*",
+    "trials",
+    "trials/*",
+    "check-*",
+    "check-*/runs",
+    "check-*/runs/*",
+)
 
 
 @contextlib.contextmanager
-def claimed(out: str | Path | None, name: str, kind: str) -> Iterator[Path]:
+def claimed(out: str | Path | None, name: str, kind: str, trust: bool) -> Iterator[Path]:
     """A folder that no other process may use: a new one, or one of this `kind`."""
     folder = Path(out) if out is not None and kind_of(Path(out)) == kind else claim(out, name)
+    if not trust:
+        check_links(folder, _EXPERIMENTS_FOLDERS)
     with FolderLock(folder.absolute(), folder):
         yield folder
 
@@ -78,7 +90,7 @@ def check_same_score(out: Path, plan: Plan, run: RunFolder, key: str, stored: fl
     try:
         if run.summary().changes:  # the user has trained it on
             return
-        seed = run.config().seed
+        seed = run.settings()["seed"]
         now = getattr(final_score(plan, run, seed).score, key)
         if now is None or math.isclose(now, stored, rel_tol=1e-6):
             return

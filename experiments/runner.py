@@ -55,7 +55,7 @@ class Experiment:
             kind=self.kind,
             env=first.task.factory.name,
             stepped=first.stepped,
-            paces=self.request.paces,
+            paces=self.request.paces.known,
             simulated=" or ".join(dict.fromkeys(self._simulated())) or None,
             target_return=targets.pop() if len(targets) == 1 else None,
             command=self.request.command,

@@ -50,7 +50,7 @@ def final_figures(found: Measurement, key: str) -> Figures:
     figures = {"final_score": getattr(score, key)} | {INFO + k: x for k, x in score.info.items()}
     if verdict and not (verdict.ours.cut_episodes or verdict.theirs.cut_episodes):
         figures["baseline_score"] = getattr(verdict.theirs, key)
-        if not verdict.same_episodes:
+        if verdict.same_episodes is False:
             figures["score_in_turns"] = getattr(verdict.ours, key)
     return figures
 

@@ -1,7 +1,7 @@
 """The learner: a batch in, a new version out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -121,7 +121,7 @@ class Learner:
         steps = Steps.zeros(self._sizes, 1, 1)
         steps.ends[0] = CUT
         settings = self._settings.model_copy(update={"epochs": 1})
-        self._train(steps, np.ones(1, np.int64), settings, lambda: False)
+        self._train(self.state, steps, np.ones(1, np.int64), settings, lambda: False)
         self._having_seen(self.state, steps)
         self.reset_diagnostics()
 
@@ -129,15 +129,10 @@ class Learner:
         """Let the algorithm make the next version. False if it was called off."""
         state, version = self.state, self.state.weights.version
         fresh = Steps.join([item.steps for item in batch.fresh])
-        steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
-        settings, lengths = self._settings, _NO_LENGTHS
-        if drawn := batch.drawn:
-            sizes = {"epochs": 1, "minibatches": batch.minibatches}
-            steps, lengths = drawn.steps, drawn.lengths
-            settings = settings.model_copy(update=sizes)
-        if len(steps):  # none are drawn during a warm-up
-            steps = replace(steps, rewards=state.returns.tamed(steps.rewards, kept=bool(drawn)))
-            if not (trained := self._train(steps, lengths, settings, called_off)):
+        for part, (steps, lengths, settings) in enumerate(self._parts_of(batch, fresh)):
+            rewards = state.returns.tamed(steps.rewards, kept=bool(batch.draws))
+            steps = replace(steps, rewards=rewards)
+            if not (trained := self._train(state, steps, lengths, settings, called_off, part)):
                 return False
             self._last, adam = trained
             taken, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
@@ -189,6 +184,18 @@ class Learner:
         """End the helper threads."""
         self._updater.close()
 
+    def _parts_of(self, batch: Batch, fresh: Steps) -> Iterator[tuple[Steps, Ints, Settings]]:
+        """The steps to descend on, their transitions' lengths and how. A warm-up has none."""
+        settings = self._settings
+        if batch.draws:
+            for minibatches, copy_out in batch.draws.parts:
+                drawn, sizes = copy_out(), {"epochs": 1, "minibatches": minibatches}
+                yield drawn.steps, drawn.lengths, settings.model_copy(update=sizes)
+            return
+        if batch.share < 1:  # a few steps must not move the policy as far as a whole batch does
+            settings = settings.model_copy(update={"lr": settings.lr * batch.share})
+        yield Steps.join([fresh, *(item.steps for item in batch.replayed)]), _NO_LENGTHS, settings
+
     def _targets_in(self, params: Floats) -> dict[str, Floats]:
         return {name: params[self._spans[name]] for name in self._algorithm.targets}
 
@@ -208,16 +215,22 @@ class Learner:
         return replace(state, weights=weights, observations=observations, returns=returns)
 
     def _train(
-        self, steps: Steps, lengths: Ints, settings: Settings, called_off: Callable[[], bool]
+        self,
+        state: LearnerState,
+        steps: Steps,
+        lengths: Ints,
+        settings: Settings,
+        called_off: Callable[[], bool],
+        part: int = 0,
     ) -> tuple[Estimates, Adam] | None:
-        state, head, algorithm = self.state, self._network.head, self._algorithm
+        head, algorithm = self._network.head, self._algorithm
         weights, params = state.weights, joined([state.weights.params])
         adam = Adam.of(settings, params, state.adam, state.gradient_steps, state.env_steps)
         if state.targets:
             adam = adam._replace(targets=params.copy())
             for name, values in state.targets.items():
                 adam.targets[self._spans[name]] = values
-        stream = named_stream(self._seed, weights.version)
+        stream = named_stream(self._seed, weights.version + part * 2**40)
         context = Context(
             settings=self._constants,
             trace=Trace.of(settings, weights.reward_scale),

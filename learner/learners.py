@@ -42,7 +42,7 @@ class Learners:
         try:
             for policy, learner in enumerate(self._each):
                 own = [item for item in batch.fresh if item.policy == policy]
-                if own and not learner.update(Batch(own), called_off):
+                if own and not learner.update(Batch(own, share=batch.share), called_off):
                     return False
                 weights = replace(learner.state.weights, version=before.weights.version + 1)
                 learner.state = replace(learner.state, weights=weights, env_steps=steps)

@@ -68,5 +68,5 @@ def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Stalenes
     for own, counted in batch.late:
         fresh.add(version - own, 1)
         fresh.add(version - counted, -1)
-    if batch.drawn:
-        replayed.add_many(version - batch.drawn.versions)
+    if batch.draws:
+        replayed.add_many(version - batch.draws.versions)

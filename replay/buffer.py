@@ -120,6 +120,11 @@ class ReplayBuffer:
         while self.trajectories and self.trajectories[0][1] < self.added - self.capacity:
             self.trajectories.popleft()
 
+    def versions_of(self, numbers: Ints) -> Ints:
+        """The versions that chose these steps' actions."""
+        versions: Ints = self._versions.take(numbers)
+        return versions
+
     def between(self, start: int, stop: int) -> Transitions:
         """Consecutive steps up to a stretch's end, valid until the next are staged."""
         ends = self._rings["ends"].between(start, stop).tobytes()

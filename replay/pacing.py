@@ -1,6 +1,7 @@
 """Keeps actors from starting trajectories that would be too stale to train on."""
 
 import math
+import sys
 import time
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ class _Ticket(NamedTuple):
 
     version: int
     issued: float
+    steps: int  # the most that it may have
 
 
 class Pacing:
@@ -20,6 +22,7 @@ class Pacing:
 
     With `max_staleness` K, an actor may start only while the trajectories that are queued, under
     way or with the learner fill less than K + 1 batches. What still comes too late is dropped.
+    With a budget, it may start only while they leave some of that, and the last one is short.
     """
 
     def __init__(self, schedule: Schedule, max_staleness: int | None) -> None:
@@ -31,6 +34,8 @@ class Pacing:
         self._steps, self._count = schedule.batch_size, schedule.least_trajectories  # still wanted
         self._largest = schedule.trajectory_steps or schedule.share(0, 0)
         self._usual_seconds = 0.0
+        # The steps that the learner has yet to take, and those of them that are under way.
+        self._budget, self._promised = None if schedule.barrier else schedule.budget, 0
 
     @property
     def actors_version(self) -> int:
@@ -55,7 +60,22 @@ class Pacing:
         if self._spare_updates(header.version) < 0:
             return False
         self._steps, self._count = self._steps - header.steps, self._count - 1
+        self._budget = None if self._budget is None else self._budget - header.steps
         return True
+
+    def unspent(self, queued_steps: int) -> int:
+        """The steps that one more trajectory may have.
+
+        None are given out before the learner's first pop, by when any first steps have come.
+        """
+        if self._budget is None:
+            return sys.maxsize
+        return self._budget - queued_steps - self._promised if self._version >= 0 else 0
+
+    def limits(self, actor: int, sequences: range) -> dict[int, int]:
+        """Under a budget, the most steps of each of these trajectories of an actor."""
+        tickets = ((number, self._tickets.get((actor, number))) for number in sequences)
+        return {n: x.steps for n, x in tickets if x and self._budget is not None}
 
     def has_time(self, queued: int) -> bool:
         """Whether one more trajectory would be trained on in time, behind so many others."""
@@ -70,9 +90,11 @@ class Pacing:
         """Whether this trajectory is under way."""
         return (actor, sequence) in self._tickets
 
-    def issue(self, actor: int, sequence: int) -> None:
+    def issue(self, actor: int, sequence: int, queued_steps: int) -> None:
         """Note that an actor starts this trajectory."""
-        self._tickets[actor, sequence] = _Ticket(self.actors_version, time.monotonic())
+        steps = min(self.unspent(queued_steps), self._schedule.most_steps)
+        self._tickets[actor, sequence] = _Ticket(self.actors_version, time.monotonic(), steps)
+        self._promised += steps
         self._held[actor] = self._held.get(actor, 0) + 1
 
     def arrive(self, header: Header) -> None:
@@ -104,7 +126,9 @@ class Pacing:
     def _redeem(self, actor: int, sequence: int) -> _Ticket:
         if others := self._held.pop(actor) - 1:
             self._held[actor] = others
-        return self._tickets.pop((actor, sequence))
+        ticket = self._tickets.pop((actor, sequence))
+        self._promised -= ticket.steps
+        return ticket
 
     def _trajectories(self, steps: int, count: int) -> int:
         return max(-(-steps // self._largest), count, 0)

@@ -42,6 +42,7 @@ class PushResult(msgspec.Struct, frozen=True):
     admitted: int  # the actor may start those with a lower sequence number
     version: int  # the oldest that they should be collected with
     waited: float
+    limits: dict[int, int] = {}  # by sequence number: the most steps, under a budget
 
 
 class PopResult(msgspec.Struct, frozen=True):
@@ -187,10 +188,13 @@ class TrajectoryQueue:
                 if not settled(number):
                     if number > sequence and not self._may_start_early():
                         break
-                    pacing.issue(actor, number)
+                    pacing.issue(actor, number, self._counts.queued)
                 admitted = number + 1
         self._wake_actors()
-        return PushResult(True, admitted, pacing.actors_version, time.perf_counter() - began)
+        limits = pacing.limits(actor, range(sequence, admitted))
+        return PushResult(
+            True, admitted, pacing.actors_version, time.perf_counter() - began, limits
+        )
 
     def _actor_waits(
         self,
@@ -241,13 +245,17 @@ class TrajectoryQueue:
 
     def _may_start(self) -> bool:
         # A trajectory begun behind a full queue would only grow stale while it waits.
-        return self._has_room() and self._pacing.has_time(len(self._items))
+        return self._has_room() and self._has_steps() and self._pacing.has_time(len(self._items))
+
+    def _has_steps(self) -> bool:
+        return self._pacing.unspent(self._counts.queued) > 0
 
     def _may_start_early(self) -> bool:
         """Whether an actor may have a second trajectory under way."""
         staying = len(self._items) - self._pacing.places()  # the learner is waiting for the rest
         room = self._rules.drop_oldest or staying < self._rules.capacity
-        return room and self._pacing.has_time(len(self._items) + self._pacing.idle_actors)
+        has_time = self._pacing.has_time(len(self._items) + self._pacing.idle_actors)
+        return room and has_time and self._has_steps()
 
     def _add(self, item: EncodedTrajectory) -> None:
         header, counts = item.header, self._counts

@@ -1,18 +1,20 @@
 """Where the rows of an update come from."""
 
 import dataclasses
+import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
-from ..core.arrays import Doubles, joined
+from ..core.arrays import Doubles, Ints, joined
 from ..kernels.randomness import generator
 from .buffer import ReplayBuffer, Versioned
-from .columns import Steps
+from .columns import Steps, row_bytes
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
@@ -20,6 +22,17 @@ from .transitions import Drawn, TransitionBuffer
 
 # Is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
+
+
+# Transitions are copied out of the buffer this much at a time, however wide the observations are.
+DRAWN_BYTES = 2**25
+
+
+class Draws(NamedTuple):
+    """The transitions of an update, in parts that are copied out only when they are needed."""
+
+    versions: Ints  # of each transition
+    parts: Sequence[tuple[int, Callable[[], Drawn]]]  # each part's minibatches, and its copier
 
 
 class Batch(NamedTuple):
@@ -31,8 +44,8 @@ class Batch(NamedTuple):
     snapshots: Mapping[int, bytes] = {}  # by actor
     late: Sequence[tuple[int, int]] = ()  # a fresh step's own version, and its trajectory's
     relabelled: Sequence[Versioned] = ()  # they enter the replay buffer and the normalisation
-    drawn: Drawn | None = None  # to descend on, in place of the fresh and the replayed steps
-    minibatches: int = 0  # that those make
+    draws: Draws | None = None  # to descend on, in place of the fresh and the replayed steps
+    share: float = 1.0  # of a whole batch. Only a run's last may be short.
 
 
 class BatchSource(Protocol):
@@ -54,6 +67,7 @@ class QueueSource:
         self._queue, self._schedule, self._waited = queue, schedule, waited
         self._held: list[EncodedTrajectory] = []
         self._pops, self._version = itertools.count(1), -1
+        self._budget = sys.maxsize if schedule.budget is None else schedule.budget
         self.counts = counts  # the queue's, as of the last pop
         self._latest = dict(counts.latest)
         self.depth = 0  # of the queue, when the learner came for this batch
@@ -86,9 +100,11 @@ class QueueSource:
             snapshots={header.actor: t.snapshot for header, t in pairs if t.snapshot},
             late=[(own, header.version) for header, t in pairs for own in t.late],
             relabelled=[Versioned(header.version, x) for header, t in pairs for x in t.relabelled],
+            share=min(sum(header.steps for header, _ in pairs) / self._schedule.batch_size, 1),
         )
 
     def consume(self, batch: Batch) -> None:
+        self._budget -= sum(len(item.steps) for item in batch.fresh)
         later = [item for item in self._held if item.header.update > self._version]
         self._held = later if self._schedule.barrier else []
 
@@ -96,7 +112,9 @@ class QueueSource:
         """The fewest steps and trajectories that could complete the batch."""
         schedule = self._schedule
         if not schedule.barrier:
-            steps = schedule.batch_size - self.held_steps
+            if self.held_steps >= self._budget:
+                return 0, 0
+            steps = min(schedule.batch_size, self._budget) - self.held_steps
             return max(steps, 0), max(schedule.least_trajectories - len(self._held), 0)
         owed = [schedule.share(actor, self._version) for actor in range(schedule.actors)]
         for item in self._held:
@@ -157,8 +175,13 @@ class TransitionReplay(NamedTuple):
         count = self._gradient_steps(trained + fresh) - self._gradient_steps(trained)
         # Counted back from the newest, a draw does not depend on where a resume filled the ring.
         ages = rng.integers(min(buffer.staged, buffer.capacity), size=count * self.size)
-        drawn = buffer.draw(buffer.staged - 1 - ages, self.steps, self.gamma)
-        return batch._replace(drawn=drawn, minibatches=count)
+        numbers = (buffer.staged - 1 - ages).reshape(count, self.size)
+        most = max(DRAWN_BYTES // (2 * row_bytes(buffer.sizes) * self.size), 1)
+        parts = [
+            (len(part), functools.partial(buffer.draw, part.ravel(), self.steps, self.gamma))
+            for part in (numbers[start : start + most] for start in range(0, count, most))
+        ]
+        return batch._replace(draws=Draws(buffer.versions_of(numbers.ravel()), parts))
 
     def _gradient_steps(self, env_steps: int) -> int:
         """Those of a run so far. Fractions carry over from one update to the next."""

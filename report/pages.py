@@ -94,4 +94,4 @@ def _clips(
         return milestone_clips(run, env, remark, trust), None
     except (InputError, RunError) as error:
         remark(f"The report has no video. {error}")
-        return {}, Mask([dict(run.folder.config()), str(error)])(str(error).splitlines()[-1])
+        return {}, Mask([run.folder.settings(), str(error)])(str(error).splitlines()[-1])

@@ -60,7 +60,7 @@ class RunRecord:
     def read(cls, path: Path, name: str) -> "RunRecord":
         """Read a folder, and change nothing in it."""
         folder = RunFolder(path)
-        settings, summary = dict(folder.config()), folder.summary()
+        settings, summary = folder.settings(), folder.summary()
         rows = sum(1 for _ in lines(folder.metrics_file))
         status: str = summary.status
         if status == "running" and not folder.lock.in_use():

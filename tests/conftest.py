@@ -35,13 +35,6 @@ def cluster(monkeypatch):
         assert set(cluster.living) <= cluster.silent, "an instance was not released"
 
 
-@pytest.fixture(autouse=True)
-def untimed(request, monkeypatch):
-    """The toys compute, and timing them would cost each run a process. Commands still do it."""
-    if request.path.name != "test_overlap.py":
-        monkeypatch.setattr("yimpala.trainer.planning.fitting.time_steps", lambda *_: None)
-
-
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")

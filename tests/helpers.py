@@ -101,3 +101,9 @@ def collect(env, times=1, **options):
     payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
     collector.close()
     return plan, params, [Trajectory.decoded(payload) for payload in payloads]
+
+
+def contents(folder):
+    """The bytes of each file in a folder, by its path there."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -98,4 +99,64 @@ class Dial(Walk):
 class Delayed(gymnasium.Wrapper):
     def step(self, action):
         time.sleep(0.01)
+        return super().step(action)
+
+
+class Counted(Walk):
+    """Writes a line for each step and for its first reset, through a file that it never closes."""
+
+    def __init__(self, env_index=0, wait=0.0, folder=None, every=1, after=0):
+        super().__init__(env_index, wait, folder=folder)
+        self.every, self.after, self.file, self.itself = every, after, None, self
+
+    def reset(self, **options):
+        if not self.file:
+            self.file = (self.folder / f"steps-{self.index}-{os.getpid()}").open("w")
+        return super().reset(**options)
+
+    def step(self, action):
+        print(action, file=self.file)
+        return super().step(action)
+
+    def pause(self):
+        if self.wait and self.total >= self.after and self.total % self.every == self.every - 1:
+            time.sleep(self.wait)
+
+
+class Picky(Dial):
+    """It cannot take the middle of its Box, and works only in the thread that has made it."""
+
+    def step(self, action):
+        assert action != 0
+        assert threading.current_thread() is threading.main_thread()
+        return super().step(action)
+
+
+class Server(Walk):
+    def __init__(self, port=5000):
+        super().__init__(wait=0)
+        self.port = port
+
+    def reset(self, **options):
+        if self.port == 0:
+            os.kill(os.getppid(), signal.SIGKILL)
+        if self.port != 5000:
+            raise ConnectionRefusedError(self.port)
+        return super().reset(**options)
+
+
+class Launcher(Walk):
+    """Starts a simulator and a fork, which it never stops, and then crashes or goes on."""
+
+    def step(self, action):
+        if not self.total:
+            self.note(f"started {subprocess.Popen(['sleep', '200'], start_new_session=True).pid}")
+            if not (pid := os.fork()):
+                time.sleep(200)
+                os._exit(0)
+            self.note(f"started {pid}")
+            if self.fault == "raise":
+                raise ZeroDivisionError
+            if self.fault == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
         return super().step(action)

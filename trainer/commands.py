@@ -12,12 +12,11 @@ from ..policy.weights import same_networks
 from . import engines
 from .display import Display
 from .planning.changing import changed_config, changed_plan
-from .planning.plan import Plan, played_on
+from .planning.plan import Plan, played_on, unused_arguments
 from .progress.records import Summary
 from .running import resuming
 from .running.run import Callbacks, Run
 from .storage.folder import RunFolder, claim
-from .storage.trust import check_stored, still_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
@@ -40,7 +39,7 @@ def train(
         engine = stack.enter_context(engines.connect(plan.config))
         folder = RunFolder(claim(out, plan.task.factory.name))
         stack.enter_context(signals.caught())
-        stack.enter_context(folder.lock)
+        stack.enter_context(folder.locked())
         if folder.is_run:  # another process came between the claim and the lock
             raise InputError(f"{folder.path} already holds a run. Choose another --out.")
         try:
@@ -60,32 +59,32 @@ def resume(
     callbacks: Callbacks = _NONE,
     plan: Plan | None = None,
     trust: bool = False,
+    keep_buffer: bool = False,
 ) -> Summary:
     """Go on from a run's last checkpoint, with `changes` to its options.
 
+    Nothing in the run's folder changes until an update has been made.
     An experiment gives the `plan` again, since the config lacks a target that stops no run.
     """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
-    folder = RunFolder(run)
-    before = folder.config()
-    config = plan.config if plan else played_on(before, env)
-    if not (plan or trust):  # first, since reading an argument imports the environment
-        named = {**changes, "address": None} if "engine" in changes else dict(changes)
-        named |= {} if env is None else {"env": env}
-        left = still_stored(dict(config), named)
-        check_stored(
-            folder.config_file, left | {"wrappers": config.wrappers, "model": config.model}
-        )
+    folder = RunFolder(run, trust)
     if not plan:
-        config = changed_config(config, env, changes, folder.path)
-    with folder.lock:
-        checkpoint = folder.checkpoint(display.notice)
+        # A resume cannot replace these two, so they are checked even if the user repeats them.
+        given = {name: x for name, x in changes.items() if name not in ("wrappers", "model")}
+        given |= {"address": None} if "engine" in changes else {}
+        given |= {} if env is None else {"env": env}
+        before = folder.config(given, unused_arguments(folder.settings()["env"], env))
+        config = changed_config(played_on(before, env), env, changes, folder.path)
+    with folder.locked():
+        checkpoint = folder.checkpoint_to_resume(display.notice)
         with announcing(display.remark, signals):
             plan = plan or changed_plan(before, config, env, changes, checkpoint)
         plan.task.check_fits(saved := checkpoint.policy)
         if not same_networks(saved.networks, plan.networks) or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         with engines.connect(plan.config) as engine, signals.caught():
-            checkpoint = resuming.take_up(folder, checkpoint, plan, changes, display.notice)
+            resumed = resuming.take_up(
+                folder, checkpoint, plan, changes, keep_buffer, display.notice
+            )
             driver = Run(plan, engine, folder, display, signals, callbacks)
-            return driver.execute(checkpoint, launched)
+            return driver.execute(resumed, launched)

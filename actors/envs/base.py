@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.arrays import Doubles
 from ...replay.columns import Steps
 from ..lanes import EPISODES
+from .pace import Pace
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
     from ..agents import Agent
@@ -38,6 +39,10 @@ class Envs(abc.ABC):
     @abc.abstractmethod
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Call a method of each environment, found through its wrappers."""
+
+    def pace(self) -> Pace | None:
+        """What their steps cost, if that is being measured."""
+        return None
 
     def relabelled(self) -> Sequence[Steps]:
         """The steps that hindsight has made since the last call."""

@@ -14,10 +14,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation as FrameStack
 
+from ...core import lifelines
 from ...core.errors import InputError, UnavailableError, explained
 from ...core.files import staying
 from ...core.heartbeat import TICKS, new_heartbeat
-from ...core.identity import Identity
+from ...core.identity import Identity, digest
 from ...core.watchdog import watched
 from ...kernels.global_generators import seeded
 from ...policy.spaces import (
@@ -80,7 +81,7 @@ def describe(
     heartbeat = new_heartbeat()
     heartbeat[TICKS] = 1
     bare: list[Any] = []
-    with seeded(np.random.SeedSequence(0)), staying():
+    with seeded(np.random.SeedSequence(0)), staying(), lifelines.guarded(spare=True):
         with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
             env = _make(factory, first_index, bare.append)
         try:
@@ -157,7 +158,7 @@ def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
         wide=False,
         normalises=None,
         title=getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__,
-        identity=_identity(factory, env),
+        **_identity(factory, env),
         has_wrappers=bool(changers) or not all(is_stock_wrapper(x) for x, _ in wrappers),
         registered_with_wrappers=False,
         random_resets=False,
@@ -216,7 +217,7 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         wide=may_be_large(observations) and not (compiled or _has_stock_observations(env)),
         normalises=_normaliser(env),
         title=getattr(spec, "id", type(core).__name__),
-        identity=_identity(factory, env),
+        **_identity(factory, env),
         has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
         registered_with_wrappers=isinstance(factory.source, EnvSpec) and _may_change_rewards(bare),
         random_resets=all(map(is_stock, parts)),
@@ -272,8 +273,11 @@ def _threshold(spec: Any, time_limit: int | None) -> float | None:
     return float(threshold) if registered in (None, used) else None
 
 
-def _identity(factory: EnvFactory, env: Any) -> dict[str, str]:
-    """A frame stack changes what a policy sees, but not what it is scored on."""
+def _identity(factory: EnvFactory, env: Any) -> dict[str, Any]:
+    """A task's `identity` and `behaviour`.
+
+    A frame stack changes what a policy sees, but not what it is scored on.
+    """
     identity, core = Identity(), getattr(env, "unwrapped", env)
     core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
     made = [part for part in (*_all_wrappers(env), core) if type(part) is not FrameStack]
@@ -291,7 +295,8 @@ def _identity(factory: EnvFactory, env: Any) -> dict[str, str]:
     for part in made:  # an installed package may have been edited and installed again
         for base in type(part).__mro__:
             identity.add_module(base.__module__, installed_too=True)
-    return found | {f"module {name}": code for name, code in identity.modules.items()}
+    modules = {f"module {name}": code for name, code in identity.modules.items()}
+    return {"identity": found | modules, "behaviour": digest(found, identity.behaviour())}
 
 
 def _check_compiled(env: CompiledEnv) -> None:

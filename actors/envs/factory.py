@@ -50,6 +50,8 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "
 def _atari_preprocessing(env: Any) -> Any:
     """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
     game = env.unwrapped
+    if len(env.observation_space.shape) < 2:
+        raise ValueError("it shows no screen. Give --preprocess none, or leave out obs_type")
     starts: Any = {} if game.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
     # The wrapper reads the emulator's screen itself. The game's own four pictures of each step,
     # which nothing looks at, would take a fifth of the time.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
+from msgspec.structs import replace
 
 from ...core.errors import InputError
 from ...core.heartbeat import STOP, TICKS, Heartbeat
@@ -19,9 +20,10 @@ from ...policy.spaces.images import is_image
 from ...policy.spaces.masks import can_mask
 from ...policy.spaces.packing import reader
 from ...replay.columns import CUT, GOES_ON, TERMINATED, Steps
-from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
+from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS, Lanes
 from .base import Envs
 from .faults import bad_reward, close_all
+from .pace import LEAST_WAIT, Pace, PaceMeter
 from .reading.hindsight import Relabeller
 from .reading.info import InfoLog
 from .reading.masks import METHOD, MaskReader, ask_mask, unused_mask
@@ -31,6 +33,8 @@ from .task import OLD_API, Task
 
 if TYPE_CHECKING:
     from ..agents import Agent
+
+_LEAST_WAIT_NS = int(1e9 * LEAST_WAIT)
 
 
 class GymEnvs(Envs):
@@ -47,19 +51,40 @@ class GymEnvs(Envs):
         self._image = task.observation_space.shape if is_image(task.observation_space) else None
         self._envs: list[Any] = []
         self._home = Path.cwd()
+        self.meter: PaceMeter | None = None  # if one is set, it measures the steps
+
+    @property
+    def copies(self) -> int:
+        """The lanes that have an environment. They are the first ones."""
+        return len(self._lanes.live)
 
     def unroll(self, agent: "Agent") -> None:
-        rollout, n = agent.rollout, len(self._lanes.live)
+        rollout, n, meter, wanted = agent.rollout, self.copies, self.meter, agent.buffer.wanted
         act, note, environment, inference = agent.act, agent.record, 0, 0
+        counts, is_short = rollout.counts, wanted != rollout.target
+        if meter:
+            meter.resume()
         while n > 0 and not self._heartbeat[STOP]:
             began = time.perf_counter_ns()
             act(n)
             acted = time.perf_counter_ns()
             self.step(n)
-            environment += time.perf_counter_ns() - acted
+            environment += (spent := time.perf_counter_ns() - acted)
             inference += acted - began
-            n = note(n)
-        rollout.counts[ENVIRONMENT_NS], rollout.counts[INFERENCE_NS] = environment, inference
+            is_slow, n = spent > n * _LEAST_WAIT_NS, note(n)
+            if is_short and counts[ROWS] >= wanted:
+                break
+            if meter and is_slow:
+                meter.lap()
+                if rollout.target and meter.pace(counts[ROWS]).waits:  # the rest may be overlapped
+                    break
+        counts[ENVIRONMENT_NS], counts[INFERENCE_NS] = environment, inference
+        if meter:
+            meter.lap()
+            meter.count(int(counts[ROWS]), inference / 1e9)
+
+    def pace(self) -> Pace | None:
+        return replace(self.meter.pace(), copies=self.copies) if self.meter else None
 
     @abc.abstractmethod
     def step(self, n: int, reset: bool = True) -> None:
@@ -70,8 +95,8 @@ class GymEnvs(Envs):
         """Go on to a lane's next episode. False if that takes a vector's `restart`."""
 
     @abc.abstractmethod
-    def start(self, rng: np.random.Generator) -> None:
-        """Make the environments, and reset them with seeds from `rng`."""
+    def start(self, rng: np.random.Generator, count: int) -> None:
+        """Make environments until `count` lanes have one, and reset them with seeds from `rng`."""
 
     @abc.abstractmethod
     def observations(self) -> Sequence[Any]:
@@ -165,9 +190,18 @@ class SeparateEnvs(GymEnvs):
         self._rows = [row.reshape(self._plain_shape or -1) for row in lanes.obs]
         self._given: list[Any] = [None] * len(lanes.obs)
 
-    def start(self, rng: np.random.Generator) -> None:
-        factory, lanes = self._task.factory, self._lanes
-        for lane, seed in enumerate(rng.integers(2**31, size=len(lanes.live)).tolist()):
+    @property
+    def copies(self) -> int:
+        return len(self._envs)
+
+    def keep_first(self) -> None:
+        """Close all the other environments."""
+        close_all(self._envs[1:], self._heartbeat)
+        del self._envs[1:], self._goals[1:]
+
+    def start(self, rng: np.random.Generator, count: int) -> None:
+        factory, lanes, made = self._task.factory, self._lanes, len(self._envs)
+        for lane, seed in enumerate(rng.integers(2**31, size=count - made).tolist(), made):
             if self._heartbeat[STOP]:
                 return
             env = self._make(seed, self._task.first_index + lane)

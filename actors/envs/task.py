@@ -49,6 +49,7 @@ class Task:
     normalises: str | None  # the wrapper that keeps running statistics of them
     title: str  # its id, or else the name of its class
     identity: Mapping[str, str]  # a hash of each thing that makes it this task
+    behaviour: str  # a hash of the same, without any code that its steps cannot reach
     has_wrappers: bool  # that could change its rewards
     registered_with_wrappers: bool  # so its threshold may be meant for the changed rewards
     reward_wrappers: tuple[str, ...]  # those whose class says that they do

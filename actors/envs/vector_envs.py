@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class VectorEnvs(GymEnvs):
     """The user's `VectorEnv`, under any of the three ways of resetting."""
 
-    def start(self, rng: np.random.Generator) -> None:
+    def start(self, rng: np.random.Generator, count: int) -> None:
         task, lanes = self._task, self._lanes
         seed = int(rng.integers(2**31 - len(lanes.live)))
         self._env = self._make(seed, task.first_index)

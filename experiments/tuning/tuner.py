@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...actors.envs.overlap.timing import Pace
+from ...actors.envs.pace import Pace
 from ...core.errors import RunError
 from ...core.files import load_json_record, readable, write_whole
 from ...trainer.diagnostics.machine import describe_machine
@@ -85,7 +85,7 @@ class Tuner:
             space=as_stored(space),
             first_seed=base.config.seed * _SEEDS_APART % 2**62,
             task=resuming.identity_of(base),
-            paces=self.request.paces,
+            paces=self.request.paces.known,
             cpu=describe_machine()["cpu"],
         )
 
@@ -201,7 +201,7 @@ class Tuner:
     def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
         quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
         experiment = contest(self.request, quiet, seeds, self.tuning.space)
-        with resuming.claimed(out, "", "bench"):
+        with resuming.claimed(out, "", "bench", self.request.trust):
             experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
         assert results.comparison
         return results.comparison

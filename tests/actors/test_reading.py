@@ -316,7 +316,9 @@ def test_a_class_or_a_function_is_named_by_its_module(tmp_path, monkeypatch):
 
 def test_an_id_that_an_import_registered_reaches_the_actors(train):
     assert "Levels-v0" in gymnasium.registry
-    assert train(lambda: gymnasium.make("Levels-v0"), steps=1, actors=1).summary["mean_length"] == 3
+    assert (
+        train(lambda: gymnasium.make("Levels-v0"), steps=20, actors=1).summary["mean_length"] == 3
+    )
 
 
 def test_an_evaluation_during_a_run_takes_a_free_index(train, tmp_path):

@@ -50,7 +50,7 @@ def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_pa
 
 def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
     vary = {"wrappers": [[], ["ClipReward(-1, 1)"], ["troubles:Scaled(10)"]]}
-    options = {"vary": vary, "seeds": 1, "steps": 1, "out": tmp_path, **SMALL}
+    options = {"vary": vary, "seeds": 1, "steps": 64, "out": tmp_path, **SMALL}
     options |= {"env_args": {"reward": 7.0}, "batch_size": 64}
     found = yimpala.benchmark("compare", "toys:OneState-v0", **options).summary
     assert [trial["figures"]["final_score"] for trial in found["trials"]] == [35] * 3

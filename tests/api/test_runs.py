@@ -145,7 +145,7 @@ def test_a_changed_argument_imports_nothing_that_is_not_trusted(train, tmp_path)
 
 
 @pytest.mark.parametrize("failed", [False, True])
-def test_an_edit_empties_the_buffer_unless_it_mends_a_failure(tmp_path, failed):
+def test_an_edit_sets_the_buffer_aside_even_after_a_failure(tmp_path, failed):
     def fail(run):
         if failed:
             raise EOFError
@@ -155,4 +155,4 @@ def test_an_edit_empties_the_buffer_unless_it_mends_a_failure(tmp_path, failed):
         yimpala.train(lambda: Split(1), algo="dqn", steps=64, out=tmp_path, on_update=fail, **small)
     yimpala.resume(tmp_path, lambda: Split(0), steps=128, progress=False)
     kept = sum(segment.rows for segment in RunFolder(tmp_path).checkpoint().replay)
-    assert kept == (128 if failed else 64)
+    assert (kept, (tmp_path / "replay" / "until-64").is_dir()) == (64, True)

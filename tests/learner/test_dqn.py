@@ -48,7 +48,8 @@ def test_the_gradient_matches_finite_differences(model, masked):
         weights = Weights(0, params, unscaled(3), 0.5)
         learner.restore(replace(learner.state, weights=weights, targets={"policy": averaged}))
         drawn = Drawn(steps, np.zeros(ROWS, int), lengths)
-        learner.update(Batch([Versioned(0, steps)], drawn=drawn, minibatches=1), lambda: False)
+        draws = Draws(drawn.versions, [(1, lambda: drawn)])
+        learner.update(Batch([Versioned(0, steps)], draws=draws), lambda: False)
 
     def values(params, obs, masks):
         outputs = naive.outputs(net, params, obs)

@@ -17,7 +17,7 @@ from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import Weights
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, TERMINATED
-from yimpala.replay.sources import Batch
+from yimpala.replay.sources import Batch, Draws
 from yimpala.replay.transitions import Drawn
 
 ROWS, PARTS = 450, 2
@@ -34,7 +34,8 @@ def update(net, params, averaged, steps):
         targets = {"critics": averaged[net.spans()["critics"]]}
         learner.restore(replace(learner.state, weights=weights, targets=targets))
         drawn = Drawn(steps, np.zeros(ROWS, int), np.ones(ROWS, int))
-        learner.update(Batch([Versioned(0, steps)], drawn=drawn, minibatches=1), lambda: False)
+        draws = Draws(drawn.versions, [(1, lambda: drawn)])
+        learner.update(Batch([Versioned(0, steps)], draws=draws), lambda: False)
     return learner.state.adam[0] * ROWS, learner.state.targets["critics"]
 
 

@@ -35,14 +35,14 @@ def test_a_failed_actor_is_replaced(train, tmp_path, capsys, fault, mode, cause)
     limit = {"hang_seconds": 8} if fault == "hang" else {}
     summary = train("Faulty-v0", env_args=arguments, mode=mode, **SMALL, **limit).summary
     assert cause in capsys.readouterr().err
-    assert (summary["actor_restarts"], summary["env_steps"]) == (1, 5120)
+    assert (summary["actor_restarts"], summary["env_steps"]) == (1, 5000)
     assert_adds_up(summary)
 
 
 def test_a_paced_async_run_outlives_its_only_actor(train, tmp_path):
     arguments = {"fault": "crash", "marker": str(tmp_path / "marker")}
     summary = train("Faulty-v0", env_args=arguments, actors=1, max_staleness=0, **SMALL).summary
-    assert (summary["actor_restarts"], summary["env_steps"]) == (1, 5120)
+    assert (summary["actor_restarts"], summary["env_steps"]) == (1, 5000)
     assert_adds_up(summary)
 
 
@@ -91,7 +91,7 @@ def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
 def stuck(tmp_path):
     """A run whose only actor hangs after its first trajectory, and a marker that says so."""
     fault = ("--env-arg", "fault=hang", "--env-arg", f"marker={tmp_path / 'stuck'}")
-    sizes = ("--actors", 1, "--batch-size", 32)
+    sizes = ("--actors", 1, "--batch-size", 32, "--no-overlap")
     return started("train", "toys:Faulty-v0", *fault, *sizes, "--out", tmp_path / "run", "--json")
 
 
@@ -163,9 +163,9 @@ def test_a_failed_evaluation_is_tried_again(train, tmp_path, capsys):
 
 
 def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, tmp_path):
-    options = {"mode": "sync", "envs_per_actor": 3, "eval_every": 1, "eval_episodes": 1}
+    options = {"mode": "sync", "envs_per_actor": 3, "eval_every": 2000, "eval_episodes": 1}
     arguments = {"folder": str(tmp_path), "crash": True}
-    summary = train(Licensed, env_args=arguments, steps=1, **options).summary
+    summary = train(Licensed, env_args=arguments, steps=2000, **options).summary
     taken = {file.name: len(file.read_text().split()) for file in tmp_path.glob("licence*")}
     assert summary["actor_restarts"] == 1
     # The first is also made to read the spaces, and the last is the evaluator's.

@@ -45,13 +45,13 @@ def test_a_fault_that_keeps_coming_back_ends_the_run(tmp_path):
 def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, yes):
     arguments = [f"flag={no}", f"typed={yes}", "country=NO", "mode=true"]
     flags = [word for argument in arguments for word in ("--env-arg", argument)]
-    done = cli("train", f"troubles:{env}", *flags, "--steps", 1, "--json", cwd=tmp_path)
+    done = cli("train", f"troubles:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["mean_return"] == 5 * 1111
 
 
 def test_init_keeps_the_arguments_that_are_not_given_again(train):
     first = train("troubles:Switches-v0", env_args={"country": "NO", "bonus": 1}, steps=1)
-    assert train(None, init=first, env_args={"bonus": 2}, steps=1).summary["mean_return"] == 510
+    assert train(None, init=first, env_args={"bonus": 2}, steps=20).summary["mean_return"] == 510
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e-11])

@@ -2,8 +2,12 @@
 
 import math
 import os
+import tracemalloc
 
+import gymnasium
+import platformdirs
 import pytest
+from helpers import cli, error_of
 
 import yimpala
 from yimpala.trainer.diagnostics import limits, machine
@@ -115,3 +119,40 @@ def test_a_run_that_exceeds_its_job_is_refused(within):
     within("4:memory:/job", [V1], {"v1/job/memory.limit_in_bytes": 500_000_000})
     with pytest.raises(yimpala.InputError, match=r"limit here is 0\.5 GB\. Lower replay_size"):
         resolve("CartPole-v1", {"replay_share": 0.5, "replay_size": 3e7, "steps": 1e9})
+
+
+def test_it_trains_where_home_names_nothing(tmp_path):
+    home = {"HOME": str(tmp_path / "nobody"), "XDG_CACHE_HOME": str(platformdirs.user_cache_path())}
+    done = cli("train", "CartPole-v1", "--steps", 1, cwd=tmp_path, env=os.environ | home)
+    assert (done.returncode, (tmp_path / "nobody").exists()) == (0, False), done.stderr
+
+
+def wide(space):
+    return lambda: gymnasium.wrappers.TransformObservation(
+        gymnasium.make("CartPole-v1"), lambda _: space.sample(), space
+    )
+
+
+def test_dqn_copies_wide_transitions_a_few_at_a_time(train):
+    options = {"algo": "dqn", "hidden": 4, "replay_size": 1000, "steps": 800, "mode": "sync"}
+    train(wide(gymnasium.spaces.Box(0, 1, (1,))), **options)  # which loads the kernels
+    tracemalloc.start()
+    summary = train(wide(gymnasium.spaces.Box(0, 1, (1000,))), **options).summary
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (peak < 200e6, summary["gradient_steps"]) == (True, (summary["env_steps"] - 256) // 2)
+
+
+def test_an_unset_replay_size_fits_the_machine():
+    plan = resolve(
+        wide(gymnasium.spaces.Discrete(100_000)), {"algo": "dqn", "seconds": 9, "hidden": 4}
+    )
+    assert 1000 < plan.config.replay_size < 1_000_000
+    assert "has room for a --replay-size" in plan.description()
+
+
+def test_ataris_memory_is_not_taken_for_a_screen():
+    pytest.importorskip("ale_py")
+    ram = {"env_args": {"obs_type": "ram"}}
+    assert resolve("ALE/Pong-v5", ram).task.observation_space.shape == (128,)
+    assert "shows no screen" in error_of(resolve, "ALE/Pong-v5", ram | {"preprocess": "atari"})

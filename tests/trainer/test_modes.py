@@ -63,11 +63,11 @@ def test_each_actor_has_a_stream_of_its_own(train, monkeypatch):
 def test_only_a_barrier_waits_for_a_held_actor(train, monkeypatch, mode, updates):
     collect, pushers = Actor._collect, set()
 
-    def held(actor, weights):
+    def held(actor, *arguments):
         if actor._identity.index == 0:
             actor._stopped.wait()
         pushers.add(actor._identity.index)
-        return collect(actor, weights)
+        return collect(actor, *arguments)
 
     monkeypatch.setattr(Actor, "_collect", held)
     limit = {"steps": 20 * 1024} if updates else {"seconds": 0.5}

@@ -1,11 +1,9 @@
-"""Environments that wait: their overlapped steps, their failures, and the sizes that they get."""
+"""Environments that wait: their overlapped steps and their failures."""
 
 import os
 import re
-import socket
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +12,7 @@ import pytest
 import waiting
 from helpers import alive, assert_adds_up, collect, error_of, metrics, wait_until
 
-import yimpala
-from yimpala.actors.envs.overlap.timing import Pace
-from yimpala.experiments.benches import modes
-from yimpala.experiments.request import Request
 from yimpala.replay.columns import CUT, GOES_ON
-from yimpala.trainer.planning import fitting
-from yimpala.trainer.planning.resolving import resolve
 
 FOUR = {"overlap": True, "actors": 1, "envs_per_actor": 4, "batch_size": 32, "unroll": 8}
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -102,107 +94,6 @@ def test_a_call_that_fails_is_named_and_dropped(train):
     assert "ZeroDivisionError" in error
 
 
-def test_a_run_that_waits_is_sized_recorded_and_repeated(train, capfd):
-    options = {"env_args": {"wait": 0.02}, "steps": 600, "actors": None, "progress": True}
-    run = train("waiting:Walk", **options)
-    first_line = capfd.readouterr().err.splitlines()[0]
-    assert "so 4 copies run at once" in first_line
-    assert "Steps are few, so it learns more from each" in first_line
-    stored = tomllib.loads((run.path / "config.toml").read_text())
-    assert (stored["overlap"], stored["actors"], stored["envs_per_actor"]) == (True, 1, 4)
-    assert run.summary["updates"] >= 4
-    assert max(map(int, run.summary["staleness"]["histogram"])) >= 1  # steps that were under way
-    assert_adds_up(run.summary)
-    again = resolve(None, {}, file=run.path / "config.toml")
-    assert (again.fit.pace, dict(again.config)["envs_per_actor"]) == (None, 4)
-    assert yimpala.resume(run, steps=800, progress=False).summary["overlap"]
-
-
-@pytest.mark.parametrize(
-    ("env", "wait", "copies", "limit"),
-    [(waiting.Licensed, 0.05, [3], "failure"), (waiting.Queued, 0.02, [1, 2, 3], "simulator")],
-)
-def test_a_simulator_is_not_swamped(tmp_path, env, wait, copies, limit):
-    plan = resolve(env, {"env_args": {"wait": wait, "folder": str(tmp_path)}})
-    assert (plan.environments in copies, plan.fit.pace.limit) == (True, limit)
-    assert max(int(words[1]) for words in log_of(tmp_path)) < 8
-
-
-def test_a_default_timeout_of_sockets_changes_nothing():
-    socket.setdefaulttimeout(5)
-    try:
-        assert resolve(waiting.Walk, {"steps": 100, "env_args": {"wait": 0.02}}).config.overlap
-    finally:
-        socket.setdefaulttimeout(None)
-
-
-def test_no_more_copies_are_made_than_were_allowed(tmp_path):
-    options = {
-        "actors": 1,
-        "envs_per_actor": 1,
-        "env_args": {"wait": 0.01, "folder": str(tmp_path)},
-    }
-    assert resolve(waiting.Walk, options).environments == 1
-    assert [words[:2] for words in log_of(tmp_path)] == [["made", "0"], ["closed", "0"]] * 2
-
-
-def test_an_environment_that_computes_is_not_overlapped():
-    plan = resolve(waiting.Computing, {"env_args": {"wait": 0.004}})
-    assert plan.fit.pace.computing >= 0.004
-    assert (plan.config.overlap, plan.config.replay_share) == (False, 0.5)
-
-
-@pytest.fixture
-def timings(monkeypatch):
-    """In place of the clock: each step waits 10 ms."""
-
-    def timed(_task, most, *_):
-        asked.append(most)
-        return Pace(0.01, 1e-4, most)
-
-    asked = []
-    monkeypatch.setattr(fitting, "time_steps", timed)
-    monkeypatch.setattr(fitting, "cores", lambda: 2)
-    return asked
-
-
-@pytest.mark.parametrize(
-    ("env", "given", "expected"),
-    [
-        (waiting.Walk, {}, {"actors": 1, "envs_per_actor": 64, "unroll": 8, "batch_size": 1024}),
-        (waiting.Walk, {"actors": 16}, {"envs_per_actor": 4, "overlap": True}),
-        (waiting.Walk, {"steps": 8000}, {"envs_per_actor": 8, "unroll": 8, "lr_horizon": 8000}),
-        (waiting.Walk, {"steps": 8000, "epochs": 2}, {"replay_share": 0, "batch_size": 1024}),
-        (waiting.Walk, {"mode": "sync"}, {"overlap": False, "replay_share": 0}),
-        (waiting.Walk, {"overlap": False}, {"overlap": False, "replay_share": 0}),
-        (waiting.Dial, {"steps": 8000}, {"algo": "sac", "envs_per_actor": 8}),
-        (waiting.Dial, {"steps": 8000, "log_std": -1}, {"algo": "impala"}),
-        (waiting.Dial, {"steps": 8000, "recurrent": 8}, {"algo": "impala"}),
-        ("Pendulum-v1", {"steps": 8000, "wrappers": "waiting:Delayed"}, {"algo": "sac"}),
-        ("CartPole-v1", {"steps": 8000, "wrappers": "waiting:Delayed"}, {"batch_size": 256}),
-        ("CartPole-v1", {"wrappers": "waiting:Delayed"}, {"batch_size": 6656, "overlap": True}),
-        (waiting.Dial, {"seconds": 5}, {"algo": "impala"}),
-    ],
-)
-def test_defaults_follow_the_pace_and_the_budget(timings, env, given, expected):
-    config = dict(resolve(env, given).config)
-    assert {name: config[name] for name in expected} == expected
-    assert len(timings) == ("mode" not in given and "overlap" not in given)
-
-
-def test_the_three_modes_are_sized_once_and_alike(timings):
-    plans = modes(Request(waiting.Walk, {"steps": 9000}, None, None, "")).variants.values()
-    configs = [dict(plan.config) | {"mode": ""} for plan in plans]
-    assert (timings, configs[0]["overlap"], configs) == ([9], True, [configs[0]] * 3)
-
-
-def test_a_bench_goes_on_with_the_sizes_that_it_had(timings, tmp_path):
-    options = {"out": tmp_path, "progress": False, "seeds": 1, "steps": 100, "batch_size": 64}
-    options["vary"] = {"lr": [0.001, 0.002]}
-    first, again = (yimpala.benchmark("compare", waiting.Walk, **options).summary for _ in "12")
-    assert (timings, again["trials"]) == ([4], first["trials"])
-
-
 def test_the_example_learns_and_connects_again(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     from tank import Tank
@@ -218,9 +109,3 @@ def test_the_example_learns_and_connects_again(tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[0]) > -6  # either action alone gives about -16
-
-
-@pytest.mark.parametrize(("computing", "batch_size"), [(0.02, 256), (0.002, 1024)])
-def test_a_minute_of_steps_that_compute_may_be_few(monkeypatch, computing, batch_size):
-    monkeypatch.setattr(fitting, "time_steps", lambda *_: Pace(0, computing))
-    assert resolve(waiting.Walk, {"seconds": 60, "actors": 2}).config.batch_size == batch_size

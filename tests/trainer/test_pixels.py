@@ -74,7 +74,7 @@ def test_it_is_exported(run, tmp_path):
 def test_it_resumes_from_its_weights_and_is_filmed(run, tmp_path):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
     copy, steps = shutil.copytree(run, tmp_path / "copy"), run.summary["env_steps"]
-    resumed = yimpala.resume(copy, steps=steps + 1, device="auto", progress=False).summary
+    resumed = yimpala.resume(copy, steps=steps + 256, device="auto", progress=False).summary
     assert resumed["env_steps"] == steps + 256
     assert resumed["mean_return"] > 0.9  # of this one batch, in which new weights would score 0.5
     video = re.search(r'data:video/mp4;base64,([^"]+)', yimpala.view(copy).html)[1]

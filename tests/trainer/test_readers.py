@@ -24,7 +24,7 @@ from yimpala.trainer.options.config import Config
 from yimpala.trainer.options.files import options_in, read_options, to_toml
 from yimpala.trainer.planning import presets
 from yimpala.trainer.planning.resolving import resolve
-from yimpala.trainer.storage.folder import Checkpoint
+from yimpala.trainer.storage.checkpoint import Checkpoint
 from yimpala.trainer.storage.migrations import CHECKPOINT_FORMAT
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.binary(max_size=6), st.integers(0, 6)), max_size=3)

@@ -262,7 +262,10 @@ def test_the_best_policy_is_scored_again_after_a_resume(train, tmp_path):
     assert [edited[key]["mean_return"] for key in ("best_eval", "last_eval")] == [50, 50]
     assert (edited["mean_return"], edited["solved"]) == (50, False)
     assert "task" in edited["changes"][0]["options"]
-    assert yimpala.load(run.path / "best-until-100.msgpack").value([1.0]) == best
+    assert (
+        yimpala.load(run.path / f"best-until-{run.summary['env_steps']}.msgpack").value([1.0])
+        == best
+    )
     data.write_text("10")
     assert resumed(make(0.5), 408)["best_eval"]["mean_return"] == 5
 

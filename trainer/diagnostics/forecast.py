@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...actors.envs.overlap.timing import Pace
+from ...actors.envs.pace import Pace
 from ...actors.status import ActorUsage
 from ...learner.algorithm import algorithm_named
 from ...learner.loop import LearnerTime
@@ -214,7 +214,7 @@ def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first:
 
 
 def _is_limited(run: Usage) -> bool:
-    return run.pace is not None and run.pace.limit in ("failure", "simulator")
+    return run.pace is not None and run.pace.limit in ("failure", "simulator", "memory", "files")
 
 
 def _shares(times: Mapping[str, float]) -> dict[str, float]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 
@@ -15,7 +17,7 @@ from .base import Engine
 def connect(config: Config) -> Iterator[Engine]:
     """The engine of a run, imported only now: each is slow to import, or an extra."""
     with contextlib.ExitStack() as stack:
-        with _without_torch(), uncollected():
+        with _without_torch(), _with_a_home(), uncollected():
             module = importlib.import_module(f".{config.engine}", __name__)
             engine = stack.enter_context(module.connect(config))
         yield engine
@@ -32,3 +34,16 @@ def _without_torch() -> Iterator[None]:
     finally:
         if hide:
             del sys.modules["torch"]
+
+
+@contextlib.contextmanager
+def _with_a_home() -> Iterator[None]:
+    """Loading `yr` crashes the process if HOME names nothing, as it does for service accounts."""
+    if not (home := os.environ.get("HOME")) or os.path.exists(home):  # noqa: PTH110
+        yield
+        return
+    os.environ["HOME"] = tempfile.gettempdir()
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = home

@@ -186,7 +186,7 @@ class Config(Settings):
     overlap: bool | None = SIZES(
         None,
         "Run each environment in a process of its own, and act for whichever are ready. "
-        "Unset: in async, if timing its first steps shows that they wait.",
+        "Unset: in async, once its steps show that they wait.",
         since=3,
         old=False,
         needs=[_SEPARATE],

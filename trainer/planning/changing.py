@@ -1,6 +1,7 @@
 """The plan of a run that is resumed with other options."""
 
 import dataclasses
+import functools
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium
 
 from ...actors.envs.factory import EnvSource
+from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...core.files import readable
@@ -17,9 +19,11 @@ from ...learner.algorithm import algorithm_named
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config
 from ..options.texts import value_text
-from ..storage.folder import Checkpoint
+from ..storage.checkpoint import Checkpoint
+from .copies import Adding, is_measured, sizes_at
+from .fitting import Fit
 from .plan import Plan, held_out_of, task_of, with_arguments
-from .resolving import with_evaluations
+from .resolving import provisional, with_evaluations
 from .unused import unheeded
 
 _SIZES = ("actors", "envs_per_actor", "queue_size", "episode_cap")
@@ -53,16 +57,35 @@ def changed_plan(
 ) -> Plan:
     """With those options changed too that were derived from the changed ones."""
     task = task_of(config, env).read_like(checkpoint.policy)
-    derived = _sizes(before, config, task) | _limits(before, config, task)
-    if callable(env) and checkpoint.counters.resumes.task not in (None, task.fingerprint):
+    derived = _sizes(before, config, task, changes) | _limits(before, config, task)
+    if callable(env) and not checkpoint.counters.resumes.is_of(task):
         derived["env"] = None  # the function no longer stands in for the run's id
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
     if task.vector_size and config.envs_per_actor != task.vector_size:
         raise InputError(f"envs_per_actor must be {task.vector_size}, the size of the vector.")
-    plan = Plan.of(config, task, held_out_of(config, env, task))
+    plan = Plan.of(
+        config, task, held_out_of(config, env, task), _adding(config, changes, checkpoint)
+    )
+    if config.overlap is None and config.mode == "async" and is_measured(config, task):
+        plan = provisional(plan, functools.partial(_sizes_at, plan))  # it ended in its first steps
     idle = ((n, why) for n, why in unheeded(plan).items() if n in changes)
     warnings = (f"Warning: {name} does not apply {why}." for name, why in idle)
     return dataclasses.replace(plan, warnings=tuple(warnings))
+
+
+def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) -> Adding | None:
+    """A run goes on adding copies, unless it has met a limit or the user now sizes it."""
+    resumes, pace = checkpoint.counters.resumes, checkpoint.counters.actors.pace
+    is_settled = (pace and pace.limit) or changes.keys() & {"actors", "envs_per_actor", "overlap"}
+    if is_settled or not resumes.adds_copies or config.mode != "async":
+        return None
+    return Adding(resumes.shortens_unroll and "unroll" not in changes)
+
+
+def _sizes_at(plan: Plan, pace: Pace) -> tuple[dict[str, Any], Fit]:
+    unset = {"actors": None, "envs_per_actor": None} if plan.adding and pace.waits else {}
+    sizes = sizes_at(plan.config.model_copy(update=unset), plan.task, pace, bool(plan.adding))
+    return {"overlap": False} | sizes, Fit(pace, sizes, reasons=(pace.cost_words(),))
 
 
 def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None:
@@ -83,11 +106,21 @@ def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None
             raise InputError(f"{name} cannot change in a resume of this run{stays}. {remedy}")
 
 
-def _sizes(before: Config, config: Config, task: Task) -> dict[str, Any]:
+def _sizes(
+    before: Config, config: Config, task: Task, changes: Mapping[str, Any]
+) -> dict[str, Any]:
     """Other actors share the same environments, so that a batch stays what it was."""
     if not (before.actors and before.envs_per_actor and config.actors):
         return {}
-    shared = -(-before.actors * before.envs_per_actor // config.actors)
+    copies = before.actors * before.envs_per_actor
+    shared = -(-copies // config.actors)
+    if before.overlap or task.factory.takes_index:  # a simulator may have no room for more
+        shared = copies // config.actors
+        if not shared and "envs_per_actor" not in changes:
+            raise InputError(
+                f"The run has {copies} copies of its environment, which are too few for "
+                f"{config.actors} actors. To make more, give --envs-per-actor too."
+            )
     sizes = {"envs_per_actor": task.vector_size or shared}
     return sizes | ({"queue_size": config.actors} if before.queue_size == before.actors else {})
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 
-from ...actors.collector import RolloutSpec
 from ...actors.envs.reading.hindsight import GOALS, LONGEST
 from ...actors.envs.task import Task
+from ...actors.spec import RolloutSpec
 from ...core.errors import InputError
 from ...learner.algorithm import algorithm_of
 from ...learner.update.shards import shard_count
@@ -21,7 +21,7 @@ from ...policy.spaces.reading import parts_of
 from ...replay.buffer import INDEX_BYTES
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
-from ...replay.sources import TransitionReplay
+from ...replay.sources import DRAWN_BYTES, TransitionReplay
 from ...replay.transitions import LINK_BYTES, frame_window
 from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config
@@ -33,6 +33,7 @@ _INSTANCE_BYTES = 500e6  # Python, an engine and numba while it compiles
 _GYM_ENV_BYTES = 10e3
 _WORKER_BYTES = 10e6  # beside what it shares with the others
 _TORCH_BYTES = 250e6
+_REPLAY_SHARE = 0.5
 _WIDE = 20_000  # inputs or outputs
 
 
@@ -67,7 +68,9 @@ def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: 
 
 def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tuple[int, int]:
     """The most steps that a replay buffer will keep, and that a batch will bring it."""
-    batch = schedule.batch_size + schedule.actors * rollouts.lanes * rollouts.room
+    # A trajectory may overshoot its steps by one round.
+    longest = rollouts.steps + rollouts.lanes if rollouts.steps else rollouts.lanes * rollouts.room
+    batch = schedule.batch_size + schedule.actors * longest
     # A run that stops at its steps, after one more batch, needs no room for more.
     most = (config.steps + batch) * (1 + GOALS * config.hindsight) if config.steps else math.inf
     lanes, longest = schedule.actors * rollouts.envs, min(config.episode_cap or LONGEST, LONGEST)
@@ -88,6 +91,16 @@ def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, ste
     frames = frames_each(rollouts.task) * (kept + spare) + 3 * frame_window(stacking, spare)
     rest = step - stacking.inputs * size + 16 * stacking.frames + INDEX_BYTES + LINK_BYTES
     return float(frames * stacking.width * size + (kept + spare) * rest)
+
+
+def fitting_replay_size(config: Config, rollouts: RolloutSpec) -> int:
+    """The config's `replay_size`, or as much of it as fits in half of the memory, in two digits."""
+    sizes, stack = rollouts.sizes, rollouts.task.stack if rollouts.linked else 1
+    frames = frames_each(rollouts.task) / stack if rollouts.linked else 1
+    step = row_bytes(sizes) + (frames - 1) * sizes.inputs * np.dtype(sizes.obs_dtype).itemsize
+    most = _REPLAY_SHARE * memory_bytes() / (step + INDEX_BYTES + LINK_BYTES)
+    is_roomy = min(config.replay_size, config.steps or math.inf) <= most
+    return config.replay_size if is_roomy else max(int(float(f"{most:.2g}")), config.batch_size)
 
 
 def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
@@ -118,7 +131,8 @@ def estimate_memory(
     each, net = rollouts.each, max(networks, key=lambda network: network.size)
     parameters, lanes = sum(network.size for network in networks), sum(own.lanes for own in each)
     step = max(_step_bytes(config, net, own.sizes, parameters) for own in each)
-    trajectory = lanes * rollouts.room * step
+    # Lanes that have no copy yet take no memory, and copies are added only while there is some.
+    trajectory = ((rollouts.grows and rollouts.steps) or lanes * rollouts.room) * step
     batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
     held = config.lag + 2 if schedule.barrier else 1
     child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
@@ -140,7 +154,8 @@ def estimate_memory(
     buffer = _buffer_bytes(config, rollouts, schedule, step) if replay else 0
     minibatch = config.batch_size
     if isinstance(replay, TransitionReplay):  # they are copied a few times on their way
-        minibatch, drawn = replay.size, (replay.rows(batch // step) + replay.size) * (8 * step + 64)
+        minibatch, rows = replay.size, replay.rows(batch // step) + replay.size
+        drawn = 32 * rows + min(rows, max(DRAWN_BYTES / (2 * step), replay.size)) * (8 * step + 64)
     shards = shard_count(minibatch, 1, net.size)
     tiles = 8 * learners_tile * min(shards, cores())
     learner = 4 * parameters * (config.lag + shards + 16) + tiles * len(each)

@@ -5,14 +5,15 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
 from ...actors.envs.arguments import with_booleans
 from ...actors.envs.describing import describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
-from ...actors.envs.overlap.batch import Overlap
+from ...actors.envs.overlap.growth import Overlap
+from ...actors.envs.pace import Pace
 from ...actors.envs.reading.hindsight import check_goals
 from ...actors.envs.task import Task
+from ...actors.spec import RolloutSpec
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.model_classes import CNNS, MLPS
@@ -25,16 +26,18 @@ from ...policy.weights import Weights, narrowing, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
-from ..options.config import Config
+from ..diagnostics.machine import memory_bytes
+from ..options.config import ARGUMENTS, Config
 from ..options.masking import without_credentials
 from ..options.texts import arguments_text
 from ..progress.objective import Objective
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from ..storage.logs import check_extras
+from .copies import Adding, growth_of
 from .fitting import NO_FIT, Fit
 from .games import check_game, describe_game
-from .memory import Memory, check_widths, estimate_memory
+from .memory import Memory, check_widths, estimate_memory, fitting_replay_size
 from .models import describe_model, network_of
 
 
@@ -50,12 +53,17 @@ class Plan:
     queue: QueueRules
     memory: Memory
     warnings: tuple[str, ...] = ()
-    fit: Fit = NO_FIT  # what its timing and its budget have decided
+    fit: Fit = NO_FIT  # what its pace and its budget have decided
     measured_target: Target | None = None  # an experiment's, which stops no run
     held_out: Task | None = None  # what evaluations are on, if not on its own task
+    adding: Adding | None = None
+    # While its sizes are provisional: the options that a pace changes, and the reasons.
+    sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]] | None = None
 
     @classmethod
-    def of(cls, config: Config, task: Task, held_out: Task | None = None) -> "Plan":
+    def of(
+        cls, config: Config, task: Task, held_out: Task | None = None, adding: Adding | None = None
+    ) -> "Plan":
         """The plan of a config that `resolve` has filled in."""
         actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
         if not (actors and envs and queue_size and config.episode_cap):
@@ -69,14 +77,45 @@ class Plan:
             for own, network in zip(task.each, networks, strict=True)
         )
         rollouts = dataclasses.replace(first, others=tuple(others))
-        schedule = Schedule(config.mode, actors, config.fresh_size, rollouts.steps, config.lag)
+        if adding:
+            growth = growth_of(config, task, overlap_rules(config), adding)
+            rollouts = dataclasses.replace(rollouts, growth=growth)
+        schedule = Schedule(
+            mode=config.mode,
+            actors=actors,
+            batch_size=config.fresh_size,
+            trajectory_steps=rollouts.steps,
+            lag=config.lag,
+            most_episode_steps=rollouts.lanes * unroll,
+        )
         memory = estimate_memory(config, networks, rollouts, schedule)
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
         # Each waiting actor calls again after this long. Together they must not crowd out the rest.
         patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
         drop = config.queue_full == "drop-oldest"
         queue = QueueRules(queue_size, drop, config.max_staleness, patience)
-        return cls(config, networks, rollouts, schedule, delay, queue, memory, held_out=held_out)
+        parts = networks, rollouts, schedule, delay, queue, memory
+        return cls(config, *parts, held_out=held_out, adding=adding)
+
+    def at_pace(self, pace: Pace) -> "Plan":
+        """The final plan, once the first steps have shown their pace."""
+        assert self.sizer
+        changes, fit = self.sizer(pace)
+        config = self.config.model_copy(update=changes)
+        if not config.overlap:  # the first copy has its place among no more lanes than these
+            envs = min(config.envs_per_actor or 1, self.rollouts.envs)
+            config = config.model_copy(update={"envs_per_actor": envs})
+        plan = Plan.of(config, self.task, self.held_out, self.adding)
+        return dataclasses.replace(plan, fit=fit, measured_target=self.measured_target)
+
+    def config_at(self, pace: Pace | None) -> Config:
+        """The config with the copies that the run has grown to, for a resume to start with."""
+        growth, actors = self.rollouts.growth, self.schedule.actors
+        if not (growth and pace and pace.is_overlapped):
+            return self.config
+        envs = max(pace.copies // actors, 1)
+        sizes = {"envs_per_actor": envs, "unroll": growth.unroll(envs)}
+        return self.config.model_copy(update=sizes | {"overlap": envs > 1 or not pace.limit})
 
     @property
     def network(self) -> Network:
@@ -100,7 +139,7 @@ class Plan:
 
     @property
     def environments(self) -> int:
-        """Those of all actors."""
+        """The environments that all the actors start with."""
         return self.schedule.actors * self.rollouts.envs
 
     @property
@@ -134,6 +173,7 @@ class Plan:
             + (" and hindsight" if config.hindsight else "")
             + f", {config.mode}, "
             f"{self.schedule.actors} x {self.rollouts.envs} environments"
+            + (" at first" if self.rollouts.grows else "")
             + describe_model(config)
             + (f"; simulated: {config.simulated()}" if config.simulated() else "")
             + (f"; returns are as {changers} changes them" if changers else "")
@@ -190,11 +230,20 @@ class Plan:
                 f"{run} was trained with action masks, and would act differently without them. "
                 "With --init, leave action_mask unset."
             )
-        if self.config.normalize_obs and not RunFolder(run).config().normalize_obs:
+        if self.config.normalize_obs and not RunFolder(run).settings()["normalize_obs"]:
             raise InputError(
                 f"{run} reads its observations as they are, and would act differently on "
                 "normalised ones. With --init, leave normalize_obs unset."
             )
+
+
+def with_fitting_buffer(config: Config, task: Task) -> Config:
+    """The config with a replay buffer that this machine has room for."""
+    largest = 32 * observation_size(task.observation_space) * config.replay_size
+    if not algorithm_of(config).replay() or largest < memory_bytes():  # as nearly always
+        return config
+    rollouts = _rollouts(config, task, _network(config, task), envs=1, unroll=1)
+    return config.model_copy(update={"replay_size": fitting_replay_size(config, rollouts)})
 
 
 def _network(config: Config, task: Task) -> Network:
@@ -222,24 +271,28 @@ def _rollouts(config: Config, task: Task, network: Network, envs: int, unroll: i
         unroll,
         algorithm.whole_episodes,
         config.gamma,
-        overlap=_overlap(config, task, algorithm.whole_episodes),
+        overlap=overlap_rules(config) if config.overlap and task.is_separate else None,
         linked=isinstance(algorithm.replay(), TransitionReplay),
         self_play=config.self_play,
     )
 
 
-def _overlap(config: Config, task: Task, episodic: bool) -> Overlap | None:
-    if not (config.overlap and task.is_separate):
-        return None
-    even = config.mode != "async" or episodic
+def overlap_rules(config: Config) -> Overlap:
+    """How a run with this config would overlap its environments."""
+    even = config.mode != "async" or algorithm_of(config).whole_episodes
     # The queue bounds staleness by a trajectory's version, so no step may then be older.
     carries = not even and config.max_staleness is None
     return Overlap(even, carries, config.hang_seconds, config.max_restarts)
 
 
-def played_on(config: Config, env: EnvSource | None) -> Config:
+def unused_arguments(stored_env: str | None, env: EnvSource | None) -> tuple[str, ...]:
     """A run's arguments belong to its own id, or to a function that stands in for it."""
-    if not isinstance(env, str) or same_id(config.env, env):
+    return ARGUMENTS if isinstance(env, str) and not same_id(stored_env, env) else ()
+
+
+def played_on(config: Config, env: EnvSource | None) -> Config:
+    """A run's config for this environment, without arguments that are another's."""
+    if not unused_arguments(config.env, env):
         return config
     if names := config.held_out().env_args:
         warn(f"{env} keeps its own arguments, not the run's: {', '.join(names)}.")

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...actors.envs.factory import EnvSource, find_source, same_id
+from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...core.options import declared
@@ -15,12 +17,13 @@ from ..options.checking import validate
 from ..options.config import ARGUMENTS, STOPS, Config
 from ..options.files import options_in, read_table
 from ..storage.folder import RunFolder
-from ..storage.trust import check_stored, is_in_run, still_stored
+from ..storage.trust import check_stored, is_in_run
 from . import presets
+from .copies import Adding, is_measured, least_unroll
 from .cores import default_actors
-from .fitting import Fit, Paces, fit, may_switch
+from .fitting import Fit, fit, may_switch
 from .models import kind_of_images, preset_kinds, with_model
-from .plan import Plan, held_out_of, task_of, with_arguments
+from .plan import Plan, held_out_of, task_of, with_arguments, with_fitting_buffer
 from .unused import unused_options
 
 _ENVIRONMENT, _NETWORK = (
@@ -33,7 +36,6 @@ _FIRST_OPTIONS = (
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
     *("hindsight", "policies", "central_critic", "steps", "seconds"),
 )
-_LEAST_UNROLL, _LEAST_RECURRENT_UNROLL = 4, 32
 # Of a run with held-out data. The second is for one with no number of steps.
 _EVALUATIONS, _EVALUATED_BATCHES = 20, 10
 
@@ -54,11 +56,12 @@ def resolve(
     preset: str | None = None,
     file: str | Path | None = None,
     trust: bool = False,
-    paces: Paces | None = None,
+    paces: Callable[[Config, Task], Pace | None] | None = None,
 ) -> Plan:
     """Layer the defaults, the preset, the file and `options`, in that order.
 
-    Plans that share `paces` share one timing of the environment.
+    The plan is provisional if its sizes are to follow its own first steps. An experiment's runs
+    must have the same sizes, so it gives a function that finds the `paces` which it has measured.
     """
     filed, stored_by_run = filed_options(file)
     given = {**filed, **options}
@@ -74,11 +77,9 @@ def resolve(
     if env is not None:
         given["env"] = env if isinstance(env, str) else None
 
-    typed, inherited = set(options if stored_by_run else given), _inherited(given)
-    if not trust:
-        if file is not None and (stored_by_run or is_in_run(Path(file))):
-            _check_stored(file, filed, env, options)
-        _check_stored(given.get("init"), inherited, env, given)
+    if not trust and file is not None and (stored_by_run or is_in_run(Path(file))):
+        _check_filed(file, filed, env, options)
+    typed, inherited = set(options if stored_by_run else given), _inherited(given, env, trust)
     given = inherited | given
     # A function makes the environment as the user wants it, unless a preset is asked for.
     named = validate({"env": given.get("env")}).env
@@ -88,7 +89,9 @@ def resolve(
     comparable = isinstance(held_out, dict) and isinstance(arguments, dict)
     if "eval_env_args" not in options and comparable and held_out.items() <= arguments.items():
         given["eval_env_args"] = {}  # another run's, on which this one is to train
-    given = presets.shaping(preset, named and getattr(find_source(named), "id", None)) | given
+    env_id = named and getattr(find_source(named), "id", None)
+    preset = "none" if not preset and presets.is_for_others(env_id, arguments) else preset
+    given = presets.shaping(preset, env_id) | given
 
     first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
     task = task_of(first, env)
@@ -104,20 +107,19 @@ def resolve(
     if run := validate({"init": given.get("init")}).init:
         task = task.read_like(RunFolder(run).policy())
     given["images"] = kind_of_images(first, task.overall_spaces[0])
-    config, tuned, fitted = _with_defaults(
-        first, task, given, preset, {} if paces is None else paces
-    )
-    derived = _sizes(config, task, given, crowded=bool(fitted.kinds or config.overlap or task.game))
-    derived["overlap"] = bool(config.overlap)
-    if all(getattr(config, stop) is None for stop in STOPS):
-        target = None if "target_return" in given else task.threshold  # given as "none"
-        derived |= {"steps": config.budget, "target_return": target}
-    if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
-        # A short run is then the start of a full one, unless its defaults are for a short one.
-        derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
-    derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
-    config = with_evaluations(validate(dict(config) | derived), options)
-    plan = Plan.of(config, task, held_out_of(config, env, task))
+    choose = functools.partial(_chosen, first, task, given, preset, options)
+    usual = _with_defaults(first, task, given, preset, pace=None, adds=False)[0]
+    is_open = is_measured(usual, task)
+    pace = paces(usual, task) if paces and is_open else None
+    is_open = is_open and not pace and usual.mode == "async"
+    adding = None
+    if is_open and not usual.envs_per_actor:
+        asked = validate({"actors": given.get("actors")}).actors
+        adding = Adding(shortens_unroll="unroll" not in given, keeps_actors=(asked or 1) > 1)
+    config, tuned, fitted = choose(pace, adds=False)
+    plan = Plan.of(config, task, held_out_of(config, env, task), adding)
+    if is_open:
+        plan = provisional(plan, functools.partial(_changes_at, config, choose, bool(adding)))
     plan.first_policy()
     warnings = unused_options(plan, typed, tuned)
     if task.has_goals and "hindsight" not in given:
@@ -132,6 +134,48 @@ def resolve(
     return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 
+def _chosen(
+    first: Config,
+    task: Task,
+    given: Mapping[str, Any],
+    preset: str | None,
+    options: Mapping[str, Any],
+    pace: Pace | None,
+    adds: bool,
+) -> tuple[Config, dict[str, Any], Fit]:
+    """The whole config for steps of this pace, the defaults beneath it, and the reasons."""
+    config, tuned, fitted = _with_defaults(first, task, given, preset, pace, adds)
+    settled = {*given, "unroll"} if adds and config.overlap else given  # it changes as they grow
+    crowded = bool(fitted.kinds or config.overlap or task.game)
+    derived = _sizes(config, task, settled, crowded) | {"overlap": bool(config.overlap)}
+    if all(getattr(config, stop) is None for stop in STOPS):
+        target = None if "target_return" in given else task.threshold  # given as "none"
+        derived |= {"steps": config.budget, "target_return": target}
+    if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+        # A short run is then the start of a full one, unless its defaults are for a short one.
+        derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
+    derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
+    config = with_evaluations(validate(dict(config) | derived), options)
+    if "replay_size" not in given and (fitting := with_fitting_buffer(config, task)) != config:
+        reason = f"The memory here has room for a --replay-size of {fitting.replay_size:,}"
+        return fitting, tuned, fitted._replace(reasons=(*fitted.reasons, reason))
+    return config, tuned, fitted
+
+
+def _changes_at(
+    before: Config, choose: Callable[..., tuple[Config, Any, Fit]], adds: bool, pace: Pace
+) -> tuple[dict[str, Any], Fit]:
+    config, _, fitted = choose(pace, adds)
+    changes = {name: value for name, value in config if value != getattr(before, name)}
+    return changes | {"overlap": config.overlap}, fitted
+
+
+def provisional(plan: Plan, sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]]) -> Plan:
+    """The plan until its first steps have been measured. It leaves `overlap` unset."""
+    config = plan.config.model_copy(update={"overlap": None})
+    return dataclasses.replace(Plan.of(config, plan.task, plan.held_out, plan.adding), sizer=sizer)
+
+
 def with_evaluations(config: Config, given: Collection[str]) -> Config:
     """Held-out data is there to choose the best policy by, which takes periodic evaluations."""
     if config.eval_every or not config.eval_env_args:
@@ -143,7 +187,12 @@ def with_evaluations(config: Config, given: Collection[str]) -> Config:
 
 
 def _with_defaults(
-    first: Config, task: Task, given: Mapping[str, Any], preset: str | None, paces: Paces
+    first: Config,
+    task: Task,
+    given: Mapping[str, Any],
+    preset: str | None,
+    pace: Pace | None,
+    adds: bool,
 ) -> tuple[Config, dict[str, Any], Fit]:
     """The config, the defaults beneath it, and what its pace and its budget have decided."""
     compiled = task.compiled is not None
@@ -174,7 +223,7 @@ def _with_defaults(
     has_preset = layers.has_preset(config.algo)
     plain = config.uses_compiled_mlp and not (config.recurrent or goals)
     settled = bool(has_preset and preset) or not plain
-    fitted = fit(config, task, given, paces, settled=settled, has_preset=has_preset)
+    fitted = fit(config, task, given, pace, adds=adds, settled=settled, has_preset=has_preset)
     if fitted.kinds:
         usual, layers = config, layers._replace(preset="none")
         algo = best_algorithm(fitted.kinds, algo) if may_switch(config, given) else algo
@@ -188,35 +237,36 @@ def _with_defaults(
     return config, tuned, fitted
 
 
-def _check_stored(
-    origin: object, stored: Mapping[str, Any], env: EnvSource | None, over: Mapping[str, Any]
+def _check_filed(
+    file: object, filed: Mapping[str, Any], env: EnvSource | None, given: Mapping[str, Any]
 ) -> None:
-    """Check those of a run's options that the user's own do not replace."""
-    names = {"env", *ARGUMENTS, "wrappers", "model", "address"} & stored.keys()
-    used = dict(validate({name: stored[name] for name in names - {"address"}}))
-    used["address"] = None if stored.get("address") == "none" else stored.get("address")
-    replaced = {**over, "env": env} if env is not None else over
-    if names:
-        check_stored(origin, still_stored({name: used[name] for name in names}, replaced))
+    """Check the options of a run's config file, which need not be whole or valid."""
+    names = {"env", *ARGUMENTS, "wrappers", "model"} & filed.keys()
+    used = validate({name: filed[name] for name in names})
+    address = None if filed.get("address") == "none" else filed.get("address")
+    stored = {name: getattr(used, name) for name in names} | {"address": address}
+    check_stored(file, stored, given if env is None else {**given, "env": env})
 
 
 def _names_another(named: object, env: str) -> bool:
     return isinstance(named, str) and named != "none" and not same_id(named, env)
 
 
-def _inherited(given: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(given: Mapping[str, Any], env: EnvSource | None, trust: bool) -> dict[str, Any]:
     """With `init`: that run's network and, unless another is named, its environment."""
     if not (run := validate({"init": given.get("init")}).init):
         return {}
-    source = RunFolder(run).config()
-    env = given.get("env", source.env)
-    own = env == source.env or (isinstance(env, str) and same_id(source.env, env))
+    folder = RunFolder(run, trust)
+    stored = folder.settings()
+    named = given.get("env", stored["env"])
+    own = named == stored["env"] or (isinstance(named, str) and same_id(stored["env"], named))
     names = _NETWORK + _ENVIRONMENT if own else _NETWORK
-    if any(network.head.masked for network in RunFolder(run).policy().networks):
+    if any(network.head.masked for network in folder.policy().networks):
         names += ("action_mask",)
-    if algorithm_named(source.algo).targets:  # others have another head, and values in other units
+    if algorithm_named(stored["algo"]).targets:  # others have another head, and other units
         names += ("algo", "normalize_rewards")
-    return {name: getattr(source, name) for name in names}
+    config = folder.config(given if env is None else {**given, "env": env}, stored.keys() - names)
+    return {name: getattr(config, name) for name in names}
 
 
 def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
@@ -251,7 +301,7 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
         # A larger batch would mean fewer versions.
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
     elif "unroll" not in given and crowded:
-        least = min(_LEAST_RECURRENT_UNROLL if config.recurrent else _LEAST_UNROLL, unroll)
+        least = least_unroll(config)
         sizes["unroll"] = unroll = max(-(-config.fresh_size // (actors * envs)), least)
     if "batch_size" not in given:
         one_each = actors * envs * unroll

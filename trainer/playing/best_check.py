@@ -65,7 +65,8 @@ def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> 
         else (progress.peak, progress.window.recent(1))
     )
     lengths = [max((own and own.mean_length) or 1, 1) for own in pair]
-    usage, at_once = counters.actors.usage, plan.rollouts.envs if plan.rollouts.overlap else 1
+    usage, sizes = counters.actors.usage, plan.config_at(counters.actors.pace)
+    at_once = (sizes.envs_per_actor or 1) if sizes.overlap else 1
     step_seconds = max(at_once * usage.environment / (usage.steps or 1), _PYTHON_STEP_SECONDS)
     steps = _FREE_SECONDS / step_seconds if step_seconds < _CHEAP_STEP_SECONDS else 0
     if not is_stopped:

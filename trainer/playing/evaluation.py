@@ -12,6 +12,7 @@ from ...actors.envs.task import Task
 from ...actors.playing.episodes import Outcome, default_copies
 from ...actors.playing.players import Turns
 from ...actors.playing.series import Entrant, Outcomes, Series, duel, play_series
+from ...core import lifelines
 from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.heartbeat import new_heartbeat
@@ -37,6 +38,7 @@ class Measurement(NamedTuple):
     baseline_outcomes: Sequence[Outcome] = ()
 
 
+@lifelines.guarded(spare=True)  # the program may share a simulator between calls
 def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play on the stock environment. A run's has its wrappers, and its held-out data."""
     setup = setup_of(who, env, asked, held_out=not asked.training_env)

@@ -9,6 +9,7 @@ import numpy as np
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.faults import close_all
 from ...actors.playing.episodes import Outcome, Transcript
+from ...core import lifelines
 from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.files import staying
@@ -26,6 +27,7 @@ from .scoring import Contender, conditions_of, score_of
 from .setup import Setup, setup_of
 
 
+@lifelines.guarded(spare=True)
 def record(
     who: Any, dataset: str, env: EnvSource | None, asked: Playing, progress: bool
 ) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from ...core.errors import InputError
 from ...policy.rules import AnyPolicy, needs_mask
 from ...policy.stored import StoredPolicy
 from ..options.checking import validate
-from ..options.config import Config
-from ..planning.plan import played_on, task_of, with_arguments
+from ..options.config import ARGUMENTS, Config
+from ..planning.copies import MOST_COPIES
+from ..planning.plan import played_on, task_of, unused_arguments, with_arguments
 from ..progress.records import Summary
 from ..storage.folder import RunFolder
-from ..storage.trust import check_stored, still_stored
 from .players import path_in, player_name, player_named, run_of, saved_policy
 from .request import Playing
 
@@ -84,17 +84,18 @@ def as_met_by(player: AnyPolicy, task: Task) -> Task:
 def _run_config(
     folder: RunFolder, env: EnvSource | None, asked: Playing, held_out: bool
 ) -> tuple[Config, dict[str, Any]]:
-    config = played_on(folder.config(), env)
-    if callable(env) and config.eval_env_args:  # another function has its own data
+    stored = folder.settings()
+    if callable(env) and stored["eval_env_args"]:  # another function has its own data
         held_out = held_out and folder.env_name() in (None, name_of_function(env))
+    given = dict.fromkeys(ARGUMENTS, asked.env_args) | ({} if env is None else {"env": env})
+    given |= {"wrappers": ()} if asked.no_wrappers else {}
+    unused = ["address", *unused_arguments(stored["env"], env)]
+    unused += [] if held_out else ["eval_env_args"]
+    config = played_on(RunFolder(folder.path, asked.trust).config(given, unused), env)
     wanted = config.eval_env_args if held_out else {}
     config = config.held_out() if held_out else config
     if asked.no_wrappers:
         config = config.model_copy(update={"wrappers": ()})
-    if not asked.trust:
-        stored = {name: getattr(config, name) for name in ("env", "env_args", "wrappers", "model")}
-        given = {"env_args": asked.env_args} | ({} if env is None else {"env": env})
-        check_stored(folder.config_file, still_stored(stored, given))
     config = _changed(config, env, asked)
     return config, wanted if wanted.items() <= config.env_args.items() else {}
 
@@ -110,6 +111,9 @@ def _free_index(folder: RunFolder) -> int:
     """An `env_index` from which on no environment of the run is alive."""
     if not folder.lock.in_use():
         return 0
-    config = folder.config()
-    batches = (config.actors or 0) + bool(config.eval_every)  # an evaluator holds no more than one
-    return batches * (config.envs_per_actor or 0)
+    stored, may_grow = folder.settings(), True
+    with contextlib.suppress(InputError):
+        pace = folder.summary().pace
+        may_grow = stored["overlap"] is None or bool(pace and pace.limit != "allowed")
+    batches = (stored["actors"] or 0) + bool(stored["eval_every"])  # an evaluator holds one at most
+    return int(batches * (stored["envs_per_actor"] or 0) + MOST_COPIES * may_grow)

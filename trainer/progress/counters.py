@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from ...actors.envs.pace import Pace
+from ...actors.envs.task import Task
 from ...actors.status import ActorUsage
 from ...learner.loop import LearnerTime
 from ...policy.weights import Weights
@@ -65,6 +67,7 @@ class ActorHistory(msgspec.Struct):
     hosts: dict[str, int] = msgspec.field(default_factory=dict)  # steps collected on each
     recoveries: int = 0  # of the server and the queue
     restarts: dict[int, int] = msgspec.field(default_factory=dict)  # by actor
+    pace: Pace | None = None  # of all their copies, if it is measured
 
 
 class Evaluations(msgspec.Struct):
@@ -106,9 +109,17 @@ class Resumes(msgspec.Struct):
     """What a run's resumes have made of it. `resuming.py` writes it."""
 
     task: str | None = None  # the fingerprint of the task that the scores are of
+    behaviour: str | None = None  # the hash of those parts of it that can change its steps
     changes: list[Change] = msgspec.field(default_factory=list)
     past_target: bool = False  # it had met its target, and was asked to train on
     emptied_at: int = 0  # the step at which the replay buffer began anew, with a new warm-up
+    # The user has left the number of copies to the run, and the unroll too.
+    adds_copies: bool = False
+    shortens_unroll: bool = False
+
+    def is_of(self, task: Task) -> bool:
+        """Whether the run's steps are of this task. The earliest releases did not record theirs."""
+        return self.task in (None, task.fingerprint) or self.behaviour == task.behaviour
 
 
 class Counters(msgspec.Struct, frozen=True):
@@ -124,7 +135,8 @@ class Counters(msgspec.Struct, frozen=True):
     pool: Pool = msgspec.field(default_factory=Pool)  # by the learner's loop, as it publishes
 
     @classmethod
-    def first(cls, weights: Weights, environments: int, task: str) -> "Counters":
+    def first(cls, weights: Weights, environments: int, task: Task) -> "Counters":
         """Those of a new run."""
         window = ReturnWindow(max(MIN_EPISODES, environments))
-        return cls(Progress(window, thinned([Milestone(weights, 0, None)])), resumes=Resumes(task))
+        progress = Progress(window, thinned([Milestone(weights, 0, None)]))
+        return cls(progress, resumes=Resumes(task.fingerprint, task.behaviour))

@@ -35,18 +35,21 @@ class Peak(msgspec.Struct, frozen=True):
 class PeakFinder:
     """Credits a batch's episodes to the version that played them, not to the one they led to."""
 
-    def __init__(
-        self, objective: Objective, first: Weights, env_steps: int, environments: int
-    ) -> None:
+    def __init__(self, objective: Objective, first: Weights, env_steps: int) -> None:
         self._objective, self._versions = objective, [(first, env_steps)]
-        self._least = max(environments, _LEAST_EPISODES)
 
     def after(
-        self, peak: Peak | None, window: ReturnWindow, batch: Batch, new: Weights, env_steps: int
+        self,
+        peak: Peak | None,
+        window: ReturnWindow,
+        batch: Batch,
+        new: Weights,
+        env_steps: int,
+        environments: int,
     ) -> Peak | None:
         """The peak, once the window has taken in the batch that led to a `new` version."""
-        if len(batch.episodes) and window.number >= self._least:
-            recent = window.recent(self._least)
+        if len(batch.episodes) and window.number >= (least := max(environments, _LEAST_EPISODES)):
+            recent = window.recent(least)
             rank = self._objective.rank(recent)
             lowest = min(rank[1], peak.lowest if peak else math.inf)
             if peak and rank < peak.rank:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ...actors.envs.overlap.timing import Pace
+from ...actors.envs.pace import Pace
 from ...learner.algorithm import algorithm_named
 from ...learner.settings import AlgorithmName
 from ...learner.staleness import StalenessSummary

@@ -17,7 +17,8 @@ from ..progress.best import Version, best_version, challenger, verdict_on
 from ..progress.milestones import Milestone, thinned
 from ..progress.records import Row, Status, Summary
 from ..progress.scores import Score
-from ..storage.folder import Checkpoint, RunFolder
+from ..storage.checkpoint import Checkpoint
+from ..storage.folder import RunFolder
 from ..storage.kinds import SUMMARY_FORMAT
 from ..storage.metrics import MetricsLog
 from ..storage.replay_store import ReplayStore
@@ -34,7 +35,11 @@ class Recorder:
         learner: AnyLearner,
         tracker: Tracker,
         store: ReplayStore | None,
+        resumed: Checkpoint | None,
     ) -> None:
+        # A resume writes nothing until it has made an update.
+        self._resumed_version = resumed.learner.weights.version if resumed else None
+        self._set_aside, self.has_saved = resumed.set_aside if resumed else {}, False
         self._plan, self._folder, self._learner, self._store = plan, folder, learner, store
         self._tracker, self._progress = tracker, tracker.counters.progress
         self._policy, self._cores = plan.policy(learner.state.weights), cores()
@@ -54,7 +59,8 @@ class Recorder:
 
     def save_if_due(self, *_: object) -> None:
         """Write a checkpoint, if its time has come."""
-        if self._tracker.seconds - self._saved_seconds >= self._plan.config.checkpoint_seconds:
+        waited = self._tracker.seconds - self._saved_seconds
+        if waited >= self._plan.config.checkpoint_seconds or not self.has_saved:
             self.save("running")
 
     def row(self) -> Row:
@@ -90,17 +96,22 @@ class Recorder:
         while self._unseen_rows:
             yield self._unseen_rows.pop(0)
 
-    def save(self, status: Status) -> None:
-        """Write a checkpoint, the policy and the summary."""
-        state = self._learner.state
+    def save(self, status: Status, even_untrained: bool = False) -> None:
+        """Write a checkpoint, the config, the policy and the summary."""
+        state, counters = self._learner.state, self._tracker.counters
+        if state.weights.version == self._resumed_version and not even_untrained:
+            return
         if state.weights.version > self._log.version:
             self._write_row()
         self._log.sync()
         segments = self._store.save(state.weights.version) if self._store else ()
-        checkpoint = Checkpoint(state, self._tracker.counters, self.policy(), segments)
-        self._folder.save(checkpoint, self.summary(status), self._plan.config.keep_checkpoints)
+        checkpoint = Checkpoint(state, counters, self.policy(), segments, self._set_aside)
+        self._folder.save(
+            checkpoint, self._plan.config_at(counters.actors.pace), self.summary(status)
+        )
+        self.has_saved = True
         if self._store:
-            self._store.prune()
+            self._store.prune(self._set_aside)
         self._saved_seconds = max(self._tracker.seconds, self._progress.train_seconds)
 
     def close(self) -> None:
@@ -115,7 +126,8 @@ class Recorder:
             self._progress,
             self._learner.state,
         )
-        config, task, counters = plan.config, plan.task, tracker.counters
+        task, counters = plan.task, tracker.counters
+        config = plan.config_at(counters.actors.pace)
         seconds, watched, peak = progress.train_seconds, progress.watched_seconds, progress.peak
         replayed = state.replay_staleness
         return Summary(
@@ -139,11 +151,11 @@ class Recorder:
             mode=config.mode,
             engine=config.engine,
             actors=plan.schedule.actors,
-            envs_per_actor=plan.rollouts.envs,
+            envs_per_actor=config.envs_per_actor,
             overlap=config.overlap if task.is_separate else None,
             model=config.model,
             epochs=config.epochs,
-            pace=plan.fit.pace,
+            pace=counters.actors.pace,
             hosts=counters.actors.hosts,
             recoveries=counters.actors.recoveries,
             steps_per_second=state.env_steps / seconds if seconds else 0.0,

@@ -1,8 +1,7 @@
 """What a resume makes of a checkpoint: its goals, its scores and the state of its actors."""
 
-import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,7 +13,9 @@ from ..options.texts import change_text
 from ..planning.plan import Plan
 from ..progress.counters import Change, Check, Evaluations
 from ..progress.returns import MIN_EPISODES, ReturnWindow
-from ..storage.folder import Checkpoint, RunFolder
+from ..storage.checkpoint import Checkpoint
+from ..storage.folder import RunFolder
+from ..storage.replay_store import aside_folder
 
 _SCHEDULE = {"lr", "lr_schedule", "lr_horizon", "lr_floor"}
 # These may change without a step to follow.
@@ -24,19 +25,27 @@ _ENVIRONMENT = {"env", "env_args"}
 _ACTORS = {*_ENVIRONMENT, "actors", "envs_per_actor", "native"}
 
 
+class Resumed(NamedTuple):
+    """What a run goes on from."""
+
+    checkpoint: Checkpoint
+    is_changed: bool  # it would train on something else, or in another way
+
+
 def take_up(
     folder: RunFolder,
     checkpoint: Checkpoint,
     plan: Plan,
     changes: Mapping[str, Any],
+    keep_buffer: bool,
     notify: Callable[[str], None],
-) -> Checkpoint:
-    """The checkpoint, in line with the new plan."""
+) -> Resumed:
+    """The checkpoint, in line with the new plan. Nothing is written."""
     config, steps = plan.config, checkpoint.learner.env_steps
     progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
     options = {
         name: {"old": old, "new": getattr(config, name)}
-        for name, old in folder.config()
+        for name, old in folder.settings().items()
         if old != getattr(config, name) and name != "note"
     }
     # A run that was given a function knows it only by its name.
@@ -62,9 +71,38 @@ def take_up(
         progress.window.least = max(MIN_EPISODES, plan.environments)
 
     checkpoint = _with_valid_scores(folder, checkpoint, plan, options, moved, notify)
+    if keep_buffer:
+        checkpoint = _with_buffer_back(checkpoint, notify)
+    elif "task" in options and checkpoint.replay:
+        checkpoint = _with_buffer_aside(folder, checkpoint, notify)
     if options:
         resumes.changes.append(Change(steps, options))
-    return checkpoint
+    return Resumed(checkpoint, is_changed=bool(options.keys() - _FREE))
+
+
+def _with_buffer_aside(
+    folder: RunFolder, checkpoint: Checkpoint, notify: Callable[[str], None]
+) -> Checkpoint:
+    steps = checkpoint.counters.resumes.emptied_at = checkpoint.learner.env_steps
+    rows = sum(segment.rows for segment in checkpoint.replay)
+    notify(
+        f"The replay buffer starts empty, since its {rows:,} steps are of the old environment. "
+        f"They are kept in {aside_folder(folder, steps)}. If the change leaves the rewards and the "
+        "dynamics alone, resume with --keep-buffer to go on with them."
+    )
+    return replace(
+        checkpoint, replay=(), set_aside=checkpoint.set_aside | {steps: checkpoint.replay}
+    )
+
+
+def _with_buffer_back(checkpoint: Checkpoint, notify: Callable[[str], None]) -> Checkpoint:
+    """The buffer that was set aside last goes before the steps that have come since."""
+    if not (set_aside := dict(checkpoint.set_aside)):
+        return checkpoint
+    segments = set_aside.pop(at := max(set_aside))
+    checkpoint.counters.resumes.emptied_at = max(set_aside, default=0)
+    notify(f"The replay buffer takes back the steps that were set aside at step {at:,}.")
+    return replace(checkpoint, replay=(*segments, *checkpoint.replay), set_aside=set_aside)
 
 
 def _with_valid_scores(
@@ -76,19 +114,16 @@ def _with_valid_scores(
     notify: Callable[[str], None],
 ) -> Checkpoint:
     """Without what was measured on other data. A changed task joins the changed `options`."""
-    config, task, steps = plan.config, plan.task.fingerprint, checkpoint.learner.env_steps
+    config, task = plan.config, plan.task
     progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
-    if resumes.task is None and not moved:  # an earlier release recorded none
-        resumes.task = task
-    if resumes.task != task and not used_up(checkpoint, config):
+    if resumes.is_of(task) and (resumes.task or not moved):
+        resumes.task, resumes.behaviour = task.fingerprint, task.behaviour
+    if resumes.task != task.fingerprint and not used_up(checkpoint, config):
         notify(_forget_evaluations(folder, checkpoint, "The environment"))
-        options["task"], resumes.task = {"old": resumes.task, "new": task}, task
+        options["task"] = {"old": resumes.task, "new": task.fingerprint}
+        resumes.task, resumes.behaviour = task.fingerprint, task.behaviour
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
-        # An edit after a failure mends what failed, and no step of that was trained on.
-        if checkpoint.replay and (moved or not _has_failed(folder)):
-            notify("The replay buffer starts empty, since its steps are of the old environment.")
-            checkpoint, resumes.emptied_at = replace(checkpoint, replay=()), steps
     elif "eval_env_args" in options:
         notify(_forget_evaluations(folder, checkpoint, "The held-out environment"))
     if "eval_env_args" in options:
@@ -98,12 +133,6 @@ def _with_valid_scores(
         counters = replace(checkpoint.counters, evaluations=Evaluations(), check=Check())
         checkpoint = replace(checkpoint, counters=counters)
     return checkpoint
-
-
-def _has_failed(folder: RunFolder) -> bool:
-    with contextlib.suppress(InputError):  # a resume needs no summary
-        return folder.summary().status == "failed"
-    return False
 
 
 def _rate(config: Config, steps: int) -> str:

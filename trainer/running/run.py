@@ -9,8 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ...actors import collector
+from ...actors.envs.pace import Pace
 from ...core.errors import DivergedError, InputError, RunError
 from ...kernels.precompiling import precompile
 from ...kernels.threads import one_blas_thread
@@ -22,7 +24,6 @@ from ...replay.transitions import TransitionBuffer
 from ..diagnostics.machine import cores
 from ..display import Display
 from ..engines.base import Engine
-from ..options.files import to_toml
 from ..planning.memory import frames_each, replay_room
 from ..planning.plan import Plan
 from ..playing.best_check import check_best
@@ -30,7 +31,7 @@ from ..playing.periodic_evaluation import PeriodicEvaluator
 from ..progress.best import Version, challenger, verdict_on
 from ..progress.counters import Counters
 from ..progress.records import Status, Summary
-from ..storage.folder import Checkpoint, RunFolder
+from ..storage.folder import RunFolder
 from ..storage.logs import mirroring
 from ..storage.replay_store import ReplayStore
 from ..supervision.actor_handle import ActorSpec
@@ -41,7 +42,8 @@ from ..supervision.supervisor import Supervisor
 from .handle import OnUpdate, RunHandle, call_with
 from .learning import for_actors, new_learner
 from .recorder import Recorder
-from .resuming import at_target, used_up
+from .resuming import Resumed, at_target, used_up
+from .sizing import first_steps_of
 from .tracker import Tracker
 
 # Sees each metrics row, and stops the run by returning true.
@@ -80,20 +82,22 @@ class Run:
         self._config, self._stop_asked = self._plan.config, False
         self._supervised, self._patience = 0.0, _SLOW_SECONDS
         self._buffer: ReplayBuffer | None = None
+        self._held, self._is_mirrored = contextlib.ExitStack(), False
+        self._told_limit: object = None
 
-    def execute(self, checkpoint: Checkpoint | None, launched: float) -> Summary:
+    def execute(self, resumed: Resumed | None, launched: float) -> Summary:
         """Train, save and return the summary. A signal raises `Interrupted` after the save."""
-        self._folder.write(self._folder.config_file, to_toml(self._config))
-        self._display.remark(self._plan.description())
+        self._checkpoint = checkpoint = resumed.checkpoint if resumed else None
+        is_changed = bool(resumed and resumed.is_changed)
+        if not self._plan.sizer:
+            self._display.remark(self._plan.description())
         for warning in self._plan.warnings:
             self._display.notice(warning)
-        with contextlib.ExitStack() as stack:
+        with self._held:
             with one_blas_thread():
-                self._restore(checkpoint, stack)
-            recorder = self._recorder
-            stack.callback(self._display.close)
-            stack.enter_context(mirroring(self._folder, self._config, self._display.notice))
-            recorder.save("running")
+                self._equip()
+            self._held.callback(self._display.close)
+            self._save("running")
             if reason := checkpoint and (
                 used_up(checkpoint, self._config) or at_target(checkpoint, self._plan)
             ):
@@ -105,33 +109,60 @@ class Run:
                         self._train(launched)
                         self._check_best()
             except BaseException as error:  # a callback may also exit, or be interrupted
-                self._tracker.diverged = isinstance(error, DivergedError)
-                if isinstance(error, EnvCallError):  # or a resume would fail on it, or on its like
-                    calls = self._counters.requests.calls
-                    calls[:] = [call for call in calls if call.number < error.args[1]]
-                if not self._signals.insisted:
-                    with contextlib.suppress(RunError):  # the first failure is the one to report
-                        if self._tracker.diverged:
-                            self._check_best()
-                        recorder.save("failed" if isinstance(error, Exception) else "interrupted")
+                self._save_after(error, is_changed)
                 raise
             status: Status = "interrupted" if self._signals.number else "finished"
-            recorder.save(status)
+            self._save(status, even_untrained=status == "finished" and not is_changed)
             self._call_back()
-        summary = recorder.summary(status)
+        summary = self._recorder.summary(status)
         number = self._signals.number  # a pipe that closes from here on has stopped nothing
         self._display.end(summary)
         if number:
             raise Interrupted(number, summary)
         return summary
 
+    def _save(self, status: Status, even_untrained: bool = False) -> None:
+        self._recorder.save(status, even_untrained)
+        self._mirror()
+
+    def _mirror(self, *_: object) -> None:
+        """Start the copies of the metrics, which are written anew, once the run has been saved."""
+        if self._recorder.has_saved and not self._is_mirrored:
+            self._is_mirrored = True
+            self._held.enter_context(mirroring(self._folder, self._config, self._display.notice))
+
+    def _save_after(self, error: BaseException, is_changed: bool) -> None:
+        self._tracker.diverged = isinstance(error, DivergedError)
+        drops_calls = isinstance(error, EnvCallError) and self._drop_calls(error, is_changed)
+        if not self._signals.insisted:
+            with contextlib.suppress(RunError):  # the first failure is the one to report
+                if self._tracker.diverged:
+                    self._check_best()
+                self._save("failed" if isinstance(error, Exception) else "interrupted", drops_calls)
+
+    def _drop_calls(self, error: EnvCallError, is_changed: bool) -> bool:
+        """Drop a call that has failed, and all later ones, or every resume would fail on it.
+
+        One that earlier steps have had stays, if a resume has only failed to repeat it.
+        """
+        calls, state, number = self._counters.requests.calls, self._learner.state, error.args[1]
+        if not self._recorder.has_saved:
+            reached = state.weights.version - (state.staleness.max or 0) - 1
+            if is_changed or any(x.number == number and x.version < reached for x in calls):
+                return False
+        calls[:] = [call for call in calls if call.number < number]
+        what, _, cause = str(error).partition(": ")
+        error.args = f"{what}, and is dropped from the run with all later calls: {cause}", number
+        return True
+
     def _train(self, launched: float) -> None:
-        first = self._learner.state.weights.version
-        with one_blas_thread(), contextlib.closing(self._learner), contextlib.ExitStack() as roles:
-            self._start(roles)
-            with self._tracker.training(launched):
-                needed = not self._finished()
-                self._learn()
+        first, needed = self._learner.state.weights.version, True
+        with one_blas_thread(), contextlib.ExitStack() as roles:
+            roles.callback(lambda: self._learner.close())
+            if self._start(roles):
+                with self._tracker.training(launched, self._supervisor.first_seconds):
+                    needed = not self._finished()
+                    self._learn()
         state = self._learner.state
         if state.weights.version > first and not self._tracker.figures().gradient_steps:
             self._display.notice(
@@ -173,6 +204,7 @@ class Run:
             *self._on_update(),
             recorder.log_if_due,
             recorder.save_if_due,
+            self._mirror,
             self._call_back,
         ]
         published = for_actors(plan, self._counters.pool)
@@ -191,18 +223,29 @@ class Run:
         self._tracker.count(queue.counts, queue.held_steps, queue.depth)
         self._tracker.depth_at_update = queue.depth
 
-    def _restore(self, checkpoint: Checkpoint | None, stack: contextlib.ExitStack) -> None:
-        """Make the learner and the recorder, as the checkpoint has them or new."""
-        plan, config, task = self._plan, self._config, self._plan.task
+    def _equip(self, counters: Counters | None = None) -> None:
+        """Make the plan's learner, buffer and recorder, as the checkpoint has them or new."""
+        plan, config, task, checkpoint = self._plan, self._config, self._plan.task, self._checkpoint
         learner, sizes = new_learner(plan, resumed=bool(checkpoint)), plan.rollouts.sizes
-        self._learner = stack.enter_context(contextlib.closing(learner))
+        self._learner = self._held.enter_context(contextlib.closing(learner))
         if checkpoint:
             learner.restore(checkpoint.learner)
             counters = checkpoint.counters
         else:
-            counters = Counters.first(learner.state.weights, plan.environments, task.fingerprint)
+            new = Counters.first(learner.state.weights, plan.environments, task)
+            counters = counters or new  # the roles may hold them already
+            counters.progress.window, counters.progress.milestones = (
+                new.progress.window,
+                new.progress.milestones,
+            )
+        counters.resumes.adds_copies = bool(plan.adding)
+        counters.resumes.shortens_unroll = bool(plan.adding and plan.adding.shortens_unroll)
+        pace = plan.fit.pace
+        counters.actors.pace = pace and replace(
+            pace, limit=pace.limit or (None if plan.adding else "allowed")
+        )
         self._counters, self._stopwatch = counters, Stopwatch(counters.learner_time)
-        self._tracker, store = Tracker(plan, learner, counters), None
+        self._tracker, store, self._buffer = Tracker(plan, learner, counters), None, None
         room = replay_room(config, plan.rollouts, plan.schedule)
         if sizes.linked:
             self._buffer = TransitionBuffer(sizes, plan.rollouts.stacking, *room, frames_each(task))
@@ -210,51 +253,108 @@ class Run:
             store.load(checkpoint.replay if checkpoint else (), self._display.notice)
         elif plan.algorithm.replay():
             self._buffer = ReplayBuffer(sizes, *room)
-        recorder = Recorder(plan, self._folder, learner, self._tracker, store)
-        self._recorder = stack.enter_context(contextlib.closing(recorder))
+        recorder = Recorder(plan, self._folder, learner, self._tracker, store, checkpoint)
+        self._recorder = self._held.enter_context(contextlib.closing(recorder))
 
-    def _start(self, roles: contextlib.ExitStack) -> None:
-        """Bring the roles up. `roles` takes them down again, in reverse order."""
-        plan, config, counters = self._plan, self._config, self._counters
-        engine, weights, notify = self._engine, self._learner.state.weights, self._display.notice
+    def _start(self, roles: contextlib.ExitStack) -> bool:
+        """Bring the roles up, unless the run ends first. `roles` takes them down again."""
+        plan, counters, weights = self._plan, self._counters, self._learner.state.weights
+        evaluating = roles.enter_context(contextlib.ExitStack())  # it ends after the actors
+        spec, first_steps = self._actor_spec(), None
         with announcing(self._display.remark, self._signals):
             precompile(self._load_kernels, cores())
             collector.load_kernels(plan.rollouts)  # once here, not in every child at once
-            after_actors = plan.evaluated.numbered_from(plan.environments)
-            self._evaluator = evaluator = PeriodicEvaluator(
-                config,
-                plan.objective,
-                after_actors,
-                plan.policy(weights),
-                counters.evaluations,
-                notify,
-            )
-            roles.callback(evaluator.close)
-            roles.push(self._last_evaluation)
-            evaluator.start()
-
-            waited, calls = self._stopwatch.waited, counters.requests.calls
+            if plan.sizer:
+                rollouts, first_steps = first_steps_of(plan, weights)
+                spec = spec._replace(rollouts=rollouts)
+            else:
+                self._start_evaluator(evaluating)
             self._services = services = Services(
-                engine, plan.queue, plan.memory, weights.version, waited, self._signals, calls
+                engine=self._engine,
+                rules=plan.queue,
+                memory=plan.memory,
+                version=weights.version,
+                waited=lambda seconds: self._stopwatch.waited(seconds),
+                signals=self._signals,
+                calls=counters.requests.calls,
+                steps_left=self._steps_left,
             )
             roles.callback(services.release)
             services.open(plan.schedule)
-            limits = config.actor_cpus, plan.memory.actor, config.hang_seconds
-            spec = ActorSpec(plan.rollouts, plan.delay, *limits)
+            history = counters.actors, counters.progress
             self._supervisor = supervisor = Supervisor(
-                config, spec, engine, services, counters.actors, counters.progress, notify
+                self._config,
+                spec,
+                self._engine,
+                services,
+                *history,
+                self._display.notice,
+                first_steps,
             )
             roles.callback(self._stop_actors)
             supervisor.start()
             self._load_learners_kernels()
+        if plan.sizer:
+            self._wait_for(lambda: supervisor.first_pace or supervisor.is_stepping)
+            deadline = time.monotonic() + (self._config.seconds or math.inf)
+            self._wait_for(lambda: supervisor.first_pace or time.monotonic() > deadline)
+            if self._signals.received() or not supervisor.first_pace:
+                return False
+            self._resize(supervisor.first_pace)
+            self._start_evaluator(evaluating)
+        self._wait_for(lambda: supervisor.ready and self._evaluator.ready())
+        return True
 
-        notice_at = time.monotonic() + _SLOW_START_SECONDS
-        while not (self._signals.received() or (supervisor.ready and evaluator.ready())):
+    def _resize(self, pace: Pace) -> None:
+        """Put the final plan in place of the provisional one. The first copy lives on."""
+        self._plan = plan = self._plan.at_pace(pace)
+        self._config, services = plan.config, self._services
+        self._display.remark(plan.description())
+        self._learner.close()
+        self._equip(self._counters)
+        with announcing(self._display.remark, self._signals):
+            precompile(self._load_kernels, cores())
+            collector.load_kernels(plan.rollouts)
+            services.rules, services.memory = plan.queue, plan.memory
+            services.open(plan.schedule)
+            self._supervisor.resize(plan.config, self._actor_spec())
+            self._load_learners_kernels()
+        self._save("running")
+
+    def _actor_spec(self) -> ActorSpec:
+        plan, config = self._plan, self._config
+        return ActorSpec(
+            plan.rollouts, plan.delay, config.actor_cpus, plan.memory.actor, config.hang_seconds
+        )
+
+    def _steps_left(self) -> int | None:
+        """What the environments may still be asked for. A compiled one finishes its batch."""
+        if not self._config.steps or self._plan.task.compiled:
+            return None
+        return self._config.steps - self._learner.state.env_steps
+
+    def _start_evaluator(self, stack: contextlib.ExitStack) -> None:
+        plan = self._plan
+        self._evaluator = PeriodicEvaluator(
+            plan.config,
+            plan.objective,
+            plan.evaluated.numbered_from(plan.environments),
+            plan.policy(self._learner.state.weights),
+            self._counters.evaluations,
+            self._display.notice,
+        )
+        stack.callback(self._evaluator.close)
+        stack.push(self._last_evaluation)
+        self._evaluator.start()
+
+    def _wait_for(self, is_done: Callable[[], object]) -> None:
+        notice_at, supervisor = time.monotonic() + _SLOW_START_SECONDS, self._supervisor
+        while not (self._signals.received() or is_done()):
             time.sleep(0.01)
             supervisor.supervise()
             if time.monotonic() > notice_at:
-                notice_at = math.inf
-                notify(f"Waiting for the {'evaluator' if supervisor.ready else 'actors'} to start.")
+                notice_at, who = math.inf, "evaluator" if supervisor.ready else "actors"
+                self._display.notice(f"Waiting for the {who} to start.")
 
     def _load_kernels(self) -> None:
         collector.load_kernels(self._plan.rollouts)
@@ -319,6 +419,16 @@ class Run:
         )
         return max((amount / limit for amount, limit in used if limit), default=None)
 
+    def _tell_limit(self) -> None:
+        """Say once why no more copies are added. The user may be able to lift some limits."""
+        pace = self._counters.actors.pace
+        if pace and pace.is_overlapped and pace.limit and not self._told_limit:
+            self._told_limit, display = pace.limit, self._display
+            tell = (
+                display.notice if pace.limit in ("failure", "files", "memory") else display.remark
+            )
+            tell(f"{pace.cost_words()}, so {pace.copies_words().rstrip('.')}.")
+
     def _supervise(self) -> None:
         """A few times a second: replace what has failed, and show progress."""
         now, recorder = time.perf_counter(), self._recorder
@@ -327,6 +437,7 @@ class Run:
             return
         self._supervised = now
         self._supervisor.supervise()
+        self._tell_limit()
         if (
             waited := self._tracker.seconds - self._counters.progress.train_seconds
         ) > self._patience:

@@ -33,7 +33,7 @@ class Tracker:
             progress.target = target
             progress.steps_to_target = progress.seconds_to_target = None
         state = learner.state
-        self._peaks = PeakFinder(plan.objective, state.weights, state.env_steps, plan.environments)
+        self._peaks = PeakFinder(plan.objective, state.weights, state.env_steps)
         self.at_target, self.diverged = self._solves(), False  # as of the last update
         self.load: Load | None = None
         self.startup_seconds, self._origin = 0.0, time.perf_counter()
@@ -42,17 +42,23 @@ class Tracker:
         self.depth_at_update = 0  # of the queue, when the learner came for its batch
 
     @contextlib.contextmanager
-    def training(self, launched: float) -> Iterator[None]:
-        """Training time runs inside this."""
-        self.startup_seconds, meter = time.perf_counter() - launched, LoadMeter()
+    def training(self, launched: float, first_seconds: float) -> Iterator[None]:
+        """Training time runs inside this, and has run for the seconds of any first steps."""
+        self.startup_seconds, meter = time.perf_counter() - launched - first_seconds, LoadMeter()
         progress, began = self._progress, time.perf_counter()
-        self._origin = began - progress.train_seconds
+        self._origin = began - progress.train_seconds - first_seconds
         progress.jobs = max(progress.jobs, jobs())
         yield
         progress.stopped_seconds = max(progress.stopped_seconds, self.seconds)
         self.load, watched = meter.read(), time.perf_counter() - began
         progress.watched_seconds += watched
         progress.taken_seconds += watched * self.load.others
+
+    @property
+    def environments(self) -> int:
+        """The copies that are training now."""
+        pace = self.counters.actors.pace
+        return pace.copies if pace and pace.is_overlapped else self._plan.environments
 
     @property
     def seconds(self) -> float:
@@ -64,6 +70,7 @@ class Tracker:
         progress = self._progress
         progress.train_seconds = self.seconds
         progress.snapshots.update(batch.snapshots)
+        progress.window.least = max(progress.window.least, self.environments)
         if len(batch.episodes):
             progress.episodes += len(batch.episodes)
             if (explored := np.isnan(batch.episodes[:, RETURN])).any():
@@ -73,7 +80,7 @@ class Tracker:
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._solves()
         if self._plan.objective.training_counts:
-            found = progress.window, batch, state.weights, state.env_steps
+            found = progress.window, batch, state.weights, state.env_steps, self.environments
             progress.peak = self._peaks.after(progress.peak, *found)
         if self.at_target and progress.steps_to_target is None:
             progress.steps_to_target = state.env_steps
@@ -95,7 +102,7 @@ class Tracker:
 
     def returns(self) -> Returns:
         """Those of the recent policy."""
-        return self._progress.window.recent(self._plan.environments)
+        return self._progress.window.recent(self.environments)
 
     def figures(self) -> Figures:
         """Where the run stands."""
@@ -143,4 +150,4 @@ class Tracker:
 
     def _solves(self) -> bool:
         target, window = self._target, self._progress.window
-        return target is not None and window.solves(target, self._plan.environments)
+        return target is not None and window.solves(target, self.environments)

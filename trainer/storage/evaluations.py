@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from ...core.errors import InputError, RunError
+from ...core.errors import InputError, RunError, warn
 from ...core.files import json_text, load_json_record, writing
 from ...core.identity import digest
 from ..progress.scores import Score, Verdict
 from .folder import RunFolder, write_json
+from .links import leads_out
 from .migrations import EVALUATION_FORMAT
 
 
@@ -26,10 +27,13 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
 def save_evaluation(folder: RunFolder, evaluation: Evaluation, baseline_code: str | None) -> None:
     """Store an evaluation, in place of any of the same players under the same conditions."""
     name = digest(json_text([evaluation.score.player, evaluation.score.conditions, baseline_code]))
+    if leads_out(folder.path, folder.scores_folder):
+        return warn(f"Warning: the score is not stored, since {folder.scores_folder} is a link.")
     with contextlib.suppress(RunError):  # a run that cannot be written to can still be scored
         with writing(folder.scores_folder):
             folder.scores_folder.mkdir(exist_ok=True)
         write_json(folder.scores_folder / f"{name}.json", evaluation)
+    return None
 
 
 def read_evaluations(folder: RunFolder) -> list[Evaluation]:

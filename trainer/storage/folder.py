@@ -1,20 +1,22 @@
-"""The run folder: its files and its checkpoints."""
+"""The run folder: its paths, its readers and its writers."""
 
 import collections
 import contextlib
+import functools
 import itertools
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from ...core.errors import InputError, suggestion
 from ...core.files import (
+    check_regular,
     json_text,
     load_record,
     read_json,
@@ -24,66 +26,32 @@ from ...core.files import (
     writing,
 )
 from ...core.formats import FormatError
-from ...learner import reward_scale
-from ...learner.learner import LearnerState
-from ...policy import normalise
 from ...policy.migrations import POLICY_FORMAT
 from ...policy.model_classes import CNNS
 from ...policy.stored import StoredPolicy
 from ..options.checking import validate
 from ..options.config import Config
-from ..options.files import read_stored_options
-from ..progress.best import Version, best_version, challenger
-from ..progress.counters import Counters
+from ..options.files import read_stored_options, to_toml
+from ..progress.best import challenger
 from ..progress.records import CloneSummary, Row, Summary
 from ..progress.scores import Score
+from .checkpoint import Checkpoint
 from .kinds import RECORDS, read_summary
+from .links import check_links, leads_out
 from .lock import FolderLock
 from .metrics import lines, parse
 from .migrations import CHECKPOINT_FORMAT
+from .trust import check_calls, check_stored
 
-
-class Segment(NamedTuple):
-    """A file with consecutive transitions of the replay buffer."""
-
-    name: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
-    rows: int
-
-
-class Checkpoint(msgspec.Struct, frozen=True):
-    """All that a resume needs beside the config."""
-
-    learner: LearnerState
-    counters: Counters
-    policy: StoredPolicy
-    replay: tuple[Segment, ...] = ()  # oldest first
-
-    def __post_init__(self) -> None:
-        # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
-        state, networks, counters = self.learner, self.policy.networks, self.counters
-        progress, evaluations = counters.progress, counters.evaluations
-        kept = (x.weights for x in (*progress.milestones, progress.peak, *evaluations.rated) if x)
-        for weights in filter(None, (state.weights, evaluations.leader_weights, *kept)):
-            weights.check_fits(*networks)
-        for frozen in counters.pool.versions:
-            frozen.check_fits(*(net.policy_alone() for net in networks))
-        for own, net in zip((state, *state.others), networks, strict=True):
-            own.weights.each[0].check_fits(net)
-            spans = net.spans()
-            arrays: list[Any] = [own.adam, *own.targets.values()]
-            arrays += own.observations.table, own.returns.table
-            if [(array.shape, array.dtype.char) for array in arrays] != [
-                ((2, net.size), "f"),
-                *(((spans[name].stop - spans[name].start,), "f") for name in own.targets),
-                ((normalise.ROWS, net.inputs), "d"),
-                ((reward_scale.ROWS, reward_scale.BANDS), "d"),
-            ]:
-                raise ValueError("its arrays do not fit its network")
-
-    def best_policy(self) -> StoredPolicy:
-        """The last, unless there is evidence for an earlier one."""
-        last = Version(self.learner.weights, self.learner.env_steps)
-        return self.policy.with_weights(best_version(self.counters, last).weights)
+# Any other file is replaced as a whole, which replaces a link and leaves its target alone.
+_WRITTEN_IN_PLACE = (
+    "metrics.jsonl",
+    "metrics.csv",
+    "tensorboard",
+    "checkpoints",
+    "replay",
+    "replay/*",
+)
 
 
 def claim(out: str | Path | None, name: str) -> Path:
@@ -104,6 +72,11 @@ def claim(out: str | Path | None, name: str) -> Path:
         other = _other_remedy(RunFolder(path))
         raise InputError(f"{path} already exists and is not empty. Choose another --out{other}.")
     return path
+
+
+def _set_damaged_aside(file: Path) -> None:
+    with writing(file):
+        file.rename(file.with_suffix(".damaged"))
 
 
 def _other_remedy(taken: "RunFolder") -> str:
@@ -129,10 +102,16 @@ def read_policy(file: Path) -> StoredPolicy:
 
 
 class RunFolder:
-    """Paths, readers and writers of one run."""
+    """The one way to a run's files. Unless the run has the user's `trust`, it may come from anyone.
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    So what could run code comes only from `config`, `policy` and `checkpoint_to_resume`, which
+    check it, and training writes only inside `locked`, which checks the links.
+    """
+
+    def __init__(self, path: str | Path, trust: bool = False) -> None:
+        self.path, self._trust = Path(path), trust
+        self._deferred: list[Callable[[], object]] = []  # until the next save
+        self._saved_config: Config | None = None
         # Absolute, because an environment or a callback may change the working folder.
         self._root = root = self.path.absolute()
         self.config_file, self.summary_file = root / "config.toml", root / "summary.json"
@@ -149,15 +128,33 @@ class RunFolder:
         """Whether a run was ever started here."""
         return self.config_file.is_file()
 
-    def config(self) -> Config:
-        """The run's resolved config."""
+    def settings(self) -> dict[str, Any]:
+        """The run's options, to be shown or compared. The code that they name is not checked."""
         if not self.is_run:
             raise self._no_run()
-        options = read_stored_options(self.config_file)
+        options = read_stored_options(self._committed_config() or self.config_file)
         try:
-            return validate(options)
+            return dict(validate(options))
         except InputError as error:
             raise InputError(f"{self.config_file}: {error}") from None
+
+    def config(self, given: Mapping[str, Any] = {}, unused: Collection[str] = ()) -> Config:
+        """The run's config, to be acted on. What is `given` anew or `unused` needs no trust."""
+        stored = self.settings()
+        if not self._trust:
+            used = {name: value for name, value in stored.items() if name not in unused}
+            check_stored(self.config_file, used, given)
+        return validate(stored)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for training."""
+        for file in (self.metrics_file, self.csv_file):
+            check_regular(file)
+        if not self._trust:
+            check_links(self._root, _WRITTEN_IN_PLACE, self._is_own)
+        with self.lock:
+            yield
 
     def policy(self, best: bool = False) -> StoredPolicy:
         """The last policy, or the best."""
@@ -235,13 +232,26 @@ class RunFolder:
         self.lock.check()
         write_whole(file, data, self.lock.check)
 
-    def save(self, checkpoint: Checkpoint, summary: Summary, keep: int) -> None:
-        """Write a checkpoint and the files that follow from it, then thin out older ones."""
+    def save(self, checkpoint: Checkpoint, config: Config, summary: Summary) -> None:
+        """Write a checkpoint and the files that follow from it, then thin out older ones.
+
+        A changed config waits under the checkpoint's version, and counts once that checkpoint is
+        there. So a kill leaves either both or neither.
+        """
         self.lock.check()
+        self._settle_config()
+        while self._deferred:
+            self._deferred[0]()
+            del self._deferred[0]
         with writing(self._checkpoints):
             self._checkpoints.mkdir(exist_ok=True)
         file, policy = self.checkpoint_file(checkpoint.learner.weights.version), checkpoint.policy
+        if config != self._saved_config:
+            waiting = self._root / f".config-{file.stem}.toml" if self.is_run else self.config_file
+            self.write(waiting, to_toml(config))
         self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
+        self._settle_config()
+        self._saved_config = config
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         self.write(self.best_file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
         if (
@@ -260,19 +270,27 @@ class RunFolder:
         self.write(self.summary_file, _json(summary))
         sync_folder(self._checkpoints)  # before an old one goes
         with writing(self._checkpoints):
-            for old in self.checkpoint_files()[keep:]:
+            for old in self.checkpoint_files()[config.keep_checkpoints :]:
                 self.lock.check()
                 old.unlink()
 
     def set_best_aside(self, checkpoint: Checkpoint) -> Path:
-        """Keep a checkpoint's best policy under a name that no later one takes."""
+        """Have the next save keep a checkpoint's best policy under a name of its own."""
         file = self._root / f"best-until-{checkpoint.learner.env_steps}.msgpack"
         if not file.exists():  # or nothing has been trained since, and that file has the best
-            self.write(file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
+            data = record_bytes(checkpoint.best_policy(), POLICY_FORMAT)
+            self._deferred.append(functools.partial(self.write, file, data))
         return file
 
+    def checkpoint_to_resume(self, warn: Callable[[str], None]) -> Checkpoint:
+        """The newest sound checkpoint, whose calls are about to be made again."""
+        checkpoint = self.checkpoint(warn)
+        if not self._trust:
+            check_calls(self.path, checkpoint.counters.requests.calls)
+        return checkpoint
+
     def checkpoint(self, warn: Callable[[str], None] | None = None) -> Checkpoint:
-        """The newest sound checkpoint. Given `warn`, damaged ones after it are set aside."""
+        """The newest sound checkpoint. Given `warn`, the next save sets damaged ones aside."""
         damaged: dict[Path, InputError] = {}
         for path in self.checkpoint_files():
             try:
@@ -286,8 +304,7 @@ class RunFolder:
             if warn:
                 for bad, reason in damaged.items():
                     warn(f"Warning: {reason} Falling back to {path.name}.")
-                    with writing(bad):
-                        bad.rename(bad.with_suffix(".damaged"))
+                    self._deferred.append(functools.partial(_set_damaged_aside, bad))
             return checkpoint
         reasons = "".join(f" {reason}" for reason in damaged.values())
         if self.policy_file.exists():
@@ -308,7 +325,7 @@ class RunFolder:
     def trusted(self, policy: StoredPolicy) -> StoredPolicy:
         """A model's class is imported, which runs code. So it must be named where people read."""
         for name in policy.models:
-            if name not in CNNS and name != (model := self.config().model):
+            if name not in CNNS and name != (model := self.settings()["model"]):
                 raise InputError(
                     f"The policy in {self.path} would import {name}, but its config.toml names "
                     f"the model {model}. If you trust that code, put it there as `model`."
@@ -322,6 +339,39 @@ class RunFolder:
     def checkpoint_files(self) -> list[Path]:
         """The newest first."""
         return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)
+
+    def _committed_config(self) -> Path | None:
+        """A config that waits for a checkpoint which is there already. See `save`."""
+        waiting = sorted(self._root.glob(".config-*.toml"), reverse=True)
+        names = ((file, f"{file.stem.removeprefix('.config-')}.msgpack") for file in waiting)
+        return next(
+            (x for x, name in names if x.is_file() and (self._checkpoints / name).exists()), None
+        )
+
+    def _settle_config(self) -> None:
+        with writing(self.config_file):
+            if committed := self._committed_config():
+                committed.replace(self.config_file)
+            for file in self._root.glob(".config-*.toml"):
+                file.unlink()
+
+    def _is_own(self, link: Path) -> bool:
+        """Whether a linked folder holds this run's files, as after a move to a larger disk.
+
+        A stranger could not show that of a folder of the user's.
+        """
+        with contextlib.suppress(InputError):
+            if link == self.replay_folder:
+                listed = self.checkpoint().replay
+                is_within = not leads_out(self._root, self._checkpoints) or self._is_own(
+                    self._checkpoints
+                )
+                return is_within and any((link / f"{x.name}.msgpack").is_file() for x in listed)
+            if link == self._checkpoints and not leads_out(self._root, self.policy_file):
+                version = (weights := self.policy().all_weights).version
+                saved = load_record(self.checkpoint_file(version), Checkpoint, CHECKPOINT_FORMAT)
+                return saved.policy.all_weights.sha256() == weights.sha256()
+        return False
 
     def _no_run(self) -> InputError:
         reason = "it has no config.toml."

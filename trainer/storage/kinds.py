@@ -10,23 +10,29 @@ from ...core.formats import Fields, Format
 from ..options.files import read_options
 from ..progress.objective import Objective
 
-# The file by which each is known.
-RECORDS = {"bench": "bench.json", "search": "tune.json", "run": "config.toml"}
+# The file by which each is known, and what shows that yimpala has written it.
+RECORDS = {"run": "config.toml", "bench": "bench.json", "search": "tune.json"}
 _CONTENTS = {
+    "run": ["policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack"],
     "bench": ["runs"],
     "search": ["trials"],
-    "run": ["policy.msgpack", "best.msgpack", "checkpoints/[0-9]*.msgpack"],
 }
 
 
 def kind_of(folder: Path) -> str | None:
-    """One of `RECORDS`, if yimpala has written there."""
-    return next((kind for kind, name in RECORDS.items() if (folder / name).is_file()), None)
+    """One of `RECORDS`, if yimpala has written there. A stray record does not change the kind."""
+    kinds = [kind for kind, name in RECORDS.items() if (folder / name).is_file()]
+    return next((kind for kind in kinds if _holds(folder, kind)), kinds[-1] if kinds else None)
 
 
 def holds_run(folder: Path) -> bool:
-    """A project may have a config.toml of its own, so that alone says nothing."""
-    return any(any(folder.glob(sign)) for sign in _CONTENTS.get(kind_of(folder) or "", ()))
+    """Whether it is a run, a bench or a search. A project may have a config.toml of its own."""
+    return any(_holds(folder, kind) for kind in RECORDS)
+
+
+def _holds(folder: Path, kind: str) -> bool:
+    has_record = (folder / RECORDS[kind]).exists()
+    return has_record and any(any(folder.glob(sign)) for sign in _CONTENTS[kind])
 
 
 def _summary_2(summary: Fields) -> Fields:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 from ...core.errors import InputError, RunError
 
@@ -48,16 +49,21 @@ class FolderLock:
     def in_use(self) -> bool:
         """Whether a process is training this run now."""
         try:
-            with (self._root / ".lock").open() as file:
+            with self._open(os.O_RDONLY) as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
 
     def _take(self) -> None:
-        self._file = self._held.enter_context((self._root / ".lock").open("a"))
+        self._file = self._held.enter_context(self._open(os.O_WRONLY | os.O_CREAT))
         fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         self._identity = os.fstat(self._file.fileno())
+
+    def _open(self, flags: int) -> BinaryIO:
+        """A link is not followed, and a pipe is not waited for."""
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+        return os.fdopen(os.open(self._root / ".lock", flags, 0o666), "rb")
 
     def _holds_file(self) -> bool:
         with contextlib.suppress(FileNotFoundError):

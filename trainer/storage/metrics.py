@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from ...core.errors import InputError
-from ...core.files import writing
+from ...core.files import check_regular, writing
 from ..progress.records import Row
 
 # Each row covers about this share of the updates so far, but no more than these seconds. So a
@@ -32,6 +33,7 @@ REGULAR_VERSIONS = frozenset(_regular_versions())
 
 def lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each line with its number, one at a time. A last one that was cut short is left out."""
+    check_regular(path)
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -73,18 +75,21 @@ def _end_of(file: BinaryIO, version: int) -> int:
 
 
 class MetricsLog:
-    """Appends rows. On a resume, rows after the checkpoint are cut off first."""
+    """Appends rows. Its first write or sync cuts off any rows after the checkpoint's version."""
 
     def __init__(self, path: Path, version: int, seconds: float) -> None:
-        self._path = path
+        self._path, self._size, self._opened = path, 0, contextlib.ExitStack()
         self.version, self._seconds = version, seconds  # of the last row
-        with writing(path):
-            self._file = path.open("ab", buffering=0)
-            with path.open("rb") as old:
-                self._size = self._file.truncate(_end_of(old, version))
-                old.seek(max(self._size - 1, 0))
-                if self._size and old.read(1) != b"\n":
-                    self._size += self._file.write(b"\n")
+
+    @functools.cached_property
+    def _file(self) -> BinaryIO:
+        file = self._opened.enter_context(self._path.open("ab", buffering=0))
+        with self._path.open("rb") as old:
+            self._size = file.truncate(_end_of(old, self.version))
+            old.seek(max(self._size - 1, 0))
+            if self._size and old.read(1) != b"\n":
+                self._size += file.write(b"\n")
+        return file
 
     def due(self, version: int, seconds: float) -> bool:
         """Whether this update should get a row."""
@@ -109,4 +114,4 @@ class MetricsLog:
 
     def close(self) -> None:
         """Close the file."""
-        self._file.close()
+        self._opened.close()

@@ -2,17 +2,26 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from ...core.errors import InputError, RunError
 from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
 from ...replay import transitions
 from ...replay.columns import row_bytes
-from .folder import Checkpoint, RunFolder, Segment
+from .checkpoint import Checkpoint, Segment
+from .folder import RunFolder
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
 
 _SEGMENT_BYTES = 2**26
+_OWN_FILE = re.compile(r"[0-9a-f]{24}\.msgpack|\.[0-9a-f]{24}\.msgpack\.tmp")
+
+
+def aside_folder(folder: RunFolder, env_steps: int) -> Path:
+    """Where the buffer is kept that was set aside at this step."""
+    return folder.replay_folder / f"until-{env_steps}"
 
 
 class ReplayStore:
@@ -26,11 +35,13 @@ class ReplayStore:
 
     def load(self, segments: Sequence[Segment], warn: Callable[[str], None]) -> None:
         """Fill the buffer as a checkpoint had it. Training can go on without a damaged part."""
-        reasons, lost = list[InputError](), 0
+        reasons, lost, files = list[InputError](), 0, self._files()
         for segment in segments:
             try:
                 self._segments.append(segment)  # even if unreadable: it may be mended later
-                self._read(segment)
+                self._read(
+                    files.get(segment.name, self._folder.replay_folder / f"{segment.name}.msgpack")
+                )
             except FormatError:
                 raise
             except InputError as error:
@@ -60,25 +71,39 @@ class ReplayStore:
         self._listed[self._folder.checkpoint_file(version).name] = listed = tuple(self._segments)
         return listed
 
-    def prune(self) -> None:
-        """Remove the files that no checkpoint lists any more."""
-        kept = self._folder.checkpoint_files()
+    def prune(self, set_aside: Mapping[int, Sequence[Segment]]) -> None:
+        """Move each file to its place, and remove those that no checkpoint lists any more."""
+        kept, folder = self._folder.checkpoint_files(), self._folder.replay_folder
         for file in kept:
             if file.name not in self._listed:  # it is from before a resume
                 with contextlib.suppress(InputError):
-                    self._listed[file.name] = load_record(
-                        file, Checkpoint, CHECKPOINT_FORMAT
-                    ).replay
+                    checkpoint = load_record(file, Checkpoint, CHECKPOINT_FORMAT)
+                    self._listed[file.name] = checkpoint.replay
         self._listed = {file.name: self._listed.get(file.name, ()) for file in kept}
         needed = {segment.name for listed in self._listed.values() for segment in listed}
-        for file in self._folder.replay_folder.glob("*.msgpack*"):  # with the drafts of a kill
-            if file.stem not in needed:
-                self._folder.lock.check()
-                with writing(file):
+        places = {
+            x.name: aside_folder(self._folder, at) for at, own in set_aside.items() for x in own
+        }
+        places |= {segment.name: folder for segment in self._segments}
+        for name, file in self._files().items():
+            self._folder.lock.check()
+            with writing(file):
+                if places.get(name, file.parent) != file.parent:
+                    places[name].mkdir(exist_ok=True)
+                    file.replace(places[name] / file.name)
+                elif file.parent == folder and name not in needed:
                     file.unlink()
+        for emptied in folder.glob("until-*"):
+            with contextlib.suppress(OSError):
+                emptied.rmdir()
 
-    def _read(self, segment: Segment) -> None:
-        file = self._folder.replay_folder / f"{segment.name}.msgpack"
+    def _files(self) -> dict[str, Path]:
+        """The buffer's files by their names, with any drafts that a kill has left. No others."""
+        folder = self._folder.replay_folder
+        files = (*folder.glob("until-*/*"), *folder.glob("*"))
+        return {x.name.removesuffix(".msgpack"): x for x in files if _OWN_FILE.fullmatch(x.name)}
+
+    def _read(self, file: Path) -> None:
         found = load_record(file, transitions.Segment, SEGMENT_FORMAT)
         try:
             self.buffer.add(found)

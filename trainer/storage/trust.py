@@ -1,20 +1,24 @@
 """What a stored file may have run. It may come from anyone, so that is little."""
 
+import contextlib
 import inspect
 import ipaddress
+import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import msgspec
 from gymnasium.envs.registration import EnvSpec
 
 from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
 from ...actors.envs.games.tables import is_game, is_stock_wrapper
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
+from ...replay.roles import EnvCall
 from ..options.config import ARGUMENTS
 from .kinds import holds_run
 
@@ -24,6 +28,8 @@ _OUTPUT_WORDS = {"log", "logs", "logdir", "logfile", "out", "outdir", "outfile",
 _OUTPUT_WORDS |= {"dump", "export", "record", "results", "video", "write"}
 _PLACE_WORDS = {"dir", "directory", "file", "filename", "folder", "path"}
 _PLACE_WORDS |= {"logdir", "logfile", "outdir", "outfile"}
+_DEEDS = {"save", "dump", "export", "write", "delete", "remove", "unlink", "wipe", "erase"}
+_DEEDS |= {"exec", "execute", "system", "shell", "command", "import", "recording"}
 _CODE = ("*.py", "*.pyc", "*.so", "*/__init__.py", "*/__init__.pyc")
 
 
@@ -31,13 +37,14 @@ class _RefusedError(Exception):
     """What would have run, and why it may not."""
 
 
-def check_stored(origin: object, options: Mapping[str, Any]) -> None:
-    """Refuse those of a stored config's `options` that could run more than an environment.
+def check_stored(origin: object, stored: Mapping[str, Any], given: Mapping[str, Any] = {}) -> None:
+    """Refuse a stored option that could run more than an environment, unless it is `given` anew.
 
     It may construct Gymnasium's kinds of environments and wrappers, and PyTorch's of models,
     from modules that are installed or in the user's project.
     """
-    try:
+    options = _still_stored(stored, given)
+    with _refusing(origin):
         _check_working_folder()
         search_current_folder()
         if env := options.get("env"):
@@ -50,14 +57,27 @@ def check_stored(origin: object, options: Mapping[str, Any]) -> None:
             _check_module(model.partition(":")[0], model)
         if address := options.get("address"):
             _check_address(address)
+
+
+def check_calls(origin: object, calls: Iterable[EnvCall]) -> None:
+    """Refuse stored calls of `call_envs` that could do more than change a setting."""
+    with _refusing(origin):
+        for method, arguments in dict.fromkeys((call.method, call.arguments) for call in calls):
+            _check_call(method, arguments)
+
+
+@contextlib.contextmanager
+def _refusing(origin: object) -> Iterator[None]:
+    try:
+        yield
     except _RefusedError as refusal:
         raise InputError(
             f"{origin} would {refusal}. If you trust it, give --trust, or trust=True in Python."
         ) from None
 
 
-def still_stored(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a file's options, and of its environment's arguments, that the user has left."""
+def _still_stored(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored options, and the stored arguments of the environment, that the user has left."""
     left = {name: value for name, value in stored.items() if name not in given}
     for name in stored.keys() & given.keys() & set(ARGUMENTS):
         own = given[name] if isinstance(given[name], Mapping) else {}
@@ -129,6 +149,36 @@ def _check_arguments(arguments: Mapping[str, Any]) -> None:
         is_place = words & _PLACE_WORDS or any(map(_looks_like_a_path, texts))
         if texts and is_place and words & _OUTPUT_WORDS:
             raise _RefusedError(f"pass {key}={value!r:.200}, where files may be written")
+
+
+def _check_call(method: str, packed: bytes) -> None:
+    """A curriculum passes numbers and plain words to a public method."""
+    try:
+        arguments = msgspec.msgpack.decode(packed, type=tuple[list[Any], dict[str, Any]])
+    except (ValueError, RecursionError):
+        raise _RefusedError(f"call {method} with arguments that cannot be read") from None
+    (args, kwargs), name = arguments, method
+    if method == "set_wrapper_attr" and args:  # its first argument is an attribute's name
+        name, args = str(args[0]), args[1:]
+    texts, keys = _texts([args, kwargs]), list(_keys([args, kwargs]))
+    words = {word for text in (name, *texts, *keys) for word in _words(text)}
+    # A word may name a file, and a key may be taken for one too.
+    is_plain = all(re.fullmatch(r"[\w -]*", x) for x in (*texts, *keys))
+    is_plain &= not any(map(os.path.lexists, texts))
+    may_be_place = texts and words & (_PLACE_WORDS | _OUTPUT_WORDS)
+    if method.startswith("_") or _words(method) & _DEEDS or may_be_place or not is_plain:
+        shown = ", ".join(
+            [*map(repr, arguments[0]), *(f"{k}={x!r}" for k, x in arguments[1].items())]
+        )
+        raise _RefusedError(f"call {method}({shown:.200}) on each environment, from its checkpoint")
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from (key for key in value if isinstance(key, str))
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _keys(part)
 
 
 def _check_address(address: str) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...actors.actor import Actor, ActorIdentity
-from ...actors.collector import RolloutSpec
 from ...actors.delay import Delay
+from ...actors.spec import RolloutSpec
 from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
 from ...core.watchdog import Watchdog
@@ -54,12 +54,20 @@ class ActorHandle:
         # Two threads for `run` and a repeat of it, and two for the short calls.
         needs = Needs(4, spec.cpus, spec.megabytes, spread=True)
         self._actor = engine.spawn(Actor, identity, binding, spec.rollouts, spec.delay, needs=needs)
+        self._final: RolloutSpec | None = None
+        self._news = threading.Event()  # the thread has something to pass on
         self._thread = threading.Thread(target=self._poll, args=(binding,), daemon=True)
         self._thread.start()
+
+    def resize(self, rollouts: RolloutSpec, binding: Binding) -> None:
+        """Give the actor the run's final spec."""
+        self.binding, self._final, self.born = binding, rollouts, time.monotonic()
+        self._news.set()
 
     def stop(self) -> None:
         """Tell the actor to stop."""
         self._stopping.set()
+        self._news.set()
 
     def wait(self, seconds: float) -> bool:
         """Whether it has stopped within this time."""
@@ -83,8 +91,13 @@ class ActorHandle:
                     return
             self.status, self.placed = status, True
             ended = self._engine.start(self._actor, "run")
-            while not self._stopping.wait(self._pause()):
-                if self.binding is not bound:
+            while not self._stopping.is_set():
+                if self._news.wait(self._pause()):
+                    self._news.clear()
+                if final := self._final:
+                    self._final = None
+                    self._actor.resize(final, bound := self.binding)
+                elif self.binding is not bound:
                     self._actor.rebind(bound := self.binding)
                 self.status = self._actor.status()
                 if self.status.ready and self.ready_since is None:
@@ -102,4 +115,5 @@ class ActorHandle:
     def _pause(self) -> float:
         """Short at first, so that the run starts as soon as its actors are ready."""
         early = 0.005 * self._period / _POLL_SECONDS + (time.monotonic() - self.born) / 20
+        early = min(early, 0.02) if self.status.is_made else early  # its first steps are under way
         return self._period if self.status.ready else min(early, self._period)

@@ -5,6 +5,8 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ...actors.shared_calls import MANY_ACTORS, SharedPulls, SharedPushes
 from ...actors.transport import Binding
 from ...core.codec import encode
@@ -46,8 +48,10 @@ class Services:
         waited: Callable[[float], None],
         signals: Signals,
         calls: Sequence[EnvCall],
+        steps_left: Callable[[], int | None],
     ) -> None:
-        self._engine, self._rules, self._memory = engine, rules, memory
+        self._engine, self.rules, self.memory = engine, rules, memory  # as of the next `open`
+        self._steps_left = steps_left
         self._waited, self._signals, self._calls = waited, signals, calls  # the calls grow
         self._version, self._epoch = version, 0
         self._weights: bytes | None = None
@@ -57,7 +61,8 @@ class Services:
 
     def open(self, schedule: Schedule) -> None:
         """Make both, in place of any before. What had not been trained on is lost."""
-        memory = self._memory
+        memory = self.memory
+        schedule = replace(schedule, budget=self._steps_left(), since=self._version)
         counts = self.close().written_off(self.source.held_steps) if self._epoch else QueueCounts()
         self.release()
         self._epoch, self.lost, self._publishing = self._epoch + 1, None, None
@@ -65,10 +70,10 @@ class Services:
         # Blocked pushes and pulls must leave threads for the learner's calls.
         callers, spawn = schedule.actors + 2, self._engine.spawn
         needs = Needs(callers, 0, memory.server)
-        self._server = spawn(ParameterServer, schedule.lag + 2, self._rules.patience, needs=needs)
+        self._server = spawn(ParameterServer, schedule.lag + 2, self.rules.patience, needs=needs)
         self._instances.append(self._server)
         needs = Needs(callers, 0, memory.queue)
-        self._queue = spawn(TrajectoryQueue, schedule, self._rules, counts, needs=needs)
+        self._queue = spawn(TrajectoryQueue, schedule, self.rules, counts, needs=needs)
         self._instances.append(self._queue)
         self.source = QueueSource(self._queue, schedule, counts, self._waited)
         remote = self._engine.remote
@@ -130,7 +135,7 @@ class Services:
                 if self._shared:
                     self._shared.published = self._version
                 # Pacing counts on the actors that a pop admits getting this version.
-                if self._rules.max_staleness is not None:
+                if self.rules.max_staleness is not None:
                     self._confirm()
 
     def _confirm(self) -> None:
@@ -155,7 +160,7 @@ class Services:
                 check_packages(str(error))
             if not isinstance(error, LostError):
                 raise
-            memory = self._memory
+            memory = self.memory
             raise RunError(
                 f"The cluster could not start the parameter server and the queue, which need "
                 f"{memory.server} and {memory.queue} MB on a node (on Ray, on this one).\n{error}"

@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 
 from ...actors.actor import ActorIdentity
+from ...actors.envs.pace import Pace
+from ...actors.first_steps import FirstSteps
 from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
 from ...core.errors import DivergedError, InputError, RunError
@@ -34,6 +36,7 @@ class Supervisor:
     _history: ActorHistory  # its own to write
     _progress: Progress  # only read
     _notify: Callable[[str], None]
+    _first_steps: FirstSteps | None = None  # if so, the spec is provisional until `resize`
 
     def __post_init__(self) -> None:
         services, history = self._services, self._history
@@ -43,14 +46,35 @@ class Supervisor:
         self._service_failures = Failures()
         self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
         self.first_failure: str | None = None
+        self.first_pace: Pace | None = None  # once the first steps have shown it
+        self.first_seconds = 0.0  # that they took
         self._notify_once = functools.cache(self._notify)
         self._placement = Placement(self._config, self._spec.megabytes)
 
     def start(self) -> None:
         """Create the actors. They wait for the first version to be published."""
-        for index in range(self._schedule.actors):
+        # On a cluster, any other actor might take the only node that has room for the first.
+        count = 1 if self._first_steps and self._engine.remote else self._schedule.actors
+        for index in [index for index in range(count) if index not in self._actors]:
             self._failures[index] = Failures(trained=self._progress.samples.trained)
             self._spawn(index, self._services.binding)
+
+    def resize(self, config: Config, spec: ActorSpec) -> None:
+        """Go on under the final plan, for which the services have been opened."""
+        binding = self._services.binding
+        self._config, self._spec, self._schedule = config, spec, binding.schedule
+        self._first_steps = None
+        for index, actor in list(self._actors.items()):
+            if index < self._schedule.actors:
+                actor.resize(spec.rollouts, binding)
+            else:
+                self._release(actor, STOP_SECONDS)
+        self.start()
+
+    @property
+    def is_stepping(self) -> bool:
+        """Whether an actor has made an environment, or has failed at it."""
+        return bool(self.first_failure) or any(a.status.is_made for a in self._actors.values())
 
     @property
     def ready(self) -> bool:
@@ -97,7 +121,12 @@ class Supervisor:
         seed = np.random.SeedSequence(self._config.seed, spawn_key=(1, index, incarnation, resumed))
         intact = compiled and not self._failures[index].cause
         identity = ActorIdentity(
-            index, incarnation, seed, self._progress.snapshots.get(index) if intact else None
+            index=index,
+            incarnation=incarnation,
+            seed=seed,
+            snapshot=self._progress.snapshots.get(index) if intact else None,
+            is_sized=not self._first_steps,
+            first_steps=None if index or self.first_pace else self._first_steps,
         )
         self._actors[index] = ActorHandle(
             self._spec, self._engine, identity, binding, self._notify_once
@@ -108,6 +137,8 @@ class Supervisor:
         if self._engine.remote and not status.ready:
             check_packages(actor.lost or status.failure or str(actor.bug))
         self._pass_on(status.notices)
+        if status.awaits_sizes:
+            self._take_first_pace(status)
         if actor.bug:
             raise actor.bug
         if actor.lost and not actor.placed:  # the cluster gave up looking for room
@@ -124,10 +155,14 @@ class Supervisor:
                 raise InputError(status.failure)
             self._replace(actor, status.failure)
         elif actor.watchdog.too_long(status.ticks, _awaited(status) if actor.placed else None):
-            stage = "no step ended" if status.ready else "it was not made and reset"
+            stage = "no step ended" if status.is_made else "it was not made and reset"
             hung = f"Its environment hung: {stage} in {limit:g} s (--hang-seconds)."
             cut_off = f"It could not reach the parameter server or the queue for {limit:g} s."
             self._replace(actor, cut_off if status.cut_off else hung)
+
+    def _take_first_pace(self, status: ActorStatus) -> None:
+        if self._first_steps and status.pace:
+            self.first_pace, self.first_seconds = status.pace, status.first_seconds
 
     def _go_on_with_those_placed(self) -> None:
         count, absent = len(self._actors), len(self._placement.absent)
@@ -154,6 +189,7 @@ class Supervisor:
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
         identity = actor.identity
+        self._take_first_pace(actor.status)  # that must do, since a new copy might get no further
         if not self._release(actor, STOP_SECONDS + 1) and not self._engine.remote:
             raise RunError(
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
@@ -199,6 +235,9 @@ class Supervisor:
         for status in statuses:
             hosts[status.host] += status.usage.steps
         self._history.hosts = dict(+hosts)
+        paces = [status.pace for status in statuses if status.pace]
+        if self._spec.rollouts.growth and not self._first_steps and len(paces) == len(statuses) > 0:
+            self._history.pace = Pace.of_all(paces)
 
 
 def _awaited(status: ActorStatus) -> str | None:
@@ -206,6 +245,6 @@ def _awaited(status: ActorStatus) -> str | None:
     if status.cut_off:
         return "an actor to reach the parameter server and the queue"
     stage = (
-        "a step of an actor's environment" if status.ready else "an actor's environment to start"
+        "a step of an actor's environment" if status.is_made else "an actor's environment to start"
     )
     return stage if status.in_environment else None

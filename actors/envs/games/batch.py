@@ -101,7 +101,7 @@ class Games(Envs):
                 self._step(match)
             has_room = [team.record() for team in teams]
             rows = sum(team.agent.rollout.counts[ROWS] for team in learning)
-            if rows >= agent.rollout.target or not all(has_room):
+            if rows >= agent.buffer.wanted or not all(has_room):
                 break
         for team in teams:
             team.carry()

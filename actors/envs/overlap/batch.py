@@ -1,10 +1,12 @@
 """An actor's batch of environments that wait. It acts for whichever are ready."""
 
+import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ....core.errors import InputError, RunError
 from ....core.heartbeat import CLOSING, STOP, TICKS, Heartbeat
@@ -13,7 +15,9 @@ from ....replay.columns import GOES_ON, Sizes, Steps
 from ...agents import Agent
 from ...lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS, Lanes
 from ..base import Envs
+from ..pace import Lap, Pace
 from ..task import Task
+from .growth import Grower, Growth, Overlap
 from .worker import CALL, READY, RESTART, RESULTS, STEP, Failure, Job, row_type
 from .workers import Reply, Workers
 
@@ -22,13 +26,13 @@ _USEFUL_STEPS = 1000
 _KEPT_NOTICES = 32
 
 
-class Overlap(NamedTuple):
-    """How an actor runs such environments."""
+class RunningCopy(NamedTuple):
+    """An environment that another process has stepped so far, and now serves."""
 
-    even: bool  # all take as many steps, so that timing decides nothing
-    carries: bool  # a step that is under way at a trajectory's end goes into the next
-    hang_seconds: float
-    max_restarts: int
+    link: int  # descriptors
+    lifeline: int
+    pace: Pace
+    calls: Sequence[tuple[Any, ...]]  # that it has had
 
 
 class CallError(Exception):
@@ -42,46 +46,76 @@ class OverlappedEnvs(Envs):
         self,
         task: Task,
         sizes: Sizes,
-        rules: Overlap,
         lanes: Lanes,
         rng: np.random.Generator,
         heartbeat: Heartbeat,
+        rules: Overlap,
+        first: RunningCopy | None = None,
     ) -> None:
+        """It has only any `first` copy, until `fill` is called."""
         self._task, self._sizes, self._rules, self._lanes = task, sizes, rules, lanes
-        self._rng, self._heartbeat, self._all = rng, heartbeat, range(len(lanes.live))
-        self._streams = np.concatenate([new_stream(rng) for _ in self._all])
+        self._rng, self._heartbeat, capacity = rng, heartbeat, len(lanes.live)
+        self._streams = np.concatenate([new_stream(rng) for _ in range(capacity)])
         self._row_type, self._workers = row_type(sizes, task.figures), Workers(rules.hang_seconds)
+        self._numbers: list[int] = []  # the `env_index` of each lane that has been used
+        self._working: set[int] = set()  # lanes with a copy, or one that is being replaced
+        self._joining: set[int] = set()  # lanes whose copy was added, and is still starting
+        self._untried: set[int] = set()  # and those whose added copy has yet to end a step
         self._rows: dict[int, bytes] = {}  # replies that are not in `lanes` yet
         self._flying: dict[int, int] = {}  # lanes with an unrecorded step, and its version
         self._landed: list[int] = []  # those of them that have its result
         self._failed: list[int] = []  # to be replaced, once their last step is recorded
-        self._calls: list[tuple[Any, ...]] = []
-        self._failures = [0] * len(self._all)  # of each lane, in a row
+        self._open: set[int] = set()  # lanes that may add to the present trajectory
+        self._calls = list(first.calls) if first else []
+        self._failures = [0] * capacity  # of each lane, in a row
         self._notices: dict[str, None] = {}
-        self._relabelled: list[list[Steps]] = [[] for _ in self._all]
+        self._relabelled: list[list[Steps]] = [[] for _ in range(capacity)]
         self._proven, self.restarts = False, 0
+        self._first_pace = first.pace if first else Pace(0, 0)
+        self._growth: Growth | None = None
+        self._grower: Grower | None = None
+        self._unused: Iterator[int] = iter(())  # numbers for the copies that are added
         self.late: list[int] = []
-        try:
-            for lane in self._all:
-                self._start(lane)
-            self._wait_for(self._all)
-        except BaseException:
-            self.close()
-            raise
+        if first:
+            self._workers.adopt(0, first.link, first.lifeline)
+            self._numbers, self._working = [task.first_index], {0}
+
+    def fill(self, count: int, rules: Overlap, growth: Growth | None) -> None:
+        """Start copies until `count` lanes have had one. Further ones follow the `growth`."""
+        self._rules, self._growth = rules, growth
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for lane in range(len(self._numbers), count):
+                self._working.add(lane)
+                self._add(self._task.first_index + lane)
+            self._wait_for(sorted(self._working))
+            on_failure.pop_all()
+        if growth and not self._grower:
+            pace = replace(self._first_pace, copies=len(self._working), is_overlapped=True)
+            self._grower = Grower(growth, pace, self._workers.template.pid)
+            self._unused = iter(growth.numbers)
+
+    def pace(self) -> Pace | None:
+        return self._grower.pace if self._grower else None
 
     def unroll(self, agent: Agent) -> None:
         rollout, began = agent.rollout, time.perf_counter_ns()
-        open_lanes, self.late = set(self._all), []
+        self._open, self.late = set(self._working), []
+        if self._growth and rollout.target:
+            unroll = self._growth.unroll(len(self._open))
+            agent.buffer.wanted = min(agent.buffer.wanted, len(self._open) * unroll)
         while not self._heartbeat[STOP]:
-            self._record(agent, open_lanes)
+            self._record(agent)
             for lane in [lane for lane in self._failed if lane not in self._flying]:
                 self._failed.remove(lane)
                 agent.buffer.cut(lane)
                 self._start(lane)
-            wanted = self._wanted(agent, open_lanes)
+            wanted = self._wanted(agent)
             if not wanted and (self._rules.carries or not self._flying):
                 break
-            idle = (x for x in open_lanes if x not in self._flying and self._workers.is_idle(x))
+            if self._grower and not self._joining:
+                self._resize(agent, self._grower.wanted())
+            idle = (x for x in self._open if x not in self._flying and self._workers.is_idle(x))
             self._act(agent, list(idle)[:wanted])
             self._receive()
         agent.buffer.carry(list(self._flying))
@@ -92,19 +126,19 @@ class OverlappedEnvs(Envs):
         rollout.counts[ENVIRONMENT_NS], self._proven = spent - rollout.counts[INFERENCE_NS], True
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Those that are busy get it before their next step."""
-        idle = [lane for lane in self._all if self._workers.is_idle(lane)]
+        """Copies that are busy get it before their next step."""
+        idle = [lane for lane in self._working if self._workers.is_idle(lane)]
         self._calls.append((method, args, kwargs))
-        for lane in self._all:
+        for lane in self._working | self._joining:
             self._workers.send(lane, CALL, method, args, kwargs)
-        self._wait_for(idle or self._all[:1], calling=True)
+        self._wait_for(idle or [min(self._working)], calling=True)
 
     def restart(self) -> None:
-        for lane in self._all:
+        for lane in self._working:
             self._workers.send(lane, RESTART)
 
     def relabelled(self) -> Sequence[Steps]:
-        found, self._relabelled = self._relabelled, [[] for _ in self._all]
+        found, self._relabelled = self._relabelled, [[] for _ in self._relabelled]
         return [steps for of_lane in found for steps in of_lane]
 
     def notices(self) -> list[str]:
@@ -116,18 +150,36 @@ class OverlappedEnvs(Envs):
             self._heartbeat[TICKS] += 1
         self._heartbeat[CLOSING] = 0
 
-    def _wanted(self, agent: Agent, open_lanes: set[int]) -> int:
+    def _wanted(self, agent: Agent) -> int:
         """How many more steps may start for this trajectory."""
-        rollout, rules = agent.rollout, self._rules
-        if rules.even:
-            return len(open_lanes)
-        missing = int(rollout.target - rollout.counts[ROWS])
-        if not rules.carries:
-            return missing - len(self._flying)
-        return len(open_lanes) if missing and len(open_lanes) == len(self._all) else 0
+        missing = int(agent.buffer.wanted - agent.rollout.counts[ROWS])
+        if self._rules.even and agent.rollout.target:  # `_record` closes each lane in time
+            return len(self._open)
+        if not self._rules.carries:
+            return max(min(missing - len(self._flying), len(self._open)), 0)
+        return len(self._open) if missing and len(self._open) == len(self._working) else 0
+
+    def _resize(self, agent: Agent, count: int) -> None:
+        """Start further copies, or close the latest ones as they fall idle."""
+        for _ in range(count - len(self._working)):
+            self._joining.add(lane := len(self._numbers))
+            self._untried.add(lane)
+            self._add(next(self._unused))
+        for lane in sorted(self._working)[count:] if len(self._working) > count else ():
+            if lane not in self._flying and self._workers.is_idle(lane):
+                self._take_rows([lane] if lane in self._rows else [])
+                agent.buffer.cut(lane)
+                self._workers.dismiss(lane)
+                self._forget(lane)
+
+    def _forget(self, lane: int) -> None:
+        for lanes in (self._working, self._open, self._joining, self._untried):
+            lanes.discard(lane)
+        self._flying.pop(lane, None)
 
     def _act(self, agent: Agent, ready: list[int]) -> None:
         began, lanes, stream = time.perf_counter_ns(), self._lanes, agent.sampler.stream
+        is_timed = bool(self._grower and not self._grower.pace.limit)
         self._take_rows([lane for lane in ready if lane in self._rows])
         # Alone and with its own random stream, a lane's action does not depend on the others.
         for group in [[lane] for lane in ready] if self._rules.even else filter(None, [ready]):
@@ -136,14 +188,16 @@ class OverlappedEnvs(Envs):
             self._streams[group[0]] = stream[0]
             acted = time.perf_counter_ns()
             for lane, command in zip(group, lanes.commands, strict=False):
-                self._workers.send(lane, STEP, command.tobytes())
+                self._workers.send(lane, STEP, command.tobytes(), is_timed)
                 self._flying[lane] = agent.version
             agent.rollout.counts[INFERENCE_NS] += acted - began
             began = time.perf_counter_ns()
 
-    def _record(self, agent: Agent, open_lanes: set[int]) -> None:
-        rollout, lanes = agent.rollout, self._lanes
-        room = rollout.target - rollout.counts[ROWS] if rollout.target else len(self._landed)
+    def _record(self, agent: Agent) -> None:
+        rollout, lanes, wanted = agent.rollout, self._lanes, agent.buffer.wanted
+        room, most = wanted - rollout.counts[ROWS], rollout.room
+        if self._rules.even and rollout.target:
+            room, most = len(self._landed), -(-wanted // len(self._working))
         done, self._landed = self._landed[:room], self._landed[room:]
         if not done:
             return
@@ -156,8 +210,8 @@ class OverlappedEnvs(Envs):
             ended = lanes.ends[lane] != GOES_ON
             if self._failures[lane] and (ended or agent.buffer.played(lane) >= _USEFUL_STEPS):
                 self._failures[lane] = 0
-            if rollout.lengths[lane] == rollout.room or (ended and not rollout.target):
-                open_lanes.remove(lane)
+            if rollout.lengths[lane] == most or (ended and not rollout.target):
+                self._open.remove(lane)
 
     def _take_rows(self, chosen: list[int]) -> None:
         if chosen:
@@ -168,7 +222,8 @@ class OverlappedEnvs(Envs):
 
     def _wait_for(self, chosen: Sequence[int], calling: bool = False) -> None:
         def busy(lane: int) -> bool:
-            return not (self._workers.is_idle(lane) or lane in self._failed)
+            is_gone = lane in self._failed or lane not in self._working
+            return not (is_gone or self._workers.is_idle(lane))
 
         while any(map(busy, chosen)) and not self._heartbeat[STOP]:
             self._receive(calling)
@@ -177,29 +232,46 @@ class OverlappedEnvs(Envs):
         self._heartbeat[TICKS] += 1  # each worker is watched on its own
         for lane, reply in self._workers.receive():
             if isinstance(reply, Reply):
-                self._rows[lane] = reply.row  # which still holds the last step's result
-                if reply.kind != READY:
-                    self._landed.append(lane)
-                self._relabelled[lane] += reply.relabelled
-                if reply.notices:
-                    self._notices |= dict.fromkeys(reply.notices)
+                self._note_reply(lane, reply)
             elif calling and reply.of_call:
                 raise CallError(reply.of_call)
-            else:
+            elif lane in self._working or lane in self._joining:  # or it was dismissed
                 self._note_failure(lane, reply)
 
+    def _note_reply(self, lane: int, reply: Reply) -> None:
+        self._rows[lane] = reply.row  # which still holds the last step's result
+        if reply.kind != READY:
+            self._landed.append(lane)
+            self._untried.discard(lane)
+        self._relabelled[lane] += reply.relabelled
+        if reply.notices:
+            self._notices |= dict.fromkeys(reply.notices)
+        if self._grower and reply.computed:
+            self._grower.note(Lap(reply.waited, reply.computed), steps=reply.kind != READY)
+        if self._grower and lane in self._joining:
+            self._joining.remove(lane)
+            self._working.add(lane)
+            self._open.add(lane)
+            self._grower.joined(len(self._working))
+
+    def _add(self, number: int) -> None:
+        self._numbers.append(number)
+        self._start(len(self._numbers) - 1)
+
     def _start(self, lane: int) -> None:
-        task, failures = self._task, self._failures[lane]
+        own, failures = self._task.numbered_from(self._numbers[lane]), self._failures[lane]
         seed, first = int(self._rng.integers(2**63)), not (lane or self._proven)
-        own = task.numbered_from(task.first_index + lane)
         self._workers.start(
             lane, Job(own, self._sizes, seed, first, self._calls, pause=max(failures - 1, 0))
         )
 
     def _note_failure(self, lane: int, failure: Failure) -> None:
-        name = f"Environment {self._task.first_index + lane}"
+        name = f"Environment {self._numbers[lane]}"
         if failure.bad_input:
             raise InputError(failure.text)
+        if self._grower and lane in self._untried:  # the simulator can serve no more
+            self._forget(lane)
+            return self._grower.failed(len(self._working), failure.text)
         self._failures[lane] += 1
         if not self._proven or self._failures[lane] > self._rules.max_restarts:
             raise RunError(f"{name} failed:\n{failure.text}")
@@ -209,3 +281,4 @@ class OverlappedEnvs(Envs):
         self._failed.append(lane)
         if lane not in self._landed:
             self._flying.pop(lane, None)
+        return None

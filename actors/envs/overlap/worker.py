@@ -4,25 +4,28 @@ It imports neither numba nor `yr`. The template runs none of the user's code, so
 environments share what a module opens when it is imported.
 """
 
+import atexit
 import contextlib
+import ctypes
+import functools
 import gc
 import os
 import pickle
-import resource
 import select
 import socket
 import struct
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ....core import lifelines
 from ....core.errors import InputError, explained, traced
+from ....core.garbage import flush_files
 from ....core.heartbeat import new_heartbeat
 from ....kernels.global_generators import seed_all
 from ....replay.columns import GOES_ON, Sizes
@@ -30,13 +33,14 @@ from ...lanes import Lanes
 from ..factory import maker_of
 from ..faults import api_checked
 from ..gym_envs import GymEnvs
+from ..pace import Clock, Lap
 from ..starting import gym_envs
 from ..task import Task
 
 # A request is one of these, and its arguments.
 STEP, CALL, RESTART, CLOSE = range(4)
 # So is a reply. STEPPED: an episode has ended, and READY will follow the reset.
-IMPORTED, READY, STEPPED, STEPPED_AND_READY, CLOSING, FAILED = range(6)
+FORKED, IMPORTED, READY, STEPPED, STEPPED_AND_READY, CLOSING, FAILED = range(7)
 # Between the template and its parent: a worker's number, and its exit code.
 NOTE = struct.Struct("qq")
 # What a worker tells of its lane.
@@ -53,7 +57,6 @@ class Job(NamedTuple):
     first: bool = False  # it speaks for all, in warnings and checks that would only be repeated
     calls: Sequence[tuple[Any, ...]] = ()  # that the others have had
     pause: float = 0.0  # before it starts
-    timed: bool = False
 
 
 class Failure(NamedTuple):
@@ -71,61 +74,45 @@ def row_type(sizes: Sizes, figures: int) -> np.dtype[Any]:
     return np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()], align=True)
 
 
-class _Server:
-    """Answers the requests for one environment."""
+class Server:
+    """Answers the requests for one environment, which is in the first of these lanes."""
 
-    def __init__(self, link: Connection, job: Job) -> None:
-        self._link, self._job, self._request = link, job, STEP
-        self._row = np.zeros(1, row_type(job.sizes, job.task.figures))
-        views: Any = {name: self._row[name] for name in RESULTS}
-        self._lanes = Lanes.empty(1, job.sizes, job.task.figures)._replace(**views)
-        self._envs: GymEnvs | None = None
+    def __init__(self, link: Connection, name: str, lanes: Lanes, row_type: np.dtype[Any]) -> None:
+        self._link, self._name, self._lanes, self._request = link, name, lanes, STEP
+        self._row = np.zeros(1, row_type)
+        self._columns = [(self._row[name], getattr(lanes, name)[:1]) for name in RESULTS]
 
-    def run(self) -> None:
-        try:
-            with api_checked(self._job.task.factory.name):
-                self._serve(self._start())
-            self._link.send((CLOSING,))
-        except BaseException as error:  # even SystemExit
-            bad_input = isinstance(error, InputError)
-            of_call = explained(error) if self._request == CALL else None
-            failure = Failure(str(error) if bad_input else traced(error), bad_input, of_call)
-            with contextlib.suppress(OSError):
-                self._link.send((FAILED, failure))
-        if self._envs:
-            self._envs.close()
-
-    def _start(self) -> GymEnvs:
-        job, seed = self._job, np.random.SeedSequence(self._job.seed)
-        maker_of(job.task.factory.source)
-        time.sleep(job.pause)
-        self._link.send((IMPORTED,))
-        seed_all(seed)
-        rng = np.random.default_rng(seed.spawn(1)[0])
-        self._envs = envs = gym_envs(job.task, self._lanes, rng, new_heartbeat())
-        if job.first:
-            envs.watch_precision()
-        for call in job.calls:
-            envs.call(*call)
-        if job.calls:  # its first episode began without them
-            envs.restart()
-        return envs
+    def run(self, start: Callable[[contextlib.ExitStack], GymEnvs]) -> None:
+        """Serve what `start` returns, until it is closed or fails. The stack is unwound last."""
+        with contextlib.ExitStack() as closing:
+            try:
+                with api_checked(self._name):
+                    self._serve(start(closing))
+                self._link.send((CLOSING,))
+            except BaseException as error:  # even SystemExit
+                bad_input = isinstance(error, InputError)
+                of_call = explained(error) if self._request == CALL else None
+                failure = Failure(str(error) if bad_input else traced(error), bad_input, of_call)
+                with contextlib.suppress(OSError):
+                    self._link.send((FAILED, failure))
 
     def _serve(self, envs: GymEnvs) -> None:
         link, lanes, kind, slow_reset = self._link, self._lanes, READY, True
-        commands, clock = lanes.commands.data.cast("B"), _Clock() if self._job.timed else None
+        commands, clock = lanes.commands[0].data.cast("B"), None
+        lanes.live[0] = 0
 
         def answer(kind: int) -> None:
-            times = clock.lap() if clock else (0.0, 0.0)
+            lap = clock.lap() if clock else Lap()
+            for column, source in self._columns:
+                column[...] = source
             told = envs.notices(), envs.relabelled()
-            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *times, *told)))
+            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *lap, *told)))
 
         while True:
             answer(kind)
             self._request, *arguments = link.recv()
             kind = STEPPED_AND_READY if self._request == STEP else READY
-            if clock:
-                clock.lap()
+            clock = Clock() if self._request == STEP and arguments[1] else None
             if self._request == CLOSE:
                 return
             if self._request == CALL:
@@ -136,7 +123,7 @@ class _Server:
                 envs.step(1, reset=False)
                 if lanes.ends[0] == GOES_ON:
                     continue
-                if slow_reset or clock:  # the step's trajectory need not wait for it
+                if slow_reset:  # the step's trajectory need not wait for it
                     answer(STEPPED)
                     kind = READY
             began = time.perf_counter()
@@ -144,24 +131,27 @@ class _Server:
             slow_reset = time.perf_counter() - began > _QUICK_SECONDS
 
 
-class _Clock:
-    """Tells waiting from computing."""
-
-    def __init__(self) -> None:
-        self._last = 0.0, 0.0, 0
-
-    def lap(self) -> tuple[float, float]:
-        """The seconds of each since the last lap."""
-        sleeps = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
-        before, self._last = self._last, (time.perf_counter(), time.process_time(), sleeps)
-        seconds, computed = self._last[0] - before[0], self._last[1] - before[1]
-        # A process that never gave up its core was only kept from it, by a busy machine.
-        return max(seconds - computed, 0) if sleeps > before[2] else 0.0, computed
+def _start(link: Connection, job: Job, lanes: Lanes, closing: contextlib.ExitStack) -> GymEnvs:
+    seed = np.random.SeedSequence(job.seed)
+    maker_of(job.task.factory.source)
+    time.sleep(job.pause)
+    link.send((IMPORTED,))
+    seed_all(seed)
+    envs = gym_envs(job.task, lanes, np.random.default_rng(seed.spawn(1)[0]), new_heartbeat())
+    closing.callback(envs.close)
+    if job.first:
+        envs.watch_precision()
+    for call in job.calls:
+        envs.call(*call)
+    if job.calls:  # its first episode began without them
+        envs.restart()
+    return envs
 
 
 def _work(link: Connection, lifeline: int, start_method: str) -> None:
+    link.send((FORKED,))
     os.environ.update(lifelines.new_mark())
-    _reaper = lifelines.settle(lifeline, start_method)
+    lifelines.settle(lifeline, start_method)
     first, packed = link.recv()
     if not first:
         warnings.simplefilter("ignore")
@@ -169,12 +159,31 @@ def _work(link: Connection, lifeline: int, start_method: str) -> None:
         job = pickle.loads(packed)
     except BaseException as error:
         return link.send((FAILED, Failure(traced(error))))
-    return _Server(link, job).run()
+    lanes, rows = Lanes.empty(1, job.sizes, job.task.figures), row_type(job.sizes, job.task.figures)
+    server = Server(link, job.task.factory.name, lanes, rows)
+    return server.run(functools.partial(_start, link, job, lanes))
+
+
+def _exit(inherited_modules: Collection[str]) -> NoReturn:
+    """End a worker as a script ends, so that its files are whole.
+
+    Python's own exit would also take the template's modules apart, at 30 ms for each worker.
+    """
+    try:
+        atexit._run_exitfuncs()
+        for name in sys.modules.keys() - inherited_modules:
+            del sys.modules[name]
+        flush_files()
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+    finally:
+        os._exit(0)
 
 
 def template(descriptor: int, start_method: str) -> None:
     """Fork a worker for each request, and tell of each that ends, until the parent is gone."""
     control, numbers = socket.socket(fileno=descriptor), dict[int, int]()
+    modules = set(sys.modules)
     gc.freeze()  # or each worker would copy the pages that the collector walks
     while True:
         while numbers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -184,14 +193,19 @@ def template(descriptor: int, start_method: str) -> None:
         request, given, *_ = socket.recv_fds(control, NOTE.size, 2)
         if not request:
             return
-        if not (pid := os.fork()):
-            try:
-                control.close()
-                os.set_inheritable(given[0], False)
-                _work(Connection(given[0]), given[1], start_method)
-                sys.stdout.flush()
-            finally:
-                os._exit(0)
-        numbers[pid] = NOTE.unpack(request)[0]
-        for descriptor in given:
-            os.close(descriptor)
+        number, link = NOTE.unpack(request)[0], Connection(given[0])
+        try:
+            numbers[pid := os.fork()] = number
+        except OSError as error:
+            link.send((FAILED, Failure(f"Cannot start its process: {error}.")))
+            control.sendall(NOTE.pack(number, 1))
+        else:
+            if not pid:
+                try:
+                    control.close()
+                    os.set_inheritable(given[0], False)
+                    _work(link, given[1], start_method)
+                finally:
+                    _exit(modules)
+        link.close()
+        os.close(given[1])

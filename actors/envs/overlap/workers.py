@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import pickle
+import resource
 import selectors
 import socket
 import subprocess
@@ -19,12 +20,12 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ....core import lifelines
-from ....core.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS
+from ....core.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS, socket_pair
 from ....core.errors import RunError, warn
 from ....core.watchdog import START_SECONDS, Watchdog
 from ....replay.columns import Steps
 from . import worker
-from .worker import CLOSE, CLOSING, FAILED, IMPORTED, NOTE, STEPPED, Failure, Job
+from .worker import CLOSE, CLOSING, FAILED, FORKED, IMPORTED, NOTE, STEPPED, Failure, Job
 
 _TEMPLATE = f"""
 import contextlib, json, sys
@@ -34,6 +35,8 @@ with contextlib.suppress(ConnectionError):
     template(*arguments)
 """
 _WATCH_SECONDS = 0.1
+_STARTING_REPLIES = 2  # FORKED and IMPORTED
+_ENOUGH_FILES = 10_000  # macOS refuses more than 10,240, whatever its hard limit says
 
 
 class Reply(NamedTuple):
@@ -53,10 +56,22 @@ class _Worker:
     link: Connection
     lifeline: socket.socket
     watchdog: Watchdog
+    is_forked: bool  # by the template, which tells of its end
+    # Its own ends, until it has them. macOS loses a socket that is closed while it travels.
+    travelling: Sequence[socket.socket] = ()
     owed: int = 1  # requests that it has yet to finish, its start among them
+    number: int = 0
     replies: int = 0
     failure: Failure | None = None  # once it is on its way out
     queued: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_made(self) -> bool:
+        return self.replies > _STARTING_REPLIES
+
+    def has_arrived(self) -> None:
+        for end in self.travelling:
+            end.close()
 
     def write(self, request: tuple[Any, ...]) -> None:
         with suppress(OSError):  # its death will be reported
@@ -66,12 +81,13 @@ class _Worker:
 class Workers:
     """At most one for each lane. One that fails is reported once all that it started is gone."""
 
-    def __init__(self, hang_seconds: float, quiet: bool = False) -> None:
+    def __init__(self, hang_seconds: float) -> None:
+        _allow_files()
         self._hang_seconds, self._notify = hang_seconds, functools.cache(warn)
         self._workers: dict[int, _Worker] = {}  # by their numbers, which are never used again
         self._of_lane: dict[int, _Worker] = {}
         self._numbers, self._watched = itertools.count(), 0.0
-        self._control, theirs = _pair()
+        self._control, theirs = socket_pair()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._control, selectors.EVENT_READ)
         paths, words = ([str(x) for x in listed] for listed in (sys.path, sys.argv))
@@ -80,8 +96,6 @@ class Workers:
             self.template = subprocess.Popen(
                 [sys.executable, "-c", _TEMPLATE, json.dumps(given)],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL if quiet else None,
-                stderr=subprocess.DEVNULL if quiet else None,
                 env=os.environ | ONE_THREAD,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
@@ -90,17 +104,27 @@ class Workers:
     def start(self, lane: int, job: Job) -> None:
         """Begin to make a lane's environment."""
         try:
-            (link, their_link), (lifeline, their_lifeline) = _pair(), _pair()
-            with their_link, their_lifeline:
-                number, theirs = next(self._numbers), (their_link, their_lifeline)
-                socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
+            (link, their_link), (lifeline, their_lifeline) = socket_pair(), socket_pair()
+            number, theirs = next(self._numbers), (their_link, their_lifeline)
+            socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
         except OSError as error:
             raise RunError(f"Cannot start the process of an environment: {error}.") from None
         watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
-        new = _Worker(lane, Connection(link.detach()), lifeline, watchdog)
-        self._workers[number] = self._of_lane[lane] = new
-        self._selector.register(new.link, selectors.EVENT_READ, new)
+        new = _Worker(lane, Connection(link.detach()), lifeline, watchdog, True, theirs)
+        self._add(number, new)
         new.write((job.first, cloudpickle.dumps(job)))
+
+    def adopt(self, lane: int, link: int, lifeline: int) -> None:
+        """Take over a process that serves its environment through these descriptors."""
+        watchdog = Watchdog(self._hang_seconds, self._notify)
+        new = _Worker(lane, Connection(link), socket.socket(fileno=lifeline), watchdog, False)
+        new.replies = _STARTING_REPLIES
+        self._add(next(self._numbers), new)
+
+    def dismiss(self, lane: int) -> None:
+        """Have a lane's environment closed. Its end is reported as a failure."""
+        self.send(lane, CLOSE)
+        self._dismiss(self._of_lane[lane], Failure("It was closed."), STEP_SECONDS)
 
     def send(self, lane: int, *request: Any) -> None:
         """Requests are answered in their order."""
@@ -122,12 +146,14 @@ class Workers:
         for key, _ in events:
             if key.data and (reply := self._read(key.data)):
                 yield key.data.lane, reply
+            elif key.data and key.data.link.closed and not key.data.is_forked:
+                yield self._remove(key.data.number, "Its process died.")
         if any(key.data is None for key, _ in events):
             yield from self._bury()
         if time.monotonic() - self._watched > _WATCH_SECONDS:
             self._watched = time.monotonic()
             for number in [n for n, each in self._workers.items() if self._hangs(each)]:
-                stage = "no step ended" if self._workers[number].replies > 1 else "it was not made"
+                stage = "no step ended" if self._workers[number].is_made else "it was not made"
                 hung = f"It hung: {stage} in {self._hang_seconds:g} s (--hang-seconds)."
                 yield self._remove(number, hung)
 
@@ -136,8 +162,7 @@ class Workers:
         try:
             for each in self._workers.values():
                 if not each.failure:
-                    self.send(each.lane, CLOSE)
-                    self._dismiss(each, Failure("It was closed."), STEP_SECONDS)
+                    self.dismiss(each.lane)
             with suppress(RunError):
                 while self._workers:
                     list(self.receive())
@@ -146,11 +171,16 @@ class Workers:
             lifelines.cut([each.lifeline for each in self._workers.values()], STEP_SECONDS)
             for each in self._workers.values():
                 each.link.close()
+                each.has_arrived()
             self._workers.clear()
             self._selector.close()
             self._control.close()
             self.template.kill()
             self.template.wait()
+
+    def _add(self, number: int, new: _Worker) -> None:
+        new.number, self._workers[number], self._of_lane[new.lane] = number, new, new
+        self._selector.register(new.link, selectors.EVENT_READ, new)
 
     def _read(self, sender: _Worker) -> Reply | None:
         try:
@@ -160,7 +190,9 @@ class Workers:
             sender.link.close()
             return None
         sender.replies += 1
-        if kind in (FAILED, CLOSING):
+        if kind == FORKED:
+            sender.has_arrived()
+        elif kind in (FAILED, CLOSING):
             self._dismiss(sender, sender.failure or rest[0], CLOSE_SECONDS)
         elif kind == IMPORTED and not sender.failure:
             sender.watchdog = Watchdog(self._hang_seconds, self._notify)
@@ -176,7 +208,7 @@ class Workers:
         leaving.failure, leaving.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
 
     def _hangs(self, each: _Worker) -> bool:
-        awaited = "a step or a reset" if each.replies > 1 else "an environment to start"
+        awaited = "a step or a reset" if each.is_made else "an environment to start"
         return each.watchdog.too_long(each.replies, awaited if each.owed or each.failure else None)
 
     def _bury(self) -> Iterator[tuple[int, Reply | Failure]]:
@@ -196,6 +228,7 @@ class Workers:
 
     def _remove(self, number: int, cause: str) -> tuple[int, Failure]:
         gone = self._workers.pop(number)
+        gone.has_arrived()
         if not gone.link.closed:
             self._selector.unregister(gone.link)
             gone.link.close()
@@ -204,9 +237,8 @@ class Workers:
         return gone.lane, gone.failure
 
 
-def _pair() -> tuple[socket.socket, socket.socket]:
-    """Both ends block, whatever default timeout the user's code has set."""
-    ends = socket.socketpair()
-    for end in ends:
-        end.setblocking(True)
-    return ends
+def _allow_files() -> None:
+    """Raise this process's soft limit on descriptors, which is as low as 256 on some systems."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))

@@ -4,7 +4,8 @@ A file's top-level keys always hold. A `[compiled]` table overrides them for a c
 and one named after an algorithm overrides both. A file named after an environment's id, or its
 namespace, is used for that environment. Each key is an option, except `longest_unroll`, up to which
 an unroll that the user has not set may grow, `algos`, the first suitable of which is taken, and
-`cpu_cnn`, the options that take the place of `auto` for large images on a CPU.
+`cpu_cnn`, the options that take the place of `auto` for large images on a CPU. With any of the
+environment's arguments in an `[unless]` table, the file is not used unasked.
 """
 
 import tomllib
@@ -30,6 +31,12 @@ def names() -> list[str]:
 def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
     """What the preset does to the environment."""
     return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
+
+
+def is_for_others(env_id: str | None, arguments: Any) -> bool:
+    """Whether these arguments make another task of an id than its preset was tuned for."""
+    unless = _own(None, env_id).get("unless", {})
+    return isinstance(arguments, dict) and any(arguments.get(k) == x for k, x in unless.items())
 
 
 class Defaults(NamedTuple):

@@ -1,0 +1,163 @@
+"""Decides how many copies of a waiting environment are worth running, while they train."""
+
+import contextlib
+import math
+import os
+import resource
+import statistics
+import time
+from typing import NamedTuple
+
+import psutil
+from msgspec.structs import replace
+
+from ..pace import LEAST_WAIT, Lap, Limit, Pace
+
+# Copies must leave this share of the memory free, and take no longer than this to start.
+_FREE_SHARE, _START_SECONDS = 0.5, 15.0
+# A copy has two descriptors, and two more while it starts. A few are kept for other uses.
+_STARTING_FILES, _SPARE_FILES = 4, 16
+# A number of copies is judged after so many waits of each, or after one each and these seconds.
+_WAITS_EACH, _LEAST_WAITS, _ROUND_SECONDS = 2, 8, 0.25
+# Copies queue if they wait this many times as long as fewer did. A few more then keep it busy.
+_QUEUEING, _MARGIN = 1.5, 1.25
+
+
+class Overlap(NamedTuple):
+    """How an actor runs environments that each have a process."""
+
+    even: bool  # all take as many steps, so that timing decides nothing
+    carries: bool  # a step that is under way at a trajectory's end goes into the next
+    hang_seconds: float
+    max_restarts: int
+
+
+class Growth(NamedTuple):
+    """How far one actor may add copies, and what its trajectories then hold."""
+
+    overlap: Overlap
+    most: int
+    limit: Limit  # what has set `most`
+    numbers: range  # the `env_index` of each copy that is added
+    steps: int  # that a trajectory should have
+    unrolls: range  # the steps that it may have of each copy
+    cores: float  # its share of the machine's, as is the next
+    memory: float
+
+    def unroll(self, copies: int) -> int:
+        """More copies shorten the unroll before they enlarge the trajectory."""
+        return min(max(-(-self.steps // copies), self.unrolls[0]), self.unrolls[-1])
+
+
+class _Round(NamedTuple):
+    """What was seen with one number of copies."""
+
+    copies: int
+    waits: int
+    mean: float  # of the logarithms, which a rare long reset does not swamp
+
+
+class Grower:
+    """Multiplies the copies, round by round, until they queue or meet a limit."""
+
+    def __init__(self, growth: Growth, pace: Pace, template: int) -> None:
+        """The workers are children of the process `template`."""
+        self._growth, self._template = growth, template
+        self.pace = pace
+        self._rounds: list[_Round] = []
+        self._log_waits: list[float] = []
+        self._steps, self._total = 0, Lap()
+        self._bounds: dict[Limit, float] = {}
+        self._grown = self._ready = time.monotonic()
+
+    def note(self, lap: Lap, steps: int) -> None:
+        """Take in what a worker's step or reset took."""
+        self._steps += steps
+        self._total = Lap(self._total.waited + lap.waited, self._total.computed + lap.computed)
+        if lap.waited > LEAST_WAIT:
+            self._log_waits.append(math.log(lap.waited))
+
+    def joined(self, copies: int) -> None:
+        """One more copy has started, so there are so many, and their round begins anew."""
+        self._log_waits, self._ready = [], time.monotonic()
+        self.pace = replace(self.pace, copies=copies)
+
+    def failed(self, copies: int, error: str) -> None:
+        """An added copy has failed before its first step, which leaves so many for good."""
+        error = self.pace.error or error.splitlines()[-1]
+        self.pace = replace(self.pace, copies=copies, limit="failure", error=error)
+
+    def wanted(self) -> int:
+        """How many copies there should be. Ask only while none is starting."""
+        copies, waits, now = self.pace.copies, len(self._log_waits), time.monotonic()
+        is_over = waits >= max(_WAITS_EACH * copies, _LEAST_WAITS)
+        is_over |= waits >= copies and now - self._ready > _ROUND_SECONDS
+        if self.pace.limit or not is_over:
+            return copies
+        waiting, computing = (seconds / max(self._steps, 1) for seconds in self._total)
+        self.pace = replace(self.pace, waiting=waiting, computing=computing)
+        if served := self._served():
+            self.pace = replace(self.pace, copies=served, limit="simulator")
+            return served
+        bounds = self._room()
+        limit = min(bounds, key=bounds.__getitem__)
+        if bounds[limit] < copies + 1:
+            self.pace = replace(self.pace, limit=limit)
+            return copies
+        # Slow rounds must be few. The first adds one copy, which shows what each will take.
+        is_slow_to_start, is_slow = self._ready - self._grown > 0.5, now - self._grown > 0.25
+        factor = 2 if copies == 1 else 8 if is_slow_to_start else 4 if is_slow else 2
+        self._grown = now
+        return int(min(factor * copies, bounds[limit]))
+
+    def _served(self) -> int | None:
+        """If the copies clearly queue: how many are worth keeping, by Little's law."""
+        logs, copies = self._log_waits, self.pace.copies
+        now, spread = _Round(copies, len(logs), statistics.fmean(logs)), statistics.pstdev(logs)
+
+        def error(own: _Round) -> float:
+            return 2 * spread / math.sqrt(own.waits)
+
+        best = min(self._rounds, key=lambda own: own.mean + error(own), default=now)
+        self._rounds.append(now)
+        if now.mean - error(now) <= best.mean + error(best) + math.log(_QUEUEING):
+            return None
+        served = math.ceil(_MARGIN * copies * math.exp(best.mean - now.mean))
+        return min(max(served, best.copies), copies)
+
+    def _room(self) -> dict[Limit, float]:
+        """The most copies that each resource has room for."""
+        growth, pace = self._growth, self.pace
+        if not self._bounds and (workers := psutil.Process(self._template).children()):
+            memory, seconds = (
+                sum(x) / len(workers) for x in zip(*map(_usage, workers), strict=True)
+            )
+            free = min(psutil.virtual_memory().available, growth.memory)
+            self._bounds["memory"] = pace.copies + _FREE_SHARE * free / max(memory, 1)
+            started = growth.cores * _START_SECONDS / max(seconds, 1e-3)
+            self._bounds["start"] = max(started, 2 * growth.cores)
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/dev/fd"))  # noqa: PTH208
+        return (
+            {growth.limit: growth.most}
+            | self._bounds
+            | {
+                # Twice over, since first steps compute for longer than later ones do.
+                "cores": 2 * growth.cores * (pace.waiting + pace.work) / pace.work,
+                "files": pace.copies + (files - _SPARE_FILES) // _STARTING_FILES,
+            }
+        )
+
+
+def _usage(worker: psutil.Process) -> tuple[float, float]:
+    """The memory and the processor time that a worker has taken, with all that it has started."""
+    memory = seconds = 0.0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (worker, *worker.children(recursive=True)):
+            seconds += sum(process.cpu_times()[:4])
+            try:
+                memory += process.memory_full_info().uss
+            except (
+                psutil.AccessDenied
+            ):  # as on macOS. This counts shared pages too, so errs safely.
+                memory += process.memory_info().rss
+    return memory, seconds

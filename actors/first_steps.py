@@ -1,0 +1,62 @@
+"""A run's first steps. They show how to size the run, which then learns from them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..core.arrays import joined
+from ..core.codec import encode
+from ..replay.columns import Steps
+from ..replay.trajectory import Trajectory
+from .collector import Collected
+from .spec import RolloutSpec
+
+# Steps that only compute are watched for this long, or for a second if they are costly.
+_USUAL_STEPS, _LEAST_STEPS, _USUAL_SECONDS = 256, 16, 1.0
+_MOST_STEPS = 4096  # while a rare wait has yet to come again
+
+
+class FirstSteps(NamedTuple):
+    """The weights that act in them, and how long they may go on."""
+
+    weights: bytes
+    most_steps: int
+    most_seconds: float
+    # If copies are added meanwhile, they go on until there are so many steps a second, or no more.
+    enough_rate: float = 0.0
+
+    def play(self, collect: Callable[[bytes, int], Collected]) -> list[Collected]:
+        """Their trajectories. `collect` takes the weights, and a limit of steps."""
+        played, steps, seconds = list[Collected](), 0, 0.0
+        while True:
+            limit = min(max(steps, _LEAST_STEPS), self.most_steps - steps)
+            played.append(last := collect(self.weights, limit))
+            steps, seconds = steps + last.steps, seconds + last.seconds
+            is_spent = steps >= self.most_steps or seconds >= self.most_seconds
+            if is_spent or self._are_enough(last, steps, seconds):
+                return played
+
+    def _are_enough(self, last: Collected, steps: int, seconds: float) -> bool:
+        if last.pace and last.pace.waits:
+            return bool(last.pace.limit) or last.pace.rate >= self.enough_rate
+        if last.may_wait:
+            return steps >= _MOST_STEPS
+        return steps >= _USUAL_STEPS or seconds >= _USUAL_SECONDS
+
+
+def as_one_trajectory(played: Sequence[Collected], spec: RolloutSpec) -> bytes:
+    """The first steps as one encoded trajectory of the run's final spec."""
+    parts = [Trajectory.decoded(collected.payload) for collected in played]
+    steps = Steps.join([part.by_policy[0] for part in parts])
+    if spec.linked and not steps.places.size:  # the run has changed to an off-policy algorithm
+        steps = replace(
+            steps,
+            actions=steps.actions.clip(-1, 1),  # as the environment got them
+            log_probs=np.zeros_like(steps.log_probs),
+            places=np.tile(np.array([-1, 0]), (len(steps), 1)),
+        )
+    episodes = joined([part.episodes for part in parts])
+    relabelled = [own for part in parts for own in part.relabelled]
+    return encode(Trajectory({0: steps}, episodes, None, (), relabelled))

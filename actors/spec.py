@@ -1,0 +1,88 @@
+"""What an actor is to collect."""
+
+import dataclasses
+
+from ..policy.heads.stochastic import Draw
+from ..policy.network import Network
+from ..policy.spaces.packing import spans_of
+from ..replay.columns import Sizes, sizes_of
+from ..replay.frames import Stacking
+from .envs.overlap.growth import Growth, Overlap
+from .envs.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class RolloutSpec:
+    """What every actor of a run collects."""
+
+    task: Task
+    network: Network  # what the algorithm gives its actors
+    explore: Draw
+    envs: int  # that it starts with
+    unroll: int  # steps of each environment; with `whole_episodes`, their cap
+    whole_episodes: bool
+    gamma: float
+    overlap: Overlap | None = None
+    linked: bool = False  # see `Sizes`
+    others: tuple["RolloutSpec", ...] = ()  # the same for a game's further policies
+    self_play: bool = False  # each version comes with a frozen one
+    growth: Growth | None = None  # if its steps wait, it overlaps them and adds copies
+    actor: int = 0
+
+    @property
+    def each(self) -> list["RolloutSpec"]:
+        """The spec of each policy."""
+        return [self, *self.others]
+
+    @property
+    def grows(self) -> Growth | None:
+        """The growth, once the steps are overlapped."""
+        return self.growth if self.overlap else None
+
+    @property
+    def lanes(self) -> int:
+        """The lanes of its own policy, with those of any copies that it may add."""
+        return self.grows.most if self.grows else self.envs * (len(self.task.sharers) or 1)
+
+    @property
+    def steps(self) -> int | None:
+        """The most steps of a trajectory, unless it is whole episodes."""
+        if self.whole_episodes:
+            return None
+        if growth := self.grows:
+            return max(n * growth.unroll(n) for n in range(1, growth.most + 1))
+        return self.envs * self.task.lanes * self.unroll
+
+    def of_actor(self, index: int) -> "RolloutSpec":
+        """With that actor's own indices for its environments."""
+        task, growth = self.task.numbered_from(index * self.envs), self.growth
+        if growth:
+            first, stop, step = growth.numbers.start, growth.numbers.stop, growth.numbers.step
+            growth = growth._replace(numbers=range(first + index, stop + index, step))
+        return dataclasses.replace(self, task=task, growth=growth, actor=index)
+
+    @property
+    def first_lane(self) -> int:
+        """The number of its first lane among those of all actors."""
+        return self.actor * max(self.growth.most if self.growth else 0, self.envs)
+
+    @property
+    def room(self) -> int:
+        """The most steps of one lane in a trajectory."""
+        if self.overlap and not self.overlap.even:  # quick lanes make up for those that wait
+            return 2 * self.grows.unrolls[-1] if self.grows else 4 * self.unroll + 4
+        # While some lanes of a vector spend steps on resets, the others make up for them. So do
+        # a game's agents for those that act less often.
+        skips = (self.task.vector_size or self.task.game) and not self.whole_episodes
+        return 2 * self.unroll + 1 if skips else self.unroll
+
+    @property
+    def sizes(self) -> Sizes:
+        """What the columns depend on."""
+        return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
+
+    @property
+    def stacking(self) -> Stacking:
+        """How its observations fall into frames."""
+        spans = spans_of(self.task.observation_space, self.task.pieces)
+        return Stacking.of(self.task.stack, self.sizes.inputs, spans)

@@ -1,0 +1,57 @@
+"""What a checkpoint holds."""
+
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from ...learner import reward_scale
+from ...learner.learner import LearnerState
+from ...policy import normalise
+from ...policy.stored import StoredPolicy
+from ..progress.best import Version, best_version
+from ..progress.counters import Counters
+
+
+class Segment(NamedTuple):
+    """A file with consecutive transitions of the replay buffer."""
+
+    name: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
+    rows: int
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """All that a resume needs beside the config."""
+
+    learner: LearnerState
+    counters: Counters
+    policy: StoredPolicy
+    replay: tuple[Segment, ...] = ()  # oldest first
+    # The buffers of earlier versions of the environment, by the step at which each was set aside.
+    set_aside: dict[int, tuple[Segment, ...]] = {}
+
+    def __post_init__(self) -> None:
+        # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
+        state, networks, counters = self.learner, self.policy.networks, self.counters
+        progress, evaluations = counters.progress, counters.evaluations
+        kept = (x.weights for x in (*progress.milestones, progress.peak, *evaluations.rated) if x)
+        for weights in filter(None, (state.weights, evaluations.leader_weights, *kept)):
+            weights.check_fits(*networks)
+        for frozen in counters.pool.versions:
+            frozen.check_fits(*(net.policy_alone() for net in networks))
+        for own, net in zip((state, *state.others), networks, strict=True):
+            own.weights.each[0].check_fits(net)
+            spans = net.spans()
+            arrays: list[Any] = [own.adam, *own.targets.values()]
+            arrays += own.observations.table, own.returns.table
+            if [(array.shape, array.dtype.char) for array in arrays] != [
+                ((2, net.size), "f"),
+                *(((spans[name].stop - spans[name].start,), "f") for name in own.targets),
+                ((normalise.ROWS, net.inputs), "d"),
+                ((reward_scale.ROWS, reward_scale.BANDS), "d"),
+            ]:
+                raise ValueError("its arrays do not fit its network")
+
+    def best_policy(self) -> StoredPolicy:
+        """The last, unless there is evidence for an earlier one."""
+        last = Version(self.learner.weights, self.learner.env_steps)
+        return self.policy.with_weights(best_version(self.counters, last).weights)
