@@ -1,9 +1,11 @@
 """The command line. Commands import their machinery late, so that `--help` is quick."""
 
+import contextlib
 import functools
 import gc
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from .console import json_flag, open_closed_streams, perform, quiet_flag, write
 from .core import lifelines
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
-from .core.garbage import uncollected
+from .core.garbage import flush_files, uncollected
 from .flags import (
     Command,
     GroupedCommand,
@@ -84,6 +86,16 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
     perform(lambda signals: commands.train(planned, out, not quiet, signals), as_json)
 
 
+@contextlib.contextmanager
+def _playing() -> Iterator[None]:
+    """Environments run in this process. Leave their files whole, and no simulator behind."""
+    with lifelines.guarded(spare=False):
+        try:
+            yield
+        finally:
+            flush_files()
+
+
 @yimpala.command(cls=GroupedCommand)
 @click.argument("run")
 @resume_flags
@@ -148,7 +160,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
         if options["video"]:
             click.echo(f"Saved {click.format_filename(options['video'])}")
 
-    with lifelines.guarded(spare=False):
+    with _playing():
         perform(lambda _: functions.evaluate(run, **given(options)), as_json, show)
 
 
@@ -208,7 +220,7 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
             f"{score_text(found['mean_return'])}, in {readable(found['path'])}{remarks(found)}"
         )
 
-    with lifelines.guarded(spare=False):
+    with _playing():
         perform(
             lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show
         )

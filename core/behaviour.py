@@ -1,9 +1,10 @@
 """A hash of the user's modules that only an edit which may change an environment can change."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Code that uses one of these may reach a definition without naming it.
@@ -11,26 +12,39 @@ _LOOKUPS = {"globals", "vars", "eval", "exec", "modules", "getattr", "getmembers
 _LOOKUPS |= {"__init_subclass__", "__dict__", "import_module", "resolve_name"}
 
 
-def reachable_code(sources: Mapping[str, bytes], roots: Iterable[str]) -> list[Any]:
-    """The modules' code as plain values, the same under any version of Python.
+class _Statement(NamedTuple):
+    """One at the top of a module."""
+
+    defines: str | None  # the function or class, if running it has no other effect
+    names: frozenset[str]  # that it mentions
+    code: str
+
+
+def reachable_code(sources: Mapping[str, bytes], roots: Iterable[str]) -> list[tuple[str, str]]:
+    """Each module's statements as text, the same under any version of Python.
 
     It leaves out docstrings, what runs only as a script, and each function or class that neither
     the `roots` nor the code that is kept names, such as a rule beside an environment.
     """
-    kept, spare = list[tuple[str, int, ast.stmt]](), list[tuple[str, int, ast.stmt]]()
-    for module, source in sources.items():
-        for place, node in enumerate(ast.parse(source).body):
-            is_definition = isinstance(node, _DEFINITIONS) and not node.decorator_list
-            if not (_is_text(node) or _is_main_block(node)):
-                (spare if is_definition else kept).append((module, place, node))
-    names = {word for root in roots for word in re.findall(r"\w+", root)}
-    new = kept
-    while True:
-        names |= {name for *_, node in new for name in _names_in(node)}
-        new = [x for x in spare if names & _LOOKUPS or getattr(x[2], "name", "") in names]
-        if not new:
-            return [(module, _plain(node)) for module, _, node in sorted(kept, key=lambda x: x[:2])]
-        kept, spare = kept + new, [x for x in spare if x not in new]
+    statements = [(module, x) for module in sorted(sources) for x in _statements(sources[module])]
+    names, known = {word for root in roots for word in re.findall(r"\w+", root)}, -1
+    while len(names) > known:
+        known, keeps_all = len(names), bool(names & _LOOKUPS)
+        kept = [(m, x) for m, x in statements if keeps_all or not x.defines or x.defines in names]
+        names.update(*(own.names for _, own in kept))
+    return [(module, own.code) for module, own in kept]
+
+
+@functools.lru_cache(1024)
+def _statements(source: bytes) -> list[_Statement]:
+    statements = []
+    for node in ast.parse(source).body:
+        if not (_is_text(node) or _is_main_block(node)):
+            defines = (
+                node.name if isinstance(node, _DEFINITIONS) and not node.decorator_list else None
+            )
+            statements.append(_Statement(defines, frozenset(_names_in(node)), repr(_plain(node))))
+    return statements
 
 
 def _is_text(node: Any) -> bool:

@@ -21,7 +21,7 @@ from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import Weights
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, TERMINATED, Steps
-from yimpala.replay.sources import Batch
+from yimpala.replay.sources import Batch, Draws
 from yimpala.replay.transitions import Drawn
 from yimpala.trainer.planning.resolving import resolve
 

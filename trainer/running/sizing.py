@@ -47,7 +47,9 @@ def pilot(plan: Plan) -> Pace | None:
     with contextlib.closing(new_learner(plan, resumed=False)) as learner:
         _, first_steps = first_steps_of(plan, learner.state.weights)
     spec, rate = _spec(plan, grows=True), math.inf if plan.adding else 0.0
-    first_steps = first_steps._replace(most_seconds=_PILOT_SECONDS, enough_rate=rate)
+    first_steps = first_steps._replace(
+        most_steps=sys.maxsize, most_seconds=_PILOT_SECONDS, enough_rate=rate
+    )
     load_kernels(spec)
     seed, hang_seconds = np.random.SeedSequence(plan.config.seed), plan.config.hang_seconds
     with contextlib.closing(CollectorProcess(spec, seed, lambda: False, hang_seconds)) as process:

@@ -43,6 +43,7 @@ class Supervisor:
         self._schedule, self._first_version = services.binding.schedule, services.binding.update
         self._actors: dict[int, ActorHandle] = {}
         self._failures: dict[int, Failures] = {}
+        self._paces: dict[int, Pace] = {}  # each actor's latest
         self._service_failures = Failures()
         self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
         self.first_failure: str | None = None
@@ -221,6 +222,7 @@ class Supervisor:
         self._pass_on(actor.status.notices)
         self._past = ActorUsage.total([self._past, actor.status.usage])
         self._past_hosts[actor.status.host] += actor.status.usage.steps
+        self._paces |= {actor.identity.index: actor.status.pace} if actor.status.pace else {}
         del self._actors[actor.identity.index]
         return ended
 
@@ -235,8 +237,10 @@ class Supervisor:
         for status in statuses:
             hosts[status.host] += status.usage.steps
         self._history.hosts = dict(+hosts)
-        paces = [status.pace for status in statuses if status.pace]
-        if self._spec.rollouts.growth and not self._first_steps and len(paces) == len(statuses) > 0:
+        self._paces |= {i: a.status.pace for i, a in self._actors.items() if a.status.pace}
+        paces = [self._paces[i] for i in range(self._schedule.actors) if i in self._paces]
+        is_growing = self._spec.rollouts.growth and not self._first_steps
+        if is_growing and len(paces) == self._schedule.actors:
             self._history.pace = Pace.of_all(paces)
 
 
