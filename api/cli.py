@@ -89,6 +89,7 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 @contextlib.contextmanager
 def _playing() -> Iterator[None]:
     """Environments run in this process. Leave their files whole, and no simulator behind."""
+    gc.freeze()  # or `flush_files` would walk all that has been imported
     with lifelines.guarded(spare=False):
         try:
             yield
