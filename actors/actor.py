@@ -199,7 +199,9 @@ class Actor:
     def _collect_first(self, weights: bytes, limit: int) -> Collected:
         collected = self._collect(weights, limit)
         self._status.first_seconds += collected.seconds
+        self._status.is_made = False  # a second process may have to start, which is no step
         self._adapt(collected)
+        self._status.is_made = True
         return collected
 
     def _adapt(self, collected: Collected) -> None:

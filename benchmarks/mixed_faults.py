@@ -205,6 +205,7 @@ def disturbed_resume(run: Path, saved: int, rng: random.Random) -> list[str]:
         os.killpg(driver.pid, rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
     driver.wait(LIMIT_SECONDS)
     wrong, after = leftovers(mark), contents(run)
+    folder.take_waiting_config(lambda _: None)
     if folder.checkpoint().learner.env_steps > saved:
         return wrong + ["it advanced under its old options"] * (folder.settings()["lr"] != 0.00021)
     # A save that was cut off before its checkpoint may have added files and rows.
@@ -234,8 +235,8 @@ def check_folder(
     wrong += disturbed_resume(run, saved, rng)
     if status == -signal.SIGKILL:
         saved = folder.checkpoint().learner.env_steps
-        config = folder.config_file.read_text()
-        folder.config_file.write_text(config.replace("\nfault = ", '\nfault = "none" # '))
+        for file in run.glob("config*.toml"):
+            file.write_text(file.read_text().replace("\nfault = ", '\nfault = "none" # '))
         resume = [
             sys.executable,
             "-m",

@@ -7,15 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MAIN, _ANY_ATTRIBUTE = "the main block", "getattr with a computed name"
 # Code that uses one of these may reach a definition without naming it.
-_LOOKUPS = {"globals", "vars", "eval", "exec", "modules", "getattr", "getmembers", "__subclasses__"}
-_LOOKUPS |= {"__init_subclass__", "__dict__", "import_module", "resolve_name"}
+_LOOKUPS = {"globals", "vars", "eval", "exec", "modules", "getmembers", "__subclasses__"}
+_LOOKUPS |= {"__init_subclass__", "__dict__", "import_module", "resolve_name", _ANY_ATTRIBUTE}
+# Code that uses one of these may run its own file as a simulator.
+_LAUNCHES = {"__file__", "executable", "subprocess", "system", "runpy"}
 
 
 class _Statement(NamedTuple):
     """One at the top of a module."""
 
-    defines: str | None  # the function or class, if running it has no other effect
+    defines: str | None  # the function, the class or _MAIN, if importing it has no other effect
     names: frozenset[str]  # that it mentions
     code: str
 
@@ -30,6 +33,7 @@ def reachable_code(sources: Mapping[str, bytes], roots: Iterable[str]) -> list[t
     names, known = {word for root in roots for word in re.findall(r"\w+", root)}, -1
     while len(names) > known:
         known, keeps_all = len(names), bool(names & _LOOKUPS)
+        names |= {_MAIN} if names & _LAUNCHES else set()
         kept = [(m, x) for m, x in statements if keeps_all or not x.defines or x.defines in names]
         names.update(*(own.names for _, own in kept))
     return [(module, own.code) for module, own in kept]
@@ -39,10 +43,11 @@ def reachable_code(sources: Mapping[str, bytes], roots: Iterable[str]) -> list[t
 def _statements(source: bytes) -> list[_Statement]:
     statements = []
     for node in ast.parse(source).body:
-        if not (_is_text(node) or _is_main_block(node)):
+        if not _is_text(node):
             defines = (
                 node.name if isinstance(node, _DEFINITIONS) and not node.decorator_list else None
             )
+            defines = _MAIN if _is_main_block(node) else defines
             statements.append(_Statement(defines, frozenset(_names_in(node)), repr(_plain(node))))
     return statements
 
@@ -64,6 +69,9 @@ def _names_in(node: Any) -> Iterator[str]:
         for part in node:
             yield from _names_in(part)
     elif isinstance(node, ast.AST) and not _is_text(node):
+        is_lookup = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "getattr"
+        if is_lookup and not any(isinstance(x, ast.Constant) for x in node.args[1:2]):  # type: ignore[attr-defined]
+            yield _ANY_ATTRIBUTE
         yield from _names_in([value for _, value in ast.iter_fields(node)])
 
 

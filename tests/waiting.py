@@ -1,5 +1,6 @@
 """Environments that wait, as simulators in other processes do."""
 
+import contextlib
 import fcntl
 import os
 import random
@@ -74,6 +75,25 @@ class Licensed(Walk):
         if self.index >= 3:
             raise RuntimeError("no licence is left")
         return super().reset(**options)
+
+
+class Floating(Walk):
+    """Takes any of three licences at its first reset."""
+
+    licence = None
+
+    def reset(self, **options):
+        for number in range(0 if self.licence else 3):
+            self.licence = (self.folder / f"licence{number}").open("w")
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self.licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            assert number < 2, "no licence is left"
+        return super().reset(**options)
+
+    def close(self):
+        if self.licence:
+            self.licence.close()
 
 
 class Queued(Walk):

@@ -68,6 +68,7 @@ def resume(
     """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunFolder(run, trust)
+    folder.take_waiting_config(display.notice)
     if not plan:
         # A resume cannot replace these two, so they are checked even if the user repeats them.
         given = {name: x for name, x in changes.items() if name not in ("wrappers", "model")}

@@ -242,10 +242,13 @@ class Display:
             self._logged = time.monotonic()
             self.notice(" | ".join(f"{name} {text}" for name, text in _figures(summary()).items()))
 
-    def end(self, summary: Summary) -> None:
+    def end(self, summary: Summary, is_saved: bool) -> None:
         """Replace the panel with the result."""
         self.close()
         if not self._progress:
+            return
+        if not is_saved:
+            self.notice(f"No update was made, so {summary.run} is as it was.")
             return
         self._console.print(_table(summary))
         if best := best_text(summary):

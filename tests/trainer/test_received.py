@@ -22,7 +22,7 @@ NAMES = (
     *("config.toml", "bench.json", "tune.json", "summary.json", "metrics.jsonl", "metrics.csv"),
     *("policy.msgpack", "best.msgpack", "checkpoints", "replay", "replay/until-1", "scores"),
     *("tensorboard", ".lock", ".summary.json.tmp", ".policy.msgpack.tmp", "report.html", "runs"),
-    *("trials", "evaluations.json", ".config-000000000000.toml", "bench.png", "best.toml"),
+    *("trials", "evaluations.json", "config-000000000000.toml", "bench.png", "best.toml"),
 )
 DQN = {"algo": "dqn", "steps": 128, "csv": True, **SMALL}
 STUDY = {"vary": {"lr": [0.001, 0.002]}, "seeds": 1, "jobs": 1, "steps": 64, **SMALL}

@@ -132,9 +132,11 @@ def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, 
     assert (len(made) <= 16, max(made.values()), run.summary["actor_restarts"]) == (True, 1, 0)
 
 
-def test_the_evaluator_gets_its_licence_first(train):
-    run = train(waiting.Licensed, steps=600, eval_every=300, eval_episodes=1, **AUTO)
-    assert (run.summary["envs_per_actor"], run.summary["last_eval"]["env_steps"]) == (2, 600)
+def test_a_licence_is_left_for_the_evaluator(train, tmp_path, capfd):
+    how = {"steps": 900, "eval_every": 450, "eval_episodes": 1, **AUTO}
+    run = train(waiting.Floating, env_args={"folder": str(tmp_path)}, **how)
+    assert (run.summary["envs_per_actor"], run.summary["last_eval"]["env_steps"]) == (2, 900)
+    assert "An evaluation failed" not in capfd.readouterr().err
 
 
 def test_a_change_of_algorithm_keeps_the_first_copy_and_its_steps(train):
@@ -156,9 +158,11 @@ def test_the_limit_on_open_files_is_raised_or_named(tmp_path, hard, limit):
 
 def test_a_run_that_failed_at_its_first_step_is_sized_by_its_resume(train, tmp_path):
     how = {"env_args": {"wait": -1}, "steps": 400, "max_restarts": 0, "out": tmp_path / "run"}
-    assert "ValueError" in error_of(train, "waiting:Walk", **how, **AUTO)
+    assert "ValueError" in error_of(train, "waiting:Dial", **how, **AUTO)
     run = yimpala.resume(how["out"], env_args={"wait": 0.005}, progress=False)
     assert (run.summary["overlap"], run.summary["envs_per_actor"]) == (True, 4)
+    assert (run.summary["algo"], run.summary["env_steps"]) == ("sac", 400)
+    assert yimpala.resume(run, steps=440, progress=False).summary["env_steps"] == 440
 
 
 def test_a_default_timeout_of_sockets_changes_nothing(train):

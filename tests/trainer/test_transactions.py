@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
 import waiting
@@ -69,15 +70,16 @@ def test_a_kill_between_any_two_writes_leaves_the_old_run_or_the_new(
     monkeypatch.setattr(RunFolder, "write", copying)
     run = shutil.copytree(original, tmp_path / "run")
     yimpala.resume(run, steps=664, lr=0.5e-3, env_args={"port": 5000}, progress=False)
-    states = {
-        (f.checkpoint().learner.env_steps, f.settings()["lr"]) for f in map(RunFolder, copies)
-    }
+    folders = list(map(RunFolder, copies))
+    for folder in folders:
+        folder.take_waiting_config(print)
+    states = {(f.checkpoint().learner.env_steps, f.settings()["lr"]) for f in folders}
     assert states == {(600, 1e-3), (664, 0.5e-3)}
     assert {buffered(copy) for copy in copies} == {600, 64}
     monkeypatch.undo()
     halfway = next(x for x in copies if buffered(x) == 64)
     assert yimpala.resume(halfway, steps=700, progress=False).summary["env_steps"] == 700
-    assert (RunFolder(halfway).settings()["lr"], list(halfway.glob(".config*"))) == (0.5e-3, [])
+    assert (RunFolder(halfway).settings()["lr"], list(halfway.glob("config-*"))) == (0.5e-3, [])
 
 
 def test_an_edit_sets_the_buffer_aside_only_if_it_can_matter(tmp_path):
@@ -157,3 +159,19 @@ def test_a_call_that_a_resume_only_fails_to_repeat_is_kept(tmp_path):
     broken = type("Server", (waiting.Server,), {"pay": None})
     assert "call_envs('pay') failed" in error_of(yimpala.resume, run, broken, steps=400)
     assert contents(run.path) == before
+
+
+def test_a_simulator_in_the_environments_own_file_counts():
+    source = MODULE.replace("pay(), *", "run([sys.executable, __file__]), *")
+    source += "if __name__ == '__main__':\n    pay()"
+    edited = source.replace("return 1", "return 2")
+    assert len({repr(reachable_code({"m": x.encode()}, ["Task"])) for x in (source, edited)}) == 2
+
+
+def test_keeping_the_buffer_through_an_edit_takes_back_no_older_one(run):
+    def server(bonus):
+        return lambda: gymnasium.wrappers.TransformReward(waiting.Server(), lambda x: x + bonus)
+
+    yimpala.resume(run, server(-100), steps=700, progress=False)
+    yimpala.resume(run, server(-100.0), steps=800, keep_buffer=True, progress=False)
+    assert (buffered(run), list(RunFolder(run).checkpoint().set_aside)) == (200, [600])

@@ -199,9 +199,12 @@ def _remedies(
 
 def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first: str) -> str:
     envs = run.envs_per_actor or 1
+    is_overlapped = run.overlap or (run.pace and run.pace.waits)
     if _is_limited(run) or (run.overlap and not room):
         return "More copies would not help here: try a faster environment."
-    if run.overlap:
+    if run.pace and run.pace.limit not in (None, "allowed"):
+        return f"{run.pace.copies_words().capitalize()}."
+    if is_overlapped:
         more = f"--actors {2 * run.actors} --envs-per-actor {envs}"
         return f"If the simulator can serve more copies, try {more}."
     # Actors that compute keep a core busy each, as far as there are any.
@@ -214,7 +217,7 @@ def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first:
 
 
 def _is_limited(run: Usage) -> bool:
-    return run.pace is not None and run.pace.limit in ("failure", "simulator", "memory", "files")
+    return run.pace is not None and run.pace.limit in ("failure", "simulator")
 
 
 def _shares(times: Mapping[str, float]) -> dict[str, float]:

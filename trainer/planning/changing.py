@@ -1,7 +1,6 @@
 """The plan of a run that is resumed with other options."""
 
 import dataclasses
-import functools
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 import gymnasium
 
 from ...actors.envs.factory import EnvSource
-from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...core.files import readable
@@ -19,9 +17,9 @@ from ...learner.algorithm import algorithm_named
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config
 from ..options.texts import value_text
+from ..progress.counters import Asked
 from ..storage.checkpoint import Checkpoint
-from .copies import Adding, is_measured, sizes_at
-from .fitting import Fit
+from .copies import Adding, is_measured
 from .plan import Plan, held_out_of, task_of, with_arguments
 from .resolving import provisional, with_evaluations
 from .unused import unheeded
@@ -66,8 +64,12 @@ def changed_plan(
     plan = Plan.of(
         config, task, held_out_of(config, env, task), _adding(config, changes, checkpoint)
     )
-    if config.overlap is None and config.mode == "async" and is_measured(config, task):
-        plan = provisional(plan, functools.partial(_sizes_at, plan))  # it ended in its first steps
+    asked = checkpoint.counters.resumes.asked
+    names = tuple(name for name in Config.model_fields if name in {*asked.options, *changes})
+    plan = dataclasses.replace(plan, asked=Asked(names, asked.preset))
+    is_unsized = config.overlap is None and not checkpoint.learner.env_steps
+    if is_unsized and config.mode == "async" and is_measured(config, task):
+        plan = provisional(plan, config)  # it ended in its first steps
     idle = ((n, why) for n, why in unheeded(plan).items() if n in changes)
     warnings = (f"Warning: {name} does not apply {why}." for name, why in idle)
     return dataclasses.replace(plan, warnings=tuple(warnings))
@@ -76,16 +78,11 @@ def changed_plan(
 def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) -> Adding | None:
     """A run goes on adding copies, unless it has met a limit or the user now sizes it."""
     resumes, pace = checkpoint.counters.resumes, checkpoint.counters.actors.pace
-    is_settled = (pace and pace.limit) or changes.keys() & {"actors", "envs_per_actor", "overlap"}
+    sizing = {"envs_per_actor", "overlap"} | (set() if config.overlap is None else {"actors"})
+    is_settled = (pace and pace.limit) or changes.keys() & sizing
     if is_settled or not resumes.adds_copies or config.mode != "async":
         return None
-    return Adding(resumes.shortens_unroll and "unroll" not in changes)
-
-
-def _sizes_at(plan: Plan, pace: Pace) -> tuple[dict[str, Any], Fit]:
-    unset = {"actors": None, "envs_per_actor": None} if plan.adding and pace.waits else {}
-    sizes = sizes_at(plan.config.model_copy(update=unset), plan.task, pace, bool(plan.adding))
-    return {"overlap": False} | sizes, Fit(pace, sizes, reasons=(pace.cost_words(),))
+    return Adding("unroll" not in {*resumes.asked.options, *changes})
 
 
 def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None:

@@ -66,6 +66,7 @@ def growth_of(config: Config, task: Task, overlap: Overlap, adding: Adding) -> G
         ),
         cores=cores() / actors,
         memory=memory_bytes() / actors,
+        spares=int(bool(config.eval_every)),
     )
 
 

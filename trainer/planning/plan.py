@@ -30,6 +30,7 @@ from ..diagnostics.machine import memory_bytes
 from ..options.config import ARGUMENTS, Config
 from ..options.masking import without_credentials
 from ..options.texts import arguments_text
+from ..progress.counters import Asked
 from ..progress.objective import Objective
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
@@ -57,6 +58,7 @@ class Plan:
     measured_target: Target | None = None  # an experiment's, which stops no run
     held_out: Task | None = None  # what evaluations are on, if not on its own task
     adding: Adding | None = None
+    asked: Asked = dataclasses.field(default_factory=Asked)
     # While its sizes are provisional: the options that a pace changes, and the reasons.
     sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]] | None = None
 
@@ -106,7 +108,9 @@ class Plan:
             envs = min(config.envs_per_actor or 1, self.rollouts.envs)
             config = config.model_copy(update={"envs_per_actor": envs})
         plan = Plan.of(config, self.task, self.held_out, self.adding)
-        return dataclasses.replace(plan, fit=fit, measured_target=self.measured_target)
+        return dataclasses.replace(
+            plan, fit=fit, measured_target=self.measured_target, asked=self.asked
+        )
 
     def config_at(self, pace: Pace | None) -> Config:
         """The config with the copies that the run has grown to, for a resume to start with."""

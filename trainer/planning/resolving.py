@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ...actors.envs.factory import EnvSource, find_source, same_id
 from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
@@ -16,6 +18,7 @@ from ...learner.algorithm import algorithm_named, algorithm_of
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, STOPS, Config
 from ..options.files import options_in, read_table
+from ..progress.counters import Asked
 from ..storage.folder import RunFolder
 from ..storage.trust import check_stored, is_in_run
 from . import presets
@@ -107,7 +110,6 @@ def resolve(
     if run := validate({"init": given.get("init")}).init:
         task = task.read_like(RunFolder(run).policy())
     given["images"] = kind_of_images(first, task.overall_spaces[0])
-    choose = functools.partial(_chosen, first, task, given, preset, options)
     usual = _with_defaults(first, task, given, preset, pace=None, adds=False)[0]
     is_open = is_measured(usual, task)
     pace = paces(usual, task) if paces and is_open else None
@@ -116,10 +118,12 @@ def resolve(
     if is_open and not usual.envs_per_actor:
         asked = validate({"actors": given.get("actors")}).actors
         adding = Adding(shortens_unroll="unroll" not in given, keeps_actors=(asked or 1) > 1)
-    config, tuned, fitted = choose(pace, adds=False)
+    config, tuned, fitted = _chosen(first, task, given, preset, options, pace, adds=False)
     plan = Plan.of(config, task, held_out_of(config, env, task), adding)
+    names = tuple(name for name, value in given.items() if not _is_unset(value))
+    plan = dataclasses.replace(plan, asked=Asked(names, preset))
     if is_open:
-        plan = provisional(plan, functools.partial(_changes_at, config, choose, bool(adding)))
+        plan = provisional(plan, first)
     plan.first_policy()
     warnings = unused_options(plan, typed, tuned)
     if task.has_goals and "hindsight" not in given:
@@ -162,18 +166,19 @@ def _chosen(
     return config, tuned, fitted
 
 
-def _changes_at(
-    before: Config, choose: Callable[..., tuple[Config, Any, Fit]], adds: bool, pace: Pace
-) -> tuple[dict[str, Any], Fit]:
-    config, _, fitted = choose(pace, adds)
-    changes = {name: value for name, value in config if value != getattr(before, name)}
-    return changes | {"overlap": config.overlap}, fitted
+def provisional(plan: Plan, first: Config) -> Plan:
+    """The plan until its first steps have been measured. `first` has the `_FIRST_OPTIONS`."""
+    task, config, (names, preset) = plan.task, plan.config, msgspec.structs.astuple(plan.asked)
+    given = {name: getattr(config, name) for name in names}
+    choose = functools.partial(_chosen, first, task, given, preset, {})
 
+    def sizer(pace: Pace) -> tuple[dict[str, Any], Fit]:
+        before, (after, _, fitted) = choose(None, False)[0], choose(pace, bool(plan.adding))
+        changes = {name: value for name, value in after if value != getattr(before, name)}
+        return changes | {"overlap": after.overlap}, fitted
 
-def provisional(plan: Plan, sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]]) -> Plan:
-    """The plan until its first steps have been measured. It leaves `overlap` unset."""
-    config = plan.config.model_copy(update={"overlap": None})
-    return dataclasses.replace(Plan.of(config, plan.task, plan.held_out, plan.adding), sizer=sizer)
+    unset = Plan.of(config.model_copy(update={"overlap": None}), task, plan.held_out, plan.adding)
+    return dataclasses.replace(unset, asked=plan.asked, sizer=sizer)
 
 
 def with_evaluations(config: Config, given: Collection[str]) -> Config:
@@ -246,6 +251,10 @@ def _check_filed(
     address = None if filed.get("address") == "none" else filed.get("address")
     stored = {name: getattr(used, name) for name in names} | {"address": address}
     check_stored(file, stored, given if env is None else {**given, "env": env})
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.lower() == "none")
 
 
 def _names_another(named: object, env: str) -> bool:

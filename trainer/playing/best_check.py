@@ -68,8 +68,10 @@ def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> 
     usage, sizes = counters.actors.usage, plan.config_at(counters.actors.pace)
     at_once = (sizes.envs_per_actor or 1) if sizes.overlap else 1
     step_seconds = max(at_once * usage.environment / (usage.steps or 1), _PYTHON_STEP_SECONDS)
-    steps = _FREE_SECONDS / step_seconds if step_seconds < _CHEAP_STEP_SECONDS else 0
-    if not is_stopped:
+    is_cheap = step_seconds < _CHEAP_STEP_SECONDS
+    steps = _FREE_SECONDS / step_seconds if is_cheap else 0
+    # A simulator of the user's gets no steps beyond those that were asked for.
+    if not is_stopped and (is_cheap or plan.evaluated.random_resets):
         in_time = max(
             _SHARE * progress.train_seconds / step_seconds, _ENOUGH_EPISODES * sum(lengths)
         )

@@ -105,6 +105,13 @@ class Change(msgspec.Struct, frozen=True):
     options: dict[str, dict[str, Any]]
 
 
+class Asked(msgspec.Struct, frozen=True):
+    """What the user has chosen. A run that is not sized yet may still choose the rest."""
+
+    options: tuple[str, ...] = ()
+    preset: str | None = None
+
+
 class Resumes(msgspec.Struct):
     """What a run's resumes have made of it. `resuming.py` writes it."""
 
@@ -113,9 +120,8 @@ class Resumes(msgspec.Struct):
     changes: list[Change] = msgspec.field(default_factory=list)
     past_target: bool = False  # it had met its target, and was asked to train on
     emptied_at: int = 0  # the step at which the replay buffer began anew, with a new warm-up
-    # The user has left the number of copies to the run, and the unroll too.
-    adds_copies: bool = False
-    shortens_unroll: bool = False
+    adds_copies: bool = False  # the user has left their number to the run
+    asked: Asked = Asked()
 
     def is_of(self, task: Task) -> bool:
         """Whether the run's steps are of this task. The earliest releases did not record theirs."""

@@ -71,9 +71,9 @@ def take_up(
         progress.window.least = max(MIN_EPISODES, plan.environments)
 
     checkpoint = _with_valid_scores(folder, checkpoint, plan, options, moved, notify)
-    if keep_buffer:
+    if keep_buffer and "task" not in options:  # with a change, it vouches only for that one
         checkpoint = _with_buffer_back(checkpoint, notify)
-    elif "task" in options and checkpoint.replay:
+    elif "task" in options and checkpoint.replay and not keep_buffer:
         checkpoint = _with_buffer_aside(folder, checkpoint, notify)
     if options:
         resumes.changes.append(Change(steps, options))
@@ -87,7 +87,7 @@ def _with_buffer_aside(
     rows = sum(segment.rows for segment in checkpoint.replay)
     notify(
         f"The replay buffer starts empty, since its {rows:,} steps are of the old environment. "
-        f"They are kept in {aside_folder(folder, steps)}. If the change leaves the rewards and the "
+        f"They will be kept in {aside_folder(folder, steps)}. If the change leaves the rewards and the "
         "dynamics alone, resume with --keep-buffer to go on with them."
     )
     return replace(
@@ -129,7 +129,7 @@ def _with_valid_scores(
     if "eval_env_args" in options:
         checkpoint.counters.evaluations.history.clear()
     if "eval_every" in options and not config.eval_every:  # the best goes by training from here
-        notify(f"The best policy so far is kept as {folder.set_best_aside(checkpoint).name}.")
+        notify(f"The best policy so far will be kept as {folder.set_best_aside(checkpoint).name}.")
         counters = replace(checkpoint.counters, evaluations=Evaluations(), check=Check())
         checkpoint = replace(checkpoint, counters=counters)
     return checkpoint
@@ -152,7 +152,7 @@ def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) ->
     evaluations.outdated, checkpoint.counters.check.verdict = evaluations.leader is not None, None
     return (
         f"{what} has changed since the checkpoint, so scores start afresh. "
-        f"The best policy so far is kept as {kept.name}."
+        f"The best policy so far will be kept as {kept.name}."
     )
 
 

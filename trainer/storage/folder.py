@@ -43,6 +43,7 @@ from .metrics import lines, parse
 from .migrations import CHECKPOINT_FORMAT
 from .trust import check_calls, check_stored
 
+_WAITING_CONFIGS = f"config-{'[0-9]' * 12}.toml"
 # Any other file is replaced as a whole, which replaces a link and leaves its target alone.
 _WRITTEN_IN_PLACE = (
     "metrics.jsonl",
@@ -121,6 +122,7 @@ class RunFolder:
         self.replay_folder, self.scores_folder = root / "replay", root / "scores"
         self._unchecked_file = root / "unchecked.msgpack"
         self._evaluations_file = root / "evaluations.json"
+        self._options_file = self.config_file
         self.lock = FolderLock(root, self.path)
 
     @property
@@ -132,18 +134,24 @@ class RunFolder:
         """The run's options, to be shown or compared. The code that they name is not checked."""
         if not self.is_run:
             raise self._no_run()
-        options = read_stored_options(self._committed_config() or self.config_file)
+        options = read_stored_options(self._options_file)
         try:
             return dict(validate(options))
         except InputError as error:
             raise InputError(f"{self.config_file}: {error}") from None
+
+    def take_waiting_config(self, notify: Callable[[str], None]) -> None:
+        """For a resume: read the newest checkpoint's options, if a kill has left them waiting."""
+        if waiting := self._committed_config():
+            self._options_file = waiting
+            notify(f"The last checkpoint's options are in {waiting.name}, so those are taken.")
 
     def config(self, given: Mapping[str, Any] = {}, unused: Collection[str] = ()) -> Config:
         """The run's config, to be acted on. What is `given` anew or `unused` needs no trust."""
         stored = self.settings()
         if not self._trust:
             used = {name: value for name, value in stored.items() if name not in unused}
-            check_stored(self.config_file, used, given)
+            check_stored(self._options_file, used, given)
         return validate(stored)
 
     @contextlib.contextmanager
@@ -247,7 +255,7 @@ class RunFolder:
             self._checkpoints.mkdir(exist_ok=True)
         file, policy = self.checkpoint_file(checkpoint.learner.weights.version), checkpoint.policy
         if config != self._saved_config:
-            waiting = self._root / f".config-{file.stem}.toml" if self.is_run else self.config_file
+            waiting = self._root / f"config-{file.stem}.toml" if self.is_run else self.config_file
             self.write(waiting, to_toml(config))
         self.write(file, record_bytes(checkpoint, CHECKPOINT_FORMAT))
         self._settle_config()
@@ -342,8 +350,8 @@ class RunFolder:
 
     def _committed_config(self) -> Path | None:
         """A config that waits for a checkpoint which is there already. See `save`."""
-        waiting = sorted(self._root.glob(".config-*.toml"), reverse=True)
-        names = ((file, f"{file.stem.removeprefix('.config-')}.msgpack") for file in waiting)
+        waiting = sorted(self._root.glob(_WAITING_CONFIGS), reverse=True)
+        names = ((file, f"{file.stem.removeprefix('config-')}.msgpack") for file in waiting)
         return next(
             (x for x, name in names if x.is_file() and (self._checkpoints / name).exists()), None
         )
@@ -352,7 +360,8 @@ class RunFolder:
         with writing(self.config_file):
             if committed := self._committed_config():
                 committed.replace(self.config_file)
-            for file in self._root.glob(".config-*.toml"):
+            self._options_file = self.config_file
+            for file in self._root.glob(_WAITING_CONFIGS):
                 file.unlink()
 
     def _is_own(self, link: Path) -> bool:

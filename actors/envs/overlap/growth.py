@@ -43,6 +43,7 @@ class Growth(NamedTuple):
     unrolls: range  # the steps that it may have of each copy
     cores: float  # its share of the machine's, as is the next
     memory: float
+    spares: int = 0  # copies that it gives up if one fails, since an evaluator needs a licence too
 
     def unroll(self, copies: int) -> int:
         """More copies shorten the unroll before they enlarge the trajectory."""
@@ -80,11 +81,16 @@ class Grower:
     def joined(self, copies: int) -> None:
         """One more copy has started, so there are so many, and their round begins anew."""
         self._log_waits, self._ready = [], time.monotonic()
-        self.pace = replace(self.pace, copies=copies)
+        self.pace = replace(
+            self.pace, copies=max(copies - self._growth.spares * bool(self.pace.error), 1)
+        )
 
     def failed(self, copies: int, error: str) -> None:
         """An added copy has failed before its first step, which leaves so many for good."""
-        error = self.pace.error or error.splitlines()[-1]
+        error, copies = (
+            self.pace.error or error.splitlines()[-1],
+            max(copies - self._growth.spares, 1),
+        )
         self.pace = replace(self.pace, copies=copies, limit="failure", error=error)
 
     def wanted(self) -> int:

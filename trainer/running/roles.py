@@ -1,0 +1,180 @@
+"""Brings up the parameter server, the queue, the actors and the evaluator, and takes them down."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+
+from ...actors import collector
+from ...actors.envs.pace import Pace
+from ...core.errors import RunError
+from ...kernels.precompiling import precompile
+from ..diagnostics.machine import cores
+from ..display import Display
+from ..engines.base import Engine
+from ..playing.periodic_evaluation import PeriodicEvaluator
+from ..supervision.actor_handle import ActorSpec
+from ..supervision.compiling import announcing
+from ..supervision.services import Services
+from ..supervision.signals import Signals
+from ..supervision.supervisor import Supervisor
+from .sizing import first_steps_of
+from .training import Training
+
+_SLOW_START_SECONDS = 10.0
+
+
+class Roles(contextlib.ExitStack):
+    """Leaving it stops the actors, and then lets the evaluator score the last version."""
+
+    services: Services
+    supervisor: Supervisor
+    evaluator: PeriodicEvaluator
+
+    def __init__(
+        self, training: Training, engine: Engine, display: Display, signals: Signals
+    ) -> None:
+        super().__init__()
+        self._training, self._engine = training, engine
+        self._display, self._signals = display, signals
+        self._evaluating = self.enter_context(contextlib.ExitStack())
+        self._has_told_limit = False
+
+    def start(self) -> bool:
+        """Bring all up, under the final plan. False if the run has ended before it had one."""
+        training, plan = self._training, self._training.plan
+        spec, first_steps, counters = self._actor_spec(), None, training.counters
+        with announcing(self._display.remark, self._signals):
+            self._compile()
+            if plan.sizer:
+                rollouts, first_steps = first_steps_of(plan, training.learner.state.weights)
+                spec = spec._replace(rollouts=rollouts)
+            else:
+                self._start_evaluator()
+            self.services = Services(
+                engine=self._engine,
+                rules=plan.queue,
+                memory=plan.memory,
+                version=training.learner.state.weights.version,
+                waited=training.stopwatch.waited,
+                signals=self._signals,
+                calls=counters.requests.calls,
+                steps_left=training.steps_left,
+            )
+            self.callback(self.services.release)
+            self.services.open(plan.schedule)
+            self.supervisor = Supervisor(
+                plan.config,
+                spec,
+                self._engine,
+                self.services,
+                counters.actors,
+                counters.progress,
+                self._display.notice,
+                first_steps,
+            )
+            self.callback(self._stop_actors)
+            self.supervisor.start()
+            training.load_kernels()
+        if plan.sizer:
+            if not (pace := self._first_pace()):
+                return False
+            self._resize(pace)
+            self._start_evaluator()
+        self._wait_for(lambda: self.supervisor.ready and self.evaluator.ready())
+        return True
+
+    def supervise(self) -> None:
+        """Replace what has failed, and say once why no more copies are added."""
+        self.supervisor.supervise()
+        self._tell_limit()
+
+    def _first_pace(self) -> Pace | None:
+        """Wait for the first steps, for no longer than the run may train."""
+        supervisor, last = self.supervisor, time.monotonic()
+        seconds_left = self._training.plan.config.seconds or math.inf
+
+        def is_over() -> bool:
+            nonlocal last, seconds_left
+            before, last = last, time.monotonic()
+            seconds_left -= last - before if supervisor.is_stepping else 0
+            return bool(supervisor.first_pace) or seconds_left < 0
+
+        self._wait_for(is_over)
+        return None if self._signals.received() else supervisor.first_pace
+
+    def _resize(self, pace: Pace) -> None:
+        """Put the final plan in place of the provisional one. The first copy lives on."""
+        training, services = self._training, self.services
+        training.replan(plan := training.plan.at_pace(pace))
+        self._display.remark(plan.description())
+        with announcing(self._display.remark, self._signals):
+            self._compile()
+            services.rules, services.memory = plan.queue, plan.memory
+            services.open(plan.schedule)
+            self.supervisor.resize(plan.config, self._actor_spec())
+            training.load_kernels()
+        training.recorder.save("running")
+
+    def _compile(self) -> None:
+        rollouts = self._training.plan.rollouts
+
+        def load_all() -> None:
+            collector.load_kernels(rollouts)
+            self._training.load_kernels()
+
+        precompile(load_all, cores())
+        collector.load_kernels(rollouts)  # once here, not in every child at once
+
+    def _actor_spec(self) -> ActorSpec:
+        plan, config = self._training.plan, self._training.plan.config
+        return ActorSpec(
+            plan.rollouts, plan.delay, config.actor_cpus, plan.memory.actor, config.hang_seconds
+        )
+
+    def _start_evaluator(self) -> None:
+        training, plan = self._training, self._training.plan
+        self.evaluator = PeriodicEvaluator(
+            plan.config,
+            plan.objective,
+            plan.evaluated.numbered_from(plan.environments),
+            plan.policy(training.learner.state.weights),
+            training.counters.evaluations,
+            self._display.notice,
+        )
+        self._evaluating.callback(self.evaluator.close)
+        self._evaluating.push(self._last_evaluation)
+        self.evaluator.start()
+
+    def _wait_for(self, is_done: Callable[[], object]) -> None:
+        notice_at = time.monotonic() + _SLOW_START_SECONDS
+        while not (self._signals.received() or is_done()):
+            time.sleep(0.01)
+            self.supervisor.supervise()
+            if time.monotonic() > notice_at:
+                notice_at, who = math.inf, "evaluator" if self.supervisor.ready else "actors"
+                self._display.notice(f"Waiting for the {who} to start.")
+
+    def _tell_limit(self) -> None:
+        pace, display = self._training.counters.actors.pace, self._display
+        if pace and pace.is_overlapped and pace.limit and not self._has_told_limit:
+            self._has_told_limit = True
+            can_be_lifted = pace.limit in ("failure", "files", "memory")
+            tell = display.notice if can_be_lifted else display.remark
+            tell(f"{pace.cost_words()}, so {pace.copies_words().rstrip('.')}.")
+
+    def _stop_actors(self) -> None:
+        def save_meanwhile() -> None:
+            self._display.remark("Waiting for the environments to close.")
+            with contextlib.suppress(RunError):  # the last save will report it
+                self._training.recorder.save("running")
+
+        self.supervisor.stop()
+        counts = self.services.close()
+        self._training.tracker.count(counts, self.services.source.held_steps, counts.depth)
+        self.supervisor.close(if_slow=save_meanwhile)
+        self._tell_limit()
+
+    def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self.evaluator.finish(self._training.learner.state, self._signals.received)

@@ -1,0 +1,101 @@
+"""What a run trains and keeps in the driver: its learner, buffer, counters and recorder."""
+
+import contextlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ...learner.loop import Stopwatch
+from ...policy.weights import same_networks
+from ...replay.buffer import ReplayBuffer
+from ...replay.sources import BatchSource, ReplaySource
+from ...replay.transitions import TransitionBuffer
+from ..planning.memory import frames_each, replay_room
+from ..planning.plan import Plan
+from ..progress.counters import Counters
+from ..storage.checkpoint import Checkpoint
+from ..storage.folder import RunFolder
+from ..storage.replay_store import ReplayStore
+from .learning import new_learner
+from .recorder import Recorder
+from .tracker import Tracker
+
+
+class Training:
+    """All of it follows from a plan and any checkpoint. A provisional plan is replaced once."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        checkpoint: Checkpoint | None,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._folder, self._checkpoint, self._notify = folder, checkpoint, notify
+        self._held = contextlib.ExitStack()
+        self._buffer: ReplayBuffer | None = None
+        self._equip(plan, checkpoint.counters if checkpoint else None)
+        self.stopwatch = Stopwatch(self.counters.learner_time)
+
+    def replan(self, plan: Plan) -> None:
+        """Start again under the final plan, before any update. The roles keep the counters."""
+        self.close()
+        self._equip(plan, self.counters)
+
+    def load_kernels(self) -> None:
+        """Compile the kernels of an update, or load them from the cache."""
+        self.learner.load_kernels()
+        if isinstance(self._buffer, TransitionBuffer):
+            self._buffer.load_kernels()
+
+    def with_replay(self, source: BatchSource) -> BatchSource:
+        """The source, behind the replay buffer if the algorithm has one."""
+        if not (self._buffer and (replay := self.plan.algorithm.replay())):
+            return source
+        trained = self.learner.state.env_steps - self.counters.resumes.emptied_at
+        return ReplaySource(source, self._buffer, replay, trained, self.plan.config.seed)
+
+    def steps_left(self) -> int | None:
+        """The steps that the environments may still make. A compiled one finishes its batch."""
+        steps = self.plan.config.steps
+        return (
+            steps - self.learner.state.env_steps if steps and not self.plan.task.compiled else None
+        )
+
+    def close(self) -> None:
+        """End the learner's threads, and close the metrics file."""
+        self._held.close()
+
+    def _equip(self, plan: Plan, counters: Counters | None) -> None:
+        # A run that ended in its first steps has learnt nothing, and may yet change its algorithm.
+        saved = self._checkpoint
+        saved = saved if saved and same_networks(saved.policy.networks, plan.networks) else None
+        learner = new_learner(plan, resumed=bool(saved))
+        self.plan, self.learner = plan, self._held.enter_context(contextlib.closing(learner))
+        new = Counters.first(learner.state.weights, plan.environments, plan.task)
+        self.counters = counters = counters or new
+        if saved:
+            learner.restore(saved.learner)
+        else:  # the final plan may have another network
+            counters.progress.milestones = new.progress.milestones
+            counters.progress.window = new.progress.window
+        counters.resumes.adds_copies = bool(plan.adding)
+        counters.resumes.asked = plan.asked
+        pace = plan.fit.pace
+        is_settled = pace and not (pace.limit or plan.adding)
+        counters.actors.pace = replace(pace, limit="allowed") if pace and is_settled else pace
+        self.tracker, store = Tracker(plan, learner, counters), self._fill_buffer()
+        recorder = Recorder(plan, self._folder, learner, self.tracker, store, self._checkpoint)
+        self.recorder = self._held.enter_context(contextlib.closing(recorder))
+
+    def _fill_buffer(self) -> ReplayStore | None:
+        """Make any replay buffer. One of transitions outlives a resume, through its store."""
+        plan, sizes = self.plan, self.plan.rollouts.sizes
+        room = replay_room(plan.config, plan.rollouts, plan.schedule)
+        if not sizes.linked:
+            self._buffer = ReplayBuffer(sizes, *room) if plan.algorithm.replay() else None
+            return None
+        buffer = TransitionBuffer(sizes, plan.rollouts.stacking, *room, frames_each(plan.task))
+        self._buffer, store = buffer, ReplayStore(self._folder, buffer)
+        store.load(self._checkpoint.replay if self._checkpoint else (), self._notify)
+        return store
