@@ -87,8 +87,8 @@ def _with_buffer_aside(
     rows = sum(segment.rows for segment in checkpoint.replay)
     notify(
         f"The replay buffer starts empty, since its {rows:,} steps are of the old environment. "
-        f"They will be kept in {aside_folder(folder, steps)}. If the change leaves the rewards and the "
-        "dynamics alone, resume with --keep-buffer to go on with them."
+        f"They will be kept in {aside_folder(folder, steps)}. If the change leaves the "
+        "rewards and the dynamics alone, resume with --keep-buffer to go on with them."
     )
     return replace(
         checkpoint, replay=(), set_aside=checkpoint.set_aside | {steps: checkpoint.replay}
