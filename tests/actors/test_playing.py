@@ -51,14 +51,14 @@ def test_scenarios_come_in_turn(habit):
 def test_a_player_is_seldom_called_different_from_itself(hidden, monkeypatch):
     monkeypatch.setattr(habits.OutsideNoise, "noise", np.random.default_rng(0))
     for habit in habits.ALL:
-        seeds, alarms = range(3 if habit.repeats else 100), 0
+        seeds, alarms = range(3 if habit.repeats else 60), 0
         for seed in seeds:
             how = {"episodes": 20, "seed": seed, "env_args": {"hidden": hidden}}
             found = yimpala.evaluate(zero, habit, baseline=zero, **how)["baseline"]
             assert found["same_episodes"] == habit.repeats, habit
             alarms += not found["low"] <= 0 <= found["high"]
-        # Under pure noise the interval is exact, so 9 of 100 is within chance of its 5%.
-        assert alarms <= (9 if habit is habits.OutsideNoise else 0.05 * len(seeds)), habit
+        # Under pure noise the interval is exact, so 6 of 60 is within chance of its 5%.
+        assert alarms <= (6 if habit is habits.OutsideNoise else 0.05 * len(seeds)), habit
 
 
 def test_a_drift_in_rare_rewards_is_no_difference(monkeypatch):

@@ -37,7 +37,7 @@ def full_disk(monkeypatch):
     seeds, execute = set(), Run.execute
 
     def failing(run, *arguments):
-        if run._config.seed in seeds:
+        if run._plan.config.seed in seeds:
             raise RunError("Cannot write policy.msgpack: No space left on device.")
         return execute(run, *arguments)
 

@@ -74,13 +74,11 @@ def test_an_earlier_policy_that_is_too_costly_to_check_is_kept_aside(train, monk
     assert "unchecked.msgpack" in capsys.readouterr().err
 
 
-def test_costly_steps_get_a_short_check(train, monkeypatch):
+def test_a_slow_simulator_gets_no_steps_for_a_check(train, monkeypatch):
     monkeypatch.setattr(best_check, "_PYTHON_STEP_SECONDS", 1.0)
     run = train(Lever, **changing_to(0, 0.5))
-    assert (actions(run), run.summary["best"]["check"]["ours"]["conditions"]["episodes"]) == (
-        [1, 0],
-        5,
-    )
+    assert (actions(run), run.summary["best"]["check"]) == ([0, 0], None)
+    assert yimpala.load(run.path / "unchecked.msgpack").act([0]) == 1
 
 
 def test_ctrl_c_after_a_collapse_still_rescues_it(train, tmp_path):

@@ -247,7 +247,7 @@ class OverlappedEnvs(Envs):
         if reply.notices:
             self._notices |= dict.fromkeys(reply.notices)
         if self._grower and reply.computed:
-            self._grower.note(Lap(reply.waited, reply.computed), steps=reply.kind != READY)
+            self._grower.note(lane, Lap(reply.waited, reply.computed), steps=reply.kind != READY)
         if self._grower and lane in self._joining:
             self._joining.remove(lane)
             self._working.add(lane)

@@ -17,8 +17,8 @@ from ..pace import LEAST_WAIT, Lap, Limit, Pace
 _FREE_SHARE, _START_SECONDS = 0.5, 15.0
 # A copy has two descriptors, and two more while it starts. A few are kept for other uses.
 _STARTING_FILES, _SPARE_FILES = 4, 16
-# A number of copies is judged after so many waits of each, or after one each and these seconds.
-_WAITS_EACH, _LEAST_WAITS, _ROUND_SECONDS = 2, 8, 0.25
+# A number of copies is judged after so many waits of each, or after fewer and these seconds.
+_WAITS_EACH, _LEAST_WAITS, _FEWEST_WAITS, _ROUND_SECONDS = 2, 8, 3, 0.25
 # Copies queue if they wait this many times as long as fewer did. A few more then keep it busy.
 _QUEUEING, _MARGIN = 1.5, 1.25
 
@@ -54,8 +54,8 @@ class _Round(NamedTuple):
     """What was seen with one number of copies."""
 
     copies: int
-    waits: int
-    mean: float  # of the logarithms, which a rare long reset does not swamp
+    mean: float  # of the logarithms of their waits, which a rare long reset does not swamp
+    error: float  # half the width of its 95% interval
 
 
 class Grower:
@@ -66,21 +66,21 @@ class Grower:
         self._growth, self._template = growth, template
         self.pace = pace
         self._rounds: list[_Round] = []
-        self._log_waits: list[float] = []
+        self._log_waits: dict[int, list[float]] = {}  # by lane
         self._steps, self._total = 0, Lap()
         self._bounds: dict[Limit, float] = {}
         self._grown = self._ready = time.monotonic()
 
-    def note(self, lap: Lap, steps: int) -> None:
+    def note(self, lane: int, lap: Lap, steps: int) -> None:
         """Take in what a worker's step or reset took."""
         self._steps += steps
         self._total = Lap(self._total.waited + lap.waited, self._total.computed + lap.computed)
         if lap.waited > LEAST_WAIT:
-            self._log_waits.append(math.log(lap.waited))
+            self._log_waits.setdefault(lane, []).append(math.log(lap.waited))
 
     def joined(self, copies: int) -> None:
         """One more copy has started, so there are so many, and their round begins anew."""
-        self._log_waits, self._ready = [], time.monotonic()
+        self._log_waits, self._ready = {}, time.monotonic()
         self.pace = replace(
             self.pace, copies=max(copies - self._growth.spares * bool(self.pace.error), 1)
         )
@@ -95,10 +95,13 @@ class Grower:
 
     def wanted(self) -> int:
         """How many copies there should be. Ask only while none is starting."""
-        copies, waits, now = self.pace.copies, len(self._log_waits), time.monotonic()
-        is_over = waits >= max(_WAITS_EACH * copies, _LEAST_WAITS)
-        is_over |= waits >= copies and now - self._ready > _ROUND_SECONDS
-        if self.pace.limit or not is_over:
+        copies, now = self.pace.copies, time.monotonic()
+        # Each must have answered, since a server may starve some while it serves others at once.
+        if self.pace.limit or len(self._log_waits) < copies:
+            return copies
+        is_long = now - self._ready > _ROUND_SECONDS
+        enough = _FEWEST_WAITS if is_long else max(_WAITS_EACH * copies, _LEAST_WAITS)
+        if sum(map(len, self._log_waits.values())) < enough:
             return copies
         waiting, computing = (seconds / max(self._steps, 1) for seconds in self._total)
         self.pace = replace(self.pace, waiting=waiting, computing=computing)
@@ -118,18 +121,19 @@ class Grower:
 
     def _served(self) -> int | None:
         """If the copies clearly queue: how many are worth keeping, by Little's law."""
-        logs, copies = self._log_waits, self.pace.copies
-        now, spread = _Round(copies, len(logs), statistics.fmean(logs)), statistics.pstdev(logs)
-
-        def error(own: _Round) -> float:
-            return 2 * spread / math.sqrt(own.waits)
-
-        best = min(self._rounds, key=lambda own: own.mean + error(own), default=now)
+        each, copies = self._log_waits.values(), self.pace.copies
+        logs = [log for own in each for log in own]
+        # Student's t, roughly: the spread of a few waits is itself unsure.
+        error = (2 + 8 / len(logs)) * statistics.stdev(logs) / math.sqrt(len(logs))
+        now = _Round(copies, statistics.fmean(map(statistics.fmean, each)), error)
+        best = min(self._rounds, key=lambda own: own.mean + own.error, default=now)
         self._rounds.append(now)
-        if now.mean - error(now) <= best.mean + error(best) + math.log(_QUEUEING):
+        if now.mean - now.error <= best.mean + best.error + math.log(_QUEUEING):
             return None
-        served = math.ceil(_MARGIN * copies * math.exp(best.mean - now.mean))
-        return min(max(served, best.copies), copies)
+        quickest = min(own.mean for own in self._rounds)
+        served = len(logs) / (time.monotonic() - self._ready) * math.exp(quickest)
+        unqueued = max(x.copies for x in self._rounds if x.mean <= quickest + math.log(_QUEUEING))
+        return min(max(math.ceil(_MARGIN * served), unqueued), copies)
 
     def _room(self) -> dict[Limit, float]:
         """The most copies that each resource has room for."""
