@@ -1,5 +1,6 @@
 """A run's first steps. They show how to size the run, which then learns from them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from .spec import RolloutSpec
 
 # Steps that only compute are watched for this long, or for a second if they are costly.
 _USUAL_STEPS, _LEAST_STEPS, _USUAL_SECONDS = 256, 16, 1.0
+_LOOK_SECONDS = 0.5  # between two looks at whether they are enough
 _MOST_STEPS = 4096  # while a rare wait has yet to come again
 
 
@@ -31,7 +33,8 @@ class FirstSteps(NamedTuple):
         """Their trajectories. `collect` takes the weights, and a limit of steps."""
         played, steps, seconds = list[Collected](), 0, 0.0
         while True:
-            limit = min(max(steps, _LEAST_STEPS), self.most_steps - steps)
+            usual = played[-1].steps * _LOOK_SECONDS / played[-1].seconds if played else math.inf
+            limit = math.ceil(min(max(steps, _LEAST_STEPS), usual, self.most_steps - steps))
             played.append(last := collect(self.weights, limit))
             steps, seconds = steps + last.steps, seconds + last.seconds
             is_spent = steps >= self.most_steps or seconds >= self.most_seconds

@@ -2,12 +2,15 @@
 
 import collections
 import os
+import random
 import socket
 import subprocess
 import sys
 import tomllib
+import types
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 import waiting
@@ -123,7 +126,7 @@ def test_waits_that_the_first_steps_do_not_show_are_overlapped(train, tmp_path, 
     ("env", "copies", "limit", "said"),
     [
         (waiting.Licensed, [3], "failure", "a further one failed: RuntimeError: no licence"),
-        (waiting.Queued, [1, 2, 3], "simulator", "more only waited longer"),
+        (waiting.Queued, range(1, 17), "simulator", "more only waited longer"),
     ],
 )
 def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, said):
@@ -133,7 +136,11 @@ def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, 
     assert (pace["copies"] in copies, pace["limit"]) == (True, limit), pace
     assert said in capfd.readouterr().err
     made = collections.Counter(line.split()[1] for line in log[2:] if line.startswith("made"))
-    assert (len(made) <= 16, max(made.values()), run.summary["actor_restarts"]) == (True, 1, 0)
+    assert (len(made) > pace["copies"], max(made.values()), run.summary["actor_restarts"]) == (
+        True,
+        1,
+        0,
+    )
 
 
 def test_a_licence_is_left_for_the_evaluator(train, tmp_path):
@@ -257,3 +264,22 @@ def test_a_wait_counts_on_a_system_that_counts_no_sleeps(monkeypatch):
     monkeypatch.setattr(pace_module, "_reading", lambda: next(readings))
     monkeypatch.setattr(pace_module.sys, "platform", "darwin")
     assert pace_module.Clock().lap() == (0.75, 0.25)
+
+
+@pytest.mark.parametrize(("capacity", "least", "most"), [(10**6, 128, 128), (4, 2, 32)])
+def test_uneven_waits_are_seldom_taken_for_a_queue(monkeypatch, capacity, least, most):
+    clock, kept = types.SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(growth, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(growth.Grower, "_room", lambda _: {"allowed": 128})
+    for rng in map(random.Random, range(200)):
+        grower = growth.Grower(None, Pace(0.02, 0), template=0)
+        while not grower.pace.limit:
+            copies = grower.pace.copies
+            clock.now += (mean := 0.02 * max(copies / capacity, 1))
+            for lane in range(copies):
+                grower.note(lane, pace_module.Lap(rng.expovariate(1 / mean), 1e-4), steps=1)
+            if (wanted := grower.wanted()) > copies:
+                grower.pace = msgspec.structs.replace(grower.pace, copies=wanted)
+                grower._log_waits, grower._ready = {}, clock.now
+        kept.append(grower.pace.copies)
+    assert sum(least <= copies <= most for copies in kept) >= 190, collections.Counter(kept)

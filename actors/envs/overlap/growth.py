@@ -128,12 +128,15 @@ class Grower:
         now = _Round(copies, statistics.fmean(map(statistics.fmean, each)), error)
         best = min(self._rounds, key=lambda own: own.mean + own.error, default=now)
         self._rounds.append(now)
-        if now.mean - now.error <= best.mean + best.error + math.log(_QUEUEING):
+        # The first round has so few waits that it may have been lucky, so it decides nothing alone.
+        is_rising = len(self._rounds) > 2 and now.mean > self._rounds[-2].mean + math.log(_QUEUEING)
+        if not is_rising or now.mean - now.error <= best.mean + best.error + math.log(_QUEUEING):
             return None
-        quickest = min(own.mean for own in self._rounds)
-        served = len(logs) / (time.monotonic() - self._ready) * math.exp(quickest)
-        unqueued = max(x.copies for x in self._rounds if x.mean <= quickest + math.log(_QUEUEING))
-        return min(max(math.ceil(_MARGIN * served), unqueued), copies)
+        # Keep the fewest that were surely as fast as these, and never fewer than are being served.
+        rate, earlier = len(logs) / (time.monotonic() - self._ready), self._rounds[:-1]
+        as_fast = (x.copies for x in earlier if x.copies / math.exp(x.mean + x.error) > 0.9 * rate)
+        served = math.ceil(_MARGIN * rate * math.exp(min(own.mean for own in earlier)))
+        return min(max(served, min(as_fast, default=earlier[-1].copies)), copies)
 
     def _room(self) -> dict[Limit, float]:
         """The most copies that each resource has room for."""
