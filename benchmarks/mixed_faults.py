@@ -18,7 +18,7 @@ from common import print_row
 
 from yimpala.trainer.storage.folder import RunFolder
 
-TOYS = Path(__file__).parents[1] / "tests"
+TOYS = Path(__file__).parents[1] / "tests/support"
 INSIDE = (
     *("none", "compiled", "subprocess", "slow close", "exit"),
     *("game", "game"),
@@ -57,14 +57,16 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
     arguments = {"fault": inside, "every": rng.choice([1, 50, 3000]), "seconds": 0.3}
     arguments |= {"log": f"{run}.log", "after": int(rng.random() < 0.8)}
     env, arguments = (
-        ("CartPole-v1", {}) if inside == "compiled" else ("troubles:Broken-v0", arguments)
+        ("CartPole-v1", {}) if inside == "compiled" else ("faulty_envs:Broken-v0", arguments)
     )
     if inside == "game":
-        env, arguments = rng.choice([("games:Script", {}), ("games:Seats", {"fails": 3000})])
+        env, arguments = rng.choice(
+            [("toy_games:Script", {}), ("toy_games:Seats", {"fails": 3000})]
+        )
         options |= {"algo": rng.choice(["impala", "ppo"]), "policies": "separate"}
         overlap = False
     self_play = inside == "game" and rng.random() < 0.5
-    held_out = {"seconds": 0.2} if env.startswith("troubles") and rng.random() < 0.15 else {}
+    held_out = {"seconds": 0.2} if env.startswith("faulty_envs") and rng.random() < 0.15 else {}
     options |= {"eval_episodes": 1} if held_out else {}
     if outside == "exit in callback":
         given = options | {

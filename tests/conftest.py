@@ -28,7 +28,7 @@ def train(tmp_path):
 @pytest.fixture
 def cluster(monkeypatch):
     """Has `engine="cluster"` train under the contract."""
-    from contract import cluster_rules  # which imports yr
+    from fake_cluster import cluster_rules  # which imports yr
 
     with cluster_rules(monkeypatch) as cluster:
         yield cluster

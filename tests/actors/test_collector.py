@@ -4,7 +4,7 @@ import gymnasium
 import naive
 import numpy as np
 import pytest
-import toys
+import toy_envs
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 from helpers import collect
@@ -23,7 +23,7 @@ def next_obs(steps):
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 @pytest.mark.parametrize("ending", [(False, True), (True, False), (True, True)])
 def test_no_transition_crosses_an_episode(ending, mode, algo):
-    one = functools.partial(toys.Counter, *ending)
+    one = functools.partial(toy_envs.Counter, *ending)
     if mode is AutoresetMode.SAME_STEP:  # Gymnasium's own final_obs would be overwritten
         one = functools.partial(lambda make: TransformObservation(make(), np.copy, None), one)
     env = one if mode is None else lambda: SyncVectorEnv([one] * 3, autoreset_mode=mode)
@@ -75,6 +75,8 @@ def test_log_probabilities_are_those_of_the_unclipped_actions(env):
 
 
 def test_an_endless_episode_is_cut_at_the_cap():
-    _, _, [trajectory] = collect(toys.OneState, algo="reinforce", episode_cap=4, envs_per_actor=2)
+    _, _, [trajectory] = collect(
+        toy_envs.OneState, algo="reinforce", episode_cap=4, envs_per_actor=2
+    )
     assert trajectory.by_policy[0].ends.tolist() == [GOES_ON, GOES_ON, GOES_ON, CUT] * 2
     assert len(trajectory.episodes) == 0

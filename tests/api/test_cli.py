@@ -2,14 +2,11 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from helpers import WITH_TOYS, assert_adds_up, cli, metrics
+from helpers import ROOT, WITH_TOYS, assert_adds_up, cli, metrics
 
 import yimpala
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_train_then_eval(tmp_path):
@@ -40,10 +37,10 @@ def test_train_then_eval(tmp_path):
     [
         ("train Cartpole-v1", "Did you mean 'CartPole-v1'?"),
         ("train nowhere:A-v0", "Cannot import 'nowhere'"),
-        ("train toys:Ragged-v0", "Sequence is not supported"),
-        ("train toys:PairOfActions-v0", "Text is not supported"),
-        ("train toys:OldReset-v0", "shimmy"),
-        ("train toys:FourValues-v0 --out run", "old Gym API"),
+        ("train toy_envs:Ragged-v0", "Sequence is not supported"),
+        ("train toy_envs:PairOfActions-v0", "Text is not supported"),
+        ("train toy_envs:OldReset-v0", "shimmy"),
+        ("train toy_envs:FourValues-v0 --out run", "old Gym API"),
         ("train CartPole-v1 --actors 0", "Bad actors 0"),
         ("train CartPole-v1 --mode pipelined --max-staleness 0", "none could be trained on"),
         ("train CartPole-v1 --mode sync --queue-full drop-oldest", "wait for ever"),
@@ -64,7 +61,7 @@ def test_bad_input_exits_with_2_and_one_message(tmp_path, arguments, message):
 
 
 def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
-    done = cli("train", "toys:Chatty-v0", "--steps", 1, "--json", cwd=tmp_path)
+    done = cli("train", "toy_envs:Chatty-v0", "--steps", 1, "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["updates"] == 1
     assert "from Python" in done.stderr
     assert "from C" in done.stderr
@@ -72,7 +69,9 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
 
 def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
     wrapped = ("--env-arg", "reward=3", "--wrapper", "ClipReward(max_reward=2)", "--frame-stack", 4)
-    done = cli("train", "toys:OneState-v0", *wrapped, "--steps", 100, "--out", tmp_path, "--json")
+    done = cli(
+        "train", "toy_envs:OneState-v0", *wrapped, "--steps", 100, "--out", tmp_path, "--json"
+    )
     assert json.loads(done.stdout)["mean_return"] == 10
     assert json.loads(cli("eval", tmp_path, "--json").stdout)["mean_return"] == 10
     assert yimpala.load(tmp_path).observation_space.shape == (4, 1)
@@ -81,8 +80,8 @@ def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
 @pytest.mark.parametrize("env", ["Mine", "'Mine-v0'", "'Named-v0'"])
 def test_an_environment_defined_in_a_script_with_no_guard(tmp_path, env):
     (tmp_path / "script.py").write_text(
-        "import gymnasium, toys, yimpala\n"
-        "class Mine(toys.Counter): pass\n"
+        "import gymnasium, toy_envs, yimpala\n"
+        "class Mine(toy_envs.Counter): pass\n"
         "gymnasium.register('Mine-v0', Mine)\n"
         "gymnasium.register('Named-v0', '__main__:Mine')\n"
         f"print(yimpala.train({env}, steps=500, actors=1).summary['mean_return'])\n"

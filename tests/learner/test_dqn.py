@@ -6,7 +6,7 @@ import gymnasium
 import naive
 import numpy as np
 import pytest
-from goals import BatchesOnly, Bits, Line, Scaling, Table
+from goal_envs import BatchesOnly, Bits, Line, Scaling, Table
 from gymnasium import spaces
 from helpers import assert_adds_up, collect, error_of, metrics
 from msgspec.structs import replace
@@ -120,7 +120,7 @@ def test_only_greedy_episodes_are_reported(train):
         "actors": 1,
         "hidden": (8,),
     }
-    run = train("waiting:Walk", env_args={"wait": 0, "length": 10}, lr=0.01, **options)
+    run = train("waiting_envs:Walk", env_args={"wait": 0, "length": 10}, lr=0.01, **options)
     assert metrics(run)[-1]["min_return"] == run.summary["mean_return"] == 20
     assert run.summary["episodes"] >= 290
     assert resolve(None, {"init": run.path}).config.algo == "dqn"

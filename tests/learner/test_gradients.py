@@ -4,10 +4,10 @@ import contextlib
 import naive
 import numpy as np
 import pytest
+from feature_envs import random_actions
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from problems import random_actions
 
 from yimpala.kernels.randomness import named_stream, shuffle
 from yimpala.learner import stages

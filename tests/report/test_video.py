@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import cli
 from PIL import Image
-from toys import Brightening
+from toy_envs import Brightening
 
 import yimpala
 

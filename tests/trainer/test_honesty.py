@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 import threadpoolctl
 import tomli_w
-import toys
+import toy_envs
 from gymnasium import spaces
 from helpers import WITH_TOYS, cli, finishes, metrics, started
 
 from yimpala.trainer.storage.folder import RunFolder
 
-BROKEN = ("train", "troubles:Broken-v0", "--actors", 1, "--batch-size", 64)
+BROKEN = ("train", "faulty_envs:Broken-v0", "--actors", 1, "--batch-size", 64)
 
 
 def test_a_run_whose_actors_only_fail_fails_however_short(tmp_path):
@@ -45,19 +45,21 @@ def test_a_fault_that_keeps_coming_back_ends_the_run(tmp_path):
 def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, yes):
     arguments = [f"flag={no}", f"typed={yes}", "country=NO", "mode=true"]
     flags = [word for argument in arguments for word in ("--env-arg", argument)]
-    done = cli("train", f"troubles:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path)
+    done = cli("train", f"faulty_envs:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["mean_return"] == 5 * 1111
 
 
 def test_init_keeps_the_arguments_that_are_not_given_again(train):
-    first = train("troubles:Switches-v0", env_args={"country": "NO", "bonus": 1}, steps=1)
+    first = train("faulty_envs:Switches-v0", env_args={"country": "NO", "bonus": 1}, steps=1)
     assert train(None, init=first, env_args={"bonus": 2}, steps=20).summary["mean_return"] == 510
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e-11])
 def test_a_faint_cue_is_learnt(train, size):
     cues = np.float32([[-size, 3], [size, 3]])
-    env = functools.partial(toys.Match, spaces.Box(-9, 9, (2,)), cues, spaces.Discrete(2), [0, 1])
+    env = functools.partial(
+        toy_envs.Match, spaces.Box(-9, 9, (2,)), cues, spaces.Discrete(2), [0, 1]
+    )
     summary = train(env, mode="sync", actors=1, steps=20_000).summary
     assert summary["mean_return"] > 0.9
 
@@ -100,7 +102,7 @@ def test_a_damaged_kernel_cache_is_made_again(tmp_path):
 
 
 def test_an_eoferror_is_not_taken_for_ctrl_c(train, tmp_path):
-    run = train("troubles:Broken-v0", steps=1, actors=1).path
+    run = train("faulty_envs:Broken-v0", steps=1, actors=1).path
     config = run / "config.toml"
     config.write_text(
         config.read_text().replace("[env_args]", '[env_args]\nfault = "raise in step"')

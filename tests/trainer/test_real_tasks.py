@@ -1,11 +1,11 @@
 """Tasks with the faults of real ones are learnt, and their runs lose nothing."""
 
+import faulty_envs
 import msgspec
 import numpy as np
 import pytest
-import troubles
+from feature_envs import Flat
 from helpers import error_of, summary_of
-from problems import Flat
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -20,13 +20,13 @@ SAC = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "steps": 2000}
 @pytest.mark.parametrize("options", [{"steps": 20_000}, SAC], ids=["impala", "sac"])
 def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options):
     arguments = {"fault": "glitch, penalty", "box": "algo" in options}
-    run = train("troubles:Sensor", env_args=arguments, mode="sync", actors=1, **options)
+    run = train("faulty_envs:Sensor", env_args=arguments, mode="sync", actors=1, **options)
     assert yimpala.evaluate(run, env_args={"fault": ""})["mean_return"] == 1
 
 
 def test_a_rare_large_reward_is_worth_its_mean(train):
     run = train(
-        "troubles:Sensor", env_args={"fault": "jackpot"}, mode="sync", actors=1, steps=40_000
+        "faulty_envs:Sensor", env_args={"fault": "jackpot"}, mode="sync", actors=1, steps=40_000
     )
     assert yimpala.load(run).probabilities([1.7e9])[1] > 0.8
 
@@ -57,7 +57,9 @@ class Turning(Flat):
 
 @pytest.mark.parametrize("place", ["reset", "step"])
 def test_the_call_that_breaks_an_environment_is_found(place):
-    plan = resolve(troubles.Fragile, {"env_args": {"breaks": place}, "actors": 1, "batch_size": 32})
+    plan = resolve(
+        faulty_envs.Fragile, {"env_args": {"breaks": place}, "actors": 1, "batch_size": 32}
+    )
     calls = [EnvCall(n, n, "set_level", msgspec.msgpack.encode(([n], {}))) for n in (1, 2, 3)]
     calls.append(EnvCall(4, 4, "set_level", calls[0].arguments))
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
@@ -69,7 +71,7 @@ def test_the_call_that_breaks_an_environment_is_found(place):
 def test_and_is_dropped_so_that_the_run_resumes(train, tmp_path):
     options = {"env_args": {"breaks": "reset"}, "actors": 1, "batch_size": 32, "mode": "sync"}
     options |= {"on_update": lambda run: run.call_envs("set_level", min(run.metrics["updates"], 3))}
-    assert "dropped" in error_of(train, "troubles:Fragile", out=tmp_path / "a", **options)
+    assert "dropped" in error_of(train, "faulty_envs:Fragile", out=tmp_path / "a", **options)
     assert yimpala.resume(tmp_path / "a", steps=320, progress=False).summary["env_steps"] == 320
 
 
@@ -94,13 +96,15 @@ def test_what_cannot_be_stored_is_refused_and_the_run_is_saved(train, tmp_path, 
 def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, monkeypatch, place):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
-    run = train("problems:Doors-v0", env_args={"place": place}, action_mask=True, steps=1, actors=1)
+    run = train(
+        "feature_envs:Doors-v0", env_args={"place": place}, action_mask=True, steps=1, actors=1
+    )
     yimpala.record(run, dataset="doors-v0", episodes=20, sample=True, progress=False)
     for episode in minari.load_dataset("doors-v0").iterate_episodes():
         masks = episode.infos["action_mask"]
         assert masks[np.arange(len(episode)), episode.actions - 1].all()
         assert masks[0].sum() <= 2
     options = {"env_args": {"place": place}, "epochs": 1, "episodes": 9, "progress": False}
-    clone = yimpala.pretrain("doors-v0", "problems:Doors-v0", out=tmp_path / "b", **options)
+    clone = yimpala.pretrain("doors-v0", "feature_envs:Doors-v0", out=tmp_path / "b", **options)
     assert RunFolder(clone).policy().network.head.masked
     assert clone.summary["mean_return"] > 0

@@ -1,0 +1,54 @@
+"""Each private name of a library is used in one module, and is still there."""
+
+import concurrent.futures.thread
+import os
+import threading
+from pathlib import Path
+
+import loky
+import pytest
+from helpers import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("._processes", "core/child.py"),
+        ("._result_queue", "core/child.py"),
+        ("._get_obs", "actors/envs/factory.py"),
+        ("_helperlib", "kernels/global_generators.py"),
+        ("CompileResult._rebuild", "kernels/cache.py"),
+        ("JITCodeLibrary", "kernels/jit.py"),
+        ("ray._private", "trainer/engines/ray.py"),
+        ("_threads_queues", "trainer/engines/embedded.py"),
+        ("_LocalModeRuntime__", "trainer/engines/embedded.py"),
+    ],
+)
+def test_one_module_uses_it(name, module):
+    sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
+    assert [file for file in sources if name in file.read_text()] == [ROOT / module]
+
+
+def test_loky_shows_its_worker_and_its_pipe():
+    with loky.ProcessPoolExecutor(1) as pool:
+        pid = pool.submit(os.getpid).result()
+        assert [process.pid for process in pool._processes.values()] == [pid]
+        assert pool._result_queue._writer.writable
+
+
+def test_python_joins_the_threads_in_this_map_at_exit():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        thread = pool.submit(threading.current_thread).result()
+        assert thread in concurrent.futures.thread._threads_queues
+    assert "_threads_queues" in concurrent.futures.thread._python_exit.__code__.co_names
+
+
+def test_this_switch_still_keeps_ray_on_loopback():
+    ray = pytest.importorskip("ray")
+    assert isinstance(ray._private.ray_constants.ENABLE_RAY_CLUSTER, bool)
+    assert "ray_constants.ENABLE_RAY_CLUSTER" in Path(ray._private.services.__file__).read_text()
+
+
+def test_no_source_imports_a_test_library():
+    sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
+    assert [file for file in sources if "unittest" in file.read_text()] == []

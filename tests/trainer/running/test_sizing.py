@@ -1,0 +1,297 @@
+"""A run is sized from its own first steps, and a simulator is stepped only to train."""
+
+import collections
+import os
+import random
+import socket
+import subprocess
+import sys
+import tomllib
+import types
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+import waiting_envs
+from helpers import WITH_TOYS, assert_adds_up, error_of
+
+import yimpala
+from yimpala.actors.envs import pace as pace_module
+from yimpala.actors.envs.overlap import growth
+from yimpala.actors.envs.pace import Pace
+from yimpala.experiments import paces
+from yimpala.experiments.benches import modes
+from yimpala.experiments.request import Request
+from yimpala.trainer.planning.resolving import resolve
+
+AUTO = {"actors": None}
+
+
+def counted(folder):
+    """The steps of each `env_index`. No copy may have had two lives."""
+    files = list(Path(folder).glob("steps-*"))
+    steps = {int(file.name.split("-")[1]): file.read_text().count("\n") for file in files}
+    assert len(steps) == len(files)
+    return steps
+
+
+def config_of(run):
+    return tomllib.loads((run.path / "config.toml").read_text())
+
+
+def until_limit(run):
+    if run._recorder.summary("running").pace.limit:
+        run.stop()
+
+
+@pytest.mark.parametrize(
+    ("wait", "options"),
+    [
+        (0, AUTO),
+        (0, {"steps": 1}),
+        (0, {"algo": "dqn", "max_staleness": 1}),
+        (0, {"mode": "sync", "batch_size": 64}),
+        (0, {"mode": "pipelined", "batch_size": 128, "actors": 3, "recurrent": 4}),
+        (0.002, AUTO),
+        (0.002, {"algo": "reinforce", "actors": None}),
+        (0.002, {"envs_per_actor": 3}),
+        (0.001, {"mode": "sync", "overlap": True, "envs_per_actor": 3, "batch_size": 96}),
+    ],
+)
+def test_every_step_is_trained_on_and_none_is_beyond_the_budget(train, tmp_path, wait, options):
+    options = {"steps": 333, "env_args": {"wait": wait, "folder": str(tmp_path)}} | options
+    summary = train(waiting_envs.Counted, **options).summary
+    steps = counted(tmp_path)  # each file is whole, although no copy has closed its own
+    assert options["steps"] <= summary["env_steps"] <= sum(steps.values())
+    assert sum(steps.values()) <= options["steps"] + len(steps)
+    assert len(steps) >= summary["actors"] * summary["envs_per_actor"]  # some may be starting
+    assert summary["overlap"] == bool(wait)
+    assert summary["mean_length"] in (7, None)  # the first copy's episode has gone on unbroken
+    assert_adds_up(summary)
+
+
+@pytest.mark.parametrize("kind", ["train", "bench", "tune"])
+def test_a_refused_command_sends_no_step(tmp_path, kind):
+    (tmp_path / "out" / "notes").mkdir(parents=True)
+    how = {"env_args": {"folder": str(tmp_path)}, "out": tmp_path / "out", "progress": False}
+    commands = {
+        "train": yimpala.train,
+        "bench": lambda *given, **named: yimpala.benchmark("modes", *given, **named),
+        "tune": yimpala.tune,
+    }
+    assert "is not empty" in error_of(commands[kind], waiting_envs.Counted, **how)
+    assert counted(tmp_path) == {}
+
+
+def test_a_run_that_waits_is_sized_recorded_and_repeated(train, capfd):
+    run = train("waiting_envs:Walk", env_args={"wait": 0.03}, steps=600, progress=True, **AUTO)
+    told = capfd.readouterr().err
+    assert "so copies are added while they pay. Steps are few" in told
+    assert "so 4 copies run at once; more might each get too few" in told
+    stored = config_of(run)
+    assert (stored["overlap"], stored["actors"], stored["envs_per_actor"]) == (True, 1, 4)
+    assert max(map(int, run.summary["staleness"]["histogram"])) >= 1  # steps that were under way
+    again = resolve(None, {}, file=run.path / "config.toml")
+    assert (again.sizer, again.environments) == (None, 4)
+    assert "too few for 5 actors" in error_of(yimpala.resume, run, steps=700, actors=5)
+    resumed = yimpala.resume(run, steps=700, actors=3, progress=False).summary
+    assert (resumed["actors"], resumed["envs_per_actor"], resumed["env_steps"]) == (3, 1, 700)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"every": 30, "wait": 0.1}, {"after": 1000, "wait": 0.005}], ids=["rare", "late"]
+)
+def test_waits_that_the_first_steps_do_not_show_are_overlapped(train, tmp_path, arguments):
+    def control(run):
+        if run.metrics["updates"] == 1:
+            run.call_envs("pay", 10)
+        if len(list(tmp_path.glob("steps-*"))) > 8 and run._recorder.summary("running").overlap:
+            seen.append(run.metrics["min_return"])
+        if len(seen) > 8:
+            run.stop()
+
+    seen, given = [], arguments | {"folder": str(tmp_path)}
+    run = train(
+        waiting_envs.Counted,
+        env_args=given,
+        on_update=control,
+        steps=16_000,
+        actors=1,
+        batch_size=64,
+    )
+    assert run.summary["overlap"]
+    assert run.summary["envs_per_actor"] > 1
+    assert seen[-1] >= 70  # the added copies have had the call too
+    assert 0 in counted(tmp_path)
+    assert_adds_up(run.summary)
+
+
+@pytest.mark.parametrize(
+    ("env", "copies", "limit", "said"),
+    [
+        (waiting_envs.Licensed, [3], "failure", "a further one failed: RuntimeError: no licence"),
+        (waiting_envs.Queued, range(1, 17), "simulator", "more only waited longer"),
+    ],
+)
+def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, said):
+    given = {"wait": 0.02, "folder": str(tmp_path)}
+    run = train(env, env_args=given, seconds=60, on_update=until_limit, progress=True, **AUTO)
+    pace, log = run.summary["pace"], (tmp_path / "log").read_text().splitlines()
+    assert (pace["copies"] in copies, pace["limit"]) == (True, limit), pace
+    assert said in capfd.readouterr().err
+    made = collections.Counter(line.split()[1] for line in log[2:] if line.startswith("made"))
+    assert (len(made) > pace["copies"], max(made.values()), run.summary["actor_restarts"]) == (
+        True,
+        1,
+        0,
+    )
+
+
+def test_a_licence_is_left_for_the_evaluator(train, tmp_path):
+    how = {"steps": 40_000, "eval_every": 40_000, "eval_episodes": 1, "on_update": until_limit}
+    summary = train(
+        waiting_envs.Floating, env_args={"folder": str(tmp_path)}, **how, **AUTO
+    ).summary
+    assert (summary["envs_per_actor"], summary["pace"]["limit"]) == (2, "failure")
+    assert summary["last_eval"]["env_steps"] == summary["env_steps"]
+
+
+def test_a_change_of_algorithm_keeps_the_first_copy_and_its_steps(train):
+    summary = train(waiting_envs.Picky, steps=300, seconds=100, **AUTO).summary
+    assert (summary["algo"], summary["overlap"], summary["env_steps"]) == ("sac", True, 300)
+    assert (summary["samples"]["sent"], summary["actor_restarts"]) == (300, 0)
+
+
+@pytest.mark.parametrize(("hard", "limit"), [(100, "files"), (4096, "steps")])
+def test_the_limit_on_open_files_is_raised_or_named(tmp_path, hard, limit):
+    program = f"""
+import resource, test_sizing, yimpala
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, {hard}))
+how = dict(steps=48_000, on_update=test_sizing.until_limit, progress=False)
+print(yimpala.train("waiting_envs:Walk", env_args=dict(wait=0.02), **how).summary["pace"]["limit"])
+"""
+    paths = {"PYTHONPATH": os.pathsep.join([WITH_TOYS["PYTHONPATH"], str(Path(__file__).parent)])}
+    how = {"capture_output": True, "text": True, "cwd": tmp_path, "env": WITH_TOYS | paths}
+    done = subprocess.run([sys.executable, "-c", program], **how)
+    assert (done.stdout.strip(), "ulimit -n" in done.stderr) == (limit, limit == "files"), (
+        done.stderr
+    )
+
+
+def test_a_run_that_failed_at_its_first_step_is_sized_by_its_resume(train, tmp_path):
+    how = {"env_args": {"wait": -1}, "steps": 400, "max_restarts": 0, "out": tmp_path / "run"}
+    assert "ValueError" in error_of(train, "waiting_envs:Dial", **how, **AUTO)
+    run = yimpala.resume(how["out"], env_args={"wait": 0.005}, progress=False)
+    assert (run.summary["overlap"], run.summary["pace"]["is_overlapped"]) == (True, True)
+    assert (run.summary["algo"], run.summary["env_steps"]) == ("sac", 400)
+    assert yimpala.resume(run, steps=440, progress=False).summary["env_steps"] == 440
+
+
+def test_a_default_timeout_of_sockets_changes_nothing(train):
+    socket.setdefaulttimeout(5)
+    try:
+        assert train(waiting_envs.Walk, steps=200, **AUTO).summary["overlap"]
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+def test_an_environment_that_computes_is_not_overlapped(train):
+    run = train(waiting_envs.Computing, env_args={"wait": 0.004}, steps=100, **AUTO)
+    assert run.summary["pace"]["computing"] >= 0.0035
+    assert (run.summary["overlap"], config_of(run)["replay_share"]) == (False, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"),
+    [
+        (waiting_envs.Walk, {}, {"actors": 1, "envs_per_actor": 1, "batch_size": 1024}),
+        (waiting_envs.Walk, {"actors": 16}, {"actors": 16, "envs_per_actor": 1, "overlap": True}),
+        (waiting_envs.Walk, {"steps": 8000}, {"batch_size": 256, "lr_horizon": 8000}),
+        (waiting_envs.Walk, {"steps": 8000, "epochs": 2}, {"replay_share": 0, "batch_size": 1024}),
+        (waiting_envs.Walk, {"actors": 1, "envs_per_actor": 1}, {"overlap": False}),
+        (waiting_envs.Dial, {"steps": 8000}, {"algo": "sac"}),
+        (waiting_envs.Dial, {"steps": 8000, "log_std": -1}, {"algo": "impala"}),
+        (waiting_envs.Dial, {"steps": 8000, "recurrent": 8}, {"algo": "impala"}),
+        ("Pendulum-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"algo": "sac"}),
+        ("CartPole-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"batch_size": 256}),
+        (
+            "CartPole-v1",
+            {"wrappers": "waiting_envs:Delayed"},
+            {"batch_size": 6656, "overlap": True},
+        ),
+        (waiting_envs.Dial, {"seconds": 5}, {"algo": "impala"}),
+    ],
+)
+def test_defaults_follow_the_pace_and_the_budget(env, given, expected):
+    config = dict(resolve(env, given).at_pace(Pace(0.01, 1e-4)).config)
+    assert {name: config[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("given", [{"mode": "sync"}, {"overlap": False}])
+def test_sizes_that_need_no_pace_are_final(given):
+    plan = resolve(waiting_envs.Walk, given)
+    assert (plan.sizer, plan.config.overlap, plan.config.replay_share) == (None, False, 0)
+
+
+@pytest.mark.parametrize(("computing", "batch_size"), [(0.02, 256), (0.002, 1024)])
+def test_a_minute_of_steps_that_compute_may_be_few(computing, batch_size):
+    plan = resolve(waiting_envs.Walk, {"seconds": 60, "actors": 2})
+    assert plan.at_pace(Pace(0, computing)).config.batch_size == batch_size
+
+
+def test_the_three_modes_are_sized_once_and_alike(monkeypatch):
+    pilots = []
+    monkeypatch.setattr(
+        paces, "pilot", lambda plan: pilots.append(plan) or Pace(0.01, 0, 9, "steps")
+    )
+    request = Request(waiting_envs.Walk, {"steps": 9000}, None, None, "")
+    request.paces.may_step = True
+    configs = [dict(plan.config) | {"mode": ""} for plan in modes(request).variants.values()]
+    assert (len(pilots), configs[0]["envs_per_actor"], configs) == (1, 9, [configs[0]] * 3)
+
+
+def test_a_bench_goes_on_with_the_sizes_that_it_had(tmp_path, monkeypatch):
+    options = {"out": tmp_path, "progress": False, "seeds": 1, "steps": 100, "batch_size": 64}
+    options["vary"] = {"lr": [0.001, 0.002]}
+    first = yimpala.benchmark("compare", waiting_envs.Walk, **options).summary
+    assert [config["envs_per_actor"] for config in first["variants"].values()] == [4, 4]
+    monkeypatch.setattr(paces, "pilot", None)
+    assert (
+        yimpala.benchmark("compare", waiting_envs.Walk, **options).summary["trials"]
+        == first["trials"]
+    )
+
+
+def test_memory_is_counted_where_its_details_are_denied(monkeypatch):
+    def denied(_):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil.Process, "memory_full_info", denied)
+    assert growth._usage(psutil.Process())[0] > 1e7
+
+
+def test_a_wait_counts_on_a_system_that_counts_no_sleeps(monkeypatch):
+    readings = iter([(0, 0, 0, 0), (1.0, 0.25, 0, 0)])
+    monkeypatch.setattr(pace_module, "_reading", lambda: next(readings))
+    monkeypatch.setattr(pace_module.sys, "platform", "darwin")
+    assert pace_module.Clock().lap() == (0.75, 0.25)
+
+
+@pytest.mark.parametrize(("capacity", "least", "most"), [(10**6, 128, 128), (4, 2, 32)])
+def test_uneven_waits_are_seldom_taken_for_a_queue(monkeypatch, capacity, least, most):
+    clock, kept = types.SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(growth, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(growth.Grower, "_room", lambda _: {"allowed": 128})
+    for rng in map(random.Random, range(200)):
+        grower = growth.Grower(None, Pace(0.02, 0), template=0)
+        while not grower.pace.limit:
+            copies = grower.pace.copies
+            clock.now += (mean := 0.02 * max(copies / capacity, 1))
+            for lane in range(copies):
+                grower.note(lane, pace_module.Lap(rng.expovariate(1 / mean), 1e-4), steps=1)
+            if (wanted := grower.wanted()) > copies:
+                grower.pace = msgspec.structs.replace(grower.pace, copies=wanted)
+                grower._log_waits, grower._ready = {}, clock.now
+        kept.append(grower.pace.copies)
+    assert sum(least <= copies <= most for copies in kept) >= 190, collections.Counter(kept)
