@@ -27,7 +27,7 @@ def train(tmp_path):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """Has `engine="cluster"` train under the contract."""
+    """Has `engine="cluster"` train in this process, under a cluster's rules."""
     from fake_cluster import cluster_rules  # which imports yr
 
     with cluster_rules(monkeypatch) as cluster:

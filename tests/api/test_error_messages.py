@@ -1,4 +1,4 @@
-"""Each of these gets one line that says what to do, or simply works."""
+"""A mistake or a broken machine gets one line that says what to do, or simply works."""
 
 import json
 import os
@@ -174,3 +174,16 @@ def test_a_dict_argument_may_be_written_in_python_or_in_json():
         "b": {"on": True},
         "c": "{name}",
     }
+
+
+def test_an_eoferror_is_not_taken_for_ctrl_c(train, tmp_path):
+    run = train("faulty_envs:Broken-v0", steps=1, actors=1).path
+    config = run / "config.toml"
+    config.write_text(
+        config.read_text().replace("[env_args]", '[env_args]\nfault = "raise in step"')
+    )
+    done = cli("eval", run)
+    assert (done.returncode, done.stderr.splitlines()[-1:]) == (
+        1,
+        ["EOFError: the simulator broke"],
+    )

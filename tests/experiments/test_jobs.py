@@ -29,7 +29,7 @@ def test_a_comparison_does_not_depend_on_its_jobs(tmp_path):
     assert compare(1) == compare(2)
 
 
-def test_nor_does_a_search(tmp_path):
+def test_a_search_does_not_depend_on_its_jobs(tmp_path):
     pytest.importorskip("optuna")
 
     def search(count):

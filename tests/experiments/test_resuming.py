@@ -1,4 +1,4 @@
-"""An experiment goes on only from its own runs, and blames no setting for the machine."""
+"""An experiment resumes only from its own runs, and blames no setting for the machine."""
 
 import itertools
 import json
@@ -78,7 +78,7 @@ def test_an_edited_module_or_data_file_is_refused(tmp_path, monkeypatch):
     assert all("Changed: module rates" in error_of(call) for call in calls)
 
 
-def test_so_is_a_first_policy_that_has_trained_on(train, tmp_path):
+def test_a_first_policy_that_has_trained_on_is_refused(train, tmp_path):
     source = train(Flat, **QUICK)
     compare(Flat, tmp_path / "bench", init=source, **RATES)
     yimpala.resume(source, Flat, steps=128, progress=False)

@@ -1,11 +1,14 @@
 """The kernel cache never serves the wrong code, and does not grow without end."""
 
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
+from helpers import WITH_TOYS
 
 from yimpala.kernels import cache, cache_folder
 from yimpala.kernels.jit import kernel
@@ -129,3 +132,15 @@ def test_beyond_its_size_the_least_recently_used_go(folder, monkeypatch):
     monkeypatch.setattr(cache_folder, "KEPT_BYTES", used.stat().st_size + 150)
     cache_folder.prune(folder)
     assert set(folder.iterdir()) == {used, others[0]}
+
+
+def test_a_damaged_kernel_cache_is_made_again(tmp_path):
+    script = "import numpy as np; from yimpala.policy.normalise import Statistics as S;"
+    script += "print(S.empty(1).including(np.float32([[1], [3]]), np.ones(1)).table[1])"
+    variables = WITH_TOYS | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for pattern in ("none", "*.nbc"):
+        for file in tmp_path.rglob(pattern):
+            file.write_bytes(b"")
+        done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+        assert (done.stdout, done.stderr) == (b"[2.]\n", b"")
+        assert [file.stat().st_size > 0 for file in tmp_path.rglob("*.nb?")] == [True] * 2

@@ -21,6 +21,7 @@ from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.storage.folder import RunFolder
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -311,3 +312,19 @@ def with_gpus(monkeypatch, count):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+
+
+def test_buffers_and_frozen_parameters_stay_as_they_are(train):
+    class Partly(torch.nn.Module):
+        def __init__(self, shape, outputs):
+            super().__init__()
+            self.trained = torch.nn.Linear(*shape, outputs)
+            self.frozen = torch.nn.Parameter(torch.zeros(3), requires_grad=False)
+            self.register_buffer("buffer", torch.zeros(3))
+
+        def forward(self, obs):
+            return self.trained(obs) + self.frozen + self.buffer
+
+    run = train(model=Partly, critic="shared", actors=1, steps=1)
+    params = RunFolder(run).policy().weights.params
+    assert params[:3].tolist() == params[-3:].tolist() == [0, 0, 0]

@@ -51,7 +51,7 @@ def test_shared_pushes_each_arrive_once_through_a_queue_that_is_often_full():
     assert (queue.counts().sent, queue.counts().lost) == (400, 0)
 
 
-def test_or_it_drops_the_oldest():
+def test_a_full_queue_can_drop_the_oldest():
     queue = queue_of(2, drop_oldest=True)
     assert all(queue.push(item(n, version=n)).accepted for n in range(5))
     delivery = queue.pop(1, 4, 20)

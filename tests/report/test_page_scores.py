@@ -1,4 +1,4 @@
-"""What a page says is true, is of like with like, and can be traced to a stored score."""
+"""The scores on a page: each is a stored one, and is compared only with its like."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""The report, in headless Chromium."""
+"""A run's page, in headless Chromium."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from helpers import cli, metrics, started, wait_until
 from toy_envs import OneState
 
 import yimpala
-from yimpala.trainer.progress.milestones import MAX_MILESTONES, Milestone, thinned
+from yimpala.trainer.progress.milestones import MAX_MILESTONES
 
 
 @pytest.fixture(scope="module")
@@ -243,21 +243,6 @@ def test_the_size_does_not_grow_with_the_run(run, report, tmp_path):
     shutil.copytree(run, long := tmp_path / "long")
     (long / "metrics.jsonl").write_text((run / "metrics.jsonl").read_text() * 1000)
     assert report.stat().st_size + len(yimpala.view(long, replay=False).html) < 500_000
-
-
-def test_milestones_stay_on_the_rise_of_a_long_run(run):
-    weights, kept = yimpala.load(run)._stored.weights, []
-    for steps in [0, *np.geomspace(1, 1e6, 700)]:
-        kept = thinned([*kept, Milestone(weights, steps, min(steps, 500) if steps else None)])
-    assert (kept[0].env_steps, kept[-1].env_steps, len(kept)) == (0, 1e6, MAX_MILESTONES)
-    assert sum(stone.env_steps < 500 for stone in kept) >= 6
-
-
-def test_milestones_cover_an_early_rise(run):
-    weights, kept = yimpala.load(run)._stored.weights, []
-    for steps in range(1000):
-        kept = thinned([*kept, Milestone(weights, steps, steps**0.5 if steps else None)])
-    assert kept[1].mean_return < 7
 
 
 @pytest.mark.parametrize(

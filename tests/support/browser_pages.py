@@ -1,4 +1,4 @@
-"""Opens pages in the browser of conftest.py."""
+"""Opens a report's page in the browser, and reads from it."""
 
 import contextlib
 

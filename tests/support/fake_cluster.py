@@ -118,7 +118,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def cluster_rules(patch):
-    """Makes `engine="cluster"` train under the contract."""
+    """Makes `engine="cluster"` train in this process, under a cluster's rules."""
     with embedded.connect(None):
         assert not copied(np.zeros(9)).flags.writeable
         assert isinstance(copied(b"x"), memoryview)

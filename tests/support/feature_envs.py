@@ -1,4 +1,4 @@
-"""Environments as users write their own: with masks, figures in `info`, and levels."""
+"""Environments for the optional features: masks, `info`, levels, memory and mixed spaces."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What several test files need: the command line, waiting, and the sample identity."""
+"""What several test files need: running commands, reading run folders, and collecting steps."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Environments with each habit of drawing their luck. An episode pays the luck that it shows."""
+"""Environments that draw random numbers in different ways. An episode pays what it drew."""
 
 import itertools
 import random
@@ -10,7 +10,7 @@ from gymnasium import spaces
 OFFSETS = {"train": 0, "valid": 1, "test": 2}
 
 
-class Habit(gymnasium.Env):
+class Draw(gymnasium.Env):
     """The action 1 pays `edge` more, and uses up random numbers. `hidden` shows no luck."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
@@ -41,7 +41,7 @@ class Habit(gymnasium.Env):
         self.draw()
 
 
-class SeedOffset(Habit):
+class SeedOffset(Draw):
     def start(self, seed):
         gymnasium.Env.reset(self, seed=seed)
 
@@ -49,7 +49,7 @@ class SeedOffset(Habit):
         return self.np_random.random()
 
 
-class OwnGenerator(Habit):
+class OwnGenerator(Draw):
     """It ignores the seed."""
 
     def prepare(self):
@@ -64,7 +64,7 @@ class OwnUnseeded(OwnGenerator):
         self.rng = random.Random()
 
 
-class Global(Habit):
+class Global(Draw):
     def prepare(self):
         np.random.seed(self.offset)  # noqa: NPY002
 
@@ -79,7 +79,7 @@ class Fresh(OwnGenerator):
         self.rng = np.random.default_rng(seed)
 
 
-class FreshGlobal(Habit):
+class FreshGlobal(Draw):
     def start(self, seed):
         random.seed(seed)
 

@@ -13,6 +13,7 @@ from yimpala.actors.playing.episodes import play
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.stored import StoredPolicy
 from yimpala.policy.weights import Weights
+from yimpala.trainer.storage.folder import RunFolder
 
 
 @pytest.mark.parametrize("algo", ["impala", "reinforce"])
@@ -129,3 +130,21 @@ def test_a_failure_on_an_illegal_action_names_the_forgotten_flag(tmp_path):
     assert "give --action-mask" in last_line
     again = error_of(yimpala.train, Doors, action_mask=True, **options)
     assert "delete this one, whose run failed before its first update" in again
+
+
+@pytest.mark.parametrize("place", ["info", "obs", "method"])
+def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, monkeypatch, place):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    run = train(
+        "feature_envs:Doors-v0", env_args={"place": place}, action_mask=True, steps=1, actors=1
+    )
+    yimpala.record(run, dataset="doors-v0", episodes=20, sample=True, progress=False)
+    for episode in minari.load_dataset("doors-v0").iterate_episodes():
+        masks = episode.infos["action_mask"]
+        assert masks[np.arange(len(episode)), episode.actions - 1].all()
+        assert masks[0].sum() <= 2
+    options = {"env_args": {"place": place}, "epochs": 1, "episodes": 9, "progress": False}
+    clone = yimpala.pretrain("doors-v0", "feature_envs:Doors-v0", out=tmp_path / "b", **options)
+    assert RunFolder(clone).policy().network.head.masked
+    assert clone.summary["mean_return"] > 0

@@ -192,7 +192,7 @@ def test_agents_that_share_a_policy_know_which_they_are(train, tmp_path):
     assert (action[0], value[0]) == (2, pytest.approx(policy.value(obs), abs=1e-4))
 
 
-def test_so_do_those_that_see_pictures(train):
+def test_agents_that_see_pictures_know_which_they_are(train):
     pytest.importorskip("torch")
     options = {"env_args": {"image": True}, "images": "pixels", "actors": 1, "mode": "sync"}
     run = train(

@@ -9,12 +9,15 @@ import gymnasium
 import numpy as np
 import pytest
 import toy_envs
+from feature_envs import Board
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from helpers import metrics
 
 import yimpala
 from yimpala.trainer.progress.returns import Episodes, ReturnWindow
+
+SAC = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "steps": 2000}
 
 ALGOS = ["impala", "reinforce", "ppo"]
 
@@ -138,3 +141,33 @@ def test_changed_rewards_do_not_meet_the_stock_threshold(train):
     summary = train(wrappers=["ClipReward(100, 100)"], steps=5000, actors=1).summary
     assert summary["mean_return"] > summary["target_return"] == 475
     assert not summary["solved"]
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-11])
+def test_a_faint_cue_is_learnt(train, size):
+    cues = np.float32([[-size, 3], [size, 3]])
+    env = functools.partial(
+        toy_envs.Match, spaces.Box(-9, 9, (2,)), cues, spaces.Discrete(2), [0, 1]
+    )
+    summary = train(env, mode="sync", actors=1, steps=20_000).summary
+    assert summary["mean_return"] > 0.9
+
+
+@pytest.mark.parametrize("options", [{"steps": 20_000}, SAC], ids=["impala", "sac"])
+def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options):
+    arguments = {"fault": "glitch, penalty", "box": "algo" in options}
+    run = train("faulty_envs:Sensor", env_args=arguments, mode="sync", actors=1, **options)
+    assert yimpala.evaluate(run, env_args={"fault": ""})["mean_return"] == 1
+
+
+def test_a_rare_large_reward_is_worth_its_mean(train):
+    run = train(
+        "faulty_envs:Sensor", env_args={"fault": "jackpot"}, mode="sync", actors=1, steps=40_000
+    )
+    assert yimpala.load(run).probabilities([1.7e9])[1] > 0.8
+
+
+def test_a_grid_of_small_numbers_is_not_taken_for_pixels(train):
+    result = train(Board, steps=15_000)
+    assert 'model = "mlp"' in (result.path / "config.toml").read_text()
+    assert result.summary["mean_return"] > 0.9

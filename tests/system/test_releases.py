@@ -69,7 +69,7 @@ def test_a_policy_acts_and_scores_as_it_did(copy, name):
 
 
 @pytest.mark.parametrize("release", EXPECTED)
-def test_so_does_a_best_policy(copy, release):
+def test_a_best_policy_acts_and_scores_as_it_did(copy, release):
     found = pin_release.behaviour(copy(f"{release}/best"), best=True)
     assert_behaves(found, EXPECTED[release]["best"])
 

@@ -1,4 +1,4 @@
-"""Which episodes are played, under each habit that environments have of drawing their luck."""
+"""Which episodes are played, for each way in which an environment draws its random numbers."""
 
 import os
 import random
@@ -18,47 +18,47 @@ from yimpala.kernels.global_generators import entropy_from
 from yimpala.policy.rules import RandomPlayer
 
 SEEDS = st.integers(0, 2**32)
-REPEATING = [habit for habit in seeding_envs.ALL if habit.repeats]
+REPEATING = [kind for kind in seeding_envs.ALL if kind.repeats]
 
 
-def returns(habit, seed, player=zero, **arguments):
-    return yimpala.evaluate(player, habit, episodes=20, seed=seed, env_args=arguments)["returns"]
+def returns(kind, seed, player=zero, **arguments):
+    return yimpala.evaluate(player, kind, episodes=20, seed=seed, env_args=arguments)["returns"]
 
 
-@pytest.mark.parametrize("habit", seeding_envs.ALL)
+@pytest.mark.parametrize("kind", seeding_envs.ALL)
 @hypothesis.settings(max_examples=5)
 @hypothesis.given(SEEDS, st.booleans())
-def test_splits_share_no_episode(habit, seed, hidden):
-    played = [returns(habit, seed, split=split, hidden=hidden) for split in seeding_envs.OFFSETS]
+def test_splits_share_no_episode(kind, seed, hidden):
+    played = [returns(kind, seed, split=split, hidden=hidden) for split in seeding_envs.OFFSETS]
     assert len(set(np.ravel(played))) == 60
 
 
-@pytest.mark.parametrize("habit", REPEATING)
+@pytest.mark.parametrize("kind", REPEATING)
 @hypothesis.settings(max_examples=5)
 @hypothesis.given(SEEDS)
-def test_a_seed_gives_the_same_episodes_whoever_plays(habit, seed):
-    first = returns(habit, seed)
-    assert first == returns(habit, seed) == returns(habit, seed, one)
-    assert not set(first[1:]) & set(returns(habit, seed + 1))
+def test_a_seed_gives_the_same_episodes_whoever_plays(kind, seed):
+    first = returns(kind, seed)
+    assert first == returns(kind, seed) == returns(kind, seed, one)
+    assert not set(first[1:]) & set(returns(kind, seed + 1))
 
 
-@pytest.mark.parametrize("habit", [seeding_envs.InTurn, seeding_envs.InTurnAndFresh])
-def test_scenarios_come_in_turn(habit):
-    assert list(map(int, returns(habit, 0))) == [*range(10)] * 2
+@pytest.mark.parametrize("kind", [seeding_envs.InTurn, seeding_envs.InTurnAndFresh])
+def test_scenarios_come_in_turn(kind):
+    assert list(map(int, returns(kind, 0))) == [*range(10)] * 2
 
 
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_player_is_seldom_called_different_from_itself(hidden, monkeypatch):
     monkeypatch.setattr(seeding_envs.OutsideNoise, "noise", np.random.default_rng(0))
-    for habit in seeding_envs.ALL:
-        seeds, alarms = range(3 if habit.repeats else 60), 0
+    for kind in seeding_envs.ALL:
+        seeds, alarms = range(3 if kind.repeats else 60), 0
         for seed in seeds:
             how = {"episodes": 20, "seed": seed, "env_args": {"hidden": hidden}}
-            found = yimpala.evaluate(zero, habit, baseline=zero, **how)["baseline"]
-            assert found["same_episodes"] == habit.repeats, habit
+            found = yimpala.evaluate(zero, kind, baseline=zero, **how)["baseline"]
+            assert found["same_episodes"] == kind.repeats, kind
             alarms += not found["low"] <= 0 <= found["high"]
         # Under pure noise the interval is exact, so 6 of 60 is within chance of its 5%.
-        assert alarms <= (6 if habit is seeding_envs.OutsideNoise else 0.05 * len(seeds)), habit
+        assert alarms <= (6 if kind is seeding_envs.OutsideNoise else 0.05 * len(seeds)), kind
 
 
 def test_a_drift_in_rare_rewards_is_no_difference(monkeypatch):
@@ -76,9 +76,9 @@ def test_each_player_keeps_the_stock_that_it_has_ordered():
     assert (found["same_episodes"], found["difference"]) == (None, pytest.approx(1.97))
 
 
-@pytest.mark.parametrize("habit", seeding_envs.ALL)
-def test_a_real_edge_is_found_despite_any_drift(habit):
-    found = yimpala.evaluate(one, habit, baseline=zero, env_args={"edge": 1.0})["baseline"]
+@pytest.mark.parametrize("kind", seeding_envs.ALL)
+def test_a_real_edge_is_found_despite_any_drift(kind):
+    found = yimpala.evaluate(one, kind, baseline=zero, env_args={"edge": 1.0})["baseline"]
     assert 0.5 < found["low"] <= found["high"] < 1.5
     assert found["own_return"] - found["mean_return"] == pytest.approx(found["difference"])
 
@@ -100,7 +100,7 @@ def test_the_luck_of_a_vector_is_not_called_the_same():
 
 
 def test_two_generators_that_were_alike_stay_alike():
-    class Shadowed(seeding_envs.Habit):
+    class Shadowed(seeding_envs.Draw):
         def start(self, seed):
             if seed is not None:
                 self.own, self.shadow = np.random.default_rng(seed), np.random.default_rng(seed)
@@ -111,12 +111,12 @@ def test_two_generators_that_were_alike_stay_alike():
     assert returns(Shadowed, 0) == [0] * 20
 
 
-@pytest.mark.parametrize("habit", REPEATING)
-def test_record_stores_the_episodes_that_eval_plays(habit, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", REPEATING)
+def test_record_stores_the_episodes_that_eval_plays(kind, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    yimpala.record(zero, habit, dataset="a-v0", episodes=20, seed=3, progress=False)
-    assert [episode.rewards[0] for episode in minari.load_dataset("a-v0")] == returns(habit, 3)
+    yimpala.record(zero, kind, dataset="a-v0", episodes=20, seed=3, progress=False)
+    assert [episode.rewards[0] for episode in minari.load_dataset("a-v0")] == returns(kind, 3)
 
 
 def test_only_its_own_thread_and_process_get_the_seeded_entropy():

@@ -1,4 +1,4 @@
-"""The cluster engine under its contract or, given YIMPALA_TEST_CLUSTER=ADDRESS, on a real one."""
+"""The cluster engine on a fake cluster or, given YIMPALA_TEST_CLUSTER=ADDRESS, on a real one."""
 
 import contextlib
 import json

@@ -144,3 +144,17 @@ def test_a_config_that_is_cut_anywhere_is_refused(train):
     file.write_bytes(whole + b"lr = 0.1\n")
     with pytest.raises(yimpala.InputError, match=r"options after \[end\]"):
         yimpala.evaluate(run)
+
+
+@pytest.mark.parametrize("env", ["Switches-v0", "Inheriting-v0"])
+@pytest.mark.parametrize(("no", "yes"), [("FALSE", "on"), ("no", "true")])
+def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, yes):
+    arguments = [f"flag={no}", f"typed={yes}", "country=NO", "mode=true"]
+    flags = [word for argument in arguments for word in ("--env-arg", argument)]
+    done = cli("train", f"faulty_envs:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["mean_return"] == 5 * 1111
+
+
+def test_init_keeps_the_arguments_that_are_not_given_again(train):
+    first = train("faulty_envs:Switches-v0", env_args={"country": "NO", "bonus": 1}, steps=1)
+    assert train(None, init=first, env_args={"bonus": 2}, steps=20).summary["mean_return"] == 510

@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+from feature_envs import Flat
 from scoring_envs import Lever
 
 import yimpala
@@ -138,3 +139,27 @@ def test_the_return_decides_only_where_the_measure_ties():
     objective = Objective.of({"best_by": "cost:min"})
     assert objective.deciding([(-1, 5), (-math.inf, 5)], [(-2, 9), (-2, 9)]) == ("cost", [-1], [-2])
     assert objective.deciding([(-1, 5)], [(-1, 9)]) == ("mean_return", [5], [9])
+
+
+def test_a_run_that_collapses_keeps_its_best_policy(train):
+    def turn(run):
+        if run.metrics["updates"] == 12:
+            run.call_envs("pay_for", 0)
+
+    exploring = {"lr": 0.003, "entropy_cost": 0.3}  # or action 0 may never be tried again
+    run = train(Turning, batch_size=512, steps=512 * 40, mode="sync", on_update=turn, **exploring)
+    actions = [yimpala.load(run, best=best).act([1]) for best in (True, False)]
+    assert (actions, run.summary["peak"]["env_steps"] <= 512 * 13) == ([1, 0], True)
+    yimpala.resume(run, Turning, steps=512 * 42, progress=False)
+    assert yimpala.load(run, best=True).act([1]) == 1
+
+
+class Turning(Flat):
+    """Action 1 pays 1, until action 0 is made to pay a half instead."""
+
+    @staticmethod
+    def advance(state, action, rng):
+        return (0.5 + state[0] / 2) * (action[0] == state[0]), True
+
+    def pay_for(self, action):
+        self.state[0] = action

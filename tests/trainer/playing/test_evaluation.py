@@ -13,7 +13,15 @@ import faulty_envs
 import gymnasium
 import numpy as np
 import pytest
-from helpers import RELEASES, WITH_TOYS, cli, error_of, finishes, started
+from feature_envs import Levels
+from helpers import (
+    RELEASES,
+    WITH_TOYS,
+    cli,
+    error_of,
+    finishes,
+    started,
+)
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -21,6 +29,8 @@ from yimpala.core.codec import decode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
+
+SMALL = {"batch_size": 600, "unroll": 30, "envs_per_actor": 10}
 
 TINY = {"steps": 1, "actors": 1, "batch_size": 4, "unroll": 4}
 
@@ -124,7 +134,7 @@ def test_by_default_one_copy_exists_at_a_time(plain, tmp_path):
     assert (tmp_path / "log").read_text().split() == ["made", "closed"] * 2
 
 
-def test_nor_more_of_a_stock_environment_than_an_actor_held(train):
+def test_a_stock_environment_gets_no_more_copies_than_an_actor_held(train):
     made = []
     run = train(steps=1, envs_per_actor=3, batch_size=96)
     yimpala.evaluate(run, lambda: made.append(1) or gymnasium.make("CartPole-v1"))
@@ -206,3 +216,16 @@ def test_eval_imports_no_model_that_the_config_does_not_name(tmp_path):
         assert not (tmp_path / "imported").exists()
         assert "would import pinned:Model" in done.stderr
     assert yimpala.load(alone).act([0] * 4) == yimpala.load(tmp_path / "alone").act([0] * 4)
+
+
+def test_sampling_is_suggested_where_the_likeliest_actions_get_stuck(train, capsys):
+    class Alternating(Levels):
+        def step(self, action):
+            reward, self.last = float(action != getattr(self, "last", action)), action
+            return np.float32([0]), reward, *super().step(action)[2:]
+
+    result = train(Alternating, steps=1200, **SMALL)
+    yimpala.evaluate(result, Alternating, sample=True)
+    assert "--sample" not in capsys.readouterr().err
+    yimpala.evaluate(result, Alternating)
+    assert "try --sample" in capsys.readouterr().err

@@ -184,7 +184,7 @@ def test_steps_that_an_environment_takes_itself_or_on_a_copy_are_no_part_of_it()
     assert (episodes.number, episodes.total, episodes.task_total) == (4, 20, 20)
 
 
-def test_and_beneath_a_vectors_own_wrappers():
+def test_the_tasks_own_return_is_counted_beneath_a_vectors_wrappers():
     def make():
         inner = gymnasium.make_vec("CartPole-v1", 4)
         return gymnasium.wrappers.vector.TransformReward(inner, lambda rewards: 10 * rewards)

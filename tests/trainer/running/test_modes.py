@@ -165,3 +165,10 @@ def test_many_embedded_actors_share_their_pulls_and_still_get_every_call(train, 
     assert sum(held >= 0 for held in pulls) <= 2 * summary["updates"] < summary["env_steps"] / 64
     assert summary["mean_return"] == pytest.approx(3 * summary["mean_length"])
     assert_adds_up(summary)
+
+
+def test_rows_show_the_queue_as_the_learner_found_it_and_all_that_was_collected(train):
+    rows = metrics(train(steps=40_000, epochs=50))
+    assert max(row["queue_depth"] for row in rows) == 2
+    rows += metrics(train(steps=1))
+    assert all(row["collected_steps"] >= row["env_steps"] for row in rows)

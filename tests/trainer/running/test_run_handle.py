@@ -1,58 +1,23 @@
-"""The user's own figures, and control of a run from Python."""
+"""Control of a run from Python: `on_update`, its handle, and calls of the environments."""
 
 import csv
-import typing
 
-import keywords
+import faulty_envs
+import msgspec
 import numpy as np
 import pytest
 from fake_cluster import cluster_rules
-from feature_envs import Board, CompiledDoors, Levels, Pays, wrapped_levels
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import cli, collect, error_of, metrics, summary_of
+from feature_envs import CompiledDoors, Flat, Levels, Pays, wrapped_levels
+from gymnasium.vector import SyncVectorEnv
+from helpers import error_of, metrics, summary_of
 
 import yimpala
-from yimpala.keywords import Options
-from yimpala.trainer.options.config import Config
+from yimpala.actors.collector import Collector
+from yimpala.core.heartbeat import new_heartbeat
+from yimpala.replay.roles import EnvCall, EnvCallError
+from yimpala.trainer.planning.resolving import resolve
 
-KEYS = ["t", "cost:sum", "load:mean", "first"]
-FIGURES = {"t": 3, "cost": 6, "load": 2, "first": 7, "is_success": 1}
 SMALL = {"batch_size": 600, "unroll": 30, "envs_per_actor": 10}
-
-
-@pytest.mark.parametrize("mode", [None, *AutoresetMode])
-def test_each_episode_gets_its_figures(mode):
-    env = Levels if mode is None else lambda: SyncVectorEnv([Levels] * 2, autoreset_mode=mode)
-    _, _, trajectories = collect(env, 4, info=KEYS, envs_per_actor=2, unroll=4)
-    rows = {tuple(row) for trajectory in trajectories for row in trajectory.episodes}
-    assert rows == {(0, 3, *FIGURES.values())}
-    _, _, [unasked] = collect(env, envs_per_actor=2)
-    assert set(map(tuple, unasked.episodes)) == {(0, 3, 1)}
-
-
-def test_figures_reach_the_metrics_the_summary_the_logs_and_eval(tmp_path):
-    flags = [f"--info={key}" for key in (*KEYS, "cots")]
-    done = cli(
-        "train", "feature_envs:Levels-v0", *flags, "--steps=5000", "--csv", "--out", tmp_path
-    )
-    assert done.stderr.count("no step's info has held 'cots' so far. Did you mean 'cost'?") == 1
-    for found in (summary_of(tmp_path), metrics(tmp_path)[-1], yimpala.evaluate(tmp_path)):
-        assert (found["mean_length"], found["info"]) == (3, FIGURES)
-    with (tmp_path / "metrics.csv").open() as file:
-        assert [float(row["info/cost"]) for row in csv.DictReader(file)][-1] == 6
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"info": "word"}, "--info needs one finite number, but word is 'a'"),
-        ({"info": "cost:max"}, "write KEY, KEY:sum or KEY:mean"),
-        ({"info": ["cost", "cost:sum"]}, "in one way only"),
-        ({"best_by": "cost:sum"}, "write KEY or KEY:min"),
-    ],
-)
-def test_a_bad_key_is_named(options, words):
-    assert words in error_of(collect, Levels, **options)
 
 
 def test_the_best_policy_is_picked_by_a_key(train):
@@ -151,29 +116,38 @@ def test_a_bad_call_is_named_and_leaves_a_run_that_resumes(train, tmp_path, env,
     assert yimpala.resume(tmp_path / "a", env, steps=steps, progress=False).summary["env_steps"]
 
 
-def test_the_typed_keywords_and_the_help_follow_the_config():
-    assert keywords.FILE.read_text() == keywords.text(), "run `python tests/keywords.py`"
-    assert list(typing.get_type_hints(Options)) == [
-        name for name in Config.model_fields if name != "env"
-    ]
-    text = cli("train", "--help").stdout
-    assert text.index("Common options:") < text.index("--out") < text.index("Simulation:")
+@pytest.mark.parametrize("place", ["reset", "step"])
+def test_the_call_that_breaks_an_environment_is_found(place):
+    plan = resolve(
+        faulty_envs.Fragile, {"env_args": {"breaks": place}, "actors": 1, "batch_size": 32}
+    )
+    calls = [EnvCall(n, n, "set_level", msgspec.msgpack.encode(([n], {}))) for n in (1, 2, 3)]
+    calls.append(EnvCall(4, 4, "set_level", calls[0].arguments))
+    collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
+    with pytest.raises(EnvCallError, match=r"set_level.* broke") as caught:
+        collector.collect(None, calls)
+    assert caught.value.args[1] == 3
 
 
-def test_a_grid_of_small_numbers_is_not_taken_for_pixels(train):
-    result = train(Board, steps=15_000)
-    assert 'model = "mlp"' in (result.path / "config.toml").read_text()
-    assert result.summary["mean_return"] > 0.9
+def test_a_call_that_breaks_an_environment_is_dropped_so_that_the_run_resumes(train, tmp_path):
+    options = {"env_args": {"breaks": "reset"}, "actors": 1, "batch_size": 32, "mode": "sync"}
+    options |= {"on_update": lambda run: run.call_envs("set_level", min(run.metrics["updates"], 3))}
+    assert "dropped" in error_of(train, "faulty_envs:Fragile", out=tmp_path / "a", **options)
+    assert yimpala.resume(tmp_path / "a", steps=320, progress=False).summary["env_steps"] == 320
 
 
-def test_sampling_is_suggested_where_the_likeliest_actions_get_stuck(train, capsys):
-    class Alternating(Levels):
-        def step(self, action):
-            reward, self.last = float(action != getattr(self, "last", action)), action
-            return np.float32([0]), reward, *super().step(action)[2:]
+@pytest.mark.parametrize(
+    "request_",
+    [("log", "\udc80", 1), ("log", "x", 10**400), ("call_envs", "\udc80")],
+    ids=["name", "number", "method"],
+)
+def test_what_cannot_be_stored_is_refused_and_the_run_is_saved(train, tmp_path, request_):
+    def ask(run):
+        run.log(np.str_("fine"), 1)
+        getattr(run, request_[0])(*request_[1:])
 
-    result = train(Alternating, steps=1200, **SMALL)
-    yimpala.evaluate(result, Alternating, sample=True)
-    assert "--sample" not in capsys.readouterr().err
-    yimpala.evaluate(result, Alternating)
-    assert "try --sample" in capsys.readouterr().err
+    assert error_of(train, Flat, out=tmp_path / "a", on_update=ask).startswith("InputError")
+    assert (summary_of(tmp_path / "a")["updates"], summary_of(tmp_path / "a")["logged"]) == (
+        1,
+        {"fine": 1},
+    )

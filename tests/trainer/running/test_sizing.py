@@ -2,27 +2,18 @@
 
 import collections
 import os
-import random
 import socket
 import subprocess
 import sys
 import tomllib
-import types
 from pathlib import Path
 
-import msgspec
-import psutil
 import pytest
 import waiting_envs
 from helpers import WITH_TOYS, assert_adds_up, error_of
 
 import yimpala
-from yimpala.actors.envs import pace as pace_module
-from yimpala.actors.envs.overlap import growth
-from yimpala.actors.envs.pace import Pace
 from yimpala.experiments import paces
-from yimpala.experiments.benches import modes
-from yimpala.experiments.request import Request
 from yimpala.trainer.planning.resolving import resolve
 
 AUTO = {"actors": None}
@@ -202,55 +193,6 @@ def test_an_environment_that_computes_is_not_overlapped(train):
     assert (run.summary["overlap"], config_of(run)["replay_share"]) == (False, 0.75)
 
 
-@pytest.mark.parametrize(
-    ("env", "given", "expected"),
-    [
-        (waiting_envs.Walk, {}, {"actors": 1, "envs_per_actor": 1, "batch_size": 1024}),
-        (waiting_envs.Walk, {"actors": 16}, {"actors": 16, "envs_per_actor": 1, "overlap": True}),
-        (waiting_envs.Walk, {"steps": 8000}, {"batch_size": 256, "lr_horizon": 8000}),
-        (waiting_envs.Walk, {"steps": 8000, "epochs": 2}, {"replay_share": 0, "batch_size": 1024}),
-        (waiting_envs.Walk, {"actors": 1, "envs_per_actor": 1}, {"overlap": False}),
-        (waiting_envs.Dial, {"steps": 8000}, {"algo": "sac"}),
-        (waiting_envs.Dial, {"steps": 8000, "log_std": -1}, {"algo": "impala"}),
-        (waiting_envs.Dial, {"steps": 8000, "recurrent": 8}, {"algo": "impala"}),
-        ("Pendulum-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"algo": "sac"}),
-        ("CartPole-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"batch_size": 256}),
-        (
-            "CartPole-v1",
-            {"wrappers": "waiting_envs:Delayed"},
-            {"batch_size": 6656, "overlap": True},
-        ),
-        (waiting_envs.Dial, {"seconds": 5}, {"algo": "impala"}),
-    ],
-)
-def test_defaults_follow_the_pace_and_the_budget(env, given, expected):
-    config = dict(resolve(env, given).at_pace(Pace(0.01, 1e-4)).config)
-    assert {name: config[name] for name in expected} == expected
-
-
-@pytest.mark.parametrize("given", [{"mode": "sync"}, {"overlap": False}])
-def test_sizes_that_need_no_pace_are_final(given):
-    plan = resolve(waiting_envs.Walk, given)
-    assert (plan.sizer, plan.config.overlap, plan.config.replay_share) == (None, False, 0)
-
-
-@pytest.mark.parametrize(("computing", "batch_size"), [(0.02, 256), (0.002, 1024)])
-def test_a_minute_of_steps_that_compute_may_be_few(computing, batch_size):
-    plan = resolve(waiting_envs.Walk, {"seconds": 60, "actors": 2})
-    assert plan.at_pace(Pace(0, computing)).config.batch_size == batch_size
-
-
-def test_the_three_modes_are_sized_once_and_alike(monkeypatch):
-    pilots = []
-    monkeypatch.setattr(
-        paces, "pilot", lambda plan: pilots.append(plan) or Pace(0.01, 0, 9, "steps")
-    )
-    request = Request(waiting_envs.Walk, {"steps": 9000}, None, None, "")
-    request.paces.may_step = True
-    configs = [dict(plan.config) | {"mode": ""} for plan in modes(request).variants.values()]
-    assert (len(pilots), configs[0]["envs_per_actor"], configs) == (1, 9, [configs[0]] * 3)
-
-
 def test_a_bench_goes_on_with_the_sizes_that_it_had(tmp_path, monkeypatch):
     options = {"out": tmp_path, "progress": False, "seeds": 1, "steps": 100, "batch_size": 64}
     options["vary"] = {"lr": [0.001, 0.002]}
@@ -261,37 +203,3 @@ def test_a_bench_goes_on_with_the_sizes_that_it_had(tmp_path, monkeypatch):
         yimpala.benchmark("compare", waiting_envs.Walk, **options).summary["trials"]
         == first["trials"]
     )
-
-
-def test_memory_is_counted_where_its_details_are_denied(monkeypatch):
-    def denied(_):
-        raise psutil.AccessDenied
-
-    monkeypatch.setattr(psutil.Process, "memory_full_info", denied)
-    assert growth._usage(psutil.Process())[0] > 1e7
-
-
-def test_a_wait_counts_on_a_system_that_counts_no_sleeps(monkeypatch):
-    readings = iter([(0, 0, 0, 0), (1.0, 0.25, 0, 0)])
-    monkeypatch.setattr(pace_module, "_reading", lambda: next(readings))
-    monkeypatch.setattr(pace_module.sys, "platform", "darwin")
-    assert pace_module.Clock().lap() == (0.75, 0.25)
-
-
-@pytest.mark.parametrize(("capacity", "least", "most"), [(10**6, 128, 128), (4, 2, 32)])
-def test_uneven_waits_are_seldom_taken_for_a_queue(monkeypatch, capacity, least, most):
-    clock, kept = types.SimpleNamespace(now=0.0), []
-    monkeypatch.setattr(growth, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(growth.Grower, "_room", lambda _: {"allowed": 128})
-    for rng in map(random.Random, range(200)):
-        grower = growth.Grower(None, Pace(0.02, 0), template=0)
-        while not grower.pace.limit:
-            copies = grower.pace.copies
-            clock.now += (mean := 0.02 * max(copies / capacity, 1))
-            for lane in range(copies):
-                grower.note(lane, pace_module.Lap(rng.expovariate(1 / mean), 1e-4), steps=1)
-            if (wanted := grower.wanted()) > copies:
-                grower.pace = msgspec.structs.replace(grower.pace, copies=wanted)
-                grower._log_waits, grower._ready = {}, clock.now
-        kept.append(grower.pace.copies)
-    assert sum(least <= copies <= most for copies in kept) >= 190, collections.Counter(kept)

@@ -9,12 +9,14 @@ import psutil
 import pytest
 import toy_envs  # noqa: F401 (registers its environments)
 from faulty_envs import Licensed
-from helpers import alive, assert_adds_up, cli, metrics, started, wait_until
+from helpers import alive, assert_adds_up, cli, finishes, metrics, started, wait_until
 
 import yimpala
 from yimpala.learner.learner import Learner
 from yimpala.trainer.running import run
 from yimpala.trainer.storage.folder import RunFolder
+
+BROKEN = ("train", "faulty_envs:Broken-v0", "--actors", 1, "--batch-size", 64)
 
 SMALL = {"batch_size": 256, "steps": 5000}
 
@@ -173,3 +175,22 @@ def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, 
     # The first is also made to read the spaces, and the last is the evaluator's.
     assert [taken.pop(f"licence{index}") for index in range(7)] == [2, 1, 1, 2, 2, 2, 1]
     assert not taken
+
+
+def test_a_run_whose_actors_only_fail_fails_however_short(tmp_path):
+    fault = ("--env-arg", "fault=raise in step", "--max-restarts", 99)
+    done = cli(*BROKEN, *fault, "--seconds", 0.5, cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.rstrip().endswith("EOFError: the simulator broke")
+
+
+def test_a_healthy_run_that_is_too_short_warns(train, capsys):
+    assert train(seconds=0.1, step_delay=1).summary["updates"] == 0
+    assert "its policy is untrained" in capsys.readouterr().err
+
+
+def test_a_fault_that_keeps_coming_back_ends_the_run(tmp_path):
+    fault = ("--env-arg", "fault=nan observation", "--env-arg", "every=300", "--max-restarts", 2)
+    with started(*BROKEN, *fault, "--quiet", "--out", tmp_path / "run") as process:
+        assert finishes(process, 60) == 1
+        assert "an observation that is NaN" in process.stderr.read().splitlines()[-1]

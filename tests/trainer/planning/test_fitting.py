@@ -1,0 +1,59 @@
+"""Sizes and defaults that follow from what a step costs."""
+
+import pytest
+import waiting_envs
+
+from yimpala.actors.envs.pace import Pace
+from yimpala.experiments import paces
+from yimpala.experiments.benches import modes
+from yimpala.experiments.request import Request
+from yimpala.trainer.planning.resolving import resolve
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"),
+    [
+        (waiting_envs.Walk, {}, {"actors": 1, "envs_per_actor": 1, "batch_size": 1024}),
+        (waiting_envs.Walk, {"actors": 16}, {"actors": 16, "envs_per_actor": 1, "overlap": True}),
+        (waiting_envs.Walk, {"steps": 8000}, {"batch_size": 256, "lr_horizon": 8000}),
+        (waiting_envs.Walk, {"steps": 8000, "epochs": 2}, {"replay_share": 0, "batch_size": 1024}),
+        (waiting_envs.Walk, {"actors": 1, "envs_per_actor": 1}, {"overlap": False}),
+        (waiting_envs.Dial, {"steps": 8000}, {"algo": "sac"}),
+        (waiting_envs.Dial, {"steps": 8000, "log_std": -1}, {"algo": "impala"}),
+        (waiting_envs.Dial, {"steps": 8000, "recurrent": 8}, {"algo": "impala"}),
+        ("Pendulum-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"algo": "sac"}),
+        ("CartPole-v1", {"steps": 8000, "wrappers": "waiting_envs:Delayed"}, {"batch_size": 256}),
+        (
+            "CartPole-v1",
+            {"wrappers": "waiting_envs:Delayed"},
+            {"batch_size": 6656, "overlap": True},
+        ),
+        (waiting_envs.Dial, {"seconds": 5}, {"algo": "impala"}),
+    ],
+)
+def test_defaults_follow_the_pace_and_the_budget(env, given, expected):
+    config = dict(resolve(env, given).at_pace(Pace(0.01, 1e-4)).config)
+    assert {name: config[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("given", [{"mode": "sync"}, {"overlap": False}])
+def test_sizes_that_need_no_pace_are_final(given):
+    plan = resolve(waiting_envs.Walk, given)
+    assert (plan.sizer, plan.config.overlap, plan.config.replay_share) == (None, False, 0)
+
+
+@pytest.mark.parametrize(("computing", "batch_size"), [(0.02, 256), (0.002, 1024)])
+def test_a_minute_of_steps_that_compute_may_be_few(computing, batch_size):
+    plan = resolve(waiting_envs.Walk, {"seconds": 60, "actors": 2})
+    assert plan.at_pace(Pace(0, computing)).config.batch_size == batch_size
+
+
+def test_the_three_modes_are_sized_once_and_alike(monkeypatch):
+    pilots = []
+    monkeypatch.setattr(
+        paces, "pilot", lambda plan: pilots.append(plan) or Pace(0.01, 0, 9, "steps")
+    )
+    request = Request(waiting_envs.Walk, {"steps": 9000}, None, None, "")
+    request.paces.may_step = True
+    configs = [dict(plan.config) | {"mode": ""} for plan in modes(request).variants.values()]
+    assert (len(pilots), configs[0]["envs_per_actor"], configs) == (1, 9, [configs[0]] * 3)
