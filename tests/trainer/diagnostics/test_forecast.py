@@ -1,13 +1,14 @@
 import subprocess
 import sys
 import time
+import types
 
 import msgspec
 import pytest
 
 from yimpala.actors.status import ActorUsage
 from yimpala.learner.loop import LearnerTime
-from yimpala.trainer.diagnostics import forecast
+from yimpala.trainer.diagnostics import forecast, machine
 from yimpala.trainer.diagnostics.machine import Load, LoadMeter
 from yimpala.trainer.options.config import Config
 
@@ -85,10 +86,12 @@ def test_other_programs_are_noticed():
     assert "more --actors" not in said
 
 
-def test_the_meter_counts_a_child_as_the_runs_own():
-    meter, began = LoadMeter(), time.perf_counter()
+def test_the_meter_counts_a_child_as_the_runs_own(monkeypatch):
+    times = iter([10.0, 14.0])
+    monkeypatch.setattr(machine, "time", types.SimpleNamespace(perf_counter=lambda: next(times)))
+    meter = LoadMeter()
     subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"])
-    assert 0.4 < meter.read().own * (time.perf_counter() - began) < 1.5
+    assert 0.4 < meter.read().own * 4 < 1.5
 
 
 def test_a_run_forecasts_from_its_own_costs(train):

@@ -126,6 +126,7 @@ def test_waits_that_the_first_steps_do_not_show_are_overlapped(train, tmp_path, 
     ],
 )
 def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, said):
+    """Real waits are uneven, so the exact number for a queue is checked in test_growth.py."""
     given = {"wait": 0.02, "folder": str(tmp_path)}
     run = train(env, env_args=given, seconds=60, on_update=until_limit, progress=True, **AUTO)
     pace, log = run.summary["pace"], (tmp_path / "log").read_text().splitlines()
