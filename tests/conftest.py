@@ -1,11 +1,14 @@
 import itertools
 import os
 import shutil
+from unittest import mock
 
 import hypothesis
 import pytest
+import threadpoolctl
 
 import yimpala
+from yimpala.core import lifelines
 
 # Idle threads of OpenBLAS and OpenMP would spin, which is a quarter of a short process's time.
 os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
@@ -33,6 +36,21 @@ def cluster(monkeypatch):
     with cluster_rules(monkeypatch) as cluster:
         yield cluster
         assert set(cluster.living) <= cluster.silent, "an instance was not released"
+
+
+@pytest.fixture(scope="module")
+def many_evaluations():
+    """Starts one reaper and finds the BLAS libraries once. Each evaluation would do both anew."""
+    controller = threadpoolctl.ThreadpoolController()
+
+    def limit(count, api):
+        return controller.limit(limits=count, user_api=api)
+
+    with (
+        lifelines.guarded(spare=True),
+        mock.patch("yimpala.kernels.threads.threadpool_limits", limit),
+    ):
+        yield
 
 
 @pytest.fixture(scope="module")

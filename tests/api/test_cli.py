@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, WITH_TOYS, assert_adds_up, cli, metrics
+from helpers import ROOT, WITH_TOYS, assert_adds_up, cli, cli_in_process, metrics
 
 import yimpala
 
@@ -53,7 +53,7 @@ def test_train_then_eval(tmp_path):
     ],
 )
 def test_bad_input_exits_with_2_and_one_message(tmp_path, arguments, message):
-    done = cli(*arguments.split(), "--json", cwd=tmp_path)
+    done = cli_in_process(*arguments.split(), "--json", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
@@ -69,11 +69,11 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
 
 def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
     wrapped = ("--env-arg", "reward=3", "--wrapper", "ClipReward(max_reward=2)", "--frame-stack", 4)
-    done = cli(
+    done = cli_in_process(
         "train", "toy_envs:OneState-v0", *wrapped, "--steps", 100, "--out", tmp_path, "--json"
     )
     assert json.loads(done.stdout)["mean_return"] == 10
-    assert json.loads(cli("eval", tmp_path, "--json").stdout)["mean_return"] == 10
+    assert json.loads(cli_in_process("eval", tmp_path, "--json").stdout)["mean_return"] == 10
     assert yimpala.load(tmp_path).observation_space.shape == (4, 1)
 
 

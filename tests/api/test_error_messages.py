@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import COMMAND, RELEASES, ROOT, WITH_TOYS, cli, error_of, summary_of
+from helpers import COMMAND, RELEASES, ROOT, WITH_TOYS, cli, cli_in_process, error_of, summary_of
 
 import yimpala
 from yimpala.flags import given
@@ -32,7 +32,9 @@ from yimpala.flags import given
     ],
 )
 def test_the_last_line_names_the_cause(tmp_path, arguments, status, message):
-    done = cli("train", *shlex.split(arguments), "--actors=1", "--max-restarts=0", cwd=tmp_path)
+    done = cli_in_process(
+        "train", *shlex.split(arguments), "--actors=1", "--max-restarts=0", cwd=tmp_path
+    )
     assert message in done.stderr.splitlines()[-1]
     assert (done.returncode, "Traceback" in done.stderr) == (status, False)
 
@@ -43,10 +45,10 @@ def test_stable_baselines3s_name_for_arguments_is_answered(train):
 
 def test_a_close_that_raises_is_a_warning(tmp_path):
     fault = ("--env-arg", "fault=raise in close")
-    done = cli("train", "faulty_envs:Broken-v0", *fault, "--steps", 1, "--out", tmp_path)
+    done = cli_in_process("train", "faulty_envs:Broken-v0", *fault, "--steps", 1, "--out", tmp_path)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False)
     assert "close() raised EOFError('the simulator broke')" in done.stderr
-    assert cli("eval", tmp_path, "--episodes", 1).returncode == 0
+    assert cli_in_process("eval", tmp_path, "--episodes", 1).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import json
 import signal
 
 import pytest
-from helpers import cli, started, wait_until
+from helpers import cli_in_process, started, wait_until
 from msgspec.structs import replace
 
 import yimpala
@@ -15,7 +15,7 @@ TWO_UPDATES = ("--steps", 8192, "--batch-size", 4096, "--unroll", 32)
 
 
 def bench(tmp_path, *arguments):
-    done = cli("bench", *arguments, "--out", tmp_path / "bench")
+    done = cli_in_process("bench", *arguments, "--out", tmp_path / "bench")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "bench/bench.png").read_bytes().startswith(b"\x89PNG")
     return done.stdout, json.loads((tmp_path / "bench/bench.json").read_text())

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import cli, metrics
+from helpers import cli_in_process, metrics
 
 import yimpala
 
@@ -28,10 +28,13 @@ def test_runs_are_listed_with_what_differs(folder):
     assert (best["run"], best["note"], best["status"]) == (str(folder / "long"), NOTE, "finished")
     assert best["score"] == metrics(folder / "long")[-1]["mean_return"]
     assert (list(best)[-2:], worst["lr"], worst["max_steps"]) == (["lr", "max_steps"], 0.001, 1)
-    assert json.loads(cli("runs", folder, "--json", "--sort", "lr").stdout) == [worst, best]
-    lines = cli("runs", folder).stdout.splitlines()
+    assert json.loads(cli_in_process("runs", folder, "--json", "--sort", "lr").stdout) == [
+        worst,
+        best,
+    ]
+    lines = cli_in_process("runs", folder).stdout.splitlines()
     assert (len(lines), "\x1b" in lines[1], "[bold]ünï code" in lines[1]) == (3, False, True)
-    assert "Did you mean 'score'" in cli("runs", folder, "--sort", "scor").stderr
+    assert "Did you mean 'score'" in cli_in_process("runs", folder, "--sort", "scor").stderr
 
 
 @pytest.mark.parametrize("name", ["summary.json", "config.toml"])

@@ -9,7 +9,7 @@ import gymnasium
 import hypothesis
 import pytest
 from feature_envs import Flat
-from helpers import RELEASES, cli, error_of
+from helpers import RELEASES, cli_in_process, error_of
 from hypothesis import strategies as st
 
 import yimpala
@@ -141,7 +141,9 @@ def test_a_search_fails_if_most_trials_did_and_tries_them_again(tmp_path, full_d
 
 def test_too_little_to_judge_exits_with_1(tmp_path):
     flags = "--vary env_args.fault=none,raise --seeds 1 --steps 1 --max-restarts 0 --actors 1"
-    done = cli("bench", "compare", "toy_envs:Faulty-v0", *flags.split(), "--out", tmp_path)
+    done = cli_in_process(
+        "bench", "compare", "toy_envs:Faulty-v0", *flags.split(), "--out", tmp_path
+    )
     assert (done.returncode, "the simulator broke" in done.stderr.splitlines()[-1]) == (1, True)
     assert "the simulator broke" in yimpala.view(tmp_path).html
     assert "the simulator broke" in (tmp_path / "bench.csv").read_text()
@@ -203,6 +205,7 @@ def test_no_interruption_or_order_changes_a_verdict(unbroken, tmp_path_factory, 
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Run, "_call_back", interrupt)
-            assert error_of(attempt).startswith("KeyboardInterrupt")
+            with pytest.raises(KeyboardInterrupt):
+                attempt()
     assert unbroken[1] == "lr=0.01"
     assert essence(attempt()) == unbroken

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
-from helpers import cli
+from helpers import cli_in_process
 
 import yimpala
 from yimpala.policy.policy import Policy
@@ -68,7 +68,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, 
 
 def test_the_command_exports_a_run(train, tmp_path):
     result = train("Pendulum-v1", steps=20_000)
-    assert cli("export", result.path, "--onnx", tmp_path / "a.onnx").returncode == 0
+    assert cli_in_process("export", result.path, "--onnx", tmp_path / "a.onnx").returncode == 0
     observations = np.random.default_rng(0).uniform(-1, 1, (1000, 3)).astype(np.float32)
     assert_same(tmp_path / "a.onnx", yimpala.load(result), observations)
 

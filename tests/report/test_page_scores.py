@@ -9,7 +9,7 @@ import shutil
 import matplotlib.image
 import pytest
 from browser_pages import CUT_OFF, PHONE, card, opened, until
-from helpers import cli, metrics, summary_of
+from helpers import cli_in_process, metrics, summary_of
 from msgspec.structs import replace
 from scoring_envs import Priced, one
 
@@ -74,7 +74,7 @@ def test_the_page_has_what_each_eval_said_and_none_replaces_another(train, page_
     }
     stored = json.loads((run.path / "evaluations.json").read_text())["scores"]
     assert drawn == [score["mean_return"] for score in stored]
-    printed = cli("eval", run.path, "--baseline", "random").stdout.splitlines()[-1]
+    printed = cli_in_process("eval", run.path, "--baseline", "random").stdout.splitlines()[-1]
     verdicts = [words for words in sentences if "random" in words]
     [held_out] = [words for words in verdicts if "held-out" in words]
     assert (len(verdicts), held_out.partition("last policy")[2]) == (
@@ -218,10 +218,18 @@ def test_pages_and_the_terminal_hide_credentials_and_keep_paths_apart(tmp_path, 
     files = [str(tmp_path / year / "prices.csv") for year in ("2025", "2026")]
     flags = "--seeds 1 --steps 64 --batch-size 64 --actors 1 --jobs 1".split()  # noqa: SIM905
     flags += ["--eval-env-arg", f"token={SECRET}", "--vary", f"env_args.data={','.join(files)}"]
-    done = cli("bench", "compare", "scoring_envs:Priced", *flags, "--out", out := tmp_path / "b")
+    done = cli_in_process(
+        "bench", "compare", "scoring_envs:Priced", *flags, "--out", out := tmp_path / "b"
+    )
     runs = sorted(out.glob("runs/*"))
-    printed = [done, cli("runs", out), cli("eval", runs[0], "--baseline", "random")]
-    printed.append(cli("resume", runs[0], "--steps", 128, "--env-arg", f"token=2{SECRET}"))
+    printed = [
+        done,
+        cli_in_process("runs", out),
+        cli_in_process("eval", runs[0], "--baseline", "random"),
+    ]
+    printed.append(
+        cli_in_process("resume", runs[0], "--steps", 128, "--env-arg", f"token=2{SECRET}")
+    )
     assert [(x.returncode, SECRET in x.stdout + x.stderr) for x in printed] == [(0, False)] * 4
     assert SECRET not in (out / "bench.csv").read_text()
     for shown in ([out], runs, runs[:1]):

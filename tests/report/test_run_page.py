@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from browser_pages import DESKTOP, MARKUP, PHONE, card, opened, until
-from helpers import cli, metrics, started, wait_until
+from helpers import cli_in_process, metrics, started, wait_until
 from toy_envs import OneState
 
 import yimpala
@@ -24,7 +24,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(run):
-    done = cli("report", run)
+    done = cli_in_process("report", run)
     assert (done.returncode, done.stdout) == (0, f"Saved {run / 'report.html'}\n")
     return run / "report.html"
 

@@ -1,17 +1,24 @@
 """What several test files need: running commands, reading run folders, and collecting steps."""
 
 import contextlib
+import gc
 import json
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
+import pytest
 
 from yimpala.actors.collector import Collector
+from yimpala.cli import main
+from yimpala.core import watchdog
 from yimpala.core.codec import encode
 from yimpala.core.heartbeat import new_heartbeat
 from yimpala.policy.weights import Weights
@@ -21,22 +28,60 @@ from yimpala.trainer.planning.resolving import resolve
 ROOT = Path(__file__).parents[2]
 RELEASES = ROOT / "tests/releases"
 COMMAND = [sys.executable, "-m", "yimpala"]
+# A shell's `&` leaves SIGINT ignored, and `nohup` SIGHUP. A command would inherit that.
+DEFAULT_SIGNALS = ["env", "--default-signal=INT,HUP"]
 _PATH = [str(ROOT / "tests/support"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
 WITH_TOYS = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, _PATH))}
 
 
 def cli(*arguments, **options):
+    """Runs `yimpala` in a new process, which costs a second."""
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, **{"env": WITH_TOYS} | options)
 
 
+def cli_in_process(*arguments, cwd="."):
+    """Runs `yimpala` in this process. A test of signals, hangs or imports needs `cli` instead."""
+    argv, status = ["yimpala", *map(str, arguments)], 0
+    with contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", argv)
+        # A command changes these for good, since it expects the process to end.
+        patch.setattr(sys, "path", list(sys.path))
+        patch.setattr(watchdog, "on_stuck", watchdog.on_stuck)
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        stack.callback(gc.unfreeze)
+        files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2)]
+        with _redirected(1, "stdout", files[0]), _redirected(2, "stderr", files[1]):
+            try:
+                main()
+            except SystemExit as stop:
+                status = stop.code or 0
+        for file in files:
+            file.seek(0)
+        return subprocess.CompletedProcess(argv, status, *(file.read() for file in files))
+
+
 @contextlib.contextmanager
-def started(*arguments):
+def _redirected(descriptor, name, file):
+    """Sends a standard stream to a file, whether Python, C or a child process writes to it."""
+    saved = os.dup(descriptor)
+    os.dup2(file.fileno(), descriptor)
+    try:
+        with open(descriptor, "w", 1, closefd=False) as stream, mock.patch(f"sys.{name}", stream):
+            yield
+    finally:
+        os.dup2(saved, descriptor)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
     """The command in the background, in a process group of its own as under a shell."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [*COMMAND, *map(str, arguments)]
-    command = ["env", "--default-signal=INT", *command]  # a shell's `&` leaves it ignored
-    with psutil.Popen(command, env=WITH_TOYS, start_new_session=True, **pipes) as process:
+    command = [*DEFAULT_SIGNALS, *COMMAND, *map(str, arguments)]
+    with psutil.Popen(command, env=WITH_TOYS, start_new_session=True, **pipes | options) as process:
         try:
             yield process
         finally:
@@ -85,10 +130,13 @@ def finishes(process, seconds):
 
 
 def error_of(function, *arguments, **options):
-    """What it raises, in words, so that a test of the words fails on its assertion."""
+    """The error that a call raises, as "Type: message", or "nothing". Ctrl-C goes through.
+
+    Assert which words it holds. A check that some are absent would pass on any crash.
+    """
     try:
         function(*arguments, **options)
-    except BaseException as error:
+    except Exception as error:
         return f"{type(error).__name__}: {error}"
     return "nothing"
 

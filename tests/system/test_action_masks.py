@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from feature_envs import CompiledDoors, Doors
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import cli, collect, error_of
+from helpers import cli_in_process, collect, error_of
 
 import yimpala
 from yimpala.actors.playing.episodes import play
@@ -104,7 +104,7 @@ def test_a_compiled_mask_must_leave_an_action():
 
 @pytest.mark.parametrize("env", ["Taxi-v4", "feature_envs:CompiledDoors-v0"])
 def test_a_mask_that_is_not_heeded_is_mentioned_once(env, tmp_path):
-    done = cli("train", env, "--steps", 1, "--actors", 2, "--out", tmp_path)
+    done = cli_in_process("train", env, "--steps", 1, "--actors", 2, "--out", tmp_path)
     assert done.stderr.count("give --action-mask") == 1
 
 

@@ -8,7 +8,7 @@ import runpy
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import ROOT, assert_adds_up, cli, error_of, metrics
+from helpers import ROOT, assert_adds_up, cli_in_process, error_of, metrics
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -242,7 +242,7 @@ def test_self_play_finds_the_winning_strategy(train, tmp_path):
     assert yimpala.load(run).act({"observation": 5, "action_mask": [1, 1, 0]}) == 1
     assert "not legal" in error_of(yimpala.evaluate, run, against=lambda obs: 2)
     assert "several agents" in error_of(yimpala.record, run, dataset="nim/toy-v0")
-    said = cli("eval", run.path, "--against", run.path, "--episodes", 20)
+    said = cli_in_process("eval", run.path, "--against", run.path, "--episodes", 20)
     assert "Won 10, drew 0 and lost 10." in said.stdout
     assert "--sample" in said.stderr
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import WITH_TOYS, cli, metrics
+from helpers import cli_in_process, metrics
 from toy_envs import Faulty, Match
 
 import yimpala
@@ -35,8 +35,7 @@ def collect(name, env, expert, episodes, **metadata):
 
 def test_minari_loads_and_replays_what_was_recorded(train, datasets):
     run = train(steps=1, actors=1, wrappers=["TimeAwareObservation"], frame_stack=2)
-    here = {"env": WITH_TOYS | {"MINARI_DATASETS_PATH": str(datasets)}}
-    done = cli("record", run.path, "--dataset", "pole/a-v0", "--episodes", 3, "--json", **here)
+    done = cli_in_process("record", run.path, "--dataset", "pole/a-v0", "--episodes", 3, "--json")
     told, dataset = json.loads(done.stdout), minari.load_dataset("pole/a-v0")
     assert (dataset.total_episodes, dataset.total_steps) == (3, told["steps"])
     env, policy = dataset.recover_environment(), yimpala.load(run)
@@ -46,7 +45,7 @@ def test_minari_loads_and_replays_what_was_recorded(train, datasets):
         assert episode.actions.tolist() == list(map(policy.act, seen[:-1]))
         assert episode.terminations.nonzero()[0].tolist() == [len(episode) - 1]
 
-    done = cli("pretrain", "pole/a-v0", "--epochs", 2, "--json", cwd=datasets, **here)
+    done = cli_in_process("pretrain", "pole/a-v0", "--epochs", 2, "--json", cwd=datasets)
     assert json.loads(done.stdout)["mean_return"] > 0, done.stderr
     with pytest.raises(yimpala.InputError, match="already exists"):
         yimpala.record(run, dataset="pole/a-v0")

@@ -5,7 +5,7 @@ import csv
 import pytest
 from feature_envs import Levels
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import cli, collect, error_of, metrics, summary_of
+from helpers import cli_in_process, collect, error_of, metrics, summary_of
 
 import yimpala
 
@@ -25,7 +25,7 @@ def test_each_episode_gets_its_figures(mode):
 
 def test_figures_reach_the_metrics_the_summary_the_logs_and_eval(tmp_path):
     flags = [f"--info={key}" for key in (*KEYS, "cots")]
-    done = cli(
+    done = cli_in_process(
         "train", "feature_envs:Levels-v0", *flags, "--steps=5000", "--csv", "--out", tmp_path
     )
     assert done.stderr.count("no step's info has held 'cots' so far. Did you mean 'cost'?") == 1

@@ -17,7 +17,7 @@ from feature_envs import Levels
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, vector
-from helpers import cli, collect, error_of
+from helpers import cli_in_process, collect, error_of
 from hypothesis import strategies as st
 
 import yimpala
@@ -316,7 +316,7 @@ def test_what_users_type_is_taken_as_they_mean_it():
     assert (config.algo, config.mode, config.seconds) == ("ppo", "sync", None)
     weighed = collect("toy_envs:OneState-v0", wrappers="faulty_envs:Weighed([1, 2])")[2][0]
     assert set(weighed.by_policy[0].rewards) == {3}
-    assert "cloning" not in cli("train", "--help").stdout
+    assert "cloning" not in cli_in_process("train", "--help").stdout
 
 
 def test_a_short_run_needs_no_room_for_a_buffer_that_it_would_not_fill():

@@ -17,6 +17,7 @@ import yimpala
 from yimpala.kernels.global_generators import entropy_from
 from yimpala.policy.rules import RandomPlayer
 
+pytestmark = pytest.mark.usefixtures("many_evaluations")
 SEEDS = st.integers(0, 2**32)
 REPEATING = [kind for kind in seeding_envs.ALL if kind.repeats]
 

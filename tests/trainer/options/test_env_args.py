@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tomli_w
 from gymnasium import spaces
-from helpers import cli
+from helpers import cli_in_process
 from hypothesis import strategies as st
 from scoring_envs import Goal, Word, one, spell
 
@@ -66,7 +66,7 @@ def test_a_value_that_would_change_is_refused(value):
 
 def test_a_tuple_stays_one_in_every_command(tmp_path):
     typed = ("scoring_envs:Goal", "--env-arg", "goal=(2,2)", "--eval-env-arg", "goal=(2,2,2)")
-    done = cli("train", *typed, "--steps", 1, "--out", run := tmp_path / "a", "--json")
+    done = cli_in_process("train", *typed, "--steps", 1, "--out", run := tmp_path / "a", "--json")
     summary = json.loads(done.stdout)
     assert (summary["mean_return"], summary["last_eval"]["mean_return"]) == (2, 3)
     resumed = yimpala.resume(run, steps=summary["env_steps"] + 1, **QUIET).summary
@@ -128,7 +128,7 @@ def test_pretrain_refuses_an_option_that_it_would_ignore(datasets, option):
         yimpala.pretrain("a-v0", **option)
 
 
-def test_a_config_that_is_cut_anywhere_is_refused(train):
+def test_a_config_that_is_cut_anywhere_is_refused(train, many_evaluations):
     run = train("scoring_envs:Goal", env_args={"goal": (2, 22)}, **TINY).path
     whole = (file := run / "config.toml").read_bytes()
     for length in range(len(whole.rstrip())):
@@ -151,7 +151,9 @@ def test_a_config_that_is_cut_anywhere_is_refused(train):
 def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, yes):
     arguments = [f"flag={no}", f"typed={yes}", "country=NO", "mode=true"]
     flags = [word for argument in arguments for word in ("--env-arg", argument)]
-    done = cli("train", f"faulty_envs:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path)
+    done = cli_in_process(
+        "train", f"faulty_envs:{env}", *flags, "--steps", 20, "--json", cwd=tmp_path
+    )
     assert json.loads(done.stdout)["mean_return"] == 5 * 1111
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from helpers import assert_adds_up, cli, metrics
+from helpers import assert_adds_up, cli, cli_in_process, metrics
 from scoring_envs import Split
 
 import yimpala
@@ -43,7 +43,7 @@ def test_a_resume_learns_the_changed_environment(train, algo):
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_another_id_brings_its_own_target(train):
     run = train("CartPole-v0", mode="sync")
-    done = cli("resume", run.path, "--env", "CartPole-v1", "--json")
+    done = cli_in_process("resume", run.path, "--env", "CartPole-v1", "--json")
     summary = json.loads(done.stdout)
     assert (summary["env"], summary["target_return"]) == ("CartPole-v1", 475)
     assert summary["steps_to_target"] > run.summary["env_steps"]
@@ -84,7 +84,9 @@ def test_no_change_loses_or_freezes_the_best_policy(train):
     with pytest.raises(yimpala.InputError, match="needs eval_every"):
         yimpala.resume(run, eval_every="none")
     first = (run.path / "best.msgpack").read_bytes()
-    done = cli("resume", run.path, "--steps", 1e5, "--eval-env-arg", "none", "--eval-every", "none")
+    done = cli_in_process(
+        "resume", run.path, "--steps", 1e5, "--eval-env-arg", "none", "--eval-every", "none"
+    )
     assert done.returncode == 0, done.stderr
     [kept] = run.path.glob("best-until-*")
     assert kept.read_bytes() == first != (run.path / "best.msgpack").read_bytes()

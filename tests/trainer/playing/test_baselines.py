@@ -7,7 +7,7 @@ import shutil
 import gymnasium
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import cli_in_process
 from scipy import stats
 from scoring_envs import Luck, Split, one
 
@@ -143,7 +143,9 @@ def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
     run = train("scoring_envs:Split", eval_env_args={"wanted": 0}, steps=4000, **SMALL)
     assert run.summary["mean_return"] > 0.9
     assert run.summary["last_eval"]["mean_return"] == 0
-    found = json.loads(cli("eval", run.path, "--baseline", "scoring_envs:one", "--json").stdout)
+    found = json.loads(
+        cli_in_process("eval", run.path, "--baseline", "scoring_envs:one", "--json").stdout
+    )
     assert (found["held_out"], found["mean_return"]) == ({"wanted": 0}, 0)
     assert found["baseline"]["mean_return"] == 0
     trained = yimpala.evaluate(run, training_env=True, baseline="random")

@@ -18,6 +18,7 @@ from helpers import (
     RELEASES,
     WITH_TOYS,
     cli,
+    cli_in_process,
     error_of,
     finishes,
     started,
@@ -74,7 +75,7 @@ def test_stored_arguments_stay_with_the_runs_own_environment(train):
     ],
 )
 def test_eval_changes_the_environment_and_names_what_changes_rewards(run, flags, score, wrappers):
-    done = cli("eval", run, "--episodes", 3, "--json", *flags.split())
+    done = cli_in_process("eval", run, "--episodes", 3, "--json", *flags.split())
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert (found.get("returns"), found.get("lengths")) == ([score] * 3, [5] * 3)
@@ -82,10 +83,10 @@ def test_eval_changes_the_environment_and_names_what_changes_rewards(run, flags,
 
 
 def test_a_clipped_score_is_called_so(run):
-    assert "as ClipReward changes them" in cli("eval", run, "--episodes", 1).stdout
+    assert "as ClipReward changes them" in cli_in_process("eval", run, "--episodes", 1).stdout
 
 
-def test_record_changes_the_environment_too(run, tmp_path):
+def test_record_changes_the_environment_too(run, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     flags = (
         "--env",
@@ -94,8 +95,8 @@ def test_record_changes_the_environment_too(run, tmp_path):
         "max_episode_steps=2",
         "--no-wrappers",
     )
-    here = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path)}
-    done = cli("record", run, "--dataset", "a-v0", "--episodes", 2, "--json", *flags, env=here)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    done = cli_in_process("record", run, "--dataset", "a-v0", "--episodes", 2, "--json", *flags)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["mean_return"] == 60
 

@@ -13,7 +13,7 @@ import toy_envs
 from faulty_envs import Delegating, Impatient, Scaled, patched
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformReward
-from helpers import cli, collect, metrics
+from helpers import cli_in_process, collect, metrics
 
 import yimpala
 from yimpala.trainer.display import score_text
@@ -58,7 +58,9 @@ def test_an_endless_task_costs_one_guard_and_says_so(run, short_guard, capsys):
 
 
 def test_the_users_own_cut_is_named_too(run):
-    done = cli("eval", run, "--episodes", 2, "--max-steps", 3, "--env-arg", "reward=1e-9")
+    done = cli_in_process(
+        "eval", run, "--episodes", 2, "--max-steps", 3, "--env-arg", "reward=1e-9"
+    )
     assert done.stdout.startswith("Mean return 3e-09 ± 0.00 over 2 episodes (from 3e-09 to 3e-09)")
     assert "2 of these episodes were cut" in done.stdout
 

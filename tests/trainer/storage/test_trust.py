@@ -13,10 +13,12 @@ from helpers import RELEASES, cli, error_of
 import yimpala
 
 PROBE = """
-import pathlib, gymnasium, toy_envs
+import pathlib, gymnasium.envs.classic_control, toy_envs
 def touch(*_, **__):
     pathlib.Path("ran").touch()
     return _[0] if _ else gymnasium.make("CartPole-v1")
+class Pole(gymnasium.envs.classic_control.CartPoleEnv):
+    def __init__(self, output): super().__init__()
 class Plain(gymnasium.Wrapper): pass
 class Logger(gymnasium.Wrapper):
     def __init__(self, env, target="steps", level=0):
@@ -95,10 +97,10 @@ def test_no_reader_runs_what_a_config_names(received, options, words):
 
 
 def test_a_project_with_a_config_and_checkpoints_of_its_own_is_no_run(received):
-    run = received(env="toy_envs:Endless-v0", env_args={"output": "vector"})
+    run = received(env="probe:Pole", env_args={"output": "vector"})
     Path("config.toml").touch()
     Path("checkpoints").mkdir()
-    assert "--trust" not in error_of(yimpala.evaluate, run)
+    assert yimpala.evaluate(run, episodes=1, max_steps=3)["lengths"] == [3]
 
 
 def test_a_config_without_its_format_is_still_a_runs(received):

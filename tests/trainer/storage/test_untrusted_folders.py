@@ -42,6 +42,7 @@ def search(out):
 
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
+    pytest.importorskip("optuna")
     root = tmp_path_factory.mktemp("originals")
     yimpala.train("CartPole-v1", out=root / "run", **DQN)
     bench(root / "bench")

@@ -9,7 +9,16 @@ import psutil
 import pytest
 import toy_envs  # noqa: F401 (registers its environments)
 from faulty_envs import Licensed
-from helpers import alive, assert_adds_up, cli, finishes, metrics, started, wait_until
+from helpers import (
+    alive,
+    assert_adds_up,
+    cli,
+    cli_in_process,
+    finishes,
+    metrics,
+    started,
+    wait_until,
+)
 
 import yimpala
 from yimpala.learner.learner import Learner
@@ -50,7 +59,7 @@ def test_a_paced_async_run_outlives_its_only_actor(train, tmp_path):
 
 def test_failure_with_no_progress_ends_the_run_with_its_traceback(tmp_path):
     faulty = ("toy_envs:Faulty-v0", "--env-arg", "fault=raise", "--env-arg", "at=1")
-    done = cli("train", *faulty, "--max-restarts", 1, "--out", tmp_path / "run")
+    done = cli_in_process("train", *faulty, "--max-restarts", 1, "--out", tmp_path / "run")
     assert done.returncode == 1
     assert "2 times in a row" in done.stderr
     assert done.stderr.rstrip().endswith("ZeroDivisionError: the simulator broke")
@@ -179,7 +188,7 @@ def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, 
 
 def test_a_run_whose_actors_only_fail_fails_however_short(tmp_path):
     fault = ("--env-arg", "fault=raise in step", "--max-restarts", 99)
-    done = cli(*BROKEN, *fault, "--seconds", 0.5, cwd=tmp_path)
+    done = cli_in_process(*BROKEN, *fault, "--seconds", 0.5, cwd=tmp_path)
     assert done.returncode == 1
     assert done.stderr.rstrip().endswith("EOFError: the simulator broke")
 

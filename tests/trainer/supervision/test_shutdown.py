@@ -14,6 +14,7 @@ import psutil
 import pytest
 from helpers import (
     COMMAND,
+    DEFAULT_SIGNALS,
     WITH_TOYS,
     alive,
     cli,
@@ -51,11 +52,17 @@ def test_sighup_saves(tmp_path):
 def test_a_terminal_that_closes_saves(tmp_path):
     pid, terminal = pty.fork()
     if not pid:
-        os.execv(sys.executable, [*COMMAND, *ENDLESS, "--out", str(tmp_path)])
-    while b"staleness" not in os.read(terminal, 9999) or not metrics(tmp_path):
-        pass
-    os.close(terminal)
-    assert finishes(psutil.Process(pid), 60) == 129
+        os.execvp(DEFAULT_SIGNALS[0], [*DEFAULT_SIGNALS, *COMMAND, *ENDLESS, "--out", tmp_path])
+    process = psutil.Process(pid)
+    try:
+        with os.fdopen(terminal, "rb", buffering=0) as screen:
+            while b"staleness" not in screen.read(9999) or not metrics(tmp_path):
+                pass
+        assert finishes(process, 60) == 129
+    finally:
+        if process.is_running():
+            process.kill()
+            process.wait()
     assert_all_saved(tmp_path, "interrupted")
 
 
@@ -70,8 +77,7 @@ def test_under_nohup_sighup_stays_ignored(tmp_path):
 
 
 def test_a_closed_pipe_saves(tmp_path):
-    command = [*COMMAND, *ENDLESS, "--out", tmp_path]
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with started(*ENDLESS, "--out", tmp_path, stderr=subprocess.STDOUT) as process:
         wait_until(lambda: metrics(tmp_path))
         process.stdout.close()
         assert finishes(process, 60) == 141
@@ -84,7 +90,8 @@ def test_a_callback_that_exits_saves(train, tmp_path, kind):
         if row["updates"] == 3:
             raise kind
 
-    assert error_of(train, out=tmp_path, callback=leave).startswith(kind.__name__)
+    with pytest.raises(kind):
+        train(out=tmp_path, callback=leave)
     assert_all_saved(tmp_path, "interrupted")
 
 
