@@ -16,8 +16,8 @@ from .flags import Command, GroupedCommand, given, training_flags, vary_flag
 from .trainer.supervision.signals import Signals
 
 if TYPE_CHECKING:
-    from .experiments.request import Request
-    from .experiments.results import Results
+    from .experiments.analysis.results import Results
+    from .experiments.running.request import Request
 
 
 jobs_flag = click.option(
@@ -139,7 +139,7 @@ def tune(
 
     Each trial gets --steps or --seconds, or else the budget. Options that you give stay as given.
     """
-    from .experiments.results import read_results
+    from .experiments.analysis.results import read_results
     from .studies import run_search
     from .trainer.display import Display
     from .trainer.options.texts import arguments_text
@@ -169,7 +169,7 @@ def _request(
     jobs: int | None = None,
     **flags: Any,
 ) -> "Request":
-    from .experiments.request import Request
+    from .experiments.running.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
     return Request(env, given(flags), preset, file, command, trust, jobs)
@@ -178,7 +178,7 @@ def _request(
 def _run(
     kind: str, own: dict[str, Any], seeds: int, as_json: bool, quiet: bool, **flags: Any
 ) -> None:
-    from .experiments.results import Results
+    from .experiments.analysis.results import Results
     from .studies import run_bench
     from .trainer.display import Display
 
@@ -197,7 +197,7 @@ def _run(
 def _show(results: "Results", folder: Path | None) -> None:
     from rich.console import Console
 
-    from .report import bench_table
+    from .report.content import bench_table
     from .trainer.options.masking import without_credentials
 
     console = Console()

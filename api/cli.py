@@ -154,7 +154,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
     module:function, with --env.
     """
     from . import functions
-    from .report.scores import score_lines
+    from .report.terminal.scores import score_lines
 
     def show(score: dict[str, Any]) -> None:
         click.echo(score_lines(score, "The best policy of " * options["best"] + readable(run)))
@@ -177,7 +177,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
 @trust_flag
 def report(runs: tuple[Path, ...], out: Path | None, replay: bool, trust: bool) -> None:
     """Make one self-contained page of a run, of several side by side, or of a bench or a search."""
-    from .report import pages
+    from .report import reporting as pages
     from .trainer.display import Display
 
     file = out or Path(runs[0] if len(runs) == 1 and runs[0].is_dir() else "", "report.html")
@@ -212,7 +212,7 @@ def export(run: str, onnx: Path, **options: Any) -> None:
 def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
     """Save episodes of RUN's policy as a Minari dataset. With --env, RUN may be module:function."""
     from . import functions
-    from .report.scores import remarks
+    from .report.terminal.scores import remarks
     from .trainer.display import score_text
 
     def show(found: dict[str, Any]) -> None:
@@ -279,7 +279,7 @@ def pretrain(dataset: str, trust: bool, as_json: bool, quiet: bool, **flags: Any
 def list_runs(folder: Path, sort: str, as_json: bool) -> None:
     """List the runs under DIR, or under runs/, with the options that differ among them."""
     from .experiments import listing
-    from .report.run_list import render
+    from .report.terminal.run_list import render
 
     perform(lambda _: listing.list_runs(folder, sort), as_json, lambda x: click.echo(render(x)))
 
@@ -288,7 +288,7 @@ def list_runs(folder: Path, sort: str, as_json: bool) -> None:
 @json_flag
 def doctor(as_json: bool) -> None:
     """Show what is installed and usable here, and the remedy for what is not."""
-    from .report import doctor as doctor_table
+    from .report.terminal import doctor as doctor_table
     from .trainer.diagnostics.doctor import examine
 
     perform(lambda _: examine(), as_json, doctor_table.show)

@@ -22,7 +22,7 @@ from .trainer.running.run import Callback, Callbacks
 from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
-    from .report.pages import Page
+    from .report.reporting import Page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,7 +143,7 @@ def evaluate(
     changes = {"env_args": env_args or {}, "wrappers": wrappers, "no_wrappers": no_wrappers}
     asked = checked(Playing, episodes=episodes, trust=trust or _is_own(run), **how, **changes)
     if video is not None:
-        from .report.clips import save_video
+        from .report.video.clips import save_video
 
         save_video(run, env, Path(video), asked)
     return evaluation.evaluate(run, env, asked)
@@ -161,7 +161,7 @@ def view(
     `out` is an .html file for it, or a .png for its curves. The replay needs `env` if the run
     was given a function.
     """
-    from .report.pages import report
+    from .report.reporting import report
 
     file, trust = None if out is None else Path(out), trust or all(map(_is_own, runs))
     return report(list(map(Path, runs)), file, env, replay, trust=trust)

@@ -12,10 +12,10 @@ import pydantic
 
 from .core.errors import InputError, suggestion
 from .core.options import Count
-from .experiments.benches import BENCHES
+from .experiments.benches.kinds import BENCHES
 from .experiments.folders import paces_in
-from .experiments.request import Request
-from .experiments.resuming import claimed
+from .experiments.running.request import Request
+from .experiments.running.resuming import claimed
 from .experiments.tuning.tuner import MAX_TRIALS, Tuner
 from .functions import Player, Result, raising_signals
 from .report.plots import bench_plot

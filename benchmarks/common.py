@@ -15,7 +15,7 @@ from typing import Any, Literal
 import platformdirs
 
 import yimpala
-from yimpala.experiments.estimates import estimate
+from yimpala.experiments.analysis.estimates import estimate
 from yimpala.trainer.diagnostics.machine import describe_machine
 from yimpala.trainer.display import brief
 

@@ -9,10 +9,10 @@ from common import print_heading, print_machine, print_row
 from msgspec.structs import replace
 
 import yimpala
-from yimpala.experiments.benches import contest
-from yimpala.experiments.request import Request
-from yimpala.experiments.results import read_results
-from yimpala.experiments.verdict import compare
+from yimpala.experiments.analysis.results import read_results
+from yimpala.experiments.analysis.verdict import compare
+from yimpala.experiments.benches.kinds import contest
+from yimpala.experiments.running.request import Request
 from yimpala.trainer.display import Display
 from yimpala.trainer.supervision.signals import Signals
 

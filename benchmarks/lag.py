@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from common import ROOT, Figure, print_heading, print_machine, print_row, summary_of
 
-from yimpala.experiments.estimates import estimate
+from yimpala.experiments.analysis.estimates import estimate
 from yimpala.report.colours import COLOURS
 from yimpala.report.plots.style import picture
 

@@ -19,8 +19,8 @@ from defaults import printed, verdict
 from peers import HOME, SIDES, python_of, stock_score
 
 import yimpala
-from yimpala.experiments.benches import modes as modes_bench
-from yimpala.experiments.request import Request
+from yimpala.experiments.benches.kinds import modes as modes_bench
+from yimpala.experiments.running.request import Request
 from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
 

@@ -13,8 +13,8 @@ import click
 from common import ROOT, Figure, kept_runs, print_heading, print_machine, print_row
 from hosts import ADDRESS, HEAD, ray_cluster
 
-from yimpala.experiments.differences import differences
-from yimpala.experiments.results import read_results
+from yimpala.experiments.analysis.differences import differences
+from yimpala.experiments.analysis.results import read_results
 from yimpala.report.plots import bench_plot
 
 SEEDS = 8

@@ -6,7 +6,7 @@ from ..actors.envs.pace import Pace
 from ..trainer.progress.records import CloneSummary, Summary
 from ..trainer.storage.folder import RunFolder
 from ..trainer.storage.kinds import RECORDS, kind_of
-from .results import Results, read_results
+from .analysis.results import Results, read_results
 from .tuning.tuner import Tuning, read_tuning
 
 

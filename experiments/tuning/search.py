@@ -25,11 +25,11 @@ from ...trainer.running.run import Callbacks
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import REGULAR_VERSIONS
 from ...trainer.supervision.signals import Signals
-from .. import resuming
-from ..jobs import Job
-from ..request import ARGUMENT, Request
-from ..resuming import as_stored
-from ..scoring import curves_of, final_figures, final_score, scored_by, scoring
+from ..running import resuming
+from ..running.jobs import Job
+from ..running.request import ARGUMENT, Request
+from ..running.resuming import as_stored
+from ..running.scoring import curves_of, final_figures, final_score, scored_by, scoring
 
 # A trial learns only from those that are so many before it, so that up to so many can run at once.
 AT_ONCE = 4

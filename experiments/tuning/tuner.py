@@ -22,12 +22,12 @@ from ...trainer.storage.folder import RunFolder, write_json
 from ...trainer.storage.migrations import TUNING_FORMAT
 from ...trainer.supervision.compiling import announcing
 from ...trainer.supervision.signals import Signals
-from .. import resuming
-from ..benches import contest
-from ..jobs import Job, count_jobs, results_of
-from ..request import Request
-from ..results import Comparison
-from ..resuming import as_stored
+from ..analysis.results import Comparison
+from ..benches.kinds import contest
+from ..running import resuming
+from ..running.jobs import Job, count_jobs, results_of
+from ..running.request import Request
+from ..running.resuming import as_stored
 from .search import AT_ONCE, Search, SearchTrial, search_space
 
 MAX_TRIALS = 2000

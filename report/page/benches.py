@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from ...core.files import scratch_folder
-from ...experiments.findings import swept_option
-from ...experiments.results import Results
-from .. import bench_table
+from ...experiments.analysis.findings import swept_option
+from ...experiments.analysis.results import Results
 from ..colours import colours
-from ..lines import curves_as_columns, curves_note, evaluation_name
+from ..content import bench_table
+from ..content.curves import curves_as_columns, curves_note, evaluation_name
 from ..plots import bench_plot
 from .charts import ACCENT, SOFT, Line, Plot, Point, Series
 from .rendering import data_url, render

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..lines import Columns
+from ..content.curves import Columns
 
 ACCENT, ORANGE, GREEN, SOFT = (f"var(--{name})" for name in ("accent", "orange", "green", "soft"))
 Style = Literal["line", "dashed", "joined", "dots", "best"]

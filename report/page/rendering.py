@@ -9,7 +9,7 @@ import jinja2
 
 from ...learner.algorithm import algorithm_named
 from ...trainer.options.texts import value_text
-from ..runs import RunRecord
+from ..content.run_record import RunRecord
 from .charts import Line
 
 # Beside the return, and before the user's own. A chart with nothing to show is left out.
@@ -24,7 +24,7 @@ _CHARTS = {
 }
 
 _templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

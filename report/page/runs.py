@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...experiments.verdict import details
+from ...experiments.analysis.verdict import details
 from ...trainer.display import brief
 from ...trainer.options.texts import value_text
-from .. import bench_table, meanings, stored_scores
 from ..colours import colours
-from ..comparing import are_comparable, compared
-from ..lines import Columns, curves_note, evaluation_name, with_bands
-from ..outcome import outcome
-from ..runs import RATING, RunRecord
-from ..settings import Setting, differing_options
-from ..video import Clip
+from ..content import bench_table, meanings, stored_scores
+from ..content.comparing import are_comparable, compared
+from ..content.curves import Columns, curves_note, evaluation_name, with_bands
+from ..content.outcome import outcome
+from ..content.run_record import RATING, RunRecord
+from ..content.settings import Setting, differing_options
+from ..video.recorder import Clip
 from .charts import ACCENT, GREEN, ORANGE, Line
 from .rendering import data_url, render, small_charts
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...experiments.results import Results
+from ...experiments.analysis.results import Results
 from ...experiments.tuning.search import SearchTrial
 from ...experiments.tuning.tuner import Tuning
 from ...trainer.display import score_text
 from ...trainer.options.texts import arguments_text, value_text
-from .. import bench_table
+from ..content import bench_table
 from .benches import bench_page
 from .charts import ACCENT, GREEN, ORANGE, Plot, Point, Series
 from .rendering import render

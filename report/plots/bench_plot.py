@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ...experiments.findings import efficiency, swept_option
-from ...experiments.results import Results, Row
+from ...experiments.analysis.findings import efficiency, swept_option
+from ...experiments.analysis.results import Results, Row
 from ...trainer.display import brief
 from ...trainer.options.masking import shareable
-from ..bench_table import Column, columns_of, method, provenance, time_shares, title
 from ..colours import COLOURS, colours
-from ..lines import curves_as_columns, evaluation_name
+from ..content.bench_table import Column, columns_of, method, provenance, time_shares, title
+from ..content.curves import curves_as_columns, evaluation_name
 from .style import GREY, count_ticks, picture
 
 _PART_COLOURS = {

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from ..colours import colours
-from ..comparing import scored_by
-from ..settings import Setting
+from ..content.comparing import scored_by
+from ..content.settings import Setting
 from .style import GREY, count_ticks, picture
 
 _RETURNS = {"mean_return": "Mean return", "task_return": "Mean return without wrappers"}

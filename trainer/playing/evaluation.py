@@ -21,7 +21,7 @@ from ...kernels.threads import one_blas_thread
 from ...policy.rules import AnyPolicy
 from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
-from ..storage.evaluations import Evaluation, save_evaluation
+from ..storage.stored_scores import StoredScore, save_score
 from .hints import hints
 from .players import opponent_in, path_in, player_code, player_in, player_name, player_named
 from .request import Playing
@@ -61,10 +61,10 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     if setup.summary and setup.folder and path_in(who) == setup.folder.path:
         environment = {name: getattr(setup.config, name) for name in ("env_args", "wrappers")}
         environment["env"] = setup.task.factory.name
-        kept = Evaluation(
+        kept = StoredScore(
             score=found.score, best=asked.best, environment=environment, verdict=found.verdict
         )
-        save_evaluation(setup.folder, kept, code)
+        save_score(setup.folder, kept, code)
     return _as_dict(setup, found)
 
 

@@ -81,7 +81,7 @@ def _checkpoint_4(checkpoint: Fields) -> Fields:
     return checkpoint
 
 
-def _evaluation_2(baseline: Fields) -> Fields:
+def _score_2(baseline: Fields) -> Fields:
     """Format 1 had a baseline's score and the difference, but not the policy's own score."""
     conditions = {name: baseline[name] for name in ("task", "episodes")}
     shared = {"conditions": conditions | {"seed": None, "sampled": None}}
@@ -155,7 +155,7 @@ def _segment_2(rows: Fields) -> Fields:
 
 
 CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3, _checkpoint_4)
-EVALUATION_FORMAT = Format(_evaluation_2)
+SCORE_FORMAT = Format(_score_2)
 SEGMENT_FORMAT = Format(_segment_2)
 BENCH_FORMAT = Format(_bench_2, _bench_3)
 TUNING_FORMAT = Format(_tuning_2, _tuning_3)

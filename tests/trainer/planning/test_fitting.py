@@ -4,9 +4,9 @@ import pytest
 import waiting_envs
 
 from yimpala.actors.envs.pace import Pace
-from yimpala.experiments import paces
-from yimpala.experiments.benches import modes
-from yimpala.experiments.request import Request
+from yimpala.experiments.benches.kinds import modes
+from yimpala.experiments.running import paces
+from yimpala.experiments.running.request import Request
 from yimpala.trainer.planning.resolving import resolve
 
 

@@ -13,7 +13,7 @@ import waiting_envs
 from helpers import WITH_TOYS, assert_adds_up, error_of
 
 import yimpala
-from yimpala.experiments import paces
+from yimpala.experiments.running import paces
 from yimpala.trainer.planning.resolving import resolve
 
 AUTO = {"actors": None}

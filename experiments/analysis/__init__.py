@@ -1,0 +1,1 @@
+"""The results of a bench, their statistics, and what can be concluded from them."""

@@ -1,0 +1,68 @@
+"""The bare rate: how fast one core steps the environment alone, under a policy's actions."""
+
+import contextlib
+import sys
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ...actors.collector import Collector
+from ...actors.playing.episodes import Transcript, play
+from ...actors.spec import RolloutSpec
+from ...core.codec import encode
+from ...core.files import staying
+from ...core.heartbeat import STOP, new_heartbeat
+from ...kernels.global_generators import seeded
+from ...kernels.randomness import generator
+from ...kernels.threads import one_blas_thread
+from ...policy.stored import StoredPolicy
+from ...policy.weights import Weights
+from ...replay.trajectory import Episode
+
+
+def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: float) -> float:
+    """Steps per second, over equal numbers of steps under each of a run's `versions`.
+
+    The actions matter: a lander that hovers costs less to simulate than one that crashes.
+    """
+    measure = _single_cost if spec.task.is_separate else _batch_cost
+    with one_blas_thread(), staying(), seeded(np.random.SeedSequence(seed)):
+        costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
+    return len(costs) / sum(costs)
+
+
+def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
+    collector = Collector(new_heartbeat(), spec, np.random.SeedSequence(seed))
+    spent, steps, deadline = 0.0, 0, time.perf_counter() + seconds
+    while not steps or time.perf_counter() < deadline:
+        collected = collector.collect(encode(weights))
+        assert collected is not None
+        spent, steps = spent + collected.environment_seconds, steps + collected.steps
+    collector.close()
+    return spent / steps
+
+
+def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
+    """Record the policy's episodes, then time nothing but a replay of them from the same seed."""
+    episodes = list[Episode]()
+    task = spec.task.wrapped(Transcript, episodes)
+    policy, heartbeat = StoredPolicy.of(task.spaces, spec.network, weights), new_heartbeat()
+    deadline = time.perf_counter() + seconds
+
+    def stop_in_time(reward: Any) -> Any:
+        heartbeat[STOP] = time.perf_counter() > deadline
+        return reward
+
+    task = task.wrapped(gymnasium.wrappers.TransformReward, stop_in_time)
+    list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat, reseed=False))
+    with contextlib.closing(spec.task.factory.make(seed)) as env:
+        env.reset(seed=episodes[0].seed)
+        start = time.perf_counter()
+        for episode in episodes:
+            for action in episode.actions:
+                env.step(action)
+            if episode is not episodes[-1]:
+                env.reset()
+        return (time.perf_counter() - start) / sum(len(episode.actions) for episode in episodes)

@@ -1,0 +1,209 @@
+"""Runs each variant over the seeds, and keeps the results on disk as they come."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ...core.errors import RunError
+from ...core.files import readable
+from ...policy.rules import AnyPolicy
+from ...trainer.diagnostics.machine import describe_machine
+from ...trainer.display import Display, brief
+from ...trainer.options.checking import validate
+from ...trainer.planning.plan import Plan
+from ...trainer.playing.scoring import ENDLESS
+from ...trainer.progress.returns import Target
+from ...trainer.supervision.signals import Signals
+from ..analysis.estimates import estimate
+from ..analysis.findings import failures, too_short
+from ..analysis.results import Baseline, Comparison, Results, Row, Trial
+from ..analysis.verdict import seeds_needed
+from ..running import resuming
+from ..running.jobs import Job, results_of
+from ..running.request import Request
+from ..running.scoring import scored_by
+from . import baselines, bench_folder
+from .bench_folder import figure_names, run_folder
+from .trials import Measure, TrialRun
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """Labelled plans, what else to measure of each finished run, and what to conclude."""
+
+    kind: str
+    request: Request
+    variants: dict[str, Plan]
+    seeds: int
+    conclude: Callable[[Results], list[str]]
+    scored: bool = False  # each run's last policy is played, for its final score
+    measure: Measure = lambda *_: {}
+    # Gives a verdict on labels, trials and a target. With it, the bench goes on past a failed run.
+    judge: Callable[[list[str], list[Trial], float | None], Comparison] | None = None
+    jobs: int = 1
+    baseline: tuple[AnyPolicy, Baseline] | None = None
+
+    def results_in(self, out: Path) -> Results:
+        """Those that the same experiment has left in this folder, or else none yet."""
+        plans, key = self.variants, scored_by(self.variants.values())
+        first = next(iter(plans.values()))
+        targets = {plan.target and plan.target.value for plan in plans.values()}
+        of_task = any(plan.target and plan.target.of_task for plan in plans.values())
+        results = Results(
+            kind=self.kind,
+            env=first.task.factory.name,
+            stepped=first.stepped,
+            paces=self.request.paces.known,
+            simulated=" or ".join(dict.fromkeys(self._simulated())) or None,
+            target_return=targets.pop() if len(targets) == 1 else None,
+            command=self.request.command,
+            machine=describe_machine(),
+            planned_runs=self.seeds * len(plans),
+            variants=resuming.as_stored({x: dict(plan.config) for x, plan in plans.items()}),
+            tasks={label: resuming.identity_of(plan) for label, plan in plans.items()},
+            folders=bench_folder.folder_names(plans),
+            scored_by=key,
+            target_of="task_return" if of_task else key,
+            baseline=self.baseline and self.baseline[1],
+        )
+        if old := bench_folder.take_over(out, results, plans):
+            # Another processor rounds differently.
+            results.scores_repeat = (
+                old.scores_repeat and old.machine["cpu"] == results.machine["cpu"]
+            )
+            if results.scores_repeat:
+                self._check_a_score(results, out)
+            if results.baseline and results.baseline.code != (old.baseline and old.baseline.code):
+                bench_folder.forget_scores(out, results)
+            results.rows = self._rows(results)
+            results.planned_runs = len(
+                {*self._runs(), *((t.label, t.seed) for t in results.trials)}
+            )
+        return results
+
+    def run(self, results: Results, out: Path, display: Display, signals: Signals) -> None:
+        """Fill in `results`. If this is interrupted, they hold the runs that finished."""
+        for warning in dict.fromkeys(w for p in self.variants.values() for w in p.warnings):
+            display.notice(warning)
+        self._save(results, out)
+        had = {(trial.label, trial.seed) for trial in results.trials}
+        if had:
+            display.remark(f"Going on from the {len(had)} runs that {out} already holds.")
+        places = {run: place for place, run in enumerate(self._runs())}
+        jobs = [self._job(*run, results, out) for run in places if run not in had]
+        if (count := min(self.jobs, len(jobs)) or 1) > 1:
+            display.remark(f"Running {count} at a time.")
+        began = time.monotonic()
+        with contextlib.closing(results_of(jobs, count, signals)) as trials:
+            for trial in trials:
+                label, seed = trial.label, trial.seed
+                results.trials.append(trial)
+                results.trials.sort(key=lambda t: places.get((t.label, t.seed), len(places)))
+                results.rows = self._rows(results, changed=label)
+                self._save(results, out)
+
+                done, planned = len(results.trials), results.planned_runs
+                left = (time.monotonic() - began) / (done - len(had)) * (planned - done)
+                display.remark(
+                    f"[{done}/{planned}] {label}, seed {seed}: {_outcome(trial)}"
+                    + (" (simulated)" if self.variants[label].config.simulated() else "")
+                    + (f"; about {left:.0f} s left" if done < planned else "")
+                )
+        self._check_enough_is_left(results, out)
+
+    def _runs(self) -> list[tuple[str, int]]:
+        """Each variant takes its turn to go first, so a drift in the machine favours none."""
+        labels, runs = list(self.variants), []
+        for repeat in range(self.seeds):
+            shift = repeat % len(labels)
+            turn = labels[shift:] + labels[:shift]
+            runs += [(label, self.variants[label].config.seed + repeat) for label in turn]
+        return runs
+
+    def _check_a_score(self, results: Results, out: Path) -> None:
+        for trial in results.trials:
+            if (stored := trial.figures.get("final_score")) is not None:
+                folder = run_folder(out, results, trial.label, trial.seed)
+                plan, key = self.variants[trial.label], results.scored_by
+                resuming.check_same_score(out, plan, folder, key, stored)
+                return
+
+    def _check_enough_is_left(self, results: Results, out: Path) -> None:
+        least = min(self.seeds, max(seeds_needed(len(self.variants)), math.ceil(self.seeds / 2)))
+        for label in self.variants:
+            trials = [trial for trial in results.trials if trial.label == label]
+            lost = [trial for trial in trials if not trial.counts]
+            if lost and len(trials) - len(lost) < least:
+                raise RunError(
+                    f"{len(lost)} of the {len(trials)} runs of {label} failed, which leaves too "
+                    f"little to judge. Repeat the command with --out {readable(out)} to try them "
+                    f"again. The first failure: {lost[0].error}"
+                )
+        if all(trial.error for trial in results.trials):
+            raise RunError(f"Every run failed. The first: {results.trials[0].error}")
+
+    def _simulated(self) -> Iterable[str]:
+        return filter(None, (plan.config.simulated() for plan in self.variants.values()))
+
+    def _save(self, results: Results, out: Path) -> None:
+        if results.trials:
+            if self.judge:
+                labels = [row.label for row in results.rows]
+                results.comparison = self.judge(labels, results.trials, results.target_return)
+                results.best_run = _best_run(results, results.comparison.leader)
+            if results.baseline:
+                results.baseline = baselines.measured(results.baseline, results)
+            found = self.conclude(results)
+            if any(trial.figures.get("cut_episodes") for trial in results.trials):
+                found.append(ENDLESS)
+            results.findings = found[:1] + failures(results) + found[1:] + too_short(results)
+        bench_folder.save(out, results)
+
+    def _job(self, label: str, seed: int, results: Results, out: Path) -> Job[Trial]:
+        plan, key = self.variants[label], results.scored_by
+        target = plan.target
+        if target and key == "task_return" and plan.task.has_wrappers and not target.of_task:
+            target = Target(target.value, of_task=True, of_wrapped=False)
+        config = validate(dict(plan.config) | {"seed": seed})
+        plan = dataclasses.replace(plan, config=config, warnings=(), measured_target=target)
+        folder = run_folder(out, results, label, seed)
+        rule = self.baseline[0] if self.baseline else None
+        how = key, self.scored, rule, self.measure, bool(self.judge)
+        run = TrialRun(label, plan, folder.path, *how)
+        return Job(run.trial, run.failed)
+
+    def _rows(self, results: Results, changed: str | None = None) -> list[Row]:
+        kept = {row.label: row for row in results.rows if row.label != changed}
+        begun = {trial.label for trial in results.trials}
+        return [kept.get(x) or _row(results, x) for x in self.variants if x in begun]
+
+
+def _best_run(results: Results, label: str) -> str | None:
+    scores = ((t.figures.get("final_score"), t.seed) for t in results.trials if t.label == label)
+    best = max(((score, seed) for score, seed in scores if score is not None), default=None)
+    return best and str(run_folder(Path(), results, label, best[1]).path)
+
+
+def _row(results: Results, label: str) -> Row:
+    trials = [trial for trial in results.trials if trial.label == label]
+    figures = {}
+    for name in figure_names(trials):
+        values = results.values(label, name)
+        # A run in which no episode ended has no return, which is not an infinite one.
+        known = [value for value in values if value is not None]
+        figures[name] = estimate(values if name.endswith("_to_target") else known or values)
+    solved = sum(trial.figures.get("steps_to_target") is not None for trial in trials)
+    return Row(label, results.variants[label], len(trials), solved, figures)
+
+
+def _outcome(trial: Trial) -> str:
+    if trial.error:
+        return f"failed. {trial.error}"
+    score, rate = trial.figures.get("final_score"), trial.figures["steps_per_second"]
+    speed = f"{brief(rate)} steps/s" if rate else "no update"
+    if trial.figures.get("cut_episodes"):
+        return f"{speed}, no score, since an episode was cut"
+    return speed + ("" if score is None else f", score {score:.4g}")

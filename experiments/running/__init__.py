@@ -1,0 +1,1 @@
+"""What benches and searches share: their options, their jobs, resuming and scoring."""

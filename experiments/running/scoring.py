@@ -1,0 +1,70 @@
+"""What an experiment measures of a finished run: its final score, and its curves."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...core.errors import InputError, RunError, explained
+from ...trainer.planning.plan import Plan
+from ...trainer.playing.evaluation import Measurement, measure
+from ...trainer.playing.request import Playing
+from ...trainer.playing.setup import Setup, as_met_by
+from ...trainer.progress.objective import Rewards, comparable_return
+from ...trainer.storage.folder import RunFolder
+from ...trainer.storage.metrics import REGULAR_VERSIONS
+from ..analysis.results import INFO, Curve, Figures
+
+_EPISODES, _GAMES = 32, 400
+
+
+def scored_by(plans: Iterable[Plan]) -> str:
+    """The key of the return by which runs of these plans can be compared."""
+    return comparable_return([Rewards(p.task.fingerprint, p.task.reward_wrappers) for p in plans])
+
+
+def final_score(plan: Plan, folder: RunFolder, seed: int, baseline: Any = None) -> Measurement:
+    """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
+    config, policy = plan.config, folder.policy()
+    asked = Playing(episodes=_EPISODES, seed=seed, baseline=baseline)
+    if against := plan.objective.against:
+        asked = asked.model_copy(update={"episodes": _GAMES, "against": against})
+    if set(policy.models) - {config.model}:
+        raise InputError(f"{folder.path} holds another model than {config.model}.")
+    return measure(Setup(config, as_met_by(policy, plan.evaluated), policy), asked)
+
+
+@contextlib.contextmanager
+def scoring() -> Iterator[None]:
+    """The environment runs in this process then, so whatever it raises is the run's failure."""
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"Scoring the run failed: {explained(error)}") from error
+
+
+def final_figures(found: Measurement, key: str) -> Figures:
+    """What an experiment keeps of a score. One with a cut episode is unknown."""
+    score, verdict = found.score, found.verdict
+    if score.cut_episodes:
+        return {"final_score": None, "cut_episodes": score.cut_episodes}
+    figures = {"final_score": getattr(score, key)} | {INFO + k: x for k, x in score.info.items()}
+    if verdict and not (verdict.ours.cut_episodes or verdict.theirs.cut_episodes):
+        figures["baseline_score"] = getattr(verdict.theirs, key)
+        if verdict.same_episodes is False:
+            figures["score_in_turns"] = getattr(verdict.ours, key)
+    return figures
+
+
+def curves_of(plan: Plan, folder: RunFolder, key: str) -> tuple[Curve, Curve]:
+    """The curve that shows a run's learning, and any other one of its evaluations.
+
+    Training's has the updates that get a row however fast the machine is.
+    """
+    evaluated = [(x.env_steps, at, getattr(x, key)) for x, at in folder.evaluations()]
+    evaluated = [point for point in evaluated if point[2] is not None]
+    if not plan.objective.training_counts:
+        return evaluated, []
+    rows = list(folder.metrics())
+    rows = [row for row in rows[:-1] if row.updates in REGULAR_VERSIONS] + rows[-1:]
+    points = ((row.env_steps, row.train_seconds, getattr(row, key)) for row in rows)
+    return [point for point in points if point[2] is not None], evaluated

@@ -1,0 +1,1 @@
+"""What a report says, as records, curves and sentences that any medium can show."""
