@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from ..core.child import ChildError
 from ..core.errors import DivergedError, InputError, RunError, traced
-from ..core.heartbeat import STOP, new_heartbeat
-from ..core.watchdog import Activity
+from ..core.processes.child import ChildError
+from ..core.processes.heartbeat import STOP, new_heartbeat
+from ..core.processes.watchdog import Activity
 from ..replay.queue import PATIENCE
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import EncodedTrajectory, Header
@@ -24,7 +24,7 @@ from .first_steps import FirstSteps, as_one_trajectory
 from .hosting import CollectorProcess, StoppedError
 from .spec import RolloutSpec
 from .status import ActorStatus, ActorUsage
-from .transport import Binding, OverlappedTransport, Transport
+from .transport import BackgroundTransport, Binding, Transport
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,7 +214,7 @@ class Actor:
         binding, who = self._binding, (self._identity.index, self._identity.incarnation)
         # Under a barrier, the next weights do not exist before the push has arrived.
         kind = (
-            OverlappedTransport if binding.overlap and not binding.schedule.barrier else Transport
+            BackgroundTransport if binding.is_remote and not binding.schedule.barrier else Transport
         )
         return kind(binding, who, self._status, self._check_requests)
 

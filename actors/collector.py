@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ..core.child import inherited_descriptors
 from ..core.codec import decode, encode
 from ..core.errors import InputError, RunError, explained, traced
-from ..core.heartbeat import STOP, Heartbeat
+from ..core.processes.child import inherited_descriptors
+from ..core.processes.heartbeat import STOP, Heartbeat
 from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
 from ..policy.heads.stochastic import ActionSampler
@@ -23,18 +23,18 @@ from ..policy.weights import Weights
 from ..replay.columns import Steps
 from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
-from .agents import Agent
+from .acting.agents import Agent
+from .acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
+from .acting.rollout import RolloutBuffer, record
 from .envs.base import Envs
 from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
 from .envs.faults import api_checked
 from .envs.games.batch import Games
-from .envs.gym_envs import GymEnvs, SeparateEnvs
+from .envs.gym.batch import GymEnvs, SeparateEnvs
+from .envs.kinds import fill, gym_envs
 from .envs.overlap.batch import CallError, OverlappedEnvs, RunningCopy
 from .envs.overlap.worker import Server, row_type
 from .envs.pace import Pace, PaceMeter
-from .envs.starting import fill, gym_envs
-from .lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
-from .rollout import RolloutBuffer, record
 from .spec import RolloutSpec
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.child import Child, socket_pair
-from ..core.heartbeat import Heartbeat
+from ..core.processes.child import Child, socket_pair
+from ..core.processes.heartbeat import Heartbeat
 from ..replay.roles import EnvCall
 from .collector import Collected, Collector, load_kernels
 from .spec import RolloutSpec

@@ -7,7 +7,7 @@ from ..policy.network import Network
 from ..policy.spaces.packing import spans_of
 from ..replay.columns import Sizes, sizes_of
 from ..replay.frames import Stacking
-from .envs.overlap.growth import Growth, Overlap
+from .envs.pace import Growth, Overlap
 from .envs.task import Task
 
 

@@ -28,7 +28,7 @@ class Binding:
     schedule: Schedule
     update: int  # barrier modes: the first update to collect for
     owed: int | None = None  # and, if a predecessor sent part of it, the steps that remain
-    overlap: bool = False  # calls cross a network, so they are worth making ahead
+    is_remote: bool = False  # calls cross a network, so they are worth making ahead
 
 
 class Transport:
@@ -111,7 +111,7 @@ class Transport:
             self._check(max(PATIENCE - (self._counted(answer).waited if answer else 0), 0))
 
 
-class OverlappedTransport(Transport):
+class BackgroundTransport(Transport):
     """The last push and the next pull travel during a rollout. At most one of each is in flight."""
 
     _ahead = True

@@ -13,10 +13,10 @@ import click
 
 from .bench import bench, tune
 from .console import json_flag, open_closed_streams, perform, quiet_flag, write
-from .core import lifelines
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import flush_files, uncollected
+from .core.processes import lifelines
 from .flags import (
     Command,
     GroupedCommand,

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import click
 
-from .core import watchdog
 from .core.errors import RunError, warn
 from .core.files import json_text
+from .core.processes import watchdog
 from .trainer.supervision.signals import Interrupted, Signals
 
 json_flag = click.option(

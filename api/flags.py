@@ -42,7 +42,7 @@ def _argument(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise click.BadParameter(f"write NAME=VALUE, not {text!r}", param_hint=flag)
-    from .actors.envs.arguments import Word  # late, for a quick --help
+    from .trainer.options.env_args import Word  # late, for a quick --help
 
     try:
         word = value in ("true", "false", "True", "False")

@@ -15,8 +15,8 @@ from numba.core.serialize import dumps
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from .cache import is_kept, keep
-from .fingerprint import fingerprint
+from .caching.cache import is_kept, keep
+from .caching.fingerprint import fingerprint
 from .intrinsics import address_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])

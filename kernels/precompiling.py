@@ -11,7 +11,7 @@ from collections.abc import Callable
 import psutil
 from numba.core.compiler_lock import global_compiler_lock
 
-from .cache import can_keep
+from .caching.cache import can_keep
 from .jit import only_listing
 
 _PATIENCE_SECONDS = 60

@@ -8,7 +8,7 @@ import pytest
 import threadpoolctl
 
 import yimpala
-from yimpala.core import lifelines
+from yimpala.core.processes import lifelines
 
 # Idle threads of OpenBLAS and OpenMP would spin, which is a quarter of a short process's time.
 os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}

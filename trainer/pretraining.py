@@ -37,7 +37,7 @@ from .planning.plan import task_of, with_arguments
 from .playing.evaluation import measure
 from .playing.request import Playing
 from .playing.scoring import ENDLESS
-from .playing.setup import Setup
+from .playing.setup import PlaySetup
 from .progress.records import CloneSummary
 from .storage.folder import RunFolder, claim, write_json
 from .storage.kinds import SUMMARY_FORMAT
@@ -111,7 +111,7 @@ def pretrain(
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, to_toml(config))
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    found = measure(Setup(config, task, policy), asked).score if task else None
+    found = measure(PlaySetup(config, task, policy), asked).score if task else None
     mean, cut = (found.mean_return, found.cut_episodes) if found else (None, 0)
     if cut:
         display.notice(f"Warning: {ENDLESS}")

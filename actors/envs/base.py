@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...core.arrays import Doubles
 from ...replay.columns import Steps
-from ..lanes import EPISODES
+from ..acting.lanes import EPISODES
 from .pace import Pace
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
-    from ..agents import Agent
+    from ..acting.agents import Agent
 
 
 class Envs(abc.ABC):

@@ -14,12 +14,12 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation as FrameStack
 
-from ...core import lifelines
 from ...core.errors import InputError, UnavailableError, explained
 from ...core.files import staying
-from ...core.heartbeat import TICKS, new_heartbeat
 from ...core.identity import Identity, digest
-from ...core.watchdog import watched
+from ...core.processes import lifelines
+from ...core.processes.heartbeat import TICKS, new_heartbeat
+from ...core.processes.watchdog import watched
 from ...kernels.global_generators import seeded
 from ...policy.spaces import (
     action_layout,
@@ -34,15 +34,16 @@ from .factory import (
     PLAIN_WRAPPERS,
     TIME_LIMIT,
     EnvFactory,
+    is_game,
     is_stock,
+    is_stock_wrapper,
     is_vector,
     layers,
     maker_of,
 )
 from .faults import close_all, mujoco_warnings
-from .games.game import Game
+from .game import Game
 from .games.probing import probe
-from .games.tables import is_game, is_stock_wrapper
 from .reading.task_returns import hides_rewards
 from .task import GYMNASIUM, OLD_API, Task
 

@@ -32,7 +32,6 @@ from ...core.errors import InputError, suggestion
 from ...core.files import staying
 from ...core.imports import how_to_install, module_spec, need, search_current_folder
 from .faults import say_mujoco_warnings_once
-from .games.tables import is_game
 
 EnvSource = str | Callable[..., Any]
 # The parameter through which an environment learns its place in the run.
@@ -43,6 +42,13 @@ PLAIN_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 _WRAPPERS: Any = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 _STOCK = ("gymnasium.", "ale_py.", "minatar.", "yimpala.")
+_STOCK_WRAPPERS = (
+    "pettingzoo.utils.wrappers",
+    "pettingzoo.utils.conversions",
+    "supersuit.generic_wrappers",
+    "supersuit.multiagent_wrappers",
+    "supersuit.utils.wrapper_chooser",
+)
 _GAME_FAMILIES = ("atari", "butterfly", "classic", "sisl")  # in PettingZoo's registry
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "ale_py": "atari"}
 
@@ -102,6 +108,17 @@ def is_stock(part: Any) -> bool:
 def is_vector(env: Any) -> bool:
     """Whether this is a batch of environments. Not every library's is a `VectorEnv`."""
     return isinstance(env, VectorEnv) or hasattr(env, "single_action_space")
+
+
+def is_game(thing: Any) -> bool:
+    """Whether this is a PettingZoo environment, or the class of one."""
+    zoo, kind = sys.modules.get("pettingzoo"), thing if isinstance(thing, type) else type(thing)
+    return zoo is not None and issubclass(kind, zoo.AECEnv | zoo.ParallelEnv)
+
+
+def is_stock_wrapper(wrapper: Any) -> bool:
+    """Whether it is one of PettingZoo's or SuperSuit's, for a single game."""
+    return str(getattr(wrapper, "__module__", "")).startswith(_STOCK_WRAPPERS)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 from gymnasium import spaces
 
 from ...core.errors import InputError, warn
-from ...core.heartbeat import CLOSING, TICKS, Heartbeat, new_heartbeat
+from ...core.processes.heartbeat import CLOSING, TICKS, Heartbeat, new_heartbeat
 
 # The kinds that this process has shown, or that its driver had.
 mujoco_warnings: set[str] = set()

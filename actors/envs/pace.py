@@ -78,6 +78,33 @@ class Pace(msgspec.Struct, frozen=True):
         return f"{count}; {_LIMITS[self.limit]}" + (f": {self.error}" if self.error else "")
 
 
+class Overlap(NamedTuple):
+    """How an actor runs environments that each have a process."""
+
+    even: bool  # all take as many steps, so that timing decides nothing
+    carries: bool  # a step that is under way at a trajectory's end goes into the next
+    hang_seconds: float
+    max_restarts: int
+
+
+class Growth(NamedTuple):
+    """How far one actor may add copies, and what its trajectories then hold."""
+
+    overlap: Overlap
+    most: int
+    limit: Limit  # what has set `most`
+    numbers: range  # the `env_index` of each copy that is added
+    steps: int  # that a trajectory should have
+    unrolls: range  # the steps that it may have of each copy
+    cores: float  # its share of the machine's, as is the next
+    memory: float
+    spares: int = 0  # copies that it gives up if one fails, since an evaluator needs a licence too
+
+    def unroll(self, copies: int) -> int:
+        """More copies shorten the unroll before they enlarge the trajectory."""
+        return min(max(-(-self.steps // copies), self.unrolls[0]), self.unrolls[-1])
+
+
 class Lap(NamedTuple):
     """The seconds of some steps."""
 

@@ -13,13 +13,12 @@ from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
 from ...policy.spaces.reading import check_order
 from .factory import EnvFactory
-from .games.game import Game, Team
+from .game import Game, Team
 from .reading.info import SUCCESS, InfoKey
 from .reading.task_returns import TASK_COLUMNS
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
     from ...policy.stored import StoredPolicy
-    from .compiled.env import CompiledEnv
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
@@ -42,7 +41,7 @@ class Task:
     time_limit: int | None
     threshold: float | None  # of its own return, beneath all wrappers
     vector_size: int | None  # for a VectorEnv, its number of environments
-    compiled: "CompiledEnv | None"  # what actors step in its place
+    compiled: gymnasium.Env[Any, Any] | None  # the `CompiledEnv` that actors step in its place
     compiled_masks: bool  # that gives masks too
     note: str  # how it is stepped, for the user
     wide: bool  # its observations may need float64

@@ -13,9 +13,9 @@ from ...policy.spaces.actions import commands_of
 from ...policy.spaces.packing import Piece
 from ...policy.stored import StoredPolicy
 from ...replay.columns import Sizes, sizes_of
-from ..envs.gym_envs import GymEnvs
+from ..acting.lanes import Lanes
+from ..envs.gym.batch import GymEnvs
 from ..envs.task import Task
-from ..lanes import Lanes
 
 
 class Chooser(abc.ABC):

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ...core.errors import RunError, warn
 from ...core.files import staying
-from ...core.heartbeat import STOP, Heartbeat, new_heartbeat
 from ...core.identity import Identity
+from ...core.processes.heartbeat import STOP, Heartbeat, new_heartbeat
 from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy
 from ...policy.spaces import action_layout
@@ -23,12 +23,12 @@ from ...policy.spaces.reading import copier
 from ...policy.stored import StoredPolicy
 from ...replay.columns import CUT, GOES_ON
 from ...replay.trajectory import Episode
+from ..acting.lanes import SKIPPED
 from ..envs.faults import api_checked
+from ..envs.kinds import gym_envs
 from ..envs.reading.masks import MaskReader, ask_mask
 from ..envs.reading.task_returns import TASK_RETURN
-from ..envs.starting import gym_envs
 from ..envs.task import Task
-from ..lanes import SKIPPED
 from .choosers import PolicyChooser, RuleChooser
 from .players import Turns, players_of, round_of
 from .streams import EpisodeStreams

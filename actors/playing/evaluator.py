@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from ...core.heartbeat import Heartbeat
+from ...core.processes.heartbeat import Heartbeat
 from ...policy.stored import StoredPolicy
 from ..envs.task import Task
 from .episodes import Outcome

@@ -11,13 +11,13 @@ import numpy as np
 
 from ...core.errors import RunError
 from ...core.files import staying
-from ...core.heartbeat import STOP, TICKS, Heartbeat
 from ...core.identity import Identity
+from ...core.processes.heartbeat import STOP, TICKS, Heartbeat
 from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy, Player
 from ...replay.columns import GOES_ON
 from ..envs.faults import close_all
-from ..envs.games.game import Game, unknown_agent
+from ..envs.game import Game, unknown_agent
 from ..envs.games.tables import Table, Turn, reward_of, table_of
 from ..envs.reading.info import InfoLog
 from ..envs.task import Task

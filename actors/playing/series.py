@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-from ...core.heartbeat import Heartbeat
+from ...core.processes.heartbeat import Heartbeat
 from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy
 from ..envs.task import Task

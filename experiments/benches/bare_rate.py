@@ -13,7 +13,7 @@ from ...actors.playing.episodes import Transcript, play
 from ...actors.spec import RolloutSpec
 from ...core.codec import encode
 from ...core.files import staying
-from ...core.heartbeat import STOP, new_heartbeat
+from ...core.processes.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread

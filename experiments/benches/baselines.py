@@ -11,7 +11,7 @@ from ...trainer.planning.plan import Plan
 from ...trainer.playing import evaluation
 from ...trainer.playing.players import player_code, player_name, player_named
 from ...trainer.playing.request import Playing
-from ...trainer.playing.setup import Setup, as_met_by
+from ...trainer.playing.setup import PlaySetup, as_met_by
 from ...trainer.progress.paired import Paired
 from ..analysis.results import Baseline, Results, Trial
 
@@ -23,7 +23,7 @@ def baseline_for(plans: Iterable[Plan], who: Any, trust: bool) -> tuple[AnyPolic
     player = player_named(who, trust)
     code = player_code(player)
     for plan in {plan.evaluated.fingerprint: plan for plan in plans}.values():
-        setup = Setup(plan.config, as_met_by(player, plan.evaluated), player)
+        setup = PlaySetup(plan.config, as_met_by(player, plan.evaluated), player)
         evaluation.measure(setup, Playing(episodes=1, max_steps=_TRIED_STEPS))
     return player, Baseline(player_name(who), code)
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Collection, Generator, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError
+from ...core.processes.child import Child, ChildError
 from ...trainer.diagnostics.machine import JOBS, cores, memory_bytes
 from ...trainer.planning.cores import default_threads
 from ...trainer.planning.plan import Plan

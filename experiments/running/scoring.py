@@ -8,7 +8,7 @@ from ...core.errors import InputError, RunError, explained
 from ...trainer.planning.plan import Plan
 from ...trainer.playing.evaluation import Measurement, measure
 from ...trainer.playing.request import Playing
-from ...trainer.playing.setup import Setup, as_met_by
+from ...trainer.playing.setup import PlaySetup, as_met_by
 from ...trainer.progress.objective import Rewards, comparable_return
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import REGULAR_VERSIONS
@@ -30,7 +30,7 @@ def final_score(plan: Plan, folder: RunFolder, seed: int, baseline: Any = None) 
         asked = asked.model_copy(update={"episodes": _GAMES, "against": against})
     if set(policy.models) - {config.model}:
         raise InputError(f"{folder.path} holds another model than {config.model}.")
-    return measure(Setup(config, as_met_by(policy, plan.evaluated), policy), asked)
+    return measure(PlaySetup(config, as_met_by(policy, plan.evaluated), policy), asked)
 
 
 @contextlib.contextmanager

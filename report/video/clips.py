@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ...actors.envs.factory import EnvSource
-from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError, warn
 from ...core.files import check_target, write_whole
 from ...core.imports import need
+from ...core.processes.child import Child, ChildError
 from ...policy.rules import AnyPolicy
 from ...trainer.playing.evaluation import series_of
 from ...trainer.playing.request import Playing
-from ...trainer.playing.setup import Setup, setup_of, setup_on
+from ...trainer.playing.setup import PlaySetup, setup_of, setup_on
 from ...trainer.progress.milestones import thinned
 from ..content.run_record import RunRecord
 from .recorder import Clip, VideoOptions, VideoRecorder, headless
@@ -23,7 +23,7 @@ _MOST_VIDEOS = 8
 
 @contextlib.contextmanager
 def _video_recorder(
-    setup: Setup, asked: Playing
+    setup: PlaySetup, asked: Playing
 ) -> Iterator[Callable[[AnyPolicy, VideoOptions], Clip]]:
     config, task, series = setup.config, setup.task, series_of(setup, asked)
     limit, purpose = config.hang_seconds, "the environment that is being filmed"

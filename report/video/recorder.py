@@ -23,8 +23,8 @@ from ...actors.playing.matches import Look
 from ...actors.playing.series import Series, play_series
 from ...core.errors import InputError
 from ...core.files import scratch_folder
-from ...core.heartbeat import Heartbeat
 from ...core.imports import how_to_install, need
+from ...core.processes.heartbeat import Heartbeat
 from ...policy.rules import AnyPolicy
 
 # Browsers slow down a GIF of more than 50 frames a second.

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from yimpala.actors.status import ActorStatus, ActorUsage
-from yimpala.actors.transport import Binding, OverlappedTransport
+from yimpala.actors.transport import BackgroundTransport, Binding
 from yimpala.learner.server import ParameterServer
 from yimpala.replay.queue import QueueCounts, QueueRules, TrajectoryQueue
 from yimpala.replay.schedule import Schedule
@@ -41,7 +41,7 @@ def connect():
         queue = Held(TrajectoryQueue(schedule, rules, QueueCounts()), "push")
         server.publish(0, b"v0")
         binding, status = Binding(1, server, queue, schedule, 0), ActorStatus(ActorUsage())
-        transports.append(OverlappedTransport(binding, (0, 0), status, lambda _: None))
+        transports.append(BackgroundTransport(binding, (0, 0), status, lambda _: None))
         return transports[-1], server, queue
 
     yield connect

@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 import pytest
 
 from yimpala import RunError
-from yimpala.core.child import Child, ChildError
+from yimpala.core.processes.child import Child, ChildError
 
 
 def resident():

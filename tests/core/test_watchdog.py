@@ -1,6 +1,6 @@
 import types
 
-from yimpala.core import watchdog
+from yimpala.core.processes import watchdog
 
 
 def test_one_stall_of_the_watcher_is_no_hang_but_lasting_silence_is(monkeypatch):

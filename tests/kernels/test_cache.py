@@ -10,7 +10,8 @@ import numba
 import pytest
 from helpers import WITH_TOYS
 
-from yimpala.kernels import cache, cache_folder
+from yimpala.kernels.caching import cache
+from yimpala.kernels.caching import folder as cache_folder
 from yimpala.kernels.jit import kernel
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from yimpala.kernels.cache_folder import source_hash
+from yimpala.kernels.caching.folder import source_hash
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,8 @@ import pytest
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from yimpala.kernels import cache, jit
+from yimpala.kernels import jit
+from yimpala.kernels.caching import cache
 
 NOT_OVERRIDES = {(cache._Cache, "__init__"), (cache._Cache, "file")}
 OVERRIDES = [

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode, encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.policy.model import Model
 from yimpala.policy.policy import Policy

@@ -18,9 +18,9 @@ import pytest
 
 from yimpala.actors.collector import Collector
 from yimpala.cli import main
-from yimpala.core import watchdog
 from yimpala.core.codec import encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes import watchdog
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.policy.weights import Weights
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve

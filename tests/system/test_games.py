@@ -13,7 +13,7 @@ from helpers import ROOT, assert_adds_up, cli_in_process, error_of, metrics
 import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve

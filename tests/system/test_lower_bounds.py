@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import yimpala
-from yimpala.core.child import Child
+from yimpala.core.processes.child import Child
 
 
 def test_gymnasium_flattens_a_text_alike_in_every_process():

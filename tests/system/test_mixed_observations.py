@@ -11,7 +11,7 @@ from helpers import collect, error_of
 import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch

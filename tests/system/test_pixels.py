@@ -17,7 +17,7 @@ from toy_envs import Corner, Drifting, DriftingBesideNumbers
 import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode, encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.policy.spaces.images import Geometry, is_image
 from yimpala.replay.buffer import Versioned

@@ -18,11 +18,11 @@ from yimpala.trainer.planning.resolving import resolve
 @pytest.mark.parametrize(
     ("name", "module"),
     [
-        ("._processes", "core/child.py"),
-        ("._result_queue", "core/child.py"),
+        ("._processes", "core/processes/child.py"),
+        ("._result_queue", "core/processes/child.py"),
         ("._get_obs", "actors/envs/factory.py"),
         ("_helperlib", "kernels/global_generators.py"),
-        ("CompileResult._rebuild", "kernels/cache.py"),
+        ("CompileResult._rebuild", "kernels/caching/cache.py"),
         ("JITCodeLibrary", "kernels/jit.py"),
         ("_BatchNorm", "policy/parts/pytorch/checks.py"),
         ("_NormBase", "policy/parts/pytorch/checks.py"),

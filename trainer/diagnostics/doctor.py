@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.imports import EXTRAS, how_to_install
 from ...kernels import intrinsics  # noqa: F401  (loads the BLAS that kernels use)
-from ...kernels.cache import cache_folder
+from ...kernels.caching.folder import cache_folder
 from ..engines.installation import cluster_problem, yr_problem
 from .machine import describe_machine
 

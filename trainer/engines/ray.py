@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...core.child import ONE_THREAD
 from ...core.errors import InputError
 from ...core.files import scratch_folder
 from ...core.imports import need
+from ...core.processes.child import ONE_THREAD
 from ..options.config import Config
 from .base import Engine, Needs, NoAnswerError, join, reach
 

@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from ...actors.envs.overlap.growth import Growth, Overlap
-from ...actors.envs.pace import Limit, Pace
+from ...actors.envs.pace import Growth, Limit, Overlap, Pace
 from ...actors.envs.task import Task
 from ...learner.algorithm import algorithm_named
 from ..diagnostics.machine import cores, memory_bytes

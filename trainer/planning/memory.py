@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete, flatdim
 
-from ...actors.envs.reading.hindsight import GOALS, LONGEST
+from ...actors.envs.gym.hindsight import GOALS, LONGEST
 from ...actors.envs.task import Task
 from ...actors.spec import RolloutSpec
 from ...core.errors import InputError

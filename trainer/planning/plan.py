@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...actors.delay import Delay
-from ...actors.envs.arguments import with_booleans
 from ...actors.envs.describing import describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
-from ...actors.envs.overlap.growth import Overlap
-from ...actors.envs.pace import Pace
-from ...actors.envs.reading.hindsight import check_goals
+from ...actors.envs.gym.hindsight import check_goals
+from ...actors.envs.pace import Overlap, Pace
 from ...actors.envs.task import Task
 from ...actors.spec import RolloutSpec
 from ...core.errors import InputError, warn
@@ -28,6 +26,7 @@ from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
 from ..diagnostics.machine import memory_bytes
 from ..options.config import ARGUMENTS, Config
+from ..options.env_args import with_booleans
 from ..options.masking import without_credentials
 from ..options.texts import arguments_text
 from ..progress.counters import Asked

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from ...actors.playing.episodes import default_copies
 from ...actors.playing.evaluator import Evaluator
 from ...actors.playing.series import Duel, Series
-from ...core.child import Child
 from ...core.errors import InputError, RunError
+from ...core.processes.child import Child
 from ..display import Display
 from ..planning.plan import Plan
 from ..progress.best import Version, challenger

@@ -12,11 +12,11 @@ from ...actors.envs.task import Task
 from ...actors.playing.episodes import Outcome, default_copies
 from ...actors.playing.players import Turns
 from ...actors.playing.series import Entrant, Outcomes, Series, duel, play_series
-from ...core import lifelines
-from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
-from ...core.heartbeat import new_heartbeat
-from ...core.watchdog import watched
+from ...core.processes import lifelines
+from ...core.processes.child import in_main_thread
+from ...core.processes.heartbeat import new_heartbeat
+from ...core.processes.watchdog import watched
 from ...kernels.threads import one_blas_thread
 from ...policy.rules import AnyPolicy
 from ..progress.objective import Objective
@@ -26,7 +26,7 @@ from .hints import hints
 from .players import opponent_in, path_in, player_code, player_in, player_name, player_named
 from .request import Playing
 from .scoring import Contender, conditions_of, score_of, verdict_of
-from .setup import Setup, as_met_by, setup_of
+from .setup import PlaySetup, as_met_by, setup_of
 
 
 class Measurement(NamedTuple):
@@ -68,7 +68,7 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     return _as_dict(setup, found)
 
 
-def measure(setup: Setup, asked: Playing) -> Measurement:
+def measure(setup: PlaySetup, asked: Playing) -> Measurement:
     """Play the episodes that are asked for, and have any baseline play them too."""
     task, series = setup.task, series_of(setup, asked)
     play = functools.partial(play_watched, hang_seconds=setup.config.hang_seconds)
@@ -90,7 +90,7 @@ def measure(setup: Setup, asked: Playing) -> Measurement:
     )
 
 
-def series_of(setup: Setup, asked: Playing) -> Series:
+def series_of(setup: PlaySetup, asked: Playing) -> Series:
     """The episodes that `eval`, `record` or a video asks for."""
     task = setup.task
     if task.vector_size and asked.envs not in (None, task.vector_size):
@@ -118,7 +118,7 @@ def play_watched(
         yield from play_series(task, player, series, heartbeat)
 
 
-def _as_dict(setup: Setup, found: Measurement) -> dict[str, Any]:
+def _as_dict(setup: PlaySetup, found: Measurement) -> dict[str, Any]:
     """What `evaluate` returns."""
     score, verdict = found.score, found.verdict
     result = _figures(setup.task, score, found.outcomes)

@@ -8,13 +8,17 @@ from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
 from .request import Playing
 from .scoring import ENDLESS
-from .setup import Setup
+from .setup import PlaySetup
 
 ENDLESS_WARNING = f"Warning: {ENDLESS} Or say where to cut it, with --max-steps."
 
 
 def hints(
-    setup: Setup, asked: Playing, score: Score, outcomes: Sequence[Outcome], verdict: Verdict | None
+    setup: PlaySetup,
+    asked: Playing,
+    score: Score,
+    outcomes: Sequence[Outcome],
+    verdict: Verdict | None,
 ) -> Iterator[str]:
     """A line for each thing that may make the score misleading."""
     scores = [score, verdict.theirs] if verdict else [score]
@@ -34,7 +38,7 @@ def hints(
     yield from _on_games(setup, asked, outcomes)
 
 
-def _also_chose_it(setup: Setup, score: Score) -> bool:
+def _also_chose_it(setup: PlaySetup, score: Score) -> bool:
     best, ours = setup.summary and setup.summary.best, score.conditions
     if not (setup.summary and best and ours and ours.starts):
         return False
@@ -44,7 +48,7 @@ def _also_chose_it(setup: Setup, score: Score) -> bool:
     return any(x and x.conditions and x.conditions.starts == ours.starts for x in choosing)
 
 
-def _is_far_below_training(setup: Setup, score: Score, outcomes: Sequence[Outcome]) -> bool:
+def _is_far_below_training(setup: PlaySetup, score: Score, outcomes: Sequence[Outcome]) -> bool:
     """Only the last policy, playing whole episodes of its own task, can be held against that."""
     summary, how = setup.summary, score.conditions
     if (
@@ -62,7 +66,7 @@ def _is_far_below_training(setup: Setup, score: Score, outcomes: Sequence[Outcom
     return bool(summary.mean_return - score.mean_return > abs(summary.mean_return) / 3 + 2 * noise)
 
 
-def _on_games(setup: Setup, asked: Playing, games: Sequence[Outcome]) -> Iterator[str]:
+def _on_games(setup: PlaySetup, asked: Playing, games: Sequence[Outcome]) -> Iterator[str]:
     if asked.against is None:
         if Objective.of(dict(setup.config)).against:
             yield "It played itself, which says little of its strength. Give --against random."

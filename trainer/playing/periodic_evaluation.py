@@ -14,8 +14,8 @@ from ...actors.envs.task import Task
 from ...actors.playing.episodes import Outcome, default_copies
 from ...actors.playing.evaluator import Evaluator
 from ...actors.playing.series import Series
-from ...core.child import Child, ChildError
 from ...core.errors import InputError, RunError
+from ...core.processes.child import Child, ChildError
 from ...learner.learner import LearnerState
 from ...policy.stored import StoredPolicy
 from ...policy.weights import Weights

@@ -9,10 +9,10 @@ import numpy as np
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.faults import close_all
 from ...actors.playing.episodes import Outcome, Transcript
-from ...core import lifelines
-from ...core.child import in_main_thread
 from ...core.errors import InputError, warn
 from ...core.files import staying
+from ...core.processes import lifelines
+from ...core.processes.child import in_main_thread
 from ...kernels.global_generators import seeded
 from ...policy.stored import StoredPolicy
 from ...replay import datasets
@@ -24,7 +24,7 @@ from .hints import ENDLESS_WARNING
 from .players import player_name
 from .request import Playing
 from .scoring import Contender, conditions_of, score_of
-from .setup import Setup, setup_of
+from .setup import PlaySetup, setup_of
 
 
 @lifelines.guarded(spare=True)
@@ -45,7 +45,7 @@ def record(
 
 
 def _record(
-    setup: Setup, dataset: str, description: str, asked: Playing, progress: bool
+    setup: PlaySetup, dataset: str, description: str, asked: Playing, progress: bool
 ) -> dict[str, Any]:
     task, transcript, outcomes = setup.task, list[Episode](), list[Outcome]()
     # One copy plays them all, so that its transcript has one episode at a time.

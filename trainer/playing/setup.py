@@ -19,7 +19,7 @@ from .players import path_in, player_name, player_named, run_of, saved_policy
 from .request import Playing
 
 
-class Setup(NamedTuple):
+class PlaySetup(NamedTuple):
     """All that it takes to play episodes."""
 
     config: Config
@@ -31,7 +31,7 @@ class Setup(NamedTuple):
     env_steps: int = 0  # that the policy had been trained for, if it is the run's last or best
 
 
-def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) -> Setup:
+def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) -> PlaySetup:
     """A run's policy gets that run's environment, or its `held_out` one. Others need `env`."""
     path = path_in(who)
     if folder := path and run_of(path):
@@ -49,7 +49,7 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
         )
     player = saved_policy(path, asked.best, asked.trust) if path else player_named(who, asked.trust)
     task = stock_task(config, env, player, _free_index(folder) if folder else 0)
-    setup = Setup(config, task, player, folder or None, arguments)
+    setup = PlaySetup(config, task, player, folder or None, arguments)
     with contextlib.suppress(InputError):  # a policy can be scored without a summary
         if folder and path:
             summary = folder.summary()
@@ -60,10 +60,10 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
 
 def setup_on(
     folder: RunFolder, policy: StoredPolicy, env: EnvSource | None, asked: Playing
-) -> Setup:
+) -> PlaySetup:
     """A version of a run, on the environment that it was trained on."""
     config, _ = _run_config(folder, env, asked, held_out=False)
-    return Setup(config, stock_task(config, env, policy, _free_index(folder)), policy, folder)
+    return PlaySetup(config, stock_task(config, env, policy, _free_index(folder)), policy, folder)
 
 
 def stock_task(

@@ -14,8 +14,13 @@ import gymnasium
 import msgspec
 from gymnasium.envs.registration import EnvSpec
 
-from ...actors.envs.factory import find_source, find_wrapper, parse_wrapper
-from ...actors.envs.games.tables import is_game, is_stock_wrapper
+from ...actors.envs.factory import (
+    find_source,
+    find_wrapper,
+    is_game,
+    is_stock_wrapper,
+    parse_wrapper,
+)
 from ...core.errors import InputError
 from ...core.imports import locations, search_current_folder
 from ...replay.roles import EnvCall

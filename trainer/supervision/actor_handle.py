@@ -10,7 +10,7 @@ from ...actors.delay import Delay
 from ...actors.spec import RolloutSpec
 from ...actors.status import ActorStatus, ActorUsage
 from ...actors.transport import Binding
-from ...core.watchdog import Watchdog
+from ...core.processes.watchdog import Watchdog
 from ...replay.roles import LostError
 from ..engines.base import Engine, Needs
 

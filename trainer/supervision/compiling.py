@@ -7,7 +7,7 @@ from typing import Any
 from numba.core import event
 
 from ...core.garbage import uncollected
-from ...kernels.cache import cache_folder
+from ...kernels.caching.folder import cache_folder
 from .signals import Interrupted, Signals
 
 

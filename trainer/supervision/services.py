@@ -80,7 +80,7 @@ class Services:
         self._shared = None if remote or schedule.barrier else SharedPulls(self._server)
         crowded = self._shared and schedule.actors >= MANY_ACTORS
         roles = self._shared or self._server, SharedPushes(self._queue) if crowded else self._queue
-        self.binding = Binding(self._epoch, *roles, schedule, self._version, overlap=remote)
+        self.binding = Binding(self._epoch, *roles, schedule, self._version, is_remote=remote)
         self._await_instances()
         self._send_weights()
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....core.arrays import Bytes, Doubles, Floats, Ints
-from ....core.heartbeat import STOP, TICKS, Heartbeat
+from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
 from ....kernels.global_generators import seed_compiled
 from ....kernels.intrinsics import address_of, caller, nanoseconds
 from ....kernels.jit import counted_kernel, kernel, typed_once
@@ -17,9 +17,9 @@ from ....policy.parts.mlp import Mlp
 from ....policy.spaces.actions import action_parts
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
-from ...agents import Agent, act
-from ...lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
-from ...rollout import Rollout, record
+from ...acting.agents import Agent, act
+from ...acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
+from ...acting.rollout import Rollout, record
 from ..base import Envs
 from ..reading.info import missing
 from ..reading.masks import unused_mask
@@ -30,6 +30,7 @@ from .env import (
     OBSERVE,
     SIGNATURES,
     START,
+    CompiledEnv,
     call_compiled,
     functions,
     gives_masks,
@@ -136,7 +137,7 @@ class CompiledEnvs(Envs):
     def __init__(
         self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
     ) -> None:
-        assert task.compiled
+        assert isinstance(task.compiled, CompiledEnv)
         self._task, self._env, self._lanes, self._rng = task, task.compiled, lanes, rng
         env, self._functions = task.compiled, functions(task.compiled)
         self._masks = MaskFormat(*task.spaces) if task.masked else None

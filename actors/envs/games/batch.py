@@ -12,24 +12,24 @@ import numpy as np
 
 from ....core.arrays import Doubles
 from ....core.errors import InputError, RunError, explained
-from ....core.heartbeat import STOP, TICKS, Heartbeat
+from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
 from ....policy.spaces import observation_size
 from ....policy.spaces.masks import KEY
 from ....policy.spaces.reading import flattener
 from ....replay.columns import GOES_ON, TERMINATED
 from ....replay.trajectory import FIRST_INFO
-from ...lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS
+from ...acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS
 from ..base import Envs
 from ..faults import close_all
+from ..game import Game, unknown_agent
 from ..reading.info import InfoLog
 from ..reading.masks import unused_mask
 from ..task import Task
-from .game import Game, unknown_agent
 from .lanes import TeamLanes
 from .tables import Table, Turn, reward_of, table_of, without_checks
 
 if TYPE_CHECKING:
-    from ...agents import Agent
+    from ...acting.agents import Agent
 
 # In this share of the games, agents that share a policy are not told which one they are. So the
 # policy also works where it is loaded without an agent's name.

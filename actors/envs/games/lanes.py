@@ -13,12 +13,12 @@ from ....policy.spaces.packing import reader
 from ....policy.spaces.reading import Part, flattener
 from ....policy.spaces.seats import joined_input
 from ....replay.columns import CUT, GOES_ON
+from ..game import Team
 from ..task import Task
-from .game import Team
 from .tables import Turn
 
 if TYPE_CHECKING:
-    from ...agents import Agent
+    from ...acting.agents import Agent
 
 
 class TeamLanes:

@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from ....core.errors import InputError, explained
-from ....core.heartbeat import TICKS, Heartbeat
+from ....core.processes.heartbeat import TICKS, Heartbeat
 from ....policy.rules import RandomPlayer
 from ....policy.spaces import Space, Spaces, action_layout, may_be_large, observation_size
 from ....policy.spaces.masks import KEY
 from ....policy.spaces.reading import keys_of
 from ....replay.columns import GOES_ON
-from .game import MAX_AGENTS, Game, unknown_agent
+from ..game import MAX_AGENTS, Game, unknown_agent
 from .tables import Table, TurnBasedTable, reward_of, table_of
 
 # Masks show only in play. A few whole games also show whether one's gain is another's loss.

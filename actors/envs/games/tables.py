@@ -12,14 +12,6 @@ from ....policy.spaces.masks import KEY
 from ....replay.columns import CUT, GOES_ON, TERMINATED
 
 _MOST_EMPTY_GAMES = 1000
-_STOCK_WRAPPERS = (
-    *("pettingzoo.utils.wrappers", "pettingzoo.utils.conversions"),
-    *(
-        "supersuit.generic_wrappers",
-        "supersuit.multiagent_wrappers",
-        "supersuit.utils.wrapper_chooser",
-    ),
-)
 
 
 class Turn(NamedTuple):
@@ -43,17 +35,6 @@ class Turn(NamedTuple):
         if isinstance(self.obs, dict) and KEY in self.obs:
             return self.obs[KEY]
         return self.info.get(KEY) if self.info else None
-
-
-def is_game(thing: Any) -> bool:
-    """Whether this is a PettingZoo environment, or the class of one."""
-    zoo, kind = sys.modules.get("pettingzoo"), thing if isinstance(thing, type) else type(thing)
-    return zoo is not None and issubclass(kind, zoo.AECEnv | zoo.ParallelEnv)
-
-
-def is_stock_wrapper(wrapper: Any) -> bool:
-    """Whether it is one of PettingZoo's or SuperSuit's, for a single game."""
-    return str(getattr(wrapper, "__module__", "")).startswith(_STOCK_WRAPPERS)
 
 
 def table_of(env: Any, name: str) -> "Table":

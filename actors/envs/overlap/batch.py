@@ -9,16 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from ....core.errors import InputError, RunError
-from ....core.heartbeat import CLOSING, STOP, TICKS, Heartbeat
+from ....core.processes.heartbeat import CLOSING, STOP, TICKS, Heartbeat
 from ....kernels.randomness import new_stream
 from ....replay.columns import GOES_ON, Sizes, Steps
-from ...agents import Agent
-from ...lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS, Lanes
+from ...acting.agents import Agent
+from ...acting.lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS, Lanes
 from ..base import Envs
-from ..pace import Lap, Pace
+from ..pace import Growth, Lap, Overlap, Pace
 from ..task import Task
-from .growth import Grower, Growth, Overlap
-from .worker import CALL, READY, RESTART, RESULTS, STEP, Failure, Job, row_type
+from .growth import Grower
+from .worker import CALL, READY, RESTART, RESULTS, STEP, Failure, WorkerSpec, row_type
 from .workers import Reply, Workers
 
 # An environment that lasts this long without ending an episode has made progress too.
@@ -262,7 +262,7 @@ class OverlappedEnvs(Envs):
         own, failures = self._task.numbered_from(self._numbers[lane]), self._failures[lane]
         seed, first = int(self._rng.integers(2**63)), not (lane or self._proven)
         self._workers.start(
-            lane, Job(own, self._sizes, seed, first, self._calls, pause=max(failures - 1, 0))
+            lane, WorkerSpec(own, self._sizes, seed, first, self._calls, pause=max(failures - 1, 0))
         )
 
     def _note_failure(self, lane: int, failure: Failure) -> None:

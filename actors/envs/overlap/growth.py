@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 from msgspec.structs import replace
 
-from ..pace import LEAST_WAIT, Lap, Limit, Pace
+from ..pace import LEAST_WAIT, Growth, Lap, Limit, Pace
 
 # Copies must leave this share of the memory free, and take no longer than this to start.
 _FREE_SHARE, _START_SECONDS = 0.5, 15.0
@@ -21,33 +21,6 @@ _STARTING_FILES, _SPARE_FILES = 4, 16
 _WAITS_EACH, _LEAST_WAITS, _FEWEST_WAITS, _ROUND_SECONDS = 2, 8, 3, 0.25
 # Copies queue if they wait this many times as long as fewer did. A few more then keep it busy.
 _QUEUEING, _MARGIN = 1.5, 1.25
-
-
-class Overlap(NamedTuple):
-    """How an actor runs environments that each have a process."""
-
-    even: bool  # all take as many steps, so that timing decides nothing
-    carries: bool  # a step that is under way at a trajectory's end goes into the next
-    hang_seconds: float
-    max_restarts: int
-
-
-class Growth(NamedTuple):
-    """How far one actor may add copies, and what its trajectories then hold."""
-
-    overlap: Overlap
-    most: int
-    limit: Limit  # what has set `most`
-    numbers: range  # the `env_index` of each copy that is added
-    steps: int  # that a trajectory should have
-    unrolls: range  # the steps that it may have of each copy
-    cores: float  # its share of the machine's, as is the next
-    memory: float
-    spares: int = 0  # copies that it gives up if one fails, since an evaluator needs a licence too
-
-    def unroll(self, copies: int) -> int:
-        """More copies shorten the unroll before they enlarge the trajectory."""
-        return min(max(-(-self.steps // copies), self.unrolls[0]), self.unrolls[-1])
 
 
 class _Round(NamedTuple):

@@ -23,18 +23,18 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ....core import lifelines
 from ....core.errors import InputError, explained, traced
 from ....core.garbage import flush_files
-from ....core.heartbeat import new_heartbeat
+from ....core.processes import lifelines
+from ....core.processes.heartbeat import new_heartbeat
 from ....kernels.global_generators import seed_all
 from ....replay.columns import GOES_ON, Sizes
-from ...lanes import Lanes
+from ...acting.lanes import Lanes
 from ..factory import maker_of
 from ..faults import api_checked
-from ..gym_envs import GymEnvs
+from ..gym.batch import GymEnvs
+from ..kinds import gym_envs
 from ..pace import Clock, Lap
-from ..starting import gym_envs
 from ..task import Task
 
 # A request is one of these, and its arguments.
@@ -48,7 +48,7 @@ RESULTS = ("obs", "final_obs", "rewards", "ends", "masks", "final_masks", "info"
 _QUICK_SECONDS = 1e-3
 
 
-class Job(NamedTuple):
+class WorkerSpec(NamedTuple):
     """What a worker is to run."""
 
     task: Task  # whose `first_index` is this environment's
@@ -131,19 +131,21 @@ class Server:
             slow_reset = time.perf_counter() - began > _QUICK_SECONDS
 
 
-def _start(link: Connection, job: Job, lanes: Lanes, closing: contextlib.ExitStack) -> GymEnvs:
-    seed = np.random.SeedSequence(job.seed)
-    maker_of(job.task.factory.source)
-    time.sleep(job.pause)
+def _start(
+    link: Connection, spec: WorkerSpec, lanes: Lanes, closing: contextlib.ExitStack
+) -> GymEnvs:
+    seed = np.random.SeedSequence(spec.seed)
+    maker_of(spec.task.factory.source)
+    time.sleep(spec.pause)
     link.send((IMPORTED,))
     seed_all(seed)
-    envs = gym_envs(job.task, lanes, np.random.default_rng(seed.spawn(1)[0]), new_heartbeat())
+    envs = gym_envs(spec.task, lanes, np.random.default_rng(seed.spawn(1)[0]), new_heartbeat())
     closing.callback(envs.close)
-    if job.first:
+    if spec.first:
         envs.watch_precision()
-    for call in job.calls:
+    for call in spec.calls:
         envs.call(*call)
-    if job.calls:  # its first episode began without them
+    if spec.calls:  # its first episode began without them
         envs.restart()
     return envs
 
@@ -156,12 +158,15 @@ def _work(link: Connection, lifeline: int, start_method: str) -> None:
     if not first:
         warnings.simplefilter("ignore")
     try:
-        job = pickle.loads(packed)
+        spec = pickle.loads(packed)
     except BaseException as error:
         return link.send((FAILED, Failure(traced(error))))
-    lanes, rows = Lanes.empty(1, job.sizes, job.task.figures), row_type(job.sizes, job.task.figures)
-    server = Server(link, job.task.factory.name, lanes, rows)
-    return server.run(functools.partial(_start, link, job, lanes))
+    lanes, rows = (
+        Lanes.empty(1, spec.sizes, spec.task.figures),
+        row_type(spec.sizes, spec.task.figures),
+    )
+    server = Server(link, spec.task.factory.name, lanes, rows)
+    return server.run(functools.partial(_start, link, spec, lanes))
 
 
 def _exit(inherited_modules: Collection[str]) -> NoReturn:

@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ....core import lifelines
-from ....core.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS, socket_pair
 from ....core.errors import RunError, warn
-from ....core.watchdog import START_SECONDS, Watchdog
+from ....core.processes import lifelines
+from ....core.processes.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS, socket_pair
+from ....core.processes.watchdog import START_SECONDS, Watchdog
 from ....replay.columns import Steps
 from . import worker
-from .worker import CLOSE, CLOSING, FAILED, FORKED, IMPORTED, NOTE, STEPPED, Failure, Job
+from .worker import CLOSE, CLOSING, FAILED, FORKED, IMPORTED, NOTE, STEPPED, Failure, WorkerSpec
 
 _TEMPLATE = f"""
 import contextlib, json, sys
@@ -101,7 +101,7 @@ class Workers:
                 process_group=0,
             )
 
-    def start(self, lane: int, job: Job) -> None:
+    def start(self, lane: int, spec: WorkerSpec) -> None:
         """Begin to make a lane's environment."""
         try:
             (link, their_link), (lifeline, their_lifeline) = socket_pair(), socket_pair()
@@ -112,7 +112,7 @@ class Workers:
         watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
         new = _Worker(lane, Connection(link.detach()), lifeline, watchdog, True, theirs)
         self._add(number, new)
-        new.write((job.first, cloudpickle.dumps(job)))
+        new.write((spec.first, cloudpickle.dumps(spec)))
 
     def adopt(self, lane: int, link: int, lifeline: int) -> None:
         """Take over a process that serves its environment through these descriptors."""

@@ -15,7 +15,7 @@ from yimpala.actors.collector import Collector
 from yimpala.actors.envs import pace as pace_module
 from yimpala.actors.envs.overlap import growth
 from yimpala.actors.envs.pace import Pace
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
 

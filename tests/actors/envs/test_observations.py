@@ -24,7 +24,7 @@ import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.actors.playing.episodes import Transcript, play
 from yimpala.core.codec import encode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import Learner
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import in_order_of, measured

@@ -27,7 +27,7 @@ from helpers import (
 import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
 

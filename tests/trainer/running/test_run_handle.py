@@ -13,7 +13,7 @@ from helpers import error_of, metrics, summary_of
 
 import yimpala
 from yimpala.actors.collector import Collector
-from yimpala.core.heartbeat import new_heartbeat
+from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.replay.roles import EnvCall, EnvCallError
 from yimpala.trainer.planning.resolving import resolve
 

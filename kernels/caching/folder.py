@@ -16,7 +16,7 @@ import numpy as np
 import platformdirs
 from llvmlite import binding
 
-from .simd import CPU_FEATURES
+from ..simd import CPU_FEATURES
 
 KEPT_DAYS, KEPT_BYTES = 30, 500_000_000
 # Those of numba's settings that change the code it makes. Its own cache takes no notice of them.
@@ -52,7 +52,7 @@ def _dates(sources: list[Path]) -> list[tuple[int, int]]:
 
 
 # Taken now, because a notebook may import yimpala long before it compiles anything.
-_ROOT = Path(__file__).parent.parent
+_ROOT = Path(__file__).parents[2]
 _SOURCES = _sources(_ROOT)
 _DATES, _SOURCE_HASH = _dates(_SOURCES), source_hash(_ROOT)
 

@@ -22,9 +22,9 @@ from typing import IO, Any, TypeVar
 import cloudpickle
 import loky
 
+from ..errors import InputError, RunError, traced
+from ..garbage import flush_files, uncollected
 from . import lifelines
-from .errors import InputError, RunError, traced
-from .garbage import flush_files, uncollected
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .watchdog import Activity, Watchdog
 

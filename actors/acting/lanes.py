@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Bytes, Doubles, Ints, Observations
-from ..replay.columns import CUT, Sizes
+from ...core.arrays import Bytes, Doubles, Ints, Observations
+from ...replay.columns import CUT, Sizes
 
 # A vector environment spent this step on a reset, so it is no transition.
 SKIPPED = CUT + 1

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Doubles, Floats, Ints, Observations
-from ..kernels.intrinsics import call, move
-from ..kernels.jit import address_for, kernel
-from ..policy.parts import gru_cell
-from ..policy.parts.dense import DenseBackend
-from ..policy.parts.gru import GruBackend
-from ..policy.parts.mlp import Mlp
+from ...core.arrays import Doubles, Floats, Ints, Observations
+from ...kernels.intrinsics import call, move
+from ...kernels.jit import address_for, kernel
+from ...policy.parts import gru_cell
+from ...policy.parts.dense import DenseBackend
+from ...policy.parts.gru import GruBackend
+from ...policy.parts.mlp import Mlp
 from .rollout import STEPS_SO_FAR, RolloutBuffer
 
 

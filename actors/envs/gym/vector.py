@@ -10,21 +10,21 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from ...core.heartbeat import TICKS
-from ...policy.spaces import action_layout
-from ...policy.spaces.actions import to_batch
-from ...policy.spaces.masks import KEY, row_of
-from ...replay.columns import CUT, GOES_ON, TERMINATED
-from ..lanes import SKIPPED
+from ....core.processes.heartbeat import TICKS
+from ....policy.spaces import action_layout
+from ....policy.spaces.actions import to_batch
+from ....policy.spaces.masks import KEY, row_of
+from ....replay.columns import CUT, GOES_ON, TERMINATED
+from ...acting.lanes import SKIPPED
+from ..factory import layers
+from ..faults import bad_reward
+from ..reading.info import SUCCESS, final_of_lane, of_lane
+from ..reading.masks import INFO, METHOD, OBSERVATION
 from .autoresets import Autoresets
-from .factory import layers
-from .faults import bad_reward
-from .gym_envs import GymEnvs
-from .reading.info import SUCCESS, final_of_lane, of_lane
-from .reading.masks import INFO, METHOD, OBSERVATION
+from .batch import GymEnvs
 
 if TYPE_CHECKING:
-    from ..agents import Agent
+    from ...acting.agents import Agent
 
 
 class VectorEnvs(GymEnvs):

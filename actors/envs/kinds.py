@@ -4,12 +4,12 @@ import contextlib
 
 import numpy as np
 
-from ...core.heartbeat import TICKS, Heartbeat
-from ..lanes import Lanes
+from ...core.processes.heartbeat import TICKS, Heartbeat
+from ..acting.lanes import Lanes
 from .faults import api_checked, mujoco_warnings
-from .gym_envs import GymEnvs, SeparateEnvs
+from .gym.batch import GymEnvs, SeparateEnvs
+from .gym.vector import VectorEnvs
 from .task import Task
-from .vector_envs import VectorEnvs
 
 
 def gym_envs(

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Floats
-from ..kernels.intrinsics import call, part
-from ..kernels.jit import address_for, bound, kernel
-from ..policy.heads.distributions import new_scratch, to_commands
-from ..policy.heads.stochastic import ActionSampler, Draw
-from ..policy.model import Model
-from ..policy.network import Network
-from ..policy.parts.dense import DenseBackend
-from ..policy.parts.gru import GruBackend
-from ..policy.parts.mlp import TILE, Mlp
-from ..policy.weights import Weights
+from ...core.arrays import Floats
+from ...kernels.intrinsics import call, part
+from ...kernels.jit import address_for, bound, kernel
+from ...policy.heads.distributions import new_scratch, to_commands
+from ...policy.heads.stochastic import ActionSampler, Draw
+from ...policy.model import Model
+from ...policy.network import Network
+from ...policy.parts.dense import DenseBackend
+from ...policy.parts.gru import GruBackend
+from ...policy.parts.mlp import TILE, Mlp
+from ...policy.weights import Weights
 from .lanes import Lanes
 from .recurrence import stepper
 from .rollout import STEPS_SO_FAR, Rollout, RolloutBuffer, open_rows, record

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
-from ...core.arrays import Doubles, Flags
-from ...core.errors import InputError
-from ...policy.spaces.reading import parts_of
-from .reading.info import of_lane
+from ....core.arrays import Doubles, Flags
+from ....core.errors import InputError
+from ....policy.spaces.reading import parts_of
+from ..reading.info import of_lane
 
 # Gymnasium's name for an episode's last observation, and the one before version 1.
 _FINAL = ("final_obs", "final_observation")

@@ -10,8 +10,8 @@ import gymnasium
 import pydantic
 from gymnasium.envs.registration import EnvSpec
 
+from ...actors.envs.factory import maker_of
 from ...core.errors import InputError
-from .factory import maker_of
 
 _BOOLEAN = pydantic.TypeAdapter(bool)
 _NO_TYPE = {"None", "NoneType", "Optional", "Union", "typing", "class"}

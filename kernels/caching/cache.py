@@ -19,10 +19,8 @@ from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
-from ..core.errors import warn
-from .cache_folder import cache_folder, prune, sources_changed
-
-__all__ = ["cache_folder", "can_keep", "is_kept", "keep"]
+from ...core.errors import warn
+from .folder import cache_folder, prune, sources_changed
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 

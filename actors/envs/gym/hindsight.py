@@ -16,9 +16,9 @@ from ....policy.spaces import action_layout
 from ....policy.spaces.packing import spans_of
 from ....policy.spaces.reading import parts_of
 from ....replay.columns import CUT, TERMINATED, Sizes, Steps
-from ...lanes import Lanes
+from ...acting.lanes import Lanes
+from ..reading.info import number
 from ..task import ACHIEVED, DESIRED, Task
-from .info import number
 
 # Relabelled steps for each real one.
 GOALS = 4

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import psutil
 
-from .errors import RunError, warn
+from ..errors import RunError, warn
 from .heartbeat import TICKS, Heartbeat
 
 _NOTICE_SECONDS = 4.0

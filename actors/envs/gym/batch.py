@@ -12,27 +12,27 @@ import numpy as np
 from gymnasium import spaces
 from msgspec.structs import replace
 
-from ...core.errors import InputError
-from ...core.heartbeat import STOP, TICKS, Heartbeat
-from ...policy.spaces import Space, Spaces, check_alike
-from ...policy.spaces.actions import to_actions
-from ...policy.spaces.images import is_image
-from ...policy.spaces.masks import can_mask
-from ...policy.spaces.packing import reader
-from ...replay.columns import CUT, GOES_ON, TERMINATED, Steps
-from ..lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS, Lanes
-from .base import Envs
-from .faults import bad_reward, close_all
-from .pace import LEAST_WAIT, Pace, PaceMeter
-from .reading.hindsight import Relabeller
-from .reading.info import InfoLog
-from .reading.masks import METHOD, MaskReader, ask_mask, unused_mask
-from .reading.taps import copy_what_is_kept, watch_precision
-from .reading.task_returns import TaskReturns
-from .task import OLD_API, Task
+from ....core.errors import InputError
+from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
+from ....policy.spaces import Space, Spaces, check_alike
+from ....policy.spaces.actions import to_actions
+from ....policy.spaces.images import is_image
+from ....policy.spaces.masks import can_mask
+from ....policy.spaces.packing import reader
+from ....replay.columns import CUT, GOES_ON, TERMINATED, Steps
+from ...acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS, Lanes
+from ..base import Envs
+from ..faults import bad_reward, close_all
+from ..pace import LEAST_WAIT, Pace, PaceMeter
+from ..reading.info import InfoLog
+from ..reading.masks import METHOD, MaskReader, ask_mask, unused_mask
+from ..reading.taps import copy_what_is_kept, watch_precision
+from ..reading.task_returns import TaskReturns
+from ..task import OLD_API, Task
+from .hindsight import Relabeller
 
 if TYPE_CHECKING:
-    from ..agents import Agent
+    from ...acting.agents import Agent
 
 _LEAST_WAIT_NS = int(1e9 * LEAST_WAIT)
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ....core.errors import InputError
-from ....policy.spaces import Space, Spaces, check_alike
-from ....policy.spaces.masks import can_mask
-from ....policy.spaces.seats import inputs_of
+from ...core.errors import InputError
+from ...policy.spaces import Space, Spaces, check_alike
+from ...policy.spaces.masks import can_mask
+from ...policy.spaces.seats import inputs_of
 
 MAX_AGENTS, MAX_POLICIES = 1000, 100
 

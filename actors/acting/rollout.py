@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Bytes, Doubles, Ints, Observations
-from ..kernels.intrinsics import move, part
-from ..kernels.jit import kernel, typed_once
-from ..policy.heads.stochastic import FIRST_EPISODE, NEW_EPISODE, NOTES, RATE
-from ..replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
-from ..replay.trajectory import FIRST_INFO, LENGTH, RETURN
+from ...core.arrays import Bytes, Doubles, Ints, Observations
+from ...kernels.intrinsics import move, part
+from ...kernels.jit import kernel, typed_once
+from ...policy.heads.stochastic import FIRST_EPISODE, NEW_EPISODE, NOTES, RATE
+from ...replay.columns import CUT, GOES_ON, Sizes, Steps, first_rows
+from ...replay.trajectory import FIRST_INFO, LENGTH, RETURN
 from .lanes import EPISODES, ROWS, SKIPPED, Lanes
 
 # The columns of `Rollout.running`.

@@ -1,0 +1,1 @@
+"""Starts child processes, watches them for hangs, and ends them with all that they started."""

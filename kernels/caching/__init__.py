@@ -1,0 +1,1 @@
+"""Keeps the machine code of kernels between runs."""
