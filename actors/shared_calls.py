@@ -15,16 +15,20 @@ class SharedPulls:
     """Stands in for the server. All the actors together then make one call for each version."""
 
     def __init__(self, server: WeightSource) -> None:
-        self.published = -1  # the learner sets it, so no pull misses a version
+        self._published = -1
         self._server, self._lock = server, threading.Lock()
         self._latest: tuple[int, bytes | None] = -1, None
         self._calls: list[EnvCall] = []
 
+    def on_publish(self, version: int) -> None:
+        """The learner says which version it has sent, so that no pull misses it."""
+        self._published = version
+
     def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
         """As the server's, without a gate."""
-        if self.published < 0:  # each waits in the server, or they would time out one by one
+        if self._published < 0:  # each waits in the server, or they would time out one by one
             return self._server.pull(held, lag)
-        wanted = max(self.published - lag, held, 0)
+        wanted = max(self._published - lag, held, 0)
         if self._latest[0] < wanted:  # a lock for every pull would make the actors queue for it
             with self._lock:
                 if self._latest[0] < wanted:

@@ -1,5 +1,7 @@
 """The arrays that kernels take: names for their types, and ways to make them."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,8 +40,14 @@ def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.frombuffer(data, first.dtype).reshape(shape)
 
 
+def split_into(flat: Floats, shapes: Sequence[tuple[int, ...]]) -> list[Floats]:
+    """Views of the tensors that lie end to end at the start of a flat vector."""
+    pieces = np.split(flat, list(itertools.accumulate(map(math.prod, shapes))))
+    return [piece.reshape(shape or 1) for piece, shape in zip(pieces, shapes, strict=False)]
+
+
 def zeros(rows: int, columns: int) -> Floats:
-    """As NumPy's, but a small one without letting go of the GIL."""
+    """A float32 matrix of zeros. Unlike `np.zeros`, it keeps the GIL for a small one."""
     if 4 * rows * columns > _QUICK_BYTES:
         return np.zeros((rows, columns), np.float32)
     return np.frombuffer(bytearray(4 * rows * columns), np.float32).reshape(rows, columns)

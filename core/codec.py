@@ -10,7 +10,7 @@ from .errors import InputError
 from .formats import Format, FormatError
 
 # Of the messages between roles; files have their own. Raise it when a release changes their fields.
-WIRE_FORMAT = 3
+WIRE_FORMAT = 4
 
 Record = TypeVar("Record")
 
@@ -86,5 +86,5 @@ def unpacked(stored: Any) -> Any:
 
 
 def packed(array: Any) -> Any:
-    """The other way."""
+    """An array in its stored form, as a migration leaves it."""
     return array.dtype.str, array.shape, array.tobytes()

@@ -25,6 +25,13 @@ def _count(value: Any) -> Any:
         return value
 
 
+def comma_separated(value: Any) -> Any:
+    """Let a list be written 64,64 or red,blue, and a list of one number as that number."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+    return [value] if isinstance(value, int) else value
+
+
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
@@ -42,7 +49,7 @@ class Condition(NamedTuple):
 
 
 class Option(NamedTuple):
-    """All that is known of one, beside the type, default, help and limits of its field."""
+    """All that is known of an option, beside the type, default, help and limits of its field."""
 
     group: "Group"
     per_algorithm: bool = False  # it applies only where an `Algorithm` lists it

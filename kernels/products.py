@@ -79,7 +79,8 @@ def propagate(
     matrix: Floats, above: Floats, below: Floats, units: Floats, n: int, activation: int
 ) -> None:
     """below = the transpose of matrix @ above, times the activation's slope at `units`."""
-    done, slope = _suits_blas(matrix, n), TANH_SLOPE if activation == TANH else RELU_SLOPE
+    slope = TANH_SLOPE if activation == TANH else RELU_SLOPE if activation == RELU else LINEAR
+    done = _suits_blas(matrix, n)
     if done:
         matmul(matrix, True, above, False, below, False, len(below), n, len(above))
     flipped, inner, column = matrix.T, 0 if done else len(above), 0

@@ -10,12 +10,13 @@ from ..core.arrays import Floats, Ints
 from ..core.errors import InputError
 from ..kernels.randomness import Stream
 from ..policy.heads.stochastic import Draw
-from ..policy.network import Blueprint, Network
+from ..policy.network import VALUE, Blueprint, Network
 from ..policy.spaces import Space, action_layout
 from ..replay.columns import Steps
 from ..replay.sources import Replay, StretchReplay, TransitionReplay
+from .losses.returns import Estimates
 from .settings import Settings
-from .stages import DESCEND, Stage
+from .losses.stages import DESCEND, Stage
 
 POLICY_GRADIENT_OPTIONS = (
     *("epochs", "minibatches", "entropy_cost", "log_std"),
@@ -25,19 +26,22 @@ VALUE_OPTIONS = ("critic", "value_cost", "gae_lambda", "trace_clip")
 
 
 class Algorithm:
-    """As it stands, an actor-critic that learns from fresh stretches of steps."""
+    """How a batch becomes a gradient. Its defaults are an actor-critic's, on fresh steps."""
 
     stages: ClassVar[Sequence[Stage]]  # of an update
-    # Those that it heeds, of the options that are declared `per_algorithm`.
+    values: ClassVar[Sequence[str]] = (VALUE,)  # the names of the network's value outputs
+    terms: ClassVar[Sequence[str]] = ()  # its own sums of a loss, whose means are logged
+    figures: ClassVar[Sequence[str]] = ()  # its other own entries of a metrics row
+    # The options that it heeds, among those that are declared `per_algorithm`.
     options: ClassVar[Sequence[str]] = (*POLICY_GRADIENT_OPTIONS, *VALUE_OPTIONS)
     learnt: ClassVar[Sequence[str]] = ()  # options that only give a first value
     defaults: ClassVar[Mapping[str, Any]] = {}  # a task's own preset goes over these
     # The `Network.spans` that have target weights, which follow at the rate `tau`.
-    targets: ClassVar[Sequence[str]] = ()
-    figures: ClassVar[Sequence[str]] = ()  # its own entries of a metrics row
+    target_weights: ClassVar[Sequence[str]] = ()
+    is_off_policy = False
     whole_episodes = False  # a trajectory is an episode of each environment, not an unroll
     needs_stretches = True  # if not, unrolls may be as short as one step
-    takes_modules = True  # a CNN, or the user's own model
+    takes_modules = True  # it can train a CNN, or the user's own model
     plays_games = False  # of several agents
     # For one that learns from a dataset: the algorithm that goes on from its result.
     fine_tuned_by: str | None = None
@@ -52,18 +56,18 @@ class Algorithm:
         )
 
     def network(self, blueprint: Blueprint) -> Network:
-        """What it trains."""
+        """The network that it trains. With a separate critic, each value has its own tower."""
         head = blueprint.stochastic_head()
-        shared = self.settings.critic == "shared"
-        towers = (head.outputs + 1,) if shared else (head.outputs, 1)
-        return Network(blueprint.parts(*towers), head)
+        towers = [head.outputs, *(1 for _ in self.values)]
+        towers = [sum(towers)] if self.settings.critic == "shared" else towers
+        return Network(blueprint.parts(*towers), head, tuple(self.values))
 
     def for_actors(self, network: Network) -> Network:
-        """What the actors compute. They are sent its weights alone."""
+        """The part of the network that actors compute, and are sent the weights of."""
         return network.policy_alone()
 
     def exploration(self, network: Network) -> Draw:
-        """How actors turn its outputs into actions."""
+        """The kernel with which actors turn the network's outputs into actions."""
         return network.head.draw
 
     def replay(self) -> Replay | None:
@@ -71,7 +75,11 @@ class Algorithm:
         share = self.settings.replay_share
         return StretchReplay(share, self.settings.max_staleness) if share else None
 
-    def prepare(self, steps: Steps, lengths: Ints, scalars: Floats, stream: Stream) -> Any:
+    def further_rewards(self, steps: Steps) -> list[Floats]:
+        """For each of the `values` after the first: what it adds up, with a number for each step."""
+        return []
+
+    def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
         """A tuple for the kernels of one update, which they find as `context.own`.
 
         `lengths` are the steps in each transition, if transitions were drawn.
@@ -79,34 +87,38 @@ class Algorithm:
         return ()
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
-        """Its `figures`, and None for those of the usual ones that it has no use for."""
+        """The algorithm's `figures`, and None for each usual one that means nothing here."""
         return {}
 
     def cost(self) -> float:
-        """The passes through one tower that a collected step leads to. It divides the cores."""
+        """The passes through one tower that a collected step leads to. Cores are split by it."""
         settings = self.settings
-        towers = 2 if "critic" in self.options and settings.critic == "separate" else 1
+        towers = 1 + (len(self.values) if settings.critic == "separate" else 0)
         return 3 * towers * settings.epochs / (1 - settings.replay_share)
 
-    def check_stages(self, network: Network) -> None:
-        """Catch the mistakes in its own file that would otherwise train on, and wrongly."""
-        looks = [look for stage in self.stages for look in stage.ahead]
-        needed = {"policy" for look in looks if look.with_targets}
-        needed |= {"critics"} if network.critics else set()
-        if needed - set(self.targets) or (looks and not self.targets):
-            raise TypeError(f"{type(self).__name__}.targets must list {needed or 'something'}.")
+    def further_estimates(self, steps: Steps) -> Floats:
+        """`Context.further`: a table of blank `Estimates` for each value after the first."""
+        pairs = zip(self.values[1:], self.further_rewards(steps), strict=True)
+        tables = np.array([Estimates.blank(rewards) for _, rewards in pairs], np.float32)
+        return tables.reshape(len(tables), len(Estimates._fields), len(steps))
+
+    def check_stages(self) -> None:
+        """Catch the mistakes in an algorithm's file with which it would train on, and wrongly."""
+        name, looks = type(self).__name__, [x for stage in self.stages for x in stage.ahead]
+        if any(look.with_targets for look in looks) and "policy" not in self.target_weights:
+            raise TypeError(f"{name}.target_weights must list the policy, to look ahead with them.")
         if looks and sum(stage.kind >= DESCEND for stage in self.stages) > 1:
-            raise TypeError(f"{type(self).__name__} looks ahead, so only one stage may descend.")
+            raise TypeError(f"{name} looks ahead, so only one stage may descend.")
 
     def refuse(self, options: Mapping[str, object]) -> None:
-        """Name the first of these that is true."""
+        """Raise an error that names the first of these options whose value is true."""
         for name, given in options.items():
             if given:
                 raise InputError(f"{self.settings.algo} does not work with {name}.")
 
 
 class OffPolicy(Algorithm):
-    """One that learns from transitions, drawn from a buffer that outlives a resume."""
+    """An algorithm that learns from transitions, drawn from a buffer that outlives a resume."""
 
     options: ClassVar[Sequence[str]] = ("replay_ratio", "sample_size", "warmup", "tau")
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -120,6 +132,7 @@ class OffPolicy(Algorithm):
         "momentum": 0.9,
         "max_grad_norm": 1e6,
     }
+    is_off_policy = True
     needs_stretches = takes_modules = False
 
     def check(self, actions: Space) -> None:
@@ -165,11 +178,11 @@ class OffPolicy(Algorithm):
 
 
 def algorithm_named(name: str) -> type[Algorithm]:
-    """The class of a name that the options allow."""
+    """The class of the algorithm that has this name."""
     found: type[Algorithm] = importlib.import_module(f".algorithms.{name}", __package__).ALGORITHM
     return found
 
 
 def algorithm_of(settings: Settings) -> Algorithm:
-    """The one that these options ask for."""
+    """The algorithm that these options ask for."""
     return algorithm_named(settings.algo)(settings)

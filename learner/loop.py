@@ -7,8 +7,7 @@ import msgspec
 
 from ..policy.weights import Weights
 from ..replay.sources import Batch, BatchSource
-from .learner import LearnerState
-from .learners import AnyLearner
+from .learner import Learner, LearnerState
 
 # What happens after an update, given the new state and the batch that led to it.
 Hook = Callable[[LearnerState, Batch], object]
@@ -45,22 +44,22 @@ class Stopwatch:
 
 
 def learn(
-    learner: AnyLearner,
+    learner: Learner,
     source: BatchSource,
     hooks: Sequence[Hook],
     stopwatch: Stopwatch,
-    go_on: Callable[[], bool],
+    should_continue: Callable[[], bool],
     publish: Callable[[Weights], object] = lambda _: None,
-    called_off: Callable[[], bool] = lambda: False,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Take a batch, update, publish, run the hooks in order. `called_off` ends an update."""
+    """Take a batch, update, publish, and run the hooks in order, while it `should_continue`."""
     stopwatch.start()
     publish(learner.state.weights)
-    while go_on():
+    while should_continue():
         stopwatch.lap("bookkeeping")
-        batch = source.take(learner.state.weights.version)
+        batch = source.take(learner.state.version)
         stopwatch.lap("transport")
-        if batch and learner.update(batch, called_off):
+        if batch and learner.update(batch, is_cancelled):
             stopwatch.lap("gradient")
             publish(learner.state.weights)
             source.consume(batch)

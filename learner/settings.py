@@ -9,17 +9,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, create_model
 
-from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole
-from ..policy.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
-
-
-def _widths(value: Any) -> Any:
-    """Let layers be written 64,64 or, for one layer, 64."""
-    if isinstance(value, str):
-        return [width for width in value.strip("[]() ").split(",") if width.strip()]
-    return [value] if isinstance(value, int) else value
+from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole, comma_separated
+from ..policy.parts.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
+from .catalogue import NAMES, OWN_OPTIONS
 
 
 def _model_name(value: Any) -> Any:
@@ -48,17 +42,10 @@ def _has_gpu() -> bool:
     return False
 
 
-def _algorithms() -> tuple[str, ...]:
-    """By their files, since importing them would slow down --help."""
-    return tuple(
-        found.name for found in pkgutil.iter_modules([Path(__file__).parent / "algorithms"])
-    )
-
-
 if TYPE_CHECKING:
     AlgorithmName = str
 else:
-    AlgorithmName = Literal[_algorithms()]
+    AlgorithmName = Literal[NAMES]
 
 COMMON, NETWORK, LEARNING, SIZES = Group.COMMON, Group.NETWORK, Group.LEARNING, Group.SIZES
 STALENESS, OFF_POLICY = Group.STALENESS, Group.OFF_POLICY
@@ -82,9 +69,9 @@ _VARIES = Condition(
 
 
 class Settings(BaseModel):
-    """How a batch becomes a new version."""
+    """The options that say how a batch becomes a new version."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     algo: AlgorithmName = COMMON("impala", "The algorithm.", keyword="str", fixed=True)
     model: Annotated[str, BeforeValidator(_model_name)] = NETWORK(
@@ -101,7 +88,7 @@ class Settings(BaseModel):
     precision: Literal["float32", "bfloat16"] = NETWORK(
         "float32", "bfloat16: the learner computes in mixed precision, through PyTorch."
     )
-    hidden: Annotated[tuple[Count, ...], BeforeValidator(_widths)] = COMMON(
+    hidden: Annotated[tuple[Count, ...], BeforeValidator(comma_separated)] = COMMON(
         (64, 64),
         "Widths of the MLP's hidden layers, such as 64,64.",
         max_length=256,
@@ -172,9 +159,6 @@ class Settings(BaseModel):
         per_algorithm=True,
         needs=[_CORRECTED],
     )
-    ppo_clip: Positive = LEARNING(
-        0.2, "How far from 1 PPO lets the probability ratio go.", per_algorithm=True
-    )
     entropy_cost: Cost = LEARNING(
         0.01, "The entropy bonus's weight, or its first value.", per_algorithm=True
     )
@@ -239,7 +223,7 @@ class Settings(BaseModel):
 
     @property
     def uses_compiled_mlp(self) -> bool:
-        """Whether all roles compute with nothing else."""
+        """Whether both the actors and the learner compute a compiled MLP."""
         return not (self.uses_module or self.uses_torch)
 
     @property
@@ -252,11 +236,15 @@ class Settings(BaseModel):
         """The steps of a batch that come from the actors."""
         return max(round(self.batch_size * (1 - self.replay_share)), 1)
 
-    def for_kernels(self) -> "Settings":
+    def for_kernels(self) -> Any:
         """The options that are plain numbers or switches, in a tuple that numba can take."""
-        values = (kind(getattr(self, name)) for name, kind in _PLAIN.items())
-        return cast(Settings, KernelSettings(*values))
+        return KernelSettings(*(kind(getattr(self, name)) for name, kind in _PLAIN.items()))
 
+
+if not TYPE_CHECKING:  # each algorithm's own options join the shared ones
+    Settings = create_model(
+        "Settings", __base__=(*OWN_OPTIONS.values(), Settings), __module__=__name__
+    )
 
 _PLAIN: dict[str, Any] = {
     name: field.annotation

@@ -11,11 +11,15 @@ from gymnasium import spaces
 from ..core.arrays import Doubles
 from ..core.errors import InputError
 from .model import Model
-from .parts.onnx_graph import IR_VERSION, OPSET, Graph, onnx
+from .onnx_graph import IR_VERSION, OPSET, Graph
+from .network import VALUE
+from ..core.imports import need
 from .spaces import Space, action_layout, may_be_large
 from .spaces.actions import action_parts
 from .spaces.reading import parts_of
 from .stored import StoredPolicy
+
+onnx = need("onnx", "Export")
 
 
 def _kind(dtype: Any) -> int:
@@ -66,7 +70,7 @@ def _flattened(graph: Graph, space: Space, name: str) -> str:
 
 
 def _input_name(name: str) -> str:
-    taken = re.fullmatch(r"|action(/.*)?|value|valid|mask|state|next_state|step\d+(/.*)?", name)
+    taken = re.fullmatch(r"|(action|value)(/.*)?|valid|mask|state|next_state|step\d+(/.*)?", name)
     return f"obs/{name}" if taken else name
 
 
@@ -133,9 +137,10 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
         choices = _choice_bounds(actions)
         checks += (_at_least(graph, graph.columns("mask", *bounds), 1) for bounds in choices)
     results = _actions(graph, actions, logits, means)
-    if values:
-        graph("Div", values, np.float32(policy.weights.reward_scale), named="value")
-        results.append(_batch_of("value", np.float32, []))
+    for name, value in values.items():
+        output, scale = (name, policy.weights.reward_scale) if name == VALUE else (f"value/{name}", 1)
+        graph("Div", value, np.float32(scale), named=output)
+        results.append(_batch_of(output, np.float32, []))
     if net.state_size:
         inputs.append(_batch_of("state", np.float32, [net.state_size]))
         results.append(_batch_of("next_state", np.float32, [net.state_size]))

@@ -12,13 +12,13 @@ def policy_2(policy: Fields) -> Fields:
 
 
 def policy_3(policy: Fields) -> Fields:
-    """From format 2."""
+    """Format 2 described its network by flags, and kept its scaling in float32."""
     widen_scaling(policy["weights"])
     return policy | {"network": _in_parts(policy["network"])}
 
 
 def _in_parts(old: Fields) -> Fields:
-    """Format 2 described a network by flags."""
+    """A network of format 2, as the parts of format 3."""
     inputs, hidden, heads, units = (old[x] for x in ("inputs", "hidden", "heads", "recurrent"))
 
     def dense(inputs: int, hidden: list[int], towers: list[int]) -> Fields:
@@ -45,8 +45,36 @@ def _in_parts(old: Fields) -> Fields:
 
 
 def widen_scaling(weights: Fields) -> None:
-    """Format 2 kept it in float32."""
+    """Turn the scaling of format 2 into float64, in place."""
     weights["scaling"] = packed(unpacked(weights["scaling"]).astype(np.float64))
 
 
-POLICY_FORMAT = Format(policy_2, policy_3)
+def policy_4(policy: Fields) -> Fields:
+    """Format 3 had neither layers nor named values."""
+    each = as_tuple(policy)["policies"]
+    return {"policies": [own | {"network": in_layers(own["network"])} for own in each]}
+
+
+def as_tuple(record: Fields) -> Fields:
+    """Format 3 kept the records of a game's further policies inside the first one, as `others`."""
+    return {"policies": [record, *record.pop("others", ())]}
+
+
+def in_layers(network: Fields) -> Fields:
+    """A network of format 3, whose dense parts had widths and one activation, as format 4's."""
+
+    def converted(part: Fields) -> Fields:
+        if part["part"] != "dense":
+            return part
+        activation, layers = {"layer": "activation", "function": part["activation"]}, []
+        for width in part["hidden"]:
+            layers += {"layer": "linear", "outputs": width}, activation
+        return part | {"part": "mlp", "hidden": {"layer": "sequential", "layers": layers}}
+
+    head, outputs = network["head"], sum(network["parts"][-1]["towers"])
+    has_value = head["head"] != "squashed" and outputs > head["outputs"]
+    chains = {name: list(map(converted, network.get(name, ()))) for name in ("parts", "critics")}
+    return network | chains | {"values": ["value"] if has_value else []}
+
+
+POLICY_FORMAT = Format(policy_2, policy_3, policy_4)

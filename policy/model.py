@@ -1,35 +1,40 @@
 """A network that computes: a backend for each of its parts and critics."""
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..core.arrays import Doubles, Floats, Observations
-from .network import Network
-from .parts.base import Place, unscaled
-from .parts.dense import DenseBackend
-from .parts.gru import GruBackend
-
-if TYPE_CHECKING:
-    from .parts.onnx_graph import Graph
+from ..core.imports import need
+from .network import VALUE, Network
+from .onnx_graph import Graph
+from .parts.base import Backend, Place, unscaled
+from .parts.cnn.layers import layers_of, shapes_of, units_of
+from .parts.gru import Gru, GruBackend
+from .parts.mlp import Mlp, MlpBackend
+from .parts.module import Module
 
 
 class Model:
-    """For one thread at a time. Given a `place`, PyTorch computes the first part there."""
+    """Computes a network, for one thread at a time.
+
+    Given a `place`, PyTorch computes the first part there.
+    """
 
     def __init__(self, network: Network, place: Place | None = None) -> None:
         self.network, self.offsets = network, network.offsets()
         first, *later = network.parts
-        self.parts = [first.backend(place), *(part.backend() for part in later)]
-        self.critics = list(map(DenseBackend, network.critics))
+        self.parts = [_backend_of(first, place), *map(_backend_of, later)]
+        self.critics = list(map(MlpBackend, network.critics))
 
     def initial_params(self, rng: np.random.Generator, log_std: float) -> Floats:
-        """A first guess."""
+        """The parameters that training starts from."""
         network, found = self.network, {}
-        # A GRU draws first, which keeps the weights that a seed has always given.
+        # The order of the draws decides which weights a seed gives: a GRU's come first.
         for part in sorted(self.parts, key=lambda part: not isinstance(part, GruBackend)):
-            small = network.head.outputs if part is self.parts[-1] else None
-            found[part] = part.initial_params(rng, small)
+            near_zero = network.head.outputs if part is self.parts[-1] else None
+            found[part] = part.initial_params(rng, near_zero)
         pieces = [found[part] for part in self.parts]
         pieces += [critic.initial_params(rng, 1) for critic in self.critics]
         rest = np.zeros(network.scalars), np.full(network.head.stds, log_std)
@@ -45,30 +50,55 @@ class Model:
             backend.bind(params[offsets[number] : offsets[number + 1]], scalings[number])
 
     def outputs(self, obs: Observations, states: Floats) -> Floats:
-        """`[output, sample]`, for the next step of some episodes. It moves their `states` on."""
+        """The `[output, sample]` for the next step of some episodes. It moves their `states` on."""
         outputs = self.parts[0].outputs(obs, states)
         for part in self.parts[1:]:
             outputs = part.outputs(np.ascontiguousarray(outputs.T), states)
         return outputs
 
     def values(self, obs: Observations, outputs: Floats) -> Floats:
-        """What each observation is worth. Of critics, the lowest for the likeliest action."""
-        head = self.network.head
-        values: Floats = outputs[head.outputs :]
-        if self.critics:
-            both = np.ascontiguousarray(np.hstack([obs, head.centres(outputs).T]))
-            values = np.vstack([critic.outputs(both, both[:, :0]) for critic in self.critics])
+        """What each observation is worth. With critics, the lowest for the likeliest action."""
+        if not self.critics:
+            return cast(Floats, outputs[self.network.output_of(VALUE)])
+        both = np.ascontiguousarray(np.hstack([obs, self.network.head.centres(outputs).T]))
+        values = np.vstack([critic.outputs(both, both[:, :0]) for critic in self.critics])
         return cast(Floats, values.min(axis=0))
 
-    def export(self, graph: "Graph", inputs: str) -> tuple[str, str | None]:
-        """Add it to an ONNX graph. Returns the names of the head's centres and of the values."""
-        head, outputs = self.network.head, inputs
+    def export(self, graph: Graph, inputs: str) -> tuple[str, dict[str, str]]:
+        """Add the network to an ONNX graph. Returns the head's centres, and each named value."""
+        network, outputs = self.network, inputs
         for part in self.parts:
             outputs = part.export(graph, outputs)
-        centres = head.export(graph, outputs)
+        centres = network.head.export(graph, outputs)
+        values = {x: graph("Gather", outputs, network.output_of(x), axis=1) for x in network.values}
         if self.critics:
             both = graph("Concat", inputs, centres, axis=1)
             lowest = graph("Min", *(critic.export(graph, both) for critic in self.critics))
-            return centres, graph("Gather", lowest, 0, axis=1)
-        has_value = self.network.has_value
-        return centres, graph("Gather", outputs, head.outputs, axis=1) if has_value else None
+            values[VALUE] = graph("Gather", lowest, 0, axis=1)
+        return centres, values
+
+
+def measured(module: Module) -> Module:
+    """The module with its sizes filled in. A model that cannot work is refused."""
+    if module.is_compiled:
+        layers = layers_of(module)
+        return replace(module, tensors=shapes_of(layers), computed=units_of(layers))
+    from .parts.pytorch.backend import measure
+
+    return measure(module)
+
+
+def _backend_of(part: Module | Mlp | Gru, place: Place | None = None) -> Backend:
+    """A compiled backend if the part has one, unless it is given a place in PyTorch."""
+    if isinstance(part, Gru):
+        return GruBackend(part.outputs)
+    if isinstance(part, Mlp) and not place:
+        return MlpBackend(part)
+    if isinstance(part, Module) and part.is_compiled and not place:
+        from .parts.cnn.backend import CnnBackend  # late, or every run would load its kernels
+
+        return CnnBackend(part)
+    need("torch", "This policy")
+    from .parts.pytorch.backend import TorchBackend
+
+    return TorchBackend(part, place or Place())

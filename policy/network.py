@@ -1,7 +1,7 @@
 """The shape of a network, and its layout in one flat vector of parameters."""
 
 import itertools
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,38 +10,33 @@ from msgspec.structs import replace
 from .heads.greedy import Greedy
 from .heads.squashed import Squashed
 from .heads.stochastic import Stochastic
-from .parts.base import Shapes
-from .parts.dense import Dense
+from .layers.base import Shapes
+from .layers.sequential import Sequential
 from .parts.gru import Gru
+from .parts.mlp import Mlp
 from .parts.module import Module
 from .spaces import ActionLayout
 from .spaces.packing import Piece
 
 Head = Stochastic | Greedy | Squashed
-Parts = tuple[Dense | Module | Gru, ...]
+Parts = tuple[Module | Mlp | Gru, ...]
+# The name of the output that estimates the return.
+VALUE = "value"
 
 
 class Network(msgspec.Struct, frozen=True):
-    """A chain of parts from an observation to the head's outputs, and then its value if any."""
+    """A chain of parts. The last one gives the head's outputs, and then one for each value."""
 
     parts: Parts
     head: Head
-    critics: tuple[Dense, ...] = ()  # each from an observation and an action to their value
+    values: tuple[str, ...] = ()  # their names
+    critics: tuple[Mlp, ...] = ()  # each from an observation and an action to their value
     scalars: Annotated[int, msgspec.Meta(ge=0)] = 0  # an algorithm's own, which start at 0
     byte_inputs: bool = False
 
     def __post_init__(self) -> None:
         # Kernels do not check bounds, and a network may come from a file.
-        match self.parts:
-            case [Dense() | Module()] | [Dense() | Module(), Gru(), Dense()]:
-                joined = all(a.outputs == b.inputs for a, b in itertools.pairwise(self.parts))
-            case _:
-                joined = False
-        joined &= not any(isinstance(x, Dense) and x.private for x in self.parts[1:] + self.critics)
-        for critic in self.critics:  # only such a head gives one number for each part of an action
-            parts = self.head.parts if isinstance(self.head, Squashed) else -self.inputs
-            joined &= (critic.inputs, critic.towers) == (self.inputs + parts, (1,))
-        if not joined or self.parts[-1].outputs - self.head.outputs not in (0, 1):
+        if not (self._parts_fit() and all(map(self._is_critic, self.critics))):
             raise ValueError("the parts of its network do not fit together")
 
     @property
@@ -51,8 +46,8 @@ class Network(msgspec.Struct, frozen=True):
 
     @property
     def private(self) -> int:
-        """The last of those, which only its critic sees."""
-        return first.private if isinstance(first := self.parts[0], Dense) else 0
+        """The number of inputs, at the end, that only a central critic sees."""
+        return first.private if isinstance(first := self.parts[0], Mlp) else 0
 
     @property
     def dtype(self) -> Any:
@@ -77,15 +72,24 @@ class Network(msgspec.Struct, frozen=True):
     @property
     def has_value(self) -> bool:
         """Whether it can say what an observation is worth."""
-        return bool(self.critics) or self.parts[-1].outputs > self.head.outputs
+        return bool(self.critics) or VALUE in self.values
 
     @property
     def units(self) -> int:
         """The numbers that a sample takes up on its way through."""
         return sum(part.units for part in (*self.parts, *self.critics))
 
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return self.offsets()[-1] + self.scalars + self.head.stds
+
+    def output_of(self, value: str) -> int:
+        """The place of a named value among the last part's outputs."""
+        return self.head.outputs + self.values.index(value)
+
     def shapes(self) -> Shapes:
-        """The tensors of the policy and of the critics."""
+        """The shapes of the tensors of the parts and of the critics."""
         return [shape for part in (*self.parts, *self.critics) for shape in part.shapes()]
 
     def offsets(self) -> list[int]:
@@ -104,16 +108,31 @@ class Network(msgspec.Struct, frozen=True):
             "log_std": slice(scalars, scalars + self.head.stds),
         }
 
-    @property
-    def size(self) -> int:
-        """The number of parameters."""
-        return self.offsets()[-1] + self.scalars + self.head.stds
-
     def policy_alone(self) -> "Network":
-        """Without what only training needs. Its `policy` is the start of this one's."""
+        """The network without what only training needs. Its parameters start like this one's."""
         *inner, last = self.parts
         assert not isinstance(last, Gru)
-        return replace(self, parts=(*inner, last.first_tower()), critics=(), scalars=0)
+        values = self.values[: last.towers[0] - self.head.outputs]
+        parts = *inner, last.first_tower()
+        return replace(self, parts=parts, values=values, critics=(), scalars=0)
+
+    def _parts_fit(self) -> bool:
+        """Whether each part takes what the one before gives, and the last gives all outputs."""
+        kinds = [type(part) for part in self.parts]
+        if not kinds or Gru in (kinds[0], kinds[-1]) or kinds.count(Gru) > 1:
+            return False
+        for before, part in itertools.pairwise(self.parts):
+            # A module reads only observations, and two MLPs in a row are one.
+            is_misplaced = isinstance(part, (Module, type(before)))
+            if is_misplaced or part.inputs != before.outputs or getattr(part, "private", 0):
+                return False
+        return self.parts[-1].outputs == self.head.outputs + len(self.values)
+
+    def _is_critic(self, critic: Mlp) -> bool:
+        if not isinstance(self.head, Squashed):  # no other gives one number for each action part
+            return False
+        inputs = self.inputs + self.head.parts
+        return (critic.inputs, critic.towers, critic.private) == (inputs, (1,), 0)
 
 
 class Blueprint(NamedTuple):
@@ -121,30 +140,29 @@ class Blueprint(NamedTuple):
 
     inputs: int
     layout: ActionLayout
-    hidden: tuple[int, ...]
-    activation: Literal["tanh", "relu"]
+    hidden: Sequential  # the layers of each MLP
     recurrent: int = 0
     module: Module | None = None
     masked: bool = False
     private: int = 0
 
     def stochastic_head(self) -> Stochastic:
-        """For its actions."""
+        """The head of a policy gradient for these actions."""
         return Stochastic(self.layout.heads, self.layout.stds, self.masked)
 
     def parts(self, *towers: int) -> Parts:
-        """From an observation to towers with so many outputs."""
+        """The parts from an observation to towers with so many outputs."""
         if not self.recurrent:
-            return (self._reader(self.hidden, towers),)
+            return (self._first_part(self.hidden, towers),)
         gru = Gru(self.recurrent)
-        last = Dense(gru.outputs, self.hidden, towers, self.activation)
-        return self._reader((), (gru.inputs,)), gru, last
+        first = self._first_part(Sequential(()), (gru.inputs,))
+        return first, gru, Mlp(gru.outputs, self.hidden, towers)
 
-    def critic(self) -> Dense:
-        """From an observation and an action to their value."""
-        return Dense(self.inputs + len(self.layout.centre), self.hidden, (1,), self.activation)
+    def critic(self) -> Mlp:
+        """An MLP from an observation and an action to their value."""
+        return Mlp(self.inputs + len(self.layout.centre), self.hidden, (1,))
 
-    def _reader(self, hidden: tuple[int, ...], towers: tuple[int, ...]) -> Dense | Module:
+    def _first_part(self, hidden: Sequential, towers: tuple[int, ...]) -> Mlp | Module:
         if self.module:
             return replace(self.module, towers=towers)
-        return Dense(self.inputs, hidden, towers, self.activation, self.private)
+        return Mlp(self.inputs, hidden, towers, self.private)

@@ -21,7 +21,7 @@ from .spaces.actions import action_parts, nest, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
 from .spaces.packing import reader
 from .spaces.seats import joined_input
-from .stored import StoredPolicy
+from .stored import StoredPolicies
 
 _UNMASKED = (
     "This policy was trained with action masks, so it needs one to choose a legal action. Give it "
@@ -37,8 +37,8 @@ _NO_STATES = np.zeros((0, 0), np.float32)
 class Policy:
     """Maps an environment's observations to its actions. Get one from `yimpala.load`."""
 
-    def __init__(self, stored: StoredPolicy, agent: object = None) -> None:
-        stored = stored.for_agent(agent)
+    def __init__(self, policies: StoredPolicies, agent: object = None) -> None:
+        stored = policies.for_agent(agent)
         self.observation_space, self.action_space = stored.own_spaces
         self._stored, self._recurrent = stored, stored.network.state_size
         self._inference = Inference(stored)
@@ -92,11 +92,11 @@ class Policy:
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write it as one .msgpack file, which `yimpala.load` opens with nothing beside it."""
         check_target(Path(file), ".msgpack")
-        write_whole(Path(file), record_bytes(self._stored, POLICY_FORMAT))
+        write_whole(Path(file), record_bytes(stored_of(self), POLICY_FORMAT))
 
-    def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
+    def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicies]]:
         # A policy can be copied, or be an opponent inside an environment in a child process.
-        return Policy, (self._stored,)
+        return Policy, (stored_of(self),)
 
     def _flatten(self, obs: Any) -> Observations:
         try:
@@ -206,9 +206,9 @@ class Policy:
         return _checked(row)
 
 
-def stored_of(policy: Policy) -> StoredPolicy:
-    """What it acts by."""
-    return policy._stored
+def stored_of(policy: Policy) -> StoredPolicies:
+    """A loaded policy as a file would hold it."""
+    return StoredPolicies((policy._stored,))
 
 
 class EpisodeAgent:

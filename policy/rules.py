@@ -15,10 +15,10 @@ from ..core.errors import InputError, explained
 from .spaces import UNBOUNDED, Spaces, action_layout
 from .spaces.actions import action_parts, commands_of, to_actions
 from .spaces.masks import MaskFormat, can_mask
-from .stored import StoredPolicy
+from .stored import StoredPolicies
 
 Rule = Callable[..., Any] | Literal["random"]
-AnyPolicy = StoredPolicy | Rule
+AnyPolicy = StoredPolicies | Rule
 
 
 class Player(Protocol):
@@ -83,7 +83,7 @@ def name_of(rule: Rule) -> str:
 
 def needs_mask(rule: AnyPolicy) -> bool:
     """Whether it cannot act without one."""
-    if isinstance(rule, StoredPolicy):
+    if isinstance(rule, StoredPolicies):
         return any(network.head.masked for network in rule.networks)
     mask = _parameters(rule).get("mask") if callable(rule) else None
     return mask is not None and mask.default is mask.empty

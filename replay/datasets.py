@@ -226,7 +226,7 @@ class Dataset:
         cut = not episode.terminations[-1]
         steps = Steps.zeros(sizes, count, int(cut))
         if sizes.flags:
-            steps.masks[:] = self._masks(episode)
+            steps.masks[:], steps.final_masks[:] = self._masks(episode), 1
         steps.obs[:], steps.final_obs[:], steps.actions[:] = obs[:-1], obs[-1], actions
         steps.rewards[:], steps.discounted[:] = rewards, list(so_far)
         steps.ends[-1] = CUT if cut else TERMINATED

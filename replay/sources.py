@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from ..core.arrays import Doubles, Ints, joined
 from ..kernels.randomness import generator
 from .buffer import ReplayBuffer, Versioned
-from .columns import Steps, row_bytes
+from .columns import Sizes, Steps, row_bytes
+from .frames import Stacking
 from .queue import QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
@@ -215,13 +216,21 @@ class ReplaySource:
 
 
 class DatasetSource:
-    """The same steps for every update."""
+    """Each update is one pass over a dataset: over its steps, or over transitions drawn from them."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
+    def __init__(self, steps: Steps, sizes: Sizes, replay: Replay | None, seed: int) -> None:
+        self._steps, self._seed = steps, seed
+        self._replay = replay._replace(warmup=0) if isinstance(replay, TransitionReplay) else None
+        if self._replay:
+            self._buffer = TransitionBuffer(sizes, Stacking.of(1, sizes.inputs), len(steps))
+            self._buffer.stage([Versioned(0, steps)])
 
     def take(self, version: int) -> Batch:
-        return Batch([Versioned(version, self._steps)])
+        batch = Batch([Versioned(version, self._steps)])
+        if not self._replay:
+            return batch
+        rng, trained = generator(self._seed, 0, 2, version), version * len(self._steps)
+        return self._replay.draw(self._buffer, batch, version, trained, rng)
 
     def consume(self, batch: Batch) -> None:
-        """They stay."""
+        """A dataset's rows are reused, so none is consumed."""

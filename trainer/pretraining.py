@@ -15,22 +15,24 @@ from ..actors.envs.task import Task
 from ..core.errors import InputError
 from ..core.files import record_bytes, write_whole
 from ..kernels.threads import one_blas_thread
-from ..learner.algorithm import algorithm_named
-from ..learner.learner import Learner
+from ..learner.algorithm import algorithm_named, algorithm_of
+from ..learner.learner import Learner, LearnerState
+from ..learner.policy_learner import PolicyLearner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
 from ..policy.migrations import POLICY_FORMAT
 from ..policy.spaces import check_alike, in_order_of, may_be_large
 from ..policy.spaces.reading import check_order
-from ..policy.stored import StoredPolicy
+from ..policy.stored import StoredPolicies, StoredPolicy
 from ..replay.columns import sizes_of
 from ..replay.datasets import Dataset
-from ..replay.sources import DatasetSource
+from ..replay.sources import DatasetSource, TransitionReplay
 from .diagnostics.machine import cores
 from .display import Display
 from .options.checking import checked, validate
 from .options.config import MAKING, Config
 from .options.files import to_toml
 from .planning import presets
+from .planning.defaults import Defaults
 from .planning.memory import check_dataset
 from .planning.models import kind_of_images, network_of, preset_kinds, with_model
 from .planning.plan import task_of, with_arguments
@@ -45,15 +47,12 @@ from .storage.trust import check_stored
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
-_ALGO = "cloning"
-# The critic learns plain returns: a dataset has no probabilities to correct by.
-_DEFAULTS = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
+# Beside these, it heeds the options that its algorithm lists.
 _HEEDED = {
     *MAKING,
     *("action_mask", "info", "images", "hang_seconds", "seed", "note"),
-    *("model", "hidden", "activation", "recurrent", "critic", "log_std", "device", "precision"),
-    *("epochs", "minibatches", "gamma", "gae_lambda", "entropy_cost", "value_cost"),
-    *("lr", "lr_schedule", "lr_floor", "momentum", "max_grad_norm"),
+    *("model", "hidden", "activation", "recurrent", "device", "precision"),
+    *("epochs", "gamma", "lr", "lr_schedule", "lr_floor", "momentum", "max_grad_norm"),
     *("normalize_obs", "normalize_rewards"),
 }
 _MINIBATCH = 256
@@ -70,11 +69,12 @@ def pretrain(
     options: Mapping[str, Any],
     progress: bool,
     trust: bool,
+    algo: str = "cloning",
 ) -> CloneSummary:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
-    _refuse_unheeded(options)
+    _refuse_unheeded(options, algo)
     display, data = Display(progress), Dataset(name, trust)
-    given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, **options}
+    given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, "algo": algo, **options}
     config, task = _configure(data, env, given, display, trust)
     # Masks that the dataset lacks only guide the clone's score.
     network = network_of(
@@ -84,7 +84,8 @@ def pretrain(
         compiled=False,
     )
     wide = task.wide if task else may_be_large(data.observation_space)
-    sizes = sizes_of(network, data.action_space, wide)
+    replay = algorithm_of(config).replay()
+    sizes = sizes_of(network, data.action_space, wide, linked=isinstance(replay, TransitionReplay))
     check_dataset(config, network, sizes, data.total_steps, name)
     steps = data.steps(sizes, config.gamma, network.pieces)
     folder = RunFolder(claim(out, name))
@@ -92,13 +93,14 @@ def pretrain(
     spaces, times = (data.observation_space, data.action_space), LearnerTime()
     # Each epoch is an update.
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
-    learner = Learner(settings, network, spaces, config.seed, cores(), sizes)
+    only = PolicyLearner(settings, network, spaces, seed=config.seed, threads=cores(), sizes=sizes)
+    learner = Learner({"": only}, LearnerState((only.first_state(),)))
     figures: list[dict[str, float | None]] = []
     with one_blas_thread(), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
             learner.load_kernels()
-        learner.observe(steps)
-        source, stopwatch = DatasetSource(steps), Stopwatch(times)
+        learner.state = LearnerState((only.observe(learner.state.policies[0], steps),))
+        source, stopwatch = DatasetSource(steps, sizes, replay, config.seed), Stopwatch(times)
         with display.bar("Cloning", config.epochs) as advance:
             hooks: list[Hook] = [
                 lambda *_: figures.append(learner.diagnostics()),
@@ -107,7 +109,8 @@ def pretrain(
             ]
             learn(learner, source, hooks, stopwatch, lambda: len(figures) < config.epochs)
 
-    policy = StoredPolicy.of(spaces, network, learner.state.weights)
+    [weights] = learner.state.weights.policies
+    policy = StoredPolicies((StoredPolicy.of(spaces, network, weights),))
     write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
     write_whole(folder.config_file, to_toml(config))
     asked = Playing(episodes=config.eval_episodes, seed=config.seed)
@@ -135,9 +138,10 @@ def pretrain(
     return summary
 
 
-def _refuse_unheeded(options: Mapping[str, Any]) -> None:
+def _refuse_unheeded(options: Mapping[str, Any], algo: str) -> None:
     validate(options)  # which names those that are unknown
-    if unheeded := [name for name in options if name not in _HEEDED]:
+    heeded = {*_HEEDED, *algorithm_named(algo).options}
+    if unheeded := [name for name in options if name not in heeded]:
         raise InputError(
             f"pretrain takes no {unheeded[0]}: it only clones the dataset's actions. Give that "
             "option to `train --init`, which goes on from the clone."
@@ -178,17 +182,12 @@ def _configure(
         task = None
         display.notice(f"The policy will not be scored, unless you give --env. {error}")
 
-    # The preset's discount and network are those that `train --init` will go on with.
-    images = validate(given).images
-    given = given | {"images": kind_of_images(validate(given), data.observation_space)}
-    kinds = preset_kinds(validate(given), data.observation_space, data.action_space, cheap=True)
-    layers = presets.Layers(None, task.id if task else None, kinds)
-    preset, _, cpu_cnn = layers.options(algorithm_named(_ALGO).fine_tuned_by)
-    minibatches = math.ceil(data.total_steps / _MINIBATCH)
-    epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / max(minibatches, 10)))
-    sizes = {"minibatches": max(minibatches, 10), "epochs": epochs}
-    config = validate(preset | _DEFAULTS | sizes | named | given | {"algo": _ALGO})
-    return with_model(config, data.observation_space, cpu_cnn, images, compiled=False), task
+    minibatches = max(math.ceil(data.total_steps / _MINIBATCH), 10)
+    epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / minibatches))
+    given = {"minibatches": minibatches, "epochs": epochs} | named | given
+    spaces = data.observation_space, data.action_space
+    defaults = Defaults.of(validate(given), given, spaces, task.id if task else None)
+    return defaults.layered(given["algo"]).config, task
 
 
 def _check_names(dataset: str, options: Mapping[str, Any]) -> None:

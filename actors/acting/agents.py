@@ -13,9 +13,9 @@ from ...policy.heads.distributions import new_scratch, to_commands
 from ...policy.heads.stochastic import ActionSampler, Draw
 from ...policy.model import Model
 from ...policy.network import Network
-from ...policy.parts.dense import DenseBackend
+from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.gru import GruBackend
-from ...policy.parts.mlp import TILE, Mlp
+from ...policy.parts.mlp_kernels import TILE, CompiledMlp
 from ...policy.weights import Weights
 from .lanes import Lanes
 from .recurrence import stepper
@@ -41,9 +41,9 @@ class Agent:
         # A compiled network needs no return to Python between its outputs and the draw.
         self.compiled: Any = None
         match self._model.parts:
-            case [DenseBackend() as dense]:
-                self.compiled = dense.for_kernels(lanes.obs)
-            case [DenseBackend() as first, GruBackend() as gru, DenseBackend() as last]:
+            case [MlpBackend() as mlp]:
+                self.compiled = mlp.for_kernels(lanes.obs)
+            case [MlpBackend() as first, GruBackend() as gru, MlpBackend() as last]:
                 self.compiled = stepper(first, gru, last, buffer, self.states)
 
     def receive(self, weights: Weights) -> None:
@@ -63,7 +63,7 @@ class Agent:
         for own, given in zip(self.lane_states, lane_states, strict=True):
             own[: len(given)] = given[: len(own)]
 
-    def for_kernels(self) -> tuple[Mlp, ActionSampler, Rollout, Lanes]:
+    def for_kernels(self) -> tuple[CompiledMlp, ActionSampler, Rollout, Lanes]:
         """The first arguments of the kernel `act`."""
         assert self.compiled
         return self.compiled, self.sampler, self.rollout, self.lanes
@@ -91,10 +91,10 @@ class Agent:
 
 
 @kernel
-def act(mlp: Mlp, sampler: ActionSampler, rollout: Rollout, lanes: Lanes, n: int) -> None:
+def act(mlp: CompiledMlp, sampler: ActionSampler, rollout: Rollout, lanes: Lanes, n: int) -> None:
     """Record the observations of `n` live lanes, and choose their actions."""
     open_rows(rollout, lanes, n)
-    heads = part(mlp.tile, mlp.first_head, len(mlp.tile) - mlp.first_head)
+    heads = part(mlp.tile, mlp.first_output, len(mlp.tile) - mlp.first_output)
     for start in range(0, n, TILE):
         rows = part(rollout.rows, start, min(n - start, TILE))
         call(mlp.forward, (mlp, rollout.steps.obs, rows))

@@ -8,22 +8,22 @@ from ...core.arrays import Doubles, Floats, Ints, Observations
 from ...kernels.intrinsics import call, move
 from ...kernels.jit import address_for, kernel
 from ...policy.parts import gru_cell
-from ...policy.parts.dense import DenseBackend
+from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.gru import GruBackend
-from ...policy.parts.mlp import Mlp
+from ...policy.parts.mlp_kernels import CompiledMlp
 from .rollout import STEPS_SO_FAR, RolloutBuffer
 
 
 class Stepper(NamedTuple):
-    """Its first four fields are those that `act` reads of an `Mlp`."""
+    """Its first four fields are those that `act` reads of a `CompiledMlp`."""
 
     tile: Floats
-    first_head: int
+    first_output: int
     scratch: Floats
     forward: int
-    encoder: Mlp
+    encoder: CompiledMlp
     cell: gru_cell.Cell
-    decoder: Mlp
+    decoder: CompiledMlp
     sums: Floats  # one step's gates and products
     states: Floats  # [lane, unit]
     befores: Floats  # [row, unit]
@@ -33,14 +33,14 @@ class Stepper(NamedTuple):
 
 
 def stepper(
-    first: DenseBackend, gru: GruBackend, last: DenseBackend, buffer: RolloutBuffer, states: Floats
+    first: MlpBackend, gru: GruBackend, last: MlpBackend, buffer: RolloutBuffer, states: Floats
 ) -> Stepper:
     """It moves `states` on, and records them in the rollout."""
     rollout, steps = buffer.rollout, buffer.steps
     recorded: Any = steps.states, steps.final_states, rollout.running, rollout.stride
     obs, sums = steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
     encoder, decoder = first.for_kernels(obs), last.for_kernels(states)
-    shown = decoder.tile, decoder.first_head, decoder.scratch
+    shown = decoder.tile, decoder.first_output, decoder.scratch
     net = Stepper(*shown, 0, encoder, gru.cell, decoder, sums, states, *recorded)
     return net._replace(forward=address_for(_forward, net, obs, rollout.rows))
 
@@ -57,7 +57,7 @@ def _forward(net: Stepper, obs: Observations, rows: Ints) -> None:
         for j in range(len(before)):
             before[j] = net.states[lane, j] if going else np.float32(0)
         for j in range(len(gates)):
-            gates[j] = encoder.tile[encoder.first_head + j, i]
+            gates[j] = encoder.tile[encoder.first_output + j, i]
         gru_cell.step(net.cell, gates, net.sums[1], before, after)
         move(net.states[lane], after)
     call(net.decoder.forward, (net.decoder, net.afters, rows))

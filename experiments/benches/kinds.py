@@ -49,7 +49,7 @@ def throughput(request: Request, seeds: int = 3) -> Experiment:
     def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
         checkpoint = folder.checkpoint()
         kept = checkpoint.counters.progress.milestones
-        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.all_weights]
+        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
         versions = list(map(plan.narrowing(), versions))
         bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
         limit = bare * min(plan.schedule.actors, cores())

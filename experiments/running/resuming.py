@@ -11,7 +11,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.files import json_text
 from ...core.identity import Identity
-from ...policy.model_classes import CNNS, model_class
+from ...policy.parts.model_classes import CNNS, model_class
 from ...trainer import commands
 from ...trainer.planning.plan import Plan
 from ...trainer.progress.records import Summary
@@ -66,7 +66,7 @@ def identity_of(plan: Plan) -> dict[str, str]:
     if (module := plan.network.module) and module.name not in CNNS:
         found["model"] = identity.of(model_class(module.name))
     if policy := plan.first_policy():
-        found["first policy"] = policy.all_weights.sha256()
+        found["first policy"] = policy.weights.sha256()
     return found | {f"module {name}": code for name, code in identity.modules.items()}
 
 

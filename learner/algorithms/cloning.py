@@ -1,12 +1,14 @@
 """Behaviour cloning: make the recorded actions likely. The critic learns the recorded returns."""
 
 import math
+from typing import ClassVar
 
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
-from .. import losses, stages
+from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
+from ..losses import actor_critic, stages
 from ..algorithm import Algorithm
-from ..losses import POLICY, Context
+from ..losses.actor_critic import POLICY_LOSS, Context
 
 # Cloning a deterministic expert would leave no noise for later training to explore with.
 _LEAST_LOG_STD = math.log(0.2)
@@ -14,13 +16,13 @@ _LEAST_LOG_STD = math.log(0.2)
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """The negative log-likelihood: a policy gradient with a weight of 1 on every action."""
-    losses.log_probs(context, rows, outputs, scratch)
+    """L = -log pi, which is a policy gradient with a weight of 1, and the critic's loss."""
+    actor_critic.log_probs(context, rows, outputs, scratch)
     for i in range(len(rows)):
-        scratch[0, i] = 1
-        context.sums[POLICY] -= scratch[1, i]
-    losses.policy_gradient(context, rows, outputs, deltas, scratch)
-    losses.value_gradient(context, rows, outputs, deltas)
+        scratch[WEIGHTS, i] = 1
+        context.sums[POLICY_LOSS] -= scratch[LOG_PROBS, i]
+    actor_critic.policy_gradient(context, rows, outputs, deltas, scratch)
+    actor_critic.value_gradient(context, rows, outputs, deltas)
 
 
 @kernel
@@ -33,10 +35,13 @@ def _keep_noise(context: Context) -> None:
 class Cloning(Algorithm):
     stages = (
         stages.bootstrap,
-        stages.forward(losses.compute_targets),
+        stages.forward(actor_critic.compute_targets),
         stages.descend(loss, shuffle=True),
         stages.apply(_keep_noise),
     )
+    options = ("epochs", "minibatches", "entropy_cost", "log_std", "critic", "value_cost", "gae_lambda")
+    # The critic learns plain returns: a dataset has no probabilities to correct by.
+    defaults: ClassVar = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
     fine_tuned_by = "ppo"
 
 

@@ -22,9 +22,9 @@ from ...policy.heads.stochastic import FIRST_EPISODE, RATE, ActionSampler, Draw
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space, action_layout
 from ...replay.columns import CUT, Steps
-from .. import stages
+from ..losses import stages
 from ..algorithm import OffPolicy
-from ..losses import POLICY, VALUE, Context
+from ..losses.actor_critic import POLICY_LOSS, VALUE_LOSS, Context
 
 _STEPS = 3  # of a return
 # This share of the episodes shows the policy, and is reported. The rest have rates of random
@@ -39,6 +39,8 @@ _PLAYED, _ACTION, _LEFT = range(1, 4)
 
 
 class Own(NamedTuple):
+    """What the kernels of one update share."""
+
     discounts: Floats  # of each row's next value
     next_masks: Bytes
     chosen: Ints  # each row's next action
@@ -48,7 +50,10 @@ class Own(NamedTuple):
 def explore(
     outputs: Floats, scratch: Floats, sampler: ActionSampler, steps: Any, rows: Ints
 ) -> None:
-    """A rate holds for an episode, so that even one copy of an environment has all in turn."""
+    """Choose the best action or, at the episode's rate, repeat a random one for a while.
+
+    A rate holds for an episode, so that even one copy of an environment has all rates in turn.
+    """
     draw_best(outputs, scratch, sampler, steps, rows)
     masks, stream = steps.masks, sampler.stream
     for row in rows:
@@ -72,7 +77,7 @@ def explore(
 
 @kernel
 def _random_action(mask: Bytes, count: int, stream: Stream) -> int:
-    """Each legal one is as likely: a reservoir of one."""
+    """A legal action, each as likely as any other, by reservoir sampling."""
     chosen = legal = 0
     for action in range(count):
         if not len(mask) or mask[action]:
@@ -91,7 +96,7 @@ def choose(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats)
 
 @kernel
 def set_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
-    """The target weights value it."""
+    """target = reward + discount Q(next, chosen), with the target weights' Q."""
     own, count = context.own, context.heads
     forbid(outputs, own.next_masks, rows)
     for i, row in enumerate(rows):
@@ -104,7 +109,10 @@ def set_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Fl
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, _: Floats) -> None:
-    """Half the squared error, whose minimum is the mean even where rewards are skewed."""
+    """Half the squared error, whose minimum is the mean even where rewards are skewed.
+
+    With e = Q - target:  dL/dV = e,  dL/dA[taken] = e,  dL/dA[best] = -e
+    """
     count, estimates, squares, values = context.heads, context.estimates, 0.0, 0.0
     forbid(outputs, context.steps.masks, rows)
     for j in range(count):
@@ -117,8 +125,8 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, _: Float
         deltas[taken, i] += error
         deltas[best, i] -= error
         squares, values = squares + error * error, values + outputs[count, i]
-    context.sums[VALUE] += 0.5 * squares
-    context.sums[POLICY] -= values
+    context.sums[VALUE_LOSS] += 0.5 * squares
+    context.sums[POLICY_LOSS] -= values
 
 
 class Dqn(OffPolicy):
@@ -129,7 +137,7 @@ class Dqn(OffPolicy):
             ahead=[stages.Ahead(choose), stages.Ahead(set_targets, with_targets=True)],
         ),
     )
-    targets = ("policy",)
+    target_weights = ("policy",)
     takes_modules = True
     defaults: ClassVar = {
         **OffPolicy.defaults,
@@ -158,12 +166,12 @@ class Dqn(OffPolicy):
 
     def network(self, blueprint: Blueprint) -> Network:
         head = Greedy(blueprint.layout.heads, masked=blueprint.masked)
-        return Network(blueprint.parts(head.outputs + 1), head)
+        return Network(blueprint.parts(head.outputs + 1), head, tuple(self.values))
 
     def exploration(self, network: Network) -> Draw:
         return explore
 
-    def prepare(self, steps: Steps, lengths: Ints, scalars: Floats, stream: Stream) -> Any:
+    def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
         going, next_masks = steps.ends == CUT, np.ones_like(steps.masks)
         if steps.final_masks.size:
             next_masks[going] = steps.final_masks

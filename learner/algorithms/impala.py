@@ -2,18 +2,22 @@
 
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
-from .. import losses, stages
+from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
+from ..losses import actor_critic, stages
 from ..algorithm import Algorithm
-from ..losses import Context
+from ..losses.actor_critic import Context
 
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """Targets come from the weights being trained, so one forward pass serves both."""
-    losses.compute_targets(context, rows, outputs, deltas, scratch)
-    losses.weigh_by_advantage(context, rows, scratch[0])
-    losses.policy_gradient(context, rows, outputs, deltas, scratch)
-    losses.value_gradient(context, rows, outputs, deltas)
+    """L = -rho advantage log pi - entropy_cost H + value_cost (V - target)^2 / 2
+
+    Targets come from the weights being trained, so one forward pass serves them and the gradient.
+    """
+    actor_critic.compute_targets(context, rows, outputs, deltas, scratch)
+    actor_critic.weigh_by_advantage(context, rows, scratch[WEIGHTS])
+    actor_critic.policy_gradient(context, rows, outputs, deltas, scratch)
+    actor_critic.value_gradient(context, rows, outputs, deltas)
 
 
 class Impala(Algorithm):

@@ -2,29 +2,34 @@
 
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
+from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
 from ...policy.network import Blueprint, Network
-from .. import losses, stages
+from ..losses import actor_critic, stages
 from ..algorithm import POLICY_GRADIENT_OPTIONS, Algorithm
-from ..losses import Context
-from ..returns import Trace, importance, vtrace
+from ..losses.actor_critic import Context
+from ..losses.returns import Trace, importance, vtrace
 
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """The importance weight is taken afresh, so it also covers the steps within an update."""
+    """L = -rho G log pi - entropy_cost H, where G is the standardised return.
+
+    The importance weight rho is taken afresh, so it also covers the steps within an update.
+    """
     estimates = context.estimates
-    losses.log_probs(context, rows, outputs, scratch)
+    actor_critic.log_probs(context, rows, outputs, scratch)
     for i in range(len(rows)):
         row = rows[i]
-        estimates.reference[row] = scratch[1, i]
-        ratio = importance(context.trace, scratch[1, i] - context.steps.log_probs[row])
+        estimates.reference[row] = scratch[LOG_PROBS, i]
+        ratio = importance(context.trace, scratch[LOG_PROBS, i] - context.steps.log_probs[row])
         estimates.rhos[row] = min(ratio, context.trace.rho_clip)
-    losses.weigh_by_advantage(context, rows, scratch[0])
-    losses.policy_gradient(context, rows, outputs, deltas, scratch)
+    actor_critic.weigh_by_advantage(context, rows, scratch[WEIGHTS])
+    actor_critic.policy_gradient(context, rows, outputs, deltas, scratch)
 
 
 @kernel
 def _returns(context: Context) -> None:
+    """Set each advantage to the plain discounted return."""
     plain = Trace(context.trace.gamma, 1.0, 1.0, 1.0, False, context.trace.reward_scale)
     vtrace(plain, context.steps, context.estimates, 0, len(context.steps.ends))
 
@@ -35,12 +40,9 @@ class Reinforce(Algorithm):
         stages.standardise_advantages,
         stages.descend(loss, shuffle=False),
     )
+    values = ()
     options = (*POLICY_GRADIENT_OPTIONS, "episode_cap")
     whole_episodes = True
-
-    def network(self, blueprint: Blueprint) -> Network:
-        head = blueprint.stochastic_head()
-        return Network(blueprint.parts(head.outputs), head)
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
         return {"explained_variance": None}

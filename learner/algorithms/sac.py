@@ -12,27 +12,30 @@ from ...core.arrays import Floats, Ints
 from ...kernels.intrinsics import part
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream
+from ...policy.heads.distributions import LOG_PROBS
 from ...policy.heads.squashed import Squashed, squash, squash_gradient
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space
 from ...replay.columns import Steps
-from .. import critics, stages
+from ..losses import critics, stages
 from ..algorithm import OffPolicy
-from ..losses import ENTROPY, POLICY, Context
+from ..losses.actor_critic import ENTROPY, POLICY_LOSS, Context, scalar_grad
 
 f32 = np.float32
 _NEXT, _NOW = range(2)
+_LOG_TEMPERATURE = 0  # among the network's scalars; relative to `entropy_cost`
 
 
 class Own(NamedTuple):
+    """What the kernels of one update share."""
+
     noise: Floats  # standard normal: [for the next or for this observation, part, row]
-    log_temperature: Floats  # one number: the network's scalar, as it is being trained
 
 
 @kernel
 def soft_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, scratch: Floats) -> None:
-    """Equations 3 and 6: the reward, and the soft value of what follows."""
-    log_probs, temperature = scratch[0], _temperature(context)
+    """Equations 3 and 6: target = reward + gamma (min Q(next, a) - temperature log pi(a))."""
+    log_probs, temperature = scratch[LOG_PROBS], _temperature(context)
     _draw(context, rows, outputs, _NEXT, log_probs)
     critics.evaluate_targets(context, rows)
     first, second = critics.values(context, 0), critics.values(context, 1)
@@ -42,9 +45,14 @@ def soft_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, scrat
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """Equation 5; 9, through the lower critic; and 18, with a target entropy of -1 a part."""
+    """The three losses, where a is drawn from the policy, and the target entropy is -1 a part.
+
+    Critics, equation 5:       (Q - target)^2 / 2
+    Policy, equation 9:        temperature log pi(a) - min Q(a), so dL/dQ = -1 for the lower critic
+    Temperature, equation 18:  -log(temperature) (log pi(a) - parts)
+    """
     critics.fit(context, rows)
-    log_probs, temperature, n = scratch[0], _temperature(context), len(rows)
+    log_probs, temperature, n = scratch[LOG_PROBS], _temperature(context), len(rows)
     _draw(context, rows, outputs, _NOW, log_probs)
     critics.evaluate(context, rows)
     first, second = critics.values(context, 0), critics.values(context, 1)
@@ -64,14 +72,14 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
             deltas[j, i], deltas[parts + j, i] = squash_gradient(
                 actions[j, i], outputs[parts + j, i], noise[i], slope, temperature
             )
-    context.grad[len(context.grad) - 1] += entropy + n * parts
-    context.sums[POLICY] -= value + temperature * entropy
+    scalar_grad(context)[_LOG_TEMPERATURE] += entropy + n * parts
+    context.sums[POLICY_LOSS] -= value + temperature * entropy
     context.sums[ENTROPY] += entropy
 
 
 @kernel
 def _temperature(context: Context) -> np.float32:
-    return f32(context.settings.entropy_cost * math.exp(context.own.log_temperature[0]))
+    return f32(context.settings.entropy_cost * math.exp(context.scalars[_LOG_TEMPERATURE]))
 
 
 @kernel
@@ -92,7 +100,7 @@ class Sac(OffPolicy):
     stages = (stages.descend(loss, shuffle=False, ahead=[stages.Ahead(soft_targets)]),)
     options = (*OffPolicy.options, "entropy_cost")
     learnt = ("entropy_cost",)
-    targets = ("critics",)
+    target_weights = ("critics",)
     figures = ("temperature",)
     defaults: ClassVar = {**OffPolicy.defaults, "entropy_cost": 0.1}
 
@@ -106,12 +114,12 @@ class Sac(OffPolicy):
         head, critic = Squashed(blueprint.layout.stds, spreads=True), blueprint.critic()
         return Network(blueprint.parts(head.outputs), head, critics=(critic, critic), scalars=1)
 
-    def prepare(self, steps: Steps, lengths: Ints, scalars: Floats, stream: Stream) -> Any:
+    def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
         shape = 2, steps.actions.shape[1], len(steps)
-        return Own(np.random.default_rng(stream).standard_normal(shape, f32), scalars)
+        return Own(np.random.default_rng(stream).standard_normal(shape, f32))
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
-        temperature = self.settings.entropy_cost * math.exp(scalars[0])
+        temperature = self.settings.entropy_cost * math.exp(scalars[_LOG_TEMPERATURE])
         return super().measure(scalars) | {"temperature": temperature}
 
 

@@ -9,9 +9,9 @@ from ...kernels.randomness import Stream, shuffle
 from ...kernels.team import closure, share
 from ...policy.parts.links import Work
 from ...replay.columns import CUT
-from ..losses import Context
-from ..optimiser import SHARDS, STEPS, Adam, prepare
-from ..stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
+from ..losses.actor_critic import Context
+from .optimiser import SHARDS, STEPS, Adam, prepare
+from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 from .shards import split
 
 # The entries of `Passes.flags`.
@@ -57,8 +57,8 @@ def work_of(passes: Passes, shard: int, thread: int) -> Work:
         grad[i] = 0
     context = Context(
         c.settings, c.trace, c.steps, c.estimates, c.cuts, c.groups, c.heads, c.params,
-        c.log_std, c.own, c.targets, c.next_obs, c.critics, flags[STEP], thread, grad,
-        passes.sums[shard],
+        c.target_params, c.scalars, c.log_std, c.further, c.own, c.next_obs, c.critics,
+        flags[STEP], thread, grad, passes.sums[shard],
     )  # fmt: skip
     obs = c.steps.final_obs if flags[ON_FINAL_OBS] else c.steps.obs
     rows = part(passes.order, start, passes.bounds[shard + 1] - start)

@@ -11,11 +11,11 @@ from ...kernels.intrinsics import call, part
 from ...kernels.jit import Kernel, address_for, kernel
 from ...policy.model import Model
 from ...policy.parts.base import Backend
-from ...policy.parts.links import Link, Setup, Work
+from ...policy.parts.links import Link, LinkContext, Work
 from ...replay.columns import Steps, first_rows
-from ..critics import Critics
-from ..losses import Context
-from ..stages import Ahead
+from ..losses.critics import Critics
+from ..losses.actor_critic import Context
+from ..losses.stages import Ahead
 from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, STEP, Passes, work_of
 
 _NO_ROWS, _TILE = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
@@ -29,13 +29,17 @@ class Runner:
         network, self._scaling = model.network, np.zeros(0)
         self.recurrent, self.firsts = bool(network.state_size), _NO_ROWS
         # A GRU or a critic costs enough to make the fewest rows worth a thread.
-        dear = not network.module and (self.recurrent or network.critics)
-        self.shard_rows = Backend.shard_rows if dear else model.parts[0].shard_rows
+        is_expensive = not network.module and (self.recurrent or network.critics)
+        self.shard_rows = Backend.shard_rows if is_expensive else model.parts[0].shard_rows
 
     def prepare(
         self, steps: Steps, scaling: Doubles, context: Context, threads: int, ahead: Sequence[Ahead]
     ) -> tuple[Context, Any, Any]:
-        """Returns the whole context, and a kernel for shards with its buffers if there is one."""
+        """Link the network's parts up for one update.
+
+        Returns the context with its critics and next observations, the kernel that does a shard,
+        and that kernel's buffers. The last two are None if shards run in Python.
+        """
         model = self._model
         if scaling is not self._scaling:  # links take the parameters from their work
             model.bind(context.params, scaling)
@@ -43,20 +47,21 @@ class Runner:
         if self.recurrent:
             self.firsts = first_rows(steps.ends)
         work = Work(steps.obs, _NO_ROWS, 0, 0, 0, 0, context, context.params, context.grad)
-        setup = Setup(work, threads, self.firsts, (steps.states, steps.final_states), self.address)
+        states = steps.states, steps.final_states
+        update = LinkContext(work, threads, self.firsts, states, self.address)
         if model.critics or ahead:
-            critics = Critics.of(model, setup) if model.critics else ()
+            critics = Critics.of(model, update) if model.critics else ()
             context = context._replace(critics=critics, next_obs=steps.next_obs())
-            setup = setup._replace(work=work._replace(context=context))
+            update = update._replace(work=work._replace(context=context))
         link = None
         for backend, offset in reversed(list(zip(model.parts, model.offsets, strict=False))):
-            link = backend.link(setup, offset, setup.rest(link) if link else None)
+            link = backend.link(update, offset, update.rest(link) if link else None)
         assert link
         self._looks = looks = [
             (self.output_address(a.kernel, context), a.with_targets) for a in ahead
         ]
         if ahead and isinstance(link.function, Kernel):
-            code = self.address(link.function, link.buffers, setup.work)
+            code = self.address(link.function, link.buffers, update.work)
             link = Link(_looking_ahead, _LookAhead(code, link.buffers, np.array(looks, np.int64)))
         self._link = link
         if isinstance(link.function, Kernel):
@@ -64,13 +69,13 @@ class Runner:
         return context, None, None
 
     def address(self, function: Any, *examples: Any) -> int:
-        """That of a kernel. A run gives each only one kind of arguments."""
+        """The address of a kernel, for arguments like these. A run gives each only one kind."""
         if not self._addresses.get(function):
             self._addresses[function] = address_for(function, *examples)
         return self._addresses[function]
 
     def output_address(self, function: Any, context: Context) -> int:
-        """That of an `OutputKernel`."""
+        """The address of an `OutputKernel`."""
         return self.address(function, context, _NO_ROWS, _TILE, _TILE, _TILE)
 
     def run(self, passes: Passes, shard: int, thread: int) -> None:
@@ -86,7 +91,7 @@ class Runner:
         work = Work(obs, rows, start, thread, final, flags[ON_OUTPUTS], context, params, grad)
         for code, with_targets in self._looks if len(grad) else ():  # as `_looking_ahead` does
             early = work._replace(obs=context.next_obs, final=0, on_outputs=code, grad=grad[:0])
-            early = early._replace(params=context.targets if with_targets else params)
+            early = early._replace(params=context.target_params if with_targets else params)
             self._link.function(self._link.buffers, early)
         self._link.function(self._link.buffers, work)
 
@@ -114,7 +119,7 @@ def _looking_ahead(ahead: _LookAhead, work: Work) -> None:
     for look in range(len(ahead.looks) if len(work.grad) else 0):
         code, params = (
             ahead.looks[look, 0],
-            context.targets if ahead.looks[look, 1] else work.params,
+            context.target_params if ahead.looks[look, 1] else work.params,
         )
         early = Work(
             context.next_obs, rows, work.start, work.thread, 0, code, context, params, no_grad

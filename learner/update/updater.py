@@ -15,25 +15,28 @@ from ...kernels.randomness import Stream
 from ...kernels.team import TASK, Team
 from ...policy.model import Model
 from ...replay.columns import Steps
-from ..losses import TERMS, Context
-from ..optimiser import Adam, gather, step, step_and_average
+from ..losses.actor_critic import Context
+from .optimiser import Adam, gather, step, step_and_average
 from ..settings import Settings
-from ..stages import APPLY, BOOTSTRAP, DESCEND, Stage
+from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, Stage
 from .program import FAILED, FLAGS, Passes, Program, update
 from .runner import Runner
 from .shards import MAX_SHARDS, shard_count, shuffle_stretches
 
 
 class Updater:
-    """Shards depend on sizes alone and add up in order, so results do not depend on the number
-    of threads or on their timing.
+    """Runs a network's updates on a team of threads.
+
+    Shards depend on sizes alone and add up in order, so results do not depend on the number of
+    threads or on their timing.
     """
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: Model, threads: int, sums: int) -> None:
+        """`sums` is the number of entries that a loss needs in `Context.sums`."""
         self._size, self._runner = model.network.size, Runner(model)
         self._threads, self._team = threads, Team(threads)
         self._flags, self._bounds = np.zeros(FLAGS, np.int64), np.zeros(MAX_SHARDS + 1, np.int64)
-        self._sums = aligned(MAX_SHARDS, 8, np.float64)  # a cache line each
+        self._sums = aligned(MAX_SHARDS, -(-sums // 8) * 8, np.float64)  # whole cache lines
         self._grads, self._order = aligned(0, 0), np.zeros(0, np.int64)
         self._ends = np.zeros(0, np.uint8)
         self._error: BaseException | None = None
@@ -47,7 +50,7 @@ class Updater:
 
     @property
     def threads(self) -> int:
-        """Those that there are shards for."""
+        """The number of threads that there have been shards for."""
         return min(len(self._grads), self._threads)
 
     def run(
@@ -59,16 +62,16 @@ class Updater:
         scaling: Doubles,
         adam: Adam,
         stream: Stream,
-        called_off: Callable[[], bool],
+        is_cancelled: Callable[[], bool],
     ) -> bool:
-        """Change the parameters in place. False if it was called off halfway."""
+        """Change the parameters in place. Returns False if it was cancelled halfway."""
         rows, least = len(context.steps.ends), self._runner.shard_rows
         minibatches, counts = min(settings.minibatches, rows), []
         for stage in stages:
             size = len(context.cuts) if stage.kind == BOOTSTRAP else rows
             size //= minibatches if stage.kind >= DESCEND else 1
             counts.append(shard_count(size, least, self._size))
-        self._make_room(rows, max(counts), len(TERMS) + len(context.groups))
+        self._make_room(rows, max(counts))
         self._team.start(len(self._grads))
         self._flags.fill(0)
         runner, self._error = self._runner, None
@@ -92,7 +95,7 @@ class Updater:
             shard=runner.address(do_shard, (passes, buffers), 0, 0) if do_shard else 0,
             callback=ctypes.cast(self._task, ctypes.c_void_p).value or 0,
             gather=runner.address(gather, adam, 0, 0),
-            step=runner.address(step_and_average if len(adam.targets) else step, adam, 0, 0),
+            step=runner.address(step_and_average if len(adam.target_params) else step, adam, 0, 0),
         )
         turn = functools.partial(self._update, program, passes, buffers, adam, self._team.board)
         here = contextvars.copy_context()
@@ -100,17 +103,17 @@ class Updater:
         while (turn() if do_shard else self._leader.submit(here.run, turn).result()) is False:
             if self._error:
                 raise self._error
-            if called_off():
+            if is_cancelled():
                 return False
         return True
 
     def sums(self) -> Doubles:
-        """The loss's `TERMS` and each choice's entropy, summed since they were cleared."""
+        """`Context.sums`, added up over all shards and all steps since `clear_sums`."""
         total: Doubles = self._sums.sum(axis=0)
         return total
 
     def clear_sums(self) -> None:
-        """Start them anew."""
+        """Set the sums back to 0."""
         self._sums.fill(0)
 
     def close(self) -> None:
@@ -122,9 +125,7 @@ class Updater:
             return self._runner.address(stage.kernel, context)
         return self._runner.output_address(stage.kernel, context)
 
-    def _make_room(self, rows: int, shards: int, sums: int) -> None:
-        if sums > self._sums.shape[1]:
-            self._sums = aligned(MAX_SHARDS, -(-sums // 8) * 8, np.float64)
+    def _make_room(self, rows: int, shards: int) -> None:
         if rows > len(self._order):
             self._order, self._ends = np.zeros(rows, np.int64), np.zeros(rows, np.uint8)
         if shards > len(self._grads):

@@ -4,7 +4,7 @@ The first heads are the logits of one categorical choice for each of the `groups
 options. The rest are the means of a diagonal Gaussian. Log-probabilities and entropies add up. An
 action is a row of float32, `actions[row, part]`: the choices, then the Gaussian's numbers. Sample
 `i` of the tile belongs to `rows[i]`.
-The innermost loops run over samples, with two rows of `scratch` for what each sample carries.
+The innermost loops run over samples, with the rows of `scratch` for what each sample carries.
 """
 
 import math
@@ -23,11 +23,14 @@ _HALF_LOG_2PI = f32(0.5 * math.log(2 * math.pi))
 _NO_CHANCE = f32(-20)
 # The logit of an illegal action. It is finite, so that 0 times it is 0.
 _ILLEGAL = f32(-1e30)
+# The rows of `scratch`, as a loss fills them: each sample's weight in the policy gradient, and its
+# action's log-probability. A kernel that takes the whole of `scratch` overwrites both.
+WEIGHTS, LOG_PROBS, _SCRATCH_ROWS = range(3)
 
 
 def new_scratch(samples: int) -> Floats:
     """Scratch rows for so many samples."""
-    return np.zeros((2, samples), f32)
+    return np.zeros((_SCRATCH_ROWS, samples), f32)
 
 
 @kernel
@@ -41,7 +44,7 @@ def forbid(heads: Floats, masks: Bytes, rows: Ints) -> None:
 @kernel
 def log_softmax(groups: Ints, heads: Floats, n: int, scratch: Floats) -> None:
     """Turn logits into log-probabilities in place. The kernels below expect this done."""
-    top, total = scratch[0], scratch[1]
+    top, total = scratch[WEIGHTS], scratch[LOG_PROBS]
     first = 0
     for size in groups:
         for i in range(n):
@@ -75,7 +78,7 @@ def sample(
     scratch: Floats,
 ) -> None:
     """Draw an action for each sample."""
-    left, choice = scratch[0], scratch[1]
+    left, choice = scratch[WEIGHTS], scratch[LOG_PROBS]
     first = 0
     for part in range(len(groups)):
         for i in range(len(rows)):
@@ -129,11 +132,17 @@ def score_gradient(
 ) -> float:
     """The gradient of -sum(weight * log pi + entropy_cost * entropy). Returns the summed entropy.
 
-    The weights come in `scratch[0]`. It sets `deltas[head, sample]` and adds to `std_grad`, and to
-    the `entropies` of each choice. Beside choices, the Gaussian gets no bonus: its entropy has no
-    upper bound, so a bonus that suits them would keep it from ever narrowing.
+    With w for `scratch[WEIGHTS]`, c for the cost, H for a choice's entropy and z = (a - mean) / std:
+
+        by logit j:  p[j] (w + c (log p[j] + H)) - (w if j was chosen, else 0)
+        by a mean:   -w z / std
+        by log std:  w (1 - z^2) - c
+
+    It sets `deltas[head, sample]`, and adds to `std_grad` and to the `entropies` of each choice.
+    Beside choices, the Gaussian gets no bonus: its entropy has no upper bound, so a bonus that
+    suits them would keep it from ever narrowing.
     """
-    weights, entropy, cost = scratch[0], scratch[1], f32(entropy_cost)
+    weights, entropy, cost = scratch[WEIGHTS], scratch[LOG_PROBS], f32(entropy_cost)
     total = 0.0
     first = 0
     for part in range(len(groups)):

@@ -1,7 +1,7 @@
 """The head for actions that a critic values: a tanh keeps them within their bounds."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -13,8 +13,7 @@ from ...kernels.randomness import normal
 from ..spaces import ActionLayout
 from .stochastic import ActionSampler, Draw
 
-if TYPE_CHECKING:
-    from ..parts.onnx_graph import Graph
+from ..onnx_graph import Graph
 
 f32 = np.float32
 # A sigmoid takes a spread to a log standard deviation. At 0, actions are about uniform.
@@ -53,7 +52,7 @@ class Squashed(msgspec.Struct, frozen=True, tag_field="head", tag="squashed"):
         """The actions without noise."""
         return np.tanh(outputs[: self.parts])
 
-    def export(self, graph: "Graph", outputs: str) -> str:
+    def export(self, graph: Graph, outputs: str) -> str:
         """The same in ONNX."""
         return graph("Tanh", graph.columns(outputs, 0, self.parts))
 
@@ -83,7 +82,14 @@ def squash_gradient(
     by_action: np.float32,
     by_log_density: np.float32,
 ) -> tuple[np.float32, ...]:
-    """From a loss's gradient by the results of `squash` to that by the mean and the spread."""
+    """From a loss's gradient by the results of `squash` to its gradient by the mean and the spread.
+
+    With u = mean + std * noise, a = tanh(u) and log p = -noise^2 / 2 - log std - log(1 - a^2) + C:
+
+        by the mean:    by_action (1 - a^2) + by_log_density 2 a
+        by log std:     by_mean std noise - by_log_density
+        by the spread:  by_log_std LOG_STD_RANGE s (1 - s), where s is the spread's sigmoid
+    """
     share = _share(spread)
     by_mean = by_action * (f32(1) - action * action) + by_log_density * f32(2) * action
     by_log_std = by_mean * exp(LEAST_LOG_STD + LOG_STD_RANGE * share) * noise - by_log_density

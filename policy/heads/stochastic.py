@@ -1,7 +1,7 @@
 """The head of a policy gradient: categorical choices, and a Gaussian with a learnt spread."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,10 +10,9 @@ from ...core.arrays import Doubles, Floats, Ints
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream
 from ..spaces import ActionLayout
-from .distributions import forbid, log_prob, log_softmax, sample
+from .distributions import LOG_PROBS, forbid, log_prob, log_softmax, sample
 
-if TYPE_CHECKING:
-    from ..parts.onnx_graph import Graph
+from ..onnx_graph import Graph
 
 RATE, NOTES = 0, 3
 # In place of a rate, until a `Draw` has set one.
@@ -64,7 +63,7 @@ class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"
         """The logits and the likeliest values."""
         return outputs
 
-    def export(self, graph: "Graph", outputs: str) -> str:
+    def export(self, graph: Graph, outputs: str) -> str:
         """The same in ONNX."""
         return graph.columns(outputs, 0, self.outputs)
 
@@ -75,6 +74,6 @@ def _draw(outputs: Floats, scratch: Floats, sampler: ActionSampler, steps: Any, 
     forbid(outputs, steps.masks, rows)
     log_softmax(groups, outputs, len(rows), scratch)
     sample(groups, log_std, outputs, sampler.stream, steps.actions, rows, scratch)
-    log_prob(groups, log_std, outputs, steps.actions, rows, scratch[1])
+    log_prob(groups, log_std, outputs, steps.actions, rows, scratch[LOG_PROBS])
     for i in range(len(rows)):
-        steps.log_probs[rows[i]] = scratch[1, i]
+        steps.log_probs[rows[i]] = scratch[LOG_PROBS, i]

@@ -1,1 +1,1 @@
-"""The parts of which a network is a chain. Each knows its shapes, passes and export."""
+"""The parts of which a network is a chain: a CNN or the user's model, an MLP and a GRU."""

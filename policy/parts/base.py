@@ -1,22 +1,19 @@
-"""What every part of a network provides: a description to store, and a backend that computes it."""
+"""What every part of a network provides: a record to store, and a backend that computes it."""
 
 import abc
 import contextlib
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from ...core.arrays import Doubles, Floats, Observations
+from ..layers.base import Shapes
+from ..onnx_graph import Graph
+from .links import Link, LinkContext, Rest
 
-if TYPE_CHECKING:
-    from .links import Link, Rest, Setup
-    from .onnx_graph import Graph
-
-Width = Annotated[int, msgspec.Meta(ge=1)]
-Shapes = list[tuple[int, ...]]
 # A kernel that is given a network's outputs for some rows, and may set the loss's
 # gradient by each: kernel(context, rows, outputs[output, sample], deltas[output, sample], scratch).
 OutputKernel = Callable[..., None]
@@ -30,10 +27,13 @@ class Place(NamedTuple):
 
 
 class Part(msgspec.Struct, frozen=True, tag_field="part", tag=str.lower):
-    """From `inputs` numbers a sample to `outputs`, by way of `units` in all."""
+    """The record of a part. Each kind also has `inputs`, `outputs` and `units`.
+
+    These count a sample's numbers: those that go in, that come out, and that it takes up in all.
+    """
 
     def shapes(self) -> Shapes:
-        """Of the tensors that make up its parameters."""
+        """The shapes of its parameter tensors."""
         raise NotImplementedError
 
     @property
@@ -48,8 +48,11 @@ class Backend(abc.ABC):
     shard_rows = 64  # the fewest samples that are worth handing to another thread
 
     @abc.abstractmethod
-    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
-        """The first `small` outputs start near 0, so that a policy explores. None: it is inner."""
+    def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
+        """First parameters, with which the first `near_zero` outputs start near 0.
+
+        That makes a new policy explore. A part that another follows is given None.
+        """
 
     @abc.abstractmethod
     def bind(self, params: Floats, scaling: Doubles) -> None:
@@ -57,15 +60,15 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self, inputs: Observations, states: Floats) -> Floats:
-        """`[output, sample]`, for the next step of some episodes. It moves their `states` on."""
+        """Its `[output, sample]` for the next step of some episodes. It moves their `states` on."""
 
     @abc.abstractmethod
-    def link(self, setup: "Setup", offset: int, rest: "Rest | None") -> "Link":
+    def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
         """Its forward and backward pass for an update. Its parameters start at `offset`."""
 
     @abc.abstractmethod
-    def export(self, graph: "Graph", inputs: str) -> str:
-        """Add it to an ONNX graph. Returns the name of its outputs."""
+    def export(self, graph: Graph, inputs: str) -> str:
+        """Add the part to an ONNX graph. Returns the name of its outputs."""
 
     def one_thread(self) -> contextlib.AbstractContextManager[Any]:
         """While this holds, its library starts no threads: they would spin on the actors' cores."""
@@ -75,10 +78,3 @@ class Backend(abc.ABC):
 def unscaled(columns: int) -> Doubles:
     """The scaling that leaves inputs as they are."""
     return np.array([[0], [1], [np.inf]]).repeat(columns, 1)
-
-
-def orthogonal(rng: np.random.Generator, outputs: int, inputs: int) -> Doubles:
-    """A random matrix whose rows or columns, whichever are fewer, are orthonormal."""
-    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-    q *= np.sign(np.diag(r))
-    return np.asarray(q if outputs >= inputs else q.T, np.float64)

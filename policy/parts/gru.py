@@ -1,6 +1,6 @@
 """A GRU as a part. Its inputs are the cell's x, so no library's own recurrent layer is needed."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,35 +8,31 @@ from ...core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import kernel
 from . import gru_cell
-from .base import Backend, Part, Place, Shapes, Width
+from ..layers.base import Shapes, Width
+from ..onnx_graph import Graph
+from .base import Backend, Part
 from .gru_cell import Cell, History
-from .links import Link, Rest, Setup, Tape, Work
+from .links import Link, LinkContext, Rest, Tape, Work
 
-if TYPE_CHECKING:
-    from .onnx_graph import Graph
 
 
 class Gru(Part, frozen=True):
-    """Its outputs are its state."""
+    """A gated recurrent unit, whose outputs are its state."""
 
     outputs: Width
 
     @property
     def inputs(self) -> int:
-        """One for each of a unit's three gates."""
+        """A unit has an input for each of its three gates."""
         return 3 * self.outputs
 
     @property
     def units(self) -> int:
-        """Its neighbours count all that a sample takes up."""
+        """None, since the parts before and after it count its inputs and outputs."""
         return 0
 
     def shapes(self) -> Shapes:
         return [(self.outputs, self.inputs), (self.inputs,)]
-
-    def backend(self, place: Place | None = None) -> Backend:
-        """It is always compiled."""
-        return GruBackend(self.outputs)
 
 
 class _Buffers(NamedTuple):
@@ -50,12 +46,12 @@ class _Buffers(NamedTuple):
 
 
 class GruBackend(Backend):
-    """Its shards must keep their stretches whole."""
+    """Computes a GRU in numba. The shards of an update must keep their stretches whole."""
 
     def __init__(self, units: int) -> None:
         self._units, self._places = units, np.zeros(0, np.int64)
 
-    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
+    def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
         """The units start with memories of about 1 to 50 steps (Tallec and Ollivier 2018)."""
         n = self._units
         squares = [np.linalg.qr(rng.standard_normal((n, n)))[0] for _ in range(3)]
@@ -70,22 +66,22 @@ class GruBackend(Backend):
         _step_each(self.cell, inputs, np.empty(inputs.shape[1], np.float32), states)
         return states.T
 
-    def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
+    def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
         assert rest
-        rows, n = len(setup.work.obs), self._units
+        rows, n = len(update.work.obs), self._units
         if rows > len(self._places):
             self._places = np.zeros(rows, np.int64)
             self._arrays = aligned(rows, 3 * n), aligned(rows, 3 * n), aligned(rows, n)
         history = History(*self._arrays, rest.tape.values, rest.tape.slopes)
         starts = np.full(rows, -1)
-        starts[setup.firsts] = np.arange(len(setup.firsts))
+        starts[update.firsts] = np.arange(len(update.firsts))
         # A final observation is a stretch of one step, from the state that led to it.
-        finals = np.arange(len(setup.states[1]))
-        buffers = _Buffers(offset, history, (starts, finals), setup.states, rest)
+        finals = np.arange(len(update.states[1]))
+        buffers = _Buffers(offset, history, (starts, finals), update.states, rest)
         return Link(_through_time, buffers, Tape(history.gates, history.gates, self._places))
 
-    def export(self, graph: "Graph", inputs: str) -> str:
-        """It reads the graph's `state`, and names the new one `next_state`."""
+    def export(self, graph: Graph, inputs: str) -> str:
+        """Add the GRU to a graph. It reads the input `state`, and names the new one `next_state`."""
         n, u = self._units, graph("Gemm", "state", *self.cell)
         xs, us = ([graph.columns(v, i * n, (i + 1) * n) for i in range(3)] for v in (inputs, u))
         reset, keep = (graph("Sigmoid", graph("Add", xs[i], us[i])) for i in range(2))

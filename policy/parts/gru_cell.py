@@ -76,7 +76,15 @@ def forward(cell: Cell, history: History, rows: Ints, starts: Ints, states: Floa
 
 @kernel
 def backward(cell: Cell, history: History, rows: Ints, starts: Ints, grad: Cell) -> None:
-    """Back through time, as far as each stretch's start. It sets `grad`."""
+    """Go back through time, as far as each stretch's start, and set `grad`.
+
+    With r, z and c for reset, keep and candidate, h for the state before and s for the gradient by
+    the state after, the gradients by the three sums are:
+
+        dc = s (1 - z) (1 - c^2),  dz = s (h - c) z (1 - z),  dr = dc u r (1 - r)
+
+    Those are the gradient by x. That by u has dc r in place of dc, and dh = s z + matrix @ du.
+    """
     n, matrix = len(cell.matrix), cell.matrix
     for j in range(3 * n):
         grad.biases[j] = 0

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.arrays import Floats, Ints, Observations
+import numpy as np
+
+from ...core.arrays import Floats, Ints, Observations, aligned
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import kernel
 
@@ -29,6 +31,11 @@ class Tape(NamedTuple):
     slopes: Floats
     places: Ints  # of each row
 
+    @classmethod
+    def empty(cls, rows: int, units: int) -> "Tape":
+        """A tape with room for so many rows."""
+        return cls(aligned(rows, units), aligned(rows, units), np.zeros(rows, np.int64))
+
 
 class Link(NamedTuple):
     """A part, ready to be run as `function(buffers, work)`."""
@@ -48,8 +55,8 @@ class Rest(NamedTuple):
     give: int
 
 
-class Setup(NamedTuple):
-    """What the links of an update are made for."""
+class LinkContext(NamedTuple):
+    """What a part must know of an update to make its link."""
 
     work: Work  # like that of its shards, with all its observations
     threads: int
@@ -58,20 +65,30 @@ class Setup(NamedTuple):
     address: Callable[..., int]  # of a kernel, for arguments like the rest
 
     def rest(self, link: Link) -> Rest:
-        """A link, for the one before it."""
+        """A link in the form in which the link before it calls it."""
         assert link.tape
         examples = link.tape, self.work.rows, *[link.tape.values] * 3
         keep, give = (self.address(function, *examples) for function in (_keep, _give))
         code = self.address(link.function, link.buffers, self.work)
         return Rest(code, link.buffers, link.tape, keep, give)
 
+    def run_address(self, run: Any, own: Any, rest: Rest | None) -> int:
+        """The address of a part's `run` kernel, for `run_part`. `own` is like a thread's buffers."""
+        work = self.work
+        context = rest.tape if rest else work.context
+        return self.address(run, own, work.obs, work.rows, 0, context, work.grad)
+
 
 @kernel
-def run_first(run: int, own: Any, work: Work, rest: Rest) -> None:
-    """Take a first part and the `rest` through a shard, by its kernel and this thread's buffers.
+def run_part(run: int, own: Any, work: Work, rest: Rest | None) -> None:
+    """Take a part that works in tiles, and any `rest`, through a shard.
 
-    Its tiles are gone by the time of the backward pass, so that goes forward again.
+    `run(own, obs, rows, on_outputs, context, grad)` is the part's kernel, and `own` this thread's
+    buffers. The tiles are gone when the rest returns, so the backward pass goes forward again.
     """
+    if rest is None:
+        call(run, (own, work.obs, work.rows, work.on_outputs, work.context, work.grad))
+        return
     for i in range(len(work.rows)):
         rest.tape.places[work.rows[i]] = work.start + i
     call(run, (own, work.obs, work.rows, rest.keep, rest.tape, part(work.grad, 0, 0)))
@@ -82,6 +99,7 @@ def run_first(run: int, own: Any, work: Work, rest: Rest) -> None:
 
 @kernel
 def _keep(tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Floats) -> None:
+    """Copy a part's outputs to the next part's tape."""
     for i in range(len(rows)):
         values = tape.values[tape.places[rows[i]]]
         for j in range(len(values)):
@@ -90,6 +108,7 @@ def _keep(tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Fl
 
 @kernel
 def _give(tape: Tape, rows: Ints, _outputs: Floats, deltas: Floats, _scratch: Floats) -> None:
+    """Copy the gradient by a part's outputs from that tape."""
     for i in range(len(rows)):
         slopes = tape.slopes[tape.places[rows[i]]]
         for j in range(len(slopes)):

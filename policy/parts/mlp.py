@@ -1,158 +1,176 @@
-"""The kernels of dense layers.
+"""An MLP as a part: towers of layers, side by side on the same inputs."""
 
-They work on a tile of samples that stays in cache. A tile is `[unit, sample]`: one row for each
-input, hidden unit and output, so every elementwise loop runs along a contiguous row.
-"""
+import math
+from typing import Annotated, Any
 
-from typing import Any, NamedTuple
-
+import msgspec
 import numpy as np
 
-from ...core.arrays import Doubles, Floats, Ints, Observations
-from ...kernels.intrinsics import call, part
-from ...kernels.jit import kernel
-from ...kernels.products import add_gradient, apply, padded, propagate
-from ...kernels.simd import TANH
+from ...core.arrays import Doubles, Floats, Ints, Observations, aligned, split_into
+from ...kernels.jit import address_for
+from ...kernels.products import WIDE
+from ..heads.distributions import new_scratch
+from ..layers.base import Layout, Shapes, Step, Width
+from ..layers.linear import Linear
+from ..layers.sequential import Sequential
+from ..onnx_graph import Graph
+from . import mlp_kernels
+from .base import Backend, Part, unscaled
+from .links import Link, LinkContext, Rest, Tape
+from .mlp_kernels import BACKWARD, FORWARD, ROW, TILE, CompiledMlp, SharedMlp, TapedMlp
 
-# Samples in a tile: whole blocks of vector registers, on every processor.
-TILE = 192
-# An odd number of cache lines apart, the rows spread over all cache sets.
-ROW = TILE + 16
+# Handing a shard to another thread costs a few hundredths of this many multiply-adds.
+_SHARD_WORK = 1_000_000
+
 f32 = np.float32
+_NO_ROWS = np.zeros(0, np.int64)
 
 
-class Mlp(NamedTuple):
-    """Dense layers, their weights and their buffers, as kernels take them."""
+class Mlp(Part, frozen=True):
+    """Each tower has the `hidden` layers, with weights of its own, and then a linear layer."""
 
-    layers: Ints
-    first_head: int
-    params: Floats
-    scaling: Doubles
-    tile: Floats
-    deltas: Floats
-    spare: Floats
-    scratch: Floats
-    forward: int  # its address, so that it is compiled once for actors and the learner
+    inputs: Width
+    hidden: Sequential
+    towers: Annotated[tuple[Width, ...], msgspec.Meta(min_length=1)]  # the outputs of each
+    # The last so many inputs are kept from the first tower: only a central critic sees them.
+    private: Annotated[int, msgspec.Meta(ge=0)] = 0
 
+    def __post_init__(self) -> None:
+        if self.private >= self.inputs:
+            raise ValueError("its first tower has no inputs")
 
-class Mlps(NamedTuple):
-    """The same for an update, with buffers for each thread."""
+    @property
+    def outputs(self) -> int:
+        """The outputs of all towers."""
+        return sum(self.towers)
 
-    layers: Ints
-    first_head: int
-    offset: int  # of its parameters, among the network's
-    size: int
-    scaling: Doubles
-    tiles: Floats  # [thread, 2, unit, sample]
-    spares: Floats
-    scratches: Floats
-    forward: int
+    @property
+    def units(self) -> int:
+        """The numbers that a sample takes up on its way through."""
+        return self.layout().units
 
+    def each_tower(self) -> list[tuple[Sequential, int]]:
+        """Each tower's layers, with the number of its inputs."""
+        layers = (Sequential((*self.hidden.layers, Linear(outputs))) for outputs in self.towers)
+        return [(x, self.inputs - (0 if k else self.private)) for k, x in enumerate(layers)]
 
-@kernel
-def own_mlp(mlps: Mlps, thread: int, params: Floats) -> Mlp:
-    """One thread's, with its share of a network's parameters."""
-    return Mlp(
-        mlps.layers,
-        mlps.first_head,
-        part(params, mlps.offset, mlps.size),
-        mlps.scaling,
-        mlps.tiles[thread, 0],
-        mlps.tiles[thread, 1],
-        mlps.spares[thread],
-        mlps.scratches[thread],
-        mlps.forward,
-    )
+    def shapes(self) -> Shapes:
+        return [shape for tower, inputs in self.each_tower() for shape in tower.shapes(inputs)]
 
+    def layout(self) -> Layout:
+        """The steps of all towers. A tile has the inputs first, and all outputs last."""
+        layout, last_steps = Layout(self.inputs), []
+        for tower, inputs in self.each_tower():
+            layout.units = tower.lay_out(layout, range(inputs)).start  # the outputs are moved below
+            last_steps.append(layout.steps[-1])
+        for step in last_steps:
+            step.outputs = layout.new_units(len(step.outputs))
+        return layout
 
-@kernel
-def output_rows(mlp: Mlp) -> tuple[Floats, Floats]:
-    """Those of its tile, and of its deltas."""
-    count = len(mlp.tile) - mlp.first_head
-    return part(mlp.tile, mlp.first_head, count), part(mlp.deltas, mlp.first_head, count)
+    def first_tower(self) -> "Mlp":
+        """The MLP without its later towers. Its parameters are the first of this one's."""
+        return msgspec.structs.replace(self, towers=self.towers[:1])
 
 
-@kernel
-def fill_outputs(mlp: Mlp, obs: Observations, rows: Ints, out: Floats) -> None:
-    """Write `[output, sample]`."""
-    for start in range(0, len(rows), TILE):
-        some = part(rows, start, min(len(rows) - start, TILE))
-        call(mlp.forward, (mlp, obs, some))
-        for j in range(len(out)):
-            for i in range(len(some)):
-                out[j, start + i] = mlp.tile[mlp.first_head + j, i]
+class MlpBackend(Backend):
+    """Computes an MLP in numba. Other kernels can run it without a return to Python."""
+
+    def __init__(self, mlp: Mlp) -> None:
+        layout = mlp.layout()
+        self._mlp, self._size = mlp, layout.size
+        self._called = [(k, step.kernels) for k, step in enumerate(layout.steps) if step.kernels]
+        # With fewer rows, adding up the shards' gradients would cost too much beside making them.
+        self.shard_rows = max(_SHARD_WORK // self._size, Backend.shard_rows)
+        self.compiled = CompiledMlp(
+            steps=np.array(list(map(_table_row, layout.steps)), np.int64),
+            first_output=layout.units - mlp.outputs,
+            params=np.zeros(self._size, f32),
+            scaling=unscaled(mlp.inputs),
+            tile=aligned(layout.units, ROW),
+            deltas=aligned(layout.units, ROW),
+            spare=aligned(TILE, WIDE),
+            scratch=new_scratch(TILE),
+            forward=0,
+        )
+        self._forward_of: dict[Any, int] = {}
+        self._threads, self._tape = 0, Tape.empty(0, mlp.inputs)
+
+    def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
+        mlp, tensors = self._mlp, []
+        for k, (tower, inputs) in enumerate(mlp.each_tower()):
+            tensors += mlp.hidden.initial(inputs, rng)
+            width = mlp.hidden.width(inputs)
+            # For a part that follows, each output is to vary as much as an input.
+            gain = math.sqrt(max(mlp.outputs / width, 1)) if near_zero is None else 1
+            weights, biases = tower.layers[-1].initial(width, rng, gain)
+            weights[: near_zero if near_zero and not k else 0] *= 0.01
+            tensors += weights, biases
+        return np.concatenate([tensor.ravel() for tensor in tensors], dtype=f32)
+
+    def bind(self, params: Floats, scaling: Doubles) -> None:
+        self.compiled = self.compiled._replace(params=params, scaling=scaling)
+
+    def for_kernels(self, obs: Observations) -> CompiledMlp:
+        """The MLP, ready for kernels that run it forward on inputs of this type."""
+        if not (address := self._forward_of.get(obs.dtype)):
+            address = address_for(mlp_kernels.forward, self.compiled, obs, _NO_ROWS)
+            self._forward_of[obs.dtype] = address
+            self._look_up(FORWARD)
+        if address != self.compiled.forward:
+            self.compiled = self.compiled._replace(forward=address)
+        return self.compiled
+
+    def for_threads(self, obs: Observations, threads: int, offset: int) -> SharedMlp:
+        """The MLP, ready for both passes of an update, with buffers for each of its threads."""
+        mlp = self.for_kernels(obs)
+        if threads > self._threads:
+            shapes = (2, *mlp.tile.shape), mlp.spare.shape, mlp.scratch.shape
+            self._buffers = [aligned(threads, math.prod(s)).reshape(threads, *s) for s in shapes]
+            self._threads = threads
+        self._look_up(BACKWARD)
+        tiles, spares, scratches = self._buffers
+        layout = mlp.steps, mlp.first_output, offset, self._size
+        return SharedMlp(*layout, mlp.scaling, tiles, spares, scratches, mlp.forward)
+
+    def outputs(self, inputs: Observations, states: Floats) -> Floats:
+        out = np.empty((self._mlp.outputs, len(inputs)), f32)
+        mlp_kernels.fill_outputs(self.for_kernels(inputs), inputs, np.arange(len(inputs)), out)
+        return out
+
+    def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
+        if offset:
+            return self._link_from_tape(update, offset, rest)
+        shared = self.for_threads(update.work.obs, update.threads, offset)
+        if rest is None:
+            return Link(mlp_kernels.only_link, shared)
+        run = update.run_address(mlp_kernels.run, self.compiled, rest)
+        return Link(mlp_kernels.first_link, (shared, run, rest))
+
+    def export(self, graph: Graph, inputs: str) -> str:
+        tensors = iter(split_into(self.compiled.params, self._mlp.shapes()))
+        towers = [tower.export(graph, inputs, tensors) for tower, _ in self._mlp.each_tower()]
+        return graph("Concat", *towers, axis=1)
+
+    def _link_from_tape(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
+        """The link of an MLP that follows another part, whose outputs it finds on a tape."""
+        if (rows := len(update.work.obs)) > len(self._tape.places):
+            self._tape, self._places = Tape.empty(rows, self._mlp.inputs), np.arange(rows)
+        shared = self.for_threads(self._tape.values, update.threads, offset)
+        taped = TapedMlp(self.compiled, self._tape, self._places, 0, offset, len(self._mlp.towers))
+        run = update.run_address(mlp_kernels.run_from_tape, taped, rest)
+        return Link(mlp_kernels.later_link, (shared, taped, run, rest), self._tape)
+
+    def _look_up(self, column: int) -> None:
+        """Write the addresses of the layers' kernels for one pass into the table of steps."""
+        mlp = self.compiled
+        for k, kernels in self._called:
+            if not mlp.steps[k, column]:
+                function = mlp_kernels.step_kernels(*kernels)[column - FORWARD]
+                mlp.steps[k, column] = address_for(function, mlp, mlp.steps[k], 0, mlp.params)
 
 
-@kernel
-def run(
-    mlp: Mlp, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
-) -> None:
-    """Forward, an output kernel and, unless `grad` is empty, backward to add to it.
-
-    The last tile comes first, so that returns and their gradient need one forward pass.
-    """
-    outputs, deltas = output_rows(mlp)
-    for stop in range(len(rows), 0, -TILE):
-        n = min(stop, TILE)
-        some = part(rows, stop - n, n)
-        call(mlp.forward, (mlp, obs, some))
-        call(on_outputs, (context, some, outputs, deltas, mlp.scratch))
-        if len(grad):
-            backward(mlp, n, grad)
-
-
-@kernel
-def forward(mlp: Mlp, obs: Observations, rows: Ints) -> None:
-    """Normalise `obs[rows]` into the tile's inputs, and fill its hidden and output rows."""
-    layers, params, scaling, tile = mlp.layers, mlp.params, mlp.scaling, mlp.tile
-    n = padded(len(rows))
-    for j in range(obs.shape[1]):
-        mean, scale, clip = scaling[0, j], f32(scaling[1, j]), f32(scaling[2, j])
-        unit = tile[j]
-        for i in range(n):  # the padding must be finite, since it enters sums with a weight of 0
-            # Centred in float64, so that a large value keeps its last digits.
-            unit[i] = obs[np.uint64(rows[i]), j] - mean if i < len(rows) else 0
-        for i in range(n):
-            x = unit[i] * scale
-            unit[i] = clip if x > clip else -clip if x < -clip else x
-    for k in range(len(layers)):
-        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
-        matrix = part(params, layers[k, 4], outputs, inputs)
-        biases = part(params, layers[k, 4] + matrix.size, outputs)
-        below, above = part(tile, source, inputs), part(tile, target, outputs)
-        apply(matrix, biases, below, above, n, layers[k, 5])
-
-
-@kernel
-def backward(mlp: Mlp, samples: int, grad: Floats) -> None:
-    """Add to `grad`, given the loss's gradient by each output in the output rows of `deltas`."""
-    layers, tile, deltas, n = mlp.layers, mlp.tile, mlp.deltas, padded(samples)
-    for j in range(mlp.first_head, len(deltas)):
-        for i in range(samples, n):
-            deltas[j, i] = 0
-    for k in range(len(layers) - 1, -1, -1):
-        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
-        offset = layers[k, 4]
-        below, above = part(tile, source, inputs), part(deltas, target, outputs)
-        bias_grad = part(grad, offset + outputs * inputs, 1, outputs)
-        add_gradient(above, below, n, part(grad, offset, outputs, inputs), bias_grad, mlp.spare)
-        if source > 0:
-            matrix, behind = part(mlp.params, offset, outputs, inputs), part(deltas, source, inputs)
-            propagate(matrix, above, behind, below, n, layers[k - 1, 5])
-
-
-@kernel
-def input_gradient(mlp: Mlp, samples: int, first: int, zeros: Floats) -> None:
-    """As `backward` in one tower, but for the gradient by the inputs from `first` on alone.
-
-    It is left in their rows of `deltas`. `zeros` is a tile with as many rows.
-    """
-    layers, n = mlp.layers, padded(samples)
-    for k in range(len(layers) - 1, -1, -1):
-        source, inputs, target, outputs = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
-        skipped = 0 if k else first
-        matrix = part(mlp.params, layers[k, 4], outputs, inputs)[:, skipped:]
-        above = part(mlp.deltas, target, outputs)
-        below = part(mlp.deltas, source + skipped, inputs - skipped)
-        units = part(mlp.tile, source, inputs) if k else zeros  # where tanh has a slope of 1
-        propagate(matrix, above, below, units, n, layers[k - 1, 5] if k else TANH)
+def _table_row(step: Step) -> Ints:
+    """A row of `CompiledMlp.steps`, as yet without addresses."""
+    spans = step.inputs, step.outputs, step.kept, step.params
+    bounds = (number for span in spans for number in (span.start, len(span)))
+    return np.array([*bounds, step.activation, 0, 0])

@@ -1,19 +1,18 @@
-"""A model as a part: a built-in CNN, or the user's own. Only a backend imports PyTorch."""
+"""A model as a part: a built-in CNN, or the user's own."""
 
 import math
 from typing import Annotated, Any
 
 import msgspec
 
-from ...core.imports import need
-from ..model_classes import CNNS, COMPILED_CNNS, model_class, remember
+from ..layers.base import Shapes, Width
 from ..spaces.packing import Piece
-from .base import Backend, Part, Place, Shapes, Width
-from .cnn.layers import layers_of, shapes_of, units_of
+from .base import Part
+from .model_classes import CNNS, COMPILED_CNNS, model_class, remember
 
 
 class Module(Part, frozen=True):
-    """Each tower is one instance of the model."""
+    """A model that reads the observation. Each tower is one instance of it."""
 
     name: str  # one of CNNS, or module:Class
     shape: tuple[Width, ...]  # of an observation
@@ -32,7 +31,7 @@ class Module(Part, frozen=True):
 
     @property
     def outputs(self) -> int:
-        """Those of all towers."""
+        """The outputs of all towers."""
         return sum(self.towers)
 
     @property
@@ -45,31 +44,12 @@ class Module(Part, frozen=True):
         """Whether it runs without PyTorch."""
         return self.name in COMPILED_CNNS
 
-    def measured(self) -> "Module":
-        """With its sizes filled in. A model that cannot work is refused."""
-        if self.is_compiled:
-            layers = layers_of(self)
-            return msgspec.structs.replace(
-                self, tensors=shapes_of(layers), computed=units_of(layers)
-            )
-        from .pytorch.backend import measure
-
-        return measure(self)
-
     def shapes(self) -> Shapes:
         return list(self.tensors)
 
     def first_tower(self) -> "Module":
-        """Its parameters stay whole: only the model knows where a tower's end."""
+        """The module without its later towers. It keeps all tensors, since none is marked."""
         return msgspec.structs.replace(self, towers=self.towers[:1], partial=len(self.towers) > 1)
-
-    def backend(self, place: Place | None = None) -> Backend:
-        """Compiled if it can be, unless it is given a place in PyTorch."""
-        if self.is_compiled and not place:
-            from .cnn.backend import CnnBackend  # late, or every run would load its kernels
-
-            return CnnBackend(self)
-        return torch_backend(self, place or Place())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An actor's process cannot import a class of the user's script, so that travels along.
@@ -83,9 +63,3 @@ def _arrived(model: type | None, *fields: Any) -> Module:
     return Module(*fields)
 
 
-def torch_backend(part: Any, place: Place) -> Backend:
-    """Of a module, or of dense layers."""
-    need("torch", "This policy")
-    from .pytorch.backend import TorchBackend
-
-    return TorchBackend(part, place)

@@ -9,7 +9,7 @@ from ...actors.envs.pace import Pace
 from ...actors.status import ActorUsage
 from ...learner.algorithm import algorithm_named
 from ...learner.loop import LearnerTime
-from ...policy.model_classes import MLPS
+from ...policy.parts.model_classes import MLPS
 from ..options.config import Config
 from .machine import Load, cores
 

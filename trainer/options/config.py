@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from ...actors.delay import DelayKind
 from ...actors.envs.reading.info import InfoKey
 from ...core.arguments import storable
-from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole
+from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole, comma_separated
 from ...learner.settings import COMMON, LEARNING, NETWORK, SIZES, STALENESS, Settings
-from ...policy.model_classes import CNNS, MLPS
+from ...policy.parts.model_classes import CNNS, MLPS
 from ...replay.schedule import Mode
 
 STOPS = ("steps", "seconds", "target_return")
@@ -49,13 +49,6 @@ def _wrapper_names(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
-
-
-def _prefixes(value: Any) -> Any:
-    """Let them be written red,blue."""
-    if not isinstance(value, str):
-        return value
-    return [prefix.strip() for prefix in value.strip("[]() ").split(",") if prefix.strip()]
 
 
 def _path_text(value: Any) -> Any:
@@ -130,7 +123,7 @@ class Config(Settings):
         fixed=True,
     )
 
-    policies: Annotated[tuple[str, ...], BeforeValidator(_prefixes)] = GAMES(
+    policies: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = GAMES(
         ("auto",),
         "shared, separate, or name prefixes that make teams, as in red,blue. auto: agents with the "
         "same role and spaces share a policy.",

@@ -12,6 +12,7 @@ from ...core.errors import InputError
 from ...core.files import read_whole
 from ...core.formats import Fields, Format
 from ...core.options import declared
+from ...learner.catalogue import OWN_OPTIONS
 from .config import ARGUMENTS, Config
 
 MAX_CONFIG_BYTES = 2**20
@@ -59,7 +60,10 @@ def read_options(path: Path) -> dict[str, Any]:
 def read_stored_options(path: Path) -> dict[str, Any]:
     """The options in a run's own file, which has them all. A default would make another task."""
     options = read_options(path)
-    if lost := [name for name in Config.model_fields if name not in options]:
+    # Another algorithm's file may have been added since.
+    foreign = (own for algo, own in OWN_OPTIONS.items() if algo != options.get("algo"))
+    accounted_for = {*options, *(name for own in foreign for name in vars(own))}
+    if lost := [name for name in Config.model_fields if name not in accounted_for]:
         raise InputError(
             f"{path} is cut short, or has lost options: {', '.join(lost):.100}. Copy it again."
         )

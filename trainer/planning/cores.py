@@ -9,7 +9,7 @@ import math
 
 from ...actors.envs.task import Task
 from ...learner.algorithm import algorithm_of
-from ...policy.model_classes import MLPS
+from ...policy.parts.model_classes import MLPS
 from ...policy.spaces import action_layout, observation_size
 from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config

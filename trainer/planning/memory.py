@@ -15,7 +15,7 @@ from ...learner.algorithm import algorithm_of
 from ...learner.update.shards import shard_count
 from ...policy.network import Network
 from ...policy.parts.cnn.layers import TILE_NUMBERS
-from ...policy.parts.mlp import TILE
+from ...policy.parts.mlp_kernels import TILE
 from ...policy.spaces import Space
 from ...policy.spaces.reading import parts_of
 from ...replay.buffer import INDEX_BYTES
@@ -47,7 +47,7 @@ class Memory(NamedTuple):
 
 
 def _step_bytes(config: Config, net: Network, sizes: Sizes, parameters: int) -> int:
-    limit = MAX_PARAMETERS * 4 // 5 if algorithm_of(config).targets else MAX_PARAMETERS
+    limit = MAX_PARAMETERS * 4 // 5 if algorithm_of(config).target_weights else MAX_PARAMETERS
     if max(config.hidden, default=0) > limit or parameters > limit:
         raise InputError(
             f"The network is too large: the limit is {limit:,} parameters. Choose "

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from ...core.errors import InputError
 from ...core.imports import need
 from ...learner.algorithm import algorithm_named, algorithm_of
-from ...policy.model_classes import MLPS
+from ...policy.parts.model_classes import MLPS
+from ...policy import model
+from ...policy.layers.sequential import dense_layers
 from ...policy.network import Blueprint, Network
 from ...policy.parts.module import Module
 from ...policy.spaces import Space, action_layout, is_nested, measured, observation_size
@@ -62,7 +64,7 @@ def kind_of_images(config: Config, observations: Space) -> str:
 
 def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
     """Those of a Dict or a Tuple in which a CNN or the user's model is to see images."""
-    # Earlier releases flattened all parts for the user's model, and stored another word than auto.
+    # Given any `images`, the user's model gets one flat vector.
     flat = config.model in MLPS or (":" in config.model and config.images != "auto")
     if flat or not (is_nested(observations) and algorithm_named(config.algo).takes_modules):
         return ()
@@ -113,8 +115,7 @@ def network_of(
     blueprint = Blueprint(
         inputs=inputs,
         layout=action_layout(actions),
-        hidden=config.hidden,
-        activation=config.activation,
+        hidden=dense_layers(() if config.uses_module else config.hidden, config.activation),
         recurrent=config.recurrent,
         masked=config.action_mask,
         private=private,
@@ -130,10 +131,10 @@ def network_of(
         pooled = config.images == "either" and holds_bytes(observations)
         module = Module(config.model, tuple(map(int, shape)) or (inputs,), scale, pooled)
         module = replace(module, pieces=_pieces(config, observations))
-        blueprint = blueprint._replace(hidden=(), activation="relu", module=module)
+        blueprint = blueprint._replace(module=module)
     network = algorithm.network(blueprint)
     if network.module:
-        network = replace(network, parts=(network.module.measured(), *network.parts[1:]))
+        network = replace(network, parts=(model.measured(network.module), *network.parts[1:]))
     return replace(network, byte_inputs=holds_bytes(observations) and not compiled)
 
 

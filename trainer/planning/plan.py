@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,12 +15,12 @@ from ...actors.envs.task import Task
 from ...actors.spec import RolloutSpec
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
-from ...policy.model_classes import CNNS, MLPS
+from ...policy.parts.model_classes import CNNS, MLPS
 from ...policy.network import Network
 from ...policy.spaces import check_alike, observation_size
 from ...policy.spaces.images import is_image
 from ...policy.spaces.reading import parts_of
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights, narrowing, same_policy
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
@@ -189,7 +190,7 @@ class Plan:
             + "".join(f". {reason}" for reason in self.fit.reasons)
         )
 
-    def first_policy(self) -> StoredPolicy | None:
+    def first_policy(self) -> StoredPolicies | None:
         """The policy that `init` names."""
         if not (run := self.config.init):
             return None
@@ -200,21 +201,19 @@ class Plan:
             self._check_start(run, theirs, ours)
         return policy
 
-    def has_teams_of(self, policy: StoredPolicy) -> bool:
+    def has_teams_of(self, policy: StoredPolicies) -> bool:
         """Whether the same agents share each of the policies."""
-        return [own.agents for own in policy.each] == [own.sharers for own in self.task.each]
+        return [own.agents for own in policy.policies] == [own.sharers for own in self.task.each]
 
-    def policy(self, weights: Weights) -> StoredPolicy:
+    def policy(self, weights: Weights) -> StoredPolicies:
         """A version, with all that it takes to act."""
-        each = zip(self.task.each, self.networks, weights.each, strict=True)
-        return StoredPolicy.of_all([StoredPolicy.of(t.spaces, n, w, t.sharers) for t, n, w in each])
+        each = zip(self.task.each, self.networks, weights.policies, strict=True)
+        return StoredPolicies(tuple(StoredPolicy.of(t.spaces, n, w, t.sharers) for t, n, w in each))
 
     def narrowing(self) -> Callable[[Weights], Weights]:
         """A function that keeps only those of a version's weights that the actors need."""
         each = list(map(narrowing, self.networks, (spec.network for spec in self.rollouts.each)))
-        if len(each) == 1:
-            return each[0]
-        return lambda given: Weights.of_all([f(x) for f, x in zip(each, given.each, strict=True)])
+        return lambda given: Weights(tuple(map(operator.call, each, given.policies)))
 
     def _check_start(self, run: str, theirs: Network, ours: Network) -> None:
         if theirs.head.draw is not ours.head.draw:

@@ -24,6 +24,7 @@ from ..storage.trust import check_stored, is_in_run
 from . import presets
 from .copies import Adding, is_measured, least_unroll
 from .cores import default_actors
+from .defaults import Defaults
 from .fitting import Fit, fit, may_switch
 from .models import kind_of_images, preset_kinds, with_model
 from .plan import Plan, held_out_of, task_of, with_arguments, with_fitting_buffer
@@ -109,6 +110,8 @@ def resolve(
         )
     if run := validate({"init": given.get("init")}).init:
         task = task.read_like(RunFolder(run).policy())
+    if algorithm_named(first.algo).fine_tuned_by:
+        raise InputError(f"{first.algo} learns from a dataset. Use `yimpala pretrain`.")
     given["images"] = kind_of_images(first, task.overall_spaces[0])
     usual = _with_defaults(first, task, given, preset, pace=None, adds=False)[0]
     is_open = is_measured(usual, task)
@@ -200,39 +203,26 @@ def _with_defaults(
     adds: bool,
 ) -> tuple[Config, dict[str, Any], Fit]:
     """The config, the defaults beneath it, and what its pace and its budget have decided."""
-    compiled = task.compiled is not None
-    shown = first.model_copy(update={"images": given["images"]})
-    kinds = preset_kinds(
-        shown, *task.overall_spaces, cheap=not task.is_separate, game=bool(task.game)
-    )
-    layers = presets.Layers(preset, task.id, kinds, compiled, bool(first.recurrent))
-
-    def layered(algo: str | None, more: Sequence[str] = ()) -> tuple[Config, dict[str, Any], int]:
-        tuned, longest, cpu_cnn = layers.options(algo, more)
-        config = validate(tuned | dict(given))
-        if algorithm_named(config.algo).fine_tuned_by:
-            raise InputError(f"{config.algo} learns from a dataset. Use `yimpala pretrain`.")
-        chosen = with_model(config, task.overall_spaces[0], cpu_cnn, first.images, compiled)
-        return chosen, tuned, longest
+    defaults = Defaults.of(first, given, task.overall_spaces, task.id, preset, task)
 
     def best_algorithm(more: Sequence[str], usual: str | None) -> str | None:
         for algo in () if "algo" in given else presets.algorithms(more):
             with contextlib.suppress(InputError):
-                algorithm_of(layered(algo, more)[0]).check(task.action_space)
+                algorithm_of(defaults.layered(algo, more).config).check(task.action_space)
                 return algo
         return usual
 
     goals = ["_hindsight"] if first.hindsight else []
     algo = best_algorithm(goals, first.algo if "algo" in given else None)
-    config, tuned, longest = layered(algo, goals)
-    has_preset = layers.has_preset(config.algo)
+    config, tuned, longest = defaults.layered(algo, goals)
+    has_preset = defaults.layers.has_preset(config.algo)
     plain = config.uses_compiled_mlp and not (config.recurrent or goals)
     settled = bool(has_preset and preset) or not plain
     fitted = fit(config, task, given, pace, adds=adds, settled=settled, has_preset=has_preset)
     if fitted.kinds:
-        usual, layers = config, layers._replace(preset="none")
+        usual, defaults = config, defaults._replace(layers=defaults.layers._replace(preset="none"))
         algo = best_algorithm(fitted.kinds, algo) if may_switch(config, given) else algo
-        config, tuned, longest = layered(algo, fitted.kinds)
+        config, tuned, longest = defaults.layered(algo, fitted.kinds)
         fitted = fitted.having_changed(usual, config, has_preset)
     config = config.model_copy(
         update={n: x for n, x in fitted.sizes.items() if getattr(config, n) is None}
@@ -272,7 +262,7 @@ def _inherited(given: Mapping[str, Any], env: EnvSource | None, trust: bool) -> 
     names = _NETWORK + _ENVIRONMENT if own else _NETWORK
     if any(network.head.masked for network in folder.policy().networks):
         names += ("action_mask",)
-    if algorithm_named(stored["algo"]).targets:  # others have another head, and other units
+    if algorithm_named(stored["algo"]).is_off_policy:  # others have another head, and other units
         names += ("algo", "normalize_rewards")
     config = folder.config(given if env is None else {**given, "env": env}, stored.keys() - names)
     return {name: getattr(config, name) for name in names}

@@ -17,7 +17,7 @@ from ...actors.playing.series import Series
 from ...core.errors import InputError, RunError
 from ...core.processes.child import Child, ChildError
 from ...learner.learner import LearnerState
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
@@ -43,7 +43,7 @@ class PeriodicEvaluator:
     _config: Config
     _objective: Objective
     _task: Task
-    _policy: StoredPolicy  # any version
+    _policy: StoredPolicies  # any version
     _scores: Evaluations  # its own to write
     _notify: Callable[[str], None]
 

@@ -13,7 +13,7 @@ from ...core.identity import Identity, digest
 from ...core.imports import search_current_folder
 from ...policy.policy import Policy, stored_of
 from ...policy.rules import AnyPolicy, name_of
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ..display import Display
 from ..storage.folder import RunFolder, read_policy
 from ..storage.kinds import holds_run
@@ -31,7 +31,7 @@ def path_in(who: Any) -> Path | None:
 
 def player_named(who: Any, trust: bool) -> AnyPolicy:
     """From a run, a policy file, a `Policy`, "random", module:function or a function."""
-    if isinstance(who, StoredPolicy):
+    if isinstance(who, StoredPolicies):
         return who
     if isinstance(who, str) and who.lower() == "random":
         return "random"
@@ -52,13 +52,13 @@ def player_name(who: Any) -> str:
     """As the user gave it."""
     if isinstance(who, str | os.PathLike):
         return readable(who)
-    return "the policy" if isinstance(who, Policy | StoredPolicy) else name_of(who)
+    return "the policy" if isinstance(who, Policy | StoredPolicies) else name_of(who)
 
 
 def player_code(player: AnyPolicy) -> str:
     """A hash of a policy's weights, or of a rule's code and the values that it holds."""
     identity = Identity()
-    code = player.all_weights.sha256() if isinstance(player, StoredPolicy) else identity.of(player)
+    code = player.weights.sha256() if isinstance(player, StoredPolicies) else identity.of(player)
     return digest(code, sorted(identity.modules.items()))
 
 
@@ -73,7 +73,7 @@ def _imported(name: str) -> Any:
 
 def player_in(task: Task, who: Any, trust: bool) -> AnyPolicy:
     """The same as `player_named`, if it can act in this task."""
-    if isinstance(player := player_named(who, trust), StoredPolicy):
+    if isinstance(player := player_named(who, trust), StoredPolicies):
         task.check_fits(player)
     return player
 
@@ -96,7 +96,7 @@ def run_of(path: Path) -> RunFolder | None:
     return RunFolder(path)
 
 
-def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicy:
+def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicies:
     """A run's last or best policy, or a policy file's."""
     if best and path.is_file():
         raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
@@ -114,7 +114,7 @@ def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicy:
     return policy
 
 
-def saved_policy(path: Path, best: bool, trust: bool) -> StoredPolicy:
+def saved_policy(path: Path, best: bool, trust: bool) -> StoredPolicies:
     """The same, with a warning if the run has trained on since."""
     policy = stored_policy(path, best, trust)
     if path.is_dir() and (warning := RunFolder(path).unsaved()):

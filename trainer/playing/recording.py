@@ -14,7 +14,7 @@ from ...core.files import staying
 from ...core.processes import lifelines
 from ...core.processes.child import in_main_thread
 from ...kernels.global_generators import seeded
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ...replay import datasets
 from ...replay.trajectory import Episode
 from ..display import Display
@@ -38,7 +38,7 @@ def record(
     if task.vector_size:
         raise InputError(f"{task.factory.name} is a vector: to record, pass a single one as `env`.")
     description = f"The actions of {player_name(who)}."
-    if isinstance(setup.player, StoredPolicy):
+    if isinstance(setup.player, StoredPolicies):
         kind = "Sampled" if asked.sample else "The likeliest"
         description = f"{kind} actions of the policy {setup.player.weights.sha256()}."
     return in_main_thread(lambda: _record(setup, dataset, description, asked, progress))

@@ -10,7 +10,7 @@ from ...actors.playing.episodes import GUARD_STEPS, Outcome
 from ...actors.playing.series import Duel, Series, is_endless
 from ...core.identity import digest
 from ...policy.rules import AnyPolicy, name_of
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ..progress.objective import Objective, Rank
 from ..progress.paired import Paired
 from ..progress.scores import Conditions, Score, Verdict
@@ -36,8 +36,8 @@ class Contender(NamedTuple):
     @classmethod
     def of(cls, player: AnyPolicy, env_steps: int = 0) -> "Contender":
         """A policy goes by the hash of its weights, and a rule by its name."""
-        if isinstance(player, StoredPolicy):
-            return cls(player.all_weights.sha256(), env_steps)
+        if isinstance(player, StoredPolicies):
+            return cls(player.weights.sha256(), env_steps)
         return cls(name_of(player))
 
 

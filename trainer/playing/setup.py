@@ -8,7 +8,7 @@ from ...actors.envs.factory import EnvSource, name_of_function
 from ...actors.envs.task import Task
 from ...core.errors import InputError
 from ...policy.rules import AnyPolicy, needs_mask
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config
 from ..planning.copies import MOST_COPIES
@@ -59,7 +59,7 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
 
 
 def setup_on(
-    folder: RunFolder, policy: StoredPolicy, env: EnvSource | None, asked: Playing
+    folder: RunFolder, policy: StoredPolicies, env: EnvSource | None, asked: Playing
 ) -> PlaySetup:
     """A version of a run, on the environment that it was trained on."""
     config, _ = _run_config(folder, env, asked, held_out=False)
@@ -78,7 +78,7 @@ def as_met_by(player: AnyPolicy, task: Task) -> Task:
     """With masks if the player needs them, and the keys of a Dict in the order that it knows."""
     if needs_mask(player) and not task.masked:
         task = task.asking_for(True, task.info)
-    return task.read_like(player) if isinstance(player, StoredPolicy) else task
+    return task.read_like(player) if isinstance(player, StoredPolicies) else task
 
 
 def _run_config(

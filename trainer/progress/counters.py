@@ -41,8 +41,8 @@ class Rated(msgspec.Struct, frozen=True):
 class Progress(msgspec.Struct):
     """What the batches so far have brought. `Tracker` writes it."""
 
-    window: ReturnWindow
-    milestones: list[Milestone]
+    window: ReturnWindow = msgspec.field(default_factory=lambda: ReturnWindow(MIN_EPISODES))
+    milestones: list[Milestone] = msgspec.field(default_factory=list)
     episodes: int = 0
     train_seconds: float = 0.0
     target: float | None = None
@@ -58,6 +58,11 @@ class Progress(msgspec.Struct):
     max_depth: int = 0
     # Each actor's `Snapshot`, as last trained on, in msgpack.
     snapshots: dict[int, bytes] = msgspec.field(default_factory=dict)
+
+    def start(self, weights: Weights, environments: int) -> None:
+        """Begin the returns and the milestones anew, with these first weights."""
+        self.window = ReturnWindow(max(MIN_EPISODES, environments))
+        self.milestones = thinned([Milestone(weights, 0, None)])
 
 
 class ActorHistory(msgspec.Struct):
@@ -141,8 +146,6 @@ class Counters(msgspec.Struct, frozen=True):
     pool: Pool = msgspec.field(default_factory=Pool)  # by the learner's loop, as it publishes
 
     @classmethod
-    def first(cls, weights: Weights, environments: int, task: Task) -> "Counters":
-        """Those of a new run."""
-        window = ReturnWindow(max(MIN_EPISODES, environments))
-        progress = Progress(window, thinned([Milestone(weights, 0, None)]))
-        return cls(progress, resumes=Resumes(task.fingerprint, task.behaviour))
+    def first(cls, task: Task) -> "Counters":
+        """The counters of a new run."""
+        return cls(Progress(), resumes=Resumes(task.fingerprint, task.behaviour))

@@ -58,18 +58,24 @@ class Row(Figures, frozen=True, kw_only=True):
     value_loss: float | None
     entropy: float | None
     entropies: dict[str, float | None] = {}  # of each part of a Dict or a Tuple of actions
-    kl: float | None
-    clip_fraction: float | None
+    kl: float | None = 0.0  # these two are terms of a clipped loss, and 0 under any other
+    clip_fraction: float | None = 0.0
     explained_variance: float | None
     mean_rho: float | None
     grad_norm: float | None
     lr: float
 
 
+def own_entries(algo: str) -> list[str]:
+    """The entries of a metrics row that only this algorithm has."""
+    algorithm = algorithm_named(algo)
+    return [x for x in (*algorithm.terms, *algorithm.figures) if x not in Row.__struct_fields__]
+
+
 @functools.cache
 def row_type(algo: str) -> type[Row]:
-    """With the algorithm's own figures."""
-    fields = [(name, float | None, None) for name in algorithm_named(algo).figures]
+    """A subclass of `Row` with the algorithm's own terms and figures."""
+    fields = [(name, float | None, None) for name in own_entries(algo)]
     return msgspec.defstruct("Row", fields, bases=(Row,), kw_only=True)  # type: ignore[return-value]
 
 

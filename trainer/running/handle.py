@@ -100,7 +100,7 @@ OnUpdate = Callable[[RunHandle], object]
 
 def call_with(handle: RunHandle, on_update: OnUpdate, state: LearnerState, _batch: object) -> None:
     """The hook that lends the handle to the user's function."""
-    handle._version, handle._policy = state.weights.version, None
+    handle._version, handle._policy = state.version, None
     try:
         on_update(handle)
     finally:

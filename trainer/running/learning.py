@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ...learner.learner import Learner
-from ...learner.learners import AnyLearner, Learners
+from ...core.errors import InputError
+from ...learner.learner import Learner, LearnerState
+from ...learner.policy_learner import PolicyLearner
 from ...policy.weights import Weights
 from ..planning.cores import default_threads
 from ..planning.plan import Plan
@@ -13,18 +14,21 @@ from ..progress.pool import Pool
 _SEEDS_APART = 2**63
 
 
-def new_learner(plan: Plan, resumed: bool) -> AnyLearner:
-    """Unless it is about to be `resumed`, it starts from the policy that `init` names."""
-    config, each = plan.config, {}
+def new_learner(plan: Plan, resumed: LearnerState | None = None) -> Learner:
+    """A learner in the `resumed` state, or else with new weights or those that `init` names."""
+    config, by_name, states = plan.config, {}, []
+    if resumed and list(resumed.policies[0].targets) != list(plan.algorithm.target_weights):
+        raise InputError(f"The checkpoint is not one of {config.algo}.")
     threads = config.learner_threads or default_threads(config, plan.task)
     first = None if resumed else plan.first_policy()
     for number, (spec, network) in enumerate(zip(plan.rollouts.each, plan.networks, strict=True)):
         seed, task = config.seed + number * _SEEDS_APART, spec.task
-        learner = Learner(config, network, task.spaces, seed, threads, spec.sizes)
-        if first:
-            learner.start_from(first.each[number].network, first.each[number].weights)
-        each["".join(task.sharers[:1])] = learner
-    return Learners(each) if len(each) > 1 else learner
+        learner = by_name["".join(task.sharers[:1])] = PolicyLearner(
+            config, network, task.spaces, seed=seed, threads=threads, sizes=spec.sizes
+        )
+        if not resumed:
+            states.append(learner.first_state(first.policies[number] if first else None))
+    return Learner(by_name, resumed or LearnerState(tuple(states)))
 
 
 def for_actors(plan: Plan, pool: Pool) -> Callable[[Weights], Weights]:
@@ -33,6 +37,6 @@ def for_actors(plan: Plan, pool: Pool) -> Callable[[Weights], Weights]:
 
     def with_opponent(weights: Weights) -> Weights:
         own = narrowed(weights)
-        return Weights.of_all([*own.each, *pool.opponent(own, seed).each])
+        return Weights(own.policies + pool.opponent(own, seed).policies)
 
     return with_opponent if plan.config.self_play else narrowed

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from ...learner.learner import LearnerState
-from ...learner.learners import AnyLearner
+from ...learner.learner import Learner
 from ...learner.staleness import Staleness, count_batch
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ...replay.sources import Batch
 from ..diagnostics.machine import cores
 from ..planning.plan import Plan
@@ -32,29 +32,29 @@ class Recorder:
         self,
         plan: Plan,
         folder: RunFolder,
-        learner: AnyLearner,
+        learner: Learner,
         tracker: Tracker,
         store: ReplayStore | None,
         resumed: Checkpoint | None,
     ) -> None:
         # A resume writes nothing until it has made an update.
-        self._resumed_version = resumed.learner.weights.version if resumed else None
+        self._resumed_version = resumed.learner.version if resumed else None
         self._set_aside, self.has_saved = resumed.set_aside if resumed else {}, False
         self._plan, self._folder, self._learner, self._store = plan, folder, learner, store
         self._tracker, self._progress = tracker, tracker.counters.progress
         self._policy, self._cores = plan.policy(learner.state.weights), cores()
         self._unseen_rows: list[Row] = []
         self._saved_seconds = seconds = self._progress.train_seconds
-        self._log = MetricsLog(folder.metrics_file, learner.state.weights.version, seconds)
+        self._log = MetricsLog(folder.metrics_file, learner.state.version, seconds)
         self._start_row()
 
     def add(self, state: LearnerState, batch: Batch) -> None:
         """Count a batch into the next row."""
-        count_batch(batch, state.weights.version - 1, self._recent, self._recent_replay)
+        count_batch(batch, state.version - 1, self._recent, self._recent_replay)
 
     def log_if_due(self, state: LearnerState, _: Batch) -> None:
         """Add a metrics row, if its time has come."""
-        if self._log.due(state.weights.version, self._progress.train_seconds):
+        if self._log.due(state.version, self._progress.train_seconds):
             self._write_row()
 
     def save_if_due(self, *_: object) -> None:
@@ -77,7 +77,7 @@ class Recorder:
         return records.row_type(self._plan.config.algo)(
             **figures,
             **diagnostics,
-            entropies={**self._learner.entropies()},
+            entropies=self._learner.entropies(),
             steps_per_second=recent.samples / (self._progress.train_seconds - self._row_seconds),
             min_return=min((batch.low for batch in batches), default=None),
             max_return=max((batch.high for batch in batches), default=None),
@@ -87,7 +87,7 @@ class Recorder:
             queue_depth=self._tracker.depth_at_update,
         )
 
-    def policy(self) -> StoredPolicy:
+    def policy(self) -> StoredPolicies:
         """The present version."""
         return self._policy.with_weights(self._learner.state.weights)
 
@@ -99,12 +99,12 @@ class Recorder:
     def save(self, status: Status, even_untrained: bool = False) -> None:
         """Write a checkpoint, the config, the policy and the summary."""
         state, counters = self._learner.state, self._tracker.counters
-        if state.weights.version == self._resumed_version and not even_untrained:
+        if state.version == self._resumed_version and not even_untrained:
             return
-        if state.weights.version > self._log.version:
+        if state.version > self._log.version:
             self._write_row()
         self._log.sync()
-        segments = self._store.save(state.weights.version) if self._store else ()
+        segments = self._store.save(state.version) if self._store else ()
         checkpoint = Checkpoint(state, counters, self.policy(), segments, self._set_aside)
         self._folder.save(
             checkpoint, self._plan.config_at(counters.actors.pace), self.summary(status)

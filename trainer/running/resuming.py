@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ...core.errors import InputError
-from ...learner.optimiser import learning_rate
+from ...learner.update.optimiser import learning_rate
 from ..options.config import STOPS, Config
 from ..options.masking import without_credentials
 from ..options.texts import change_text

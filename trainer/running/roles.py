@@ -9,6 +9,7 @@ from ...actors import collector
 from ...actors.envs.pace import Pace
 from ...core.errors import RunError
 from ...kernels.precompiling import precompile
+from ...learner.client import Client
 from ..diagnostics.machine import cores
 from ..display import Display
 from ..engines.base import Engine
@@ -39,6 +40,8 @@ class Roles(contextlib.ExitStack):
         self._display, self._signals = display, signals
         self._evaluating = self.enter_context(contextlib.ExitStack())
         self._has_told_limit = False
+        calls = training.counters.requests.calls
+        self.client = Client(engine, training.learner.state.version, calls)
 
     def start(self) -> bool:
         """Bring all up, under the final plan. False if the run has ended before it had one."""
@@ -53,12 +56,10 @@ class Roles(contextlib.ExitStack):
                 self._start_evaluator()
             self.services = Services(
                 engine=self._engine,
-                rules=plan.queue,
-                memory=plan.memory,
-                version=training.learner.state.weights.version,
-                waited=training.stopwatch.waited,
+                plan=plan,
+                client=self.client,
                 signals=self._signals,
-                calls=counters.requests.calls,
+                waited=training.stopwatch.waited,
                 steps_left=training.steps_left,
             )
             self.callback(self.services.release)
@@ -110,7 +111,7 @@ class Roles(contextlib.ExitStack):
         self._display.remark(plan.description())
         with announcing(self._display.remark, self._signals):
             self._compile()
-            services.rules, services.memory = plan.queue, plan.memory
+            services.plan = plan
             services.open(plan.schedule)
             self.supervisor.resize(plan.config, self._actor_spec())
             training.load_kernels()
@@ -170,8 +171,8 @@ class Roles(contextlib.ExitStack):
                 self._training.recorder.save("running")
 
         self.supervisor.stop()
-        counts = self.services.close()
-        self._training.tracker.count(counts, self.services.source.held_steps, counts.depth)
+        counts = self.client.close()
+        self._training.tracker.count(counts, self.client.source.held_steps, counts.depth)
         self.supervisor.close(if_slow=save_meanwhile)
         self._tell_limit()
 

@@ -138,7 +138,7 @@ class Run:
             error.args[1],
         )
         if not self._training.recorder.has_saved:
-            reached = state.weights.version - (state.staleness.max or 0) - 1
+            reached = state.version - (state.staleness.max or 0) - 1
             if is_changed or any(x.number == number and x.version < reached for x in calls):
                 return False
         calls[:] = [call for call in calls if call.number < number]
@@ -147,7 +147,7 @@ class Run:
         return True
 
     def _train(self, launched: float) -> None:
-        first, needed = self._training.learner.state.weights.version, True
+        first, needed = self._training.learner.state.version, True
         self._roles = roles = Roles(self._training, self._engine, self._display, self._signals)
         with one_blas_thread(), contextlib.ExitStack() as stack:
             stack.callback(lambda: self._training.learner.close())
@@ -158,13 +158,13 @@ class Run:
                     needed = not self._finished()
                     self._learn()
         state = self._training.learner.state
-        if state.weights.version > first and not self._training.tracker.figures().gradient_steps:
+        if state.version > first and not self._training.tracker.figures().gradient_steps:
             self._display.notice(
                 "Warning: the run ended before its first gradient step, so it has learnt nothing. "
                 f"Give it more steps, a --warmup below {self._config.warmup:,} or a higher "
                 "--replay-ratio."
             )
-        if state.weights.version > first or self._signals.received():
+        if state.version > first or self._signals.received():
             return
         if needed and (failure := self._roles.supervisor.first_failure):
             raise RunError(f"No update was made, because an actor failed:\n{failure}")
@@ -186,11 +186,7 @@ class Run:
             )
 
     def _learn(self) -> None:
-        plan, recorder, services = (
-            self._training.plan,
-            self._training.recorder,
-            self._roles.services,
-        )
+        plan, recorder, client = self._training.plan, self._training.recorder, self._roles.client
         # Counters first: the later hooks write them down.
         hooks: list[Hook] = [
             self._training.tracker.add,
@@ -206,16 +202,16 @@ class Run:
         published = for_actors(plan, self._counters.pool)
         learn(
             self._training.learner,
-            self._training.with_replay(services),
+            self._training.with_replay(client),
             hooks,
             self._training.stopwatch,
-            go_on=self._supervise_and_go_on,
-            publish=lambda weights: services.publish(published(weights)),
-            called_off=self._signals.received,
+            should_continue=self._should_continue,
+            publish=lambda weights: client.publish(published(weights)),
+            is_cancelled=self._signals.received,
         )
 
     def _count_queue(self, *_: object) -> None:
-        queue = self._roles.services.source
+        queue = self._roles.client.source
         self._training.tracker.count(queue.counts, queue.held_steps, queue.depth)
         self._training.tracker.depth_at_update = queue.depth
 
@@ -233,8 +229,8 @@ class Run:
         handle = RunHandle(self._training.recorder, self._counters.requests, self._ask_to_stop)
         return [functools.partial(call_with, handle, function)]
 
-    def _supervise_and_go_on(self) -> bool:
-        """Called at every turn of the loop. False once a stop rule holds."""
+    def _should_continue(self) -> bool:
+        """Supervise the roles, at every turn of the loop. Returns False once a stop rule holds."""
         self._supervise()
         return not self._finished()
 
@@ -261,7 +257,7 @@ class Run:
     def _supervise(self) -> None:
         """A few times a second: replace what has failed, and show progress."""
         now, recorder = time.perf_counter(), self._training.recorder
-        due = self._roles.services.lost or now - self._supervised >= _SUPERVISE_SECONDS
+        due = self._roles.client.lost or now - self._supervised >= _SUPERVISE_SECONDS
         if not due or self._signals.received():
             return
         self._supervised = now

@@ -44,7 +44,7 @@ def first_steps_of(plan: Plan, weights: Weights) -> tuple[RolloutSpec, FirstStep
 
 def pilot(plan: Plan) -> Pace | None:
     """For an experiment, whose runs must have the same sizes: play until no more copies pay."""
-    with contextlib.closing(new_learner(plan, resumed=False)) as learner:
+    with contextlib.closing(new_learner(plan)) as learner:
         _, first_steps = first_steps_of(plan, learner.state.weights)
     spec, rate = _spec(plan, grows=True), math.inf if plan.adding else 0.0
     first_steps = first_steps._replace(

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ...learner.learner import LearnerState
-from ...learner.learners import AnyLearner
+from ...learner.learner import Learner
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ...replay.trajectory import RETURN
@@ -24,7 +24,7 @@ from ..progress.returns import Episodes, Returns
 class Tracker:
     """Writes `counters.progress`, and only reads the other counters."""
 
-    def __init__(self, plan: Plan, learner: AnyLearner, counters: Counters) -> None:
+    def __init__(self, plan: Plan, learner: Learner, counters: Counters) -> None:
         self._plan, self._learner, self.counters = plan, learner, counters
         self._progress = progress = counters.progress
         self._keys, self._target = [key.name for key in plan.task.info], plan.target
@@ -113,8 +113,8 @@ class Tracker:
         return Figures(
             simulated=self._plan.config.simulated(),
             env_steps=state.env_steps,
-            updates=state.weights.version,
-            gradient_steps=sum(own.gradient_steps for own in (state, *state.others)),
+            updates=state.version,
+            gradient_steps=state.gradient_steps,
             episodes=progress.episodes,
             train_seconds=progress.train_seconds,
             recent_episodes=returns.number,

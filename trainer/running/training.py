@@ -34,7 +34,7 @@ class Training:
         self._folder, self._checkpoint, self._notify = folder, checkpoint, notify
         self._held = contextlib.ExitStack()
         self._buffer: ReplayBuffer | None = None
-        self._equip(plan, checkpoint.counters if checkpoint else None)
+        self._equip(plan, checkpoint.counters if checkpoint else Counters.first(plan.task))
         self.stopwatch = Stopwatch(self.counters.learner_time)
 
     def replan(self, plan: Plan) -> None:
@@ -66,19 +66,16 @@ class Training:
         """End the learner's threads, and close the metrics file."""
         self._held.close()
 
-    def _equip(self, plan: Plan, counters: Counters | None) -> None:
+    def _equip(self, plan: Plan, counters: Counters) -> None:
+        """Make the learner, any buffer, the tracker and the recorder for this plan."""
         # A run that ended in its first steps has learnt nothing, and may yet change its algorithm.
         saved = self._checkpoint
         saved = saved if saved and same_networks(saved.policy.networks, plan.networks) else None
-        learner = new_learner(plan, resumed=bool(saved))
+        learner = new_learner(plan, saved.learner if saved else None)
         self.plan, self.learner = plan, self._held.enter_context(contextlib.closing(learner))
-        new = Counters.first(learner.state.weights, plan.environments, plan.task)
-        self.counters = counters = counters or new
-        if saved:
-            learner.restore(saved.learner)
-        else:  # the final plan may have another network
-            counters.progress.milestones = new.progress.milestones
-            counters.progress.window = new.progress.window
+        self.counters = counters
+        if not saved:  # the final plan may have another network
+            counters.progress.start(learner.state.weights, plan.environments)
         counters.resumes.adds_copies = bool(plan.adding)
         counters.resumes.asked = plan.asked
         pace = plan.fit.pace

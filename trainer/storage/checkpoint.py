@@ -4,10 +4,10 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from ...learner import reward_scale
+from ...learner.normalisation import reward_scale
 from ...learner.learner import LearnerState
-from ...policy import normalise
-from ...policy.stored import StoredPolicy
+from ...learner.normalisation import statistics as normalise
+from ...policy.stored import StoredPolicies
 from ..progress.best import Version, best_version
 from ..progress.counters import Counters
 
@@ -24,7 +24,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     learner: LearnerState
     counters: Counters
-    policy: StoredPolicy
+    policy: StoredPolicies
     replay: tuple[Segment, ...] = ()  # oldest first
     # The buffers of earlier versions of the environment, by the step at which each was set aside.
     set_aside: dict[int, tuple[Segment, ...]] = {}
@@ -34,24 +34,14 @@ class Checkpoint(msgspec.Struct, frozen=True):
         state, networks, counters = self.learner, self.policy.networks, self.counters
         progress, evaluations = counters.progress, counters.evaluations
         kept = (x.weights for x in (*progress.milestones, progress.peak, *evaluations.rated) if x)
-        for weights in filter(None, (state.weights, evaluations.leader_weights, *kept)):
-            weights.check_fits(*networks)
+        for weights in filter(None, (evaluations.leader_weights, *kept)):
+            weights.check_fits(networks)
         for frozen in counters.pool.versions:
-            frozen.check_fits(*(net.policy_alone() for net in networks))
-        for own, net in zip((state, *state.others), networks, strict=True):
-            own.weights.each[0].check_fits(net)
-            spans = net.spans()
-            arrays: list[Any] = [own.adam, *own.targets.values()]
-            arrays += own.observations.table, own.returns.table
-            if [(array.shape, array.dtype.char) for array in arrays] != [
-                ((2, net.size), "f"),
-                *(((spans[name].stop - spans[name].start,), "f") for name in own.targets),
-                ((normalise.ROWS, net.inputs), "d"),
-                ((reward_scale.ROWS, reward_scale.BANDS), "d"),
-            ]:
-                raise ValueError("its arrays do not fit its network")
+            frozen.check_fits([network.policy_alone() for network in networks])
+        for policy, network in zip(state.policies, networks, strict=True):
+            policy.check_fits(network)
 
-    def best_policy(self) -> StoredPolicy:
-        """The last, unless there is evidence for an earlier one."""
+    def best_policy(self) -> StoredPolicies:
+        """The last version, unless there is evidence for an earlier one."""
         last = Version(self.learner.weights, self.learner.env_steps)
         return self.policy.with_weights(best_version(self.counters, last).weights)

@@ -27,8 +27,8 @@ from ...core.files import (
 )
 from ...core.formats import FormatError
 from ...policy.migrations import POLICY_FORMAT
-from ...policy.model_classes import CNNS
-from ...policy.stored import StoredPolicy
+from ...policy.parts.model_classes import CNNS
+from ...policy.stored import StoredPolicies
 from ..options.checking import validate
 from ..options.config import Config
 from ..options.files import read_stored_options, to_toml
@@ -97,9 +97,9 @@ def _json(value: Any) -> bytes:
     return f"{json_text(value, indent=2)}\n".encode()
 
 
-def read_policy(file: Path) -> StoredPolicy:
+def read_policy(file: Path) -> StoredPolicies:
     """The policy in one file."""
-    return load_record(file, StoredPolicy, POLICY_FORMAT)
+    return load_record(file, StoredPolicies, POLICY_FORMAT)
 
 
 class RunFolder:
@@ -164,7 +164,7 @@ class RunFolder:
         with self.lock:
             yield
 
-    def policy(self, best: bool = False) -> StoredPolicy:
+    def policy(self, best: bool = False) -> StoredPolicies:
         """The last policy, or the best."""
         file = self.best_file if best else self.policy_file
         if not (self.is_run or file.exists()):
@@ -253,7 +253,7 @@ class RunFolder:
             del self._deferred[0]
         with writing(self._checkpoints):
             self._checkpoints.mkdir(exist_ok=True)
-        file, policy = self.checkpoint_file(checkpoint.learner.weights.version), checkpoint.policy
+        file, policy = self.checkpoint_file(checkpoint.learner.version), checkpoint.policy
         if config != self._saved_config:
             waiting = self._root / f"config-{file.stem}.toml" if self.is_run else self.config_file
             self.write(waiting, to_toml(config))
@@ -330,7 +330,7 @@ class RunFolder:
         with contextlib.suppress(OSError):
             self._root.rmdir()
 
-    def trusted(self, policy: StoredPolicy) -> StoredPolicy:
+    def trusted(self, policy: StoredPolicies) -> StoredPolicies:
         """A model's class is imported, which runs code. So it must be named where people read."""
         for name in policy.models:
             if name not in CNNS and name != (model := self.settings()["model"]):
@@ -377,9 +377,9 @@ class RunFolder:
                 )
                 return is_within and any((link / f"{x.name}.msgpack").is_file() for x in listed)
             if link == self._checkpoints and not leads_out(self._root, self.policy_file):
-                version = (weights := self.policy().all_weights).version
+                version = (weights := self.policy().weights).version
                 saved = load_record(self.checkpoint_file(version), Checkpoint, CHECKPOINT_FORMAT)
-                return saved.policy.all_weights.sha256() == weights.sha256()
+                return saved.policy.weights.sha256() == weights.sha256()
         return False
 
     def _no_run(self) -> InputError:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...core.codec import packed, unpacked
 from ...core.formats import Fields, Format
-from ...learner.reward_scale import RewardScale
-from ...policy.migrations import policy_2, policy_3, widen_scaling
+from ...learner.normalisation.reward_scale import RewardScale
+from ...policy.migrations import as_tuple, in_layers, policy_2, policy_3, policy_4, widen_scaling
 from ...policy.network import Network
-from ...policy.normalise import Statistics
+from ...learner.normalisation.statistics import Statistics
 from ...replay.columns import CUT, TERMINATED, Sizes, Steps
 from ..options.files import with_later_options
 
@@ -63,7 +63,7 @@ def _checkpoint_3(checkpoint: Fields) -> Fields:
         widen_scaling(weights)
     policy, adam = policy_3(checkpoint["policy"]), unpacked(learner["adam"])
     if len(adam) > 2:
-        critics = msgspec.convert(policy["network"], Network).spans()["critics"]
+        critics = msgspec.convert(in_layers(policy["network"]), Network).spans()["critics"]
         learner |= {"adam": packed(adam[:2]), "targets": {"critics": packed(adam[2, critics])}}
     return checkpoint | {"policy": policy}
 
@@ -78,7 +78,21 @@ def _checkpoint_4(checkpoint: Fields) -> Fields:
     if peak := progress.get("peak"):
         measure, total = peak["rank"]
         peak |= {"has_fallen": True, "rank": (0.0 if measure == total else measure, total)}
-    return checkpoint
+    return _with_tuples(checkpoint)
+
+
+def _with_tuples(checkpoint: Fields) -> Fields:
+    """A checkpoint of format 3, with all that belongs to a policy in a tuple of policies."""
+    learner, counters = checkpoint["learner"], checkpoint["counters"]
+    scores, progress, pool = counters["evaluations"], counters["progress"], counters.get("pool")
+    for record in filter(None, [progress.get("peak"), *scores.get("rated", ())]):
+        record["weights"] = as_tuple(record["weights"])
+    progress["milestones"] = [(as_tuple(first), *rest) for first, *rest in progress["milestones"]]
+    scores["leader_weights"] = scores["leader_weights"] and as_tuple(scores["leader_weights"])
+    if pool:
+        pool["versions"] = list(map(as_tuple, pool["versions"]))
+    policies = as_tuple(dict(learner))  # each reads its own fields, and passes over the rest
+    return checkpoint | {"learner": learner | policies, "policy": policy_4(checkpoint["policy"])}
 
 
 def _score_2(baseline: Fields) -> Fields:

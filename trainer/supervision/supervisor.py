@@ -86,9 +86,10 @@ class Supervisor:
 
     def supervise(self) -> None:
         """Replace what has failed, hangs or is lost, and take up actors that have found a node."""
-        self._services.check()
-        if self._services.lost:
-            self._recover(self._services.lost)
+        if self._engine.remote:
+            self._services.client.check_server()
+        if cause := self._services.client.lost:
+            self._recover(cause)
         for actor in list(self._actors.values()):
             self._inspect(actor)
         if self._engine.reserves and self._placement.update(self._actors):
@@ -196,7 +197,7 @@ class Supervisor:
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
                 "run ends. With --no-native it would run in a process that can."
             )
-        last = self._services.retire(identity.index, identity.incarnation)
+        last = self._services.client.retire(identity.index, identity.incarnation)
         delivered = last is not None and last.incarnation == identity.incarnation
         episode_steps = self._spec.rollouts.envs * (self._config.episode_cap or 0)
         failures = self._failures[identity.index] = self._failures[identity.index].after(

@@ -13,7 +13,7 @@ from ....kernels.global_generators import seed_compiled
 from ....kernels.intrinsics import address_of, caller, nanoseconds
 from ....kernels.jit import counted_kernel, kernel, typed_once
 from ....policy.heads.stochastic import ActionSampler
-from ....policy.parts.mlp import Mlp
+from ....policy.parts.mlp_kernels import CompiledMlp
 from ....policy.spaces.actions import action_parts
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
@@ -104,7 +104,7 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
 
 @counted_kernel
 def _unroll(
-    mlp: Mlp,
+    mlp: CompiledMlp,
     sampler: ActionSampler,
     rollout: Rollout,
     lanes: Lanes,

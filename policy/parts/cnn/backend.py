@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ....core.errors import InputError
-from ....kernels.intrinsics import call
 from ....kernels.jit import address_for, kernel
 from ...spaces.packing import Piece, row_size
-from ..base import Backend, orthogonal, unscaled
-from ..links import Link, Rest, Setup, Work, run_first
-from ..mlp import ROW, TILE
+from ..base import Backend, unscaled
+from ..links import Link, LinkContext, Rest, Work, run_part
+from ..mlp_kernels import ROW, TILE
 from .exporting import export_layers
-from .layers import Layer, Window, layers_of, shapes_of, tile_of, units_of
+from .layers import CnnLayer, Window, layers_of, shapes_of, tile_of, units_of
 from .passes import Cnn, Row, fill_outputs, forward, run
 
-if TYPE_CHECKING:
-    from ..module import Module
-    from ..onnx_graph import Graph
+from ..module import Module
+from ...onnx_graph import Graph
+from ...layers.linear import orthogonal
 
 # The most numbers in the inputs of a group, which are to stay in a core's cache.
 _GROUP_NUMBERS = 2**13
@@ -28,7 +27,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 
 class _Buffers(NamedTuple):
-    """Those of a `Cnn`, for each thread."""
+    """The buffers of a `Cnn`, for each thread."""
 
     units: Floats  # [thread, 2, number]: with their slopes
     inputs: Floats
@@ -38,16 +37,10 @@ class _Buffers(NamedTuple):
     scratch: Floats
 
 
-class _Threads(NamedTuple):
-    cnn: Cnn
-    buffers: _Buffers
-    run: int  # the address of that kernel
-
-
 class CnnBackend(Backend):
-    """In numba."""
+    """Computes a built-in CNN in numba."""
 
-    def __init__(self, module: "Module") -> None:
+    def __init__(self, module: Module) -> None:
         self._module, self._layers = module, layers_of(module)
         shapes = list(shapes_of(self._layers))
         stored = module.shapes()[: len(shapes) if module.partial else None]
@@ -59,13 +52,12 @@ class CnnBackend(Backend):
         self._params, self._scaling = np.zeros(0, np.float32), unscaled(0)
         self._buffers, self._forward_of = self._new_buffers(1), dict[Any, int]()
 
-    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
-        """Orthogonal weights."""
+    def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
         pieces, first_head = [], next(layer for layer in self._layers if layer.is_last)
         for layer in self._layers:
             weights = layer.gain * orthogonal(rng, layer.shape[0], math.prod(layer.shape[1:]))
             if layer is first_head:
-                weights[: small or 0] *= 0.01
+                weights[: near_zero or 0] *= 0.01
             pieces += [weights.ravel(), np.zeros(len(weights))]
         return np.concatenate(pieces, dtype=np.float32)
 
@@ -78,16 +70,13 @@ class CnnBackend(Backend):
         fill_outputs(self._for_kernels(inputs), inputs, np.arange(len(inputs)), out)
         return out
 
-    def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
-        work = setup.work
-        if setup.threads > len(self._buffers.units):
-            self._buffers = self._new_buffers(setup.threads)
-        cnn, context = self._for_kernels(work.obs), rest.tape if rest else work.context
-        code = setup.address(run, cnn, work.obs, work.rows, 0, context, work.grad)
-        threads = _Threads(cnn, self._buffers, code)
-        return Link(_first, (threads, rest)) if rest else Link(_alone, threads)
+    def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
+        if update.threads > len(self._buffers.units):
+            self._buffers = self._new_buffers(update.threads)
+        cnn = self._for_kernels(update.work.obs)
+        return Link(_link, (cnn, self._buffers, update.run_address(run, cnn, rest), rest))
 
-    def export(self, graph: "Graph", inputs: str) -> str:
+    def export(self, graph: Graph, inputs: str) -> str:
         return export_layers(graph, inputs, self._layers, self._params, bool(self._module.pieces))
 
     def _new_buffers(self, threads: int) -> _Buffers:
@@ -134,7 +123,7 @@ def _offsets(window: Window) -> tuple[Ints, Ints]:
     return places[:, : window.side, : window.side].ravel(), corners.ravel()
 
 
-def _tables(layers: Sequence[Layer], typed: bool) -> tuple[Ints, Ints, Ints, Floats]:
+def _tables(layers: Sequence[CnnLayer], typed: bool) -> tuple[Ints, Ints, Ints, Floats]:
     """The first fields of a `Cnn`. Unless its pieces are `typed`, they go by the observations."""
     rows, tables, pieces = list[Row](), list[Ints](), list[Piece]()
     offset = head = 0
@@ -174,22 +163,12 @@ def _tables(layers: Sequence[Layer], typed: bool) -> tuple[Ints, Ints, Ints, Flo
 
 
 @kernel
-def _own(threads: _Threads, work: Work) -> Cnn:
-    cnn, own, t = threads.cnn, threads.buffers, work.thread
-    return Cnn(
+def _link(buffers: tuple[Cnn, _Buffers, int, Rest | None], work: Work) -> None:
+    cnn, each, run_address, rest = buffers
+    t = work.thread
+    own = Cnn(
         cnn.layers, cnn.tables, cnn.pieces, cnn.pixel_scales, cnn.tile, work.params, cnn.scaling,
-        own.units[t, 0], own.units[t, 1], own.inputs[t], own.rounded[t], own.filters[t],
-        own.heads[t], own.scratch[t], cnn.forward,
+        each.units[t, 0], each.units[t, 1], each.inputs[t], each.rounded[t], each.filters[t],
+        each.heads[t], each.scratch[t], cnn.forward,
     )  # fmt: skip
-
-
-@kernel
-def _alone(threads: _Threads, work: Work) -> None:
-    cnn = _own(threads, work)
-    call(threads.run, (cnn, work.obs, work.rows, work.on_outputs, work.context, work.grad))
-
-
-@kernel
-def _first(buffers: tuple[_Threads, Rest], work: Work) -> None:
-    threads, rest = buffers
-    run_first(threads.run, _own(threads, work), work, rest)
+    run_part(run_address, own, work, rest)

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ....core.arrays import Floats
 from ...spaces.packing import Piece
-from .layers import Layer, Window
+from .layers import CnnLayer, Window
 
-if TYPE_CHECKING:
-    from ..onnx_graph import Graph
+from ...onnx_graph import Graph
 
 
 def export_layers(
-    graph: "Graph", inputs: str, layers: Sequence[Layer], params: Floats, scale_pixels: bool
+    graph: Graph, inputs: str, layers: Sequence[CnnLayer], params: Floats, scale_pixels: bool
 ) -> str:
     """Returns the name of the outputs. Each layer's units are flat, as the kernels have them."""
 
@@ -43,7 +41,7 @@ def export_layers(
     return graph("Concat", *(units[layer.target] for layer in layers if layer.is_last), axis=1)
 
 
-def _convolution(graph: "Graph", flat: str, window: Window, weights: Floats, biases: Floats) -> str:
+def _convolution(graph: Graph, flat: str, window: Window, weights: Floats, biases: Floats) -> str:
     frames, channels, height, width, channels_last = window.image
     if channels_last:
         stack = graph("Reshape", flat, [-1, frames, height, width, channels])

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ....core.errors import InputError
 from ...spaces.images import Geometry
 from ...spaces.packing import Piece
-from ..mlp import TILE
-
-if TYPE_CHECKING:
-    from ..module import Module
+from ..mlp_kernels import TILE
+from ..module import Module
 
 MAX_SIDE = 512
 TILE_NUMBERS = 2**21  # the most units of a tile's samples, unless one alone has more
@@ -48,7 +46,7 @@ class Window(NamedTuple):
         return down, across
 
 
-class Layer(NamedTuple):
+class CnnLayer(NamedTuple):
     """Units are numbered in the order of the layers, with an image's channels last."""
 
     source: int | tuple[Piece, ...]  # its first unit, or what it reads of the observation
@@ -86,9 +84,9 @@ def name_for(name: str, piece: Piece) -> str:
     return name if Geometry.of(piece.shape).side >= DESIGNS[name].least_side else "small-cnn"
 
 
-def layers_of(module: "Module") -> list[Layer]:
+def layers_of(module: Module) -> list[CnnLayer]:
     """Those of each tower in turn. Dense layers that have one target add up."""
-    layers: list[Layer] = []
+    layers: list[CnnLayer] = []
     whole = Piece("", module.shape, "uint8", 0, 0, True, module.pixel_scale)
     for outputs in module.towers:
         if module.pieces:
@@ -100,37 +98,37 @@ def layers_of(module: "Module") -> list[Layer]:
     return layers
 
 
-def shapes_of(layers: Sequence[Layer]) -> tuple[tuple[int, ...], ...]:
+def shapes_of(layers: Sequence[CnnLayer]) -> tuple[tuple[int, ...], ...]:
     """Of their weights and biases."""
     return tuple(shape for layer in layers for shape in (layer.shape, layer.shape[:1]))
 
 
-def units_of(layers: Sequence[Layer]) -> int:
+def units_of(layers: Sequence[CnnLayer]) -> int:
     """The numbers that they give for a sample."""
     return max((layer.stop for layer in layers), default=0)
 
 
-def tile_of(layers: Sequence[Layer]) -> int:
+def tile_of(layers: Sequence[CnnLayer]) -> int:
     """The samples that they take at a time."""
     return min(max(TILE_NUMBERS // units_of(layers), 1), TILE)
 
 
-def _add_dense(layers: list[Layer], below: Layer, outputs: int, gain: float, relu: bool) -> None:
+def _add_dense(layers: list[CnnLayer], below: CnnLayer, outputs: int, gain: float, relu: bool) -> None:
     shape = outputs, below.stop - below.target
-    layers.append(Layer(below.target, units_of(layers), shape, None, relu, gain))
+    layers.append(CnnLayer(below.target, units_of(layers), shape, None, relu, gain))
 
 
-def _add_cnn(layers: list[Layer], name: str, piece: Piece) -> None:
+def _add_cnn(layers: list[CnnLayer], name: str, piece: Piece) -> None:
     image, design = image_for(name, piece.shape), DESIGNS[name]
     for number, (filters, side, stride) in enumerate(design.convolutions):
         shape = filters, image.frames * image.channels, side, side
         source, window = layers[-1].target if number else (piece,), Window(image, side, stride)
-        layers.append(Layer(source, units_of(layers), shape, window, True, math.sqrt(2)))
+        layers.append(CnnLayer(source, units_of(layers), shape, window, True, math.sqrt(2)))
         image = Geometry(1, filters, *window.grid, channels_last=True)
     _add_dense(layers, layers[-1], design.units, gain=math.sqrt(2), relu=True)
 
 
-def _add_joined(layers: list[Layer], name: str, pieces: Sequence[Piece]) -> None:
+def _add_joined(layers: list[CnnLayer], name: str, pieces: Sequence[Piece]) -> None:
     """A branch for each image, and one for all other parts. A ReLU follows their sum."""
     ends: list[int] = []
 
@@ -147,6 +145,6 @@ def _add_joined(layers: list[Layer], name: str, pieces: Sequence[Piece]) -> None
     if numbers := sum(math.prod(piece.shape) for piece in others):
         # As an image of one pixel, they may be of any number.
         window = Window(Geometry(1, numbers, 1, 1, channels_last=True), 1, 1)
-        layers.append(Layer(others, units_of(layers), (VECTOR_UNITS, numbers), window, True, 1))
+        layers.append(CnnLayer(others, units_of(layers), (VECTOR_UNITS, numbers), window, True, 1))
         end_branch()
     layers[-1] = layers[-1]._replace(relu=True)

@@ -72,7 +72,7 @@ def fill_outputs(cnn: Cnn, obs: Observations, rows: Ints, out: Floats) -> None:
 def run(
     cnn: Cnn, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
 ) -> None:
-    """As `mlp.run`."""
+    """For each tile, last first: forward, an output kernel and, unless `grad` is empty, backward."""
     for stop in range(len(rows), 0, -cnn.tile):
         n = min(stop, cnn.tile)
         some = part(rows, stop - n, n)
@@ -107,7 +107,12 @@ def forward(cnn: Cnn, obs: Observations, rows: Ints) -> None:
 
 @kernel
 def _backward(cnn: Cnn, obs: Observations, rows: Ints, grad: Floats) -> None:
-    """Add to `grad`, given the loss's gradient by each output in `heads[1]`."""
+    """Add to `grad`, given the loss's gradient by each output in `heads[1]`.
+
+    For y = relu(W x + b), where x is a sample or one of its patches, and du = dy where y > 0:
+
+        dW += du x^T,  db += du,  dx += W^T du
+    """
     n = len(rows)
     for k in range(len(cnn.layers) - 1, -1, -1):
         layer = _row(cnn.layers[k])

@@ -6,7 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,16 +19,16 @@ from ....kernels.intrinsics import call
 from ....kernels.jit import kernel
 from ....kernels.threads import shared
 from ..base import Backend, Place
-from ..dense import Dense
-from ..links import Link, Rest, Setup, Work
+from ..mlp import Mlp
+from ..links import Link, LinkContext, Rest, Work
 from ..module import Module
 from .checks import FOR_INDICES, check_model, check_scaled_inputs
 from .models import ByKey, Cnn, Joined
 from .spectral import singular_vectors
 from .towers import CONTRACT, UsersTower, new_tower, seeded, standard_defaults, stored_tensors
 
-if TYPE_CHECKING:
-    from ..onnx_graph import Graph
+from ...onnx_graph import OPSET, Graph
+from ...heads.distributions import new_scratch
 
 # Each thread has its own setting, but a run that overlaps another would read that one's 1.
 _their_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))
@@ -103,9 +103,9 @@ def choose_device(device: str, precision: str) -> str:
 
 
 class TorchBackend(Backend):
-    """On the CPU, it computes on the flat vector in place."""
+    """Computes a part in PyTorch. On the CPU, its tensors are views of the flat vector."""
 
-    def __init__(self, part: Module | Dense, place: Place) -> None:
+    def __init__(self, part: Module | Mlp, place: Place) -> None:
         self._part, self._place, device = part, place, choose_device(*place)
         self._module = part if isinstance(part, Module) else None
         self._copies = [self]  # one for each thread of an update
@@ -129,11 +129,12 @@ class TorchBackend(Backend):
         self._recurrent = [layer for layer in layers if isinstance(layer, torch.nn.RNNBase)]
         self._inputs_checked = not isinstance(towers[0], UsersTower)
 
-    def initial_params(self, rng: np.random.Generator, small: int | None) -> Floats:
+    def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
         """The model's own first guess."""
         with seeded(int(rng.integers(2**32))):
             towers = [new_tower(self._part, outputs) for outputs in self._part.towers]
-            for tower, heads in zip(towers, (small or 0, 0), strict=False):
+            for tower in towers:
+                heads = (near_zero or 0) if tower is towers[0] else 0
                 for model in tower.children() if isinstance(tower, ByKey) else [tower]:
                     if isinstance(model, Cnn | Joined):
                         model.initialise(heads)
@@ -156,8 +157,8 @@ class TorchBackend(Backend):
             pieces = (inputs[s : s + self._piece] for s in range(0, len(inputs), self._piece))
             return _transposed(torch.cat(list(map(self._forward, pieces))))
 
-    def link(self, setup: Setup, offset: int, rest: Rest | None) -> Link:
-        while len(self._copies) < setup.threads:
+    def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
+        while len(self._copies) < update.threads:
             self._copies.append(TorchBackend(self._part, self._place))
         return Link(self._do_shard, rest)
 
@@ -173,7 +174,7 @@ class TorchBackend(Backend):
             own._run(work, rest.give, rest.tape, work.grad)
 
     def _run(self, work: Work, on_outputs: int, context: Any, grad: Floats) -> None:
-        """What `mlp.run` does, in pieces that fit in memory."""
+        """What `mlp_kernels.run` does, in pieces that fit in memory."""
         obs, rows = work.obs, work.rows
         if not self._inputs_checked:
             self._check_inputs()
@@ -183,15 +184,13 @@ class TorchBackend(Backend):
                 traced = self._forward(obs[some])
             outputs = _transposed(traced)
             deltas = np.zeros_like(outputs)
-            _call(on_outputs, context, some, outputs, deltas, np.zeros((2, len(some)), np.float32))
+            _call(on_outputs, context, some, outputs, deltas, new_scratch(len(some)))
             if len(grad):
                 with standard_defaults(self._device):  # a checkpointed layer runs again
                     self._backward(traced, deltas, grad)
 
-    def export(self, graph: "Graph", inputs: str) -> str:
+    def export(self, graph: Graph, inputs: str) -> str:
         """PyTorch's own export of each tower, spliced in."""
-        from ..onnx_graph import OPSET
-
         need("onnxscript", "Export")
         assert self._module
         options = {"opset_version": OPSET, "dynamic_shapes": ({0: "batch"},), "verbose": False}

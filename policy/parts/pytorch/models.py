@@ -7,16 +7,31 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from ...layers.base import Layer
+from ...layers.linear import Linear
+from ...layers.sequential import Sequential, dense_layers
 from ...spaces.packing import Piece
 from ..cnn.layers import DESIGNS, JOINING_UNITS, VECTOR_UNITS, image_for, name_for
 
 
-def mlp(inputs: int, hidden: tuple[int, ...], activation: str, outputs: int) -> nn.Module:
-    """The kernels' MLP, with its parameters in the same order."""
-    layers = []
-    for below, above in itertools.pairwise((inputs, *hidden)):
-        layers += [nn.Linear(below, above), nn.Tanh() if activation == "tanh" else nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear((inputs, *hidden)[-1], outputs))
+def mlp(inputs: int, hidden: Sequential, outputs: int) -> nn.Module:
+    """One tower of an MLP, with its parameters in the order of the compiled one."""
+    layers = Sequential((*hidden.layers, Linear(outputs))).with_inputs(inputs)
+    return nn.Sequential(
+        *(nn.Linear(n, x.outputs) if isinstance(x, Linear) else _Defined(x, n) for x, n in layers)
+    )
+
+
+class _Defined(nn.Module):
+    """Computes a layer by its definition."""
+
+    def __init__(self, layer: Layer, inputs: int) -> None:
+        super().__init__()
+        self._layer = layer
+        self.tensors = nn.ParameterList(map(torch.zeros, layer.shapes(inputs)))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._layer.define(torch, x, self.parameters())
 
 
 class _Residual(nn.Sequential):
@@ -105,7 +120,8 @@ class Joined(nn.Module):
         self._others = [piece.key for piece in pieces if not piece.is_image]
         self.cnns = nn.ModuleList(Cnn(name_for(name, one), one.shape, width) for one in images)
         numbers = sum(math.prod(piece.shape) for piece in pieces if not piece.is_image)
-        self.vector = mlp(numbers, (VECTOR_UNITS,), "relu", width) if numbers else nn.Sequential()
+        hidden = dense_layers([VECTOR_UNITS], "relu")
+        self.vector = mlp(numbers, hidden, width) if numbers else nn.Sequential()
         self.last = nn.Linear(width, outputs)
 
     def forward(self, obs: dict[str, torch.Tensor]) -> torch.Tensor:

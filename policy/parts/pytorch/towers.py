@@ -9,8 +9,8 @@ from torch import nn
 
 from ....core.errors import InputError
 from ....kernels.threads import shared
-from ...model_classes import CNNS, model_class
-from ..dense import Dense
+from ..model_classes import CNNS, model_class
+from ..mlp import Mlp
 from ..module import Module
 from .models import ByKey, Cnn, Joined, mlp
 
@@ -92,10 +92,10 @@ class UsersTower(nn.Module):
             return False
 
 
-def new_tower(module: Module | Dense, outputs: int) -> nn.Module:
+def new_tower(module: Module | Mlp, outputs: int) -> nn.Module:
     """One stack of layers. Call it within `seeded`."""
-    if isinstance(module, Dense):
-        return mlp(module.inputs, module.hidden, module.activation, outputs).eval()
+    if isinstance(module, Mlp):
+        return mlp(module.inputs, module.hidden, outputs).eval()
     if module.name in CNNS and module.pieces:
         return ByKey(Joined(module.name, module.pieces, outputs), module.pieces).eval()
     if module.name in CNNS:

@@ -39,7 +39,7 @@ def is_for_others(env_id: str | None, arguments: Any) -> bool:
     return isinstance(arguments, dict) and any(arguments.get(k) == x for k, x in unless.items())
 
 
-class Defaults(NamedTuple):
+class Tuned(NamedTuple):
     """What the files say for one algorithm."""
 
     options: dict[str, Any]
@@ -56,12 +56,16 @@ class Layers(NamedTuple):
     compiled: bool = False
     recurrent: bool = False
 
-    def options(self, algo: str | None, more: Sequence[str] = ()) -> Defaults:
+    def options(self, algo: str | None, more: Sequence[str] = ()) -> Tuned:
         """The defaults for the algorithm, with `more` kinds."""
         from ....learner.algorithm import algorithm_named  # late, for a quick --help
 
         own = _own(self.preset, self.env_id)
         algo = algo or own.get("algo", "impala")
+        if later := algorithm_named(algo).fine_tuned_by:  # `train --init` goes on with its network
+            tuned = self.options(later, more)
+            changes = {**algorithm_named(algo).defaults, "algo": algo}
+            return tuned._replace(options=tuned.options | changes)
         skipped = _UNTUNED if _is_tuned(own, algo) else ()
         kinds = (kind for kind in self.kinds if kind not in skipped)
         tables, defaults = list(map(_read, kinds)), dict(algorithm_named(algo).defaults)
@@ -77,7 +81,7 @@ class Layers(NamedTuple):
             options |= table.get(algo, {})
         longest, cpu_cnn = options.pop("longest_unroll", 0), options.pop("cpu_cnn", {})
         options = {key: x for key, x in options.items() if key not in (*_SHAPING, "algos")}
-        return Defaults(options | {"algo": algo}, longest, cpu_cnn)
+        return Tuned(options | {"algo": algo}, longest, cpu_cnn)
 
     def has_preset(self, algo: str) -> bool:
         """Whether one has been tuned for this algorithm."""

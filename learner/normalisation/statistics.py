@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from ..core.arrays import Doubles, Flags, Ints, Observations
-from ..kernels.jit import kernel
+from ...core.arrays import Doubles, Flags, Ints, Observations
+from ...kernels.jit import kernel
 
 # Normalised observations are cut off at this many standard deviations.
 OBS_CLIP = 10.0

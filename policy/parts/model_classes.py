@@ -3,8 +3,8 @@
 import pkgutil
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..core.imports import search_current_folder
+from ...core.errors import InputError
+from ...core.imports import search_current_folder
 
 COMPILED_CNNS = ("small-cnn", "a3c-cnn", "nature-cnn")
 MLPS, CNNS = ("mlp", "torch-mlp"), (*COMPILED_CNNS, "impala-cnn")

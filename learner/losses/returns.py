@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from ..core.arrays import Floats, zeros
-from ..kernels.jit import kernel
-from ..replay.columns import GOES_ON, Steps
-from .settings import Settings
+from ...core.arrays import Floats, zeros
+from ...kernels.jit import kernel
+from ...replay.columns import GOES_ON, Steps
+from ..settings import Settings
 
 
 class Trace(NamedTuple):
@@ -21,14 +21,14 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, reward_scale: float) -> "Trace":
-        """What the options ask for."""
+        """The constants that the options ask for."""
         corrected = settings.correction == "vtrace"
         clips = (settings.rho_clip, settings.trace_clip) if corrected else (1.0, 1.0)
         return cls(settings.gamma, settings.gae_lambda, *clips, corrected, reward_scale)
 
 
 class Estimates(NamedTuple):
-    """What an update computes about its steps, a number for each."""
+    """What an update computes for one of the network's values, with a number for each step."""
 
     reference: Floats  # log-probability under the weights that computed the targets
     values: Floats
@@ -36,11 +36,12 @@ class Estimates(NamedTuple):
     targets: Floats
     advantages: Floats  # without their importance weight, so that they can be standardised
     rhos: Floats  # the truncated importance weight
+    rewards: Floats  # that the value is the discounted sum of, once they are scaled
 
     @classmethod
-    def blank(cls, rows: int) -> "Estimates":
-        """With nothing computed yet."""
-        return cls(*zeros(len(cls._fields), rows))
+    def blank(cls, rewards: Floats) -> "Estimates":
+        """The estimates for these rewards, with nothing computed yet."""
+        return cls._make([*zeros(len(cls._fields) - 1, len(rewards)), rewards])
 
 
 @kernel
@@ -69,7 +70,7 @@ def vtrace(trace: Trace, steps: Steps, estimates: Estimates, start: int, stop: i
             following, remainder = estimates.bootstraps[s], 0.0
         ratio = importance(trace, estimates.reference[s] - steps.log_probs[s])
         rho, c = min(ratio, trace.rho_clip), min(ratio, trace.trace_clip)
-        delta = steps.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
+        delta = estimates.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
         later = trace.gamma * trace.lam * remainder
         following, remainder = values[s], rho * delta + c * later
         targets[s] = following + remainder

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..core.arrays import Floats, Ints
-from ..kernels.jit import kernel
-from ..policy.parts.base import OutputKernel
-from .losses import Context
+from ...core.arrays import Floats, Ints
+from ...kernels.jit import kernel
+from ...policy.parts.base import OutputKernel
+from .actor_critic import Context, estimates_of
 
 BOOTSTRAP, FORWARD, APPLY, DESCEND, DESCEND_SHUFFLED = range(5)
 
@@ -40,16 +40,18 @@ def apply(function: Callable[[Context], None]) -> Stage:
 def descend(loss: OutputKernel, *, shuffle: bool, ahead: Sequence[Ahead] = ()) -> Stage:
     """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole.
 
-    Those `ahead` come before the loss in each step, as it takes to set its targets.
+    The kernels `ahead` run before the loss in each step, to set its targets.
     """
     return Stage(DESCEND_SHUFFLED if shuffle else DESCEND, loss, ahead)
 
 
 @kernel
 def _keep_values(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
-    bootstraps, cuts = context.estimates.bootstraps, context.cuts
-    for i in range(len(rows) if len(outputs) > context.heads else 0):
-        bootstraps[cuts[rows[i]]] = outputs[context.heads, i]
+    """Keep each value of a final observation as the bootstrap of the row that was cut."""
+    for output in range(context.heads, len(outputs)):
+        bootstraps = estimates_of(context, output - context.heads).bootstraps
+        for i in range(len(rows)):
+            bootstraps[context.cuts[rows[i]]] = outputs[output, i]
 
 
 @kernel
@@ -67,5 +69,5 @@ def _standardise(context: Context) -> None:
 
 # Has the critic value the final observation of each stretch that was cut.
 bootstrap = Stage(BOOTSTRAP, _keep_values)
-# To a mean of 0 and a standard deviation of 1.
+# Gives the first value's advantages a mean of 0 and a standard deviation of 1.
 standardise_advantages = apply(_standardise)

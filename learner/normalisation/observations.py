@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..core.arrays import Doubles, Ints, Observations
-from ..policy.network import Network
-from ..policy.normalise import Statistics
-from ..policy.spaces import Space, measured
-from ..policy.spaces.images import channel_of_each
+from ...core.arrays import Doubles, Ints, Observations
+from ...policy.network import Network
+from .statistics import Statistics
+from ...policy.spaces import Space, measured
+from ...policy.spaces.images import channel_of_each
 
 
 class Normaliser:

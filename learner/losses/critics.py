@@ -5,38 +5,33 @@ All of it is for the rows that the loss was given: sample `i` belongs to `rows[i
 
 from typing import NamedTuple
 
-from ..core.arrays import Floats, Ints, Observations, aligned
-from ..kernels.intrinsics import call, move, part
-from ..kernels.jit import kernel, view_kernel
-from ..kernels.products import padded
-from ..policy.model import Model
-from ..policy.parts.links import Setup
-from ..policy.parts.mlp import ROW, Mlp, Mlps, backward, input_gradient, own_mlp
-from ..replay.columns import TERMINATED
-from .losses import VALUE, Context
+from ...core.arrays import Floats, Ints, Observations
+from ...kernels.intrinsics import call, move, part
+from ...kernels.jit import kernel, view_kernel
+from ...kernels.products import padded
+from ...policy.model import Model
+from ...policy.parts.links import LinkContext
+from ...policy.parts.mlp_kernels import NO_INPUTS, CompiledMlp, SharedMlp, backward, for_thread
+from ...replay.columns import TERMINATED
+from .actor_critic import VALUE_LOSS, Context
 
 
 class Critics(NamedTuple):
     """What `context.critics` holds."""
 
-    nets: tuple[Mlps, ...]
+    nets: tuple[SharedMlp, ...]
     no_obs: Observations  # with which `forward` takes the inputs as they lie in the tile
-    zeros: Floats
-    backward: int  # the addresses of kernels
-    input_gradient: int
+    backward: int  # the kernel's address
 
     @classmethod
-    def of(cls, model: Model, setup: Setup) -> "Critics":
-        """A model's, for one update."""
-        obs, first = setup.work.obs, model.critics[0].mlp
+    def of(cls, model: Model, update: LinkContext) -> "Critics":
+        """A model's critics, ready for one update."""
+        obs, first = update.work.obs, model.critics[0].compiled
         pairs = zip(model.critics, model.offsets[len(model.parts) :], strict=False)
-        zeros = aligned(first.scaling.shape[1] - obs.shape[1], ROW)
         return cls(
-            nets=tuple(critic.for_threads(obs, setup.threads, offset) for critic, offset in pairs),
+            nets=tuple(critic.for_threads(obs, update.threads, offset) for critic, offset in pairs),
             no_obs=obs[:0, :0].copy(),
-            zeros=zeros,
-            backward=setup.address(backward, first, 0, first.params),
-            input_gradient=setup.address(input_gradient, first, 0, 0, zeros),
+            backward=update.address(backward, first, first.steps, 0, first.params, 0),
         )
 
 
@@ -56,15 +51,15 @@ def evaluate(context: Context, rows: Ints) -> None:
 
 @kernel
 def evaluate_targets(context: Context, rows: Ints) -> None:
-    """The same in their next observations, with the target weights."""
-    _forward(context, context.next_obs, rows, context.targets)
+    """Have each critic value `actions` in the next observations, with any target weights."""
+    _forward(context, context.next_obs, rows, context.target_params)
 
 
 @view_kernel
 def values(context: Context, critic: int) -> Floats:
     """`[sample]`: what a critic has last given."""
     net = context.critics.nets[critic]
-    row: Floats = net.tiles[context.thread, 0, net.first_head]
+    row: Floats = net.tiles[context.thread, 0, net.first_output]
     return row
 
 
@@ -72,15 +67,15 @@ def values(context: Context, critic: int) -> Floats:
 def deltas(context: Context, critic: int) -> Floats:
     """`[sample]`. Write here a loss's gradient by those values, for `action_gradient`."""
     net = context.critics.nets[critic]
-    row: Floats = net.tiles[context.thread, 1, net.first_head]
+    row: Floats = net.tiles[context.thread, 1, net.first_output]
     return row
 
 
 @view_kernel
 def action_gradient(context: Context, critic: int, samples: int) -> Floats:
-    """`[part, sample]`: that loss's gradient by the actions. It trains no critic."""
+    """`[part, sample]`: the gradient by the actions, from a critic's `deltas`. Nothing learns."""
     mlp, inputs = _own(context, critic, context.params), context.steps.obs.shape[1]
-    call(context.critics.input_gradient, (mlp, samples, inputs, context.critics.zeros))
+    call(context.critics.backward, (mlp, mlp.steps, samples, part(context.grad, 0, 0), inputs))
     rows: Floats = part(mlp.deltas, inputs, context.steps.actions.shape[1])
     return rows
 
@@ -95,7 +90,10 @@ def set_target(context: Context, row: int, following: float) -> None:
 
 @kernel
 def fit(context: Context, rows: Ints) -> None:
-    """Descend half of each critic's squared error from the targets, on the actions taken."""
+    """Add each critic's gradient on the actions that were taken, which overwrite `actions`.
+
+    L = (Q - target)^2 / 2,  dL/dQ = Q - target
+    """
     taken, nets = actions(context), context.critics.nets
     for j in range(len(taken)):
         for i, row in enumerate(rows):
@@ -107,14 +105,15 @@ def fit(context: Context, rows: Ints) -> None:
             context.estimates.values[row] = found[i]
             errors[i] = error = found[i] - context.estimates.targets[row]
             squares += error * error
-        context.sums[VALUE] += 0.5 * squares / len(nets)
-        grad = part(context.grad, nets[k].offset, nets[k].size)
-        call(context.critics.backward, (_own(context, k, context.params), len(rows), grad))
+        context.sums[VALUE_LOSS] += 0.5 * squares / len(nets)
+        mlp, grad = _own(context, k, context.params), part(context.grad, nets[k].offset, nets[k].size)
+        call(context.critics.backward, (mlp, mlp.steps, len(rows), grad, NO_INPUTS))
 
 
 @kernel
-def _own(context: Context, critic: int, params: Floats) -> Mlp:
-    return own_mlp(context.critics.nets[critic], context.thread, params)
+def _own(context: Context, critic: int, params: Floats) -> CompiledMlp:
+    """A critic with these parameters, and with the buffers of this thread."""
+    return for_thread(context.critics.nets[critic], context.thread, params)
 
 
 @kernel

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Doubles, Floats, joined
-from ..kernels.intrinsics import part
-from ..kernels.jit import kernel
-from .settings import Settings
+from ...core.arrays import Doubles, Floats, joined
+from ...kernels.intrinsics import part
+from ...kernels.jit import kernel
+from ..settings import Settings
 
 BETA2 = 0.999
 EPSILON = 1e-5
@@ -25,7 +25,7 @@ class Adam(NamedTuple):
 
     params: Floats
     moments: Floats  # [2, parameter]
-    targets: Floats  # a slow average of the parameters, or empty
+    target_params: Floats  # a slow average of the parameters, or empty
     grads: Floats  # [shard, parameter], padded to cache lines; the first becomes their sum
     squares: Doubles  # [chunk]
     state: Doubles
@@ -38,12 +38,21 @@ class Adam(NamedTuple):
     def of(
         cls, settings: Settings, params: Floats, moments: Floats, steps: int, env_steps: int
     ) -> "Adam":
-        """With a copy of the moments, after so many steps of its own. `grads` comes later."""
+        """The optimiser after so many gradient `steps`. The updater gives it its `grads`."""
         state, squares = np.zeros(STATE_SIZE), np.zeros(-(-len(params) // CHUNK))
         state[STEPS] = steps
-        constants = learning_rate(settings, env_steps), settings.momentum, settings.max_grad_norm
-        arrays = params, joined([moments]), params[:0], moments[:0], squares, state
-        return cls(*arrays, *constants, settings.tau)
+        return cls(
+            params=params,
+            moments=joined([moments]),  # a copy
+            target_params=params[:0],
+            grads=moments[:0],
+            squares=squares,
+            state=state,
+            lr=learning_rate(settings, env_steps),
+            beta1=settings.momentum,
+            max_norm=settings.max_grad_norm,
+            tau=settings.tau,
+        )
 
 
 # The entries of `Adam.state`.
@@ -81,7 +90,7 @@ def prepare(adam: Adam, samples: int) -> None:
 
 @kernel
 def step(adam: Adam, chunk: int, _thread: int) -> None:
-    """Kingma and Ba 2015, algorithm 1."""
+    """Take Adam's step on a chunk of the parameters (Kingma and Ba 2015, algorithm 1)."""
     start, state = chunk * CHUNK, adam.state
     n = min(len(adam.params) - start, CHUNK)
     params, grad = part(adam.params, start, n), part(adam.grads[0], start, n)
@@ -99,17 +108,17 @@ def step(adam: Adam, chunk: int, _thread: int) -> None:
 
 @kernel
 def step_and_average(adam: Adam, chunk: int, thread: int) -> None:
-    """The same, with Polyak's average, which gives target networks their parameters."""
+    """Take a `step`, and move the target weights towards the result (Polyak's average)."""
     step(adam, chunk, thread)
     start = chunk * CHUNK
     n = min(len(adam.params) - start, CHUNK)
-    params, average = part(adam.params, start, n), part(adam.targets, start, n)
+    params, average = part(adam.params, start, n), part(adam.target_params, start, n)
     for i in range(n):
         average[i] += f32(adam.tau) * (params[i] - average[i])
 
 
 def learning_rate(settings: Settings, env_steps: int) -> float:
-    """The rate after so many steps."""
+    """The learning rate after so many steps of the environments."""
     if settings.lr_schedule == "constant" or settings.lr_horizon is None:
         return settings.lr
     done = min(env_steps / settings.lr_horizon, 1.0)

@@ -5,8 +5,8 @@ import math
 import msgspec
 import numpy as np
 
-from ..core.arrays import Bytes, Doubles, Floats
-from ..kernels.jit import kernel
+from ...core.arrays import Bytes, Doubles, Floats
+from ...kernels.jit import kernel
 
 # Numbers are sorted into bands by their size, each four times the one before.
 BANDS = 128
@@ -50,7 +50,7 @@ class RewardScale(msgspec.Struct, frozen=True):
         tame = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
         return RewardScale(table, _factor(*tame.sum(axis=1)), 2.0 ** (2 * top - 125))
 
-    def tamed(self, rewards: Floats, kept: bool) -> Floats:
+    def clipped(self, rewards: Floats, kept: bool) -> Floats:
         """With wild ones cut to the limit or, if a buffer has `kept` them, to the usual size.
 
         Those would be drawn again and again, and still count in full if their like recurs.

@@ -1,0 +1,1 @@
+"""Running statistics that bring observations and rewards to a common scale."""

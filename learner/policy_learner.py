@@ -1,0 +1,269 @@
+"""Trains one policy: its state and a batch in, its next state out."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from ..core.arrays import Floats, Ints, Observations, joined
+from ..core.errors import DivergedError, InputError
+from ..kernels.randomness import generator, named_stream
+from ..policy.model import Model
+from ..policy.network import Network
+from ..policy.parts.base import Place
+from ..policy.spaces import Spaces, action_layout, is_nested
+from ..policy.spaces.actions import action_parts
+from ..policy.stored import StoredPolicy
+from ..policy.weights import PolicyWeights, transplant
+from ..replay.columns import CUT, Sizes, Steps, sizes_of
+from ..replay.sources import Batch
+from .algorithm import algorithm_of
+from .losses.actor_critic import TERMS, Context
+from .losses.returns import Estimates, Trace
+from .normalisation import reward_scale, statistics
+from .normalisation.observations import Normaliser
+from .normalisation.reward_scale import RewardScale
+from .normalisation.statistics import LEAST_EPSILON, Statistics
+from .settings import Settings
+from .update.optimiser import NORM, Adam, learning_rate
+from .update.updater import Updater
+
+# The steps that a saved policy's statistics count for, so that new ones shift them slowly.
+_INHERITED_STEPS = 100_000
+_NO_LENGTHS = np.zeros(0, np.int64)
+
+
+class PolicyState(msgspec.Struct, frozen=True):
+    """What one policy's training carries from one update to the next."""
+
+    weights: PolicyWeights
+    adam: Floats  # its moments
+    observations: Statistics
+    returns: RewardScale
+    gradient_steps: int
+    least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
+    targets: dict[str, Floats] = {}  # the target weights, by the names of `Network.spans`
+
+    def check_fits(self, network: Network) -> None:
+        """Raise `ValueError` unless the shapes are the network's. Kernels check no bounds."""
+        self.weights.check_fits(network)
+        spans = [network.spans()[name] for name in self.targets]
+        arrays = self.adam, *self.targets.values(), self.observations.table, self.returns.table
+        if [(array.shape, array.dtype.char) for array in arrays] != [
+            ((2, network.size), "f"),
+            *(((span.stop - span.start,), "f") for span in spans),
+            ((statistics.ROWS, network.inputs), "d"),
+            ((reward_scale.ROWS, reward_scale.BANDS), "d"),
+        ]:
+            raise ValueError("its arrays do not fit its network")
+
+
+class _Lesson(NamedTuple):
+    """Steps to descend on in one call of the compiled update."""
+
+    steps: Steps
+    lengths: Ints  # the steps in each transition, if transitions were drawn
+    settings: Settings  # with its own epochs, minibatches or learning rate
+    number: int = 0  # among those of its batch
+
+
+class PolicyLearner:
+    """Owns the buffers and threads that train one network. It never changes a state in place."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        network: Network,
+        spaces: Spaces,
+        *,
+        seed: int,
+        threads: int,
+        sizes: Sizes | None = None,
+    ) -> None:
+        self._settings, self._network, self._seed = settings, network, seed
+        self._algorithm, self._constants = algorithm_of(settings), settings.for_kernels()
+        self._algorithm.check_stages()
+        self._spans, self._terms = network.spans(), (*TERMS, *self._algorithm.terms)
+        self._groups = action_layout(spaces[1]).groups
+        self._sizes = sizes or sizes_of(network, spaces[1])
+        self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
+        self._leaves = list(action_parts(spaces[1])) if is_nested(spaces[1]) else []
+        place = Place(settings.device, settings.precision) if settings.uses_torch else None
+        self._updater = Updater(Model(network, place), threads, len(self._terms) + len(self._groups))
+        self._last: Estimates | None = None
+        self._samples, self._grad_norm = 0, 0.0
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that updates have had work for."""
+        return self._updater.threads
+
+    def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
+        """Version 0: random weights, or those of a `saved` policy with its normalisation."""
+        network, rng = self._network, generator(self._seed, 0, 0, 0)
+        params = Model(network).initial_params(rng, self._settings.log_std)
+        observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
+        weights = PolicyWeights(0, params, self._normaliser.scaling(observations, LEAST_EPSILON), 1.0)
+        if saved:
+            params = transplant(saved.network, saved.weights.params, network, params)
+            weights = replace(saved.weights, version=0, params=params)
+            count = _INHERITED_STEPS if saved.weights.version else 0
+            observations = Statistics.behind(weights.scaling, count)
+            returns = RewardScale.of(count, 0, weights.reward_scale**-2)
+        moments = np.zeros((2, len(params)), np.float32)
+        targets = self._targets_in(params)
+        return PolicyState(weights, moments, observations, returns, 0, targets=targets)
+
+    def load_kernels(self, state: PolicyState) -> None:
+        """Compile an update's kernels, or load them from the cache, on a batch of one step."""
+        steps = Steps.zeros(self._sizes, 1, 1)
+        steps.ends[0] = CUT
+        settings = self._settings.model_copy(update={"epochs": 1})
+        self._descend(state, _Lesson(steps, np.ones(1, np.int64), settings), 0, lambda: False)
+        self.observe(state, steps)
+        self.reset_diagnostics()
+
+    def update(
+        self, state: PolicyState, batch: Batch, env_steps: int, is_cancelled: Callable[[], bool]
+    ) -> PolicyState | None:
+        """The state after learning from a batch, or None if that was cancelled.
+
+        `env_steps` are the run's steps so far, which set the learning rate.
+        """
+        if not batch.fresh:  # in a game, only other policies may have acted
+            return state
+        fresh = Steps.join([item.steps for item in batch.fresh])
+        for lesson in self._lessons_in(batch, fresh):
+            rewards = state.returns.clipped(lesson.steps.rewards, kept=bool(batch.draws))
+            lesson = lesson._replace(steps=replace(lesson.steps, rewards=rewards))
+            if not (trained := self._descend(state, lesson, env_steps, is_cancelled)):
+                return None
+            self._last, adam = trained
+            gradient_steps, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
+            self._samples += int(samples)
+            state = replace(
+                state,
+                weights=replace(state.weights, params=adam.params),
+                adam=adam.moments,
+                gradient_steps=int(gradient_steps),
+                targets=self._targets_in(adam.target_params),
+            )
+        return self.observe(state, fresh, [item.steps.obs for item in batch.relabelled])
+
+    def observe(
+        self, state: PolicyState, steps: Steps, more: Sequence[Observations] = ()
+    ) -> PolicyState:
+        """The state with these steps, and `more` observations, in its running statistics."""
+        observations, returns, scaling = state.observations, state.returns, state.weights.scaling
+        if self._normaliser.active:
+            rows = joined([steps.obs, *more]) if more else steps.obs
+            observations = self._normaliser.including(observations, rows)
+            scaling = self._normaliser.scaling(observations, state.least_epsilon)
+        if self._settings.normalize_rewards:
+            returns = returns.including(steps.rewards, steps.discounted, self._settings.gamma)
+        weights = replace(state.weights, scaling=scaling, reward_scale=returns.factor)
+        return replace(state, weights=weights, observations=observations, returns=returns)
+
+    def diagnostics(self, state: PolicyState, env_steps: int) -> dict[str, float | None]:
+        """The means of the loss terms since they were reset, and figures of the last batch."""
+        sums, count = zip(self._terms, self._updater.sums().tolist(), strict=False), self._samples
+        figures = {name: total / count if count else None for name, total in sums}
+        figures |= {"explained_variance": None, "mean_rho": None, "grad_norm": self._grad_norm}
+        figures["lr"] = learning_rate(self._settings, env_steps)
+        if last := self._last:
+            figures["mean_rho"] = float(last.rhos.mean())
+            spread = float(last.targets.var(dtype=np.float64))
+            if spread > 0:
+                error = float((last.targets - last.values).var(dtype=np.float64))
+                figures["explained_variance"] = 1 - error / spread
+        return figures | self._algorithm.measure(state.weights.params[self._spans["scalars"]])
+
+    def entropies(self, state: PolicyState) -> dict[str, float]:
+        """The mean entropy of each leaf of a Dict or a Tuple of actions, since the last reset."""
+        log_std, sums = state.weights.params[self._spans["log_std"]], self._updater.sums()
+        if not (self._leaves and self._samples and len(self._groups) + len(log_std)):
+            return {}
+        choices = sums[len(sums) - len(self._groups) :] / self._samples
+        quantities = log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return {
+            leaf.part.key: float((quantities if leaf.is_box else choices)[leaf.among].sum())
+            for leaf in self._leaves
+        }
+
+    def reset_diagnostics(self) -> None:
+        """Start the means of the loss terms anew."""
+        self._samples = 0
+        self._updater.clear_sums()
+
+    def close(self) -> None:
+        """End the helper threads."""
+        self._updater.close()
+
+    def _lessons_in(self, batch: Batch, fresh: Steps) -> Iterator[_Lesson]:
+        """A batch's own steps or, a few minibatches at a time, the transitions drawn for it."""
+        settings = self._settings
+        if batch.draws:
+            for number, (minibatches, copy_out) in enumerate(batch.draws.parts):
+                drawn, sizes = copy_out(), {"epochs": 1, "minibatches": minibatches}
+                yield _Lesson(drawn.steps, drawn.lengths, settings.model_copy(update=sizes), number)
+            return
+        if batch.share < 1:  # a few steps must not move the policy as far as a whole batch does
+            settings = settings.model_copy(update={"lr": settings.lr * batch.share})
+        steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
+        yield _Lesson(steps, _NO_LENGTHS, settings)
+
+    def _targets_in(self, params: Floats) -> dict[str, Floats]:
+        """The stretches of a parameter vector that the algorithm keeps target weights for."""
+        return {name: params[self._spans[name]] for name in self._algorithm.target_weights}
+
+    def _descend(
+        self, state: PolicyState, lesson: _Lesson, env_steps: int, is_cancelled: Callable[[], bool]
+    ) -> tuple[Estimates, Adam] | None:
+        """Run the algorithm's stages on a copy of the parameters, which the optimiser returns."""
+        algorithm, steps, settings = self._algorithm, lesson.steps, lesson.settings
+        weights, params = state.weights, joined([state.weights.params])
+        adam = Adam.of(settings, params, state.adam, state.gradient_steps, env_steps)
+        if state.targets:
+            adam = adam._replace(target_params=params.copy())
+            for name, values in state.targets.items():
+                adam.target_params[self._spans[name]] = values
+        stream = named_stream(self._seed, weights.version + lesson.number * 2**40)
+        context = Context(
+            settings=self._constants,
+            trace=Trace.of(settings, weights.reward_scale),
+            steps=steps.for_kernels(),
+            estimates=Estimates.blank(steps.rewards),
+            cuts=np.empty(len(steps.final_obs), np.int64),
+            groups=self._groups,
+            heads=self._network.head.outputs,
+            params=params,
+            target_params=adam.target_params if state.targets else params,
+            scalars=params[self._spans["scalars"]],
+            log_std=params[self._spans["log_std"]],
+            further=algorithm.further_estimates(steps),
+            own=algorithm.prepare(steps, lesson.lengths, stream),
+        )
+        if not self._updater.run(
+            algorithm.stages, settings, steps, context, weights.scaling, adam, stream, is_cancelled
+        ):
+            return None
+        if not (math.isfinite(adam.state[NORM]) and np.isfinite(params).all()):
+            raise DivergedError(_explain_nan(context.estimates, weights.version))
+        return context.estimates, adam
+
+
+def _explain_nan(estimates: Estimates, version: int) -> str:
+    """Name the first stage of an update whose numbers were not finite."""
+    stages = {
+        "the network's output": (estimates.values, estimates.reference),
+        "a return": (estimates.targets, estimates.advantages),
+    }
+    bad = (name for name, arrays in stages.items() if not np.isfinite(arrays).all())
+    return (
+        f"The gradient of update {version + 1} is NaN or infinite, starting from "
+        f"{next(bad, 'the loss')}. The update was discarded. Lower --lr, or scale down very "
+        "large rewards or observations."
+    )

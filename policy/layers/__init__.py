@@ -1,0 +1,1 @@
+"""The layers of an MLP. Each is one file, with its class as `LAYER`."""
