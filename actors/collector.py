@@ -246,7 +246,7 @@ class Collector:
         else:
             self._make(calls)
         if weights is not None:  # without frozen ones, those of the present version stand in
-            given = itertools.cycle(decode(weights, Weights).each)
+            given = itertools.cycle(decode(weights, Weights).policies)
             for agent, own in zip(self._agents, given, strict=False):
                 agent.receive(own)
         while not (by_policy := self._unroll(limit)):

@@ -239,7 +239,7 @@ def load(
     run: str | Path | Result, *, agent: str | None = None, best: bool = False, trust: bool = False
 ) -> Policy:
     """A run's last or `best` policy, or a policy file's. In a game, that of one `agent`."""
-    return Policy(players.stored_policy(Path(run), best, trust or _is_own(run)), agent)
+    return Policy(players.stored_policy(Path(run), best, trust or _is_own(run)).for_agent(agent))
 
 
 def _is_own(run: object) -> bool:

@@ -15,8 +15,8 @@ from ..policy.spaces import Space, action_layout
 from ..replay.columns import Steps
 from ..replay.sources import Replay, StretchReplay, TransitionReplay
 from .losses.returns import Estimates
-from .settings import Settings
 from .losses.stages import DESCEND, Stage
+from .settings import Settings
 
 POLICY_GRADIENT_OPTIONS = (
     *("epochs", "minibatches", "entropy_cost", "log_std"),
@@ -76,7 +76,7 @@ class Algorithm:
         return StretchReplay(share, self.settings.max_staleness) if share else None
 
     def further_rewards(self, steps: Steps) -> list[Floats]:
-        """For each of the `values` after the first: what it adds up, with a number for each step."""
+        """For each of the `values` after the first: the number that it adds up at each step."""
         return []
 
     def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:

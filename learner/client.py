@@ -21,7 +21,7 @@ class Caller(Protocol):
         """The seconds after which a call counts as lost."""
 
     def start(self, role: Any, method: str, *args: Any) -> Callable[[float], Any]:
-        """Begin a call. Returns a function that waits some seconds for its answer, or gives None."""
+        """Begin a call. Returns a function that waits some seconds for its answer."""
 
 
 class Connection(NamedTuple):

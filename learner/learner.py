@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..policy.weights import Weights
+from ..replay.columns import Steps
 from ..replay.sources import Batch
 from .policy_learner import PolicyLearner, PolicyState
 from .staleness import Staleness, count_batch
@@ -52,6 +53,11 @@ class Learner:
         for learner, policy in zip(self._learners, self.state.policies, strict=True):
             learner.load_kernels(policy)
 
+    def observe(self, steps: Steps) -> None:
+        """Take a dataset's steps into the running statistics, ahead of any update."""
+        pairs = zip(self._learners, self.state.policies, strict=True)
+        self.state = replace(self.state, policies=tuple(x.observe(own, steps) for x, own in pairs))
+
     def update(self, batch: Batch, is_cancelled: Callable[[], bool]) -> bool:
         """Make the next version. If that fails or is cancelled, `state` stays as it was."""
         before, policies = self.state, []
@@ -76,9 +82,10 @@ class Learner:
 
     def entropies(self) -> dict[str, float | None]:
         """The entropy of each leaf of nested actions. Several policies add their names."""
+        pairs = zip(self._by_name.items(), self.state.policies, strict=True)
         return {
             f"{name}/{leaf}" if len(self._learners) > 1 else leaf: entropy
-            for (name, learner), policy in zip(self._by_name.items(), self.state.policies, strict=True)
+            for (name, learner), policy in pairs
             for leaf, entropy in learner.entropies(policy).items()
         }
 

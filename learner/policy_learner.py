@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import Floats, Ints, Observations, joined
-from ..core.errors import DivergedError, InputError
+from ..core.errors import DivergedError
 from ..kernels.randomness import generator, named_stream
 from ..policy.model import Model
 from ..policy.network import Network
@@ -51,7 +51,8 @@ class PolicyState(msgspec.Struct, frozen=True):
         """Raise `ValueError` unless the shapes are the network's. Kernels check no bounds."""
         self.weights.check_fits(network)
         spans = [network.spans()[name] for name in self.targets]
-        arrays = self.adam, *self.targets.values(), self.observations.table, self.returns.table
+        arrays: list[Any] = [self.adam, *self.targets.values()]
+        arrays += self.observations.table, self.returns.table
         if [(array.shape, array.dtype.char) for array in arrays] != [
             ((2, network.size), "f"),
             *(((span.stop - span.start,), "f") for span in spans),
@@ -92,7 +93,9 @@ class PolicyLearner:
         self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
         self._leaves = list(action_parts(spaces[1])) if is_nested(spaces[1]) else []
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
-        self._updater = Updater(Model(network, place), threads, len(self._terms) + len(self._groups))
+        self._updater = Updater(
+            Model(network, place), threads, len(self._terms) + len(self._groups)
+        )
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
 
@@ -106,7 +109,9 @@ class PolicyLearner:
         network, rng = self._network, generator(self._seed, 0, 0, 0)
         params = Model(network).initial_params(rng, self._settings.log_std)
         observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
-        weights = PolicyWeights(0, params, self._normaliser.scaling(observations, LEAST_EPSILON), 1.0)
+        weights = PolicyWeights(
+            0, params, self._normaliser.scaling(observations, LEAST_EPSILON), 1.0
+        )
         if saved:
             params = transplant(saved.network, saved.weights.params, network, params)
             weights = replace(saved.weights, version=0, params=params)

@@ -4,14 +4,23 @@ import collections
 import contextlib
 import functools
 import importlib
-import pkgutil
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, create_model
 
-from ..core.options import BelowOne, Condition, Cost, Count, Fraction, Group, Positive, Real, Whole, comma_separated
+from ..core.options import (
+    BelowOne,
+    Condition,
+    Cost,
+    Count,
+    Fraction,
+    Group,
+    Positive,
+    Real,
+    Whole,
+    comma_separated,
+)
 from ..policy.parts.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
 from .catalogue import NAMES, OWN_OPTIONS
 

@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 from ..core.arrays import Doubles
 from ..core.errors import InputError
-from .model import Model
-from .onnx_graph import IR_VERSION, OPSET, Graph
-from .network import VALUE
 from ..core.imports import need
+from .model import Model
+from .network import VALUE
+from .onnx_graph import IR_VERSION, OPSET, Graph
 from .spaces import Space, action_layout, may_be_large
 from .spaces.actions import action_parts
 from .spaces.reading import parts_of
@@ -138,7 +138,9 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
         checks += (_at_least(graph, graph.columns("mask", *bounds), 1) for bounds in choices)
     results = _actions(graph, actions, logits, means)
     for name, value in values.items():
-        output, scale = (name, policy.weights.reward_scale) if name == VALUE else (f"value/{name}", 1)
+        output, scale = (
+            (name, policy.weights.reward_scale) if name == VALUE else (f"value/{name}", 1)
+        )
         graph("Div", value, np.float32(scale), named=output)
         results.append(_batch_of(output, np.float32, []))
     if net.state_size:

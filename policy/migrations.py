@@ -66,7 +66,7 @@ def in_layers(network: Fields) -> Fields:
     def converted(part: Fields) -> Fields:
         if part["part"] != "dense":
             return part
-        activation, layers = {"layer": "activation", "function": part["activation"]}, []
+        activation, layers = {"layer": "activation", "function": part["activation"]}, list[Fields]()
         for width in part["hidden"]:
             layers += {"layer": "linear", "outputs": width}, activation
         return part | {"part": "mlp", "hidden": {"layer": "sequential", "layers": layers}}

@@ -124,7 +124,8 @@ class Network(msgspec.Struct, frozen=True):
         for before, part in itertools.pairwise(self.parts):
             # A module reads only observations, and two MLPs in a row are one.
             is_misplaced = isinstance(part, (Module, type(before)))
-            if is_misplaced or part.inputs != before.outputs or getattr(part, "private", 0):
+            has_private_inputs = isinstance(part, Mlp) and part.private
+            if is_misplaced or has_private_inputs or part.inputs != before.outputs:
                 return False
         return self.parts[-1].outputs == self.head.outputs + len(self.values)
 

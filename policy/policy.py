@@ -21,7 +21,7 @@ from .spaces.actions import action_parts, nest, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
 from .spaces.packing import reader
 from .spaces.seats import joined_input
-from .stored import StoredPolicies
+from .stored import StoredPolicies, StoredPolicy
 
 _UNMASKED = (
     "This policy was trained with action masks, so it needs one to choose a legal action. Give it "
@@ -37,8 +37,7 @@ _NO_STATES = np.zeros((0, 0), np.float32)
 class Policy:
     """Maps an environment's observations to its actions. Get one from `yimpala.load`."""
 
-    def __init__(self, policies: StoredPolicies, agent: object = None) -> None:
-        stored = policies.for_agent(agent)
+    def __init__(self, stored: StoredPolicy) -> None:
         self.observation_space, self.action_space = stored.own_spaces
         self._stored, self._recurrent = stored, stored.network.state_size
         self._inference = Inference(stored)
@@ -94,9 +93,9 @@ class Policy:
         check_target(Path(file), ".msgpack")
         write_whole(Path(file), record_bytes(stored_of(self), POLICY_FORMAT))
 
-    def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicies]]:
+    def __reduce__(self) -> tuple[type["Policy"], tuple[StoredPolicy]]:
         # A policy can be copied, or be an opponent inside an environment in a child process.
-        return Policy, (stored_of(self),)
+        return Policy, (self._stored,)
 
     def _flatten(self, obs: Any) -> Observations:
         try:

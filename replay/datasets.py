@@ -180,19 +180,20 @@ class Dataset:
             return all(self._masks(episode) is not None for episode in episodes)
 
     def _masks(self, episode: Any) -> Any:
+        """The mask of each observation, or None unless all are there and the actions heed them."""
         layout, count = action_layout(self.action_space), len(episode.rewards)
         form = MaskFormat(self.observation_space, self.action_space)
         given = episode.observations[KEY] if form.in_observation else None
         given = given if isinstance(given, np.ndarray) else (episode.infos or {}).get(KEY)
         if not isinstance(given, np.ndarray) or len(given) != count + 1:
             return None
-        given = given[:count].reshape(count, -1)[:, -form.size :]  # of a stack, the newest
+        given = given.reshape(count + 1, -1)[:, -form.size :]  # of a stack, the newest
         commands = commands_of(self.action_space, episode.actions, count) - layout.low
         choices = commands[:, layout.order[: len(layout.groups)]]
         if given.shape[1] != form.size or ((choices < 0) | (choices >= layout.groups)).any():
             return None
         places = choices.astype(int) + np.cumsum(layout.groups) - layout.groups
-        return given != 0 if np.take_along_axis(given, places, axis=1).all() else None
+        return given != 0 if np.take_along_axis(given[:-1], places, axis=1).all() else None
 
     def normalized_score(self, mean_return: float) -> float | None:
         """D4RL's: 0 at the dataset's lower reference score, and 100 at its upper one."""
@@ -226,7 +227,8 @@ class Dataset:
         cut = not episode.terminations[-1]
         steps = Steps.zeros(sizes, count, int(cut))
         if sizes.flags:
-            steps.masks[:], steps.final_masks[:] = self._masks(episode), 1
+            masks = self._masks(episode)
+            steps.masks[:], steps.final_masks[:] = masks[:-1], masks[-1, : sizes.final_flags]
         steps.obs[:], steps.final_obs[:], steps.actions[:] = obs[:-1], obs[-1], actions
         steps.rewards[:], steps.discounted[:] = rewards, list(so_far)
         steps.ends[-1] = CUT if cut else TERMINATED

@@ -216,7 +216,7 @@ class ReplaySource:
 
 
 class DatasetSource:
-    """Each update is one pass over a dataset: over its steps, or over transitions drawn from them."""
+    """Each update is one pass over a dataset's steps, or over transitions drawn from them."""
 
     def __init__(self, steps: Steps, sizes: Sizes, replay: Replay | None, seed: int) -> None:
         self._steps, self._seed = steps, seed

@@ -17,8 +17,8 @@ from ..core.files import record_bytes, write_whole
 from ..kernels.threads import one_blas_thread
 from ..learner.algorithm import algorithm_named, algorithm_of
 from ..learner.learner import Learner, LearnerState
-from ..learner.policy_learner import PolicyLearner
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
+from ..learner.policy_learner import PolicyLearner
 from ..policy.migrations import POLICY_FORMAT
 from ..policy.spaces import check_alike, in_order_of, may_be_large
 from ..policy.spaces.reading import check_order
@@ -31,10 +31,9 @@ from .display import Display
 from .options.checking import checked, validate
 from .options.config import MAKING, Config
 from .options.files import to_toml
-from .planning import presets
 from .planning.defaults import Defaults
 from .planning.memory import check_dataset
-from .planning.models import kind_of_images, network_of, preset_kinds, with_model
+from .planning.models import network_of
 from .planning.plan import task_of, with_arguments
 from .playing.evaluation import measure
 from .playing.request import Playing
@@ -99,7 +98,7 @@ def pretrain(
     with one_blas_thread(), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
             learner.load_kernels()
-        learner.state = LearnerState((only.observe(learner.state.policies[0], steps),))
+        learner.observe(steps)
         source, stopwatch = DatasetSource(steps, sizes, replay, config.seed), Stopwatch(times)
         with display.bar("Cloning", config.epochs) as advance:
             hooks: list[Hook] = [

@@ -13,10 +13,10 @@ from ...policy.heads.distributions import new_scratch, to_commands
 from ...policy.heads.stochastic import ActionSampler, Draw
 from ...policy.model import Model
 from ...policy.network import Network
-from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.gru import GruBackend
+from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.mlp_kernels import TILE, CompiledMlp
-from ...policy.weights import Weights
+from ...policy.weights import PolicyWeights
 from .lanes import Lanes
 from .recurrence import stepper
 from .rollout import STEPS_SO_FAR, Rollout, RolloutBuffer, open_rows, record
@@ -46,7 +46,7 @@ class Agent:
             case [MlpBackend() as first, GruBackend() as gru, MlpBackend() as last]:
                 self.compiled = stepper(first, gru, last, buffer, self.states)
 
-    def receive(self, weights: Weights) -> None:
+    def receive(self, weights: PolicyWeights) -> None:
         """Act with this version from now on."""
         params, log_std = weights.params, self.sampler.log_std
         self.version = weights.version

@@ -8,8 +8,8 @@ from ...core.arrays import Doubles, Floats, Ints, Observations
 from ...kernels.intrinsics import call, move
 from ...kernels.jit import address_for, kernel
 from ...policy.parts import gru_cell
-from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.gru import GruBackend
+from ...policy.parts.mlp import MlpBackend
 from ...policy.parts.mlp_kernels import CompiledMlp
 from .rollout import STEPS_SO_FAR, RolloutBuffer
 

@@ -18,7 +18,7 @@ from .reading.info import SUCCESS, InfoKey
 from .reading.task_returns import TASK_COLUMNS
 
 if TYPE_CHECKING:  # an environment's worker imports this file, and does without numba
-    from ...policy.stored import StoredPolicy
+    from ...policy.stored import StoredPolicies
 
 OLD_API = (
     "uses the old Gym API. Gymnasium's `reset(seed=..., options=...)` returns (obs, info), and "
@@ -140,10 +140,10 @@ class Task:
             return dataclasses.replace(task, compiled=None, note=note)
         return task
 
-    def check_fits(self, policy: "StoredPolicy") -> None:
+    def check_fits(self, policy: "StoredPolicies") -> None:
         """Refuse a policy that cannot act in it, for each of its agents."""
         name, source = self.factory.name, "the run was trained on"
-        known = {agent: own for own in policy.each for agent in own.agents}
+        known = {agent: own for own in policy.policies for agent in own.agents}
         if missing := [agent for agent in self.agents if agent not in known]:
             lack = "The policy was trained alone."
             if known:
@@ -155,17 +155,17 @@ class Task:
         if not self.game:
             if known:
                 raise InputError(f"{name} has one agent, but {source} a game of several.")
-            return check_alike(name, self.spaces, source, policy.known_spaces)
+            return check_alike(name, self.spaces, source, policy.policies[0].known_spaces)
         for agent, spaces in self.game.spaces.items():
             check_alike(f"{agent} of {name}", spaces, source, known[agent].own_spaces)
 
-    def read_like(self, policy: "StoredPolicy") -> "Task":
+    def read_like(self, policy: "StoredPolicies") -> "Task":
         """The same task, with a Dict's keys in the order that a policy has them in."""
         self.check_fits(policy)
         if not (game := self.game):
-            observations, actions = self._in_order(self.spaces, policy.known_spaces)
+            observations, actions = self._in_order(self.spaces, policy.policies[0].known_spaces)
             return dataclasses.replace(self, observation_space=observations, action_space=actions)
-        known = {agent: own.own_spaces for own in policy.each for agent in own.agents}
+        known = {agent: own.own_spaces for own in policy.policies for agent in own.agents}
         teams = (Team(t.agents, *self._in_order(t[1:], known[t.agents[0]])) for t in game.teams)
         return dataclasses.replace(self, game=dataclasses.replace(game, teams=tuple(teams)))
 

@@ -20,7 +20,7 @@ from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy
 from ...policy.spaces import action_layout
 from ...policy.spaces.reading import copier
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 from ...replay.columns import CUT, GOES_ON
 from ...replay.trajectory import Episode
 from ..acting.lanes import SKIPPED
@@ -82,8 +82,8 @@ def play(
     limit = max_steps or max(task.time_limit or 0, GUARD_STEPS)
     may_be_endless = not (max_steps or task.time_limit)
     chooser = (
-        PolicyChooser(task, policy, count, sampler)
-        if isinstance(policy, StoredPolicy)
+        PolicyChooser(task, policy.policies[0], count, sampler)
+        if isinstance(policy, StoredPolicies)
         else RuleChooser(
             task, players_of(policy, task.spaces, None, sampler, generator(seed, 5)), count
         )

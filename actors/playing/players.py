@@ -8,7 +8,7 @@ import numpy as np
 from ...policy.policy import Policy
 from ...policy.rules import AnyPolicy, Player, player_of
 from ...policy.spaces import Spaces
-from ...policy.stored import StoredPolicy
+from ...policy.stored import StoredPolicies
 
 
 class Turns(NamedTuple):
@@ -40,9 +40,9 @@ def players_of(
             return player if who.gets_masks[index] else _WithoutMasks(player)
 
         return in_turn
-    if isinstance(who, StoredPolicy):
+    if isinstance(who, StoredPolicies):
         # A policy that was loaded for one agent, or for none, is scored as it would act.
-        policy = Policy(who, agent if who.seat is None else None)
+        policy = Policy(who.for_agent(agent if who.policies[0].seat is None else None))
         flags = who.for_agent(agent).network.head.flags
         all_legal = np.ones(flags, np.uint8) if flags else None
         return lambda _: _PolicyPlayer(policy, all_legal, sampler)

@@ -17,7 +17,7 @@ from ...core.processes.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
 from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
-from ...policy.stored import StoredPolicies
+from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights
 from ...replay.trajectory import Episode
 
@@ -48,7 +48,8 @@ def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float)
     """Record the policy's episodes, then time nothing but a replay of them from the same seed."""
     episodes = list[Episode]()
     task = spec.task.wrapped(Transcript, episodes)
-    policy, heartbeat = StoredPolicies.of(task.spaces, spec.network, weights), new_heartbeat()
+    own = StoredPolicy.of(task.spaces, spec.network, weights.policies[0])
+    policy, heartbeat = StoredPolicies((own,)), new_heartbeat()
     deadline = time.perf_counter() + seconds
 
     def stop_in_time(reward: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import ClassVar
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
 from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
-from ..losses import actor_critic, stages
 from ..algorithm import Algorithm
+from ..losses import actor_critic, stages
 from ..losses.actor_critic import POLICY_LOSS, Context
 
 # Cloning a deterministic expert would leave no noise for later training to explore with.
@@ -39,7 +39,15 @@ class Cloning(Algorithm):
         stages.descend(loss, shuffle=True),
         stages.apply(_keep_noise),
     )
-    options = ("epochs", "minibatches", "entropy_cost", "log_std", "critic", "value_cost", "gae_lambda")
+    options = (
+        "epochs",
+        "minibatches",
+        "entropy_cost",
+        "log_std",
+        "critic",
+        "value_cost",
+        "gae_lambda",
+    )
     # The critic learns plain returns: a dataset has no probabilities to correct by.
     defaults: ClassVar = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
     fine_tuned_by = "ppo"

@@ -22,8 +22,8 @@ from ...policy.heads.stochastic import FIRST_EPISODE, RATE, ActionSampler, Draw
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space, action_layout
 from ...replay.columns import CUT, Steps
-from ..losses import stages
 from ..algorithm import OffPolicy
+from ..losses import stages
 from ..losses.actor_critic import POLICY_LOSS, VALUE_LOSS, Context
 
 _STEPS = 3  # of a return

@@ -2,9 +2,9 @@
 
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
-from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
-from ..losses import actor_critic, stages
+from ...policy.heads.distributions import WEIGHTS
 from ..algorithm import Algorithm
+from ..losses import actor_critic, stages
 from ..losses.actor_critic import Context
 
 

@@ -7,8 +7,8 @@ from ...core.options import Group, Positive
 from ...kernels.elementary import exp
 from ...kernels.jit import kernel
 from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
-from ..losses import actor_critic, stages
 from ..algorithm import Algorithm
+from ..losses import actor_critic, stages
 from ..losses.actor_critic import OWN_TERMS, POLICY_LOSS, Context
 
 KL, CLIP_FRACTION = range(OWN_TERMS, OWN_TERMS + 2)
@@ -24,7 +24,7 @@ class Options:
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
     """Equation 7, with r = pi / pi_old and A for the advantage:
 
-        L = -min(r A, clip(r) A),  dL/d(log pi) = -r A, or 0 where the clipped term is the smaller
+    L = -min(r A, clip(r) A),  dL/d(log pi) = -r A, or 0 where the clipped term is the smaller
     """
     actor_critic.log_probs(context, rows, outputs, scratch)
     estimates, clip, weights = context.estimates, context.settings.ppo_clip, scratch[WEIGHTS]

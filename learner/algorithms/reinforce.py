@@ -3,9 +3,8 @@
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
 from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
-from ...policy.network import Blueprint, Network
-from ..losses import actor_critic, stages
 from ..algorithm import POLICY_GRADIENT_OPTIONS, Algorithm
+from ..losses import actor_critic, stages
 from ..losses.actor_critic import Context
 from ..losses.returns import Trace, importance, vtrace
 

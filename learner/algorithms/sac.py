@@ -17,8 +17,8 @@ from ...policy.heads.squashed import Squashed, squash, squash_gradient
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space
 from ...replay.columns import Steps
-from ..losses import critics, stages
 from ..algorithm import OffPolicy
+from ..losses import critics, stages
 from ..losses.actor_critic import ENTROPY, POLICY_LOSS, Context, scalar_grad
 
 f32 = np.float32

@@ -87,7 +87,9 @@ def compute_targets(
             estimates.values[row] = outputs[context.heads + value, i] if has_values else 0
         vtrace(trace, context.steps, estimates, rows[0], rows[0] + len(rows))
         # Only the environment's own rewards are scaled.
-        trace = Trace(trace.gamma, trace.lam, trace.rho_clip, trace.trace_clip, trace.corrected, 1.0)
+        trace = Trace(
+            trace.gamma, trace.lam, trace.rho_clip, trace.trace_clip, trace.corrected, 1.0
+        )
 
 
 @kernel

@@ -73,7 +73,7 @@ def deltas(context: Context, critic: int) -> Floats:
 
 @view_kernel
 def action_gradient(context: Context, critic: int, samples: int) -> Floats:
-    """`[part, sample]`: the gradient by the actions, from a critic's `deltas`. Nothing learns."""
+    """`[part, sample]`: the gradient by the actions, from a critic's `deltas`."""
     mlp, inputs = _own(context, critic, context.params), context.steps.obs.shape[1]
     call(context.critics.backward, (mlp, mlp.steps, samples, part(context.grad, 0, 0), inputs))
     rows: Floats = part(mlp.deltas, inputs, context.steps.actions.shape[1])
@@ -106,7 +106,10 @@ def fit(context: Context, rows: Ints) -> None:
             errors[i] = error = found[i] - context.estimates.targets[row]
             squares += error * error
         context.sums[VALUE_LOSS] += 0.5 * squares / len(nets)
-        mlp, grad = _own(context, k, context.params), part(context.grad, nets[k].offset, nets[k].size)
+        mlp, grad = (
+            _own(context, k, context.params),
+            part(context.grad, nets[k].offset, nets[k].size),
+        )
         call(context.critics.backward, (mlp, mlp.steps, len(rows), grad, NO_INPUTS))
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from ...core.arrays import Doubles, Ints, Observations
 from ...policy.network import Network
-from .statistics import Statistics
 from ...policy.spaces import Space, measured
 from ...policy.spaces.images import channel_of_each
+from .statistics import Statistics
 
 
 class Normaliser:

@@ -10,8 +10,8 @@ from ...kernels.team import closure, share
 from ...policy.parts.links import Work
 from ...replay.columns import CUT
 from ..losses.actor_critic import Context
-from .optimiser import SHARDS, STEPS, Adam, prepare
 from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
+from .optimiser import SHARDS, STEPS, Adam, prepare
 from .shards import split
 
 # The entries of `Passes.flags`.

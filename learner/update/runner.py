@@ -13,8 +13,8 @@ from ...policy.model import Model
 from ...policy.parts.base import Backend
 from ...policy.parts.links import Link, LinkContext, Work
 from ...replay.columns import Steps, first_rows
-from ..losses.critics import Critics
 from ..losses.actor_critic import Context
+from ..losses.critics import Critics
 from ..losses.stages import Ahead
 from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, STEP, Passes, work_of
 

@@ -16,9 +16,9 @@ from ...kernels.team import TASK, Team
 from ...policy.model import Model
 from ...replay.columns import Steps
 from ..losses.actor_critic import Context
-from .optimiser import Adam, gather, step, step_and_average
-from ..settings import Settings
 from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, Stage
+from ..settings import Settings
+from .optimiser import Adam, gather, step, step_and_average
 from .program import FAILED, FLAGS, Passes, Program, update
 from .runner import Runner
 from .shards import MAX_SHARDS, shard_count, shuffle_stretches

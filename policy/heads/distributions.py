@@ -132,7 +132,7 @@ def score_gradient(
 ) -> float:
     """The gradient of -sum(weight * log pi + entropy_cost * entropy). Returns the summed entropy.
 
-    With w for `scratch[WEIGHTS]`, c for the cost, H for a choice's entropy and z = (a - mean) / std:
+    With w = `scratch[WEIGHTS]`, c the cost, H a choice's entropy and z = (a - mean) / std:
 
         by logit j:  p[j] (w + c (log p[j] + H)) - (w if j was chosen, else 0)
         by a mean:   -w z / std

@@ -10,10 +10,9 @@ from ...core.arrays import Floats, Ints
 from ...kernels.elementary import exp, log
 from ...kernels.jit import kernel
 from ...kernels.randomness import normal
+from ..onnx_graph import Graph
 from ..spaces import ActionLayout
 from .stochastic import ActionSampler, Draw
-
-from ..onnx_graph import Graph
 
 f32 = np.float32
 # A sigmoid takes a spread to a log standard deviation. At 0, actions are about uniform.

@@ -9,10 +9,9 @@ import numpy as np
 from ...core.arrays import Doubles, Floats, Ints
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream
+from ..onnx_graph import Graph
 from ..spaces import ActionLayout
 from .distributions import LOG_PROBS, forbid, log_prob, log_softmax, sample
-
-from ..onnx_graph import Graph
 
 RATE, NOTES = 0, 3
 # In place of a rate, until a `Draw` has set one.

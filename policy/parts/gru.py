@@ -7,13 +7,12 @@ import numpy as np
 from ...core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import kernel
-from . import gru_cell
 from ..layers.base import Shapes, Width
 from ..onnx_graph import Graph
+from . import gru_cell
 from .base import Backend, Part
 from .gru_cell import Cell, History
 from .links import Link, LinkContext, Rest, Tape, Work
-
 
 
 class Gru(Part, frozen=True):
@@ -81,7 +80,7 @@ class GruBackend(Backend):
         return Link(_through_time, buffers, Tape(history.gates, history.gates, self._places))
 
     def export(self, graph: Graph, inputs: str) -> str:
-        """Add the GRU to a graph. It reads the input `state`, and names the new one `next_state`."""
+        """Add the GRU to a graph. It reads the input `state`, and gives `next_state`."""
         n, u = self._units, graph("Gemm", "state", *self.cell)
         xs, us = ([graph.columns(v, i * n, (i + 1) * n) for i in range(3)] for v in (inputs, u))
         reset, keep = (graph("Sigmoid", graph("Add", xs[i], us[i])) for i in range(2))

@@ -73,7 +73,7 @@ class LinkContext(NamedTuple):
         return Rest(code, link.buffers, link.tape, keep, give)
 
     def run_address(self, run: Any, own: Any, rest: Rest | None) -> int:
-        """The address of a part's `run` kernel, for `run_part`. `own` is like a thread's buffers."""
+        """The address of a part's `run` kernel, for `run_part`, on buffers like `own`."""
         work = self.work
         context = rest.tape if rest else work.context
         return self.address(run, own, work.obs, work.rows, 0, context, work.grad)

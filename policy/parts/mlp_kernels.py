@@ -225,7 +225,10 @@ def run_from_tape(
         place = taped.start + stop - n
         call(mlp.forward, (mlp, taped.tape.values, part(taped.places, place, n)))
         call(on_outputs, (context, part(rows, stop - n, n), outputs, deltas, mlp.scratch))
-        slopes, own_grad = part(taped.tape.slopes, place, n), part(grad, taped.offset, len(mlp.params))
+        slopes, own_grad = (
+            part(taped.tape.slopes, place, n),
+            part(grad, taped.offset, len(mlp.params)),
+        )
         for tower in range(taped.towers if len(grad) else 0):
             backward(mlp, part(mlp.steps, tower * steps_each, steps_each), n, own_grad, 0)
             for i in range(n):

@@ -61,5 +61,3 @@ def _arrived(model: type | None, *fields: Any) -> Module:
     if model:
         remember(model, fields[0])  # a class of a function arrives with a shorter name
     return Module(*fields)
-
-

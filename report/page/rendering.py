@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from ...learner.algorithm import algorithm_named
 from ...trainer.options.texts import value_text
+from ...trainer.progress.records import own_entries
 from ..content.run_record import RunRecord
 from .charts import Line
 
@@ -57,7 +57,7 @@ def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -
     own = (name for name in known if "/" in name and name.rpartition(":")[0] not in known)
     titles = {"mean_length": "Episode length"} | {x: x.partition("/")[2] for x in own} | _CHARTS
     for run in runs:
-        titles |= {name: name.capitalize() for name in algorithm_named(run.summary.algo).figures}
+        titles |= {name: name.capitalize() for name in own_entries(run.summary.algo)}
     if any(run.has_wrappers for run in runs):
         wrapped = {"mean_return": "Return with wrappers", "task_return": "Return without wrappers"}
         titles = {name: title for name, title in wrapped.items() if name != large} | titles

@@ -136,7 +136,9 @@ def test_beyond_its_size_the_least_recently_used_go(folder, monkeypatch):
 
 
 def test_a_damaged_kernel_cache_is_made_again(tmp_path):
-    script = "import numpy as np; from yimpala.policy.normalise import Statistics as S;"
+    script = (
+        "import numpy as np; from yimpala.learner.normalisation.statistics import Statistics as S;"
+    )
     script += "print(S.empty(1).including(np.float32([[1], [3]]), np.ones(1)).table[1])"
     variables = WITH_TOYS | {"NUMBA_CACHE_DIR": str(tmp_path)}
     for pattern in ("none", "*.nbc"):

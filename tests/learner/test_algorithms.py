@@ -34,7 +34,9 @@ def test_a_resumed_run_equals_an_unbroken_one_and_its_policy_acts(train, algo):
     assert resumed["weights_sha256"] == whole.summary["weights_sha256"]
     assert resumed["gradient_steps"] > half.summary["gradient_steps"] > 0
     assert_adds_up(resumed)
-    assert set(algorithm_named(algo).figures) <= metrics(whole)[-1].keys()
+    assert {*algorithm_named(algo).figures, *algorithm_named(algo).terms} <= metrics(whole)[
+        -1
+    ].keys()
     policy = yimpala.load(whole)
     for sample in (False, True):
         assert policy.act(policy.observation_space.sample(), sample=sample) in policy.action_space
@@ -49,9 +51,9 @@ def test_no_other_source_knows_its_name(algo):
 
 @pytest.mark.parametrize(
     "mistake",
-    [{"targets": ()}, {"targets": ("policy",)}, {"stages": algorithm_named("sac").stages * 2}],
+    [{"target_weights": ()}, {"stages": algorithm_named("dqn").stages * 2}],
 )
 def test_a_mistake_in_its_declaration_is_refused(mistake):
-    plan = resolve("Pendulum-v1", {"algo": "sac"})
+    plan = resolve("CartPole-v1", {"algo": "dqn"})
     with pytest.raises(TypeError, match="Mistaken"):
-        type("Mistaken", (type(plan.algorithm),), mistake)(plan.config).check_stages(plan.network)
+        type("Mistaken", (type(plan.algorithm),), mistake)(plan.config).check_stages()

@@ -1,6 +1,5 @@
 """The compiled CNNs against NumPy, finite differences and PyTorch."""
 
-import contextlib
 import itertools
 import math
 
@@ -9,28 +8,21 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from msgspec.structs import replace
+from updates import gradient_of_weighed_outputs as gradient
 
 import yimpala
-from yimpala.kernels.jit import kernel
-from yimpala.kernels.randomness import named_stream
-from yimpala.learner import stages
-from yimpala.learner.losses import Context
-from yimpala.learner.optimiser import Adam
-from yimpala.learner.returns import Estimates, Trace
-from yimpala.learner.settings import Settings
-from yimpala.learner.update.updater import Updater
 from yimpala.policy.heads.stochastic import Stochastic
-from yimpala.policy.model import Model
+from yimpala.policy.layers.sequential import Sequential
+from yimpala.policy.model import Model, measured
 from yimpala.policy.network import Network
 from yimpala.policy.parts.base import Place, unscaled
 from yimpala.policy.parts.cnn import layers
-from yimpala.policy.parts.dense import Dense
 from yimpala.policy.parts.gru import Gru
+from yimpala.policy.parts.mlp import Mlp
 from yimpala.policy.parts.module import Module
 from yimpala.policy.spaces.images import Geometry
 from yimpala.policy.spaces.packing import packed, pieces_of
 
-STILL = Settings(momentum=0, max_grad_norm=1e9, minibatches=1).model_copy(update={"lr": 0.0})
 NESTED = spaces.Dict(
     camera=spaces.Box(0, 255, (21, 24, 3), np.uint8),
     clock=spaces.Box(0, 2e9, (3,), np.float64),
@@ -40,22 +32,14 @@ NESTED = spaces.Dict(
 )
 
 
-@kernel
-def weighed_outputs(context, rows, outputs, deltas, _scratch):
-    """The loss is the sum of the outputs, each times a number that `actions` holds."""
-    for i in range(len(rows)):
-        for j in range(len(outputs)):
-            deltas[j, i] = context.steps.actions[rows[i], j]
-
-
 def setting(name, shape, n, towers=(4,), scale=1 / 255, units=0):
     rng, pieces = np.random.default_rng(0), ()
     if shape is NESTED:
         pieces = pieces_of(NESTED, ["pixels", "grid", "either", "grid", "grid"])
         shape, scale = (spaces.flatdim(NESTED),), None
     module = Module(name, shape, scale, towers=(3 * units,) if units else towers, pieces=pieces)
-    later = (Gru(units), Dense(units, (), towers, "relu")) if units else ()
-    net = Network((module.measured(), *later), Stochastic(3, 0, False))
+    later = (Gru(units), Mlp(units, Sequential(()), towers)) if units else ()
+    net = Network((measured(module), *later), Stochastic(3, 0, False), ("value",))
     params = Model(net).initial_params(rng, 0) + rng.normal(0, 0.01, net.size).astype("f")
     steps, scaling = (
         naive.random_steps(rng, n, net.inputs, stds=3, units=units),
@@ -72,17 +56,6 @@ def outputs(net, params, scaling, steps, place=None):
     model = Model(net, place)
     model.bind(params, scaling)
     return model.outputs(steps.obs, np.zeros((len(steps), net.state_size), "f")).T
-
-
-def gradient(net, params, scaling, steps, place=None, threads=2):
-    trace, cuts = Trace.of(STILL, 1.0), np.zeros(len(steps.final_obs), int)
-    batch = STILL.for_kernels(), trace, steps.for_kernels(), Estimates.blank(len(steps)), cuts
-    context = Context(*batch, np.array([3]), 3, params, params[:0])
-    adam = Adam.of(STILL, params, np.zeros((2, net.size), "f"), 0, 0)
-    program = [stages.descend(weighed_outputs, shuffle=False)]
-    with contextlib.closing(Updater(Model(net, place), threads)) as updater:
-        updater.run(program, STILL, steps, context, scaling, adam, named_stream(0, 0), bool)
-    return adam.moments[0] * len(steps)
 
 
 def numpy_outputs(module, params, obs):

@@ -1,7 +1,5 @@
 """DQN against finite differences and value iteration, and hindsight against the true rewards."""
 
-import contextlib
-
 import gymnasium
 import naive
 import numpy as np
@@ -10,19 +8,15 @@ from goal_envs import BatchesOnly, Bits, Line, Scaling, Table
 from gymnasium import spaces
 from helpers import assert_adds_up, collect, error_of, metrics
 from msgspec.structs import replace
+from updates import state_after
 
 import yimpala
 from yimpala.learner.algorithm import algorithm_of
-from yimpala.learner.learner import Learner
 from yimpala.learner.settings import Settings
+from yimpala.policy.layers.sequential import dense_layers
 from yimpala.policy.network import Blueprint
-from yimpala.policy.parts.base import unscaled
 from yimpala.policy.spaces import action_layout
-from yimpala.policy.weights import Weights
-from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, TERMINATED, Steps
-from yimpala.replay.sources import Batch, Draws
-from yimpala.replay.transitions import Drawn
 from yimpala.trainer.planning.resolving import resolve
 
 ROWS, ACTIONS = 300, 4
@@ -32,10 +26,9 @@ ROWS, ACTIONS = 300, 4
 def test_the_gradient_matches_finite_differences(model, masked):
     if model != "mlp":
         pytest.importorskip("torch")
-    still = {"lr": 0.0, "momentum": 0.0, "max_grad_norm": 1e9}
-    settings = Settings(algo="dqn", gamma=0.9, model=model).model_copy(update=still)
+    settings = Settings(algo="dqn", gamma=0.9, model=model)
     known = spaces.Box(-9, 9, (3,)), spaces.Discrete(ACTIONS)
-    blueprint = Blueprint(3, action_layout(known[1]), (9, 7), "tanh", masked=masked)
+    blueprint = Blueprint(3, action_layout(known[1]), dense_layers((9, 7), "tanh"), masked=masked)
     rng, net = np.random.default_rng(0), algorithm_of(settings).network(blueprint)
     params, averaged = rng.normal(0, 0.4, (2, net.size)).astype("f")
     steps = naive.random_steps(rng, ROWS, 3, (ACTIONS,), masked=masked)
@@ -44,12 +37,7 @@ def test_the_gradient_matches_finite_differences(model, masked):
     steps = replace(
         steps, ends=ends, final_obs=following[ends == CUT], final_masks=next_masks[ends == CUT]
     )
-    with contextlib.closing(Learner(settings, net, known, 0, 2)) as learner:
-        weights = Weights(0, params, unscaled(3), 0.5)
-        learner.restore(replace(learner.state, weights=weights, targets={"policy": averaged}))
-        drawn = Drawn(steps, np.zeros(ROWS, int), lengths)
-        draws = Draws(drawn.versions, [(1, lambda: drawn)])
-        learner.update(Batch([Versioned(0, steps)], draws=draws), lambda: False)
+    state = state_after(settings, net, known, params, steps, lengths, policy=averaged)
 
     def values(params, obs, masks):
         outputs = naive.outputs(net, params, obs)
@@ -66,7 +54,7 @@ def test_the_gradient_matches_finite_differences(model, masked):
 
     nudges = 1e-6 * np.eye(net.size)
     slopes = [(loss(params + nudge) - loss(params - nudge)) / 2e-6 for nudge in nudges]
-    assert learner.state.adam[0] * ROWS == pytest.approx(slopes, rel=2e-3, abs=2e-3)
+    assert state.adam[0] * ROWS == pytest.approx(slopes, rel=2e-3, abs=2e-3)
 
 
 def test_action_values_match_value_iteration(train, tmp_path):

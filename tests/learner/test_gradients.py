@@ -5,15 +5,19 @@ import naive
 import numpy as np
 import pytest
 from feature_envs import random_actions
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from updates import STILL, SUMS, context_of, state_after
 
 from yimpala.kernels.randomness import named_stream, shuffle
-from yimpala.learner import stages
 from yimpala.learner.algorithms import cloning, impala, ppo, reinforce
-from yimpala.learner.losses import Context, compute_targets
-from yimpala.learner.optimiser import (
+from yimpala.learner.losses import stages
+from yimpala.learner.losses.actor_critic import compute_targets
+from yimpala.learner.losses.returns import Estimates, Trace, vtrace
+from yimpala.learner.settings import Settings
+from yimpala.learner.update.optimiser import (
     CHUNK,
     NORM,
     SAMPLES,
@@ -25,14 +29,14 @@ from yimpala.learner.optimiser import (
     prepare,
     step,
 )
-from yimpala.learner.returns import Estimates, Trace, vtrace
-from yimpala.learner.settings import Settings
 from yimpala.learner.update.shards import split
 from yimpala.learner.update.updater import Updater
+from yimpala.policy.layers.sequential import dense_layers
 from yimpala.policy.model import Model
+from yimpala.policy.network import Blueprint
 from yimpala.policy.parts.base import Place
 from yimpala.policy.spaces import action_layout
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED
 
 TRACE = Trace(gamma=0.9, lam=0.8, rho_clip=1.3, trace_clip=0.9, corrected=True, reward_scale=0.5)
@@ -55,21 +59,11 @@ def setting(
     stds = stds if groups else stds or 2
     net = naive.network(3, hidden, sum(groups) + stds, activation, critic, stds, units)
     params = rng.normal(0, 1 / np.sqrt(max(hidden, default=4)), net.size).astype("f")
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 1.0)
-    steps, estimates = (
-        naive.random_steps(rng, n, 3, groups, stds, masked, units),
-        Estimates.blank(n),
-    )
-    estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
-    batch = (
-        SETTINGS.for_kernels(),
-        TRACE,
-        steps,  # whole, for the NumPy oracles
-        estimates,
-        np.zeros(len(steps.final_obs), int),
-    )
-    policy = np.array(groups, np.int64), net.head.outputs, params, params[net.size - stds :]
-    return net, weights, Context(*batch, *policy)
+    weights = PolicyWeights(0, params, np.array([[0], [1], [np.inf]]).repeat(3, 1), 1.0)
+    steps = naive.random_steps(rng, n, 3, groups, stds, masked, units)
+    context = context_of(net, params, steps, SETTINGS, TRACE, groups)  # whole, for the oracles
+    context.estimates.bootstraps[:] = rng.normal(size=n) * (steps.ends == CUT)
+    return net, weights, context
 
 
 def batch_of(context):
@@ -80,7 +74,7 @@ def run(net, weights, context, program, threads=2, settings=SETTINGS, place=None
     """An update in place. Returns the optimiser."""
     moments = np.zeros((2, net.size), "f")
     adam, stream = Adam.of(settings, weights.params, moments, 0, 0), named_stream(0, 0)
-    with contextlib.closing(Updater(Model(net, place), threads)) as updater:
+    with contextlib.closing(Updater(Model(net, place), threads, SUMS)) as updater:
         assert updater.run(
             program, settings, *batch_of(context), weights.scaling, adam, stream, lambda: False
         )
@@ -89,10 +83,9 @@ def run(net, weights, context, program, threads=2, settings=SETTINGS, place=None
 
 def gradient(net, weights, context, loss, shuffle=False, **options):
     """Of the summed loss: without momentum or clipping, Adam's first moment is its mean."""
-    still = {"lr": 0.0, "momentum": 0.0, "max_grad_norm": 1e9, "minibatches": 1}
     program = [stages.descend(loss, shuffle=shuffle)]
     adam = run(
-        net, weights, context, program, settings=SETTINGS.model_copy(update=still), **options
+        net, weights, context, program, settings=SETTINGS.model_copy(update=STILL), **options
     )
     return adam.moments[0] * len(context.steps.ends)
 
@@ -204,10 +197,31 @@ def test_vtrace_matches_the_papers_sum_across_tiles_and_shards():
 
 
 def test_without_a_critic_the_scan_gives_monte_carlo_returns():
-    steps, estimates = naive.random_steps(np.random.default_rng(0), 5), Estimates.blank(5)
+    steps = naive.random_steps(np.random.default_rng(0), 5)
+    estimates = Estimates.blank(steps.rewards)
     steps.rewards[:], steps.ends[:] = [1, 2, 4, 8, 16], [GOES_ON, GOES_ON, TERMINATED, GOES_ON, CUT]
     vtrace(Trace(0.5, 1.0, 1.0, 1.0, False, 1.0), steps.for_kernels(), estimates, 0, 5)
     assert estimates.advantages.tolist() == [3, 4, 4, 16, 16]
+
+
+@pytest.mark.parametrize("critic", ["shared", "separate"])
+def test_a_second_value_learns_the_return_of_its_own_rewards(critic, monkeypatch):
+    monkeypatch.setattr(impala.Impala, "values", ("value", "effort"))
+    monkeypatch.setattr(impala.Impala, "further_rewards", lambda _, steps: [steps.obs[:, 0] ** 2])
+    known = spaces.Box(-9, 9, (3,)), spaces.Discrete(2)
+    settings, rng = Settings(critic=critic, correction="none"), np.random.default_rng(0)
+    blueprint = Blueprint(3, action_layout(known[1]), dense_layers((6,), "tanh"))
+    net, steps = impala.Impala(settings).network(blueprint), naive.random_steps(rng, 450)
+    params = rng.normal(0, 0.4, net.size).astype("f")
+    grad = state_after(settings, net, known, params, steps).adam[0] * 450
+
+    output, bootstraps = net.output_of("effort"), np.zeros(450)
+    values = naive.outputs(net, params, steps.obs)[:, output]
+    bootstraps[steps.ends == CUT] = naive.outputs(net, params, steps.final_obs)[:, output]
+    trace, efforts = Trace.of(settings, 1.0), steps.obs[:, 0] ** 2
+    targets, _ = naive.vtrace(trace, np.ones(450), efforts, values, steps.ends, bootstraps)
+    # The last parameter is that output's bias.
+    assert grad[-1] == pytest.approx(settings.value_cost * (values - targets).sum(), rel=1e-4)
 
 
 def test_the_parts_of_a_loss_do_without_a_critic():
@@ -316,12 +330,12 @@ def test_schedules(schedule, rates):
 
 
 def test_a_long_update_goes_on_where_it_paused_and_lets_an_exception_through():
-    def update(called_off):
+    def update(is_cancelled):
         net, weights, context = setting(hidden=(64, 64), n=2000)
         settings = SETTINGS.model_copy(update={"epochs": 600, "minibatches": 3})
         adam = Adam.of(settings, weights.params, np.zeros((2, net.size), "f"), 0, 0)
         program = [stages.forward(compute_targets), stages.descend(ppo.loss, shuffle=True)]
-        with contextlib.closing(Updater(Model(net), 2)) as updater:
+        with contextlib.closing(Updater(Model(net), 2, SUMS)) as updater:
             updater.run(
                 program,
                 settings,
@@ -329,7 +343,7 @@ def test_a_long_update_goes_on_where_it_paused_and_lets_an_exception_through():
                 weights.scaling,
                 adam,
                 named_stream(0, 0),
-                called_off,
+                is_cancelled,
             )
         return adam.state[STEPS], weights.params.tobytes()
 

@@ -5,8 +5,8 @@ import toy_envs
 from helpers import assert_adds_up, error_of, metrics, started, wait_until
 
 import yimpala
+from yimpala.learner.client import Client
 from yimpala.trainer.storage.folder import RunFolder
-from yimpala.trainer.supervision.services import Services
 
 SMALL = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "warmup": 64, "batch_size": 64}
 
@@ -33,13 +33,13 @@ def test_one_state_reaches_its_optimum_and_a_time_limit_bootstraps(sac, terminat
 
 
 def test_actors_are_sent_no_critic(sac, monkeypatch):
-    sent, publish = set(), Services.publish
+    sent, publish = set(), Client.publish
 
     def counting(services, weights):
         sent.add(len(weights.params))
         publish(services, weights)
 
-    monkeypatch.setattr(Services, "publish", counting)
+    monkeypatch.setattr(Client, "publish", counting)
     sac(steps=1)
     assert sent == {(3 + 1) * 32 + 33 * 32 + 33 * 2}
 

@@ -1,56 +1,50 @@
-import contextlib
-
 import naive
 import numpy as np
 import pytest
 from gymnasium import spaces
 from msgspec.structs import replace
 from scipy import special, stats
+from updates import state_after
 
 from yimpala.kernels.randomness import named_stream
 from yimpala.learner.algorithm import algorithm_of
-from yimpala.learner.learner import Learner
 from yimpala.learner.settings import Settings
+from yimpala.policy.layers.activation import Activation
+from yimpala.policy.layers.layer_norm import LayerNorm
+from yimpala.policy.layers.linear import Linear
+from yimpala.policy.layers.residual import Residual
+from yimpala.policy.layers.sequential import Sequential, dense_layers
 from yimpala.policy.network import Blueprint
-from yimpala.policy.parts.base import unscaled
 from yimpala.policy.spaces import action_layout
-from yimpala.policy.weights import Weights
-from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, TERMINATED
-from yimpala.replay.sources import Batch, Draws
-from yimpala.replay.transitions import Drawn
 
 ROWS, PARTS = 450, 2
 SPACES = spaces.Box(-9, 9, (3,)), spaces.Box(-1, 1, (PARTS,))
-# Without momentum or clipping, Adam's first moment is the mean gradient.
-STILL = {"lr": 0.0, "momentum": 0.0, "max_grad_norm": 1e9}
-SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25).model_copy(update=STILL)
-
-
-def update(net, params, averaged, steps):
-    """The gradient of one step, and the critics' target weights after it."""
-    with contextlib.closing(Learner(SETTINGS, net, SPACES, 0, 2)) as learner:
-        weights = Weights(0, params, unscaled(3), 0.5)
-        targets = {"critics": averaged[net.spans()["critics"]]}
-        learner.restore(replace(learner.state, weights=weights, targets=targets))
-        drawn = Drawn(steps, np.zeros(ROWS, int), np.ones(ROWS, int))
-        draws = Draws(drawn.versions, [(1, lambda: drawn)])
-        learner.update(Batch([Versioned(0, steps)], draws=draws), lambda: False)
-    return learner.state.adam[0] * ROWS, learner.state.targets["critics"]
+SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25)
 
 
 @pytest.mark.parametrize(
-    ("hidden", "activation"), [((6, 5), "tanh"), ((70, 41), "relu"), ((270, 260), "tanh")]
+    "hidden",
+    [
+        dense_layers((6, 5), "tanh"),
+        dense_layers((70, 41), "relu"),
+        dense_layers((270, 260), "tanh"),
+        Sequential(
+            (LayerNorm(), Linear(8), Residual((LayerNorm(), Activation("tanh"), Linear(8))))
+        ),
+    ],
 )
-def test_each_loss_matches_finite_differences(hidden, activation):
-    blueprint = Blueprint(3, action_layout(SPACES[1]), hidden, activation)
+def test_each_loss_matches_finite_differences(hidden):
+    blueprint = Blueprint(3, action_layout(SPACES[1]), hidden)
     rng, net = np.random.default_rng(0), algorithm_of(SETTINGS).network(blueprint)
-    params, averaged = rng.normal(0, max(hidden) ** -0.5, (2, net.size)).astype("f")
+    params, averaged = rng.normal(0, hidden.width(5) ** -0.5, (2, net.size)).astype("f")
     ends = rng.choice(np.uint8([CUT, TERMINATED]), ROWS)
     following = rng.normal(size=(ROWS, 3)).astype("f")
     steps = naive.random_steps(rng, ROWS, 3, (), PARTS)
     steps = replace(steps, ends=ends, final_obs=following[ends == CUT])
-    grad, followed = update(net, params, averaged, steps)
+    critics, lengths = averaged[net.spans()["critics"]], np.ones(ROWS, int)
+    state = state_after(SETTINGS, net, SPACES, params, steps, lengths, critics=critics)
+    grad, followed = state.adam[0] * ROWS, state.targets["critics"]
     np.testing.assert_allclose(
         followed, (0.75 * averaged + 0.25 * params)[net.spans()["critics"]], atol=1e-6
     )

@@ -14,13 +14,18 @@ from yimpala.kernels.randomness import new_stream, uniform
 from yimpala.policy.heads import distributions
 from yimpala.policy.heads.squashed import Squashed
 from yimpala.policy.heads.stochastic import Stochastic
+from yimpala.policy.layers.sequential import dense_layers
 from yimpala.policy.model import Model
 from yimpala.policy.network import Network
 from yimpala.policy.parts.base import unscaled
-from yimpala.policy.parts.dense import Dense, DenseBackend
 from yimpala.policy.parts.gru import Gru
-from yimpala.policy.parts.mlp import TILE
-from yimpala.policy.weights import Weights, narrowing
+from yimpala.policy.parts.mlp import Mlp, MlpBackend
+from yimpala.policy.parts.mlp_kernels import TILE
+from yimpala.policy.weights import PolicyWeights, narrowing
+
+
+def mlp(inputs, hidden, towers):
+    return Mlp(inputs, dense_layers(hidden, "tanh"), towers)
 
 
 @settings(max_examples=60)
@@ -36,8 +41,8 @@ def test_forward_matches_numpy(inputs, hidden, heads, activation, critic, n):
     rng = np.random.default_rng(n)
     net = naive.network(inputs, tuple(hidden), heads, activation, critic, 0)
     params = rng.normal(0, 0.15, net.size).astype("f")
-    obs, backend = rng.normal(size=(n, inputs)).astype("f"), DenseBackend(*net.parts)
-    backend.mlp.tile.fill(np.nan)  # what lies beyond the samples must not leak in
+    obs, backend = rng.normal(size=(n, inputs)).astype("f"), MlpBackend(*net.parts)
+    backend.compiled.tile.fill(np.nan)  # what lies beyond the samples must not leak in
     backend.bind(params, np.array([[1], [2], [3]], "f").repeat(inputs, 1))
     expected = naive.outputs(net, params, np.clip((obs - 1) * 2, -3, 3))
     np.testing.assert_allclose(backend.outputs(obs, None).T, expected, atol=5e-5)
@@ -59,7 +64,7 @@ def test_elementary_functions(name, x, tolerance):
 def test_tanh():
     x, backend = (
         np.append(np.linspace(-20, 20, 20001), np.nan),
-        DenseBackend(Dense(1, (1,), (1,), "tanh")),
+        MlpBackend(mlp(1, (1,), (1,))),
     )
     backend.bind(np.float32([1, 0, 1, 0]), np.float32([[0], [1], [np.inf]]))
     np.testing.assert_allclose(
@@ -142,9 +147,9 @@ def test_products_on_other_vectors(features, lanes, tmp_path):
     [
         [],
         [Gru(2)],
-        [Dense(3, (), (5,), "tanh")],
-        [Dense(3, (), (7,), "tanh"), Gru(2), Dense(2, (), (2,), "tanh")],
-        [Dense(3, (), (6,), "tanh"), Gru(2), Dense(3, (), (2,), "tanh")],
+        [mlp(3, (), (5,))],
+        [mlp(3, (), (7,)), Gru(2), mlp(2, (), (2,))],
+        [mlp(3, (), (6,)), Gru(2), mlp(3, (), (2,))],
     ],
 )
 def test_parts_that_do_not_fit_are_refused(parts):
@@ -158,14 +163,14 @@ def test_parts_that_do_not_fit_are_refused(parts):
 )
 def test_so_are_critics_that_do_not(head, critic):
     with pytest.raises(ValueError, match="do not fit"):
-        Network((Dense(3, (), (2,), "tanh"),), head, (Dense(critic[0], (), critic[1], "tanh"),))
+        Network((mlp(3, (), (2,)),), head, (mlp(critic[0], (), critic[1]),))
 
 
 @pytest.mark.parametrize("units", [0, 4])
 @pytest.mark.parametrize("critic", ["none", "shared", "separate"])
 def test_actors_get_only_the_policy_and_compute_it_alike(critic, units):
     rng, whole = np.random.default_rng(0), naive.network(3, (5,), 2, "tanh", critic, 2, units)
-    weights = Weights(0, rng.normal(size=whole.size).astype("f"), unscaled(3), 1.0)
+    weights = PolicyWeights(0, rng.normal(size=whole.size).astype("f"), unscaled(3), 1.0)
     sent, obs, found = narrowing(whole, whole.policy_alone())(weights), np.ones((1, 3), "f"), []
     assert (len(sent.params) < whole.size) == (critic == "separate")
     for net, params in ((whole, weights.params), (whole.policy_alone(), sent.params)):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from yimpala.learner.reward_scale import RewardScale
-from yimpala.policy.normalise import MEAN, VARIANCE, Statistics
+from yimpala.learner.normalisation.reward_scale import RewardScale
+from yimpala.learner.normalisation.statistics import MEAN, VARIANCE, Statistics
 from yimpala.policy.spaces.images import channel_of_each
 
 

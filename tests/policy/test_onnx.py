@@ -13,7 +13,7 @@ from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.spaces.stored import store
 from yimpala.policy.stored import StoredPolicy
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights
 
 runtime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")
@@ -61,7 +61,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, activation, 
     samples = [observations.sample() for _ in range(1000)]
     flat = np.array([spaces.flatten(observations, obs) for obs in samples])
     scaling = np.float64([flat.mean(0), 1 / flat.std(0), np.full(inputs, 1.2)])  # it clips some
-    weights = Weights(1, rng.normal(0, 0.4, net.size).astype(np.float32), scaling, 0.25)
+    weights = PolicyWeights(1, rng.normal(0, 0.4, net.size).astype(np.float32), scaling, 0.25)
     stored = StoredPolicy(store(observations), store(actions), net, weights)
     assert_same(to_onnx(stored), Policy(stored), samples)
 
@@ -87,7 +87,7 @@ def test_a_dict_can_have_an_input_for_each_key_and_batches_act_alike():
     )
     flat = np.array([spaces.flatten(space, obs) for obs in samples])
     scaling = np.float64([flat.mean(0), 1 / flat.std(0), np.full(16, 9)])
-    weights = Weights(1, rng.normal(size=net.size).astype(np.float32), scaling, 1.0)
+    weights = PolicyWeights(1, rng.normal(size=net.size).astype(np.float32), scaling, 1.0)
     stored = StoredPolicy(store(space), store(actions), net, weights)
     policy, batch = Policy(stored), concatenate(space, samples, create_empty_array(space, 200))
     expected = np.array(list(map(policy.act, samples)))
@@ -105,7 +105,7 @@ def untrained(observations, masked=False):
     net = naive.network(inputs, (4,), 3, "tanh", "separate", 0)
     net = msgspec.structs.replace(net, head=msgspec.structs.replace(net.head, masked=masked))
     scaling = np.array([[0.0], [1], [5]]).repeat(inputs, 1)
-    weights = Weights(0, np.ones(net.size, np.float32), scaling, 1.0)
+    weights = PolicyWeights(0, np.ones(net.size, np.float32), scaling, 1.0)
     return StoredPolicy(store(observations), store(spaces.Discrete(3)), net, weights)
 
 

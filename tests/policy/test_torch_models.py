@@ -14,13 +14,13 @@ import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode, encode
 from yimpala.core.processes.heartbeat import new_heartbeat
-from yimpala.learner.learner import Learner
 from yimpala.policy.model import Model
 from yimpala.policy.policy import Policy
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.running.learning import new_learner
 from yimpala.trainer.storage.folder import RunFolder
 
 torch = pytest.importorskip("torch")
@@ -89,7 +89,7 @@ def remembering(layer, x):
 def trained(model, env=Codes, **options):
     """The policy after two updates, in which the learner must see the policy that acted."""
     plan = resolve(env, SMALL | {"model": model, "lr": 0.1, "epochs": 1} | options)
-    learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 1)
+    learner = new_learner(plan)
     with contextlib.closing(learner):
         learner.load_kernels()
         collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
@@ -98,8 +98,10 @@ def trained(model, env=Codes, **options):
             steps = decode(collector.collect(encode(before)).payload, Trajectory).by_policy[0]
             learner.update(Batch([Versioned(version, steps)]), lambda: False)
             assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-3)
-            assert not np.array_equal(learner.state.weights.params, before.params)
-    return plan.policy(learner.state.weights)
+            assert not np.array_equal(
+                learner.state.weights.policies[0].params, before.policies[0].params
+            )
+    return plan.policy(learner.state.weights).for_agent()
 
 
 OBS = np.random.default_rng(0).integers(0, 6, (5, 4))
@@ -326,5 +328,5 @@ def test_buffers_and_frozen_parameters_stay_as_they_are(train):
             return self.trained(obs) + self.frozen + self.buffer
 
     run = train(model=Partly, critic="shared", actors=1, steps=1)
-    params = RunFolder(run).policy().weights.params
+    params = RunFolder(run).policy().policies[0].weights.params
     assert params[:3].tolist() == params[-3:].tolist() == [0, 0, 0]

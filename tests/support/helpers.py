@@ -21,7 +21,7 @@ from yimpala.cli import main
 from yimpala.core.codec import encode
 from yimpala.core.processes import watchdog
 from yimpala.core.processes.heartbeat import new_heartbeat
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
 
@@ -146,9 +146,9 @@ def collect(env, times=1, **options):
     plan = resolve(env, options)
     net = plan.network
     params = np.random.default_rng(0).normal(0, 0.2, net.size).astype("f")
-    weights = Weights(0, params, np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1), 1.0)
+    weights = PolicyWeights(0, params, np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1), 1.0)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
-    payloads = [collector.collect(encode(weights)).payload for _ in range(times)]
+    payloads = [collector.collect(encode(Weights((weights,)))).payload for _ in range(times)]
     collector.close()
     return plan, params, [Trajectory.decoded(payload) for payload in payloads]
 

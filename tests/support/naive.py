@@ -4,31 +4,26 @@ import numpy as np
 from msgspec.structs import replace
 from scipy import special, stats
 
+from yimpala.core.arrays import split_into
 from yimpala.policy.heads.stochastic import Stochastic
+from yimpala.policy.layers.sequential import Sequential, dense_layers
 from yimpala.policy.network import Blueprint, Network
 from yimpala.replay.columns import CUT, GOES_ON, Sizes, Steps
 
 
 def network(inputs, hidden, heads, activation, critic, stds=0, units=0):
+    """`hidden` are the widths of dense layers, or any `Sequential`."""
     towers = {"none": [heads], "shared": [heads + 1], "separate": [heads, 1]}[critic]
-    blueprint = Blueprint(inputs, None, hidden, activation, recurrent=units)
-    return Network(blueprint.parts(*towers), Stochastic(heads, stds))
+    layers = hidden if isinstance(hidden, Sequential) else dense_layers(hidden, activation)
+    parts = Blueprint(inputs, None, layers, recurrent=units).parts(*towers)
+    return Network(parts, Stochastic(heads, stds), () if critic == "none" else ("value",))
 
 
 def outputs(net, params, obs):
-    """`[sample, output]`. Each layer is a matrix and then its biases, tower after tower."""
-    [net] = net.parts if isinstance(net, Network) else [net]
-    results, at = [], 0
-    for width in net.towers:
-        x = np.asarray(obs, float)
-        for depth, size in enumerate([*net.hidden, width]):
-            matrix = params[at : at + size * x.shape[1]].reshape(size, -1)
-            x = x @ matrix.T + params[at + matrix.size : at + matrix.size + size]
-            at += matrix.size + size
-            if depth < len(net.hidden):
-                x = np.tanh(x) if net.activation == "tanh" else np.maximum(x, 0)
-        results.append(x)
-    return np.hstack(results)
+    """`[sample, output]` of an MLP, by its layers' definitions, tower after tower."""
+    [mlp] = net.parts if isinstance(net, Network) else [net]
+    tensors, x = iter(split_into(params, mlp.shapes())), np.asarray(obs, float)
+    return np.hstack([tower.define(np, x, tensors) for tower, _ in mlp.each_tower()])
 
 
 def log_prob_and_entropy(net, groups, params, obs, actions, masks=None):

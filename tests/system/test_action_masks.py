@@ -11,8 +11,7 @@ from helpers import cli_in_process, collect, error_of
 import yimpala
 from yimpala.actors.playing.episodes import play
 from yimpala.policy.spaces import action_layout
-from yimpala.policy.stored import StoredPolicy
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.storage.folder import RunFolder
 
 
@@ -30,7 +29,7 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
         expected, _ = naive.log_prob_and_entropy(net, groups, params, *given)
         np.testing.assert_allclose(steps.log_probs, expected, atol=1e-5)
     scaling = np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1)
-    policy = StoredPolicy.of(plan.task.spaces, net, Weights(0, params, scaling, 1.0))
+    policy = plan.policy(Weights((PolicyWeights(0, params, scaling, 1.0),)))
     for sampler in (None, np.random.default_rng(0)):
         assert len(list(play(plan.task, policy, 20, 0, 3, sampler, copies=2))) == 20
 
@@ -146,5 +145,5 @@ def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, mon
         assert masks[0].sum() <= 2
     options = {"env_args": {"place": place}, "epochs": 1, "episodes": 9, "progress": False}
     clone = yimpala.pretrain("doors-v0", "feature_envs:Doors-v0", out=tmp_path / "b", **options)
-    assert RunFolder(clone).policy().network.head.masked
+    assert RunFolder(clone).policy().policies[0].network.head.masked
     assert clone.summary["mean_return"] > 0

@@ -207,7 +207,7 @@ def test_a_central_critic_sees_what_its_agent_does_not(train, has_state):
     options = QUICK | {"env_args": {"has_state": has_state}, "policies": "separate"}
     run = train("toy_games:Secret", **options, central_critic=True, steps=12_000)
     assert metrics(run)[-1]["explained_variance"] > 0.95  # alone, the first could explain nothing
-    assert RunFolder(run).policy().network.private == (3 if has_state else 2)
+    assert RunFolder(run).policy().policies[0].network.private == (3 if has_state else 2)
     policy = yimpala.load(run, agent="seat_0")
     assert policy.probabilities([1])[0] > 0.9
     assert "central" in error_of(policy.value, [1])

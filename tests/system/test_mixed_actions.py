@@ -21,7 +21,7 @@ from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.spaces.masks import MaskFormat
 from yimpala.policy.spaces.reading import parts_of
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.planning.resolving import resolve
 
 SEEDS = [s for s in range(12) if len(action_layout(Nesting(s).action_space).groups)]
@@ -40,9 +40,9 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
     expected, _ = log_prob_and_entropy(plan.network, groups, params, *given)
     np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)
 
-    stored = plan.policy(Weights(0, params, unscaled(2), 1.0))
+    stored = plan.policy(Weights((PolicyWeights(0, params, unscaled(2), 1.0),)))
     assert len(list(play(plan.task, stored, 6, 0, sampler=np.random.default_rng(0)))) == 6
-    policy, single = Policy(stored), one()
+    policy, single = Policy(stored.for_agent()), one()
     obs, info = single.reset(seed=0)
     mask, space = info["action_mask"], single.action_space
     action, chances = policy.act(obs, mask), policy.probabilities(obs, mask)
@@ -145,7 +145,8 @@ def test_a_batch_of_masks_may_be_given_part_by_part():
             self.action_space = spaces.Tuple([spaces.Discrete(3)] * 2)
 
     plan, flags = resolve(Twins, {}), np.eye(3)
-    policy = Policy(plan.policy(Weights(0, np.zeros(plan.network.size, "f"), unscaled(1), 1.0)))
+    weights = PolicyWeights(0, np.zeros(plan.network.size, "f"), unscaled(1), 1.0)
+    policy = Policy(plan.policy(Weights((weights,))).for_agent())
     for masks in (flags[[0, 1]], flags[[2, 0]]), [flags[[0, 2]].ravel(), tuple(flags[[1, 0]])]:
         assert np.array(policy.act_many([[0], [0]], masks)).tolist() == [[0, 1], [2, 0]]
 
@@ -161,7 +162,8 @@ def test_parts_of_one_name_are_refused():
 )
 def test_a_mask_that_does_not_fit_is_refused(mask):
     plan = resolve(Dial, {})
-    policy = Policy(plan.policy(Weights(0, np.zeros(plan.network.size, "f"), unscaled(1), 1.0)))
+    weights = PolicyWeights(0, np.zeros(plan.network.size, "f"), unscaled(1), 1.0)
+    policy = Policy(plan.policy(Weights((weights,))).for_agent())
     assert policy.act([0], {"side": [0, 0, 1]})["side"] == 1
     assert error_of(policy.act, [0], mask).startswith("InputError")
 

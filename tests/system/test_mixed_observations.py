@@ -12,11 +12,11 @@ import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import encode
 from yimpala.core.processes.heartbeat import new_heartbeat
-from yimpala.learner.learner import Learner
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.running.learning import new_learner
 
 torch = pytest.importorskip("torch")
 SIZES = {"actors": 1, "batch_size": 128, "unroll": 8, "mode": "sync"}
@@ -81,7 +81,7 @@ def test_it_is_recorded_and_cloned(run, tmp_path, monkeypatch):
 )
 def test_images_travel_as_bytes_and_both_roles_see_one_policy(env, options):
     plan = resolve(env, SIZES | {"epochs": 1, "minibatches": 1, "rho_clip": 2} | options)
-    learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 2, plan.rollouts.sizes)
+    learner = new_learner(plan)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     for version in range(3):
         steps = Trajectory.decoded(

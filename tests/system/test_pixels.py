@@ -18,7 +18,6 @@ import yimpala
 from yimpala.actors.collector import Collector
 from yimpala.core.codec import decode, encode
 from yimpala.core.processes.heartbeat import new_heartbeat
-from yimpala.learner.learner import Learner
 from yimpala.policy.spaces.images import Geometry, is_image
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import Steps
@@ -26,6 +25,7 @@ from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.options.files import to_toml
 from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.running.learning import new_learner
 
 torch = pytest.importorskip("torch")
 SIZES = {"actors": 2, "batch_size": 256, "unroll": 8, "lr": 3e-3, "steps": 10_000}
@@ -98,7 +98,7 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
     options |= {"epochs": 1, "minibatches": 1, "rho_clip": 2, "critic": "separate"}
     plan = resolve(lambda: Corner(shape), options)
     net = plan.network
-    learner = Learner(plan.config, net, plan.task.spaces, 0, 2)
+    learner = new_learner(plan)
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     for version in range(2):
         before = learner.state.weights
@@ -107,14 +107,16 @@ def test_images_travel_as_bytes_and_both_roles_see_one_policy(model, shape, algo
         assert len(payload) < len(steps) * (net.inputs + 100) + 100
         learner.update(Batch([Versioned(version, steps)]), lambda: False)
         assert learner.diagnostics()["mean_rho"] == pytest.approx(1, abs=1e-4)
-        assert not np.array_equal(learner.state.weights.params, before.params)
+        assert not np.array_equal(
+            learner.state.weights.policies[0].params, before.policies[0].params
+        )
     learner.close()
 
 
 @pytest.mark.parametrize("env", [Drifting, DriftingBesideNumbers])
 def test_each_frame_of_a_stack_is_sent_once(env, monkeypatch):
     plan = resolve(env, {"frame_stack": 4, "actors": 1, "envs_per_actor": 2, "unroll": 100})
-    weights = Learner(plan.config, plan.network, plan.task.spaces, 0, 1).state.weights
+    weights = new_learner(plan).state.weights
 
     def payload():
         collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
@@ -296,11 +298,11 @@ def test_an_atari_game_is_cloned_with_its_presets_cnn(tmp_path, monkeypatch):
 
 def test_a_screens_pixels_are_scaled_each_by_its_own_spread():
     plan = resolve(Drifting, {"images": "screen"})
-    learner = Learner(plan.config, plan.network, plan.task.spaces, 0, 1)
+    learner = new_learner(plan)
     steps = Steps.zeros(plan.rollouts.sizes, 1000, 0)
     steps.obs[::2, 0], steps.obs[:, 1], steps.obs[::2, 1] = 200, 87, 91
     learner.observe(steps)
-    mean, scale, _ = learner.state.weights.scaling[:, :2]
+    mean, scale, _ = learner.state.weights.policies[0].scaling[:, :2]
     np.testing.assert_allclose([mean, 1 / scale], [[100, 89], [100, 2]])
 
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from ...core.errors import InputError
 from ...core.imports import need
 from ...learner.algorithm import algorithm_named, algorithm_of
-from ...policy.parts.model_classes import MLPS
 from ...policy import model
 from ...policy.layers.sequential import dense_layers
 from ...policy.network import Blueprint, Network
+from ...policy.parts.model_classes import MLPS
 from ...policy.parts.module import Module
 from ...policy.spaces import Space, action_layout, is_nested, measured, observation_size
 from ...policy.spaces.images import (

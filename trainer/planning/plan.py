@@ -15,8 +15,8 @@ from ...actors.envs.task import Task
 from ...actors.spec import RolloutSpec
 from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
-from ...policy.parts.model_classes import CNNS, MLPS
 from ...policy.network import Network
+from ...policy.parts.model_classes import CNNS, MLPS
 from ...policy.spaces import check_alike, observation_size
 from ...policy.spaces.images import is_image
 from ...policy.spaces.reading import parts_of

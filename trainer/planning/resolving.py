@@ -26,7 +26,6 @@ from .copies import Adding, is_measured, least_unroll
 from .cores import default_actors
 from .defaults import Defaults
 from .fitting import Fit, fit, may_switch
-from .models import kind_of_images, preset_kinds, with_model
 from .plan import Plan, held_out_of, task_of, with_arguments, with_fitting_buffer
 from .unused import unused_options
 
@@ -112,7 +111,6 @@ def resolve(
         task = task.read_like(RunFolder(run).policy())
     if algorithm_named(first.algo).fine_tuned_by:
         raise InputError(f"{first.algo} learns from a dataset. Use `yimpala pretrain`.")
-    given["images"] = kind_of_images(first, task.overall_spaces[0])
     usual = _with_defaults(first, task, given, preset, pace=None, adds=False)[0]
     is_open = is_measured(usual, task)
     pace = paces(usual, task) if paces and is_open else None

@@ -40,13 +40,13 @@ class RunHandle:
     def policy(self) -> Policy:
         """The version that this update made. It stays so while training goes on."""
         self._current()
-        self._policy = self._policy or Policy(self._recorder.policy())
+        self._policy = self._policy or Policy(self._recorder.policy().for_agent())
         return self._policy
 
     def policy_of(self, agent: str) -> Policy:
         """The same for one agent of a game."""
         self._current()
-        return Policy(self._recorder.policy(), agent)
+        return Policy(self._recorder.policy().for_agent(agent))
 
     def log(self, name: str, value: float) -> None:
         """Show a number under `logged` in the metrics and the summary, until it is logged again."""

@@ -5,8 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from ...learner.learner import LearnerState
-from ...learner.learner import Learner
+from ...learner.learner import Learner, LearnerState
 from ...learner.staleness import Staleness, count_batch
 from ...policy.stored import StoredPolicies
 from ...replay.sources import Batch

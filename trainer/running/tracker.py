@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from ...learner.learner import LearnerState
-from ...learner.learner import Learner
+from ...learner.learner import Learner, LearnerState
 from ...replay.queue import QueueCounts
 from ...replay.sources import Batch
 from ...replay.trajectory import RETURN

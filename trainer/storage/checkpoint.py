@@ -1,12 +1,10 @@
 """What a checkpoint holds."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
-from ...learner.normalisation import reward_scale
 from ...learner.learner import LearnerState
-from ...learner.normalisation import statistics as normalise
 from ...policy.stored import StoredPolicies
 from ..progress.best import Version, best_version
 from ..progress.counters import Counters

@@ -9,9 +9,9 @@ import numpy as np
 from ...core.codec import packed, unpacked
 from ...core.formats import Fields, Format
 from ...learner.normalisation.reward_scale import RewardScale
+from ...learner.normalisation.statistics import Statistics
 from ...policy.migrations import as_tuple, in_layers, policy_2, policy_3, policy_4, widen_scaling
 from ...policy.network import Network
-from ...learner.normalisation.statistics import Statistics
 from ...replay.columns import CUT, TERMINATED, Sizes, Steps
 from ..options.files import with_later_options
 

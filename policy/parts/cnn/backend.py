@@ -9,17 +9,16 @@ import numpy as np
 from ....core.arrays import Doubles, Floats, Ints, Observations, aligned
 from ....core.errors import InputError
 from ....kernels.jit import address_for, kernel
+from ...layers.linear import orthogonal
+from ...onnx_graph import Graph
 from ...spaces.packing import Piece, row_size
 from ..base import Backend, unscaled
 from ..links import Link, LinkContext, Rest, Work, run_part
 from ..mlp_kernels import ROW, TILE
+from ..module import Module
 from .exporting import export_layers
 from .layers import CnnLayer, Window, layers_of, shapes_of, tile_of, units_of
 from .passes import Cnn, Row, fill_outputs, forward, run
-
-from ..module import Module
-from ...onnx_graph import Graph
-from ...layers.linear import orthogonal
 
 # The most numbers in the inputs of a group, which are to stay in a core's cache.
 _GROUP_NUMBERS = 2**13

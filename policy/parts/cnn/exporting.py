@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....core.arrays import Floats
+from ...onnx_graph import Graph
 from ...spaces.packing import Piece
 from .layers import CnnLayer, Window
-
-from ...onnx_graph import Graph
 
 
 def export_layers(

@@ -113,7 +113,9 @@ def tile_of(layers: Sequence[CnnLayer]) -> int:
     return min(max(TILE_NUMBERS // units_of(layers), 1), TILE)
 
 
-def _add_dense(layers: list[CnnLayer], below: CnnLayer, outputs: int, gain: float, relu: bool) -> None:
+def _add_dense(
+    layers: list[CnnLayer], below: CnnLayer, outputs: int, gain: float, relu: bool
+) -> None:
     shape = outputs, below.stop - below.target
     layers.append(CnnLayer(below.target, units_of(layers), shape, None, relu, gain))
 

@@ -72,7 +72,7 @@ def fill_outputs(cnn: Cnn, obs: Observations, rows: Ints, out: Floats) -> None:
 def run(
     cnn: Cnn, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
 ) -> None:
-    """For each tile, last first: forward, an output kernel and, unless `grad` is empty, backward."""
+    """For each tile, last first: forward, an output kernel and, given a `grad`, backward."""
     for stop in range(len(rows), 0, -cnn.tile):
         n = min(stop, cnn.tile)
         some = part(rows, stop - n, n)

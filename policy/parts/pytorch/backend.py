@@ -18,17 +18,16 @@ from ....core.imports import need
 from ....kernels.intrinsics import call
 from ....kernels.jit import kernel
 from ....kernels.threads import shared
+from ...heads.distributions import new_scratch
+from ...onnx_graph import OPSET, Graph
 from ..base import Backend, Place
-from ..mlp import Mlp
 from ..links import Link, LinkContext, Rest, Work
+from ..mlp import Mlp
 from ..module import Module
 from .checks import FOR_INDICES, check_model, check_scaled_inputs
 from .models import ByKey, Cnn, Joined
 from .spectral import singular_vectors
 from .towers import CONTRACT, UsersTower, new_tower, seeded, standard_defaults, stored_tensors
-
-from ...onnx_graph import OPSET, Graph
-from ...heads.distributions import new_scratch
 
 # Each thread has its own setting, but a run that overlaps another would read that one's 1.
 _their_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))

@@ -9,8 +9,8 @@ from torch import nn
 
 from ....core.errors import InputError
 from ....kernels.threads import shared
-from ..model_classes import CNNS, model_class
 from ..mlp import Mlp
+from ..model_classes import CNNS, model_class
 from ..module import Module
 from .models import ByKey, Cnn, Joined, mlp
 

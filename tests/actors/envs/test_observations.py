@@ -25,16 +25,17 @@ from yimpala.actors.collector import Collector
 from yimpala.actors.playing.episodes import Transcript, play
 from yimpala.core.codec import encode
 from yimpala.core.processes.heartbeat import new_heartbeat
-from yimpala.learner.learner import Learner
+from yimpala.learner.learner import LearnerState
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import in_order_of, measured
 from yimpala.policy.spaces.images import kind_of_image
-from yimpala.policy.weights import Weights
+from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.replay.trajectory import Trajectory
 from yimpala.trainer.planning.memory import replay_room
 from yimpala.trainer.planning.resolving import resolve
+from yimpala.trainer.running.learning import new_learner
 
 LENGTH = 6
 
@@ -126,14 +127,14 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     truth = np.array([flat(ordered, frames) for frames in stacks])
 
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
-    learner = Learner(plan.config, net, task.spaces, 0, 1, plan.rollouts.sizes)
+    learner = new_learner(plan)
     steps = Trajectory.decoded(collector.collect(encode(learner.state.weights)).payload).by_policy[
         0
     ]
     np.testing.assert_array_equal([*steps.obs[:LENGTH], steps.final_obs[0]], truth)
     learner.observe(steps)
     chosen, seen = measured(task.observation_space), truth[:LENGTH]
-    mean, scale, _ = learner.state.weights.scaling
+    mean, scale, _ = learner.state.weights.policies[0].scaling
     inputs = np.where(chosen, ((seen - mean) * scale).clip(-10, 10), seen)
     # Among six values, one may pass for wild and be left out. That only narrows the scale.
     assert (inputs.std(0)[chosen & (seen.std(0) > 0)] > 0.9).all()
@@ -141,14 +142,15 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
 
     # With no hidden layer, the action is one weighted sum of the input and the value another.
     params = np.append(rng.normal(size=net.size - 1), -10).astype("f")
-    weights = Weights(0, params, learner.state.weights.scaling, 1.0)
+    [state] = learner.state.policies
+    weights = Weights((PolicyWeights(0, params, state.weights.scaling, 1.0),))
     actions, values = (inputs @ row[:-1] + row[-1] for row in params[:-1].reshape(2, -1))
     close = functools.partial(np.testing.assert_allclose, atol=0.05)
     steps = Trajectory.decoded(collector.collect(encode(weights)).payload).by_policy[0]
     close(steps.actions[:LENGTH, 0], actions)
-    learner.state = msgspec.structs.replace(learner.state, weights=weights)
+    learner.state = LearnerState((msgspec.structs.replace(state, weights=weights.policies[0]),))
     learner.update(Batch([Versioned(0, steps)]), lambda: False)
-    close(learner._last.values[:LENGTH], values)
+    close(learner._learners[0]._last.values[:LENGTH], values)
     learner.close()
 
     stored, episodes = plan.policy(weights), []
@@ -156,8 +158,8 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     alone = resolve(single, options | {"frame_stack": stack}).task
     list(play(alone.wrapped(Transcript, episodes), stored, 1, 0))
     recorded = episodes[0].observations[:LENGTH]
-    close([Policy(stored).act(obs)[0] for obs in recorded], actions)
-    close(Policy(stored).act_many(recorded)[:, 0], actions)
+    close([Policy(stored.for_agent()).act(obs)[0] for obs in recorded], actions)
+    close(Policy(stored.for_agent()).act_many(recorded)[:, 0], actions)
     export = importlib.import_module("yimpala.policy.export")  # which needs an extra
     session = runtime.InferenceSession(export.to_onnx(stored))
     [declared] = session.get_inputs()

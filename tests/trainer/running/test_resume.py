@@ -161,7 +161,7 @@ def test_init_acts_as_its_source_did_or_is_refused(train, env, first, then, caus
     with pytest.raises(yimpala.InputError, match=cause):
         train(None, init=source, **then)
     kept = train(None, init=source, steps=1, lr=1e-12)
-    old, new = (RunFolder(run).policy() for run in (source, kept))
+    old, new = (RunFolder(run).policy().for_agent() for run in (source, kept))
     assert old.network == new.network
     assert new.weights.params == pytest.approx(old.weights.params, abs=1e-6)
 

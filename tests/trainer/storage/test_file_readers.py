@@ -89,7 +89,7 @@ def test_checkpoint_reader_survives_nonsense_with_a_valid_checksum(run, edits):
     copy.write_bytes(msgspec.msgpack.encode((hashlib.sha256(message).digest(), message)))
     with cleanly():
         read = load_record(copy, Checkpoint, CHECKPOINT_FORMAT)
-        assert read.learner.adam.shape == (2, read.policy.network.size)
+        assert read.learner.policies[0].adam.shape == (2, read.policy.networks[0].size)
 
 
 @settings(max_examples=300)

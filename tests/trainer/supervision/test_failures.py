@@ -95,8 +95,8 @@ def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
     with pytest.raises(yimpala.RunError, match="gradient of update 1 is NaN or infinite"):
         train("OneState-v0", **options)
     state = RunFolder(tmp_path / "run").checkpoint(print).learner
-    assert np.isfinite(state.weights.params).all()
-    assert np.isfinite(state.adam).all()
+    assert np.isfinite(state.weights.policies[0].params).all()
+    assert np.isfinite(state.policies[0].adam).all()
 
 
 def stuck(tmp_path):
