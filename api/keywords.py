@@ -28,7 +28,6 @@ class Options(TypedDict, total=False):
     rho_clip: float
     trace_clip: float
     rho_floor: float
-    ppo_clip: float
     entropy_cost: float
     value_cost: float
     lr: float
@@ -46,6 +45,7 @@ class Options(TypedDict, total=False):
     hindsight: bool
     queue_full: Literal["block", "drop-oldest"]
     max_staleness: float | None
+    ppo_clip: float
     env_args: Mapping[str, Any]
     preprocess: Literal["none", "atari", "grey"]
     wrappers: Sequence[Any] | str | Callable[..., Any]
