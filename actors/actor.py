@@ -111,7 +111,7 @@ class Actor:
                     contextlib.closing(self._connect()) as link,
                 ):
                     if first_steps:  # before it is ready, so that the queue counts them first
-                        link.push_first(first_steps)
+                        link.push_and_wait(first_steps)
                     first_steps, self._status.ready = None, True
                     self._loop(link)
         except StoppedError:
@@ -185,7 +185,8 @@ class Actor:
             if identity.first_steps:
                 process.start(spec, first_only=True)
                 status.is_made = True
-                played = identity.first_steps.play(self._collect_first)
+                played = identity.first_steps.play(self._collect, self._adapt)
+                status.first_seconds = sum(collected.seconds for collected in played)
             if not identity.is_sized:
                 status.awaits_sizes, status.in_environment = True, False
                 self._has_sizes.wait()
@@ -196,19 +197,13 @@ class Actor:
         steps = sum(collected.steps for collected in played)
         return self._headed(as_one_trajectory(played, spec), steps) if played else None
 
-    def _collect_first(self, weights: bytes, limit: int) -> Collected:
-        collected = self._collect(weights, limit)
-        self._status.first_seconds += collected.seconds
-        self._status.is_made = False  # a second process may have to start, which is no step
-        self._adapt(collected)
-        self._status.is_made = True
-        return collected
-
     def _adapt(self, collected: Collected) -> None:
+        """Let the collector go over to overlapping its steps, if they have proved to wait."""
         if isinstance(self._collector, CollectorProcess):
-            self._status.in_environment = True
+            # A second process may have to start, which is no step.
+            self._status.in_environment, self._status.is_made = True, False
             self._collector.adapt(collected)
-            self._status.in_environment = False
+            self._status.in_environment, self._status.is_made = False, True
 
     def _connect(self) -> Transport:
         binding, who = self._binding, (self._identity.index, self._identity.incarnation)

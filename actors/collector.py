@@ -13,9 +13,7 @@ import numpy as np
 
 from ..core.codec import decode, encode
 from ..core.errors import InputError, RunError, explained, traced
-from ..core.processes.child import inherited_descriptors
 from ..core.processes.heartbeat import STOP, Heartbeat
-from ..kernels.global_generators import seed_all, seed_compiled
 from ..kernels.randomness import new_stream
 from ..policy.heads.stochastic import ActionSampler
 from ..policy.spaces import action_layout
@@ -26,15 +24,13 @@ from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .acting.agents import Agent
 from .acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .acting.rollout import RolloutBuffer, record
-from .envs.base import Envs
-from .envs.compiled.batch import CompiledEnvs, load_unroll_kernel
+from .envs.base import CallError, Handover
+from .envs.compiled.batch import load_unroll_kernel
 from .envs.faults import api_checked
-from .envs.games.batch import Games
-from .envs.gym.batch import GymEnvs, SeparateEnvs
-from .envs.kinds import fill, gym_envs
-from .envs.overlap.batch import CallError, OverlappedEnvs, RunningCopy
-from .envs.overlap.worker import Server, row_type
-from .envs.pace import Pace, PaceMeter
+from .envs.gym.separate import SeparateEnvs
+from .envs.kinds import make_envs
+from .envs.overlap.worker import Server
+from .envs.pace import Pace
 from .spec import RolloutSpec
 
 
@@ -56,14 +52,6 @@ class Collected(NamedTuple):
     def seconds(self) -> float:
         """The time of the rollout."""
         return self.inference_seconds + self.environment_seconds
-
-
-class Handover(NamedTuple):
-    """What a collector leaves to the one that overlaps its first copy's steps with others."""
-
-    lane_states: Sequence[Any]
-    pace: Pace
-    calls: Sequence[tuple[Any, ...]]
 
 
 def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
@@ -112,42 +100,27 @@ class Collector:
         self._name, self._spec, self._seed = task.factory.name, spec, seed
         acting = spec.each * 2 if spec.self_play else spec.each
         self._agents = [_new_agent(own, _new_buffer(own), self._rng) for own in acting]
-        self._agent = first = self._agents[0]
-        self._buffer, lanes = first.buffer, first.lanes
+        self._agent = self._agents[0]
         self._calls = list(handover.calls) if handover else []
-        self._envs: Envs
-        if task.compiled:
-            seed_compiled(int(self._agent.sampler.stream[0]))
-            self._envs = CompiledEnvs(task, lanes, self._rng, heartbeat)
-        elif task.game:
-            load_kernels(spec)
-            seed_all(seed)
-            tasks = [own.task for own in spec.each]
-            self._envs = Games(tasks, self._agents, spec.envs, self._rng, heartbeat)
-        elif spec.overlap:
+        if not task.compiled:
             load_kernels(spec)  # before the first tick, or it would count towards a hang
-            running = None
-            if handover:
-                first.take_over(handover.lane_states)
-                link, lifeline = inherited_descriptors()
-                running = RunningCopy(link, lifeline, handover.pace, handover.calls)
-            given = task, spec.sizes, lanes, self._rng, heartbeat
-            self._envs = overlapped = OverlappedEnvs(*given, spec.overlap, running)
-            overlapped.fill(1 if handover and spec.growth else spec.envs, spec.overlap, spec.growth)
-        else:
-            load_kernels(spec)
-            seed_all(seed)
-            meter = PaceMeter() if first_only or spec.growth else None
-            self._envs = stock = gym_envs(task, lanes, self._rng, heartbeat, int(first_only))
-            stock.watch_precision()
-            stock.meter = meter
-            if meter:
-                meter.lap()  # a slow first reset is a reason to look out for a second
-        own: tuple[Any, ...] = (self._buffer.rollout.running, self._agent.sampler.stream)
+        self._envs = make_envs(
+            [own.task for own in spec.each],
+            self._agents,
+            count=spec.envs,
+            seed=seed,
+            rng=self._rng,
+            heartbeat=heartbeat,
+            overlap=spec.overlap,
+            growth=spec.growth,
+            first_only=first_only,
+            handover=handover,
+        )
+        own: tuple[Any, ...] = (self._agent.rollout.running, self._agent.sampler.stream)
         if spec.network.state_size:
             own += (self._agent.states,)
         if spec.explore is not spec.network.head.draw:
-            own += (self._buffer.rollout.exploring,)
+            own += (self._agent.rollout.exploring,)
         self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
         self._fresh, self._last_call = not handover, 0
@@ -155,9 +128,7 @@ class Collector:
         stacking = spec.stacking
         stacked = spec.sizes.obs_dtype == np.uint8 and stacking.frames > 1
         self._leaves = [(start, width) for start, _, width in stacking.leaves.tolist() if stacked]
-        if isinstance(self._envs, CompiledEnvs):  # or many actors would all do so in the first step
-            self._envs.load(self._agent)
-            self._buffer.finish()
+        self._agent.buffer.finish()  # loads its kernels, ahead of the first rollout
 
     def collect(
         self, weights: bytes | None, calls: Sequence[EnvCall] = (), limit: int | None = None
@@ -180,38 +151,25 @@ class Collector:
 
     def refit(self, spec: RolloutSpec) -> None:
         """Go on under the run's final sizes, with the environments that it has and any more."""
-        before, envs, self._spec = self._agent, self._envs, spec
-        self._buffer = _new_buffer(
-            spec, before.lanes if spec.overlap else before.lanes.first(spec.envs)
-        )
-        self._agent = _new_agent(spec, self._buffer, self._rng)
+        before, self._spec = self._agent, spec
+        lanes = before.lanes if spec.overlap else before.lanes.first(spec.envs)
+        self._agent = _new_agent(spec, _new_buffer(spec, lanes), self._rng)
         self._agent.take_over(before.lane_states)
         self._agents = [self._agent]
-        if isinstance(envs, GymEnvs):
-            envs.meter = envs.meter if spec.growth else None
-            fill(envs, spec.task, self._rng, spec.envs)
-        elif isinstance(envs, OverlappedEnvs) and spec.overlap:
-            envs.fill(spec.envs, spec.overlap, spec.growth)
+        self._envs.resize(spec.envs, spec.overlap, spec.growth)
 
-    def hand_over(self) -> Handover:
-        """Close all environments but the first, which it is about to `serve`."""
+    def hand_over(self, link: int, lifeline: int) -> Handover:
+        """Close all environments but the first, and describe that one for the next collector."""
         assert isinstance(self._envs, SeparateEnvs)
-        pace = self._envs.pace() or Pace(0, 0)
+        pace, states = self._envs.pace() or Pace(0, 0), [x[:1] for x in self._agent.lane_states]
         self._envs.keep_first()
-        return Handover([rows[:1] for rows in self._agent.lane_states], pace, self._calls)
+        return Handover(link, lifeline, lane_states=states, pace=pace, calls=self._calls)
 
-    def serve(self, spec: RolloutSpec) -> None:
-        """Step its one environment for another collector, until that closes it."""
-        envs, rows = self._envs, row_type(spec.sizes, spec.task.figures)
-        assert isinstance(envs, SeparateEnvs)
-
-        def start(closing: contextlib.ExitStack) -> GymEnvs:
-            closing.callback(envs.close)
-            return envs
-
-        # The original stays open, since its end says that this process has ended.
-        link = Connection(os.dup(inherited_descriptors()[0]))
-        Server(link, self._name, self._agent.lanes, rows).run(start)
+    def serve(self, link: int) -> None:
+        """After `hand_over`, step the environment for the next collector, until that closes it."""
+        assert isinstance(self._envs, SeparateEnvs)
+        # The original descriptor stays open, since its end says that this process has ended.
+        Server(Connection(os.dup(link)), self._envs).run()
 
     def _breaking_call(self, weights: bytes | None, calls: Sequence[EnvCall]) -> EnvCall | None:
         """One up to which new environments work and with which they fail, if there is one."""
@@ -258,7 +216,7 @@ class Collector:
         if self._leaves:
             trajectory = trajectory.with_frames_once(self._spec.task.stack, self._leaves)
         payload = encode(trajectory)
-        counts, steps = self._buffer.rollout.counts.tolist(), sum(map(len, by_policy.values()))
+        counts, steps = self._agent.rollout.counts.tolist(), sum(map(len, by_policy.values()))
         return Collected(
             payload=payload,
             steps=steps,
@@ -269,7 +227,7 @@ class Collector:
             notices=envs.notices(),
             restarts=envs.restarts,
             pace=envs.pace(),
-            may_wait=bool(isinstance(envs, GymEnvs) and envs.meter and envs.meter.may_wait),
+            may_wait=envs.may_wait(),
         )
 
     def _unroll(self, limit: int | None) -> dict[int, Steps]:

@@ -29,13 +29,16 @@ class FirstSteps(NamedTuple):
     # If copies are added meanwhile, they go on until there are so many steps a second, or no more.
     enough_rate: float = 0.0
 
-    def play(self, collect: Callable[[bytes, int], Collected]) -> list[Collected]:
-        """Their trajectories. `collect` takes the weights, and a limit of steps."""
+    def play(
+        self, collect: Callable[..., Collected], adapt: Callable[[Collected], None]
+    ) -> list[Collected]:
+        """Collect until the pace is known. `collect` and `adapt` are as `CollectorProcess`'s."""
         played, steps, seconds = list[Collected](), 0, 0.0
         while True:
             usual = played[-1].steps * _LOOK_SECONDS / played[-1].seconds if played else math.inf
             limit = math.ceil(min(max(steps, _LEAST_STEPS), usual, self.most_steps - steps))
-            played.append(last := collect(self.weights, limit))
+            played.append(last := collect(self.weights, limit=limit))
+            adapt(last)
             steps, seconds = steps + last.steps, seconds + last.seconds
             is_spent = steps >= self.most_steps or seconds >= self.most_seconds
             if is_spent or self._are_enough(last, steps, seconds):

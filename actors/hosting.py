@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.processes.child import Child, socket_pair
+from ..core.processes.child import Child
 from ..core.processes.heartbeat import Heartbeat
+from ..core.processes.launcher import socket_pair
 from ..replay.roles import EnvCall
 from .collector import Collected, Collector, load_kernels
 from .spec import RolloutSpec
@@ -39,9 +42,7 @@ class CollectorProcess:
 
         An actor's supervisor watches for hangs. Any other caller gives `hang_seconds`.
         """
-        self._watching: dict[str, Any] = {}
-        if hang_seconds:
-            self._watching = {"hang_seconds": hang_seconds, "purpose": "a step of the environment"}
+        self._hang_seconds = hang_seconds
         self._spec, self._seed, self._is_stopped = spec, seed, is_stopped
         self._weights: bytes | None = None  # the last that it was given
         self._unsent, self._has_started = False, False
@@ -49,13 +50,14 @@ class CollectorProcess:
         self._children = contextlib.ExitStack()
         self._children.enter_context(self._link)
         with theirs:
-            self._spawn(_warm_up, spec, descriptors=[theirs.fileno()])
+            self._their_link = theirs.fileno()
+            self._spawn(_warm_up, spec, descriptors=[self._their_link])
 
     def start(self, spec: RolloutSpec, first_only: bool = False) -> None:
         """Make the environments of this spec, beside any that it has."""
         self._result()
         if not self._has_started:
-            self.child.rebuild(Collector, spec, self._seed, None, first_only)
+            self.child.rebuild(partial(Collector, first_only=first_only), spec, self._seed)
         elif spec.overlap and not self._spec.overlap:
             self._overlap(spec)
         else:
@@ -64,7 +66,7 @@ class CollectorProcess:
         self._result()
 
     def collect(
-        self, weights: bytes | None, calls: Sequence[EnvCall], limit: int | None
+        self, weights: bytes | None, calls: Sequence[EnvCall] = (), limit: int | None = None
     ) -> Collected:
         """As `Collector.collect`."""
         self._weights = weights or self._weights
@@ -84,21 +86,25 @@ class CollectorProcess:
         self._children.close()
 
     def _overlap(self, spec: RolloutSpec) -> None:
-        first = self.child
-        first.send("hand_over")
-        handover = self._result()
-        first.send_last("serve", spec)
-        arguments = spec, self._seed.spawn(1)[0], None, False, handover
-        self._spawn(Collector, *arguments, descriptors=[self._link.fileno(), first.lifeline])
+        first, descriptors = self.child, (self._link.fileno(), self.child.lifeline)
+        first.send("hand_over", *descriptors)
+        build = partial(Collector, handover=self._result())
+        first.send_last("serve", self._their_link)
+        self._spawn(build, spec, self._seed.spawn(1)[0], descriptors=descriptors)
         self._link.close()
         self._unsent = True
 
     def _spawn(self, *building: Any, descriptors: Sequence[int]) -> None:
-        self.child = Child(*building, descriptors=descriptors, **self._watching)
+        self.child = Child(
+            *building,
+            hang_seconds=self._hang_seconds or math.inf,
+            purpose="a step of the environment" if self._hang_seconds else None,
+            descriptors=descriptors,
+        )
         self._children.callback(self.child.close)
 
     def _result(self) -> Any:
-        result = self.child.result(called_off=self._is_stopped)
+        result = self.child.result(is_cancelled=self._is_stopped)
         if self._is_stopped():
             raise StoppedError
         return result

@@ -54,11 +54,11 @@ class Transport:
         return self._counted(self._pull(held, update))
 
     def push(self, item: EncodedTrajectory) -> None:
-        """Deliver a trajectory."""
-        self._note(self._push(item))
+        """Deliver a trajectory, or begin to."""
+        self.push_and_wait(item)
 
-    def push_first(self, item: EncodedTrajectory) -> None:
-        """Deliver a trajectory that was collected without leave, and wait until it is there."""
+    def push_and_wait(self, item: EncodedTrajectory) -> None:
+        """Deliver a trajectory, and return only once the queue has it."""
         self._note(self._push(item))
 
     def limit(self, sequence: int) -> int | None:

@@ -87,7 +87,7 @@ def command(run: Path, inside: str, outside: str, rng: random.Random) -> list[st
 
 
 def actors_among(children: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """An actor's process leads a group once it is up; loky's helpers do not."""
+    """An actor's process leads a group; the resource tracker of `multiprocessing` does not."""
     return [child for child in children if os.getpgid(child.pid) == child.pid]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.arrays import Ints, Observations
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, view_kernel
+from .trajectory import write_stacks
 
 
 class Stacking(NamedTuple):
@@ -34,7 +35,8 @@ class Stacking(NamedTuple):
     def rows(self, frames: Observations, numbers: Ints) -> Any:
         """The observations that these frames of a ring make."""
         rows = np.zeros((len(numbers), self.inputs), frames.dtype)
-        _get_all(Store(frames, self.leaves, np.zeros(1, np.int64), 0), numbers, rows)
+        for start, first, width in self.leaves.tolist():
+            write_stacks(rows[:, start:], frames[:, first : first + width], numbers % len(frames))
         return rows
 
 
@@ -66,12 +68,6 @@ def get(store: Store, numbers: Ints, row: Observations) -> None:
         for leaf in range(len(leaves)):
             width = leaves[leaf, 2]
             copy(part(row, leaves[leaf, 0] + k * width, width), part(frame, leaves[leaf, 1], width))
-
-
-@kernel
-def _get_all(store: Store, numbers: Ints, rows: Observations) -> None:
-    for i in range(len(rows)):
-        get(store, numbers[i], rows[i])
 
 
 @kernel

@@ -32,6 +32,12 @@ class Snapshot(msgspec.Struct, frozen=True):
 RETURN, LENGTH, FIRST_INFO = range(3)
 
 
+def write_stacks(obs: NDArray[Any], frames: NDArray[Any], numbers: Ints) -> None:
+    """Write the frames `numbers[i]` one after another to the start of each row `obs[i]`."""
+    stack, width = numbers.shape[1], frames.shape[1]
+    frames.take(numbers, 0, obs[:, : stack * width].reshape(len(obs), stack, width), mode="clip")
+
+
 class Frames(msgspec.Struct, frozen=True):
     """One leaf of stacked observations, with each frame once."""
 
@@ -49,10 +55,9 @@ class Frames(msgspec.Struct, frozen=True):
         return cls(start, stack, stacks[new], new.sum(axis=1).cumsum() - 1)
 
     def write(self, obs: Bytes) -> None:
-        """Fill its columns."""
-        columns = obs[:, self.start : self.start + self.stack * self.frames.shape[1]]
+        """Fill this leaf's columns of the observations."""
         numbers = self.lasts[:, None] + np.arange(1 - self.stack, 1)
-        self.frames.take(numbers, 0, columns.reshape(len(obs), self.stack, -1), mode="clip")
+        write_stacks(obs[:, self.start :], self.frames, numbers)
 
 
 class Trajectory(msgspec.Struct, frozen=True):

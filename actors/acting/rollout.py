@@ -41,7 +41,7 @@ class RolloutBuffer:
     def __init__(
         self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float, first_index: int = 0
     ) -> None:
-        (count, keys), self.lanes = lanes.info.shape, lanes
+        (count, keys), self.lanes, self.sizes = lanes.info.shape, lanes, sizes
         size = count * (room | 1)
         self.steps = steps = Steps.zeros(sizes, size, size, size)
         steps.masks.fill(1)

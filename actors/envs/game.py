@@ -128,8 +128,3 @@ def _groups(keys: Mapping[str, Any]) -> list[tuple[str, ...]]:
     for agent, key in keys.items():
         groups.setdefault(key, []).append(agent)
     return list(map(tuple, groups.values()))
-
-
-def unknown_agent(name: str, agent: Any) -> InputError:
-    """The error for one that the game did not announce."""
-    return InputError(f"{name} has the agent {agent!r}, which is not in its `possible_agents`.")

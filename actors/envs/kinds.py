@@ -1,31 +1,58 @@
-"""Makes the batch of stock environments that suits a task."""
+"""Makes the kind of batch that suits a task. No other file chooses among the kinds."""
 
-import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.processes.heartbeat import TICKS, Heartbeat
+from ...core.processes.heartbeat import Heartbeat
+from ...kernels.global_generators import seed_all
+from ..acting.agents import Agent
 from ..acting.lanes import Lanes
-from .faults import api_checked, mujoco_warnings
-from .gym.batch import GymEnvs, SeparateEnvs
+from .base import Envs, Handover
+from .compiled.batch import CompiledEnvs
+from .games.batch import Games
+from .gym.batch import GymEnvs
+from .gym.separate import SeparateEnvs
 from .gym.vector import VectorEnvs
+from .overlap.batch import OverlappedEnvs
+from .pace import Growth, Overlap
 from .task import Task
 
 
-def gym_envs(
-    task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat, count: int = 0
-) -> GymEnvs:
-    """The stock environments of all lanes or of the first `count`, reset with seeds from `rng`."""
-    mujoco_warnings.update(task.warned)
-    envs = (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, heartbeat)
-    heartbeat[TICKS] += 1  # from here on, a silence is the environment's
-    fill(envs, task, rng, count or len(lanes.live))
+def make_envs(
+    tasks: Sequence[Task],
+    agents: Sequence[Agent],
+    *,
+    count: int,
+    seed: np.random.SeedSequence,
+    rng: np.random.Generator,
+    heartbeat: Heartbeat,
+    overlap: Overlap | None,
+    growth: Growth | None,
+    first_only: bool,
+    handover: Handover | None,
+) -> Envs:
+    """Make and reset `count` environments for an actor. `tasks` has the task of each policy.
+
+    With `first_only`, it makes one and measures its pace. Environments that run as Python in this
+    process have the global generators seeded from `seed`.
+    """
+    task, agent = tasks[0], agents[0]
+    if task.compiled:
+        return CompiledEnvs(task, agent, rng, heartbeat)
+    if overlap:
+        overlapped = OverlappedEnvs(task, agent, rng, heartbeat, overlap, handover)
+        overlapped.resize(1 if handover and growth else count, overlap, growth)
+        return overlapped
+    seed_all(seed)
+    if task.game:
+        return Games(tasks, agents, count, rng, heartbeat)
+    envs = gym_envs(task, agent.lanes, rng, heartbeat)
+    envs.fill(1 if first_only else count, measure=first_only or growth is not None)
+    envs.watch_precision()
     return envs
 
 
-def fill(envs: GymEnvs, task: Task, rng: np.random.Generator, count: int) -> None:
-    """Make environments until there are `count`. If one fails, all are closed."""
-    with contextlib.ExitStack() as on_failure, api_checked(task.factory.name):
-        on_failure.callback(envs.close)
-        envs.start(rng, count)
-        on_failure.pop_all()
+def gym_envs(task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat) -> GymEnvs:
+    """A batch for a task's Gymnasium environments, which is empty until `fill` is called."""
+    return (VectorEnvs if task.vector_size else SeparateEnvs)(task, lanes, rng, heartbeat)

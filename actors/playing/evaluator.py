@@ -3,18 +3,26 @@
 import functools
 from collections.abc import Sequence
 
+from ...core.processes.child import Child
 from ...core.processes.heartbeat import Heartbeat
 from ...policy.stored import StoredPolicies
 from ..envs.task import Task
-from .episodes import Outcome
-from .series import Duel, Entrant, Series, duel, play_series
+from .duels import Duel, Entrant, duel
+from .episodes import play
+from .series import Outcome, Series
+
+
+def start_evaluator(task: Task, hang_seconds: float) -> Child:
+    """Start a child process that holds an `Evaluator`, and is watched for hangs."""
+    purpose = "the environment of an evaluation"
+    return Child(Evaluator, task, hang_seconds=hang_seconds, purpose=purpose)
 
 
 class Evaluator:
     """Plays on one task."""
 
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
-        self._task, self._play = task, functools.partial(play_series, heartbeat=heartbeat)
+        self._task, self._play = task, functools.partial(play, heartbeat=heartbeat)
 
     def play(self, policy: StoredPolicies, each: Sequence[Series]) -> list[list[Outcome]]:
         """The episodes of each series, in order."""

@@ -1,17 +1,20 @@
-"""A series of episodes for one player, or for two that are to be compared."""
+"""Which episodes are to be played, and what comes of each."""
 
-import contextlib
-import statistics
-from collections.abc import Callable, Generator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...core.processes.heartbeat import Heartbeat
-from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy
 from ..envs.task import Task
-from .episodes import Outcome, play
-from .matches import Look, play_games
 from .players import Turns
+from .streams import EpisodeStreams
+
+_MOST_COPIES = 16
+
+# A function that is shown the environment at each of its states, and the number of steps so far.
+Look = Callable[[Any, int], object]
 
 
 class Series(NamedTuple):
@@ -19,99 +22,50 @@ class Series(NamedTuple):
 
     episodes: int
     seed: int
-    max_steps: int | None = None
-    sample: bool = False
-    copies: int = 1
-    against: AnyPolicy | None = None  # in a game
+    max_steps: int | None = None  # at which an episode is cut
+    sample: bool = False  # actions are drawn, and are not the likeliest
+    copies: int = 1  # of the environment, which share the episodes
+    against: AnyPolicy | None = None  # the opponent in a game
+    reseed: bool = True  # each of a single agent's episodes gets its own random streams
 
 
-class Entrant(NamedTuple):
-    """A player, and the task as that player reads it."""
+class Session(NamedTuple):
+    """A series that is being played, with all that `play` has prepared for it."""
 
     task: Task
-    player: AnyPolicy
+    player: AnyPolicy | Turns
+    series: Series
+    limit: int  # the steps at which an episode is cut
+    sampler: np.random.Generator | None  # draws the actions, unless they are the likeliest
+    streams: EpisodeStreams
+    heartbeat: Heartbeat
 
 
-class Duel(NamedTuple):
-    """The episodes of two players, in order. `ours[i]` and `theirs[i]` are a fair pair."""
+def default_copies(task: Task, held: int | None) -> int:
+    """How many copies share the episodes, given how many an actor `held`.
 
-    alone: list[Outcome]  # the first player's, as it would have played them without the second
-    ours: list[Outcome]
-    theirs: list[Outcome]
-    same_episodes: bool | None  # False: they took turns. None: their own actions decide.
+    An unknown environment may go through scenarios in turn, and each copy would start at the first.
+    """
+    return min(held or _MOST_COPIES, _MOST_COPIES) if task.random_resets else 1
+
+
+class Outcome(NamedTuple):
+    """An episode that has ended."""
+
+    number: int  # its place among those asked for
+    total: float  # its return
+    length: int
+    info: dict[str, float]  # the logged keys that it had
+    task_total: float  # its return beneath all wrappers; NaN if that is no number
+    cut: bool  # it was stopped before its end
+    start: str  # a hash of its first observation
+    agents: Mapping[str, float] = {}  # of a game: the return of each that the policy played
+    result: int | None = None  # against an opponent: 1 for a win, 0 for a draw, -1 for a loss
 
 
 Outcomes = Generator[Outcome, None, None]
-Play = Callable[[Task, AnyPolicy | Turns, Series], Outcomes]
-
-
-def play_series(
-    task: Task,
-    player: AnyPolicy | Turns,
-    series: Series,
-    heartbeat: Heartbeat,
-    look: Look = lambda *_: None,
-) -> Outcomes:
-    """The episodes or games as they end. Only a game shows its states to `look`."""
-    episodes, seed, max_steps, sample, copies, against = series
-    sampler = generator(seed) if sample else None
-    if task.game:
-        return play_games(
-            task, player, episodes, seed, heartbeat, max_steps, sampler, against, look
-        )
-    return play(task, player, episodes, seed, max_steps, sampler, copies, heartbeat)
-
-
-def duel(first: Entrant, second: Entrant, series: Series, play: Play) -> Duel:
-    """Each plays the series. If they did not meet the same luck, they take turns instead.
-
-    Later episodes may begin differently for a good reason: what a player left in stock is still
-    there. So the test is that both begin alike, and that each can repeat its own episodes.
-    """
-    as_ended = [list(play(*entrant, series)) for entrant in (first, second)]
-    ours, theirs = map(sorted, as_ended)
-    if is_endless(ours, series) or is_endless(theirs, series):  # nothing can be compared
-        return Duel(ours, ours, theirs, same_episodes=None)
-    replays = zip((first, second), as_ended, strict=True)
-    if ours[0].start == theirs[0].start and all(_repeats(*x, series, play) for x in replays):
-        begin_alike = [x.start for x in ours] == [x.start for x in theirs]
-        return Duel(ours, ours, theirs, same_episodes=begin_alike or None)
-    return Duel(ours, *_take_turns(first, second, series, play), same_episodes=False)
 
 
 def is_endless(outcomes: list[Outcome], series: Series) -> bool:
     """Whether the guard has cut an episode, which ends a series."""
     return not series.max_steps and any(outcome.cut for outcome in outcomes)
-
-
-def _repeats(entrant: Entrant, before: list[Outcome], series: Series, play: Play) -> bool:
-    """Whether a player's first episodes still go as they did.
-
-    The commonest course, such as a return of 0 where rewards are rare, may repeat by chance. So
-    the replay goes on until it has met enough others.
-    """
-    if entrant.task.random_resets:
-        return True
-    courses = [(x.start, x.total, x.length) for x in before]
-    commonest, missing = statistics.mode(courses), len(courses) // 20 + 3
-    with contextlib.closing(play(*entrant, series)) as again:
-        for course, now in zip(courses, again, strict=False):
-            if course != (now.start, now.total, now.length):
-                return False
-            if not (missing := missing - (course != commonest)):
-                break
-    return True
-
-
-def _take_turns(
-    first: Entrant, second: Entrant, series: Series, play: Play
-) -> tuple[list[Outcome], list[Outcome]]:
-    """Each goes first in a random half of the rounds, so no drift or cycle favours either."""
-    openers = generator(series.seed, 8).permutation(series.episodes) % 2
-    order = [index for opener in openers.tolist() for index in (opener, 1 - opener)]
-    gets_masks = [task.masked or bool(task.game) for task, _ in (first, second)]
-    turns = Turns((first.player, second.player), gets_masks, order)
-    task = second.task if second.task.masked else first.task
-    played = sorted(play(task, turns, series._replace(episodes=len(order))))
-    ours, theirs = ([x for x in played if order[x.number] == index] for index in (0, 1))
-    return ours, theirs

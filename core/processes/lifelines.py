@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import multiprocessing
 import os
 import signal
 import socket
@@ -29,17 +28,8 @@ def new_mark() -> dict[str, str]:
     return {_MARK: uuid.uuid4().hex}
 
 
-def start_method() -> str:
-    """That of `multiprocessing` in this process."""
-    chosen = multiprocessing.get_start_method(allow_none=True)
-    return chosen or multiprocessing.get_all_start_methods()[0]
-
-
-def settle(lifeline: int, method: str) -> None:
-    """In a marked child, hand its end of the lifeline to a reaper."""
-    # An environment that starts processes must get the kind that it would get in the driver.
-    multiprocessing.set_start_method(method, force=True)
-    os.setpgrp()  # Ctrl-C is for the driver, which stops its children in order
+def attach(lifeline: int) -> None:
+    """In a marked child that leads its process group, hand the lifeline's end to a reaper."""
     _die_with_parent()  # a fork of the parent would hold the lifeline open
     _start_reaper(lifeline, os.environ[_MARK]).returncode = 0  # it outlives this process
     os.close(lifeline)

@@ -9,13 +9,14 @@ import gymnasium
 import numpy as np
 
 from ...actors.collector import Collector
-from ...actors.playing.episodes import Transcript, play
+from ...actors.playing.episodes import play
+from ...actors.playing.series import Series
+from ...actors.playing.transcript import Transcript
 from ...actors.spec import RolloutSpec
 from ...core.codec import encode
 from ...core.files import staying
 from ...core.processes.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
-from ...kernels.randomness import generator
 from ...kernels.threads import one_blas_thread
 from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights
@@ -57,7 +58,8 @@ def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float)
         return reward
 
     task = task.wrapped(gymnasium.wrappers.TransformReward, stop_in_time)
-    list(play(task, policy, sys.maxsize, seed, None, generator(seed), 1, heartbeat, reseed=False))
+    series = Series(episodes=sys.maxsize, seed=seed, sample=True, reseed=False)
+    list(play(task, policy, series, heartbeat=heartbeat))
     with contextlib.closing(spec.task.factory.make(seed)) as env:
         env.reset(seed=episodes[0].seed)
         start = time.perf_counter()

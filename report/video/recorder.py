@@ -12,15 +12,13 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from ...actors.envs.factory import maker_of
 from ...actors.envs.task import Task
-from ...actors.playing.episodes import LONG_STEPS, Outcome
-from ...actors.playing.matches import Look
-from ...actors.playing.series import Series, play_series
+from ...actors.playing.episodes import LONG_STEPS, play
+from ...actors.playing.series import Look, Outcome, Series
 from ...core.errors import InputError
 from ...core.files import scratch_folder
 from ...core.imports import how_to_install, need
@@ -58,25 +56,6 @@ class Clip:
     steps_per_second: float = 30
     video: bytes | None = None
     cartpole: list[tuple[float, float]] | None = None
-
-
-class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Calls `look` at each state of an episode, with the number of steps so far."""
-
-    def __init__(self, env: Any, look: Look) -> None:
-        super().__init__(env)
-        self._look, self._steps = look, 0
-
-    def reset(self, **arguments: Any) -> Any:
-        result = self.env.reset(**arguments)
-        self._look(self.env, 0)
-        return result
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self._steps += 1
-        self._look(self.env, self._steps)
-        return result
 
 
 def headless() -> dict[str, str]:
@@ -119,9 +98,8 @@ class VideoRecorder:
     def _play(self, task: Task, policy: AnyPolicy, series: Series, look: Look) -> Outcome:
         # A longer one would run for half an hour.
         limit = series.max_steps or max(task.time_limit or 0, LONG_STEPS)
-        filmed = task if task.game else task.wrapped(_Camera, look)
         first = series._replace(episodes=1, max_steps=limit)
-        [played] = play_series(filmed, policy, first, self._heartbeat, look)
+        [played] = play(task, policy, first, heartbeat=self._heartbeat, look=look)
         return played
 
     def _render_mode(self) -> dict[str, str]:

@@ -1,6 +1,10 @@
+import contextlib
+import multiprocessing
 import os
 import signal
 import struct
+import time
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 
 import pytest
@@ -22,6 +26,14 @@ def resident():
                 os.kill(os.getpid(), signal.SIGKILL)
 
             Connection._send_bytes = send_half
+
+        def die_and_leave_a_fork(self):
+            time.sleep(60) if os.fork() == 0 else os._exit(3)
+
+        def inherited(self):
+            key = bytes(multiprocessing.current_process().authkey)
+            tracker = os.fstat(resource_tracker.getfd()).st_ino
+            return key, tracker, multiprocessing.get_start_method()
 
         def fail(self):
             class OddError(Exception):
@@ -47,3 +59,22 @@ def test_an_exception_that_cannot_be_unpickled_still_gives_its_traceback():
     with pytest.raises(RunError, match="OddError: code 7"):
         child.result()
     child.close()
+
+
+def test_a_death_is_noticed_while_a_fork_holds_the_link_open():
+    with contextlib.closing(Child(resident())) as child:
+        child.send("die_and_leave_a_fork")
+        with pytest.raises(ChildError, match="died of exit status 3"):
+            child.result()
+
+
+def test_a_long_message_to_a_hung_child_blocks_neither_the_caller_nor_the_close():
+    with contextlib.closing(Child(lambda _heartbeat: time.sleep(60))) as child:
+        child.send("anything", bytes(10**7))
+        assert not child.done(0.05)
+
+
+def test_a_child_shares_the_parents_key_resource_tracker_and_start_method():
+    with contextlib.closing(Child(resident())) as child:
+        child.send("inherited")
+        assert child.result() == resident()(None).inherited()

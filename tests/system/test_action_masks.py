@@ -10,6 +10,7 @@ from helpers import cli_in_process, collect, error_of
 
 import yimpala
 from yimpala.actors.playing.episodes import play
+from yimpala.actors.playing.series import Series
 from yimpala.policy.spaces import action_layout
 from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.storage.folder import RunFolder
@@ -30,8 +31,9 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
         np.testing.assert_allclose(steps.log_probs, expected, atol=1e-5)
     scaling = np.array([[0], [1], [np.inf]]).repeat(net.inputs, 1)
     policy = plan.policy(Weights((PolicyWeights(0, params, scaling, 1.0),)))
-    for sampler in (None, np.random.default_rng(0)):
-        assert len(list(play(plan.task, policy, 20, 0, 3, sampler, copies=2))) == 20
+    for sample in (False, True):
+        series = Series(20, 0, max_steps=3, sample=sample, copies=2)
+        assert len(list(play(plan.task, policy, series))) == 20
 
 
 @pytest.mark.parametrize("mode", ["sync", "pipelined", "async"])

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import yimpala
-from yimpala.core.processes.child import Child
 
 
 def test_gymnasium_flattens_a_text_alike_in_every_process():
@@ -15,23 +14,6 @@ def test_gymnasium_flattens_a_text_alike_in_every_process():
     seeds = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     one, other = (subprocess.check_output([sys.executable, "-c", script], env=env) for env in seeds)
     assert one == other
-
-
-def test_loky_keeps_a_worker_that_has_grown():
-    class Resident:
-        def __init__(self, _heartbeat):
-            pass
-
-        def most_growth(self):
-            return sys.modules["loky.process_executor"]._MAX_MEMORY_LEAK_SIZE
-
-    child = Child(Resident)
-    try:
-        child.result()
-        child.send("most_growth")
-        assert child.result() > 2**50
-    finally:
-        child.close()
 
 
 def test_msgspecs_errors_are_caught_as_damage(tmp_path):

@@ -16,6 +16,7 @@ from naive import log_prob_and_entropy
 
 import yimpala
 from yimpala.actors.playing.episodes import play
+from yimpala.actors.playing.series import Series
 from yimpala.policy.parts.base import unscaled
 from yimpala.policy.policy import Policy
 from yimpala.policy.spaces import action_layout
@@ -41,7 +42,7 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
     np.testing.assert_allclose(steps.log_probs, expected, atol=1e-4)
 
     stored = plan.policy(Weights((PolicyWeights(0, params, unscaled(2), 1.0),)))
-    assert len(list(play(plan.task, stored, 6, 0, sampler=np.random.default_rng(0)))) == 6
+    assert len(list(play(plan.task, stored, Series(6, 0, sample=True)))) == 6
     policy, single = Policy(stored.for_agent()), one()
     obs, info = single.reset(seed=0)
     mask, space = info["action_mask"], single.action_space

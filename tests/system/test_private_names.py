@@ -1,12 +1,10 @@
 """Each private name of a library is used in one module, and is still there."""
 
 import concurrent.futures.thread
-import os
 import threading
 from pathlib import Path
 
 import gymnasium
-import loky
 import pytest
 from gymnasium.wrappers import TimeLimit
 from helpers import ROOT
@@ -18,8 +16,6 @@ from yimpala.trainer.planning.resolving import resolve
 @pytest.mark.parametrize(
     ("name", "module"),
     [
-        ("._processes", "core/processes/child.py"),
-        ("._result_queue", "core/processes/child.py"),
         ("._get_obs", "actors/envs/factory.py"),
         ("_helperlib", "kernels/global_generators.py"),
         ("CompileResult._rebuild", "kernels/caching/cache.py"),
@@ -36,13 +32,6 @@ from yimpala.trainer.planning.resolving import resolve
 def test_one_module_uses_it(name, module):
     sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
     assert [file for file in sources if name in file.read_text()] == [ROOT / module]
-
-
-def test_loky_shows_its_worker_and_its_pipe():
-    with loky.ProcessPoolExecutor(1) as pool:
-        pid = pool.submit(os.getpid).result()
-        assert [process.pid for process in pool._processes.values()] == [pid]
-        assert pool._result_queue._writer.writable
 
 
 def test_python_joins_the_threads_in_this_map_at_exit():

@@ -5,10 +5,10 @@ import math
 import os
 import platform
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import loky
 import psutil
 import threadpoolctl
 
@@ -23,7 +23,13 @@ _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba"
 
 def cores() -> int:
     """The cores that this process may use, within a container's or a job's quota too."""
-    return max(math.ceil(min(int(loky.cpu_count()), core_limit())) // jobs(), 1)
+    return max(math.ceil(min(len(_allowed_cores()), core_limit())) // jobs(), 1)
+
+
+def _allowed_cores() -> Collection[int]:
+    """The numbers of the cores that this process may run on."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
 
 
 def jobs() -> int:
@@ -47,8 +53,7 @@ def _own_seconds() -> float:
 
 def _idle_seconds() -> list[float]:
     """Of each core that this process may run on."""
-    times = psutil.cpu_times(percpu=True)
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    times, allowed = psutil.cpu_times(percpu=True), _allowed_cores()
     return [t.idle + getattr(t, "iowait", 0) for core, t in enumerate(times) if core in allowed]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import yr
 
 from ...core.errors import InputError
-from ...core.processes.child import ONE_THREAD
+from ...core.processes.launcher import ONE_THREAD
 from ..options.config import Config
 from .base import Engine, Needs, join, reach
 from .installation import START_CLUSTER, cluster_problem, node_address

@@ -13,7 +13,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.files import scratch_folder
 from ...core.imports import need
-from ...core.processes.child import ONE_THREAD
+from ...core.processes.launcher import ONE_THREAD
 from ..options.config import Config
 from .base import Engine, Needs, NoAnswerError, join, reach
 

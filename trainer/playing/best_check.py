@@ -4,11 +4,10 @@ import contextlib
 import math
 from collections.abc import Callable
 
-from ...actors.playing.episodes import default_copies
-from ...actors.playing.evaluator import Evaluator
-from ...actors.playing.series import Duel, Series
+from ...actors.playing.duels import Duel
+from ...actors.playing.evaluator import start_evaluator
+from ...actors.playing.series import Series, default_copies
 from ...core.errors import InputError, RunError
-from ...core.processes.child import Child
 from ..display import Display
 from ..planning.plan import Plan
 from ..progress.best import Version, challenger
@@ -40,11 +39,8 @@ def check_best(
     against = objective.against
     if objective.measure == "rating":  # as in a rating's games, or all might be the same one
         series, against = series._replace(against=second, sample=True), "the last policy"
-    limit, purpose = plan.config.hang_seconds, "the environment of an evaluation"
     try:
-        with contextlib.closing(
-            Child(Evaluator, task, hang_seconds=limit, purpose=purpose)
-        ) as child:
+        with contextlib.closing(start_evaluator(task, plan.config.hang_seconds)) as child:
             child.result()
             child.send("duel", first, second, series)
             played: Duel | None = child.result(lambda: is_stopped() and not was_stopped)

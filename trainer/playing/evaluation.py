@@ -9,9 +9,10 @@ import msgspec
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
-from ...actors.playing.episodes import Outcome, default_copies
+from ...actors.playing.duels import Entrant, duel
+from ...actors.playing.episodes import play
 from ...actors.playing.players import Turns
-from ...actors.playing.series import Entrant, Outcomes, Series, duel, play_series
+from ...actors.playing.series import Outcome, Outcomes, Series, default_copies
 from ...core.errors import InputError, warn
 from ...core.processes import lifelines
 from ...core.processes.child import in_main_thread
@@ -23,7 +24,7 @@ from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
 from ..storage.stored_scores import StoredScore, save_score
 from .hints import hints
-from .players import opponent_in, path_in, player_code, player_in, player_name, player_named
+from .players import opponent_in, path_in, player_code, player_name, player_named
 from .request import Playing
 from .scoring import Contender, conditions_of, score_of, verdict_of
 from .setup import PlaySetup, as_met_by, setup_of
@@ -36,25 +37,19 @@ class Measurement(NamedTuple):
     outcomes: list[Outcome]
     verdict: Verdict | None = None
     baseline_outcomes: Sequence[Outcome] = ()
+    baseline_code: str | None = None  # its hash from before it played, which may change a rule
 
 
 @lifelines.guarded(spare=True)  # the program may share a simulator between calls
 def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
     """Play on the stock environment. A run's has its wrappers, and its held-out data."""
     setup = setup_of(who, env, asked, held_out=not asked.training_env)
-    if (
-        Objective.of(dict(setup.config)).against
-        and asked.baseline is not None
-        and asked.against is None
-    ):
+    is_self_play = Objective.of(dict(setup.config)).against and asked.against is None
+    if is_self_play and asked.baseline is not None:
         raise InputError(
             "Against itself, any player of this game scores the same. To hold it against a "
             "baseline, name an opponent for both, as in --against random."
         )
-    baseline = (
-        None if asked.baseline is None else player_named(asked.baseline, asked.trust_baseline)
-    )
-    code = None if baseline is None else player_code(baseline)  # before it has played
     found = measure(setup, asked)
     for hint in hints(setup, asked, found.score, found.outcomes, found.verdict):
         warn(hint)
@@ -64,30 +59,29 @@ def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
         kept = StoredScore(
             score=found.score, best=asked.best, environment=environment, verdict=found.verdict
         )
-        save_score(setup.folder, kept, code)
+        save_score(setup.folder, kept, found.baseline_code)
     return _as_dict(setup, found)
 
 
 def measure(setup: PlaySetup, asked: Playing) -> Measurement:
     """Play the episodes that are asked for, and have any baseline play them too."""
     task, series = setup.task, series_of(setup, asked)
-    play = functools.partial(play_watched, hang_seconds=setup.config.hang_seconds)
+    play_here = functools.partial(play_watched, hang_seconds=setup.config.hang_seconds)
     entrant, ours = Entrant(task, setup.player), Contender.of(setup.player, setup.env_steps)
     against = None if asked.against is None else player_name(asked.against)
     if asked.baseline is None:
-        outcomes = in_main_thread(lambda: sorted(play(*entrant, series)))
+        outcomes = in_main_thread(lambda: sorted(play_here(*entrant, series)))
         conditions = conditions_of(task, series, outcomes, against)
         return Measurement(score_of(ours, outcomes, conditions), outcomes)
-    baseline = player_in(task, asked.baseline, asked.trust_baseline)
-    rival = Entrant(as_met_by(baseline, task), baseline)
-    played = in_main_thread(lambda: duel(entrant, rival, series, play))
+    baseline = player_named(asked.baseline, asked.trust_baseline)
+    rival, code = Entrant(as_met_by(baseline, task), baseline), player_code(baseline)
+    played = in_main_thread(lambda: duel(entrant, rival, series, play_here))
     conditions = conditions_of(task, series, played.alone, against)
     by_return = Objective.of({}, task.reward_wrappers)
     contenders = ours, Contender(player_name(asked.baseline))
     verdict = verdict_of(by_return, contenders, played, series, conditions)
-    return Measurement(
-        score_of(ours, played.alone, conditions), played.alone, verdict, played.theirs
-    )
+    score = score_of(ours, played.alone, conditions)
+    return Measurement(score, played.alone, verdict, played.theirs, baseline_code=code)
 
 
 def series_of(setup: PlaySetup, asked: Playing) -> Series:
@@ -115,7 +109,7 @@ def play_watched(
     """Episodes as they end, played in this process and watched for hangs."""
     heartbeat = new_heartbeat()
     with one_blas_thread(), watched(heartbeat, hang_seconds, f"a step of {task.factory.name}"):
-        yield from play_series(task, player, series, heartbeat)
+        yield from play(task, player, series, heartbeat=heartbeat)
 
 
 def _as_dict(setup: PlaySetup, found: Measurement) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from ...actors.playing.episodes import Outcome
+from ...actors.playing.series import Outcome
 from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
 from .request import Playing

@@ -11,9 +11,8 @@ from collections.abc import Callable
 import msgspec
 
 from ...actors.envs.task import Task
-from ...actors.playing.episodes import Outcome, default_copies
-from ...actors.playing.evaluator import Evaluator
-from ...actors.playing.series import Series
+from ...actors.playing.evaluator import start_evaluator
+from ...actors.playing.series import Outcome, Series, default_copies
 from ...core.errors import InputError, RunError
 from ...core.processes.child import Child, ChildError
 from ...learner.learner import LearnerState
@@ -71,8 +70,7 @@ class PeriodicEvaluator:
     def start(self) -> None:
         """Start the child, if the run asks for evaluation."""
         if self._config.eval_every:
-            limit, purpose = self._config.hang_seconds, "the environment of an evaluation"
-            self._child = Child(Evaluator, self._task, hang_seconds=limit, purpose=purpose)
+            self._child = start_evaluator(self._task, self._config.hang_seconds)
 
     def ready(self) -> bool:
         """Whether the child, if there is one, is up."""
@@ -88,10 +86,10 @@ class PeriodicEvaluator:
             self._mark(state)
         self._submit()
 
-    def finish(self, state: LearnerState, called_off: Callable[[], bool]) -> None:
+    def finish(self, state: LearnerState, is_cancelled: Callable[[], bool]) -> None:
         """Wait for an evaluation of the last version, and a little for those that were put off."""
         self._finishing, deadline = True, time.monotonic() + _CATCH_UP_SECONDS
-        while self._child and not called_off():
+        while self._child and not is_cancelled():
             if self._pending:
                 self._collect(seconds=0.05)
             elif state.env_steps > (self._scores.last.env_steps if self._scores.last else 0):

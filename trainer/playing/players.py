@@ -71,13 +71,6 @@ def _imported(name: str) -> Any:
         raise InputError(f"Cannot find the rule {name}: {explained(error)}") from None
 
 
-def player_in(task: Task, who: Any, trust: bool) -> AnyPolicy:
-    """The same as `player_named`, if it can act in this task."""
-    if isinstance(player := player_named(who, trust), StoredPolicies):
-        task.check_fits(player)
-    return player
-
-
 def opponent_in(task: Task, asked: Playing) -> AnyPolicy | None:
     """The one that `against` names."""
     if asked.against is None:
@@ -86,7 +79,9 @@ def opponent_in(task: Task, asked: Playing) -> AnyPolicy | None:
         raise InputError(
             f"--against needs a game with opponents, but {task.factory.name} has one agent."
         )
-    return player_in(task, asked.against, asked.trust_opponent)
+    if isinstance(opponent := player_named(asked.against, asked.trust_opponent), StoredPolicies):
+        task.check_fits(opponent)
+    return opponent
 
 
 def run_of(path: Path) -> RunFolder | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ...actors.playing.episodes import Outcome
+from ...actors.playing.series import Outcome
 from ..progress.counters import Evaluations, Rated
 
 _LATEST = 2

@@ -8,7 +8,8 @@ import numpy as np
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.faults import close_all
-from ...actors.playing.episodes import Outcome, Transcript
+from ...actors.playing.series import Outcome
+from ...actors.playing.transcript import Transcript
 from ...core.errors import InputError, warn
 from ...core.files import staying
 from ...core.processes import lifelines

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...actors.envs.task import Task
-from ...actors.playing.episodes import GUARD_STEPS, Outcome
-from ...actors.playing.series import Duel, Series, is_endless
+from ...actors.playing.duels import Duel
+from ...actors.playing.episodes import GUARD_STEPS
+from ...actors.playing.series import Outcome, Series, is_endless
 from ...core.identity import digest
 from ...policy.rules import AnyPolicy, name_of
 from ...policy.stored import StoredPolicies

@@ -8,7 +8,7 @@ import sys
 import msgspec
 import numpy as np
 
-from ...actors.collector import Collected, load_kernels
+from ...actors.collector import load_kernels
 from ...actors.envs.pace import Pace
 from ...actors.first_steps import FirstSteps
 from ...actors.hosting import CollectorProcess
@@ -53,13 +53,8 @@ def pilot(plan: Plan) -> Pace | None:
     load_kernels(spec)
     seed, hang_seconds = np.random.SeedSequence(plan.config.seed), plan.config.hang_seconds
     with contextlib.closing(CollectorProcess(spec, seed, lambda: False, hang_seconds)) as process:
-
-        def collect(weights: bytes, limit: int) -> Collected:
-            process.adapt(collected := process.collect(weights, (), limit))
-            return collected
-
         process.start(spec, first_only=True)
-        pace = first_steps.play(collect)[-1].pace
+        pace = first_steps.play(process.collect, process.adapt)[-1].pace
     return pace and (pace if pace.limit else msgspec.structs.replace(pace, limit="start"))
 
 

@@ -1,8 +1,7 @@
 """An actor's batch of compiled environments, and a whole rollout of them without the GIL."""
 
 import copy
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,18 +36,21 @@ from .env import (
     out_of_bounds,
 )
 
+_MASK_PLACE = "its static method `action_mask`"
+
 
 class _Simulation(NamedTuple):
     states: Doubles  # [lane, state]
     elapsed: Ints  # steps of each lane's episode
-    time_limit: int  # 0 for none
     heartbeat: Ints
     calling: Ints  # which of the functions is running, to name it in an error
-    whole_obs: bool  # the spaces hold integers, to which Gymnasium's path cuts and rounds
-    whole_actions: Ints  # the places in a command of such numbers
-    start: int  # the addresses of the functions
-    advance: int
-    observe: int
+    # Where a space holds integers, numbers are cut or rounded to them as on Gymnasium's path.
+    whole_actions: Ints  # the places of such numbers in a command
+    whole_obs: bool = False
+    time_limit: int = 0  # 0 for none
+    start: int = 0  # the addresses of the functions
+    advance: int = 0
+    observe: int = 0
     action_mask: int = 0
 
 
@@ -122,59 +124,52 @@ def _unroll(
         n = record(rollout, lanes, n)
 
 
-def load_unroll_kernel(agent: Agent) -> None:
-    """Compile the rollout or load it from the cache, by running one that is stopped already."""
-    stopped = np.ones(2, np.int64)
-    simulation = _Simulation(
-        np.zeros((1, 1)), stopped, 0, stopped, stopped, False, stopped, 0, 0, 0
+def load_unroll_kernel(agent: Agent) -> Callable[..., Any]:
+    """The rollout's kernel, compiled or loaded from the cache by a rollout that stops at once."""
+    unroll, ones = typed_once(_unroll), np.ones(2, np.int64)
+    stopped = _Simulation(
+        states=np.zeros((1, 1)), elapsed=ones, heartbeat=ones, calling=ones, whole_actions=ones
     )
-    _unroll(*agent.for_kernels(), simulation, np.random.default_rng(0))
+    unroll(*agent.for_kernels(), stopped, np.random.default_rng(0))
+    return unroll
 
 
 class CompiledEnvs(Envs):
     """An actor's batch of compiled environments."""
 
     def __init__(
-        self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
+        self, task: Task, agent: Agent, rng: np.random.Generator, heartbeat: Heartbeat
     ) -> None:
-        assert isinstance(task.compiled, CompiledEnv)
-        self._task, self._env, self._lanes, self._rng = task, task.compiled, lanes, rng
-        env, self._functions = task.compiled, functions(task.compiled)
+        env, lanes = task.compiled, agent.lanes
+        assert isinstance(env, CompiledEnv)
+        seed_compiled(int(agent.sampler.stream[0]))
+        self._task, self._env, self._lanes, self._rng = task, env, lanes, rng
+        self._functions = functions(env)  # whose machine code lives only as long as they do
         self._masks = MaskFormat(*task.spaces) if task.masked else None
         self._copies: list[Any] = []  # for `call`
         heartbeat[TICKS] += 1  # from here on, a silence is the environment's
-        states = np.tile(np.array(env.state, np.float64).ravel(), (len(lanes.live), 1))
-        elapsed = np.zeros(len(states), np.int64)
-        shared = np.frombuffer(heartbeat, np.int64)
-        used = list(self._functions.values())[: MASK + task.masked]
-        addresses = map(address_of, used, SIGNATURES.values())
-        obs = np.dtype(env.observation_space.dtype).kind != "f"
+        used = list(self._functions)[: MASK + task.masked]
         boxes = (leaf for leaf in action_parts(env.action_space) if leaf.is_box)
         whole = (leaf.columns for leaf in boxes if np.dtype(leaf.part.space.dtype).kind != "f")
-        actions = np.array([j for span in whole for j in range(span.start, span.stop)], np.int64)
-        self._simulation = _Simulation(
-            states,
-            elapsed,
-            task.time_limit or 0,
-            shared,
-            elapsed[:1].copy(),
-            obs,
-            actions,
-            *addresses,
-        )
-        self._unroll = typed_once(_unroll)
-        self.saved_arrays: tuple[Any, ...] = (states, elapsed, lanes.obs)
-        if task.masked:
-            self.saved_arrays += (lanes.masks,)
+        self._simulation = simulation = _Simulation(
+            states=np.tile(np.array(env.state, np.float64).ravel(), (len(lanes.live), 1)),
+            elapsed=np.zeros(len(lanes.live), np.int64),
+            heartbeat=np.frombuffer(heartbeat, np.int64),
+            calling=np.zeros(1, np.int64),
+            whole_actions=np.array([j for x in whole for j in range(x.start, x.stop)], np.int64),
+            whole_obs=np.dtype(env.observation_space.dtype).kind != "f",
+            time_limit=task.time_limit or 0,
+        )._replace(**{x: address_of(self._functions[x], SIGNATURES[x]) for x in used})  # type: ignore[arg-type]
+        self.saved_arrays = simulation.states, simulation.elapsed, lanes.obs
+        self.saved_arrays += (lanes.masks,) if task.masked else ()
+        self._notices = [missing(key.name) for key in task.info if key.how != "unasked"]
+        if not task.masked and gives_masks(env) and can_mask(task.action_space):
+            self._notices.insert(0, unused_mask(task.factory.name, _MASK_PLACE))
         self.restart()
-
-    def load(self, agent: Agent) -> None:
-        """Have the kernel ready, by a rollout that is stopped already."""
-        stopped = self._simulation._replace(heartbeat=np.ones(2, np.int64))
-        self._unroll(*agent.for_kernels(), stopped, self._rng)
+        # Now, or many actors would all load the kernel during their first step.
+        self._unroll = load_unroll_kernel(agent)
 
     def restart(self) -> None:
-        """Start a new episode in every lane."""
         for lane, state in enumerate(self._simulation.states):
             call_compiled(self._env, "start", state, self._rng)
             self._look(lane)
@@ -193,18 +188,9 @@ class CompiledEnvs(Envs):
             self._simulation.heartbeat[TICKS] += 1
 
     def notices(self) -> list[str]:
-        """What the user should be told, once."""
         return self._notices
 
-    @functools.cached_property
-    def _notices(self) -> list[str]:
-        task, place = self._task, "its static method `action_mask`"
-        offered = not task.masked and gives_masks(self._env) and can_mask(task.action_space)
-        asked = (missing(key.name) for key in task.info if key.how != "unasked")
-        return [unused_mask(task.factory.name, place), *asked] if offered else list(asked)
-
     def unroll(self, agent: Agent) -> None:
-        """Fill the agent's rollout."""
         # Seeded from what a snapshot holds, they need no place in it.
         seed_compiled(int(agent.sampler.stream[0]) >> 32)
         try:

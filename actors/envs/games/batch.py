@@ -4,7 +4,7 @@ import copy
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +21,13 @@ from ....replay.trajectory import FIRST_INFO
 from ...acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, ROWS
 from ..base import Envs
 from ..faults import close_all
-from ..game import Game, unknown_agent
+from ..game import Game
 from ..reading.info import InfoLog
 from ..reading.masks import unused_mask
 from ..task import Task
 from .lanes import TeamLanes
-from .tables import Table, Turn, reward_of, table_of, without_checks
+from .match import Match
+from .tables import Table, Turn, table_of, without_checks
 
 if TYPE_CHECKING:
     from ...acting.agents import Agent
@@ -38,15 +39,16 @@ _NAMELESS_SHARE = 0.1
 _FROZEN_SHARE = 0.2
 
 
-class _Match:
-    """One environment, and the game that is going on in it."""
+class _TrainingMatch(Match):
+    """A match whose turns are passed to `Games`, which chooses the moves of all matches at once."""
 
-    def __init__(self, table: Table, index: int) -> None:
-        self.table, self.index = table, index
-        self.moves: dict[Any, Any] = {}
-        self.returns: dict[str, float] = {}
-        self.frozen: frozenset[str] = frozenset()  # the agents that an old version plays
-        self.nameless, self.decisions, self.info = False, 0, dict[str, Any]()
+    pass_turn: Callable[["_TrainingMatch", str, Turn, float], None]
+    frozen: frozenset[str] = frozenset()  # the agents that an old version plays
+    nameless = False  # agents that share a policy are not told which one they are
+    state: Any = None  # for a central critic, once it has been read in this step
+
+    def on_turn(self, agent: str, turn: Turn, reward: float) -> None:
+        self.pass_turn(self, agent, turn, reward)
 
 
 class Games(Envs):
@@ -74,7 +76,7 @@ class Games(Envs):
         self._figures = np.full((count, len(task.info)), np.nan)
         self._info, self._state = InfoLog(task.info, self._figures), _StateReader(task.game)
         self._ended: list[list[float]] = []
-        self._matches: list[_Match] = []
+        self._matches: list[_TrainingMatch] = []
         self._unused_mask: str | None = None
         heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         try:
@@ -98,7 +100,11 @@ class Games(Envs):
                     matches[game].moves[mover] = action
             inference += time.perf_counter_ns() - acting
             for match in matches:
-                self._step(match)
+                match.state = None
+                match.step()
+                if not match.table.waiting:
+                    self._end(match)
+                    self._begin(match)
             has_room = [team.record() for team in teams]
             rows = sum(team.agent.rollout.counts[ROWS] for team in learning)
             if rows >= agent.buffer.wanted or not all(has_room):
@@ -140,62 +146,47 @@ class Games(Envs):
         env = without_checks(task.factory.make(seed, task.first_index + index), masked)
         if index and env.unwrapped is self._matches[-1].table.env.unwrapped:
             raise InputError(f"{self._name} must make a new environment at each call.")
-        self._matches.append(match := _Match(table_of(env, self._name), index))
+        table, agents = table_of(env, self._name), self._game.agents
+        match = _TrainingMatch(table, agents, self._heartbeat, self._info, lane=index)
+        match.pass_turn = self._record_turn
+        self._matches.append(match)
         self._begin(match, seed)
 
-    def _begin(self, match: _Match, seed: int | None = None) -> None:
+    def _begin(self, match: _TrainingMatch, seed: int | None = None) -> None:
+        """Start a game, and draw whether its agents are nameless or meet a frozen version."""
         game, chance = self._game, self._rng.random()
         shares = len(self._seats) > len(game.teams)
         match.nameless, match.frozen = shares and chance < _NAMELESS_SHARE, frozenset()
         if self._frozen and chance > 1 - _FROZEN_SHARE:
             learning = game.sides[self._rng.integers(len(game.sides))]
             match.frozen = frozenset(self._seats).difference(learning)
-        match.returns, match.decisions = dict.fromkeys(game.agents, 0.0), 0
-        self._info.clear(match.index)
-        self._see(match, match.table.reset(seed))
+        match.state = None
+        match.begin(match.table.reset(seed))
 
-    def _step(self, match: _Match) -> None:
-        moves, match.moves = match.moves, {}
-        match.decisions += len(moves)
-        self._see(match, match.table.step(moves))
-        if not match.table.waiting:
-            self._end(match)
-            self._begin(match)
+    def _record_turn(self, match: _TrainingMatch, agent: str, turn: Turn, reward: float) -> None:
+        """Pass a turn to the lanes of the policy that plays this agent."""
+        if self._game.state and match.state is None and turn.end != TERMINATED:
+            # To read the state is to observe again, perhaps into the same arrays.
+            turn = turn._replace(obs=copy.deepcopy(turn.obs), info={KEY: copy.deepcopy(turn.mask)})
+            match.state = self._state.read(match.table)
+        policy, seat, seats = self._seats[agent]
+        team = (self._frozen if agent in match.frozen else self._learning)[policy]
+        shown = seats if match.nameless else seat
+        try:
+            team.see(match.lane, seat, shown, turn, reward, match.state)
+        except InputError as error:
+            raise InputError(f"{agent} of {self._name}: {error}") from None
+        if not team.masked and turn.end == GOES_ON and turn.mask is not None:
+            self._unused_mask = unused_mask(self._name, f"what {agent} is told")
 
-    def _see(self, match: _Match, turns: Iterable[Turn]) -> None:
-        state = None
-        for turn in turns:
-            if (name := str(turn.agent)) not in self._seats:
-                raise unknown_agent(self._name, turn.agent)
-            (policy, seat, seats), reward = self._seats[name], reward_of(turn, self._name)
-            match.returns[name] += reward
-            if info := turn.step_info:
-                match.info = info
-                if self._info.asked:
-                    self._info.step(match.index, info)
-            if self._game.state and state is None and turn.end != TERMINATED:
-                # To read the state is to observe again, perhaps into the same arrays.
-                turn = turn._replace(
-                    obs=copy.deepcopy(turn.obs), info={KEY: copy.deepcopy(turn.mask)}
-                )
-                state = self._state.read(match.table)
-            team = (self._frozen if name in match.frozen else self._learning)[policy]
-            try:
-                team.see(match.index, seat, seats if match.nameless else seat, turn, reward, state)
-            except InputError as error:
-                raise InputError(f"{name} of {self._name}: {error}") from None
-            if not team.masked and turn.end == GOES_ON and turn.mask is not None:
-                self._unused_mask = unused_mask(self._name, f"what {name} is told")
-        self._heartbeat[TICKS] += 1
-
-    def _end(self, match: _Match) -> None:
-        """Only a game of the present version, with its agents' names, tells how good that is."""
+    def _end(self, match: _TrainingMatch) -> None:
+        """Add a finished game to the episodes. With frozen or nameless agents, its mean is NaN."""
         returns = list(match.returns.values())
         if not math.isfinite(mean := sum(returns) / len(returns)):
             raise RunError(f"The environment returned a reward that is NaN or infinite: {mean}.")
-        self._info.end(match.index, match.info)
-        match.info, shown = {}, math.nan if match.frozen or match.nameless else mean
-        self._ended.append([shown, match.decisions, *self._figures[match.index].tolist(), *returns])
+        match.end()
+        shown = math.nan if match.frozen or match.nameless else mean
+        self._ended.append([shown, match.decisions, *self._figures[match.lane].tolist(), *returns])
 
 
 class _StateReader:

@@ -8,55 +8,62 @@ import numpy as np
 from gymnasium import spaces
 
 from ....core.errors import InputError, explained
-from ....core.processes.heartbeat import TICKS, Heartbeat
+from ....core.processes.heartbeat import Heartbeat
 from ....policy.rules import RandomPlayer
 from ....policy.spaces import Space, Spaces, action_layout, may_be_large, observation_size
 from ....policy.spaces.masks import KEY
 from ....policy.spaces.reading import keys_of
 from ....replay.columns import GOES_ON
-from ..game import MAX_AGENTS, Game, unknown_agent
-from .tables import Table, TurnBasedTable, reward_of, table_of
+from ..game import MAX_AGENTS, Game
+from ..reading.info import InfoLog
+from .match import Match
+from .tables import Table, Turn, TurnBasedTable, table_of
 
 # Masks show only in play. A few whole games also show whether one's gain is another's loss.
 _MOST_STEPS, _MOST_GAMES = 100, 5
 
 
+class _RandomMatch(Match):
+    """A match of random moves. It notes who has acted, who had a mask, and what each was given."""
+
+    def __init__(self, table: Table, heartbeat: Heartbeat) -> None:
+        self.spaces, rng = _declared_spaces(table.env, table.name), np.random.default_rng(0)
+        super().__init__(table, self.spaces, heartbeat, InfoLog((), np.zeros((1, 0))))
+        self._players = {agent: RandomPlayer(own, rng) for agent, own in self.spaces.items()}
+        self.acted, self.masked = set[str](), set[str]()
+
+    def on_turn(self, agent: str, turn: Turn, reward: float) -> None:
+        if turn.end == GOES_ON:
+            self.acted.add(agent)
+            self.masked |= set() if turn.mask is None else {agent}
+            self.spaces[agent] = _as_given(self.spaces[agent], turn.obs)
+            self.moves[turn.agent] = self._players[agent].act(turn.obs, turn.mask, turn.agent)
+
+
 def probe(env: Any, name: str, central_critic: bool, heartbeat: Heartbeat) -> Game:
-    """Its agents have no policies yet."""
-    table = table_of(env, name)
+    """Describe a game from a few random moves. Its agents are not yet grouped into teams."""
     try:
-        return _probe(table, name, central_critic, heartbeat)
+        return _probe(table_of(env, name), central_critic, heartbeat)
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"{name} failed in its first random moves: {explained(error)}") from error
 
 
-def _probe(table: Table, name: str, central_critic: bool, heartbeat: Heartbeat) -> Game:
-    declared, rng = _declared_spaces(table.env, name), np.random.default_rng(0)
-    players = {agent: RandomPlayer(own, rng) for agent, own in declared.items()}
-    masked, acted, state = set[str](), set[str](), None
-    turns, games = table.reset(0), [dict.fromkeys(declared, 0.0)]
-    for step in range(_MOST_STEPS):
-        moves = {}
-        for turn in turns:
-            if (agent := str(turn.agent)) not in declared:
-                raise unknown_agent(name, turn.agent)
-            games[-1][agent] += reward_of(turn, name)
-            if turn.end == GOES_ON:
-                acted.add(agent)
-                masked |= set() if turn.mask is None else {agent}
-                declared[agent] = _as_given(declared[agent], turn.obs)
-                moves[turn.agent] = players[agent].act(turn.obs, turn.mask, turn.agent)
-        if central_critic and not step:
-            state = _state_of(table.env)
-        heartbeat[TICKS] += 1
-        if not moves:
-            games.append(dict.fromkeys(declared, 0.0))
-            if len(games) > _MOST_GAMES:
-                break
-        turns = table.step(moves) if moves else table.reset()
-    ended = [list(returns.values()) for returns in games[:-1]]
+def _probe(table: Table, central_critic: bool, heartbeat: Heartbeat) -> Game:
+    match, ended = _RandomMatch(table, heartbeat), list[list[float]]()
+    match.begin(table.reset(0))
+    state = _state_of(table.env) if central_critic else None
+    for _ in range(_MOST_STEPS - 1):
+        if match.moves:
+            match.step()
+        else:
+            match.begin(table.reset())
+        if not match.moves:
+            ended.append(list(match.returns.values()))
+        if len(ended) == _MOST_GAMES:
+            break
+    declared, acted, masked = match.spaces, match.acted, match.masked
     zero_sum = any(map(any, ended)) and all(math.isclose(sum(x), 0, abs_tol=1e-6) for x in ended)
     for agent in declared.keys() - acted:  # it will be given its observations as the others were
         if any(_is_wrapped(declared[other][0], declared[agent][0]) for other in acted):

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ....core.errors import InputError
 from ....policy.spaces.masks import KEY
 from ....replay.columns import CUT, GOES_ON, TERMINATED
@@ -22,12 +20,7 @@ class Turn(NamedTuple):
     reward: Any  # all that it has earned since its last turn
     end: int
     info: Any
-    from_reset: bool = False  # no step has written that info
-
-    @property
-    def step_info(self) -> Any:
-        """Its info, where that counts towards the user's figures."""
-        return None if self.from_reset else self.info
+    from_reset: bool = False  # no step has written that info, so it is no part of the figures
 
     @property
     def mask(self) -> Any:
@@ -62,7 +55,7 @@ class Table(abc.ABC):
     """
 
     def __init__(self, env: Any, name: str) -> None:
-        self.env, self._name = env, name
+        self.env, self.name = env, name
         self.waiting: list[Any] = []  # the agents that must act
 
     def reset(self, seed: int | None = None) -> Iterator[Turn]:
@@ -74,7 +67,7 @@ class Table(abc.ABC):
                 return
             seed = None
         raise InputError(
-            f"{self._name} has no agent that can act after a reset. Have `reset` set `agents` to a "
+            f"{self.name} has no agent that can act after a reset. Have `reset` set `agents` to a "
             "new list."
         )
 
@@ -123,7 +116,7 @@ class TurnBasedTable(Table):
                 return
             if agent in gone:
                 raise InputError(
-                    f"{self._name} keeps selecting {agent} after its end. Have its `step` return "
+                    f"{self.name} keeps selecting {agent} after its end. Have its `step` return "
                     "`self._was_dead_step(action)` for an agent that has ended."
                 )
             gone.add(agent)
@@ -166,7 +159,7 @@ class ParallelTable(Table):
             elif truncations.get(agent) or agent not in present:
                 end = TERMINATED if seen is None else CUT
             elif seen is None:
-                raise InputError(f"{self._name} has {agent} in play, but gave it no observation.")
+                raise InputError(f"{self.name} has {agent} in play, but gave it no observation.")
             else:
                 self.waiting.append(agent)
             yield Turn(agent, seen, rewards.get(agent, 0), end, infos.get(agent), not acted)
@@ -175,18 +168,8 @@ class ParallelTable(Table):
         parts = result if isinstance(result, tuple | list) else [result]
         if len(parts) != len(names) or not all(isinstance(x, dict | Mapping) for x in parts):
             raise InputError(
-                f"{self._name} breaks PettingZoo's parallel API. Its `{method}` must return "
+                f"{self.name} breaks PettingZoo's parallel API. Its `{method}` must return "
                 f"({', '.join(names)}), each a dict by agent, but gave "
                 f"({', '.join(type(part).__name__ for part in parts):.100})."
             )
         return result
-
-
-def reward_of(turn: Turn, name: str) -> float:
-    """As a number."""
-    try:
-        return float(turn.reward.item() if isinstance(turn.reward, np.ndarray) else turn.reward)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{name} gave {turn.agent} the reward {turn.reward!r:.80}, but a reward is one number."
-        ) from None

@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 class VectorEnvs(GymEnvs):
     """The user's `VectorEnv`, under any of the three ways of resetting."""
 
-    def start(self, rng: np.random.Generator, count: int) -> None:
-        task, lanes = self._task, self._lanes
-        seed = int(rng.integers(2**31 - len(lanes.live)))
+    def _start(self, count: int) -> None:
+        task, lanes = self.task, self.lanes
+        seed = int(self._rng.integers(2**31 - len(lanes.live)))
         self._env = self._make(seed, task.first_index)
         self._resets = Autoresets(self._env, task.factory.name, len(lanes.live))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
@@ -48,14 +48,14 @@ class VectorEnvs(GymEnvs):
         super().unroll(agent)
 
     def step(self, n: int, reset: bool = True) -> None:
-        lanes = self._lanes
+        lanes = self.lanes
         self._strayed |= n < len(lanes.live)
         if self._masks and self._strayed:  # even what runs on unseen must act legally
-            layout = action_layout(self._task.action_space)
+            layout = action_layout(self.task.action_space)
             choices, legal = layout.order[: len(layout.groups)], self._masks.format.first_legal
             self._commands[:, choices] = layout.low[choices] + list(map(legal, lanes.masks))
         self._commands[lanes.live[:n]] = lanes.commands[:n]
-        actions = to_batch(self._task.action_space, self._commands)
+        actions = to_batch(self.task.action_space, self._commands)
         obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
         info = info or {}
         self._heartbeat[TICKS] += 1
@@ -64,12 +64,12 @@ class VectorEnvs(GymEnvs):
         live = lanes.live[:n]
         lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
         if np.size(rewards) != len(lanes.rewards):
-            raise bad_reward(self._task.factory.name, rewards[0], self._task.action_space)
+            raise bad_reward(self.task.factory.name, rewards[0], self.task.action_space)
         lanes.rewards[:] = np.ravel(rewards)
         lanes.ends[:] = np.where(terminated, TERMINATED, np.where(truncated, CUT, GOES_ON))
         lanes.ends[self._resets.skipped(lanes.rewards, ended, info)] = SKIPPED
         self._log(info, ended)
-        if self._task.has_wrappers:
+        if self.task.has_wrappers:
             for lane in np.flatnonzero(ended):
                 self.task_returns.end(int(lane))
         if self._resets.mode is AutoresetMode.SAME_STEP:
@@ -87,7 +87,7 @@ class VectorEnvs(GymEnvs):
             self._read_masks(obs, info, ended)
 
     def next_episode(self, lane: int, seed: int | None = None) -> bool:
-        return bool(self._lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
+        return bool(self.lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
 
     def observations(self) -> Sequence[Any]:
         return list(iterate(self._batched_space, self._given))
@@ -98,15 +98,15 @@ class VectorEnvs(GymEnvs):
         if seed:
             self._check_spaces(self._env.single_observation_space, self._env.single_action_space)
             self._check_own_spaces()
-        self._lanes.obs[:] = self._matrix(obs)
+        self.lanes.obs[:] = self._matrix(obs)
         self._resets.restarted()
         self._strayed = False
-        for lane in range(len(self._lanes.live)):
+        for lane in range(len(self.lanes.live)):
             self.info.clear(lane)
             self.task_returns.clear(lane)
         if seed:
             self._find_masks(_with_mask(info, 0), self._has_mask_method)
-        self._read_masks(obs, info, np.ones(len(self._lanes.live), bool))
+        self._read_masks(obs, info, np.ones(len(self.lanes.live), bool))
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (envs := getattr(self._core, "envs", None)) and not self._owner(method):
@@ -148,11 +148,11 @@ class VectorEnvs(GymEnvs):
     def _log(self, info: Any, ended: Any) -> None:
         final = info.get("final_info", info) if isinstance(info, Mapping) else info
         if self.info.asked:
-            chosen: Iterable[int] = np.flatnonzero(self._lanes.ends != SKIPPED).tolist()
+            chosen: Iterable[int] = np.flatnonzero(self.lanes.ends != SKIPPED).tolist()
         elif not isinstance(final, Mapping) or SUCCESS in final:
             chosen = np.flatnonzero(ended).tolist()
         else:
-            return self._lanes.info.fill(np.nan)
+            return self.lanes.info.fill(np.nan)
         for lane in chosen:
             self.info.step(lane, entries := (final_of_lane if ended[lane] else of_lane)(info, lane))
             if ended[lane]:
@@ -177,7 +177,7 @@ class VectorEnvs(GymEnvs):
             asked = None if is_reset else self._method("action_masks")()
             return row_of(list(asked) if isinstance(asked, tuple) else asked, lane)
 
-        for lane in np.flatnonzero(self._lanes.ends == CUT).tolist():
+        for lane in np.flatnonzero(self.lanes.ends == CUT).tolist():
             if is_reset:
                 last = self._resets.final_obs(info, lane)
                 final = info.get("final_info", {}) if isinstance(info, Mapping) else None
@@ -187,12 +187,12 @@ class VectorEnvs(GymEnvs):
                     list(iterate(self._batched_space, obs))[lane],
                     _with_mask(info, lane),
                 )
-            self._lanes.final_masks[lane] = self._masks.final(lane, last, entries, ask)
+            self.lanes.final_masks[lane] = self._masks.final(lane, last, entries, ask)
 
     def _matrix(self, obs: Any) -> Any:
         self._given = obs
-        if isinstance(self._task.observation_space, spaces.Box):
-            return self._exact(np.reshape(obs, self._lanes.obs.shape))
+        if isinstance(self.task.observation_space, spaces.Box):
+            return self._exact(np.reshape(obs, self.lanes.obs.shape))
         return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
 
 

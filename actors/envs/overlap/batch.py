@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from ....core.errors import InputError, RunError
 from ....core.processes.heartbeat import CLOSING, STOP, TICKS, Heartbeat
 from ....kernels.randomness import new_stream
-from ....replay.columns import GOES_ON, Sizes, Steps
+from ....replay.columns import GOES_ON, Steps
 from ...acting.agents import Agent
-from ...acting.lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS, Lanes
-from ..base import Envs
+from ...acting.lanes import ENVIRONMENT_NS, EPISODES, INFERENCE_NS, ROWS
+from ..base import CallError, Envs, Handover
 from ..pace import Growth, Lap, Overlap, Pace
 from ..task import Task
 from .growth import Grower
@@ -26,37 +26,24 @@ _USEFUL_STEPS = 1000
 _KEPT_NOTICES = 32
 
 
-class RunningCopy(NamedTuple):
-    """An environment that another process has stepped so far, and now serves."""
-
-    link: int  # descriptors
-    lifeline: int
-    pace: Pace
-    calls: Sequence[tuple[Any, ...]]  # that it has had
-
-
-class CallError(Exception):
-    """An environment's method has raised this, in words."""
-
-
 class OverlappedEnvs(Envs):
     """An environment that fails is replaced alone, once the batch has shown that it works."""
 
     def __init__(
         self,
         task: Task,
-        sizes: Sizes,
-        lanes: Lanes,
+        agent: Agent,
         rng: np.random.Generator,
         heartbeat: Heartbeat,
         rules: Overlap,
-        first: RunningCopy | None = None,
+        first: Handover | None,
     ) -> None:
-        """It has only any `first` copy, until `fill` is called."""
+        """The batch has only the `first` copy, if one is handed over, until `resize` is called."""
+        sizes, lanes = agent.buffer.sizes, agent.lanes
         self._task, self._sizes, self._rules, self._lanes = task, sizes, rules, lanes
         self._rng, self._heartbeat, capacity = rng, heartbeat, len(lanes.live)
         self._streams = np.concatenate([new_stream(rng) for _ in range(capacity)])
-        self._row_type, self._workers = row_type(sizes, task.figures), Workers(rules.hang_seconds)
+        self._row_type, self._workers = row_type(lanes), Workers(rules.hang_seconds)
         self._numbers: list[int] = []  # the `env_index` of each lane that has been used
         self._working: set[int] = set()  # lanes with a copy, or one that is being replaced
         self._joining: set[int] = set()  # lanes whose copy was added, and is still starting
@@ -77,12 +64,15 @@ class OverlappedEnvs(Envs):
         self._unused: Iterator[int] = iter(())  # numbers for the copies that are added
         self.late: list[int] = []
         if first:
+            agent.take_over(first.lane_states)
             self._workers.adopt(0, first.link, first.lifeline)
             self._numbers, self._working = [task.first_index], {0}
 
-    def fill(self, count: int, rules: Overlap, growth: Growth | None) -> None:
+    def resize(self, count: int, overlap: Overlap | None, growth: Growth | None) -> None:
         """Start copies until `count` lanes have had one. Further ones follow the `growth`."""
-        self._rules, self._growth = rules, growth
+        if not overlap:
+            return
+        self._rules, self._growth = overlap, growth
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             for lane in range(len(self._numbers), count):
@@ -259,11 +249,15 @@ class OverlappedEnvs(Envs):
         self._start(len(self._numbers) - 1)
 
     def _start(self, lane: int) -> None:
-        own, failures = self._task.numbered_from(self._numbers[lane]), self._failures[lane]
-        seed, first = int(self._rng.integers(2**63)), not (lane or self._proven)
-        self._workers.start(
-            lane, WorkerSpec(own, self._sizes, seed, first, self._calls, pause=max(failures - 1, 0))
+        spec = WorkerSpec(
+            task=self._task.numbered_from(self._numbers[lane]),
+            sizes=self._sizes,
+            seed=int(self._rng.integers(2**63)),
+            is_first=not (lane or self._proven),
+            calls=self._calls,
+            pause=max(self._failures[lane] - 1, 0),
         )
+        self._workers.start(lane, spec)
 
     def _note_failure(self, lane: int, failure: Failure) -> None:
         name = f"Environment {self._numbers[lane]}"

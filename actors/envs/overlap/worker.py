@@ -7,7 +7,6 @@ environments share what a module opens when it is imported.
 import atexit
 import contextlib
 import ctypes
-import functools
 import gc
 import os
 import pickle
@@ -32,8 +31,7 @@ from ....replay.columns import GOES_ON, Sizes
 from ...acting.lanes import Lanes
 from ..factory import maker_of
 from ..faults import api_checked
-from ..gym.batch import GymEnvs
-from ..kinds import gym_envs
+from ..gym.separate import SeparateEnvs
 from ..pace import Clock, Lap
 from ..task import Task
 
@@ -54,9 +52,9 @@ class WorkerSpec(NamedTuple):
     task: Task  # whose `first_index` is this environment's
     sizes: Sizes
     seed: int
-    first: bool = False  # it speaks for all, in warnings and checks that would only be repeated
-    calls: Sequence[tuple[Any, ...]] = ()  # that the others have had
-    pause: float = 0.0  # before it starts
+    is_first: bool  # only the first warns and checks, since the others would repeat it
+    calls: Sequence[tuple[Any, ...]]  # that the others have had
+    pause: float  # seconds before it starts
 
 
 class Failure(NamedTuple):
@@ -67,37 +65,38 @@ class Failure(NamedTuple):
     of_call: str | None = None  # the error in a line, if it was that of a CALL
 
 
-def row_type(sizes: Sizes, figures: int) -> np.dtype[Any]:
-    """The `RESULTS` of one lane, as they travel."""
-    lanes = Lanes.empty(1, sizes, figures)
+def row_type(lanes: Lanes) -> np.dtype[Any]:
+    """The structured type in which the `RESULTS` of one lane travel."""
     arrays = {name: getattr(lanes, name) for name in RESULTS}
     return np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()], align=True)
 
 
 class Server:
-    """Answers the requests for one environment, which is in the first of these lanes."""
+    """Answers the requests for one environment, which is in the first lane of `envs`."""
 
-    def __init__(self, link: Connection, name: str, lanes: Lanes, row_type: np.dtype[Any]) -> None:
-        self._link, self._name, self._lanes, self._request = link, name, lanes, STEP
-        self._row = np.zeros(1, row_type)
-        self._columns = [(self._row[name], getattr(lanes, name)[:1]) for name in RESULTS]
+    def __init__(self, link: Connection, envs: SeparateEnvs) -> None:
+        self._link, self._envs, self._request = link, envs, STEP
+        self._row = np.zeros(1, row_type(envs.lanes))
+        self._columns = [(self._row[name], getattr(envs.lanes, name)[:1]) for name in RESULTS]
 
-    def run(self, start: Callable[[contextlib.ExitStack], GymEnvs]) -> None:
-        """Serve what `start` returns, until it is closed or fails. The stack is unwound last."""
-        with contextlib.ExitStack() as closing:
-            try:
-                with api_checked(self._name):
-                    self._serve(start(closing))
-                self._link.send((CLOSING,))
-            except BaseException as error:  # even SystemExit
-                bad_input = isinstance(error, InputError)
-                of_call = explained(error) if self._request == CALL else None
-                failure = Failure(str(error) if bad_input else traced(error), bad_input, of_call)
-                with contextlib.suppress(OSError):
-                    self._link.send((FAILED, failure))
+    def run(self, prepare: Callable[[], None] = lambda: None) -> None:
+        """Call `prepare`, serve until told to close or until a failure, and then close."""
+        try:
+            with api_checked(self._envs.task.factory.name):
+                prepare()
+                self._serve()
+            self._link.send((CLOSING,))
+        except BaseException as error:  # even SystemExit
+            bad_input = isinstance(error, InputError)
+            of_call = explained(error) if self._request == CALL else None
+            failure = Failure(str(error) if bad_input else traced(error), bad_input, of_call)
+            with contextlib.suppress(OSError):
+                self._link.send((FAILED, failure))
+        finally:
+            self._envs.close()
 
-    def _serve(self, envs: GymEnvs) -> None:
-        link, lanes, kind, slow_reset = self._link, self._lanes, READY, True
+    def _serve(self) -> None:
+        envs, link, lanes, kind, slow_reset = self._envs, self._link, self._envs.lanes, READY, True
         commands, clock = lanes.commands[0].data.cast("B"), None
         lanes.live[0] = 0
 
@@ -105,8 +104,8 @@ class Server:
             lap = clock.lap() if clock else Lap()
             for column, source in self._columns:
                 column[...] = source
-            told = envs.notices(), envs.relabelled()
-            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *lap, *told)))
+            extras = envs.notices(), envs.relabelled()
+            link.send_bytes(pickle.dumps((kind, self._row.tobytes(), *lap, *extras)))
 
         while True:
             answer(kind)
@@ -131,42 +130,36 @@ class Server:
             slow_reset = time.perf_counter() - began > _QUICK_SECONDS
 
 
-def _start(
-    link: Connection, spec: WorkerSpec, lanes: Lanes, closing: contextlib.ExitStack
-) -> GymEnvs:
-    seed = np.random.SeedSequence(spec.seed)
-    maker_of(spec.task.factory.source)
-    time.sleep(spec.pause)
-    link.send((IMPORTED,))
-    seed_all(seed)
-    envs = gym_envs(spec.task, lanes, np.random.default_rng(seed.spawn(1)[0]), new_heartbeat())
-    closing.callback(envs.close)
-    if spec.first:
-        envs.watch_precision()
-    for call in spec.calls:
-        envs.call(*call)
-    if spec.calls:  # its first episode began without them
-        envs.restart()
-    return envs
-
-
-def _work(link: Connection, lifeline: int, start_method: str) -> None:
+def _run_worker(link: Connection, lifeline: int) -> None:
+    """A forked worker's life: receive its spec, make its environment, and serve it."""
     link.send((FORKED,))
     os.environ.update(lifelines.new_mark())
-    lifelines.settle(lifeline, start_method)
-    first, packed = link.recv()
-    if not first:
+    os.setpgrp()
+    lifelines.attach(lifeline)
+    is_first, pickled = link.recv()
+    if not is_first:
         warnings.simplefilter("ignore")
     try:
-        spec = pickle.loads(packed)
+        spec: WorkerSpec = pickle.loads(pickled)
     except BaseException as error:
         return link.send((FAILED, Failure(traced(error))))
-    lanes, rows = (
-        Lanes.empty(1, spec.sizes, spec.task.figures),
-        row_type(spec.sizes, spec.task.figures),
-    )
-    server = Server(link, spec.task.factory.name, lanes, rows)
-    return server.run(functools.partial(_start, link, spec, lanes))
+    seed, lanes = np.random.SeedSequence(spec.seed), Lanes.empty(1, spec.sizes, spec.task.figures)
+    envs = SeparateEnvs(spec.task, lanes, np.random.default_rng(seed.spawn(1)[0]), new_heartbeat())
+
+    def make_environment() -> None:
+        maker_of(spec.task.factory.source)
+        time.sleep(spec.pause)
+        link.send((IMPORTED,))
+        seed_all(seed)
+        envs.fill(1)
+        if is_first:
+            envs.watch_precision()
+        for call in spec.calls:
+            envs.call(*call)
+        if spec.calls:  # its first episode began without them
+            envs.restart()
+
+    return Server(link, envs).run(make_environment)
 
 
 def _exit(inherited_modules: Collection[str]) -> NoReturn:
@@ -185,7 +178,13 @@ def _exit(inherited_modules: Collection[str]) -> NoReturn:
         os._exit(0)
 
 
-def template(descriptor: int, start_method: str) -> None:
+def run_template(descriptor: int) -> None:
+    """The template's main function. `descriptor` is its socket to the actor's child."""
+    with contextlib.suppress(ConnectionError):  # the parent has gone
+        _fork_workers(descriptor)
+
+
+def _fork_workers(descriptor: int) -> None:
     """Fork a worker for each request, and tell of each that ends, until the parent is gone."""
     control, numbers = socket.socket(fileno=descriptor), dict[int, int]()
     modules = set(sys.modules)
@@ -209,7 +208,7 @@ def template(descriptor: int, start_method: str) -> None:
                 try:
                     control.close()
                     os.set_inheritable(given[0], False)
-                    _work(link, given[1], start_method)
+                    _run_worker(link, given[1])
                 finally:
                     _exit(modules)
         link.close()

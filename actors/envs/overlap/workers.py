@@ -3,14 +3,10 @@
 import dataclasses
 import functools
 import itertools
-import json
-import os
 import pickle
 import resource
 import selectors
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,19 +17,23 @@ import cloudpickle
 
 from ....core.errors import RunError, warn
 from ....core.processes import lifelines
-from ....core.processes.child import CLOSE_SECONDS, ONE_THREAD, STEP_SECONDS, socket_pair
+from ....core.processes.child import CLOSE_SECONDS, STEP_SECONDS
+from ....core.processes.launcher import launch, socket_pair, starting_process
 from ....core.processes.watchdog import START_SECONDS, Watchdog
 from ....replay.columns import Steps
-from . import worker
-from .worker import CLOSE, CLOSING, FAILED, FORKED, IMPORTED, NOTE, STEPPED, Failure, WorkerSpec
+from .worker import (
+    CLOSE,
+    CLOSING,
+    FAILED,
+    FORKED,
+    IMPORTED,
+    NOTE,
+    STEPPED,
+    Failure,
+    WorkerSpec,
+    run_template,
+)
 
-_TEMPLATE = f"""
-import contextlib, json, sys
-sys.path[:], sys.argv[:], *arguments = json.loads(sys.argv[1])
-from {worker.__name__} import template
-with contextlib.suppress(ConnectionError):
-    template(*arguments)
-"""
 _WATCH_SECONDS = 0.1
 _STARTING_REPLIES = 2  # FORKED and IMPORTED
 _ENOUGH_FILES = 10_000  # macOS refuses more than 10,240, whatever its hard limit says
@@ -90,29 +90,19 @@ class Workers:
         self._control, theirs = socket_pair()
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._control, selectors.EVENT_READ)
-        paths, words = ([str(x) for x in listed] for listed in (sys.path, sys.argv))
-        given = paths, words, theirs.fileno(), lifelines.start_method()
-        with theirs:
-            self.template = subprocess.Popen(
-                [sys.executable, "-c", _TEMPLATE, json.dumps(given)],
-                stdin=subprocess.DEVNULL,
-                env=os.environ | ONE_THREAD,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )
+        with theirs, starting_process():
+            self.template = launch(run_template, [theirs.fileno()])
 
     def start(self, lane: int, spec: WorkerSpec) -> None:
         """Begin to make a lane's environment."""
-        try:
+        with starting_process():
             (link, their_link), (lifeline, their_lifeline) = socket_pair(), socket_pair()
             number, theirs = next(self._numbers), (their_link, their_lifeline)
             socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
-        except OSError as error:
-            raise RunError(f"Cannot start the process of an environment: {error}.") from None
         watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
         new = _Worker(lane, Connection(link.detach()), lifeline, watchdog, True, theirs)
         self._add(number, new)
-        new.write((spec.first, cloudpickle.dumps(spec)))
+        new.write((spec.is_first, cloudpickle.dumps(spec)))
 
     def adopt(self, lane: int, link: int, lifeline: int) -> None:
         """Take over a process that serves its environment through these descriptors."""

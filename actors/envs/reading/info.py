@@ -82,6 +82,11 @@ class InfoLog:
         return [missing(name) + suggestion(name, known) for name in sorted(self._unseen)]
 
 
+def named_figures(keys: Sequence[InfoKey], row: Sequence[float]) -> dict[str, float]:
+    """An episode's row of an `InfoLog`'s table, by name, without the entries that it lacked."""
+    return {key.name: value for key, value in zip(keys, row, strict=False) if math.isfinite(value)}
+
+
 def missing(name: str) -> str:
     """The warning for one such key."""
     return f"Warning: no step's info has held {name!r} so far."

@@ -22,7 +22,9 @@ from hypothesis import strategies as st
 
 import yimpala
 from yimpala.actors.collector import Collector
-from yimpala.actors.playing.episodes import Transcript, play
+from yimpala.actors.playing.episodes import play
+from yimpala.actors.playing.series import Series
+from yimpala.actors.playing.transcript import Transcript
 from yimpala.core.codec import encode
 from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import LearnerState
@@ -154,9 +156,9 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     learner.close()
 
     stored, episodes = plan.policy(weights), []
-    close(next(play(task, stored, 1, 0)).total, actions.sum(), atol=0.2)
+    close(next(play(task, stored, Series(1, 0))).total, actions.sum(), atol=0.2)
     alone = resolve(single, options | {"frame_stack": stack}).task
-    list(play(alone.wrapped(Transcript, episodes), stored, 1, 0))
+    list(play(alone.wrapped(Transcript, episodes), stored, Series(1, 0)))
     recorded = episodes[0].observations[:LENGTH]
     close([Policy(stored.for_agent()).act(obs)[0] for obs in recorded], actions)
     close(Policy(stored.for_agent()).act_many(recorded)[:, 0], actions)
