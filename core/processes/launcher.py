@@ -22,6 +22,7 @@ from ..errors import RunError
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 _PROGRAM = "from multiprocessing.spawn import spawn_main; spawn_main({}, tracker_fd={})"
+_SPAWN_FLAG = "--multiprocessing-fork"  # which `spawn_main` insists on
 
 
 class _BuiltOnLoad(functools.partial[Any]):
@@ -47,7 +48,7 @@ def launch(
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
         try:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM.format(reader, tracker)],
+                [sys.executable, "-P", "-c", _PROGRAM.format(reader, tracker), _SPAWN_FLAG],
                 stdin=subprocess.DEVNULL,
                 env={**os.environ, **ONE_THREAD, **variables},
                 pass_fds=[reader, tracker, *descriptors],
