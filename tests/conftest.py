@@ -9,11 +9,26 @@ import threadpoolctl
 
 import yimpala
 from yimpala.core.processes import lifelines
+from yimpala.trainer.diagnostics.machine import cores
 
 # Idle threads of OpenBLAS and OpenMP would spin, which is a quarter of a short process's time.
 os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """A bare `pytest` leaves out the slow tests. A test that is asked for runs, slow or not."""
+    has_paths = config.args_source == pytest.Config.ArgsSource.ARGS
+    if not (has_paths or config.option.keyword or config.option.markexpr):
+        config.option.markexpr = "not slow"
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One file runs in this process, where it starts sooner and `-s` works."""
+    if len(config.args) == 1 and ".py" in config.args[0]:
+        return 0
+    return min(cores() + 1, 8)  # many tests only wait
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def test_bad_input_exits_with_2_and_one_message(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
     done = cli("train", "toy_envs:Chatty-v0", "--steps", 1, "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["updates"] == 1
@@ -77,6 +78,7 @@ def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
     assert yimpala.load(tmp_path).observation_space.shape == (4, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Mine", "'Mine-v0'", "'Named-v0'"])
 def test_an_environment_defined_in_a_script_with_no_guard(tmp_path, env):
     (tmp_path / "script.py").write_text(
@@ -90,6 +92,7 @@ def test_an_environment_defined_in_a_script_with_no_guard(tmp_path, env):
     assert output == b"6.0\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("native", ["--native", "--no-native"])
 def test_the_example_from_the_current_folder(tmp_path, native):
     shutil.copy(ROOT / "examples/compiled_env.py", tmp_path)
@@ -98,6 +101,7 @@ def test_the_example_from_the_current_folder(tmp_path, native):
     assert (summary["solved"], summary["native"]) == (True, native == "--native")
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_cache_it_says_so_and_trains_to_the_same_weights(tmp_path):
     env = {**WITH_TOYS, "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
     command = ["train", "CartPole-v1", "--mode", "sync", "--steps", 40_000, "--json"]

@@ -43,6 +43,7 @@ def test_stable_baselines3s_name_for_arguments_is_answered(train):
     assert "Did you mean 'env_args'?" in error_of(train, env_kwargs={"g": 3})
 
 
+@pytest.mark.slow
 def test_a_close_that_raises_is_a_warning(tmp_path):
     fault = ("--env-arg", "fault=raise in close")
     done = cli_in_process("train", "faulty_envs:Broken-v0", *fault, "--steps", 1, "--out", tmp_path)
@@ -51,6 +52,7 @@ def test_a_close_that_raises_is_a_warning(tmp_path):
     assert cli_in_process("eval", tmp_path, "--episodes", 1).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("redirection", "status", "said"),
     [(">&-", 0, "Mean return"), (">&- 2>&- <&-", 0, ""), (">/dev/full", 1, "Error: Cannot print")],
@@ -62,6 +64,7 @@ def test_eval_with_nowhere_to_print(train, redirection, status, said):
     assert len(done.stderr.splitlines()) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_a_folder_whose_name_is_not_utf_8(tmp_path):
     run = tmp_path / os.fsdecode(b"caf\xe9")
@@ -85,6 +88,7 @@ def test_a_summary_that_lacks_a_key(train, key):
     assert "finished" in yimpala.view(run, replay=False).html
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("before", ["pass", "work(9)"])
 def test_train_inside_a_pool(tmp_path, method, before):
@@ -114,6 +118,7 @@ def on_a_full_disk(folder, variable, *command):
     return subprocess.run([*words, *command], env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_the_kernel_cache(train, tmp_path):
     run = train(steps=1).path
     done = on_a_full_disk(tmp_path / "run0/checkpoints", "NUMBA_CACHE_DIR", *COMMAND, "eval", run)
@@ -121,6 +126,7 @@ def test_a_full_disk_under_the_kernel_cache(train, tmp_path):
     assert re.fullmatch(r"Warning: cannot keep .* No space left .*NUMBA_CACHE_DIR.\n", done.stderr)
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_the_temporary_folder(tmp_path):
     (full := tmp_path / "full").mkdir()
     stock = ("train", "CartPole-v1", "--no-native", "--steps=1", "--out", tmp_path / "run")
@@ -130,6 +136,7 @@ def test_a_full_disk_under_the_temporary_folder(tmp_path):
     assert done.stderr.endswith("is full. Set TMPDIR to another.\n")
 
 
+@pytest.mark.slow
 def test_a_renderer_is_chosen_before_the_environment_is_imported(train, tmp_path, monkeypatch):
     pytest.importorskip("imageio_ffmpeg")
     for name in ("DISPLAY", "MUJOCO_GL"):
@@ -138,6 +145,7 @@ def test_a_renderer_is_chosen_before_the_environment_is_imported(train, tmp_path
     assert error_of(yimpala.evaluate, run, episodes=1, video=tmp_path / "a.gif") == "nothing"
 
 
+@pytest.mark.slow
 def test_a_mujoco_warning_is_shown_once(tmp_path):
     pytest.importorskip("mujoco")
     script = """if 1:
@@ -178,6 +186,7 @@ def test_a_dict_argument_may_be_written_in_python_or_in_json():
     }
 
 
+@pytest.mark.slow
 def test_an_eoferror_is_not_taken_for_ctrl_c(train, tmp_path):
     run = train("faulty_envs:Broken-v0", steps=1, actors=1).path
     config = run / "config.toml"

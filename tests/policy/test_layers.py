@@ -79,7 +79,6 @@ def test_its_onnx_computes_its_definition(layer, tmp_path):
     np.testing.assert_allclose(found, naive.outputs(net, params, steps.obs), atol=2e-5, rtol=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS, ids=repr)
 def test_pytorch_gives_the_same_gradient(layer):
     pytest.importorskip("torch")

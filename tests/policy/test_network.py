@@ -117,6 +117,7 @@ def test_gaussian_samples_have_their_mean_and_covariance():
     np.testing.assert_allclose(np.cov(actions.T), np.diag([0.25, 4]), atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("features", "lanes"), [("", 4), ("+avx", 8), ("+avx512f", 16)])
 def test_products_on_other_vectors(features, lanes, tmp_path):
     """Where the processor's own vectors are narrower, LLVM makes the wide ones of several."""

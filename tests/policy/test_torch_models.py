@@ -259,6 +259,7 @@ def test_the_programs_own_defaults_change_nothing(setting):
     assert value == Policy(expected).value(OBS[0])
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_path_and_takes_any_batch(train, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
 

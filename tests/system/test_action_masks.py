@@ -16,6 +16,7 @@ from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.storage.folder import RunFolder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "reinforce"])
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 @pytest.mark.parametrize("multi", [False, True])
@@ -36,6 +37,7 @@ def test_only_legal_actions_are_drawn_and_each_row_keeps_its_mask(place, multi, 
         assert len(list(play(plan.task, policy, series))) == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["sync", "pipelined", "async"])
 @pytest.mark.parametrize("algo", ["impala", "ppo", "reinforce"])
 def test_a_compiled_environment_gives_masks_too(train, mode, algo):
@@ -48,6 +50,7 @@ def test_a_compiled_environment_gives_masks_too(train, mode, algo):
     assert score["returns"] == score["lengths"]
 
 
+@pytest.mark.slow
 def test_a_masked_policy_acts_exports_and_records(train, tmp_path, monkeypatch):
     options = {"env_args": {"place": "obs"}, "frame_stack": 2, "steps": 6000}
     result = train("feature_envs:Doors-v0", action_mask=True, **options)
@@ -103,6 +106,7 @@ def test_a_compiled_mask_must_leave_an_action():
     assert "leaves no legal action" in error_of(collect, Shut, action_mask=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Taxi-v4", "feature_envs:CompiledDoors-v0"])
 def test_a_mask_that_is_not_heeded_is_mentioned_once(env, tmp_path):
     done = cli_in_process("train", env, "--steps", 1, "--actors", 2, "--out", tmp_path)
@@ -133,6 +137,7 @@ def test_a_failure_on_an_illegal_action_names_the_forgotten_flag(tmp_path):
     assert "delete this one, whose run failed before its first update" in again
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["info", "obs", "method"])
 def test_a_dataset_keeps_its_masks_and_the_clone_heeds_them(train, tmp_path, monkeypatch, place):
     minari = pytest.importorskip("minari")

@@ -49,6 +49,7 @@ def examples(page):
                 yield language, line
 
 
+@pytest.mark.slow
 def test_the_week_ends_with_a_policy_that_beats_the_rule(tmp_path):
     pytest.importorskip("minari"), pytest.importorskip("onnx")
     shutil.copy(ROOT / "examples/battery.py", tmp_path)
@@ -103,6 +104,7 @@ def test_links_lead_somewhere(name):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_worked_example_finishes_its_curriculum(tmp_path):
     command = [sys.executable, ROOT / "examples/job_shop.py"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
@@ -111,6 +113,7 @@ def test_the_worked_example_finishes_its_curriculum(tmp_path):
     assert "jobs 8" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_game_example_plays_in_the_terminal(tmp_path):
     pytest.importorskip("pettingzoo")
     command, moves = (
@@ -131,6 +134,7 @@ def test_the_guides_stay_short():
     assert len(re.sub(r"^\|.*", "", text, flags=re.M).split()) < 12_000
 
 
+@pytest.mark.slow
 def test_the_tables_show_the_stored_results():
     command = [sys.executable, ROOT / "benchmarks/tables.py", "--check"]
     done = subprocess.run(command, capture_output=True, text=True)

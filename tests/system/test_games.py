@@ -175,6 +175,7 @@ def test_what_cannot_work_is_refused_by_name(env, options, words):
     assert words in said
 
 
+@pytest.mark.slow
 def test_agents_that_share_a_policy_know_which_they_are(train, tmp_path):
     run = train("toy_games:Seats", **QUICK, steps=15_000)
     assert min(run.summary["agents"].values()) > 0.95  # games without names are left out
@@ -192,6 +193,7 @@ def test_agents_that_share_a_policy_know_which_they_are(train, tmp_path):
     assert (action[0], value[0]) == (2, pytest.approx(policy.value(obs), abs=1e-4))
 
 
+@pytest.mark.slow
 def test_agents_that_see_pictures_know_which_they_are(train):
     pytest.importorskip("torch")
     options = {"env_args": {"image": True}, "images": "pixels", "actors": 1, "mode": "sync"}
@@ -202,6 +204,7 @@ def test_agents_that_see_pictures_know_which_they_are(train):
     assert yimpala.evaluate(run, episodes=1)["mean_return"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_state", [True, False])
 def test_a_central_critic_sees_what_its_agent_does_not(train, has_state):
     options = QUICK | {"env_args": {"has_state": has_state}, "policies": "separate"}
@@ -230,6 +233,7 @@ def test_the_rate_of_self_play_falls_even_if_only_a_time_ends_it():
     assert (counted.lr_horizon, counted.lr_floor) == (5_000_000, 0.005)
 
 
+@pytest.mark.slow
 def test_self_play_finds_the_winning_strategy(train, tmp_path):
     run = train("toy_games:Nim", **QUICK, self_play=True, steps=20_000, eval_every=4000)
     assert_adds_up(run.summary)
@@ -265,12 +269,14 @@ def test_a_frozen_players_moves_are_not_sent():
     assert ends / sum(len(t.episodes) for t in found) == pytest.approx(1.8, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_recurrent_player_counts_the_stones(train):
     options = {"env_args": {"masks": "info", "shows": False}, "policies": "separate"}
     run = train("toy_games:Nim", **QUICK | {"lr": 5e-3}, **options, recurrent=16, steps=25_000)
     assert min(yimpala.evaluate(run, against="random", episodes=60)["returns"][::2]) == 1
 
 
+@pytest.mark.slow
 def test_barrier_modes_repeat_and_a_run_goes_on(train):
     options = QUICK | {"actors": 2, "self_play": True, "eval_every": "none", "steps": 2000}
     first, second = (train("toy_games:Script", **options) for _ in range(2))
@@ -282,6 +288,7 @@ def test_barrier_modes_repeat_and_a_run_goes_on(train):
     assert new_learner(started, resumed=False).state.weights.sha256() == more["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_failed_game_is_replaced_and_calls_reach_the_new_one(train, cluster):
     def double(run):
         if run.metrics["updates"] == 1:
@@ -294,6 +301,7 @@ def test_a_failed_game_is_replaced_and_calls_reach_the_new_one(train, cluster):
     assert run.summary["mean_return"] > 10
 
 
+@pytest.mark.slow
 def test_self_play_is_compared_against_a_random_player(tmp_path):
     options = QUICK | {"self_play": True, "steps": 4000, "eval_every": 2000, "progress": False}
     del options["lr"]
@@ -326,6 +334,7 @@ def tuple_game():
     return functools.partial(example["TupleGame"], "faulty_envs:Pair-v0")
 
 
+@pytest.mark.slow
 def test_agents_in_gymnasiums_interface_are_pointed_to_an_example_that_trains(train):
     assert "examples/tuple_game.py" in error_of(train, "faulty_envs:Pair-v0", actors=1)
     run = train(tuple_game(), steps=4000, **QUICK)
@@ -340,6 +349,7 @@ def test_a_central_critic_leaves_each_agent_its_own_observation():
     assert named[:, 0].tolist() == (named[:, 1:3] * named[:, -2:]).sum(axis=1).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["toy_games:Whispers", "toy_games:Tolls"])
 def test_a_resets_info_does_not_count(train, env):
     run = train(env, **QUICK, steps=1, info="cost:sum")

@@ -45,6 +45,7 @@ TASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize("kind", TASKS)
 def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
@@ -74,6 +75,7 @@ def test_cartpole_is_solved(train, options):
     assert yimpala.evaluate(result, episodes=16)["mean_return"] >= 475
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "ppo"])
 def test_a_time_limit_is_bootstrapped_through(train, algo):
     options = {"steps": 100_000, "budget": 100_000, "batch_size": 512}
@@ -82,6 +84,7 @@ def test_a_time_limit_is_bootstrapped_through(train, algo):
     assert result.summary["mean_return"] == 5
 
 
+@pytest.mark.slow
 def test_stale_samples_do_not_derail_a_gaussian_policy(train):
     result = train("Pendulum-v1", algo="impala", mode="pipelined", lag=1, steps=1e6)
     assert result.summary["mean_return"] > -300
@@ -94,6 +97,7 @@ def test_at_staleness_0_the_importance_ratio_is_1(train):
     assert rows[-1]["explained_variance"] > 0
 
 
+@pytest.mark.slow
 def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
     result = train(functools.partial(toy_envs.Match, *TASKS["box"]), steps=10_000, actors=1)
     observations = np.random.default_rng(0).normal([5000, 70000], 1, (50, 2)).tolist()
@@ -121,6 +125,7 @@ def test_the_mean_return_is_over_whole_batches():
     assert (window.recent(1).mean_return, window.recent(1).mean_length) == (250, 2)
 
 
+@pytest.mark.slow
 def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):
     def env():
         return gymnasium.make_vec("Pendulum-v1", 2, "async", max_episode_steps=400)
@@ -131,6 +136,7 @@ def test_a_vector_of_subprocesses_trains_and_ends_its_own_episodes(train):
     assert whole["mean_return"] < cut["mean_return"] < 0
 
 
+@pytest.mark.slow
 def test_a_function_that_asks_for_a_seed_gets_one_for_each_environment(train):
     sizes = {"steps": 100, "envs_per_actor": 4}  # the first batch may be one actor's alone
     result = train(lambda seed: TimeLimit(toy_envs.OneState(reward=seed % 1000), 1), **sizes)
@@ -143,6 +149,7 @@ def test_changed_rewards_do_not_meet_the_stock_threshold(train):
     assert not summary["solved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1e-6, 1e-11])
 def test_a_faint_cue_is_learnt(train, size):
     cues = np.float32([[-size, 3], [size, 3]])
@@ -153,6 +160,7 @@ def test_a_faint_cue_is_learnt(train, size):
     assert summary["mean_return"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"steps": 20_000}, SAC], ids=["impala", "sac"])
 def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options):
     arguments = {"fault": "glitch, penalty", "box": "algo" in options}
@@ -160,6 +168,7 @@ def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options
     assert yimpala.evaluate(run, env_args={"fault": ""})["mean_return"] == 1
 
 
+@pytest.mark.slow
 def test_a_rare_large_reward_is_worth_its_mean(train):
     run = train(
         "faulty_envs:Sensor", env_args={"fault": "jackpot"}, mode="sync", actors=1, steps=40_000
@@ -167,6 +176,7 @@ def test_a_rare_large_reward_is_worth_its_mean(train):
     assert yimpala.load(run).probabilities([1.7e9])[1] > 0.8
 
 
+@pytest.mark.slow
 def test_a_grid_of_small_numbers_is_not_taken_for_pixels(train):
     result = train(Board, steps=15_000)
     assert 'model = "mlp"' in (result.path / "config.toml").read_text()

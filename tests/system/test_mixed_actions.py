@@ -78,6 +78,7 @@ def dial(request, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_compiled_environment_learns_both_parts_and_logs_each_entropy(dial):
     assert dial.summary["native"]
     assert yimpala.evaluate(dial)["mean_return"] > 1.85
@@ -127,6 +128,7 @@ class Pair(gymnasium.Env):
         return np.zeros(1, "f"), float(legal), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_flat_mask_never_meets_the_parts_in_another_order(train, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
@@ -180,6 +182,7 @@ def test_sac_takes_only_boxes_and_names_an_algorithm_that_takes_more(train):
     assert yimpala.load(run).act([0, 0], sample=True) in Boxes().action_space
 
 
+@pytest.mark.slow
 def test_the_worked_example_orders_the_demand_from_the_cheapest_that_is_open(tmp_path):
     command = [sys.executable, ROOT / "examples/ordering.py"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)

@@ -45,6 +45,7 @@ def run(tmp_path_factory):
     return yimpala.train("feature_envs:Glance", out=out, progress=False, **options)
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_its_picture_and_its_vector_is_learnt(run):
     assert yimpala.evaluate(run)["mean_return"] == 1
     assert yimpala.resume(run, steps=6100, progress=False).summary["mean_return"] > 0.9
@@ -60,6 +61,7 @@ def test_act_and_onnx_agree(run, tmp_path):
     assert values == pytest.approx([policy.value(e.obs) for e in env.envs], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_is_recorded_and_cloned(run, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
@@ -70,6 +72,7 @@ def test_it_is_recorded_and_cloned(run, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [

@@ -1,6 +1,7 @@
 import pytest
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 pytest.importorskip("imageio_ffmpeg")

@@ -42,6 +42,7 @@ def pictures(count, **arguments):
     return [env.reset(seed=seed)[0] for seed in range(count)]
 
 
+@pytest.mark.slow
 def test_a_pixel_task_is_learned_by_a_cnn_chosen_for_it(run):
     assert 'model = "small-cnn"' in (run.path / "config.toml").read_text()
     assert yimpala.evaluate(run)["mean_return"] == 1
@@ -71,6 +72,7 @@ def test_it_is_exported(run, tmp_path):
     np.testing.assert_allclose(values, list(map(policy.value, obs)), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_resumes_from_its_weights_and_is_filmed(run, tmp_path):
     ffmpeg = pytest.importorskip("imageio_ffmpeg")
     copy, steps = shutil.copytree(run, tmp_path / "copy"), run.summary["env_steps"]
@@ -181,6 +183,7 @@ print(yimpala.evaluate(run, episodes=5)["mean_return"], run.path)
 """
 
 
+@pytest.mark.slow
 def test_a_model_of_the_users_own_script_is_trained(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True
@@ -235,6 +238,7 @@ def test_a_gpu_that_is_not_there_is_named(train, monkeypatch):
         train(device="cuda")
 
 
+@pytest.mark.slow
 def test_floats_in_a_space_of_bytes_are_refused(train):
     class Scaled(Corner):
         def render(self):
@@ -244,6 +248,7 @@ def test_floats_in_a_space_of_bytes_are_refused(train):
         train(Scaled, model="mlp", actors=1, steps=1)
 
 
+@pytest.mark.slow
 def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
     script = (
         "import sys, yimpala; yimpala.train('CartPole-v1', steps=1); print('torch' in sys.modules)"
@@ -256,6 +261,7 @@ def test_pytorch_is_imported_only_where_it_is_needed(tmp_path):
     assert (done.returncode, 'pip install ".[torch]"' in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "module", "shape", "model"),
     [
@@ -286,6 +292,7 @@ def test_a_presets_cnn_gives_way_to_the_users_choice():
     assert chosen(preprocess="none", frame_stack=1, env_args={"obs_type": "ram"})[0] == "mlp"
 
 
+@pytest.mark.slow
 def test_an_atari_game_is_cloned_with_its_presets_cnn(tmp_path, monkeypatch):
     pytest.importorskip("ale_py"), pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

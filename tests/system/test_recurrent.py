@@ -44,6 +44,7 @@ def test_the_state_is_cleared_by_an_episodes_end_and_carried_over_an_unrolls(env
     assert trajectories[1].by_policy[0].states.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [
@@ -63,6 +64,7 @@ def test_the_learner_can_repeat_what_the_actor_computed(env, options):
     assert {GOES_ON, CUT} <= set(steps.ends)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "ppo"])
 def test_a_cue_is_held_for_twenty_steps_and_only_with_memory(train, algo, tmp_path):
     options = {"algo": algo, "mode": "sync", "steps": 150_000, "lr_horizon": 150_000}
@@ -91,6 +93,7 @@ def test_a_cue_is_held_for_twenty_steps_and_only_with_memory(train, algo, tmp_pa
         assert np.ravel(found) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "ppo", "reinforce"])
 def test_sync_is_exact_across_threads_a_resume_and_engines(train, algo, monkeypatch):
     options = {"algo": algo, "mode": "sync", "recurrent": 8, "batch_size": 2048}
@@ -101,6 +104,7 @@ def test_sync_is_exact_across_threads_a_resume_and_engines(train, algo, monkeypa
     assert resumed.summary["weights_sha256"] == whole
 
 
+@pytest.mark.slow
 def test_init_and_replay_and_the_report_keep_the_memory(train):
     first = train(recurrent=8, mode="pipelined", replay_share=0.3, steps=30_000)
     assert first.summary["replay"]["samples"] == pytest.approx(
@@ -122,6 +126,7 @@ def test_memory_follows_a_cnn():
     np.testing.assert_allclose(found.by_policy[0].log_probs, chosen, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_users_model_trains_before_the_memory(train):
     pytest.importorskip("torch")
     options = {"model": "pinned:Model", "mode": "sync", "actors": 1, "minibatches": 1, "lr": 1e-9}

@@ -33,6 +33,7 @@ def collect(name, env, expert, episodes, **metadata):
     collector.create_dataset(name, **metadata)
 
 
+@pytest.mark.slow
 def test_minari_loads_and_replays_what_was_recorded(train, datasets):
     run = train(steps=1, actors=1, wrappers=["TimeAwareObservation"], frame_stack=2)
     done = cli_in_process("record", run.path, "--dataset", "pole/a-v0", "--episodes", 3, "--json")
@@ -52,6 +53,7 @@ def test_minari_loads_and_replays_what_was_recorded(train, datasets):
     assert minari.load_dataset("pole/a-v0").total_episodes == 3
 
 
+@pytest.mark.slow
 def test_a_clone_is_scored_and_training_goes_on_from_it(train, tmp_path):
     def balance(obs):
         return int(obs @ [0.1, 0.5, 5, 1] > 0)
@@ -69,6 +71,7 @@ def test_a_clone_is_scored_and_training_goes_on_from_it(train, tmp_path):
         yimpala.resume(clone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "actions"),
     [
@@ -87,6 +90,7 @@ def test_other_spaces_are_cloned_with_no_environment(tmp_path, capfd, space, act
     np.testing.assert_allclose(list(map(yimpala.load(clone).act, observations)), actions, atol=0.2)
 
 
+@pytest.mark.slow
 def test_a_dicts_parts_are_matched_by_key_and_other_spaces_are_refused(tmp_path):
     def match(keys="za", reach=1):
         seen = spaces.Dict([(key, spaces.Box(-1, 1, (1,))) for key in keys])
@@ -102,6 +106,7 @@ def test_a_dicts_parts_are_matched_by_key_and_other_spaces_are_refused(tmp_path)
         yimpala.pretrain("keys-v0", env=lambda: match(reach=5), out=tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_a_dataset_cannot_have_a_module_imported(train, datasets, tmp_path, monkeypatch):
     yimpala.record(train(steps=1), dataset="pole-v0", episodes=2, progress=False)
     file = datasets / "pole-v0/data/metadata.json"
@@ -114,6 +119,7 @@ def test_a_dataset_cannot_have_a_module_imported(train, datasets, tmp_path, monk
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_a_recording_that_fails_leaves_no_dataset(train, datasets):
     with pytest.raises(Exception, match="simulator"):
         yimpala.record(train(steps=1), lambda: Faulty("raise"), dataset="half-v0", progress=False)

@@ -86,6 +86,7 @@ def test_the_numbers_of_all_actors_copies_have_no_gap_but_the_evaluators(actors,
     assert numbers == list(range(len(numbers)))
 
 
+@pytest.mark.slow
 def test_added_copies_take_their_numbers_in_order(monkeypatch, tmp_path):
     monkeypatch.setattr(growth.Grower, "wanted", lambda grower: min(2 * grower.pace.copies, 6))
     options = {"actors": 1, "batch_size": 32, "env_args": {"wait": 0, "folder": str(tmp_path)}}

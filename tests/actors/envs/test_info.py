@@ -23,6 +23,7 @@ def test_each_episode_gets_its_figures(mode):
     assert set(map(tuple, unasked.episodes)) == {(0, 3, 1)}
 
 
+@pytest.mark.slow
 def test_figures_reach_the_metrics_the_summary_the_logs_and_eval(tmp_path):
     flags = [f"--info={key}" for key in (*KEYS, "cots")]
     done = cli_in_process(

@@ -111,6 +111,7 @@ def flat(space, frames):
     return np.hstack([spaces.flatten(space, frame) for frame in frames]).astype(float)
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=40, phases=[hypothesis.Phase.generate])
 @hypothesis.given(st.integers(0, 2**32), st.booleans(), st.sampled_from([1, 2, *AutoresetMode]))
 def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
@@ -182,6 +183,7 @@ def test_a_fraction_in_a_space_of_integers_arrives_whole():
     assert refusal.startswith("InputError: The observation['share'] is array([0.25])")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "obs"),
     [

@@ -13,6 +13,7 @@ from helpers import ROOT, alive, assert_adds_up, collect, error_of, metrics, wai
 
 from yimpala.replay.columns import CUT, GOES_ON
 
+pytestmark = pytest.mark.slow
 FOUR = {"overlap": True, "actors": 1, "envs_per_actor": 4, "batch_size": 32, "unroll": 8}
 EXAMPLES = ROOT / "examples"
 

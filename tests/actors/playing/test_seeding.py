@@ -26,6 +26,7 @@ def returns(kind, seed, player=zero, **arguments):
     return yimpala.evaluate(player, kind, episodes=20, seed=seed, env_args=arguments)["returns"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", seeding_envs.ALL)
 @hypothesis.settings(max_examples=5)
 @hypothesis.given(SEEDS, st.booleans())
@@ -34,6 +35,7 @@ def test_splits_share_no_episode(kind, seed, hidden):
     assert len(set(np.ravel(played))) == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", REPEATING)
 @hypothesis.settings(max_examples=5)
 @hypothesis.given(SEEDS)
@@ -48,6 +50,7 @@ def test_scenarios_come_in_turn(kind):
     assert list(map(int, returns(kind, 0))) == [*range(10)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_player_is_seldom_called_different_from_itself(hidden, monkeypatch):
     monkeypatch.setattr(seeding_envs.OutsideNoise, "noise", np.random.default_rng(0))
@@ -62,6 +65,7 @@ def test_a_player_is_seldom_called_different_from_itself(hidden, monkeypatch):
         assert alarms <= (6 if kind is seeding_envs.OutsideNoise else 0.05 * len(seeds)), kind
 
 
+@pytest.mark.slow
 def test_a_drift_in_rare_rewards_is_no_difference(monkeypatch):
     alarms = 0
     for seed in range(60):
@@ -84,6 +88,7 @@ def test_a_real_edge_is_found_despite_any_drift(kind):
     assert found["own_return"] - found["mean_return"] == pytest.approx(found["difference"])
 
 
+@pytest.mark.slow
 def test_a_policy_takes_turns_as_it_acts_alone(train):
     how = {"env_args": {"edge": 5.0}, "mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}
     run = train(seeding_envs.SeedOffset, steps=2000, **how)

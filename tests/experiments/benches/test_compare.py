@@ -17,6 +17,7 @@ from yimpala.trainer.storage.folder import RunFolder
 SMALL = {"actors": 1, "mode": "sync", "jobs": 1, "progress": False}
 
 
+@pytest.mark.slow
 def test_a_bad_learning_rate_is_found_and_the_winner_named(tmp_path):
     options = "--vary lr=3,0.005 --seeds 6 --steps 2e4 --mode sync --env-arg max_episode_steps=50"
     done = cli_in_process("bench", "compare", "CartPole-v1", *options.split(), "--out", tmp_path)
@@ -33,6 +34,7 @@ def test_a_bad_learning_rate_is_found_and_the_winner_named(tmp_path):
     assert f"Did you mean '{best.name}'" in error_of(yimpala.evaluate, f"{best}x")
 
 
+@pytest.mark.slow
 def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_path):
     options = {"vary": {"algo": ["impala", "ppo"]}, "seeds": 1, "steps": 1, "lr": 0.01, **SMALL}
     result = yimpala.benchmark(
@@ -50,6 +52,7 @@ def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_pa
     assert "Times may be unfair" in compared(busy)[-1]
 
 
+@pytest.mark.slow
 def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
     vary = {"wrappers": [[], ["ClipReward(-1, 1)"], ["faulty_envs:Scaled(10)"]]}
     options = {"vary": vary, "seeds": 1, "steps": 64, "out": tmp_path, **SMALL}
@@ -62,6 +65,7 @@ def test_a_reward_wrapper_does_not_win_by_changing_the_score(tmp_path):
     assert (runs.count("<b>35.0</b>"), "Return without wrappers" in runs) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_where_it_stopped(tmp_path):
     options = {"steps": 20_480, "batch_size": 1024, "step_delay": 0.001, "seeds": 1}
     options |= {"checkpoint_seconds": 0.01, "mode": "sync", "actors": 1, "jobs": 1, "out": tmp_path}

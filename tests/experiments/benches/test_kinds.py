@@ -21,6 +21,7 @@ def bench(tmp_path, *arguments):
     return done.stdout, json.loads((tmp_path / "bench/bench.json").read_text())
 
 
+@pytest.mark.slow
 def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     (tmp_path / "t.toml").write_text("lr = 0.002\nsteps = 5")
     options = ("--seeds", 2, *TWO_UPDATES, "--tuned", f"async={tmp_path / 't.toml'}")
@@ -64,6 +65,7 @@ def test_scaling_holds_the_batch_fixed(tmp_path):
     assert "should level off near" in results["findings"][-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "runs"),
     [
@@ -77,6 +79,7 @@ def test_scaling_sweeps_the_learners_threads(tmp_path, options, runs):
     assert [(row["config"]["actors"], row["config"]["learner_threads"]) for row in rows] == runs
 
 
+@pytest.mark.slow
 def test_a_bench_leaves_a_runs_arguments_with_its_own_environment(train, tmp_path):
     run = train("Pendulum-v1", env_args={"g": 3.0}, steps=1).path
     options = ("--config", run / "config.toml", "--actors", 1, "--seeds", 1)
@@ -93,6 +96,7 @@ def test_a_bench_that_is_too_short_for_a_batch_says_so(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_bench_keeps_its_finished_runs(tmp_path):
     options = ("--seeds", 500, "--steps", 20_000, "--out", tmp_path, "--json")
     with started("bench", "modes", "CartPole-v1", *options) as process:

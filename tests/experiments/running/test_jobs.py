@@ -15,6 +15,7 @@ from yimpala.trainer.planning.resolving import resolve
 SYNC = {"mode": "sync", "actors": 1, "batch_size": 256, "progress": False}
 
 
+@pytest.mark.slow
 def test_a_comparison_does_not_depend_on_its_jobs(tmp_path):
     def compare(count):
         how = {"vary": {"lr": [1e-3, 5e-3]}, "seeds": 2, "steps": 5000, "baseline": "random"}
@@ -29,6 +30,7 @@ def test_a_comparison_does_not_depend_on_its_jobs(tmp_path):
     assert compare(1) == compare(2)
 
 
+@pytest.mark.slow
 def test_a_search_does_not_depend_on_its_jobs(tmp_path):
     pytest.importorskip("optuna")
 
@@ -67,6 +69,7 @@ def test_jobs_that_cannot_work_are_refused(tmp_path):
         yimpala.benchmark("modes", "CartPole-v1", jobs=2)
 
 
+@pytest.mark.slow
 def test_a_lost_job_costs_one_run(tmp_path):
     how = {"vary": {"env_args.wanted": [0, 1]}, "seeds": 1, "steps": 1, "jobs": 2, **SYNC}
     with pytest.raises(yimpala.RunError, match="died of SIGKILL"):
@@ -75,6 +78,7 @@ def test_a_lost_job_costs_one_run(tmp_path):
     assert [bool(trial["error"]) for trial in trials] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_ends_every_job_and_a_mild_one_saves_them(tmp_path, number):
     options = ["--vary", "lr=0.001,0.002", "--steps", "1e10", "--step-delay", 0.001, "--jobs", 2]

@@ -57,6 +57,7 @@ def test_a_changed_function_is_refused_and_the_same_one_goes_on(tmp_path):
     assert compare(paying(1), tmp_path, **RATES)["trials"] == first["trials"]
 
 
+@pytest.mark.slow
 def test_an_edited_module_or_data_file_is_refused(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
     monkeypatch.syspath_prepend(tmp_path)
@@ -78,6 +79,7 @@ def test_an_edited_module_or_data_file_is_refused(tmp_path, monkeypatch):
     assert all("Changed: module rates" in error_of(call) for call in calls)
 
 
+@pytest.mark.slow
 def test_a_first_policy_that_has_trained_on_is_refused(train, tmp_path):
     source = train(Flat, **QUICK)
     compare(Flat, tmp_path / "bench", init=source, **RATES)
@@ -85,6 +87,7 @@ def test_a_first_policy_that_has_trained_on_is_refused(train, tmp_path):
     assert "first policy" in error_of(compare, Flat, tmp_path / "bench", init=source, **RATES)
 
 
+@pytest.mark.slow
 def test_a_folder_belongs_to_one_setting_in_any_order(tmp_path):
     compare(Flat, tmp_path, vary={"env_args.reward": [-1, 1], "lr": [0.1, 0.2]}, seeds=1)
     found = compare(Flat, tmp_path, vary={"lr": ["2e-1", 0.1], "env_args.reward": [1, -1]}, seeds=2)
@@ -96,6 +99,7 @@ def test_a_folder_belongs_to_one_setting_in_any_order(tmp_path):
     assert RunFolder(tmp_path / found["best_run"]).config().env_args == {"reward": 1}
 
 
+@pytest.mark.slow
 @hypothesis.given(st.lists(st.text("aA1-+ ./é語", max_size=3), unique=True), st.randoms())
 def test_folder_names_differ_and_ignore_the_order(values, rng):
     labels = [f"{prefix}={value}" for value in values for prefix in ("x", "y" * 300)]
@@ -105,6 +109,7 @@ def test_folder_names_differ_and_ignore_the_order(values, rng):
     assert all(len(name) < 200 and Path(name).name == name for name in names.values())
 
 
+@pytest.mark.slow
 def test_an_outside_failure_is_left_out_and_tried_again(tmp_path, full_disk):
     options = {"vary": {"env_args.reward": [1, 2]}, "seeds": 6}
     full_disk.update({1, 2})
@@ -117,6 +122,7 @@ def test_an_outside_failure_is_left_out_and_tried_again(tmp_path, full_disk):
     assert sorted(scores(compare(Flat, tmp_path, **options)).values()) == [1] * 6 + [2] * 6
 
 
+@pytest.mark.slow
 def test_divergence_counts_as_the_worst_and_is_not_tried_again(tmp_path):
     options = {"vary": {"lr": [1e-3, 1e6]}, "seeds": 5, "steps": 512}
     found = compare("Pendulum-v1", tmp_path, **options)
@@ -126,6 +132,7 @@ def test_divergence_counts_as_the_worst_and_is_not_tried_again(tmp_path):
     assert "lr=0.001 is better" in yimpala.view(*tmp_path.glob("runs/*")).html
 
 
+@pytest.mark.slow
 def test_a_search_fails_if_most_trials_did_and_tries_them_again(tmp_path, full_disk):
     pytest.importorskip("optuna")
     options = {"trials": 7, "seeds": 1, "out": tmp_path, **ALONE}
@@ -139,6 +146,7 @@ def test_a_search_fails_if_most_trials_did_and_tries_them_again(tmp_path, full_d
     assert (after[3], {trial["state"] for trial in after}) == (before[3], {"finished"})
 
 
+@pytest.mark.slow
 def test_too_little_to_judge_exits_with_1(tmp_path):
     flags = "--vary env_args.fault=none,raise --seeds 1 --steps 1 --max-restarts 0 --actors 1"
     done = cli_in_process(
@@ -149,6 +157,7 @@ def test_too_little_to_judge_exits_with_1(tmp_path):
     assert "the simulator broke" in (tmp_path / "bench.csv").read_text()
 
 
+@pytest.mark.slow
 def test_an_earlier_releases_bench_of_a_stock_task_goes_on(tmp_path):
     shutil.copytree(RELEASES / "0.2.0/bench", out := tmp_path / "bench")
     old = json.loads((out / "bench.json").read_text())
@@ -187,6 +196,7 @@ def short_pole():
     return gymnasium.make("CartPole-v1", max_episode_steps=40)
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=3, phases=[hypothesis.Phase.generate])
 @hypothesis.given(st.lists(st.integers(1, 20), min_size=1, max_size=2), st.randoms())
 def test_no_interruption_or_order_changes_a_verdict(unbroken, tmp_path_factory, stops, rng):

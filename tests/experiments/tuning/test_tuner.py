@@ -6,6 +6,7 @@ from helpers import error_of
 import yimpala
 from yimpala.trainer.storage.folder import RunFolder
 
+pytestmark = pytest.mark.slow
 SMALL = {"actors": 1, "mode": "sync", "jobs": 1, "progress": False}
 
 

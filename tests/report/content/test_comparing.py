@@ -98,6 +98,7 @@ def test_only_divergence_counts_against_a_setting(fake, ending, winner):
     assert "These did not finish" in yimpala.view(*runs).html
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=12)
 @hypothesis.given(
     st.integers(0, 2**32),

@@ -11,6 +11,7 @@ from yimpala.experiments.analysis.results import read_results
 from yimpala.experiments.benches import kinds
 from yimpala.report.content import bench_table
 
+pytestmark = pytest.mark.slow
 on_both = pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
 QUIET = {"progress": False}
 

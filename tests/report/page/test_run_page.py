@@ -29,6 +29,7 @@ def report(run):
     return run / "report.html"
 
 
+@pytest.mark.slow
 def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report):
     rows = metrics(run)
     with opened(browser, report) as page:
@@ -45,6 +46,7 @@ def test_the_cards_follow_the_slider_and_match_the_metrics(browser, run, report)
         assert len(cursors) == 3
 
 
+@pytest.mark.slow
 def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
     with opened(browser, report) as page:
         clips = page.evaluate("clips")
@@ -68,6 +70,7 @@ def test_the_replay_goes_from_clumsy_to_skilled(browser, report):
         assert page.evaluate("position == rows")
 
 
+@pytest.mark.slow
 def test_smoothing_axis_and_theme_work_on_a_phone(browser, report):
     phone = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
     with opened(browser, report, **phone) as page:
@@ -83,6 +86,7 @@ def test_smoothing_axis_and_theme_work_on_a_phone(browser, report):
         assert (dark, page.evaluate(background)) == ("rgb(14, 18, 24)", "rgb(244, 246, 249)")
 
 
+@pytest.mark.slow
 def test_another_environment_gets_video(browser, train, tmp_path):
     pytest.importorskip("imageio_ffmpeg")
     result = train("Pendulum-v1", steps=1, env_args={"max_episode_steps": 20})
@@ -98,6 +102,7 @@ def test_another_environment_gets_video(browser, train, tmp_path):
         until(page, "!video.seeking && video.paused && video.currentTime == 0.5")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", [DESKTOP, PHONE])
 def test_a_page_leads_with_the_outcome_and_shows_values_at_the_pointer(
     browser, run, report, device
@@ -114,6 +119,7 @@ def test_a_page_leads_with_the_outcome_and_shows_values_at_the_pointer(
         assert shown == pytest.approx(metrics(run)[-1]["mean_length"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_replay_is_scrubbed_and_agrees_with_its_controls_after_back(browser, report):
     with opened(browser, report) as page:
         page.fill("#moment", "30")
@@ -130,6 +136,7 @@ def test_a_replay_is_scrubbed_and_agrees_with_its_controls_after_back(browser, r
         assert in_seconds == (page.input_value("#axis") == "train_seconds")
 
 
+@pytest.mark.slow
 def test_the_cards_agree_with_the_curve_and_the_summary(browser, run, tmp_path):
     shutil.copytree(run, edited := tmp_path / "run")
     returns = [10, 100, 200, 300, 300, 300, 300, 200]
@@ -167,6 +174,7 @@ def test_a_run_that_did_not_learn_is_not_said_to(train):
     assert "No clear learning" in page
 
 
+@pytest.mark.slow
 def test_seeds_are_one_line_and_no_colour_repeats(browser, run, tmp_path):
     config = (run / "config.toml").read_text()
     for epochs, seed in np.ndindex(8, 2):
@@ -181,6 +189,7 @@ def test_seeds_are_one_line_and_no_colour_repeats(browser, run, tmp_path):
         assert page.inner_text(".legend").split() == [f"epochs={n}" for n in range(1, 9)]
 
 
+@pytest.mark.slow
 def test_firefox_draws_the_page(report, tmp_path):
     if not (firefox := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("needs Firefox on the PATH")
@@ -195,6 +204,7 @@ def test_firefox_draws_the_page(report, tmp_path):
     assert "finished 1 line" in " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):
     result = train(OneState, steps=1, actors=1)
     for env, reason in ((OneState, "does not render"), (None, "pass that function")):
@@ -204,6 +214,7 @@ def test_one_that_cannot_render_keeps_its_charts(browser, train, tmp_path):
             assert card(page, "steps") == result.summary["env_steps"]
 
 
+@pytest.mark.slow
 def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tmp_path):
     other = train(mode="sync", seed=1, lr=0.002)
     yimpala.view(run, other, out=tmp_path / "a.html")
@@ -219,6 +230,7 @@ def test_runs_are_overlaid_with_the_settings_that_differ(browser, run, train, tm
     assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_going_or_has_crashed_has_a_report(browser, tmp_path, capfd):
     run, file = tmp_path / "run", tmp_path / "a.html"
     with started("train", "CartPole-v1", "--seconds", 100, "--step-delay", 0.005, "--out", run):

@@ -10,6 +10,7 @@ from helpers import metrics
 import yimpala
 from yimpala.trainer.storage.folder import RunFolder
 
+pytestmark = pytest.mark.slow
 on_both = pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
 QUIET = {"progress": False}
 TOPS = "[...document.querySelectorAll('section')].map(s => s.offsetTop + ' ' + s.offsetHeight)"

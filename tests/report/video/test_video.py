@@ -14,6 +14,7 @@ ffmpeg = pytest.importorskip("imageio_ffmpeg")
 NO_SCREEN = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
 
 
+@pytest.mark.slow
 def test_a_gif_shows_every_state_of_the_episode(train, tmp_path):
     result = train(Brightening, steps=1, actors=1)
     yimpala.evaluate(result, Brightening, episodes=1, video=tmp_path / "a.gif")
@@ -24,6 +25,7 @@ def test_a_gif_shows_every_state_of_the_episode(train, tmp_path):
         yimpala.evaluate(result, Brightening, video=tmp_path / "a.avi")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "module"), [("LunarLander-v3", "Box2D"), ("InvertedPendulum-v5", "mujoco")]
 )

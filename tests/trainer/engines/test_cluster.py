@@ -19,6 +19,7 @@ from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
 from yimpala.trainer.options.config import Config
 
+pytestmark = pytest.mark.slow
 ADDRESS = os.environ.get("YIMPALA_TEST_CLUSTER")  # "none" on one of its nodes
 
 

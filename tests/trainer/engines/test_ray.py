@@ -11,6 +11,7 @@ import psutil
 import pytest
 from helpers import WITH_TOYS, assert_adds_up
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("ray")
 CLOSED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 

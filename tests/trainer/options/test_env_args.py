@@ -39,6 +39,7 @@ def kinds(value):
     return type(value), list(map(kinds, value)) if isinstance(value, list | tuple) else value
 
 
+@pytest.mark.slow
 @hypothesis.given(VALUES)
 def test_any_value_comes_back_from_a_config_as_it_was(value):
     text = to_toml(validate({"env_args": {"x": value}, "eval_env_args": {"y": value}})).decode()
@@ -64,6 +65,7 @@ def test_a_value_that_would_change_is_refused(value):
         yimpala.evaluate(one, Goal, env_args={"goal": value})
 
 
+@pytest.mark.slow
 def test_a_tuple_stays_one_in_every_command(tmp_path):
     typed = ("scoring_envs:Goal", "--env-arg", "goal=(2,2)", "--eval-env-arg", "goal=(2,2,2)")
     done = cli_in_process("train", *typed, "--steps", 1, "--out", run := tmp_path / "a", "--json")
@@ -101,6 +103,7 @@ def test_a_dataset_keeps_a_tuple(datasets, env, arguments):
     assert yimpala.pretrain("a-v0", env, epochs=1, **QUIET).summary["mean_return"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nested", [False, True])
 def test_text_is_recorded_and_cloned_in_its_own_alphabet(datasets, nested):
     def make():
@@ -128,6 +131,7 @@ def test_pretrain_refuses_an_option_that_it_would_ignore(datasets, option):
         yimpala.pretrain("a-v0", **option)
 
 
+@pytest.mark.slow
 def test_a_config_that_is_cut_anywhere_is_refused(train, many_evaluations):
     run = train("scoring_envs:Goal", env_args={"goal": (2, 22)}, **TINY).path
     whole = (file := run / "config.toml").read_bytes()
@@ -146,6 +150,7 @@ def test_a_config_that_is_cut_anywhere_is_refused(train, many_evaluations):
         yimpala.evaluate(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Switches-v0", "Inheriting-v0"])
 @pytest.mark.parametrize(("no", "yes"), [("FALSE", "on"), ("no", "true")])
 def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, yes):
@@ -157,6 +162,7 @@ def test_words_are_booleans_only_where_the_parameter_is_one(tmp_path, env, no, y
     assert json.loads(done.stdout)["mean_return"] == 5 * 1111
 
 
+@pytest.mark.slow
 def test_init_keeps_the_arguments_that_are_not_given_again(train):
     first = train("faulty_envs:Switches-v0", env_args={"country": "NO", "bonus": 1}, steps=1)
     assert train(None, init=first, env_args={"bonus": 2}, steps=20).summary["mean_return"] == 510

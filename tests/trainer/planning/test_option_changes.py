@@ -26,6 +26,7 @@ def test_a_resume_changes_options_and_records_them(train):
     assert {(row["lr"], row["staleness_max"]) for row in later} == {(1e-4, 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "dqn"])
 def test_a_resume_learns_the_changed_environment(train, algo):
     small = {"mode": "sync", "actors": 1, "batch_size": 64, "hidden": 16, "lr": 0.01, "algo": algo}
@@ -102,6 +103,7 @@ def test_a_changed_argument_imports_nothing_that_is_not_trusted(train, tmp_path)
     assert ("--trust" in done.stderr, (run.parent / "ran").exists()) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failed", [False, True])
 def test_an_edit_sets_the_buffer_aside_even_after_a_failure(tmp_path, failed):
     def fail(run):

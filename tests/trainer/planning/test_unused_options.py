@@ -5,6 +5,8 @@ import re
 import pytest
 import tomli_w
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("options", "ignored"),

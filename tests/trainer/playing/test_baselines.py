@@ -80,6 +80,7 @@ def test_a_rule_gets_the_observation_itself_and_a_class_one_episode():
     assert sorted(starts) == sorted(found["lengths"])
 
 
+@pytest.mark.slow
 def test_a_rule_can_read_masks_and_play_a_vector():
     found = yimpala.evaluate(lambda _, mask: mask.argmax(), "Taxi-v4", episodes=3)
     assert found["returns"] == [-200] * 3  # an illegal move would cost 10
@@ -127,6 +128,7 @@ def test_a_dataset_keeps_the_arguments_of_an_environment_with_no_spec(tmp_path, 
     assert clone.summary["mean_return"] == 1
 
 
+@pytest.mark.slow
 def test_a_short_run_gets_all_its_evaluations(train, monkeypatch):
     monkeypatch.setattr(periodic_evaluation, "_CATCH_UP_SECONDS", 200)
     run = train(Split, eval_env_args={"wanted": 0}, steps=64 * 20, **SMALL)
@@ -139,6 +141,7 @@ def test_a_short_run_gets_all_its_evaluations(train, monkeypatch):
     assert "held_out" not in yimpala.evaluate(run, test_days)
 
 
+@pytest.mark.slow
 def test_held_out_data_scores_a_run_and_chooses_its_best(train, tmp_path):
     run = train("scoring_envs:Split", eval_env_args={"wanted": 0}, steps=4000, **SMALL)
     assert run.summary["mean_return"] > 0.9
@@ -171,6 +174,7 @@ def test_bad_held_out_data_is_refused_at_once(train, held_out, message):
         train(Split, env_args={"wanted": 1}, eval_env_args=held_out)
 
 
+@pytest.mark.slow
 def test_a_comparison_is_on_held_out_data_and_takes_a_baseline_later(tmp_path):
     how = {"vary": {"lr": [0.02, 0.03]}, "eval_env_args": {"wanted": 0}, "steps": 2000, "seeds": 2}
     how |= {"out": tmp_path, "progress": False, "mode": "sync", "actors": 1, "batch_size": 64}
@@ -189,6 +193,7 @@ def test_a_comparison_is_on_held_out_data_and_takes_a_baseline_later(tmp_path):
     assert (tmp_path / first["best_run"] / "summary.json").read_bytes() == written
 
 
+@pytest.mark.slow
 def test_a_saved_policy_opens_alone(train, tmp_path):
     run, file = train(steps=1, recurrent=8), tmp_path / "away" / "agent.msgpack"
     file.parent.mkdir()

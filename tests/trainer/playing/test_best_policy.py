@@ -30,6 +30,7 @@ def actions(run):
     return [yimpala.load(run, best=best).act([0]) for best in (True, False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{}, {"eval_every": 1024}], ids=["training", "evaluations"])
 def test_a_collapse_is_rescued_on_episodes_that_eval_never_plays(train, how, capsys):
     run = train(Lever, **changing_to(0, 0.5), **how, progress=True)
@@ -50,6 +51,7 @@ def test_a_collapse_is_rescued_on_episodes_that_eval_never_plays(train, how, cap
         assert not set(again["returns"]) & set(reported["returns"])
 
 
+@pytest.mark.slow
 def test_a_fall_in_training_alone_proves_nothing(train):
     """As under a curriculum: the task pays less, and the policy is no worse."""
     run = train(Lever, **changing_to(1, 0.3))
@@ -60,6 +62,7 @@ def test_a_fall_in_training_alone_proves_nothing(train):
     assert (run.path / "best.msgpack").read_bytes() == (run.path / "policy.msgpack").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{}, {"eval_every": 512}], ids=["training", "evaluations"])
 def test_a_run_that_only_rises_spends_nothing_on_a_check(train, how):
     summary = train(Lever, steps=256 * UPDATES, **SMALL, **how).summary
@@ -82,6 +85,7 @@ def test_a_slow_simulator_gets_no_steps_for_a_check(train, monkeypatch):
     assert yimpala.load(run.path / "unchecked.msgpack").act([0]) == 1
 
 
+@pytest.mark.slow
 def test_ctrl_c_after_a_collapse_still_rescues_it(train, tmp_path):
     def interrupt(run):
         if run.metrics["updates"] == UPDATES - 1:
@@ -92,6 +96,7 @@ def test_ctrl_c_after_a_collapse_still_rescues_it(train, tmp_path):
     assert actions(tmp_path / "a") == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_going_keeps_a_clear_leader_of_its_evaluations(train, tmp_path):
     seen = []
 
@@ -108,6 +113,7 @@ def test_a_run_that_is_going_keeps_a_clear_leader_of_its_evaluations(train, tmp_
     assert seen[0].env_steps < RunFolder(tmp_path / "a").summary().env_steps
 
 
+@pytest.mark.slow
 def test_eval_says_when_it_cannot_avoid_the_episodes_that_chose(train, capsys):
     run = train(Lever, env_args={"seeded": False}, **changing_to(0, 0.5))
     yimpala.evaluate(run, Lever)
@@ -141,6 +147,7 @@ def test_the_return_decides_only_where_the_measure_ties():
     assert objective.deciding([(-1, 5)], [(-1, 9)]) == ("mean_return", [5], [9])
 
 
+@pytest.mark.slow
 def test_a_run_that_collapses_keeps_its_best_policy(train):
     def turn(run):
         if run.metrics["updates"] == 12:

@@ -51,6 +51,7 @@ def plain(tmp_path_factory):
     return yimpala.train("faulty_envs:Broken-v0", out=out, **options).path
 
 
+@pytest.mark.slow
 def test_stored_arguments_stay_with_the_runs_own_environment(train):
     def stand_in(reward=1):
         return gymnasium.make("OneState-v0", reward=reward)
@@ -64,6 +65,7 @@ def test_stored_arguments_stay_with_the_runs_own_environment(train):
     assert resumed.summary["mean_return"] == yimpala.evaluate(run)["mean_return"] == 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "score", "wrappers"),
     [
@@ -101,6 +103,7 @@ def test_record_changes_the_environment_too(run, tmp_path, monkeypatch):
     assert json.loads(done.stdout)["mean_return"] == 60
 
 
+@pytest.mark.slow
 def test_sampling_differs_from_the_likeliest_and_repeats(train):
     run = train(steps=1)
     greedy, *sampled = (
@@ -151,6 +154,7 @@ def test_a_nan_in_evaluation_is_named(plain, what):
     assert f"{what} that is NaN" in said
 
 
+@pytest.mark.slow
 def test_a_nan_score_does_not_freeze_the_best_policy(train, capfd, tmp_path):
     def env(env_index):
         """The first evaluation alone meets a NaN."""
@@ -179,6 +183,7 @@ def test_a_compiled_environment_is_trained_on_the_observations_it_is_scored_on()
     np.testing.assert_array_equal([*steps.obs[:5], steps.final_obs[0]], seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["faulty_envs:Global-v0", "faulty_envs:CompiledGlobal-v0"])
 def test_global_generators_are_seeded_and_the_callers_left_alone(train, env):
     def states():
@@ -193,6 +198,7 @@ def test_global_generators_are_seeded_and_the_callers_left_alone(train, env):
     assert states() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["make", "reset", "step"])
 def test_a_hang_in_eval_is_announced_and_ends_at_the_limit(plain, place):
     with started("eval", plain, "--env-arg", f"fault=hang in {place}") as process:
@@ -203,6 +209,7 @@ def test_a_hang_in_eval_is_announced_and_ends_at_the_limit(plain, place):
     assert "The environment hung" in error
 
 
+@pytest.mark.slow
 def test_eval_imports_no_model_that_the_config_does_not_name(tmp_path):
     pytest.importorskip("torch")
     run = shutil.copytree(RELEASES / "0.1.0/torch", tmp_path / "run")
@@ -219,6 +226,7 @@ def test_eval_imports_no_model_that_the_config_does_not_name(tmp_path):
     assert yimpala.load(alone).act([0] * 4) == yimpala.load(tmp_path / "alone").act([0] * 4)
 
 
+@pytest.mark.slow
 def test_sampling_is_suggested_where_the_likeliest_actions_get_stuck(train, capsys):
     class Alternating(Levels):
         def step(self, action):

@@ -65,6 +65,7 @@ def test_the_users_own_cut_is_named_too(run):
     assert "2 of these episodes were cut" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_cut_score_is_never_the_best(train, capfd, monkeypatch):
     monkeypatch.setenv("GUARD_STEPS", "100")
     summary = train(faulty_envs.Inheriting, eval_every=4, **TINY).summary
@@ -72,6 +73,7 @@ def test_a_cut_score_is_never_the_best(train, capfd, monkeypatch):
     assert "cannot be the best" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_cut_scores_give_no_verdict(tmp_path, short_guard):
     options = {"vary": {"env_args.reward": [1, 2]}, "seeds": 1, "progress": False, **TINY}
     found = yimpala.benchmark("compare", "toy_envs:Endless-v0", out=tmp_path, **options).summary
@@ -250,6 +252,7 @@ def test_an_evaluation_off_the_main_thread_is_seeded(run):
     assert random.getstate() == before
 
 
+@pytest.mark.slow
 def test_the_best_policy_is_scored_again_after_a_resume(train, tmp_path):
     (data := tmp_path / "reward.json").write_text("100")
 

@@ -14,6 +14,7 @@ from yimpala.trainer.options.config import Config
 JITTER = {"step_delay": 5e-5, "delay_kind": "random"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "reinforce", "ppo"])
 @pytest.mark.parametrize(("mode", "staleness"), [("sync", 0), ("pipelined", 1)])
 def test_barrier_modes_repeat_however_actors_are_timed(train, algo, mode, staleness):
@@ -29,6 +30,7 @@ def test_barrier_modes_repeat_however_actors_are_timed(train, algo, mode, stalen
         assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -88,6 +90,7 @@ def test_the_queue_keeps_its_bound_and_the_counts_add_up(train, queue_full):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "reinforce"])
 @pytest.mark.parametrize("bound", [0, 1, 4])
 def test_max_staleness_is_a_hard_bound(train, algo, bound):
@@ -110,6 +113,7 @@ def test_the_correction_can_be_switched_off(train):
     assert metrics(train(**options))[-1]["mean_rho"] < 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "reinforce", "ppo"])
 def test_replay_fills_its_share_and_is_counted_apart(train, algo):
     summary = train(algo=algo, mode="sync", replay_share=0.25, steps=100_000).summary
@@ -148,6 +152,7 @@ def test_whole_episodes_make_batches_of_one_size_in_every_mode(train):
         assert train("Pendulum-v1", mode=mode, **options).summary["updates"] == 3
 
 
+@pytest.mark.slow
 def test_many_embedded_actors_share_their_pulls_and_still_get_every_call(train, monkeypatch):
     def once(run):
         if run.metrics["updates"] == 3:

@@ -15,6 +15,7 @@ def resume(run, env=None, **stops):
     return yimpala.resume(run, env, progress=False, **stops)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "algo"),
     [("CartPole-v1", "impala"), ("Pendulum-v1", "ppo"), ("CartPole-v1", "reinforce")],
@@ -57,6 +58,7 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning(train, capsys, damage):
     assert [row["updates"] for row in metrics(run)] == list(range(1, 11))
 
 
+@pytest.mark.slow
 def test_a_run_from_a_function_needs_it_again(train):
     import toy_envs
 
@@ -68,6 +70,7 @@ def test_a_run_from_a_function_needs_it_again(train):
     assert resume(run, toy_envs.OneState, steps=5000).summary["env_steps"] >= 5000
 
 
+@pytest.mark.slow
 def test_sigkill_loses_only_what_followed_the_checkpoint(tmp_path):
     run = tmp_path / "run"
     arguments = ("CartPole-v1", "--steps", "1e9", "--checkpoint-seconds", 0.2, "--out", run)
@@ -84,6 +87,7 @@ def test_sigkill_loses_only_what_followed_the_checkpoint(tmp_path):
         assert b["train_seconds"] > a["train_seconds"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_checkpoints_whole(train):
     run = train(steps=5000)
 

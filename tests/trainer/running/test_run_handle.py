@@ -20,6 +20,7 @@ from yimpala.trainer.planning.resolving import resolve
 SMALL = {"batch_size": 600, "unroll": 30, "envs_per_actor": 10}
 
 
+@pytest.mark.slow
 def test_the_best_policy_is_picked_by_a_key(train):
     key, best = "action:min", 0
 
@@ -64,6 +65,7 @@ def five_levels(run):
         run.call_envs("raise_level", by=np.int64(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["embedded", "cluster"])
 def test_calls_are_made_once_each_and_again_after_a_restart_and_a_resume(
     train, tmp_path, request, engine
@@ -80,6 +82,7 @@ def test_calls_are_made_once_each_and_again_after_a_restart_and_a_resume(
     assert yimpala.resume(result, wrapped_levels, **changes).summary["mean_return"] == 15
 
 
+@pytest.mark.slow
 def test_calls_reach_a_vector_and_actors_that_skip_versions(train, monkeypatch):
     def vector():
         return SyncVectorEnv([wrapped_levels] * 10)
@@ -97,6 +100,7 @@ def test_calls_reach_a_compiled_environment_and_a_resume_stays_exact(train):
     assert resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "call", "words"),
     [
@@ -129,6 +133,7 @@ def test_the_call_that_breaks_an_environment_is_found(place):
     assert caught.value.args[1] == 3
 
 
+@pytest.mark.slow
 def test_a_call_that_breaks_an_environment_is_dropped_so_that_the_run_resumes(train, tmp_path):
     options = {"env_args": {"breaks": "reset"}, "actors": 1, "batch_size": 32, "mode": "sync"}
     options |= {"on_update": lambda run: run.call_envs("set_level", min(run.metrics["updates"], 3))}

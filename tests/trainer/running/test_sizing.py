@@ -36,6 +36,7 @@ def until_limit(run):
         run.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wait", "options"),
     [
@@ -75,6 +76,7 @@ def test_a_refused_command_sends_no_step(tmp_path, kind):
     assert counted(tmp_path) == {}
 
 
+@pytest.mark.slow
 def test_a_run_that_waits_is_sized_recorded_and_repeated(train, capfd):
     run = train("waiting_envs:Walk", env_args={"wait": 0.03}, steps=600, progress=True, **AUTO)
     told = capfd.readouterr().err
@@ -90,6 +92,7 @@ def test_a_run_that_waits_is_sized_recorded_and_repeated(train, capfd):
     assert (resumed["actors"], resumed["envs_per_actor"], resumed["env_steps"]) == (3, 1, 700)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [{"every": 30, "wait": 0.1}, {"after": 1000, "wait": 0.005}], ids=["rare", "late"]
 )
@@ -118,6 +121,7 @@ def test_waits_that_the_first_steps_do_not_show_are_overlapped(train, tmp_path, 
     assert_adds_up(run.summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "copies", "limit", "said"),
     [
@@ -140,6 +144,7 @@ def test_a_simulator_is_not_swamped(train, tmp_path, capfd, env, copies, limit, 
     )
 
 
+@pytest.mark.slow
 def test_a_licence_is_left_for_the_evaluator(train, tmp_path):
     how = {"steps": 40_000, "eval_every": 40_000, "eval_episodes": 1, "on_update": until_limit}
     summary = train(
@@ -149,6 +154,7 @@ def test_a_licence_is_left_for_the_evaluator(train, tmp_path):
     assert summary["last_eval"]["env_steps"] == summary["env_steps"]
 
 
+@pytest.mark.slow
 def test_a_change_of_algorithm_keeps_the_first_copy_and_its_steps(train):
     summary = train(waiting_envs.Picky, steps=300, seconds=100, **AUTO).summary
     assert (summary["algo"], summary["overlap"], summary["env_steps"]) == ("sac", True, 300)
@@ -171,6 +177,7 @@ print(yimpala.train("waiting_envs:Walk", env_args=dict(wait=0.02), **how).summar
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_failed_at_its_first_step_is_sized_by_its_resume(train, tmp_path):
     how = {"env_args": {"wait": -1}, "steps": 400, "max_restarts": 0, "out": tmp_path / "run"}
     assert "ValueError" in error_of(train, "waiting_envs:Dial", **how, **AUTO)
@@ -180,6 +187,7 @@ def test_a_run_that_failed_at_its_first_step_is_sized_by_its_resume(train, tmp_p
     assert yimpala.resume(run, steps=440, progress=False).summary["env_steps"] == 440
 
 
+@pytest.mark.slow
 def test_a_default_timeout_of_sockets_changes_nothing(train):
     socket.setdefaulttimeout(5)
     try:
@@ -188,12 +196,14 @@ def test_a_default_timeout_of_sockets_changes_nothing(train):
         socket.setdefaulttimeout(None)
 
 
+@pytest.mark.slow
 def test_an_environment_that_computes_is_not_overlapped(train):
     run = train(waiting_envs.Computing, env_args={"wait": 0.004}, steps=100, **AUTO)
     assert run.summary["pace"]["computing"] >= 0.0035
     assert (run.summary["overlap"], config_of(run)["replay_share"]) == (False, 0.75)
 
 
+@pytest.mark.slow
 def test_a_bench_goes_on_with_the_sizes_that_it_had(tmp_path, monkeypatch):
     options = {"out": tmp_path, "progress": False, "seeds": 1, "steps": 100, "batch_size": 64}
     options["vary"] = {"lr": [0.001, 0.002]}

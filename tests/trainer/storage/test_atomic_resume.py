@@ -15,6 +15,7 @@ import yimpala
 from yimpala.core.behaviour import reachable_code
 from yimpala.trainer.storage.folder import RunFolder
 
+pytestmark = pytest.mark.slow
 DQN = {"algo": "dqn", "batch_size": 64, "hidden": 8, "progress": False, "actors": 1}
 MODULE = '''"""A task."""
 import waiting_envs

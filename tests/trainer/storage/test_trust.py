@@ -12,6 +12,7 @@ from helpers import RELEASES, cli, error_of
 
 import yimpala
 
+pytestmark = pytest.mark.slow
 PROBE = """
 import pathlib, gymnasium.envs.classic_control, toy_envs
 def touch(*_, **__):

@@ -15,6 +15,7 @@ import yimpala
 from yimpala.core.errors import InputError, RunError
 from yimpala.experiments.listing import list_runs
 
+pytestmark = pytest.mark.slow
 QUIET = {"progress": False}
 SMALL = {"hidden": 8, "mode": "sync", "actors": 1, "batch_size": 64, **QUIET}
 STRANGER = """

@@ -25,6 +25,7 @@ from yimpala.learner.learner import Learner
 from yimpala.trainer.running import run
 from yimpala.trainer.storage.folder import RunFolder
 
+pytestmark = pytest.mark.slow
 BROKEN = ("train", "faulty_envs:Broken-v0", "--actors", 1, "--batch-size", 64)
 
 SMALL = {"batch_size": 256, "steps": 5000}

@@ -28,6 +28,7 @@ from helpers import (
 
 import yimpala
 
+pytestmark = pytest.mark.slow
 ENDLESS = ("train", "CartPole-v1", "--steps", "1e12")
 
 
