@@ -8,8 +8,8 @@ from .core.garbage import uncollected
 if TYPE_CHECKING:
     from .actors.envs.compiled.env import CompiledEnv
     from .core.errors import InputError, RunError
+    from .experiments.listing import runs
     from .functions import Result, evaluate, export, load, pretrain, record, resume, train, view
-    from .listing import runs
     from .policy.policy import Policy
     from .studies import benchmark, tune
     from .trainer.running.handle import RunHandle
@@ -40,7 +40,7 @@ _HOMES = {
     "RunError": ".core.errors",
     "Policy": ".policy.policy",
     "RunHandle": ".trainer.running.handle",
-    "runs": ".listing",
+    "runs": ".experiments.listing",
     "benchmark": ".studies",
     "tune": ".studies",
 }

@@ -36,9 +36,11 @@ def bench() -> None:
     """
 
 
-def _shared(
-    seeds: int, *without: str, of_seeds: str = "Runs of each variant, counting up from --seed."
+def _experiment_flags(
+    seeds: int, *without: str, seeds_help: str = "Runs of each variant, counting up from --seed."
 ) -> Callable[[Command], Command]:
+    """Give a command ENV, the flags of all experiments, and those of `train` `without` some."""
+
     def decorate(command: Command) -> Command:
         for option in (
             training_flags(*without),
@@ -52,7 +54,7 @@ def _shared(
                 type=click.IntRange(1, 1000),
                 default=seeds,
                 show_default=True,
-                help=of_seeds,
+                help=seeds_help,
             ),
             click.argument("env", required=False),
         ):
@@ -63,13 +65,13 @@ def _shared(
 
 
 @bench.command(cls=GroupedCommand)
-@_shared(3)
+@_experiment_flags(3)
 def throughput(**arguments: Any) -> None:
     """How fast is it, and what holds it back? Runs last 5 s unless told otherwise."""
-    _run("throughput", {}, **arguments)
+    _run_bench("throughput", {}, **arguments)
 
 
-def _counts(_context: object, _option: object, text: str | None) -> list[int] | None:
+def _parse_counts(_context: object, _option: object, text: str | None) -> list[int] | None:
     if text is None:
         return None
     parts = [part.strip() for part in text.split(",") if part.strip()]
@@ -82,20 +84,20 @@ def _counts(_context: object, _option: object, text: str | None) -> list[int] | 
 @click.option(
     "--actors",
     metavar="N,N",
-    callback=_counts,
+    callback=_parse_counts,
     help="The numbers of actors to compare.  [1,2,4,8,16, unless threads are compared]",
 )
 @click.option(
     "--learner-threads", metavar="N,N", help="One number for all runs, or several to compare."
 )
-@_shared(3, "actors", "learner_threads")
+@_experiment_flags(3, "actors", "learner_threads")
 def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: Any) -> None:
     """What do more actors or learner threads buy? Runs last 5 s unless told otherwise."""
     if "," in (learner_threads or ""):
-        own = {"actors": actors, "threads": _counts(None, None, learner_threads)}
-        _run("scaling", own, **arguments)
+        own = {"actors": actors, "threads": _parse_counts(None, None, learner_threads)}
+        _run_bench("scaling", own, **arguments)
     else:
-        _run("scaling", {"actors": actors}, learner_threads=learner_threads, **arguments)
+        _run_bench("scaling", {"actors": actors}, learner_threads=learner_threads, **arguments)
 
 
 @bench.command(cls=GroupedCommand)
@@ -105,10 +107,10 @@ def scaling(actors: list[int] | None, learner_threads: str | None, **arguments: 
     multiple=True,
     help="An extra, labelled row: this mode with the options in a TOML file. Repeatable.",
 )
-@_shared(10, "mode")
+@_experiment_flags(10, "mode")
 def modes(tuned: tuple[str, ...], **arguments: Any) -> None:
     """Is async worth it? All three modes get the same settings and their whole budget."""
-    _run("modes", {"tuned": dict(item.partition("=")[::2] for item in tuned)}, **arguments)
+    _run_bench("modes", {"tuned": dict(item.partition("=")[::2] for item in tuned)}, **arguments)
 
 
 @bench.command(cls=GroupedCommand)
@@ -119,10 +121,10 @@ def modes(tuned: tuple[str, ...], **arguments: Any) -> None:
     help="Let this play the episodes of each final score, and give the differences.",
 )
 @jobs_flag
-@_shared(10)
+@_experiment_flags(10)
 def compare(vary: dict[str, list[Any]], baseline: str | None, **arguments: Any) -> None:
     """Which setting is better? Every combination of the values gets the same budget."""
-    _run("compare", {"vary": vary, "baseline": baseline}, **arguments)
+    _run_bench("compare", {"vary": vary, "baseline": baseline}, **arguments)
 
 
 @click.command(cls=GroupedCommand)
@@ -131,7 +133,7 @@ def compare(vary: dict[str, list[Any]], baseline: str | None, **arguments: Any) 
 )
 @vary_flag("An option and its values in order, beside or in place of those that are searched.")
 @jobs_flag
-@_shared(8, of_seeds="Fresh seeds on which the winner meets the defaults.")
+@_experiment_flags(8, seeds_help="Fresh seeds on which the winner meets the defaults.")
 def tune(
     trials: int, seeds: int, vary: dict[str, list[Any]], as_json: bool, quiet: bool, **flags: Any
 ) -> None:
@@ -153,7 +155,7 @@ def tune(
     def show(found: dict[str, Any]) -> None:
         if "folder" in found:  # an interrupted search may still hold an earlier one's check
             check = Path(found["folder"], found["check"])
-            _show(read_results(check / "bench.json"), check)
+            _print_bench(read_results(check / "bench.json"), check)
             best = shlex.quote(readable(Path(found["folder"], "best.toml")))
             click.echo(f"\nBest options: {arguments_text(found['options']) or 'the defaults'}")
             click.echo(f"Train with them: yimpala train --config {best}")
@@ -172,12 +174,13 @@ def _request(
     from .experiments.running.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
-    return Request(env, given(flags), preset, file, command, trust, jobs)
+    return Request(env, given(flags), preset, file, command, trust=trust, jobs=jobs)
 
 
-def _run(
+def _run_bench(
     kind: str, own: dict[str, Any], seeds: int, as_json: bool, quiet: bool, **flags: Any
 ) -> None:
+    """Run a bench of this kind with its `own` arguments, and print the result."""
     from .experiments.analysis.results import Results
     from .studies import run_bench
     from .trainer.display import Display
@@ -191,15 +194,15 @@ def _run(
         folder = folder or Path(os.path.relpath(result.path))
         return result.summary
 
-    perform(work, as_json, lambda found: _show(msgspec.convert(found, Results), folder))
+    perform(work, as_json, lambda found: _print_bench(msgspec.convert(found, Results), folder))
 
 
-def _show(results: "Results", folder: Path | None) -> None:
+def _print_bench(results: "Results", folder: Path | None) -> None:
     from rich.console import Console
 
-    from .report.content import bench_table
+    from .report.terminal.benches import render
     from .trainer.options.masking import without_credentials
 
     console = Console()
     console.width = console.width if console.is_terminal else 120
-    console.print(bench_table.render(without_credentials(results), folder))
+    console.print(render(without_credentials(results), folder))

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from .bench import bench, tune
-from .console import json_flag, open_closed_streams, perform, quiet_flag, write
+from .console import json_flag, open_closed_streams, perform, perform_and_save, quiet_flag
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
 from .core.garbage import flush_files, uncollected
@@ -87,8 +87,8 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 
 
 @contextlib.contextmanager
-def _playing() -> Iterator[None]:
-    """Environments run in this process. Leave their files whole, and no simulator behind."""
+def _hosting_environments() -> Iterator[None]:
+    """For commands that play in this process: leave the files whole, and no simulator running."""
     gc.freeze()  # or `flush_files` would walk all that has been imported
     with lifelines.guarded(spare=False):
         try:
@@ -161,7 +161,7 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
         if options["video"]:
             click.echo(f"Saved {click.format_filename(options['video'])}")
 
-    with _playing():
+    with _hosting_environments():
         perform(lambda _: functions.evaluate(run, **given(options)), as_json, show)
 
 
@@ -177,11 +177,14 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
 @trust_flag
 def report(runs: tuple[Path, ...], out: Path | None, replay: bool, trust: bool) -> None:
     """Make one self-contained page of a run, of several side by side, or of a bench or a search."""
-    from .report import reporting as pages
+    from .report import reporting
     from .trainer.display import Display
 
     file = out or Path(runs[0] if len(runs) == 1 and runs[0].is_dir() else "", "report.html")
-    write(file, lambda: pages.report(runs, file, None, replay, Display(True).remark, trust))
+    remark = Display(progress=True).remark
+    perform_and_save(
+        file, lambda: reporting.report(runs, file, videos=replay, remark=remark, trust=trust)
+    )
 
 
 @yimpala.command()
@@ -195,7 +198,7 @@ def export(run: str, onnx: Path, **options: Any) -> None:
     """Write RUN's policy as a graph from the environment's observation to its action."""
     from . import functions
 
-    write(onnx, lambda: functions.export(run, onnx=onnx, **options))
+    perform_and_save(onnx, lambda: functions.export(run, onnx=onnx, **options))
 
 
 @yimpala.command()
@@ -221,7 +224,7 @@ def record(run: str, as_json: bool, quiet: bool, **options: Any) -> None:
             f"{score_text(found['mean_return'])}, in {readable(found['path'])}{remarks(found)}"
         )
 
-    with _playing():
+    with _hosting_environments():
         perform(
             lambda _: functions.record(run, progress=not quiet, **given(options)), as_json, show
         )
@@ -281,7 +284,7 @@ def list_runs(folder: Path, sort: str, as_json: bool) -> None:
     from .experiments import listing
     from .report.terminal.run_list import render
 
-    perform(lambda _: listing.list_runs(folder, sort), as_json, lambda x: click.echo(render(x)))
+    perform(lambda _: listing.runs(folder, sort=sort), as_json, lambda x: click.echo(render(x)))
 
 
 @yimpala.command()

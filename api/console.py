@@ -32,10 +32,10 @@ def perform(
     as_json: bool,
     show: Callable[[Any], None] = lambda _: None,
 ) -> None:
-    """Do a command's work, print its result, and exit with the status that fits."""
+    """Do a command's `work`, `show` its result or print it as JSON, and exit with its status."""
     result = None
-    status, watchdog.on_stuck = 0, _give_up
-    # Where no run is there to save, unwinding still closes environments and removes drafts.
+    status, watchdog.on_stuck = 0, _exit_when_stuck
+    # Even with no run to save, an orderly exit closes environments and removes unfinished files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with _stdout_to_stderr():
         try:
@@ -55,13 +55,16 @@ def perform(
     sys.exit(status)
 
 
-def _give_up(reason: str) -> NoReturn:
+def _exit_when_stuck(reason: str) -> NoReturn:
     warn(f"Error: {reason}")
     os._exit(1)
 
 
 def open_closed_streams() -> None:
-    """The next file opened would take a closed one's place. A result then goes to stderr."""
+    """Reopen any closed standard stream, or the next file to be opened would take its place.
+
+    A closed stdout then leads to stderr, and the others lead nowhere.
+    """
     for number, name in ((0, "stdin"), (2, "stderr"), (1, "stdout")):
         if getattr(sys, name) is None:
             os.dup2(2 if number == 1 else os.open(os.devnull, os.O_RDWR), number)
@@ -69,19 +72,19 @@ def open_closed_streams() -> None:
             setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
-def write(file: Path, work: Callable[[], object]) -> None:
-    """Perform a command whose result is a file."""
+def perform_and_save(file: Path, work: Callable[[], object]) -> None:
+    """Do the `work` of a command whose result is a file, and say that it is saved."""
 
     def done(_: Signals) -> dict[str, Any]:
         work()
         return {}
 
-    perform(done, False, lambda _: click.echo(f"Saved {click.format_filename(file)}"))
+    perform(done, as_json=False, show=lambda _: click.echo(f"Saved {click.format_filename(file)}"))
 
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Whatever an environment prints, from Python, C or a child, stays out of our result."""
+    """Send stdout to stderr, so that nothing an environment or a child prints joins the result."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

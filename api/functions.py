@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """A finished run, bench or search. A run's can stand wherever a run's path is asked for."""
+    """A finished run, bench or search. It can be passed wherever its path is asked for."""
 
     path: Path
     summary: dict[str, Any]
@@ -164,7 +164,7 @@ def view(
     from .report.reporting import report
 
     file, trust = None if out is None else Path(out), trust or all(map(_is_own, runs))
-    return report(list(map(Path, runs)), file, env, replay, trust=trust)
+    return report(list(map(Path, runs)), file, env, videos=replay, trust=trust)
 
 
 def export(
@@ -243,13 +243,13 @@ def load(
 
 
 def _is_own(run: object) -> bool:
-    """Whether this program has just made the run, so that the code it names is the user's."""
+    """Whether this program has just made the run, so that the code it names can be trusted."""
     return isinstance(run, Result)
 
 
 @contextlib.contextmanager
 def raising_signals() -> Iterator[Signals]:
-    """Once the work is saved, a signal raises what Python's own handling would."""
+    """Catch signals until the work is saved, then raise what Python's own handling would."""
     try:
         yield Signals()
     except Interrupted as stop:

@@ -1,4 +1,4 @@
-"""Benchmarks and tuning, from Python and for the command line."""
+"""Benches and searches: the Python functions, and what the command line shares with them."""
 
 import contextlib
 import signal
@@ -12,20 +12,23 @@ import pydantic
 
 from .core.errors import InputError, suggestion
 from .core.options import Count
+from .experiments.analysis.results import read_results
 from .experiments.benches.kinds import BENCHES
-from .experiments.folders import paces_in
 from .experiments.running.request import Request
 from .experiments.running.resuming import claimed
-from .experiments.tuning.tuner import MAX_TRIALS, Tuner
+from .experiments.tuning.tuner import MAX_TRIALS, Tuner, read_tuning
 from .functions import Player, Result, raising_signals
 from .report.plots import bench_plot
 from .trainer.display import Display
 from .trainer.options.checking import checked
+from .trainer.storage.kinds import kind_of
 from .trainer.supervision.compiling import announcing
 from .trainer.supervision.signals import Interrupted, Signals
 
 
 class _Counts(pydantic.BaseModel):
+    """Checks the numbers that only experiments take."""
+
     seeds: Annotated[Count, pydantic.Field(le=1000)] = 1
     trials: Annotated[Count, pydantic.Field(le=MAX_TRIALS)] = 1
     jobs: Count | None = None
@@ -59,13 +62,13 @@ def benchmark(
         hint = suggestion(str(kind), BENCHES)
         raise InputError(f"Unknown bench {kind!r}.{hint} There are: {', '.join(BENCHES)}.")
     special = {"vary": vary, "baseline": baseline, "jobs": jobs, "tuned": tuned}
-    command = _call("benchmark", kind, env, **special, seeds=seeds, **options)
+    command = _call_text("benchmark", kind, env, **special, seeds=seeds, **options)
     own: dict[str, Any] = {} if seeds is None else {"seeds": checked(_Counts, seeds=seeds).seeds}
     for name, value in special.items():
-        if kind == (taker := "modes" if name == "tuned" else "compare"):
+        if kind == (owner := "modes" if name == "tuned" else "compare"):
             own[name] = value
         elif value is not None:
-            raise InputError(f"{name} is for the bench {taker!r}, not for {kind!r}.")
+            raise InputError(f"{name} is for the bench {owner!r}, not for {kind!r}.")
     if kind == "scaling":
         actors = options.pop("actors", None)
         lists = {"actors": [] if actors is None else np.ravel(actors).tolist()}
@@ -75,7 +78,7 @@ def benchmark(
         own |= {"actors": counts.actors, "threads": counts.learner_threads}
     with raising_signals() as signals:
         jobs = checked(_Counts, jobs=own.pop("jobs", None)).jobs
-        request = Request(env, options, preset, config, command, trust, jobs)
+        request = Request(env, options, preset, config, command, trust=trust, jobs=jobs)
         return run_bench(kind, request, own, out, Display(progress), signals)
 
 
@@ -99,8 +102,8 @@ def tune(
     is checked on `seeds` fresh seeds. The result's summary is its `tune.json`.
     """
     counts = checked(_Counts, trials=trials, seeds=seeds, jobs=jobs)
-    command = _call("tune", env, trials=trials, seeds=seeds, vary=vary, **options)
-    request = Request(env, options, preset, config, command, trust, counts.jobs)
+    command = _call_text("tune", env, trials=trials, seeds=seeds, vary=vary, **options)
+    request = Request(env, options, preset, config, command, trust=trust, jobs=counts.jobs)
     with raising_signals() as signals:
         display = Display(progress)
         return run_search(request, vary or {}, counts.trials, counts.seeds, out, display, signals)
@@ -114,8 +117,9 @@ def run_bench(
     display: Display,
     signals: Signals,
 ) -> Result:
-    """Run a bench with its `own` arguments, or go on with it, and draw what it has found."""
-    request.paces.known.update(paces_in(out))
+    """Run a bench of this kind with its `own` arguments, or go on with it, and draw it."""
+    if out is not None and kind_of(Path(out)) == "bench":  # measured anew, sizes might differ
+        request.paces.known.update(read_results(Path(out, "bench.json")).paces)
     with announcing(display.remark, signals):
         experiment = BENCHES[kind](request, **own)
     name = next(iter(experiment.variants.values())).task.factory.name
@@ -125,7 +129,10 @@ def run_bench(
                 experiment = BENCHES[kind](request, **own)
         results = experiment.results_in(folder)
         try:
-            with _going_on(folder, results, display, signals), announcing(display.remark, signals):
+            with (
+                _interruptible(folder, results, display, signals),
+                announcing(display.remark, signals),
+            ):
                 experiment.run(results, folder, display, signals)
         finally:
             if results.trials:
@@ -144,28 +151,29 @@ def run_search(
     signals: Signals,
 ) -> Result:
     """Run a search, or go on with it."""
-    request.paces.known.update(paces_in(out))
+    if out is not None and kind_of(Path(out)) == "search":  # measured anew, sizes might differ
+        request.paces.known.update(read_tuning(Path(out, "tune.json")).paces)
     tuner = Tuner(request, vary, display, signals)
     with claimed(out, f"tune-{tuner.tuning.env}", "search", request.trust) as folder:
         if _allow_steps(request, folder):
             tuner = Tuner(request, vary, display, signals)
-        with _going_on(folder, tuner.tuning, display, signals):
+        with _interruptible(folder, tuner.tuning, display, signals):
             tuner.run(folder, trials, seeds)
     return Result(folder, msgspec.to_builtins(tuner.tuning))
 
 
 def _allow_steps(request: Request, folder: Path) -> bool:
-    """The command has passed its checks. Returns whether its plans must be made again, with paces.
+    """Let a checked command step environments. Returns whether to plan again, with their paces.
 
-    A folder that holds an experiment has them already, unless that is another experiment.
+    A folder that holds runs has its paces already, unless those runs are another experiment's.
     """
     request.paces.may_step = True
     return request.paces.is_incomplete and not any(folder.glob("*/*/config.toml"))
 
 
 @contextlib.contextmanager
-def _going_on(folder: Path, record: Any, display: Display, signals: Signals) -> Iterator[None]:
-    """An interruption carries what has been found, in place of one run's summary."""
+def _interruptible(folder: Path, record: Any, display: Display, signals: Signals) -> Iterator[None]:
+    """Have an interruption carry the experiment's `record`, in place of one run's summary."""
     try:
         yield
     except KeyboardInterrupt:
@@ -174,8 +182,8 @@ def _going_on(folder: Path, record: Any, display: Display, signals: Signals) -> 
         raise Interrupted(signals.number or signal.SIGINT, partial) from None
 
 
-def _call(function: str, *arguments: Any, **keywords: Any) -> str:
-    """A Python call in words, as results cite it."""
+def _call_text(function: str, *arguments: Any, **keywords: Any) -> str:
+    """A Python call as text, for results to cite."""
 
     def text(value: Any) -> str:
         return getattr(value, "__name__", None) or repr(value)

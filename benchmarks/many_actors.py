@@ -10,7 +10,7 @@ from typing import Any
 import click
 from common import Figure, print_heading, print_machine, print_row
 
-from yimpala.trainer.diagnostics.forecast import Saturation, first_limit
+from yimpala.trainer.diagnostics.forecast import Saturation
 
 SIZES = "--envs-per-actor 8 --unroll 32 --batch-size 4096 --step-delay 0.01"
 # Options, the count from which the forecast is made, and counts that pass the knee.
@@ -71,7 +71,8 @@ def knees(cases: tuple[str, ...], repeats: int, seconds: float) -> None:
         (options, few, many), forecasts, measured = KNEES[case], [], []
         for _ in range(repeats):
             small, *large = (trained(options, actors, seconds) for actors in (few, *many))
-            forecasts.append(first_limit(Saturation(**small["saturation"]))[::-1])
+            limit, count = Saturation(**small["saturation"]).first()
+            forecasts.append((max(count, 1), limit))
             best = max(run["steps_per_second"] for run in (small, *large))
             measured.append(best / (small["steps_per_second"] / few))
         (forecast, limit), knee = statistics.median_low(forecasts), statistics.median(measured)

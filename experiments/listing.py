@@ -19,11 +19,11 @@ from ..trainer.progress.objective import Objective
 from ..trainer.storage.kinds import RECORDS, kind_of, read_summary
 from ..trainer.storage.lock import FolderLock
 
-# What every row has. The options that differ follow them.
+# The keys of every row. The options that differ follow them.
 KEYS = ("run", "kind", "status", "score", "scored_on", "steps", "seconds", "saved", "note", "error")
-# These options have the names of two of those.
+# Two options have the same names as keys, and get others in a row.
 RENAMED = {"steps": "max_steps", "seconds": "max_seconds"}
-_SORTS = {"time": "seconds", "date": "saved", "name": "run", "return": "score"}
+_SORT_ALIASES = {"time": "seconds", "date": "saved", "name": "run", "return": "score"}
 _OPTIONAL = [name for name, field in Config.model_fields.items() if field.default is None]
 _DEPTH = 4
 
@@ -38,7 +38,7 @@ class _Returns(msgspec.Struct, kw_only=True):
 
 
 class _Summary(_Returns, kw_only=True):
-    """What a listing needs of a run's or a clone's."""
+    """The fields of a run's or a clone's summary that a listing needs."""
 
     kind: str
     status: str
@@ -49,33 +49,37 @@ class _Summary(_Returns, kw_only=True):
     objective: Objective | None = None  # a clone has none
 
 
-def list_runs(folder: Path, sort: str = "saved") -> list[Row]:
-    """A row for each run, bench and search. The highest score comes first, or else the lowest."""
+def runs(folder: str | Path = "runs", *, sort: str = "saved") -> list[Row]:
+    """A flat dict for each run, bench and search under a folder, with the options that differ.
+
+    They are sorted by the key `sort`: the highest first for the score, and otherwise the lowest.
+    """
+    folder, sort = Path(folder), str(sort)
     if not folder.is_dir():
         raise InputError(f"There is no folder {readable(folder)}. Name the one with your runs.")
-    found = [_row(path, kind) for path, kind in _folders(folder, _DEPTH, asked=True)]
+    found = [_read_row(path, kind) for path, kind in _folders(folder, _DEPTH, is_top=True)]
     # A clone has another algorithm's options, which would all differ.
     known = [options for row, options in found if options and row["kind"] == "run"]
     names = dict.fromkeys(name for options in known for name in options)
     differing = [n for n in names if any(own.get(n) != known[0].get(n) for own in known)]
-    key = _SORTS.get(sort.lower(), sort.lstrip("-").replace("-", "_"))
+    key = _SORT_ALIASES.get(sort.lower(), sort.lstrip("-").replace("-", "_"))
     if found and key not in (*KEYS, *names):
         hint = suggestion(sort, [*KEYS, *names])
         raise InputError(f"Cannot sort by {sort!r}.{hint} Give an option, or {', '.join(KEYS)}.")
     sign = -1 if key == "score" else 1
-    found.sort(key=lambda pair: _order((pair[1] | pair[0]).get(key), sign))
+    found.sort(key=lambda pair: _sort_key((pair[1] | pair[0]).get(key), sign))
     return [row | {name: options.get(name) for name in differing} for row, options in found]
 
 
-def _order(value: Any, sign: int) -> tuple[int, float, str]:
-    """Numbers, then words, then what is unknown."""
+def _sort_key(value: Any, sign: int) -> tuple[int, float, str]:
+    """A key that sorts numbers first, then words, then what is unknown."""
     if isinstance(value, int | float):
         return 0, sign * value, ""
     return 2 if value is None else 1, 0, value_text(value)
 
 
-def _folders(folder: Path, depth: int, asked: bool = False) -> Iterator[tuple[Path, str]]:
-    """A bench is one row, unless it is what was `asked` about."""
+def _folders(folder: Path, depth: int, is_top: bool = False) -> Iterator[tuple[Path, str]]:
+    """The folders to list, and their kinds. A bench is one row, unless it is the top folder."""
     try:
         with os.scandir(folder) as entries:
             names = {entry.name: entry.is_dir() for entry in entries}
@@ -86,7 +90,7 @@ def _folders(folder: Path, depth: int, asked: bool = False) -> Iterator[tuple[Pa
     # A project may have a config.toml of its own, and a damaged run none.
     signs = names.keys() & {"summary.json", "policy.msgpack", "metrics.jsonl", ".lock"}
     if kind in ("bench", "search"):
-        if not asked:
+        if not is_top:
             yield folder, kind
             return
     elif (kind and signs) or "policy.msgpack" in signs:
@@ -97,38 +101,38 @@ def _folders(folder: Path, depth: int, asked: bool = False) -> Iterator[tuple[Pa
             yield from _folders(folder / name, depth - 1)
 
 
-def _row(path: Path, kind: str) -> tuple[Row, dict[str, Any]]:
-    """All that can be read of it, and its options."""
+def _read_row(path: Path, kind: str) -> tuple[Row, dict[str, Any]]:
+    """A folder's row, with as much as can be read, and its options."""
     row: Row = dict.fromkeys(KEYS) | {"run": readable(path), "kind": kind, "note": ""}
     options: dict[str, Any] = {}
-    going = FolderLock(path, path).in_use()
+    is_in_use = FolderLock(path, path).in_use()
     with contextlib.suppress(OSError):
         saved = (path / ("summary.json" if kind == "run" else RECORDS[kind])).stat().st_mtime
         row["saved"] = datetime.datetime.fromtimestamp(saved).isoformat(" ", "seconds")
     try:
         if kind != "run":
-            return row | _experiment(read_json(path / RECORDS[kind]), going), {}
+            return row | _experiment_fields(read_json(path / RECORDS[kind]), is_in_use), {}
         stored = read_stored_options(path / RECORDS["run"])
         row["note"] = str(stored.pop("note", ""))
         unset = {name: None for name in _OPTIONAL if stored.get(name) == "none"}
         options = {RENAMED.get(name, name): x for name, x in flattened(stored | unset).items()}
         summary = read_summary(path, _Summary)
     except (InputError, AttributeError, LookupError, TypeError) as error:
-        if going and not row["saved"]:
+        if is_in_use and not row["saved"]:
             return row | {"status": "starting"}, options
         return row | {"status": "damaged", "error": str(error)}, options
     options["env"] = options.get("env") or summary.env
-    return row | _run(summary, going), options
+    return row | _run_fields(summary, is_in_use), options
 
 
-def _run(summary: _Summary, going: bool) -> Row:
+def _run_fields(summary: _Summary, is_in_use: bool) -> Row:
     score, scored_on = summary.mean_return, "evaluation"
     if objective := summary.objective:
         scored = summary.last_eval if objective.by_evaluation else summary
         score, scored_on = objective.return_of(scored) if scored else None, objective.label
     return {
         "kind": summary.kind,
-        "status": "crashed" if summary.status == "running" and not going else summary.status,
+        "status": "crashed" if summary.status == "running" and not is_in_use else summary.status,
         "score": score,
         "scored_on": scored_on,
         "steps": summary.env_steps,
@@ -136,8 +140,10 @@ def _run(summary: _Summary, going: bool) -> Row:
     }
 
 
-def _experiment(record: dict[str, Any], going: bool) -> Row:
+def _experiment_fields(record: dict[str, Any], is_in_use: bool) -> Row:
     config: Any = record.get("config") or next(iter(record.get("variants", {}).values()), {})
-    whole = record.get("check") or len(record["trials"]) >= record.get("planned_runs", math.inf)
-    status = "running" if going else "finished" if whole else "interrupted"
+    is_complete = record.get("check") or len(record["trials"]) >= record.get(
+        "planned_runs", math.inf
+    )
+    status = "running" if is_in_use else "finished" if is_complete else "interrupted"
     return {"status": status, "note": str(config.get("note", ""))}

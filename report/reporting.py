@@ -1,4 +1,4 @@
-"""From folders to their report: a page or a picture."""
+"""The `report` command: from folders to a page or a picture."""
 
 import dataclasses
 import html
@@ -9,8 +9,7 @@ from ..actors.envs.factory import EnvSource
 from ..core.errors import InputError, RunError
 from ..core.files import check_target, write_whole
 from ..experiments.analysis.results import Results, read_results
-from ..experiments.folders import open_folder
-from ..experiments.tuning.tuner import Tuning
+from ..experiments.tuning.tuner import read_tuning
 from ..trainer.options.masking import Mask, shareable
 from ..trainer.storage.kinds import kind_of
 from .content.run_record import RunRecord, read_runs
@@ -44,15 +43,18 @@ def report(
     remark: Callable[[str], None] = lambda _: None,
     trust: bool = False,
 ) -> Page:
-    """The report of one or more runs, a bench or a search. `out` is an HTML or a PNG file."""
-    picture = out is not None and check_target(out, ".html", ".png") == ".png"
+    """The page of one or more runs, a bench or a search. It is also written to any `out`.
+
+    `out` is an HTML file, or a PNG file for the curves alone. Only a single run gets `videos`.
+    """
+    is_picture = out is not None and check_target(out, ".html", ".png") == ".png"
     if not 0 < len(paths) <= MAX_RUNS:
         raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(paths)}.")
     if studies := [path for path in paths if kind_of(path) in ("bench", "search")]:
         if len(paths) > 1:
             raise InputError(f"{studies[0]} is a bench, which gets a report of its own.")
-        results, page = _experiment(paths[0])
-        if out and picture:
+        results, page = _experiment_page(paths[0])
+        if out and is_picture:
             if not results:
                 raise InputError(f"The search in {paths[0]} has not ended. Repeat its command.")
             bench_plot.save(results, out)
@@ -66,30 +68,30 @@ def report(
         if len(runs) > 1:
             page = comparison_page(runs, settings)
         else:
-            clips = _clips(runs[0], env, remark, trust) if videos and not picture else ({}, None)
+            clips = _clips(runs[0], env, remark, trust) if videos and not is_picture else ({}, None)
             page = run_page(runs[0], *clips)
-        if out and picture:
+        if out and is_picture:
             run_plot.save(settings, out)
-    if out and not picture:
+    if out and not is_picture:
         write_whole(out, page.encode(errors="replace"))
     return Page(page)
 
 
-def _experiment(folder: Path) -> tuple[Results | None, str]:
-    """A bench and its page. Of a search, the bench is the one that checked its winner."""
-    match open_folder(folder):
-        case Tuning() as tuning if tuning.trials:
-            check = read_results(folder / tuning.check / "bench.json") if tuning.check else None
-            return check, search_page(*shareable((tuning, check)))
-        case Results() as results if results.trials:
+def _experiment_page(folder: Path) -> tuple[Results | None, str]:
+    """A bench's results and page. For a search, the results are those of its winner's check."""
+    if kind_of(folder) == "bench":
+        if (results := read_results(folder / "bench.json")).trials:
             return results, bench_page(shareable(results))
+    elif (tuning := read_tuning(folder / "tune.json")).trials:
+        check = read_results(folder / tuning.check / "bench.json") if tuning.check else None
+        return check, search_page(*shareable((tuning, check)))
     raise InputError(f"No run in {folder} has finished yet.")
 
 
 def _clips(
     run: RunRecord, env: EnvSource | None, remark: Callable[[str], None], trust: bool
 ) -> tuple[dict[int, Clip], str | None]:
-    """The videos, or why there are none."""
+    """A run's videos by version or, if there can be none, the reason."""
     try:
         return milestone_clips(run, env, remark, trust), None
     except (InputError, RunError) as error:

@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from .diagnostics.forecast import advice
+from .diagnostics.forecast import advice, shares
 from .diagnostics.machine import cores
 from .progress.records import Summary
 from .progress.returns import MIN_EPISODES
@@ -31,7 +31,7 @@ _ADVISED_SECONDS = 1.0
 
 
 def brief(number: float) -> str:
-    """A count in three digits: 1.23M."""
+    """A number in three digits and a unit, such as 1.23M."""
     for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "K")):
         if abs(number) >= size * 0.9995:
             return f"{number / size:.3g}{unit}"
@@ -39,13 +39,18 @@ def brief(number: float) -> str:
 
 
 def score_text(value: float, decimals: int = 2) -> str:
-    """A return, with three digits or more however small it is."""
+    """A return as text, with three digits or more however small it is."""
     fixed = value == 0 or 10 ** (2 - decimals) <= abs(value) < 1e12
     return f"{value:.{decimals}f}" if fixed else f"{value:.3g}"
 
 
+def rating_text(score: Score) -> str:
+    """A self-play rating as a whole number, and never as -0."""
+    return f"{score.rating:z.0f}"
+
+
 def wrappers_change(wrapped: float | None, own: float | None) -> bool:
-    """Whether the task's own return is known, and other than the mean return."""
+    """Whether the task's `own` return is known, and differs from the `wrapped` one."""
     return own is not None and wrapped is not None and not math.isclose(own, wrapped, rel_tol=1e-6)
 
 
@@ -54,7 +59,7 @@ def _return_text(score: Score | Summary) -> str:
         return "no episode has ended"
     if isinstance(score, Score) and score.rating is not None:
         wins = f"wins {score.win_rate:.0%}"
-        return f"{wins} (return {score_text(score.mean_return)}), rating {score.rating:z.0f}"
+        return f"{wins} (return {score_text(score.mean_return)}), rating {rating_text(score)}"
     text, own = score_text(score.mean_return, 1), score.task_return
     if own is not None and wrappers_change(score.mean_return, own):
         text += f" ({score_text(own, 1)} without wrappers)"
@@ -62,16 +67,15 @@ def _return_text(score: Score | Summary) -> str:
 
 
 def agents_text(returns: Mapping[str, float | None]) -> str:
-    """The first few agents, each with its mean return."""
+    """The first few agents of a game as text, each with its mean return."""
     shown = [f"{name} {score_text(mean or 0)}" for name, mean in returns.items()][:_MOST_AGENTS]
     more = len(returns) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
 def best_text(summary: Summary) -> str | None:
-    """Which policy `--best` takes and why, unless that is simply the last one."""
-    if not (best := summary.best):
-        return None
+    """Sentences on which policy `--best` takes and why. None if that is simply the last one."""
+    best = summary.best
     if best.unchecked is not None:
         return (
             f"The policy after {brief(best.unchecked)} steps may be better than the last, but has "
@@ -82,9 +86,8 @@ def best_text(summary: Summary) -> str | None:
     words = f"The best policy is that after {brief(best.env_steps)} steps, which --best takes."
     if not (best.check and best.check.ours.conditions):
         return words
-    ours, theirs = (
-        _figure_text(x, best.check.measure) for x in (best.check.ours, best.check.theirs)
-    )
+    ours = _figure_text(best.check.ours, best.check.measure)
+    theirs = _figure_text(best.check.theirs, best.check.measure)
     how = best.check.ours.conditions.words()
     return f"{words} Its {ours} beat the last one's {theirs}, over {how}."
 
@@ -96,17 +99,14 @@ def _figure_text(score: Score, measure: str) -> str:
     return f"return of {score.mean_return if own is None else own:.4g}"
 
 
-def _verdict(summary: Summary) -> str:
+def _ending_text(summary: Summary) -> str:
     target, mean = summary.target_return, getattr(summary, summary.target_of)
     if summary.status == "interrupted":
         return f"Interrupted. Go on with `yimpala resume {summary.run}`."
     if summary.solved:
         steps, seconds = brief(summary.steps_to_target or 0), summary.seconds_to_target
-        since = (
-            ", but it has fallen below the target since"
-            if mean is not None and mean < target
-            else ""
-        )
+        has_fallen = mean is not None and mean < target
+        since = ", but it has fallen below the target since" if has_fallen else ""
         return f"Solved after {steps} steps and {seconds:.2f} s{since}."
     if target is None:
         return "Done."
@@ -115,12 +115,7 @@ def _verdict(summary: Summary) -> str:
     return "Done, short of the target."
 
 
-def share(times: Mapping[str, float], part: str) -> float:
-    """One part's share of a role's time."""
-    return times[part] / (sum(times.values()) or 1)
-
-
-def _histogram(histogram: Mapping[str, int]) -> str:
+def _histogram_text(histogram: Mapping[str, int]) -> str:
     lags = [int(lag) for lag in histogram] or [0]
     width = (max(lags) - min(lags)) // _HISTOGRAM_BINS + 1
     bins = [0] * ((max(lags) - min(lags)) // width + 1)
@@ -130,9 +125,11 @@ def _histogram(histogram: Mapping[str, int]) -> str:
     return f"{min(lags)} {bars} {max(lags)}"
 
 
-def _figures(summary: Summary) -> dict[str, str]:
+def _status_lines(summary: Summary) -> dict[str, str]:
+    """The panel's lines: each figure's text, by its name."""
     mean, target = summary.mean_return, summary.target_return
-    staleness, queue, times = summary.staleness, summary.queue, summary.time
+    staleness, queue = summary.staleness, summary.queue
+    actors, learner = shares(summary.time["actors"]), shares(summary.time["learner"])
     speed = f"in {summary.train_seconds:.2f} s, {brief(summary.steps_per_second)}/s"
     figures = {
         "steps": f"{brief(summary.env_steps)} {speed}, {summary.updates:,} updates"
@@ -140,10 +137,9 @@ def _figures(summary: Summary) -> dict[str, str]:
         else "none trained yet",
         "return": _return_text(summary),
         "staleness": f"mean {staleness.mean:.2f}, max {staleness.max}, "
-        f"histogram {_histogram(staleness.histogram)}",
+        f"histogram {_histogram_text(staleness.histogram)}",
         "queue": f"{queue.depth} of {queue.capacity}, at most {queue.max_depth}",
-        "waiting": f"actors {share(times['actors'], 'waiting'):.0%}, "
-        f"learner {share(times['learner'], 'waiting'):.0%}",
+        "waiting": f"actors {actors['waiting']:.0%}, learner {learner['waiting']:.0%}",
     }
     if target is not None:
         differs = summary.target_of == "task_return" and wrappers_change(mean, summary.task_return)
@@ -164,9 +160,8 @@ def _figures(summary: Summary) -> dict[str, str]:
         figures["dropped"] = f"{brief(dropped)} steps"
     if last := summary.last_eval:
         name = "held out" if summary.objective.held_out else "evaluation"
-        figures[name] = _return_text(last) + (
-            f" over {last.conditions.words()}" if last.conditions else ""
-        )
+        over = f" over {last.conditions.words()}" if last.conditions else ""
+        figures[name] = _return_text(last) + over
     if restarts := summary.actor_restarts:
         figures["restarts"] = str(restarts)
     if simulated := summary.simulated:
@@ -176,13 +171,13 @@ def _figures(summary: Summary) -> dict[str, str]:
 
 def _table(summary: Summary) -> Table:
     table = Table.grid(padding=(0, 2))
-    for name, figure in _figures(summary).items():
+    for name, figure in _status_lines(summary).items():
         table.add_row(Text(f"  {name}", "dim"), Text(figure))
     return table
 
 
 class _Console(Console):
-    """Falls silent when it cannot write. Rich's own would end the program on the spot."""
+    """A console that falls silent when it cannot write. Rich's own would end the program."""
 
     on_closed: Callable[[], None]
 
@@ -190,7 +185,9 @@ class _Console(Console):
         try:
             super().print(*objects, **options)
         except OSError as error:
-            if error.errno == errno.EIO:  # the terminal is gone, where a full disk may pass
+            if (
+                error.errno == errno.EIO
+            ):  # the terminal is gone for good, unlike a full disk's error
                 self._silence()
 
     def on_broken_pipe(self) -> None:
@@ -204,14 +201,17 @@ class _Console(Console):
 
 
 class Display:
-    """Without `progress`, only notices are shown."""
+    """Writes progress and notices to stderr. Without `progress`, only notices are shown.
+
+    `on_closed` is called if the reader of a pipe has gone.
+    """
 
     def __init__(self, progress: bool, on_closed: Callable[[], None] = lambda: None) -> None:
         self._progress = progress
         self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._console.on_closed = on_closed
         self._live: Live | None = None
-        self._logged: float | None = None
+        self._logged_at: float | None = None
 
     def notice(self, text: str) -> None:
         """Say something that the user should not miss."""
@@ -224,7 +224,7 @@ class Display:
 
     @contextlib.contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[..., None]]:
-        """A function that moves a bar one step on."""
+        """Show a progress bar, and yield a function that moves it one step on."""
         with Progress(console=self._console, transient=True, disable=not self._progress) as bars:
             task = bars.add_task(title, total=total)
             yield lambda *_: bars.advance(task)
@@ -236,14 +236,16 @@ class Display:
         if self._console.is_terminal or self._console.is_jupyter:
             bar = ProgressBar(None if done is None else 1, done or 0, width=56)
             self._draw(Group(_table(summary()), bar))
-        elif self._logged is None:
-            self._logged = time.monotonic()
-        elif time.monotonic() - self._logged >= _LOG_SECONDS:
-            self._logged = time.monotonic()
-            self.notice(" | ".join(f"{name} {text}" for name, text in _figures(summary()).items()))
+        elif self._logged_at is None:
+            self._logged_at = time.monotonic()
+        elif time.monotonic() - self._logged_at >= _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            self.notice(
+                " | ".join(f"{name} {text}" for name, text in _status_lines(summary()).items())
+            )
 
     def end(self, summary: Summary, is_saved: bool) -> None:
-        """Replace the panel with the result."""
+        """Replace the live panel with the run's result and advice."""
         self.close()
         if not self._progress:
             return
@@ -256,7 +258,9 @@ class Display:
         if (usage := summary.usage()) and summary.train_seconds >= _ADVISED_SECONDS:
             self.notice(" ".join(advice(usage, cores())))
         startup = summary.startup_seconds
-        self.notice(f"{_verdict(summary)} Start-up took {startup:.1f} s. Saved in {summary.run}")
+        self.notice(
+            f"{_ending_text(summary)} Start-up took {startup:.1f} s. Saved in {summary.run}"
+        )
 
     def close(self) -> None:
         """Take the panel down."""

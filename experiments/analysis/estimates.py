@@ -1,6 +1,7 @@
-"""A figure over seeds, with its bootstrap interval.
+"""A figure's typical value over several seeds, with a bootstrap interval.
 
-Among values, None is the worst result: the run diverged, or never got there. NaN is an unknown one.
+Among the values of a figure, None is the worst result: the run diverged, or never reached the
+target. NaN is a result that is unknown.
 """
 
 import functools
@@ -22,7 +23,7 @@ Values = Sequence[float | None]
 
 
 class Estimate(msgspec.Struct, frozen=True):
-    """A median and its 95% interval. None is infinite: too many runs did not get there."""
+    """A median and its 95% interval. None is infinite: too many runs missed the target."""
 
     median: float | None
     low: float | None
@@ -38,35 +39,36 @@ class Spread(msgspec.Struct, frozen=True):
     values: list[float | None]
 
 
-def worst(figure: str) -> float:
-    """What a run without this figure counts as."""
+def worst_value(figure: str) -> float:
+    """The value that stands for None: infinite for a time to the target, else minus infinity."""
     return math.inf if figure.endswith("_to_target") else -math.inf
 
 
-def filled(values: Values, missing: float) -> Doubles:
-    """The values as an array."""
+def as_array(values: Values, missing: float) -> Doubles:
+    """The values as an array, with `missing` in place of None."""
     return np.array([missing if value is None else value for value in values], np.float64)
 
 
 def rounded(value: float) -> float:
-    """Without the last digits, in which sums of the same rewards may differ."""
+    """A value without its last digits, in which sums of the same rewards may differ."""
     return float(f"{value:.12g}")
 
 
 def estimate(values: Values) -> Estimate:
-    """The median of one figure over runs."""
-    return Estimate(*_bootstrap(filled(values, math.inf), np.median))
+    """The median of one figure over runs, and its interval."""
+    return Estimate(*_bootstrap(as_array(values, math.inf), np.median))
 
 
 def spread(figure: str, values: Values) -> Spread:
     """The mean of the middle half of the runs (Agarwal et al. 2021, arXiv:2108.13264)."""
     middle = functools.partial(stats.trim_mean, proportiontocut=0.25)
     known = [value for value in values if value is None or not math.isnan(value)]
-    iqm, low, high = _bootstrap(filled(known, worst(figure)), middle)
+    iqm, low, high = _bootstrap(as_array(known, worst_value(figure)), middle)
     return Spread(iqm, low, high, known)
 
 
 def _bootstrap(values: Doubles, statistic: Callable[..., Any]) -> list[float | None]:
+    """A statistic of the values, and the ends of its 95% interval. None stands for infinity."""
     if not len(values):
         return [None, None, None]
     draws = values = np.sort(values)  # so that the order of the runs changes nothing

@@ -1,26 +1,34 @@
-"""What runs say about their settings. Every comparison weighs its runs here."""
+"""Which figures of which runs count as evidence about their settings. All comparisons ask here."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from ...trainer.diagnostics.forecast import disturbance
+from ...trainer.diagnostics.forecast import is_disturbed
 from ...trainer.progress.returns import MIN_EPISODES
-from .estimates import filled, worst
+from .estimates import as_array, worst_value
 from .results import Trial
 
 _TIMES = ("seconds_to_target", "steps_per_second")
 
 
-def values(trials: Sequence[Trial], label: str, figure: str) -> list[float | None]:
-    """One for each seed of a setting, since runs with one seed are no independent evidence."""
-    return _by_seed(trials, label, figure, unfair=())
+def values(
+    trials: Sequence[Trial], label: str, figure: str, only_fair: bool = False
+) -> list[float | None]:
+    """A setting's figure for each seed. Runs that share a seed count as one, by their median.
 
-
-def fair_values(trials: Sequence[Trial], label: str, figure: str) -> list[float | None]:
-    """The same, with times unknown where the machine may have made the difference."""
-    unfair = trials if _on_unlike_machines(trials) else list(filter(_was_disturbed, trials))
-    return _by_seed(trials, label, figure, unfair if figure in _TIMES else ())
+    With `only_fair`, a time is NaN where the machine may have made the difference.
+    """
+    checks_time, on_unlike_machines = only_fair and figure in _TIMES, _on_unlike_machines(trials)
+    by_seed: dict[int, list[float | None]] = {}
+    for trial in trials:
+        if trial.label == label and trial.is_evidence:
+            value = trial.figures.get(figure)
+            lacking = value is None and (trial.is_unconfirmed or not figure.endswith("_to_target"))
+            unfair = checks_time and (on_unlike_machines or _was_disturbed(trial))
+            unknown = not trial.diverged and (lacking or unfair)
+            by_seed.setdefault(trial.seed, []).append(math.nan if unknown else value)
+    return [_median(by_seed[seed], figure) for seed in sorted(by_seed)]
 
 
 def times_are_fair(trials: Sequence[Trial]) -> bool:
@@ -29,25 +37,25 @@ def times_are_fair(trials: Sequence[Trial]) -> bool:
 
 
 def cautions(trials: Sequence[Trial]) -> list[str]:
-    """Say what was left out of the evidence."""
-    finished, found = [trial for trial in trials if not trial.error], []
+    """Sentences about the runs whose figures are unknown, or count for less."""
+    finished, sentences = [trial for trial in trials if not trial.error], []
     if cut := [trial for trial in finished if trial.figures.get("cut_episodes")]:
-        found.append(f"{_named(cut)} had an episode cut, and so no final score.")
+        sentences.append(f"{_runs_text(cut)} had an episode cut, and so no final score.")
     unknown = (t for t in finished if t not in cut and t.figures.get("final_score", 0) is None)
     if unscored := list(unknown):
-        found.append(f"{_named(unscored)} had no return that can be compared.")
+        sentences.append(f"{_runs_text(unscored)} had no return that can be compared.")
     if unconfirmed := [trial for trial in finished if trial.is_unconfirmed]:
-        found.append(
-            f"{_named(unconfirmed)} ended at the target, but too short to confirm it, which takes "
-            f"{MIN_EPISODES} episodes. The time to it is unknown."
+        sentences.append(
+            f"{_runs_text(unconfirmed)} ended at the target, but too short to confirm it, which "
+            f"takes {MIN_EPISODES} episodes. The time to it is unknown."
         )
     if len({(trial.label, trial.seed) for trial in trials}) < len(trials):
-        found.append("Runs of a setting that share a seed count as one, by their median.")
-    return found
+        sentences.append("Runs of a setting that share a seed count as one, by their median.")
+    return sentences
 
 
 def timing_cautions(trials: Sequence[Trial]) -> list[str]:
-    """Say which times decide nothing."""
+    """A sentence on why times decide nothing, if the runs did not have equal machines."""
     if any(map(_shared_the_machine, trials)):
         return [
             "Runs went several at a time, so times decide nothing. Each is quicker with --jobs 1."
@@ -62,29 +70,17 @@ def timing_cautions(trials: Sequence[Trial]) -> list[str]:
     return []
 
 
-def _by_seed(
-    trials: Sequence[Trial], label: str, figure: str, unfair: Sequence[Trial]
-) -> list[float | None]:
-    seeds: dict[int, list[float | None]] = {}
-    left_out = set(map(id, unfair))
-    for trial in trials:
-        if trial.label == label and trial.counts:
-            value = trial.figures.get(figure)
-            lacking = value is None and (trial.is_unconfirmed or not figure.endswith("_to_target"))
-            unknown = not trial.diverged and (lacking or id(trial) in left_out)
-            seeds.setdefault(trial.seed, []).append(math.nan if unknown else value)
-    return [_median(seeds[seed], figure) for seed in sorted(seeds)]
-
-
 def _median(values: list[float | None], figure: str) -> float | None:
-    known = [value for value in filled(values, worst(figure)).tolist() if not math.isnan(value)]
+    known = [
+        value for value in as_array(values, worst_value(figure)).tolist() if not math.isnan(value)
+    ]
     median = statistics.median(known) if known else math.nan
     return None if math.isinf(median) else median
 
 
 def _was_disturbed(trial: Trial) -> bool:
     taken, cores = trial.figures.get("cores_taken"), trial.figures.get("cores")
-    return _shared_the_machine(trial) or bool(taken and cores and disturbance(taken, int(cores)))
+    return _shared_the_machine(trial) or bool(taken and cores and is_disturbed(taken, cores))
 
 
 def _shared_the_machine(trial: Trial) -> bool:
@@ -95,6 +91,6 @@ def _on_unlike_machines(trials: Sequence[Trial]) -> bool:
     return len({trial.figures.get("cores") for trial in trials} - {None}) > 1
 
 
-def _named(trials: Sequence[Trial]) -> str:
+def _runs_text(trials: Sequence[Trial]) -> str:
     labels = " and ".join(sorted({trial.label for trial in trials}))
     return f"{len(trials)} run{'s' if len(trials) > 1 else ''} of {labels}"

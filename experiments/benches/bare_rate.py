@@ -21,6 +21,29 @@ from ...kernels.threads import one_blas_thread
 from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights
 from ...replay.trajectory import Episode
+from ...trainer.diagnostics.machine import cores
+from ...trainer.planning.plan import Plan
+from ...trainer.progress.milestones import evenly_in_steps
+from ...trainer.storage.folder import RunFolder
+from ..analysis.results import Figures
+
+_BARE_SECONDS = 3.0
+
+
+def against_bare_rate(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
+    """The bare rate under a finished run's policies, and the run's speeds as shares of it."""
+    checkpoint = folder.checkpoint()
+    kept = checkpoint.counters.progress.milestones
+    versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
+    versions = list(map(plan.narrowing(), versions))
+    bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
+    limit = bare * min(plan.schedule.actors, cores())
+    trained, collected = figures["steps_per_second"], figures["collected_per_second"]
+    return {
+        "bare_per_second": bare,
+        "trained_share_of_bare": trained and trained / limit,
+        "collected_share_of_bare": collected and collected / limit,
+    }
 
 
 def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: float) -> float:
@@ -35,6 +58,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
 
 
 def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
+    """The seconds of one step of a vector, a game or a compiled environment, in an actor."""
     collector = Collector(new_heartbeat(), spec, np.random.SeedSequence(seed))
     spent, steps, deadline = 0.0, 0, time.perf_counter() + seconds
     while not steps or time.perf_counter() < deadline:
@@ -46,7 +70,7 @@ def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) 
 
 
 def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
-    """Record the policy's episodes, then time nothing but a replay of them from the same seed."""
+    """The seconds of one step: record the policy's episodes, then time only their replay."""
     episodes = list[Episode]()
     task = spec.task.wrapped(Transcript, episodes)
     own = StoredPolicy.of(task.spaces, spec.network, weights.policies[0])

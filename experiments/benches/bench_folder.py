@@ -1,4 +1,4 @@
-"""A bench's folder: which run lies where, and what an earlier call has left there."""
+"""A bench's folder: where each run lies, what an earlier call left there, and the result files."""
 
 import collections
 import contextlib
@@ -26,7 +26,7 @@ _OF_BASELINE = ("baseline_score", "score_in_turns")
 
 
 def folder_names(labels: Iterable[str]) -> dict[str, str]:
-    """A name for each setting's runs. Those that would read alike, as 1 and -1 do, get a hash."""
+    """A folder name for each label. Names that would read alike, as of 1 and -1, get a hash."""
     mask = Mask(labels := list(labels))  # a page names the best run's folder
     names = {x: "-".join(re.findall(r"[a-z0-9_.]+", mask(x).lower()))[:100] for x in labels}
     uses = collections.Counter(names.values())
@@ -34,31 +34,34 @@ def folder_names(labels: Iterable[str]) -> dict[str, str]:
 
 
 def run_folder(out: Path, results: Results, label: str, seed: int) -> RunFolder:
-    """Where one run lies."""
-    if "/" in (name := results.folders[label]):
-        raise InputError(f"{out / 'bench.json'} is damaged: {name!r} is no name of a folder in it.")
-    return RunFolder(out / "runs" / f"{name}-seed{seed}")
+    """The folder of one setting's run with one seed."""
+    return RunFolder(out / "runs" / f"{results.folders[label]}-seed{seed}")
 
 
-def take_over(out: Path, results: Results, plans: Mapping[str, Plan]) -> Results | None:
-    """Give `results` the runs that still stand, and return the stored ones. Refuses others'."""
+def adopt_stored_runs(out: Path, results: Results, plans: Mapping[str, Plan]) -> Results | None:
+    """Add to `results` the runs in `out` that need no repeat, and return the stored results.
+
+    Returns None if there is nothing to go on from. Refuses a folder that holds another experiment.
+    """
     file = out / "bench.json"
     old = read_results(file) if file.exists() else None
     if not old or not (old.trials or any(out.glob("runs/*/config.toml"))):
         return None
+    if not old.folders:
+        raise InputError(f"{out} holds an earlier release's bench. Choose another --out.")
     old = _relabelled(old, results)
-    _check_same(out, old, results)
+    resuming.check_same(out, _options(old), _options(results))
     try:
         for label, plan in plans.items():
             resuming.check_same_task(out, old.tasks.get(label), plan, results.tasks[label])
     except InputError:
-        if not old.trials or any(trial.counts for trial in old.trials):
+        if not old.trials or any(trial.is_evidence for trial in old.trials):
             raise
         shutil.rmtree(out / "runs", ignore_errors=True)  # all failed, and the code was mended
         return None
     resuming.check_same(out, {"target": old.target_return}, {"target": results.target_return})
-    results.folders = old.folders or results.folders
-    # A run that failed from outside is tried again, and one that diverged once its folder is gone.
+    results.folders = old.folders
+    # A run that failed from outside is tried again. So is one that diverged, if its folder is gone.
     results.trials = [
         trial
         for trial in old.trials
@@ -69,7 +72,11 @@ def take_over(out: Path, results: Results, plans: Mapping[str, Plan]) -> Results
 
 
 def forget_scores(out: Path, results: Results) -> None:
-    """Have the finished runs scored again, for a new baseline. Some no longer can be."""
+    """Drop the finished trials from `results`, so that they are scored against a new baseline.
+
+    A run that is gone, has failed or was trained on cannot be. It only loses its baseline's
+    figures.
+    """
     kept = []
     for trial in results.trials:
         with contextlib.suppress(InputError):
@@ -81,17 +88,8 @@ def forget_scores(out: Path, results: Results) -> None:
     results.trials = kept
 
 
-def _check_same(out: Path, old: Results, new: Results) -> None:
-    # An earlier release numbered the folders of settings that read alike, in the order given.
-    numbered = not old.folders and not all(
-        run_folder(out, new, trial.label, trial.seed).is_run for trial in old.trials
-    )
-    if not old.variants or numbered:
-        raise InputError(f"{out} holds an earlier release's bench. Choose another --out.")
-    resuming.check_same(out, _options(old), _options(new))
-
-
 def _options(results: Results) -> dict[str, Any]:
+    """All that two calls must share to be the same bench, by the names that a refusal uses."""
     about = {"kind": results.kind, "env": results.env, "the settings": sorted(results.variants)}
     configs = results.variants.items()
     return about | {f"{n} of {label}": x for label, config in configs for n, x in config.items()}
@@ -100,15 +98,11 @@ def _options(results: Results) -> dict[str, Any]:
 def _relabelled(old: Results, new: Results) -> Results:
     """The old results under the new labels, if the same settings were typed in another way."""
 
-    def labels(results: Results) -> dict[str, str]:
-        return {
-            json.dumps(
-                [config | {"note": ""}, results.tasks.get(x, {}).get("arguments")], sort_keys=True
-            ): x
-            for x, config in results.variants.items()
-        }
+    def identity(results: Results, label: str) -> str:
+        arguments = results.tasks.get(label, {}).get("arguments")
+        return json.dumps([results.variants[label] | {"note": ""}, arguments], sort_keys=True)
 
-    theirs, ours = labels(old), labels(new)
+    theirs, ours = ({identity(one, label): label for label in one.variants} for one in (old, new))
     if theirs.keys() != ours.keys() or not len(ours) == len(old.variants) == len(new.variants):
         return old
     names = {theirs[key]: ours[key] for key in ours}
@@ -129,12 +123,12 @@ def save(out: Path, results: Results) -> None:
 
 
 def figure_names(trials: Iterable[Trial]) -> list[str]:
-    """All that any of them has."""
+    """The names of the figures that any of the trials has."""
     return list(dict.fromkeys(name for trial in trials for name in trial.figures))
 
 
 def _csv(results: Results) -> bytes:
-    """A line per run, each with what it takes to cite it."""
+    """The bytes of `bench.csv`: a line per run, with the command and machine to cite it by."""
     machine, text = results.machine, io.StringIO()
     about = {
         "env": results.env,

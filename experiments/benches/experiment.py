@@ -1,10 +1,10 @@
-"""Runs each variant over the seeds, and keeps the results on disk as they come."""
+"""Runs each setting of a bench over its seeds, and stores the results as they come."""
 
 import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from ...core.errors import RunError
@@ -18,46 +18,47 @@ from ...trainer.playing.scoring import ENDLESS
 from ...trainer.progress.returns import Target
 from ...trainer.supervision.signals import Signals
 from ..analysis.estimates import estimate
-from ..analysis.findings import failures, too_short
+from ..analysis.findings import failures, untimed_settings
 from ..analysis.results import Baseline, Comparison, Results, Row, Trial
-from ..analysis.verdict import seeds_needed
+from ..analysis.verdict import against_baseline, seeds_needed
 from ..running import resuming
-from ..running.jobs import Job, results_of
+from ..running.jobs import Job, run_jobs
 from ..running.request import Request
 from ..running.scoring import scored_by
-from . import baselines, bench_folder
+from . import bench_folder
 from .bench_folder import figure_names, run_folder
 from .trials import Measure, TrialRun
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """Labelled plans, what else to measure of each finished run, and what to conclude."""
+    """A bench that is ready to run: a plan for each setting, and how to judge the runs."""
 
     kind: str
     request: Request
     variants: dict[str, Plan]
     seeds: int
-    conclude: Callable[[Results], list[str]]
-    scored: bool = False  # each run's last policy is played, for its final score
-    measure: Measure = lambda *_: {}
+    conclude: Callable[[Results], list[str]]  # gives the findings
+    is_scored: bool = False  # each run's last policy is played, for its final score
+    measure: Measure = lambda *_: {}  # gives further figures of a finished run
     # Gives a verdict on labels, trials and a target. With it, the bench goes on past a failed run.
     judge: Callable[[list[str], list[Trial], float | None], Comparison] | None = None
     jobs: int = 1
-    baseline: tuple[AnyPolicy, Baseline] | None = None
+    baseline: tuple[AnyPolicy, Baseline] | None = None  # the player, and its record
 
     def results_in(self, out: Path) -> Results:
-        """Those that the same experiment has left in this folder, or else none yet."""
+        """New results for the folder `out`, with any runs that the same bench has left there."""
         plans, key = self.variants, scored_by(self.variants.values())
         first = next(iter(plans.values()))
         targets = {plan.target and plan.target.value for plan in plans.values()}
         of_task = any(plan.target and plan.target.of_task for plan in plans.values())
+        simulated = dict.fromkeys(plan.config.simulated() for plan in plans.values())
         results = Results(
             kind=self.kind,
             env=first.task.factory.name,
             stepped=first.stepped,
             paces=self.request.paces.known,
-            simulated=" or ".join(dict.fromkeys(self._simulated())) or None,
+            simulated=" or ".join(filter(None, simulated)) or None,
             target_return=targets.pop() if len(targets) == 1 else None,
             command=self.request.command,
             machine=describe_machine(),
@@ -69,53 +70,50 @@ class Experiment:
             target_of="task_return" if of_task else key,
             baseline=self.baseline and self.baseline[1],
         )
-        if old := bench_folder.take_over(out, results, plans):
-            # Another processor rounds differently.
-            results.scores_repeat = (
-                old.scores_repeat and old.machine["cpu"] == results.machine["cpu"]
-            )
+        if old := bench_folder.adopt_stored_runs(out, results, plans):
+            is_same_cpu = old.machine["cpu"] == results.machine["cpu"]  # another rounds differently
+            results.scores_repeat = old.scores_repeat and is_same_cpu
             if results.scores_repeat:
-                self._check_a_score(results, out)
+                self._check_first_score(results, out)
             if results.baseline and results.baseline.code != (old.baseline and old.baseline.code):
                 bench_folder.forget_scores(out, results)
             results.rows = self._rows(results)
-            results.planned_runs = len(
-                {*self._runs(), *((t.label, t.seed) for t in results.trials)}
-            )
+            stored_runs = {(trial.label, trial.seed) for trial in results.trials}
+            results.planned_runs = len(stored_runs.union(self._runs()))
         return results
 
     def run(self, results: Results, out: Path, display: Display, signals: Signals) -> None:
-        """Fill in `results`. If this is interrupted, they hold the runs that finished."""
+        """Train the runs that `results` lacks, and add each one to it as it finishes."""
         for warning in dict.fromkeys(w for p in self.variants.values() for w in p.warnings):
             display.notice(warning)
-        self._save(results, out)
-        had = {(trial.label, trial.seed) for trial in results.trials}
-        if had:
-            display.remark(f"Going on from the {len(had)} runs that {out} already holds.")
-        places = {run: place for place, run in enumerate(self._runs())}
-        jobs = [self._job(*run, results, out) for run in places if run not in had]
+        self._conclude_and_save(results, out)
+        stored_runs = {(trial.label, trial.seed) for trial in results.trials}
+        if stored_runs:
+            display.remark(f"Going on from the {len(stored_runs)} runs that {out} already holds.")
+        order = {run: position for position, run in enumerate(self._runs())}
+        jobs = [self._job(*run, results, out) for run in order if run not in stored_runs]
         if (count := min(self.jobs, len(jobs)) or 1) > 1:
             display.remark(f"Running {count} at a time.")
         began = time.monotonic()
-        with contextlib.closing(results_of(jobs, count, signals)) as trials:
+        with contextlib.closing(run_jobs(jobs, count, signals)) as trials:
             for trial in trials:
                 label, seed = trial.label, trial.seed
                 results.trials.append(trial)
-                results.trials.sort(key=lambda t: places.get((t.label, t.seed), len(places)))
+                results.trials.sort(key=lambda t: order.get((t.label, t.seed), len(order)))
                 results.rows = self._rows(results, changed=label)
-                self._save(results, out)
+                self._conclude_and_save(results, out)
 
                 done, planned = len(results.trials), results.planned_runs
-                left = (time.monotonic() - began) / (done - len(had)) * (planned - done)
+                left = (time.monotonic() - began) / (done - len(stored_runs)) * (planned - done)
                 display.remark(
-                    f"[{done}/{planned}] {label}, seed {seed}: {_outcome(trial)}"
+                    f"[{done}/{planned}] {label}, seed {seed}: {_outcome_text(trial)}"
                     + (" (simulated)" if self.variants[label].config.simulated() else "")
                     + (f"; about {left:.0f} s left" if done < planned else "")
                 )
         self._check_enough_is_left(results, out)
 
     def _runs(self) -> list[tuple[str, int]]:
-        """Each variant takes its turn to go first, so a drift in the machine favours none."""
+        """Each run's label and seed. Settings take turns to go first, so drift favours none."""
         labels, runs = list(self.variants), []
         for repeat in range(self.seeds):
             shift = repeat % len(labels)
@@ -123,7 +121,7 @@ class Experiment:
             runs += [(label, self.variants[label].config.seed + repeat) for label in turn]
         return runs
 
-    def _check_a_score(self, results: Results, out: Path) -> None:
+    def _check_first_score(self, results: Results, out: Path) -> None:
         for trial in results.trials:
             if (stored := trial.figures.get("final_score")) is not None:
                 folder = run_folder(out, results, trial.label, trial.seed)
@@ -134,8 +132,8 @@ class Experiment:
     def _check_enough_is_left(self, results: Results, out: Path) -> None:
         least = min(self.seeds, max(seeds_needed(len(self.variants)), math.ceil(self.seeds / 2)))
         for label in self.variants:
-            trials = [trial for trial in results.trials if trial.label == label]
-            lost = [trial for trial in trials if not trial.counts]
+            trials = results.trials_of(label)
+            lost = [trial for trial in trials if not trial.is_evidence]
             if lost and len(trials) - len(lost) < least:
                 raise RunError(
                     f"{len(lost)} of the {len(trials)} runs of {label} failed, which leaves too "
@@ -145,21 +143,18 @@ class Experiment:
         if all(trial.error for trial in results.trials):
             raise RunError(f"Every run failed. The first: {results.trials[0].error}")
 
-    def _simulated(self) -> Iterable[str]:
-        return filter(None, (plan.config.simulated() for plan in self.variants.values()))
-
-    def _save(self, results: Results, out: Path) -> None:
+    def _conclude_and_save(self, results: Results, out: Path) -> None:
         if results.trials:
             if self.judge:
                 labels = [row.label for row in results.rows]
                 results.comparison = self.judge(labels, results.trials, results.target_return)
                 results.best_run = _best_run(results, results.comparison.leader)
             if results.baseline:
-                results.baseline = baselines.measured(results.baseline, results)
+                results.baseline = against_baseline(results.baseline, results)
             found = self.conclude(results)
             if any(trial.figures.get("cut_episodes") for trial in results.trials):
                 found.append(ENDLESS)
-            results.findings = found[:1] + failures(results) + found[1:] + too_short(results)
+            results.findings = found[:1] + failures(results) + found[1:] + untimed_settings(results)
         bench_folder.save(out, results)
 
     def _job(self, label: str, seed: int, results: Results, out: Path) -> Job[Trial]:
@@ -170,25 +165,33 @@ class Experiment:
         config = validate(dict(plan.config) | {"seed": seed})
         plan = dataclasses.replace(plan, config=config, warnings=(), measured_target=target)
         folder = run_folder(out, results, label, seed)
-        rule = self.baseline[0] if self.baseline else None
-        how = key, self.scored, rule, self.measure, bool(self.judge)
-        run = TrialRun(label, plan, folder.path, *how)
-        return Job(run.trial, run.failed)
+        trial = TrialRun(
+            label,
+            plan,
+            folder.path,
+            return_key=key,
+            is_scored=self.is_scored,
+            baseline=self.baseline[0] if self.baseline else None,
+            measure=self.measure,
+            may_fail=bool(self.judge),
+        )
+        return Job(trial.run, trial.failed)
 
     def _rows(self, results: Results, changed: str | None = None) -> list[Row]:
+        """The row of each setting that has runs. Only `changed` and new ones are computed."""
         kept = {row.label: row for row in results.rows if row.label != changed}
-        begun = {trial.label for trial in results.trials}
-        return [kept.get(x) or _row(results, x) for x in self.variants if x in begun]
+        return [kept.get(x) or _row(results, x) for x in self.variants if results.trials_of(x)]
 
 
 def _best_run(results: Results, label: str) -> str | None:
-    scores = ((t.figures.get("final_score"), t.seed) for t in results.trials if t.label == label)
+    """The relative path of a setting's run with the highest final score."""
+    scores = ((t.figures.get("final_score"), t.seed) for t in results.trials_of(label))
     best = max(((score, seed) for score, seed in scores if score is not None), default=None)
     return best and str(run_folder(Path(), results, label, best[1]).path)
 
 
 def _row(results: Results, label: str) -> Row:
-    trials = [trial for trial in results.trials if trial.label == label]
+    trials = results.trials_of(label)
     figures = {}
     for name in figure_names(trials):
         values = results.values(label, name)
@@ -199,7 +202,7 @@ def _row(results: Results, label: str) -> Row:
     return Row(label, results.variants[label], len(trials), solved, figures)
 
 
-def _outcome(trial: Trial) -> str:
+def _outcome_text(trial: Trial) -> str:
     if trial.error:
         return f"failed. {trial.error}"
     score, rate = trial.figures.get("final_score"), trial.figures["steps_per_second"]

@@ -1,4 +1,4 @@
-"""The questions: how fast is it, what do more actors buy, is async worth it, which is better?"""
+"""The four kinds of bench. Each makes the plans to compare, and says how to judge their runs."""
 
 import functools
 import itertools
@@ -10,88 +10,77 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
+from ...policy.rules import AnyPolicy
 from ...replay.schedule import Mode
-from ...trainer.diagnostics.machine import cores
 from ...trainer.options.config import Config
 from ...trainer.options.files import read_options
 from ...trainer.options.masking import without_credentials
 from ...trainer.options.texts import arguments_text, value_text
 from ...trainer.planning.plan import Plan
 from ...trainer.planning.unused import unheeded
-from ...trainer.progress.milestones import evenly_in_steps
-from ...trainer.storage.folder import RunFolder
+from ...trainer.playing import evaluation
+from ...trainer.playing.players import player_code, player_name, player_named
+from ...trainer.playing.request import Playing
+from ...trainer.playing.setup import Setup, as_met_by
 from ..analysis import findings, verdict
-from ..analysis.results import Figures
+from ..analysis.results import Baseline
 from ..running.jobs import count_jobs
 from ..running.request import Request
 from ..running.scoring import scored_by
-from .bare_rate import bare_rate
-from .baselines import baseline_for
+from .bare_rate import against_bare_rate
 from .experiment import Experiment
 
 MODES: tuple[str, ...] = typing.get_args(Mode)[::-1]
 MAX_SETTINGS = 24
-_BRIEFLY = {"seconds": 5.0}
-_BARE_SECONDS = 3.0
+_SHORT_RUN = {"seconds": 5.0}  # the default length of a run that measures speed
+_TRIED_STEPS = 10
 
 
-def _timed(request: Request, changes: dict[str, Any]) -> Plan:
-    """A plan for measuring speed, which a warm-up without gradient steps would flatter."""
+def _speed_plan(request: Request, changes: dict[str, Any]) -> Plan:
+    """A short plan for measuring speed, with no warm-up, whose cheap steps would flatter it."""
     changes = {**request.plan({}).fit.changed, **changes}  # a brief run would get other defaults
-    plan = request.plan(changes, _BRIEFLY)
-    skips = "warmup" in plan.algorithm.options and "warmup" not in request.options
-    return request.plan(changes | {"warmup": 0}, _BRIEFLY) if skips else plan
+    plan = request.plan(changes, _SHORT_RUN)
+    skips_warmup = "warmup" in plan.algorithm.options and "warmup" not in request.options
+    return request.plan(changes | {"warmup": 0}, _SHORT_RUN) if skips_warmup else plan
 
 
 def throughput(request: Request, seeds: int = 3) -> Experiment:
-    """One setting, against the bare environment."""
+    """The bench that holds one setting's speed against that of the bare environment."""
 
-    def against_bare(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
-        checkpoint = folder.checkpoint()
-        kept = checkpoint.counters.progress.milestones
-        versions = evenly_in_steps(kept) if kept else [checkpoint.policy.weights]
-        versions = list(map(plan.narrowing(), versions))
-        bare = bare_rate(plan.rollouts, versions, plan.config.seed, _BARE_SECONDS)
-        limit = bare * min(plan.schedule.actors, cores())
-        trained, collected = figures["steps_per_second"], figures["collected_per_second"]
-        return {
-            "bare_per_second": bare,
-            "trained_share_of_bare": trained and trained / limit,
-            "collected_share_of_bare": collected and collected / limit,
-        }
-
-    plan = _timed(request, {})
+    plan = _speed_plan(request, {})
     variants = {f"{plan.config.algo}, {plan.config.mode}": plan}
     return Experiment(
-        "throughput", request, variants, seeds, findings.bottleneck, measure=against_bare
+        "throughput", request, variants, seeds, findings.bottleneck, measure=against_bare_rate
     )
 
 
 def scaling(
     request: Request, seeds: int = 3, actors: Sequence[int] = (), threads: Sequence[int] = ()
 ) -> Experiment:
-    """More and more actors, each with the same environments, or threads; batches of one size."""
+    """The bench of more and more actors or threads, at one batch size and one size of actor."""
     actors = actors or (() if threads else (1, 2, 4, 8, 16))
-    most = _timed(request, {"actors": max(actors)} if actors else {}).config
+    most = _speed_plan(request, {"actors": max(actors)} if actors else {}).config
     fixed = {"batch_size": most.batch_size, "envs_per_actor": most.envs_per_actor}
     variants = {}
     for count in sorted(set(actors or [most.actors or 1])):
-        for team in sorted(set(threads or [0])):
+        for thread_count in sorted(set(threads or [0])):
             label = "1 actor" if count == 1 else f"{count} actors"
-            if team:
-                label += ", 1 thread" if team == 1 else f", {team} threads"
-            changes = {"actors": count, **fixed} | ({"learner_threads": team} if team else {})
-            variants[label] = _timed(request, changes)
+            if thread_count:
+                label += ", 1 thread" if thread_count == 1 else f", {thread_count} threads"
+            changes = {"actors": count, **fixed} | (
+                {"learner_threads": thread_count} if thread_count else {}
+            )
+            variants[label] = _speed_plan(request, changes)
     return Experiment("scaling", request, variants, seeds, findings.saturation)
 
 
 def modes(
     request: Request, seeds: int = 10, tuned: Mapping[str, str | Path] | None = None
 ) -> Experiment:
-    """The three modes with the same settings, and a row for each mode with a file of its own."""
+    """The bench of the three modes, and of each mode that is `tuned` by a file of options."""
     if "mode" in request.options:
         raise InputError("This bench runs all three modes, so it takes no mode.")
-    request.plan({"mode": "async"})  # which measures the environment, for all three
+    request.plan({"mode": "async"})  # planning async measures the environment, for all three
     variants = {mode: request.plan({"mode": mode}) for mode in MODES}
     common = variants["sync"].config
     budget = {"steps": common.steps, "seconds": common.seconds}
@@ -100,13 +89,13 @@ def modes(
             raise InputError(f"--tuned takes MODE=FILE, with one of {', '.join(MODES)}: {mode!r}.")
         changes = read_options(Path(file)) | budget | {"mode": mode}
         variants[f"{mode} (tuned)"] = request.plan(changes)
-    return Experiment("modes", request, variants, seeds, findings.against_sync, scored=True)
+    return Experiment("modes", request, variants, seeds, findings.against_sync, is_scored=True)
 
 
 def compare(
     request: Request, seeds: int = 10, vary: Mapping[str, Any] | None = None, baseline: Any = None
 ) -> Experiment:
-    """Every combination of the values, each with the same budget unless that is varied."""
+    """The bench of every combination of the values, on one budget unless that is varied."""
     if not (values := request.varied(vary or {})) and baseline is None:
         raise InputError("Name an option to vary, as in --vary lr=0.001,0.003, or a --baseline.")
     if (count := math.prod(map(len, values.values()))) > MAX_SETTINGS:
@@ -128,14 +117,24 @@ def compare(
     if values and seeds < (needed := verdict.seeds_needed(count)):
         warning = f"Warning: with fewer than {needed} seeds, even a clear difference may not show."
         variants = {x: replace(p, warnings=(*p.warnings, warning)) for x, p in variants.items()}
-    experiment = contest(request, variants, seeds, values, _side_effects(plans, values))
+    experiment = contest(request, variants, seeds, values, _moved_defaults(plans, values))
     if baseline is None:
         return experiment
-    return replace(experiment, baseline=baseline_for(plans, baseline, request.trust))
+    return replace(experiment, baseline=_checked_baseline(plans, baseline, request.trust))
 
 
-def _side_effects(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
-    """Name the unset options whose defaults follow those that are varied."""
+def _checked_baseline(plans: Sequence[Plan], who: Any, trust: bool) -> tuple[AnyPolicy, Baseline]:
+    """Load a baseline and play a few steps of each task, so that its faults cost no training."""
+    player = player_named(who, trust)
+    code = player_code(player)
+    for plan in {plan.evaluated.fingerprint: plan for plan in plans}.values():
+        setup = Setup(plan.config, as_met_by(player, plan.evaluated), player)
+        evaluation.measure(setup, Playing(episodes=1, max_steps=_TRIED_STEPS))
+    return player, Baseline(player_name(who), code)
+
+
+def _moved_defaults(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
+    """A sentence on the unset options whose defaults follow the `varied` ones, if there are any."""
     named = {name.partition(".")[0] for name in varied}
     unused = set.intersection(*(set(unheeded(plan)) for plan in plans))
     values = {
@@ -154,15 +153,17 @@ def contest(
     varied: Collection[str],
     remarks: Sequence[str] = (),
 ) -> Experiment:
-    """Any plans against each other."""
+    """A comparison of any labelled plans, which differ in the `varied` options."""
     tasks = [plan.evaluated for plan in variants.values()]
-    plans, timed = variants.values(), request.compares_time(varied)
-    upto: verdict.Ground = "seconds_to_target"
+    plans, is_timed = variants.values(), request.compares_time(varied)
+    decide_up_to: verdict.Criterion = "seconds_to_target"
     if any(plan.objective.held_out for plan in plans):  # the curves are of the training data
-        upto = "final_score"
-    elif not timed and all(plan.schedule.barrier and not plan.config.seconds for plan in plans):
-        upto = "steps_to_target"  # so the verdict is the same on any machine, and for any jobs
-    jobs = count_jobs(plans, request.jobs, timed)
+        decide_up_to = "final_score"
+    elif not is_timed and all(plan.schedule.barrier and not plan.config.seconds for plan in plans):
+        decide_up_to = (
+            "steps_to_target"  # so the verdict is the same on any machine, and for any jobs
+        )
+    jobs = count_jobs(plans, request.jobs, is_timed)
     caveat = verdict.caveat(
         scored_by(variants.values()),
         wrapped=any(task.has_wrappers for task in tasks),
@@ -170,9 +171,9 @@ def contest(
         same_task=len({task.identity["arguments"] for task in tasks}) == 1,
     )
     conclude = functools.partial(findings.compared, remarks=remarks)
-    judge = functools.partial(verdict.compare, caveat=caveat, upto=upto)
+    judge = functools.partial(verdict.compare, caveat=caveat, decide_up_to=decide_up_to)
     return Experiment(
-        "compare", request, variants, seeds, conclude, scored=True, judge=judge, jobs=jobs
+        "compare", request, variants, seeds, conclude, is_scored=True, judge=judge, jobs=jobs
     )
 
 

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from ...core.errors import DivergedError, RunError
 from ...policy.rules import AnyPolicy
-from ...trainer.diagnostics.forecast import Saturation
-from ...trainer.display import share
+from ...trainer.diagnostics.forecast import Saturation, shares
 from ...trainer.planning.plan import Plan
 from ...trainer.progress.records import Summary
 from ...trainer.storage.folder import RunFolder
 from ...trainer.supervision.signals import Signals
 from ..analysis.results import Figures, Trial
 from ..running import resuming
-from ..running.scoring import curves_of, final_figures, final_score, scoring
+from ..running.scoring import curves_of, final_figures, final_score, scoring_errors
 
 Measure = Callable[[Plan, RunFolder, Figures], Figures]
 
@@ -32,38 +31,38 @@ _FROM_SUMMARY = (
 
 
 class TrialRun(NamedTuple):
-    """All that its job needs, which may be in another process."""
+    """All that it takes to train and measure one run, perhaps in another process."""
 
     label: str
     plan: Plan
     path: Path
-    key: str  # of the return that it is judged by
-    scored: bool
+    return_key: str  # the return that it is judged by
+    is_scored: bool  # its last policy is played, for a final score
     baseline: AnyPolicy | None
-    measure: Measure
-    may_fail: bool  # the bench then goes on
+    measure: Measure  # gives any further figures
+    may_fail: bool  # a failure is recorded, and the bench goes on
 
-    def trial(self, signals: Signals) -> Trial:
-        """Train it, or what is left of it, and measure it."""
+    def run(self, signals: Signals) -> Trial:
+        """Train the run, or what is left of it, and measure it."""
         plan, folder, config = self.plan, RunFolder(self.path), self.plan.config
         try:
             figures = _figures(resuming.finish(plan, folder, signals))
-            with scoring():
-                if self.scored:
+            with scoring_errors():
+                if self.is_scored:
                     score = final_score(plan, folder, config.seed, self.baseline)
-                    figures |= final_figures(score, self.key)
+                    figures |= final_figures(score, self.return_key)
                 figures |= self.measure(plan, folder, figures)
         except RunError as error:
             if not self.may_fail:
                 raise
             return self.failed(error)
-        curve, evaluations = curves_of(plan, folder, self.key)
+        curve, evaluations = curves_of(plan, folder, self.return_key)
         return Trial(self.label, config.seed, figures, curve, evaluations=evaluations)
 
     def failed(self, error: RunError) -> Trial:
-        """What stands for it then."""
-        diverged = isinstance(error, DivergedError)
-        return Trial(self.label, self.plan.config.seed, {}, [], resuming.cause(error), diverged)
+        """The trial that stands for this run after an error."""
+        cause, diverged = resuming.cause(error), isinstance(error, DivergedError)
+        return Trial(self.label, self.plan.config.seed, {}, [], error=cause, diverged=diverged)
 
 
 def _figures(summary: Summary) -> Figures:
@@ -81,5 +80,5 @@ def _figures(summary: Summary) -> Figures:
     for name in Saturation.__struct_fields__:
         figures[f"saturation_{name}"] = getattr(summary.saturation, name, None)
     for role, times in summary.time.items():
-        figures |= {f"{role}_{part}": share(times, part) for part in times}
+        figures |= {f"{role}_{part}": share for part, share in shares(times).items()}
     return figures

@@ -1,4 +1,4 @@
-"""Runs an experiment's runs one after another here, or several at once in child processes."""
+"""Runs an experiment's runs one after another in this process, or several at once in children."""
 
 import contextlib
 import gc
@@ -18,18 +18,18 @@ from ...trainer.supervision.signals import Interrupted, Signals
 _POLL_SECONDS = 0.01
 _DRIVER_BYTES = 500e6
 
-Found = TypeVar("Found")
+Result = TypeVar("Result")
 
 
-class Job(NamedTuple, Generic[Found]):
-    """One run, and what stands for its result if its process is lost."""
+class Job(NamedTuple, Generic[Result]):
+    """A function that does one run, and one that gives its result if its process is lost."""
 
-    run: Callable[[Signals], Found]
-    lost: Callable[[RunError], Found]
+    run: Callable[[Signals], Result]
+    if_lost: Callable[[RunError], Result]
 
 
-def count_jobs(plans: Collection[Plan], asked: int | None, timed: bool) -> int:
-    """Those `asked` for, or as many as the machine can carry. Runs that are `timed` go alone."""
+def count_jobs(plans: Collection[Plan], asked: int | None, is_timed: bool) -> int:
+    """How many runs go at once: as `asked`, or else as many as fit. Timed runs go alone."""
     indexed = [plan.task.factory.name for plan in plans if plan.task.factory.takes_index]
     if indexed and (asked or 1) > 1:
         raise InputError(
@@ -41,20 +41,24 @@ def count_jobs(plans: Collection[Plan], asked: int | None, timed: bool) -> int:
         raise InputError(f"--jobs {asked} is too many: the memory here holds {most} of these runs.")
     if asked:
         return asked
-    if timed or indexed or any(plan.config.seconds or _needs_more(plan) for plan in plans):
+    if (
+        is_timed
+        or indexed
+        or any(plan.config.seconds or _needs_more_than_cores(plan) for plan in plans)
+    ):
         return 1
     return max(min(cores() // max(map(_cores_of, plans)), int(memory_bytes() / 2 / memory)), 1)
 
 
-def _needs_more(plan: Plan) -> bool:
-    """Than this machine's cores: a cluster, a GPU, or a simulator that may serve only so many."""
+def _needs_more_than_cores(plan: Plan) -> bool:
+    """Whether a run needs a cluster, a GPU, or a simulator that may serve only so many copies."""
     config, pace = plan.config, plan.fit.pace
     elsewhere = config.engine != "embedded" or config.device != "cpu"
     return elsewhere or bool(config.overlap or (pace and pace.waits))
 
 
 def _cores_of(plan: Plan) -> int:
-    """Under a barrier the learner's threads change no result, so one will do."""
+    """The cores that a run keeps busy. Under a barrier, one learner thread is as good as more."""
     config, actors = plan.config, plan.schedule.actors
     usual = default_threads(config, plan.task) if config.mode == "async" else 1
     threads = config.learner_threads or usual
@@ -62,30 +66,31 @@ def _cores_of(plan: Plan) -> int:
 
 
 class _Worker:
-    """In a child."""
+    """The object in a child process that runs its jobs."""
 
     def __init__(self, _heartbeat: object) -> None:
         pass
 
-    def run(self, work: Callable[[Signals], Found]) -> Found | None:
-        """None if a signal has stopped it."""
+    def run(self, work: Callable[[Signals], Result]) -> Result | None:
+        """Do one run and return its result, or None if a signal has stopped it."""
         with contextlib.suppress(Interrupted):
             return work(Signals())
         gc.collect()  # the semaphores of its own children, which would be reported as leaks
         return None
 
 
-def results_of(
-    jobs: Iterable[Job[Found] | None], count: int, signals: Signals
-) -> Generator[Found, None, None]:
-    """In the order in which they end. None among the `jobs` waits for one more result.
+def run_jobs(
+    jobs: Iterable[Job[Result] | None], count: int, signals: Signals
+) -> Generator[Result, None, None]:
+    """Run `count` jobs at a time, and yield their results in the order in which they end.
 
-    Close the iterator to stop those that are still running. They save their work first.
+    A None among the `jobs` means: wait for one more result before asking for the next job. Close
+    the iterator to stop the jobs that are still running. They save their work first.
     """
     if count == 1:
         yield from (job.run(signals) for job in jobs if job)
         return
-    with signals.caught(), contextlib.closing(_Pool[Found](count, signals)) as pool:
+    with signals.caught(), contextlib.closing(_Pool[Result](count, signals)) as pool:
         for job in jobs:
             if job:
                 pool.start(job)
@@ -95,31 +100,31 @@ def results_of(
             yield pool.next_result()
 
 
-class _Pool(Generic[Found]):
-    """Its children outlive their jobs, since each takes seconds to start."""
+class _Pool(Generic[Result]):
+    """Child processes for jobs. Each is used again, since it takes seconds to start."""
 
     def __init__(self, count: int, signals: Signals) -> None:
         self._signals, self._idle = signals, list[Child]()
-        self.busy: dict[Child, Job[Found]] = {}
-        self._share = {JOBS: str(count)}
+        self.busy: dict[Child, Job[Result]] = {}
+        self._variables = {JOBS: str(count)}
 
-    def start(self, job: Job[Found]) -> None:
-        child = self._idle.pop() if self._idle else Child(_Worker, variables=self._share)
+    def start(self, job: Job[Result]) -> None:
+        child = self._idle.pop() if self._idle else Child(_Worker, variables=self._variables)
         self.busy[child] = job
         child.send("run", job.run)
 
-    def next_result(self) -> Found:
+    def next_result(self) -> Result:
         while not self._signals.number:
             for child in filter(_has_ended, self.busy):
                 job = self.busy.pop(child)
                 self._idle.append(child)
                 try:
-                    if (found := child.result()) is None:  # it was stopped from outside
+                    if (result := child.result()) is None:  # it was stopped from outside
                         raise ChildError("SIGTERM")
-                    return found  # type: ignore[no-any-return]
+                    return result  # type: ignore[no-any-return]
                 except ChildError as error:
                     self._idle.pop().close()
-                    return job.lost(error)
+                    return job.if_lost(error)
             time.sleep(_POLL_SECONDS)
         raise Interrupted(self._signals.number)
 

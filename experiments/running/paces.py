@@ -1,4 +1,4 @@
-"""The paces that an experiment has measured, so that its runs get the same sizes."""
+"""Measures an environment's pace once for an experiment, so that its runs get the same sizes."""
 
 import contextlib
 import dataclasses
@@ -14,15 +14,15 @@ from ...trainer.running.sizing import pilot
 
 @dataclasses.dataclass
 class Paces:
-    """No environment is stepped until `may_step` is set, once the command has been checked."""
+    """The measured paces. Nothing is stepped until the checked command sets `may_step`."""
 
     # By the task and the most copies that it may have. None: its steps failed.
     known: dict[str, Pace | None] = dataclasses.field(default_factory=dict)
     may_step: bool = False
-    is_incomplete: bool = False  # a plan has had to do without its pace
+    is_incomplete: bool = False  # a plan was made before its pace could be measured
 
     def find(self, config: Config, task: Task) -> Pace | None:
-        """The pace for a plan that is being resolved."""
+        """The pace of this task, if it has been measured."""
         return self.known.get(_key(config, task, adds=not config.envs_per_actor))
 
     def measure(self, plan: Plan) -> bool:

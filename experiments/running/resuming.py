@@ -24,7 +24,7 @@ from .scoring import final_score
 
 # The identity of a task that has no code of the user's.
 _STOCK_PARTS = {"arguments", "wrappers", "code"}
-_EXPERIMENTS_FOLDERS = (
+_WRITTEN_FOLDERS = (
     "runs",
     "runs/*",
     "trials",
@@ -37,21 +37,21 @@ _EXPERIMENTS_FOLDERS = (
 
 @contextlib.contextmanager
 def claimed(out: str | Path | None, name: str, kind: str, trust: bool) -> Iterator[Path]:
-    """A folder that no other process may use: a new one, or one of this `kind`."""
+    """Lock and yield an experiment's folder: a new one, or `out` if it holds one of this `kind`."""
     folder = Path(out) if out is not None and kind_of(Path(out)) == kind else claim(out, name)
     if not trust:
-        check_links(folder, _EXPERIMENTS_FOLDERS)
+        check_links(folder, _WRITTEN_FOLDERS)
     with FolderLock(folder.absolute(), folder):
         yield folder
 
 
 def as_stored(value: Any) -> Any:
-    """As it comes back from a JSON file, so that the two compare equal."""
+    """A value as it would come back from a JSON file, to be compared with a stored one."""
     return json.loads(json_text(value))
 
 
 def check_same(folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    """Refuse to mix the runs of two experiments."""
+    """Refuse to go on in a folder whose `stored` options differ from the `asked` ones."""
     for name, value in asked.items():
         if stored.get(name) != value and name.partition(" of ")[0] != "note":
             raise InputError(
@@ -61,7 +61,7 @@ def check_same(folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any]
 
 
 def identity_of(plan: Plan) -> dict[str, str]:
-    """Hashes of all that a result depends on, and that a config only names."""
+    """Hashes of the code and weights that a result depends on, and that a config only names."""
     found, identity = dict(plan.task.identity), Identity()
     if (module := plan.network.module) and module.name not in CNNS:
         found["model"] = identity.of(model_class(module.name))
@@ -73,7 +73,10 @@ def identity_of(plan: Plan) -> dict[str, str]:
 def check_same_task(
     folder: Path, stored: Mapping[str, str] | None, plan: Plan, now: Mapping[str, str]
 ) -> None:
-    """Refuse to mix in results that other code gave. An earlier release `stored` nothing."""
+    """Refuse to go on if the task's `stored` hashes are not those it has `now`.
+
+    Results that have no hashes can go on only if the task has no code of the user's.
+    """
     if not stored:
         if plan.task.random_resets and not plan.task.has_wrappers and now.keys() <= _STOCK_PARTS:
             return
@@ -82,11 +85,14 @@ def check_same_task(
             "Choose another --out."
         )
     if changed := sorted(name for name in {*stored, *now} if stored.get(name) != now.get(name)):
-        raise InputError(_changed(folder, f"Changed: {', '.join(changed)}."))
+        raise InputError(_changed_task_text(folder, f"Changed: {', '.join(changed)}."))
 
 
 def check_same_score(out: Path, plan: Plan, run: RunFolder, key: str, stored: float) -> None:
-    """Notice what no hash shows, such as an edited data file, by scoring a finished run again."""
+    """Refuse to go on if a finished run no longer gets its `stored` score.
+
+    This notices what no hash shows, such as an edited data file.
+    """
     try:
         if run.summary().changes:  # the user has trained it on
             return
@@ -94,22 +100,24 @@ def check_same_score(out: Path, plan: Plan, run: RunFolder, key: str, stored: fl
         now = getattr(final_score(plan, run, seed).score, key)
         if now is None or math.isclose(now, stored, rel_tol=1e-6):
             return
-        if getattr(final_score(plan, run, seed).score, key) != now:  # it never repeats
+        if getattr(final_score(plan, run, seed).score, key) != now:  # its scores never repeat
             return
     except Exception:  # the runs that are left will report it
         return
-    raise InputError(_changed(out, f"A run that scored {stored:.6g} now scores {now:.6g}."))
+    raise InputError(
+        _changed_task_text(out, f"A run that scored {stored:.6g} now scores {now:.6g}.")
+    )
 
 
-def _changed(folder: Path, sign: str) -> str:
+def _changed_task_text(folder: Path, evidence: str) -> str:
     return (
-        f"{folder} holds results from another version of this task. {sign} "
+        f"{folder} holds results from another version of this task. {evidence} "
         "Undo the change, or choose another --out."
     )
 
 
 def finish(plan: Plan, folder: RunFolder, signals: Signals) -> Summary:
-    """Train the plan, from the checkpoint that an interrupted try has left. Returns the summary."""
+    """Train a plan to its end, from any checkpoint that an interrupted try has left."""
     with contextlib.suppress(InputError):  # a resume writes a damaged one again
         if (summary := folder.summary()).status == "finished" and folder.policy_file.exists():
             return summary
@@ -120,6 +128,6 @@ def finish(plan: Plan, folder: RunFolder, signals: Signals) -> Summary:
 
 
 def cause(error: Exception) -> str:
-    """In one line, without the traceback that may stand between its first and its last."""
+    """An error's first and last line, without any traceback between them."""
     first, *rest = str(error).strip().splitlines() or [type(error).__name__]
     return " ".join([first, *rest[-1:]])[:1000]

@@ -23,7 +23,7 @@ def scored_by(plans: Iterable[Plan]) -> str:
 
 
 def final_score(plan: Plan, folder: RunFolder, seed: int, baseline: Any = None) -> Measurement:
-    """What `evaluate` gives for a run's last policy. No stored file chooses its environment."""
+    """Evaluate a run's last policy on the plan's environment, which no stored file chooses."""
     config, policy = plan.config, folder.policy()
     asked = Playing(episodes=_EPISODES, seed=seed, baseline=baseline)
     if against := plan.objective.against:
@@ -34,8 +34,8 @@ def final_score(plan: Plan, folder: RunFolder, seed: int, baseline: Any = None) 
 
 
 @contextlib.contextmanager
-def scoring() -> Iterator[None]:
-    """The environment runs in this process then, so whatever it raises is the run's failure."""
+def scoring_errors() -> Iterator[None]:
+    """Turn whatever the environment raises while it is scored into a failure of the run."""
     try:
         yield
     except Exception as error:
@@ -43,7 +43,7 @@ def scoring() -> Iterator[None]:
 
 
 def final_figures(found: Measurement, key: str) -> Figures:
-    """What an experiment keeps of a score. One with a cut episode is unknown."""
+    """The figures of a final score, by the return `key`. With a cut episode it is unknown."""
     score, verdict = found.score, found.verdict
     if score.cut_episodes:
         return {"final_score": None, "cut_episodes": score.cut_episodes}
@@ -56,9 +56,9 @@ def final_figures(found: Measurement, key: str) -> Figures:
 
 
 def curves_of(plan: Plan, folder: RunFolder, key: str) -> tuple[Curve, Curve]:
-    """The curve that shows a run's learning, and any other one of its evaluations.
+    """A run's learning curve, and the curve of its evaluations unless that is the same.
 
-    Training's has the updates that get a row however fast the machine is.
+    The training curve has only the updates that get a metrics row on a machine of any speed.
     """
     evaluated = [(x.env_steps, at, getattr(x, key)) for x, at in folder.evaluations()]
     evaluated = [point for point in evaluated if point[2] is not None]

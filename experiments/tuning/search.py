@@ -27,36 +27,36 @@ from ...trainer.storage.metrics import REGULAR_VERSIONS
 from ...trainer.supervision.signals import Signals
 from ..running import resuming
 from ..running.jobs import Job
-from ..running.request import ARGUMENT, Request
+from ..running.request import ARGUMENT_PREFIX, Request
 from ..running.resuming import as_stored
-from ..running.scoring import curves_of, final_figures, final_score, scored_by, scoring
+from ..running.scoring import curves_of, final_figures, final_score, scored_by, scoring_errors
 
-# A trial learns only from those that are so many before it, so that up to so many can run at once.
+# A trial ignores the three before it, so that four can run at once with the same result.
 AT_ONCE = 4
-_RANDOM = 10  # the first trials
-# The shares of its budget at which a trial below the median is stopped, once enough have ended.
-_MARKS, _UNPRUNED = (0.4, 0.6, 0.8), 6
+_RANDOM_TRIALS = 10  # the first ones, before Optuna's model proposes any
+_MARKS = 0.4, 0.6, 0.8  # the shares of its budget at which a trial below the median is stopped
+_UNPRUNED = 6  # the trials that must finish before any is stopped
 # The curve's share of a trial's value. It tells apart those that all end at the top score.
 _CURVE_SHARE = 0.2
-_LEAST_UPDATES = 8
+_LEAST_UPDATES = 8  # of a trial, which limits the batch sizes that are searched
 _SHARED = ("steps", "seconds", "budget", "wrappers", "preset")
 
 
 class SearchTrial(msgspec.Struct, frozen=True):
-    """One run of a search. Only one that `failed` says nothing of its options, and is run again."""
+    """One run of a search. One that has `failed` says nothing of its options, and is run again."""
 
     number: int
     state: Literal["finished", "pruned", "diverged", "impossible", "unscored", "failed"]
-    places: dict[str, int]  # of its options in the search space
+    places: dict[str, int]  # the index of each option's value in the search space
     options: dict[str, Any]
-    marks: dict[int, float]  # the mean return at each that it passed
+    marks: dict[int, float]  # the mean return at each of the `_MARKS` that it passed
     value: float | None = None  # by which trials are ranked: the final score, and some of the curve
     error: str | None = None
     final_score: float | None = None
 
 
 def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The algorithm's, less what the user has fixed, and with what the user varies."""
+    """The values to try for each option: the algorithm's, less the fixed ones, plus `vary`."""
     table = tomllib.loads(resources.files(__package__).joinpath("search_spaces.toml").read_text())
     space = {name: values for name, values in table.items() if isinstance(values, list)}
     space |= table.get(base.config.algo, {})
@@ -68,7 +68,7 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
         space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]
     space = {name: values for name, values in space.items() if name not in fixed and values}
     for name, values in request.varied(vary).items():
-        if name in _SHARED or name.startswith(ARGUMENT):
+        if name in _SHARED or name.startswith(ARGUMENT_PREFIX):
             raise InputError(f"{name} cannot be searched: trials must share their task and budget.")
         space[name] = [getattr(request.plan({name: value}).config, name) for value in values]
     if not space:
@@ -80,7 +80,7 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
 
 
 class Search:
-    """Its trials depend on the seed and on those before, and not on jobs or interruptions."""
+    """Proposes trials from the seed and the earlier trials, whatever the jobs or interruptions."""
 
     def __init__(self, request: Request, base: Plan, space: dict[str, list[Any]]) -> None:
         self._optuna = optuna = need("optuna", "Tuning")
@@ -92,26 +92,26 @@ class Search:
             for name, values in space.items()
         }
         self._study = optuna.create_study(direction="maximize")
-        self._known: list[SearchTrial] = []
+        self._learnt: list[SearchTrial] = []
 
     def plan(self, places: Mapping[str, int], seed: int) -> Plan:
-        """The plan of a point of the space."""
+        """The plan for the values at these `places` of the search space."""
         changes = {name: self._space[name][place] for name, place in places.items()}
         return self._request.plan({**self._base.fit.changed, **changes, "seed": seed})
 
-    def learns_before(self, number: int) -> range:
-        """The trials that `job` must be able to look up, for this one."""
-        return range(len(self._known), number - AT_ONCE + 1)
+    def awaited_trials(self, number: int) -> range:
+        """The numbers of the trials that must end before this one can be proposed."""
+        return range(len(self._learnt), number - AT_ONCE + 1)
 
     def job(
         self, number: int, trials: Mapping[int, SearchTrial], out: Path, seed: int
     ) -> Job[SearchTrial]:
-        """Ask for them in order. One that is among the `trials` has failed, and is run again."""
-        for earlier in self.learns_before(number):
-            self._learn(trials[earlier])
-        places = trials[number].places if number in trials else self._proposed(number, seed)
+        """The job of trial `number`. Ask in order. A number that is among `trials` is run again."""
+        for earlier in self.awaited_trials(number):
+            self._add_to_study(trials[earlier])
+        places = trials[number].places if number in trials else self._propose(number, seed)
         options = {name: self._space[name][place] for name, place in places.items()}
-        trial = SearchTrial(number, "pruned", places, as_stored(options), {})
+        trial = SearchTrial(number, "pruned", places, as_stored(options), marks={})
         try:
             plan = self.plan(places, seed)
         except (InputError, RunError) as error:
@@ -120,45 +120,47 @@ class Search:
                 trial = replace(trial, state="impossible")
             return Job(lambda _: trial, lambda _: trial)
         folder = out / "trials" / str(number)
-        run = functools.partial(_run, trial, plan, folder, self.scored_by, self._medians())
+        run = functools.partial(
+            _run_trial, trial, plan, folder, self.scored_by, self._median_marks()
+        )
         return Job(run, functools.partial(_failed, trial))
 
-    def _proposed(self, number: int, seed: int) -> dict[str, int]:
+    def _propose(self, number: int, seed: int) -> dict[str, int]:
         if number == 0:
             return self._nearest_to_defaults()
         sampler = self._optuna.samplers.TPESampler
-        self._study.sampler = sampler(seed=seed % 2**32, n_startup_trials=_RANDOM - AT_ONCE + 1)
+        self._study.sampler = sampler(
+            seed=seed % 2**32, n_startup_trials=_RANDOM_TRIALS - AT_ONCE + 1
+        )
         proposed = self._study.ask(self._ranges)
         self._study.tell(proposed, state=self._optuna.trial.TrialState.FAIL)  # so it is ignored
         return dict(proposed.params)
 
-    def _learn(self, trial: SearchTrial) -> None:
-        self._known.append(trial)
-        known = {"params": trial.places, "intermediate_values": trial.marks, "value": trial.value}
-        self._study.add_trial(
-            self._optuna.trial.create_trial(
-                state=self._state(trial), distributions=self._ranges, **known
-            )
-        )
-
-    def _medians(self) -> dict[int, float]:
-        """Of the finished trials, at each mark."""
-        finished = [trial.marks for trial in self._known if trial.state == "finished"]
-        marks = {mark for own in finished for mark in own} if len(finished) >= _UNPRUNED else ()
-        return {x: statistics.median(own[x] for own in finished if x in own) for x in marks}
-
-    def _state(self, trial: SearchTrial) -> Any:
+    def _add_to_study(self, trial: SearchTrial) -> None:
+        self._learnt.append(trial)
         # The sampler steers away from a pruned trial, and ignores a failed one.
         states = self._optuna.trial.TrialState
         known = {"finished": states.COMPLETE, "failed": states.FAIL, "unscored": states.FAIL}
-        return known.get(trial.state, states.PRUNED)
+        record = self._optuna.trial.create_trial(
+            state=known.get(trial.state, states.PRUNED),
+            params=trial.places,
+            distributions=self._ranges,
+            intermediate_values=trial.marks,
+            value=trial.value,
+        )
+        self._study.add_trial(record)
+
+    def _median_marks(self) -> dict[int, float]:
+        """The median return of the finished trials at each mark, once enough have finished."""
+        finished = [trial.marks for trial in self._learnt if trial.state == "finished"]
+        marks = {mark for own in finished for mark in own} if len(finished) >= _UNPRUNED else ()
+        return {x: statistics.median(own[x] for own in finished if x in own) for x in marks}
 
     def _nearest_to_defaults(self) -> dict[str, int]:
         def distance(value: Any, default: Any) -> float:
-            numbers = isinstance(value, int | float) and isinstance(default, int | float)
-            return (
-                abs(value - default) if numbers else float(as_stored(value) != as_stored(default))
-            )
+            if isinstance(value, int | float) and isinstance(default, int | float):
+                return abs(value - default)
+            return float(as_stored(value) != as_stored(default))
 
         defaults = dict(self._base.config)
         return {
@@ -167,7 +169,7 @@ class Search:
         }
 
 
-def _run(
+def _run_trial(
     trial: SearchTrial,
     plan: Plan,
     path: Path,
@@ -175,7 +177,7 @@ def _run(
     medians: Mapping[int, float],
     signals: Signals,
 ) -> SearchTrial:
-    """A trial is stopped at a mark if its best so far is below the median there."""
+    """Train and score a trial. Stop it at a mark if its best so far is below the median there."""
     config, marks, pruned = plan.config, trial.marks, False
 
     def prune(row: dict[str, Any]) -> bool:
@@ -198,7 +200,8 @@ def _run(
 
 
 def _scored(trial: SearchTrial, plan: Plan, folder: RunFolder, key: str) -> SearchTrial:
-    with scoring():
+    """A trial that has trained to its end, with its final score and its value."""
+    with scoring_errors():
         figures = final_figures(final_score(plan, folder, plan.config.seed), key)
     if (score := figures["final_score"]) is None:
         cause = ENDLESS if "cut_episodes" in figures else "Its returns cannot be compared."

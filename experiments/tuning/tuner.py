@@ -17,15 +17,14 @@ from ...trainer.options.checking import validate
 from ...trainer.options.files import to_toml
 from ...trainer.options.texts import arguments_text
 from ...trainer.planning.plan import Plan
-from ...trainer.planning.resolving import filed_options
 from ...trainer.storage.folder import RunFolder, write_json
-from ...trainer.storage.migrations import TUNING_FORMAT
 from ...trainer.supervision.compiling import announcing
 from ...trainer.supervision.signals import Signals
 from ..analysis.results import Comparison
 from ..benches.kinds import contest
+from ..migrations import TUNING_FORMAT
 from ..running import resuming
-from ..running.jobs import Job, count_jobs, results_of
+from ..running.jobs import Job, count_jobs, run_jobs
 from ..running.request import Request
 from ..running.resuming import as_stored
 from .search import AT_ONCE, Search, SearchTrial, search_space
@@ -33,39 +32,39 @@ from .search import AT_ONCE, Search, SearchTrial, search_space
 MAX_TRIALS = 2000
 # The best of many single runs is partly the luckiest, so a few of them meet again.
 _FINALISTS, _FINAL_SEEDS = 4, 3
-_GIVE_UP_AFTER = 5
+_GIVE_UP_AFTER = 5  # trials that fail in a row
 # More than a search has runs, so that searches with other seeds share none.
 _SEEDS_APART = 10_000
 
 
 class Tuning(msgspec.Struct, kw_only=True):
-    """A search, whole or as far as it got. `tune.json` is this, as it stands."""
+    """The record of a search, whole or as far as it got, which `tune.json` stores."""
 
     format: int = TUNING_FORMAT.version
     env: str
     command: str
-    config: dict[str, Any]  # that trials start from
+    config: dict[str, Any]  # the options that trials start from
     space: dict[str, list[Any]]
-    first_seed: int  # that of trial 0, from which all its runs count up
-    task: dict[str, str] = msgspec.field(default_factory=dict)  # hashes of its code
-    paces: dict[str, Pace | None] = msgspec.field(default_factory=dict)  # that size its runs
+    first_seed: int  # the seed of trial 0, from which all its runs count up
+    task: dict[str, str] = {}  # hashes of the task's code; empty if not recorded
+    paces: dict[str, Pace | None] = {}  # the measurements that size its runs
     scores_repeat: bool = True  # False: a release that played other episodes has scored some runs
     cpu: str | None = None
-    trials: list[SearchTrial] = msgspec.field(default_factory=list)
+    trials: list[SearchTrial] = []
     winner: int | None = None  # a trial's number
-    options: dict[str, Any] = msgspec.field(default_factory=dict)  # that best.toml changes
+    options: dict[str, Any] = {}  # those that best.toml changes
     check: str | None = None  # the folder of the bench on fresh seeds
     verdict: str | None = None
 
 
 def read_tuning(path: Path) -> Tuning:
-    """A stored `tune.json`."""
+    """Read a `tune.json` of any release."""
     return load_json_record(path, Tuning, TUNING_FORMAT)
 
 
 @dataclasses.dataclass
 class Tuner:
-    """Each stage keeps its results in the folder, and so goes on where it stopped."""
+    """Runs the stages of a search. Each stores its results, so it can go on where it stopped."""
 
     request: Request
     vary: Mapping[str, Any]
@@ -105,20 +104,19 @@ class Tuner:
         self._run_trials(out, trials)
 
         winner, seed = self._winner(out), self._base.config.seed
-        fresh = tuning.first_seed + MAX_TRIALS + _FINAL_SEEDS
+        fresh_seed = tuning.first_seed + MAX_TRIALS + _FINAL_SEEDS
         rivals = {
-            "tuned": self._search.plan(winner.places, fresh),
-            "defaults": self.request.plan({"seed": fresh}),
+            "tuned": self._search.plan(winner.places, fresh_seed),
+            "defaults": self.request.plan({"seed": fresh_seed}),
         }
         self.display.remark(f"Checking trial {winner.number} against the defaults on fresh seeds.")
         check = f"check-{winner.number}"
         found = self._compare(out / check, rivals, seeds)
-        lost = found.winner == "defaults"
-        tuning.winner, tuning.options = winner.number, {} if lost else winner.options
+        defaults_won = found.winner == "defaults"
+        tuning.winner, tuning.options = winner.number, {} if defaults_won else winner.options
         tuning.check, tuning.verdict = check, found.verdict
-        best = self._base if lost else self._search.plan(winner.places, seed)
-        given = filed_options(self.request.file)[0] | dict(self.request.options)
-        config = validate(dict(best.config) | {"target_return": given.get("target_return")})
+        best = self._base if defaults_won else self._search.plan(winner.places, seed)
+        config = validate(dict(best.config) | {"target_return": self.request.given_target})
         write_whole(out / "best.toml", to_toml(config, first=tuning.options))
         write_json(file, tuning)
 
@@ -133,25 +131,25 @@ class Tuner:
             resuming.check_same_score(out, plan, folder, key, scored.final_score)
 
     def _run_trials(self, out: Path, count: int) -> None:
+        """Run the trials up to `count` that have not run or have failed, and store each result."""
         trials = {trial.number: trial for trial in self.tuning.trials}
         count = max(count, max(trials, default=-1) + 1)
-        again = {number for number, trial in trials.items() if trial.state == "failed"}
-        left, failed_in_a_row = {n for n in range(count) if n not in trials} | again, 0
+        retried = {number for number, trial in trials.items() if trial.state == "failed"}
+        left, failed_in_a_row = {n for n in range(count) if n not in trials} | retried, 0
 
         def jobs() -> Iterator[Job[SearchTrial] | None]:
             for number in sorted(left):
-                while left.intersection(self._search.learns_before(number)):
+                while left.intersection(self._search.awaited_trials(number)):
                     yield None
                 hopeless = len(trials) >= _GIVE_UP_AFTER and all(t.error for t in trials.values())
-                if (hopeless or failed_in_a_row >= _GIVE_UP_AFTER) and number not in again:
+                if (hopeless or failed_in_a_row >= _GIVE_UP_AFTER) and number not in retried:
                     return
                 with announcing(self.display.remark, self.signals):
                     job = self._search.job(number, trials, out, self.tuning.first_seed + number)
                 yield job
 
         at_once = min(self._jobs, AT_ONCE, len(left) or 1)
-        ended = contextlib.closing(results_of(jobs(), at_once, self.signals))
-        with ended as results:
+        with contextlib.closing(run_jobs(jobs(), at_once, self.signals)) as results:
             for trial in results:
                 trials[trial.number] = trial
                 left.remove(trial.number)
@@ -168,21 +166,22 @@ class Tuner:
 
     def _check_enough_is_left(self, out: Path, count: int) -> None:
         trials = self.tuning.trials
-        failed = [trial for trial in trials if trial.state == "failed"]
-        if all(trial.value is None for trial in trials) and not failed:
-            raise RunError(f"No trial has a score. The first: {trials[0].error}")
-        if not failed:
+        has_score = any(trial.value is not None for trial in trials)
+        if not (failed := [trial for trial in trials if trial.state == "failed"]):
+            if not has_score:
+                raise RunError(f"No trial has a score. The first: {trials[0].error}")
             return
         words = f"{len(failed)} of {len(trials)} trials failed"
         remedy = (
             f"Repeat the command with --out {readable(out)} to try them again. "
             f"The first failure: {failed[0].error}"
         )
-        if len(trials) < count or 2 * len(failed) >= count or all(t.value is None for t in trials):
+        if len(trials) < count or 2 * len(failed) >= count or not has_score:
             raise RunError(f"{words}, which leaves too little to judge. {remedy}")
         self.display.notice(f"Warning: {words}, and are left out. {remedy}")
 
     def _winner(self, out: Path) -> SearchTrial:
+        """The best trial. If there are several finalists, they run again on other seeds."""
         finished = (trial for trial in self.tuning.trials if trial.value is not None)
         best: dict[str, SearchTrial] = {}
         for trial in sorted(finished, key=lambda trial: -(trial.value or 0)):
@@ -199,10 +198,12 @@ class Tuner:
         return finalists[self._compare(folder, plans, _FINAL_SEEDS).leader]
 
     def _compare(self, out: Path, plans: dict[str, Plan], seeds: int) -> Comparison:
+        """Run the plans as a `bench compare` in the folder `out`, and return its verdict."""
         quiet = {label: dataclasses.replace(plan, warnings=()) for label, plan in plans.items()}
         experiment = contest(self.request, quiet, seeds, self.tuning.space)
         with resuming.claimed(out, "", "bench", self.request.trust):
-            experiment.run(results := experiment.results_in(out), out, self.display, self.signals)
+            results = experiment.results_in(out)
+            experiment.run(results, out, self.display, self.signals)
         assert results.comparison
         return results.comparison
 

@@ -1,31 +1,19 @@
-"""A benchmark's results as a table."""
+"""A bench's results as a table of text, which the terminal, the page and the picture all show."""
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from rich import box
-from rich.console import Group
-from rich.table import Column as TableColumn
-from rich.table import Table
-from rich.text import Text
-
-from ...core.files import readable
 from ...experiments.analysis.estimates import MIN_SEEDS
 from ...experiments.analysis.findings import answer, efficiency
-from ...experiments.analysis.results import INFO, Baseline, Comparison, Results, Row
+from ...experiments.analysis.results import INFO, Baseline, Comparison, Results, Row, Trial
 from ...experiments.analysis.verdict import target_text
-from ...experiments.benches.baselines import pair_of
 from ...trainer.display import brief, score_text
 
 _Style = Callable[[float], str]
-_PERCENT, _FIXED, _SCORE = (
-    "{:.0%}".format,
-    "{:.2f}".format,
-    functools.partial(score_text, decimals=1),
-)
-
+_PERCENT, _FIXED = "{:.0%}".format, "{:.2f}".format
+_SCORE = functools.partial(score_text, decimals=1)
+# For each kind of bench: its figures, with their headings and formats.
 _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
     "throughput": {
         "steps_per_second": ("trained steps/s", brief),
@@ -57,7 +45,7 @@ _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
 
 
 def title(results: Results) -> str:
-    """What was measured."""
+    """A line on what was measured: the environment, the budget, and any runs that are missing."""
     simulated = f"; simulated: {results.simulated}" if results.simulated else ""
     done, planned = len(results.trials), results.planned_runs
     partial = f"; only {done} of {planned} runs finished" if done < planned else ""
@@ -75,31 +63,29 @@ def provenance(results: Results) -> str:
 
 
 def interval_name(fewest_runs: int) -> str:
-    """What the intervals can honestly be called."""
+    """What to call the intervals. With too few runs, they do not hold 95% of the time."""
     return "95% bootstrap interval" if fewest_runs >= MIN_SEEDS else "rough range"
 
 
 def time_shares(row: Row) -> dict[str, dict[str, float]]:
-    """For each role, the parts that took any of its time."""
-    shares: dict[str, dict[str, float]] = {"actors": {}, "learner": {}}
-    for name, estimate in row.figures.items():
-        role, _, part = name.partition("_")
-        if role in shares and estimate.median:
-            shares[role][part] = estimate.median
-    return shares
+    """For each role, the median share of its time that each part took, unless that is none."""
+    return {
+        role: {part: share for part, share in row.medians(role).items() if share}
+        for role in ("actors", "learner")
+    }
 
 
 class Cell(NamedTuple):
-    """A figure over the runs of one variant. None is infinite, or unknown."""
+    """A figure over the runs of one setting, and its interval. None is infinite, or unknown."""
 
     value: float | None
     low: float | None
     high: float | None
-    runs: list[float | None]
+    runs: list[float | None]  # each run's own value
 
 
 class Column(NamedTuple):
-    """One figure of every variant."""
+    """One figure of every setting."""
 
     figure: str
     heading: str
@@ -108,11 +94,11 @@ class Column(NamedTuple):
 
     @property
     def is_score(self) -> bool:
-        """Whether it can be negative, so that its scale need not start at 0."""
+        """Whether the figure can be negative, so that its scale need not start at 0."""
         return self.figure in ("final_score", "mean_return", "over_baseline") or "/" in self.figure
 
     def words(self, cell: Cell) -> tuple[str, str]:
-        """A cell's value, and its interval if it has one."""
+        """A cell's value as text, and its interval if it has one."""
         absent = "-"
         if self.figure.endswith("_to_target"):
             absent = "never" if cell.runs else "unknown"
@@ -122,7 +108,7 @@ class Column(NamedTuple):
 
 
 def compared_columns(found: Comparison) -> list[Column]:
-    """A comparison's interquartile means."""
+    """The columns of a comparison, whose values are interquartile means."""
 
     def cells(figure: str) -> list[Cell]:
         spreads = (figures[figure] for figures in found.settings.values())
@@ -134,7 +120,7 @@ def compared_columns(found: Comparison) -> list[Column]:
 
 
 def columns_of(results: Results) -> list[Column]:
-    """The figures that this kind of bench shows."""
+    """The columns that this kind of bench shows."""
 
     def cells(figure: str) -> list[Cell]:
         pairs = ((row.figures[figure], results.values(row.label, figure)) for row in results.rows)
@@ -150,7 +136,7 @@ def columns_of(results: Results) -> list[Column]:
 def _over_baseline(results: Results, baseline: Baseline) -> Column:
     cells = []
     for row in results.rows:
-        pairs = filter(None, (pair_of(t) for t in results.trials if t.label == row.label))
+        pairs = filter(None, (trial.baseline_pair for trial in results.trials_of(row.label)))
         found = baseline.differences[row.label]
         cells.append(Cell(found.difference, found.low, found.high, [a - b for a, b in pairs]))
     return Column("over_baseline", "above the baseline", _SCORE, cells)
@@ -165,7 +151,7 @@ def _columns(kind: str, target: float | None, cells: Callable[[str], list[Cell]]
 
 
 class Sheet(NamedTuple):
-    """A benchmark in words and cells. A cell is a value and its interval, if it has one."""
+    """A bench as text. Each cell of its rows is a value and an interval, which may be empty."""
 
     title: str
     headings: list[str]
@@ -175,32 +161,9 @@ class Sheet(NamedTuple):
 
 
 def sheet(results: Results) -> Sheet:
-    """The table, the findings, and where they come from."""
-    columns, extra = columns_of(results), dict[str, list[str]]()
-    if any(trial.error for trial in results.trials):
-        failed = [trial.label for trial in results.trials if trial.error]
-        extra["failed"] = [f"{failed.count(row.label)} of {row.runs}" for row in results.rows]
-    if cut := [trial.label for trial in results.trials if trial.figures.get("cut_episodes")]:
-        extra["cut, so unscored"] = [f"{cut.count(r.label)} of {r.runs}" for r in results.rows]
-    for column in columns:
-        if column.figure == "steps_to_target":
-            counts = (len(cell.runs) - cell.runs.count(None) for cell in column.cells)
-            name = "solved" if results.target_return is not None else "got there"
-            extra[name] = [
-                f"{n} of {row.runs}" for n, row in zip(counts, results.rows, strict=True)
-            ]
-    if unconfirmed := [trial.label for trial in results.trials if trial.is_unconfirmed]:
-        counts = (unconfirmed.count(row.label) for row in results.rows)
-        extra["too short to confirm"] = [
-            f"{n} of {row.runs}" for n, row in zip(counts, results.rows, strict=True)
-        ]
-    if baseline := results.baseline:
-        scores = (baseline.scores.get(row.label, baseline.score) for row in results.rows)
-        extra[f"score of {baseline.name}"] = ["-" if x is None else _SCORE(x) for x in scores]
-    if results.kind == "scaling":
-        shares = (efficiency(results, row) for row in results.rows)
-        extra["efficiency"] = [_PERCENT(share) if share else "-" for share in shares]
-
+    """A bench's table, its findings, and a note on where they come from."""
+    columns = columns_of(results)
+    extra = _plain_columns(results, columns)
     headings = ["", *(column.heading for column in columns), *extra]
     rows = [
         [
@@ -218,8 +181,38 @@ def sheet(results: Results) -> Sheet:
     return Sheet(title(results), headings, rows, lines, f"{method(results)}\n{provenance(results)}")
 
 
+def _plain_columns(results: Results, columns: list[Column]) -> dict[str, list[str]]:
+    """The columns that have no intervals, by heading: counts of runs, the baseline, efficiency."""
+
+    def count(is_counted: Callable[[Trial], object]) -> list[int]:
+        return [len(list(filter(is_counted, results.trials_of(row.label)))) for row in results.rows]
+
+    counts = {
+        "failed": count(lambda trial: trial.error),
+        "cut, so unscored": count(lambda trial: trial.figures.get("cut_episodes")),
+    }
+    counts = {heading: numbers for heading, numbers in counts.items() if any(numbers)}
+    for column in columns:
+        if column.figure == "steps_to_target":
+            heading = "solved" if results.target_return is not None else "got there"
+            counts[heading] = [len(cell.runs) - cell.runs.count(None) for cell in column.cells]
+    if any(unconfirmed := count(lambda trial: trial.is_unconfirmed)):
+        counts["too short to confirm"] = unconfirmed
+    texts = {
+        heading: [f"{n} of {row.runs}" for n, row in zip(numbers, results.rows, strict=True)]
+        for heading, numbers in counts.items()
+    }
+    if baseline := results.baseline:
+        scores = (baseline.scores.get(row.label, baseline.score) for row in results.rows)
+        texts[f"score of {baseline.name}"] = ["-" if x is None else _SCORE(x) for x in scores]
+    if results.kind == "scaling":
+        shares = (efficiency(results, row) for row in results.rows)
+        texts["efficiency"] = [_PERCENT(share) if share else "-" for share in shares]
+    return texts
+
+
 def method(results: Results) -> str:
-    """What the figures are."""
+    """Sentences on how the table's figures were computed."""
     centre = "Interquartile means" if results.comparison else "Medians"
     interval = interval_name(min(row.runs for row in results.rows))
     scores = (
@@ -234,19 +227,3 @@ def method(results: Results) -> str:
         )
     scored = "final_score" in _COLUMNS[results.kind]
     return f"{centre} over seeds, with their {interval}s.{scores * scored}"
-
-
-def render(results: Results, folder: Path | None) -> Group:
-    """The sheet for the terminal. It ends with the answer to the bench's question."""
-    name, headings, rows, findings, note = sheet(results)
-    table = Table(*(TableColumn(Text(heading)) for heading in headings), box=box.SIMPLE_HEAD)
-    for column in table.columns:
-        column.overflow = "fold"
-    for row in rows:
-        table.add_row(*(Text.assemble(value, (span and f"\n{span}", "dim")) for value, span in row))
-    if results.best_run:
-        findings.append(
-            f"The leader's best run is {readable(Path(folder or '', results.best_run))}"
-        )
-    ending = Text(f"\n{note}", "dim"), Text(f"\n{findings.pop(0)}", "bold")
-    return Group(Text(name, "bold"), table, *map(Text, findings), *ending)

@@ -1,4 +1,4 @@
-"""The lines of a chart: one for a run, or one with a band for the seeds of a setting."""
+"""The curves of a chart: a line for one run, or a line with a band for the seeds of a setting."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from ...experiments.analysis.results import Curve
 from ...trainer.progress.objective import Objective
 
-Columns = dict[str, list[Any]]
+Columns = dict[str, list[Any]]  # a value for each point of a curve, by the figure's name
 
 _POINTS = 200
 
@@ -20,7 +20,7 @@ def evaluation_name(objective: Objective) -> str:
 
 
 def curves_note(objective: Objective, has_evaluations: bool) -> str:
-    """How the curves of a chart were played, since they cannot be held against each other."""
+    """A note on how a chart's curves were played, since training and evaluation differ."""
     evaluations = "evaluations, under the likeliest actions"
     if not objective.training_counts:
         return f"{evaluations} against a random player"
@@ -29,9 +29,9 @@ def curves_note(objective: Objective, has_evaluations: bool) -> str:
 
 
 def merged(runs: Sequence[Mapping[str, Sequence[Any]]]) -> Columns:
-    """Each column's median at common steps, with its lowest and highest as NAME:low and NAME:high.
+    """Several runs as one: each column's median, with its extremes as NAME:low and NAME:high.
 
-    A run that has ended keeps its last values, or the line would jump to those that are left.
+    A run that has ended keeps its last values, or the line would jump to the runs that are left.
     """
     runs = [run for run in runs if run["env_steps"]]
     if not runs:
@@ -53,13 +53,13 @@ def merged(runs: Sequence[Mapping[str, Sequence[Any]]]) -> Columns:
 
 
 def with_bands(run: Columns) -> Columns:
-    """A single run's bands: the range of its episodes, and its staleness up to the maximum."""
+    """One run's columns with bands: the range of its episodes, and its staleness up to the most."""
     ends = {"mean_return:low": "min_return", "mean_return:high": "max_return"}
     ends |= {"staleness_mean:low": "staleness_mean", "staleness_mean:high": "staleness_max"}
     return run | {band: run[name] for band, name in ends.items()}
 
 
-def curves_as_columns(curves: Sequence[Curve]) -> Columns:
-    """The returns of several seeds, as a line with a band."""
+def merged_curves(curves: Sequence[Curve]) -> Columns:
+    """The return curves of a setting's seeds, as the columns of one line with a band."""
     names = "env_steps", "train_seconds", "mean_return"
     return merged([dict(zip(names, zip(*own, strict=True), strict=True)) for own in curves if own])

@@ -3,17 +3,17 @@
 import statistics
 
 from ...trainer.diagnostics import forecast
-from ...trainer.display import brief, share
+from ...trainer.display import brief
 from .curves import Columns
 from .run_record import RunRecord
 
 # Below this mean importance weight, the policy has moved far from the one that acted.
 _LOW_WEIGHT = 0.9
-_MUCH = 2
+_MUCH_STALENESS = 2  # versions
 
 
 def staleness(run: RunRecord, columns: Columns) -> str:
-    """Whether old samples are costing it anything."""
+    """Sentences on whether old samples cost the run anything, and what to change if they do."""
     found, algo = run.summary.staleness, run.settings["algo"]
     if run.is_off_policy:
         replay = run.summary.replay
@@ -29,10 +29,12 @@ def staleness(run: RunRecord, columns: Columns) -> str:
         return "Every sample came from the newest policy, so staleness cost nothing. Leave it so."
     behind = f"A sample came from a policy {found.mean:.2f} updates behind the learner, on average."
     if run.settings["correction"] == "none":
-        if found.mean < _MUCH:
+        if found.mean < _MUCH_STALENESS:
             return f"{behind} That is little, so there is nothing to change."
         return f"{behind} Nothing corrects for that, so it may hurt. Try --correction vtrace."
-    if run.summary.replay.samples and found.mean < _MUCH:  # those would drag the weight down
+    if (
+        run.summary.replay.samples and found.mean < _MUCH_STALENESS
+    ):  # those would drag the weight down
         age = brief(run.summary.replay.staleness.mean)
         return (
             f"{behind} That is little, so there is nothing to change. Replayed steps are older by "
@@ -46,20 +48,11 @@ def staleness(run: RunRecord, columns: Columns) -> str:
 
 
 def time_use(run: RunRecord) -> str:
-    """Who waits how long and, once that has been measured, what would help."""
+    """Sentences on how long each role waits and, once that is measured, on what would help."""
     if not all(sum(parts.values()) for parts in run.times.values()):
         return "Nothing has been timed yet."
-    actors, learner = (share(run.times[role], "waiting") for role in ("actors", "learner"))
-    waits = f"The actors wait {actors:.0%} of their time and the learner {learner:.0%}."
-    return " ".join([waits, *_advice(run)])
-
-
-def bottleneck(run: RunRecord) -> str:
-    """In one sentence, once the training has ended."""
-    usage = run.summary.usage()
-    return forecast.bottleneck(usage, run.summary.cores)[0] if usage and run.summary.cores else ""
-
-
-def _advice(run: RunRecord) -> list[str]:
-    usage = run.summary.usage()
-    return forecast.advice(usage, run.summary.cores) if usage and run.summary.cores else []
+    actors, learner = (forecast.shares(run.times[x])["waiting"] for x in ("actors", "learner"))
+    sentences = [f"The actors wait {actors:.0%} of their time and the learner {learner:.0%}."]
+    if (usage := run.summary.usage()) and run.summary.cores:
+        sentences += forecast.advice(usage, run.summary.cores)
+    return " ".join(sentences)

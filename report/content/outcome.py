@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...trainer.display import agents_text, best_text, brief
+from ...trainer.diagnostics.forecast import bottleneck
+from ...trainer.display import agents_text, best_text, brief, rating_text
 from ...trainer.progress.returns import MIN_EPISODES, rough_error
 from . import stored_scores
 from .curves import Columns
-from .meanings import bottleneck
 from .run_record import RunRecord
 
 _FEW_EPISODES, _LEAST_POOLED = 10, 5
@@ -22,13 +22,15 @@ _STATUS = {
 
 
 class _Point(NamedTuple):
+    """The returns of the recent episodes, at one point of a run."""
+
     mean: float
     low: float
     high: float
     episodes: int  # that the mean covers
 
-    def above(self, other: "_Point") -> bool:
-        """By over three standard errors."""
+    def is_clearly_above(self, other: "_Point") -> bool:
+        """Whether this mean is above the other by more than three standard errors."""
         ranges = [(p.high - p.low, max(p.episodes, 1)) for p in (self, other)]
         error = math.hypot(*(rough_error(span, episodes) for span, episodes in ranges))
         # The first episodes to end are the short ones, which the range must also cover.
@@ -36,22 +38,27 @@ class _Point(NamedTuple):
 
 
 def outcome(run: RunRecord, columns: Columns) -> list[str]:
-    """The headline, and then the rest."""
+    """The paragraphs at the top of a run's page, with the headline first. Some may be empty."""
     stopped = _STATUS.get(run.status, "")
     if not (run.rows and run.speed):
         return [f"{stopped} It has made no update.".strip()]
     steps, seconds = brief(run.latest.env_steps), brief(run.latest.train_seconds)
     speed = f"It trained {steps} steps in {seconds} s, which is {brief(run.speed)} steps a second."
     if run.objective.training_counts:
-        (headline, *rest), evaluated = _on_target(run, _learning(run, columns)), _evaluated(run)
+        (headline, *rest), evaluated = (
+            _with_target(run, _learning(run, columns)),
+            _latest_evaluation(run),
+        )
     else:
-        (headline, *rest), evaluated = _playing(run), ""
+        (headline, *rest), evaluated = _self_play_strength(run), ""
     course = " ".join([*rest, speed, stopped]).strip()
     best = best_text(run.summary) or ""
-    return [headline, *stored_scores.sentences(run), evaluated, best, course, bottleneck(run)]
+    usage, cores = run.summary.usage(), run.summary.cores
+    limit = bottleneck(usage, cores)[0] if usage and cores else ""
+    return [headline, *stored_scores.sentences(run), evaluated, best, course, limit]
 
 
-def _evaluated(run: RunRecord) -> str:
+def _latest_evaluation(run: RunRecord) -> str:
     if not (last := run.newest.last_eval):
         return ""
     how = f", over {last.conditions.words()}" if last.conditions else ""
@@ -61,24 +68,22 @@ def _evaluated(run: RunRecord) -> str:
     )
 
 
-def _playing(run: RunRecord) -> list[str]:
+def _self_play_strength(run: RunRecord) -> list[str]:
     if not (last := run.newest.last_eval):
         return ["It has not been evaluated, so its strength is unknown."]
     wins = f"it wins {last.win_rate:.0%} of its games and loses {last.loss_rate:.0%}"
     earns = f"its mean return is {last.mean_return:.4g} ({agents_text(last.agents)})"
-    how = (
-        [f"That is after {brief(last.env_steps)} steps, over {last.conditions.words()}."]
-        if last.conditions
-        else []
-    )
+    how = []
+    if last.conditions:
+        how.append(f"That is after {brief(last.env_steps)} steps, over {last.conditions.words()}.")
     if run.objective.measure != "rating":  # where wins say little
         return [f"Against a random player {earns}.", f"There {wins}.", *how]
-    headline = f"Against a random player {wins}. Its rating is {last.rating:z.0f}."
+    headline = f"Against a random player {wins}. Its rating is {rating_text(last)}."
     return [headline, f"In those games {earns}.", *how]
 
 
-def _pooled(rows: Sequence[Sequence[Any]]) -> _Point:
-    """The last row's returns. One or two episodes show no spread, so earlier ones join them."""
+def _pooled_point(rows: Sequence[Sequence[Any]]) -> _Point:
+    """The returns at the last row. A few episodes show no spread, so earlier ones join them."""
     points, count, oldest = [], 0, math.inf
     for mean, low, high, recent, episodes in reversed(rows):
         if episodes <= oldest:  # it shares no episode with those taken
@@ -91,7 +96,7 @@ def _pooled(rows: Sequence[Sequence[Any]]) -> _Point:
 
 
 def _learning(run: RunRecord, columns: Columns) -> list[str]:
-    """What the return in training has done. The first sentence is a headline."""
+    """Sentences on what the return in training has done. The first is a headline."""
     names = "mean_return", "min_return", "max_return", "recent_episodes", "episodes"
     # Returns from before a change of the environment are another task's.
     changed_at, steps = run.task_changed_at, columns["env_steps"]
@@ -106,49 +111,45 @@ def _learning(run: RunRecord, columns: Columns) -> list[str]:
     judged = [
         n for n, row in enumerate(rows) if row[-1] - before >= _FEW_EPISODES or n == len(rows) - 1
     ]
-    points = [_pooled(rows[: n + 1]) for n in judged]
+    points = [_pooled_point(rows[: n + 1]) for n in judged]
     first, peak, last = points[0], max(points), points[-1]
     since = " since the environment changed" if changed_at >= 0 else ""
-    change = f"the mean return in training went from {first.mean:.4g} to {last.mean:.4g}{since}"
+    span = f"from {first.mean:.4g} to {last.mean:.4g}{since}"
+    change = f"the mean return in training went {span}"
     own = [columns["task_return"][known[n]] for n in (judged[0], judged[-1])]
     if len(points) == 1:
         few = "updates" if len(rows) == 1 else "episodes"
         mean = run.objective.return_of(run.latest)
         return [f"Too few {few} to tell whether it learnt: the mean return is {mean:.4g}."]
     if run.has_wrappers and None not in own:  # the two may disagree, and one may have no fixed unit
-        words = [
-            f"The task's own return in training went from {own[0]:.4g} to {own[1]:.4g}{since}."
-        ]
-        return words + (
-            [f"With its wrappers, {change}."] if run.return_key == "mean_return" else []
-        )
-    if last.above(first):
+        wrapped = [f"With its wrappers, {change}."] if run.return_key == "mean_return" else []
+        own_span = f"from {own[0]:.4g} to {own[1]:.4g}{since}"
+        return [f"The task's own return in training went {own_span}.", *wrapped]
+    if last.is_clearly_above(first):
         words = [f"It learnt: {change}."]
-    elif first.above(last):  # as it also does where a curriculum makes the task harder
-        words = [
-            f"The mean return in training fell from {first.mean:.4g} to {last.mean:.4g}{since}."
-        ]
+    elif first.is_clearly_above(last):  # as it also does where a curriculum makes the task harder
+        words = [f"The mean return in training fell {span}."]
     else:
         words = [f"No clear learning{' yet' * (run.status == 'running')}: {change}."]
-    if peak.above(last) and peak.above(first):
+    if peak.is_clearly_above(last) and peak.is_clearly_above(first):
         words.append(f"It had been as high as {peak.mean:.4g}.")
     return words
 
 
-def _on_target(run: RunRecord, words: list[str]) -> list[str]:
-    """The sentences, with how it stands to its target."""
+def _with_target(run: RunRecord, words: list[str]) -> list[str]:
+    """The sentences in `words`, with one on how the run stands to its target."""
     summary, newest, target = run.summary, run.newest, run.summary.target_return
-    if target is None or (held := getattr(run.latest, summary.target_of)) is None:
+    if target is None or (mean := getattr(run.latest, summary.target_of)) is None:
         return words
     now = "is now" if run.status == "running" else "ended"
     reached = next((x for x in (summary, newest) if x.steps_to_target is not None), None)
     if reached:
         steps, seconds = brief(reached.steps_to_target or 0), brief(reached.seconds_to_target or 0)
         when = f"reached the target of {target:g} after {steps} steps and {seconds} s"
-        if held >= target:
+        if mean >= target:
             return [f"Solved: it {when}.", *words]
         return [*words, f"It {when}, and {now} below it."]
     if summary.is_unconfirmed(newest):
         why = f"too short to confirm that, which takes {MIN_EPISODES} episodes"
         return [f"It {now} at the target of {target:g}, but the run is {why}.", *words]
-    return [*words, f"It {now} below the target of {target:g}."] if held < target else words
+    return [*words, f"It {now} below the target of {target:g}."] if mean < target else words

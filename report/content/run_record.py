@@ -20,14 +20,15 @@ from ...trainer.progress.objective import Objective, ReturnKey
 from ...trainer.progress.records import Figures, Summary, row_type
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import lines
+from ...trainer.storage.migrations import with_task_return
 from ...trainer.storage.stored_scores import StoredScore, read_scores
 from .curves import Columns
 
 # More points than a chart has pixels to tell apart, however long the run.
 MOST_ROWS = 400
-# Of the user's own figures.
-MOST_CHARTS = 24
+MOST_CHARTS = 24  # of the user's own figures
 _HISTOGRAM_BARS = 8
+# A change of these options gets no mark on the curves.
 _UNMARKED = (*STOPS, "csv", "tensorboard", "checkpoint_seconds", "keep_checkpoints")
 
 _COLUMNS = [
@@ -45,14 +46,14 @@ RATING = "self-play/Rating, where a random player has 0"
 
 @dataclasses.dataclass(frozen=True)
 class RunRecord:
-    """What a run's files say."""
+    """What a run's files say, and the figures and curves that reports derive from them."""
 
     name: str
     folder: RunFolder
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # its options
     summary: Summary  # as of the last checkpoint, so possibly older than the rows
-    status: str
-    rows: int
+    status: str  # the summary's, or "crashed"
+    rows: int  # of its metrics
     latest: Figures  # of the last row, or else of the summary
     scores: list[StoredScore]  # what `eval` has found
 
@@ -65,31 +66,28 @@ class RunRecord:
         status: str = summary.status
         if status == "running" and not folder.lock.in_use():
             status = "crashed"
-        latest = folder.last_row() or summary
+        latest = with_task_return(folder.last_row() or summary, settings)
         return cls(name, folder, settings, summary, status, rows, latest, read_scores(folder))
 
     @property
     def objective(self) -> Objective:
-        """What it is judged by."""
+        """What the run is judged by."""
         return self.summary.objective
 
     @property
     def return_key(self) -> ReturnKey:
-        """The return that its page shows first."""
-        return (
-            self.objective.returns
-            if self.has_wrappers and self.latest.task_return is not None
-            else "mean_return"
-        )
+        """The key of the return that the run's page shows first."""
+        has_both = self.has_wrappers and self.latest.task_return is not None
+        return self.objective.returns if has_both else "mean_return"
 
     @property
     def newest(self) -> Figures:
-        """Its last row while that is ahead of the summary, which otherwise knows more."""
+        """The last metrics row while it is ahead of the summary, which otherwise knows more."""
         return self.latest if self.latest.updates > self.summary.updates else self.summary
 
     @property
     def task_changed_at(self) -> int:
-        """The step after which it has had its present environment; -1 if it never had another."""
+        """The step at which the run's environment last changed, or -1 if it never did."""
         return max((c.env_steps for c in self.summary.changes if "task" in c.options), default=-1)
 
     @property
@@ -100,60 +98,47 @@ class RunRecord:
 
     @property
     def has_wrappers(self) -> bool:
-        """Whether its mean return is, or for all we know may be, other than the task's own."""
-        if self.latest.recent_episodes is None:  # an earlier release's: a function may hide some
-            return bool(self.settings["wrappers"]) or not self.settings["env"]
+        """Whether the run's mean return is, or may be, other than the task's own."""
         wrapped, own = self.latest.mean_return, self.latest.task_return
         return (own is None and wrapped is not None) or wrappers_change(wrapped, own)
 
     @property
     def speed(self) -> float | None:
-        """Steps a second, once it has made an update."""
+        """The run's steps a second, or None before its first update."""
         latest = self.latest
         return latest.env_steps / latest.train_seconds if latest.train_seconds else None
 
     @property
     def is_off_policy(self) -> bool:
-        """Whether it learns only from a replay buffer, to which staleness means nothing."""
+        """Whether the run learns only from a replay buffer, where staleness means nothing."""
         return issubclass(algorithm_named(self.settings["algo"]), OffPolicy)
 
+    @functools.cached_property
     def changes(self) -> list[dict[str, Any]]:
-        """Those of its resumes that bear on its curves: where, and in words."""
-        found = []
+        """The changes by resumes that bear on the curves: their steps, seconds and text."""
+        found: list[dict[str, Any]] = []
         for change in self.summary.changes:
             if text := change_text({n: x for n, x in change.options.items() if n not in _UNMARKED}):
-                at = {
-                    "env_steps": change.env_steps,
-                    "train_seconds": self.seconds_at(change.env_steps),
-                }
-                found.append(at | {"text": text})
-        return found
-
-    def seconds_at(self, steps: int) -> float:
-        """The training time after so many steps."""
-        return float(np.interp(steps, self._clock[0], self._clock[1]))
-
-    @functools.cached_property
-    def _clock(self) -> list[tuple[float, ...]]:
-        points = ((row.env_steps, row.train_seconds) for row in self.folder.metrics())
-        return list(zip((0, 0), *points, strict=True))
+                found.append({"env_steps": change.env_steps, "text": text})
+        seconds = self.folder.seconds_at([change["env_steps"] for change in found])
+        return [change | {"train_seconds": at} for change, at in zip(found, seconds, strict=True)]
 
     @functools.cached_property
     def evaluations(self) -> Columns:
-        """The periodic ones, thinned as the metrics are."""
+        """The evaluations during training as columns, thinned to at most `MOST_ROWS`."""
         found = self.folder.evaluations()
         found = found[:: -(len(found) // MOST_ROWS + 1)][::-1]
         names = {name: name for name in ("env_steps", "mean_return", "task_return")}
         names |= {WIN_RATE: "win_rate", RATING: "rating"} if self.objective.against else {}
         columns: Columns = {"train_seconds": [seconds for _, seconds in found]}
-        return columns | {
-            x: [getattr(score, name) for score, _ in found] for x, name in names.items()
-        }
+        for column, field in names.items():
+            columns[column] = [getattr(score, field) for score, _ in found]
+        return columns
 
     def histogram(self) -> dict[str, float]:
         """The share of the samples at each staleness, or in each range if there are many."""
         if self.is_off_policy:
-            return _by_age(self.summary.replay.staleness.histogram)
+            return _replay_histogram(self.summary.replay.staleness.histogram)
         counts = {int(lag): n for lag, n in self.summary.staleness.histogram.items() if n}
         least, most = min(counts, default=0), max(counts, default=-1)
         width = max(most - least, 0) // _HISTOGRAM_BARS + 1
@@ -165,28 +150,29 @@ class RunRecord:
         return shares
 
     def columns(self, versions: Iterable[int] = ()) -> Columns:
-        """The metrics by name, thinned to about `MOST_ROWS` that include those of `versions`.
+        """The metrics by name, thinned to about `MOST_ROWS` that include the rows of `versions`.
 
-        The user's own are info/KEY and logged/KEY. Those `so_far` take in every earlier row.
+        The user's own figures are named info/KEY and logged/KEY. A column NAME_so_far covers every
+        earlier row as well.
         """
         wanted, count, algorithm = set(versions), self.rows, algorithm_named(self.settings["algo"])
         read = [*_COLUMNS, *algorithm.figures]
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
         kept, own = list[dict[str, Any]](), dict[str, None]()
-        steps, lags, stalest = 0, 0.0, 0
+        steps, lags, stalest = 0, 0.0, 0  # over all rows so far
         rows = itertools.islice(self.folder.metrics(row_type(self.settings["algo"])), count)
         for index, row in enumerate(rows):
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
             stalest = max(stalest, row.staleness_max)
             if index in chosen or row.updates in wanted:
-                theirs = {f"info/{key}": x for key, x in row.info.items()}
-                theirs |= {f"logged/{key}": value for key, value in row.logged.items()}
-                theirs |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
-                theirs |= {f"agents/Training return of {name}": x for name, x in row.agents.items()}
-                own |= dict.fromkeys(theirs)
+                extra = {f"info/{key}": x for key, x in row.info.items()}
+                extra |= {f"logged/{key}": value for key, value in row.logged.items()}
+                extra |= {f"entropies/Entropy of part {k}": x for k, x in row.entropies.items()}
+                extra |= {f"agents/Training return of {name}": x for name, x in row.agents.items()}
+                own |= dict.fromkeys(extra)
                 so_far = lags / (steps or 1), stalest
                 figures = *(getattr(row, name) for name in read), *so_far
-                kept.append(theirs | dict(zip(read + _SO_FAR, figures, strict=True)))
+                kept.append(extra | dict(zip(read + _SO_FAR, figures, strict=True)))
         names = *read, *_SO_FAR, *list(own)[:MOST_CHARTS]
         columns = {name: [row.get(name) for row in kept] for name in names}
         # The first update has no scale for its rewards yet, and its losses would flatten the rest.
@@ -203,8 +189,8 @@ class RunRecord:
         return columns
 
 
-def _by_age(histogram: dict[str, int]) -> dict[str, float]:
-    """Replayed samples are counted under powers of two. The youngest share a bar."""
+def _replay_histogram(histogram: dict[str, int]) -> dict[str, float]:
+    """The share of replayed samples at each age, in powers of two. The youngest share a bar."""
     counts = sorted((int(age), count) for age, count in histogram.items() if count)
     shares, total, low, held = {}, sum(count for _, count in counts), 0, 0
     for place, (age, count) in enumerate(counts):
@@ -217,15 +203,11 @@ def _by_age(histogram: dict[str, int]) -> dict[str, float]:
 
 
 def read_runs(paths: list[Path]) -> list[RunRecord]:
-    """Each is named after its folder, with as many parents as it takes to tell them apart."""
+    """Read run folders. Each is named by as much of its path as tells it from the others."""
     parts = list(dict.fromkeys(path.resolve().parts for path in paths))
     depth = next(n for n in itertools.count(1) if len({p[-n:] for p in parts}) == len(parts))
     runs = [RunRecord.read(Path(*p), readable(Path(*p[-depth:]))) for p in parts]
     # Pages get shared, so nothing that is shown of a run may be private.
-    shown = [
-        {name: getattr(run, name) for name in ("name", "settings", "summary", "scores")}
-        for run in runs
-    ]
-    return [
-        dataclasses.replace(run, **own) for run, own in zip(runs, shareable(shown), strict=True)
-    ]
+    fields = "name", "settings", "summary", "scores"
+    masked = shareable([{name: getattr(run, name) for name in fields} for run in runs])
+    return [dataclasses.replace(run, **own) for run, own in zip(runs, masked, strict=True)]

@@ -15,25 +15,24 @@ _LONGEST_LABEL = 60
 
 @dataclasses.dataclass
 class Setting:
-    """One line of a chart, and one column of a table."""
+    """Runs that differ only in their seed: one line of a chart, and one column of a table."""
 
     name: str
     runs: list[RunRecord]
 
     @functools.cached_property
-    def each(self) -> list[Columns]:
+    def run_columns(self) -> list[Columns]:
         """The curves of each run, read once."""
         return [run.columns() for run in self.runs]
 
     @functools.cached_property
     def columns(self) -> Columns:
-        """Its curves, and their bands."""
-        each = self.each
-        return merged(each) if len(each) > 1 else with_bands(each[0])
+        """The setting's training curves, with their bands."""
+        return merged(self.run_columns) if len(self.runs) > 1 else with_bands(self.run_columns[0])
 
     @functools.cached_property
     def evaluations(self) -> Columns:
-        """Its periodic ones."""
+        """The curves of the setting's evaluations during training."""
         each = [run.evaluations for run in self.runs]
         return merged(each) if len(each) > 1 else each[0]
 
@@ -49,15 +48,11 @@ class Setting:
 
 
 def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
-    """A run on its own keeps its name. Several are named after the options that set them apart."""
+    """Group runs into settings. One run keeps its name; several get that of their options."""
     groups: dict[str, list[RunRecord]] = {}
     for run in runs:
-        key = (
-            run.summary.env,
-            run.summary.task,
-            run.settings | {"seed": 0, "note": ""},
-            [c["text"] for c in run.changes()],
-        )
+        options = run.settings | {"seed": 0, "note": ""}
+        key = run.summary.env, run.summary.task, options, [change["text"] for change in run.changes]
         groups.setdefault(repr(key), []).append(run)
     differing = [name for name in differing_options(runs) if name != "seed"]
     labels = [
@@ -76,7 +71,7 @@ def grouped(runs: Sequence[RunRecord]) -> list[Setting]:
 
 
 def differing_options(runs: Sequence[RunRecord]) -> list[str]:
-    """Those in which any two runs differ."""
+    """The names of the options in which any two of the runs differ."""
     first = runs[0].settings
     names = (name for name in first if name != "note")
     return [name for name in names if any(run.settings[name] != first[name] for run in runs)]

@@ -1,4 +1,4 @@
-"""What `eval` has found of a run, as rows of a table and as sentences."""
+"""The scores that `eval` has stored for a run, as rows of a table and as sentences."""
 
 import math
 from collections.abc import Sequence
@@ -17,31 +17,31 @@ Cell = tuple[str, str]  # a value, and a remark on it
 
 def table_rows(runs: Sequence[RunRecord]) -> list[list[Cell]]:
     """A row for each stored score, the most telling first."""
-    pairs = [(run, found) for run in runs for found in _in_order(run)]
+    pairs = [(run, found) for run in runs for found in _most_telling_first(run)]
     return [_row(run, found, named=len(runs) > 1) for run, found in pairs]
 
 
 def sentences(run: RunRecord) -> list[str]:
-    """For each baseline and kind of data, the most telling verdict, with how it was played."""
+    """A sentence for each baseline and kind of data, on its most telling verdict."""
     words: dict[object, str] = {}
-    for found in _in_order(run):
+    for found in _most_telling_first(run):
         if (verdict := found.verdict) and (how := verdict.ours.conditions):
-            subject = f"On {_data(run, found)}, over {how.words()}, {_policy(run, found)}"
+            subject = f"On {_data_text(run, found)}, over {how.words()}, {_policy_text(run, found)}"
             sentence = verdict.paired.sentence(subject, str(verdict.theirs.player))
             words.setdefault((verdict.theirs.player, how.task, how.against), sentence)
     return list(words.values())
 
 
-def _in_order(run: RunRecord) -> list[StoredScore]:
-    """Present policies first, then whole episodes under the likeliest actions, then the most."""
+def _most_telling_first(run: RunRecord) -> list[StoredScore]:
+    """A run's scores: present policies, whole episodes, likeliest actions, most episodes first."""
 
-    def weakness(found: StoredScore) -> tuple[object, ...]:
+    def sort_key(found: StoredScore) -> tuple[object, ...]:
         score, how = found.score, found.score.conditions
         assert how
-        is_past = score.env_steps not in (run.summary.env_steps, run.summary.best_steps)
+        is_past = score.env_steps not in (run.summary.env_steps, run.summary.best.env_steps)
         return is_past, bool(how.max_steps), bool(how.sampled), -how.episodes, -score.env_steps
 
-    return sorted((found for found in run.scores if found.score.conditions), key=weakness)
+    return sorted((found for found in run.scores if found.score.conditions), key=sort_key)
 
 
 def _row(run: RunRecord, found: StoredScore, named: bool) -> list[Cell]:
@@ -50,26 +50,24 @@ def _row(run: RunRecord, found: StoredScore, named: bool) -> list[Cell]:
     ours, baseline, difference = found.score, ("", ""), ("", "")
     if verdict:
         paired, ours = verdict.paired, verdict.ours
-        baseline = _return(verdict.theirs, verdict.measure), str(verdict.theirs.player)
+        baseline = _return_text(verdict.theirs, verdict.measure), str(verdict.theirs.player)
         interval = "" if paired.low is None else f"{paired.low:+.4g} to {paired.high:+.4g}"
-        difference = (
-            "unknown" if paired.difference is None else f"{paired.difference:+.4g}",
-            interval,
-        )
+        gap = "unknown" if paired.difference is None else f"{paired.difference:+.4g}"
+        difference = gap, interval
     remarks = ["" if how.seed is None else f"seed {how.seed}"]
     remarks += ["taking turns"] if verdict and verdict.same_episodes is False else []
     measure = verdict.measure if verdict else run.objective.returns
     return [
-        (f"{run.name}: " * named + _policy(run, found), ""),
-        (_data(run, found), ""),
+        (f"{run.name}: " * named + _policy_text(run, found), ""),
+        (_data_text(run, found), ""),
         (how.words(), ", ".join(filter(None, remarks))),
-        (_return(ours, measure), _remark(ours, measure)),
+        (_return_text(ours, measure), _remark(ours, measure)),
         baseline,
         difference,
     ]
 
 
-def _return(score: Score, measure: str) -> str:
+def _return_text(score: Score, measure: str) -> str:
     mean = score.task_return if measure == "task_return" else score.mean_return
     return "not stored" if mean is None or math.isnan(mean) else score_text(mean)
 
@@ -81,26 +79,25 @@ def _remark(score: Score, measure: str) -> str:
     return ", ".join(remarks)
 
 
-def _policy(run: RunRecord, found: StoredScore) -> str:
+def _policy_text(run: RunRecord, found: StoredScore) -> str:
     steps, summary = found.score.env_steps, run.summary
-    if found.best and not found.score.player:  # 0.3.0 stored the run's steps, and not the policy's
+    if found.best and not found.score.player:  # the steps are then the run's, not the policy's
         return f"the best policy as of step {steps:,}"
     if steps == summary.env_steps:
         return "the last policy"
-    return f"the {'best ' * (steps == summary.best_steps)}policy after {brief(steps)} steps"
+    return f"the {'best ' * (steps == summary.best.env_steps)}policy after {brief(steps)} steps"
 
 
-def _data(run: RunRecord, found: StoredScore) -> str:
-    """Any other environment is named by how it differs from the run's."""
+def _data_text(run: RunRecord, found: StoredScore) -> str:
+    """The data that a score was played on. Other data is named by how it differs from the run's."""
     task, own = found.score.conditions and found.score.conditions.task, run.summary.task
     if task == own.held_out:
         return run.objective.data
     if task == own.fingerprint:
         return "training data"
     played = flattened(found.environment)
-    trained = flattened(
-        {name: run.settings[name] for name in found.environment} | {"env": run.summary.env}
-    )
+    options = {name: run.settings[name] for name in found.environment}
+    trained = flattened(options | {"env": run.summary.env})
     changes = {
         name.removeprefix("env_args."): played.get(name, "unset")
         for name in (played | trained if played else ())
@@ -108,5 +105,5 @@ def _data(run: RunRecord, found: StoredScore) -> str:
     }
     if changes:
         return f"other data ({arguments_text(changes)})"
-    # A run of 0.2.0 or before has no fingerprint, so only its options can tell.
+    # If the run has recorded no fingerprint, only its options can tell.
     return "another version of the environment" if own.fingerprint else "training data"

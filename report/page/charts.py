@@ -1,7 +1,9 @@
-"""What a page's script draws. charts.js reads these fields."""
+"""The data of a page's charts. templates/charts.js reads these fields, and draws them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from ..content.curves import Columns
 
@@ -10,7 +12,7 @@ Style = Literal["line", "dashed", "joined", "dots", "best"]
 
 
 class Line(NamedTuple):
-    """A run or a setting, in the charts over time."""
+    """A run or a setting, as a line in the charts over steps or seconds."""
 
     name: str
     columns: Columns
@@ -20,15 +22,15 @@ class Line(NamedTuple):
     style: Style = "line"
 
 
-class Point(NamedTuple):
+class Point(msgspec.Struct):
     x: float
     y: float
-    note: str
+    note: str  # shown when it is pointed at
     low: float | None = None
     high: float | None = None
 
 
-class Series(NamedTuple):
+class Series(msgspec.Struct):
     name: str
     colour: str
     style: Style
@@ -36,7 +38,7 @@ class Series(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """A chart over something other than time."""
+    """A chart over something other than steps or seconds."""
 
     title: str
     note: str
@@ -45,15 +47,11 @@ class Plot(NamedTuple):
     from_zero: bool = False
 
     def data(self) -> dict[str, Any]:
-        """For the script."""
+        """The plot as the script takes it."""
         first, last = min(self.ticks), max(self.ticks)
         margin = max((last - first) * 0.04, 0.5)
-        series = [
-            own._asdict() | {"points": [point._asdict() for point in own.points]}
-            for own in self.series
-        ]
         return {
-            "series": series,
+            "series": msgspec.to_builtins(self.series),
             "levels": [],
             "span": [first - margin, last + margin],
             "ticks": list(self.ticks.items()),

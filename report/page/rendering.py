@@ -1,4 +1,4 @@
-"""From a template and its lines to a page."""
+"""Fills a template with a page's data."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from ...trainer.progress.records import own_entries
 from ..content.run_record import RunRecord
 from .charts import Line
 
-# Beside the return, and before the user's own. A chart with nothing to show is left out.
+# The small charts that follow the user's own. A chart with nothing to show is left out.
 _CHARTS = {
     "policy_loss": "Policy loss",
     "value_loss": "Value loss",
@@ -41,13 +41,16 @@ def render(
     changes: Sequence[Mapping[str, Any]] = (),
     **rest: Any,
 ) -> str:
-    """A change has its `text`, steps and seconds. All that is given must be fit to share."""
+    """A page as HTML. Everything given must be fit to share: nothing is masked here.
+
+    Each of the `changes` marks the curves, and has a `text`, `env_steps` and `train_seconds`.
+    """
     drawn = [line._asdict() for line in lines]
     return _templates.get_template(template).render(lines=drawn, changes=changes, **rest)
 
 
 def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -> dict[str, str]:
-    """The title of each column that has values, beside the return in the `large` chart."""
+    """The title of each column that gets a small chart. The column `large` has its own."""
     known = dict.fromkeys(
         name
         for line in lines
@@ -65,5 +68,5 @@ def small_charts(lines: Sequence[Line], runs: Sequence[RunRecord], large: str) -
 
 
 def data_url(kind: str, data: bytes) -> str:
-    """A file, to stand inside a page."""
+    """A file's bytes as a URL, so that the file can stand inside a page."""
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -19,7 +19,7 @@ from .rendering import data_url, render, small_charts
 
 
 def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> str:
-    """With a video of some versions, or the reason why there is none."""
+    """One run's page as HTML, with `clips` of some versions, or `no_video` to say why not."""
     columns, objective, large = with_bands(run.columns(clips)), run.objective, run.return_key
     lines = [_line("training", run, columns, ACCENT)]
     if has_evaluations := bool(run.evaluations["env_steps"]):
@@ -40,15 +40,15 @@ def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> st
     ]
     return render(
         "run.html",
-        [*lines, *_best(run, columns)],
-        run.changes(),
+        [*lines, *_best_mark(run, columns)],
+        run.changes,
         run=run,
         large=large,
         rating=RATING,
         curves=curves_note(objective, has_evaluations),
         charts=small_charts(lines, [run], large),
         cards=cards,
-        **_scores([run]),
+        **_score_table([run]),
         findings=outcome(run, columns),
         staleness=meanings.staleness(run, columns),
         time=meanings.time_use(run),
@@ -59,7 +59,7 @@ def run_page(run: RunRecord, clips: dict[int, Clip], no_video: str | None) -> st
 
 
 def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
-    """Runs that differ only in their seed are one line."""
+    """The page of several runs as HTML. Runs that differ only in their seed are one line."""
     found, scored_by, cautions, method = compared(settings)
     if not (alike := are_comparable(runs)):
         findings = [
@@ -75,16 +75,11 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
     coloured = list(zip(settings, colours(len(settings)), strict=True))
     lines = [_line(own.name, own.runs[0], own.columns, colour) for own, colour in coloured]
     large = scored_by if any(run.has_wrappers for run in runs) else "mean_return"
-    evaluated = [
-        Line(
-            f"{own.name}, {evaluation_name(own.runs[0].objective)}",
-            own.evaluations,
-            colour,
-            style="dashed",
-        )
-        for own, colour in coloured
-        if own.evaluations["env_steps"]
-    ]
+    evaluated = []
+    for own, colour in coloured:
+        if own.evaluations["env_steps"]:
+            name = f"{own.name}, {evaluation_name(own.runs[0].objective)}"
+            evaluated.append(Line(name, own.evaluations, colour, style="dashed"))
 
     def texts(of: Callable[[RunRecord], Any]) -> list[str]:
         return [", ".join(dict.fromkeys(value_text(of(run)) for run in s.runs)) for s in settings]
@@ -94,8 +89,8 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
         "Note": texts(lambda run: run.settings["note"]),
         "Simulated": texts(lambda run: run.summary.simulated or ""),
         "Steps": texts(lambda run: brief(run.latest.env_steps)),
-        "Changed": texts(_changes),
-        "Mean staleness": list(map(_staleness, settings)),
+        "Changed": texts(_changes_text),
+        "Mean staleness": list(map(_staleness_text, settings)),
         "Runs": texts(lambda run: run.name) if len(runs) > len(settings) else [],
     }
     return render(
@@ -108,7 +103,7 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
         settings=settings,
         findings=findings,
         method=method,
-        **_scores(runs),
+        **_score_table(runs),
         facts={title: row for title, row in facts.items() if any(row)},
         differing={x: texts(lambda r: r.settings[x]) for x in differing_options(runs)},  # noqa: B023
         figures=bench_table.compared_columns(found) if alike else [],
@@ -118,12 +113,12 @@ def comparison_page(runs: list[RunRecord], settings: list[Setting]) -> str:
 
 def _line(name: str, run: RunRecord, columns: Columns, colour: str) -> Line:
     goal = run.summary.target_of if run.has_wrappers else "mean_return"
-    return Line(name, columns, colour, run.summary.target_return, goal)
+    return Line(name, columns, colour, target=run.summary.target_return, goal=goal)
 
 
-def _best(run: RunRecord, training: Columns) -> list[Line]:
+def _best_mark(run: RunRecord, training: Columns) -> list[Line]:
     """A mark on a curve for the policy that `--best` takes, unless that is the last."""
-    steps, key = run.summary.best_steps, run.return_key
+    steps, key = run.summary.best.env_steps, run.return_key
     curve = run.evaluations if run.evaluations["env_steps"] else training
     known = [n for n, value in enumerate(curve[key]) if value is not None]
     if steps == run.summary.env_steps or not known:
@@ -133,16 +128,16 @@ def _best(run: RunRecord, training: Columns) -> list[Line]:
     return [Line(f"best policy, after {brief(steps)} steps", columns, GREEN, style="best")]
 
 
-def _scores(runs: Sequence[RunRecord]) -> dict[str, Any]:
+def _score_table(runs: Sequence[RunRecord]) -> dict[str, Any]:
     rows = stored_scores.table_rows(runs)
     shown = rows[: stored_scores.MOST_ROWS]
     return {"scores": (stored_scores.HEADINGS, shown), "scores_left_out": len(rows) - len(shown)}
 
 
-def _changes(run: RunRecord) -> str:
-    return "; ".join(f"{x['text']} at step {x['env_steps']:,}" for x in run.changes())
+def _changes_text(run: RunRecord) -> str:
+    return "; ".join(f"{x['text']} at step {x['env_steps']:,}" for x in run.changes)
 
 
-def _staleness(setting: Setting) -> str:
+def _staleness_text(setting: Setting) -> str:
     means = [run.summary.staleness.mean for run in setting.runs if not run.is_off_policy]
     return f"{sum(means) / len(means):.2f}" if means else ""

@@ -14,22 +14,22 @@ from .charts import ACCENT, GREEN, ORANGE, Plot, Point, Series
 from .rendering import render
 
 _MOST_LISTED = 20
-_SPREAD = 0.5  # of the trials that share a value, so that they do not hide each other
+_SPREAD = 0.5  # the width over which trials with one value are drawn, so that none is hidden
 
-Table = tuple[list[str], list[list[tuple[str, str]]]]
+Table = tuple[list[str], list[list[tuple[str, str]]]]  # headings, and rows of (value, remark)
 
 
 def search_page(tuning: Tuning, check: Results | None) -> str:
-    """A search that has not ended has no `check`."""
+    """A search's page as HTML. `check` is the winner's bench, or None if it has not ended."""
     searched = [name for name, values in tuning.space.items() if len(values) > 1]
     given: dict[str, Any] = {
         "question": "Which options are best?",
         "tuning": tuning,
         "findings": _findings(tuning, check),
-        "space": _space(tuning),
-        "by_trial": _by_trial(tuning, searched),
-        "by_option": [_by_option(tuning, name) for name in searched],
-        "trials": _trials(tuning, searched),
+        "space": _space_table(tuning),
+        "by_trial": _plot_by_trial(tuning, searched),
+        "by_option": [_plot_by_option(tuning, name) for name in searched],
+        "trials": _trials_table(tuning, searched),
     }
     if check:
         return bench_page(check, "search.html", **given)
@@ -47,7 +47,7 @@ def _findings(tuning: Tuning, check: Results | None) -> list[str]:
         "defaults": "Tuning did not help: the defaults beat the winner on fresh seeds.",
     }.get(found.winner or "", "Fresh seeds show no clear gain of the winner over the defaults.")
     scores = [found.settings.get(x, {}).get("final_score") for x in ("tuned", "defaults")]
-    tuned, usual = ("unknown" if not x or x.iqm is None else score_text(x.iqm, 1) for x in scores)
+    tuned, usual = (_score_text(x.iqm if x else None, absent="unknown") for x in scores)
     return [
         headline,
         f"On those seeds the winner, trial {tuning.winner}, has a final score of {tuned}, and the "
@@ -57,7 +57,7 @@ def _findings(tuning: Tuning, check: Results | None) -> list[str]:
     ]
 
 
-def _space(tuning: Tuning) -> Table:
+def _space_table(tuning: Tuning) -> Table:
     winner = next((t.options for t in tuning.trials if t.number == tuning.winner), None)
     rows = []
     for name, values in tuning.space.items():
@@ -68,7 +68,7 @@ def _space(tuning: Tuning) -> Table:
 
 
 def _series(tuning: Tuning, point: Callable[[SearchTrial, float], Point]) -> list[Series]:
-    """Only final scores are drawn. A trial that was stopped early has none."""
+    """The dots of the trials' final scores, and the winner's. A pruned trial has no score."""
     scored = [(t, t.final_score) for t in tuning.trials if t.final_score is not None]
     winner = [point(*pair) for pair in scored if pair[0].number == tuning.winner]
     return [
@@ -77,10 +77,9 @@ def _series(tuning: Tuning, point: Callable[[SearchTrial, float], Point]) -> lis
     ]
 
 
-def _by_trial(tuning: Tuning, searched: list[str]) -> Plot:
+def _plot_by_trial(tuning: Tuning, searched: list[str]) -> Plot:
     def point(trial: SearchTrial, score: float) -> Point:
-        options = arguments_text({name: trial.options[name] for name in searched})
-        return Point(trial.number, score, f"trial {trial.number}: {options}")
+        return Point(trial.number, score, f"trial {trial.number}: {_options_text(trial, searched)}")
 
     best = list[Point]()
     for trial in tuning.trials:
@@ -98,36 +97,33 @@ def _by_trial(tuning: Tuning, searched: list[str]) -> Plot:
     )
 
 
-def _by_option(tuning: Tuning, name: str) -> Plot:
+def _plot_by_option(tuning: Tuning, name: str) -> Plot:
     values, last = tuning.space[name], max(tuning.trials[-1].number, 1)
 
     def point(trial: SearchTrial, score: float) -> Point:
         place = trial.places[name] + _SPREAD * (trial.number / last - 0.5)
-        return Point(
-            place, score, f"trial {trial.number}: {name}={value_text(trial.options[name])}"
-        )
+        return Point(place, score, f"trial {trial.number}: {_options_text(trial, [name])}")
 
     ticks: dict[Any, str] = dict(enumerate(map(value_text, values)))
     return Plot(f"Final score by {name}", "", _series(tuning, point), ticks)
 
 
-def _trials(tuning: Tuning, searched: list[str]) -> Table:
+def _trials_table(tuning: Tuning, searched: list[str]) -> Table:
     def rank(trial: SearchTrial) -> tuple[bool, float]:
         return trial.value is None, -(trial.value or 0)
 
     rows = []
     for trial in sorted(tuning.trials, key=rank)[:_MOST_LISTED]:
-        score, value = (
-            "-" if x is None else score_text(x, 1) for x in (trial.final_score, trial.value)
-        )
         state = "winner" if trial.number == tuning.winner else trial.state
-        options = arguments_text({name: trial.options[name] for name in searched})
-        rows.append(
-            [
-                (f"trial {trial.number}", ""),
-                (score, state),
-                (value, ""),
-                (options, trial.error or ""),
-            ]
-        )
+        options = _options_text(trial, searched), trial.error or ""
+        score, value = (_score_text(trial.final_score), state), (_score_text(trial.value), "")
+        rows.append([(f"trial {trial.number}", ""), score, value, options])
     return ["", "final score", "with its curve", "options"], rows
+
+
+def _options_text(trial: SearchTrial, searched: list[str]) -> str:
+    return arguments_text({name: trial.options[name] for name in searched})
+
+
+def _score_text(score: float | None, absent: str = "-") -> str:
+    return absent if score is None else score_text(score, 1)

@@ -1,19 +1,20 @@
-"""A benchmark's results as a picture."""
+"""A bench's results as a picture."""
 
 import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ...experiments.analysis.findings import efficiency, swept_option
-from ...experiments.analysis.results import Results, Row
+from ...experiments.analysis.results import Results
 from ...trainer.display import brief
 from ...trainer.options.masking import shareable
 from ..colours import COLOURS, colours
 from ..content.bench_table import Column, columns_of, method, provenance, time_shares, title
-from ..content.curves import curves_as_columns, evaluation_name
-from .style import GREY, count_ticks, picture
+from ..content.curves import evaluation_name, merged_curves
+from .style import GREY, count_ticks, draw_band, draw_curve, picture
 
 _PART_COLOURS = {
     "environment": COLOURS[2],
@@ -27,38 +28,28 @@ _PART_COLOURS = {
 
 
 def save(results: Results, path: Path) -> None:
-    """Draw the picture of this kind of benchmark."""
+    """Draw the picture of a bench of any kind, and write it as a PNG."""
     results = shareable(results)
-    draw, rows, columns = {
-        "throughput": (_throughput, 1, 2),
-        "scaling": (_scaling, 2, 2),
-        "modes": (_variants, 2, 2),
-        "compare": (_variants, 2, 2),
-    }[results.kind]
-    with picture(
-        path, title(results), f"{method(results)}\n{provenance(results)}", rows, columns
-    ) as axes:
+    draw = {"throughput": _draw_throughput, "scaling": _draw_scaling}.get(
+        results.kind, _draw_settings
+    )
+    footer = f"{method(results)}\n{provenance(results)}"
+    rows = 1 if results.kind == "throughput" else 2
+    with picture(path, title(results), footer, rows=rows, columns=2) as axes:
         draw(results, axes)
 
 
-def intervals(rows: list[Row], figure: str) -> Any:
-    """Medians, lows and highs, with NaN, which is not drawn, for what is infinite."""
-    estimates = (row.figures[figure] for row in rows)
-    return np.array([(e.median, e.low, e.high) for e in estimates], float).T
-
-
-def _throughput(results: Results, axes: list[Any]) -> None:
+def _draw_throughput(results: Results, axes: list[Any]) -> None:
     row = results.rows[0]
     cores = min(row.config["actors"], results.machine["cores"])
     rates = {
-        f"bare x {cores}": cores * (row.figures["bare_per_second"].median or 0),
-        "collected": row.figures["collected_per_second"].median or 0,
-        "trained": row.figures["steps_per_second"].median or 0,
+        f"bare x {cores}": cores * row.median("bare_per_second"),
+        "collected": row.median("collected_per_second"),
+        "trained": row.median("steps_per_second"),
     }
     bars = axes[0].barh(list(rates), list(rates.values()), color=[GREY, COLOURS[4], COLOURS[0]])
-    axes[0].bar_label(
-        bars, [brief(rate) if rate else "unknown" for rate in rates.values()], padding=4
-    )
+    texts = [brief(rate) if rate else "unknown" for rate in rates.values()]
+    axes[0].bar_label(bars, texts, padding=4)
     axes[0].set(title=f"Steps per second ({row.label})", xmargin=0.15)
     count_ticks(axes[0].xaxis)
 
@@ -73,9 +64,9 @@ def _throughput(results: Results, axes: list[Any]) -> None:
     axes[1].legend(legend.values(), legend, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _scaling(results: Results, axes: list[Any]) -> None:
+def _draw_scaling(results: Results, axes: list[Any]) -> None:
     rows, swept = results.timed_rows, swept_option(results)
-    # With both swept, each pair has its place.
+    # If both actors and threads vary, the pairs are spaced evenly on the logarithmic axis.
     counts = [row.config[swept] for row in rows] if swept else [2**n for n in range(len(rows))]
     ticks = [f"{row.config['actors']} x {row.config['learner_threads']}" for row in rows]
     label = swept.replace("_", " ") if swept else "actors x learner threads"
@@ -85,13 +76,13 @@ def _scaling(results: Results, axes: list[Any]) -> None:
         "mean_return": (axes[3], "Mean return at the end"),
     }
     for figure, (panel, name) in panels.items():
-        median, low, high = intervals(rows, figure)
+        # None, for what is infinite, becomes NaN, which is not drawn.
+        median, low, high = np.array([astuple(row.figures[figure]) for row in rows], float).T
         panel.plot(counts, median, "o-", color=COLOURS[0])
         panel.fill_between(counts, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
         panel.set_title(name)
-    axes[1].plot(
-        counts, np.array([efficiency(results, r) for r in rows], float), "o-", color=COLOURS[0]
-    )
+    efficiencies = np.array([efficiency(results, row) for row in rows], float)
+    axes[1].plot(counts, efficiencies, "o-", color=COLOURS[0])
     unit = "thread" if swept == "learner_threads" else "actor"
     axes[1].set_title(f"Efficiency: speed per {unit}, against the fewest")
     axes[1].yaxis.set_major_formatter("{x:.0%}")
@@ -104,23 +95,18 @@ def _scaling(results: Results, axes: list[Any]) -> None:
         panel.minorticks_off()
 
 
-def _curves(results: Results, label: str, which: str) -> dict[str, Any]:
-    found = curves_as_columns([getattr(t, which) for t in results.trials if t.label == label])
-    return {name: np.array(values, float) for name, values in found.items()}
-
-
-def _variants(results: Results, axes: list[Any]) -> None:
+def _draw_settings(results: Results, axes: list[Any]) -> None:
     labels, lines = [row.label for row in results.rows], {}
     axes[0].figure.set_figheight(max(axes[0].figure.get_figheight(), 0.9 * len(labels)))
     for label, colour in zip(labels, colours(len(labels)), strict=True):
-        line, evaluated = (_curves(results, label, which) for which in ("curve", "evaluations"))
-        for panel, axis in zip(axes, ("train_seconds", "env_steps"), strict=False):
-            if "mean_return" in line:
-                [lines[label]] = panel.plot(line[axis], line["mean_return"], color=colour)
-                band = line["mean_return:low"], line["mean_return:high"]
-                panel.fill_between(line[axis], *band, color=colour, alpha=0.15, linewidth=0)
+        trained = merged_curves([trial.curve for trial in results.trials_of(label)])
+        evaluated = merged_curves([trial.evaluations for trial in results.trials_of(label)])
+        for panel, x in zip(axes, ("train_seconds", "env_steps"), strict=False):
+            if "mean_return" in trained:
+                lines[label] = draw_curve(panel, trained, x, "mean_return", color=colour)
+                draw_band(panel, trained, x, "mean_return", color=colour, alpha=0.15)
             if "mean_return" in evaluated:
-                panel.plot(evaluated[axis], evaluated["mean_return"], "--", color=colour)
+                draw_curve(panel, evaluated, x, "mean_return", color=colour, ls="--")
     dashed = evaluation_name(results.objective)
     dashed = f"; dashed: {dashed}" if any(trial.evaluations for trial in results.trials) else ""
     axes[0].set(title="Return against time: median and range of seeds", xlabel="seconds")
@@ -135,10 +121,11 @@ def _variants(results: Results, axes: list[Any]) -> None:
     drawn = [c for c in columns_of(results) if any(x is not None for e in c.cells for x in e.runs)]
     shown = [column for column in drawn if column.figure != "steps_to_target"]
     for panel, column in zip(axes[2:], shown, strict=False):
-        _spread(panel, labels, column)
+        _draw_spread(panel, labels, column)
 
 
-def _spread(panel: Any, labels: list[str], column: Column) -> None:
+def _draw_spread(panel: Any, labels: list[str], column: Column) -> None:
+    """For each setting: a figure's value, its interval, and a dot for each run."""
     for place, (cell, colour) in enumerate(zip(column.cells, colours(len(labels)), strict=True)):
         value, low, high, *runs = np.array([*cell[:3], *cell.runs], float)
         panel.plot(runs, np.full(len(runs), place + 0.2), ".", color=colour, alpha=0.5)

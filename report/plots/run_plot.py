@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ..colours import colours
 from ..content.comparing import scored_by
 from ..content.settings import Setting
-from .style import GREY, count_ticks, picture
+from .style import GREY, count_ticks, draw_band, draw_curve, picture
 
 _RETURNS = {"mean_return": "Mean return", "task_return": "Mean return without wrappers"}
 _PANELS = {
@@ -25,33 +23,23 @@ def save(settings: list[Setting], path: Path) -> None:
     footer = "\n".join(f"{name}: simulated {what}" for name, what in simulated if what)
     # Where wrappers change the rewards, only the task's own have one scale and a threshold.
     wrapped = any(run.has_wrappers for run in runs)
-    own = scored_by(runs) == "task_return" or any(
-        r.summary.target_of != "mean_return" for r in runs
-    )
+    own = "task_return" in (scored_by(runs), *(run.summary.target_of for run in runs))
     key = "task_return" if wrapped and own else "mean_return"
-    dashed = (
-        "\nsolid: training, sampled; dashed: evaluations, likeliest actions"
-        if any(s.evaluations["env_steps"] for s in settings)
-        else ""
-    )
-    panels = {key: _RETURNS[key] + dashed, **_PANELS}
-    with picture(path, title, footer, 2, 2) as axes:
+    panels = {key: _RETURNS[key], **_PANELS}
+    if any(setting.evaluations["env_steps"] for setting in settings):
+        panels[key] += "\nsolid: training, sampled; dashed: evaluations, likeliest actions"
+    with picture(path, title, footer, rows=2, columns=2) as axes:
         lines = []
         for setting, colour in zip(settings, colours(len(settings)), strict=True):
-            columns = {name: np.array(values, float) for name, values in setting.columns.items()}
-            steps = columns["env_steps"]
-            marker = "o" if len(steps) == 1 else None  # one point makes no line
+            columns = setting.columns
+            marker = "o" if len(columns["env_steps"]) == 1 else None  # one point makes no line
             for panel, name in zip(axes, panels, strict=True):
-                [line] = panel.plot(steps, columns.get(name, ()), color=colour, marker=marker)
-                if f"{name}:low" in columns:
-                    band = columns[f"{name}:low"], columns[f"{name}:high"]
-                    panel.fill_between(steps, *band, color=colour, alpha=0.12, linewidth=0)
+                line = draw_curve(panel, columns, "env_steps", name, color=colour, marker=marker)
+                draw_band(panel, columns, "env_steps", name, color=colour, alpha=0.12)
             lines.append(line)
-            if (evaluated := setting.evaluations)["env_steps"]:
-                axes[0].plot(
-                    evaluated["env_steps"], np.array(evaluated[key], float), "--", color=colour
-                )
-            for change in (change for run in setting.runs for change in run.changes()):
+            if setting.evaluations["env_steps"]:
+                draw_curve(axes[0], setting.evaluations, "env_steps", key, color=colour, ls="--")
+            for change in (change for run in setting.runs for change in run.changes):
                 axes[0].axvline(change["env_steps"], color=colour, ls=":")
         held = (run for run in runs if not run.has_wrappers or run.summary.target_of == key)
         for target in {run.summary.target_return for run in held} - {None}:

@@ -1,4 +1,4 @@
-"""The doctor's findings for the terminal."""
+"""What `doctor` prints."""
 
 from typing import Any
 

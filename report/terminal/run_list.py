@@ -1,4 +1,4 @@
-"""A folder's runs as a table of plain text."""
+"""What `runs` prints: a folder's runs as a table of plain text."""
 
 import collections
 import unicodedata
@@ -11,13 +11,13 @@ from ...experiments.listing import KEYS, RENAMED, Row
 from ...trainer.options.masking import without_credentials
 from ...trainer.options.texts import arguments_text, value_text
 
-# With more, an option is left out of a row where most runs have that value.
+# If more options than this differ, a row leaves out the values that most runs have.
 _FEW_OPTIONS = 6
 _HEADINGS = "run", "status", "score", "steps", "time", "saved", "note", "options"
 
 
 def render(rows: Sequence[Row]) -> str:
-    """A line for each, and what the lines leave out."""
+    """A line for each run, then the options that most runs share, then any errors."""
     if not rows:
         return "There are no runs here."
     rows = without_credentials(list(rows))
@@ -69,7 +69,7 @@ def _duration(seconds: float) -> str:
 
 
 def _printable(text: str) -> str:
-    """A note or a name must not steer the terminal."""
+    """A text without control characters, so that a note or a name cannot steer the terminal."""
     if text.isprintable():
         return text
     return "".join(" " if unicodedata.category(x) in ("Cc", "Cs") else x for x in text)

@@ -9,7 +9,7 @@ from ...trainer.progress.paired import Paired
 
 
 def score_lines(score: dict[str, Any], name: str) -> str:
-    """A score, and that of its baseline."""
+    """The result of `evaluate` as text, with any baseline's. `name` is that of the player."""
     lines = [f"Mean return {_returns(score)}"]
     if "held_out" in score:
         arguments = arguments_text(without_credentials(score["held_out"]))
@@ -36,7 +36,7 @@ def _returns(score: dict[str, Any]) -> str:
 
 
 def remarks(score: dict[str, Any]) -> str:
-    """The lines after a mean return."""
+    """The lines that follow a mean return: the user's figures, agents, wins, cuts and wrappers."""
     lines = [f"Mean {name} {value:.4g}" for name, value in score.get("info", {}).items()]
     if "agents" in score:
         lines.append(f"By agent: {agents_text(score['agents'])}")

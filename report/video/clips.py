@@ -25,6 +25,7 @@ _MOST_VIDEOS = 8
 def _video_recorder(
     setup: PlaySetup, asked: Playing
 ) -> Iterator[Callable[[AnyPolicy, VideoOptions], Clip]]:
+    """Start a child process, and yield a function that has it film one policy's episode."""
     config, task, series = setup.config, setup.task, series_of(setup, asked)
     limit, purpose = config.hang_seconds, "the environment that is being filmed"
     child = Child(VideoRecorder, task, hang_seconds=limit, purpose=purpose, variables=headless())
@@ -37,10 +38,8 @@ def _video_recorder(
             raise RunError(f"The environment could not be filmed. {error}") from None
         return clip
 
-    try:
+    with contextlib.closing(child):
         yield film
-    finally:
-        child.close()
 
 
 def milestone_clips(
@@ -55,21 +54,20 @@ def milestone_clips(
         trust=trust,
         against=run.objective.against,
     )
-    stones = [
-        x for x in checkpoint.counters.progress.milestones if x.env_steps > run.task_changed_at
-    ]
+    kept = checkpoint.counters.progress.milestones
+    milestones = [milestone for milestone in kept if milestone.env_steps > run.task_changed_at]
     how = VideoOptions(preview=True)
     clips = {}
     remark("Playing episodes for the videos.")
     setup = setup_on(folder, checkpoint.policy, env, asked)
     with _video_recorder(setup, asked) as film:
         last = film(checkpoint.policy, how)
-        earlier = (thinned(stones, _MOST_VIDEOS) if last.video else stones)[:-1]
-        for number, stone in enumerate(earlier, 1):
+        earlier = (thinned(milestones, _MOST_VIDEOS) if last.video else milestones)[:-1]
+        for number, milestone in enumerate(earlier, 1):
             if last.video:
                 remark(f"Filming earlier version {number} of {len(earlier)}.")
-            policy = checkpoint.policy.with_weights(stone.weights)
-            clips[stone.weights.version] = film(policy, how)
+            policy = checkpoint.policy.with_weights(milestone.weights)
+            clips[milestone.weights.version] = film(policy, how)
     return clips | {checkpoint.policy.weights.version: last}
 
 

@@ -11,7 +11,7 @@ from .machine import describe_machine
 
 
 def examine() -> dict[str, Any]:
-    """The machine and the kernel cache; for each engine and extra, its remedy or None."""
+    """Describe the machine and the kernel cache. Each engine and extra has a remedy, or None."""
     extras = {
         extra: None if all(map(find_spec, modules)) else how_to_install(extra)
         for extra, modules in EXTRAS.items()

@@ -15,9 +15,9 @@ from .machine import Load, cores
 
 # A limit counts as reached when the actors are this near it.
 _NEAR = 0.8
-# Other programs are worth a word from this share of the cores.
+# Other programs spoil a timing once they take this share of the cores.
 _DISTURBED = 0.15
-_CALLS = (
+_FEWER_CALLS = (
     "Longer trajectories make fewer calls: raise --unroll or --envs-per-actor, and --batch-size."
 )
 
@@ -33,7 +33,7 @@ class LocalKernels(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """Seconds of a step, leaving out the waits for another role."""
+    """The seconds that one step costs each role, leaving out the waits for another role."""
 
     actor: float
     learner: float
@@ -49,27 +49,27 @@ class Costs(NamedTuple):
         queue: float,
         local: LocalKernels,
     ) -> "Costs":
-        """From what the roles have counted. `queue` is a step's processor time in its process."""
+        """The costs of `trained` steps. `queue` is a step's processor time at the queue."""
         stepping = (actors.environment + actors.inference) / actors.steps
         without_gil = local.actors * stepping + local.threads * learner.gradient / trained
         return cls(
-            (sum(actors.seconds().values()) - actors.waiting) / actors.steps,
-            (learner.gradient + learner.transport + learner.bookkeeping) / trained,
-            max(queue - without_gil, 0),
+            actor=(sum(actors.seconds().values()) - actors.waiting) / actors.steps,
+            learner=(learner.gradient + learner.transport + learner.bookkeeping) / trained,
+            transport=max(queue - without_gil, 0),
         )
 
 
 class Saturation(msgspec.Struct, frozen=True):
-    """The number of actors, each like the run's, that would keep each of these fully busy."""
+    """The number of actors, each like the run's, that would keep each part fully busy."""
 
     learner: float
     transport: float | None
     cores: float | None  # None where actors are on other machines
 
-    @property
-    def least(self) -> float:
-        """That of the first to saturate."""
-        return min(x for x in (self.learner, self.transport, self.cores) if x is not None)
+    def first(self) -> tuple[str, float]:
+        """The name of the part that saturates first, and at how many actors, which may be < 1."""
+        known = {name: x for name, x in msgspec.structs.asdict(self).items() if x is not None}
+        return min(known.items(), key=lambda pair: pair[1])
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,7 +78,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     algo: str
     mode: str
     actors: int
-    envs_per_actor: int | None  # None, in this and the next three: an earlier release's run
+    envs_per_actor: int | None  # this and the next three are None if they were not recorded
     overlap: bool | None  # also None where it does not apply
     model: str | None
     epochs: int | None
@@ -92,59 +92,48 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def forecast(costs: Costs, config: Config, load: Load, rate: float) -> Saturation:
-    """Each limit is an actor's cost of a step over its own."""
-    local = not (config.address or config.engine == "cluster") and load.own > 0
+    """How many actors would saturate each part, in a run that trains `rate` steps a second."""
+    is_local = not (config.address or config.engine == "cluster") and load.own > 0
+    usable_cores = cores() - _lost_cores(load.others, config.overlap)
     return Saturation(
-        costs.actor / costs.learner,
-        costs.actor / costs.transport if costs.transport else None,
-        costs.actor * rate * (cores() - _lost(load.others, config.overlap)) / load.own
-        if local
-        else None,
+        learner=costs.actor / costs.learner,
+        transport=costs.actor / costs.transport if costs.transport else None,
+        cores=costs.actor * rate * usable_cores / load.own if is_local else None,
     )
 
 
-def _lost(taken: float, overlap: bool | None) -> float:
-    """Of the cores that other programs have taken. Many processes win a share of those back."""
+def _lost_cores(taken: float, overlap: bool | None) -> float:
+    """The cores lost to other programs. Overlapped workers are many, and win half of them back."""
     return taken / 2 if overlap else taken
 
 
-def first_limit(saturation: Saturation) -> tuple[str, float]:
-    """What saturates first, and at how many actors."""
-    known = {
-        name: actors
-        for name, actors in msgspec.structs.asdict(saturation).items()
-        if actors is not None
-    }
-    name = min(known, key=known.__getitem__)
-    return name, max(known[name], 1)
-
-
 def outlook(run: Usage) -> str:
-    """The forecast in a sentence."""
-    if _is_limited(run):
+    """A sentence on the number of actors or copies at which the speed should level off."""
+    if _is_at_simulator_limit(run):
         return "Speed levels off here, where the simulator serves no more copies."
-    name, actors = first_limit(run.saturation)
+    name, actors = run.saturation.first()
     limit = "the cores run out" if name == "cores" else f"the {name} saturates"
-    size = _count(actors, "actor", "actors")
+    size = _count_text(actors, "actor", "actors")
     if run.overlap:
-        size = _count(max(run.saturation.least * (run.envs_per_actor or 1), 1), "copy", "copies")
+        size = _count_text(actors * (run.envs_per_actor or 1), "copy", "copies")
     return f"In async, speed should level off near {size}, where {limit}."
 
 
-def disturbance(taken: float, machine_cores: int) -> list[str]:
-    """A sentence, if other programs took enough of the cores to spoil a timing."""
-    sentence = (
-        f"Other programs took {taken:.1f} of the {machine_cores} cores, so speeds are lower than "
-        "the machine's."
-    )
-    return [sentence] if taken >= _DISTURBED * machine_cores else []
+def is_disturbed(taken: float, machine_cores: float) -> bool:
+    """Whether other programs took enough of the cores to spoil a timing."""
+    return taken >= _DISTURBED * machine_cores
 
 
 def advice(run: Usage, machine_cores: int) -> list[str]:
-    """All that a run's times tell its user."""
-    sentences = disturbance(run.cores_taken or 0, machine_cores)
+    """Sentences on a run's speed: any disturbance, the bottleneck, its remedy and the forecast."""
+    sentences = []
+    if is_disturbed(taken := run.cores_taken or 0, machine_cores):
+        sentences.append(
+            f"Other programs took {taken:.1f} of the {machine_cores} cores, so speeds are lower "
+            "than the machine's."
+        )
     sentences.append(" ".join(bottleneck(run, machine_cores)))
-    actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
+    actors, learner = (shares(run.time[role]) for role in ("actors", "learner"))
     if run.mode != "async" and min(actors["waiting"], learner["waiting"]) > 0.2:
         sentences.append(
             f"The barrier costs too: actors wait {actors['waiting']:.0%} of the time and the "
@@ -154,12 +143,12 @@ def advice(run: Usage, machine_cores: int) -> list[str]:
 
 
 def bottleneck(run: Usage, machine_cores: int) -> tuple[str, str]:
-    """What it is, and its remedy."""
+    """Two sentences: what holds the run back, and its remedy."""
     busy, taken = run.cores_busy or 0, run.cores_taken or 0
-    actors, learner = (_shares(run.time[role]) for role in ("actors", "learner"))
-    limit, count = first_limit(run.saturation)
+    actors, learner = (shares(run.time[role]) for role in ("actors", "learner"))
+    limit, count = run.saturation.first()
     reached = run.actors >= _NEAR * count
-    free = machine_cores - busy - _lost(taken, run.overlap)
+    free = machine_cores - busy - _lost_cores(taken, run.overlap)
     spare = free >= (1 - _NEAR) * min(machine_cores, 4)
     if reached and limit == "cores" and not spare:
         # All slow down alike, so the side that waits less still shows where the work is.
@@ -167,40 +156,46 @@ def bottleneck(run: Usage, machine_cores: int) -> tuple[str, str]:
     role, times = ("learner", learner) if reached and limit == "learner" else ("actors", actors)
     part = max((name for name in times if name != "waiting"), key=times.__getitem__)
     if reached and limit == "transport":
-        return "The bottleneck is passing weights and trajectories.", _CALLS
-    cause, remedy = _remedies(run, actors, spare, not reached)[part]
+        return "The bottleneck is passing weights and trajectories.", _FEWER_CALLS
+    cause, remedy = _remedies(run, actors, has_spare_cores=spare, is_unsaturated=not reached)[part]
     taking = f"which takes {times[part]:.0%} of the time of the {role}"
     return f"The bottleneck is {cause}, {taking}.", remedy
 
 
 def _remedies(
-    run: Usage, actors: Mapping[str, float], spare: bool, room: bool
+    run: Usage, actors: Mapping[str, float], has_spare_cores: bool, is_unsaturated: bool
 ) -> dict[str, tuple[str, str]]:
-    """For each part of a loop: what it is, and what would help."""
-    room = room and (spare or run.saturation.cores is None)
-    first = "Try more --actors, or" if room else "More actors would not help here: try"
+    """For each part of a role's loop: its name in words, and what would make it cheaper."""
+    has_room = is_unsaturated and (has_spare_cores or run.saturation.cores is None)
+    opening = "Try more --actors, or" if has_room else "More actors would not help here: try"
     smaller = "a smaller --hidden" if run.model in (None, *MLPS) else "a smaller --model"
-    heeded = algorithm_named(run.algo).options
+    options = algorithm_named(run.algo).options
     lighter = {
-        "more --learner-threads": spare,
+        "more --learner-threads": has_spare_cores,
         smaller: True,
-        "a lower --replay-ratio": "replay_ratio" in heeded,
-        "fewer --epochs": "epochs" in heeded and (run.epochs or 1) > 1,
+        "a lower --replay-ratio": "replay_ratio" in options,
+        "fewer --epochs": "epochs" in options and (run.epochs or 1) > 1,
     }
     return {
-        "environment": ("stepping the environment", _for_environment(run, actors, room, first)),
-        "simulated": ("the simulated delay", f"{first} more --envs-per-actor."),
-        "inference": ("choosing actions", f"{first} {smaller}."),
-        "transport": ("passing weights and trajectories", _CALLS),
+        "environment": (
+            "stepping the environment",
+            _environment_remedy(run, actors, has_room, opening),
+        ),
+        "simulated": ("the simulated delay", f"{opening} more --envs-per-actor."),
+        "inference": ("choosing actions", f"{opening} {smaller}."),
+        "transport": ("passing weights and trajectories", _FEWER_CALLS),
         "gradient": ("computing gradients", f"Try {' or '.join(filter(lighter.get, lighter))}."),
         "bookkeeping": ("logging and callbacks", "Try a larger --batch-size."),
     }
 
 
-def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first: str) -> str:
+def _environment_remedy(
+    run: Usage, actors: Mapping[str, float], has_room: bool, opening: str
+) -> str:
+    """What would help if stepping the environment is the bottleneck."""
     envs = run.envs_per_actor or 1
     is_overlapped = run.overlap or (run.pace and run.pace.waits)
-    if _is_limited(run) or (run.overlap and not room):
+    if _is_at_simulator_limit(run) or (run.overlap and not has_room):
         return "More copies would not help here: try a faster environment."
     if run.pace and run.pace.limit not in (None, "allowed"):
         return f"{run.pace.copies_words().capitalize()}."
@@ -213,17 +208,18 @@ def _for_environment(run: Usage, actors: Mapping[str, float], room: bool, first:
     if waits and run.overlap is False:
         return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
     may_compile = not (waits or run.native or run.game) and run.model in (None, *MLPS)
-    return f"{first} a faster environment{', such as a CompiledEnv' if may_compile else ''}."
+    return f"{opening} a faster environment{', such as a CompiledEnv' if may_compile else ''}."
 
 
-def _is_limited(run: Usage) -> bool:
+def _is_at_simulator_limit(run: Usage) -> bool:
     return run.pace is not None and run.pace.limit in ("failure", "simulator")
 
 
-def _shares(times: Mapping[str, float]) -> dict[str, float]:
+def shares(times: Mapping[str, float]) -> dict[str, float]:
+    """Each part's share of a role's time."""
     return {part: seconds / (sum(times.values()) or 1) for part, seconds in times.items()}
 
 
-def _count(number: float, one: str, many: str) -> str:
-    rounded = float(f"{number:.2g}")
+def _count_text(number: float, one: str, many: str) -> str:
+    rounded = float(f"{max(number, 1):.2g}")
     return f"{rounded:,g} {many if rounded > 1 else one}"

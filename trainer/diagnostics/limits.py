@@ -21,7 +21,7 @@ def _unescaped(path: str) -> str:
 
 
 @functools.cache
-def _groups(process: Path, controller: str) -> list[Path]:
+def _control_groups(process: Path, controller: str) -> list[Path]:
     """The folders of the process's control group and of all above it, in versions 1 and 2.
 
     Slurm and systemd put the limit on a job or a slice, and the process some levels below it.
@@ -47,17 +47,17 @@ def _groups(process: Path, controller: str) -> list[Path]:
     return folders
 
 
-def _positive(text: str) -> float:
-    """No limit is written as `max`, -1, 0 or not at all."""
+def _parse_limit(text: str) -> float:
+    """A limit as a number, or infinity if it is `max`, -1, 0 or missing."""
     text = text.strip()
     return int(text) if text.isdecimal() and int(text) else math.inf
 
 
 def _slurm_bytes() -> float:
-    """A site may enforce this without control groups, by ending a job that it finds above it."""
+    """A Slurm job's memory, which a site may enforce without control groups by ending the job."""
 
     def variable(name: str) -> float:
-        return _positive(os.environ.get(f"SLURM_{name}", ""))
+        return _parse_limit(os.environ.get(f"SLURM_{name}", ""))
 
     return 2**20 * min(
         variable("MEM_PER_NODE"),
@@ -67,24 +67,24 @@ def _slurm_bytes() -> float:
 
 
 def memory_limit() -> float:
-    """In bytes, or infinity."""
+    """The memory that this process may use, in bytes, or infinity."""
     limits = [_slurm_bytes()]
-    for group in _groups(_PROCESS, "memory"):
-        limits.append(_positive(_read(group / "memory.max")))
-        limits.append(_positive(_read(group / "memory.limit_in_bytes")))
+    for group in _control_groups(_PROCESS, "memory"):
+        limits.append(_parse_limit(_read(group / "memory.max")))
+        limits.append(_parse_limit(_read(group / "memory.limit_in_bytes")))
         # Version 1 also tells of the groups above that a container cannot see.
         inherited = re.findall(r"hierarchical_memory_limit (\d+)", _read(group / "memory.stat"))
-        limits += map(_positive, inherited)
+        limits += map(_parse_limit, inherited)
     return min(limits)
 
 
 def core_limit() -> float:
-    """The quota of processor time, in cores, or infinity."""
+    """This process's quota of processor time, in cores, or infinity."""
     limits = [math.inf]
-    for group in _groups(_PROCESS, "cpu"):
+    for group in _control_groups(_PROCESS, "cpu"):
         quota, _, period = _read(group / "cpu.max").partition(" ")
         if not quota:
             quota, period = _read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")
-        if math.isfinite(_positive(period)):
-            limits.append(_positive(quota) / _positive(period))
+        if math.isfinite(_parse_limit(period)):
+            limits.append(_parse_limit(quota) / _parse_limit(period))
     return min(limits)

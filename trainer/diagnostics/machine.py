@@ -1,4 +1,4 @@
-"""The machine that a run is on."""
+"""The cores and memory of the machine that a run is on, and how busy it is."""
 
 import contextlib
 import math
@@ -16,8 +16,8 @@ from ...core.imports import installed
 from ...kernels.simd import LANES
 from .limits import core_limit, memory_limit
 
-JOBS = "YIMPALA_JOBS"  # set in the process of each
-_TICK = 0.01
+JOBS = "YIMPALA_JOBS"  # tells each job of an experiment how many share the machine
+_TICK = 0.01  # seconds, in which the system counts processor time
 _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba", "numpy", "scipy")
 
 
@@ -33,7 +33,7 @@ def _allowed_cores() -> Collection[int]:
 
 
 def jobs() -> int:
-    """The runs of an experiment among which the cores are divided, this one included."""
+    """The number of an experiment's runs that share the cores, this one included."""
     return int(os.environ.get(JOBS, 1))
 
 
@@ -52,7 +52,7 @@ def _own_seconds() -> float:
 
 
 def _idle_seconds() -> list[float]:
-    """Of each core that this process may run on."""
+    """The idle time of each core that this process may run on."""
     times, allowed = psutil.cpu_times(percpu=True), _allowed_cores()
     return [t.idle + getattr(t, "iowait", 0) for core, t in enumerate(times) if core in allowed]
 
@@ -65,7 +65,7 @@ class Load(NamedTuple):
 
 
 class LoadMeter:
-    """Measures from when it is made."""
+    """Measures the machine's load, from the moment at which it is made."""
 
     def __init__(self) -> None:
         self._own, self._idle, self._began = _own_seconds(), _idle_seconds(), time.perf_counter()
@@ -74,7 +74,7 @@ class LoadMeter:
         """The load so far."""
         own, idle, seconds = _own_seconds(), _idle_seconds(), time.perf_counter() - self._began
         own = (own - self._own) / seconds
-        # Each clock counts in ticks, and the doubt goes to the idle ones.
+        # Each clock may be off by a tick. That time counts as idle, not as other programs'.
         free = (sum(idle) - sum(self._idle) + _TICK * (len(idle) + 2)) / seconds
         return Load(own, max(cores() - own - free, 0.0))
 

@@ -15,9 +15,9 @@ from .base import Engine
 
 @contextlib.contextmanager
 def connect(config: Config) -> Iterator[Engine]:
-    """The engine of a run, imported only now: each is slow to import, or an extra."""
+    """Start or join a run's engine. It is imported only now, since each is slow or an extra."""
     with contextlib.ExitStack() as stack:
-        with _without_torch(), _with_a_home(), uncollected():
+        with _without_torch(), _with_existing_home(), uncollected():
             module = importlib.import_module(f".{config.engine}", __name__)
             engine = stack.enter_context(module.connect(config))
         yield engine
@@ -25,7 +25,7 @@ def connect(config: Config) -> Iterator[Engine]:
 
 @contextlib.contextmanager
 def _without_torch() -> Iterator[None]:
-    """`yr` spends seconds on importing PyTorch, which it can use only with `torch_npu`."""
+    """Hide PyTorch, which `yr` spends seconds on importing and can use only with `torch_npu`."""
     hide = "torch" not in sys.modules and not find_spec("torch_npu")
     if hide:
         sys.modules["torch"] = None  # type: ignore[assignment]
@@ -37,8 +37,8 @@ def _without_torch() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _with_a_home() -> Iterator[None]:
-    """Loading `yr` crashes the process if HOME names nothing, as it does for service accounts."""
+def _with_existing_home() -> Iterator[None]:
+    """Point HOME at a real folder, or loading `yr` would crash. Service accounts have none."""
     if not (home := os.environ.get("HOME")) or os.path.exists(home):  # noqa: PTH110
         yield
         return

@@ -19,7 +19,7 @@ JOIN_SECONDS = 40
 
 
 class NoAnswerError(Exception):
-    """A result has not come yet. A method's own TimeoutError is no such thing."""
+    """A call's result has not come yet. A TimeoutError from the method itself is not this."""
 
 
 class Needs(NamedTuple):
@@ -33,10 +33,10 @@ class Needs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Engine(abc.ABC):
-    """Travels inside each handle, so it holds no connection of its own."""
+    """Creates instances of roles and calls them. It travels in handles, so holds no connection."""
 
     patience: float  # seconds after which an unanswered call counts as lost
-    # Instances are processes, which can be lost and can be killed.
+    # Whether instances are processes, which can be lost and can be killed.
     remote: ClassVar[bool] = True
 
     @property
@@ -46,7 +46,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def create(self, role: type, arguments: tuple[Any, ...], needs: Needs) -> Any:
-        """Ask for an instance. It may come much later, or never."""
+        """Ask for an instance of a role. It may be placed much later, or never."""
 
     @abc.abstractmethod
     def invoke(self, instance: Any, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -54,7 +54,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def fetch(self, reference: Any, seconds: float) -> Any:
-        """The result, or NoAnswerError."""
+        """Wait some seconds for a call's result, and raise NoAnswerError if it has not come."""
 
     @abc.abstractmethod
     def destroy(self, instance: Any, stuck: bool) -> None:
@@ -65,29 +65,33 @@ class Engine(abc.ABC):
         return False
 
     def spawn(self, role: Callable[..., Role], *arguments: Any, needs: Needs) -> Role:
-        """An instance whose methods are called like those of the role itself."""
+        """Create an instance, and return a handle whose methods are called like the role's own."""
         try:
-            return cast(Role, Handle(self, self._guarded(self.create, role, arguments, needs)))
+            return cast(
+                Role, Handle(self, self._detecting_loss(self.create, role, arguments, needs))
+            )
         except LostError as error:
             raise RunError(f"The cluster refused to make an instance: {error}") from error
 
     def start(self, role: object, method: str, *arguments: Any) -> Callable[[float], Any]:
-        """Begin a call. Returns a function that waits some seconds for its result, or for None."""
-        reference = self._guarded(self.invoke, cast(Handle, role).instance, method, arguments)
+        """Begin a call. Returns a function that waits some seconds for the result, else None."""
+        reference = self._detecting_loss(
+            self.invoke, cast(Handle, role).instance, method, arguments
+        )
 
         def result(seconds: float) -> Any:
             try:
-                return self._guarded(self.fetch, reference, seconds)
+                return self._detecting_loss(self.fetch, reference, seconds)
             except NoAnswerError:
                 return None
 
         return result
 
     def release(self, role: object, stuck: bool = False) -> None:
-        """End what `spawn` made."""
+        """End an instance that `spawn` made."""
         self.destroy(cast(Handle, role).instance, stuck)
 
-    def _guarded(self, step: Callable[..., Any], *arguments: Any) -> Any:
+    def _detecting_loss(self, step: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return step(*arguments)
         except Exception as error:
@@ -117,7 +121,10 @@ class Handle:
 
 
 def reach(address: str, remedy: str) -> str:
-    """The address as IP:PORT, if anything listens there. Clients would retry for minutes."""
+    """Check that something listens at an address, and return it as IP:PORT.
+
+    The engines' clients would retry for minutes. `remedy` ends the error's message.
+    """
     host, _, port = address.strip().rpartition(":")
     if not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
         raise InputError(f"Bad address {address!r}: write HOST:PORT.")
@@ -130,7 +137,7 @@ def reach(address: str, remedy: str) -> str:
 
 
 def join(initialise: Callable[[], object], remedy: str) -> None:
-    """Run a client's start-up, which has no time limit of its own, under one."""
+    """Run a client's start-up under a time limit, since it has none of its own."""
     done: Future[None] = Future()
 
     def attempt() -> None:

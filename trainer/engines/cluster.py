@@ -54,7 +54,7 @@ def connect(config: Config) -> Iterator[Engine]:
 
 
 class ClusterEngine(YuanrongEngine):
-    """Leaves the cluster's own recovery off: a recovered role would have lost its state."""
+    """A cluster's engine. The cluster's own recovery is off, since it would lose a role's state."""
 
     def options(self, needs: Needs) -> Any:
         least, most = _MILLICORES

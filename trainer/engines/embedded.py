@@ -23,7 +23,7 @@ def connect(_config: Config) -> Iterator[Engine]:
 
 
 class EmbeddedEngine(YuanrongEngine):
-    """Threads, and the tidying that local mode leaves undone."""
+    """Runs roles as threads, and frees the results and threads that local mode leaves behind."""
 
     remote = False
 
@@ -34,12 +34,12 @@ class EmbeddedEngine(YuanrongEngine):
         result = super().fetch(reference, seconds)
         if result is None:  # local mode's answer to a timeout
             raise NoAnswerError
-        _forget(reference.id)
+        _free_result(reference.id)
         return result
 
     def destroy(self, instance: Any, stuck: bool) -> None:
         instance.terminate()
-        _forget(instance.instance_id)
+        _free_result(instance.instance_id)
         for thread in threading.enumerate():
             if thread.name.startswith(instance.instance_id):
                 if stuck:
@@ -49,12 +49,12 @@ class EmbeddedEngine(YuanrongEngine):
 
 
 def _abandon(thread: threading.Thread) -> None:
-    """Python would wait at exit for an executor's thread, and has no public way to prevent it."""
+    """Keep Python from waiting at exit for an executor's thread, by a private map."""
     concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
 
 
-def _forget(object_id: str) -> None:
-    """Local mode keeps every result for ever, and only its private maps can let one go."""
+def _free_result(object_id: str) -> None:
+    """Free a result. Local mode keeps each for ever, and only its private maps can let one go."""
     runtime = global_runtime.get_runtime()
     store = runtime._LocalModeRuntime__local_store
     store.release(object_id)

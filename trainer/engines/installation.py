@@ -22,7 +22,7 @@ _VARIABLES = ("YR_SERVER_ADDRESS", "YR_MASTER_INFO", "YR_MASTER_INFO_PATH")
 
 
 def yr_problem() -> str | None:
-    """Why `import yr` cannot be trusted, with the remedy."""
+    """Why `import yr` cannot be trusted, with the remedy. None if it can."""
     found = installed("openyuanrong-sdk", "openyuanrong")
     if len(found) > 1:
         return (
@@ -33,7 +33,7 @@ def yr_problem() -> str | None:
 
 
 def node_address() -> str | None:
-    """This node's function proxy and data worker, unless the environment names a cluster."""
+    """The addresses of this node's proxy and data worker. None if a variable names a cluster."""
     if _named_by_variable():
         return None
     with contextlib.suppress(InputError, KeyError, TypeError):
@@ -54,7 +54,7 @@ def _named_by_variable() -> bool:
 
 
 def cluster_problem(address: str | None) -> str | None:
-    """Why `--engine cluster` cannot work from here, with the remedy."""
+    """Why `--engine cluster` cannot work from here, with the remedy. None if it can."""
     if problem := yr_problem():
         return problem
     if not shutil.which("curl"):

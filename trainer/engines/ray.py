@@ -62,6 +62,7 @@ def connect(config: Config) -> Iterator[Engine]:
 
 @contextlib.contextmanager
 def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for a while, and then restore the whole environment."""
     before = os.environ.copy()
     os.environ.update(variables)
     try:
@@ -74,7 +75,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_loopback() -> Iterator[None]:
-    """This process has read its variable on import, and no public setting takes its place."""
+    """Keep Ray on loopback. It read that variable on import, and has no public setting for it."""
     constants = ray._private.ray_constants
     before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     try:
@@ -85,7 +86,7 @@ def _on_loopback() -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class RayEngine(Engine):
-    """Each role is a threaded Ray actor."""
+    """Runs each role as a threaded Ray actor."""
 
     private: bool  # on one machine, roles share the cores as they do on the embedded engine
     variables: dict[str, str]

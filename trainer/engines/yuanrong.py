@@ -15,7 +15,7 @@ _session: dict[str, Any] = {}
 
 
 def initialise(**settings: Any) -> None:
-    """Once for a process, if it can be: each `init` starts a thread that `finalize` leaves."""
+    """Start the SDK, unless it runs with these settings: each start leaves a thread behind."""
     with _starting:
         if yr.is_initialized() and _session.get("settings", settings) != settings:
             yr.finalize()

@@ -53,7 +53,7 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
     with contextlib.suppress(InputError):  # a policy can be scored without a summary
         if folder and path:
             summary = folder.summary()
-            steps = summary.best_steps if asked.best else summary.env_steps
+            steps = summary.best.env_steps if asked.best else summary.env_steps
             return setup._replace(summary=summary, env_steps=steps if path.is_dir() else 0)
     return setup
 

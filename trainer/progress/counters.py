@@ -128,6 +128,10 @@ class Resumes(msgspec.Struct):
     adds_copies: bool = False  # the user has left their number to the run
     asked: Asked = Asked()
 
+    def stops_at(self, target_return: float | None) -> bool:
+        """Whether reaching the target in its config ends the run."""
+        return target_return is not None and not self.past_target
+
     def is_of(self, task: Task) -> bool:
         """Whether the run's steps are of this task. The earliest releases did not record theirs."""
         return self.task in (None, task.fingerprint) or self.behaviour == task.behaviour

@@ -145,7 +145,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     target_of: Literal["mean_return", "task_return"] = "mean_return"
     solved: bool
     objective: Objective
-    best: BestSummary | None = None
+    best: BestSummary
     best_eval: Score | None
     peak: PeakSummary | None = None
     weights_sha256: str
@@ -153,11 +153,6 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
     replay: ReplaySummary
     queue: QueueSummary
     samples: SampleCounts
-
-    @property
-    def best_steps(self) -> int:
-        """Those that the best policy had been trained for. Up to 0.3.0, any leader was the best."""
-        return (self.best or self.best_eval or self.peak or self).env_steps
 
     def is_unconfirmed(self, latest: Figures) -> bool:
         """Whether the return is at the target, over too few episodes to count as solved."""

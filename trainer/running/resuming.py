@@ -1,6 +1,6 @@
 """What a resume makes of a checkpoint: its goals, its scores and the state of its actors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -70,7 +70,12 @@ def take_up(
         progress.snapshots.clear()
         progress.window.least = max(MIN_EPISODES, plan.environments)
 
-    checkpoint = _with_valid_scores(folder, checkpoint, plan, options, moved, notify)
+    if resumes.is_of(plan.task) and (resumes.task or not moved):
+        resumes.task, resumes.behaviour = plan.task.fingerprint, plan.task.behaviour
+    if resumes.task != plan.task.fingerprint and not used_up(checkpoint, config):
+        options["task"] = {"old": resumes.task, "new": plan.task.fingerprint}
+        resumes.task, resumes.behaviour = plan.task.fingerprint, plan.task.behaviour
+    checkpoint = _forget_outdated_scores(folder, checkpoint, config, options.keys(), notify)
     if keep_buffer and "task" not in options:  # with a change, it vouches only for that one
         checkpoint = _with_buffer_back(checkpoint, notify)
     elif "task" in options and checkpoint.replay and not keep_buffer:
@@ -105,30 +110,24 @@ def _with_buffer_back(checkpoint: Checkpoint, notify: Callable[[str], None]) -> 
     return replace(checkpoint, replay=(*segments, *checkpoint.replay), set_aside=set_aside)
 
 
-def _with_valid_scores(
+def _forget_outdated_scores(
     folder: RunFolder,
     checkpoint: Checkpoint,
-    plan: Plan,
-    options: dict[str, Any],
-    moved: bool,
+    config: Config,
+    changed: Collection[str],
     notify: Callable[[str], None],
 ) -> Checkpoint:
-    """Without what was measured on other data. A changed task joins the changed `options`."""
-    config, task = plan.config, plan.task
-    progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
-    if resumes.is_of(task) and (resumes.task or not moved):
-        resumes.task, resumes.behaviour = task.fingerprint, task.behaviour
-    if resumes.task != task.fingerprint and not used_up(checkpoint, config):
+    """Clear the counters that the `changed` options outdate. Returns the checkpoint to use."""
+    progress = checkpoint.counters.progress
+    if "task" in changed:
         notify(_forget_evaluations(folder, checkpoint, "The environment"))
-        options["task"] = {"old": resumes.task, "new": task.fingerprint}
-        resumes.task, resumes.behaviour = task.fingerprint, task.behaviour
         progress.window = ReturnWindow(progress.window.least)
         progress.steps_to_target = progress.seconds_to_target = progress.peak = None
-    elif "eval_env_args" in options:
+    elif "eval_env_args" in changed:
         notify(_forget_evaluations(folder, checkpoint, "The held-out environment"))
-    if "eval_env_args" in options:
+    if "eval_env_args" in changed:
         checkpoint.counters.evaluations.history.clear()
-    if "eval_every" in options and not config.eval_every:  # the best goes by training from here
+    if "eval_every" in changed and not config.eval_every:  # the best goes by training from here
         notify(f"The best policy so far will be kept as {folder.set_best_aside(checkpoint).name}.")
         counters = replace(checkpoint.counters, evaluations=Evaluations(), check=Check())
         checkpoint = replace(checkpoint, counters=counters)
@@ -173,9 +172,9 @@ def used_up(checkpoint: Checkpoint, config: Config) -> str | None:
 
 
 def at_target(checkpoint: Checkpoint, plan: Plan) -> str | None:
-    """The same for a run that its target would stop at once."""
+    """Says that a run's target would stop it at once, and how to train on."""
     counters, target = checkpoint.counters, plan.target
-    if plan.config.target_return is None or counters.resumes.past_target or not target:
+    if not (target and counters.resumes.stops_at(plan.config.target_return)):
         return None
     if not counters.progress.window.solves(target, plan.environments):
         return None

@@ -235,16 +235,13 @@ class Run:
         return not self._finished()
 
     def _finished(self) -> bool:
+        stops_at_target = self._counters.resumes.stops_at(self._config.target_return)
         return (
             self._signals.received()
             or self._stop_asked
             or (self._share_used() or 0) >= 1
-            or self._stops_at_target()
+            or (stops_at_target and self._training.tracker.at_target)
         )
-
-    def _stops_at_target(self) -> bool:
-        stops = self._config.target_return is not None and not self._counters.resumes.past_target
-        return stops and self._training.tracker.at_target
 
     def _share_used(self) -> float | None:
         """The share of its steps or of its time that the run has used, whichever is more."""

@@ -203,19 +203,23 @@ class RunFolder:
 
     def evaluations(self) -> list[tuple[Score, float]]:
         """The periodic ones in order, each with the training time at which its version was made."""
-        summary, steps, seconds, scores = self.summary(), [0], [0.0], []
-        for row in self.metrics():
-            steps.append(row.env_steps)
-            seconds.append(row.train_seconds)
-            scores.append(row.last_eval)
+        summary = self.summary()
         moved = (c.env_steps for c in summary.changes if "eval_env_args" in c.options)
         since = max(moved, default=-1)  # those up to there were on other data
-        scores = [score for score in scores if score and score.env_steps > since]
+        in_rows = (row.last_eval for row in self.metrics())
+        scores = [score for score in in_rows if score and score.env_steps > since]
         with contextlib.suppress(KeyError, ValueError):  # an earlier release's run has only rows
             scores += msgspec.convert(read_json(self._evaluations_file)["scores"], list[Score])
         # The best comes first, since a resume may have scored it again on other data.
         known = {x.env_steps: x for x in (summary.best_eval, *scores, summary.last_eval) if x}
-        return [(known[at], float(np.interp(at, steps, seconds))) for at in sorted(known)]
+        steps = sorted(known)
+        return list(zip(map(known.__getitem__, steps), self.seconds_at(steps), strict=True))
+
+    def seconds_at(self, steps: list[int]) -> list[float]:
+        """The training time after each of these numbers of steps."""
+        rows = self.metrics() if steps else ()
+        clock = np.array([(0, 0), *((row.env_steps, row.train_seconds) for row in rows)])
+        return list(map(float, np.interp(steps, clock[:, 0], clock[:, 1])))
 
     def score_files(self) -> list[Path]:
         """What `eval` has stored. 0.3.0 kept its files in baselines/."""
@@ -262,11 +266,7 @@ class RunFolder:
         self._saved_config = config
         self.write(self.policy_file, record_bytes(policy, POLICY_FORMAT))
         self.write(self.best_file, record_bytes(checkpoint.best_policy(), POLICY_FORMAT))
-        if (
-            summary.best
-            and summary.best.unchecked is not None
-            and (earlier := challenger(checkpoint.counters))
-        ):
+        if summary.best.unchecked is not None and (earlier := challenger(checkpoint.counters)):
             unchecked = policy.with_weights(earlier.weights)
             self.write(self._unchecked_file, record_bytes(unchecked, POLICY_FORMAT))
         else:

@@ -40,8 +40,18 @@ def _summary_2(summary: Fields) -> Fields:
     return summary | {"kind": "clone" if "dataset" in summary else "run"}
 
 
-# Format 3 has the objective, which only the config can give an older summary: see `read_summary`.
-SUMMARY_FORMAT = Format(_summary_2, dict)
+def _summary_3(summary: Fields) -> Fields:
+    """Format 2 did not name the best policy: it was the best evaluated, the peak or the last.
+
+    It also lacks the objective, which only the config can give: see `read_summary`.
+    """
+    if summary["kind"] != "run":
+        return summary
+    best = summary.get("best_eval") or summary.get("peak") or summary
+    return summary | {"best": {"env_steps": best["env_steps"], "check": None, "unchecked": None}}
+
+
+SUMMARY_FORMAT = Format(_summary_2, _summary_3)
 
 
 def read_summary(folder: Path, kind: type[Record]) -> Record:

@@ -1,4 +1,4 @@
-"""The format of each stored file. To change one, append a migration from the version before."""
+"""The formats of a run's files. To change one, append a migration from the version before."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from ...learner.normalisation.statistics import Statistics
 from ...policy.migrations import as_tuple, in_layers, policy_2, policy_3, policy_4, widen_scaling
 from ...policy.network import Network
 from ...replay.columns import CUT, TERMINATED, Sizes, Steps
-from ..options.files import with_later_options
+from ..progress.records import Figures
 
 
 def _with_lengths(running: Any, elapsed: Any) -> Any:
@@ -107,48 +107,14 @@ def _score_2(baseline: Fields) -> Fields:
     return {"score": ours, "best": baseline["best"], "environment": {}, "verdict": verdict}
 
 
-def _diverged(trial: Fields) -> bool:
-    return str(trial.get("error")).startswith("The gradient of update")
+def with_task_return(figures: Figures, options: Fields) -> Figures:
+    """A metrics row has no format, but up to 0.2.0 it lacked `recent_episodes` and `task_return`.
 
-
-def _bench_2(bench: Fields) -> Fields:
-    """Format 1 did not tell a setting's own failure from an outside one.
-
-    And a finding had the path of the best run, which is wrong once the folder has moved.
+    The latter stays unknown if the run had wrappers, or a function that may have hidden some.
     """
-    findings = [x for x in bench.get("findings", []) if not x.startswith("The leader's best run")]
-    trials = [t | {"diverged": _diverged(t)} for t in bench.get("trials", [])]
-    variants = {x: with_later_options(c, 2) for x, c in bench.get("variants", {}).items()}
-    return bench | {"trials": trials, "variants": variants, "findings": findings}
-
-
-def _bench_3(bench: Fields) -> Fields:
-    """Format 2 had 0 for what was not measured, and "never" for a target that lacked episodes."""
-    target, on_curves = bench.get("target_return"), bench.get("scored_by") == bench.get("target_of")
-    for trial in bench.get("trials", []):
-        figures, curve = trial["figures"], trial["curve"]
-        if figures.get("steps_per_second") == 0:
-            figures["steps_per_second"] = None
-        is_there = target is not None and on_curves and curve and curve[-1][2] >= target
-        if is_there and figures.get("steps_to_target") is None:
-            figures["unconfirmed"] = 1
-    if (baseline := bench.get("baseline")) and len(
-        {x.get("arguments") for x in bench["tasks"].values()}
-    ) > 1:
-        baseline["score"] = None  # a mean over unlike environments
-    return bench | {"scores_repeat": False}
-
-
-def _tuning_2(tuning: Fields) -> Fields:
-    """Nor did a search."""
-    trials = tuning.get("trials", [])
-    tuning = tuning | {"config": with_later_options(tuning["config"], 2)}
-    return tuning | {"trials": [t | {"state": "diverged"} if _diverged(t) else t for t in trials]}
-
-
-def _tuning_3(tuning: Fields) -> Fields:
-    """Format 2 counted its runs' seeds up from the search's own."""
-    return tuning | {"first_seed": tuning["config"]["seed"], "scores_repeat": False}
+    if figures.recent_episodes is not None or options["wrappers"] or not options["env"]:
+        return figures
+    return msgspec.structs.replace(figures, task_return=figures.mean_return)
 
 
 def _segment_2(rows: Fields) -> Fields:
@@ -171,5 +137,3 @@ def _segment_2(rows: Fields) -> Fields:
 CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3, _checkpoint_4)
 SCORE_FORMAT = Format(_score_2)
 SEGMENT_FORMAT = Format(_segment_2)
-BENCH_FORMAT = Format(_bench_2, _bench_3)
-TUNING_FORMAT = Format(_tuning_2, _tuning_3)

@@ -8,7 +8,7 @@ from browser_pages import CUT_OFF, DESKTOP, PHONE, opened, until
 
 import yimpala
 from yimpala.experiments.analysis.results import read_results
-from yimpala.experiments.benches import kinds
+from yimpala.experiments.benches import bare_rate
 from yimpala.report.content import bench_table
 
 pytestmark = pytest.mark.slow
@@ -24,7 +24,7 @@ def studies(tmp_path_factory):
     own = {"scaling": {"actors": [1, 2, 4]}, "modes": {}, "throughput": {}}
     own["compare"] = {"vary": {"hidden": [[8], [8, 8, 8]]}, "baseline": "random", "jobs": 1}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kinds, "_BARE_SECONDS", 0.05)
+        patch.setattr(bare_rate, "_BARE_SECONDS", 0.05)
         for kind, options in own.items():
             yimpala.benchmark(kind, "CartPole-v1", out=home / "before", **options, **how)
             (home / "before").rename(home / kind)

@@ -13,7 +13,6 @@ from helpers import contents, error_of
 
 import yimpala
 from yimpala.core.errors import InputError, RunError
-from yimpala.experiments.listing import list_runs
 
 pytestmark = pytest.mark.slow
 QUIET = {"progress": False}
@@ -94,7 +93,7 @@ def spoil(folder, own, rng):
 
 def commands(folder, kind):
     runs = [file.parent for file in sorted(folder.rglob("config.toml"))][:1]
-    yield lambda: list_runs(Path(), "saved")
+    yield lambda: yimpala.runs(Path(), "saved")
     yield lambda: yimpala.view(folder, replay=False)
     for run in {folder, *runs}:
         yield lambda run=run: yimpala.evaluate(run, episodes=1)
@@ -127,7 +126,7 @@ def test_a_stray_record_does_not_hide_a_run(originals, project, stray):
     (run / stray).write_text("{}")
     errors = [error_of(command) for command in commands(run, "run")]
     assert sum("lies in a run's folder" in error for error in errors) >= 4, errors
-    assert (list_runs(Path(), "saved")[0]["kind"], Path("ran").exists()) == ("run", False)
+    assert (yimpala.runs(Path(), "saved")[0]["kind"], Path("ran").exists()) == ("run", False)
 
 
 @pytest.mark.parametrize(
