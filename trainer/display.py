@@ -74,14 +74,14 @@ def agents_text(returns: Mapping[str, float | None]) -> str:
 
 
 def best_text(summary: Summary) -> str | None:
-    """Sentences on which policy `--best` takes and why. None if that is simply the last one."""
+    """Sentences on any evidence that an earlier policy is better than the last one."""
     best = summary.best
     if best.unchecked is not None:
         return (
             f"The policy after {brief(best.unchecked)} steps may be better than the last, but has "
             "not played against it. It is kept as unchecked.msgpack, which `eval --baseline` takes."
         )
-    if best.env_steps == summary.env_steps:
+    if best.env_steps == summary.env_steps or not best.by_evidence:
         return None
     words = f"The best policy is that after {brief(best.env_steps)} steps, which --best takes."
     if not (best.check and best.check.ours.conditions):

@@ -21,7 +21,7 @@ from ...trainer.planning.unused import unheeded
 from ...trainer.playing import evaluation
 from ...trainer.playing.players import player_code, player_name, player_named
 from ...trainer.playing.request import Playing
-from ...trainer.playing.setup import Setup, as_met_by
+from ...trainer.playing.setup import PlaySetup, as_met_by
 from ..analysis import findings, verdict
 from ..analysis.results import Baseline
 from ..running.jobs import count_jobs
@@ -128,7 +128,7 @@ def _checked_baseline(plans: Sequence[Plan], who: Any, trust: bool) -> tuple[Any
     player = player_named(who, trust)
     code = player_code(player)
     for plan in {plan.evaluated.fingerprint: plan for plan in plans}.values():
-        setup = Setup(plan.config, as_met_by(player, plan.evaluated), player)
+        setup = PlaySetup(plan.config, as_met_by(player, plan.evaluated), player)
         evaluation.measure(setup, Playing(episodes=1, max_steps=_TRIED_STEPS))
     return player, Baseline(player_name(who), code)
 

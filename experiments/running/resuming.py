@@ -122,9 +122,11 @@ def finish(plan: Plan, folder: RunFolder, signals: Signals) -> Summary:
         if (summary := folder.summary()).status == "finished" and folder.policy_file.exists():
             return summary
     if folder.checkpoint_files():
-        return commands.resume(folder.path, None, {}, False, signals, plan=plan)
+        return commands.resume(
+            folder.path, env=None, changes={}, progress=False, signals=signals, plan=plan
+        )
     shutil.rmtree(folder.path, ignore_errors=True)
-    return commands.train(lambda: plan, folder.path, False, signals)
+    return commands.train(lambda: plan, folder.path, progress=False, signals=signals)
 
 
 def cause(error: Exception) -> str:

@@ -193,7 +193,7 @@ def _run_trial(
     shutil.rmtree(path, ignore_errors=True)  # an interrupted trial starts again
     callbacks = Callbacks(None if plan.objective.by_evaluation else prune)
     try:
-        commands.train(lambda: plan, path, False, signals, callbacks)
+        commands.train(lambda: plan, path, progress=False, signals=signals, callbacks=callbacks)
         return trial if pruned else _scored(trial, plan, RunFolder(path), key)
     except (InputError, RunError) as error:
         return _failed(trial, error)

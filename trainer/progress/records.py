@@ -91,12 +91,13 @@ class PeakSummary(msgspec.Struct, frozen=True):
     mean_return: float
 
 
-class BestSummary(msgspec.Struct, frozen=True):
+class BestSummary(msgspec.Struct, frozen=True, omit_defaults=True):
     """The policy that `--best` takes."""
 
     env_steps: int
     check: Verdict | None  # an earlier version against the last, if they have met
     unchecked: int | None  # the steps of one that may be better, and that has not met it
+    by_evidence: bool = True  # False: it was merely the highest of noisy scores
 
 
 class ReplaySummary(msgspec.Struct, frozen=True):

@@ -47,8 +47,9 @@ def _summary_3(summary: Fields) -> Fields:
     """
     if summary["kind"] != "run":
         return summary
-    best = summary.get("best_eval") or summary.get("peak") or summary
-    return summary | {"best": {"env_steps": best["env_steps"], "check": None, "unchecked": None}}
+    steps = (summary.get("best_eval") or summary.get("peak") or summary)["env_steps"]
+    best = {"env_steps": steps, "check": None, "unchecked": None, "by_evidence": False}
+    return summary | {"best": best}
 
 
 SUMMARY_FORMAT = Format(_summary_2, _summary_3)
