@@ -89,7 +89,7 @@ class Actor:
             steps=steps,
             sent=self._sent,
             update=update,
-            owed=owed,
+            steps_left=owed,
         )
         return EncodedTrajectory(header, payload)
 

@@ -15,7 +15,7 @@ from ..policy.model import Model
 from ..policy.network import Network
 from ..policy.parts.base import Place
 from ..policy.spaces import Spaces, action_layout, is_nested
-from ..policy.spaces.actions import action_parts
+from ..policy.spaces.actions import action_leaves
 from ..policy.stored import StoredPolicy
 from ..policy.weights import PolicyWeights, transplant
 from ..replay.columns import CUT, Sizes, Steps, sizes_of
@@ -91,7 +91,7 @@ class PolicyLearner:
         self._groups = action_layout(spaces[1]).groups
         self._sizes = sizes or sizes_of(network, spaces[1])
         self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
-        self._leaves = list(action_parts(spaces[1])) if is_nested(spaces[1]) else []
+        self._leaves = list(action_leaves(spaces[1])) if is_nested(spaces[1]) else []
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
         self._updater = Updater(
             Model(network, place), threads, len(self._terms) + len(self._groups)
@@ -194,7 +194,7 @@ class PolicyLearner:
         choices = sums[len(sums) - len(self._groups) :] / self._samples
         quantities = log_std + 0.5 * math.log(2 * math.pi * math.e)
         return {
-            leaf.part.key: float((quantities if leaf.is_box else choices)[leaf.among].sum())
+            leaf.key: float((quantities if leaf.is_box else choices)[leaf.indices].sum())
             for leaf in self._leaves
         }
 

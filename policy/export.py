@@ -14,9 +14,8 @@ from ..core.imports import need
 from .model import Model
 from .network import VALUE
 from .onnx_graph import IR_VERSION, OPSET, Graph
-from .spaces import Space, action_layout, may_be_large
-from .spaces.actions import action_parts
-from .spaces.reading import parts_of
+from .spaces import Space, action_layout, is_nested, leaves_of, may_be_large
+from .spaces.actions import action_leaves
 from .stored import StoredPolicy
 
 onnx = need("onnx", "Export")
@@ -40,16 +39,16 @@ def _choice_bounds(space: Space) -> list[tuple[int, int]]:
 def _actions(graph: Graph, space: Space, logits: str, means: str) -> list[Any]:
     """The likeliest action, by the arithmetic of `to_commands`. Returns an output for each leaf."""
     layout, ends, declared = action_layout(space), _choice_bounds(space), []
-    for leaf in action_parts(space):
+    for leaf in action_leaves(space):
         if leaf.is_box:
-            chosen = graph.columns(means, leaf.among.start, leaf.among.stop)
+            chosen = graph.columns(means, leaf.indices.start, leaf.indices.stop)
         else:
-            each = (graph.columns(logits, *bounds) for bounds in ends[leaf.among])
+            each = (graph.columns(logits, *bounds) for bounds in ends[leaf.indices])
             chosen = graph("Concat", *(graph("ArgMax", one, axis=1) for one in each), axis=1)
         centre, reach, low, high = (numbers[leaf.columns] for numbers in layout[2:])
         stretched = graph("Mul", graph("Cast", chosen, to=_kind(np.float64)), reach)
         action = graph("Min", graph("Max", graph("Add", stretched, centre), low), high)
-        own, name = leaf.part.space, f"action/{leaf.part.key}" if leaf.part.path else "action"
+        own, name = leaf.space, f"action/{leaf.key}" if is_nested(space) else "action"
         if np.dtype(own.dtype).kind != "f":
             action = graph("Round", action)
         shaped = graph("Reshape", action, [-1, *(own.shape or ())])
@@ -93,7 +92,7 @@ def _inputs(
         raise InputError(f"Named inputs are for Dict observations, but these are {space}.")
     # Where a value lies this many standard deviations from zero, float32 would blur it.
     blurred = may_be_large(space) and (abs(scaling[0]) * scaling[1] > 1e4).any()
-    parts = [(_input_name(p.key), p.space) for p in parts_of(space)] if named else [("obs", space)]
+    parts = [(_input_name(p.key), p.space) for p in leaves_of(space)] if named else [("obs", space)]
     declared, vectors, checks = [], [], []
     for name, part in parts:
         if not (isinstance(part, spaces.Box) or (named and part.shape is not None)):

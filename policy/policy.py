@@ -17,7 +17,8 @@ from ..core.errors import InputError
 from ..core.files import check_target, record_bytes, write_whole
 from .inference import Inference
 from .migrations import POLICY_FORMAT
-from .spaces.actions import action_parts, nest, to_actions, to_batch
+from .spaces import nest
+from .spaces.actions import action_leaves, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
 from .spaces.packing import reader
 from .spaces.seats import joined_input
@@ -129,11 +130,11 @@ class Policy:
         chances = np.split(np.exp(logs, dtype=np.float64), np.cumsum(groups)[:-1])
         # In float64, NumPy's `choice` asks for a sum closer to 1 than float32 leaves it.
         chances, leaves = [choice / choice.sum() for choice in chances], list[Any]()
-        for leaf in action_parts(self.action_space):
-            if isinstance(leaf.part.space, gymnasium.spaces.Discrete):
-                leaves += chances[leaf.among]
+        for leaf in action_leaves(self.action_space):
+            if isinstance(leaf.space, gymnasium.spaces.Discrete):
+                leaves += chances[leaf.indices]
             else:
-                leaves.append(None if leaf.is_box else chances[leaf.among])
+                leaves.append(None if leaf.is_box else chances[leaf.indices])
         return nest(self.action_space, iter(leaves))
 
     def _value(self, row: Observations, outputs: Floats) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.arrays import Doubles
 from ..core.errors import InputError, explained
 from .spaces import UNBOUNDED, Spaces, action_layout
-from .spaces.actions import action_parts, commands_of, to_actions
+from .spaces.actions import action_leaves, commands_of, to_actions
 from .spaces.masks import MaskFormat, can_mask
 from .stored import StoredPolicies
 
@@ -34,10 +34,10 @@ class RandomPlayer:
     def __init__(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._actions, self._layout, self._rng = spaces[1], action_layout(spaces[1]), rng
         self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
-        boxes = [leaf for leaf in action_parts(spaces[1]) if leaf.is_box]
+        boxes = [leaf for leaf in action_leaves(spaces[1]) if leaf.is_box]
         is_whole = np.zeros(len(self._layout.order), bool)
         for leaf in boxes:
-            is_whole[leaf.columns] = np.dtype(leaf.part.space.dtype).kind != "f"
+            is_whole[leaf.columns] = np.dtype(leaf.space.dtype).kind != "f"
         # Whole numbers are rounded, so the first and the last need their half on the outside too.
         self._margin = is_whole / 2
 

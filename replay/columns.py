@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
     """What a run's columns depend on."""
 
     inputs: int
-    parts: int  # of an action
+    action_size: int
     obs_dtype: Any = np.float32
     flags: int = 0  # of an action mask
     units: int = 0  # of a recurrent state
@@ -70,7 +70,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     # A bad number spoils the columns after it, so the first with one is blamed.
     obs: Annotated[Observations, _OBSERVATION]  # raw
     final_obs: Annotated[Observations, _OBSERVATION._replace(per="cut")]
-    actions: Annotated[Floats, Column("parts")]  # as sampled: not scaled, not clipped
+    actions: Annotated[Floats, Column("action_size")]  # as sampled: not scaled, not clipped
     masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
     # Under the version that acted. Of a greedy policy: 0, or below it for a random action.
     log_probs: Annotated[Floats, _NETWORK_OUTPUT]
@@ -185,7 +185,7 @@ def sizes_of(network: "Network", actions: Space, wide: bool = False, linked: boo
     dtype = np.float64 if wide else network.dtype
     return Sizes(
         inputs=row_size(network.pieces) or network.inputs,
-        parts=len(action_layout(actions).centre),
+        action_size=len(action_layout(actions).centre),
         obs_dtype=np.uint8 if network.pieces else dtype,
         flags=network.head.flags,
         units=network.state_size,

@@ -30,7 +30,7 @@ class QueueCounts(msgspec.Struct):
     latest: dict[int, Header] = msgspec.field(default_factory=dict)  # by actor
     cpu_seconds: float = 0.0  # of the process that the queue is in
 
-    def written_off(self, held: int) -> "QueueCounts":
+    def after_loss(self, held: int) -> "QueueCounts":
         """The counts that a new queue goes on from, once this one and `held` steps are lost."""
         return replace(self, lost=self.lost + self.queued + held, queued=0, depth=0)
 

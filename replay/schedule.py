@@ -63,6 +63,6 @@ class Schedule(msgspec.Struct, frozen=True):
         batch = -(-self.batch_size // self.trajectory_steps) * self.trajectory_steps
         return self.budget - (update - self.since) * batch
 
-    def limit(self, update: int, owed: int) -> int | None:
+    def limit(self, update: int, steps_left: int) -> int | None:
         """The most steps for the next trajectory of an actor that owes so many, under a barrier."""
-        return owed if self.barrier and self.steps_left(update + 1) < 0 else None
+        return steps_left if self.barrier and self.steps_left(update + 1) < 0 else None

@@ -117,11 +117,11 @@ class QueueSource:
                 return 0, 0
             steps = min(schedule.batch_size, self._budget) - self.held_steps
             return max(steps, 0), max(schedule.least_trajectories - len(self._held), 0)
-        owed = [schedule.share(actor, self._version) for actor in range(schedule.actors)]
+        steps_left = [schedule.share(actor, self._version) for actor in range(schedule.actors)]
         for item in self._held:
             if item.header.update == self._version:
-                owed[item.header.actor] = item.header.owed
-        return sum(owed), sum(steps > 0 for steps in owed)
+                steps_left[item.header.actor] = item.header.steps_left
+        return sum(steps_left), sum(steps > 0 for steps in steps_left)
 
 
 class StretchReplay(NamedTuple):

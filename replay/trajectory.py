@@ -106,7 +106,7 @@ class Header(msgspec.Struct, frozen=True):
     steps: int
     sent: int  # the incarnation's own count of its steps, these included
     update: int = 0  # barrier modes: the update it is for
-    owed: int = 0  # barrier modes: steps that the actor has yet to send for that update
+    steps_left: int = 0  # barrier modes: steps that the actor has yet to send for that update
 
 
 class EncodedTrajectory(msgspec.Struct, frozen=True):

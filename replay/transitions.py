@@ -28,7 +28,7 @@ class Drawn(NamedTuple):
     lengths: Ints
 
 
-class Segment(msgspec.Struct, frozen=True):
+class StoredSteps(msgspec.Struct, frozen=True):
     """Consecutive steps, as a file holds them. Their observations are numbers of frames."""
 
     steps: Steps
@@ -98,18 +98,18 @@ class TransitionBuffer(ReplayBuffer):
             number += 1
         return number
 
-    def segment(self, start: int, stop: int) -> Segment:
+    def stored_steps(self, start: int, stop: int) -> StoredSteps:
         """Consecutive steps up to a stretch's end."""
         found = self.between(start, stop)
         numbers = joined([found.steps.obs, found.steps.final_obs])
         used, places = np.unique(numbers, return_inverse=True)
         obs, final_obs = np.split(places.reshape(numbers.shape), [len(found.steps)])
         steps = replace(found.steps, obs=obs, final_obs=final_obs)
-        return Segment(steps, found.versions, self._frames.take(used))
+        return StoredSteps(steps, found.versions, self._frames.take(used))
 
-    def add(self, segment: Segment) -> None:
+    def add(self, stored: StoredSteps) -> None:
         """Keep steps that come from a file. Raises `ValueError` if they are another run's."""
-        steps, frames, versions = segment.steps, segment.frames, segment.versions
+        steps, frames, versions = stored.steps, stored.frames, stored.versions
         stacking = (
             self._stacking if steps.obs.shape[1:] != (1,) else Stacking.of(1, self.sizes.inputs)
         )

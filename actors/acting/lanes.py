@@ -35,7 +35,7 @@ class Lanes(NamedTuple):
     def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
         """Buffers for `count` environments, whose episodes have so many more figures."""
         obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
-        commands, ends = np.zeros((count, sizes.parts)), np.zeros(count, np.uint8)
+        commands, ends = np.zeros((count, sizes.action_size)), np.zeros(count, np.uint8)
         masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
         live, final_masks = np.arange(count), np.ones((count, sizes.final_flags), np.uint8)
         return cls(live, commands, obs, np.zeros(count), ends, final_obs, masks, final_masks, info)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.arrays import Doubles, Ints, Observations
 from ...policy.network import Network
-from ...policy.spaces import Space, measured
+from ...policy.spaces import Space, quantity_flags
 from ...policy.spaces.images import channel_of_each
 from .statistics import Statistics
 
@@ -14,7 +14,7 @@ class Normaliser:
 
     def __init__(self, network: Network, space: Space, wanted: bool) -> None:
         module, self._pieces = network.module, network.pieces
-        self._chosen = measured(space) & (wanted and not (module and module.pixel_scale))
+        self._chosen = quantity_flags(space) & (wanted and not (module and module.pixel_scale))
         self._pools: Ints | None = None
         if module and module.pooled:
             self._pools = channel_of_each(module.shape)

@@ -19,21 +19,72 @@ LARGE = 2**16
 UNBOUNDED = 1e15
 
 
-def _leaves(space: Space) -> Iterator[Space]:
-    if isinstance(space, spaces.Dict):
-        for part in space.spaces.values():
-            yield from _leaves(part)
-    elif isinstance(space, spaces.Tuple):
-        for part in space.spaces:
-            yield from _leaves(part)
+class Leaf(NamedTuple):
+    """An innermost member of nested Dict and Tuple spaces. Any other space is its own only leaf."""
+
+    path: tuple[Any, ...]  # the keys and indices that lead to it
+    space: Space
+
+    @property
+    def name(self) -> str:
+        """The leaf's name in messages, such as observation['goal']."""
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def key(self) -> str:
+        """The leaf's name in metrics, in ONNX and for a user's model, such as arm/angle."""
+        return "/".join(map(str, self.path))
+
+    def of(self, obs: Any) -> Any:
+        """The leaf's value in an observation."""
+        try:
+            for key in self.path:
+                obs = obs[key]
+        except (LookupError, TypeError):
+            raise InputError(
+                f"An observation lacks the key {key!r}, where its space has {self.space}: "
+                f"{_describe(obs)}"
+            ) from None
+        return obs
+
+    def misfit(self, value: Any, remedy: str = "Correct the one or the other.") -> InputError:
+        """The error for a value that is not in the leaf's space."""
+        return InputError(
+            f"The {self.name} is {_describe(value)}, but its space is {self.space}. {remedy}"
+        )
+
+
+def _describe(value: Any) -> str:
+    """A value for a message. A large array is summarised, since its first pixels say nothing."""
+    if isinstance(value, np.ndarray) and value.size > 20 and value.dtype.kind in "biuf":
+        return f"{value.dtype} of shape {value.shape}, from {value.min()} to {value.max()}"
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)!s:.200}"
+    return f"{value!r:.200}"
+
+
+def leaves_of(space: Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    """The leaves of a space, in the order in which they are flattened."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, member in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves_of(member, (*path, key))
     else:
-        yield space
+        yield Leaf(path, space)
+
+
+def nest(space: Space, values: Iterator[Any]) -> Any:
+    """Take one of the `values` for each leaf, and arrange them in the space's dicts and tuples."""
+    if isinstance(space, spaces.Dict):
+        return {key: nest(member, values) for key, member in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nest(member, values) for member in space)
+    return next(values)
 
 
 def observation_size(space: Space) -> int:
     """The length of a flattened observation. Refuses a space that has none."""
     known = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
-    for leaf in _leaves(space):
+    for _, leaf in leaves_of(space):
         if isinstance(leaf, spaces.OneOf):
             for option in leaf.spaces:
                 observation_size(option)
@@ -60,17 +111,16 @@ def observation_size(space: Space) -> int:
     return size
 
 
-def measured(space: Space) -> Flags:
+def quantity_flags(space: Space) -> Flags:
     """Which flattened entries are quantities, worth normalising, and not one-hot or binary."""
     one_hot = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    return np.concatenate(
-        [np.full(spaces.flatdim(leaf), not isinstance(leaf, one_hot)) for leaf in _leaves(space)]
-    )
+    flags = [np.full(spaces.flatdim(x), not isinstance(x, one_hot)) for _, x in leaves_of(space)]
+    return np.concatenate(flags)
 
 
 def may_be_large(space: Space) -> bool:
     """Whether a part has a type and bounds that allow more digits than float32 holds."""
-    boxes = (leaf for leaf in _leaves(space) if isinstance(leaf, spaces.Box))
+    boxes = (leaf for _, leaf in leaves_of(space) if isinstance(leaf, spaces.Box))
     return any(
         not np.can_cast(box.dtype, np.float32)
         and (box.high.max() > LARGE or box.low.min() < -LARGE)
@@ -116,8 +166,8 @@ class ActionLayout(NamedTuple):
 
 def action_layout(space: Space) -> ActionLayout:
     """Lay out an action space. Refuses one that has no distribution here."""
-    table = np.hstack([np.zeros((5, 0)), *map(_action_columns, _leaves(space))])
-    options, centre, reach, low, high = table
+    tables = (_action_columns(leaf.space) for leaf in leaves_of(space))
+    options, centre, reach, low, high = np.hstack([np.zeros((5, 0)), *tables])
     groups, order = options[options > 0].astype(np.int64), np.argsort(options == 0, kind="stable")
     layout = ActionLayout(groups, order, centre, reach, low, high)
     if not 0 < layout.heads <= MAX_WIDTH:

@@ -8,39 +8,31 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.arrays import Doubles
-from . import Space, is_nested
-from .reading import Part, parts_of
+from . import Space, is_nested, leaves_of, nest
 
 
-class ActionPart(NamedTuple):
+class ActionLeaf(NamedTuple):
     """A leaf of an action space, and where its numbers lie."""
 
-    part: Part
-    columns: slice  # of a command
-    among: slice  # all choices or, for a Box, all quantities
+    key: str  # see `Leaf.key`
+    space: Space
+    columns: slice  # its place in a command
+    indices: slice  # its place among all choices or, for a Box, among all quantities
 
     @property
     def is_box(self) -> bool:
-        """Whether it holds quantities, and not choices."""
-        return isinstance(self.part.space, spaces.Box)
+        """Whether the leaf holds quantities, and not choices."""
+        return isinstance(self.space, spaces.Box)
 
 
-def action_parts(space: Space) -> Iterator[ActionPart]:
-    """In the order of the space."""
+def action_leaves(space: Space) -> Iterator[ActionLeaf]:
+    """The leaves of an action space, in the space's order."""
     start, counted = 0, {True: 0, False: 0}
-    for part in parts_of(space):
-        size, box = math.prod(part.space.shape or ()), isinstance(part.space, spaces.Box)
-        yield ActionPart(part, slice(start, start + size), slice(counted[box], counted[box] + size))
-        start, counted[box] = start + size, counted[box] + size
-
-
-def nest(space: Space, leaves: Iterator[Any]) -> Any:
-    """The next values, in the space's dicts and tuples."""
-    if isinstance(space, spaces.Dict):
-        return {key: nest(part, leaves) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(nest(part, leaves) for part in space)
-    return next(leaves)
+    for leaf in leaves_of(space):
+        size, is_box = math.prod(leaf.space.shape or ()), isinstance(leaf.space, spaces.Box)
+        indices = slice(counted[is_box], counted[is_box] + size)
+        yield ActionLeaf(leaf.key, leaf.space, slice(start, start + size), indices)
+        start, counted[is_box] = start + size, indices.stop
 
 
 def to_batch(space: Space, commands: Doubles) -> Any:
@@ -57,19 +49,19 @@ def to_actions(space: Space, commands: Doubles) -> Any:
     # A scalar Box holds arrays with no axis, and not NumPy scalars.
     leaves = [
         map(np.asarray, rows) if isinstance(part.space, spaces.Box) else rows
-        for part, rows in zip(parts_of(space), _leaf_arrays(space, commands), strict=True)
+        for part, rows in zip(leaves_of(space), _leaf_arrays(space, commands), strict=True)
     ]
     return [nest(space, iter(row)) for row in zip(*leaves, strict=True)]
 
 
 def commands_of(space: Space, batch: Any, count: int = 1) -> Doubles:
     """From a batch of so many actions, or from one."""
-    parts = [np.reshape(part.of(batch), (count, -1)) for part in parts_of(space)]
+    parts = [np.reshape(part.of(batch), (count, -1)) for part in leaves_of(space)]
     return np.hstack(parts, dtype=np.float64)
 
 
 def _leaf_arrays(space: Space, commands: Doubles) -> list[Any]:
-    return [_typed(leaf.part.space, commands[:, leaf.columns]) for leaf in action_parts(space)]
+    return [_typed(leaf.space, commands[:, leaf.columns]) for leaf in action_leaves(space)]
 
 
 def _typed(leaf: Space, commands: Doubles) -> Any:

@@ -8,15 +8,14 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from . import Space, action_layout, is_nested
-from .reading import Part, parts_of
+from . import Leaf, Space, action_layout, is_nested, leaves_of
 
 KEY = "action_mask"
 
 
 def can_mask(actions: Space) -> bool:
     """Whether these actions hold choices that a mask can forbid."""
-    return any(not isinstance(part.space, spaces.Box) for part in parts_of(actions))
+    return any(not isinstance(part.space, spaces.Box) for part in leaves_of(actions))
 
 
 def row_of(masks: Any, row: int) -> Any:
@@ -40,7 +39,7 @@ class MaskFormat:
         self.size = int(self._groups.sum())
         self._leaf_formats: dict[int, MaskFormat] = {}
         part = observations.get(KEY) if isinstance(observations, spaces.Dict) else None
-        self._part = Part((KEY,), observations if part is None else part)
+        self._part = Leaf((KEY,), observations if part is None else part)
         self.in_observation = part is not None
         self._stacked = part is not None and spaces.flatdim(part) > self.size
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ...core.arrays import Bytes
 from ...core.errors import RunError
-from . import Space, may_be_large
+from . import Space, leaves_of, may_be_large
 from .images import holds_bytes, pixel_scale
-from .reading import flattener, keys_of, parts_of, writer
+from .reading import flattener, keys_of, writer
 
 
 class Piece(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ class Piece(msgspec.Struct, frozen=True):
 def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
     """Given what each leaf is: a kind of image, or "grid" for all that is no image."""
     pieces: list[Piece] = []
-    for part, key, kind in zip(parts_of(space), keys_of(space), kinds, strict=True):
+    for part, key, kind in zip(leaves_of(space), keys_of(space), kinds, strict=True):
         leaf, is_image = part.space, kind != "grid"
         shape = leaf.shape if isinstance(leaf, spaces.Box) else (spaces.flatdim(leaf),)
         dtype: Any = "float64" if may_be_large(leaf) else "float32"
@@ -72,7 +72,7 @@ def spans_of(space: Space, pieces: Sequence[Piece]) -> list[tuple[int, int]]:
     """Where each leaf starts and stops in a row, packed or merely flattened."""
     if pieces:
         return [(piece.offset, piece.stop) for piece in pieces]
-    widths = (spaces.flatdim(part.space) for part in parts_of(space))
+    widths = (spaces.flatdim(part.space) for part in leaves_of(space))
     return list(itertools.pairwise([0, *itertools.accumulate(widths)]))
 
 
@@ -90,7 +90,7 @@ def reader(
     """A function from an observation to its row: packed, or with no `pieces` merely flattened."""
     if not pieces:
         return flattener(space)
-    size, parts = row_size(pieces), [(part, writer(part.space)) for part in parts_of(space)]
+    size, parts = row_size(pieces), [(part, writer(part.space)) for part in leaves_of(space)]
 
     def pack(obs: Any) -> Bytes:
         row = np.zeros(size, np.uint8)

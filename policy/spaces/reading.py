@@ -3,73 +3,20 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from . import Space, action_layout
-
-
-class Part(NamedTuple):
-    """A leaf of a Dict or a Tuple, or else the whole observation."""
-
-    path: tuple[Any, ...]
-    space: Space
-
-    @property
-    def name(self) -> str:
-        """For messages."""
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
-
-    @property
-    def key(self) -> str:
-        """Its name in metrics, in ONNX and to a model."""
-        return "/".join(map(str, self.path))
-
-    def of(self, obs: Any) -> Any:
-        """Its value in an observation."""
-        try:
-            for key in self.path:
-                obs = obs[key]
-        except (LookupError, TypeError):
-            raise InputError(
-                f"An observation lacks the key {key!r}, where its space has {self.space}: "
-                f"{_shown(obs)}"
-            ) from None
-        return obs
-
-    def misfit(self, value: Any, remedy: str = "Correct the one or the other.") -> InputError:
-        """The error for a value that is not in its space."""
-        return InputError(
-            f"The {self.name} is {_shown(value)}, but its space is {self.space}. {remedy}"
-        )
-
-
-def _shown(value: Any) -> str:
-    """An image's first pixels would say nothing."""
-    if isinstance(value, np.ndarray) and value.size > 20 and value.dtype.kind in "biuf":
-        return f"{value.dtype} of shape {value.shape}, from {value.min()} to {value.max()}"
-    if isinstance(value, dict):
-        return f"a dict with the keys {list(value)!s:.200}"
-    return f"{value!r:.200}"
-
-
-def parts_of(space: Space, path: tuple[Any, ...] = ()) -> Iterator[Part]:
-    """In the order in which they are flattened."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from parts_of(part, (*path, key))
-    else:
-        yield Part(path, space)
+from . import Space, action_layout, leaves_of
 
 
 def keys_of(space: Space) -> list[str]:
     """The parts' names. Refuses two that are alike."""
-    keys = [part.key for part in parts_of(space)]
+    keys = [part.key for part in leaves_of(space)]
     if twice := [key for key, count in Counter(keys).items() if count > 1]:
         raise InputError(f"Two parts of {space} go by the name {twice[0]!r}. Rename one of them.")
     return keys
@@ -89,7 +36,7 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
     if isinstance(space, spaces.Box):
         return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
     writers, size = [], 0
-    for part in parts_of(space):
+    for part in leaves_of(space):
         width = spaces.flatdim(part.space)
         writers.append((part, writer(part.space), slice(size, size + width)))
         size += width
@@ -141,7 +88,7 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
 
 def copier(space: Space) -> Callable[[Any], Any]:
     """A function that copies an observation for what keeps it in its space's own types."""
-    whole = [p for p in parts_of(space) if p.space.dtype and p.space.dtype.kind in "biu"]
+    whole = [p for p in leaves_of(space) if p.space.dtype and p.space.dtype.kind in "biu"]
 
     def copied(obs: Any) -> Any:
         for part in whole:

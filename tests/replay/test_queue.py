@@ -100,7 +100,7 @@ def test_a_new_queue_books_what_went_with_the_old_one():
         old.push(item(sequence))
     known = old.pop(1, 0, 10).counts
     old.push(item(3))  # which the learner never hears of
-    new = queue_of(9, inherited=known.written_off(held=0))
+    new = queue_of(9, inherited=known.after_loss(held=0))
     new.push(item(4))
     assert (new.counts().sent, new.counts().lost, new.counts().queued) == (50, 30, 10)
 

@@ -10,7 +10,7 @@ from yimpala.replay.buffer import Versioned
 from yimpala.replay.columns import CUT, GOES_ON, TERMINATED, Sizes, Steps
 from yimpala.replay.frames import Stacking
 from yimpala.replay.sources import Batch, TransitionReplay
-from yimpala.replay.transitions import Segment, TransitionBuffer
+from yimpala.replay.transitions import StoredSteps, TransitionBuffer
 
 GAMMA = 0.5
 
@@ -101,11 +101,11 @@ def test_a_transition_follows_its_episode_across_trajectories(capacity, lengths,
 
 def test_each_frame_is_stored_once_in_memory_and_in_a_file():
     buffer, copies = filled(5000, [2] * 400, stack=4)
-    segment = decode(encode(buffer.segment(0, 800)), Segment)
+    segment = decode(encode(buffer.stored_steps(0, 800)), StoredSteps)
     assert copies.frames - 3 <= len(segment.frames) <= copies.frames
     again = TransitionBuffer(copies.sizes, copies.stacking, 5000)
     again.add(segment)
-    assert encode(again.segment(0, 800)) == encode(segment)
+    assert encode(again.stored_steps(0, 800)) == encode(segment)
     check(again, copies.steps, 3)
 
 

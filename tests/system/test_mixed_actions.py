@@ -19,9 +19,8 @@ from yimpala.actors.playing.episodes import play
 from yimpala.actors.playing.series import Series
 from yimpala.policy.parts.base import unscaled
 from yimpala.policy.policy import Policy
-from yimpala.policy.spaces import action_layout
+from yimpala.policy.spaces import action_layout, leaves_of
 from yimpala.policy.spaces.masks import MaskFormat
-from yimpala.policy.spaces.reading import parts_of
 from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.planning.resolving import resolve
 
@@ -53,7 +52,7 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
         *(spaces.flatten(space, a) for a in (action, next(iterate(batch_space(space, 2), batch)))),
         1e-5,
     )
-    for part, legal in zip(parts_of(space), single.masks, strict=True):
+    for part, legal in zip(leaves_of(space), single.masks, strict=True):
         own = part.of(chances)
         assert own is None if legal is None else ((np.hstack([own][0]) > 0) == legal).all()
     single.step(action)
@@ -64,7 +63,7 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
     )
     session = runtime.InferenceSession(export.to_onnx(stored))
     feed = {"obs": obs[None], "mask": MaskFormat(*plan.task.spaces).flat(mask)[None] > 0}
-    for part in parts_of(space):
+    for part in leaves_of(space):
         [[exported]] = session.run([f"action/{part.key}"], feed)
         assert (exported.dtype, exported.shape) == (part.space.dtype, part.space.shape)
         np.testing.assert_allclose(exported, part.of(action), atol=1e-4)

@@ -16,8 +16,7 @@ from ...learner.update.shards import shard_count
 from ...policy.network import Network
 from ...policy.parts.cnn.layers import TILE_NUMBERS
 from ...policy.parts.mlp_kernels import TILE
-from ...policy.spaces import Space
-from ...policy.spaces.reading import parts_of
+from ...policy.spaces import Space, leaves_of
 from ...replay.buffer import INDEX_BYTES
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
@@ -105,7 +104,7 @@ def fitting_replay_size(config: Config, rollouts: RolloutSpec) -> int:
 
 def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
     """Where a space is what makes a network or a batch too large, blame that and no option."""
-    coded = [p for p in parts_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
+    coded = [p for p in leaves_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
     one_hot = sum(flatdim(part.space) for part in coded)
     too_large = net.size > MAX_PARAMETERS
     if one_hot > _WIDE and (too_large or 16 * one_hot * config.batch_size > memory_bytes()):

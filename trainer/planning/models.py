@@ -13,7 +13,15 @@ from ...policy.layers.sequential import dense_layers
 from ...policy.network import Blueprint, Network
 from ...policy.parts.model_classes import MLPS
 from ...policy.parts.module import Module
-from ...policy.spaces import Space, action_layout, is_nested, measured, observation_size
+from ...policy.spaces import (
+    Leaf,
+    Space,
+    action_layout,
+    is_nested,
+    leaves_of,
+    observation_size,
+    quantity_flags,
+)
 from ...policy.spaces.images import (
     LARGE_SIDE,
     Geometry,
@@ -24,7 +32,6 @@ from ...policy.spaces.images import (
 )
 from ...policy.spaces.masks import KEY
 from ...policy.spaces.packing import Piece, pieces_of
-from ...policy.spaces.reading import Part, parts_of
 from ..options.config import Config
 
 
@@ -37,7 +44,7 @@ def preset_kinds(
     kinds = {
         "_default": True,
         "_gymnasium": not (cheap or pixels),
-        "_one_hot": not (game or measured(observations).any()),
+        "_one_hot": not (game or quantity_flags(observations).any()),
         "_masked": config.action_mask,
         "_images": pixels and algorithm_named(config.algo).takes_modules,
         "_joined": joined,
@@ -69,12 +76,12 @@ def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
     if flat or not (is_nested(observations) and algorithm_named(config.algo).takes_modules):
         return ()
 
-    def kind(part: Part) -> str:
+    def kind(part: Leaf) -> str:
         if not is_image(part.space) or KEY in part.path:
             return "grid"
         return kind_of_image(part.space) if config.images == "auto" else config.images
 
-    kinds = list(map(kind, parts_of(observations)))
+    kinds = list(map(kind, leaves_of(observations)))
     return pieces_of(observations, kinds) if set(kinds) != {"grid"} else ()
 
 

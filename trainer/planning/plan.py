@@ -17,9 +17,8 @@ from ...core.errors import InputError, warn
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.network import Network
 from ...policy.parts.model_classes import CNNS, MLPS
-from ...policy.spaces import check_alike, observation_size
+from ...policy.spaces import check_alike, leaves_of, observation_size
 from ...policy.spaces.images import is_image
-from ...policy.spaces.reading import parts_of
 from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights, narrowing, same_policy
 from ...replay.queue import PATIENCE, QueueRules
@@ -251,7 +250,7 @@ def with_fitting_buffer(config: Config, task: Task) -> Config:
 def _network(config: Config, task: Task) -> Network:
     state = task.game and task.game.state
     own = config.model_copy(update={"action_mask": task.has_masks})
-    images = any(is_image(part.space) for part in parts_of(task.observation_space))
+    images = any(is_image(part.space) for part in leaves_of(task.observation_space))
     if task.game and config.model in CNNS and not images:  # those are another policy's
         own = own.model_copy(update={"model": "mlp"})
     private = observation_size(state) if state else 0

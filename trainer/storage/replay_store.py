@@ -59,7 +59,7 @@ class ReplayStore:
             folder.mkdir(exist_ok=True)
         while (start := max(self._saved, buffer.added - buffer.capacity)) < buffer.added:
             stop = buffer.stretch_end(min(start + most, buffer.added))
-            data = record_bytes(buffer.segment(start, stop), SEGMENT_FORMAT)
+            data = record_bytes(buffer.stored_steps(start, stop), SEGMENT_FORMAT)
             segment = Segment(hashlib.sha256(data).hexdigest()[:24], stop - start)
             self._folder.write(folder / f"{segment.name}.msgpack", data)
             self._segments.append(segment)
@@ -104,7 +104,7 @@ class ReplayStore:
         return {x.name.removesuffix(".msgpack"): x for x in files if _OWN_FILE.fullmatch(x.name)}
 
     def _read(self, file: Path) -> None:
-        found = load_record(file, transitions.Segment, SEGMENT_FORMAT)
+        found = load_record(file, transitions.StoredSteps, SEGMENT_FORMAT)
         try:
             self.buffer.add(found)
         except (ValueError, RunError):

@@ -55,7 +55,7 @@ class Services:
         schedule = replace(schedule, budget=self._steps_left(), since=client.version)
         counts = QueueCounts()
         if self._epoch:
-            counts = client.close().written_off(client.source.held_steps)
+            counts = client.close().after_loss(client.source.held_steps)
         self.release()
         self._epoch += 1
         # Blocked pushes and pulls must leave threads for the learner's calls.

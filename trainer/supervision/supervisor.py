@@ -209,7 +209,7 @@ class Supervisor:
         self.first_failure = self.first_failure or cause
         self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
         self._history.restarts[identity.index] = identity.incarnation + 1
-        place = {"update": last.update, "owed": last.owed} if last else {}
+        place = {"update": last.update, "owed": last.steps_left} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
     def _check_progress(self, what: str, failures: Failures, error: type[RunError]) -> None:

@@ -13,7 +13,7 @@ from ....kernels.intrinsics import address_of, caller, nanoseconds
 from ....kernels.jit import counted_kernel, kernel, typed_once
 from ....policy.heads.stochastic import ActionSampler
 from ....policy.parts.mlp_kernels import CompiledMlp
-from ....policy.spaces.actions import action_parts
+from ....policy.spaces.actions import action_leaves
 from ....policy.spaces.masks import MaskFormat, can_mask
 from ....replay.columns import CUT, GOES_ON, TERMINATED
 from ...acting.agents import Agent, act
@@ -149,8 +149,8 @@ class CompiledEnvs(Envs):
         self._copies: list[Any] = []  # for `call`
         heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         used = list(self._functions)[: MASK + task.masked]
-        boxes = (leaf for leaf in action_parts(env.action_space) if leaf.is_box)
-        whole = (leaf.columns for leaf in boxes if np.dtype(leaf.part.space.dtype).kind != "f")
+        boxes = (leaf for leaf in action_leaves(env.action_space) if leaf.is_box)
+        whole = (leaf.columns for leaf in boxes if np.dtype(leaf.space.dtype).kind != "f")
         self._simulation = simulation = _Simulation(
             states=np.tile(np.array(env.state, np.float64).ravel(), (len(lanes.live), 1)),
             elapsed=np.zeros(len(lanes.live), np.int64),

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ....core.errors import InputError
-from ....policy.spaces import observation_size
+from ....policy.spaces import Leaf, observation_size
 from ....policy.spaces.actions import to_actions
 from ....policy.spaces.masks import MaskFormat
 from ....policy.spaces.packing import reader
-from ....policy.spaces.reading import Part, flattener
+from ....policy.spaces.reading import flattener
 from ....policy.spaces.seats import joined_input
 from ....replay.columns import CUT, GOES_ON
 from ..game import Team
@@ -102,10 +102,10 @@ class TeamLanes:
 
         def write(row: Any, obs: Any, shown: int, state: Any) -> None:
             if len(flat := flatten(obs)) != size or flat.dtype.kind not in "biuf":
-                raise Part((), space).misfit(obs)
+                raise Leaf((), space).misfit(obs)
             row[:size] = flat
             if exact and not np.array_equal(row[:size], flat):
-                raise Part((), space).misfit(obs)
+                raise Leaf((), space).misfit(obs)
             if codes is not None:
                 row[size:after] = codes[shown]
             if state is not None:

@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from ....core.arrays import Doubles, Flags
 from ....core.errors import InputError
-from ....policy.spaces.reading import parts_of
+from ....policy.spaces import leaves_of
 from ..reading.info import of_lane
 
 # Gymnasium's name for an episode's last observation, and the one before version 1.
@@ -61,7 +61,7 @@ class Autoresets:
         self._may_overwrite = reuses = False
         with contextlib.suppress(Exception), contextlib.closing(self._core.env_fns[0]()) as env:
             first, second = env.reset()[0], env.reset()[0]
-            parts = parts_of(env.observation_space)
+            parts = leaves_of(env.observation_space)
             reuses = any(np.shares_memory(part.of(first), part.of(second)) for part in parts)
             reuses |= isinstance(first, dict | list) and first is second
         if reuses:

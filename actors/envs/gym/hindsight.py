@@ -12,9 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from ....core.errors import InputError
-from ....policy.spaces import action_layout
+from ....policy.spaces import action_layout, leaves_of
 from ....policy.spaces.packing import spans_of
-from ....policy.spaces.reading import parts_of
 from ....replay.columns import CUT, TERMINATED, Sizes, Steps
 from ...acting.lanes import Lanes
 from ..reading.info import number
@@ -36,7 +35,7 @@ def check_goals(task: Task) -> None:
         )
     assert isinstance(space, spaces.Dict)
     achieved, desired = (
-        [spaces.flatdim(part.space) for part in parts_of(space[key])] for key in (ACHIEVED, DESIRED)
+        [spaces.flatdim(x.space) for x in leaves_of(space[key])] for key in (ACHIEVED, DESIRED)
     )
     unfit = {
         "a vector. Give it one environment": task.vector_size,
@@ -77,7 +76,7 @@ class Relabeller:
         inputs, flags = lanes.obs.shape[1], lanes.masks.shape[1]
         self._sizes = Sizes(inputs, lanes.commands.shape[1], lanes.obs.dtype, flags, linked=True)
         space = task.observation_space
-        leaves = list(zip(parts_of(space), spans_of(space, task.pieces), strict=True))
+        leaves = list(zip(leaves_of(space), spans_of(space, task.pieces), strict=True))
         self._achieved, self._desired = (
             np.concatenate([np.arange(*span) for part, span in leaves if part.path[0] == key])
             for key in (ACHIEVED, DESIRED)

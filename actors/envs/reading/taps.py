@@ -9,8 +9,8 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from ....core.errors import InputError
-from ....policy.spaces import LARGE, Space
-from ....policy.spaces.reading import copier, parts_of
+from ....policy.spaces import LARGE, Space, leaves_of
+from ....policy.spaces.reading import copier
 from ..factory import is_stock, layers
 
 _WATCHED_STEPS = 256
@@ -83,7 +83,7 @@ class _Ranges:
     """The lowest and the highest of each entry, over an environment's first steps."""
 
     def __init__(self, space: Space, wide: bool, cast: bool) -> None:
-        self._parts = [part for part in parts_of(space) if isinstance(part.space, spaces.Box)]
+        self._parts = [part for part in leaves_of(space) if isinstance(part.space, spaces.Box)]
         self._wide, self._cast, self._seen = wide, cast, 0
         self._ranges: dict[int, tuple[Any, Any]] = {}
 

@@ -29,7 +29,7 @@ from yimpala.core.codec import encode
 from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.learner.learner import LearnerState
 from yimpala.policy.policy import Policy
-from yimpala.policy.spaces import in_order_of, measured
+from yimpala.policy.spaces import in_order_of, quantity_flags
 from yimpala.policy.spaces.images import kind_of_image
 from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.replay.buffer import Versioned
@@ -136,7 +136,7 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     ]
     np.testing.assert_array_equal([*steps.obs[:LENGTH], steps.final_obs[0]], truth)
     learner.observe(steps)
-    chosen, seen = measured(task.observation_space), truth[:LENGTH]
+    chosen, seen = quantity_flags(task.observation_space), truth[:LENGTH]
     mean, scale, _ = learner.state.weights.policies[0].scaling
     inputs = np.where(chosen, ((seen - mean) * scale).clip(-10, 10), seen)
     # Among six values, one may pass for wild and be left out. That only narrows the scale.
