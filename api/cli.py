@@ -317,5 +317,4 @@ def main() -> None:
             raise abort.__cause__ from None
         sys.exit(128 + signal.SIGINT)  # Ctrl-C with no run under way
     finally:
-        if "ale_py" not in sys.modules:  # which lists what is left uncollected as leaks
-            gc.freeze()  # or Python would spend 0.3 s on collecting garbage as it exits
+        gc.freeze()  # or Python would spend 0.3 s on collecting garbage as it exits

@@ -23,7 +23,7 @@ from ..faults import api_checked, close_all, mujoco_warnings
 from ..pace import LEAST_WAIT, Growth, Overlap, Pace, PaceMeter
 from ..reading.info import InfoLog
 from ..reading.masks import MaskReader, unused_mask
-from ..reading.taps import copy_what_is_kept, watch_precision
+from ..reading.taps import copy_what_is_kept, stop_intercepting, watch_precision
 from ..reading.task_returns import TaskReturns
 from ..task import OLD_API, Task
 
@@ -137,6 +137,8 @@ class GymEnvs(Envs):
 
     def close(self) -> None:
         close_all(self._envs, self._heartbeat)
+        for env in self._envs:
+            stop_intercepting(env)
         self._envs = []
         os.chdir(self._home)
 

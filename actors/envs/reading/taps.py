@@ -14,21 +14,38 @@ from ....policy.spaces.reading import copier
 from ..factory import is_stock, layers
 
 _WATCHED_STEPS = 256
+_REPLACED = "step", "reset", "__getstate__"
+
+
+class _OriginalState:
+    """Stands in for an environment's `__getstate__`, so that a copy has its original methods."""
+
+    def __init__(self, env: Any) -> None:
+        self._get_state = env.__getstate__
+        self.originals = {name: value for name, value in vars(env).items() if name in _REPLACED}
+
+    def __call__(self) -> Any:
+        if not isinstance(state := self._get_state(), dict):
+            return state
+        return {name: x for name, x in state.items() if name not in _REPLACED} | self.originals
 
 
 def intercept(env: Any, **methods: Callable[..., Any]) -> None:
     """Replace an environment's `step` or `reset`. A copy has its own, and so leaves it alone."""
     if "__getstate__" not in vars(env):
-        get_state, ours = env.__getstate__, ("step", "reset", "__getstate__")
-        before = {name: value for name, value in vars(env).items() if name in ours}
-
-        def as_before() -> Any:
-            if not isinstance(state := get_state(), dict):
-                return state
-            return {name: value for name, value in state.items() if name not in ours} | before
-
-        env.__getstate__ = as_before
+        env.__getstate__ = _OriginalState(env)
     vars(env).update(methods)
+
+
+def stop_intercepting(env: Any) -> None:
+    """Undo `intercept` in all layers, whose cycles would keep a closed simulator in memory."""
+    for layer in (*layers(env), getattr(env, "unwrapped", env)):
+        if isinstance(state := getattr(layer, "__getstate__", None), _OriginalState):
+            for name in _REPLACED:
+                vars(layer).pop(name, None)
+            vars(layer).update(state.originals)
+        for inner in layer.envs if isinstance(layer, SyncVectorEnv) else ():
+            stop_intercepting(inner)
 
 
 class _Tap:
