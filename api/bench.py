@@ -134,22 +134,17 @@ def compare(vary: dict[str, list[Any]], baseline: str | None, **arguments: Any) 
 @vary_flag("An option and its values in order, beside or in place of those that are searched.")
 @jobs_flag
 @_experiment_flags(8, seeds_help="Fresh seeds on which the winner meets the defaults.")
-def tune(
-    trials: int, seeds: int, vary: dict[str, list[Any]], as_json: bool, quiet: bool, **flags: Any
-) -> None:
+def tune(trials: int, seeds: int, vary: dict[str, list[Any]], as_json: bool, **flags: Any) -> None:
     """Search for good options on ENV, and write them to DIR/best.toml for `train --config`.
 
     Each trial gets --steps or --seconds, or else the budget. Options that you give stay as given.
     """
     from .experiments.analysis.results import read_results
     from .studies import run_search
-    from .trainer.display import Display
     from .trainer.options.texts import arguments_text
 
-    out, request = flags.pop("out"), _request(**flags)
-
     def work(signals: Signals) -> dict[str, Any]:
-        result = run_search(request, vary, trials, seeds, out, Display(not quiet), signals)
+        result = run_search(_request(**flags), vary, trials, seeds, signals)
         return result.summary | {"folder": str(result.path)}
 
     def show(found: dict[str, Any]) -> None:
@@ -168,29 +163,38 @@ def _request(
     preset: str | None,
     file: str | None,
     trust: bool,
+    out: str | None,
+    quiet: bool,
     jobs: int | None = None,
     **flags: Any,
 ) -> "Request":
     from .experiments.running.request import Request
 
     command = readable(shlex.join(["yimpala", *sys.argv[1:]]))
-    return Request(env, given(flags), preset, file, command, trust=trust, jobs=jobs)
+    return Request(
+        env,
+        given(flags),
+        preset,
+        file,
+        command,
+        trust=trust,
+        jobs=jobs,
+        out=out,
+        progress=not quiet,
+    )
 
 
-def _run_bench(
-    kind: str, own: dict[str, Any], seeds: int, as_json: bool, quiet: bool, **flags: Any
-) -> None:
+def _run_bench(kind: str, own: dict[str, Any], seeds: int, as_json: bool, **flags: Any) -> None:
     """Run a bench of this kind with its `own` arguments, and print the result."""
     from .experiments.analysis.results import Results
     from .studies import run_bench
-    from .trainer.display import Display
 
-    out, request, own = flags.pop("out"), _request(**flags), own | {"seeds": seeds}
-    folder = out and Path(out)
+    request = _request(**flags)
+    folder = Path(request.out) if request.out else None
 
     def work(signals: Signals) -> dict[str, Any]:
         nonlocal folder
-        result = run_bench(kind, request, own, out, Display(not quiet), signals)
+        result = run_bench(kind, request, own | {"seeds": seeds}, signals)
         folder = folder or Path(os.path.relpath(result.path))
         return result.summary
 

@@ -78,8 +78,18 @@ def benchmark(
         own |= {"actors": counts.actors, "threads": counts.learner_threads}
     with raising_signals() as signals:
         jobs = checked(_Counts, jobs=own.pop("jobs", None)).jobs
-        request = Request(env, options, preset, config, command, trust=trust, jobs=jobs)
-        return run_bench(kind, request, own, out, Display(progress), signals)
+        request = Request(
+            env,
+            options,
+            preset,
+            config,
+            command,
+            trust=trust,
+            jobs=jobs,
+            out=out,
+            progress=progress,
+        )
+        return run_bench(kind, request, own, signals)
 
 
 def tune(
@@ -103,21 +113,24 @@ def tune(
     """
     counts = checked(_Counts, trials=trials, seeds=seeds, jobs=jobs)
     command = _call_text("tune", env, trials=trials, seeds=seeds, vary=vary, **options)
-    request = Request(env, options, preset, config, command, trust=trust, jobs=counts.jobs)
+    request = Request(
+        env,
+        options,
+        preset,
+        config,
+        command,
+        trust=trust,
+        jobs=counts.jobs,
+        out=out,
+        progress=progress,
+    )
     with raising_signals() as signals:
-        display = Display(progress)
-        return run_search(request, vary or {}, counts.trials, counts.seeds, out, display, signals)
+        return run_search(request, vary or {}, counts.trials, counts.seeds, signals)
 
 
-def run_bench(
-    kind: str,
-    request: Request,
-    own: Mapping[str, Any],
-    out: str | Path | None,
-    display: Display,
-    signals: Signals,
-) -> Result:
+def run_bench(kind: str, request: Request, own: Mapping[str, Any], signals: Signals) -> Result:
     """Run a bench of this kind with its `own` arguments, or go on with it, and draw it."""
+    out, display = request.out, Display(request.progress)
     if out is not None and kind_of(Path(out)) == "bench":  # measured anew, sizes might differ
         request.paces.known.update(read_results(Path(out, "bench.json")).paces)
     with announcing(display.remark, signals):
@@ -129,10 +142,7 @@ def run_bench(
                 experiment = BENCHES[kind](request, **own)
         results = experiment.results_in(folder)
         try:
-            with (
-                _interruptible(folder, results, display, signals),
-                announcing(display.remark, signals),
-            ):
+            with _stoppable(folder, results, display, signals), announcing(display.remark, signals):
                 experiment.run(results, folder, display, signals)
         finally:
             if results.trials:
@@ -142,22 +152,17 @@ def run_bench(
 
 
 def run_search(
-    request: Request,
-    vary: Mapping[str, Any],
-    trials: int,
-    seeds: int,
-    out: str | Path | None,
-    display: Display,
-    signals: Signals,
+    request: Request, vary: Mapping[str, Any], trials: int, seeds: int, signals: Signals
 ) -> Result:
     """Run a search, or go on with it."""
+    out, display = request.out, Display(request.progress)
     if out is not None and kind_of(Path(out)) == "search":  # measured anew, sizes might differ
         request.paces.known.update(read_tuning(Path(out, "tune.json")).paces)
     tuner = Tuner(request, vary, display, signals)
     with claimed(out, f"tune-{tuner.tuning.env}", "search", request.trust) as folder:
         if _allow_steps(request, folder):
             tuner = Tuner(request, vary, display, signals)
-        with _interruptible(folder, tuner.tuning, display, signals):
+        with _stoppable(folder, tuner.tuning, display, signals):
             tuner.run(folder, trials, seeds)
     return Result(folder, msgspec.to_builtins(tuner.tuning))
 
@@ -172,7 +177,7 @@ def _allow_steps(request: Request, folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _interruptible(folder: Path, record: Any, display: Display, signals: Signals) -> Iterator[None]:
+def _stoppable(folder: Path, record: Any, display: Display, signals: Signals) -> Iterator[None]:
     """Have an interruption carry the experiment's `record`, in place of one run's summary."""
     try:
         yield

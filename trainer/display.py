@@ -116,6 +116,7 @@ def _ending_text(summary: Summary) -> str:
 
 
 def _histogram_text(histogram: Mapping[str, int]) -> str:
+    """A histogram of staleness as a line of bars, between its lowest and highest value."""
     lags = [int(lag) for lag in histogram] or [0]
     width = (max(lags) - min(lags)) // _HISTOGRAM_BINS + 1
     bins = [0] * ((max(lags) - min(lags)) // width + 1)

@@ -112,6 +112,7 @@ def _speed_answer(results: Results) -> str:
 
 
 def _scaling_answer(results: Results) -> str:
+    """What more workers buy, crediting only the kind of worker that clearly helped."""
     rows = results.timed_rows
     first, best = rows[0], max(rows, key=lambda row: row.median("steps_per_second"))
     least, most = first.median("steps_per_second"), best.median("steps_per_second")

@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ...core.errors import RunError
+from ...core.errors import DivergedError, RunError
 from ...core.files import readable
 from ...policy.rules import AnyPolicy
 from ...trainer.diagnostics.machine import describe_machine
@@ -16,18 +17,17 @@ from ...trainer.options.checking import validate
 from ...trainer.planning.plan import Plan
 from ...trainer.playing.scoring import ENDLESS
 from ...trainer.progress.returns import Target
+from ...trainer.storage.folder import RunFolder
 from ...trainer.supervision.signals import Signals
 from ..analysis.estimates import estimate
 from ..analysis.findings import failures, untimed_settings
-from ..analysis.results import Baseline, Comparison, Results, Row, Trial
+from ..analysis.results import Baseline, Comparison, Figures, Results, Row, Trial
 from ..analysis.verdict import against_baseline, seeds_needed
-from ..running import resuming
+from ..running import resuming, scoring
 from ..running.jobs import Job, run_jobs
 from ..running.request import Request
-from ..running.scoring import scored_by
 from . import bench_folder
 from .bench_folder import figure_names, run_folder
-from .trials import Measure, TrialRun
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Experiment:
     seeds: int
     conclude: Callable[[Results], list[str]]  # gives the findings
     is_scored: bool = False  # each run's last policy is played, for its final score
-    measure: Measure = lambda *_: {}  # gives further figures of a finished run
+    measure: Callable[[Plan, RunFolder, Figures], Figures] = lambda *_: {}  # any further figures
     # Gives a verdict on labels, trials and a target. With it, the bench goes on past a failed run.
     judge: Callable[[list[str], list[Trial], float | None], Comparison] | None = None
     jobs: int = 1
@@ -48,7 +48,7 @@ class Experiment:
 
     def results_in(self, out: Path) -> Results:
         """New results for the folder `out`, with any runs that the same bench has left there."""
-        plans, key = self.variants, scored_by(self.variants.values())
+        plans, key = self.variants, scoring.scored_by(self.variants.values())
         first = next(iter(plans.values()))
         targets = {plan.target and plan.target.value for plan in plans.values()}
         of_task = any(plan.target and plan.target.of_task for plan in plans.values())
@@ -122,6 +122,7 @@ class Experiment:
         return runs
 
     def _check_first_score(self, results: Results, out: Path) -> None:
+        """Refuse to go on if the first stored run no longer gets its score."""
         for trial in results.trials:
             if (stored := trial.figures.get("final_score")) is not None:
                 folder = run_folder(out, results, trial.label, trial.seed)
@@ -130,6 +131,7 @@ class Experiment:
                 return
 
     def _check_enough_is_left(self, results: Results, out: Path) -> None:
+        """Raise a RunError if so many runs have failed that the settings cannot be judged."""
         least = min(self.seeds, max(seeds_needed(len(self.variants)), math.ceil(self.seeds / 2)))
         for label in self.variants:
             trials = results.trials_of(label)
@@ -158,29 +160,46 @@ class Experiment:
         bench_folder.save(out, results)
 
     def _job(self, label: str, seed: int, results: Results, out: Path) -> Job[Trial]:
+        """The job of one run, whose target is held against the return that is compared."""
         plan, key = self.variants[label], results.scored_by
         target = plan.target
         if target and key == "task_return" and plan.task.has_wrappers and not target.of_task:
             target = Target(target.value, of_task=True, of_wrapped=False)
         config = validate(dict(plan.config) | {"seed": seed})
         plan = dataclasses.replace(plan, config=config, warnings=(), measured_target=target)
-        folder = run_folder(out, results, label, seed)
-        trial = TrialRun(
-            label,
-            plan,
-            folder.path,
-            return_key=key,
-            is_scored=self.is_scored,
-            baseline=self.baseline[0] if self.baseline else None,
-            measure=self.measure,
-            may_fail=bool(self.judge),
-        )
-        return Job(trial.run, trial.failed)
+        path = run_folder(out, results, label, seed).path
+        # The job may go to another process, which has no use for the other plans.
+        alone = dataclasses.replace(self, variants={label: plan})
+        run = functools.partial(alone._trial, label, plan, path, key)
+        return Job(run, if_lost=functools.partial(_failed_trial, label, seed))
+
+    def _trial(self, label: str, plan: Plan, path: Path, key: str, signals: Signals) -> Trial:
+        """Train one run, or what is left of it, and measure it by the return `key`."""
+        folder, seed = RunFolder(path), plan.config.seed
+        try:
+            figures = scoring.training_figures(resuming.finish(plan, folder, signals))
+            with scoring.scoring_errors():
+                if self.is_scored:
+                    baseline = self.baseline[0] if self.baseline else None
+                    score = scoring.final_score(plan, folder, seed, baseline)
+                    figures |= scoring.final_figures(score, key)
+                figures |= self.measure(plan, folder, figures)
+        except RunError as error:
+            if not self.judge:
+                raise
+            return _failed_trial(label, seed, error)
+        curve, evaluations = scoring.curves_of(plan, folder, key)
+        return Trial(label, seed, figures, curve, evaluations=evaluations)
 
     def _rows(self, results: Results, changed: str | None = None) -> list[Row]:
         """The row of each setting that has runs. Only `changed` and new ones are computed."""
         kept = {row.label: row for row in results.rows if row.label != changed}
         return [kept.get(x) or _row(results, x) for x in self.variants if results.trials_of(x)]
+
+
+def _failed_trial(label: str, seed: int, error: RunError) -> Trial:
+    diverged = isinstance(error, DivergedError)
+    return Trial(label, seed, {}, [], error=resuming.cause(error), diverged=diverged)
 
 
 def _best_run(results: Results, label: str) -> str | None:

@@ -114,6 +114,7 @@ class _Pool(Generic[Result]):
         child.send("run", job.run)
 
     def next_result(self) -> Result:
+        """Wait for any busy child, and return its job's result."""
         while not self._signals.number:
             for child in filter(_has_ended, self.busy):
                 job = self.busy.pop(child)
@@ -129,6 +130,7 @@ class _Pool(Generic[Result]):
         raise Interrupted(self._signals.number)
 
     def close(self) -> None:
+        """Tell the running jobs to save and stop, wait for them, and end all children."""
         with contextlib.ExitStack() as ending:
             for child in (*self._idle, *self.busy):
                 ending.callback(child.close)

@@ -23,7 +23,7 @@ _SPEED_OPTIONS |= {"engine", "device", "precision", "step_delay", "delay_kind", 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The training options that a bench or a search was given."""
+    """The options that a bench or a search was given, apart from those of its own kind."""
 
     env: EnvSource | None
     options: Mapping[str, Any]
@@ -32,6 +32,8 @@ class Request:
     command: str  # as it was typed, for the results to cite
     trust: bool = False
     jobs: int | None = None
+    out: str | Path | None = None
+    progress: bool = False
     paces: Paces = dataclasses.field(default_factory=Paces)  # all its plans share them
 
     def plan(self, changes: Mapping[str, Any], stop: Mapping[str, Any] | None = None) -> Plan:

@@ -1,20 +1,33 @@
-"""What an experiment measures of a finished run: its final score, and its curves."""
+"""What an experiment measures of a finished run: its figures, its final score and its curves."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...core.errors import InputError, RunError, explained
+from ...trainer.diagnostics.forecast import Saturation, shares
 from ...trainer.planning.plan import Plan
 from ...trainer.playing.evaluation import Measurement, measure
 from ...trainer.playing.request import Playing
 from ...trainer.playing.setup import PlaySetup, as_met_by
 from ...trainer.progress.objective import Rewards, comparable_return
+from ...trainer.progress.records import Summary
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import REGULAR_VERSIONS
 from ..analysis.results import INFO, Curve, Figures
 
-_EPISODES, _GAMES = 32, 400
+_EPISODES, _GAMES = 32, 400  # of a final score
+_FROM_SUMMARY = (
+    "steps_per_second",
+    "env_steps",
+    "train_seconds",
+    "steps_to_target",
+    "seconds_to_target",
+    "mean_return",
+    "cores",
+    "cores_busy",
+    "cores_taken",
+)
 
 
 def scored_by(plans: Iterable[Plan]) -> str:
@@ -68,3 +81,23 @@ def curves_of(plan: Plan, folder: RunFolder, key: str) -> tuple[Curve, Curve]:
     rows = [row for row in rows[:-1] if row.updates in REGULAR_VERSIONS] + rows[-1:]
     points = ((row.env_steps, row.train_seconds, getattr(row, key)) for row in rows)
     return [point for point in points if point[2] is not None], evaluated
+
+
+def training_figures(summary: Summary) -> Figures:
+    """What an experiment keeps of a run's summary. Rates are None if it made no update."""
+    figures = {name: getattr(summary, name) for name in _FROM_SUMMARY} | {"jobs": summary.jobs}
+    rates = {
+        "steps_per_second": summary.steps_per_second,
+        "collected_per_second": summary.collected_steps / (summary.train_seconds or 1),
+        "staleness_mean": summary.staleness.mean,
+        "staleness_max": summary.staleness.max,
+        "dropped_share": summary.samples.dropped / (summary.samples.sent or 1),
+    }
+    figures |= rates if summary.updates else dict.fromkeys(rates)  # no batch came in time
+    if summary.is_unconfirmed(summary):
+        figures["unconfirmed"] = 1
+    for name in Saturation.__struct_fields__:
+        figures[f"saturation_{name}"] = getattr(summary.saturation, name, None)
+    for role, times in summary.time.items():
+        figures |= {f"{role}_{part}": share for part, share in shares(times).items()}
+    return figures

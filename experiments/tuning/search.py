@@ -126,6 +126,7 @@ class Search:
         return Job(run, functools.partial(_failed, trial))
 
     def _propose(self, number: int, seed: int) -> dict[str, int]:
+        """The places in the search space that a new trial should try."""
         if number == 0:
             return self._nearest_to_defaults()
         sampler = self._optuna.samplers.TPESampler

@@ -119,6 +119,7 @@ def _final_return(run: RunRecord, key: str) -> Any:
 
 
 def _stopped_at_target(run: RunRecord, key: str) -> bool:
+    """Whether the run ended early because it had reached its target."""
     at_the_end = run.summary.steps_to_target == run.summary.env_steps
     stops = run.settings["target_return"] is not None and run.status == "finished"
     return stops and at_the_end and _final_return(run, key) is not None

@@ -23,6 +23,8 @@ class Line(NamedTuple):
 
 
 class Point(msgspec.Struct):
+    """A point of a `Plot`, with any interval around it."""
+
     x: float
     y: float
     note: str  # shown when it is pointed at
@@ -31,6 +33,8 @@ class Point(msgspec.Struct):
 
 
 class Series(msgspec.Struct):
+    """The points of a `Plot` that share a name, a colour and a style."""
+
     name: str
     colour: str
     style: Style

@@ -10,7 +10,7 @@ from ...trainer.progress.paired import Paired
 
 def score_lines(score: dict[str, Any], name: str) -> str:
     """The result of `evaluate` as text, with any baseline's. `name` is that of the player."""
-    lines = [f"Mean return {_returns(score)}"]
+    lines = [f"Mean return {_returns_text(score)}"]
     if "held_out" in score:
         arguments = arguments_text(without_credentials(score["held_out"]))
         lines.insert(0, f"On the held-out environment, with {arguments}:")
@@ -21,12 +21,12 @@ def score_lines(score: dict[str, Any], name: str) -> str:
                 "The environment did not give both the same episodes, so they played as many "
                 f"again, taking turns. The first then had {score_text(baseline['own_return'])}."
             )
-        lines.append(f"Baseline: mean return {_returns(baseline)}".replace("\n", "\n  "))
+        lines.append(f"Baseline: mean return {_returns_text(baseline)}".replace("\n", "\n  "))
         lines.append(paired.sentence(name, baseline["name"]))
     return "\n".join(lines)
 
 
-def _returns(score: dict[str, Any]) -> str:
+def _returns_text(score: dict[str, Any]) -> str:
     mean, std, low, high = (score_text(score[f"{x}_return"]) for x in ("mean", "std", "min", "max"))
     episodes = "1 episode" if score["episodes"] == 1 else f"{score['episodes']} episodes"
     return (

@@ -17,33 +17,21 @@ from .base import Engine
 def connect(config: Config) -> Iterator[Engine]:
     """Start or join a run's engine. It is imported only now, since each is slow or an extra."""
     with contextlib.ExitStack() as stack:
-        with _without_torch(), _with_existing_home(), uncollected():
+        with _safe_to_import_yr(), uncollected():
             module = importlib.import_module(f".{config.engine}", __name__)
             engine = stack.enter_context(module.connect(config))
         yield engine
 
 
-@contextlib.contextmanager
-def _without_torch() -> Iterator[None]:
-    """Hide PyTorch, which `yr` spends seconds on importing and can use only with `torch_npu`."""
-    hide = "torch" not in sys.modules and not find_spec("torch_npu")
-    if hide:
+def _safe_to_import_yr() -> contextlib.ExitStack:
+    """Avoid two faults of loading `yr`. Leaving the returned context undoes the changes."""
+    undo = contextlib.ExitStack()
+    # It spends seconds on importing PyTorch, which it can use only with `torch_npu`.
+    if "torch" not in sys.modules and not find_spec("torch_npu"):
         sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        if hide:
-            del sys.modules["torch"]
-
-
-@contextlib.contextmanager
-def _with_existing_home() -> Iterator[None]:
-    """Point HOME at a real folder, or loading `yr` would crash. Service accounts have none."""
-    if not (home := os.environ.get("HOME")) or os.path.exists(home):  # noqa: PTH110
-        yield
-        return
-    os.environ["HOME"] = tempfile.gettempdir()
-    try:
-        yield
-    finally:
-        os.environ["HOME"] = home
+        undo.callback(sys.modules.pop, "torch")
+    # It crashes the process if HOME names nothing, as it does for service accounts.
+    if (home := os.environ.get("HOME")) and not os.path.exists(home):  # noqa: PTH110
+        os.environ["HOME"] = tempfile.gettempdir()
+        undo.callback(os.environ.update, HOME=home)
+    return undo

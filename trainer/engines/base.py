@@ -92,6 +92,7 @@ class Engine(abc.ABC):
         self.destroy(cast(Handle, role).instance, stuck)
 
     def _detecting_loss(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `step`, and raise LostError in place of an error that means a dead instance."""
         try:
             return step(*arguments)
         except Exception as error:
