@@ -98,10 +98,8 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         names = (name for name in Config.model_fields if name not in ("env", *without))
         command = config_flags(names)(command)
-        command = click.option("--config", "file", metavar="FILE", help="A TOML file of options.")(
-            command
-        )
-        command = trust_flag(command)
+        file_flag = click.option("--config", "file", metavar="FILE", help="A TOML file of options.")
+        command = trust_flag(file_flag(command))
         text = f"Settings in place of the environment's own: {', '.join(presets.names())}."
         return click.option("--preset", metavar="NAME", help=text)(command)
 

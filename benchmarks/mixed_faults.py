@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from common import print_row
 
-from yimpala.trainer.storage.folder import RunFolder
+from yimpala.trainer.storage.writer import RunWriter
 
 TOYS = Path(__file__).parents[1] / "tests/support"
 INSIDE = (
@@ -186,7 +186,7 @@ def contents(run: Path) -> dict[Path, bytes]:
 
 def disturbed_resume(run: Path, saved: int, rng: random.Random) -> list[str]:
     """After a resume that fails or is killed, the run is as it was or has advanced."""
-    folder, mark = RunFolder(run), uuid.uuid4().hex
+    folder, mark = RunWriter(run), uuid.uuid4().hex
     before, options = contents(run), folder.settings()
     faults = ["none", "none", "raise in reset", "hang in step"]
     words = [sys.executable, "-m", "yimpala", "resume", run, "--trust", "--lr=0.00021"]
@@ -221,7 +221,7 @@ def check_folder(
     run: Path, outside: str, status: int | None, said: str, rng: random.Random
 ) -> list[str]:
     """The last checkpoint opens, holds all that was trained, and can be resumed."""
-    folder, wrong = RunFolder(run), []
+    folder, wrong = RunWriter(run), []
     summary, row = folder.summary(), folder.last_row()
     saved = folder.checkpoint().learner.env_steps
     if status != -signal.SIGKILL and (

@@ -16,28 +16,28 @@ from .planning.plan import Plan, played_on, unused_arguments
 from .progress.records import Summary
 from .running import resuming
 from .running.run import Callbacks, Run
-from .storage.folder import RunFolder, claim
+from .storage.writer import RunWriter, claim
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
-_NONE = Callbacks()
+_NO_CALLBACKS = Callbacks()
 
 
 def train(
-    planned: Callable[[], Plan],
+    make_plan: Callable[[], Plan],
     out: str | Path | None,
     progress: bool,
     signals: Signals,
-    callbacks: Callbacks = _NONE,
+    callbacks: Callbacks = _NO_CALLBACKS,
 ) -> Summary:
     """Start a run in a new folder. Returns its summary."""
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     with announcing(display.remark, signals):
-        plan = planned()
+        plan = make_plan()
     with contextlib.ExitStack() as stack:
         # First, because a missing cluster must leave no folder, and Ray takes over SIGTERM.
         engine = stack.enter_context(engines.connect(plan.config))
-        folder = RunFolder(claim(out, plan.task.factory.name))
+        folder = RunWriter(claim(out, plan.task.factory.name))
         stack.enter_context(signals.caught())
         stack.enter_context(folder.locked())
         if folder.is_run:  # another process came between the claim and the lock
@@ -56,7 +56,7 @@ def resume(
     changes: Mapping[str, Any],
     progress: bool,
     signals: Signals,
-    callbacks: Callbacks = _NONE,
+    callbacks: Callbacks = _NO_CALLBACKS,
     plan: Plan | None = None,
     trust: bool = False,
     keep_buffer: bool = False,
@@ -67,7 +67,7 @@ def resume(
     An experiment gives the `plan` again, since the config lacks a target that stops no run.
     """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
-    folder = RunFolder(run, trust)
+    folder = RunWriter(run, trust)
     folder.take_waiting_config(display.notice)
     if not plan:
         # A resume cannot replace these two, so they are checked even if the user repeats them.
@@ -84,8 +84,7 @@ def resume(
         if not same_networks(saved.networks, plan.networks) or not plan.has_teams_of(saved):
             raise InputError(f"{folder.config_file} no longer describes the saved network.")
         with engines.connect(plan.config) as engine, signals.caught():
-            resumed = resuming.take_up(
+            resumed = resuming.prepare_resume(
                 folder, checkpoint, plan, changes, keep_buffer, display.notice
             )
-            driver = Run(plan, engine, folder, display, signals, callbacks)
-            return driver.execute(resumed, launched)
+            return Run(plan, engine, folder, display, signals, callbacks).execute(resumed, launched)

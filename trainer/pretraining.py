@@ -20,10 +20,11 @@ from ..learner.learner import Learner, LearnerState
 from ..learner.loop import Hook, LearnerTime, Stopwatch, learn
 from ..learner.policy_learner import PolicyLearner
 from ..policy.migrations import POLICY_FORMAT
-from ..policy.spaces import check_alike, in_order_of, may_be_large
+from ..policy.network import Network
+from ..policy.spaces import Spaces, check_alike, in_order_of, may_be_large
 from ..policy.spaces.reading import check_order
 from ..policy.stored import StoredPolicies, StoredPolicy
-from ..replay.columns import sizes_of
+from ..replay.columns import Sizes, Steps, sizes_of
 from ..replay.datasets import Dataset
 from ..replay.sources import DatasetSource, TransitionReplay
 from .diagnostics.machine import cores
@@ -40,14 +41,15 @@ from .playing.request import Playing
 from .playing.scoring import ENDLESS
 from .playing.setup import PlaySetup
 from .progress.records import CloneSummary
-from .storage.folder import RunFolder, claim, write_json
+from .storage.folder import RunFolder, write_json
 from .storage.kinds import SUMMARY_FORMAT
 from .storage.trust import check_stored
+from .storage.writer import claim
 from .supervision.compiling import announcing
 from .supervision.signals import Signals
 
-# Beside these, it heeds the options that its algorithm lists.
-_HEEDED = {
+# The options that `pretrain` accepts, beside those that its algorithm lists.
+_ACCEPTED = {
     *MAKING,
     *("action_mask", "info", "images", "hang_seconds", "seed", "note"),
     *("model", "hidden", "activation", "recurrent", "device", "precision"),
@@ -55,7 +57,7 @@ _HEEDED = {
     *("normalize_obs", "normalize_rewards"),
 }
 _MINIBATCH = 256
-_GYMNASIUMS = "gymnasium.wrappers."
+_GYMNASIUM_WRAPPERS = "gymnasium.wrappers."
 # Unless epochs are given, a small dataset is passed over until it has had this many steps.
 _LEAST_EPOCHS, _LEAST_GRADIENT_STEPS = 10, 5000
 
@@ -71,7 +73,7 @@ def pretrain(
     algo: str = "cloning",
 ) -> CloneSummary:
     """Clone a dataset's behaviour, and score it if its environment can be made."""
-    _refuse_unheeded(options, algo)
+    _refuse_unused_options(options, algo)
     display, data = Display(progress), Dataset(name, trust)
     given = {"eval_episodes": checked(Playing, episodes=episodes).episodes, "algo": algo, **options}
     config, task = _configure(data, env, given, display, trust)
@@ -89,7 +91,40 @@ def pretrain(
     steps = data.steps(sizes, config.gamma, network.pieces)
     folder = RunFolder(claim(out, name))
 
-    spaces, times = (data.observation_space, data.action_space), LearnerTime()
+    spaces = data.observation_space, data.action_space
+    policy, loss, seconds = _learn(config, network, spaces, steps, sizes, display)
+    write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
+    write_whole(folder.config_file, to_toml(config))
+    asked = Playing(episodes=config.eval_episodes, seed=config.seed)
+    found = measure(PlaySetup(config, task, policy), asked).score if task else None
+    mean, cut = (found.mean_return, found.cut_episodes) if found else (None, 0)
+    if cut:
+        display.notice(f"Warning: {ENDLESS}")
+    summary = CloneSummary(
+        format=SUMMARY_FORMAT.version,
+        run=str(folder.path),
+        status="finished",
+        dataset=name,
+        dataset_episodes=data.total_episodes,
+        dataset_steps=len(steps),
+        dataset_return=float(steps.rewards.sum(dtype=float)) / data.total_episodes,
+        epochs=config.epochs,
+        train_seconds=seconds,
+        loss=loss,
+        mean_return=mean,
+        cut_episodes=cut,
+        normalized_score=None if mean is None or cut else data.normalized_score(mean),
+        weights_sha256=policy.weights.sha256(),
+    )
+    write_json(folder.summary_file, summary)
+    return summary
+
+
+def _learn(
+    config: Config, network: Network, spaces: Spaces, steps: Steps, sizes: Sizes, display: Display
+) -> tuple[StoredPolicies, float | None, float]:
+    """Train a new network on a dataset's steps. Returns the policy, its loss and the seconds."""
+    replay, times = algorithm_of(config).replay(), LearnerTime()
     # Each epoch is an update.
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
     only = PolicyLearner(settings, network, spaces, seed=config.seed, threads=cores(), sizes=sizes)
@@ -110,39 +145,15 @@ def pretrain(
 
     [weights] = learner.state.weights.policies
     policy = StoredPolicies((StoredPolicy.of(spaces, network, weights),))
-    write_whole(folder.policy_file, record_bytes(policy, POLICY_FORMAT))
-    write_whole(folder.config_file, to_toml(config))
-    asked = Playing(episodes=config.eval_episodes, seed=config.seed)
-    found = measure(PlaySetup(config, task, policy), asked).score if task else None
-    mean, cut = (found.mean_return, found.cut_episodes) if found else (None, 0)
-    if cut:
-        display.notice(f"Warning: {ENDLESS}")
-    summary = CloneSummary(
-        format=SUMMARY_FORMAT.version,
-        run=str(folder.path),
-        status="finished",
-        dataset=name,
-        dataset_episodes=data.total_episodes,
-        dataset_steps=len(steps),
-        dataset_return=float(steps.rewards.sum(dtype=float)) / data.total_episodes,
-        epochs=config.epochs,
-        train_seconds=sum(msgspec.structs.astuple(times)),
-        loss=figures[-1]["policy_loss"],
-        mean_return=mean,
-        cut_episodes=cut,
-        normalized_score=None if mean is None or cut else data.normalized_score(mean),
-        weights_sha256=policy.weights.sha256(),
-    )
-    write_json(folder.summary_file, summary)
-    return summary
+    return policy, figures[-1]["policy_loss"], sum(msgspec.structs.astuple(times))
 
 
-def _refuse_unheeded(options: Mapping[str, Any], algo: str) -> None:
+def _refuse_unused_options(options: Mapping[str, Any], algo: str) -> None:
     validate(options)  # which names those that are unknown
-    heeded = {*_HEEDED, *algorithm_named(algo).options}
-    if unheeded := [name for name in options if name not in heeded]:
+    accepted = {*_ACCEPTED, *algorithm_named(algo).options}
+    if refused := [name for name in options if name not in accepted]:
         raise InputError(
-            f"pretrain takes no {unheeded[0]}: it only clones the dataset's actions. Give that "
+            f"pretrain takes no {refused[0]}: it only clones the dataset's actions. Give that "
             "option to `train --init`, which goes on from the clone."
         )
 
@@ -164,17 +175,7 @@ def _configure(
         stored, source = named.get("env_args", {}), env or named.get("env")
         given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
         task = task_of(validate(named | given | {"native": False}), env)
-        if task.game:
-            raise InputError(
-                f"pretrain does not work with several agents, as in {task.factory.name}."
-            )
-        # Minari sorts a Dict's keys. The clone must read them in the environment's order.
-        data.observation_space = in_order_of(task.observation_space, data.observation_space)
-        found, known = ((t.observation_space, t.action_space) for t in (task, data))
-        check_alike(task.factory.name, found, "the dataset", known)
-        if data.masked:
-            check_order(task.factory.name, task.action_space, "the dataset", data.action_space)
-        data.action_space = in_order_of(task.action_space, data.action_space)
+        _match_spaces(data, task)
     except InputError as error:
         if env is not None:
             raise
@@ -189,10 +190,25 @@ def _configure(
     return defaults.layered(given["algo"]).config, task
 
 
+def _match_spaces(data: Dataset, task: Task) -> None:
+    """Check that a dataset fits the task, and put the keys of its spaces in the task's order."""
+    if task.game:
+        raise InputError(f"pretrain does not work with several agents, as in {task.factory.name}.")
+    # Minari sorts a Dict's keys. The clone must read them in the environment's order.
+    data.observation_space = in_order_of(task.observation_space, data.observation_space)
+    found, known = ((t.observation_space, t.action_space) for t in (task, data))
+    check_alike(task.factory.name, found, "the dataset", known)
+    if data.masked:
+        check_order(task.factory.name, task.action_space, "the dataset", data.action_space)
+    data.action_space = in_order_of(task.action_space, data.action_space)
+
+
 def _check_names(dataset: str, options: Mapping[str, Any]) -> None:
     """A dataset is less the user's own than a run, so it may not even have a module imported."""
     named = [options["env"] or "", *(text.partition("(")[0] for text in options["wrappers"])]
-    if foreign := [name for name in named if ":" in name and not name.startswith(_GYMNASIUMS)]:
+    if foreign := [
+        name for name in named if ":" in name and not name.startswith(_GYMNASIUM_WRAPPERS)
+    ]:
         raise InputError(
             f"The dataset {dataset} would import a module for {foreign[0]}. If you trust it, give "
             "--trust, or name the environment with --env and all its wrappers with --wrapper."

@@ -138,7 +138,7 @@ class _Pool(Generic[Result]):
             for child in running:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(child.pid, signal.SIGTERM)
-            while not (self._signals.insisted or all(map(_has_ended, running))):
+            while not (self._signals.was_repeated or all(map(_has_ended, running))):
                 time.sleep(_POLL_SECONDS)
 
 

@@ -15,10 +15,11 @@ from ...policy.parts.model_classes import CNNS, model_class
 from ...trainer import commands
 from ...trainer.planning.plan import Plan
 from ...trainer.progress.records import Summary
-from ...trainer.storage.folder import RunFolder, claim
+from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.kinds import kind_of
 from ...trainer.storage.links import check_links
 from ...trainer.storage.lock import FolderLock
+from ...trainer.storage.writer import claim
 from ...trainer.supervision.signals import Signals
 from .scoring import final_score
 

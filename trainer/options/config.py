@@ -10,14 +10,24 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from ...actors.delay import DelayKind
 from ...actors.envs.reading.info import InfoKey
 from ...core.arguments import storable
-from ...core.options import Condition, Cost, Count, Group, Positive, Real, Whole, comma_separated
+from ...core.options import (
+    Condition,
+    Cost,
+    Count,
+    Group,
+    Positive,
+    Real,
+    Whole,
+    comma_separated,
+    declared,
+)
 from ...learner.settings import COMMON, LEARNING, NETWORK, SIZES, STALENESS, Settings
 from ...policy.parts.model_classes import CNNS, MLPS
 from ...replay.schedule import Mode
 
 STOPS = ("steps", "seconds", "target_return")
 ARGUMENTS = ("env_args", "eval_env_args")
-MAKING = ("env", "env_args", "preprocess", "wrappers", "frame_stack")  # the environment
+MAKING = ("env", "env_args", "preprocess", "wrappers", "frame_stack")  # make the environment
 ENVIRONMENT, LOGS, FAILURES = Group.ENVIRONMENT, Group.LOGS, Group.FAILURES
 CLUSTERS, SIMULATION, GAMES = Group.CLUSTERS, Group.SIMULATION, Group.GAMES
 _REMOTE = Condition(lambda plan: plan.config.engine != "embedded", "to the embedded engine")
@@ -26,8 +36,7 @@ _UNROLLS = Condition(
     lambda plan: not plan.algorithm.whole_episodes, "to {algo}, which plays whole episodes"
 )
 _SEPARATE = Condition(
-    lambda plan: plan.task.is_separate,
-    "to a compiled environment, a vector or a game",
+    lambda plan: plan.task.is_separate, "to a compiled environment, a vector or a game"
 )
 _ONE_IS_SLOW = Condition(
     lambda plan: plan.config.delay_kind == "slow-actor", "unless delay_kind is slow-actor"
@@ -45,6 +54,11 @@ def _wrapper_names(value: Any) -> Any:
             wrapper = f"{module}:{name}"
         names.append(wrapper)
     return names
+
+
+def says_none(value: object) -> bool:
+    """Whether a value is the word "none", which stands for null in TOML and in flags."""
+    return isinstance(value, str) and value.lower() == "none"
 
 
 def _listed(value: Any) -> Any:
@@ -247,26 +261,16 @@ class Config(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _unset(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """TOML and flags have no null, so "none" unsets an option that can be unset."""
+    def _read_words(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Accept choices in any case, such as PPO, and "none" for an option that can be unset."""
         optional = {name for name, field in cls.model_fields.items() if field.default is None}
-        return {
-            name: None
-            if name in optional and isinstance(value, str) and value.lower() == "none"
-            else value
-            for name, value in values.items()
-        }
-
-    @model_validator(mode="before")
-    @classmethod
-    def _in_any_case(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """PPO is ppo, and Sync is sync."""
-        return {
-            name: value.lower()
-            if isinstance(value, str) and value.lower() in _words(name)
-            else value
-            for name, value in values.items()
-        }
+        values = dict(values)
+        for name, value in values.items():
+            if name in optional and says_none(value):
+                values[name] = None
+            elif isinstance(value, str) and value.lower() in _words(name):
+                values[name] = value.lower()
+        return values
 
     @field_validator(*ARGUMENTS)
     @classmethod
@@ -331,6 +335,11 @@ class Config(Settings):
             kind = kind if self.delay_kind == "slow-actor" else self.delay_kind
             parts.append(f"{self.step_delay * 1000:g} ms per step ({kind})")
         return ", ".join(parts) or None
+
+
+def inherited_options(part: str) -> tuple[str, ...]:
+    """The options that `init` takes from another run with its "environment" or its "network"."""
+    return tuple(name for name, option in declared(Config).items() if option.inherited == part)
 
 
 def choices(name: str) -> tuple[str, ...]:

@@ -24,8 +24,10 @@ def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
     """With each argument of the environment on its own, as env_args.NAME."""
     flat: dict[str, Any] = {}
     for name, value in options.items():
-        own = value.items() if isinstance(value, Mapping) else None
-        flat |= {name: value} if own is None else {f"{name}.{key}": x for key, x in own}
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{key}": entry for key, entry in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 
@@ -35,6 +37,6 @@ def change_text(options: Mapping[str, Mapping[str, Any]]) -> str:
     changed = [name for name in old | new if old.get(name) != new.get(name) and name != "task"]
     words = [f"{x} from {value_text(old.get(x))} to {value_text(new.get(x))}" for x in changed]
     explained = any(name.partition(".")[0] in ("env", "env_args") for name in changed)
-    return ", ".join(
-        words + (["the environment's code"] if "task" in old and not explained else [])
-    )
+    if "task" in old and not explained:
+        words.append("the environment's code")
+    return ", ".join(words)

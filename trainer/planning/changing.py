@@ -19,10 +19,11 @@ from ..options.config import ARGUMENTS, Config
 from ..options.texts import value_text
 from ..progress.counters import Asked
 from ..storage.checkpoint import Checkpoint
+from .choosing import with_evaluations
 from .copies import Adding, is_measured
 from .plan import Plan, held_out_of, task_of, with_arguments
-from .resolving import provisional, with_evaluations
-from .unused import unheeded
+from .resolving import provisional
+from .unused import warnings_for
 
 _SIZES = ("actors", "envs_per_actor", "queue_size", "episode_cap")
 
@@ -61,18 +62,15 @@ def changed_plan(
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
     if task.vector_size and config.envs_per_actor != task.vector_size:
         raise InputError(f"envs_per_actor must be {task.vector_size}, the size of the vector.")
-    plan = Plan.of(
-        config, task, held_out_of(config, env, task), _adding(config, changes, checkpoint)
-    )
+    adding = _adding(config, changes, checkpoint)
+    plan = Plan.of(config, task, held_out_of(config, env, task), adding)
     asked = checkpoint.counters.resumes.asked
     names = tuple(name for name in Config.model_fields if name in {*asked.options, *changes})
     plan = dataclasses.replace(plan, asked=Asked(names, asked.preset))
     is_unsized = config.overlap is None and not checkpoint.learner.env_steps
     if is_unsized and config.mode == "async" and is_measured(config, task):
         plan = provisional(plan, config)  # it ended in its first steps
-    idle = ((n, why) for n, why in unheeded(plan).items() if n in changes)
-    warnings = (f"Warning: {name} does not apply {why}." for name, why in idle)
-    return dataclasses.replace(plan, warnings=tuple(warnings))
+    return dataclasses.replace(plan, warnings=warnings_for(plan, changes))
 
 
 def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) -> Adding | None:
@@ -82,7 +80,7 @@ def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) 
     is_settled = (pace and pace.limit) or changes.keys() & sizing
     if is_settled or not resumes.adds_copies or config.mode != "async":
         return None
-    return Adding("unroll" not in {*resumes.asked.options, *changes})
+    return Adding(shortens_unroll="unroll" not in {*resumes.asked.options, *changes})
 
 
 def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None:

@@ -36,9 +36,9 @@ def most_copies(config: Config, task: Task) -> tuple[int, Limit]:
     """The most that a run adds up to, and the reason."""
     episode = min(task.time_limit or _USUAL_EPISODE, 1000)
     useful = (config.steps or config.budget) // (_EPISODES_EACH * episode)
-    return (
-        (MOST_COPIES, "allowed") if useful >= MOST_COPIES else (max(useful, _LEAST_COPIES), "steps")
-    )
+    if useful >= MOST_COPIES:
+        return MOST_COPIES, "allowed"
+    return max(useful, _LEAST_COPIES), "steps"
 
 
 def least_unroll(config: Config) -> int:
@@ -54,15 +54,14 @@ def growth_of(config: Config, task: Task, overlap: Overlap, adding: Adding) -> G
     most, limit = most_copies(config, task)
     each = max(most // actors, envs if config.overlap else 1)
     first = actors * envs + bool(config.eval_every)
+    shortest = least_unroll(config) if adding.shortens_unroll else config.unroll
     return Growth(
         overlap=overlap,
         most=each,
         limit=limit,
         numbers=range(first, first + actors * each, actors),
         steps=-(-config.fresh_size // actors),
-        unrolls=range(
-            least_unroll(config) if adding.shortens_unroll else config.unroll, config.unroll + 1
-        ),
+        unrolls=range(shortest, config.unroll + 1),
         cores=cores() / actors,
         memory=memory_bytes() / actors,
         spares=int(bool(config.eval_every)),
@@ -83,7 +82,7 @@ def sizes_at(config: Config, task: Task, pace: Pace, adds: bool) -> dict[str, An
     if config.envs_per_actor:
         return {"overlap": config.envs_per_actor > 1}
     copies, actors = copies_at(config, task, pace), config.actors or 1
-    if pace.limit == "failure" and config.eval_every and not adds:  # which needs a licence too
+    if pace.limit == "failure" and config.eval_every and not adds:  # leave one to the evaluator
         copies = max(copies - 1, 1)
     envs = 1 if adds else max(copies // actors, 1)
     # The learner can share half a core with them.

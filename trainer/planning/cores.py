@@ -17,8 +17,8 @@ from ..options.config import Config
 # A step of a compiled environment with its recording, and of a cheap Gymnasium one.
 _COMPILED_STEP, _GYMNASIUM_STEP = 6_000, 1_000_000
 _GAME_STEP = 3_000_000  # one agent's decision, in a cheap game
-# For each number of an image: making it, as on Atari, and a CNN's forward pass.
-_DRAWING = 700
+_DRAWING = 700  # making one number of an image, as on Atari
+# A forward pass, for each number of its image. Actors are counted before any network is built.
 _CNN_WORK = {"small-cnn": 300, "a3c-cnn": 100, "nature-cnn": 330, "impala-cnn": 2000}
 # A trajectory's calls take about as long as this, under the GIL that all roles share.
 _CALLS = 30_000_000

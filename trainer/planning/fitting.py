@@ -9,13 +9,14 @@ from ...actors.envs.task import Task
 from ...core.options import declared
 from ..diagnostics.machine import cores
 from ..options.config import Config
+from ..options.texts import value_text
 from .copies import COSTLY_SECONDS, copies_at, sizes_at
 
 # A policy that learns fast may settle before it has met a rare reward. So cheap steps, of which the
 # user can have more, must be fewer to count as few.
 _FEW_STEPS, _FEW_CHEAP_STEPS = 50_000, 10_000
 # The steps a second that learning from few of them can keep up with.
-_UNHURRIED = 500
+_MAX_FEW_RATE = 500
 # Whoever sets one of these has said how samples are to be used.
 _REUSE = ("batch_size", "epochs", "minibatches", "replay_share", "replay_size", "max_staleness")
 
@@ -38,7 +39,8 @@ class Fit(NamedTuple):
             return self
         cause = "Steps are few" if "_few" in self.kinds else "Steps are costly"
         named = [name for name in ("preset", "algo") if name in changed] or changed
-        flags = " ".join(f"--{n.replace('_', '-')} {_typed(changed[n])}" for n in named)
+        values = {name.replace("_", "-"): value_text(changed[name]).strip("[]") for name in named}
+        flags = " ".join(f"--{name} {value}" for name, value in values.items())
         reason = f"{cause}, so it learns more from each: {flags}"
         return self._replace(changed=changed, reasons=(*self.reasons, reason))
 
@@ -58,16 +60,16 @@ def fit(
 ) -> Fit:
     """For a config with the usual defaults, unless they are `settled`. It `adds` copies or not."""
     sizes = sizes_at(config, task, pace, adds) if pace else {}
-    reasons = [_cost_words(pace, sizes)] if pace and sizes else []
+    reasons = (_cost_words(pace, sizes),) if pace and sizes else ()
     if settled or task.compiled or task.game or any(name in given for name in _REUSE):
-        return Fit(pace, sizes, (), tuple(reasons))
+        return Fit(pace, sizes, reasons=reasons)
     waits = pace.waits if pace else bool(config.overlap and task.is_separate)
     kinds = ["_costly"] if waits or (pace and pace.computing >= COSTLY_SECONDS) else []
     if _expected_steps(config, task, pace, sizes) <= (_FEW_STEPS if kinds else _FEW_CHEAP_STEPS):
         kinds += ["_few", "_few_and_waiting"] if waits else ["_few"]
     if has_preset and "_few_and_waiting" not in kinds:  # it was tuned for many cheap steps
         kinds = []
-    return Fit(pace, sizes, tuple(kinds), tuple(reasons))
+    return Fit(pace, sizes, kinds=tuple(kinds), reasons=reasons)
 
 
 def may_switch(config: Config, given: Collection[str]) -> bool:
@@ -79,7 +81,7 @@ def deciding_rate(config: Config) -> float:
     """The steps a second beyond which a run's steps are not few. 0 if no rate decides that."""
     if not config.seconds or (config.steps or math.inf) <= _FEW_STEPS:
         return 0.0
-    return min(_UNHURRIED, _FEW_STEPS / config.seconds) + 1
+    return min(_MAX_FEW_RATE, _FEW_STEPS / config.seconds) + 1
 
 
 def _cost_words(pace: Pace, sizes: Mapping[str, Any]) -> str:
@@ -95,11 +97,7 @@ def _expected_steps(
         actors = sizes.get("actors") or config.actors or cores()
         copies = actors * (config.envs_per_actor or 0) or copies_at(config, task, pace)
         copies = copies if pace.waits else actors  # that step at once
-        if (rate := copies / (pace.waiting + pace.work)) <= _UNHURRIED:
+        if (rate := copies / (pace.waiting + pace.work)) <= _MAX_FEW_RATE:
             steps = min(steps, rate * config.seconds)
     no_stop = not (config.steps or config.seconds) and config.target_return is None
     return config.budget if no_stop else steps
-
-
-def _typed(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -45,19 +45,20 @@ class Memory(NamedTuple):
     here: float
 
 
-def _step_bytes(config: Config, net: Network, sizes: Sizes, parameters: int) -> int:
+def _check_parameters(config: Config, net: Network, parameters: int) -> None:
+    """Refuse more parameters than a checkpoint can hold."""
     limit = MAX_PARAMETERS * 4 // 5 if algorithm_of(config).target_weights else MAX_PARAMETERS
     if max(config.hidden, default=0) > limit or parameters > limit:
         raise InputError(
             f"The network is too large: the limit is {limit:,} parameters. Choose "
             + ("another model, or smaller images." if net.module else "smaller hidden layers.")
         )
-    return row_bytes(sizes)
 
 
 def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: str) -> None:
     """Cloning holds a whole dataset, and twice over while it reads it."""
-    total, limit = steps * (2 * _step_bytes(config, net, sizes, net.size) + 100), memory_bytes()
+    _check_parameters(config, net, net.size)
+    total, limit = steps * (2 * row_bytes(sizes) + 100), memory_bytes()
     if total > limit:
         raise InputError(
             f"The dataset {name} needs about {total / 1e9:,.1f} GB of memory, but the limit here "
@@ -125,48 +126,39 @@ def check_widths(config: Config, net: Network, observations: Space, actions: Spa
 def estimate_memory(
     config: Config, networks: Sequence[Network], rollouts: RolloutSpec, schedule: Schedule
 ) -> Memory:
-    """Add up the buffers at their fullest."""
+    """Add up a run's buffers at their fullest, and refuse it if they exceed this machine."""
     actors, queue_size = schedule.actors, config.queue_size or 0
-    each, net = rollouts.each, max(networks, key=lambda network: network.size)
-    parameters, lanes = sum(network.size for network in networks), sum(own.lanes for own in each)
-    step = max(_step_bytes(config, net, own.sizes, parameters) for own in each)
+    local_actors = 0 if config.address or config.engine == "cluster" else actors
+    net = max(networks, key=lambda network: network.size)
+    parameters = sum(network.size for network in networks)
+    _check_parameters(config, net, parameters)
+    lanes = sum(spec.lanes for spec in rollouts.each)
+    step = max(row_bytes(spec.sizes) for spec in rollouts.each)
     # Lanes that have no copy yet take no memory, and copies are added only while there is some.
     trajectory = ((rollouts.grows and rollouts.steps) or lanes * rollouts.room) * step
     batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)
-    held = config.lag + 2 if schedule.barrier else 1
-    child = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
-    child += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
-    child += _TORCH_BYTES if net.module and not net.module.is_compiled else 0
-    tile = learners_tile = TILE * net.units
-    if net.module and net.module.is_compiled:  # it reads a few images at a time
-        tile = max(TILE_NUMBERS, net.units) + 4 * net.inputs
-        learners_tile = learners_tile if config.uses_torch else tile
-    elif net.module:
-        tile = lanes * net.units
-    actor_model = 8 * parameters + 4 * tile * len(each)
-    here = 0 if config.address or config.engine == "cluster" else actors  # on this machine
-    # Each of these follows from the others, unless it is given.
-    length = "episode_cap" if rollouts.whole_episodes else "unroll"
-    long = rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room)
-    sizes = length if long else "batch_size, envs_per_actor or actors"
-    replay, drawn = algorithm_of(config).replay(), 0.0
-    buffer = _buffer_bytes(config, rollouts, schedule, step) if replay else 0
-    minibatch = config.batch_size
-    if isinstance(replay, TransitionReplay):  # they are copied a few times on their way
-        minibatch, rows = replay.size, replay.rows(batch // step) + replay.size
-        drawn = 32 * rows + min(rows, max(DRAWN_BYTES / (2 * step), replay.size)) * (8 * step + 64)
-    shards = shard_count(minibatch, 1, net.size)
-    tiles = 8 * learners_tile * min(shards, cores())
-    learner = 4 * parameters * (config.lag + shards + 16) + tiles * len(each)
+    batches = 3 + (config.lag + 2 if schedule.barrier else 1)
     # The learner's tape has nine states' worth for each step, and an actor's rollout two.
-    states = 4 * net.state_size * (9 * config.batch_size + 2 * here * lanes * rollouts.room)
-    needs = {
-        sizes: 4 * here * trajectory + (held + 3) * batch + 48 * config.batch_size + states,
+    states = 4 * net.state_size * (9 * config.batch_size + 2 * local_actors * lanes * rollouts.room)
+    data = 4 * local_actors * trajectory + batches * batch + 48 * config.batch_size + states
+
+    child = _child_bytes(net, rollouts)
+    actor_tile, learner_tile = _tile_numbers(config, net, lanes)
+    actor_model = 8 * parameters + 4 * actor_tile * len(networks)
+    replay, minibatch, drawn = algorithm_of(config).replay(), config.batch_size, 0.0
+    if isinstance(replay, TransitionReplay):
+        minibatch, drawn = replay.size, _drawn_bytes(replay, batch // step, step)
+    shards = shard_count(minibatch, 1, net.size)
+    tiles = 8 * learner_tile * min(shards, cores()) * len(networks)
+    models = 4 * parameters * (config.lag + shards + 16) + tiles + local_actors * actor_model
+
+    needs = {  # the bytes, by the options that would lower them
+        _size_options(rollouts, schedule): data,
         "queue_size" if queue_size > actors else "actors": queue_size * trajectory,
-        "replay_size": buffer,
+        "replay_size": _buffer_bytes(config, rollouts, schedule, step) if replay else 0,
         "replay_ratio, sample_size or batch_size": drawn,
-        ("model, hidden or lag" if net.module else "hidden or lag"): learner + here * actor_model,
-        "actors or envs_per_actor": here * child,
+        "model, hidden or lag" if net.module else "hidden or lag": models,
+        "actors or envs_per_actor": local_actors * child,
     }
     total, limit = sum(needs.values()), memory_bytes()
     if total > limit:
@@ -174,11 +166,43 @@ def estimate_memory(
             f"These settings need about {total / 1e9:,.1f} GB of memory, but the limit here is "
             f"{limit / 1e9:,.1f} GB. Lower {max(needs, key=needs.__getitem__)}."
         )
-    # Each blocked push holds a trajectory, and each pull a copy of the weights.
-    roles = (
-        4 * trajectory + actor_model + 2 * child,
-        (queue_size + actors) * trajectory + 2 * batch,
-        4 * parameters * (config.lag + 2 + actors),
+    return Memory(
+        actor=config.actor_memory or _reserved_megabytes(4 * trajectory + actor_model + 2 * child),
+        # Each blocked push holds a trajectory, and each pull a copy of the weights.
+        queue=_reserved_megabytes((queue_size + actors) * trajectory + 2 * batch),
+        server=_reserved_megabytes(4 * parameters * (config.lag + 2 + actors)),
+        here=total,
     )
-    actor, queue, server = (round((_INSTANCE_BYTES + role) / 1e6) for role in roles)
-    return Memory(config.actor_memory or actor, queue, server, total)
+
+
+def _reserved_megabytes(data_bytes: float) -> int:
+    return round((_INSTANCE_BYTES + data_bytes) / 1e6)
+
+
+def _child_bytes(net: Network, rollouts: RolloutSpec) -> float:
+    """The memory of the processes that step one actor's environments."""
+    total = 0 if rollouts.task.compiled else _CHILD_BYTES + rollouts.envs * _GYM_ENV_BYTES
+    total += rollouts.envs * _WORKER_BYTES if rollouts.overlap else 0
+    return total + (_TORCH_BYTES if net.module and not net.module.is_compiled else 0)
+
+
+def _tile_numbers(config: Config, net: Network, lanes: int) -> tuple[int, int]:
+    """How many activations an actor holds at once, and how many a thread of the learner does."""
+    dense = TILE * net.units
+    if net.module and net.module.is_compiled:  # it reads a few images at a time
+        images = max(TILE_NUMBERS, net.units) + 4 * net.inputs
+        return images, dense if config.uses_torch else images
+    return lanes * net.units if net.module else dense, dense
+
+
+def _drawn_bytes(replay: TransitionReplay, fresh_steps: int, step: int) -> float:
+    """The memory of the transitions that one update draws, which are copied a few times."""
+    rows = replay.rows(fresh_steps) + replay.size
+    return 32 * rows + min(rows, max(DRAWN_BYTES / (2 * step), replay.size)) * (8 * step + 64)
+
+
+def _size_options(rollouts: RolloutSpec, schedule: Schedule) -> str:
+    """The options to blame for large trajectories. Each follows from the others, unless given."""
+    if rollouts.room > max(rollouts.envs, schedule.batch_size / rollouts.room):
+        return "episode_cap" if rollouts.whole_episodes else "unroll"
+    return "batch_size, envs_per_actor or actors"

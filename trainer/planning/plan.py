@@ -14,6 +14,7 @@ from ...actors.envs.pace import Overlap, Pace
 from ...actors.envs.task import Task
 from ...actors.spec import RolloutSpec
 from ...core.errors import InputError, warn
+from ...core.imports import need
 from ...learner.algorithm import Algorithm, algorithm_of
 from ...policy.network import Network
 from ...policy.parts.model_classes import CNNS, MLPS
@@ -25,7 +26,7 @@ from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
 from ..diagnostics.machine import memory_bytes
-from ..options.config import ARGUMENTS, Config
+from ..options.config import ARGUMENTS, Config, says_none
 from ..options.env_args import with_booleans
 from ..options.masking import without_credentials
 from ..options.texts import arguments_text
@@ -33,7 +34,6 @@ from ..progress.counters import Asked
 from ..progress.objective import Objective
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
-from ..storage.logs import check_extras
 from .copies import Adding, growth_of
 from .fitting import NO_FIT, Fit
 from .games import check_game, describe_game
@@ -53,12 +53,12 @@ class Plan:
     queue: QueueRules
     memory: Memory
     warnings: tuple[str, ...] = ()
-    fit: Fit = NO_FIT  # what its pace and its budget have decided
-    measured_target: Target | None = None  # an experiment's, which stops no run
+    fit: Fit = NO_FIT  # the defaults that follow from its pace and its budget
+    measured_target: Target | None = None  # an experiment's target, which stops no run
     held_out: Task | None = None  # what evaluations are on, if not on its own task
-    adding: Adding | None = None
+    adding: Adding | None = None  # set if the run may add copies of its environment
     asked: Asked = dataclasses.field(default_factory=Asked)
-    # While its sizes are provisional: the options that a pace changes, and the reasons.
+    # Only in a provisional plan: maps a measured pace to the options that it changes, and why.
     sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]] | None = None
 
     @classmethod
@@ -69,7 +69,8 @@ class Plan:
         actors, envs, queue_size = config.actors, config.envs_per_actor, config.queue_size
         if not (actors and envs and queue_size and config.episode_cap):
             raise InputError("The run's config.toml has lost some of its values.")
-        check_extras(config)
+        if config.tensorboard:
+            need("tensorboard.summary.writer.record_writer", "--tensorboard")
         check_game(config, task)
         networks = tuple(_network(config, own) for own in task.each)
         unroll = config.episode_cap if algorithm_of(config).whole_episodes else config.unroll
@@ -93,10 +94,10 @@ class Plan:
         delay = Delay(config.step_delay, config.delay_kind, config.slow_factor)
         # Each waiting actor calls again after this long. Together they must not crowd out the rest.
         patience = min(max(actors / 200, PATIENCE), 2, config.node_seconds / 3)
-        drop = config.queue_full == "drop-oldest"
-        queue = QueueRules(queue_size, drop, config.max_staleness, patience)
-        parts = networks, rollouts, schedule, delay, queue, memory
-        return cls(config, *parts, held_out=held_out, adding=adding)
+        drop_oldest = config.queue_full == "drop-oldest"
+        queue = QueueRules(queue_size, drop_oldest, config.max_staleness, patience)
+        plan = cls(config, networks, rollouts, schedule, delay, queue, memory)
+        return dataclasses.replace(plan, held_out=held_out, adding=adding)
 
     def at_pace(self, pace: Pace) -> "Plan":
         """The final plan, once the first steps have shown their pace."""
@@ -170,24 +171,18 @@ class Plan:
     def description(self) -> str:
         """What is about to be trained, in a line."""
         config, task = self.config, self.task
-        changers = " and ".join(task.reward_wrappers)
-        return (
-            f"Training {task.factory.name} ({self.stepped}) with {config.algo}"
-            + (" and hindsight" if config.hindsight else "")
-            + f", {config.mode}, "
-            f"{self.schedule.actors} x {self.rollouts.envs} environments"
-            + (" at first" if self.rollouts.grows else "")
-            + describe_model(config)
-            + (f"; simulated: {config.simulated()}" if config.simulated() else "")
-            + (f"; returns are as {changers} changes them" if changers else "")
-            + (
-                f"; evaluated on {without_credentials(self.objective).data}"
-                if self.held_out
-                else ""
-            )
-            + describe_game(config, task)
-            + "".join(f". {reason}" for reason in self.fit.reasons)
-        )
+        line = f"Training {task.factory.name} ({self.stepped}) with {config.algo}"
+        line += " and hindsight" if config.hindsight else ""
+        line += f", {config.mode}, {self.schedule.actors} x {self.rollouts.envs} environments"
+        line += " at first" if self.rollouts.grows else ""
+        line += describe_model(config)
+        if simulated := config.simulated():
+            line += f"; simulated: {simulated}"
+        if wrappers := " and ".join(task.reward_wrappers):
+            line += f"; returns are as {wrappers} changes them"
+        if self.held_out:
+            line += f"; evaluated on {without_credentials(self.objective).data}"
+        return ". ".join([line + describe_game(config, task), *self.fit.reasons])
 
     def first_policy(self) -> StoredPolicies | None:
         """The policy that `init` names."""
@@ -265,13 +260,13 @@ def _rollouts(config: Config, task: Task, network: Network, envs: int, unroll: i
     if config.hindsight:
         check_goals(task)
     return RolloutSpec(
-        task,
-        algorithm.for_actors(network),
-        algorithm.exploration(network),
-        envs,
-        unroll,
-        algorithm.whole_episodes,
-        config.gamma,
+        task=task,
+        network=algorithm.for_actors(network),
+        explore=algorithm.exploration(network),
+        envs=envs,
+        unroll=unroll,
+        whole_episodes=algorithm.whole_episodes,
+        gamma=config.gamma,
         overlap=overlap_rules(config) if config.overlap and task.is_separate else None,
         linked=isinstance(algorithm.replay(), TransitionReplay),
         self_play=config.self_play,
@@ -302,7 +297,7 @@ def played_on(config: Config, env: EnvSource | None) -> Config:
 
 def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None) -> Any:
     """Environment arguments that the user gave, over stored ones. "none" removes them all."""
-    if isinstance(given, str) and given.lower() == "none":
+    if says_none(given):
         return {}
     if not isinstance(given, Mapping):
         return given  # for the config to refuse
@@ -322,9 +317,15 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
     # A compiled rollout can call no other model.
     may_compile = config.native and config.model in ("auto", *MLPS)
     try:
-        travels = config.engine != "embedded"
-        teams = config.policies, config.central_critic
-        task = describe(factory, may_compile, travels, config.hang_seconds, first_index, *teams)
+        task = describe(
+            factory,
+            may_compile=may_compile,
+            travels=config.engine != "embedded",
+            hang_seconds=config.hang_seconds,
+            first_index=first_index,
+            policies=config.policies,
+            central_critic=config.central_critic,
+        )
     except InputError as error:
         message = without_credentials([str(error), arguments])[0]
         if config.preprocess != "none":

@@ -9,14 +9,20 @@ from .plan import Plan
 
 
 def unused_options(plan: Plan, typed: Collection[str], tuned: Mapping[str, Any]) -> tuple[str, ...]:
-    """A warning for each that is set to other than its default, be that `tuned` or the config's."""
+    """Warnings for the `typed` options that have no effect, unless they only repeat a default."""
     defaults = Config(), Config.model_construct(**tuned)
-    return tuple(
-        f"Warning: {name} does not apply {why}."
-        for name, why in unheeded(plan).items()
-        if name in typed
-        and getattr(plan.config, name) not in (_plain(getattr(d, name)) for d in defaults)
-    )
+
+    def is_default(name: str) -> bool:
+        values = (getattr(default, name) for default in defaults)
+        return getattr(plan.config, name) in (tuple(x) if type(x) is list else x for x in values)
+
+    return warnings_for(plan, [x for x in Config.model_fields if x in typed and not is_default(x)])
+
+
+def warnings_for(plan: Plan, names: Collection[str]) -> tuple[str, ...]:
+    """A warning for each of these options that has no effect on the run."""
+    unused = ((name, why) for name, why in unheeded(plan).items() if name in names)
+    return tuple(f"Warning: {name} does not apply {why}." for name, why in unused)
 
 
 def unheeded(plan: Plan) -> dict[str, str]:
@@ -29,7 +35,3 @@ def unheeded(plan: Plan) -> dict[str, str]:
         if unmet:
             reasons[name] = unmet[0].format_map(values)
     return reasons
-
-
-def _plain(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

@@ -65,9 +65,8 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def data(self) -> str:
         """What its evaluations are played on, in words."""
-        return (
-            f"held-out data ({arguments_text(self.held_out)})" if self.held_out else "training data"
-        )
+        arguments = arguments_text(self.held_out)
+        return f"held-out data ({arguments})" if self.held_out else "training data"
 
     @property
     def where(self) -> str:
@@ -85,11 +84,8 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
         if self.measure == self.returns and self.direction == "max":
             return 0.0, total
         known = {self.returns: total, "mean_length": figures.mean_length, **figures.info}
-        if (
-            value := rating
-            if self.measure == "rating" and self.against
-            else known.get(self.measure)
-        ) is None:
+        value = rating if self.measure == "rating" and self.against else known.get(self.measure)
+        if value is None:
             return -math.inf, total
         return -value if self.direction == "min" else value, total
 

@@ -5,6 +5,7 @@ import math
 import msgspec
 from msgspec.structs import replace
 
+from ...learner.learner import LearnerState
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from .objective import Objective, Rank
@@ -43,12 +44,12 @@ class PeakFinder:
         peak: Peak | None,
         window: ReturnWindow,
         batch: Batch,
-        new: Weights,
-        env_steps: int,
+        new: LearnerState,
         environments: int,
     ) -> Peak | None:
         """The peak, once the window has taken in the batch that led to a `new` version."""
-        if len(batch.episodes) and window.number >= (least := max(environments, _LEAST_EPISODES)):
+        least = max(environments, _LEAST_EPISODES)
+        if len(batch.episodes) and window.number >= least:
             recent = window.recent(least)
             rank = self._objective.rank(recent)
             lowest = min(rank[1], peak.lowest if peak else math.inf)
@@ -57,16 +58,22 @@ class PeakFinder:
             else:
                 acted = min(item.version for item in batch.fresh)
                 weights, steps = self._versions[max(acted - self._versions[0][0].version, 0)]
-                figures = recent.mean_return or 0.0, rank, recent.mean_length or 0.0, recent.error
-                peak = Peak(weights, steps, *figures, lowest)
-        self._versions = [*self._versions[1 - _VERSIONS :], (new, env_steps)]
+                peak = Peak(
+                    weights=weights,
+                    env_steps=steps,
+                    mean_return=recent.mean_return or 0.0,
+                    rank=rank,
+                    mean_length=recent.mean_length or 0.0,
+                    error=recent.error,
+                    lowest=lowest,
+                )
+        self._versions = [*self._versions[1 - _VERSIONS :], (new.weights, new.env_steps)]
         return peak
 
     def _has_fallen(self, peak: Peak, rank: Rank, recent: Returns) -> bool:
         if rank[0] != peak.rank[0]:
             return peak.rank[0] - rank[0] > _LEAST_FALL * abs(peak.rank[0])
         height = min(abs(peak.rank[1]), peak.rank[1] - peak.lowest)
-        noise = (
-            math.hypot(peak.error, recent.error) if self._objective.returns == "mean_return" else 0
-        )
+        has_errors = self._objective.returns == "mean_return"
+        noise = math.hypot(peak.error, recent.error) if has_errors else 0
         return peak.rank[1] - rank[1] > max(_LEAST_FALL * height, _LEAST_ERRORS * noise)

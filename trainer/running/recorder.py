@@ -1,6 +1,7 @@
 """Writes a run down, as metrics rows, summaries and checkpoints."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -17,10 +18,11 @@ from ..progress.milestones import Milestone, thinned
 from ..progress.records import Row, Status, Summary
 from ..progress.scores import Score
 from ..storage.checkpoint import Checkpoint
-from ..storage.folder import RunFolder
 from ..storage.kinds import SUMMARY_FORMAT
+from ..storage.logs import mirroring
 from ..storage.metrics import MetricsLog
 from ..storage.replay_store import ReplayStore
+from ..storage.writer import RunWriter
 from .tracker import Tracker
 
 
@@ -30,11 +32,12 @@ class Recorder:
     def __init__(
         self,
         plan: Plan,
-        folder: RunFolder,
+        folder: RunWriter,
         learner: Learner,
         tracker: Tracker,
         store: ReplayStore | None,
         resumed: Checkpoint | None,
+        notify: Callable[[str], None],
     ) -> None:
         # A resume writes nothing until it has made an update.
         self._resumed_version = resumed.learner.version if resumed else None
@@ -45,6 +48,8 @@ class Recorder:
         self._unseen_rows: list[Row] = []
         self._saved_seconds = seconds = self._progress.train_seconds
         self._log = MetricsLog(folder.metrics_file, learner.state.version, seconds)
+        self._notify, self._open_files = notify, contextlib.ExitStack()
+        self._open_files.callback(self._log.close)
         self._start_row()
 
     def add(self, state: LearnerState, batch: Batch) -> None:
@@ -64,12 +69,9 @@ class Recorder:
 
     def row(self) -> Row:
         """The metrics row of the present version, whether or not it is written."""
-        figures, recent, replayed = (
-            asdict(self._tracker.figures()),
-            self._recent,
-            self._recent_replay,
-        )
-        if not recent.samples:  # it has just been
+        figures = asdict(self._tracker.figures())
+        recent, replayed = self._recent, self._recent_replay
+        if not recent.samples:  # this version's row has just been written
             return replace(self._last_row, **figures)
         batches = self._tracker.returns().batches
         diagnostics: dict[str, Any] = self._learner.diagnostics()
@@ -105,30 +107,26 @@ class Recorder:
         self._log.sync()
         segments = self._store.save(state.version) if self._store else ()
         checkpoint = Checkpoint(state, counters, self.policy(), segments, self._set_aside)
-        self._folder.save(
-            checkpoint, self._plan.config_at(counters.actors.pace), self.summary(status)
-        )
+        config = self._plan.config_at(counters.actors.pace)
+        self._folder.save(checkpoint, config, self.summary(status))
+        if not self.has_saved:  # the CSV and TensorBoard logs are rewritten, so not before a save
+            self._open_files.enter_context(mirroring(self._folder, config, self._notify))
         self.has_saved = True
         if self._store:
             self._store.prune(self._set_aside)
         self._saved_seconds = max(self._tracker.seconds, self._progress.train_seconds)
 
     def close(self) -> None:
-        """Close the metrics file."""
-        self._log.close()
+        """Close the metrics file, and finish its CSV and TensorBoard copies."""
+        self._open_files.close()
 
     def summary(self, status: Status) -> Summary:
         """The run so far."""
-        plan, tracker, progress, state = (
-            self._plan,
-            self._tracker,
-            self._progress,
-            self._learner.state,
-        )
-        task, counters = plan.task, tracker.counters
+        plan, tracker, progress = self._plan, self._tracker, self._progress
+        task, counters, state = plan.task, tracker.counters, self._learner.state
         config = plan.config_at(counters.actors.pace)
         seconds, watched, peak = progress.train_seconds, progress.watched_seconds, progress.peak
-        replayed = state.replay_staleness
+        replayed, best = state.replay_staleness, self._best()
         return Summary(
             **asdict(tracker.figures()),
             format=SUMMARY_FORMAT.version,
@@ -139,10 +137,10 @@ class Recorder:
             note=config.note,
             eval_env_args=config.eval_env_args,
             task=records.TaskSummary(
-                task.title,
-                counters.resumes.task,
-                list(task.reward_wrappers),
-                plan.held_out.fingerprint if plan.held_out else None,
+                name=task.title,
+                fingerprint=counters.resumes.task,
+                reward_wrappers=list(task.reward_wrappers),
+                held_out=plan.held_out.fingerprint if plan.held_out else None,
             ),
             changes=counters.resumes.changes,
             native=task.compiled is not None,
@@ -168,7 +166,7 @@ class Recorder:
             target_of="task_return" if plan.target and plan.target.of_task else "mean_return",
             solved=progress.steps_to_target is not None,
             objective=plan.objective,
-            best=(best := self._best()),
+            best=best,
             best_eval=self._evaluation_of(best),
             peak=records.PeakSummary(peak.env_steps, peak.mean_return) if peak else None,
             weights_sha256=state.weights.sha256(),

@@ -14,15 +14,16 @@ from ..planning.plan import Plan
 from ..progress.counters import Change, Check, Evaluations
 from ..progress.returns import MIN_EPISODES, ReturnWindow
 from ..storage.checkpoint import Checkpoint
-from ..storage.folder import RunFolder
 from ..storage.replay_store import aside_folder
+from ..storage.writer import RunWriter
 
 _SCHEDULE = {"lr", "lr_schedule", "lr_horizon", "lr_floor"}
-# These may change without a step to follow.
+# These may change even if the run has nothing left to train.
 _FREE = {*STOPS, "lr_horizon", "engine", "address", "device", "csv", "tensorboard"}
 _ENVIRONMENT = {"env", "env_args"}
 # An actor's snapshot is of use only to one just like it.
 _ACTORS = {*_ENVIRONMENT, "actors", "envs_per_actor", "native"}
+_Changes = dict[str, dict[str, Any]]  # the "old" and the "new" value of each option
 
 
 class Resumed(NamedTuple):
@@ -32,61 +33,69 @@ class Resumed(NamedTuple):
     is_changed: bool  # it would train on something else, or in another way
 
 
-def take_up(
-    folder: RunFolder,
+def prepare_resume(
+    folder: RunWriter,
     checkpoint: Checkpoint,
     plan: Plan,
     changes: Mapping[str, Any],
     keep_buffer: bool,
     notify: Callable[[str], None],
 ) -> Resumed:
-    """The checkpoint, in line with the new plan. Nothing is written."""
-    config, steps = plan.config, checkpoint.learner.env_steps
-    progress, resumes = checkpoint.counters.progress, checkpoint.counters.resumes
+    """Bring a checkpoint in line with the new plan. Its counters change in place; no file does."""
+    config, resumes = plan.config, checkpoint.counters.resumes
     options = {
         name: {"old": old, "new": getattr(config, name)}
         for name, old in folder.settings().items()
         if old != getattr(config, name) and name != "note"
     }
     # A run that was given a function knows it only by its name.
-    name = plan.task.factory.name
-    moved = bool(options.keys() & _ENVIRONMENT) or (
-        not config.env and folder.env_name() not in (None, name)
-    )
+    is_renamed = not config.env and folder.env_name() not in (None, plan.task.factory.name)
+    has_new_env = bool(options.keys() & _ENVIRONMENT) or is_renamed
     if "target_return" in changes or "target_return" in options:
         resumes.past_target = False
     elif any(getattr(config, name) for name in changes.keys() & {"steps", "seconds"}):
-        resumes.past_target = progress.steps_to_target is not None
+        resumes.past_target = checkpoint.counters.progress.steps_to_target is not None
 
-    asked = [name for name in options if name not in _FREE]
-    reason = used_up(checkpoint, config) or (None if moved else at_target(checkpoint, plan))
-    if (asked or moved) and reason:
+    needs_training = has_new_env or options.keys() - _FREE
+    reason = _why_spent(checkpoint, config) if has_new_env else why_finished(checkpoint, plan)
+    if needs_training and reason:
         raise InputError(f"{folder.path} has nothing left to train, so it stays as it is: {reason}")
-    if shown := {n: x for n, x in options.items() if n not in (*STOPS, "lr_horizon")}:
-        notify(f"From step {steps:,} on, this changes: {change_text(without_credentials(shown))}.")
-    if options.keys() & _SCHEDULE:
-        notify(_rate(config, steps))
+    _announce(options, config, checkpoint.learner.env_steps, notify)
     if options.keys() & _ACTORS:
-        progress.snapshots.clear()
-        progress.window.least = max(MIN_EPISODES, plan.environments)
+        checkpoint.counters.progress.snapshots.clear()
+        checkpoint.counters.progress.window.least = max(MIN_EPISODES, plan.environments)
 
-    if resumes.is_of(plan.task) and (resumes.task or not moved):
-        resumes.task, resumes.behaviour = plan.task.fingerprint, plan.task.behaviour
-    if resumes.task != plan.task.fingerprint and not used_up(checkpoint, config):
-        options["task"] = {"old": resumes.task, "new": plan.task.fingerprint}
-        resumes.task, resumes.behaviour = plan.task.fingerprint, plan.task.behaviour
+    options |= _record_task(checkpoint, plan, has_new_env)
     checkpoint = _forget_outdated_scores(folder, checkpoint, config, options.keys(), notify)
     if keep_buffer and "task" not in options:  # with a change, it vouches only for that one
         checkpoint = _with_buffer_back(checkpoint, notify)
     elif "task" in options and checkpoint.replay and not keep_buffer:
         checkpoint = _with_buffer_aside(folder, checkpoint, notify)
     if options:
-        resumes.changes.append(Change(steps, options))
+        resumes.changes.append(Change(checkpoint.learner.env_steps, options))
     return Resumed(checkpoint, is_changed=bool(options.keys() - _FREE))
 
 
+def _announce(options: _Changes, config: Config, steps: int, notify: Callable[[str], None]) -> None:
+    """Tell the user which options change, and what that makes of the learning rate."""
+    if shown := {n: x for n, x in options.items() if n not in (*STOPS, "lr_horizon")}:
+        notify(f"From step {steps:,} on, this changes: {change_text(without_credentials(shown))}.")
+    if options.keys() & _SCHEDULE:
+        notify(_describe_rate(config, steps))
+
+
+def _record_task(checkpoint: Checkpoint, plan: Plan, has_new_env: bool) -> _Changes:
+    """Put the plan's task in the counters. Returns a change of "task" if it behaves differently."""
+    resumes, task, old = checkpoint.counters.resumes, plan.task, checkpoint.counters.resumes.task
+    is_same = resumes.is_of(task) and (old or not has_new_env)
+    if not is_same and _why_spent(checkpoint, plan.config):
+        return {}  # the run will take no step of the new task
+    resumes.task, resumes.behaviour = task.fingerprint, task.behaviour
+    return {} if is_same else {"task": {"old": old, "new": task.fingerprint}}
+
+
 def _with_buffer_aside(
-    folder: RunFolder, checkpoint: Checkpoint, notify: Callable[[str], None]
+    folder: RunWriter, checkpoint: Checkpoint, notify: Callable[[str], None]
 ) -> Checkpoint:
     steps = checkpoint.counters.resumes.emptied_at = checkpoint.learner.env_steps
     rows = sum(segment.rows for segment in checkpoint.replay)
@@ -111,7 +120,7 @@ def _with_buffer_back(checkpoint: Checkpoint, notify: Callable[[str], None]) -> 
 
 
 def _forget_outdated_scores(
-    folder: RunFolder,
+    folder: RunWriter,
     checkpoint: Checkpoint,
     config: Config,
     changed: Collection[str],
@@ -134,7 +143,7 @@ def _forget_outdated_scores(
     return checkpoint
 
 
-def _rate(config: Config, steps: int) -> str:
+def _describe_rate(config: Config, steps: int) -> str:
     now, horizon = learning_rate(config, steps), config.lr_horizon or 0
     if config.lr_schedule == "constant" or not horizon:
         return f"The learning rate now stays at {now:g}."
@@ -145,7 +154,7 @@ def _rate(config: Config, steps: int) -> str:
     )
 
 
-def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) -> str:
+def _forget_evaluations(folder: RunWriter, checkpoint: Checkpoint, what: str) -> str:
     kept, evaluations = folder.set_best_aside(checkpoint), checkpoint.counters.evaluations
     evaluations.last, evaluations.rated, evaluations.lead = None, [], "none"
     evaluations.outdated, checkpoint.counters.check.verdict = evaluations.leader is not None, None
@@ -155,7 +164,7 @@ def _forget_evaluations(folder: RunFolder, checkpoint: Checkpoint, what: str) ->
     )
 
 
-def used_up(checkpoint: Checkpoint, config: Config) -> str | None:
+def _why_spent(checkpoint: Checkpoint, config: Config) -> str | None:
     """Says which of its steps and its seconds a run has none left of, and how to give it more."""
     progress, steps = checkpoint.counters.progress, checkpoint.learner.env_steps
     seconds, spent = max(progress.train_seconds, progress.stopped_seconds), {}
@@ -171,8 +180,10 @@ def used_up(checkpoint: Checkpoint, config: Config) -> str | None:
     )
 
 
-def at_target(checkpoint: Checkpoint, plan: Plan) -> str | None:
-    """Says that a run's target would stop it at once, and how to train on."""
+def why_finished(checkpoint: Checkpoint, plan: Plan) -> str | None:
+    """Why a run would stop at once, and how to train on. None if it has more to train."""
+    if reason := _why_spent(checkpoint, plan.config):
+        return reason
     counters, target = checkpoint.counters, plan.target
     if not (target and counters.resumes.stops_at(plan.config.target_return)):
         return None

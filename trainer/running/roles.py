@@ -39,9 +39,9 @@ class Roles(contextlib.ExitStack):
         self._training, self._engine = training, engine
         self._display, self._signals = display, signals
         self._evaluating = self.enter_context(contextlib.ExitStack())
-        self._has_told_limit = False
+        self._has_reported_limit = False
         calls = training.counters.requests.calls
-        self.client = Client(engine, training.learner.state.version, calls)
+        self.client = Client(engine, training.state.version, calls)
 
     def start(self) -> bool:
         """Bring all up, under the final plan. False if the run has ended before it had one."""
@@ -50,7 +50,7 @@ class Roles(contextlib.ExitStack):
         with announcing(self._display.remark, self._signals):
             self._compile()
             if plan.sizer:
-                rollouts, first_steps = first_steps_of(plan, training.learner.state.weights)
+                rollouts, first_steps = first_steps_of(plan, training.state.weights)
                 spec = spec._replace(rollouts=rollouts)
             else:
                 self._start_evaluator()
@@ -65,14 +65,14 @@ class Roles(contextlib.ExitStack):
             self.callback(self.services.release)
             self.services.open(plan.schedule)
             self.supervisor = Supervisor(
-                plan.config,
-                spec,
-                self._engine,
-                self.services,
-                counters.actors,
-                counters.progress,
-                self._display.notice,
-                first_steps,
+                config=plan.config,
+                spec=spec,
+                engine=self._engine,
+                services=self.services,
+                history=counters.actors,
+                progress=counters.progress,
+                notify=self._display.notice,
+                first_steps=first_steps,
             )
             self.callback(self._stop_actors)
             self.supervisor.start()
@@ -89,6 +89,12 @@ class Roles(contextlib.ExitStack):
         """Replace what has failed, and say once why no more copies are added."""
         self.supervisor.supervise()
         self._tell_limit()
+
+    def count_queue(self, *_: object) -> None:
+        """After an update: pass the queue's counts on to the tracker."""
+        queue, tracker = self.client.source, self._training.tracker
+        tracker.count(queue.counts, queue.held_steps, queue.depth)
+        tracker.depth_at_update = queue.depth
 
     def _first_pace(self) -> Pace | None:
         """Wait for the first steps, for no longer than the run may train."""
@@ -130,7 +136,11 @@ class Roles(contextlib.ExitStack):
     def _actor_spec(self) -> ActorSpec:
         plan, config = self._training.plan, self._training.plan.config
         return ActorSpec(
-            plan.rollouts, plan.delay, config.actor_cpus, plan.memory.actor, config.hang_seconds
+            rollouts=plan.rollouts,
+            delay=plan.delay,
+            cpus=config.actor_cpus,
+            megabytes=plan.memory.actor,
+            hang_seconds=config.hang_seconds,
         )
 
     def _start_evaluator(self) -> None:
@@ -139,7 +149,7 @@ class Roles(contextlib.ExitStack):
             plan.config,
             plan.objective,
             plan.evaluated.numbered_from(plan.environments),
-            plan.policy(training.learner.state.weights),
+            plan.policy(training.state.weights),
             training.counters.evaluations,
             self._display.notice,
         )
@@ -158,11 +168,11 @@ class Roles(contextlib.ExitStack):
 
     def _tell_limit(self) -> None:
         pace, display = self._training.counters.actors.pace, self._display
-        if pace and pace.is_overlapped and pace.limit and not self._has_told_limit:
-            self._has_told_limit = True
+        if pace and pace.is_overlapped and pace.limit and not self._has_reported_limit:
+            self._has_reported_limit = True
             can_be_lifted = pace.limit in ("failure", "files", "memory")
-            tell = display.notice if can_be_lifted else display.remark
-            tell(f"{pace.cost_words()}, so {pace.copies_words().rstrip('.')}.")
+            show = display.notice if can_be_lifted else display.remark
+            show(f"{pace.cost_words()}, so {pace.copies_words().rstrip('.')}.")
 
     def _stop_actors(self) -> None:
         def save_meanwhile() -> None:
@@ -178,4 +188,4 @@ class Roles(contextlib.ExitStack):
 
     def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
-            self.evaluator.finish(self._training.learner.state, self._signals.received)
+            self.evaluator.finish(self._training.state, self._signals.received)

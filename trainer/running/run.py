@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -15,17 +15,15 @@ from ...learner.loop import Hook, learn
 from ...replay.roles import EnvCallError
 from ..display import Display
 from ..engines.base import Engine
-from ..options.config import Config
 from ..planning.plan import Plan
 from ..playing.best_check import check_best
 from ..progress.best import Version, challenger, verdict_on
 from ..progress.records import Status, Summary
-from ..storage.folder import RunFolder
-from ..storage.logs import mirroring
+from ..storage.writer import RunWriter
 from ..supervision.signals import Interrupted, Signals
 from .handle import OnUpdate, RunHandle, call_with
 from .learning import for_actors
-from .resuming import Resumed, at_target, used_up
+from .resuming import Resumed, why_finished
 from .roles import Roles
 from .training import Training
 
@@ -56,166 +54,150 @@ class Run:
 
     _plan: Plan  # which may be provisional
     _engine: Engine
-    _folder: RunFolder
+    _folder: RunWriter
     _display: Display
     _signals: Signals
     _callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self._stop_asked = False
-        self._supervised, self._patience = 0.0, _SLOW_SECONDS
-        self._held, self._is_mirrored = contextlib.ExitStack(), False
-
-    @property
-    def _config(self) -> Config:
-        return self._training.plan.config
+        self._supervised_at, self._patience = 0.0, _SLOW_SECONDS
 
     def execute(self, resumed: Resumed | None, launched: float) -> Summary:
         """Train, save and return the summary. A signal raises `Interrupted` after the save."""
-        checkpoint = resumed.checkpoint if resumed else None
+        display, checkpoint = self._display, resumed.checkpoint if resumed else None
         is_changed = bool(resumed and resumed.is_changed)
         if not self._plan.sizer:
-            self._display.remark(self._plan.description())
+            display.remark(self._plan.description())
         for warning in self._plan.warnings:
-            self._display.notice(warning)
-        with self._held:
-            with one_blas_thread():
-                training = Training(self._plan, self._folder, checkpoint, self._display.notice)
-            self._training = self._held.enter_context(contextlib.closing(training))
-            self._counters = training.counters
-            self._held.callback(self._display.close)
-            self._save("running")
-            if reason := checkpoint and (
-                used_up(checkpoint, self._config) or at_target(checkpoint, self._plan)
-            ):
-                self._display.notice(f"{self._folder.path} has nothing left to train: {reason}")
+            display.notice(warning)
+        with one_blas_thread():
+            training = Training(self._plan, self._folder, checkpoint, display.notice)
+        self._training = training
+        with contextlib.closing(training), contextlib.closing(display):
+            training.recorder.save("running")
+            if checkpoint and (reason := why_finished(checkpoint, self._plan)):
+                display.notice(f"{self._folder.path} has nothing left to train: {reason}")
                 self._ask_to_stop()
-            try:
-                with contextlib.suppress(Interrupted):
-                    if not self._stop_asked:  # or simulators would be started for nothing
-                        self._train(launched)
-                        self._check_best()
-            except BaseException as error:  # a callback may also exit, or be interrupted
-                self._save_after(error, is_changed)
-                raise
+            with self._saving_on_failure(is_changed), contextlib.suppress(Interrupted):
+                if not self._stop_asked:  # or simulators would be started for nothing
+                    self._train(launched)
+                    self._check_best()
             status: Status = "interrupted" if self._signals.number else "finished"
-            self._save(status, even_untrained=status == "finished" and not is_changed)
+            training.recorder.save(status, even_untrained=status == "finished" and not is_changed)
             self._call_back()
-        summary = self._training.recorder.summary(status)
+        summary = training.recorder.summary(status)
         number = self._signals.number  # a pipe that closes from here on has stopped nothing
-        self._display.end(summary, self._training.recorder.has_saved)
+        display.end(summary, training.recorder.has_saved)
         if number:
             raise Interrupted(number, summary)
         return summary
 
-    def _save(self, status: Status, even_untrained: bool = False) -> None:
-        self._training.recorder.save(status, even_untrained)
-        self._mirror()
+    @contextlib.contextmanager
+    def _saving_on_failure(self, is_changed: bool) -> Iterator[None]:
+        """If training raises, save the run before the error is passed on."""
+        try:
+            yield
+        except BaseException as error:  # a callback may also exit, or be interrupted
+            diverged = self._training.tracker.diverged = isinstance(error, DivergedError)
+            call = error.args[1] if isinstance(error, EnvCallError) else None
+            dropped = call is not None and self._drop_calls(call, is_changed)
+            status: Status = "failed" if isinstance(error, Exception) else "interrupted"
+            if not self._signals.was_repeated:
+                with contextlib.suppress(RunError):  # the first failure is the one to report
+                    if diverged:
+                        self._check_best()
+                    self._training.recorder.save(status, even_untrained=dropped)
+            if dropped:
+                message = f"{error}\nThat call is dropped from the run, with all later calls."
+                raise EnvCallError(message, call) from None
+            raise
 
-    def _mirror(self, *_: object) -> None:
-        """Start the copies of the metrics, which are written anew, once the run has been saved."""
-        if self._training.recorder.has_saved and not self._is_mirrored:
-            self._is_mirrored = True
-            self._held.enter_context(mirroring(self._folder, self._config, self._display.notice))
+    def _drop_calls(self, number: int, is_changed: bool) -> bool:
+        """Drop a failed `call_envs` and all later ones, or every resume would fail on it.
 
-    def _save_after(self, error: BaseException, is_changed: bool) -> None:
-        self._training.tracker.diverged = isinstance(error, DivergedError)
-        drops_calls = isinstance(error, EnvCallError) and self._drop_calls(error, is_changed)
-        if not self._signals.insisted:
-            with contextlib.suppress(RunError):  # the first failure is the one to report
-                if self._training.tracker.diverged:
-                    self._check_best()
-                self._save("failed" if isinstance(error, Exception) else "interrupted", drops_calls)
-
-    def _drop_calls(self, error: EnvCallError, is_changed: bool) -> bool:
-        """Drop a call that has failed, and all later ones, or every resume would fail on it.
-
-        One that earlier steps have had stays, if a resume has only failed to repeat it.
+        Returns False, and keeps them, if a resume has failed before its first save on a call that
+        worked earlier, or under changed options.
         """
-        calls, state, number = (
-            self._counters.requests.calls,
-            self._training.learner.state,
-            error.args[1],
-        )
+        calls, state = self._training.counters.requests.calls, self._training.state
         if not self._training.recorder.has_saved:
             reached = state.version - (state.staleness.max or 0) - 1
             if is_changed or any(x.number == number and x.version < reached for x in calls):
                 return False
         calls[:] = [call for call in calls if call.number < number]
-        what, _, cause = str(error).partition(": ")
-        error.args = f"{what}, and is dropped from the run with all later calls: {cause}", number
         return True
 
     def _train(self, launched: float) -> None:
-        first, needed = self._training.learner.state.version, True
-        self._roles = roles = Roles(self._training, self._engine, self._display, self._signals)
+        """Start the roles, run the learner's loop, and stop the roles again."""
+        training = self._training
+        first_version, needed_update = training.state.version, True
+        self._roles = roles = Roles(training, self._engine, self._display, self._signals)
         with one_blas_thread(), contextlib.ExitStack() as stack:
-            stack.callback(lambda: self._training.learner.close())
+            stack.callback(lambda: training.learner.close())  # the final plan makes a new learner
             if stack.enter_context(roles).start():
-                with self._training.tracker.training(
-                    launched, self._roles.supervisor.first_seconds
-                ):
-                    needed = not self._finished()
+                with training.tracker.training(launched, roles.supervisor.first_seconds):
+                    needed_update = not self._should_stop()
                     self._learn()
-        state = self._training.learner.state
-        if state.version > first and not self._training.tracker.figures().gradient_steps:
+        if training.state.version == first_version:
+            self._explain_no_update(needed_update)
+        elif not training.state.gradient_steps:
             self._display.notice(
                 "Warning: the run ended before its first gradient step, so it has learnt nothing. "
-                f"Give it more steps, a --warmup below {self._config.warmup:,} or a higher "
+                f"Give it more steps, a --warmup below {training.plan.config.warmup:,} or a higher "
                 "--replay-ratio."
             )
-        if state.version > first or self._signals.received():
+
+    def _explain_no_update(self, needed_update: bool) -> None:
+        """Raise or warn because training has ended without an update, unless that was asked for."""
+        training = self._training
+        if self._signals.received():
             return
-        if needed and (failure := self._roles.supervisor.first_failure):
+        if needed_update and (failure := self._roles.supervisor.first_failure):
             raise RunError(f"No update was made, because an actor failed:\n{failure}")
-        if needed or not (first or self._stop_asked):
-            policy = "is as it was" if first or self._config.init else "is untrained"
+        was_trained = training.state.version > 0
+        if needed_update or not (was_trained or self._stop_asked):
+            policy = "is as it was" if was_trained or training.plan.config.init else "is untrained"
             self._display.notice(
                 f"Warning: the run ended before it made an update, so its policy {policy}. "
-                f"Its actors collected {self._counters.actors.usage.steps:,} steps. Unless they "
+                f"Its actors collected {training.counters.actors.usage.steps:,} steps. Unless they "
                 "are stuck, give it more --seconds, or a smaller --batch-size."
             )
 
     def _check_best(self) -> None:
-        state = self._training.learner.state
-        if challenger(self._counters) and not verdict_on(self._counters, state.env_steps):
-            self._training.recorder.save("running")  # the check takes a while, and may be cut short
-            last = Version(state.weights, state.env_steps)
-            check_best(
-                self._training.plan, self._counters, last, self._display, self._signals.received
-            )
+        """If an earlier version may be better than the last one, play both on new episodes."""
+        training, counters = self._training, self._training.counters
+        last = Version(training.state.weights, training.state.env_steps)
+        if challenger(counters) and not verdict_on(counters, last.env_steps):
+            training.recorder.save("running")  # the check takes a while, and may be cut short
+            check_best(training.plan, counters, last, self._display, self._signals.received)
 
     def _learn(self) -> None:
-        plan, recorder, client = self._training.plan, self._training.recorder, self._roles.client
+        """Run the learner's loop, with the hooks that follow each update."""
+        training, roles, recorder = self._training, self._roles, self._training.recorder
         # Counters first: the later hooks write them down.
         hooks: list[Hook] = [
-            self._training.tracker.add,
+            training.tracker.add,
             recorder.add,
-            self._count_queue,
-            self._roles.evaluator.after_update,
-            *self._on_update(),
+            roles.count_queue,
+            roles.evaluator.after_update,
+            *self._on_update_hooks(),
             recorder.log_if_due,
             recorder.save_if_due,
-            self._mirror,
             self._call_back,
         ]
-        published = for_actors(plan, self._counters.pool)
+        published = for_actors(training.plan, training.counters.pool)
         learn(
-            self._training.learner,
-            self._training.with_replay(client),
+            training.learner,
+            training.with_replay(roles.client),
             hooks,
-            self._training.stopwatch,
+            training.stopwatch,
             should_continue=self._should_continue,
-            publish=lambda weights: client.publish(published(weights)),
+            publish=lambda weights: roles.client.publish(published(weights)),
             is_cancelled=self._signals.received,
         )
 
-    def _count_queue(self, *_: object) -> None:
-        queue = self._roles.client.source
-        self._training.tracker.count(queue.counts, queue.held_steps, queue.depth)
-        self._training.tracker.depth_at_update = queue.depth
-
     def _call_back(self, *_: object) -> None:
+        """Give the user's `callback` each metrics row that it has not seen."""
         for row in self._training.recorder.new_rows():
             if self._callbacks.callback and self._callbacks.callback(msgspec.to_builtins(row)):
                 self._ask_to_stop()
@@ -223,48 +205,35 @@ class Run:
     def _ask_to_stop(self) -> None:
         self._stop_asked = True
 
-    def _on_update(self) -> list[Hook]:
+    def _on_update_hooks(self) -> list[Hook]:
+        """The hook that calls the user's `on_update`, if there is one."""
         if not (function := self._callbacks.on_update):
             return []
-        handle = RunHandle(self._training.recorder, self._counters.requests, self._ask_to_stop)
+        requests = self._training.counters.requests
+        handle = RunHandle(self._training.recorder, requests, stop=self._ask_to_stop)
         return [functools.partial(call_with, handle, function)]
 
     def _should_continue(self) -> bool:
         """Supervise the roles, at every turn of the loop. Returns False once a stop rule holds."""
         self._supervise()
-        return not self._finished()
+        return not self._should_stop()
 
-    def _finished(self) -> bool:
-        stops_at_target = self._counters.resumes.stops_at(self._config.target_return)
-        return (
-            self._signals.received()
-            or self._stop_asked
-            or (self._share_used() or 0) >= 1
-            or (stops_at_target and self._training.tracker.at_target)
-        )
-
-    def _share_used(self) -> float | None:
-        """The share of its steps or of its time that the run has used, whichever is more."""
-        used = (
-            (self._training.learner.state.env_steps, self._config.steps),
-            (self._training.tracker.seconds, self._config.seconds),
-        )
-        return max((amount / limit for amount, limit in used if limit), default=None)
+    def _should_stop(self) -> bool:
+        return self._signals.received() or self._stop_asked or self._training.is_complete()
 
     def _supervise(self) -> None:
         """A few times a second: replace what has failed, and show progress."""
-        now, recorder = time.perf_counter(), self._training.recorder
-        due = self._roles.client.lost or now - self._supervised >= _SUPERVISE_SECONDS
-        if not due or self._signals.received():
+        now, training = time.perf_counter(), self._training
+        is_due = self._roles.client.lost or now - self._supervised_at >= _SUPERVISE_SECONDS
+        if not is_due or self._signals.received():
             return
-        self._supervised = now
+        self._supervised_at = now
         self._roles.supervise()
-        if (
-            waited := self._training.tracker.seconds - self._counters.progress.train_seconds
-        ) > self._patience:
+        waited = training.tracker.seconds - training.counters.progress.train_seconds
+        if waited > self._patience:
             self._patience = 4 * waited
             self._display.notice(
                 f"No batch for {waited:.0f} s. A slow environment is waited for: an actor "
-                f"is replaced only if one step takes {self._config.hang_seconds:g} s."
+                f"is replaced only if one step takes {training.plan.config.hang_seconds:g} s."
             )
-        self._display.show(lambda: recorder.summary("running"), self._share_used())
+        self._display.show(lambda: training.recorder.summary("running"), training.share_used())

@@ -79,8 +79,8 @@ class Tracker:
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._solves()
         if self._plan.objective.training_counts:
-            found = progress.window, batch, state.weights, state.env_steps, self.environments
-            progress.peak = self._peaks.after(progress.peak, *found)
+            peak, window = progress.peak, progress.window
+            progress.peak = self._peaks.after(peak, window, batch, state, self.environments)
         if self.at_target and progress.steps_to_target is None:
             progress.steps_to_target = state.env_steps
             progress.seconds_to_target = progress.train_seconds

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from ...learner.learner import LearnerState
 from ...learner.loop import Stopwatch
 from ...policy.weights import same_networks
 from ...replay.buffer import ReplayBuffer
@@ -14,8 +15,8 @@ from ..planning.memory import frames_each, replay_room
 from ..planning.plan import Plan
 from ..progress.counters import Counters
 from ..storage.checkpoint import Checkpoint
-from ..storage.folder import RunFolder
 from ..storage.replay_store import ReplayStore
+from ..storage.writer import RunWriter
 from .learning import new_learner
 from .recorder import Recorder
 from .tracker import Tracker
@@ -27,7 +28,7 @@ class Training:
     def __init__(
         self,
         plan: Plan,
-        folder: RunFolder,
+        folder: RunWriter,
         checkpoint: Checkpoint | None,
         notify: Callable[[str], None],
     ) -> None:
@@ -36,6 +37,11 @@ class Training:
         self._buffer: ReplayBuffer | None = None
         self._equip(plan, checkpoint.counters if checkpoint else Counters.first(plan.task))
         self.stopwatch = Stopwatch(self.counters.learner_time)
+
+    @property
+    def state(self) -> LearnerState:
+        """The learner's state after its latest update."""
+        return self.learner.state
 
     def replan(self, plan: Plan) -> None:
         """Start again under the final plan, before any update. The roles keep the counters."""
@@ -52,15 +58,24 @@ class Training:
         """The source, behind the replay buffer if the algorithm has one."""
         if not (self._buffer and (replay := self.plan.algorithm.replay())):
             return source
-        trained = self.learner.state.env_steps - self.counters.resumes.emptied_at
+        trained = self.state.env_steps - self.counters.resumes.emptied_at
         return ReplaySource(source, self._buffer, replay, trained, self.plan.config.seed)
 
     def steps_left(self) -> int | None:
         """The steps that the environments may still make. A compiled one finishes its batch."""
         steps = self.plan.config.steps
-        return (
-            steps - self.learner.state.env_steps if steps and not self.plan.task.compiled else None
-        )
+        return steps - self.state.env_steps if steps and not self.plan.task.compiled else None
+
+    def share_used(self) -> float | None:
+        """The share of its steps or of its time that the run has used, whichever is more."""
+        config = self.plan.config
+        used = (self.state.env_steps, config.steps), (self.tracker.seconds, config.seconds)
+        return max((amount / limit for amount, limit in used if limit), default=None)
+
+    def is_complete(self) -> bool:
+        """Whether the run has used its steps or its time, or has reached a target that stops it."""
+        stops_at_target = self.counters.resumes.stops_at(self.plan.config.target_return)
+        return (self.share_used() or 0) >= 1 or (stops_at_target and self.tracker.at_target)
 
     def close(self) -> None:
         """End the learner's threads, and close the metrics file."""
@@ -82,7 +97,8 @@ class Training:
         is_settled = pace and not (pace.limit or plan.adding)
         counters.actors.pace = replace(pace, limit="allowed") if pace and is_settled else pace
         self.tracker, store = Tracker(plan, learner, counters), self._fill_buffer()
-        recorder = Recorder(plan, self._folder, learner, self.tracker, store, self._checkpoint)
+        folder, resumed = self._folder, self._checkpoint
+        recorder = Recorder(plan, folder, learner, self.tracker, store, resumed, self._notify)
         self.recorder = self._held.enter_context(contextlib.closing(recorder))
 
     def _fill_buffer(self) -> ReplayStore | None:

@@ -11,19 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ...core.imports import need
 from ..options.config import Config
 from .folder import RunFolder
 
 Row = dict[str, Any]
 Writer = Callable[[list[Row]], None]
 _PAUSE_SECONDS = 5.0
-
-
-def check_extras(config: Config) -> None:
-    """Refuse a log that could not be written, before the run starts."""
-    if config.tensorboard:
-        need("tensorboard.summary.writer.record_writer", "--tensorboard")
 
 
 def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -95,6 +88,9 @@ def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) ->
     logs = [_csv(folder.csv_file)] if config.csv else []
     if config.tensorboard:
         logs.append(_tensorboard(folder.tensorboard_folder))
+    if not logs:
+        yield
+        return
     done = threading.Event()
 
     def follow() -> None:
@@ -110,11 +106,9 @@ def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) ->
             warn(f"Warning: the CSV and TensorBoard logs stop here: {error}")
 
     thread = threading.Thread(target=follow, daemon=True)
-    if logs:
-        thread.start()
+    thread.start()
     try:
         yield
     finally:
         done.set()
-        if logs:
-            thread.join()
+        thread.join()

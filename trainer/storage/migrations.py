@@ -57,9 +57,8 @@ def _checkpoint_3(checkpoint: Fields) -> Fields:
     learner["observations"] = {"table": packed(statistics.table)}
     learner["returns"] = {"table": packed(scale.table), "factor": scale.factor}
     kept = [weights for weights, *_ in counters["progress"]["milestones"]]
-    for weights in filter(
-        None, [learner["weights"], counters["evaluations"]["best_weights"], *kept]
-    ):
+    best = counters["evaluations"]["best_weights"]
+    for weights in filter(None, [learner["weights"], best, *kept]):
         widen_scaling(weights)
     policy, adam = policy_3(checkpoint["policy"]), unpacked(learner["adam"])
     if len(adam) > 2:
@@ -126,14 +125,13 @@ def _segment_2(rows: Fields) -> Fields:
     frames = np.concatenate([obs, final_obs])
     steps.obs[:, 0], steps.final_obs[:, 0] = np.split(np.arange(len(frames)), [len(obs)])
     steps.actions[:], steps.places[:, 0] = actions, -1
-    steps.rewards[:], steps.ends[:] = (
-        unpacked(rows["reward"]),
-        np.where(terminated, TERMINATED, CUT),
-    )
+    steps.rewards[:] = unpacked(rows["reward"])
+    steps.ends[:] = np.where(terminated, TERMINATED, CUT)
     columns = {name: packed(array) for name, _, array in steps.columns()}
     return {"steps": columns, "versions": rows["version"], "frames": packed(frames)}
 
 
 CHECKPOINT_FORMAT = Format(_checkpoint_2, _checkpoint_3, _checkpoint_4)
 SCORE_FORMAT = Format(_score_2)
+OLD_SCORES_FOLDER = "baselines"  # where 0.3.0 kept its scores, which have format 1
 SEGMENT_FORMAT = Format(_segment_2)

@@ -12,14 +12,14 @@ from ...core.formats import FormatError
 from ...replay import transitions
 from ...replay.columns import row_bytes
 from .checkpoint import Checkpoint, Segment
-from .folder import RunFolder
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
+from .writer import RunWriter
 
 _SEGMENT_BYTES = 2**26
 _OWN_FILE = re.compile(r"[0-9a-f]{24}\.msgpack|\.[0-9a-f]{24}\.msgpack\.tmp")
 
 
-def aside_folder(folder: RunFolder, env_steps: int) -> Path:
+def aside_folder(folder: RunWriter, env_steps: int) -> Path:
     """Where the buffer is kept that was set aside at this step."""
     return folder.replay_folder / f"until-{env_steps}"
 
@@ -27,7 +27,7 @@ def aside_folder(folder: RunFolder, env_steps: int) -> Path:
 class ReplayStore:
     """A file is named after its contents and never changes, so no checkpoint finds another's."""
 
-    def __init__(self, folder: RunFolder, buffer: transitions.TransitionBuffer) -> None:
+    def __init__(self, folder: RunWriter, buffer: transitions.TransitionBuffer) -> None:
         self.buffer, self._folder = buffer, folder
         self._segments: list[Segment] = []
         self._saved = 0
@@ -39,9 +39,8 @@ class ReplayStore:
         for segment in segments:
             try:
                 self._segments.append(segment)  # even if unreadable: it may be mended later
-                self._read(
-                    files.get(segment.name, self._folder.replay_folder / f"{segment.name}.msgpack")
-                )
+                usual = self._folder.replay_folder / f"{segment.name}.msgpack"
+                self._read(files.get(segment.name, usual))
             except FormatError:
                 raise
             except InputError as error:

@@ -11,7 +11,7 @@ from ...core.identity import digest
 from ..progress.scores import Score, Verdict
 from .folder import RunFolder, write_json
 from .links import leads_out
-from .migrations import SCORE_FORMAT
+from .migrations import OLD_SCORES_FOLDER, SCORE_FORMAT
 
 
 class StoredScore(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,7 +39,8 @@ def save_score(folder: RunFolder, stored: StoredScore, baseline_code: str | None
 def read_scores(folder: RunFolder) -> list[StoredScore]:
     """The stored scores of a run, without any that are damaged."""
     found = []
-    for file in folder.score_files():
-        with contextlib.suppress(InputError):
-            found.append(load_json_record(file, StoredScore, SCORE_FORMAT))
+    for place in (folder.scores_folder.with_name(OLD_SCORES_FOLDER), folder.scores_folder):
+        for file in sorted(place.glob("*.json")):
+            with contextlib.suppress(InputError):
+                found.append(load_json_record(file, StoredScore, SCORE_FORMAT))
     return found

@@ -33,8 +33,8 @@ _OUTPUT_WORDS = {"log", "logs", "logdir", "logfile", "out", "outdir", "outfile",
 _OUTPUT_WORDS |= {"dump", "export", "record", "results", "video", "write"}
 _PLACE_WORDS = {"dir", "directory", "file", "filename", "folder", "path"}
 _PLACE_WORDS |= {"logdir", "logfile", "outdir", "outfile"}
-_DEEDS = {"save", "dump", "export", "write", "delete", "remove", "unlink", "wipe", "erase"}
-_DEEDS |= {"exec", "execute", "system", "shell", "command", "import", "recording"}
+_UNSAFE_VERBS = {"save", "dump", "export", "write", "delete", "remove", "unlink", "wipe", "erase"}
+_UNSAFE_VERBS |= {"exec", "execute", "system", "shell", "command", "import", "recording"}
 _CODE = ("*.py", "*.pyc", "*.so", "*/__init__.py", "*/__init__.pyc")
 
 
@@ -140,8 +140,8 @@ def _check_wrapper(text: str) -> None:
     given = {p.name: p.default for p in parameters}
     given |= {p.name: value for p, value in zip(parameters, args, strict=False)} | kwargs
     places = (_words(key) & (_PLACE_WORDS | _OUTPUT_WORDS) for key in given if _texts(given[key]))
-    films = any("RecordVideo" in base.__name__ for base in getattr(wrapper, "__mro__", ()))
-    if films or any(places) or any(map(_looks_like_a_path, _texts([args, kwargs]))):
+    records_video = any("RecordVideo" in base.__name__ for base in getattr(wrapper, "__mro__", ()))
+    if records_video or any(places) or any(map(_looks_like_a_path, _texts([args, kwargs]))):
         raise _RefusedError(f"construct {text}, which may write files")
 
 
@@ -171,10 +171,8 @@ def _check_call(method: str, packed: bytes) -> None:
     is_plain = all(re.fullmatch(r"[\w -]*", x) for x in (*texts, *keys))
     is_plain &= not any(map(os.path.lexists, texts))
     may_be_place = texts and words & (_PLACE_WORDS | _OUTPUT_WORDS)
-    if method.startswith("_") or _words(method) & _DEEDS or may_be_place or not is_plain:
-        shown = ", ".join(
-            [*map(repr, arguments[0]), *(f"{k}={x!r}" for k, x in arguments[1].items())]
-        )
+    if method.startswith("_") or _words(method) & _UNSAFE_VERBS or may_be_place or not is_plain:
+        shown = ", ".join([*map(repr, arguments[0]), *(f"{k}={x!r}" for k, x in kwargs.items())])
         raise _RefusedError(f"call {method}({shown:.200}) on each environment, from its checkpoint")
 
 
@@ -208,12 +206,10 @@ def _words(key: object) -> set[str]:
 def _texts(value: Any) -> list[str]:
     if isinstance(value, str | bytes | Path):
         return [str(value)]
-    parts: Iterable[Any] = value if isinstance(value, list | tuple | set) else ()
-    return [
-        t
-        for part in (value.values() if isinstance(value, Mapping) else parts)
-        for t in _texts(part)
-    ]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    parts = value if isinstance(value, list | tuple | set) else ()
+    return [text for part in parts for text in _texts(part)]
 
 
 def _looks_like_a_path(text: str) -> bool:

@@ -55,19 +55,19 @@ class ActorHandle:
         needs = Needs(4, spec.cpus, spec.megabytes, spread=True)
         self._actor = engine.spawn(Actor, identity, binding, spec.rollouts, spec.delay, needs=needs)
         self._final: RolloutSpec | None = None
-        self._news = threading.Event()  # the thread has something to pass on
+        self._wake_up = threading.Event()  # the thread has something to pass on
         self._thread = threading.Thread(target=self._poll, args=(binding,), daemon=True)
         self._thread.start()
 
     def resize(self, rollouts: RolloutSpec, binding: Binding) -> None:
         """Give the actor the run's final spec."""
         self.binding, self._final, self.born = binding, rollouts, time.monotonic()
-        self._news.set()
+        self._wake_up.set()
 
     def stop(self) -> None:
         """Tell the actor to stop."""
         self._stopping.set()
-        self._news.set()
+        self._wake_up.set()
 
     def wait(self, seconds: float) -> bool:
         """Whether it has stopped within this time."""
@@ -92,8 +92,8 @@ class ActorHandle:
             self.status, self.placed = status, True
             ended = self._engine.start(self._actor, "run")
             while not self._stopping.is_set():
-                if self._news.wait(self._pause()):
-                    self._news.clear()
+                if self._wake_up.wait(self._pause()):
+                    self._wake_up.clear()
                 if final := self._final:
                     self._final = None
                     self._actor.resize(final, bound := self.binding)

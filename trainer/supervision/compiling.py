@@ -12,7 +12,7 @@ from .signals import Interrupted, Signals
 
 
 class _Listener(event.Listener):  # type: ignore[misc]
-    said = False  # in this process
+    has_announced = False  # in this process
 
     def __init__(self, remark: Callable[[str], None], signals: Signals) -> None:
         self._remark, self._signals = remark, signals
@@ -20,8 +20,8 @@ class _Listener(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
         if self._signals.number:
             raise Interrupted(self._signals.number)
-        if not _Listener.said:
-            _Listener.said = True
+        if not _Listener.has_announced:
+            _Listener.has_announced = True
             self._remark(
                 "Compiling kernels. This takes some seconds, on the first run only."
                 if cache_folder()

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from .actor_handle import ActorHandle
 
-# Actors that each fail within the first of these spend their lives on being replaced. That is borne
-# for the second, unless they fail at the same step, which is no bad luck.
-_BRIEF_SECONDS, _BORNE_SECONDS = 8.0, 25.0
+# Actors that each fail within `_BRIEF_SECONDS` spend their lives on being replaced. That may go on
+# for `_TOLERATED_SECONDS`, unless they fail at the same step, which is no bad luck.
+_BRIEF_SECONDS, _TOLERATED_SECONDS = 8.0, 25.0
 
 
 class Failures(NamedTuple):
@@ -17,7 +17,7 @@ class Failures(NamedTuple):
     cause: str | None = None  # what the last of them failed of
     trained: int = 0  # the run's steps at that time
     steps: int = -1  # that the last of them had collected
-    brief_since: float | None = None  # when one last lasted
+    brief_since: float | None = None  # when the present series of brief lives began
 
     def after(
         self, actor: ActorHandle, cause: str, trained: int, delivered: bool, episode_steps: int
@@ -31,7 +31,7 @@ class Failures(NamedTuple):
         soon = now - (actor.ready_since or now) < _BRIEF_SECONDS
         since = (self.brief_since or now) if soon and not (actor.lost or status.killed) else None
         same_step = status.usage.steps == self.steps
-        short_lived = since is not None and (same_step or now - since > _BORNE_SECONDS)
+        short_lived = since is not None and (same_step or now - since > _TOLERATED_SECONDS)
         # Killed from outside while the others carried the run on, it is not to blame.
         excused = status.killed and trained > self.trained
         useful = delivered and not (same_bug or short_lived)

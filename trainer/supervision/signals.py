@@ -28,7 +28,7 @@ class Signals:
 
     def __init__(self, on_second: Callable[[int], NoReturn] = _raise) -> None:
         self.number: int | None = None
-        self.insisted = False  # a second one came
+        self.was_repeated = False  # a second one came
         self._on_second, self._when = on_second, 0.0
 
     def received(self) -> bool:
@@ -43,9 +43,9 @@ class Signals:
     def caught(self) -> Iterator[None]:
         """Handle the signals for a while. Only the main thread can."""
         main = threading.current_thread() is threading.main_thread()
-        spoken_for = signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # by nohup, or the program
+        has_handler = signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # by nohup, or the program
         numbers = [signal.SIGINT, signal.SIGTERM] if main else []
-        if main and not spoken_for:
+        if main and not has_handler:
             numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
@@ -59,5 +59,5 @@ class Signals:
             self.number, self._when = number, time.monotonic()
         # A terminal that closes sends SIGHUP more than once, and nobody is there to insist.
         elif number != signal.SIGHUP and time.monotonic() - self._when > _ECHO_SECONDS:
-            self.insisted = True
+            self.was_repeated = True
             self._on_second(number)

@@ -29,17 +29,17 @@ from .services import Services, check_packages
 class Supervisor:
     """Keeps a run's actors, parameter server and queue alive."""
 
-    _config: Config
-    _spec: ActorSpec
-    _engine: Engine
-    _services: Services
-    _history: ActorHistory  # its own to write
-    _progress: Progress  # only read
-    _notify: Callable[[str], None]
-    _first_steps: FirstSteps | None = None  # if so, the spec is provisional until `resize`
+    config: Config
+    spec: ActorSpec
+    engine: Engine
+    services: Services
+    history: ActorHistory  # only the supervisor writes it
+    progress: Progress  # only read
+    notify: Callable[[str], None]
+    first_steps: FirstSteps | None = None  # if given, the spec is provisional until `resize`
 
     def __post_init__(self) -> None:
-        services, history = self._services, self._history
+        services, history = self.services, self.history
         self._schedule, self._first_version = services.binding.schedule, services.binding.update
         self._actors: dict[int, ActorHandle] = {}
         self._failures: dict[int, Failures] = {}
@@ -49,22 +49,22 @@ class Supervisor:
         self.first_failure: str | None = None
         self.first_pace: Pace | None = None  # once the first steps have shown it
         self.first_seconds = 0.0  # that they took
-        self._notify_once = functools.cache(self._notify)
-        self._placement = Placement(self._config, self._spec.megabytes)
+        self._notify_once = functools.cache(self.notify)
+        self._placement = Placement(self.config, self.spec.megabytes)
 
     def start(self) -> None:
         """Create the actors. They wait for the first version to be published."""
         # On a cluster, any other actor might take the only node that has room for the first.
-        count = 1 if self._first_steps and self._engine.remote else self._schedule.actors
+        count = 1 if self.first_steps and self.engine.remote else self._schedule.actors
         for index in [index for index in range(count) if index not in self._actors]:
-            self._failures[index] = Failures(trained=self._progress.samples.trained)
-            self._spawn(index, self._services.binding)
+            self._failures[index] = Failures(trained=self.progress.samples.trained)
+            self._spawn(index, self.services.binding)
 
     def resize(self, config: Config, spec: ActorSpec) -> None:
         """Go on under the final plan, for which the services have been opened."""
-        binding = self._services.binding
-        self._config, self._spec, self._schedule = config, spec, binding.schedule
-        self._first_steps = None
+        binding = self.services.binding
+        self.config, self.spec, self._schedule = config, spec, binding.schedule
+        self.first_steps = None
         for index, actor in list(self._actors.items()):
             if index < self._schedule.actors:
                 actor.resize(spec.rollouts, binding)
@@ -86,13 +86,13 @@ class Supervisor:
 
     def supervise(self) -> None:
         """Replace what has failed, hangs or is lost, and take up actors that have found a node."""
-        if self._engine.remote:
-            self._services.client.check_server()
-        if cause := self._services.client.lost:
+        if self.engine.remote:
+            self.services.client.check_server()
+        if cause := self.services.client.lost:
             self._recover(cause)
         for actor in list(self._actors.values()):
             self._inspect(actor)
-        if self._engine.reserves and self._placement.update(self._actors):
+        if self.engine.reserves and self._placement.update(self._actors):
             self._go_on_with_those_placed()
         self._count_usage()
 
@@ -105,9 +105,8 @@ class Supervisor:
         """Wait for the actors to stop and to close their environments, and release them."""
         began = time.monotonic()
         try:
-            if not all(
-                a.wait(max(began + 1.5 - time.monotonic(), 0)) for a in self._actors.values()
-            ):
+            actors, soon = self._actors.values(), began + 1.5
+            if not all(actor.wait(max(soon - time.monotonic(), 0)) for actor in actors):
                 if_slow()
         finally:
             for actor in list(self._actors.values()):
@@ -116,27 +115,27 @@ class Supervisor:
         self._count_usage()
 
     def _spawn(self, index: int, binding: Binding) -> None:
-        compiled = self._spec.rollouts.task.compiled
-        incarnation = self._history.restarts.get(index, 0)
+        compiled = self.spec.rollouts.task.compiled
+        incarnation = self.history.restarts.get(index, 0)
         # Without a snapshot, a resume starts new episodes, which must not repeat old ones.
-        resumed = 0 if compiled and index in self._progress.snapshots else self._first_version
-        seed = np.random.SeedSequence(self._config.seed, spawn_key=(1, index, incarnation, resumed))
+        resumed = 0 if compiled and index in self.progress.snapshots else self._first_version
+        seed = np.random.SeedSequence(self.config.seed, spawn_key=(1, index, incarnation, resumed))
         intact = compiled and not self._failures[index].cause
         identity = ActorIdentity(
             index=index,
             incarnation=incarnation,
             seed=seed,
-            snapshot=self._progress.snapshots.get(index) if intact else None,
-            is_sized=not self._first_steps,
-            first_steps=None if index or self.first_pace else self._first_steps,
+            snapshot=self.progress.snapshots.get(index) if intact else None,
+            is_sized=not self.first_steps,
+            first_steps=None if index or self.first_pace else self.first_steps,
         )
         self._actors[index] = ActorHandle(
-            self._spec, self._engine, identity, binding, self._notify_once
+            self.spec, self.engine, identity, binding, self._notify_once
         )
 
     def _inspect(self, actor: ActorHandle) -> None:
-        status, limit = actor.status, self._config.hang_seconds
-        if self._engine.remote and not status.ready:
+        status, limit = actor.status, self.config.hang_seconds
+        if self.engine.remote and not status.ready:
             check_packages(actor.lost or status.failure or str(actor.bug))
         self._pass_on(status.notices)
         if status.awaits_sizes:
@@ -163,57 +162,57 @@ class Supervisor:
             self._replace(actor, cut_off if status.cut_off else hung)
 
     def _take_first_pace(self, status: ActorStatus) -> None:
-        if self._first_steps and status.pace:
+        if self.first_steps and status.pace:
             self.first_pace, self.first_seconds = status.pace, status.first_seconds
 
     def _go_on_with_those_placed(self) -> None:
         count, absent = len(self._actors), len(self._placement.absent)
         rest = "; the rest join as nodes have room for them" if absent else ""
-        self._notify(f"Going on with {count - absent} of {count} actors{rest}.")
+        self.notify(f"Going on with {count - absent} of {count} actors{rest}.")
         if self._schedule.barrier:
             self._reopen_services()
 
     def _reopen_services(self) -> None:
         """Start the batch again on a new server and queue, dealt among the actors present."""
-        self._services.open(msgspec.structs.replace(self._schedule, absent=self._placement.absent))
+        self.services.open(msgspec.structs.replace(self._schedule, absent=self._placement.absent))
         for actor in self._actors.values():
-            actor.binding = self._services.binding
+            actor.binding = self.services.binding
 
     def _recover(self, cause: str) -> None:
-        trained, before = self._progress.samples.trained, self._service_failures
+        trained, before = self.progress.samples.trained, self._service_failures
         in_a_row = 1 if trained > before.trained else before.in_a_row + 1
         self._service_failures = Failures(in_a_row, cause, trained)
         what = "The parameter server or the queue was lost"
         self._check_progress(what, self._service_failures, RunError)
-        self._notify(f"{what}, and both are being made again: {cause.splitlines()[-1]}")
-        self._history.recoveries += 1
+        self.notify(f"{what}, and both are being made again: {cause.splitlines()[-1]}")
+        self.history.recoveries += 1
         self._reopen_services()
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
         identity = actor.identity
-        self._take_first_pace(actor.status)  # that must do, since a new copy might get no further
-        if not self._release(actor, STOP_SECONDS + 1) and not self._engine.remote:
+        self._take_first_pace(actor.status)  # a new copy might get no further
+        if not self._release(actor, STOP_SECONDS + 1) and not self.engine.remote:
             raise RunError(
                 f"Actor {identity.index} failed. {cause} Compiled code cannot be killed, so the "
                 "run ends. With --no-native it would run in a process that can."
             )
-        last = self._services.client.retire(identity.index, identity.incarnation)
+        last = self.services.client.retire(identity.index, identity.incarnation)
         delivered = last is not None and last.incarnation == identity.incarnation
-        episode_steps = self._spec.rollouts.envs * (self._config.episode_cap or 0)
+        episode_steps = self.spec.rollouts.envs * (self.config.episode_cap or 0)
         failures = self._failures[identity.index] = self._failures[identity.index].after(
-            actor, cause, self._progress.samples.trained, delivered, episode_steps
+            actor, cause, self.progress.samples.trained, delivered, episode_steps
         )
         error = DivergedError if actor.status.diverged else RunError
         self._check_progress(f"Actor {identity.index} failed", failures, error)
         shown = cause.splitlines()[-1] if self.first_failure else f"\n{cause}"
         self.first_failure = self.first_failure or cause
-        self._notify(f"Actor {identity.index} failed and is being replaced: {shown}")
-        self._history.restarts[identity.index] = identity.incarnation + 1
+        self.notify(f"Actor {identity.index} failed and is being replaced: {shown}")
+        self.history.restarts[identity.index] = identity.incarnation + 1
         place = {"update": last.update, "owed": last.steps_left} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
     def _check_progress(self, what: str, failures: Failures, error: type[RunError]) -> None:
-        if (count := failures.in_a_row) > self._config.max_restarts:
+        if (count := failures.in_a_row) > self.config.max_restarts:
             again = f" {count} times in a row (--max-restarts)" if count > 1 else ""
             raise error(f"{what}{again}:\n{failures.cause}")
 
@@ -233,23 +232,22 @@ class Supervisor:
 
     def _count_usage(self) -> None:
         statuses = [actor.status for actor in self._actors.values()]
-        self._history.usage = ActorUsage.total([self._past, *(status.usage for status in statuses)])
+        self.history.usage = ActorUsage.total([self._past, *(status.usage for status in statuses)])
         hosts = self._past_hosts.copy()
         for status in statuses:
             hosts[status.host] += status.usage.steps
-        self._history.hosts = dict(+hosts)
+        self.history.hosts = dict(+hosts)
         self._paces |= {i: a.status.pace for i, a in self._actors.items() if a.status.pace}
         paces = [self._paces[i] for i in range(self._schedule.actors) if i in self._paces]
-        is_growing = self._spec.rollouts.growth and not self._first_steps
+        is_growing = self.spec.rollouts.growth and not self.first_steps
         if is_growing and len(paces) == self._schedule.actors:
-            self._history.pace = Pace.of_all(paces)
+            self.history.pace = Pace.of_all(paces)
 
 
 def _awaited(status: ActorStatus) -> str | None:
     """What an actor must get done in time, if anything."""
     if status.cut_off:
         return "an actor to reach the parameter server and the queue"
-    stage = (
-        "a step of an actor's environment" if status.is_made else "an actor's environment to start"
-    )
-    return stage if status.in_environment else None
+    if status.in_environment and status.is_made:
+        return "a step of an actor's environment"
+    return "an actor's environment to start" if status.in_environment else None

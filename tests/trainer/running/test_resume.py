@@ -79,7 +79,7 @@ def test_sigkill_loses_only_what_followed_the_checkpoint(tmp_path):
         rival = cli("resume", run)
         assert (rival.returncode, "in use" in rival.stderr) == (2, True)
         process.kill()
-    saved = RunFolder(run).checkpoint(print).learner.env_steps
+    saved = RunFolder(run).checkpoint().learner.env_steps
     summary = resume(run, steps=saved + 50_000).summary
     assert_adds_up(summary)
     for a, b in itertools.pairwise(metrics(run)):

@@ -14,6 +14,7 @@ from helpers import WITH_TOYS, alive, cli, contents, error_of, wait_until
 import yimpala
 from yimpala.core.behaviour import reachable_code
 from yimpala.trainer.storage.folder import RunFolder
+from yimpala.trainer.storage.writer import RunWriter
 
 pytestmark = pytest.mark.slow
 DQN = {"algo": "dqn", "batch_size": 64, "hidden": 8, "progress": False, "actors": 1}
@@ -62,16 +63,16 @@ def test_a_resume_that_fails_or_is_killed_leaves_the_run_as_it_was(run, port, st
 def test_a_kill_between_any_two_writes_leaves_the_old_run_or_the_new(
     original, tmp_path, monkeypatch
 ):
-    write, copies = RunFolder.write, []
+    write, copies = RunWriter.write, []
 
     def copying(folder, *arguments):
         write(folder, *arguments)
         copies.append(shutil.copytree(folder.path, tmp_path / str(len(copies))))
 
-    monkeypatch.setattr(RunFolder, "write", copying)
+    monkeypatch.setattr(RunWriter, "write", copying)
     run = shutil.copytree(original, tmp_path / "run")
     yimpala.resume(run, steps=664, lr=0.5e-3, env_args={"port": 5000}, progress=False)
-    folders = list(map(RunFolder, copies))
+    folders = list(map(RunWriter, copies))
     for folder in folders:
         folder.take_waiting_config(print)
     states = {(f.checkpoint().learner.env_steps, f.settings()["lr"]) for f in folders}

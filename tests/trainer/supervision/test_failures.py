@@ -95,7 +95,7 @@ def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
     options = {"env_args": {"reward": 5e37}, "actors": 1, "out": tmp_path / "run"}
     with pytest.raises(yimpala.RunError, match="gradient of update 1 is NaN or infinite"):
         train("OneState-v0", **options)
-    state = RunFolder(tmp_path / "run").checkpoint(print).learner
+    state = RunFolder(tmp_path / "run").checkpoint().learner
     assert np.isfinite(state.weights.policies[0].params).all()
     assert np.isfinite(state.policies[0].adam).all()
 
@@ -119,7 +119,7 @@ def test_a_signal_saves_and_exits_despite_a_stuck_environment(tmp_path, number):
     assert process.returncode == 128 + number
     assert "Traceback" not in errors
     assert json.loads(out)["status"] == "interrupted"
-    assert RunFolder(tmp_path / "run").checkpoint(print).learner.env_steps == 32
+    assert RunFolder(tmp_path / "run").checkpoint().learner.env_steps == 32
     wait_until(lambda: not alive(children))
 
 

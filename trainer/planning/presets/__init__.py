@@ -99,10 +99,9 @@ def _is_tuned(own: dict[str, Any], algo: str) -> bool:
 
 def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:
     known = names()
-    preset = (
-        {name.lower(): name for name in known}.get(str(preset).lower(), preset) if preset else None
-    )
-    if preset is not None and preset not in known:
+    if preset:
+        preset = {name.lower(): name for name in known}.get(str(preset).lower(), preset)
+    if preset and preset not in known:
         hint = suggestion(preset, known)
         raise InputError(f"Unknown preset {preset!r}.{hint} There are: {', '.join(known)}.")
     family = (env_id or "").partition("/")[0]

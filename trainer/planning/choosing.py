@@ -1,0 +1,180 @@
+"""Chooses every option that the user has left unset: the algorithm, its defaults and the sizes."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...actors.envs.factory import EnvSource, find_source
+from ...actors.envs.pace import Pace
+from ...actors.envs.task import Task
+from ...core.errors import InputError
+from ...learner.algorithm import algorithm_named, algorithm_of
+from ..options.checking import validate
+from ..options.config import STOPS, Config, inherited_options
+from ..storage.folder import RunFolder
+from . import presets
+from .copies import least_unroll
+from .cores import default_actors
+from .defaults import Defaults
+from .fitting import Fit, fit, may_switch
+from .plan import task_of, with_fitting_buffer
+
+# These choose the environment and its preset, so they are checked before the rest.
+_FIRST_OPTIONS = (
+    *inherited_options("environment"),
+    *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
+    *("hindsight", "policies", "central_critic", "steps", "seconds"),
+)
+# A run with held-out data is evaluated this many times or, if it has no `steps`, every few batches.
+_EVALUATIONS, _EVALUATED_BATCHES = 20, 10
+
+
+class Draft(NamedTuple):
+    """A config that has its defaults, but not yet its sizes and stop rules."""
+
+    config: Config
+    defaults: dict[str, Any]  # what the presets said, before the user's options went over them
+    fit: Fit
+
+
+class Chooser(NamedTuple):
+    """What the choice of a run's options depends on, apart from the pace of its steps."""
+
+    first: Config  # only its `_FIRST_OPTIONS` count
+    task: Task
+    given: Mapping[str, Any]
+    preset: str | None
+
+    @classmethod
+    def of(cls, env: EnvSource | None, given: dict[str, Any], preset: str | None) -> "Chooser":
+        """Make the environment, as the given options and the preset shape it, and inspect it."""
+        # A function makes the environment as the user wants it, unless a preset is asked for.
+        named = validate({"env": given.get("env")}).env
+        env_id = named and getattr(find_source(named), "id", None)
+        if not preset and presets.is_for_others(env_id, given["env_args"]):
+            preset = "none"
+        given = presets.shaping(preset, env_id) | given
+        first = validate({name: given[name] for name in _FIRST_OPTIONS if name in given})
+        task = task_of(first, env)
+        if task.game and task.game.offers_masks and "action_mask" not in given:
+            given["action_mask"], first = True, first.model_copy(update={"action_mask": True})
+            task = task.asking_for(True, first.info_keys())
+        if task.normalises:
+            raise InputError(
+                f"{task.factory.name} is wrapped in {task.normalises}, whose statistics would "
+                "differ in each copy and be missing from the saved policy. Leave it out, with any "
+                "wrapper that clips its results: yimpala normalises observations itself, and saves "
+                "how."
+            )
+        if run := validate({"init": given.get("init")}).init:
+            task = task.read_like(RunFolder(run).policy())
+        if algorithm_named(first.algo).fine_tuned_by:
+            raise InputError(f"{first.algo} learns from a dataset. Use `yimpala pretrain`.")
+        return cls(first, task, given, preset)
+
+    def draft(self, pace: Pace | None, adds_copies: bool) -> Draft:
+        """Choose the algorithm and its defaults, for steps of this pace if it is known."""
+        first, task, given, preset = self
+        defaults = Defaults.of(first, given, task.overall_spaces, task.id, preset, task)
+        goals = ["_hindsight"] if first.hindsight else []
+        algo = first.algo if "algo" in given else self._best_algorithm(defaults, goals)
+        config, tuned, longest_unroll = defaults.layered(algo, goals)
+        has_preset = defaults.layers.has_preset(config.algo)
+        is_plain = config.uses_compiled_mlp and not (config.recurrent or goals)
+        settled = bool(has_preset and preset) or not is_plain
+        fitted = fit(
+            config, task, given, pace, adds=adds_copies, settled=settled, has_preset=has_preset
+        )
+        if fitted.kinds:  # steps are few or costly, and the defaults for that replace any preset
+            usual = config
+            defaults = defaults._replace(layers=defaults.layers._replace(preset="none"))
+            if may_switch(config, given) and "algo" not in given:
+                algo = self._best_algorithm(defaults, fitted.kinds) or algo
+            config, tuned, longest_unroll = defaults.layered(algo, fitted.kinds)
+            fitted = fitted.having_changed(usual, config, has_preset)
+        unset = {name: x for name, x in fitted.sizes.items() if getattr(config, name) is None}
+        config = config.model_copy(update=unset)
+        if not ("unroll" in given or config.envs_per_actor or config.step_delay):
+            config = _with_fewer_envs(config, task, longest_unroll)
+        return Draft(config, tuned, fitted)
+
+    def complete(
+        self, draft: Draft, typed: Collection[str], adds_copies: bool
+    ) -> tuple[Config, Fit]:
+        """Give a draft its sizes and stop rules. `typed` names the options of the call itself."""
+        config, fitted, task, given = draft.config, draft.fit, self.task, self.given
+        # As copies are added, the run changes its unroll itself.
+        settled = {*given, "unroll"} if adds_copies and config.overlap else given
+        crowded = bool(fitted.kinds or config.overlap or task.game)
+        derived = _sizes(config, task, settled, crowded) | {"overlap": bool(config.overlap)}
+        if all(getattr(config, stop) is None for stop in STOPS):
+            target = None if "target_return" in given else task.threshold  # given as "none"
+            derived |= {"steps": config.budget, "target_return": target}
+        if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+            # A short run is then the start of a full one, unless its defaults are for a short one.
+            derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
+        derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
+        config = with_evaluations(validate(dict(config) | derived), typed)
+        if "replay_size" not in given and (smaller := with_fitting_buffer(config, task)) != config:
+            reason = f"The memory here has room for a --replay-size of {smaller.replay_size:,}"
+            return smaller, fitted._replace(reasons=(*fitted.reasons, reason))
+        return config, fitted
+
+    def _best_algorithm(self, defaults: Defaults, kinds: Sequence[str]) -> str | None:
+        """The first algorithm that these files of defaults prefer and that suits the task."""
+        for algo in presets.algorithms(kinds):
+            with contextlib.suppress(InputError):
+                algorithm_of(defaults.layered(algo, kinds).config).check(self.task.action_space)
+                return algo
+        return None
+
+
+def with_evaluations(config: Config, given: Collection[str]) -> Config:
+    """Held-out data is there to choose the best policy by, which takes periodic evaluations."""
+    if config.eval_every or not config.eval_env_args:
+        return config
+    if "eval_every" in given:
+        raise InputError("Held-out data needs eval_every. To do without, give --eval-env-arg none.")
+    every = config.steps // _EVALUATIONS if config.steps else _EVALUATED_BATCHES * config.batch_size
+    return config.model_copy(update={"eval_every": max(every, 1)})
+
+
+def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
+    """Once the actors are counted, let unrolls grow up to `longest` in place of more environments.
+
+    Those with a time limit stay in step, so short unrolls show a batch one phase of the episode.
+    """
+    actors = config.actors or default_actors(config, task)
+    unroll = max(min(config.fresh_size // (actors * task.lanes), longest), config.unroll)
+    return config.model_copy(update={"actors": actors, "unroll": unroll})
+
+
+def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) -> dict[str, Any]:
+    """Sizes such that a batch is one trajectory of each actor, however many there are.
+
+    In a `crowded` run, more environments get shorter unrolls before the batch grows.
+    """
+    actors = config.actors or default_actors(config, task)
+    if task.vector_size and config.envs_per_actor not in (None, task.vector_size):
+        raise InputError(
+            f"envs_per_actor is {config.envs_per_actor}, but {task.factory.name} makes a vector "
+            f"of {task.vector_size} environments. Leave it unset."
+        )
+    # A simulated delay is per batch of environments: shrinking those would undo more actors.
+    sharers = 2 if config.step_delay else actors
+    share = -(-config.fresh_size // (sharers * config.unroll * task.lanes))
+    envs = task.vector_size or config.envs_per_actor or share
+    sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
+    unroll = config.unroll
+    envs *= task.lanes
+    if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
+        # A larger batch would mean fewer versions.
+        sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
+    elif "unroll" not in given and crowded:
+        least = least_unroll(config)
+        sizes["unroll"] = unroll = max(-(-config.fresh_size // (actors * envs)), least)
+    if "batch_size" not in given:
+        one_each = actors * envs * unroll
+        if one_each > config.fresh_size:
+            sizes["batch_size"] = int(one_each / (1 - config.replay_share))
+    return sizes
