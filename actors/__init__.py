@@ -1,1 +1,1 @@
-"""The actor, its rollouts, and the Gymnasium and compiled environments it steps."""
+"""The actor, its rollouts, the environments that it steps, and the playing of whole episodes."""

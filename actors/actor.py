@@ -29,7 +29,7 @@ from .transport import BackgroundTransport, Binding, Transport
 
 @dataclasses.dataclass(frozen=True)
 class ActorIdentity:
-    """Which actor this is, and where it starts from."""
+    """Which actor this is, and the seed and snapshot that it starts from."""
 
     index: int
     incarnation: int
@@ -40,11 +40,15 @@ class ActorIdentity:
 
 
 class _ReboundError(Exception):
-    """Unwinds the loop, to start it again under a new binding."""
+    """Unwinds the actor's loop, so that it starts again with a new server and queue."""
 
 
 class Actor:
-    """`run` is one long call; `status`, `rebind`, `resize` and `stop` are answered beside it."""
+    """Collects trajectories for the learner.
+
+    `run` is one long call. `status`, `rebind`, `resize` and `stop` are answered in other threads
+    meanwhile.
+    """
 
     def __init__(
         self, identity: ActorIdentity, binding: Binding, spec: RolloutSpec, delay: Delay
@@ -62,24 +66,27 @@ class Actor:
         self._version, self._sent, self._sequence = -1, 0, 0
 
     def _loop(self, transport: Transport) -> None:
-        for update, owed in self._shares():
-            while owed > 0:
+        """Pull the weights, collect a trajectory and push it, again and again."""
+        for update, steps_left in self._shares():
+            while steps_left > 0:
                 with self._timed(transport):
                     pulled = transport.pull(self._version, self._sequence, update)
                 self._version = pulled.version or 0
-                limit = self._binding.schedule.limit(update, owed) or transport.limit(
+                limit = self._binding.schedule.limit(update, steps_left) or transport.limit(
                     self._sequence
                 )
                 collected = self._collect(pulled.weights, limit, pulled.calls)
-                owed = max(owed - collected.steps, 0)
+                steps_left = max(steps_left - collected.steps, 0)
                 with self._timed(transport):
-                    transport.push(self._headed(collected.payload, collected.steps, update, owed))
+                    transport.push(
+                        self._with_header(collected.payload, collected.steps, update, steps_left)
+                    )
                 self._adapt(collected)
 
-    def _headed(
-        self, payload: bytes, steps: int, update: int = 0, owed: int = 0
+    def _with_header(
+        self, payload: bytes, steps: int, update: int = 0, steps_left: int = 0
     ) -> EncodedTrajectory:
-        """The next trajectory to be sent. First steps, before any pull, are of version 0."""
+        """Put the next header on a trajectory. Steps from before any pull are of version 0."""
         self._sent, self._sequence = self._sent + steps, self._sequence + 1
         header = Header(
             actor=self._identity.index,
@@ -89,7 +96,7 @@ class Actor:
             steps=steps,
             sent=self._sent,
             update=update,
-            steps_left=owed,
+            steps_left=steps_left,
         )
         return EncodedTrajectory(header, payload)
 
@@ -101,6 +108,7 @@ class Actor:
         return True
 
     def _work(self) -> None:
+        """Make the environments and run the loop. A failure is written to the status."""
         failure = None
         try:
             first_steps = self._prepare()
@@ -108,12 +116,12 @@ class Actor:
                 self._binding = self._next_binding
                 with (
                     contextlib.suppress(_ReboundError),
-                    contextlib.closing(self._connect()) as link,
+                    contextlib.closing(self._connect()) as transport,
                 ):
                     if first_steps:  # before it is ready, so that the queue counts them first
-                        link.push_and_wait(first_steps)
+                        transport.push_and_wait(first_steps)
                     first_steps, self._status.ready = None, True
-                    self._loop(link)
+                    self._loop(transport)
         except StoppedError:
             pass
         except (InputError, RunError) as error:
@@ -131,7 +139,7 @@ class Actor:
             self._status.failure = failure
 
     def status(self) -> ActorStatus:
-        """How it is doing."""
+        """A copy of the actor's present status, for its supervisor."""
         usage = msgspec.structs.replace(self._usage)
         process = self._collector
         activity = (
@@ -140,14 +148,14 @@ class Actor:
         return msgspec.structs.replace(self._status, usage=usage, ticks=activity.ticks())
 
     def rebind(self, binding: Binding) -> bool:
-        """Go on with a new server and queue. What it has not delivered yet is lost."""
+        """Switch to a new server and queue. A trajectory that is not yet delivered is lost."""
         with self._rebinding:
             if binding.epoch > self._next_binding.epoch:
                 self._next_binding = binding
         return True
 
     def resize(self, spec: RolloutSpec, binding: Binding) -> bool:
-        """Go on with the run's final spec."""
+        """Switch from the provisional spec to the run's final one."""
         self._spec = spec
         self.rebind(binding)
         self._has_sizes.set()
@@ -161,21 +169,24 @@ class Actor:
         return True
 
     def _shares(self) -> Iterator[tuple[int, int]]:
-        """Each update that it collects for, with the steps owed. Without a barrier, any one."""
+        """Yield each update to collect for, with the actor's share of its steps.
+
+        Without a barrier there are no shares, so it yields one step for ever.
+        """
         binding, schedule, index = self._binding, self._binding.schedule, self._identity.index
         if not schedule.barrier:
             yield from itertools.repeat((0, 1))
         while index in schedule.absent:
             self._check_requests(PATIENCE)
-        if binding.owed is not None:
-            yield binding.update, binding.owed
-        for update in itertools.count(binding.update + (binding.owed is not None)):
+        if binding.steps_left is not None:
+            yield binding.update, binding.steps_left
+        for update in itertools.count(binding.update + (binding.steps_left is not None)):
             while schedule.steps_left(update) <= 0:
                 self._check_requests(PATIENCE)
             yield update, schedule.share(index, update)
 
     def _prepare(self) -> EncodedTrajectory | None:
-        """Make the environments. Returns any first steps that have been played on the way."""
+        """Make the environments. Returns the trajectory of any first steps played meanwhile."""
         identity, status, played = self._identity, self._status, list[Collected]()
         spec = self._spec.of_actor(identity.index)
         if spec.task.compiled:
@@ -195,7 +206,7 @@ class Actor:
             process.start(spec)
         status.is_made, status.in_environment = True, False
         steps = sum(collected.steps for collected in played)
-        return self._headed(as_one_trajectory(played, spec), steps) if played else None
+        return self._with_header(as_one_trajectory(played, spec), steps) if played else None
 
     def _adapt(self, collected: Collected) -> None:
         """Let the collector go over to overlapping its steps, if they have proved to wait."""
@@ -206,15 +217,16 @@ class Actor:
             self._status.in_environment, self._status.is_made = False, True
 
     def _connect(self) -> Transport:
-        binding, who = self._binding, (self._identity.index, self._identity.incarnation)
+        binding, caller = self._binding, (self._identity.index, self._identity.incarnation)
         # Under a barrier, the next weights do not exist before the push has arrived.
         kind = (
             BackgroundTransport if binding.is_remote and not binding.schedule.barrier else Transport
         )
-        return kind(binding, who, self._status, self._check_requests)
+        return kind(binding, caller, self._status, self._check_requests)
 
     @contextlib.contextmanager
     def _timed(self, transport: Transport) -> Iterator[None]:
+        """Count the time of a call as waiting for the learner, or else as transport."""
         began = time.perf_counter()
         try:
             yield
@@ -228,6 +240,7 @@ class Actor:
     def _collect(
         self, weights: bytes | None, limit: int | None, calls: Sequence[EnvCall] = ()
     ) -> Collected:
+        """Collect one trajectory, sleep any simulated delay, and update the status."""
         assert self._collector is not None
         usage, start, self._status.in_environment = self._usage, time.perf_counter(), True
         collected = self._collector.collect(weights, calls, limit)
@@ -252,6 +265,7 @@ class Actor:
         return collected
 
     def _check_requests(self, pause: float) -> None:
+        """Pause so many seconds, and raise if the actor was told to stop or to rebind."""
         if self._stopped.wait(pause) if pause else self._stopped.is_set():
             raise StoppedError
         if self._next_binding is not self._binding:

@@ -1,4 +1,4 @@
-"""Weights in, a trajectory out: an actor's work, in its own thread or in its child process."""
+"""Turns weights into a trajectory. It runs in the actor's thread or in its child process."""
 
 import bisect
 import contextlib
@@ -35,7 +35,7 @@ from .spec import RolloutSpec
 
 
 class Collected(NamedTuple):
-    """An encoded trajectory and what it took."""
+    """An encoded trajectory, with the counts and times of collecting it."""
 
     payload: bytes
     steps: int
@@ -50,7 +50,7 @@ class Collected(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """The time of the rollout."""
+        """The time that the rollout took."""
         return self.inference_seconds + self.environment_seconds
 
 
@@ -63,14 +63,21 @@ def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generato
 def _new_buffer(spec: RolloutSpec, lanes: Lanes | None = None) -> RolloutBuffer:
     lanes = lanes or Lanes.empty(spec.lanes, spec.sizes, 0 if spec.task.game else spec.task.figures)
     # The steps of all policies count towards a game's trajectory, which `Games` sees to.
-    return RolloutBuffer(spec.sizes, lanes, spec.room, spec.steps or 0, spec.gamma, spec.first_lane)
+    return RolloutBuffer(
+        spec.sizes,
+        lanes,
+        room=spec.room,
+        target=spec.steps or 0,
+        gamma=spec.gamma,
+        first_index=spec.first_lane,
+    )
 
 
 def load_kernels(spec: RolloutSpec) -> None:
-    """Compile a rollout's kernels, or load them from the cache, on one of no steps."""
+    """Compile a rollout's kernels, or load them from the cache, by running them on no steps."""
     for other in spec.others:
         load_kernels(other)
-    buffer = RolloutBuffer(spec.sizes, Lanes.empty(1, spec.sizes, 0), 1, 1, 1.0)
+    buffer = RolloutBuffer(spec.sizes, Lanes.empty(1, spec.sizes, 0), room=1, target=1, gamma=1.0)
     agent = _new_agent(spec, buffer, np.random.default_rng(0))
     if spec.task.compiled:
         load_unroll_kernel(agent)
@@ -81,7 +88,7 @@ def load_kernels(spec: RolloutSpec) -> None:
 
 
 class Collector:
-    """A batch of environments, a random stream and the weights last pulled.
+    """A batch of environments, and the agents that act in it with the weights last given.
 
     For Gymnasium's environments it seeds the global generators, so it wants a process of its own.
     """
@@ -95,7 +102,7 @@ class Collector:
         first_only: bool = False,
         handover: Handover | None = None,
     ) -> None:
-        """With `first_only`, it makes and measures one environment, until it is `refit`."""
+        """Make the environments. With `first_only` it makes and measures one, until `refit`."""
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name, self._spec, self._seed = task.factory.name, spec, seed
         acting = spec.each * 2 if spec.self_play else spec.each
@@ -121,23 +128,25 @@ class Collector:
             own += (self._agent.states,)
         if spec.explore is not spec.network.head.draw:
             own += (self._agent.rollout.exploring,)
-        self._arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
+        self._saved_arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
-        self._fresh, self._last_call = not handover, 0
+        self._needs_catch_up, self._last_call = not handover, 0
         # Stacks of plain numbers are too small to be worth it.
         stacking = spec.stacking
         stacked = spec.sizes.obs_dtype == np.uint8 and stacking.frames > 1
-        self._leaves = [(start, width) for start, _, width in stacking.leaves.tolist() if stacked]
+        self._stacked_spans = [
+            (start, width) for start, _, width in stacking.leaves.tolist() if stacked
+        ]
         self._agent.buffer.finish()  # loads its kernels, ahead of the first rollout
 
     def collect(
         self, weights: bytes | None, calls: Sequence[EnvCall] = (), limit: int | None = None
     ) -> Collected | None:
-        """Make the calls, and roll out under these weights or the last ones. None if stopped.
+        """Make the `calls`, and collect with these weights or the last ones. None if stopped.
 
         The trajectory ends with the round of steps that reaches any `limit`.
         """
-        if not (self._fresh and calls):
+        if not (self._needs_catch_up and calls):
             return self._collect(weights, calls, limit)
         try:
             return self._collect(weights, calls, limit)
@@ -146,11 +155,11 @@ class Collector:
         except Exception as error:  # left among the run's calls, its cause would block every resume
             self.close()
             if call := self._breaking_call(weights, calls):
-                raise self._dropped(call, "broke", error) from None
+                raise self._call_error(call, "broke", error) from None
             raise
 
     def refit(self, spec: RolloutSpec) -> None:
-        """Go on under the run's final sizes, with the environments that it has and any more."""
+        """Switch to the run's final sizes. The environments stay, and any more are added."""
         before, self._spec = self._agent, spec
         lanes = before.lanes if spec.overlap else before.lanes.first(spec.envs)
         self._agent = _new_agent(spec, _new_buffer(spec, lanes), self._rng)
@@ -172,7 +181,7 @@ class Collector:
         Server(Connection(os.dup(link)), self._envs).run()
 
     def _breaking_call(self, weights: bytes | None, calls: Sequence[EnvCall]) -> EnvCall | None:
-        """One up to which new environments work and with which they fail, if there is one."""
+        """Find by bisection the first call after which new environments fail, if there is one."""
 
         def fails(count: int) -> bool:
             try:
@@ -189,7 +198,7 @@ class Collector:
         count = bisect.bisect_left(range(len(calls)), True, key=fails)
         return calls[count - 1] if count and not fails(count - 1) else None
 
-    def _dropped(self, call: EnvCall, verb: str, error: Exception) -> EnvCallError:
+    def _call_error(self, call: EnvCall, verb: str, error: Exception) -> EnvCallError:
         cause = error if isinstance(error, CallError) else explained(error)
         return EnvCallError(
             f"call_envs({call.method!r}) {verb} {self._name}: {cause}",
@@ -199,10 +208,10 @@ class Collector:
     def _collect(
         self, weights: bytes | None, calls: Sequence[EnvCall], limit: int | None = None
     ) -> Collected | None:
-        if self._fresh:
+        if self._needs_catch_up:
             self._catch_up(calls)
         else:
-            self._make(calls)
+            self._make_calls(calls)
         if weights is not None:  # without frozen ones, those of the present version stand in
             given = itertools.cycle(decode(weights, Weights).policies)
             for agent, own in zip(self._agents, given, strict=False):
@@ -211,10 +220,12 @@ class Collector:
             if self._heartbeat[STOP]:
                 return None
         episodes, envs = self._envs.episodes(self._agent), self._envs
-        snapshot = self._save() if self._arrays else None
-        trajectory = Trajectory(by_policy, episodes, snapshot, envs.late, envs.relabelled())
-        if self._leaves:
-            trajectory = trajectory.with_frames_once(self._spec.task.stack, self._leaves)
+        snapshot = self._encoded_snapshot() if self._saved_arrays else None
+        trajectory = Trajectory(
+            by_policy, episodes, snapshot, late=envs.late, relabelled=envs.relabelled()
+        )
+        if self._stacked_spans:
+            trajectory = trajectory.with_frames_once(self._spec.task.stack, self._stacked_spans)
         payload = encode(trajectory)
         counts, steps = self._agent.rollout.counts.tolist(), sum(map(len, by_policy.values()))
         return Collected(
@@ -231,7 +242,7 @@ class Collector:
         )
 
     def _unroll(self, limit: int | None) -> dict[int, Steps]:
-        """The steps of each policy that has any. Only frozen ones may have acted, in a game."""
+        """Fill the rollouts, and return the steps of each learning policy that has acted."""
         for agent in self._agents:
             agent.buffer.clear(limit)
         with self._with_notices(), api_checked(self._name):
@@ -250,7 +261,7 @@ class Collector:
 
     @contextlib.contextmanager
     def _with_notices(self) -> Iterator[None]:
-        """No trajectory brings them if the environment fails, and an unused mask may be why."""
+        """Add the first notice to an environment's error, since an unused mask may be why."""
         try:
             yield
         except (InputError, RunError):
@@ -260,28 +271,30 @@ class Collector:
                 raise RunError(f"{traced(error)} ({notices[0]})") from error
             raise
 
-    def _save(self) -> bytes:
+    def _encoded_snapshot(self) -> bytes:
         stream = msgspec.json.encode(self._rng.bit_generator.state).decode()
-        return encode(Snapshot(self._arrays, stream, self._last_call), SNAPSHOT_FORMAT.version)
+        return encode(
+            Snapshot(self._saved_arrays, stream, self._last_call), SNAPSHOT_FORMAT.version
+        )
 
     def _catch_up(self, calls: Sequence[EnvCall]) -> None:
-        """Bring new environments to where the run's earlier calls have left the others."""
-        self._fresh, snapshot = False, self._snapshot
-        self._make([call for call in calls if not snapshot or call.number <= snapshot.call])
+        """Bring new environments up to date: restore any snapshot, and make the earlier calls."""
+        self._needs_catch_up, snapshot = False, self._snapshot
+        self._make_calls([call for call in calls if not snapshot or call.number <= snapshot.call])
         if snapshot:
             self._rng.bit_generator.state = msgspec.json.decode(snapshot.stream)
-            for array, saved in zip(self._arrays, snapshot.arrays, strict=True):
+            for array, saved in zip(self._saved_arrays, snapshot.arrays, strict=True):
                 array[:] = saved
-            self._make([call for call in calls if call.number > snapshot.call])
+            self._make_calls([call for call in calls if call.number > snapshot.call])
         elif calls:  # their first episodes began without them
             self._envs.restart()
 
-    def _make(self, calls: Sequence[EnvCall]) -> None:
+    def _make_calls(self, calls: Sequence[EnvCall]) -> None:
         for call in calls:
             try:
                 self._envs.call(call.method, *msgspec.msgpack.decode(call.arguments))
             except Exception as error:
-                raise self._dropped(call, "failed on", error) from None
+                raise self._call_error(call, "failed on", error) from None
             self._last_call = call.number
             if self._spec.growth and not self._spec.overlap:  # for the copies that may be added
                 self._calls.append((call.method, *msgspec.msgpack.decode(call.arguments)))

@@ -16,7 +16,7 @@ class Delay(msgspec.Struct, frozen=True):
     slow_factor: float
 
     def total(self, actor: int, rounds: int, rng: np.random.Generator) -> float:
-        """The delay of a trajectory. Slept in one piece, it suffers one late wake-up, not many."""
+        """The delay of a whole trajectory. One sleep for all steps wakes up late only once."""
         if self.kind == "random":
             return float(rng.gamma(rounds, self.seconds))  # a sum of exponential steps
         slowed = self.kind == "slow-actor" and actor == 0

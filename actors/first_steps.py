@@ -1,4 +1,4 @@
-"""A run's first steps. They show how to size the run, which then learns from them."""
+"""A run's first steps. Their pace decides the run's sizes, and the run then learns from them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _MOST_STEPS = 4096  # while a rare wait has yet to come again
 
 
 class FirstSteps(NamedTuple):
-    """The weights that act in them, and how long they may go on."""
+    """The weights that act in the first steps, and how long those steps may go on."""
 
     weights: bytes
     most_steps: int
@@ -53,7 +53,7 @@ class FirstSteps(NamedTuple):
 
 
 def as_one_trajectory(played: Sequence[Collected], spec: RolloutSpec) -> bytes:
-    """The first steps as one encoded trajectory of the run's final spec."""
+    """Join the first steps into one encoded trajectory that fits the run's final spec."""
     parts = [Trajectory.decoded(collected.payload) for collected in played]
     steps = Steps.join([part.by_policy[0] for part in parts])
     if spec.linked and not steps.places.size:  # the run has changed to an off-policy algorithm
@@ -65,4 +65,4 @@ def as_one_trajectory(played: Sequence[Collected], spec: RolloutSpec) -> bytes:
         )
     episodes = joined([part.episodes for part in parts])
     relabelled = [own for part in parts for own in part.relabelled]
-    return encode(Trajectory({0: steps}, episodes, None, (), relabelled))
+    return encode(Trajectory({0: steps}, episodes, snapshot=None, relabelled=relabelled))

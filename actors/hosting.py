@@ -1,4 +1,4 @@
-"""An actor's collector in a child process, which can turn from stepping in turn to overlapping."""
+"""Runs an actor's collector in a child process, and switches it to overlapped steps."""
 
 import contextlib
 import dataclasses
@@ -26,9 +26,10 @@ def _warm_up(_heartbeat: Heartbeat, spec: RolloutSpec) -> None:
 
 
 class CollectorProcess:
-    """Once steps prove to wait, the child goes on as the worker of its first environment.
+    """A `Collector` in a child process.
 
-    A second child then collects. So that environment is neither made again nor moved to a thread.
+    Once steps prove to wait, the child becomes the worker of its first environment, and a second
+    child collects. So that environment is neither made again nor moved to a thread.
     """
 
     def __init__(
@@ -44,8 +45,8 @@ class CollectorProcess:
         """
         self._hang_seconds = hang_seconds
         self._spec, self._seed, self._is_stopped = spec, seed, is_stopped
-        self._weights: bytes | None = None  # the last that it was given
-        self._unsent, self._has_started = False, False
+        self._weights: bytes | None = None  # the latest, for a second child
+        self._child_lacks_weights, self._has_started = False, False
         self._link, theirs = socket_pair()
         self._children = contextlib.ExitStack()
         self._children.enter_context(self._link)
@@ -54,7 +55,7 @@ class CollectorProcess:
             self._spawn(_warm_up, spec, descriptors=[self._their_link])
 
     def start(self, spec: RolloutSpec, first_only: bool = False) -> None:
-        """Make the environments of this spec, beside any that it has."""
+        """Make the environments of this spec. Any that the child has already are kept."""
         self._result()
         if not self._has_started:
             self.child.rebuild(partial(Collector, first_only=first_only), spec, self._seed)
@@ -68,10 +69,12 @@ class CollectorProcess:
     def collect(
         self, weights: bytes | None, calls: Sequence[EnvCall] = (), limit: int | None = None
     ) -> Collected:
-        """As `Collector.collect`."""
+        """Call `Collector.collect` in the child, and wait for the trajectory."""
         self._weights = weights or self._weights
-        self.child.send("collect", self._weights if self._unsent else weights, calls, limit)
-        self._unsent = False
+        self.child.send(
+            "collect", self._weights if self._child_lacks_weights else weights, calls, limit
+        )
+        self._child_lacks_weights = False
         collected: Collected = self._result()
         return collected
 
@@ -86,13 +89,14 @@ class CollectorProcess:
         self._children.close()
 
     def _overlap(self, spec: RolloutSpec) -> None:
+        """Turn the child into its first environment's worker, and start a new collector."""
         first, descriptors = self.child, (self._link.fileno(), self.child.lifeline)
         first.send("hand_over", *descriptors)
         build = partial(Collector, handover=self._result())
         first.send_last("serve", self._their_link)
         self._spawn(build, spec, self._seed.spawn(1)[0], descriptors=descriptors)
         self._link.close()
-        self._unsent = True
+        self._child_lacks_weights = True
 
     def _spawn(self, *building: Any, descriptors: Sequence[int]) -> None:
         self.child = Child(

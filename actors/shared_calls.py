@@ -1,4 +1,4 @@
-"""Lets async actors in the learner's process share their calls, which all need its one GIL."""
+"""Merges the calls of async actors in the learner's process, since each call needs the GIL."""
 
 import threading
 from concurrent.futures import Future
@@ -12,7 +12,7 @@ MANY_ACTORS = 32
 
 
 class SharedPulls:
-    """Stands in for the server. All the actors together then make one call for each version."""
+    """Stands in for the server, so that all the actors make one call for each version."""
 
     def __init__(self, server: WeightSource) -> None:
         self._published = -1
@@ -25,7 +25,7 @@ class SharedPulls:
         self._published = version
 
     def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
-        """As the server's, without a gate."""
+        """Answer as `ParameterServer.pull` does. Async actors give no `gate`, so it is unused."""
         if self._published < 0:  # each waits in the server, or they would time out one by one
             return self._server.pull(held, lag)
         wanted = max(self._published - lag, held, 0)
@@ -43,7 +43,7 @@ class SharedPulls:
 
 
 class SharedPushes:
-    """Stands in for the queue. All that come during one call travel together in the next."""
+    """Stands in for the queue. Pushes that come during one call travel together in the next."""
 
     def __init__(self, queue: TrajectoryQueue) -> None:
         self._queue, self._lock, self.admit = queue, threading.Lock(), queue.admit
@@ -52,7 +52,7 @@ class SharedPushes:
         self._answers: Future[list[PushResult]] = Future()
 
     def push(self, item: EncodedTrajectory, ahead: bool = False) -> PushResult:
-        """As the queue's."""
+        """Answer as `TrajectoryQueue.push` does, in one call with any other actors' pushes."""
         with self._lock:
             place, answers = len(self._items), self._answers
             self._items.append(item)

@@ -24,7 +24,7 @@ class RolloutSpec:
     gamma: float
     overlap: Overlap | None = None
     linked: bool = False  # see `Sizes`
-    others: tuple["RolloutSpec", ...] = ()  # the same for a game's further policies
+    others: tuple["RolloutSpec", ...] = ()  # the specs of a game's further policies
     self_play: bool = False  # each version comes with a frozen one
     growth: Growth | None = None  # if its steps wait, it overlaps them and adds copies
     actor: int = 0
@@ -36,17 +36,17 @@ class RolloutSpec:
 
     @property
     def grows(self) -> Growth | None:
-        """The growth, once the steps are overlapped."""
+        """How copies may be added, if the steps are overlapped already."""
         return self.growth if self.overlap else None
 
     @property
     def lanes(self) -> int:
-        """The lanes of its own policy, with those of any copies that it may add."""
+        """The number of this policy's lanes, including those of copies that may be added."""
         return self.grows.most if self.grows else self.envs * (len(self.task.sharers) or 1)
 
     @property
     def steps(self) -> int | None:
-        """The most steps of a trajectory, unless it is whole episodes."""
+        """The most steps of a trajectory, or None if it is made of whole episodes."""
         if self.whole_episodes:
             return None
         if growth := self.grows:
@@ -54,7 +54,7 @@ class RolloutSpec:
         return self.envs * self.task.lanes * self.unroll
 
     def of_actor(self, index: int) -> "RolloutSpec":
-        """With that actor's own indices for its environments."""
+        """This spec with the `env_index` numbers that belong to one actor."""
         task, growth = self.task.numbered_from(index * self.envs), self.growth
         if growth:
             first, stop, step = growth.numbers.start, growth.numbers.stop, growth.numbers.step
@@ -63,7 +63,7 @@ class RolloutSpec:
 
     @property
     def first_lane(self) -> int:
-        """The number of its first lane among those of all actors."""
+        """The number of this actor's first lane, among the lanes of all actors."""
         return self.actor * max(self.growth.most if self.growth else 0, self.envs)
 
     @property
@@ -78,11 +78,11 @@ class RolloutSpec:
 
     @property
     def sizes(self) -> Sizes:
-        """What the columns depend on."""
+        """The sizes of a trajectory's columns."""
         return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
 
     @property
     def stacking(self) -> Stacking:
-        """How its observations fall into frames."""
+        """How an observation divides into stacked frames."""
         spans = spans_of(self.task.observation_space, self.task.pieces)
         return Stacking.of(self.task.stack, self.sizes.inputs, spans)

@@ -20,11 +20,11 @@ class ActorUsage(msgspec.Struct):
 
     @classmethod
     def total(cls, usages: list["ActorUsage"]) -> "ActorUsage":
-        """Their sum."""
+        """The sum of several actors' usages."""
         return cls(*map(sum, zip(*map(msgspec.structs.astuple, usages), strict=True)))
 
     def seconds(self) -> dict[str, float]:
-        """The times alone."""
+        """The fields that are times, by name."""
         return {
             k: v for k, v in msgspec.structs.asdict(self).items() if k not in ("steps", "restarts")
         }
@@ -39,7 +39,7 @@ class ActorStatus(msgspec.Struct):
     is_made: bool = False  # it has an environment, which may be only the first
     awaits_sizes: bool = False  # it has played any first steps, and waits for the final spec
     pace: Pace | None = None
-    first_seconds: float = 0.0  # those of its first steps
+    first_seconds: float = 0.0  # the time that its first steps took
     in_environment: bool = True
     cut_off: bool = False  # its last call to the server or the queue was lost
     closing: bool = False  # it has stopped, and bounds its own wait for its environments

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .core.garbage import uncollected
+from .core.garbage import gc_paused
 
 if TYPE_CHECKING:
     from .actors.envs.compiled.env import CompiledEnv
@@ -50,7 +50,7 @@ def __getattr__(name: str) -> Any:
     # On first use, so that `--help` and each actor's process import only what they need.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with uncollected():
+    with gc_paused():
         return getattr(importlib.import_module(_HOMES.get(name, ".functions"), __name__), name)
 
 

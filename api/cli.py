@@ -15,7 +15,7 @@ from .bench import bench, tune
 from .console import json_flag, open_closed_streams, perform, perform_and_save, quiet_flag
 from .core.errors import InputError, RunError, warn
 from .core.files import readable
-from .core.garbage import flush_files, uncollected
+from .core.garbage import flush_files, gc_paused
 from .core.processes import lifelines
 from .flags import (
     Command,
@@ -77,7 +77,7 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
     With no stop option, the run ends at the environment's reward threshold or its budget.
     A preset for the environment or the algorithm may change the defaults in brackets.
     """
-    with uncollected():
+    with gc_paused():
         from .trainer import commands
         from .trainer.planning.resolving import resolve
 
@@ -90,7 +90,7 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
 def _hosting_environments() -> Iterator[None]:
     """For commands that play in this process: leave the files whole, and no simulator running."""
     gc.freeze()  # or `flush_files` would walk all that has been imported
-    with lifelines.guarded(spare=False):
+    with lifelines.guarded(keep_on_success=False):
         try:
             yield
         finally:

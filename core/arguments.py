@@ -11,7 +11,7 @@ _SCALARS = (bool, int, float, str, datetime.date, datetime.time, datetime.dateti
 
 
 def storable(value: Any) -> Any:
-    """A copy that comes back from a file as it is. Raises ValueError if there is none."""
+    """A copy of a value that a file can hold unchanged. Raises ValueError if there is none."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if type(value) in (list, tuple):
@@ -39,7 +39,7 @@ def tagged(value: Any) -> Any:
 
 
 def untagged(value: Any) -> Any:
-    """The value that `tagged` was given."""
+    """Undo `tagged`: each table with the one key `__tuple__` becomes a tuple again."""
     if isinstance(value, dict):
         if value.keys() == {_TUPLE} and isinstance(value[_TUPLE], list):
             return tuple(map(untagged, value[_TUPLE]))

@@ -1,4 +1,4 @@
-"""A hash of the user's modules that only an edit which may change an environment can change."""
+"""Finds the code in the user's modules that can affect an environment, so that it can be hashed."""
 
 import ast
 import functools
@@ -16,7 +16,7 @@ _LAUNCHES = {"__file__", "executable", "subprocess", "system", "runpy"}
 
 
 class _Statement(NamedTuple):
-    """One at the top of a module."""
+    """A statement at the top level of a module."""
 
     defines: str | None  # the function, the class or _MAIN, if importing it has no other effect
     names: frozenset[str]  # that it mentions
@@ -62,7 +62,7 @@ def _is_main_block(node: ast.stmt) -> bool:
 
 
 def _names_in(node: Any) -> Iterator[str]:
-    """Every word of its code, those in its strings included."""
+    """Every word in a syntax tree, those in its strings included."""
     if isinstance(node, str):
         yield from re.findall(r"\w+", node)
     elif isinstance(node, list):
@@ -76,7 +76,7 @@ def _names_in(node: Any) -> Iterator[str]:
 
 
 def _plain(node: Any) -> Any:
-    """Fields that are empty are left out, since later versions of Python have more of them."""
+    """A syntax tree as lists and tuples. Empty fields are left out, as newer Pythons have more."""
     if isinstance(node, list):
         return [_plain(part) for part in node if not _is_text(part)]
     if not isinstance(node, ast.AST):

@@ -52,7 +52,7 @@ def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
 
 
 def encode(record: object, version: int = WIRE_FORMAT) -> bytes:
-    """A record behind its format's version."""
+    """A record as msgpack, preceded by the version of its format."""
     return _encoder.encode((version, record))
 
 

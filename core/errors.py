@@ -17,11 +17,11 @@ class RunError(RuntimeError):
 
 
 class UnavailableError(InputError):
-    """An environment that could not be made. What it depends on may be back later."""
+    """An environment that could not be made, perhaps only because its simulator is down."""
 
 
 class DivergedError(RunError):
-    """A run whose numbers left the finite ones. Its settings are to blame, and nothing outside."""
+    """A run whose numbers became NaN or infinite. Its settings are to blame, nothing outside."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -31,27 +31,25 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def explained(error: BaseException) -> str:
-    """An exception in a line. One that says nothing, as a bare `assert` does, gets its source."""
+    """An exception in one line. One with no message, as from `assert`, gets its source line."""
     words = f"{type(error).__name__}: {error}".removesuffix(": ")
     frames = traceback.extract_tb(error.__traceback__)
     if frames and " " not in str(error).strip():
         last = frames[-1]
         words += f", from `{last.line}` in line {last.lineno} of {Path(last.filename).name}"
-    return ". ".join([words.removesuffix("."), *notes]) if (notes := _notes(error)) else words
-
-
-def _notes(error: BaseException) -> list[str]:
-    return list(getattr(error, "__notes__", ()))
+    notes = getattr(error, "__notes__", ())
+    return ". ".join([words.removesuffix("."), *notes]) if notes else words
 
 
 def traced(error: BaseException) -> str:
-    """An exception's traceback, whose last line can stand alone."""
+    """An exception's traceback as text, with a last line that makes sense alone."""
     text = "".join(traceback.format_exception(error)).rstrip()
     before = text.rpartition("\n")[0]
-    return text if " " in str(error).strip() or _notes(error) else f"{before}\n{explained(error)}"
+    is_clear = " " in str(error).strip() or hasattr(error, "__notes__")
+    return text if is_clear else f"{before}\n{explained(error)}"
 
 
 def warn(text: str) -> None:
-    """Tell the user something in one line. With nobody left to read it, the work goes on."""
+    """Print one line to stderr. If nobody is left to read it, the work goes on."""
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)

@@ -29,8 +29,8 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def staying() -> AbstractContextManager[Any]:
-    """Come back to the working folder afterwards. A simulator may leave it."""
+def restoring_cwd() -> AbstractContextManager[Any]:
+    """A context that returns to the working folder at its end. A simulator may change it."""
     return chdir(Path.cwd())
 
 
@@ -136,7 +136,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def load_json_record(
     path: Path, kind: type[Record], stored: Format, complete: Callable[[Fields], Fields] = dict
 ) -> Record:
-    """As `load_record`, for a JSON file with a `format` key. `complete` may add fields."""
+    """Read a JSON file with a `format` key as a checked record. `complete` may add fields."""
     fields = stored.read(read_json(path), str(path))
     try:
         return msgspec.convert(complete(fields), kind, str_keys=True)
@@ -146,7 +146,7 @@ def load_json_record(
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder, whose lack of room is named with its remedy."""
+    """A temporary folder. If it fills up, the error says so and gives the remedy."""
     try:
         with tempfile.TemporaryDirectory() as folder:
             try:

@@ -13,14 +13,14 @@ class FormatError(InputError):
 
 
 class Format:
-    """Version 1, and one more for each migration. So no version can come without one."""
+    """A kind of stored file and its migrations. Its version is 1, plus one for each migration."""
 
     def __init__(self, *migrations: Callable[[Fields], Fields]) -> None:
         self._migrations = migrations
         self.version = 1 + len(migrations)
 
     def check(self, version: object, name: str) -> None:
-        """Refuse what this release cannot read."""
+        """Refuse a version that this release cannot read."""
         if type(version) is not int or not 1 <= version <= self.version:
             raise FormatError(
                 f"{name} has format {version!r}, but this yimpala reads up to format "
@@ -28,13 +28,13 @@ class Format:
             )
 
     def upgrade(self, fields: Fields, version: int) -> Fields:
-        """The fields of a checked version, as the newest has them."""
+        """Migrate the fields of a checked version to the newest."""
         for migrate in self._migrations[version - 1 :]:
             fields = migrate(fields)
         return fields
 
     def read(self, fields: Fields, name: str) -> Fields:
-        """The same for a text file, whose version is its `format` key."""
+        """Check and migrate the fields of a text file, whose version is its `format` key."""
         self.check(fields.get("format"), name)
         try:
             return self.upgrade(fields, fields["format"]) | {"format": self.version}

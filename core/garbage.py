@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    """For imports and the loading of kernels, which make much that lasts and little garbage."""
+def gc_paused() -> Iterator[None]:
+    """Pause the collector during imports or the loading of kernels, which make little garbage."""
     enabled = gc.isenabled()
     gc.disable()
     try:

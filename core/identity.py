@@ -28,12 +28,12 @@ _CLASS_STATE = ("metadata", "_abc_impl")
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of plain values. Later versions of `marshal` would show which are one object."""
+    """A short hash of plain values. Later formats of `marshal` depend on which are one object."""
     return hashlib.sha256(marshal.dumps(parts, 2)).hexdigest()[:16]
 
 
 class Identity:
-    """Follows values as far as another process would need them, and ignores where they were typed.
+    """Hashes values by all that another process would need to rebuild them.
 
     What can be imported counts by its name, and by the source of its module if that is the user's.
     All else counts by its code and its contents, closures and globals included.
@@ -58,7 +58,7 @@ class Identity:
         return self._seen[id(value)][1]
 
     def add_module(self, name: str, installed_too: bool = False) -> None:
-        """Take in a module of the user's, and those that it imports."""
+        """Hash the source of a module of the user's, and of those that it imports."""
         if name in self.modules or not (file := _source_file(name)):
             return
         installed = not _is_users(name)
@@ -79,6 +79,7 @@ class Identity:
         return digest(sorted(self.modules.items()))
 
     def _parts(self, value: Any) -> list[Any]:
+        """The plain values and hashes that stand for a value."""
         if type(value) in (list, tuple):
             self._names.update(part for part in value if type(part) is str)
             return [value] if set(map(type, value)) <= _PLAIN else list(map(self.of, value))
@@ -100,6 +101,7 @@ class Identity:
         return [self.of(self._contents(value))]
 
     def _contents(self, value: Any) -> Any:
+        """What an object that cannot be imported is made of."""
         if inspect.isfunction(value):
             return self._function(value)
         if inspect.isclass(value):
@@ -121,6 +123,7 @@ class Identity:
         return [list(part) if isinstance(part, Iterator) else part for part in pickled]
 
     def _function(self, function: types.FunctionType) -> Any:
+        """A function's code, defaults and closure, and the user's globals that it reads."""
         codes = [function.__code__]
         for code in codes:
             codes += filter(inspect.iscode, code.co_consts)
@@ -151,7 +154,7 @@ def _is_users(module: str) -> bool:
 
 
 def _source_file(name: str) -> Path | None:
-    """Of a module outside Python, Gymnasium and yimpala. It is not imported for this."""
+    """The file of a module outside Python, Gymnasium and yimpala, found without importing it."""
     top = name.partition(".")[0]
     if top in ("", "__main__", "gymnasium", "yimpala") or top in sys.stdlib_module_names:
         return None
@@ -162,7 +165,7 @@ def _source_file(name: str) -> Path | None:
 
 @functools.lru_cache(1024)
 def _parsed(source: bytes, package: str) -> tuple[str, list[str]]:
-    """A hash that comments and layout leave alone, and the names that may be imported modules."""
+    """A source's hash, which ignores comments and layout, and the modules that it may import."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # importing it will say so

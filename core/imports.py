@@ -30,7 +30,7 @@ EXTRAS = {
 
 
 def installed(*names: str) -> dict[str, str]:
-    """The versions of those of these distributions that are installed."""
+    """The version of each of these distributions that is installed."""
     versions = {}
     for name in names:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -39,7 +39,7 @@ def installed(*names: str) -> dict[str, str]:
 
 
 def how_to_install(extra: str) -> str:
-    """In sentences, for a clone and for any other place."""
+    """Sentences that say how to install an extra, in a clone and anywhere else."""
     pairs = (line.partition(";") for line in metadata.requires("yimpala") or ())
     wanted = (name for name, _, marker in pairs if f'extra == "{extra}"' in marker)
     command = f"`pip install {shlex.join(wanted)}`"
@@ -65,7 +65,7 @@ def need(module: str, purpose: str) -> Any:
 
 
 def module_spec(name: str) -> ModuleSpec | None:
-    """What `import` would find, with nothing imported for it, not even a package."""
+    """The spec that `import` would find, without importing anything, not even a package."""
     top, *rest = name.split(".")
     try:
         spec = importlib.util.find_spec(top)

@@ -1,4 +1,4 @@
-"""Products with an image's patches, which are read and written where they lie.
+"""Matrix products with an image's patches, which are read and written in place in the image.
 
 A convolution is `patches @ filters`, and its two gradients are products too. Their vectors run
 along the channels, so one sample keeps them as full as many do.
@@ -51,25 +51,26 @@ class _Gathered(Matrix):
 
 
 def _block(width: int) -> Any:
-    """`block(a, b, out, row, column, biases)`: _ROWS by `width` entries of `multiply`."""
+    """Make `block(a, b, out, row, column, biases)`, for _ROWS by `width` entries of `multiply`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, out = (
             (Matrix if isinstance(kind, types.Array) else _Gathered)(context, builder, kind, value)
             for kind, value in zip(signature.args[:3], values, strict=False)
         )
-        rows = a.rows(values[3], _ROWS)
-        columns = [builder.add(values[4], _LONG(start)) for start in range(0, width, LANES)]
+        first_row, first_column, given_biases = values[3:]
+        rows = a.rows(first_row, _ROWS)
+        columns = [builder.add(first_column, _LONG(start)) for start in range(0, width, LANES)]
         sums, accumulate = new_sums(builder, _ROWS * len(columns))
         with cgutils.for_range(builder, a.shape[1]) as loop:
             accumulate(
                 [splat(builder, builder.load(a.at(row, loop.index, _FLOAT))) for row in rows],
                 [builder.load(b.at(loop.index, column), align=4) for column in columns],
             )
-        adds = signature.args[5] == types.none
-        biases = out if adds else Matrix(context, builder, signature.args[5], values[5])
+        adds = (biases_type := signature.args[-1]) == types.none
+        biases = out if adds else Matrix(context, builder, biases_type, given_biases)
         for total, (r, column) in zip(sums, itertools.product(range(_ROWS), columns), strict=True):
-            row = builder.add(values[3], _LONG(r))
+            row = builder.add(first_row, _LONG(r))
             # One by one, since patches overlap.
             with builder.if_then(builder.icmp_signed("<", row, a.shape[0]), likely=True):
                 added = builder.load(biases.at(row if adds else _LONG(0), column), align=4)

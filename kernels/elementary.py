@@ -13,7 +13,7 @@ _LN2 = 0.6931471805599453
 
 @kernel
 def exp(x: np.float32) -> np.float32:
-    """2^k times a Taylor series of the rest. It levels off beyond ±87."""
+    """e to the x, as 2^k times a Taylor series of the rest. It levels off beyond ±87."""
     x = f32(87) if x > f32(87) else x
     x = f32(-87) if x < f32(-87) else x
     k = np.rint(x * f32(1 / _LN2))
@@ -26,7 +26,7 @@ def exp(x: np.float32) -> np.float32:
 
 @kernel
 def log(x: np.float32) -> np.float32:
-    """For positive x = 2^k m, with m near 1: k log 2 + 2 atanh((m - 1) / (m + 1))."""
+    """The logarithm of x = 2^k m > 0, with m near 1: k log 2 + 2 atanh((m - 1) / (m + 1))."""
     bits = f32(x).view(i32)
     k = i32((bits - 0x3F3504F3) >> 23)  # the bits of sqrt(1/2)
     m = i32(bits - (k << 23)).view(f32)

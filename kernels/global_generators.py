@@ -13,30 +13,30 @@ import numpy as np
 
 
 def _numba() -> Any:
-    """A process that has not imported it has no compiled code, and is spared the import."""
+    """Numba's C helpers, or None in a process that has not imported numba and needs none."""
     return sys.modules.get("numba._helperlib")
 
 
-def _numbas() -> tuple[int, ...]:
-    """Those behind `random` and `np.random` in compiled code. Each thread has its own."""
+def _numba_states() -> tuple[int, ...]:
+    """Pointers to this thread's generators for `random` and `np.random` in compiled code."""
     return (_numba().rnd_get_py_state_ptr(), _numba().rnd_get_np_state_ptr()) if _numba() else ()
 
 
 def seed_compiled(seed: int) -> None:
-    """Seed this thread's compiled code alone."""
-    for offset, state in enumerate(_numbas()):
+    """Seed only the generators that compiled code uses in this thread."""
+    for offset, state in enumerate(_numba_states()):
         _numba().rnd_seed(state, (seed + offset) % 2**32)
 
 
 def states() -> list[Any]:
     """The states of Python's generator, of NumPy's, and of this thread's in numba."""
-    compiled = (_numba().rnd_get_state(pointer) for pointer in _numbas())
+    compiled = (_numba().rnd_get_state(pointer) for pointer in _numba_states())
     return [random.getstate(), np.random.get_state(legacy=False), *compiled]  # noqa: NPY002
 
 
 @contextlib.contextmanager
 def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
-    """Seed them all for a while, and put the caller's back afterwards.
+    """Seed all the global generators for a while, and restore their states afterwards.
 
     Off the main thread it leaves alone those that all threads share, which may be in use.
     """
@@ -51,12 +51,12 @@ def seeded(seed: np.random.SeedSequence) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
-        for pointer, state in zip(_numbas(), compiled, strict=False):
+        for pointer, state in zip(_numba_states(), compiled, strict=False):
             _numba().rnd_set_state(pointer, state)
 
 
 def seed_all(seed: np.random.SeedSequence) -> None:
-    """For a process that is ours alone."""
+    """Seed all the global generators for good. Use it only in a process of our own."""
     first, second, third = seed.generate_state(3).tolist()
     random.seed(first)
     np.random.seed(second)  # noqa: NPY002
@@ -65,7 +65,7 @@ def seed_all(seed: np.random.SeedSequence) -> None:
 
 @contextlib.contextmanager
 def entropy_from(source: random.Random) -> Iterator[None]:
-    """For a while, a generator that this thread makes or seeds with None is seeded from `source`.
+    """Seed from `source` each generator that this thread makes or seeds with None meanwhile.
 
     Other threads and forked processes still get the system's entropy.
     """

@@ -20,7 +20,7 @@ _BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 def expression(generate: Callable[..., Any], returned: Callable[..., Any]) -> Any:
-    """A function for kernels from one that writes its IR, and one that gives its type."""
+    """A function for kernels. `generate` writes its LLVM IR, and `returned` gives its type."""
 
     def typed(_typing: Any, *given: Any) -> Any:
         kinds = tuple(map(types.unliteral, given))
@@ -36,7 +36,7 @@ def expression(generate: Callable[..., Any], returned: Callable[..., Any]) -> An
 
 
 def statement(generate: Callable[..., None]) -> Any:
-    """The same for a function with no result."""
+    """A function for kernels that returns nothing. `generate` writes its LLVM IR."""
     return expression(generate, lambda *_: types.void)
 
 
@@ -78,12 +78,14 @@ def _matmul(context: Any, builder: Any, signature: Any, values: Any) -> None:
         stride = builder.sdiv(builder.extract_value(array.strides, 0), _LONG(4))
         return [array.data, ref(builder.trunc(stride, _INT))]
 
-    flip_a, flip_b = (ref(builder.select(values[i], *map(_BYTE, b"TN"))) for i in (1, 3))
-    rows, columns, inner = (ref(builder.trunc(size, _INT)) for size in values[6:])
-    one, keep = ref(ir.FloatType()(1)), ref(builder.uitofp(values[5], ir.FloatType()))
+    _, flip_a, _, flip_b, _, add, *sizes = values
+    flip_a, flip_b = (ref(builder.select(flip, *map(_BYTE, b"TN"))) for flip in (flip_a, flip_b))
+    rows, columns, inner = (ref(builder.trunc(size, _INT)) for size in sizes)
+    one, keep = ref(ir.FloatType()(1)), ref(builder.uitofp(add, ir.FloatType()))
     # BLAS is column-major, so it computes the transpose: b' a'.
     shape = [flip_b, flip_a, columns, rows, inner]
-    _call(builder, "yimpala_sgemm", [*shape, one, *matrix(2), *matrix(0), keep, *matrix(4)])
+    b, a, out = map(matrix, (2, 0, 4))
+    _call(builder, "yimpala_sgemm", [*shape, one, *b, *a, keep, *out])
 
 
 def _clock(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -111,7 +113,7 @@ nanoseconds = expression(_clock, lambda: types.int64)
 
 
 def address_of(function: Any, signature: Any) -> int:
-    """Where a jitted function's machine code is. It stays there while the function lives."""
+    """The address of a jitted function's machine code, valid while the function lives."""
     arguments = tuple(getattr(signature, "args", signature))
     if arguments not in function.overloads:
         function.compile(signature)

@@ -15,7 +15,7 @@ from numba.core.serialize import dumps
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from .caching.cache import is_kept, keep
+from .caching.cache import enable_cache, is_cached
 from .caching.fingerprint import fingerprint
 from .intrinsics import address_of
 
@@ -27,7 +27,7 @@ _NEEDLESS = InlineClosureLikes, NopythonRewrites
 
 
 class _Optimised(JITCodeLibrary):  # type: ignore[misc]
-    """One run of LLVM's optimiser. Numba's two before it only serve to prune reference counts."""
+    """Code that gets one run of LLVM's optimiser. Numba's other two only prune reference counts."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -59,6 +59,8 @@ class _Unoptimised(_Optimised):
 
 
 class _Compiler(Compiler):  # type: ignore[misc]
+    """Numba's compiler, with the libraries above and without passes that our kernels never need."""
+
     def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
         super().__init__(typing, target, None, *rest)
         kind = _Unoptimised if self.state.flags.forceinline else _Optimised
@@ -87,19 +89,20 @@ class Kernel:
         self._options["pipeline_class"] = _Compiler
 
     def __call__(self, *arguments: Any) -> Any:
-        return None if _only_listed(self.entry, arguments) else self.entry(*arguments)
+        return None if _list_instead(self.entry, arguments) else self.entry(*arguments)
 
     def __reduce__(self) -> str:
         return str(self.py_func.__qualname__)
 
     @functools.cached_property
     def entry(self) -> Any:
-        """For Python to call."""
+        """The compiled function that Python calls."""
         return self._cached("entry", no_cpython_wrapper=False)
 
     @functools.cached_property
     def addressed(self) -> Any:
-        """For a kernel to call by its address. The entry from Python is slow to compile."""
+        """The compiled function that kernels call by address, without the entry from Python."""
+        # That entry is slow to compile.
         return self._cached("addressed", no_cpython_wrapper=True)
 
     @functools.cached_property
@@ -114,31 +117,25 @@ class Kernel:
         # Kernels that one function makes differ only in what they close over.
         cells = [cell.cell_contents for cell in copy.__closure__ or ()]
         place = copy.__module__, copy.__qualname__, copy.__code__.co_firstlineno
-        keep(compiled, repr((place, dumps(cells) if cells else None)))
+        enable_cache(compiled, repr((place, dumps(cells) if cells else None)))
         return compiled
 
 
 def _renamed(function: Any, name: str) -> Any:
-    """A copy, whose name is that of its machine code."""
-    parts = (
-        function.__code__,
-        function.__globals__,
-        None,
-        function.__defaults__,
-        function.__closure__,
-    )
-    copy = types.FunctionType(*parts)
+    """A copy of a function under another name, which its machine code then has too."""
+    code, defaults, closure = function.__code__, function.__defaults__, function.__closure__
+    copy = types.FunctionType(code, function.__globals__, argdefs=defaults, closure=closure)
     copy.__qualname__ = name
     return copy
 
 
 def compile_users(function: Any, signature: Any, **options: Any) -> Any:
-    """A user's function, cached under a fingerprint of all that it uses, if one can be taken."""
+    """Compile a user's function. It is cached if all that it uses can be fingerprinted."""
     digest = fingerprint(function)
     copy = _renamed(function, f"{function.__qualname__}_{digest}") if digest else function
     compiled = numba.njit(pipeline_class=_Compiler, **options)(copy)
     if digest:  # numba's own key would be the date of a file, which a notebook does not have
-        keep(compiled, f"users.{digest}.{sorted(options.items())}")
+        enable_cache(compiled, f"users.{digest}.{sorted(options.items())}")
     compiled.compile(signature)
     compiled.disable_compile()
     return compiled
@@ -150,7 +147,7 @@ _listed: ContextVar[list[tuple[Any, Any]] | None] = ContextVar("listed", default
 
 @contextlib.contextmanager
 def only_listing() -> Iterator[list[tuple[Any, Any]]]:
-    """Kernels are neither compiled nor run, but listed. Calls give None, and addresses are 0."""
+    """List kernels instead of compiling or running them. Calls give None, and addresses are 0."""
     token = _listed.set(listed := list[tuple[Any, Any]]())
     try:
         yield listed
@@ -158,38 +155,38 @@ def only_listing() -> Iterator[list[tuple[Any, Any]]]:
         _listed.reset(token)
 
 
-def _only_listed(compiled: Any, arguments: tuple[Any, ...]) -> bool:
+def _list_instead(compiled: Any, arguments: tuple[Any, ...]) -> bool:
     if (listed := _listed.get()) is None:
         return False
     signature = tuple(map(numba.typeof, arguments))
-    if not is_kept(compiled, signature):
+    if not is_cached(compiled, signature):
         listed.append((compiled, signature))
     return True
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
+def _decorator(**options: Any) -> Callable[[Function], Function]:
     return cast(Any, functools.partial(Kernel, **options))  # type: ignore[no-any-return]
 
 
 def view_kernel(function: Function) -> Function:
-    """A kernel may not return an array, so one that gives a view is pasted into its caller."""
+    """Declare a function that is pasted into its callers, since a kernel cannot return a view."""
     return cast(Function, numba.njit(inline="always")(function))
 
 
 def address_for(function: Any, *examples: Any) -> int:
-    """Where `call` finds a kernel, compiled for arguments like these. It returns nothing."""
-    if _only_listed(function.addressed, examples):
+    """The address for `call` of a kernel with no result, compiled for arguments like these."""
+    if _list_instead(function.addressed, examples):
         return 0
     return address_of(function.addressed, tuple(map(numba.typeof, examples)))
 
 
 def typed_once(function: Any) -> Callable[..., Any]:
-    """A kernel whose arguments keep their types. Numba would type them anew at every call."""
+    """Wrap a kernel whose argument types never change, so that numba looks them up only once."""
     compiled: list[Any] = []
 
     def call(*arguments: Any) -> Any:
         if not compiled:
-            if _only_listed(function.entry, arguments):
+            if _list_instead(function.entry, arguments):
                 return None
             compiled.append(function.entry.compile(tuple(map(numba.typeof, arguments))))
         return compiled[0](*arguments)
@@ -198,16 +195,16 @@ def typed_once(function: Any) -> Callable[..., Any]:
 
 
 def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
-    """A kernel of these buffers and a count."""
+    """A kernel with these buffers as its first arguments, which leaves only a count to give."""
     return functools.partial(typed_once(function), *buffers)
 
 
 # Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
 # which would cost an atomic operation per array view.
-kernel = _compiler(fastmath=FAST_MATH, _nrt=False)
+kernel = _decorator(fastmath=FAST_MATH, _nrt=False)
 
 # A random generator passed in from Python is released only where counts are kept.
-counted_kernel = _compiler(fastmath=FAST_MATH)
+counted_kernel = _decorator(fastmath=FAST_MATH)
 
 # Physics keeps IEEE order, to follow Gymnasium's arithmetic.
-exact_kernel = _compiler()
+exact_kernel = _decorator()

@@ -11,19 +11,19 @@ from collections.abc import Callable
 import psutil
 from numba.core.compiler_lock import global_compiler_lock
 
-from .caching.cache import can_keep
+from .caching.cache import can_cache
 from .jit import only_listing
 
 _PATIENCE_SECONDS = 60
 
 
 def precompile(load_kernels: Callable[[], None], processes: int) -> None:
-    """Compile what that function would, so that it then finds all in the cache.
+    """Compile the kernels that `load_kernels` needs, so that it then finds all in the cache.
 
     The helpers are forks, since importing numba would take a third of the time that one saves.
     Whatever they fail at is simply compiled later.
     """
-    if processes < 2 or sys.platform != "linux" or not can_keep():
+    if processes < 2 or sys.platform != "linux" or not can_cache():
         return
     with only_listing() as listed:
         load_kernels()
@@ -60,6 +60,7 @@ def precompile(load_kernels: Callable[[], None], processes: int) -> None:
 
 
 def _fork(work: Callable[[], None], needed: int) -> psutil.Process:
+    """Run `work` in a fork, which keeps only the descriptor that is `needed`."""
     # The warning is of other threads' locks. The one that a helper needs is held by this thread.
     with warnings.catch_warnings(action="ignore"), global_compiler_lock:
         if pid := os.fork():

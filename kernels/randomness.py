@@ -27,13 +27,13 @@ def named_stream(seed: int, key: int) -> Stream:
 
 
 def new_stream(rng: np.random.Generator) -> Stream:
-    """A stream's whole state: one number, which starts at random."""
+    """A new stream, whose whole state is one number drawn from `rng`."""
     return rng.integers(2**64, size=1, dtype=u64)
 
 
 @kernel
 def uniform(stream: Stream) -> float:
-    """A number in [0, 1)."""
+    """Draw a number uniformly from [0, 1)."""
     stream[0] += u64(0x9E3779B97F4A7C15)
     z = stream[0]
     z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
@@ -43,14 +43,14 @@ def uniform(stream: Stream) -> float:
 
 @kernel
 def normal(stream: Stream) -> float:
-    """A standard normal number, by Box and Muller's transform."""
+    """Draw a standard normal number, by Box and Muller's transform."""
     radius = math.sqrt(-2 * math.log(1 - uniform(stream)))
     return radius * math.cos(np.float32(2 * math.pi * uniform(stream)))
 
 
 @kernel
 def shuffle(values: Ints, stream: Stream) -> None:
-    """In place, by Fisher and Yates's method."""
+    """Shuffle values in place, by Fisher and Yates's method."""
     for i in range(len(values) - 1, 0, -1):
         j = int(uniform(stream) * (i + 1))
         values[i], values[j] = values[j], values[i]

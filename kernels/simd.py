@@ -117,7 +117,7 @@ def _totals(builder: Any, four: list[Any]) -> Any:
 
 
 def _tanh(builder: Any, x: Any) -> Any:
-    """A minimax rational fit on [0, 8], within 5e-7. NaN stays NaN."""
+    """tanh of a vector, by a minimax rational fit on [0, 8], within 5e-7. NaN stays NaN."""
 
     def constant(value: float) -> Any:
         return _VECTOR([value] * LANES)
@@ -139,7 +139,7 @@ def _tanh(builder: Any, x: Any) -> Any:
 
 
 def finished(builder: Any, finish: int, x: Any, unit: Callable[[], Any]) -> Any:
-    """What becomes of a vector of sums. A slope is taken at the vector that `unit` loads."""
+    """Apply an activation to a vector of sums, or multiply by its slope at what `unit` loads."""
     zero = _VECTOR(None)
     if finish == TANH:
         return _tanh(builder, x)
@@ -159,19 +159,18 @@ def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def matrix(index: int) -> Matrix:
-            return Matrix(context, builder, signature.args[index], values[index])
-
-        a, b, out, units = map(matrix, (0, 1, 2, 9))
-        rows, (inner, _, keep, finish) = a.rows(values[3], ROWS), values[5:9]
-        columns = [builder.add(values[4], _LONG(v * LANES)) for v in range(vectors)]
+        typed = list(zip(signature.args, values, strict=True))
+        a, b, out, units = (Matrix(context, builder, *x) for x in (*typed[:3], typed[-1]))
+        first_row, first_column, inner, given_biases, keep, finish = values[3:-1]
+        rows, biases_type = a.rows(first_row, ROWS), signature.args[6]
+        columns = [builder.add(first_column, _LONG(v * LANES)) for v in range(vectors)]
         sums, accumulate = new_sums(builder, ROWS * vectors)
         places = list(zip(sums, itertools.product(rows, columns), strict=True))
         with builder.if_then(keep):
             for total, place in places:
                 builder.store(builder.load(out.at(*place), align=4), total)
-        if signature.args[6] != types.none:
-            biases = context.make_array(signature.args[6])(context, builder, values[6]).data
+        if biases_type != types.none:
+            biases = context.make_array(biases_type)(context, builder, given_biases).data
             for total, (row, _) in places:
                 bias = splat(builder, builder.load(builder.gep(biases, [row])))
                 builder.store(builder.fadd(builder.load(total), bias, flags=["nsz"]), total)

@@ -20,6 +20,8 @@ from .intrinsics import call_c, expression, nanoseconds, statement
 from .jit import kernel
 
 # The board's entries. Those that different threads write lie on different cache lines.
+# A job is _COUNT tasks, with their _CODE and _DATA. _LEFT are unclaimed, and _TAKEN and the entry
+# after it count the claims from each end. _POSTED and _FINISHED are condition variables.
 _LEFT, _TAKEN, _DONE, _CODE, _DATA, _COUNT, _CLOSED = 0, 1, 16, 32, 33, 34, 35
 _ASLEEP, _LEADER_ASLEEP, _MUTEX, _POSTED, _FINISHED, _SIZE = 48, 49, 64, 80, 96, 112
 _SPIN_NANOSECONDS = 50_000
@@ -31,7 +33,7 @@ _TASK = ir.FunctionType(ir.VoidType(), [_LONG] * 3)
 
 
 class Team:
-    """Helpers that serve a board until it is closed. Kernels post jobs on it with `share`."""
+    """Helper threads that work on the jobs which kernels post on its `board`, with `share`."""
 
     def __init__(self, threads: int) -> None:
         self.board, library = aligned(1, _SIZE, np.int64)[0], ctypes.CDLL(None)
@@ -43,7 +45,7 @@ class Team:
         self._helpers: list[threading.Thread] = []
 
     def start(self, most: int) -> None:
-        """Have as many threads as there may be, up to `most`. The leader is number 0."""
+        """Start helpers until the team is full or has `most` threads. The leader is number 0."""
         if not self._helpers and self._threads > 1:
             _serve(self.board, -1)  # only to have it compiled, ahead of the first large batch
         for number in range(1 + len(self._helpers), min(self._threads, most)):
@@ -87,7 +89,7 @@ def _pthread(name: str) -> Any:
     return statement(generate)
 
 
-def _relax(context: Any, builder: Any, signature: Any, values: Any) -> None:
+def _pause_instruction(context: Any, builder: Any, signature: Any, values: Any) -> None:
     if platform.machine() == "x86_64":
         call_c(builder, "llvm.x86.sse2.pause")
 
@@ -97,10 +99,8 @@ def _invoke(context: Any, builder: Any, signature: Any, values: Any) -> None:
 
 
 def _closure(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    packet, kind = (
-        cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values)),
-        signature.args[1],
-    )
+    packet = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
+    kind = signature.args[1]  # of the kernel's arguments
     function = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
     function.linkage = "internal"
     inside = ir.IRBuilder(function.append_basic_block())
@@ -116,8 +116,8 @@ def _closure(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 _add, _read = (expression(code, lambda *_: types.int64) for code in (_atomic_add, _atomic_read))
-_claim, _pause = expression(_atomic_claim, lambda *_: types.boolean), statement(_relax)
-_give_way = statement(lambda _context, builder, *_: call_c(builder, "sched_yield"))
+_claim, _pause = expression(_atomic_claim, lambda *_: types.boolean), statement(_pause_instruction)
+_yield_core = statement(lambda _context, builder, *_: call_c(builder, "sched_yield"))
 _lock, _unlock = _pthread("mutex_lock"), _pthread("mutex_unlock")
 _sleep, _wake = _pthread("cond_wait"), _pthread("cond_broadcast")
 # `invoke(code, data, task, thread)` calls a TASK.
@@ -138,7 +138,7 @@ def share(board: Ints, task: tuple[int, int], count: int) -> None:
     _add(board, _LEFT, count)
     if _read(board, _ASLEEP):
         _notify(board, _POSTED)
-    _work(board, 0)
+    _do_tasks(board, 0)
     deadline = nanoseconds() + _SPIN_NANOSECONDS
     while _read(board, _DONE) < count and nanoseconds() < deadline:
         _pause()
@@ -152,8 +152,11 @@ def share(board: Ints, task: tuple[int, int], count: int) -> None:
 
 
 @kernel
-def _work(board: Ints, thread: int) -> None:
-    """A job stays on the board until its last task is done, so a claim makes it safe to read."""
+def _do_tasks(board: Ints, thread: int) -> None:
+    """Claim and do tasks until none is left.
+
+    A job stays on the board until its last task is done, so a claim makes it safe to read.
+    """
     left = _read(board, _LEFT)
     while left > 0:
         if _claim(board, _LEFT, left):
@@ -175,14 +178,14 @@ def _notify(board: Ints, condition: int) -> None:
 
 @kernel
 def _serve(board: Ints, thread: int) -> None:
-    """A helper's life. Called as the leader, it ends theirs."""
+    """A helper's loop: work, spin a moment, then sleep. Called as thread 0, it ends all helpers."""
     if thread == 0:
         _add(board, _CLOSED, 1)
         _notify(board, _POSTED)
     while thread > 0 and not _read(board, _CLOSED):
-        _work(board, thread)
+        _do_tasks(board, thread)
         # A waiting actor gets the core now. In the middle of a task it would hold up the team.
-        _give_way()
+        _yield_core()
         deadline = nanoseconds() + _SPIN_NANOSECONDS
         while not _read(board, _LEFT) and nanoseconds() < deadline:
             _pause()

@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 def shared(
     enter: Callable[[], contextlib.AbstractContextManager[Value]],
 ) -> Callable[[], contextlib.AbstractContextManager[Value]]:
-    """For a setting of the whole process: the first user enters, and the last one leaves."""
+    """Share a context that changes the whole process: the first user enters, the last leaves."""
     lock, held, users = threading.Lock(), contextlib.ExitStack(), list[Value]()
 
     @contextlib.contextmanager
@@ -35,7 +35,7 @@ def shared(
 @shared
 @contextlib.contextmanager
 def _process_wide() -> Iterator[None]:
-    """threadpoolctl lets only the thread that set OpenBLAS's limit lift it, so it gets its own."""
+    """Limit BLAS in a thread of its own, since only the thread that set a limit may lift it."""
     with ThreadPoolExecutor(1) as owner:
         limit = owner.submit(threadpool_limits, 1, "blas").result()
         try:
@@ -46,6 +46,6 @@ def _process_wide() -> Iterator[None]:
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Runs may overlap in threads. Some libraries, such as MKL, have a limit for each."""
+    """Limit BLAS to one thread, for the process and, as MKL needs, for this thread too."""
     with _process_wide(), threadpool_limits(1, "blas"):
         yield

@@ -62,7 +62,7 @@ def many_evaluations():
         return controller.limit(limits=count, user_api=api)
 
     with (
-        lifelines.guarded(spare=True),
+        lifelines.guarded(keep_on_success=True),
         mock.patch("yimpala.kernels.threads.threadpool_limits", limit),
     ):
         yield

@@ -23,7 +23,7 @@ from .rollout import STEPS_SO_FAR, Rollout, RolloutBuffer, open_rows, record
 
 
 class Agent:
-    """Acts with the weights that it was last given, into one rollout."""
+    """Chooses actions with the weights that it was last given, and records them in a rollout."""
 
     def __init__(
         self, network: Network, explore: Draw, sampler: ActionSampler, buffer: RolloutBuffer
@@ -55,11 +55,11 @@ class Agent:
 
     @property
     def lane_states(self) -> tuple[Any, ...]:
-        """The arrays that it keeps on each lane's episode, with a row for each lane."""
+        """The arrays in which the agent keeps each episode's state, with a row for each lane."""
         return self.rollout.running, self.rollout.exploring, self.states
 
     def take_over(self, lane_states: Sequence[Any]) -> None:
-        """Go on with the episodes that another agent has in these first lanes."""
+        """Continue another agent's episodes, from its `lane_states`, in the first lanes."""
         for own, given in zip(self.lane_states, lane_states, strict=True):
             own[: len(given)] = given[: len(own)]
 
@@ -81,6 +81,7 @@ class Agent:
         return bound(record, self.rollout, self.lanes)
 
     def _act_from_python(self, n: int) -> None:
+        """Do what the kernel `act` does, for a network that no kernel can run whole."""
         rollout, live = self.rollout, self.lanes.live[:n]
         states, rows = self.states[live], live * rollout.stride + rollout.lengths[live]
         states[rollout.running[live, STEPS_SO_FAR] == 0] = 0
@@ -106,6 +107,7 @@ def act(mlp: CompiledMlp, sampler: ActionSampler, rollout: Rollout, lanes: Lanes
 def _act_on(
     heads: Floats, scratch: Floats, sampler: ActionSampler, rollout: Rollout, lanes: Lanes
 ) -> None:
+    """Open a row for each live lane, and draw its action from these outputs of the network."""
     rows = part(rollout.rows, 0, heads.shape[1])
     open_rows(rollout, lanes, len(rows))
     call(sampler.draw, (heads, scratch, sampler, rollout.steps, rows))

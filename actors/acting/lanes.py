@@ -1,4 +1,4 @@
-"""What passes between a batch of environments and whoever acts for them."""
+"""The buffers that pass between a batch of environments and the agent that acts for them."""
 
 from typing import NamedTuple
 
@@ -28,14 +28,21 @@ class Lanes(NamedTuple):
     info: Doubles  # [lane, figure], where an episode ended
 
     def first(self, count: int) -> "Lanes":
-        """A view of the first lanes."""
+        """A view of the first `count` lanes."""
         return Lanes(*(array[:count] for array in self))  # type: ignore[arg-type]
 
     @classmethod
-    def empty(cls, count: int, sizes: Sizes, keys: int) -> "Lanes":
-        """Buffers for `count` environments, whose episodes have so many more figures."""
+    def empty(cls, count: int, sizes: Sizes, figures: int) -> "Lanes":
+        """Buffers for `count` environments, whose episodes each report so many `figures`."""
         obs, final_obs = np.zeros((2, count, sizes.inputs), sizes.obs_dtype)
-        commands, ends = np.zeros((count, sizes.action_size)), np.zeros(count, np.uint8)
-        masks, info = np.ones((count, sizes.flags), np.uint8), np.full((count, keys), np.nan)
-        live, final_masks = np.arange(count), np.ones((count, sizes.final_flags), np.uint8)
-        return cls(live, commands, obs, np.zeros(count), ends, final_obs, masks, final_masks, info)
+        return cls(
+            live=np.arange(count),
+            commands=np.zeros((count, sizes.action_size)),
+            obs=obs,
+            rewards=np.zeros(count),
+            ends=np.zeros(count, np.uint8),
+            final_obs=final_obs,
+            masks=np.ones((count, sizes.flags), np.uint8),
+            final_masks=np.ones((count, sizes.final_flags), np.uint8),
+            info=np.full((count, figures), np.nan),
+        )

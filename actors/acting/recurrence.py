@@ -1,6 +1,6 @@
 """A recurrent network inside a compiled rollout, where it stands in for the MLP."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .rollout import STEPS_SO_FAR, RolloutBuffer
 
 
 class Stepper(NamedTuple):
-    """Its first four fields are those that `act` reads of a `CompiledMlp`."""
+    """An encoder, a GRU and a decoder. `act` reads the first four fields as a `CompiledMlp`'s."""
 
     tile: Floats
     first_output: int
@@ -26,7 +26,7 @@ class Stepper(NamedTuple):
     decoder: CompiledMlp
     sums: Floats  # one step's gates and products
     states: Floats  # [lane, unit]
-    befores: Floats  # [row, unit]
+    befores: Floats  # [row, unit]: the state before each step, and after it
     afters: Floats
     running: Doubles
     stride: int
@@ -35,19 +35,31 @@ class Stepper(NamedTuple):
 def stepper(
     first: MlpBackend, gru: GruBackend, last: MlpBackend, buffer: RolloutBuffer, states: Floats
 ) -> Stepper:
-    """It moves `states` on, and records them in the rollout."""
+    """A `Stepper` that advances each lane's row of `states`, and records it in the rollout."""
     rollout, steps = buffer.rollout, buffer.steps
-    recorded: Any = steps.states, steps.final_states, rollout.running, rollout.stride
-    obs, sums = steps.obs, np.zeros((2, 3 * states.shape[1]), np.float32)
-    encoder, decoder = first.for_kernels(obs), last.for_kernels(states)
-    shown = decoder.tile, decoder.first_output, decoder.scratch
-    net = Stepper(*shown, 0, encoder, gru.cell, decoder, sums, states, *recorded)
+    encoder, decoder = first.for_kernels(obs := steps.obs), last.for_kernels(states)
+    net = Stepper(
+        tile=decoder.tile,
+        first_output=decoder.first_output,
+        scratch=decoder.scratch,
+        forward=0,
+        encoder=encoder,
+        cell=gru.cell,
+        decoder=decoder,
+        sums=np.zeros((2, 3 * states.shape[1]), np.float32),
+        states=states,
+        befores=steps.states,
+        afters=steps.final_states,
+        running=rollout.running,
+        stride=rollout.stride,
+    )
     return net._replace(forward=address_for(_forward, net, obs, rollout.rows))
 
 
 @kernel
 def _forward(net: Stepper, obs: Observations, rows: Ints) -> None:
-    encoder, gates = net.encoder, net.sums[0]
+    """Run the network for one step of each of these rows of the rollout."""
+    encoder, gates, products = net.encoder, net.sums[0], net.sums[1]
     call(encoder.forward, (encoder, obs, rows))
     for i in range(len(rows)):
         lane = rows[i] // net.stride
@@ -58,6 +70,6 @@ def _forward(net: Stepper, obs: Observations, rows: Ints) -> None:
             before[j] = net.states[lane, j] if going else np.float32(0)
         for j in range(len(gates)):
             gates[j] = encoder.tile[encoder.first_output + j, i]
-        gru_cell.step(net.cell, gates, net.sums[1], before, after)
+        gru_cell.step(net.cell, gates, products, before, after)
         move(net.states[lane], after)
     call(net.decoder.forward, (net.decoder, net.afters, rows))

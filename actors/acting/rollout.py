@@ -28,10 +28,10 @@ class Rollout(NamedTuple):
     steps: Steps
     lengths: Ints  # [lane]
     rows: Ints  # the next row of each live lane
-    running: Doubles  # of each lane's episode
-    episodes: Doubles
-    counts: Ints
-    final_masks: Bytes  # that column
+    running: Doubles  # [lane]: the sums of its episode so far
+    episodes: Doubles  # a row for each episode that has ended
+    counts: Ints  # see ROWS and the entries after it
+    final_masks: Bytes  # that column of `steps`
     exploring: Doubles  # [lane]: see `ActionSampler`
 
 
@@ -41,19 +41,28 @@ class RolloutBuffer:
     def __init__(
         self, sizes: Sizes, lanes: Lanes, room: int, target: int, gamma: float, first_index: int = 0
     ) -> None:
-        (count, keys), self.lanes, self.sizes = lanes.info.shape, lanes, sizes
+        (count, figures), self.lanes, self.sizes = lanes.info.shape, lanes, sizes
         size = count * (room | 1)
         self.steps = steps = Steps.zeros(sizes, size, size, size)
         steps.masks.fill(1)
-        lengths, rows = np.zeros((2, count), np.int64)
-        episodes = np.zeros((count, 3)), np.zeros((size, FIRST_INFO + keys)), np.zeros(4, np.int64)
-        exploring = np.tile([FIRST_EPISODE, *np.zeros(NOTES)], (count, 1))
-        arrays = steps.for_kernels(), lengths, rows, *episodes, steps.final_masks, exploring
-        self.rollout = Rollout(room, room | 1, target, gamma, *arrays)
-        self._first_index, self._played = first_index, np.zeros(count)
+        self.rollout = Rollout(
+            room=room,
+            stride=room | 1,
+            target=target,
+            gamma=gamma,
+            steps=steps.for_kernels(),
+            lengths=np.zeros(count, np.int64),
+            rows=np.zeros(count, np.int64),
+            running=np.zeros((count, 3)),
+            episodes=np.zeros((size, FIRST_INFO + figures)),
+            counts=np.zeros(4, np.int64),
+            final_masks=steps.final_masks,
+            exploring=np.tile([FIRST_EPISODE, *np.zeros(NOTES)], (count, 1)),
+        )
+        self._first_index, self._played_before = first_index, np.zeros(count)
         self._carried: tuple[Sequence[int], dict[str, Any]] = (), {}
         self.wanted = target  # the steps of the present trajectory
-        self._mark = typed_once(_mark)
+        self._write_places = typed_once(_write_places)
         self._pack = typed_once(_pack)
         # As bytes all columns have one type, so a kernel can loop over them. Until they are
         # packed, all have a row for each step.
@@ -65,12 +74,12 @@ class RolloutBuffer:
         )
 
     def clear(self, limit: int | None = None) -> None:
-        """Start a trajectory with every lane live. It is cut short at any `limit` of steps."""
+        """Start a new trajectory, of at most `limit` steps, with every lane live."""
         self.wanted = min(self.rollout.target or sys.maxsize, limit or sys.maxsize)
         self.rollout.lengths.fill(0)
         self.rollout.counts.fill(0)
         if self.steps.places.size:
-            self._played[:] = self.rollout.running[:, STEPS_SO_FAR]
+            self._played_before[:] = self.rollout.running[:, STEPS_SO_FAR]
         self.lanes.live[:] = np.arange(len(self.lanes.live))
         lanes, columns = self._carried
         for name, kept in columns.items():
@@ -82,12 +91,12 @@ class RolloutBuffer:
         self._carried = lanes, {name: array[rows] for name, _, array in self.steps.columns()}
 
     def next_rows(self, lanes: Sequence[int]) -> Ints:
-        """Where these lanes' next steps go."""
+        """The row that each of these lanes' next step will take."""
         chosen = np.array(lanes, np.int64)
         return chosen * self.rollout.stride + self.rollout.lengths[chosen]
 
     def played(self, lane: int) -> float:
-        """The steps of a lane's episode so far."""
+        """The number of steps that a lane's episode has had so far."""
         return float(self.rollout.running[lane, STEPS_SO_FAR])
 
     def cut(self, lane: int) -> None:
@@ -97,16 +106,20 @@ class RolloutBuffer:
             steps.ends[last], steps.final_obs[last] = CUT, self.lanes.obs[lane]
             steps.final_masks[last] = self.lanes.masks[lane, : steps.final_masks.shape[1]]
         if not rollout.lengths[lane]:
-            self._played[lane] = 0
+            self._played_before[lane] = 0
         rollout.running[lane] = 0
 
     def finish(self) -> Steps:
-        """The trajectory's steps, valid until the next `clear`."""
+        """Pack the recorded rows into `Steps`, which stay valid until the next `clear`."""
         cuts = self._pack(self.rollout, self.lanes, self._per_step, self._per_cut)
         ends = self.steps.ends[: self.rollout.counts[ROWS]]
         if self.steps.places.size:
-            self._mark(
-                self.steps.places, ends, self.rollout.lengths, self._played, self._first_index
+            self._write_places(
+                self.steps.places,
+                ends,
+                self.rollout.lengths,
+                self._played_before,
+                self._first_index,
             )
         if self.steps.states.size:
             firsts: Any = first_rows(ends)
@@ -134,7 +147,7 @@ def open_rows(rollout: Rollout, lanes: Lanes, n: int) -> None:
 
 @kernel
 def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
-    """Record what the step of `n` live lanes brought. Returns how many are live now."""
+    """Record the rewards and ends of `n` live lanes. Returns how many lanes are still live."""
     steps, kept, recorded = rollout.steps, 0, 0
     for i in range(n):
         lane, row = lanes.live[i], rollout.rows[i]
@@ -172,7 +185,7 @@ def record(rollout: Rollout, lanes: Lanes, n: int) -> int:
 
 @kernel
 def _move_rows(column: Bytes, size: int, start: int, stop: int, to: int) -> None:
-    """Move rows up, in a column of `size` rows."""
+    """Move the rows from `start` to `stop` up to row `to`, in a column of `size` rows."""
     width = len(column) // size
     move(part(column, to * width, 0), part(column, start * width, (stop - start) * width))
 
@@ -203,8 +216,10 @@ def _pack(
 
 
 @kernel
-def _mark(places: Ints, ends: Bytes, lengths: Ints, played: Doubles, first_index: int) -> None:
-    """Fill the `places` of packed rows. Each lane's episode had `played` so many steps before."""
+def _write_places(
+    places: Ints, ends: Bytes, lengths: Ints, played: Doubles, first_index: int
+) -> None:
+    """Write each packed row's lane and step in its episode. `played` is where each lane began."""
     row = 0
     for lane in range(len(lengths)):
         before = int(played[lane])

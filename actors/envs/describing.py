@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation as FrameStack
 
 from ...core.errors import InputError, UnavailableError, explained
-from ...core.files import staying
+from ...core.files import restoring_cwd
 from ...core.identity import Identity, digest
 from ...core.processes import lifelines
 from ...core.processes.heartbeat import TICKS, new_heartbeat
@@ -69,22 +69,29 @@ _SAME_TASK |= {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 
 def describe(
     factory: EnvFactory,
+    *,
     may_compile: bool,
-    travels: bool,
+    is_remote: bool,
     hang_seconds: float,
-    first_index: int = 0,
-    policies: Sequence[str] = ("auto",),
-    central_critic: bool = False,
+    first_index: int,
+    policies: Sequence[str],
+    central_critic: bool,
 ) -> Task:
     """Make the environment once and refuse what cannot work. Only a game is reset and stepped."""
-    with contextlib.suppress(Exception):  # an import may take long, and `_make` reports its error
+    with contextlib.suppress(
+        Exception
+    ):  # an import may take long, and `_make_checked` reports its error
         maker_of(factory.source)
     heartbeat = new_heartbeat()
     heartbeat[TICKS] = 1
     bare: list[Any] = []
-    with seeded(np.random.SeedSequence(0)), staying(), lifelines.guarded(spare=True):
+    with (
+        seeded(np.random.SeedSequence(0)),
+        restoring_cwd(),
+        lifelines.guarded(keep_on_success=True),
+    ):
         with watched(heartbeat, hang_seconds, f"{factory.name} to be made"):
-            env = _make(factory, first_index, bare.append)
+            env = _make_checked(factory, first_index, bare.append)
         try:
             if is_game(env):
                 with watched(heartbeat, hang_seconds, f"a step of {factory.name}"):
@@ -95,12 +102,13 @@ def describe(
         finally:
             with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
                 close_all([env], heartbeat)
-    if travels or not task.compiled:
-        _check_travels(task)
+    if is_remote or not task.compiled:
+        _check_picklable(task)
     return task.numbered_from(first_index)
 
 
-def _make(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]) -> Any:
+def _make_checked(factory: EnvFactory, index: int, inspect_bare: Callable[[Any], object]) -> Any:
+    """Make the environment. A failure, or a thing of the wrong kind, gets a clear message."""
     try:
         env = factory.make(0, index, inspect_bare)
     except Exception as error:
@@ -143,28 +151,19 @@ def _has_agents(env: Any) -> bool:
 
 
 def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
-    """Its own return is known only if no wrapper may have changed the rewards."""
+    """The task of a game, as its first policy meets it."""
+    # Its own return is known only if no wrapper may have changed the rewards.
     wrappers = [(x, getattr(x, "__name__", type(x).__name__)) for x, *_ in factory.wrappers]
     changers = [name for _, name in wrappers if "reward" in name.lower()]
+    observations, actions = game.spaces[game.agents[0]]
     task = Task(
-        factory,
-        None,
-        *next(iter(game.spaces.values())),
-        time_limit=None,
-        threshold=None,
-        vector_size=None,
-        compiled=None,
-        compiled_masks=False,
+        factory=factory,
+        observation_space=observations,
+        action_space=actions,
         note=f"PettingZoo, {'turn-based' if game.turn_based else 'parallel'}",
-        wide=False,
-        normalises=None,
         title=getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__,
         **_identity(factory, env),
         has_wrappers=bool(changers) or not all(is_stock_wrapper(x) for x, _ in wrappers),
-        registered_with_wrappers=False,
-        random_resets=False,
-        stack=1,
-        computes_rewards=False,
         warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(changers),
         game=game,
@@ -173,6 +172,7 @@ def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
 
 
 def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:
+    """The task of one agent. `bare` is the environment before the user's wrappers."""
     prefix = "single_" if is_vector(env) else ""
     try:
         observations = getattr(env, f"{prefix}observation_space")
@@ -205,10 +205,10 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
     changers = [wrapper for wrapper in wrappers if isinstance(wrapper, _REWARD_WRAPPERS)]
     parts = [*layers(env), core]
     return Task(
-        factory,
-        getattr(spec, "id", None),
-        observations,
-        actions,
+        factory=factory,
+        id=getattr(spec, "id", None),
+        observation_space=observations,
+        action_space=actions,
         time_limit=None if is_vector(env) else time_limit,  # its copies may have others
         threshold=None if hides_rewards(core) else _threshold(spec, time_limit),
         vector_size=env.num_envs if is_vector(env) else None,
@@ -216,7 +216,7 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         compiled_masks=bool(compiled and gives_masks(compiled)),
         note=note,
         wide=may_be_large(observations) and not (compiled or _has_stock_observations(env)),
-        normalises=_normaliser(env),
+        normalises=_normalising_wrapper(env),
         title=getattr(spec, "id", type(core).__name__),
         **_identity(factory, env),
         has_wrappers=bool(factory.wrappers) or _may_change_rewards(env) or hides_rewards(core),
@@ -230,20 +230,20 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
 
 
 def _all_wrappers(env: Any) -> list[Any]:
-    """Outermost first. Those of a vector go on with those of its first environment."""
+    """The wrappers, outermost first. A vector's are followed by its first environment's."""
     core = getattr(env, "unwrapped", env)
     return layers(env) + (layers(core.envs[0]) if isinstance(core, SyncVectorEnv) else [])
 
 
 def _has_stock_observations(env: Any) -> bool:
-    """MuJoCo declares float64 without bounds, and float32 has always served it."""
+    """Whether they are Gymnasium's own. MuJoCo declares float64, yet float32 serves it."""
     core = getattr(env, "unwrapped", env)
     core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
     kinds = {type(wrapper) for wrapper in _all_wrappers(env)}
     return is_stock(core) and not is_vector(core) and kinds <= {*PLAIN_WRAPPERS, FrameStack}
 
 
-def _normaliser(env: Any) -> str | None:
+def _normalising_wrapper(env: Any) -> str | None:
     for wrapper in _all_wrappers(env):
         if "obs_rms" in vars(wrapper) and getattr(wrapper, "update_running_mean", True):
             return type(wrapper).__name__
@@ -253,7 +253,7 @@ def _normaliser(env: Any) -> str | None:
 
 
 def _may_change_rewards(env: Any) -> bool:
-    """Not every wrapper is a `gymnasium.Wrapper`, but all lead on to the same `unwrapped`."""
+    """Whether any layer may change rewards, even one that is no `gymnasium.Wrapper`."""
     inner = layers(env)[-1].env if layers(env) else env
     patched = any("step" in getattr(part, "__dict__", ()) for part in (*layers(env), inner))
     hidden = patched or inner is not getattr(env, "unwrapped", env)
@@ -261,7 +261,7 @@ def _may_change_rewards(env: Any) -> bool:
 
 
 def _threshold(spec: Any, time_limit: int | None) -> float | None:
-    """It holds only for the arguments and the length of episodes that it was registered with."""
+    """The registered reward threshold, if the arguments and time limit are as registered."""
     threshold = getattr(spec, "reward_threshold", None)
     if threshold is None or not math.isfinite(threshold):
         return None
@@ -275,9 +275,9 @@ def _threshold(spec: Any, time_limit: int | None) -> float | None:
 
 
 def _identity(factory: EnvFactory, env: Any) -> dict[str, Any]:
-    """A task's `identity` and `behaviour`.
+    """The hashes for a task's fields `identity` and `behaviour`.
 
-    A frame stack changes what a policy sees, but not what it is scored on.
+    Frame stacks are left out. They change what a policy sees, but not what it is scored on.
     """
     identity, core = Identity(), getattr(env, "unwrapped", env)
     core = core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
@@ -306,7 +306,7 @@ def _check_compiled(env: CompiledEnv) -> None:
     functions(env)
 
 
-def _check_travels(task: Task) -> None:
+def _check_picklable(task: Task) -> None:
     try:
         cloudpickle.dumps(task)
     except Exception as error:

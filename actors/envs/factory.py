@@ -29,7 +29,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from ...core.errors import InputError, suggestion
-from ...core.files import staying
+from ...core.files import restoring_cwd
 from ...core.imports import how_to_install, module_spec, need, search_current_folder
 from .faults import say_mujoco_warnings_once
 
@@ -54,10 +54,11 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco", "
 
 
 def _atari_preprocessing(env: Any) -> Any:
-    """Backgammon and VideoCheckers have no NOOP action to start an episode with."""
+    """Wrap a game in Gymnasium's `AtariPreprocessing`."""
     game = env.unwrapped
     if len(env.observation_space.shape) < 2:
         raise ValueError("it shows no screen. Give --preprocess none, or leave out obs_type")
+    # Backgammon and VideoCheckers have no NOOP action to start an episode with.
     starts: Any = {} if game.get_action_meanings()[0] == "NOOP" else {"noop_max": 0}
     # The wrapper reads the emulator's screen itself. The game's own four pictures of each step,
     # which nothing looks at, would take a fifth of the time.
@@ -79,7 +80,7 @@ class StepLimit(TimeLimit[Any, Any]):
 
 
 def preprocessed(kind: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """An environment's arguments and innermost wrappers under a `preprocess`."""
+    """The arguments and innermost wrappers that the option `preprocess` gives an environment."""
     if kind != "atari":
         return dict(given), ["GrayscaleObservation"] if kind == "grey" else []
     arguments = {"frameskip": 1, **given}  # the wrapper skips the frames
@@ -96,7 +97,7 @@ def layers(env: Any) -> list[Any]:
 
 
 def name_of_function(maker: Any) -> str:
-    """As a run records one that makes its environment."""
+    """The name under which a run records the function that makes its environment."""
     return str(getattr(maker, "__name__", type(maker).__name__)).strip("<>")
 
 
@@ -117,7 +118,7 @@ def is_game(thing: Any) -> bool:
 
 
 def is_stock_wrapper(wrapper: Any) -> bool:
-    """Whether it is one of PettingZoo's or SuperSuit's, for a single game."""
+    """Whether a wrapper is one of PettingZoo's or SuperSuit's, for a single game."""
     return str(getattr(wrapper, "__module__", "")).startswith(_STOCK_WRAPPERS)
 
 
@@ -136,7 +137,7 @@ class EnvFactory:
     def of(
         cls, env: EnvSource, arguments: Mapping[str, Any], wrappers: Sequence[str], stack: int
     ) -> "EnvFactory":
-        """Look up an id and the wrappers' names here, where the user's script has run."""
+        """Look up an id and the wrappers' names in this process, where the user's script ran."""
         parsed = map(parse_wrapper, wrappers)
         layers = [(find_wrapper(name), args, kwargs) for name, args, kwargs in parsed]
         if stack > 1:
@@ -157,7 +158,7 @@ class EnvFactory:
 
     @property
     def takes_seed(self) -> bool:
-        """Whether the function asks for a `seed`, as one for EnvPool must: it seeds only then."""
+        """Whether the function asks for a `seed`. EnvPool can be seeded in no other way."""
         if not inspect.isfunction(self.source) or "seed" in self.arguments:
             return False
         return "seed" in inspect.signature(self.source).parameters
@@ -203,7 +204,7 @@ class EnvFactory:
         return env
 
     def remedy(self) -> str | None:
-        """How to install what this environment needs, if it is an extra of ours."""
+        """How to install what this environment needs, if one of our extras provides it."""
         entry = str(getattr(self.source, "entry_point", ""))
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):
@@ -212,7 +213,7 @@ class EnvFactory:
 
 
 def _wrapped(env: Any, wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Text cannot spell an array, so a list becomes one where the parameter is annotated so."""
+    """Apply a wrapper. Text cannot spell an array, so a list becomes one where so annotated."""
     with contextlib.suppress(TypeError, ValueError):  # calling it will say what does not fit
         call = (signature := inspect.signature(wrapper)).bind(env, *args, **kwargs)
         for name, value in call.arguments.items():
@@ -232,7 +233,7 @@ def _wrapped(env: Any, wrapper: Any, args: Sequence[Any], kwargs: Mapping[str, A
 def maker_of(source: EnvSpec | Callable[..., Any]) -> Any:
     """The class or the function behind an id, imported if need be."""
     entry: Any = source.entry_point if isinstance(source, EnvSpec) else source
-    with staying():
+    with restoring_cwd():
         return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
@@ -246,13 +247,13 @@ def same_id(stored: str | None, given: str) -> bool:
 
 
 def find_source(name: str) -> EnvSpec | Callable[..., Any]:
-    """What an id or module:Id-v0 is registered as, or the thing that module:Name is."""
+    """The spec that an id or module:Id-v0 names, or the class or function of module:Name."""
     search_current_folder()
     module, _, env_id = name.rpartition(":")
     if not module:
         return _registered_game(env_id) or _find_spec(env_id)
     try:
-        with staying():
+        with restoring_cwd():
             found = getattr(importlib.import_module(module.removesuffix(".py")), env_id, None)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
@@ -273,14 +274,14 @@ def find_source(name: str) -> EnvSpec | Callable[..., Any]:
 
 
 def _maker_in(module: Any) -> Any:
-    """PettingZoo lays out each game as a module, with a function for each interface."""
+    """The function that makes the game of a PettingZoo module, in parallel form if it can."""
     if not inspect.ismodule(module):
         return None
     return getattr(module, "parallel_env", None) or getattr(module, "env", None)
 
 
 def _registered_game(env_id: str) -> Callable[..., Any] | None:
-    """What makes a game of PettingZoo's registry, in parallel if it can be."""
+    """The function that makes a game in PettingZoo's registry, in parallel form if it can."""
     family = env_id.partition("/")[0]
     known = family in _GAME_FAMILIES or ("pettingzoo" in sys.modules and "/" in env_id)
     if not known or env_id in gymnasium.registry:
@@ -313,7 +314,7 @@ def _find_spec(env_id: str, module: Any = None) -> EnvSpec:
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
-    """A child process has another __main__, so what the script defines must travel itself."""
+    """A copy of a spec that a child process can use, although its __main__ is another."""
     spec = copy.copy(spec)
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec.entry_point = pkgutil.resolve_name(spec.entry_point)
@@ -334,7 +335,7 @@ def _registered_specs() -> dict[str, bytes]:
 
 
 def _register_missing(specs: Mapping[str, bytes]) -> None:
-    """Have `gymnasium.make` find here what it finds in the user's program."""
+    """Register the user's specs in this process, so that `gymnasium.make` finds them."""
     if missing := specs.keys() - gymnasium.registry.keys():
         warnings.filterwarnings("ignore", ".*Overriding environment")  # once its module is imported
     for env_id in missing:
@@ -343,7 +344,7 @@ def _register_missing(specs: Mapping[str, bytes]) -> None:
 
 
 def _register(namespace: str | None) -> None:
-    """The games of our extras need no module in their id."""
+    """Import the extra that registers Atari's or MinAtar's ids, so they need no module name."""
     if any(spec.namespace == namespace for spec in gymnasium.registry.values()):
         return
     if namespace == "ALE":
@@ -367,10 +368,10 @@ def parse_wrapper(text: str) -> tuple[str, list[Any], dict[str, Any]]:
 
 
 def find_wrapper(name: str) -> Any:
-    """The class or the function, imported if need be."""
+    """The wrapper's class or function that a name refers to, imported if need be."""
     search_current_folder()
     try:
-        with staying():
+        with restoring_cwd():
             own = "." in name or ":" in name
             return pkgutil.resolve_name(name if own else f"gymnasium.wrappers:{name}")
     except Exception as error:

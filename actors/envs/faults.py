@@ -18,7 +18,7 @@ mujoco_warnings: set[str] = set()
 
 
 def close_all(envs: Sequence[Any], heartbeat: Heartbeat | None = None) -> None:
-    """Close each environment, whatever the others do."""
+    """Close every environment. An error in one is a warning, and the rest are still closed."""
     heartbeat, failures = heartbeat or new_heartbeat(), []
     for env in envs:
         heartbeat[CLOSING] = getattr(env, "num_envs", 1)
@@ -33,7 +33,7 @@ def close_all(envs: Sequence[Any], heartbeat: Heartbeat | None = None) -> None:
 
 
 def bad_reward(name: str, reward: Any, actions: Any) -> InputError:
-    """The error for a reward that is not one number, in a space of these `actions`."""
+    """The error for a reward that is not one number. `actions` is the action space."""
     remedy = (
         "Combine its parts with gymnasium.wrappers.TransformReward or, for MO-Gymnasium, with "
         '--wrapper "mo_gymnasium.wrappers:LinearReward(weight=[1, 0.5])".'
@@ -50,7 +50,7 @@ def bad_reward(name: str, reward: Any, actions: Any) -> InputError:
 
 @contextlib.contextmanager
 def api_checked(name: str) -> Iterator[None]:
-    """What Gymnasium's own checker refuses would fare no better with a new actor."""
+    """Make an `InputError` of a refusal by Gymnasium's checker, which no restart would mend."""
     try:
         yield
     except (AssertionError, TypeError, ValueError) as error:
@@ -60,7 +60,7 @@ def api_checked(name: str) -> Iterator[None]:
 
 
 def say_mujoco_warnings_once() -> None:
-    """MuJoCo repeats each for every environment and episode, and in a log file that it makes."""
+    """Show each MuJoCo warning once. It would repeat them all, and write a log file too."""
     if (mujoco := sys.modules.get("mujoco")) and mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_warn_once)
 

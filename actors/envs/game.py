@@ -24,7 +24,7 @@ class Team(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Game:
-    """An agent's name is its id as text."""
+    """A game's agents, their spaces and their teams. An agent's name is its id as text."""
 
     spaces: Mapping[str, Spaces]  # by name, in the order of `possible_agents`
     turn_based: bool
@@ -35,11 +35,11 @@ class Game:
     teams: tuple[Team, ...] = ()
     sides: tuple[tuple[str, ...], ...] = ()  # the agents that win or lose together
     state: Space | None = None  # what a central critic sees
-    has_state: bool = False  # that is its `state()`, and not all observations
+    has_state: bool = False  # the critic sees the game's `state()`, and not all observations
 
     @property
     def agents(self) -> tuple[str, ...]:
-        """All that may ever take part."""
+        """The names of all agents that may ever take part."""
         return tuple(self.spaces)
 
     @property
@@ -48,16 +48,16 @@ class Game:
         return any(can_mask(actions) for _, actions in self.spaces.values())
 
     def inputs(self, team: Team) -> Space:
-        """What a team's network is given."""
+        """The space of a team's network inputs: the observation, any seat and any state."""
         return inputs_of(team.observation_space, len(team.agents), self.state)
 
     def has_masks(self, agents: Sequence[str]) -> bool:
-        """Whether a run that heeds masks does so for the policy of these agents."""
+        """Whether the policy of these agents uses action masks, in a run that uses any."""
         left_out = self.offers_masks and self.maskless.issuperset(agents)
         return can_mask(self.spaces[agents[0]][1]) and not left_out
 
     def grouped(self, policies: Sequence[str]) -> "Game":
-        """With the teams that the option `policies` asks for."""
+        """A copy of the game with the teams that the option `policies` asks for."""
         roles = sides = _groups({agent: role_of(agent) for agent in self.agents})
         match list(policies):
             case ["auto"]:
@@ -95,6 +95,7 @@ class Game:
             raise InputError(f"{agent} observes {own[0].dtype}, and {other} {theirs[0].dtype}.")
 
     def _by_spaces(self, agents: Sequence[str]) -> list[tuple[str, ...]]:
+        """Group agents whose spaces are alike."""
         firsts: dict[str, str] = {}
         for agent in agents:
             for first in dict.fromkeys([*firsts.values(), agent]):
@@ -105,7 +106,7 @@ class Game:
         return _groups(firsts)
 
     def _by_prefix(self, prefixes: Sequence[str]) -> list[tuple[str, ...]]:
-        """The longest prefix that fits an agent takes it."""
+        """Group the agents by the longest of these prefixes that each one's name has."""
         found = {a: max(filter(a.startswith, prefixes), key=len, default="") for a in self.agents}
         left = [agent for agent, prefix in found.items() if not prefix]
         unused = [prefix for prefix in prefixes if prefix not in found.values()]
@@ -119,7 +120,7 @@ class Game:
 
 
 def role_of(agent: str) -> str:
-    """Its name without the number at its end."""
+    """An agent's name without the number at its end."""
     return re.sub(r"[\W_]*\d+$", "", agent)
 
 

@@ -45,7 +45,7 @@ class Pace(msgspec.Struct, frozen=True):
 
     @classmethod
     def of_all(cls, paces: Sequence["Pace"]) -> "Pace":
-        """The pace of several actors' copies. It has a limit once each of them has one."""
+        """The joint pace of several actors' copies. It has a limit once every actor has one."""
         leading = max(paces, key=lambda own: (own.is_overlapped, bool(own.error)))
         limit = leading.limit if all(own.limit for own in paces) else None
         return msgspec.structs.replace(
@@ -59,7 +59,7 @@ class Pace(msgspec.Struct, frozen=True):
 
     @property
     def waits(self) -> bool:
-        """Whether more is gained by overlapping steps than it costs to pass them around."""
+        """Whether steps wait so long that overlapping gains more than its messages cost."""
         return self.is_overlapped or self.waiting > max(self.computing, LEAST_WAIT)
 
     @property
@@ -72,14 +72,14 @@ class Pace(msgspec.Struct, frozen=True):
         return f"A step waits {_ms(self.waiting)} and computes for {_ms(self.computing)}"
 
     def copies_words(self) -> str:
-        """How many copies run, and why there are no more."""
+        """Words that say how many copies run, and why there are no more."""
         assert self.limit
         count = f"{self.copies} copies run at once" if self.copies > 1 else "one copy runs"
         return f"{count}; {_LIMITS[self.limit]}" + (f": {self.error}" if self.error else "")
 
 
 class Overlap(NamedTuple):
-    """How an actor runs environments that each have a process."""
+    """The rules for an actor whose environments each run in a process of their own."""
 
     even: bool  # all take as many steps, so that timing decides nothing
     carries: bool  # a step that is under way at a trajectory's end goes into the next
@@ -96,24 +96,24 @@ class Growth(NamedTuple):
     numbers: range  # the `env_index` of each copy that is added
     steps: int  # that a trajectory should have
     unrolls: range  # the steps that it may have of each copy
-    cores: float  # its share of the machine's, as is the next
-    memory: float
+    cores: float  # the actor's share of the machine's cores
+    memory: float  # and of its memory, in bytes
     spares: int = 0  # copies that it gives up if one fails, since an evaluator needs a licence too
 
     def unroll(self, copies: int) -> int:
-        """More copies shorten the unroll before they enlarge the trajectory."""
+        """The steps of each copy in a trajectory. More copies shorten this, down to a floor."""
         return min(max(-(-self.steps // copies), self.unrolls[0]), self.unrolls[-1])
 
 
 class Lap(NamedTuple):
-    """The seconds of some steps."""
+    """The seconds that some steps spent waiting and computing."""
 
     waited: float = 0.0
     computed: float = 0.0
 
 
 class Clock:
-    """Tells waiting from computing, and both from being kept off the cores by other processes."""
+    """Splits time into waiting and computing. Time lost to other processes counts as neither."""
 
     def __init__(self) -> None:
         self._last = _reading()
@@ -130,7 +130,7 @@ class Clock:
 
 
 class PaceMeter:
-    """Measures environments that are stepped in turn. `lap` follows any slow round of steps."""
+    """Measures the pace of environments that are stepped in turn. Call `lap` after slow steps."""
 
     def __init__(self) -> None:
         self._clock, self._steps, self._waits = Clock(), 0, 0
@@ -149,12 +149,12 @@ class PaceMeter:
         heapq.heappushpop(self._longest, waited)
 
     def count(self, steps: int, choosing_seconds: float) -> None:
-        """Count steps, without the time that went into choosing their actions."""
+        """Add steps to the count, and take off the time that went into choosing their actions."""
         self._steps += steps
         self._computed = max(self._computed - choosing_seconds, 0)
 
     def pace(self, uncounted_steps: int = 0) -> Pace:
-        """The pace for which there is evidence."""
+        """The pace so far. Waits count only once there have been enough of them to be sure."""
         waited = self._waited - sum(self._longest) + _LONGEST * self._longest[0]
         is_sure = self._waits >= _ENOUGH_WAITS or waited >= _ENOUGH_SECONDS
         steps = max(self._steps + uncounted_steps, 1)

@@ -30,32 +30,32 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GYMNASIUM = "Gymnasium, a child process per actor"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
     """An environment's factory and description. A game's spaces are those of one policy."""
 
     factory: EnvFactory
-    id: str | None  # in Gymnasium's registry
     observation_space: Space
     action_space: Space
-    time_limit: int | None
-    threshold: float | None  # of its own return, beneath all wrappers
-    vector_size: int | None  # for a VectorEnv, its number of environments
-    compiled: gymnasium.Env[Any, Any] | None  # the `CompiledEnv` that actors step in its place
-    compiled_masks: bool  # that gives masks too
-    note: str  # how it is stepped, for the user
-    wide: bool  # its observations may need float64
-    normalises: str | None  # the wrapper that keeps running statistics of them
     title: str  # its id, or else the name of its class
+    note: str  # how it is stepped, for the user
     identity: Mapping[str, str]  # a hash of each thing that makes it this task
-    behaviour: str  # a hash of the same, without any code that its steps cannot reach
+    behaviour: str  # one hash of those things, without any code that its steps cannot reach
     has_wrappers: bool  # that could change its rewards
-    registered_with_wrappers: bool  # so its threshold may be meant for the changed rewards
-    reward_wrappers: tuple[str, ...]  # those whose class says that they do
-    random_resets: bool  # each episode is known to start from the random stream alone
+    reward_wrappers: tuple[str, ...]  # the wrappers whose class says that they change them
     warned: frozenset[str]  # MuJoCo's warnings so far, which no actor need repeat
-    stack: int  # the frames of an observation
-    computes_rewards: bool  # it has a `compute_reward`
+    id: str | None = None  # in Gymnasium's registry
+    time_limit: int | None = None
+    threshold: float | None = None  # of its own return, beneath all wrappers
+    registered_with_wrappers: bool = False  # so its threshold may be meant for the changed rewards
+    vector_size: int | None = None  # for a VectorEnv, its number of environments
+    compiled: gymnasium.Env[Any, Any] | None = None  # the `CompiledEnv` that actors step instead
+    compiled_masks: bool = False  # the compiled environment gives masks too
+    wide: bool = False  # its observations may need float64
+    normalises: str | None = None  # the wrapper that keeps running statistics of observations
+    random_resets: bool = False  # each episode is known to start from the random stream alone
+    stack: int = 1  # the frames of an observation
+    computes_rewards: bool = False  # it has a `compute_reward`
     hindsight: bool = False  # its episodes are relabelled
     masked: bool = False  # its action masks are heeded
     info: tuple[InfoKey, ...] = ()  # those that are logged
@@ -66,7 +66,7 @@ class Task:
 
     @property
     def each(self) -> list["Task"]:
-        """The task as each of its policies meets it."""
+        """A task for each policy, with that policy's spaces. A single agent has just this one."""
         if not (game := self.game):
             return [self]
         return [
@@ -82,27 +82,27 @@ class Task:
 
     @property
     def agents(self) -> tuple[str, ...]:
-        """Those of a game."""
+        """The agents' names; empty for a single agent."""
         return self.game.agents if self.game else ()
 
     @property
     def has_masks(self) -> bool:
-        """Whether its own policy heeds any. In a game, only some of them may."""
+        """Whether this task's policy uses action masks. In a game, only some policies may."""
         return self.masked and (not self.game or self.game.has_masks(self.sharers))
 
     @property
     def lanes(self) -> int:
-        """Those of one environment."""
+        """The number of lanes that one environment takes: one for each agent."""
         return len(self.agents) or 1
 
     @property
     def spaces(self) -> Spaces:
-        """Of observations and of actions."""
+        """The observation space and the action space."""
         return self.observation_space, self.action_space
 
     @property
     def overall_spaces(self) -> Spaces:
-        """Those that its defaults go by. Of a game: the largest observations, and all actions."""
+        """The spaces that choose the defaults. A game's are its largest inputs and all actions."""
         if not self.game:
             return self.spaces
         observations, actions = zip(*(own.spaces for own in self.each), strict=True)
@@ -115,22 +115,22 @@ class Task:
 
     @property
     def has_goals(self) -> bool:
-        """Whether its observations say what was wanted, and what has been achieved."""
+        """Whether the observations hold a desired goal and an achieved goal."""
         space = self.observation_space
         return isinstance(space, gymnasium.spaces.Dict) and {ACHIEVED, DESIRED} <= set(space.keys())
 
     @property
     def fingerprint(self) -> str:
-        """It changes with the code, the arguments and the wrappers."""
+        """A hash that changes with the environment's code, arguments and wrappers."""
         return digest(sorted(self.identity.items()))
 
     @property
     def figures(self) -> int:
-        """How many an episode has, beside its return and its length."""
+        """How many numbers an episode reports, beside its return and its length."""
         return len(self.info) + (TASK_COLUMNS if self.has_wrappers else 0)
 
     def asking_for(self, masks: bool, info: Sequence[InfoKey]) -> "Task":
-        """The same task, read for its action masks and for these entries of `info`."""
+        """A copy of the task that reads action masks if asked, and these entries of `info`."""
         if masks and not (self.game and self.game.can_mask):
             MaskFormat(*self.spaces)
         unasked = [] if any(key.name == SUCCESS for key in info) else [InfoKey(SUCCESS, "unasked")]
@@ -141,7 +141,7 @@ class Task:
         return task
 
     def check_fits(self, policy: "StoredPolicies") -> None:
-        """Refuse a policy that cannot act in it, for each of its agents."""
+        """Refuse a policy that cannot act for every agent of this task."""
         name, source = self.factory.name, "the run was trained on"
         known = {agent: own for own in policy.policies for agent in own.agents}
         if missing := [agent for agent in self.agents if agent not in known]:
@@ -160,7 +160,7 @@ class Task:
             check_alike(f"{agent} of {name}", spaces, source, known[agent].own_spaces)
 
     def read_like(self, policy: "StoredPolicies") -> "Task":
-        """The same task, with a Dict's keys in the order that a policy has them in."""
+        """A copy of the task, with each Dict's keys in the order that a policy knows."""
         self.check_fits(policy)
         if not (game := self.game):
             observations, actions = self._in_order(self.spaces, policy.policies[0].known_spaces)
@@ -176,11 +176,11 @@ class Task:
         return observations, actions
 
     def numbered_from(self, index: int) -> "Task":
-        """The same task for another batch of environments."""
+        """A copy of the task whose first environment gets this `env_index`."""
         return dataclasses.replace(self, first_index=index)
 
     def wrapped(self, wrapper: Callable[..., Any], *arguments: Any) -> "Task":
-        """The same task with one more wrapper, which must leave the spaces alone."""
+        """A copy of the task with one more wrapper, which must leave the spaces alone."""
         wrappers = [*self.factory.wrappers, (wrapper, arguments, {})]
         factory = dataclasses.replace(self.factory, wrappers=wrappers)
         return dataclasses.replace(self, factory=factory)

@@ -19,7 +19,7 @@ from ..envs.task import Task
 
 
 class Chooser(abc.ABC):
-    """It makes the `lanes` that it reads."""
+    """Chooses commands from the observations in `lanes`, which it makes for the environments."""
 
     pieces: tuple[Piece, ...] = ()
     in_turn = False  # it wants one episode after another
@@ -32,11 +32,11 @@ class Chooser(abc.ABC):
     def commands(
         self, envs: GymEnvs, moving: list[int], numbers: Sequence[int], lengths: Sequence[int]
     ) -> Doubles:
-        """One for each moving lane, given the number and the length so far of its episode."""
+        """A command for each `moving` lane, given the number and length of each lane's episode."""
 
 
 class PolicyChooser(Chooser):
-    """The likeliest actions, or ones drawn with `sampler`."""
+    """Chooses a policy's likeliest actions, or draws them with `sampler`."""
 
     def __init__(
         self, task: Task, policy: StoredPolicy, count: int, sampler: np.random.Generator | None
@@ -61,7 +61,7 @@ class PolicyChooser(Chooser):
 
 
 class RuleChooser(Chooser):
-    """Gives each episode's player the observations as the environment gave them."""
+    """Asks each episode's player, and shows it the observations as the environment gave them."""
 
     in_turn = True  # the rule may remember the step before
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from ...kernels.randomness import generator
 from ...policy.rules import AnyPolicy
 from ..envs.task import Task
-from .players import Turns
+from .players import Alternation
 from .series import Outcome, Outcomes, Series, is_endless
+from .streams import ORDER_STREAM
 
 
 class Entrant(NamedTuple):
-    """A player, and the task as that player reads it."""
+    """A player, and the task with the masks and the order of keys that this player needs."""
 
     task: Task
     player: AnyPolicy
@@ -28,11 +29,11 @@ class Duel(NamedTuple):
     same_episodes: bool | None  # False: they took turns. None: their own actions decide.
 
 
-Play = Callable[[Task, AnyPolicy | Turns, Series], Outcomes]
+Play = Callable[[Task, AnyPolicy | Alternation, Series], Outcomes]
 
 
 def duel(first: Entrant, second: Entrant, series: Series, play: Play) -> Duel:
-    """Each plays the series. If they did not meet the same luck, they take turns instead.
+    """Have both play the series. If they did not meet the same luck, they take turns instead.
 
     Later episodes may begin differently for a good reason: what a player left in stock is still
     there. So the test is that both begin alike, and that each can repeat its own episodes.
@@ -49,7 +50,7 @@ def duel(first: Entrant, second: Entrant, series: Series, play: Play) -> Duel:
 
 
 def _repeats(entrant: Entrant, before: list[Outcome], series: Series, play: Play) -> bool:
-    """Whether a player's first episodes still go as they did.
+    """Whether a player's first episodes go as they did `before`, when it plays them again.
 
     The commonest course, such as a return of 0 where rewards are rare, may repeat by chance. So
     the replay goes on until it has met enough others.
@@ -70,11 +71,11 @@ def _repeats(entrant: Entrant, before: list[Outcome], series: Series, play: Play
 def _take_turns(
     first: Entrant, second: Entrant, series: Series, play: Play
 ) -> tuple[list[Outcome], list[Outcome]]:
-    """Each goes first in a random half of the rounds, so no drift or cycle favours either."""
-    openers = generator(series.seed, 8).permutation(series.episodes) % 2
+    """Have both share one series. Each opens a random half of the rounds, so no drift matters."""
+    openers = generator(series.seed, ORDER_STREAM).permutation(series.episodes) % 2
     order = [index for opener in openers.tolist() for index in (opener, 1 - opener)]
     gets_masks = [task.masked or bool(task.game) for task, _ in (first, second)]
-    turns = Turns((first.player, second.player), gets_masks, order)
+    turns = Alternation((first.player, second.player), gets_masks, order)
     task = second.task if second.task.masked else first.task
     played = sorted(play(task, turns, series._replace(episodes=len(order))))
     ours, theirs = ([x for x in played if order[x.number] == index] for index in (0, 1))

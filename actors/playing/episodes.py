@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import RunError, warn
-from ...core.files import staying
+from ...core.files import restoring_cwd
 from ...core.identity import Identity
 from ...core.processes.heartbeat import STOP, Heartbeat, new_heartbeat
 from ...kernels.randomness import generator
@@ -24,10 +24,10 @@ from ..envs.reading.info import named_figures
 from ..envs.reading.task_returns import TASK_RETURN
 from ..envs.task import Task
 from .choosers import Chooser, PolicyChooser, RuleChooser
-from .matches import play_games
-from .players import Turns, players_of, round_of
-from .series import Look, Outcome, Outcomes, Series, Session
-from .streams import EpisodeStreams
+from .games import play_games
+from .players import Alternation, players_of, round_of
+from .series import Look, Outcome, Outcomes, Playthrough, Series
+from .streams import ENV_STREAM, RULE_STREAM, EpisodeStreams
 
 # An environment may never end an episode. This is two years of minutes.
 GUARD_STEPS = 1_000_000
@@ -37,7 +37,7 @@ LONG_STEPS = 50_000
 
 def play(
     task: Task,
-    player: AnyPolicy | Turns,
+    player: AnyPolicy | Alternation,
     series: Series,
     *,
     heartbeat: Heartbeat | None = None,
@@ -51,33 +51,37 @@ def play(
     limit = series.max_steps or max(task.time_limit or 0, GUARD_STEPS)
     sampler = generator(series.seed) if series.sample else None
     streams = EpisodeStreams(series.seed, task)
-    session = Session(task, player, series, limit, sampler, streams, heartbeat or new_heartbeat())
-    outcomes = play_games(session, look) if task.game else _play_alone(session, look)
-    with streams, staying(), contextlib.closing(outcomes):
+    playthrough = Playthrough(
+        task, player, series, limit, sampler, streams, heartbeat or new_heartbeat()
+    )
+    outcomes = play_games(playthrough, look) if task.game else _play_alone(playthrough, look)
+    with streams, restoring_cwd(), contextlib.closing(outcomes):
         for outcome in outcomes:
             yield outcome
             if outcome.cut and not series.max_steps:
                 return
 
 
-def _play_alone(session: Session, look: Look | None) -> Outcomes:
+def _play_alone(playthrough: Playthrough, look: Look | None) -> Outcomes:
     """Play a single agent's episodes, on one copy of the environment or several.
 
     Each copy plays a fixed share of them, since the first to finish would favour the short.
     """
-    task, player, series, limit, sampler, streams, heartbeat = session
+    task, player, series, limit, sampler, streams, heartbeat = playthrough
     episodes, count = series.episodes, task.vector_size or min(series.episodes, series.copies)
     may_be_endless = not (series.max_steps or task.time_limit)
     chooser: Chooser
     if isinstance(player, StoredPolicies):
         chooser = PolicyChooser(task, player.policies[0], count, sampler)
     else:
-        new_player = players_of(player, task.spaces, None, sampler, generator(series.seed, 5))
+        new_player = players_of(
+            player, task.spaces, None, sampler, generator(series.seed, RULE_STREAM)
+        )
         chooser = RuleChooser(task, new_player, count)
     task, lanes = dataclasses.replace(task, pieces=chooser.pieces, hindsight=False), chooser.lanes
     numbers, totals, lengths = list(range(count)), [0.0] * count, [0] * count
     starts, reseed = [""] * count, series.reseed and not task.vector_size
-    envs = gym_envs(task, lanes, generator(series.seed, 2), heartbeat)
+    envs = gym_envs(task, lanes, generator(series.seed, ENV_STREAM), heartbeat)
     with api_checked(task.factory.name), contextlib.closing(envs):
         envs.fill(count)
         if heartbeat[STOP]:

@@ -19,15 +19,15 @@ def start_evaluator(task: Task, hang_seconds: float) -> Child:
 
 
 class Evaluator:
-    """Plays on one task."""
+    """Plays whatever policies it is sent, always on the same task."""
 
     def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
         self._task, self._play = task, functools.partial(play, heartbeat=heartbeat)
 
     def play(self, policy: StoredPolicies, each: Sequence[Series]) -> list[list[Outcome]]:
-        """The episodes of each series, in order."""
+        """Play each series, and return its episodes in order."""
         return [sorted(self._play(self._task, policy, series)) for series in each]
 
     def duel(self, first: StoredPolicies, second: StoredPolicies, series: Series) -> Duel:
-        """The episodes of two policies, in fair pairs."""
+        """Have two policies play a series, and return their episodes in fair pairs."""
         return duel(Entrant(self._task, first), Entrant(self._task, second), series, self._play)

@@ -11,7 +11,7 @@ from ...policy.spaces import Spaces
 from ...policy.stored import StoredPolicies
 
 
-class Turns(NamedTuple):
+class Alternation(NamedTuple):
     """Two players that share one environment. Each pair of episodes has one for each."""
 
     players: Sequence[AnyPolicy]
@@ -19,20 +19,20 @@ class Turns(NamedTuple):
     order: Sequence[int]  # for each episode, its player's index
 
 
-def round_of(who: AnyPolicy | Turns, episode: int) -> int:
-    """The episodes of one round share their random streams and, in a game, their side."""
-    return episode // len(who.players) if isinstance(who, Turns) else episode
+def round_of(who: AnyPolicy | Alternation, episode: int) -> int:
+    """The round of an episode. A round's episodes share random streams and, in a game, a side."""
+    return episode // len(who.players) if isinstance(who, Alternation) else episode
 
 
 def players_of(
-    who: AnyPolicy | Turns,
+    who: AnyPolicy | Alternation,
     spaces: Spaces,
     agent: str | None,
     sampler: np.random.Generator | None,
     rng: np.random.Generator,
 ) -> Callable[[int], Player]:
     """A function from an episode's number to a new player. `rng` is for the random player."""
-    if isinstance(who, Turns):
+    if isinstance(who, Alternation):
         each = [players_of(own, spaces, agent, sampler, rng) for own in who.players]
 
         def in_turn(episode: int) -> Player:

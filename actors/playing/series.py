@@ -8,7 +8,7 @@ import numpy as np
 from ...core.processes.heartbeat import Heartbeat
 from ...policy.rules import AnyPolicy
 from ..envs.task import Task
-from .players import Turns
+from .players import Alternation
 from .streams import EpisodeStreams
 
 _MOST_COPIES = 16
@@ -29,11 +29,11 @@ class Series(NamedTuple):
     reseed: bool = True  # each of a single agent's episodes gets its own random streams
 
 
-class Session(NamedTuple):
+class Playthrough(NamedTuple):
     """A series that is being played, with all that `play` has prepared for it."""
 
     task: Task
-    player: AnyPolicy | Turns
+    player: AnyPolicy | Alternation
     series: Series
     limit: int  # the steps at which an episode is cut
     sampler: np.random.Generator | None  # draws the actions, unless they are the likeliest
@@ -42,7 +42,7 @@ class Session(NamedTuple):
 
 
 def default_copies(task: Task, held: int | None) -> int:
-    """How many copies share the episodes, given how many an actor `held`.
+    """How many copies share an evaluation's episodes. `held` is how many an actor ran.
 
     An unknown environment may go through scenarios in turn, and each copy would start at the first.
     """
@@ -50,7 +50,7 @@ def default_copies(task: Task, held: int | None) -> int:
 
 
 class Outcome(NamedTuple):
-    """An episode that has ended."""
+    """The results of one episode that has ended."""
 
     number: int  # its place among those asked for
     total: float  # its return
@@ -67,5 +67,5 @@ Outcomes = Generator[Outcome, None, None]
 
 
 def is_endless(outcomes: list[Outcome], series: Series) -> bool:
-    """Whether the guard has cut an episode, which ends a series."""
+    """Whether an episode was cut by the guard against endless ones, which ends a series."""
     return not series.max_steps and any(outcome.cut for outcome in outcomes)

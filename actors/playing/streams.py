@@ -20,21 +20,28 @@ from ..envs.task import Task
 
 # The objects, nearest to the environment first, in which generators are looked for.
 _MOST_OBJECTS = 200
+# The keys of the streams that follow from a series' seed: for the environments' seeds, the global
+# generators, a random player's moves, and which of two players goes first.
+ENV_STREAM, _GLOBAL_STREAM, RULE_STREAM, ORDER_STREAM = 2, 3, 5, 8
 
 
 class EpisodeStreams(contextlib.ExitStack):
-    """Enter it before making the environments. Leaving it puts every generator back."""
+    """Seeds each episode's generators. Enter it before making environments; leaving undoes it."""
 
     def __init__(self, seed: int, task: Task) -> None:
         super().__init__()
         self._seed, self._task = seed, task
         self._entropy = random.Random()
         self._global_origin = 0
-        self._held: list[list[tuple[Any, int]]] = []  # each copy's generators, and their origins
+        self._copies_generators: list[
+            list[tuple[Any, int]]
+        ] = []  # each copy's generators, and their origins
 
     def __enter__(self) -> "EpisodeStreams":
         self.enter_context(
-            global_generators.seeded(np.random.SeedSequence(self._seed, spawn_key=(3,)))
+            global_generators.seeded(
+                np.random.SeedSequence(self._seed, spawn_key=(_GLOBAL_STREAM,))
+            )
         )
         self._seed_entropy()
         self.enter_context(global_generators.entropy_from(self._entropy))
@@ -42,9 +49,11 @@ class EpisodeStreams(contextlib.ExitStack):
 
     def follow(self, envs: Sequence[Any]) -> None:
         """Note the state in which the first reset has left each copy's generators."""
-        self._global_origin = _origin(global_generators.states())
+        self._global_origin = _hash_of(global_generators.states())
         for env in envs:
-            self._held.append([(own, self._keep(own)) for own in _generators(env)])
+            self._copies_generators.append(
+                [(own, self._restore_later(own)) for own in _generators(env)]
+            )
 
     def begin(self, episode: int, copy: int) -> int | None:
         """Move the generators on for a copy's later episode. Returns the seed for its reset.
@@ -53,7 +62,7 @@ class EpisodeStreams(contextlib.ExitStack):
         """
         global_generators.seed_all(self._stream(self._global_origin, episode))
         self._seed_entropy(episode)
-        for own, origin in self._held[copy]:
+        for own, origin in self._copies_generators[copy]:
             _seed(own, self._stream(origin, episode))
         is_stock = self._task.random_resets
         return int(self._stream(0, episode).generate_state(1)[0] >> 1) if is_stock else None
@@ -62,11 +71,11 @@ class EpisodeStreams(contextlib.ExitStack):
         return np.random.SeedSequence([self._seed, origin], spawn_key=(episode,))
 
     def _seed_entropy(self, *episode: int) -> None:
-        """A new generator has no state of its own to tell two splits apart, so the task does."""
+        """Seed the source of new generators. The task's hash keeps two data splits apart."""
         self._entropy.seed(repr((self._seed, self._task.fingerprint, episode)))
 
-    def _keep(self, own: Any) -> int:
-        """Have a generator put back in the end, since it may be the user's. Returns its origin."""
+    def _restore_later(self, own: Any) -> int:
+        """Have a generator restored at the end, as it may be the user's. Returns a state hash."""
         state: Any
         if isinstance(own, np.random.BitGenerator):
             self.callback(setattr, own, "state", state := own.state)
@@ -74,10 +83,10 @@ class EpisodeStreams(contextlib.ExitStack):
             self.callback(own.setstate, state := own.getstate())
         else:
             self.callback(own.set_state, state := own.get_state(legacy=False))
-        return _origin(state)
+        return _hash_of(state)
 
 
-def _origin(state: Any) -> int:
+def _hash_of(state: Any) -> int:
     return int(Identity().of(state), 16)
 
 
@@ -90,7 +99,7 @@ def _seed(own: Any, seed: np.random.SeedSequence) -> None:
 
 
 def _generators(env: Any) -> Iterator[Any]:
-    """Those that an environment, its wrappers and its parts hold as attributes."""
+    """The random generators that an environment, its wrappers and its parts hold as attributes."""
     owners, seen = [env], {id(env)}
     for owner in owners:
         for value in vars(owner).values():

@@ -19,7 +19,7 @@ from typing import IO, Any, TypeVar
 import cloudpickle
 
 from ..errors import InputError, RunError, traced
-from ..garbage import flush_files, uncollected
+from ..garbage import flush_files, gc_paused
 from . import lifelines
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .launcher import launch, socket_pair, starting_process
@@ -195,7 +195,7 @@ def _serve(link_end: int, lifeline: int, memory: int, *descriptors: int) -> None
                 if method:
                     result = getattr(held, method)(*cloudpickle.loads(pickled))
                 else:
-                    with uncollected():  # its imports
+                    with gc_paused():  # its imports
                         build, *arguments = cloudpickle.loads(pickled)
                     gc.freeze()  # the collector need not walk numba's heap, only what is built
                     held = build(heartbeat, *arguments)

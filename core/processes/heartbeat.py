@@ -1,4 +1,4 @@
-"""A few numbers that busy code shares with whoever watches it, even from a child process."""
+"""A few numbers that busy code shares with its watcher, even from a child process."""
 
 import mmap
 

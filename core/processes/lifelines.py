@@ -1,4 +1,8 @@
-"""Ends a child process and all that it has started, when its parent says so or dies."""
+"""Ends a child process and all that it has started, when its parent says so or dies.
+
+A lifeline is a socket whose other end only the parent holds. A reaper is a shell that waits for the
+lifeline to close, and then kills every process that has the child's mark in its environment.
+"""
 
 import contextlib
 import ctypes
@@ -24,7 +28,7 @@ _guards: list[socket.socket] = []  # the lifeline of any guard in this process
 
 
 def new_mark() -> dict[str, str]:
-    """The variable for a child's environment."""
+    """A new mark, as an environment variable for a child."""
     return {_MARK: uuid.uuid4().hex}
 
 
@@ -36,10 +40,10 @@ def attach(lifeline: int) -> None:
 
 
 @contextlib.contextmanager
-def guarded(spare: bool) -> Iterator[None]:
+def guarded(keep_on_success: bool) -> Iterator[None]:
     """End the processes that are started in here, if this one fails or is killed meanwhile.
 
-    Without `spare`, they are also ended after a normal end. Only Linux can find them.
+    Without `keep_on_success`, they are also ended after a normal end. Only Linux can find them.
     """
     if _MARK in os.environ:  # a child, or a second guard: they have a reaper already
         yield
@@ -52,7 +56,7 @@ def guarded(spare: bool) -> Iterator[None]:
     _guards.append(lifeline)
     try:
         yield
-        if spare:
+        if keep_on_success:
             reaper.kill()
     finally:
         del os.environ[_MARK]
@@ -61,7 +65,7 @@ def guarded(spare: bool) -> Iterator[None]:
 
 
 def _in_fork() -> None:
-    """A fork shows no mark, and must not hold the lifeline open."""
+    """Close the guards' lifelines in a fork, which no reaper can find, and tie it to its parent."""
     while _guards:
         _guards.pop().close()
         _die_with_parent()
@@ -90,7 +94,7 @@ def _start_reaper(
 
 
 def cut(lifelines: Sequence[socket.socket], seconds: float) -> None:
-    """In the parent, set the reapers off, and wait so long for each to do its work."""
+    """In the parent, close lifelines, and wait so many seconds for each reaper to do its work."""
     for lifeline in lifelines:
         with contextlib.suppress(OSError):
             lifeline.shutdown(socket.SHUT_WR)
@@ -101,5 +105,5 @@ def cut(lifelines: Sequence[socket.socket], seconds: float) -> None:
 
 
 def cause_of(exit_code: int) -> str:
-    """What a process died of."""
+    """The signal or the exit status that a process died of, in words."""
     return signal.Signals(-exit_code).name if exit_code < 0 else f"exit status {exit_code}"

@@ -20,46 +20,57 @@ on_stuck: Callable[[str], object] = warn
 
 
 class Activity:
-    """A number that changes while a process gets on with its work."""
+    """Tells whether a process is making progress."""
 
     def __init__(self, heartbeat: Heartbeat, pid: int | None = None) -> None:
-        self._heartbeat, self._pid, self._born, self._used = heartbeat, pid, time.monotonic(), 0
+        self._heartbeat, self._pid, self._started, self._cpu_ticks = (
+            heartbeat,
+            pid,
+            time.monotonic(),
+            0,
+        )
 
     def ticks(self) -> int:
-        """Before its first tick it is importing libraries, so processor time stands in a while."""
-        if not self._heartbeat[TICKS] and time.monotonic() - self._born < START_SECONDS:
+        """A number that changes while the process gets on with its work.
+
+        Before its first tick a process is importing libraries, so processor time stands in a while.
+        """
+        if not self._heartbeat[TICKS] and time.monotonic() - self._started < START_SECONDS:
             with contextlib.suppress(psutil.Error):  # it has died
-                self._used = round(20 * sum(psutil.Process(self._pid).cpu_times()[:2]))
-        return self._heartbeat[TICKS] or -self._used
+                self._cpu_ticks = round(20 * sum(psutil.Process(self._pid).cpu_times()[:2]))
+        return self._heartbeat[TICKS] or -self._cpu_ticks
 
 
 class Watchdog:
     """Times how long a count of ticks has stood still."""
 
     def __init__(self, limit: float, notify: Callable[[str], None] = warn) -> None:
-        self.limit, self._notify, self._told = limit, notify, False
+        self.limit, self._notify, self._has_notified = limit, notify, False
         self._ticks, self._seconds, self._checked = 0, 0.0, time.monotonic()
 
     def too_long(self, ticks: int, awaited: str | None) -> bool:
-        """Whether it has been silent beyond the limit. `awaited` is its work, if it has any."""
+        """Whether the ticks have stood still too long. `awaited` names the work; None if idle."""
         now = time.monotonic()
         # Capped, so that one stall of the watcher itself, as of a sleeping laptop, is never a hang.
         elapsed = min(now - self._checked, 2.0, self.limit / 2)
         self._seconds = self._seconds + elapsed if awaited and ticks == self._ticks else 0.0
         self._ticks, self._checked = ticks, now
-        if self.limit >= self._seconds > _NOTICE_SECONDS and not self._told:
-            self._told = True
+        if self.limit >= self._seconds > _NOTICE_SECONDS and not self._has_notified:
+            self._has_notified = True
             self._notify(f"Waiting for {awaited}. After {self.limit:g} s it counts as hung.")
         return self._seconds > self.limit
 
 
 class _Hung(BaseException):
-    """No `except Exception` in the environment can swallow it."""
+    """Interrupts hung code. No `except Exception` in the environment can swallow it."""
 
 
 @contextlib.contextmanager
 def watched(heartbeat: Heartbeat, limit: float, awaited: str) -> Iterator[None]:
-    """Watch code in this thread, from its first tick. Only the main thread can be interrupted."""
+    """Raise `RunError` in this thread if its ticks, once begun, stop for `limit` seconds.
+
+    Only the main thread can be interrupted. Where that fails, `on_stuck` is called.
+    """
     done, thread = threading.Event(), threading.current_thread()
     main, watchdog = thread is threading.main_thread(), Watchdog(limit)
     reason = f"The environment hung: waited {limit:g} s, the run's hang_seconds, for {awaited}."

@@ -14,7 +14,7 @@ from ...actors.playing.series import Series
 from ...actors.playing.transcript import Transcript
 from ...actors.spec import RolloutSpec
 from ...core.codec import encode
-from ...core.files import staying
+from ...core.files import restoring_cwd
 from ...core.processes.heartbeat import STOP, new_heartbeat
 from ...kernels.global_generators import seeded
 from ...kernels.threads import one_blas_thread
@@ -52,7 +52,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
     measure = _single_cost if spec.task.is_separate else _batch_cost
-    with one_blas_thread(), staying(), seeded(np.random.SeedSequence(seed)):
+    with one_blas_thread(), restoring_cwd(), seeded(np.random.SeedSequence(seed)):
         costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)
 

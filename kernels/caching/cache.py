@@ -26,7 +26,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class _Cache(NullCache):  # type: ignore[misc]
-    """The cache only saves time, so neither a damaged file nor a full disk may end a run."""
+    """One kernel's cache. It only saves time, so no damaged file or full disk may end a run."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._name = folder, name
@@ -69,11 +69,11 @@ class _Cache(NullCache):  # type: ignore[misc]
         try:
             _write(self.file(sig), hashlib.sha256(pickled).digest() + pickled)
         except OSError as error:
-            _cannot_keep(error.strerror)
+            _warn_cannot_save(error.strerror)
 
 
 def _write(file: Path, content: bytes) -> None:
-    """Whole or not at all, whichever other processes and hosts write the same file."""
+    """Write a file whole or not at all, even while other processes and hosts write it too."""
     draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}")
     file.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted meanwhile
     try:
@@ -85,33 +85,33 @@ def _write(file: Path, content: bytes) -> None:
 
 @functools.cache
 def _prune_once(folder: Path) -> None:
-    """Only a process that adds to the cache pays for this."""
+    """Prune the cache when a process first adds to it. One that only loads pays nothing."""
     with contextlib.suppress(OSError):
         prune(folder)
 
 
 @functools.cache
-def _cannot_keep(reason: str) -> None:
+def _warn_cannot_save(reason: str) -> None:
     warn(
         f"Warning: cannot keep compiled kernels in {cache_folder()}: {reason}. "
         "Each run will compile again, unless you make room or set NUMBA_CACHE_DIR."
     )
 
 
-def can_keep() -> bool:
+def can_cache() -> bool:
     """Whether what is compiled now may be saved, and what was saved may be used."""
     return cache_folder() is not None and not sources_changed()
 
 
-def keep(dispatcher: Any, name: str) -> None:
+def enable_cache(dispatcher: Any, name: str) -> None:
     """Have a jitted function's machine code saved and loaded, under a name that no other has."""
     folder = cache_folder()
-    if folder and can_keep():
+    if folder and can_cache():
         dispatcher._cache = _Cache(folder, name)
 
 
-def is_kept(dispatcher: Any, signature: Any) -> bool:
-    """Whether there is probably no need to compile it."""
+def is_cached(dispatcher: Any, signature: Any) -> bool:
+    """Whether a function is compiled for this signature already, or probably in the cache."""
     cache = dispatcher._cache
     saved = isinstance(cache, _Cache) and cache.file(signature).exists()
     return saved or signature in dispatcher.overloads

@@ -18,11 +18,11 @@ _when_compiled: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary(
 
 
 class _UnknownError(Exception):
-    """Something whose edits could go unnoticed."""
+    """A function uses something whose edits a hash could miss."""
 
 
 def fingerprint(function: Any) -> str | None:
-    """It changes with the code, globals, closures and callees. None if that cannot be promised."""
+    """A hash of a function's code, globals, closures and callees. None if it could miss edits."""
     # Any library function may have been given an implementation by an `@overload`.
     overloads = (getattr(kind, "_overload_func", None) for kind in builtin_registry.functions)
     # Those with no module are made by numba itself, from text.
@@ -30,7 +30,7 @@ def fingerprint(function: Any) -> str | None:
         return None
     try:
         # Loading an entry imports the module in which it was compiled.
-        parts = np.__version__, function.__module__, _function(function, ())
+        parts = np.__version__, function.__module__, _describe_function(function, ())
     except (_UnknownError, RecursionError, ValueError):  # the last is an empty closure
         return None
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -40,7 +40,8 @@ def _package(thing: Any) -> str:
     return str(getattr(thing, "__module__", None) or type(thing).__module__).partition(".")[0]
 
 
-def _function(function: Any, callers: tuple[Any, ...]) -> Any:
+def _describe_function(function: Any, callers: tuple[Any, ...]) -> Any:
+    """Plain values that stand for a function's code and for all that it reads."""
     if not inspect.isfunction(function):
         raise _UnknownError
     if function in callers:
@@ -63,34 +64,38 @@ def _function(function: Any, callers: tuple[Any, ...]) -> Any:
         )
         for code in codes
     ]
-    return bodies, _value((used, defaults), (*callers, function))
+    return bodies, _describe_value((used, defaults), (*callers, function))
 
 
 def _reads(
     code: types.CodeType, globals_: dict[str, Any], closure: dict[str, Any]
 ) -> Iterator[Any]:
-    """The outside values that code names. Of a module of the user's, that is the attribute."""
+    """The names and values that code reads from outside. For a user's module, the attribute's."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for number, step in enumerate(steps):
         scope = {"LOAD_GLOBAL": globals_, "LOAD_DEREF": closure}.get(step.opname, {})
         if scope and step.argval in scope:
             value = scope[step.argval]
             for following in steps[number + 1 :]:
-                if not _users_module(value) or following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                if not _is_users_module(value) or following.opname not in (
+                    "LOAD_ATTR",
+                    "LOAD_METHOD",
+                ):
                     break
                 value = getattr(value, following.argval, value)
             yield step.argval, value
 
 
-def _users_module(value: Any) -> bool:
+def _is_users_module(value: Any) -> bool:
     return inspect.ismodule(value) and value.__name__.partition(".")[0] not in _LIBRARIES
 
 
-def _value(value: Any, callers: tuple[Any, ...]) -> Any:
+def _describe_value(value: Any, callers: tuple[Any, ...]) -> Any:
+    """Plain values that stand for a global, a default or a closure's content."""
     if type(value) in (type(None), bool, int, float, complex, str, bytes):
         return value
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return getattr(value, "_fields", ()), [_value(item, callers) for item in value]
+        return getattr(value, "_fields", ()), [_describe_value(item, callers) for item in value]
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return (
             repr(value.dtype),
@@ -98,12 +103,12 @@ def _value(value: Any, callers: tuple[Any, ...]) -> Any:
             value.strides,
             hashlib.sha256(value.tobytes()).digest(),
         )
-    if inspect.ismodule(value) and not _users_module(value):
+    if inspect.ismodule(value) and not _is_users_module(value):
         return value.__name__
     # A callee with a cache of its own may be stale, which is no thing to keep.
     if is_jitted(value) and value.stats.cache_path is None:
         options = sorted(value.targetoptions.items()), sorted(value.locals.items())
-        now = repr((options, _function(value.py_func, callers)))
+        now = repr((options, _describe_function(value.py_func, callers)))
         # Once compiled, it keeps the globals that it had then.
         if value.overloads and _when_compiled.get(value) != now:
             raise _UnknownError

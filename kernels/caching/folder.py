@@ -58,7 +58,7 @@ _DATES, _SOURCE_HASH = _dates(_SOURCES), source_hash(_ROOT)
 
 
 def sources_changed() -> bool:
-    """After an upgrade or an edit, a process may hold a mix of modules that no hash describes."""
+    """Whether a source was edited since import. Then no hash describes the loaded modules."""
     try:
         return _dates(_SOURCES) != _DATES
     except OSError:
@@ -66,8 +66,10 @@ def sources_changed() -> bool:
 
 
 def _folder_name() -> str:
-    """Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the
-    ones it calls. And machines of several kinds may share one home folder.
+    """A hash of the sources, the compiler and the processor.
+
+    Numba only notices edits to a kernel's own file, so a kernel would keep stale copies of the ones
+    it calls. And machines of several kinds may share one home folder.
     """
     versions = platform.python_version(), numba.__version__, llvmlite.__version__, np.__version__
     name = numba.config.CPU_NAME or binding.get_host_cpu_name()

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from ...core.garbage import uncollected
+from ...core.garbage import gc_paused
 from ..options.config import Config
 from .base import Engine
 
@@ -17,7 +17,7 @@ from .base import Engine
 def connect(config: Config) -> Iterator[Engine]:
     """Start or join a run's engine. It is imported only now, since each is slow or an extra."""
     with contextlib.ExitStack() as stack:
-        with _safe_to_import_yr(), uncollected():
+        with _safe_to_import_yr(), gc_paused():
             module = importlib.import_module(f".{config.engine}", __name__)
             engine = stack.enter_context(module.connect(config))
         yield engine

@@ -320,7 +320,7 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
         task = describe(
             factory,
             may_compile=may_compile,
-            travels=config.engine != "embedded",
+            is_remote=config.engine != "embedded",
             hang_seconds=config.hang_seconds,
             first_index=first_index,
             policies=config.policies,

@@ -25,11 +25,14 @@ _PATIENCE, _LEAST_CUT = 10, 1000
 def check_best(
     plan: Plan, counters: Counters, last: Version, display: Display, is_stopped: Callable[[], bool]
 ) -> None:
-    """Write `counters.check`. A run that `is_stopped` spends no more than the free seconds."""
+    """Compare the last policy with an earlier one, and write the verdict to `counters.check`.
+
+    A run that `is_stopped` spends no more than the free seconds on this.
+    """
     earlier, was_stopped = challenger(counters), is_stopped()
     if not earlier or earlier.env_steps == last.env_steps:
         return
-    if not (series := _series(plan, counters, last, was_stopped)):
+    if not (series := _affordable_series(plan, counters, last, was_stopped)):
         return
     display.remark(
         f"Checking whether the policy after {earlier.env_steps:,} steps is better than the last."
@@ -52,8 +55,10 @@ def check_best(
         counters.check.verdict = verdict_of(objective, contenders, played, series, conditions)
 
 
-def _series(plan: Plan, counters: Counters, last: Version, is_stopped: bool) -> Series | None:
-    """As many episodes as the run can afford. None if those are too few to show anything."""
+def _affordable_series(
+    plan: Plan, counters: Counters, last: Version, is_stopped: bool
+) -> Series | None:
+    """The longest series that the run can afford, or None if it is too short to show anything."""
     config, progress, scores = plan.config, counters.progress, counters.evaluations
     pair = (
         (scores.leader, scores.last)

@@ -11,7 +11,7 @@ from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
 from ...actors.playing.duels import Entrant, duel
 from ...actors.playing.episodes import play
-from ...actors.playing.players import Turns
+from ...actors.playing.players import Alternation
 from ...actors.playing.series import Outcome, Outcomes, Series, default_copies
 from ...core.errors import InputError, warn
 from ...core.processes import lifelines
@@ -31,7 +31,7 @@ from .setup import PlaySetup, as_met_by, setup_of
 
 
 class Measurement(NamedTuple):
-    """A score and its episodes, and the same for any baseline."""
+    """A score and its episodes and, if there was a baseline, the verdict and its episodes."""
 
     score: Score
     outcomes: list[Outcome]
@@ -40,9 +40,9 @@ class Measurement(NamedTuple):
     baseline_code: str | None = None  # its hash from before it played, which may change a rule
 
 
-@lifelines.guarded(spare=True)  # the program may share a simulator between calls
+@lifelines.guarded(keep_on_success=True)  # the program may share a simulator between calls
 def evaluate(who: Any, env: EnvSource | None, asked: Playing) -> dict[str, Any]:
-    """Play on the stock environment. A run's has its wrappers, and its held-out data."""
+    """Score a player on the stock environment. A run's has its wrappers and held-out data."""
     setup = setup_of(who, env, asked, held_out=not asked.training_env)
     is_self_play = Objective.of(dict(setup.config)).against and asked.against is None
     if is_self_play and asked.baseline is not None:
@@ -104,16 +104,16 @@ def series_of(setup: PlaySetup, asked: Playing) -> Series:
 
 
 def play_watched(
-    task: Task, player: AnyPolicy | Turns, series: Series, hang_seconds: float
+    task: Task, player: AnyPolicy | Alternation, series: Series, hang_seconds: float
 ) -> Outcomes:
-    """Episodes as they end, played in this process and watched for hangs."""
+    """Call `play` in this process, with a watch for hangs."""
     heartbeat = new_heartbeat()
     with one_blas_thread(), watched(heartbeat, hang_seconds, f"a step of {task.factory.name}"):
         yield from play(task, player, series, heartbeat=heartbeat)
 
 
 def _as_dict(setup: PlaySetup, found: Measurement) -> dict[str, Any]:
-    """What `evaluate` returns."""
+    """A measurement as the dict that `evaluate` returns."""
     score, verdict = found.score, found.verdict
     result = _figures(setup.task, score, found.outcomes)
     result |= {"player": score.player, "conditions": msgspec.to_builtins(score.conditions)}
@@ -131,6 +131,7 @@ def _as_dict(setup: PlaySetup, found: Measurement) -> dict[str, Any]:
 
 
 def _figures(task: Task, score: Score, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """One player's entries in the dict that `evaluate` returns."""
     returns = [outcome.total for outcome in outcomes]
     means = "mean_return", "task_return", "mean_length", "info", "cut_episodes"
     figures = {name: getattr(score, name) for name in means} | {"episodes": len(outcomes)}

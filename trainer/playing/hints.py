@@ -24,7 +24,7 @@ def hints(
     scores = [score, verdict.theirs] if verdict else [score]
     if not asked.max_steps and any(own.cut_episodes for own in scores):
         yield ENDLESS_WARNING
-    if _also_chose_it(setup, score):
+    if _episodes_also_chose_policy(setup, score):
         yield (
             "These episodes also chose this policy, since the environment gives the same ones for "
             "any seed. So the score flatters it. For a fair one, score it on other data."
@@ -35,10 +35,11 @@ def hints(
             f"The likeliest actions score far below the {setup.summary.mean_return:.4g} of "
             "training, which samples its actions. They may be stuck in a loop: try --sample."
         )
-    yield from _on_games(setup, asked, outcomes)
+    yield from _game_hints(setup, asked, outcomes)
 
 
-def _also_chose_it(setup: PlaySetup, score: Score) -> bool:
+def _episodes_also_chose_policy(setup: PlaySetup, score: Score) -> bool:
+    """Whether the scored episodes are the very ones on which the best policy was chosen."""
     best, ours = setup.summary and setup.summary.best, score.conditions
     if not (setup.summary and best and ours and ours.starts):
         return False
@@ -49,24 +50,20 @@ def _also_chose_it(setup: PlaySetup, score: Score) -> bool:
 
 
 def _is_far_below_training(setup: PlaySetup, score: Score, outcomes: Sequence[Outcome]) -> bool:
-    """Only the last policy, playing whole episodes of its own task, can be held against that."""
-    summary, how = setup.summary, score.conditions
-    if (
-        not (summary and how)
-        or summary.mean_return is None
-        or summary.objective.returns != "mean_return"
-    ):
+    """Whether the last policy, on its own task, scores far below its training return."""
+    summary, conditions = setup.summary, score.conditions
+    if not (summary and conditions) or summary.objective.returns != "mean_return":
         return False
-    is_same_task = summary.task.fingerprint in (None, how.task) and not (
-        how.against or how.max_steps
-    )
-    if how.sampled or not is_same_task or score.env_steps != summary.env_steps:
+    is_same_task = summary.task.fingerprint in (None, conditions.task)
+    if summary.mean_return is None or conditions.against or conditions.max_steps:
+        return False
+    if conditions.sampled or not is_same_task or score.env_steps != summary.env_steps:
         return False
     noise = statistics.pstdev(outcome.total for outcome in outcomes) / len(outcomes) ** 0.5
     return bool(summary.mean_return - score.mean_return > abs(summary.mean_return) / 3 + 2 * noise)
 
 
-def _on_games(setup: PlaySetup, asked: Playing, games: Sequence[Outcome]) -> Iterator[str]:
+def _game_hints(setup: PlaySetup, asked: Playing, games: Sequence[Outcome]) -> Iterator[str]:
     if asked.against is None:
         if Objective.of(dict(setup.config)).against:
             yield "It played itself, which says little of its strength. Give --against random."
@@ -74,8 +71,6 @@ def _on_games(setup: PlaySetup, asked: Playing, games: Sequence[Outcome]) -> Ite
     kinds = len({(game.total, game.length) for game in games})
     if not asked.sample and asked.against != "random" and kinds <= 2 < len(games) / 4:
         yield "These games may all be the same one or two. For varied ones, give --sample."
-    if (
-        all(game.result == 0 and not game.cut for game in games)
-        and len({g.total for g in games}) > 1
-    ):
+    are_all_drawn = all(game.result == 0 and not game.cut for game in games)
+    if are_all_drawn and len({game.total for game in games}) > 1:
         yield "All sides earned the same in each game, as in a team. For a team, give --baseline."

@@ -20,15 +20,17 @@ from ...policy.stored import StoredPolicies
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
+from ..progress.best import Version
 from ..progress.counters import Evaluations, Lead, Rated
 from ..progress.objective import Objective, Rank
 from ..progress.paired import Paired
 from ..progress.scores import Score
-from .rating import rating_error, rating_of, remember, rivals_in
+from .rating import rating_error, rating_of, rivals_in
 from .scoring import ENDLESS, Contender, choosing_seed, conditions_of, ranks_of, score_of
 
 # Of the versions that wait for their evaluation, and of the scores that are kept.
 _MOST_DUE, _DUE_BYTES, _MOST_KEPT = 20, 100_000_000, 400
+_RATED_KEPT = 2  # the latest versions to be rated, which later ones play against
 _CATCH_UP_SECONDS = 5.0
 
 
@@ -43,20 +45,20 @@ class PeriodicEvaluator:
     _objective: Objective
     _task: Task
     _policy: StoredPolicies  # any version
-    _scores: Evaluations  # its own to write
+    _scores: Evaluations  # which only this class writes
     _notify: Callable[[str], None]
 
     def __post_init__(self) -> None:
         scores = self._scores
         self._child: Child | None = None
-        self._pending: tuple[Weights, int] | None = None  # a version, and its steps
-        self._rivals: list[Rated] = []  # those that it is playing
+        self._pending: Version | None = None  # the version that is being played
+        self._rivals: list[Rated] = []  # the opponents of that version
         # The leader of an earlier start is scored again: the environment's data may have changed.
         # A rating is not, since later ratings rest on it.
         self._is_rated = bool(self._objective.against)
         self._leader_is_checked = scores.leader is None or (self._is_rated and not scores.outdated)
-        self._due: list[tuple[Weights, int]] = []  # those that wait, the newest last
-        self._marked = scores.last.env_steps if scores.last else 0
+        self._due: list[Version] = []  # the versions that wait, the newest last
+        self._last_due_steps = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
         # One seed for all, so that versions are compared on the same episodes.
         self._series = Series(
@@ -79,11 +81,11 @@ class PeriodicEvaluator:
         return True
 
     def after_update(self, state: LearnerState, _: Batch) -> None:
-        """Take in a finished evaluation, and start one of this version if it is due."""
+        """Keep the score of a finished evaluation, and start one of this version if it is due."""
         every = self._config.eval_every
-        self._collect()
-        if every and state.env_steps // every > self._marked // every:
-            self._mark(state)
+        self._take_result()
+        if every and state.env_steps // every > self._last_due_steps // every:
+            self._put_in_line(state)
         self._submit()
 
     def finish(self, state: LearnerState, is_cancelled: Callable[[], bool]) -> None:
@@ -91,9 +93,9 @@ class PeriodicEvaluator:
         self._finishing, deadline = True, time.monotonic() + _CATCH_UP_SECONDS
         while self._child and not is_cancelled():
             if self._pending:
-                self._collect(seconds=0.05)
+                self._take_result(seconds=0.05)
             elif state.env_steps > (self._scores.last.env_steps if self._scores.last else 0):
-                self._mark(state)
+                self._put_in_line(state)
                 self._submit()
             elif self._due and time.monotonic() < deadline:
                 self._submit()
@@ -106,51 +108,59 @@ class PeriodicEvaluator:
             self._child.close()
         self._child = self._pending = None
 
-    def _mark(self, state: LearnerState) -> None:
+    def _put_in_line(self, state: LearnerState) -> None:
         """Put this version first in line. Ratings rest on those before, so they skip the rest."""
         most = 0 if self._is_rated else min(_MOST_DUE, _DUE_BYTES // state.weights.nbytes)
-        due = [own for own in self._due if own[1] < state.env_steps] if most else []
-        self._due = [*(due[1::2] if len(due) > most else due), (state.weights, state.env_steps)]
-        self._marked = state.env_steps
+        due = [own for own in self._due if own.env_steps < state.env_steps] if most else []
+        self._due = [
+            *(due[1::2] if len(due) > most else due),
+            Version(weights=state.weights, env_steps=state.env_steps),
+        ]
+        self._last_due_steps = state.env_steps
 
     def _submit(self) -> None:
+        """Send the next version to the child, unless it is busy or none is due."""
         if self._pending or not (self._child and self._due):
             return
         scores = self._scores
         if scores.leader and scores.leader_weights and not self._leader_is_checked:
-            self._pending = scores.leader_weights, scores.leader.env_steps
+            self._pending = Version(
+                weights=scores.leader_weights, env_steps=scores.leader.env_steps
+            )
         else:
             self._pending = self._due.pop()
         self._rivals = rivals_in(scores) if self._is_rated else []
         each = [self._series, *map(self._series_against, self._rivals)]
-        self._child.send("play", self._policy.with_weights(self._pending[0]), each)
+        self._child.send("play", self._policy.with_weights(self._pending.weights), each)
 
     def _series_against(self, rival: Rated) -> Series:
-        """The rivals share an evaluation's games. Moves are sampled, or all might be the same."""
+        """One rival's share of the games. Moves are sampled, or all games might be the same."""
         sides = len(self._task.game.sides) if self._task.game else 1
         games = -(-self._series.episodes // (len(self._rivals) * sides)) * sides
         opponent = self._policy.with_weights(rival.weights)
         return self._series._replace(episodes=games, sample=True, against=opponent)
 
-    def _collect(self, seconds: float = 0) -> None:
+    def _take_result(self, seconds: float = 0) -> None:
+        """Score the pending version, if its episodes end within `seconds`."""
         pending, scores = self._pending, self._scores
         try:
             if not (pending and self._child and self._child.done(seconds)):
                 return
             played: list[list[Outcome]] = self._child.result()
         except (InputError, RunError) as error:
-            return self._fail(error)
+            return self._on_failure(error)
         self._pending, self._failures = None, 0
-        weights, env_steps = pending
+        weights, env_steps = pending.weights, pending.env_steps
         conditions = conditions_of(self._task, self._series, played[0], self._objective.against)
         score = score_of(Contender(weights.sha256(), env_steps), played[0], conditions)
         if self._is_rated:
             rating = rating_of([0, *(rival.rating for rival in self._rivals)], played)
             score = msgspec.structs.replace(score, rating=rating)
-            remember(scores, Rated(weights, rating))
-        self._keep(score, weights, ranks_of(self._objective, played[0]))
+            scores.rated = [*scores.rated, Rated(weights, rating)][-_RATED_KEPT:]
+        self._record_score(score, weights, ranks_of(self._objective, played[0]))
 
-    def _keep(self, score: Score, weights: Weights, ranks: list[Rank]) -> None:
+    def _record_score(self, score: Score, weights: Weights, ranks: list[Rank]) -> None:
+        """Add a score to the history, and make its version the leader if it is the highest."""
         scores = self._scores
         if self._leader_is_checked:
             if not scores.last or score.env_steps >= scores.last.env_steps:
@@ -178,10 +188,8 @@ class PeriodicEvaluator:
         if last.cut_episodes:
             return "clear"
         if self._objective.measure == "rating":
-            gap, error = (
-                (leader.rating or 0) - (last.rating or 0),
-                rating_error(self._series.episodes),
-            )
+            gap = (leader.rating or 0) - (last.rating or 0)
+            error = rating_error(self._series.episodes)
             return "clear" if gap > 3 * error else "possible" if gap > error else "none"
         if len(scores.leader_ranks) != len(scores.last_ranks):
             return "none"
@@ -193,7 +201,7 @@ class PeriodicEvaluator:
         error = statistics.pstdev(gaps) / math.sqrt(len(gaps))
         return "possible" if statistics.fmean(gaps) > error else "none"
 
-    def _fail(self, cause: Exception) -> None:
+    def _on_failure(self, cause: Exception) -> None:
         self.close()
         self._failures += 1
         # At the end the user waits, and has been told for how long.

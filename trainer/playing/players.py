@@ -8,7 +8,7 @@ from typing import Any
 
 from ...actors.envs.task import Task
 from ...core.errors import InputError, explained
-from ...core.files import readable, staying
+from ...core.files import readable, restoring_cwd
 from ...core.identity import Identity, digest
 from ...core.imports import search_current_folder
 from ...policy.policy import Policy, stored_of
@@ -22,7 +22,7 @@ from .request import Playing
 
 
 def path_in(who: Any) -> Path | None:
-    """The run or the policy file that it names, unless it is a rule or a loaded policy."""
+    """The path of the run or policy file that `who` names. None for a rule or a loaded policy."""
     if not isinstance(who, str):
         return Path(who) if isinstance(who, os.PathLike) else None
     is_rule = who.lower() == "random" or ":" in who
@@ -30,7 +30,7 @@ def path_in(who: Any) -> Path | None:
 
 
 def player_named(who: Any, trust: bool) -> AnyPolicy:
-    """From a run, a policy file, a `Policy`, "random", module:function or a function."""
+    """The player from a run, a policy file, a `Policy`, "random", module:function or a function."""
     if isinstance(who, StoredPolicies):
         return who
     if isinstance(who, str) and who.lower() == "random":
@@ -49,7 +49,7 @@ def player_named(who: Any, trust: bool) -> AnyPolicy:
 
 
 def player_name(who: Any) -> str:
-    """As the user gave it."""
+    """A player's name, as the user gave it."""
     if isinstance(who, str | os.PathLike):
         return readable(who)
     return "the policy" if isinstance(who, Policy | StoredPolicies) else name_of(who)
@@ -65,14 +65,14 @@ def player_code(player: AnyPolicy) -> str:
 def _imported(name: str) -> Any:
     search_current_folder()
     try:
-        with staying():
+        with restoring_cwd():
             return pkgutil.resolve_name(name.replace(".py:", ":"))
     except Exception as error:
         raise InputError(f"Cannot find the rule {name}: {explained(error)}") from None
 
 
 def opponent_in(task: Task, asked: Playing) -> AnyPolicy | None:
-    """The one that `against` names."""
+    """The opponent that `against` names, if any. Refuses one that cannot play this task."""
     if asked.against is None:
         return None
     if not (task.game and len(task.game.sides) > 1):
@@ -85,14 +85,14 @@ def opponent_in(task: Task, asked: Playing) -> AnyPolicy | None:
 
 
 def run_of(path: Path) -> RunFolder | None:
-    """The run that it is, or that a policy file lies in."""
+    """The run at this path or, for a policy file, the run whose folder holds it."""
     if path.is_file():
         return RunFolder(path.parent) if holds_run(path.parent) else None
     return RunFolder(path)
 
 
 def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicies:
-    """A run's last or best policy, or a policy file's."""
+    """Read a run's last or best policy, or a policy file's."""
     if best and path.is_file():
         raise InputError(f"{path} is one policy. For `best`, give the run's folder.")
     if path.suffix == ".msgpack" and not path.exists():
@@ -110,7 +110,7 @@ def stored_policy(path: Path, best: bool, trust: bool) -> StoredPolicies:
 
 
 def saved_policy(path: Path, best: bool, trust: bool) -> StoredPolicies:
-    """The same, with a warning if the run has trained on since."""
+    """Read a policy as `stored_policy` does, and warn if the run has trained on since."""
     policy = stored_policy(path, best, trust)
     if path.is_dir() and (warning := RunFolder(path).unsaved()):
         Display(False).notice(f"Warning: {warning} This is that checkpoint's policy.")

@@ -6,20 +6,13 @@ from collections.abc import Sequence
 from ...actors.playing.series import Outcome
 from ..progress.counters import Evaluations, Rated
 
-_LATEST = 2
-
 
 def rivals_in(scores: Evaluations) -> list[Rated]:
-    """The latest versions to be rated, and the leader."""
+    """The opponents for a rating: the versions that were rated last, and the leader."""
     rivals, leader = scores.rated, scores.leader
     if leader and scores.leader_weights and leader.rating is not None and not scores.outdated:
         rivals = [Rated(scores.leader_weights, leader.rating), *rivals]
     return list({rival.weights.version: rival for rival in rivals}.values())
-
-
-def remember(scores: Evaluations, rated: Rated) -> None:
-    """Make it one of the latest."""
-    scores.rated = [*scores.rated, rated][-_LATEST:]
 
 
 def rating_error(episodes: int) -> float:
@@ -28,9 +21,10 @@ def rating_error(episodes: int) -> float:
 
 
 def rating_of(opponents: Sequence[float], games: Sequence[Sequence[Outcome]]) -> float:
-    """The one at which it would expect the points that it scored against each of these ratings.
+    """The rating at which a player would expect the points that it scored in these games.
 
-    One more game with each, drawn, keeps a clean sweep finite.
+    `games[i]` were against the rating `opponents[i]`. One more game with each, drawn, keeps a clean
+    sweep finite.
     """
     points = sum(0.5 + sum(((game.result or 0) + 1) / 2 for game in own) for own in games)
 

@@ -11,7 +11,7 @@ from ...actors.envs.faults import close_all
 from ...actors.playing.series import Outcome
 from ...actors.playing.transcript import Transcript
 from ...core.errors import InputError, warn
-from ...core.files import staying
+from ...core.files import restoring_cwd
 from ...core.processes import lifelines
 from ...core.processes.child import in_main_thread
 from ...kernels.global_generators import seeded
@@ -28,11 +28,11 @@ from .scoring import Contender, conditions_of, score_of
 from .setup import PlaySetup, setup_of
 
 
-@lifelines.guarded(spare=True)
+@lifelines.guarded(keep_on_success=True)
 def record(
     who: Any, dataset: str, env: EnvSource | None, asked: Playing, progress: bool
 ) -> dict[str, Any]:
-    """Record on the stock environment. A run's has its wrappers, and its training data."""
+    """Record a player on the stock environment. A run's has its wrappers and training data."""
     task = (setup := setup_of(who, env, asked, held_out=False)).task
     if task.game:
         raise InputError("record does not work with several agents: a Minari dataset has one.")
@@ -61,7 +61,7 @@ def _record(
             yield transcript.pop()
 
     # Minari reads only its spec and its spaces.
-    with seeded(np.random.SeedSequence(asked.seed)), staying():
+    with seeded(np.random.SeedSequence(asked.seed)), restoring_cwd():
         close_all([example := task.factory.make(asked.seed, task.first_index)])
     options = {name: getattr(setup.config, name) for name in MAKING}
     bar = Display(progress).bar("Recording", asked.episodes)

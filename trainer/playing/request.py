@@ -20,7 +20,7 @@ class Playing(pydantic.BaseModel):
     envs: Annotated[Count, Field(le=4096)] | None = None
     against: Any = None  # in a game: a run, "random", module:function or a function
     trust_opponent: bool = False
-    baseline: Any = None  # one of the same, to play the same episodes
+    baseline: Any = None  # named as `against` is, to play the same episodes
     trust_baseline: bool = False
     # Changes to the run's environment.
     env_args: Any = {}

@@ -36,7 +36,7 @@ class Contender(NamedTuple):
 
     @classmethod
     def of(cls, player: AnyPolicy, env_steps: int = 0) -> "Contender":
-        """A policy goes by the hash of its weights, and a rule by its name."""
+        """Name a policy by the hash of its weights, and a rule by its own name."""
         if isinstance(player, StoredPolicies):
             return cls(player.weights.sha256(), env_steps)
         return cls(name_of(player))
@@ -50,7 +50,7 @@ class _Means(NamedTuple):
 
 
 def _means(outcomes: Sequence[Outcome]) -> _Means:
-    """An entry of `info` counts in the episodes that had it."""
+    """The means over episodes. An entry of `info` counts only in the episodes that had it."""
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.info)
     task_return = statistics.fmean(outcome.task_total for outcome in outcomes)
     return _Means(
@@ -79,7 +79,7 @@ def conditions_of(
 
 
 def score_of(contender: Contender, outcomes: Sequence[Outcome], conditions: Conditions) -> Score:
-    """Against an opponent, an agent counts only in the games in which the player had it."""
+    """The score of these episodes. An agent counts only in the games where the player had it."""
     names = dict.fromkeys(agent for game in outcomes for agent in game.agents)
     results = [game.result for game in outcomes if not game.cut]
     has_opponent = outcomes[0].result is not None
@@ -96,7 +96,7 @@ def score_of(contender: Contender, outcomes: Sequence[Outcome], conditions: Cond
 
 
 def ranks_of(objective: Objective, outcomes: Sequence[Outcome]) -> list[Rank]:
-    """The rank of each episode. What one game adds to a rating is its result."""
+    """The rank of each episode under an objective. For a rating, that is the game's result."""
     return [objective.rank(_means([outcome]), rating=outcome.result) for outcome in outcomes]
 
 
@@ -107,7 +107,7 @@ def verdict_of(
     series: Series,
     conditions: Conditions,
 ) -> Verdict:
-    """The difference is unknown if an episode never ended, or the return that counts is."""
+    """Compare two players. No difference is given after an endless episode or an unknown return."""
     sides = played.ours, played.theirs
     ours, theirs = (score_of(x, own, conditions) for x, own in zip(contenders, sides, strict=True))
     measure, paired = objective.measure, Paired()

@@ -20,7 +20,7 @@ from .request import Playing
 
 
 class PlaySetup(NamedTuple):
-    """All that it takes to play episodes."""
+    """A player, the task that it plays, and what is known of the run that it comes from."""
 
     config: Config
     task: Task
@@ -32,7 +32,10 @@ class PlaySetup(NamedTuple):
 
 
 def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) -> PlaySetup:
-    """A run's policy gets that run's environment, or its `held_out` one. Others need `env`."""
+    """The setup for a player. A run's gets that run's environment, or its `held_out` one.
+
+    Any other player needs `env`.
+    """
     path = path_in(who)
     if folder := path and run_of(path):
         config, arguments = _run_config(folder, env, asked, held_out)
@@ -43,10 +46,8 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
     elif asked.best:
         raise InputError(f"{player_name(who)} is no run, so it has no `best` policy.")
     else:
-        config, arguments = (
-            _changed(validate({"env": env if isinstance(env, str) else None}), env, asked),
-            {},
-        )
+        blank = validate({"env": env if isinstance(env, str) else None})
+        config, arguments = _with_asked_changes(blank, env, asked), {}
     player = saved_policy(path, asked.best, asked.trust) if path else player_named(who, asked.trust)
     task = stock_task(config, env, player, _free_index(folder) if folder else 0)
     setup = PlaySetup(config, task, player, folder or None, arguments)
@@ -61,7 +62,7 @@ def setup_of(who: Any, env: EnvSource | None, asked: Playing, held_out: bool) ->
 def setup_on(
     folder: RunFolder, policy: StoredPolicies, env: EnvSource | None, asked: Playing
 ) -> PlaySetup:
-    """A version of a run, on the environment that it was trained on."""
+    """The setup for one version of a run, on the environment that it was trained on."""
     config, _ = _run_config(folder, env, asked, held_out=False)
     return PlaySetup(config, stock_task(config, env, policy, _free_index(folder)), policy, folder)
 
@@ -69,13 +70,13 @@ def setup_on(
 def stock_task(
     config: Config, env: EnvSource | None, player: AnyPolicy, first_index: int = 0
 ) -> Task:
-    """A config's task as Gymnasium steps it."""
+    """The task of a config, as Gymnasium steps it: never compiled."""
     stock = {"native": False, "engine": "embedded", "central_critic": False}
     return as_met_by(player, task_of(config.model_copy(update=stock), env, first_index))
 
 
 def as_met_by(player: AnyPolicy, task: Task) -> Task:
-    """With masks if the player needs them, and the keys of a Dict in the order that it knows."""
+    """A task as a player needs it: with masks if it uses them, and a Dict's keys in its order."""
     if needs_mask(player) and not task.masked:
         task = task.asking_for(True, task.info)
     return task.read_like(player) if isinstance(player, StoredPolicies) else task
@@ -84,6 +85,7 @@ def as_met_by(player: AnyPolicy, task: Task) -> Task:
 def _run_config(
     folder: RunFolder, env: EnvSource | None, asked: Playing, held_out: bool
 ) -> tuple[Config, dict[str, Any]]:
+    """A run's config with the changes that were asked for, and the held-out arguments in it."""
     stored = folder.settings()
     if callable(env) and stored["eval_env_args"]:  # another function has its own data
         held_out = held_out and folder.env_name() in (None, name_of_function(env))
@@ -96,12 +98,12 @@ def _run_config(
     config = config.held_out() if held_out else config
     if asked.no_wrappers:
         config = config.model_copy(update={"wrappers": ()})
-    config = _changed(config, env, asked)
+    config = _with_asked_changes(config, env, asked)
     return config, wanted if wanted.items() <= config.env_args.items() else {}
 
 
-def _changed(config: Config, env: EnvSource | None, asked: Playing) -> Config:
-    """With the changes to its environment that were asked for."""
+def _with_asked_changes(config: Config, env: EnvSource | None, asked: Playing) -> Config:
+    """A config with the changes to its environment that were asked for."""
     arguments = with_arguments(config.env_args, asked.env_args, env or config.env)
     wrappers = (*config.wrappers, *asked.wrappers)
     return validate(dict(config) | {"env_args": arguments, "wrappers": wrappers})

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.core import event
 
-from ...core.garbage import uncollected
+from ...core.garbage import gc_paused
 from ...kernels.caching.folder import cache_folder
 from .signals import Interrupted, Signals
 
@@ -35,5 +35,5 @@ class _Listener(event.Listener):  # type: ignore[misc]
 @contextlib.contextmanager
 def announcing(remark: Callable[[str], None], signals: Signals) -> Iterator[None]:
     """Numba reports only real compilations, not loads from its cache."""
-    with event.install_listener("numba:compile", _Listener(remark, signals)), uncollected():
+    with event.install_listener("numba:compile", _Listener(remark, signals)), gc_paused():
         yield

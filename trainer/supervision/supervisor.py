@@ -208,7 +208,7 @@ class Supervisor:
         self.first_failure = self.first_failure or cause
         self.notify(f"Actor {identity.index} failed and is being replaced: {shown}")
         self.history.restarts[identity.index] = identity.incarnation + 1
-        place = {"update": last.update, "owed": last.steps_left} if last else {}
+        place = {"update": last.update, "steps_left": last.steps_left} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
     def _check_progress(self, what: str, failures: Failures, error: type[RunError]) -> None:

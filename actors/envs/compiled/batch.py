@@ -58,8 +58,8 @@ _start, _advance, _observe, _mask = (caller(kind.return_type) for kind in SIGNAT
 
 
 @kernel
-def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
-    """As `CompiledEnv` observes under Gymnasium: into zeros, and in the space's type."""
+def _write_obs(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
+    """Write a state's observation as `CompiledEnv` does: into zeros, and in the space's type."""
     obs.fill(0)
     simulation.calling[0] = OBSERVE
     _observe(simulation.observe, (state, obs))
@@ -68,7 +68,7 @@ def _look(simulation: _Simulation, state: Doubles, obs: Floats) -> None:
 
 
 @kernel
-def _find_mask(simulation: _Simulation, state: Doubles, mask: Bytes) -> None:
+def _write_mask(simulation: _Simulation, state: Doubles, mask: Bytes) -> None:
     for j in range(len(mask)):
         mask[j] = 1
     simulation.calling[0] = MASK
@@ -77,6 +77,7 @@ def _find_mask(simulation: _Simulation, state: Doubles, mask: Bytes) -> None:
 
 @kernel
 def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
+    """Step `n` live lanes, and start a new episode in each whose episode ends."""
     # The physics has a loop of its own, in which the processor overlaps one lane with the next.
     simulation.calling[0] = ADVANCE
     for i in range(n):
@@ -93,15 +94,15 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
         if lanes.ends[lane] == GOES_ON and simulation.elapsed[lane] == simulation.time_limit:
             lanes.ends[lane] = CUT
         if lanes.ends[lane] != GOES_ON:
-            _look(simulation, state, lanes.final_obs[lane])
+            _write_obs(simulation, state, lanes.final_obs[lane])
             if lanes.ends[lane] == CUT and lanes.final_masks.shape[1]:
-                _find_mask(simulation, state, lanes.final_masks[lane])
+                _write_mask(simulation, state, lanes.final_masks[lane])
             simulation.calling[0] = START
             _start(simulation.start, (state, rng))
             simulation.elapsed[lane] = 0
-        _look(simulation, state, lanes.obs[lane])
+        _write_obs(simulation, state, lanes.obs[lane])
         if simulation.action_mask:
-            _find_mask(simulation, state, lanes.masks[lane])
+            _write_mask(simulation, state, lanes.masks[lane])
 
 
 @counted_kernel
@@ -113,6 +114,7 @@ def _unroll(
     simulation: _Simulation,
     rng: np.random.Generator,
 ) -> None:
+    """Act, step and record until the rollout is full or the actor is told to stop."""
     n = len(lanes.live)
     while n > 0 and not simulation.heartbeat[STOP]:
         began = nanoseconds()
@@ -172,7 +174,7 @@ class CompiledEnvs(Envs):
     def restart(self) -> None:
         for lane, state in enumerate(self._simulation.states):
             call_compiled(self._env, "start", state, self._rng)
-            self._look(lane)
+            self._write_obs(lane)
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Call a method of a copy of the environment for each lane, on that lane's state."""
@@ -184,7 +186,7 @@ class CompiledEnvs(Envs):
             env.state = states[lane]
             getattr(env, method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
             states[lane] = env.state
-            self._look(lane)
+            self._write_obs(lane)
             self._simulation.heartbeat[TICKS] += 1
 
     def notices(self) -> list[str]:
@@ -205,7 +207,8 @@ class CompiledEnvs(Envs):
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _look(self, lane: int) -> None:
+    def _write_obs(self, lane: int) -> None:
+        """Write a lane's observation and mask from Python, after a restart or a call."""
         state, row = self._simulation.states[lane], self._lanes.obs[lane]
         row.fill(0)
         call_compiled(self._env, "observe", state, row)

@@ -1,4 +1,4 @@
-"""Gymnasium's classic-control tasks, compiled. Tests hold them to it, step for step."""
+"""Gymnasium's classic-control tasks, compiled. Tests compare them with it, step for step."""
 
 from math import cos, pi, sin
 
@@ -76,7 +76,7 @@ class MountainCar(CompiledEnv):
 
 
 class MountainCarContinuous(MountainCar):
-    """The same car with a throttle, which costs fuel."""
+    """A weak car in a valley, with a throttle that costs fuel."""
 
     @staticmethod
     @exact_kernel

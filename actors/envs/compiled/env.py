@@ -83,13 +83,13 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
 
 def gives_masks(env: CompiledEnv) -> bool:
-    """Whether it has an `action_mask` of its own, as a static method."""
+    """Whether an environment has an `action_mask` of its own, as a static method."""
     found = inspect.getattr_static(env, "action_mask")
     return isinstance(found, staticmethod) and found is not vars(CompiledEnv)["action_mask"]
 
 
 def functions(env: CompiledEnv) -> dict[str, Any]:
-    """Compile an environment's functions, once for each."""
+    """An environment's compiled functions, by name. Each is compiled only once."""
     names = list(SIGNATURES)[: MASK + gives_masks(env)]
     return {name: _compile(name, getattr(env, name)) for name in names}
 

@@ -24,7 +24,7 @@ _HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
 
 
 def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
-    """The environment; or why a known task cannot be compiled; or None for any other task."""
+    """The compiled equivalent, or why a known task cannot have one, or None for other tasks."""
     core = env.unwrapped
     if not isinstance(core, CompiledEnv) and type(core) not in EQUIVALENTS:
         return None
@@ -47,7 +47,7 @@ def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
 
 
 def _behave_alike(stock: Env, compiled: Env) -> bool:
-    """A short episode of each, which shows a patched class or a change in Gymnasium itself."""
+    """Compare a short episode of each, to notice a patched class or a change in Gymnasium."""
     space = copy.deepcopy(stock.action_space)
     space.seed(0)
     actions = [space.sample() for _ in range(8)]

@@ -52,7 +52,10 @@ class _TrainingMatch(Match):
 
 
 class Games(Envs):
-    """`agents` has one for each policy and then, under self-play, one for each frozen policy."""
+    """A batch of games, with a lane for each of their agents.
+
+    `agents` has an `Agent` for each policy and then, under self-play, one for each frozen policy.
+    """
 
     def __init__(
         self,
@@ -173,14 +176,18 @@ class Games(Envs):
         team = (self._frozen if agent in match.frozen else self._learning)[policy]
         shown = seats if match.nameless else seat
         try:
-            team.see(match.lane, seat, shown, turn, reward, match.state)
+            team.record_turn(match.lane, seat, shown, turn, reward, match.state)
         except InputError as error:
             raise InputError(f"{agent} of {self._name}: {error}") from None
         if not team.masked and turn.end == GOES_ON and turn.mask is not None:
             self._unused_mask = unused_mask(self._name, f"what {agent} is told")
 
     def _end(self, match: _TrainingMatch) -> None:
-        """Add a finished game to the episodes. With frozen or nameless agents, its mean is NaN."""
+        """Add a finished game to the table of episodes.
+
+        Its mean return is NaN with frozen or nameless agents, since such a game does not show how
+        good the present version is.
+        """
         returns = list(match.returns.values())
         if not math.isfinite(mean := sum(returns) / len(returns)):
             raise RunError(f"The environment returned a reward that is NaN or infinite: {mean}.")
@@ -190,7 +197,10 @@ class Games(Envs):
 
 
 class _StateReader:
-    """What a central critic sees. An agent that is out of the game sees zeros."""
+    """Reads a game's state for a central critic: its `state()`, or else all observations.
+
+    An agent that is out of the game has zeros for its observation.
+    """
 
     def __init__(self, game: Game) -> None:
         self._has_state, self._size, self._parts = game.has_state, 0, {}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class TeamLanes:
-    """A row opens when its agent acts, and closes at its next turn, however much later that is."""
+    """One team's lanes. A row opens when an agent acts, and closes at that agent's next turn."""
 
     def __init__(self, task: Task, team: Team, agent: "Agent") -> None:
         self.agent, self._team, self._lanes = agent, team, agent.lanes
@@ -31,14 +31,16 @@ class TeamLanes:
             MaskFormat(team.observation_space, team.action_space) if self.masked else None
         )
         self._masks = np.ones(self._lanes.masks.shape, np.float32)  # as given, to check together
-        self._write = self._packer(task) if task.pieces else self._flattener()
+        self._write = self._packing_writer(task) if task.pieces else self._flat_writer()
         self._waiting: dict[int, Any] = {}  # by lane, the ids of the agents that must act
         self._open: dict[int, int] = {}  # the lanes with an open row, and the version that acted
         self._closed: list[int] = []
         self.late: list[int] = []
 
-    def see(self, game: int, seat: int, shown: int, turn: Turn, reward: float, state: Any) -> None:
-        """Take in a turn of the agent in this `seat`, which is told that it is in `shown`."""
+    def record_turn(
+        self, game: int, seat: int, shown: int, turn: Turn, reward: float, state: Any
+    ) -> None:
+        """Record a turn of the agent in this `seat`. Its network is told the seat `shown`."""
         lanes, lane, end = self._lanes, game * self._seats + seat, turn.end
         if (version := self._open.pop(lane, None)) is not None:
             lanes.rewards[lane], lanes.ends[lane] = reward, end
@@ -55,7 +57,7 @@ class TeamLanes:
                 self._masks[lane] = 1 if mask is None else self._format.flat(mask)
 
     def act(self) -> Iterator[tuple[int, Any, Any]]:
-        """The game, the id and the action of each agent that is waiting."""
+        """Choose for all waiting agents. Yields each one's game number, id and action."""
         lanes, waiting, self._waiting = self._lanes, self._waiting, {}
         if not (n := len(waiting)):
             return iter(())
@@ -78,14 +80,15 @@ class TeamLanes:
         return agent.record(n) == n
 
     def carry(self) -> None:
-        """Have the open rows go into the next trajectory."""
+        """Keep the open rows for the next trajectory."""
         self.agent.buffer.carry(list(self._open))
 
     def forget(self) -> None:
-        """The games start again, before any move."""
+        """Forget the waiting agents, because the games restart before any move is made."""
         self._waiting.clear()
 
-    def _packer(self, task: Task) -> Callable[..., None]:
+    def _packing_writer(self, task: Task) -> Callable[..., None]:
+        """A function that writes a network's input to a row, packed into the task's pieces."""
         pack = reader(task.observation_space, task.pieces)
 
         def write(row: Any, obs: Any, shown: int, state: Any) -> None:
@@ -93,8 +96,8 @@ class TeamLanes:
 
         return write
 
-    def _flattener(self) -> Callable[..., None]:
-        """As `reader` would, but straight into the row."""
+    def _flat_writer(self) -> Callable[..., None]:
+        """A function that flattens a network's input straight into a row, which is quicker."""
         space, exact = self._team.observation_space, self._lanes.obs.dtype == np.uint8
         flatten, size = flattener(space), observation_size(space)
         codes = np.eye(self._seats + 1, dtype=self._lanes.obs.dtype) if self._seats > 1 else None

@@ -80,6 +80,7 @@ def _probe(table: Table, central_critic: bool, heartbeat: Heartbeat) -> Game:
 
 
 def _declared_spaces(env: Any, name: str) -> dict[str, Spaces]:
+    """Each agent's spaces, as the game declares them. Refuses what cannot be trained."""
     if not (agents := list(getattr(env, "possible_agents", ()))):
         raise InputError(f"{name} must list all agents that can take part, in `possible_agents`.")
     if len(agents) > MAX_AGENTS:
@@ -99,7 +100,10 @@ def _declared_spaces(env: Any, name: str) -> dict[str, Spaces]:
 
 
 def _as_given(declared: Spaces, obs: Any) -> Spaces:
-    """PettingZoo lets a game put an observation in a dict with its mask, and declare it alone."""
+    """An agent's spaces, with the mask added if its observation holds an undeclared one.
+
+    PettingZoo lets a game put an observation in a dict with its mask, and declare it alone.
+    """
     observations, actions = declared
     if isinstance(obs, dict) and KEY in obs and not isinstance(observations, spaces.Dict):
         mask = spaces.MultiBinary(action_layout(actions).flags)
@@ -112,7 +116,7 @@ def _is_wrapped(given: Space, declared: Space) -> bool:
 
 
 def _state_of(env: Any) -> Any:
-    """None unless `state()` gives an array. In some games, `state` is no method at all."""
+    """The game's `state()` as an array, or None. In some games, `state` is no method at all."""
     with contextlib.suppress(NotImplementedError, TypeError, AttributeError, ValueError):
         return np.asarray(env.state(), np.float64)
     return None

@@ -13,7 +13,7 @@ _MOST_EMPTY_GAMES = 1000
 
 
 class Turn(NamedTuple):
-    """What an agent is told. Unless this `end`s its episode, it must act next."""
+    """What a game gives one agent. Unless `end` ends its episode, the agent must act next."""
 
     agent: Any
     obs: Any  # None after a termination
@@ -24,20 +24,20 @@ class Turn(NamedTuple):
 
     @property
     def mask(self) -> Any:
-        """Its legal actions, if the game says."""
+        """The agent's legal actions, or None if the game does not give them."""
         if isinstance(self.obs, dict) and KEY in self.obs:
             return self.obs[KEY]
         return self.info.get(KEY) if self.info else None
 
 
 def table_of(env: Any, name: str) -> "Table":
-    """For either kind of environment."""
+    """The table for a PettingZoo environment, turn-based or parallel."""
     turn_based = isinstance(env, sys.modules["pettingzoo"].AECEnv)
     return (TurnBasedTable if turn_based else ParallelTable)(env, name)
 
 
 def without_checks(env: Any, masked: bool) -> Any:
-    """Less the outer wrappers that only check an actor's moves, and can cost more than the game."""
+    """Take off the outer wrappers that only check moves, and can cost more than the game."""
     from pettingzoo.utils import conversions, wrappers
 
     checks = [wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper]
@@ -49,7 +49,7 @@ def without_checks(env: Any, masked: bool) -> Any:
 
 
 class Table(abc.ABC):
-    """Read each turn before taking the next: a game may use its arrays again.
+    """Gives a game's turns. Read each before taking the next, since a game may reuse its arrays.
 
     The game is over when a step has left nobody `waiting`.
     """
@@ -59,7 +59,7 @@ class Table(abc.ABC):
         self.waiting: list[Any] = []  # the agents that must act
 
     def reset(self, seed: int | None = None) -> Iterator[Turn]:
-        """Start a game."""
+        """Start a game, and yield its first turns."""
         for _ in range(_MOST_EMPTY_GAMES):
             self.waiting = []
             yield from self._reset(seed)
@@ -72,7 +72,7 @@ class Table(abc.ABC):
         )
 
     def step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
-        """Make the moves of those that were waiting, in the game's own order of its agents."""
+        """Make the waiting agents' moves, in the game's own order, and yield the next turns."""
         ordered, self.waiting = {agent: actions[agent] for agent in self.waiting}, []
         return self._step(ordered)
 
@@ -88,7 +88,7 @@ class Table(abc.ABC):
 
 
 class TurnBasedTable(Table):
-    """PettingZoo's agent-environment cycle."""
+    """A game in which one agent acts at a time: PettingZoo's agent-environment cycle."""
 
     def observations(self) -> Iterator[tuple[Any, Any]]:
         return ((agent, self.env.observe(agent)) for agent in self.env.agents)
@@ -105,6 +105,7 @@ class TurnBasedTable(Table):
         return self._turns()
 
     def _turns(self) -> Iterator[Turn]:
+        """Yield the last turn of each agent that has ended, and then that of the next to act."""
         env, gone = self.env, set()
         while env.agents:
             agent = env.agent_selection
@@ -134,7 +135,7 @@ class TurnBasedTable(Table):
 
 
 class ParallelTable(Table):
-    """All agents that are in the game act at once."""
+    """A game in which all agents that are in play act at once."""
 
     def observations(self) -> Iterator[tuple[Any, Any]]:
         return iter(self._seen.items())

@@ -1,4 +1,4 @@
-"""How a vector of environments resets those that end, as it declares or as it is seen to."""
+"""Works out when a vector of environments resets those whose episodes end."""
 
 import contextlib
 from typing import Any
@@ -16,7 +16,7 @@ _FINAL = ("final_obs", "final_observation")
 
 
 class Autoresets:
-    """Follows one vector."""
+    """Tracks one vector's resets, by the mode that it declares or is seen to follow."""
 
     def __init__(self, env: Any, name: str, lanes: int) -> None:
         self._core, self._name = getattr(env, "unwrapped", env), name
@@ -29,16 +29,16 @@ class Autoresets:
         self._may_overwrite = isinstance(self._core, AsyncVectorEnv)
 
     def skipped(self, rewards: Doubles, ended: Flags, info: Any) -> Flags:
-        """Take in a step. Returns the lanes that spent it on a reset."""
+        """Note the results of a step. Returns the lanes that spent that step on a reset."""
         skipped = self.pending
         if not self._declared:
-            self._observe(rewards, ended, info)
+            self._infer_mode(rewards, ended, info)
         if self.mode is AutoresetMode.NEXT_STEP:
             self.pending = ended & ~skipped
         return skipped
 
     def restarted(self) -> None:
-        """Take in a reset of all lanes."""
+        """Note that all lanes have been reset."""
         # Without shared memory, Gymnasium's workers forget to call off a pending reset.
         if not (isinstance(self._core, AsyncVectorEnv) and not self._core.shared_memory):
             self.pending = np.zeros_like(self.pending)
@@ -55,7 +55,11 @@ class Autoresets:
         )
 
     def check_not_overwritten(self) -> None:
-        """For a final observation that equals the next first one. Other processes allow no copy."""
+        """Refuse an async vector whose environments write over their final observation.
+
+        Call it when a final observation equals the next first one. Those environments run in other
+        processes, where the observation cannot be copied in time.
+        """
         if not self._may_overwrite:
             return
         self._may_overwrite = reuses = False
@@ -71,7 +75,8 @@ class Autoresets:
                 "leave autoreset_mode at its default."
             )
 
-    def _observe(self, rewards: Doubles, ended: Flags, info: Any) -> None:
+    def _infer_mode(self, rewards: Doubles, ended: Flags, info: Any) -> None:
+        """Work out from a step how a vector resets, if it has not declared that."""
         if not ended.any() and not self.pending.any():
             return
         if (ended | (rewards != 0))[self.pending].any():

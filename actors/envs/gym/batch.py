@@ -1,4 +1,4 @@
-"""An actor's batch of Gymnasium environments, and its usual kind: separate ones."""
+"""What the two kinds of batch of Gymnasium environments share: separate ones, and a vector."""
 
 import abc
 import contextlib
@@ -73,12 +73,12 @@ class GymEnvs(Envs):
 
     @property
     def copies(self) -> int:
-        """The lanes that have an environment. They are the first ones."""
+        """The number of lanes that have an environment. They are the first lanes."""
         return len(self.lanes.live)
 
     def unroll(self, agent: "Agent") -> None:
         rollout, n, meter, wanted = agent.rollout, self.copies, self._meter, agent.buffer.wanted
-        act, note, environment, inference = agent.act, agent.record, 0, 0
+        act, record, environment, inference = agent.act, agent.record, 0, 0
         counts, is_short = rollout.counts, wanted != rollout.target
         if meter:
             meter.resume()
@@ -89,7 +89,7 @@ class GymEnvs(Envs):
             self.step(n)
             environment += (spent := time.perf_counter_ns() - acted)
             inference += acted - began
-            is_slow, n = spent > n * _LEAST_WAIT_NS, note(n)
+            is_slow, n = spent > n * _LEAST_WAIT_NS, record(n)
             if is_short and counts[ROWS] >= wanted:
                 break
             if meter and is_slow:
@@ -109,11 +109,11 @@ class GymEnvs(Envs):
 
     @abc.abstractmethod
     def step(self, n: int, reset: bool = True) -> None:
-        """Apply the commands of the first `n` live lanes. Without `reset`, see `next_episode`."""
+        """Step the first `n` live lanes. Without `reset`, call `next_episode` after an end."""
 
     @abc.abstractmethod
     def next_episode(self, lane: int, seed: int | None = None) -> bool:
-        """Go on to a lane's next episode. False if that takes a vector's `restart`."""
+        """Start a lane's next episode. False if a vector can do that only by a `restart`."""
 
     @abc.abstractmethod
     def _start(self, count: int) -> None:
@@ -121,14 +121,14 @@ class GymEnvs(Envs):
 
     @abc.abstractmethod
     def observations(self) -> Sequence[Any]:
-        """Each lane's latest, as its environment gave it."""
+        """Each lane's latest observation, as its environment gave it."""
 
     def env_of(self, lane: int) -> Any:
-        """A lane's own environment, unless they are a vector."""
+        """A lane's own environment. A vector has none for a single lane."""
         return self._envs[lane]
 
     def watch_precision(self) -> None:
-        """Refuse observations from which training would learn nothing."""
+        """Watch the first environment, and refuse observations that rounding would flatten."""
         for env in self._envs[:1]:
             watch_precision(env, self.task.observation_space, self.task.wide)
 
@@ -152,7 +152,7 @@ class GymEnvs(Envs):
     def _check_spaces(
         self, observations: Space, actions: Space, before: Spaces | None = None
     ) -> None:
-        """After a first reset, which is where some environments apply their configuration."""
+        """Refuse spaces that the first reset has changed, as some environments' resets do."""
         name, before = self.task.factory.name, before or self.task.spaces
         try:
             check_alike(f"Once reset, {name}", (observations, actions), "before", before)
@@ -170,12 +170,13 @@ class GymEnvs(Envs):
             if reader.place and not task.masked:
                 self._unused_mask = unused_mask(task.factory.name, reader.place)
 
-    def _checked(self, result: Any, length: int) -> Any:
+    def _checked_result(self, result: Any, length: int) -> Any:
         if not isinstance(result, (tuple, list)) or len(result) != length:
             raise InputError(f"{self.task.factory.name} {OLD_API}")
         return result
 
-    def _vector(self, obs: Any) -> Any:
+    def _as_row(self, obs: Any) -> Any:
+        """An observation as a row of `Lanes.obs`. Refuses one that does not fit its space."""
         flat = self._flatten(obs)
         if len(flat) != self._inputs:
             raise InputError(
@@ -187,10 +188,10 @@ class GymEnvs(Envs):
                 f"{self.task.factory.name} returned an image of the shape {np.shape(obs)}, but "
                 f"its space has {self._image}."
             )
-        return self._exact(flat) if self._bytes else flat
+        return self._checked_bytes(flat) if self._bytes else flat
 
-    def _exact(self, obs: Any) -> Any:
-        """Stored as bytes, other numbers would be spoiled without a word."""
+    def _checked_bytes(self, obs: Any) -> Any:
+        """Refuse an observation that would be spoiled by being stored as bytes."""
         risky = self._bytes and obs.dtype not in (np.uint8, np.bool_)
         if risky and not np.array_equal(obs, obs.clip(0, 255).round()):
             raise InputError(

@@ -58,12 +58,12 @@ class _Step(NamedTuple):
     mask: Any
     achieved: Any  # after it, as the environment gave it
     info: Any
-    extra: float  # the part of its reward that no goal explains
+    extra_reward: float  # the part of its reward that no goal explains
     fatal: bool  # it terminated, and not because of its goal
 
 
 class Relabeller:
-    """Follows one lane. It is shown each step while the lane still has what led to it."""
+    """Relabels one lane's episodes. It is shown each step before the lane's buffers move on."""
 
     def __init__(
         self, task: Task, env: Any, lanes: Lanes, lane: int, rng: np.random.Generator
@@ -82,47 +82,53 @@ class Relabeller:
             for key in (ACHIEVED, DESIRED)
         )
         self._steps: list[_Step] = []
-        self._made: list[Steps] = []
+        self._relabelled: list[Steps] = []
         self._goal: Any = None
         # Without `compute_terminated`: whether each real goal that was reached ended its episode.
         self._goals_end: bool | None = None
 
     def forget(self) -> None:
-        """A new episode has begun."""
+        """Drop the steps so far, because a new episode has begun."""
         self._steps, self._goal = [], None
 
     def step(
         self, row: Any, obs: Any, command: Any, terminated: bool, truncated: bool, info: Any
     ) -> None:
-        """Take in a step, whose observation makes this row."""
+        """Keep a step, and relabel its episode if that ends. `row` is `obs`, flattened."""
         lanes, lane = self._lanes, self._lane
         if len(self._steps) == LONGEST:
             self._relabel(lanes.masks[lane])
         achieved, info = copy.deepcopy(obs[ACHIEVED]), copy.deepcopy(info)
-        goal, extra = self._goal_and_extra(achieved, obs[DESIRED], info)
+        goal, extra_reward = self._goal_and_extra(achieved, obs[DESIRED], info)
         if not self._terminated and self._reaches(achieved, goal, info):
             self._goals_end = bool(terminated) and self._goals_end is not False
         fatal = bool(terminated) and not self._ends(achieved, goal, info)
-        command = command.copy()
-        rows = lanes.obs[lane].copy(), np.array(row)
-        self._steps.append(
-            _Step(*rows, command, lanes.masks[lane].copy(), achieved, info, extra, fatal)
+        step = _Step(
+            obs=lanes.obs[lane].copy(),
+            next_obs=np.array(row),
+            command=command.copy(),
+            mask=lanes.masks[lane].copy(),
+            achieved=achieved,
+            info=info,
+            extra_reward=extra_reward,
+            fatal=fatal,
         )
+        self._steps.append(step)
         if terminated or truncated:
             self._relabel(lanes.final_masks[lane] if truncated else 1)
             self.forget()
 
     def take(self) -> list[Steps]:
-        """What it has made since the last call."""
-        made, self._made = self._made, []
+        """The relabelled steps that were made since the last call."""
+        made, self._relabelled = self._relabelled, []
         return made
 
     def _goal_and_extra(self, achieved: Any, shown: Any, info: Any) -> tuple[Any, float]:
-        """The goal that a step was paid by, and what it was paid beside that."""
+        """The goal that a step's reward was computed for, and the rest of that reward."""
         paid, before, self._goal = self._lanes.rewards[self._lane], self._goal, copy.deepcopy(shown)
         # A task that moves on to another goal may already show the new one.
         for goal in (shown,) if before is None else (shown, before):
-            computed = self._computed(self._reward, achieved, goal, info)
+            computed = self._compute(self._reward, achieved, goal, info)
             if math.isclose(paid, computed, rel_tol=1e-5, abs_tol=1e-5):
                 return goal, 0.0
         if self._task.has_wrappers:
@@ -134,45 +140,46 @@ class Relabeller:
         return goal, paid - computed
 
     def _relabel(self, last_mask: Any) -> None:
-        """Each step with goals that were achieved by it or after it, as stretches of one step."""
+        """Copy each kept step with goals achieved at it or later, as stretches of one step."""
         steps = self._steps
         own = np.repeat(np.arange(len(steps)), GOALS)
         later = self._rng.integers(own, len(steps))
         pairs = [(steps[t], steps[u].achieved) for t, u in zip(own, later, strict=True)]
         ended = np.array([s.fatal or self._ends(s.achieved, goal, s.info) for s, goal in pairs])
-        obs, next_obs, commands, masks = (np.array([s[k] for s in steps]) for k in range(4))
+        obs, next_obs = np.array([s.obs for s in steps]), np.array([s.next_obs for s in steps])
+        commands, masks = np.array([s.command for s in steps]), np.array([s.mask for s in steps])
         made = Steps.zeros(self._sizes, len(own), int((~ended).sum()), len(own))
         made.obs[:], following = obs[own], next_obs[own]
-        made.obs[:, self._desired] = following[:, self._desired] = next_obs[later][
-            :, self._achieved
-        ]
+        new_goals = next_obs[later][:, self._achieved]
+        made.obs[:, self._desired] = following[:, self._desired] = new_goals
         made.final_obs[:] = following[~ended]
         made.actions[:], made.masks[:] = self._layout.actions_of(commands)[own], masks[own]
         masks[:-1], masks[-1] = masks[1:].copy(), last_mask
         made.final_masks[:] = masks[own[~ended]]
         made.rewards[:] = [
-            s.extra + self._computed(self._reward, s.achieved, goal, s.info) for s, goal in pairs
+            s.extra_reward + self._compute(self._reward, s.achieved, goal, s.info)
+            for s, goal in pairs
         ]
         made.ends[:], made.places[:, 0] = np.where(ended, TERMINATED, CUT), -1
         made.check_finite()
-        self._made.append(made)
+        self._relabelled.append(made)
         self._steps = []
 
     def _ends(self, achieved: Any, goal: Any, info: Any) -> bool:
         if self._terminated:
             try:
-                return bool(self._computed(self._terminated, achieved, goal, info))
+                return bool(self._compute(self._terminated, achieved, goal, info))
             except NotImplementedError:  # as `GoalEnv`'s own does
                 self._terminated = None
         return bool(self._goals_end) and self._reaches(achieved, goal, info)
 
     def _reaches(self, achieved: Any, goal: Any, info: Any) -> bool:
-        """Whether a goal pays as the very one that was achieved does."""
-        own, other = (self._computed(self._reward, achieved, x, info) for x in (achieved, goal))
+        """Whether a goal counts as reached: it pays as much as the achieved goal itself would."""
+        own, other = (self._compute(self._reward, achieved, x, info) for x in (achieved, goal))
         return own == other
 
-    def _computed(self, method: Any, achieved: Any, goal: Any, info: Any) -> float:
-        """One written for Stable-Baselines3 may take only batches."""
+    def _compute(self, method: Any, achieved: Any, goal: Any, info: Any) -> float:
+        """Call `compute_reward` or `compute_terminated`. Stable-Baselines3's take only batches."""
         if method.__name__ not in self._batched:
             try:
                 if (found := number(method(achieved, goal, info))) is not None:

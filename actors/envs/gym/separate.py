@@ -20,28 +20,28 @@ from .hindsight import Relabeller
 
 
 class SeparateEnvs(GymEnvs):
-    """One `Env` per lane."""
+    """A batch with one `gymnasium.Env` in each lane."""
 
     def __init__(
         self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
     ) -> None:
         super().__init__(task, lanes, rng, heartbeat)
-        self._goals = list[Relabeller]()
+        self._relabellers = list[Relabeller]()
         # An array of this shape and, for bytes, of this type needs neither flattening nor checking.
         space = task.observation_space
         self._plain_shape = space.shape if isinstance(space, spaces.Box) else None
         self._plain_type = np.dtype(space.dtype).char if self._bytes else None
         self._rows = [row.reshape(self._plain_shape or -1) for row in lanes.obs]
-        self._given: list[Any] = [None] * len(lanes.obs)
+        self._raw_obs: list[Any] = [None] * len(lanes.obs)
 
     @property
     def copies(self) -> int:
         return len(self._envs)
 
     def keep_first(self) -> None:
-        """Close all the other environments."""
+        """Close all environments but the first."""
         close_all(self._envs[1:], self._heartbeat)
-        del self._envs[1:], self._goals[1:]
+        del self._envs[1:], self._relabellers[1:]
 
     def _start(self, count: int) -> None:
         factory, lanes, rng, made = self.task.factory, self.lanes, self._rng, len(self._envs)
@@ -51,23 +51,28 @@ class SeparateEnvs(GymEnvs):
             env = self._make(seed, self.task.first_index + lane)
             if lane and env.unwrapped is self._envs[-2].unwrapped:
                 raise InputError(f"{factory.name} must make a new environment at each call.")
-            obs, info = self._checked(env.reset(seed=seed), 2)
+            obs, info = self._checked_result(env.reset(seed=seed), 2)
             self._check_spaces(env.observation_space, env.action_space)
             if lane == 0:
                 self._find_masks(info, lambda: self._envs[0].has_wrapper_attr("action_masks"))
             if self.task.hindsight:
-                self._goals.append(Relabeller(self.task, env, lanes, lane, rng))
+                self._relabellers.append(Relabeller(self.task, env, lanes, lane, rng))
             self._begin(lane, obs, info)
 
     def step(self, n: int, reset: bool = True) -> None:
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
         lanes, heartbeat, rows, shape = self.lanes, self._heartbeat, self._rows, self._plain_shape
         actions, rewards = to_actions(self.task.action_space, lanes.commands[:n]), lanes.rewards
-        masks, logs, goals, kind = self._masks, bool(self.info.asked), self._goals, self._plain_type
+        masks, logs, relabellers, kind = (
+            self._masks,
+            bool(self.info.asked),
+            self._relabellers,
+            self._plain_type,
+        )
         lanes.ends.fill(GOES_ON)
         for place, lane in enumerate(lanes.live[:n].tolist()):
             env, action = self._envs[lane], actions[place]
-            obs, reward, terminated, truncated, info = self._checked(env.step(action), 5)
+            obs, reward, terminated, truncated, info = self._checked_result(env.step(action), 5)
             try:
                 rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
             except (TypeError, ValueError):
@@ -76,23 +81,23 @@ class SeparateEnvs(GymEnvs):
                 self.info.step(lane, info)
             if truncated and masks and lanes.final_masks.size:
                 lanes.final_masks[lane] = masks.final(lane, obs, info, self._ask_mask)
-            if goals:
-                row, command = self._vector(obs), lanes.commands[place]
-                goals[lane].step(row, obs, command, terminated, truncated, info)
+            if relabellers:
+                row, command = self._as_row(obs), lanes.commands[place]
+                relabellers[lane].step(row, obs, command, terminated, truncated, info)
             if terminated or truncated:
                 lanes.ends[lane] = TERMINATED if terminated else CUT
                 self.info.end(lane, info)
                 self.task_returns.end(lane)
                 if not terminated:
-                    lanes.final_obs[lane] = self._vector(obs)
+                    lanes.final_obs[lane] = self._as_row(obs)
                 if not reset:
                     continue
                 obs, info = env.reset()
-            self._given[lane] = obs
+            self._raw_obs[lane] = obs
             if type(obs) is np.ndarray and obs.shape == shape and kind in (None, obs.dtype.char):
                 rows[lane][...] = obs
             else:
-                lanes.obs[lane] = self._vector(obs)
+                lanes.obs[lane] = self._as_row(obs)
             if masks:
                 masks.read(lane, obs, info, self._ask_mask)
             heartbeat[TICKS] += 1
@@ -119,16 +124,16 @@ class SeparateEnvs(GymEnvs):
             self._masks.commit()
 
     def observations(self) -> Sequence[Any]:
-        return self._given
+        return self._raw_obs
 
     def relabelled(self) -> Sequence[Steps]:
-        return [steps for goals in self._goals for steps in goals.take()]
+        return [steps for relabellers in self._relabellers for steps in relabellers.take()]
 
     def _begin(self, lane: int, obs: Any, info: Any) -> None:
-        self.lanes.obs[lane], self._given[lane] = self._vector(obs), obs
+        self.lanes.obs[lane], self._raw_obs[lane] = self._as_row(obs), obs
         self.info.clear(lane)
-        if self._goals:
-            self._goals[lane].forget()
+        if self._relabellers:
+            self._relabellers[lane].forget()
         if self._masks:
             self._masks.read(lane, obs, info, self._ask_mask)
             self._masks.commit()

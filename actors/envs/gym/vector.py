@@ -37,32 +37,32 @@ class VectorEnvs(GymEnvs):
         self._resets = Autoresets(self._env, task.factory.name, len(lanes.live))
         self._batched_space = batch_space(task.observation_space, len(lanes.live))
         self._commands = lanes.commands + action_layout(task.action_space).centre
-        self._strayed = False
+        self._ran_unrecorded = False
         self.restart(seed=seed)
 
     def unroll(self, agent: "Agent") -> None:
         # A vector cannot pause a lane whose episode is over, so that lane has run on unseen.
-        if self._strayed:
+        if self._ran_unrecorded:
             self.restart()
             agent.rollout.running.fill(0)
         super().unroll(agent)
 
     def step(self, n: int, reset: bool = True) -> None:
         lanes = self.lanes
-        self._strayed |= n < len(lanes.live)
-        if self._masks and self._strayed:  # even what runs on unseen must act legally
+        self._ran_unrecorded |= n < len(lanes.live)
+        if self._masks and self._ran_unrecorded:  # even what runs on unseen must act legally
             layout = action_layout(self.task.action_space)
             choices, legal = layout.order[: len(layout.groups)], self._masks.format.first_legal
             self._commands[:, choices] = layout.low[choices] + list(map(legal, lanes.masks))
         self._commands[lanes.live[:n]] = lanes.commands[:n]
         actions = to_batch(self.task.action_space, self._commands)
-        obs, rewards, terminated, truncated, info = self._checked(self._env.step(actions), 5)
+        obs, rewards, terminated, truncated, info = self._checked_result(self._env.step(actions), 5)
         info = info or {}
         self._heartbeat[TICKS] += 1
         ended = np.logical_or(terminated, truncated)
         # A lane that has left the rollout keeps its last observation, to be cut at.
         live = lanes.live[:n]
-        lanes.obs[live] = lanes.final_obs[live] = self._matrix(obs)[live]
+        lanes.obs[live] = lanes.final_obs[live] = self._as_rows(obs)[live]
         if np.size(rewards) != len(lanes.rewards):
             raise bad_reward(self.task.factory.name, rewards[0], self.task.action_space)
         lanes.rewards[:] = np.ravel(rewards)
@@ -74,33 +74,33 @@ class VectorEnvs(GymEnvs):
                 self.task_returns.end(int(lane))
         if self._resets.mode is AutoresetMode.SAME_STEP:
             for lane in np.flatnonzero(lanes.ends == CUT):
-                lanes.final_obs[lane] = self._vector(self._resets.final_obs(info, int(lane)))
+                lanes.final_obs[lane] = self._as_row(self._resets.final_obs(info, int(lane)))
                 if (lanes.final_obs[lane] == lanes.obs[lane]).all():
                     self._resets.check_not_overwritten()
         if lanes.final_masks.size:
             self._read_final_masks(obs, info)
-        by_hand = self._resets.mode is AutoresetMode.DISABLED and ended.any()
-        self._read_masks(obs, info, ~(ended if by_hand else self._resets.pending))
-        if by_hand:
+        we_reset = self._resets.mode is AutoresetMode.DISABLED and ended.any()
+        self._read_masks(obs, info, ~(ended if we_reset else self._resets.pending))
+        if we_reset:
             obs, info = self._env.reset(options={"reset_mask": ended})
-            lanes.obs[live] = self._matrix(obs)[live]
+            lanes.obs[live] = self._as_rows(obs)[live]
             self._read_masks(obs, info, ended)
 
     def next_episode(self, lane: int, seed: int | None = None) -> bool:
         return bool(self.lanes.ends[lane] != GOES_ON)  # a vector resets what ends by itself
 
     def observations(self) -> Sequence[Any]:
-        return list(iterate(self._batched_space, self._given))
+        return list(iterate(self._batched_space, self._raw_obs))
 
     def restart(self, **seed: int) -> None:
-        obs, info = self._checked(self._env.reset(**seed), 2)
+        obs, info = self._checked_result(self._env.reset(**seed), 2)
         info = info or {}
         if seed:
             self._check_spaces(self._env.single_observation_space, self._env.single_action_space)
             self._check_own_spaces()
-        self.lanes.obs[:] = self._matrix(obs)
+        self.lanes.obs[:] = self._as_rows(obs)
         self._resets.restarted()
-        self._strayed = False
+        self._ran_unrecorded = False
         for lane in range(len(self.lanes.live)):
             self.info.clear(lane)
             self.task_returns.clear(lane)
@@ -123,7 +123,7 @@ class VectorEnvs(GymEnvs):
         return getattr(self._env, "unwrapped", self._env)
 
     def _check_own_spaces(self) -> None:
-        """A vector of single environments keeps the spaces that those had before their reset."""
+        """Check each environment's spaces, since a vector keeps those from before the reset."""
         if isinstance(core := self._core, SyncVectorEnv | AsyncVectorEnv):
             before = core.single_observation_space, core.single_action_space
             for own in zip(core.call("observation_space"), core.call("action_space"), strict=True):
@@ -133,7 +133,7 @@ class VectorEnvs(GymEnvs):
         return [part for part in (*layers(self._env), self._core) if hasattr(part, name)][:1]
 
     def _method(self, name: str) -> Any:
-        """The vector's own or, if it is made of single environments, that of each."""
+        """The vector's own method of this name, or else one that calls each environment's."""
         if (owner := self._owner(name)) or not hasattr(self._core, "call"):
             return getattr(owner[0] if owner else self._core, name)
         return functools.partial(self._core.call, name)
@@ -146,6 +146,7 @@ class VectorEnvs(GymEnvs):
         return made_of_envs and all(self._core.call("has_wrapper_attr", "action_masks"))
 
     def _log(self, info: Any, ended: Any) -> None:
+        """Pass each lane's entries of a step's `info` to the log of figures."""
         final = info.get("final_info", info) if isinstance(info, Mapping) else info
         if self.info.asked:
             chosen: Iterable[int] = np.flatnonzero(self.lanes.ends != SKIPPED).tolist()
@@ -183,20 +184,18 @@ class VectorEnvs(GymEnvs):
                 final = info.get("final_info", {}) if isinstance(info, Mapping) else None
                 entries = final_of_lane(info, lane) if final is None else _with_mask(final, lane)
             else:
-                last, entries = (
-                    list(iterate(self._batched_space, obs))[lane],
-                    _with_mask(info, lane),
-                )
+                last = list(iterate(self._batched_space, obs))[lane]
+                entries = _with_mask(info, lane)
             self.lanes.final_masks[lane] = self._masks.final(lane, last, entries, ask)
 
-    def _matrix(self, obs: Any) -> Any:
-        self._given = obs
+    def _as_rows(self, obs: Any) -> Any:
+        self._raw_obs = obs
         if isinstance(self.task.observation_space, spaces.Box):
-            return self._exact(np.reshape(obs, self.lanes.obs.shape))
-        return np.array([self._vector(one) for one in iterate(self._batched_space, obs)])
+            return self._checked_bytes(np.reshape(obs, self.lanes.obs.shape))
+        return np.array([self._as_row(one) for one in iterate(self._batched_space, obs)])
 
 
 def _with_mask(info: Any, lane: int) -> dict[str, Any]:
-    """A lane's entries, even if its mask is a dict."""
+    """One lane's entries of a vector's `info`, even where its mask is a dict."""
     mask = info.get(KEY) if isinstance(info, Mapping) else None
     return {KEY: row_of(mask, lane)} if isinstance(mask, Mapping) else of_lane(info, lane)

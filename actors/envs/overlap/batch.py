@@ -1,4 +1,4 @@
-"""An actor's batch of environments that wait. It acts for whichever are ready."""
+"""An actor's batch of environments that wait. The agent acts for whichever are ready."""
 
 import contextlib
 import time
@@ -27,7 +27,10 @@ _KEPT_NOTICES = 32
 
 
 class OverlappedEnvs(Envs):
-    """An environment that fails is replaced alone, once the batch has shown that it works."""
+    """A batch whose environments each run in a worker process.
+
+    One that fails is replaced alone, once a first rollout has shown that the batch works.
+    """
 
     def __init__(
         self,
@@ -48,20 +51,20 @@ class OverlappedEnvs(Envs):
         self._working: set[int] = set()  # lanes with a copy, or one that is being replaced
         self._joining: set[int] = set()  # lanes whose copy was added, and is still starting
         self._untried: set[int] = set()  # and those whose added copy has yet to end a step
-        self._rows: dict[int, bytes] = {}  # replies that are not in `lanes` yet
-        self._flying: dict[int, int] = {}  # lanes with an unrecorded step, and its version
-        self._landed: list[int] = []  # those of them that have its result
+        self._reply_rows: dict[int, bytes] = {}  # replies that are not in `lanes` yet
+        self._in_flight: dict[int, int] = {}  # lanes with an unrecorded step, and its version
+        self._answered: list[int] = []  # those of them that have its result
         self._failed: list[int] = []  # to be replaced, once their last step is recorded
         self._open: set[int] = set()  # lanes that may add to the present trajectory
         self._calls = list(first.calls) if first else []
         self._failures = [0] * capacity  # of each lane, in a row
         self._notices: dict[str, None] = {}
         self._relabelled: list[list[Steps]] = [[] for _ in range(capacity)]
-        self._proven, self.restarts = False, 0
+        self._has_collected, self.restarts = False, 0
         self._first_pace = first.pace if first else Pace(0, 0)
         self._growth: Growth | None = None
         self._grower: Grower | None = None
-        self._unused: Iterator[int] = iter(())  # numbers for the copies that are added
+        self._spare_numbers: Iterator[int] = iter(())  # numbers for the copies that are added
         self.late: list[int] = []
         if first:
             agent.take_over(first.lane_states)
@@ -69,7 +72,7 @@ class OverlappedEnvs(Envs):
             self._numbers, self._working = [task.first_index], {0}
 
     def resize(self, count: int, overlap: Overlap | None, growth: Growth | None) -> None:
-        """Start copies until `count` lanes have had one. Further ones follow the `growth`."""
+        """Start copies until `count` lanes have had one. Any more are added by the `growth`."""
         if not overlap:
             return
         self._rules, self._growth = overlap, growth
@@ -77,13 +80,13 @@ class OverlappedEnvs(Envs):
             on_failure.callback(self.close)
             for lane in range(len(self._numbers), count):
                 self._working.add(lane)
-                self._add(self._task.first_index + lane)
+                self._add_copy(self._task.first_index + lane)
             self._wait_for(sorted(self._working))
             on_failure.pop_all()
         if growth and not self._grower:
             pace = replace(self._first_pace, copies=len(self._working), is_overlapped=True)
             self._grower = Grower(growth, pace, self._workers.template.pid)
-            self._unused = iter(growth.numbers)
+            self._spare_numbers = iter(growth.numbers)
 
     def pace(self) -> Pace | None:
         return self._grower.pace if self._grower else None
@@ -96,27 +99,30 @@ class OverlappedEnvs(Envs):
             agent.buffer.wanted = min(agent.buffer.wanted, len(self._open) * unroll)
         while not self._heartbeat[STOP]:
             self._record(agent)
-            for lane in [lane for lane in self._failed if lane not in self._flying]:
+            for lane in [lane for lane in self._failed if lane not in self._in_flight]:
                 self._failed.remove(lane)
                 agent.buffer.cut(lane)
-                self._start(lane)
-            wanted = self._wanted(agent)
-            if not wanted and (self._rules.carries or not self._flying):
+                self._start_worker(lane)
+            wanted = self._steps_to_start(agent)
+            if not wanted and (self._rules.carries or not self._in_flight):
                 break
             if self._grower and not self._joining:
-                self._resize(agent, self._grower.wanted())
-            idle = (x for x in self._open if x not in self._flying and self._workers.is_idle(x))
+                self._grow_or_shrink(agent, self._grower.wanted())
+            idle = (x for x in self._open if x not in self._in_flight and self._workers.is_idle(x))
             self._act(agent, list(idle)[:wanted])
             self._receive()
-        agent.buffer.carry(list(self._flying))
+        agent.buffer.carry(list(self._in_flight))
         if self._rules.even:
             episodes = rollout.episodes[: rollout.counts[EPISODES]]
             episodes[:] = episodes[np.lexsort(episodes.T)]  # their order would depend on timing
         spent = time.perf_counter_ns() - began
-        rollout.counts[ENVIRONMENT_NS], self._proven = spent - rollout.counts[INFERENCE_NS], True
+        rollout.counts[ENVIRONMENT_NS], self._has_collected = (
+            spent - rollout.counts[INFERENCE_NS],
+            True,
+        )
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Copies that are busy get it before their next step."""
+        """Send a call to every copy. A busy one makes it before its next step."""
         idle = [lane for lane in self._working if self._workers.is_idle(lane)]
         self._calls.append((method, args, kwargs))
         for lane in self._working | self._joining:
@@ -140,24 +146,24 @@ class OverlappedEnvs(Envs):
             self._heartbeat[TICKS] += 1
         self._heartbeat[CLOSING] = 0
 
-    def _wanted(self, agent: Agent) -> int:
+    def _steps_to_start(self, agent: Agent) -> int:
         """How many more steps may start for this trajectory."""
         missing = int(agent.buffer.wanted - agent.rollout.counts[ROWS])
         if self._rules.even and agent.rollout.target:  # `_record` closes each lane in time
             return len(self._open)
         if not self._rules.carries:
-            return max(min(missing - len(self._flying), len(self._open)), 0)
+            return max(min(missing - len(self._in_flight), len(self._open)), 0)
         return len(self._open) if missing and len(self._open) == len(self._working) else 0
 
-    def _resize(self, agent: Agent, count: int) -> None:
+    def _grow_or_shrink(self, agent: Agent, count: int) -> None:
         """Start further copies, or close the latest ones as they fall idle."""
         for _ in range(count - len(self._working)):
             self._joining.add(lane := len(self._numbers))
             self._untried.add(lane)
-            self._add(next(self._unused))
+            self._add_copy(next(self._spare_numbers))
         for lane in sorted(self._working)[count:] if len(self._working) > count else ():
-            if lane not in self._flying and self._workers.is_idle(lane):
-                self._take_rows([lane] if lane in self._rows else [])
+            if lane not in self._in_flight and self._workers.is_idle(lane):
+                self._copy_to_lanes([lane] if lane in self._reply_rows else [])
                 agent.buffer.cut(lane)
                 self._workers.dismiss(lane)
                 self._forget(lane)
@@ -165,12 +171,13 @@ class OverlappedEnvs(Envs):
     def _forget(self, lane: int) -> None:
         for lanes in (self._working, self._open, self._joining, self._untried):
             lanes.discard(lane)
-        self._flying.pop(lane, None)
+        self._in_flight.pop(lane, None)
 
     def _act(self, agent: Agent, ready: list[int]) -> None:
+        """Choose the actions of these lanes, and send them to their workers."""
         began, lanes, stream = time.perf_counter_ns(), self._lanes, agent.sampler.stream
         is_timed = bool(self._grower and not self._grower.pace.limit)
-        self._take_rows([lane for lane in ready if lane in self._rows])
+        self._copy_to_lanes([lane for lane in ready if lane in self._reply_rows])
         # Alone and with its own random stream, a lane's action does not depend on the others.
         for group in [[lane] for lane in ready] if self._rules.even else filter(None, [ready]):
             lanes.live[: len(group)], stream[0] = group, self._streams[group[0]]
@@ -179,23 +186,24 @@ class OverlappedEnvs(Envs):
             acted = time.perf_counter_ns()
             for lane, command in zip(group, lanes.commands, strict=False):
                 self._workers.send(lane, STEP, command.tobytes(), is_timed)
-                self._flying[lane] = agent.version
+                self._in_flight[lane] = agent.version
             agent.rollout.counts[INFERENCE_NS] += acted - began
             began = time.perf_counter_ns()
 
     def _record(self, agent: Agent) -> None:
+        """Record the steps whose results have arrived, as far as the rollout has room."""
         rollout, lanes, wanted = agent.rollout, self._lanes, agent.buffer.wanted
         room, most = wanted - rollout.counts[ROWS], rollout.room
         if self._rules.even and rollout.target:
-            room, most = len(self._landed), -(-wanted // len(self._working))
-        done, self._landed = self._landed[:room], self._landed[room:]
+            room, most = len(self._answered), -(-wanted // len(self._working))
+        done, self._answered = self._answered[:room], self._answered[room:]
         if not done:
             return
-        self._take_rows(done)
+        self._copy_to_lanes(done)
         lanes.live[: len(done)], rollout.rows[: len(done)] = done, agent.buffer.next_rows(done)
         agent.record(len(done))
         for lane in done:
-            if (version := self._flying.pop(lane)) != agent.version:
+            if (version := self._in_flight.pop(lane)) != agent.version:
                 self.late.append(version)
             ended = lanes.ends[lane] != GOES_ON
             if self._failures[lane] and (ended or agent.buffer.played(lane) >= _USEFUL_STEPS):
@@ -203,9 +211,9 @@ class OverlappedEnvs(Envs):
             if rollout.lengths[lane] == most or (ended and not rollout.target):
                 self._open.remove(lane)
 
-    def _take_rows(self, chosen: list[int]) -> None:
+    def _copy_to_lanes(self, chosen: list[int]) -> None:
         if chosen:
-            rows = np.frombuffer(b"".join(map(self._rows.pop, chosen)), self._row_type)
+            rows = np.frombuffer(b"".join(map(self._reply_rows.pop, chosen)), self._row_type)
             places = np.array(chosen)
             for name in RESULTS:
                 getattr(self._lanes, name)[places] = rows[name]
@@ -229,9 +237,9 @@ class OverlappedEnvs(Envs):
                 self._note_failure(lane, reply)
 
     def _note_reply(self, lane: int, reply: Reply) -> None:
-        self._rows[lane] = reply.row  # which still holds the last step's result
+        self._reply_rows[lane] = reply.row  # which still holds the last step's result
         if reply.kind != READY:
-            self._landed.append(lane)
+            self._answered.append(lane)
             self._untried.discard(lane)
         self._relabelled[lane] += reply.relabelled
         if reply.notices:
@@ -244,22 +252,23 @@ class OverlappedEnvs(Envs):
             self._open.add(lane)
             self._grower.joined(len(self._working))
 
-    def _add(self, number: int) -> None:
+    def _add_copy(self, number: int) -> None:
         self._numbers.append(number)
-        self._start(len(self._numbers) - 1)
+        self._start_worker(len(self._numbers) - 1)
 
-    def _start(self, lane: int) -> None:
+    def _start_worker(self, lane: int) -> None:
         spec = WorkerSpec(
             task=self._task.numbered_from(self._numbers[lane]),
             sizes=self._sizes,
             seed=int(self._rng.integers(2**63)),
-            is_first=not (lane or self._proven),
+            is_first=not (lane or self._has_collected),
             calls=self._calls,
             pause=max(self._failures[lane] - 1, 0),
         )
         self._workers.start(lane, spec)
 
     def _note_failure(self, lane: int, failure: Failure) -> None:
+        """Have a failed copy replaced, or give it up if it was an added one, or raise."""
         name = f"Environment {self._numbers[lane]}"
         if failure.bad_input:
             raise InputError(failure.text)
@@ -267,12 +276,12 @@ class OverlappedEnvs(Envs):
             self._forget(lane)
             return self._grower.failed(len(self._working), failure.text)
         self._failures[lane] += 1
-        if not self._proven or self._failures[lane] > self._rules.max_restarts:
+        if not self._has_collected or self._failures[lane] > self._rules.max_restarts:
             raise RunError(f"{name} failed:\n{failure.text}")
         shown = failure.text.splitlines()[-1] if self.restarts else f"\n{failure.text}"
         self._notices[f"{name} failed and is being replaced: {shown}"] = None
         self.restarts += 1
         self._failed.append(lane)
-        if lane not in self._landed:
-            self._flying.pop(lane, None)
+        if lane not in self._answered:
+            self._in_flight.pop(lane, None)
         return None

@@ -24,7 +24,7 @@ _QUEUEING, _MARGIN = 1.5, 1.25
 
 
 class _Round(NamedTuple):
-    """What was seen with one number of copies."""
+    """The waits that were measured with one number of copies."""
 
     copies: int
     mean: float  # of the logarithms of their waits, which a rare long reset does not swamp
@@ -45,25 +45,23 @@ class Grower:
         self._grown = self._ready = time.monotonic()
 
     def note(self, lane: int, lap: Lap, steps: int) -> None:
-        """Take in what a worker's step or reset took."""
+        """Count the time that a worker's step or reset took."""
         self._steps += steps
         self._total = Lap(self._total.waited + lap.waited, self._total.computed + lap.computed)
         if lap.waited > LEAST_WAIT:
             self._log_waits.setdefault(lane, []).append(math.log(lap.waited))
 
     def joined(self, copies: int) -> None:
-        """One more copy has started, so there are so many, and their round begins anew."""
+        """Note that a copy has started, which makes `copies`. The round begins anew."""
         self._log_waits, self._ready = {}, time.monotonic()
         self.pace = replace(
             self.pace, copies=max(copies - self._growth.spares * bool(self.pace.error), 1)
         )
 
     def failed(self, copies: int, error: str) -> None:
-        """An added copy has failed before its first step, which leaves so many for good."""
-        error, copies = (
-            self.pace.error or error.splitlines()[-1],
-            max(copies - self._growth.spares, 1),
-        )
+        """Note that an added copy failed before its first step. No more will be added."""
+        error = self.pace.error or error.splitlines()[-1]
+        copies = max(copies - self._growth.spares, 1)
         self.pace = replace(self.pace, copies=copies, limit="failure", error=error)
 
     def wanted(self) -> int:
@@ -78,10 +76,10 @@ class Grower:
             return copies
         waiting, computing = (seconds / max(self._steps, 1) for seconds in self._total)
         self.pace = replace(self.pace, waiting=waiting, computing=computing)
-        if served := self._served():
-            self.pace = replace(self.pace, copies=served, limit="simulator")
-            return served
-        bounds = self._room()
+        if worth_keeping := self._copies_worth_keeping():
+            self.pace = replace(self.pace, copies=worth_keeping, limit="simulator")
+            return worth_keeping
+        bounds = self._room_by_resource()
         limit = min(bounds, key=bounds.__getitem__)
         if bounds[limit] < copies + 1:
             self.pace = replace(self.pace, limit=limit)
@@ -92,8 +90,8 @@ class Grower:
         self._grown = now
         return int(min(factor * copies, bounds[limit]))
 
-    def _served(self) -> int | None:
-        """If the copies clearly queue: how many are worth keeping, by Little's law."""
+    def _copies_worth_keeping(self) -> int | None:
+        """How many copies are worth keeping, by Little's law, or None unless they clearly queue."""
         each, copies = self._log_waits.values(), self.pace.copies
         logs = [log for own in each for log in own]
         # Student's t, roughly: the spread of a few waits is itself unsure.
@@ -108,10 +106,10 @@ class Grower:
         # Keep the fewest that were surely as fast as these, and never fewer than are being served.
         rate, earlier = len(logs) / (time.monotonic() - self._ready), self._rounds[:-1]
         as_fast = (x.copies for x in earlier if x.copies / math.exp(x.mean + x.error) > 0.9 * rate)
-        served = math.ceil(_MARGIN * rate * math.exp(min(own.mean for own in earlier)))
-        return min(max(served, min(as_fast, default=earlier[-1].copies)), copies)
+        worth_keeping = math.ceil(_MARGIN * rate * math.exp(min(own.mean for own in earlier)))
+        return min(max(worth_keeping, min(as_fast, default=earlier[-1].copies)), copies)
 
-    def _room(self) -> dict[Limit, float]:
+    def _room_by_resource(self) -> dict[Limit, float]:
         """The most copies that each resource has room for."""
         growth, pace = self._growth, self.pace
         if not self._bounds and (workers := psutil.Process(self._template).children()):
@@ -123,15 +121,13 @@ class Grower:
             started = growth.cores * _START_SECONDS / max(seconds, 1e-3)
             self._bounds["start"] = max(started, 2 * growth.cores)
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/dev/fd"))  # noqa: PTH208
-        return (
-            {growth.limit: growth.most}
-            | self._bounds
-            | {
-                # Twice over, since first steps compute for longer than later ones do.
-                "cores": 2 * growth.cores * (pace.waiting + pace.work) / pace.work,
-                "files": pace.copies + (files - _SPARE_FILES) // _STARTING_FILES,
-            }
-        )
+        return {
+            growth.limit: growth.most,
+            **self._bounds,
+            # Twice over, since first steps compute for longer than later ones do.
+            "cores": 2 * growth.cores * (pace.waiting + pace.work) / pace.work,
+            "files": pace.copies + (files - _SPARE_FILES) // _STARTING_FILES,
+        }
 
 
 def _usage(worker: psutil.Process) -> tuple[float, float]:
@@ -142,8 +138,6 @@ def _usage(worker: psutil.Process) -> tuple[float, float]:
             seconds += sum(process.cpu_times()[:4])
             try:
                 memory += process.memory_full_info().uss
-            except (
-                psutil.AccessDenied
-            ):  # as on macOS. This counts shared pages too, so errs safely.
-                memory += process.memory_info().rss
+            except psutil.AccessDenied:  # as on macOS
+                memory += process.memory_info().rss  # with shared pages, so it errs safely
     return memory, seconds

@@ -37,17 +37,18 @@ from ..task import Task
 
 # A request is one of these, and its arguments.
 STEP, CALL, RESTART, CLOSE = range(4)
-# So is a reply. STEPPED: an episode has ended, and READY will follow the reset.
+# A reply is one of these, and its contents.
+# STEPPED: an episode has ended, and READY will follow the reset.
 FORKED, IMPORTED, READY, STEPPED, STEPPED_AND_READY, CLOSING, FAILED = range(7)
 # Between the template and its parent: a worker's number, and its exit code.
 NOTE = struct.Struct("qq")
-# What a worker tells of its lane.
+# The fields of `Lanes` that a worker sends back.
 RESULTS = ("obs", "final_obs", "rewards", "ends", "masks", "final_masks", "info")
 _QUICK_SECONDS = 1e-3
 
 
 class WorkerSpec(NamedTuple):
-    """What a worker is to run."""
+    """The environment that a worker is to run, and how it starts."""
 
     task: Task  # whose `first_index` is this environment's
     sizes: Sizes
@@ -96,6 +97,7 @@ class Server:
             self._envs.close()
 
     def _serve(self) -> None:
+        """Send the lane's results, wait for a request and carry it out, until told to close."""
         envs, link, lanes, kind, slow_reset = self._envs, self._link, self._envs.lanes, READY, True
         commands, clock = lanes.commands[0].data.cast("B"), None
         lanes.live[0] = 0
@@ -185,7 +187,7 @@ def run_template(descriptor: int) -> None:
 
 
 def _fork_workers(descriptor: int) -> None:
-    """Fork a worker for each request, and tell of each that ends, until the parent is gone."""
+    """Fork a worker for each request, and report each that ends, until the parent is gone."""
     control, numbers = socket.socket(fileno=descriptor), dict[int, int]()
     modules = set(sys.modules)
     gc.freeze()  # or each worker would copy the pages that the collector walks

@@ -57,9 +57,9 @@ class _Worker:
     lifeline: socket.socket
     watchdog: Watchdog
     is_forked: bool  # by the template, which tells of its end
-    # Its own ends, until it has them. macOS loses a socket that is closed while it travels.
-    travelling: Sequence[socket.socket] = ()
-    owed: int = 1  # requests that it has yet to finish, its start among them
+    # The worker's ends, kept open until it has them. macOS loses a socket closed in transit.
+    sent_sockets: Sequence[socket.socket] = ()
+    unanswered: int = 1  # requests that it has yet to finish, its start among them
     number: int = 0
     replies: int = 0
     failure: Failure | None = None  # once it is on its way out
@@ -69,8 +69,9 @@ class _Worker:
     def is_made(self) -> bool:
         return self.replies > _STARTING_REPLIES
 
-    def has_arrived(self) -> None:
-        for end in self.travelling:
+    def close_sent_sockets(self) -> None:
+        """Close our copies of the worker's sockets, now that it has them or never will."""
+        for end in self.sent_sockets:
             end.close()
 
     def write(self, request: tuple[Any, ...]) -> None:
@@ -79,10 +80,10 @@ class _Worker:
 
 
 class Workers:
-    """At most one for each lane. One that fails is reported once all that it started is gone."""
+    """The worker of each lane. A failure is reported once all that the worker started is gone."""
 
     def __init__(self, hang_seconds: float) -> None:
-        _allow_files()
+        _raise_file_limit()
         self._hang_seconds, self._notify = hang_seconds, functools.cache(warn)
         self._workers: dict[int, _Worker] = {}  # by their numbers, which are never used again
         self._of_lane: dict[int, _Worker] = {}
@@ -94,44 +95,48 @@ class Workers:
             self.template = launch(run_template, [theirs.fileno()])
 
     def start(self, lane: int, spec: WorkerSpec) -> None:
-        """Begin to make a lane's environment."""
+        """Have the template fork a worker, which begins to make a lane's environment."""
         with starting_process():
             (link, their_link), (lifeline, their_lifeline) = socket_pair(), socket_pair()
             number, theirs = next(self._numbers), (their_link, their_lifeline)
             socket.send_fds(self._control, [NOTE.pack(number, 0)], [s.fileno() for s in theirs])
         watchdog = Watchdog(START_SECONDS, notify=lambda _: None)  # while it imports
-        new = _Worker(lane, Connection(link.detach()), lifeline, watchdog, True, theirs)
-        self._add(number, new)
-        new.write((spec.is_first, cloudpickle.dumps(spec)))
+        worker = _Worker(
+            lane, Connection(link.detach()), lifeline, watchdog, is_forked=True, sent_sockets=theirs
+        )
+        self._add(number, worker)
+        worker.write((spec.is_first, cloudpickle.dumps(spec)))
 
     def adopt(self, lane: int, link: int, lifeline: int) -> None:
         """Take over a process that serves its environment through these descriptors."""
         watchdog = Watchdog(self._hang_seconds, self._notify)
-        new = _Worker(lane, Connection(link), socket.socket(fileno=lifeline), watchdog, False)
-        new.replies = _STARTING_REPLIES
-        self._add(next(self._numbers), new)
+        worker = _Worker(
+            lane, Connection(link), socket.socket(fileno=lifeline), watchdog, is_forked=False
+        )
+        worker.replies = _STARTING_REPLIES
+        self._add(next(self._numbers), worker)
 
     def dismiss(self, lane: int) -> None:
         """Have a lane's environment closed. Its end is reported as a failure."""
         self.send(lane, CLOSE)
-        self._dismiss(self._of_lane[lane], Failure("It was closed."), STEP_SECONDS)
+        self._await_exit(self._of_lane[lane], Failure("It was closed."), STEP_SECONDS)
 
     def send(self, lane: int, *request: Any) -> None:
-        """Requests are answered in their order."""
-        chosen = self._of_lane[lane]
-        chosen.owed += 1
+        """Send a request to a lane's worker. Requests are answered in their order."""
+        worker = self._of_lane[lane]
+        worker.unanswered += 1
         # A busy worker gets it later, or both might wait to write a long message.
-        if chosen.owed > 1 and request[0] != CLOSE:
-            chosen.queued.append(request)
+        if worker.unanswered > 1 and request[0] != CLOSE:
+            worker.queued.append(request)
         else:
-            chosen.write(request)
+            worker.write(request)
 
     def is_idle(self, lane: int) -> bool:
-        """Whether it has answered all that it was asked."""
-        return not (chosen := self._of_lane[lane]).owed and not chosen.failure
+        """Whether a lane's worker has answered all its requests."""
+        return not (worker := self._of_lane[lane]).unanswered and not worker.failure
 
     def receive(self) -> Iterator[tuple[int, Reply | Failure]]:
-        """What has come from which lane, after a short wait for the first."""
+        """Yield each lane's new replies and failures, after a short wait for the first."""
         events = self._selector.select(_WATCH_SECONDS)
         for key, _ in events:
             if key.data and (reply := self._read(key.data)):
@@ -139,70 +144,73 @@ class Workers:
             elif key.data and key.data.link.closed and not key.data.is_forked:
                 yield self._remove(key.data.number, "Its process died.")
         if any(key.data is None for key, _ in events):
-            yield from self._bury()
+            yield from self._read_exit()
         if time.monotonic() - self._watched > _WATCH_SECONDS:
             self._watched = time.monotonic()
-            for number in [n for n, each in self._workers.items() if self._hangs(each)]:
+            for number in [n for n, worker in self._workers.items() if self._hangs(worker)]:
                 stage = "no step ended" if self._workers[number].is_made else "it was not made"
                 hung = f"It hung: {stage} in {self._hang_seconds:g} s (--hang-seconds)."
                 yield self._remove(number, hung)
 
     def close(self) -> Iterator[None]:
-        """Let all close their environments, and end them. It yields while it waits."""
+        """Let the workers close their environments, and end them. Yields while it waits."""
         try:
-            for each in self._workers.values():
-                if not each.failure:
-                    self.dismiss(each.lane)
+            for worker in self._workers.values():
+                if not worker.failure:
+                    self.dismiss(worker.lane)
             with suppress(RunError):
                 while self._workers:
                     list(self.receive())
                     yield
         finally:
-            lifelines.cut([each.lifeline for each in self._workers.values()], STEP_SECONDS)
-            for each in self._workers.values():
-                each.link.close()
-                each.has_arrived()
+            lifelines.cut([worker.lifeline for worker in self._workers.values()], STEP_SECONDS)
+            for worker in self._workers.values():
+                worker.link.close()
+                worker.close_sent_sockets()
             self._workers.clear()
             self._selector.close()
             self._control.close()
             self.template.kill()
             self.template.wait()
 
-    def _add(self, number: int, new: _Worker) -> None:
-        new.number, self._workers[number], self._of_lane[new.lane] = number, new, new
-        self._selector.register(new.link, selectors.EVENT_READ, new)
+    def _add(self, number: int, worker: _Worker) -> None:
+        worker.number, self._workers[number], self._of_lane[worker.lane] = number, worker, worker
+        self._selector.register(worker.link, selectors.EVENT_READ, worker)
 
-    def _read(self, sender: _Worker) -> Reply | None:
+    def _read(self, worker: _Worker) -> Reply | None:
+        """Read a worker's next message. Returns it only if it answers a request."""
         try:
-            kind, *rest = sender.link.recv()
+            kind, *rest = worker.link.recv()
         except (EOFError, OSError):  # the template will say what it died of
-            self._selector.unregister(sender.link)
-            sender.link.close()
+            self._selector.unregister(worker.link)
+            worker.link.close()
             return None
-        sender.replies += 1
+        worker.replies += 1
         if kind == FORKED:
-            sender.has_arrived()
+            worker.close_sent_sockets()
         elif kind in (FAILED, CLOSING):
-            self._dismiss(sender, sender.failure or rest[0], CLOSE_SECONDS)
-        elif kind == IMPORTED and not sender.failure:
-            sender.watchdog = Watchdog(self._hang_seconds, self._notify)
-        elif not sender.failure:
+            self._await_exit(worker, worker.failure or rest[0], CLOSE_SECONDS)
+        elif kind == IMPORTED and not worker.failure:
+            worker.watchdog = Watchdog(self._hang_seconds, self._notify)
+        elif not worker.failure:
             if kind != STEPPED:
-                sender.owed -= 1
-                if sender.queued:
-                    sender.write(sender.queued.pop(0))
+                worker.unanswered -= 1
+                if worker.queued:
+                    worker.write(worker.queued.pop(0))
             return Reply(kind, *rest)
         return None
 
-    def _dismiss(self, leaving: _Worker, failure: Failure, seconds: float) -> None:
-        leaving.failure, leaving.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
+    def _await_exit(self, worker: _Worker, failure: Failure, seconds: float) -> None:
+        worker.failure, worker.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
 
-    def _hangs(self, each: _Worker) -> bool:
-        awaited = "a step or a reset" if each.is_made else "an environment to start"
-        return each.watchdog.too_long(each.replies, awaited if each.owed or each.failure else None)
+    def _hangs(self, worker: _Worker) -> bool:
+        awaited = "a step or a reset" if worker.is_made else "an environment to start"
+        return worker.watchdog.too_long(
+            worker.replies, awaited if worker.unanswered or worker.failure else None
+        )
 
-    def _bury(self) -> Iterator[tuple[int, Reply | Failure]]:
-        """Take the template's note of a worker's end, after the worker's last words."""
+    def _read_exit(self) -> Iterator[tuple[int, Reply | Failure]]:
+        """Read the template's note of a worker's exit, and yield its last replies and failure."""
         note = b""
         with suppress(OSError):
             note = self._control.recv(NOTE.size, socket.MSG_WAITALL)
@@ -217,17 +225,17 @@ class Workers:
             yield self._remove(number, f"Its process died of {lifelines.cause_of(code)}.")
 
     def _remove(self, number: int, cause: str) -> tuple[int, Failure]:
-        gone = self._workers.pop(number)
-        gone.has_arrived()
-        if not gone.link.closed:
-            self._selector.unregister(gone.link)
-            gone.link.close()
-        lifelines.cut([gone.lifeline], STEP_SECONDS)
-        gone.failure = gone.failure or Failure(cause)
-        return gone.lane, gone.failure
+        worker = self._workers.pop(number)
+        worker.close_sent_sockets()
+        if not worker.link.closed:
+            self._selector.unregister(worker.link)
+            worker.link.close()
+        lifelines.cut([worker.lifeline], STEP_SECONDS)
+        worker.failure = worker.failure or Failure(cause)
+        return worker.lane, worker.failure
 
 
-def _allow_files() -> None:
+def _raise_file_limit() -> None:
     """Raise this process's soft limit on descriptors, which is as low as 256 on some systems."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_FILES)

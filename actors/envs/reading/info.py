@@ -15,7 +15,7 @@ _PATIENCE_STEPS = 500
 
 
 class InfoKey(NamedTuple):
-    """An entry, and what to make of its values over an episode."""
+    """The name of an entry of `info`, and how its values over an episode become one number."""
 
     name: str
     how: str  # last, sum or mean; or `unasked`, which looks at the last step only
@@ -42,7 +42,7 @@ class InfoLog:
         self._example: Mapping[str, Any] = {}
 
     def step(self, lane: int, info: Mapping[str, Any]) -> None:
-        """Take in one step. It is needed only if some keys were `asked` for."""
+        """Add one step's `info` to a lane's episode. Needed only if keys were `asked` for."""
         totals, counts = self._totals[lane], self._counts[lane]
         self._steps, self._example = self._steps + 1, info
         for n, (name, how) in self.asked:
@@ -88,7 +88,7 @@ def named_figures(keys: Sequence[InfoKey], row: Sequence[float]) -> dict[str, fl
 
 
 def missing(name: str) -> str:
-    """The warning for one such key."""
+    """The warning for a key that was asked for, and that no step has given."""
     return f"Warning: no step's info has held {name!r} so far."
 
 
@@ -103,7 +103,7 @@ def of_lane(info: Any, lane: int) -> dict[str, Any]:
 
 
 def final_of_lane(info: Any, lane: int) -> dict[str, Any]:
-    """The same for an episode's last step, also where the vector has reset it already."""
+    """One environment's entries for its episode's last step, even if it is reset already."""
     if isinstance(info, Mapping):
         return of_lane(info.get("final_info", info), lane)
     return dict(info[lane].get("final_info", info[lane]))
@@ -115,7 +115,7 @@ def _has_row(values: Any, lane: int) -> bool:
 
 
 def number(value: Any) -> float | None:
-    """The one number that a value is or holds, if it does."""
+    """A value as a float, if it is one number or an array of one; otherwise None."""
     try:
         return None if isinstance(value, str) else float(getattr(value, "item", lambda: value)())
     except (TypeError, ValueError):

@@ -15,12 +15,12 @@ OBSERVATION, INFO, METHOD = f"its observation's {KEY!r}", f"its info's {KEY!r}",
 
 
 def unused_mask(name: str, place: str) -> str:
-    """What to say of a mask that the run does not heed."""
+    """The notice for an action mask that the environment offers and the run does not use."""
     return f"{name} offers an action mask, in {place}. To heed it, give --action-mask."
 
 
 def ask_mask(env: Any) -> Any:
-    """What one environment's `action_masks` gives, or is."""
+    """The mask from an environment's `action_masks`, which may be a method or an attribute."""
     found = env.get_wrapper_attr("action_masks")
     return found() if callable(found) else found
 
@@ -34,7 +34,7 @@ class MaskReader:
         self.place: str | None = None
 
     def find(self, info: Any, has_method: Callable[[], bool]) -> None:
-        """Look at what a reset gave."""
+        """Work out from the first reset's `info` where the environment keeps its masks."""
         if self.format.in_observation:
             self.place = OBSERVATION
         elif isinstance(info, Mapping) and KEY in info:
@@ -43,22 +43,22 @@ class MaskReader:
             self.place = METHOD
 
     def read(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> None:
-        """Take the mask that goes with a lane's observation."""
-        self._given[lane] = self._found(lane, obs, info, method)
+        """Read the mask that goes with a lane's observation. `method(lane)` asks for one."""
+        self._given[lane] = self._mask_of(lane, obs, info, method)
 
     def final(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> Any:
-        """That of an episode's last observation. Without a usable one, all count as legal."""
+        """The mask of an episode's last observation. Without a usable one, all count as legal."""
         with contextlib.suppress(Exception):  # an environment owes none once its episode is over
-            self.format.check((mask := self._found(lane, obs, info, method))[None])
+            self.format.check((mask := self._mask_of(lane, obs, info, method))[None])
             return mask
         return 1
 
     def commit(self) -> None:
-        """Check those that were read, and hand them on."""
+        """Check the masks that were read, and write them to the lanes."""
         self.format.check(self._given)
         self._masks[:] = self._given
 
-    def _found(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> Any:
+    def _mask_of(self, lane: int, obs: Any, info: Any, method: Callable[[int], Any]) -> Any:
         if self.place is METHOD:
             mask = method(lane)
         elif self.place is OBSERVATION:

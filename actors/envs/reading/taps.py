@@ -1,4 +1,4 @@
-"""Steps in between an environment's layers, where Gymnasium would spoil an observation."""
+"""Intercepts observations between an environment's layers, where Gymnasium would spoil them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,7 @@ class _OriginalState:
 
 
 def intercept(env: Any, **methods: Callable[..., Any]) -> None:
-    """Replace an environment's `step` or `reset`. A copy has its own, and so leaves it alone."""
+    """Replace an environment's `step` or `reset`, in a way that its copies do not inherit."""
     if "__getstate__" not in vars(env):
         env.__getstate__ = _OriginalState(env)
     vars(env).update(methods)
@@ -49,7 +49,7 @@ def stop_intercepting(env: Any) -> None:
 
 
 class _Tap:
-    """Passes each observation of an environment through a function. It is no wrapper itself."""
+    """Passes each observation of an environment through functions, without being a wrapper."""
 
     def __init__(self, env: Any, change: Callable[[Any], Any]) -> None:
         self._step, self._reset, self.changes = env.step, env.reset, [change]
@@ -70,25 +70,25 @@ class _Tap:
         return obs, *rest
 
 
-def _kept(env: Any) -> list[Any]:
-    """The layers whose observations are kept beyond a step, in their space's types. Inner first."""
+def _kept_layers(env: Any) -> list[Any]:
+    """The layers whose observations a wrapper or a vector keeps beyond a step, inner first."""
     core = getattr(env, "unwrapped", env)
     if isinstance(core, SyncVectorEnv):
-        return [layer for one in core.envs for layer in (*_kept(one), one)]
+        return [layer for one in core.envs for layer in (*_kept_layers(one), one)]
     keepers = DelayObservation | FrameStackObservation
     return [wrapper.env for wrapper in reversed(layers(env)) if isinstance(wrapper, keepers)]
 
 
 def copy_what_is_kept(env: Any) -> None:
-    """An environment may write each observation into the same array, or the same dict."""
-    for layer in _kept(env):
+    """Copy each observation that a wrapper keeps, since an environment may write over it."""
+    for layer in _kept_layers(env):
         if not all(map(is_stock, (*layers(layer), layer.unwrapped))):
             _Tap(layer, copier(layer.observation_space))
 
 
 def watch_precision(env: Any, space: Space, wide: bool) -> None:
     """Refuse values whose changes would be rounded away. `wide` ones end up as float64."""
-    layer = next(iter(_kept(env)), None)
+    layer = next(iter(_kept_layers(env)), None)
     watched = _Ranges(space if layer is None else layer.observation_space, wide, layer is not None)
     if isinstance(tap := getattr(getattr(layer, "step", None), "__self__", None), _Tap):
         tap.changes.insert(0, watched.see)  # before the copy, which narrows
@@ -97,7 +97,7 @@ def watch_precision(env: Any, space: Space, wide: bool) -> None:
 
 
 class _Ranges:
-    """The lowest and the highest of each entry, over an environment's first steps."""
+    """Tracks each entry's range over the first steps, and refuses one that rounding hides."""
 
     def __init__(self, space: Space, wide: bool, cast: bool) -> None:
         self._parts = [part for part in leaves_of(space) if isinstance(part.space, spaces.Box)]

@@ -16,7 +16,7 @@ TASK_RETURN, WHOLE, TASK_COLUMNS = range(3)
 
 
 class _Meter:
-    """Takes the place of an environment's `step`, since a wrapper may hold it in any way."""
+    """Sums an environment's rewards. It replaces `step`, since a wrapper may hold that anyhow."""
 
     def __init__(self, core: Any) -> None:
         self._step, self._reset, self._depth = core.step, core.reset, 0
@@ -49,7 +49,7 @@ class _Meter:
 
 
 class _VectorMeter:
-    """The same for a vector whose environments cannot be reached one by one."""
+    """Sums the rewards of a vector whose environments cannot be reached one by one."""
 
     def __init__(self, core: Any) -> None:
         self._step = core.step
@@ -64,13 +64,13 @@ class _VectorMeter:
 
 
 def hides_rewards(core: Any) -> bool:
-    """Whether it is a vector with wrappers in other processes, where no meter can go."""
+    """Whether this is a vector with wrappers in other processes, where no meter can go."""
     spec = core.spec if isinstance(core, AsyncVectorEnv) else None
     return bool(spec and (spec.kwargs.get("wrappers") or spec.additional_wrappers))
 
 
 class TaskReturns:
-    """Follows a batch of environments, and writes to `table`. With no columns it does nothing."""
+    """Writes each episode's own return to `table`. With no columns there, it does nothing."""
 
     def __init__(self, table: Doubles, time_limit: int | None) -> None:
         self._table, self._time_limit = table, time_limit or math.inf
@@ -78,7 +78,7 @@ class TaskReturns:
         self._vector: _VectorMeter | None = None
 
     def attach(self, env: Any) -> None:
-        """Follow the next lane's environment, or a vector of all of them."""
+        """Start measuring the next lane's environment, or a vector of all of them."""
         core = getattr(env, "unwrapped", env)
         if not self._table.size or hides_rewards(core):
             return

@@ -33,7 +33,7 @@ def clock(monkeypatch):
     """The grower's clock, which only the test moves. The machine has room for 128 copies."""
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(growth, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(growth.Grower, "_room", lambda _: {"allowed": 128})
+    monkeypatch.setattr(growth.Grower, "_room_by_resource", lambda _: {"allowed": 128})
     return clock
 
 

@@ -3,7 +3,7 @@ import weakref
 import gymnasium
 
 import yimpala
-from yimpala.core.garbage import uncollected
+from yimpala.core.garbage import gc_paused
 
 
 def test_a_closed_environment_is_freed_without_the_collector():
@@ -15,6 +15,6 @@ def test_a_closed_environment_is_freed_without_the_collector():
         made.add(env.unwrapped)
         return env
 
-    with uncollected():
+    with gc_paused():
         assert yimpala.evaluate("random", make, episodes=1)["task_return"] > 1
         assert not made

@@ -18,8 +18,9 @@ from ..envs.game import Game
 from ..envs.games.match import Match
 from ..envs.games.tables import Turn, table_of
 from ..envs.reading.info import InfoLog, named_figures
-from .players import Turns, players_of, round_of
-from .series import Look, Outcome, Outcomes, Session
+from .players import Alternation, players_of, round_of
+from .series import Look, Outcome, Outcomes, Playthrough
+from .streams import ENV_STREAM
 
 
 class _ScoredMatch(Match):
@@ -36,13 +37,13 @@ class _ScoredMatch(Match):
             self.moves[turn.agent] = self.players[agent].act(turn.obs, turn.mask, turn.agent)
 
 
-def play_games(session: Session, look: Look | None) -> Outcomes:
+def play_games(playthrough: Playthrough, look: Look | None) -> Outcomes:
     """The part of `play` for a game. Against an opponent, the player takes each side in turn."""
-    task, player, series, limit, sampler, streams, heartbeat = session
-    game, against, rng = task.game, series.against, generator(series.seed, 2)
+    task, player, series, limit, sampler, streams, heartbeat = playthrough
+    game, against, rng = task.game, series.against, generator(series.seed, ENV_STREAM)
     assert game
 
-    def seated(who: AnyPolicy | Turns) -> dict[str, Callable[[int], Player]]:
+    def seated(who: AnyPolicy | Alternation) -> dict[str, Callable[[int], Player]]:
         return {x: players_of(who, spaces, x, sampler, rng) for x, spaces in game.spaces.items()}
 
     ours = seated(player)
