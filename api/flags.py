@@ -38,7 +38,8 @@ class GroupedCommand(click.Command):
                 formatter.write_dl(sections[group])
 
 
-def _argument(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
+def _name_value(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
+    """Parse NAME=VALUE. The value is a Python literal, JSON, or else plain text."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise click.BadParameter(f"write NAME=VALUE, not {text!r}", param_hint=flag)
@@ -56,8 +57,8 @@ def _argument(text: str, flag: str = "--env-arg") -> tuple[str, Any]:
         raise InputError(f"Bad {flag} {text!r:.60}: {error}. Quote it to pass text.") from None
 
 
-def _option(name: str, defaults: bool, hidden: bool = False) -> Callable[[Command], Command]:
-    """Values stay text: the config parses and checks them, as it does a file's."""
+def _flag_for(name: str, defaults: bool, hidden: bool = False) -> Callable[[Command], Command]:
+    """The click option of a config field. Values stay text, for the config to parse."""
     field, flag = Config.model_fields[name], "--" + name.replace("_", "-")
     if repeated := _OPTIONS[name].repeated:
         text = f"{field.description} Repeatable."
@@ -77,23 +78,23 @@ def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         for name in reversed(list(names)):
-            command = _option(name, defaults=True)(command)
+            command = _flag_for(name, defaults=True)(command)
         return command
 
     return decorate
 
 
 def resume_flags(command: Command) -> Command:
-    """Give a command all options. Those that cannot change are hidden, and there to be refused."""
+    """Give a command all options. The ones that a resume refuses are hidden from its help."""
     for name, option in reversed(_OPTIONS.items()):
-        command = _option(name, defaults=False, hidden=not option.resumable)(command)
+        command = _flag_for(name, defaults=False, hidden=not option.resumable)(command)
     for flag in ("--preset", "--config"):
         command = click.option(flag, hidden=True)(command)
     return command
 
 
 def training_flags(*without: str) -> Callable[[Command], Command]:
-    """Give a command the options of `train`, less some."""
+    """Give a command the options of `train`, except those that are named."""
 
     def decorate(command: Command) -> Command:
         names = (name for name in Config.model_fields if name not in ("env", *without))
@@ -109,11 +110,16 @@ def training_flags(*without: str) -> Callable[[Command], Command]:
 def vary_flag(text: str) -> Callable[[Command], Command]:
     """Give a command `--vary`, as a dict from names to lists."""
     return click.option(
-        "--vary", metavar="NAME=A,B", multiple=True, callback=_varied, help=f"{text} Repeatable."
+        "--vary",
+        metavar="NAME=A,B",
+        multiple=True,
+        callback=_parse_vary,
+        help=f"{text} Repeatable.",
     )
 
 
-def _varied(_context: object, _option: object, texts: Iterable[str]) -> dict[str, list[Any]]:
+def _parse_vary(_context: object, _option: object, texts: Iterable[str]) -> dict[str, list[Any]]:
+    """Parse each NAME=A,B of `--vary` into an option's name and its list of values."""
     vary: dict[str, list[Any]] = {}
     for text in texts:
         name, equals, listed = (part.strip() for part in text.partition("="))
@@ -124,17 +130,22 @@ def _varied(_context: object, _option: object, texts: Iterable[str]) -> dict[str
             raise click.BadParameter(f"write NAME=A,B or env_args.NAME=A,B, not {text!r}")
         if (name := f"{option}{dot}{argument}") in vary:
             raise click.BadParameter(f"{name} comes twice. Give all its values at once")
-        values: list[Any] = _split(listed)
+        values: list[Any] = _split_at_commas(listed)
         if argument:
-            values = [_argument(f"{argument}={value}")[1] for value in values]
+            values = [_name_value(f"{argument}={value}")[1] for value in values]
         elif option in _OPTIONS and _OPTIONS[option].repeated:  # each value is a list of its own
-            values = [[] if x == "none" else _split(re.sub(r"^\[(.*)]$", r"\1", x)) for x in values]
+            values = list(map(_parse_list, values))
         vary[name] = values
     return vary
 
 
-def _split(text: str) -> list[str]:
-    """At the commas that are in no brackets."""
+def _parse_list(text: str) -> list[str]:
+    """The items of [A,B], of a single A, or of `none`, which has no items."""
+    return [] if text == "none" else _split_at_commas(re.sub(r"^\[(.*)]$", r"\1", text))
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Split a text at the commas that are outside any brackets."""
     parts, depth = [""], 0
     for character in text:
         depth += (character in "([{") - (character in ")]}")
@@ -146,9 +157,9 @@ def _split(text: str) -> list[str]:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The options that the user typed."""
+    """The options that the user typed, from click's values of all flags."""
     options = {name: value for name, value in flags.items() if value not in (None, ())}
     for name in options.keys() & set(ARGUMENTS):
         texts, flag = options[name], _OPTIONS[name].repeated or ""
-        options[name] = "none" if texts == ("none",) else dict(_argument(x, flag) for x in texts)
+        options[name] = "none" if texts == ("none",) else dict(_name_value(x, flag) for x in texts)
     return options

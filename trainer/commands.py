@@ -30,7 +30,10 @@ def train(
     signals: Signals,
     callbacks: Callbacks = _NO_CALLBACKS,
 ) -> Summary:
-    """Start a run in a new folder. Returns its summary."""
+    """Start a run in a new folder, and return its summary.
+
+    `make_plan` is called here, so that its time and any compiling count as the run's start-up.
+    """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     with announcing(display.remark, signals):
         plan = make_plan()
@@ -63,8 +66,8 @@ def resume(
 ) -> Summary:
     """Go on from a run's last checkpoint, with `changes` to its options.
 
-    Nothing in the run's folder changes until an update has been made.
-    An experiment gives the `plan` again, since the config lacks a target that stops no run.
+    Nothing in the run's folder changes until an update has been made. An experiment passes its
+    `plan` again, because the stored config lacks a target that is only measured.
     """
     launched, display = time.perf_counter(), Display(progress, signals.pipe_closed)
     folder = RunWriter(run, trust)

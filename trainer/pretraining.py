@@ -1,4 +1,4 @@
-"""From a dataset to a run folder with a policy that imitates it."""
+"""Trains a policy that imitates a dataset, and stores it in a run folder."""
 
 import contextlib
 import json
@@ -149,6 +149,7 @@ def _learn(
 
 
 def _refuse_unused_options(options: Mapping[str, Any], algo: str) -> None:
+    """Raise for an option that is valid in `train` but would have no effect on cloning."""
     validate(options)  # which names those that are unknown
     accepted = {*_ACCEPTED, *algorithm_named(algo).options}
     if refused := [name for name in options if name not in accepted]:
@@ -161,13 +162,13 @@ def _refuse_unused_options(options: Mapping[str, Any], algo: str) -> None:
 def _configure(
     data: Dataset, env: EnvSource | None, given: dict[str, Any], display: Display, trust: bool
 ) -> tuple[Config, Task | None]:
-    """The task is None if the dataset's own environment is of no use here."""
+    """The clone's config, and the task to score it on: None if that cannot be made or used."""
     if validate(given).recurrent:
         raise InputError("Cloning trains no recurrent policy.")
     given = {"action_mask": data.masked} | given
     named: dict[str, Any] = {}
     try:
-        own = _environment(data, given) if env is None or isinstance(env, str) else {}
+        own = _environment_options(data, given) if env is None or isinstance(env, str) else {}
         if own and not trust:
             _check_names(data.name, own | ({} if env is None else {"env": None}))
         named = own
@@ -204,7 +205,7 @@ def _match_spaces(data: Dataset, task: Task) -> None:
 
 
 def _check_names(dataset: str, options: Mapping[str, Any]) -> None:
-    """A dataset is less the user's own than a run, so it may not even have a module imported."""
+    """Refuse a dataset whose environment would import a module: it is trusted less than a run."""
     named = [options["env"] or "", *(text.partition("(")[0] for text in options["wrappers"])]
     if foreign := [
         name for name in named if ":" in name and not name.startswith(_GYMNASIUM_WRAPPERS)
@@ -216,8 +217,8 @@ def _check_names(dataset: str, options: Mapping[str, Any]) -> None:
     check_stored(f"The dataset {dataset}", options)
 
 
-def _environment(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that make a dataset's environment."""
+def _environment_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that make the environment in which a dataset was recorded."""
     if (spec := data.spec) is None:
         stored = validate({name: data.options[name] for name in MAKING if name in data.options})
         return {name: getattr(stored, name) for name in MAKING} if stored.env else {}
@@ -246,4 +247,5 @@ def _environment(data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
+    """A value as it comes back after being stored as JSON."""
     return json.loads(json.dumps(value, default=repr, skipkeys=True))

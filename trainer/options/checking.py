@@ -1,4 +1,4 @@
-"""From what a user gave to a config, or to one message that says what is wrong with it."""
+"""Turns what a user gave into a config, or into one message that says what is wrong with it."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -29,12 +29,12 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 
 def validate(options: Mapping[str, Any]) -> Config:
-    """A config, or one message that names each bad field."""
+    """Make a config of these options, or raise one InputError that names each bad one."""
     return checked(Config, **options)
 
 
 def checked(model: type[Model], /, **values: Any) -> Model:
-    """The values as a model, or one message that names each bad one."""
+    """Make a pydantic model of these values, or raise one InputError that names each bad one."""
     try:
         return model.model_validate(values)
     except pydantic.ValidationError as error:
@@ -42,6 +42,7 @@ def checked(model: type[Model], /, **values: Any) -> Model:
 
 
 def _explain(error: Any) -> str:
+    """One of pydantic's errors as a sentence for the user, with any likely spelling."""
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if not error["loc"]:
         return f"Impossible options: {reason}."

@@ -44,7 +44,7 @@ _ONE_IS_SLOW = Condition(
 
 
 def _wrapper_names(value: Any) -> Any:
-    """Wrappers are stored by name, so a class must be one that can be imported again."""
+    """Turn wrappers into the names that are stored, so a class must be one that can be imported."""
     names = []
     for wrapper in value if isinstance(value, list | tuple) else [value]:
         if callable(wrapper):
@@ -61,7 +61,7 @@ def says_none(value: object) -> bool:
     return isinstance(value, str) and value.lower() == "none"
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -111,7 +111,7 @@ class Config(Settings):
         inherited="environment",
         fixed=True,
     )
-    info: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ENVIRONMENT(
+    info: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ENVIRONMENT(
         (),
         "An entry of `info` to log for each episode: KEY for its last value, KEY:sum or KEY:mean.",
         since=2,
@@ -268,18 +268,18 @@ class Config(Settings):
         for name, value in values.items():
             if name in optional and says_none(value):
                 values[name] = None
-            elif isinstance(value, str) and value.lower() in _words(name):
+            elif isinstance(value, str) and value.lower() in _caseless_values(name):
                 values[name] = value.lower()
         return values
 
     @field_validator(*ARGUMENTS)
     @classmethod
-    def _storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _make_storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: storable(value) for name, value in arguments.items()}
 
     @field_validator("info")
     @classmethod
-    def _distinct(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_info_keys(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         keys = set(map(InfoKey.parse, texts))
         if len({key.name for key in keys}) < len(keys):
             raise ValueError("each key can be logged in one way only")
@@ -287,13 +287,14 @@ class Config(Settings):
 
     @field_validator("best_by")
     @classmethod
-    def _directed(cls, text: str | None) -> str | None:
+    def _check_best_by(cls, text: str | None) -> str | None:
         if text is not None and not re.fullmatch(r"[^:]+(:min|:max)?", text):
             raise ValueError("write KEY or KEY:min, and say how it is gathered with --info KEY:sum")
         return text
 
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_combinations(self) -> Self:
+        """Refuse options that contradict each other, or that would make a run wait for ever."""
         if self.address and self.engine == "embedded":
             raise ValueError("an address needs engine cluster or ray")
         least = self.lag + (self.mode == "pipelined")
@@ -316,14 +317,14 @@ class Config(Settings):
         return self
 
     def info_keys(self) -> list[InfoKey]:
-        """The entries of `info` that are asked for."""
+        """The entries of `info` to gather: those in `info`, and any that `best_by` needs."""
         keys = list(dict.fromkeys(map(InfoKey.parse, self.info)))
         best = (self.best_by or "").partition(":")[0]
         known = ("", "mean_return", "mean_length", *(key.name for key in keys))
         return keys if best in known else [*keys, InfoKey(best, "last")]
 
     def held_out(self) -> "Config":
-        """With the environment of its evaluations in place of training's."""
+        """This config with the environment of its evaluations in place of that of training."""
         arguments = self.env_args | self.eval_env_args
         return self.model_copy(update={"env_args": arguments, "eval_env_args": {}})
 
@@ -343,11 +344,12 @@ def inherited_options(part: str) -> tuple[str, ...]:
 
 
 def choices(name: str) -> tuple[str, ...]:
-    """The values that a user can give an option which has only a few."""
+    """The values that a user can give an option, or none if it is not a choice among a few."""
     kind = field.annotation if (field := Config.model_fields.get(name)) else None
     values = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
     return tuple(value for value in values if value != "cloning")  # only `pretrain` sets that
 
 
-def _words(name: str) -> tuple[str, ...]:
+def _caseless_values(name: str) -> tuple[str, ...]:
+    """The values of an option that may be typed in any case."""
     return ("auto", *MLPS, *CNNS) if name == "model" else choices(name)

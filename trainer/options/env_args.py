@@ -1,4 +1,4 @@
-"""An environment's arguments as users type them."""
+"""Reads booleans among an environment's arguments, which users type as words."""
 
 import contextlib
 import inspect
@@ -26,10 +26,11 @@ def with_booleans(source: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if not any(isinstance(value, str) for value in arguments.values()):
         return dict(arguments)
     parameters = _parameters(source)
-    return {name: _read(name, value, parameters.get(name)) for name, value in arguments.items()}
+    return {name: _value(name, value, parameters.get(name)) for name, value in arguments.items()}
 
 
-def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+def _value(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    """An argument's value: a boolean if its parameter or a typed `Word` calls for one."""
     if not isinstance(value, str):
         return value
     default, annotation = (parameter.default, parameter.annotation) if parameter else (None, "")
@@ -44,7 +45,7 @@ def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
 
 
 def _parameters(source: Any) -> dict[str, inspect.Parameter]:
-    """Those of the maker, of the classes that it passes them on to, and of `gymnasium.make`."""
+    """The parameters of an environment's maker, of its base classes and of `gymnasium.make`."""
     makers, found = [gymnasium.make] if isinstance(source, EnvSpec) else [], dict[str, Any]()
     with contextlib.suppress(Exception):  # making the environment will report it
         maker = maker_of(source)

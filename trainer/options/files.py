@@ -34,7 +34,7 @@ _END, _ENDED_SINCE = "end", 4
 
 
 def to_toml(config: Config, first: Collection[str] = ()) -> bytes:
-    """A file that `read_options` reads back to the same config, with some options `first`."""
+    """A config as TOML that `read_options` reads back unchanged, with `first` options on top."""
     pairs = sorted(config, key=lambda pair: pair[0] not in first)
     values = {name: "none" if value is None else value for name, value in pairs}
     values |= {name: tagged(values[name]) for name in ARGUMENTS}
@@ -42,7 +42,7 @@ def to_toml(config: Config, first: Collection[str] = ()) -> bytes:
 
 
 def read_table(path: Path) -> dict[str, Any]:
-    """A TOML file as it stands."""
+    """The contents of a TOML file, without any migration or check of its keys."""
     data = read_whole(path, MAX_CONFIG_BYTES)
     try:
         return tomllib.loads(data.decode("utf-8-sig"))
@@ -53,12 +53,12 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def read_options(path: Path) -> dict[str, Any]:
-    """The options in a TOML file."""
+    """The options in a TOML file, migrated to the present format."""
     return options_in(read_table(path), str(path))
 
 
 def read_stored_options(path: Path) -> dict[str, Any]:
-    """The options in a run's own file, which has them all. A default would make another task."""
+    """The options in a run's own file. None may be missing, or a default would change the task."""
     options = read_options(path)
     # Another algorithm's file may have been added since.
     foreign = (own for algo, own in OWN_OPTIONS.items() if algo != options.get("algo"))
@@ -92,7 +92,7 @@ def options_in(table: dict[str, Any], path: str) -> dict[str, Any]:
 
 
 def with_later_options(options: Fields, version: int) -> Fields:
-    """A config of this format, with what its run had in place of the options that came later."""
+    """Add the options that came after this format, with the values that its runs behaved by."""
     later = {
         name: Config.model_fields[name].default if option.old is None else option.old
         for name, option in declared(Config).items()

@@ -32,7 +32,10 @@ _NAME = r"""/(?:[^\s/'"`,;()<>:]|:(?!/))+"""
 
 
 class Mask:
-    """Made from all the records of one page, so that values which differ still differ there."""
+    """Replaces the credentials and absolute paths in records. Call it on each value to show.
+
+    It is made from all the records of one page, so that values which differ still differ there.
+    """
 
     def __init__(self, records: object, hide_paths: bool = True) -> None:
         leaves = list(_leaves(records))
@@ -62,6 +65,8 @@ class Mask:
         return masked  # type: ignore[no-any-return]
 
     def _without_secrets(self, text: str) -> str:
+        """A text with each credential in it replaced by stars."""
+
         def hidden(found: re.Match[str]) -> str:
             return found[0].removesuffix(found["value"]) + self._secrets.get(found["value"], "***")
 
@@ -69,7 +74,7 @@ class Mask:
         return _CREDENTIAL_IN_TEXT.sub(hidden, text)
 
     def _shortest(self, path: str) -> str:
-        """Its last name, with as many folders as it takes to tell it from the other paths."""
+        """A path's last name, with as many folders as it takes to tell it from the other paths."""
         parts, count = _parts(path), 1
         others = self._paths - {parts}
         while count < len(parts) and any(other[-count:] == parts[-count:] for other in others):
@@ -79,12 +84,12 @@ class Mask:
 
 
 def without_credentials(value: Value) -> Value:
-    """For the terminal, where the user needs the paths."""
+    """A copy of a record with its credentials hidden. Paths stay, as the terminal needs them."""
     return Mask(value, hide_paths=False)(value)
 
 
 def shareable(value: Value) -> Value:
-    """For a page or a picture that is made from this one record."""
+    """A copy of one record with its credentials and paths hidden, for a page or a picture."""
     return Mask(value)(value)
 
 
@@ -104,6 +109,7 @@ def _leaves(value: object, is_secret: bool = False) -> Iterator[tuple[object, bo
 
 
 def _names_secret(key: object, value: object) -> bool:
+    """Whether a key's name says that its value is a credential."""
     is_random = isinstance(value, str) and re.match(_RANDOM, value)
     return bool(
         (is_random and _DOUBTFUL_NAME.fullmatch(str(key))) or _CREDENTIAL_NAME.fullmatch(str(key))
@@ -111,6 +117,7 @@ def _names_secret(key: object, value: object) -> bool:
 
 
 def _may_be_secret(value: object) -> bool:
+    """Whether a value could be a credential: any text, or a long whole number."""
     return bool(value) if isinstance(value, str) else type(value) is int and value >= _LEAST_NUMBER
 
 
@@ -120,7 +127,10 @@ def _any_of(texts: Any) -> str:
 
 
 def _path_pattern(texts: list[str]) -> re.Pattern[str]:
-    """A value that is a path may hold spaces, and so may the working and the home folder."""
+    """A pattern for the absolute paths in these texts.
+
+    Only a value that is a path as a whole, the working folder and the home folder may hold spaces.
+    """
     whole = (text for text in texts if re.fullmatch(r"/\w(?:(?!:/).)+", text))
     folders = (str(folder) for folder in (Path.cwd(), Path.home()) if folder != folder.parent)
     known = rf"(?:{_any_of({*whole, *folders})})(?![\w-]|\.\w)(?:{_NAME})*"

@@ -1,4 +1,4 @@
-"""Options in words."""
+"""Writes options and their changes as text, for messages and pages."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,12 +16,12 @@ def value_text(value: Any) -> str:
 
 
 def arguments_text(values: Mapping[str, Any]) -> str:
-    """Each as NAME=VALUE."""
+    """Values as NAME=VALUE, with spaces between them."""
     return " ".join(f"{name}={value_text(value)}" for name, value in values.items())
 
 
 def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
-    """With each argument of the environment on its own, as env_args.NAME."""
+    """Options with each argument of the environment as an entry of its own, env_args.NAME."""
     flat: dict[str, Any] = {}
     for name, value in options.items():
         if isinstance(value, Mapping):

@@ -31,7 +31,7 @@ _SIZES = ("actors", "envs_per_actor", "queue_size", "episode_cap")
 def changed_config(
     config: Config, env: EnvSource | None, changes: Mapping[str, Any], run: Path
 ) -> Config:
-    """The run's options with these changes. The others stay, its goals too."""
+    """A run's config with the changes of a resume. All other options stay, its stop rules too."""
     _refuse_fixed(config, changes, run)
     options = dict(config) | ({"address": None} if "engine" in changes else {}) | dict(changes)
     for name in changes.keys() & set(ARGUMENTS):
@@ -54,9 +54,12 @@ def changed_plan(
     changes: Mapping[str, Any],
     checkpoint: Checkpoint,
 ) -> Plan:
-    """With those options changed too that were derived from the changed ones."""
+    """The plan of a resumed run. Options that were derived from changed ones are derived again.
+
+    `before` is the stored config, and `config` is what `changed_config` made of it.
+    """
     task = task_of(config, env).read_like(checkpoint.policy)
-    derived = _sizes(before, config, task, changes) | _limits(before, config, task)
+    derived = _derived_sizes(before, config, task, changes) | _derived_limits(before, config, task)
     if callable(env) and not checkpoint.counters.resumes.is_of(task):
         derived["env"] = None  # the function no longer stands in for the run's id
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
@@ -74,7 +77,7 @@ def changed_plan(
 
 
 def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) -> Adding | None:
-    """A run goes on adding copies, unless it has met a limit or the user now sizes it."""
+    """How a resumed run adds copies: not at all if it has met a limit or the user now sizes it."""
     resumes, pace = checkpoint.counters.resumes, checkpoint.counters.actors.pace
     sizing = {"envs_per_actor", "overlap"} | (set() if config.overlap is None else {"actors"})
     is_settled = (pace and pace.limit) or changes.keys() & sizing
@@ -84,7 +87,7 @@ def _adding(config: Config, changes: Mapping[str, Any], checkpoint: Checkpoint) 
 
 
 def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None:
-    """To repeat a value is no change."""
+    """Raise for a change to an option that cannot change. Repeating its value is allowed."""
     fixed = {name for name, option in declared(Config).items() if not option.resumable}
     fixed |= set(algorithm_named(config.algo).learnt)
     for name, value in changes.items():
@@ -101,10 +104,10 @@ def _refuse_fixed(config: Config, changes: Mapping[str, Any], run: Path) -> None
             raise InputError(f"{name} cannot change in a resume of this run{stays}. {remedy}")
 
 
-def _sizes(
+def _derived_sizes(
     before: Config, config: Config, task: Task, changes: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Other actors share the same environments, so that a batch stays what it was."""
+    """Sizes that deal the run's environments among its new actors, so a batch keeps its size."""
     if not (before.actors and before.envs_per_actor and config.actors):
         return {}
     copies = before.actors * before.envs_per_actor
@@ -120,8 +123,8 @@ def _sizes(
     return sizes | ({"queue_size": config.actors} if before.queue_size == before.actors else {})
 
 
-def _limits(before: Config, config: Config, task: Task) -> dict[str, Any]:
-    """Those that came from the old environment's registration come from the new one's."""
+def _derived_limits(before: Config, config: Config, task: Task) -> dict[str, Any]:
+    """The new environment's target and episode cap, where the old ones came from the registry."""
     old = gymnasium.registry.get((before.env or "").rpartition(":")[2])
     if old is None or (config.env, config.env_args) == (before.env, before.env_args):
         return {}

@@ -130,7 +130,7 @@ class Chooser(NamedTuple):
 
 
 def with_evaluations(config: Config, given: Collection[str]) -> Config:
-    """Held-out data is there to choose the best policy by, which takes periodic evaluations."""
+    """A config with periodic evaluations if it has held-out data, to choose the best policy by."""
     if config.eval_every or not config.eval_env_args:
         return config
     if "eval_every" in given:
@@ -140,9 +140,10 @@ def with_evaluations(config: Config, given: Collection[str]) -> Config:
 
 
 def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
-    """Once the actors are counted, let unrolls grow up to `longest` in place of more environments.
+    """Count the actors, then let the unroll grow up to `longest` in place of more environments.
 
-    Those with a time limit stay in step, so short unrolls show a batch one phase of the episode.
+    Environments with a time limit stay in step, so short unrolls would show a batch only one phase
+    of the episode.
     """
     actors = config.actors or default_actors(config, task)
     unroll = max(min(config.fresh_size // (actors * task.lanes), longest), config.unroll)
@@ -150,7 +151,7 @@ def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
 
 
 def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) -> dict[str, Any]:
-    """Sizes such that a batch is one trajectory of each actor, however many there are.
+    """Choose sizes such that a batch is one trajectory of each actor, however many there are.
 
     In a `crowded` run, more environments get shorter unrolls before the batch grows.
     """

@@ -19,21 +19,21 @@ COSTLY_SECONDS = 2e-3
 
 
 class Adding(NamedTuple):
-    """A run's leave to add copies of its environment, if their steps wait."""
+    """The terms on which a run may add copies of its environment, if their steps wait."""
 
     shortens_unroll: bool  # the user has not set it
     keeps_actors: bool = True  # the user has set several, which each need a copy
 
 
 def is_measured(config: Config, task: Task) -> bool:
-    """Whether the run's sizes are to follow what its steps cost."""
+    """Whether the run's sizes depend on how long its steps take, which must then be measured."""
     is_sized = config.overlap is False or bool(config.overlap and config.envs_per_actor)
     # Gymnasium's own tasks and the games are known to compute.
     return task.is_separate and not (task.random_resets or is_sized or config.step_delay)
 
 
 def most_copies(config: Config, task: Task) -> tuple[int, Limit]:
-    """The most that a run adds up to, and the reason."""
+    """The most copies of its environment that a run may reach, and what sets that limit."""
     episode = min(task.time_limit or _USUAL_EPISODE, 1000)
     useful = (config.steps or config.budget) // (_EPISODES_EACH * episode)
     if useful >= MOST_COPIES:
@@ -42,14 +42,14 @@ def most_copies(config: Config, task: Task) -> tuple[int, Limit]:
 
 
 def least_unroll(config: Config) -> int:
-    """More copies shorten the unroll down to this, before they enlarge the batch."""
+    """The shortest unroll. More copies shorten it down to this before they enlarge the batch."""
     if not algorithm_named(config.algo).needs_stretches:
         return 1
     return min(_LEAST_RECURRENT_UNROLL if config.recurrent else _LEAST_UNROLL, config.unroll)
 
 
 def growth_of(config: Config, task: Task, overlap: Overlap, adding: Adding) -> Growth:
-    """Each actor's part. Added copies are numbered after the first ones and the evaluator's."""
+    """How far each actor may add copies, numbered after the first ones and the evaluator's."""
     actors, envs = config.actors or 1, config.envs_per_actor or 1
     most, limit = most_copies(config, task)
     each = max(most // actors, envs if config.overlap else 1)
@@ -69,9 +69,10 @@ def growth_of(config: Config, task: Task, overlap: Overlap, adding: Adding) -> G
 
 
 def sizes_at(config: Config, task: Task, pace: Pace, adds: bool) -> dict[str, Any]:
-    """The actors, their environments and the learner's threads, for steps of this pace.
+    """Choose the actors, their environments and the learner's threads, for steps of this pace.
 
-    A run that `adds` copies starts with one for each actor. Any other has those of the pace.
+    A run that `adds` copies starts with one for each actor. Any other gets as many as the pace was
+    measured with.
     """
     if not pace.waits:
         if pace.computing < COSTLY_SECONDS:
@@ -92,5 +93,5 @@ def sizes_at(config: Config, task: Task, pace: Pace, adds: bool) -> dict[str, An
 
 
 def copies_at(config: Config, task: Task, pace: Pace) -> int:
-    """The copies that waiting steps may get: all that are allowed, until some are tried."""
+    """How many copies a task whose steps wait gets: as measured, or else all that are allowed."""
     return pace.copies if pace.is_overlapped or pace.limit else most_copies(config, task)[0]

@@ -26,8 +26,8 @@ _PER_SECOND = 4e10
 _BYTES_PER_ACTOR = 800e6  # twice what a child with PyTorch takes
 
 
-def _costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
-    """Of one step, to an actor and to the learner."""
+def _step_costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
+    """The cost of one step to an actor, and its cost to the learner."""
     environment = _COMPILED_STEP if task.compiled else _GAME_STEP if task.game else _GYMNASIUM_STEP
     heads = action_layout(task.action_space).heads
     inputs, units = observation_size(task.observation_space), config.recurrent
@@ -45,9 +45,9 @@ def _costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
     return stepping + forward + recurrence, 0 if config.names_gpu else learning
 
 
-def _split(config: Config, task: Task, seconds: float) -> tuple[int, int]:
-    """The cores' worth of actors and of learner threads."""
-    acting, learning = _costs(config, task, seconds)
+def _split_cores(config: Config, task: Task, seconds: float) -> tuple[int, int]:
+    """How many cores the actors should get, and how many the learner's threads."""
+    acting, learning = _step_costs(config, task, seconds)
     actors = round(cores() * acting / (acting + learning))
     # One more of each fills the other side's pauses, which pays only where calls count for little.
     spare = config.fresh_size * acting > 10 * _CALLS
@@ -55,10 +55,10 @@ def _split(config: Config, task: Task, seconds: float) -> tuple[int, int]:
 
 
 def default_actors(config: Config, task: Task, seconds: float = 0) -> int:
-    """Their share of the cores, as far as a batch can be dealt among them."""
+    """The number of actors: their share of the cores, as far as a batch can be dealt among them."""
     if config.step_delay:  # which takes no core, and is there to show several actors
         return min(cores(), 2 if task.compiled else 8)
-    wanted = min(_split(config, task, seconds)[0], 1024)
+    wanted = min(_split_cores(config, task, seconds)[0], 1024)
     if not task.compiled:
         wanted = max(min(wanted, int(memory_bytes() / _BYTES_PER_ACTOR)), 1)
     length = config.unroll * task.lanes  # the steps that one environment adds to a batch
@@ -66,7 +66,7 @@ def default_actors(config: Config, task: Task, seconds: float = 0) -> int:
         # Each further actor adds to the batch, so more than a few would change what is learnt.
         return min(wanted, max(config.fresh_size // (envs * length), 2 if task.compiled else 8))
     lanes = math.ceil(config.fresh_size / length)
-    worthwhile = int(config.fresh_size * _costs(config, task, seconds)[0] / _CALLS)
+    worthwhile = int(config.fresh_size * _step_costs(config, task, seconds)[0] / _CALLS)
     # Each has a whole number of environments, which must not round the batch up by much.
     counts = range(1, min(wanted, worthwhile) + 1)
     fitting = max((n for n in counts if math.ceil(lanes / n) * n <= 1.1 * lanes), default=1)
@@ -74,7 +74,7 @@ def default_actors(config: Config, task: Task, seconds: float = 0) -> int:
 
 
 def default_threads(config: Config, task: Task, seconds: float = 0) -> int:
-    """Its share of the cores, or all that the actors leave."""
+    """The number of the learner's threads: its share of the cores, or all that the actors leave."""
     if config.mode == "sync" or config.address or config.engine == "cluster":
         return cores()
-    return max(_split(config, task, seconds)[1], cores() - (config.actors or 0))
+    return max(_split_cores(config, task, seconds)[1], cores() - (config.actors or 0))

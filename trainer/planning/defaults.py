@@ -40,7 +40,10 @@ class Defaults(NamedTuple):
         preset: str | None = None,
         task: Task | None = None,
     ) -> "Defaults":
-        """`first` has the given options that choose among the files. A dataset has no `task`."""
+        """Find the files of defaults that apply. A dataset has no `task`.
+
+        `first` is a config of those given options that choose among the files.
+        """
         images = {"images": kind_of_images(first, spaces[0])}
         cheap, game = not (task and task.is_separate), bool(task and task.game)
         kinds = preset_kinds(first.model_copy(update=images), *spaces, cheap=cheap, game=game)

@@ -15,7 +15,7 @@ from .copies import COSTLY_SECONDS, copies_at, sizes_at
 # A policy that learns fast may settle before it has met a rare reward. So cheap steps, of which the
 # user can have more, must be fewer to count as few.
 _FEW_STEPS, _FEW_CHEAP_STEPS = 50_000, 10_000
-# The steps a second that learning from few of them can keep up with.
+# The most steps a second that the defaults for few steps can keep up with.
 _MAX_FEW_RATE = 500
 # Whoever sets one of these has said how samples are to be used.
 _REUSE = ("batch_size", "epochs", "minibatches", "replay_share", "replay_size", "max_staleness")
@@ -32,7 +32,7 @@ class Fit(NamedTuple):
     changed: Mapping[str, Any] = {}
 
     def having_changed(self, usual: Config, config: Config, had_preset: bool) -> "Fit":
-        """With what its `kinds` have made of the usual config."""
+        """This fit, with a record of how its `kinds` turned the `usual` config into `config`."""
         changed = {name: value for name, value in config if value != getattr(usual, name)}
         changed = {"preset": "none", **changed} if had_preset else changed
         if not changed:
@@ -58,7 +58,11 @@ def fit(
     settled: bool,
     has_preset: bool,
 ) -> Fit:
-    """For a config with the usual defaults, unless they are `settled`. It `adds` copies or not."""
+    """Choose sizes and further files of defaults, for a config that has the usual defaults.
+
+    `adds` says that the run adds copies of its environment. If the defaults are `settled`, only the
+    sizes are chosen.
+    """
     sizes = sizes_at(config, task, pace, adds) if pace else {}
     reasons = (_cost_words(pace, sizes),) if pace and sizes else ()
     if settled or task.compiled or task.game or any(name in given for name in _REUSE):
@@ -73,7 +77,7 @@ def fit(
 
 
 def may_switch(config: Config, given: Collection[str]) -> bool:
-    """Whether another algorithm may replace the usual one, whose options would not carry over."""
+    """Whether the usual algorithm may be replaced: not with `init` or any algorithm's option."""
     return not (config.init or any(declared(Config)[name].per_algorithm for name in given))
 
 
@@ -85,6 +89,7 @@ def deciding_rate(config: Config) -> float:
 
 
 def _cost_words(pace: Pace, sizes: Mapping[str, Any]) -> str:
+    """A sentence on what a step costs, for the first line of a run."""
     chooses_copies = pace.waits and "envs_per_actor" in sizes
     return pace.cost_words() + (", so copies are added while they pay" if chooses_copies else "")
 
@@ -92,6 +97,7 @@ def _cost_words(pace: Pace, sizes: Mapping[str, Any]) -> str:
 def _expected_steps(
     config: Config, task: Task, pace: Pace | None, sizes: Mapping[str, Any]
 ) -> float:
+    """The steps that the run is likely to make. Infinite if many, or if nothing limits them."""
     steps = config.steps or math.inf
     if config.seconds and pace:
         actors = sizes.get("actors") or config.actors or cores()

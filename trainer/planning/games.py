@@ -7,7 +7,7 @@ from ..options.config import Config
 
 
 def check_game(config: Config, task: Task) -> None:
-    """Name the first pair that does not go together."""
+    """Raise for the first option that does not work with the task's number of agents."""
     name, game = task.factory.name, task.game
     if not game:
         asked = {"--policies": config.policies != ("auto",)}
@@ -42,7 +42,7 @@ def check_game(config: Config, task: Task) -> None:
 
 
 def describe_game(config: Config, task: Task) -> str:
-    """A sentence for the first line of a run."""
+    """A game's policies and features, for the first line of a run. Empty for a single agent."""
     if not task.game:
         return ""
     teams = [

@@ -37,7 +37,7 @@ _WIDE = 20_000  # inputs or outputs
 
 
 class Memory(NamedTuple):
-    """The MB that each role reserves on a cluster, and the bytes that the run takes `here`."""
+    """The MB that each role reserves on a cluster, and the bytes taken `here`, on this machine."""
 
     actor: int
     queue: int
@@ -56,7 +56,7 @@ def _check_parameters(config: Config, net: Network, parameters: int) -> None:
 
 
 def check_dataset(config: Config, net: Network, sizes: Sizes, steps: int, name: str) -> None:
-    """Cloning holds a whole dataset, and twice over while it reads it."""
+    """Refuse a dataset that would not fit. Cloning holds all of it, and twice while reading it."""
     _check_parameters(config, net, net.size)
     total, limit = steps * (2 * row_bytes(sizes) + 100), memory_bytes()
     if total > limit:
@@ -79,11 +79,15 @@ def replay_room(config: Config, rollouts: RolloutSpec, schedule: Schedule) -> tu
 
 
 def frames_each(task: Task) -> float:
-    """Of a step. An episode has one more than steps, and a relabelled step has two of its own."""
+    """The frames that a replay buffer keeps for each step.
+
+    An episode has one more frame than it has steps, and a relabelled step has two of its own.
+    """
     return 2 if task.hindsight else 1 + max(1 / (task.time_limit or 16), 1 / 16)
 
 
 def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, step: int) -> float:
+    """The memory of the replay buffer when it is full, if a step takes `step` bytes."""
     kept, spare = replay_room(config, rollouts, schedule)
     if not rollouts.linked:
         return (kept + spare) * (step + INDEX_BYTES + step * min(2 / rollouts.unroll, 1))
@@ -104,7 +108,7 @@ def fitting_replay_size(config: Config, rollouts: RolloutSpec) -> int:
 
 
 def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
-    """Where a space is what makes a network or a batch too large, blame that and no option."""
+    """Refuse a space that makes the network or a batch too large, since no option would help."""
     coded = [p for p in leaves_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
     one_hot = sum(flatdim(part.space) for part in coded)
     too_large = net.size > MAX_PARAMETERS

@@ -58,7 +58,7 @@ def preset_kinds(
 
 
 def kind_of_images(config: Config, observations: Space) -> str:
-    """What `auto` stands for."""
+    """The value of the option `images`, with `auto` resolved for these observations."""
     if config.images != "auto":
         return config.images
     if is_nested(observations):  # each piece has its own kind
@@ -70,7 +70,7 @@ def kind_of_images(config: Config, observations: Space) -> str:
 
 
 def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
-    """Those of a Dict or a Tuple in which a CNN or the user's model is to see images."""
+    """The pieces of a Dict or Tuple observation, if a CNN or the user's model sees images in it."""
     # Given any `images`, the user's model gets one flat vector.
     flat = config.model in MLPS or (":" in config.model and config.images != "auto")
     if flat or not (is_nested(observations) and algorithm_named(config.algo).takes_modules):
@@ -88,7 +88,11 @@ def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
 def with_model(
     config: Config, observations: Space, cpu_cnn: Mapping[str, str], images: str, compiled: bool
 ) -> Config:
-    """With no `auto` left. `cpu_cnn` is a preset's, and `images` is what the user has asked for."""
+    """A config with its model chosen, if that was `auto`.
+
+    `cpu_cnn` is a preset's options for large images on a CPU, and `images` is the value that the
+    user asked for.
+    """
     chosen = config.model_copy(update={"model": _chosen_model(config, observations, compiled)})
     if not cpu_cnn or chosen.uses_torch:
         return chosen
@@ -100,6 +104,7 @@ def with_model(
 
 
 def _chosen_model(config: Config, observations: Space, compiled: bool) -> str:
+    """The config's model or, for `auto`, the MLP or a CNN that suits the size of the images."""
     if config.model != "auto":
         return config.model
     shapes = [piece.shape for piece in _pieces(config, observations) if piece.is_image]
@@ -116,7 +121,10 @@ def _chosen_model(config: Config, observations: Space, compiled: bool) -> str:
 def network_of(
     config: Config, observations: Space, actions: Space, compiled: bool, private: int = 0
 ) -> Network:
-    """Refuses what the algorithm cannot do, a model that does not work, and a missing device."""
+    """Describe the network for these spaces. `private` inputs are seen by the critic alone.
+
+    It refuses what the algorithm cannot do, a model that does not work, and a missing device.
+    """
     algorithm, inputs = algorithm_of(config), observation_size(observations)
     algorithm.check(actions)
     blueprint = Blueprint(
@@ -146,7 +154,7 @@ def network_of(
 
 
 def describe_model(config: Config) -> str:
-    """A clause for the first line of a run, or nothing if it is the plain case."""
+    """The model and its device, for the first line of a run. Empty for the plain MLP."""
     auto = "auto chose " if config.device == "auto" else ""
     if not config.uses_torch:
         if config.uses_module:

@@ -43,7 +43,7 @@ from .models import describe_model, network_of
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Only what assembles a run takes all of it. Each role takes its own part."""
+    """All that is decided about a run. The driver holds the whole, and each role gets its part."""
 
     config: Config
     networks: tuple[Network, ...]  # of each policy
@@ -123,12 +123,12 @@ class Plan:
 
     @property
     def network(self) -> Network:
-        """That of the first policy, which outside a game is the only one."""
+        """The network of the first policy, which outside a game is the only one."""
         return self.networks[0]
 
     @property
     def task(self) -> Task:
-        """The environment."""
+        """The environment of training."""
         return self.rollouts.task
 
     @property
@@ -143,12 +143,12 @@ class Plan:
 
     @property
     def environments(self) -> int:
-        """The environments that all the actors start with."""
+        """How many environments all the actors together start with."""
         return self.schedule.actors * self.rollouts.envs
 
     @property
     def algorithm(self) -> Algorithm:
-        """With its settings."""
+        """The algorithm, with the run's settings."""
         return algorithm_of(self.config)
 
     @property
@@ -165,7 +165,7 @@ class Plan:
 
     @property
     def stepped(self) -> str:
-        """How its environments are run."""
+        """How the run's environments are stepped, in words."""
         return "Gymnasium, a process each, overlapped" if self.rollouts.overlap else self.task.note
 
     def description(self) -> str:
@@ -185,7 +185,7 @@ class Plan:
         return ". ".join([line + describe_game(config, task), *self.fit.reasons])
 
     def first_policy(self) -> StoredPolicies | None:
-        """The policy that `init` names."""
+        """The policy that `init` names, if any. Raises if this run cannot start from it."""
         if not (run := self.config.init):
             return None
         self.task.check_fits(policy := RunFolder(run).policy())
@@ -196,11 +196,11 @@ class Plan:
         return policy
 
     def has_teams_of(self, policy: StoredPolicies) -> bool:
-        """Whether the same agents share each of the policies."""
+        """Whether this run's agents share policies in the same way as those of a stored policy."""
         return [own.agents for own in policy.policies] == [own.sharers for own in self.task.each]
 
     def policy(self, weights: Weights) -> StoredPolicies:
-        """A version, with all that it takes to act."""
+        """A policy with these weights, and with the spaces and networks that it needs to act."""
         each = zip(self.task.each, self.networks, weights.policies, strict=True)
         return StoredPolicies(tuple(StoredPolicy.of(t.spaces, n, w, t.sharers) for t, n, w in each))
 
@@ -210,6 +210,7 @@ class Plan:
         return lambda given: Weights(tuple(map(operator.call, each, given.policies)))
 
     def _check_start(self, run: str, theirs: Network, ours: Network) -> None:
+        """Refuse to start from a run whose network, `theirs`, would act differently as `ours`."""
         if theirs.head.draw is not ours.head.draw:
             raise InputError(
                 f"{self.config.algo} cannot start from {run}, whose policy would act differently: "
@@ -243,6 +244,7 @@ def with_fitting_buffer(config: Config, task: Task) -> Config:
 
 
 def _network(config: Config, task: Task) -> Network:
+    """The network of one policy, given that policy's own task."""
     state = task.game and task.game.state
     own = config.model_copy(update={"action_mask": task.has_masks})
     images = any(is_image(part.space) for part in leaves_of(task.observation_space))
@@ -255,6 +257,7 @@ def _network(config: Config, task: Task) -> Network:
 
 
 def _rollouts(config: Config, task: Task, network: Network, envs: int, unroll: int) -> RolloutSpec:
+    """What the actors collect for one policy, given that policy's own task."""
     algorithm = algorithm_of(config)
     task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
     if config.hindsight:
@@ -282,12 +285,15 @@ def overlap_rules(config: Config) -> Overlap:
 
 
 def unused_arguments(stored_env: str | None, env: EnvSource | None) -> tuple[str, ...]:
-    """A run's arguments belong to its own id, or to a function that stands in for it."""
+    """The names of the options whose stored arguments go unused, because `env` is another id.
+
+    A run's arguments belong to its own id, or to a function that stands in for it.
+    """
     return ARGUMENTS if isinstance(env, str) and not same_id(stored_env, env) else ()
 
 
 def played_on(config: Config, env: EnvSource | None) -> Config:
-    """A run's config for this environment, without arguments that are another's."""
+    """A run's config for `env`. If that is another id, the run's arguments are left out."""
     if not unused_arguments(config.env, env):
         return config
     if names := config.held_out().env_args:
@@ -305,7 +311,7 @@ def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None)
 
 
 def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task:
-    """The config's task, made from `env` if that is given."""
+    """Make and inspect the config's environment, or `env` with the config's arguments."""
     source = config.env if env is None else env
     if source is None:
         raise InputError(
@@ -335,7 +341,7 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
 
 
 def held_out_of(config: Config, env: EnvSource | None, task: Task) -> Task | None:
-    """The task that `eval_env_args` make of a run's own."""
+    """The task of evaluations: the run's own with its `eval_env_args`. None if it has none."""
     if not config.eval_env_args:
         return None
     shown = arguments_text(without_credentials(config.eval_env_args))

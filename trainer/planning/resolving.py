@@ -1,4 +1,4 @@
-"""From what the user gave to a plan: every default filled in, every size checked."""
+"""Turns what the user gave into a plan, with every default filled in and every size checked."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -147,7 +147,7 @@ def _hints(task: Task, given: Collection[str]) -> Iterator[str]:
 def _check_file_is_safe(
     file: object, filed: Mapping[str, Any], env: EnvSource | None, given: Mapping[str, Any]
 ) -> None:
-    """Check the options of a run's config file, which need not be whole or valid."""
+    """Refuse a run's config file that would run untrusted code. It need not be whole or valid."""
     names = {"env", *ARGUMENTS, "wrappers", "model"} & filed.keys()
     used = validate({name: filed[name] for name in names})
     address = None if filed.get("address") == "none" else filed.get("address")
@@ -156,7 +156,7 @@ def _check_file_is_safe(
 
 
 def _inherited(given: Mapping[str, Any], env: EnvSource | None, trust: bool) -> dict[str, Any]:
-    """With `init`: that run's network and, unless another is named, its environment."""
+    """The options from an `init` run: its network and, unless replaced, its environment."""
     if not (run := validate({"init": given.get("init")}).init):
         return {}
     folder = RunFolder(run, trust)

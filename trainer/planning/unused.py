@@ -1,4 +1,4 @@
-"""Finds the options that a user has set and that the run will not heed."""
+"""Finds the options that a user has set and that have no effect on the run."""
 
 from collections.abc import Collection, Mapping
 from typing import Any

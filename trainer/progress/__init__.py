@@ -1,1 +1,1 @@
-"""What a run has achieved, and the records that tell of it."""
+"""What a run has achieved, and the records that report it."""

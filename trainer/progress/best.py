@@ -24,13 +24,17 @@ def challenger(counters: Counters) -> Version | None:
 
 
 def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
-    """That of the challenger against the version of this step, if they have met."""
+    """The result of the challenger's check against the version of this step, if there was one."""
     verdict = counters.check.verdict
     return verdict if verdict and verdict.theirs.env_steps == env_steps else None
 
 
 def best_version(counters: Counters, last: Version) -> Version:
-    """A peak of sampled returns is no evidence, since the policy ships its likeliest actions."""
+    """The challenger if a check or evaluations have shown it to be better, or else the last.
+
+    A peak of the training return is no evidence: training samples its actions, but the saved policy
+    takes the likeliest.
+    """
     verdict = verdict_on(counters, last.env_steps)
     is_proven = verdict.is_better if verdict else counters.evaluations.lead == "clear"
     return (is_proven and challenger(counters)) or last

@@ -39,7 +39,7 @@ class Rated(msgspec.Struct, frozen=True):
 
 
 class Progress(msgspec.Struct):
-    """What the batches so far have brought. `Tracker` writes it."""
+    """The run's returns, time and samples so far. `Tracker` writes it."""
 
     window: ReturnWindow = msgspec.field(default_factory=lambda: ReturnWindow(MIN_EPISODES))
     milestones: list[Milestone] = msgspec.field(default_factory=list)
@@ -66,7 +66,7 @@ class Progress(msgspec.Struct):
 
 
 class ActorHistory(msgspec.Struct):
-    """What the actors have done and suffered. `Supervisor` writes it."""
+    """The actors' work, restarts and pace so far. `Supervisor` writes it."""
 
     usage: ActorUsage = msgspec.field(default_factory=ActorUsage)
     hosts: dict[str, int] = msgspec.field(default_factory=dict)  # steps collected on each
@@ -76,12 +76,12 @@ class ActorHistory(msgspec.Struct):
 
 
 class Evaluations(msgspec.Struct):
-    """The scores during training. `PeriodicEvaluator` writes it."""
+    """What the periodic evaluations have found so far. `PeriodicEvaluator` writes it."""
 
     last: Score | None = None
     leader: Score | None = None  # the highest, which is partly the luckiest
     leader_weights: Weights | None = None
-    # Of each of their episodes.
+    # The rank of each episode of those two evaluations.
     last_ranks: list[Rank] = msgspec.field(default_factory=list)
     leader_ranks: list[Rank] = msgspec.field(default_factory=list)
     lead: Lead = "none"  # of the leader over the last
@@ -91,7 +91,7 @@ class Evaluations(msgspec.Struct):
 
 
 class Check(msgspec.Struct):
-    """An earlier version against the last one, on new episodes. `check_best` writes it."""
+    """The result of playing an earlier version and the last on new episodes, from `check_best`."""
 
     verdict: Verdict | None = None
 
@@ -111,14 +111,14 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class Asked(msgspec.Struct, frozen=True):
-    """What the user has chosen. A run that is not sized yet may still choose the rest."""
+    """The names of the options that the user has set. An unsized run may yet choose the rest."""
 
     options: tuple[str, ...] = ()
     preset: str | None = None
 
 
 class Resumes(msgspec.Struct):
-    """What a run's resumes have made of it. `resuming.py` writes it."""
+    """What a resume must know of the run and of earlier resumes. `resuming.py` writes it."""
 
     task: str | None = None  # the fingerprint of the task that the scores are of
     behaviour: str | None = None  # the hash of those parts of it that can change its steps
@@ -133,12 +133,12 @@ class Resumes(msgspec.Struct):
         return target_return is not None and not self.past_target
 
     def is_of(self, task: Task) -> bool:
-        """Whether the run's steps are of this task. The earliest releases did not record theirs."""
+        """Whether the run's steps are of this task. True also if the run recorded no task."""
         return self.task in (None, task.fingerprint) or self.behaviour == task.behaviour
 
 
 class Counters(msgspec.Struct, frozen=True):
-    """Those of the whole run, over all its resumes. Each part has one writer."""
+    """The counters of the whole run, over all its resumes. Each part has one writer."""
 
     progress: Progress
     actors: ActorHistory = msgspec.field(default_factory=ActorHistory)

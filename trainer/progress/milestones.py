@@ -21,7 +21,7 @@ class Milestone(NamedTuple):
 
 
 def thinned(milestones: list[Milestone], most: int = MAX_MILESTONES) -> list[Milestone]:
-    """The first, the last, and others about evenly spaced along the learning curve.
+    """At most `most` milestones: the first, the last, and others evenly along the learning curve.
 
     Spaced by steps, they would all come after the learning in a run that goes on for long.
     """

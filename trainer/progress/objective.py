@@ -9,7 +9,7 @@ import msgspec
 from ..options.texts import arguments_text
 
 ReturnKey = Literal["mean_return", "task_return"]
-# The measure with its direction, and then the return. Higher is better.
+# The measure with its direction, and then the return, which breaks ties. Higher is better.
 Rank = tuple[float, float]
 
 
@@ -38,7 +38,7 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, options: Mapping[str, Any], reward_wrappers: Iterable[str] = ()) -> "Objective":
-        """That of a config, on a task whose rewards these wrappers change."""
+        """The objective of a run with these options, whose rewards these wrappers change."""
         returns: ReturnKey = "task_return" if rewards_drift(reward_wrappers) else "mean_return"
         against = "random" if options.get("self_play") else None  # against itself, all score alike
         held_out = dict(options.get("eval_env_args") or {})
@@ -59,18 +59,18 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def training_counts(self) -> bool:
-        """Whether its return in training says anything, which under self-play it does not."""
+        """Whether the return in training shows progress, which under self-play it does not."""
         return not self.against
 
     @property
     def data(self) -> str:
-        """What its evaluations are played on, in words."""
+        """The data that evaluations are played on, in words."""
         arguments = arguments_text(self.held_out)
         return f"held-out data ({arguments})" if self.held_out else "training data"
 
     @property
     def where(self) -> str:
-        """The data and the opponent of its evaluations, in words."""
+        """The data and the opponent of evaluations, in words."""
         return f"on {self.data}" + (" against a random player" if self.against else "")
 
     def return_of(self, figures: Measured) -> float | None:
@@ -79,7 +79,7 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
         return figures.mean_return if own is None else own
 
     def rank(self, figures: Measured, rating: float | None = None) -> Rank:
-        """The return breaks ties, and figures that lack the measure come last."""
+        """A sort key, higher for better figures. Any that lack the measure come last."""
         total = self.return_of(figures) or 0.0
         if self.measure == self.returns and self.direction == "max":
             return 0.0, total
@@ -92,7 +92,10 @@ class Objective(msgspec.Struct, frozen=True, kw_only=True):
     def deciding(
         self, ours: Sequence[Rank], theirs: Sequence[Rank]
     ) -> tuple[str, list[float], list[float]]:
-        """From two players' episodes: the figure that decides, and each one's values of it."""
+        """The name of the figure that separates two players, and each one's values by episode.
+
+        That is the measure or, if it is equal in all their episodes, the return.
+        """
         pairs = list(zip(ours, theirs, strict=True))
         known = [(a[0], b[0]) for a, b in pairs if math.isfinite(a[0] + b[0])]
         if any(a != b for a, b in known):

@@ -16,7 +16,7 @@ class Paired(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, ours: Sequence[float], theirs: Sequence[float], among: int = 1) -> "Paired":
-        """By Student's t. It is wide enough to hold for all that it is `among` at once."""
+        """Compare pairs by Student's t. The interval holds for `among` such tests at once."""
         from scipy import special  # late, or each run would wait for it
 
         gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
@@ -27,7 +27,7 @@ class Paired(msgspec.Struct, frozen=True):
         return cls(mean, mean - reach, mean + reach)
 
     def sentence(self, subject: str, baseline: str) -> str:
-        """Whether the subject is better, and by how much."""
+        """A sentence that says whether the subject beats the baseline, and by how much."""
         if self.difference is None:
             return f"{subject} cannot be held against {baseline}, since a score is unknown."
         gap = f"{self.difference:+.4g}"

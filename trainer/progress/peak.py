@@ -11,9 +11,9 @@ from ...replay.sources import Batch
 from .objective import Objective, Rank
 from .returns import Returns, ReturnWindow
 
-# Fewer would let one lucky episode pass for a peak.
+# Fewer episodes would let one lucky episode pass for a peak.
 _LEAST_EPISODES = 10
-# An actor that is further behind is represented by the oldest of these.
+# How many recent versions are kept. An actor that is further behind counts as on the oldest.
 _VERSIONS = 4
 # A smaller fall is not worth the episodes that it takes to check it: a share of the peak's height,
 # and a number of standard errors.
@@ -34,7 +34,7 @@ class Peak(msgspec.Struct, frozen=True):
 
 
 class PeakFinder:
-    """Credits a batch's episodes to the version that played them, not to the one they led to."""
+    """Finds the peak. Episodes count for the version that played them, not the one they led to."""
 
     def __init__(self, objective: Objective, first: Weights, env_steps: int) -> None:
         self._objective, self._versions = objective, [(first, env_steps)]
@@ -47,7 +47,7 @@ class PeakFinder:
         new: LearnerState,
         environments: int,
     ) -> Peak | None:
-        """The peak, once the window has taken in the batch that led to a `new` version."""
+        """The peak after the update that made `new`. The window must have its batch already."""
         least = max(environments, _LEAST_EPISODES)
         if len(batch.episodes) and window.number >= least:
             recent = window.recent(least)
@@ -71,6 +71,7 @@ class PeakFinder:
         return peak
 
     def _has_fallen(self, peak: Peak, rank: Rank, recent: Returns) -> bool:
+        """Whether the recent episodes are far enough below the peak to be worth a check."""
         if rank[0] != peak.rank[0]:
             return peak.rank[0] - rank[0] > _LEAST_FALL * abs(peak.rank[0])
         height = min(abs(peak.rank[1]), peak.rank[1] - peak.lowest)

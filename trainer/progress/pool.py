@@ -10,13 +10,13 @@ _MAX_BYTES = 30_000_000
 
 
 class Pool(msgspec.Struct):
-    """Spread evenly over the run: when it is full, every other version goes."""
+    """Frozen versions from all over the run. When the pool is full, every other version goes."""
 
     versions: list[Weights] = msgspec.field(default_factory=list)
     every: int = 4  # updates
 
     def opponent(self, present: Weights, seed: int) -> Weights:
-        """The one that goes out with this version, which joins the pool if it is due."""
+        """Draw an opponent for the present version, which first joins the pool if it is due."""
         newest = self.versions[-1].version if self.versions else -1
         if present.version % self.every == 0 and present.version > newest:
             self.versions.append(present)

@@ -1,4 +1,4 @@
-"""What a run tells of itself: its metrics rows and its summary. Users get them as dicts.
+"""The records that a run reports: its metrics rows and its summary. Users get them as dicts.
 
 A field has a default if an earlier release did not write it.
 """
@@ -21,7 +21,7 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
-    """Those that a metrics row and the summary share."""
+    """The figures that a metrics row and the summary share."""
 
     simulated: str | None
     env_steps: int
@@ -29,7 +29,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     gradient_steps: int
     episodes: int
     train_seconds: float
-    recent_episodes: int | None = None  # that the next five cover
+    recent_episodes: int | None = None  # how many episodes the next five fields cover
     mean_return: float | None
     task_return: float | None = None
     mean_length: float | None = None
@@ -162,7 +162,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
         return bool(is_there and latest.steps_to_target is None and not self.solved)
 
     def usage(self) -> Usage | None:
-        """What `advice` goes by, once it has been measured."""
+        """The figures that advice on speed is based on. None until training has ended."""
         if not self.saturation:
             return None
         usage = msgspec.convert(self, Usage, from_attributes=True)

@@ -40,7 +40,7 @@ class Episodes(NamedTuple):
     def of(
         cls, table: Doubles, keys: Sequence[str], env_steps: int, agents: Sequence[str] = ()
     ) -> "Episodes":
-        """From a trajectory's table, which has columns for these keys of `info` and `agents`."""
+        """Sum up a table with a row for each episode and columns for these `keys` and `agents`."""
         returns, lengths, *figures = table.T.tolist()
         totals = {agent: sum(figures.pop(len(keys))) for agent in agents}
         known = (list(filter(math.isfinite, column)) for column in figures)
@@ -85,7 +85,7 @@ class Returns:
 
     @property
     def mean_length(self) -> float | None:
-        """It leaves out the episodes that the first release counted."""
+        """The mean length, over the batches that recorded their lengths."""
         return _mean([(batch.lengths, batch.number) for batch in self.batches if batch.lengths])
 
     @property
@@ -96,7 +96,7 @@ class Returns:
 
     @property
     def agents(self) -> dict[str, float]:
-        """Each one's mean return, in a game."""
+        """Each agent's mean return, in a game."""
         names = self.batches[-1].agents if self.batches else ()
         return {x: sum(b.agents.get(x, 0) for b in self.batches) / self.number for x in names}
 
@@ -127,7 +127,7 @@ class ReturnWindow(msgspec.Struct):
             self.number -= self.batches.pop(0).number
 
     def recent(self, environments: int) -> Returns:
-        """Those that describe the present policy, and at least one for each environment."""
+        """The latest episodes, which describe the present policy: at least one per environment."""
         first, number = len(self.batches), 0
         since = (1 - _RECENT_SHARE) * self.batches[-1].env_steps if self.batches else 0
         while first and (number < environments or self.batches[first - 1].env_steps >= since):
@@ -150,4 +150,5 @@ def rough_error(span: float, episodes: int) -> float:
 
 
 def _mean(parts: Sequence[tuple[float, int]]) -> float | None:
+    """The overall mean of some (sum, count) pairs, or None if there are none."""
     return sum(total for total, _ in parts) / sum(count for _, count in parts) if parts else None

@@ -10,7 +10,7 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     task: str  # the fingerprint of the environment
     episodes: int
-    seed: int | None  # None where a release did not store it, as with `sampled`
+    seed: int | None  # None if the release did not store it; `sampled` likewise
     sampled: bool | None  # False: the likeliest actions
     against: str | None = None  # the opponent in a game
     max_steps: int | None = None
@@ -19,7 +19,7 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     starts: str | None = None
 
     def words(self) -> str:
-        """All but the data, for a sentence."""
+        """The episodes, the actions and the opponent, as part of a sentence."""
         words = f"{self.episodes:,} episode{'s' if self.episodes > 1 else ''}"
         if self.sampled is not None:
             words += " with sampled actions" if self.sampled else " with the likeliest actions"
@@ -56,6 +56,6 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_better(self) -> bool:
-        """Whether there is evidence that the first is. Pairs that are all alike have no noise."""
+        """Whether there is evidence that `ours` is better. Identical pairs have no noise."""
         paired = self.paired
         return ((paired.difference if paired.low is None else paired.low) or 0) > 0

@@ -1,4 +1,4 @@
-"""What `on_update` is given."""
+"""The handle through which the user's `on_update` reads and steers a run."""
 
 import numbers
 import sys
@@ -32,25 +32,25 @@ class RunHandle:
     @property
     def metrics(self) -> dict[str, Any]:
         """The metrics row of this update."""
-        self._current()
+        self._require_version()
         row: dict[str, Any] = msgspec.to_builtins(self._recorder.row())
         return row
 
     @property
     def policy(self) -> Policy:
-        """The version that this update made. It stays so while training goes on."""
-        self._current()
+        """The policy that this update made. It keeps its weights while training goes on."""
+        self._require_version()
         self._policy = self._policy or Policy(self._recorder.policy().for_agent())
         return self._policy
 
     def policy_of(self, agent: str) -> Policy:
-        """The same for one agent of a game."""
-        self._current()
+        """The policy that this update made for one agent of a game."""
+        self._require_version()
         return Policy(self._recorder.policy().for_agent(agent))
 
     def log(self, name: str, value: float) -> None:
         """Show a number under `logged` in the metrics and the summary, until it is logged again."""
-        self._current()
+        self._require_version()
         value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
         logged, name = self._requests.logged, _storable(name, "log")
         is_number = isinstance(value, numbers.Real)
@@ -62,12 +62,12 @@ class RunHandle:
 
     def save(self) -> None:
         """Write a checkpoint and the policy now."""
-        self._current()
+        self._require_version()
         self._recorder.save("running")
 
     def stop(self) -> None:
         """Make this update the last."""
-        self._current()
+        self._require_version()
         self._stop()
 
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:
@@ -75,10 +75,10 @@ class RunHandle:
 
         All calls are made again, in order, on environments that are made later in the run.
         """
-        calls, version = self._requests.calls, self._current() + 1
+        calls, version = self._requests.calls, self._require_version() + 1
         method = _storable(method, "call_envs")
         try:
-            packed = msgspec.msgpack.encode((args, kwargs), enc_hook=_plain)
+            packed = msgspec.msgpack.encode((args, kwargs), enc_hook=_encode_numpy)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"call_envs({method!r}) cannot send its arguments: {error}. Use numbers, text, "
@@ -89,7 +89,8 @@ class RunHandle:
         self._bytes += len(packed) + _CALL_OVERHEAD
         calls.append(EnvCall(calls[-1].number + 1 if calls else 1, version, method, packed))
 
-    def _current(self) -> int:
+    def _require_version(self) -> int:
+        """The version of the present update. Raises if `on_update` has already returned."""
         if self._version is None:
             raise InputError("A run's handle can be used only while `on_update` has it.")
         return self._version
@@ -108,14 +109,14 @@ def call_with(handle: RunHandle, on_update: OnUpdate, state: LearnerState, _batc
 
 
 def _storable(name: Any, taker: str) -> str:
-    """Every later checkpoint holds it, so it must not be what makes them fail."""
+    """A name as plain text. Raises for one that would make every later checkpoint fail."""
     try:
         return str.encode(name).decode()
     except (TypeError, UnicodeError):
         raise InputError(f"{taker} takes a name in valid Unicode text, not {name!r:.60}.") from None
 
 
-def _plain(value: Any) -> Any:
+def _encode_numpy(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
         return value.tolist()
     raise TypeError(f"msgpack cannot carry a {type(value).__name__}")

@@ -32,7 +32,7 @@ def new_learner(plan: Plan, resumed: LearnerState | None = None) -> Learner:
 
 
 def for_actors(plan: Plan, pool: Pool) -> Callable[[Weights], Weights]:
-    """A function from a version to what is published. Under self-play, a frozen one follows it."""
+    """A function that gives the weights to publish, with a frozen version under self-play."""
     narrowed, seed = plan.narrowing(), plan.config.seed
 
     def with_opponent(weights: Weights) -> Weights:

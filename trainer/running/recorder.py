@@ -27,7 +27,7 @@ from .tracker import Tracker
 
 
 class Recorder:
-    """Of the counters, it writes only the milestones."""
+    """Writes a run's rows, summary and checkpoints. Of the counters, it changes only milestones."""
 
     def __init__(
         self,
@@ -89,16 +89,19 @@ class Recorder:
         )
 
     def policy(self) -> StoredPolicies:
-        """The present version."""
+        """The policy with the learner's present weights."""
         return self._policy.with_weights(self._learner.state.weights)
 
     def new_rows(self) -> Iterator[Row]:
-        """The metrics rows that nobody has asked for yet."""
+        """The metrics rows that have been written since the last call."""
         while self._unseen_rows:
             yield self._unseen_rows.pop(0)
 
     def save(self, status: Status, even_untrained: bool = False) -> None:
-        """Write a checkpoint, the config, the policy and the summary."""
+        """Write a checkpoint, the config, the policy and the summary.
+
+        A resumed run that has made no update writes nothing, unless `even_untrained`.
+        """
         state, counters = self._learner.state, self._tracker.counters
         if state.version == self._resumed_version and not even_untrained:
             return
@@ -121,7 +124,7 @@ class Recorder:
         self._open_files.close()
 
     def summary(self, status: Status) -> Summary:
-        """The run so far."""
+        """The summary of the run so far."""
         plan, tracker, progress = self._plan, self._tracker, self._progress
         task, counters, state = plan.task, tracker.counters, self._learner.state
         config = plan.config_at(counters.actors.pace)
@@ -177,6 +180,7 @@ class Recorder:
         )
 
     def _best(self) -> records.BestSummary:
+        """Which version is the best, and whether an earlier one is yet to be checked against it."""
         counters, state = self._tracker.counters, self._learner.state
         best = best_version(counters, Version(state.weights, state.env_steps))
         verdict, earlier = verdict_on(counters, state.env_steps), challenger(counters)
@@ -185,13 +189,14 @@ class Recorder:
         return records.BestSummary(best.env_steps, verdict, unchecked)
 
     def _evaluation_of(self, best: records.BestSummary) -> Score | None:
-        """That of the best policy or, if it is the last one, the latest."""
+        """The best policy's periodic evaluation or, if the last policy is best, the latest one."""
         scores = self._tracker.counters.evaluations
         if scores.leader and scores.leader.env_steps == best.env_steps and not scores.outdated:
             return scores.leader
         return scores.last if scores.last and not scores.last.cut_episodes else None
 
     def _write_row(self) -> None:
+        """Write the present metrics row, and offer its version as a milestone."""
         row = self._last_row = self.row()
         self._learner.reset_diagnostics()
         self._folder.lock.check()

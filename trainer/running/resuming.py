@@ -1,4 +1,4 @@
-"""What a resume makes of a checkpoint: its goals, its scores and the state of its actors."""
+"""Prepares a checkpoint for a resume: its stop rules, its scores, its actors and its buffer."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ def prepare_resume(
 
     options |= _record_task(checkpoint, plan, has_new_env)
     checkpoint = _forget_outdated_scores(folder, checkpoint, config, options.keys(), notify)
-    if keep_buffer and "task" not in options:  # with a change, it vouches only for that one
+    if keep_buffer and "task" not in options:  # otherwise it is about this change of task
         checkpoint = _with_buffer_back(checkpoint, notify)
     elif "task" in options and checkpoint.replay and not keep_buffer:
         checkpoint = _with_buffer_aside(folder, checkpoint, notify)
@@ -97,6 +97,7 @@ def _record_task(checkpoint: Checkpoint, plan: Plan, has_new_env: bool) -> _Chan
 def _with_buffer_aside(
     folder: RunWriter, checkpoint: Checkpoint, notify: Callable[[str], None]
 ) -> Checkpoint:
+    """The checkpoint with its replay buffer set aside, because the environment has changed."""
     steps = checkpoint.counters.resumes.emptied_at = checkpoint.learner.env_steps
     rows = sum(segment.rows for segment in checkpoint.replay)
     notify(
@@ -110,7 +111,7 @@ def _with_buffer_aside(
 
 
 def _with_buffer_back(checkpoint: Checkpoint, notify: Callable[[str], None]) -> Checkpoint:
-    """The buffer that was set aside last goes before the steps that have come since."""
+    """The checkpoint with the buffer that was set aside last, in front of the steps since."""
     if not (set_aside := dict(checkpoint.set_aside)):
         return checkpoint
     segments = set_aside.pop(at := max(set_aside))
@@ -144,6 +145,7 @@ def _forget_outdated_scores(
 
 
 def _describe_rate(config: Config, steps: int) -> str:
+    """Sentences on the learning rate at this step, and on its course from there."""
     now, horizon = learning_rate(config, steps), config.lr_horizon or 0
     if config.lr_schedule == "constant" or not horizon:
         return f"The learning rate now stays at {now:g}."
@@ -155,6 +157,7 @@ def _describe_rate(config: Config, steps: int) -> str:
 
 
 def _forget_evaluations(folder: RunWriter, checkpoint: Checkpoint, what: str) -> str:
+    """Outdate the evaluations, since `what` has changed. Returns a notice for the user."""
     kept, evaluations = folder.set_best_aside(checkpoint), checkpoint.counters.evaluations
     evaluations.last, evaluations.rated, evaluations.lead = None, [], "none"
     evaluations.outdated, checkpoint.counters.check.verdict = evaluations.leader is not None, None
@@ -165,7 +168,7 @@ def _forget_evaluations(folder: RunWriter, checkpoint: Checkpoint, what: str) ->
 
 
 def _why_spent(checkpoint: Checkpoint, config: Config) -> str | None:
-    """Says which of its steps and its seconds a run has none left of, and how to give it more."""
+    """A message if the run has used up its steps or its seconds, with how to give it more."""
     progress, steps = checkpoint.counters.progress, checkpoint.learner.env_steps
     seconds, spent = max(progress.train_seconds, progress.stopped_seconds), {}
     if config.steps and steps >= config.steps:

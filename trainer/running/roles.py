@@ -26,7 +26,7 @@ _SLOW_START_SECONDS = 10.0
 
 
 class Roles(contextlib.ExitStack):
-    """Leaving it stops the actors, and then lets the evaluator score the last version."""
+    """A run's roles, as a context. Leaving it stops the actors, then scores the last version."""
 
     services: Services
     supervisor: Supervisor
@@ -44,7 +44,7 @@ class Roles(contextlib.ExitStack):
         self.client = Client(engine, training.state.version, calls)
 
     def start(self) -> bool:
-        """Bring all up, under the final plan. False if the run has ended before it had one."""
+        """Start all roles, under the final plan. False if the run has ended before it had one."""
         training, plan = self._training, self._training.plan
         spec, first_steps, counters = self._actor_spec(), None, training.counters
         with announcing(self._display.remark, self._signals):
@@ -88,7 +88,7 @@ class Roles(contextlib.ExitStack):
     def supervise(self) -> None:
         """Replace what has failed, and say once why no more copies are added."""
         self.supervisor.supervise()
-        self._tell_limit()
+        self._report_limit()
 
     def count_queue(self, *_: object) -> None:
         """After an update: pass the queue's counts on to the tracker."""
@@ -97,7 +97,7 @@ class Roles(contextlib.ExitStack):
         tracker.depth_at_update = queue.depth
 
     def _first_pace(self) -> Pace | None:
-        """Wait for the first steps, for no longer than the run may train."""
+        """Wait for the pace of the first steps. None after a signal, or if the run's time is up."""
         supervisor, last = self.supervisor, time.monotonic()
         seconds_left = self._training.plan.config.seconds or math.inf
 
@@ -124,6 +124,7 @@ class Roles(contextlib.ExitStack):
         training.recorder.save("running")
 
     def _compile(self) -> None:
+        """Compile the kernels of the actors and the learner, or load them from the cache."""
         rollouts = self._training.plan.rollouts
 
         def load_all() -> None:
@@ -158,6 +159,7 @@ class Roles(contextlib.ExitStack):
         self.evaluator.start()
 
     def _wait_for(self, is_done: Callable[[], object]) -> None:
+        """Supervise the actors until `is_done` or a signal. Tell the user if that takes long."""
         notice_at = time.monotonic() + _SLOW_START_SECONDS
         while not (self._signals.received() or is_done()):
             time.sleep(0.01)
@@ -166,7 +168,8 @@ class Roles(contextlib.ExitStack):
                 notice_at, who = math.inf, "evaluator" if self.supervisor.ready else "actors"
                 self._display.notice(f"Waiting for the {who} to start.")
 
-    def _tell_limit(self) -> None:
+    def _report_limit(self) -> None:
+        """Say, once, what keeps the run from adding more copies of its environment."""
         pace, display = self._training.counters.actors.pace, self._display
         if pace and pace.is_overlapped and pace.limit and not self._has_reported_limit:
             self._has_reported_limit = True
@@ -175,6 +178,8 @@ class Roles(contextlib.ExitStack):
             show(f"{pace.cost_words()}, so {pace.copies_words().rstrip('.')}.")
 
     def _stop_actors(self) -> None:
+        """Stop the actors and take the queue's last counts. Save meanwhile if they close slowly."""
+
         def save_meanwhile() -> None:
             self._display.remark("Waiting for the environments to close.")
             with contextlib.suppress(RunError):  # the last save will report it
@@ -184,8 +189,9 @@ class Roles(contextlib.ExitStack):
         counts = self.client.close()
         self._training.tracker.count(counts, self.client.source.held_steps, counts.depth)
         self.supervisor.close(if_slow=save_meanwhile)
-        self._tell_limit()
+        self._report_limit()
 
     def _last_evaluation(self, failure: type[BaseException] | None, *_: object) -> None:
+        """On leaving: have the evaluator score the last version, unless the run has failed."""
         if failure is None:
             self.evaluator.finish(self._training.state, self._signals.received)

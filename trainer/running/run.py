@@ -33,7 +33,7 @@ Callback = Callable[[dict[str, Any]], object]
 
 @dataclasses.dataclass(frozen=True)
 class Callbacks:
-    """The user's functions."""
+    """The functions that the user has given `train` or `resume`, to be called during the run."""
 
     callback: Callback | None = None
     on_update: OnUpdate | None = None

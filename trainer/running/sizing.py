@@ -39,14 +39,14 @@ def first_steps_of(plan: Plan, weights: Weights) -> tuple[RolloutSpec, FirstStep
         most_seconds=_SHARE * (config.seconds or math.inf),
         enough_rate=deciding_rate(config) if is_alone else 0.0,
     )
-    return _spec(plan, grows=first_steps.enough_rate > 0), first_steps
+    return _first_steps_spec(plan, grows=first_steps.enough_rate > 0), first_steps
 
 
 def pilot(plan: Plan) -> Pace | None:
-    """For an experiment, whose runs must have the same sizes: play until no more copies pay."""
+    """Measure the pace ahead of an experiment's runs, adding copies until no more of them pay."""
     with contextlib.closing(new_learner(plan)) as learner:
         _, first_steps = first_steps_of(plan, learner.state.weights)
-    spec, rate = _spec(plan, grows=True), math.inf if plan.adding else 0.0
+    spec, rate = _first_steps_spec(plan, grows=True), math.inf if plan.adding else 0.0
     first_steps = first_steps._replace(
         most_steps=sys.maxsize, most_seconds=_PILOT_SECONDS, enough_rate=rate
     )
@@ -58,8 +58,8 @@ def pilot(plan: Plan) -> Pace | None:
     return pace and (pace if pace.limit else msgspec.structs.replace(pace, limit="start"))
 
 
-def _spec(plan: Plan, grows: bool) -> RolloutSpec:
-    """No step is carried over, so that the final plan may have another algorithm."""
+def _first_steps_spec(plan: Plan, grows: bool) -> RolloutSpec:
+    """The rollouts of the first steps. None is carried over, since the algorithm may yet change."""
     growth = None
     if plan.adding and grows:
         alone = {"actors": 1, "envs_per_actor": 1, "eval_every": None}

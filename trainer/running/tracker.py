@@ -21,7 +21,7 @@ from ..progress.returns import Episodes, Returns
 
 
 class Tracker:
-    """Writes `counters.progress`, and only reads the other counters."""
+    """Keeps `counters.progress` up to date, and only reads the other counters."""
 
     def __init__(self, plan: Plan, learner: Learner, counters: Counters) -> None:
         self._plan, self._learner, self.counters = plan, learner, counters
@@ -33,7 +33,7 @@ class Tracker:
             progress.steps_to_target = progress.seconds_to_target = None
         state = learner.state
         self._peaks = PeakFinder(plan.objective, state.weights, state.env_steps)
-        self.at_target, self.diverged = self._solves(), False  # as of the last update
+        self.at_target, self.diverged = self._is_at_target(), False  # as of the last update
         self.load: Load | None = None
         self.startup_seconds, self._origin = 0.0, time.perf_counter()
         self._before = progress.samples
@@ -42,7 +42,7 @@ class Tracker:
 
     @contextlib.contextmanager
     def training(self, launched: float, first_seconds: float) -> Iterator[None]:
-        """Training time runs inside this, and has run for the seconds of any first steps."""
+        """Count the time inside this as training time, after `first_seconds` of any first steps."""
         self.startup_seconds, meter = time.perf_counter() - launched - first_seconds, LoadMeter()
         progress, began = self._progress, time.perf_counter()
         self._origin = began - progress.train_seconds - first_seconds
@@ -55,7 +55,7 @@ class Tracker:
 
     @property
     def environments(self) -> int:
-        """The copies that are training now."""
+        """How many copies of the environment are training now."""
         pace = self.counters.actors.pace
         return pace.copies if pace and pace.is_overlapped else self._plan.environments
 
@@ -77,7 +77,7 @@ class Tracker:
         if len(batch.episodes):
             agents = self._plan.task.agents
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
-            self.at_target = self._solves()
+            self.at_target = self._is_at_target()
         if self._plan.objective.training_counts:
             peak, window = progress.peak, progress.window
             progress.peak = self._peaks.after(peak, window, batch, state, self.environments)
@@ -100,11 +100,11 @@ class Tracker:
         self.depth, self._queue_seconds = depth, counts.cpu_seconds
 
     def returns(self) -> Returns:
-        """Those of the recent policy."""
+        """The returns of the latest training episodes."""
         return self._progress.window.recent(self.environments)
 
     def figures(self) -> Figures:
-        """Where the run stands."""
+        """The present figures that a metrics row and the summary share."""
         counters, progress, state = self.counters, self._progress, self._learner.state
         returns, usage = self.returns(), counters.actors.usage
         task = self._plan.task
@@ -136,7 +136,7 @@ class Tracker:
         )
 
     def saturation(self) -> Saturation | None:
-        """The forecast, once the training has ended."""
+        """The forecast of what limits the run's speed. None until training has ended."""
         counters, config, steps = self.counters, self._plan.config, self._learner.state.env_steps
         if not (self.load and steps > self._before.trained and counters.actors.usage.steps):
             return None
@@ -147,6 +147,6 @@ class Tracker:
         costs = Costs.of(counters.actors.usage, counters.learner_time, steps, queue, local)
         return forecast(costs, config, self.load, steps / self._progress.train_seconds)
 
-    def _solves(self) -> bool:
+    def _is_at_target(self) -> bool:
         target, window = self._target, self._progress.window
         return target is not None and window.solves(target, self.environments)

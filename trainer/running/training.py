@@ -23,7 +23,7 @@ from .tracker import Tracker
 
 
 class Training:
-    """All of it follows from a plan and any checkpoint. A provisional plan is replaced once."""
+    """The learner, buffer, tracker and recorder, made from a plan and any checkpoint."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Training:
         self._folder, self._checkpoint, self._notify = folder, checkpoint, notify
         self._held = contextlib.ExitStack()
         self._buffer: ReplayBuffer | None = None
-        self._equip(plan, checkpoint.counters if checkpoint else Counters.first(plan.task))
+        self._build(plan, checkpoint.counters if checkpoint else Counters.first(plan.task))
         self.stopwatch = Stopwatch(self.counters.learner_time)
 
     @property
@@ -44,9 +44,9 @@ class Training:
         return self.learner.state
 
     def replan(self, plan: Plan) -> None:
-        """Start again under the final plan, before any update. The roles keep the counters."""
+        """Replace a provisional plan by the final one, before any update. The counters stay."""
         self.close()
-        self._equip(plan, self.counters)
+        self._build(plan, self.counters)
 
     def load_kernels(self) -> None:
         """Compile the kernels of an update, or load them from the cache."""
@@ -81,7 +81,7 @@ class Training:
         """End the learner's threads, and close the metrics file."""
         self._held.close()
 
-    def _equip(self, plan: Plan, counters: Counters) -> None:
+    def _build(self, plan: Plan, counters: Counters) -> None:
         """Make the learner, any buffer, the tracker and the recorder for this plan."""
         # A run that ended in its first steps has learnt nothing, and may yet change its algorithm.
         saved = self._checkpoint
@@ -96,13 +96,13 @@ class Training:
         pace = plan.fit.pace
         is_settled = pace and not (pace.limit or plan.adding)
         counters.actors.pace = replace(pace, limit="allowed") if pace and is_settled else pace
-        self.tracker, store = Tracker(plan, learner, counters), self._fill_buffer()
+        self.tracker, store = Tracker(plan, learner, counters), self._make_buffer()
         folder, resumed = self._folder, self._checkpoint
         recorder = Recorder(plan, folder, learner, self.tracker, store, resumed, self._notify)
         self.recorder = self._held.enter_context(contextlib.closing(recorder))
 
-    def _fill_buffer(self) -> ReplayStore | None:
-        """Make any replay buffer. One of transitions outlives a resume, through its store."""
+    def _make_buffer(self) -> ReplayStore | None:
+        """Make any replay buffer. One of transitions is loaded from a store, which is returned."""
         plan, sizes = self.plan, self.plan.rollouts.sizes
         room = replay_room(plan.config, plan.rollouts, plan.schedule)
         if not sizes.linked:

@@ -11,7 +11,7 @@ from ..progress.counters import Counters
 
 
 class Segment(NamedTuple):
-    """A file with consecutive transitions of the replay buffer."""
+    """The name and length of a file with consecutive transitions of the replay buffer."""
 
     name: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
     rows: int

@@ -75,7 +75,7 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         """The run's options, to be shown or compared. The code that they name is not checked."""
         if not self.is_run:
-            raise self._no_run()
+            raise self._not_a_run_error()
         options = read_stored_options(self._options_file)
         try:
             return dict(validate(options))
@@ -91,18 +91,18 @@ class RunFolder:
         return validate(stored)
 
     def policy(self, best: bool = False) -> StoredPolicies:
-        """The last policy, or the best."""
+        """The run's last policy, or its best."""
         file = self.best_file if best else self.policy_file
         if not (self.is_run or file.exists()):
-            raise self._no_run()
+            raise self._not_a_run_error()
         if best and not file.exists():
             raise InputError(f"{self.path} has no best policy, only its last one.")
         return self.trusted(read_policy(file))
 
     def record(self) -> Summary | CloneSummary:
-        """What its summary.json holds."""
+        """The summary.json of a run or of a clone."""
         if not self.is_run:
-            raise self._no_run()
+            raise self._not_a_run_error()
         kinds: Any = Summary | CloneSummary
         try:
             return read_summary(self._root, kinds)  # type: ignore[no-any-return]
@@ -112,13 +112,13 @@ class RunFolder:
             raise InputError(f"{error} `yimpala resume {self.path}` rewrites it.") from None
 
     def summary(self) -> Summary:
-        """The run as of its last checkpoint."""
+        """The summary of a trained run, as of its last checkpoint."""
         if isinstance(found := self.record(), CloneSummary):
             raise InputError(f"{self.path} was cloned from a dataset, so it has no training.")
         return found
 
     def env_name(self) -> str | None:
-        """That of the id, the class or the function that it was last trained on, if known."""
+        """The name of the id, class or function that the run was last trained on, if known."""
         with contextlib.suppress(InputError):
             return self.summary().env
         return None
@@ -128,7 +128,7 @@ class RunFolder:
         return (parse(self.metrics_file, *line, kind) for line in lines(self.metrics_file))
 
     def evaluations(self) -> list[tuple[Score, float]]:
-        """The periodic ones in order, each with the training time at which its version was made."""
+        """The periodic evaluations in order, each with the training time of its version."""
         summary = self.summary()
         moved = (c.env_steps for c in summary.changes if "eval_env_args" in c.options)
         since = max(moved, default=-1)  # those up to there were on other data
@@ -183,7 +183,10 @@ class RunFolder:
         raise InputError(f"{self.path} has no checkpoint to resume from.{reasons}")
 
     def trusted(self, policy: StoredPolicies) -> StoredPolicies:
-        """A model's class is imported, which runs code. So it must be named where people read."""
+        """Return the policy, or raise if it would import a model that config.toml does not name.
+
+        An import runs code, so it must be named where people can read it.
+        """
         for name in policy.models:
             if name not in CNNS and name != (model := self.settings()["model"]):
                 raise InputError(
@@ -193,14 +196,15 @@ class RunFolder:
         return policy
 
     def checkpoint_file(self, version: int) -> Path:
-        """Where a version's checkpoint goes."""
+        """The path of a version's checkpoint."""
         return self._checkpoints / f"{version:012}.msgpack"
 
     def checkpoint_files(self) -> list[Path]:
-        """The newest first."""
+        """The paths of the run's checkpoints, newest first."""
         return sorted(self._checkpoints.glob("[0-9]*.msgpack"), reverse=True)
 
-    def _no_run(self) -> InputError:
+    def _not_a_run_error(self) -> InputError:
+        """The error for a path that holds no run, with a guess at what the user meant."""
         reason = "it has no config.toml."
         if not self._root.exists():
             names = (file.parent.name for file in self._root.parent.glob("*/config.toml"))

@@ -20,17 +20,18 @@ _CONTENTS = {
 
 
 def kind_of(folder: Path) -> str | None:
-    """One of `RECORDS`, if yimpala has written there. A stray record does not change the kind."""
+    """A folder's kind, as a key of `RECORDS`, or None. A stray record does not change the kind."""
     kinds = [kind for kind, name in RECORDS.items() if (folder / name).is_file()]
     return next((kind for kind in kinds if _holds(folder, kind)), kinds[-1] if kinds else None)
 
 
 def holds_run(folder: Path) -> bool:
-    """Whether it is a run, a bench or a search. A project may have a config.toml of its own."""
+    """Whether a folder holds a run, a bench or a search, not just a project's config.toml."""
     return any(_holds(folder, kind) for kind in RECORDS)
 
 
 def _holds(folder: Path, kind: str) -> bool:
+    """Whether a folder has both the record and some of the contents of this kind."""
     has_record = (folder / RECORDS[kind]).exists()
     return has_record and any(any(folder.glob(sign)) for sign in _CONTENTS[kind])
 

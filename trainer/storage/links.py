@@ -1,4 +1,4 @@
-"""Keeps a folder from someone else from having yimpala write outside it."""
+"""Checks symbolic links, so that someone else's run folder cannot make yimpala write outside it."""
 
 import os
 from collections.abc import Callable, Iterable

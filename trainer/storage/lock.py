@@ -1,4 +1,4 @@
-"""Who may write to a run folder."""
+"""The lock that lets only one process write to a run folder."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from ...core.errors import InputError, RunError
 
 
 class FolderLock:
-    """Keeps other processes out. The system lifts it when this one dies."""
+    """Keeps other processes out of a folder. The system releases it when this process dies."""
 
     def __init__(self, root: Path, name: Path) -> None:
         self._root, self._name = root, name
@@ -61,11 +61,12 @@ class FolderLock:
         self._identity = os.fstat(self._file.fileno())
 
     def _open(self, flags: int) -> BinaryIO:
-        """A link is not followed, and a pipe is not waited for."""
+        """Open the lock file, without following a link or waiting on a pipe."""
         flags |= os.O_NOFOLLOW | os.O_NONBLOCK
         return os.fdopen(os.open(self._root / ".lock", flags, 0o666), "rb")
 
     def _holds_file(self) -> bool:
+        """Whether the lock file in the folder is still the one that this process has locked."""
         with contextlib.suppress(FileNotFoundError):
             return os.path.samestat((self._root / ".lock").stat(), self._identity)
         return False

@@ -19,19 +19,21 @@ Writer = Callable[[list[Row]], None]
 _PAUSE_SECONDS = 5.0
 
 
-def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A metrics row's entries, with nested ones named like info/cost."""
     for name, value in row.items():
         if name == "last_eval":  # null at first, but its columns must be there from the start
             value = value or {"env_steps": None, "mean_return": None}
             value = {key: x for key, x in value.items() if key not in ("player", "conditions")}
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}/")
+            yield from _flattened(value, f"{prefix}{name}/")
         else:
             yield prefix + name, value
 
 
 @contextlib.contextmanager
-def _csv(path: Path) -> Iterator[Writer]:
+def _csv_writer(path: Path) -> Iterator[Writer]:
+    """Start a CSV file anew, and give a function that appends rows to it."""
     with path.open("w+", newline="", encoding="utf-8") as file:
         names: dict[str, None] = {}
 
@@ -51,7 +53,8 @@ def _csv(path: Path) -> Iterator[Writer]:
 
 
 @contextlib.contextmanager
-def _tensorboard(folder: Path) -> Iterator[Writer]:
+def _tensorboard_writer(folder: Path) -> Iterator[Writer]:
+    """Start a TensorBoard folder anew, and give a function that appends rows to it."""
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -75,19 +78,19 @@ def _tensorboard(folder: Path) -> Iterator[Writer]:
 
 
 def _next_rows(source: BinaryIO) -> list[Row]:
-    """Up to a megabyte of them. A line that is still being written stays for the next time."""
+    """Read up to a megabyte of rows. A line that is still being written stays for the next time."""
     lines = source.readlines(2**20)
     if lines and not lines[-1].endswith(b"\n"):
         source.seek(-len(lines.pop()), os.SEEK_CUR)
-    return [dict(_flat(json.loads(line))) for line in lines if line.strip()]
+    return [dict(_flattened(json.loads(line))) for line in lines if line.strip()]
 
 
 @contextlib.contextmanager
 def mirroring(folder: RunFolder, config: Config, warn: Callable[[str], None]) -> Iterator[None]:
-    """Keep the copies up to date. A resume writes them anew, so that they have no gap or repeat."""
-    logs = [_csv(folder.csv_file)] if config.csv else []
+    """Keep the CSV and TensorBoard logs up to date. Each start rewrites them, so none has a gap."""
+    logs = [_csv_writer(folder.csv_file)] if config.csv else []
     if config.tensorboard:
-        logs.append(_tensorboard(folder.tensorboard_folder))
+        logs.append(_tensorboard_writer(folder.tensorboard_folder))
     if not logs:
         yield
         return

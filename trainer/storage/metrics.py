@@ -22,6 +22,7 @@ _ROW_SECONDS = 5.0
 
 
 def _regular_versions() -> Iterator[int]:
+    """The versions that always get a row, each about `_ROW_SHARE` beyond the one before."""
     version = 0
     while version < 2**40:
         yield (version := math.ceil(max(version / (1 - _ROW_SHARE), 1) - 1e-9))
@@ -38,14 +39,14 @@ def lines(path: Path) -> Iterator[tuple[int, bytes]]:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 line = line.removeprefix(codecs.BOM_UTF8)
-                if line.strip() and (line.endswith(b"\n") or _updates(line) is not None):
+                if line.strip() and (line.endswith(b"\n") or _version_of(line) is not None):
                     yield number, line
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def parse(path: Path, number: int, line: bytes, kind: type[Row]) -> Row:
-    """A line as a row of this kind."""
+    """Decode a line of the metrics file as a row of this kind."""
     try:
         return msgspec.json.decode(line, type=kind)
     except (ValueError, RecursionError) as error:
@@ -56,18 +57,19 @@ class _Position(msgspec.Struct):
     updates: int
 
 
-def _updates(line: bytes) -> int | None:
+def _version_of(line: bytes) -> int | None:
+    """The version that a line of the metrics file is of, or None if the line is not whole."""
     with contextlib.suppress(ValueError, RecursionError):
         return msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=_Position).updates
     return None
 
 
 def _end_of(file: BinaryIO, version: int) -> int:
-    """Where the last whole row up to this version ends, however an editor has saved the file."""
+    """The offset after the last whole row up to this version, however an editor saved the file."""
     end = position = file.seek(0)
     for line in file:
         position += len(line)
-        if (updates := _updates(line)) is not None:
+        if (updates := _version_of(line)) is not None:
             if updates > version:
                 break
             end = position
@@ -83,6 +85,7 @@ class MetricsLog:
 
     @functools.cached_property
     def _file(self) -> BinaryIO:
+        """The file, opened on first use, without its rows after the checkpoint's version."""
         file = self._opened.enter_context(self._path.open("ab", buffering=0))
         with self._path.open("rb") as old:
             self._size = file.truncate(_end_of(old, self.version))

@@ -20,12 +20,12 @@ _OWN_FILE = re.compile(r"[0-9a-f]{24}\.msgpack|\.[0-9a-f]{24}\.msgpack\.tmp")
 
 
 def aside_folder(folder: RunWriter, env_steps: int) -> Path:
-    """Where the buffer is kept that was set aside at this step."""
+    """The folder for the replay buffer that was set aside at this step."""
     return folder.replay_folder / f"until-{env_steps}"
 
 
 class ReplayStore:
-    """A file is named after its contents and never changes, so no checkpoint finds another's."""
+    """Saves and loads a buffer as files that are named after their contents, and never change."""
 
     def __init__(self, folder: RunWriter, buffer: transitions.TransitionBuffer) -> None:
         self.buffer, self._folder = buffer, folder
@@ -40,7 +40,7 @@ class ReplayStore:
             try:
                 self._segments.append(segment)  # even if unreadable: it may be mended later
                 usual = self._folder.replay_folder / f"{segment.name}.msgpack"
-                self._read(files.get(segment.name, usual))
+                self._add_to_buffer(files.get(segment.name, usual))
             except FormatError:
                 raise
             except InputError as error:
@@ -71,7 +71,7 @@ class ReplayStore:
         return listed
 
     def prune(self, set_aside: Mapping[int, Sequence[Segment]]) -> None:
-        """Move each file to its place, and remove those that no checkpoint lists any more."""
+        """Move the files of buffers that are set aside or taken back, and delete unneeded ones."""
         kept, folder = self._folder.checkpoint_files(), self._folder.replay_folder
         for file in kept:
             if file.name not in self._listed:  # it is from before a resume
@@ -102,7 +102,7 @@ class ReplayStore:
         files = (*folder.glob("until-*/*"), *folder.glob("*"))
         return {x.name.removesuffix(".msgpack"): x for x in files if _OWN_FILE.fullmatch(x.name)}
 
-    def _read(self, file: Path) -> None:
+    def _add_to_buffer(self, file: Path) -> None:
         found = load_record(file, transitions.StoredSteps, SEGMENT_FORMAT)
         try:
             self.buffer.add(found)

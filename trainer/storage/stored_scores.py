@@ -1,4 +1,4 @@
-"""What `eval` has found of a run's policies, kept for its page."""
+"""The scores that `eval` has stored in a run's folder, for the run's page."""
 
 import contextlib
 from typing import Any
@@ -15,7 +15,7 @@ from .migrations import OLD_SCORES_FOLDER, SCORE_FORMAT
 
 
 class StoredScore(msgspec.Struct, frozen=True, kw_only=True):
-    """One call of `eval`."""
+    """The result of one call of `eval`."""
 
     format: int = SCORE_FORMAT.version
     score: Score

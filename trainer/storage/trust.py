@@ -1,4 +1,4 @@
-"""What a stored file may have run. It may come from anyone, so that is little."""
+"""Limits the code that a stored file can make yimpala run, since it may come from anyone."""
 
 import contextlib
 import inspect
@@ -39,7 +39,7 @@ _CODE = ("*.py", "*.pyc", "*.so", "*/__init__.py", "*/__init__.pyc")
 
 
 class _RefusedError(Exception):
-    """What would have run, and why it may not."""
+    """A stored file may not do this. The message completes "FILE would ..."."""
 
 
 def check_stored(origin: object, stored: Mapping[str, Any], given: Mapping[str, Any] = {}) -> None:
@@ -73,6 +73,7 @@ def check_calls(origin: object, calls: Iterable[EnvCall]) -> None:
 
 @contextlib.contextmanager
 def _refusing(origin: object) -> Iterator[None]:
+    """Turn a `_RefusedError` into an InputError that names the file and the remedy."""
     try:
         yield
     except _RefusedError as refusal:
@@ -82,7 +83,7 @@ def _refusing(origin: object) -> Iterator[None]:
 
 
 def _still_stored(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The stored options, and the stored arguments of the environment, that the user has left."""
+    """The stored options and environment arguments that the user has not replaced."""
     left = {name: value for name, value in stored.items() if name not in given}
     for name in stored.keys() & given.keys() & set(ARGUMENTS):
         own = given[name] if isinstance(given[name], Mapping) else {}
@@ -91,12 +92,12 @@ def _still_stored(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[s
 
 
 def is_in_run(path: Path) -> bool:
-    """Whether this is or lies in the folder of a run, a bench or a search."""
+    """Whether a path is, or lies in, the folder of a run, a bench or a search."""
     return any(map(holds_run, (path.resolve(), *path.resolve().parents, *path.absolute().parents)))
 
 
 def _check_working_folder() -> None:
-    """Python looks there for any module, as each child process starts."""
+    """Refuse a working folder in a run that holds code: each child process might import it."""
     here = Path.cwd()
     if is_in_run(here) and (file := next((f for kind in _CODE for f in here.glob(kind)), None)):
         raise _RefusedError(
@@ -105,6 +106,7 @@ def _check_working_folder() -> None:
 
 
 def _check_module(name: str, wanted: str) -> None:
+    """Refuse to import the standard library, a `__main__`, or a module in a run's folder."""
     name = name.removesuffix(".py")
     top, *rest = name.split(".")
     if "__main__" in rest or (top in sys.stdlib_module_names and top != "__main__"):
@@ -114,6 +116,7 @@ def _check_module(name: str, wanted: str) -> None:
 
 
 def _check_env(name: str) -> None:
+    """Refuse an environment that is not a registered id, an environment's class or a game."""
     if module := name.rpartition(":")[0]:
         _check_module(module, name)
     source = find_source(name)
@@ -122,7 +125,7 @@ def _check_env(name: str) -> None:
 
 
 def _is_game(source: Any) -> bool:
-    """A class of PettingZoo's kinds, or what makes one of the games of its own packages."""
+    """Whether a source is a PettingZoo class, or a function that makes one of its own games."""
     home = str(getattr(source, "__module__", "")).partition(".")[0]
     makers = ("env", "parallel_env", "par_fn", "make")
     named = home in ("pettingzoo", "mpe2") and getattr(source, "__name__", "") in makers
@@ -130,6 +133,7 @@ def _is_game(source: Any) -> bool:
 
 
 def _check_wrapper(text: str) -> None:
+    """Refuse a wrapper that is no wrapper's class, or that may write files."""
     name, args, kwargs = parse_wrapper(text)
     if "." in name or ":" in name:
         _check_module(name.partition(":")[0], text)  # without a colon, any part may be a module
@@ -146,7 +150,7 @@ def _check_wrapper(text: str) -> None:
 
 
 def _check_arguments(arguments: Mapping[str, Any]) -> None:
-    """An environment may be told what to read, but not where to write."""
+    """Refuse an argument that tells an environment where to write. Where to read is allowed."""
     for key, value in arguments.items():
         if isinstance(value, Mapping):
             _check_arguments(value)
@@ -157,7 +161,7 @@ def _check_arguments(arguments: Mapping[str, Any]) -> None:
 
 
 def _check_call(method: str, packed: bytes) -> None:
-    """A curriculum passes numbers and plain words to a public method."""
+    """Refuse a stored call unless it passes numbers and plain words to a harmless public method."""
     try:
         arguments = msgspec.msgpack.decode(packed, type=tuple[list[Any], dict[str, Any]])
     except (ValueError, RecursionError):
@@ -177,6 +181,7 @@ def _check_call(method: str, packed: bytes) -> None:
 
 
 def _keys(value: Any) -> Iterator[str]:
+    """All the text keys in a nested value."""
     if isinstance(value, Mapping):
         yield from (key for key in value if isinstance(key, str))
     if isinstance(value, Mapping | list | tuple):
@@ -185,7 +190,7 @@ def _keys(value: Any) -> Iterator[str]:
 
 
 def _check_address(address: str) -> None:
-    """A cluster can have the driver run whatever it sends."""
+    """Refuse a cluster on another machine, since it can have the driver run whatever it sends."""
     host = address.rpartition("://")[2].rpartition(":")[0].strip("[]")
     try:
         local = address == "auto" or host == "localhost" or ipaddress.ip_address(host).is_loopback
@@ -200,10 +205,12 @@ def _is_subclass(thing: Any, bases: tuple[type, ...]) -> bool:
 
 
 def _words(key: object) -> set[str]:
+    """The lower-case words of a name in snake_case or camelCase."""
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(key))}
 
 
 def _texts(value: Any) -> list[str]:
+    """All the texts, bytes and paths among a nested value's leaves, as text."""
     if isinstance(value, str | bytes | Path):
         return [str(value)]
     if isinstance(value, Mapping):

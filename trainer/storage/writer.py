@@ -67,6 +67,7 @@ def _set_damaged_aside(file: Path) -> None:
 
 
 def _other_remedy(taken: "RunFolder") -> str:
+    """The end of a sentence on what else to do about a folder that is taken."""
     with contextlib.suppress(InputError):
         summary = taken.summary()
         if summary.status == "failed" and not summary.env_steps:
@@ -85,7 +86,7 @@ class RunWriter(RunFolder):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for training."""
+        """Hold the folder's lock, after checking that nothing written in place leads out of it."""
         for file in (self.metrics_file, self.csv_file):
             check_regular(file)
         if not self._trust:
@@ -113,7 +114,7 @@ class RunWriter(RunFolder):
         return checkpoint
 
     def write(self, file: Path, data: bytes) -> None:
-        """Replace one of its files, while the lock holds."""
+        """Replace one of the run's files as a whole, provided that the lock still holds."""
         self.lock.check()
         write_whole(file, data, self.lock.check)
 
@@ -180,7 +181,7 @@ class RunWriter(RunFolder):
         self.write(self.summary_file, json_bytes(summary))
 
     def _committed_config(self) -> Path | None:
-        """A config that waits for a checkpoint which is there already. See `save`."""
+        """The waiting config whose checkpoint has been written, if there is one. See `save`."""
         for file in sorted(self._root.glob(_WAITING_CONFIGS), reverse=True):
             version = int(file.stem.removeprefix("config-"))
             if file.is_file() and self.checkpoint_file(version).exists():
@@ -188,6 +189,7 @@ class RunWriter(RunFolder):
         return None
 
     def _settle_config(self) -> None:
+        """Make a committed config the run's config.toml, and delete any other that waits."""
         with writing(self.config_file):
             if committed := self._committed_config():
                 committed.replace(self.config_file)
@@ -198,7 +200,7 @@ class RunWriter(RunFolder):
     def _is_own(self, link: Path) -> bool:
         """Whether a linked folder holds this run's files, as after a move to a larger disk.
 
-        A stranger could not show that of a folder of the user's.
+        A stranger could not arrange that for a folder of the user's.
         """
         with contextlib.suppress(InputError):
             if link == self.replay_folder:

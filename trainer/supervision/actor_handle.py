@@ -30,7 +30,7 @@ class ActorSpec(NamedTuple):
 
 
 class ActorHandle:
-    """Asks for the actor, starts it once it has a node, and keeps its latest status."""
+    """Creates an actor, starts it once it has a node, and keeps its latest status."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class ActorHandle:
         self._wake_up.set()
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has stopped within this time."""
+        """Wait this long for the actor to stop. Returns whether it has."""
         self._thread.join(seconds if self.placed or not self._engine.remote else 0)
         return not (self.placed and self._thread.is_alive())
 
@@ -84,6 +84,7 @@ class ActorHandle:
         return self._ended
 
     def _poll(self, bound: Binding) -> None:
+        """The handle's thread: start the actor, send it changes, fetch its status, stop it."""
         try:
             answer = self._engine.start(self._actor, "status")
             while (status := answer(1)) is None:
@@ -92,7 +93,7 @@ class ActorHandle:
             self.status, self.placed = status, True
             ended = self._engine.start(self._actor, "run")
             while not self._stopping.is_set():
-                if self._wake_up.wait(self._pause()):
+                if self._wake_up.wait(self._seconds_to_next_poll()):
                     self._wake_up.clear()
                 if final := self._final:
                     self._final = None
@@ -112,8 +113,8 @@ class ActorHandle:
         except Exception as error:
             self.bug = error
 
-    def _pause(self) -> float:
-        """Short at first, so that the run starts as soon as its actors are ready."""
+    def _seconds_to_next_poll(self) -> float:
+        """The pause between polls: short at first, so the run starts once actors are ready."""
         early = 0.005 * self._period / _POLL_SECONDS + (time.monotonic() - self.born) / 20
         early = min(early, 0.02) if self.status.is_made else early  # its first steps are under way
         return self._period if self.status.ready else min(early, self._period)

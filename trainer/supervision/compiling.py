@@ -12,6 +12,8 @@ from .signals import Interrupted, Signals
 
 
 class _Listener(event.Listener):  # type: ignore[misc]
+    """Hears from numba of each compilation, announces the first, and raises after a signal."""
+
     has_announced = False  # in this process
 
     def __init__(self, remark: Callable[[str], None], signals: Signals) -> None:
@@ -34,6 +36,6 @@ class _Listener(event.Listener):  # type: ignore[misc]
 
 @contextlib.contextmanager
 def announcing(remark: Callable[[str], None], signals: Signals) -> Iterator[None]:
-    """Numba reports only real compilations, not loads from its cache."""
+    """Announce any compilation in this block. Loading from numba's cache does not count as one."""
     with event.install_listener("numba:compile", _Listener(remark, signals)), gc_paused():
         yield

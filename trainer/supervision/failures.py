@@ -1,4 +1,4 @@
-"""Tells an actor that has bad luck from one that will never get anywhere."""
+"""Counts an actor's failures, to tell bad luck from an actor that will never get anywhere."""
 
 import time
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _BRIEF_SECONDS, _TOLERATED_SECONDS = 8.0, 25.0
 
 
 class Failures(NamedTuple):
-    """Those of an actor's predecessors, or of earlier servers and queues."""
+    """The failures so far of one actor's predecessors, or of earlier servers and queues."""
 
     in_a_row: int = 0  # since one last made progress
     cause: str | None = None  # what the last of them failed of
@@ -22,7 +22,12 @@ class Failures(NamedTuple):
     def after(
         self, actor: ActorHandle, cause: str, trained: int, delivered: bool, episode_steps: int
     ) -> "Failures":
-        """With one more. In `episode_steps`, each of its environments would have ended one."""
+        """The record after one more failure of an actor.
+
+        `trained` is the run's steps by now, and `delivered` says that the queue got a trajectory
+        from this actor. Within `episode_steps`, each of its environments would have ended an
+        episode.
+        """
         status, now = actor.status, time.monotonic()
         # An environment that breaks before any episode's end would otherwise be restarted for
         # ever, and teach only how episodes begin.

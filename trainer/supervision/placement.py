@@ -10,7 +10,7 @@ from .actor_handle import ActorHandle
 
 
 class Placement:
-    """`megabytes` are those that an actor reserves."""
+    """Tracks which actors have found no node. Each actor reserves `megabytes`."""
 
     def __init__(self, config: Config, megabytes: int) -> None:
         self._config, self._megabytes = config, megabytes
@@ -21,7 +21,7 @@ class Placement:
         self._limit: float = JOIN_SECONDS  # of the time without any
 
     def update(self, actors: Mapping[int, ActorHandle]) -> bool:
-        """Returns whether `absent` has changed. Raises if no actor finds a node."""
+        """Update `absent`, and return whether it has changed. Raises if no actor finds a node."""
         config, now = self._config, time.monotonic()
         placed = {index for index, actor in actors.items() if actor.placed}
         if placed != self._placed:

@@ -21,7 +21,7 @@ from .signals import Interrupted, Signals
 
 
 def check_packages(failure: str) -> None:
-    """A role that could not start for want of a package would fare no better a second time."""
+    """Raise an InputError if a role failed for want of a package, since a retry would not help."""
     if missing := re.search(r"No module named '[\w.]+'|DependencyNotInstalled: .*", failure):
         raise InputError(
             f"A node lacks a package: {missing[0]}. Install yimpala, its extras and the "
@@ -50,7 +50,7 @@ class Services:
         self._epoch, self._instances = 0, list[object]()
 
     def open(self, schedule: Schedule) -> None:
-        """Make both, in place of any before. What had not been trained on is lost."""
+        """Make a new server and queue, in place of any before. Untrained steps are lost."""
         client, rules, memory = self.client, self.plan.queue, self.plan.memory
         schedule = replace(schedule, budget=self._steps_left(), since=client.version)
         counts = QueueCounts()
@@ -81,12 +81,12 @@ class Services:
         client.connect(connection, self._wait_until_up)
 
     def release(self) -> None:
-        """End both instances."""
+        """End the server and the queue."""
         while self._instances:
             self._engine.release(self._instances.pop())
 
     def _wait_until_up(self) -> None:
-        """Creation is asynchronous on a cluster, so only an answer shows that an instance is up."""
+        """Wait until the server and the queue answer: on a cluster, creation is asynchronous."""
         deadline = time.monotonic() + JOIN_SECONDS
         try:
             for role, method in zip(self._instances, ("latest", "counts"), strict=True):

@@ -19,14 +19,14 @@ class Interrupted(KeyboardInterrupt):
         self.number, self.summary = number, summary
 
 
-def _raise(number: int) -> NoReturn:
+def _interrupt_now(number: int) -> NoReturn:
     raise KeyboardInterrupt  # it can land in the middle of anything, so nothing more is saved
 
 
 class Signals:
     """Remembers the first signal, and calls `on_second` for the next."""
 
-    def __init__(self, on_second: Callable[[int], NoReturn] = _raise) -> None:
+    def __init__(self, on_second: Callable[[int], NoReturn] = _interrupt_now) -> None:
         self.number: int | None = None
         self.was_repeated = False  # a second one came
         self._on_second, self._when = on_second, 0.0
@@ -36,12 +36,12 @@ class Signals:
         return self.number is not None
 
     def pipe_closed(self) -> None:
-        """Stop as SIGPIPE would have a program stop, which Python ignores."""
+        """Ask the run to stop because its output has closed. Python itself ignores SIGPIPE."""
         self.number = self.number or signal.SIGPIPE
 
     @contextlib.contextmanager
     def caught(self) -> Iterator[None]:
-        """Handle the signals for a while. Only the main thread can."""
+        """Handle the signals inside this block. Outside the main thread, it does nothing."""
         main = threading.current_thread() is threading.main_thread()
         has_handler = signal.getsignal(signal.SIGHUP) != signal.SIG_DFL  # by nohup, or the program
         numbers = [signal.SIGINT, signal.SIGTERM] if main else []

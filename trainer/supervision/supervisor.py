@@ -89,11 +89,11 @@ class Supervisor:
         if self.engine.remote:
             self.services.client.check_server()
         if cause := self.services.client.lost:
-            self._recover(cause)
+            self._recover_services(cause)
         for actor in list(self._actors.values()):
             self._inspect(actor)
         if self.engine.reserves and self._placement.update(self._actors):
-            self._go_on_with_those_placed()
+            self._continue_with_placed_actors()
         self._count_usage()
 
     def stop(self) -> None:
@@ -115,6 +115,7 @@ class Supervisor:
         self._count_usage()
 
     def _spawn(self, index: int, binding: Binding) -> None:
+        """Create the actor of this index, with its own seed and any snapshot to go on from."""
         compiled = self.spec.rollouts.task.compiled
         incarnation = self.history.restarts.get(index, 0)
         # Without a snapshot, a resume starts new episodes, which must not repeat old ones.
@@ -134,10 +135,11 @@ class Supervisor:
         )
 
     def _inspect(self, actor: ActorHandle) -> None:
+        """Replace an actor that has failed, hangs or is lost. Raise if no new one would help."""
         status, limit = actor.status, self.config.hang_seconds
         if self.engine.remote and not status.ready:
             check_packages(actor.lost or status.failure or str(actor.bug))
-        self._pass_on(status.notices)
+        self._show_notices(status.notices)
         if status.awaits_sizes:
             self._take_first_pace(status)
         if actor.bug:
@@ -165,7 +167,7 @@ class Supervisor:
         if self.first_steps and status.pace:
             self.first_pace, self.first_seconds = status.pace, status.first_seconds
 
-    def _go_on_with_those_placed(self) -> None:
+    def _continue_with_placed_actors(self) -> None:
         count, absent = len(self._actors), len(self._placement.absent)
         rest = "; the rest join as nodes have room for them" if absent else ""
         self.notify(f"Going on with {count - absent} of {count} actors{rest}.")
@@ -178,17 +180,19 @@ class Supervisor:
         for actor in self._actors.values():
             actor.binding = self.services.binding
 
-    def _recover(self, cause: str) -> None:
+    def _recover_services(self, cause: str) -> None:
+        """Make a lost server and queue again, unless that has happened too often in a row."""
         trained, before = self.progress.samples.trained, self._service_failures
         in_a_row = 1 if trained > before.trained else before.in_a_row + 1
         self._service_failures = Failures(in_a_row, cause, trained)
         what = "The parameter server or the queue was lost"
-        self._check_progress(what, self._service_failures, RunError)
+        self._raise_if_too_many(what, self._service_failures, RunError)
         self.notify(f"{what}, and both are being made again: {cause.splitlines()[-1]}")
         self.history.recoveries += 1
         self._reopen_services()
 
     def _replace(self, actor: ActorHandle, cause: str) -> None:
+        """Release a failed actor and start its successor, unless it fails too often in a row."""
         identity = actor.identity
         self._take_first_pace(actor.status)  # a new copy might get no further
         if not self._release(actor, STOP_SECONDS + 1) and not self.engine.remote:
@@ -203,7 +207,7 @@ class Supervisor:
             actor, cause, self.progress.samples.trained, delivered, episode_steps
         )
         error = DivergedError if actor.status.diverged else RunError
-        self._check_progress(f"Actor {identity.index} failed", failures, error)
+        self._raise_if_too_many(f"Actor {identity.index} failed", failures, error)
         shown = cause.splitlines()[-1] if self.first_failure else f"\n{cause}"
         self.first_failure = self.first_failure or cause
         self.notify(f"Actor {identity.index} failed and is being replaced: {shown}")
@@ -211,7 +215,7 @@ class Supervisor:
         place = {"update": last.update, "steps_left": last.steps_left} if last else {}
         self._spawn(identity.index, dataclasses.replace(actor.binding, **place))  # type: ignore[arg-type]
 
-    def _check_progress(self, what: str, failures: Failures, error: type[RunError]) -> None:
+    def _raise_if_too_many(self, what: str, failures: Failures, error: type[RunError]) -> None:
         if (count := failures.in_a_row) > self.config.max_restarts:
             again = f" {count} times in a row (--max-restarts)" if count > 1 else ""
             raise error(f"{what}{again}:\n{failures.cause}")
@@ -219,18 +223,19 @@ class Supervisor:
     def _release(self, actor: ActorHandle, seconds: float) -> bool:
         """Release an actor. Returns whether it had stopped."""
         ended = actor.close(seconds)
-        self._pass_on(actor.status.notices)
+        self._show_notices(actor.status.notices)
         self._past = ActorUsage.total([self._past, actor.status.usage])
         self._past_hosts[actor.status.host] += actor.status.usage.steps
         self._paces |= {actor.identity.index: actor.status.pace} if actor.status.pace else {}
         del self._actors[actor.identity.index]
         return ended
 
-    def _pass_on(self, notices: Sequence[str]) -> None:
+    def _show_notices(self, notices: Sequence[str]) -> None:
         for notice in notices:
             self._notify_once(notice)
 
     def _count_usage(self) -> None:
+        """Write the usage, hosts and pace of all actors, past and present, to the history."""
         statuses = [actor.status for actor in self._actors.values()]
         self.history.usage = ActorUsage.total([self._past, *(status.usage for status in statuses)])
         hosts = self._past_hosts.copy()
@@ -245,7 +250,7 @@ class Supervisor:
 
 
 def _awaited(status: ActorStatus) -> str | None:
-    """What an actor must get done in time, if anything."""
+    """What an actor must get done within `hang_seconds`, in words. None if nothing."""
     if status.cut_off:
         return "an actor to reach the parameter server and the queue"
     if status.in_environment and status.is_made:

@@ -18,24 +18,24 @@ from ....core.errors import InputError, suggestion
 _FILES = resources.files(__name__)
 # These change the environment, so they must be known before it is made.
 _SHAPING = ("preprocess", "frame_stack")
-# A task's own preset was tuned without these.
+# A task's own preset was tuned without these files of defaults, so they are then skipped.
 _UNTUNED = ("_gymnasium", "_one_hot", "_masked")
 
 
 def names() -> list[str]:
-    """The presets that can be asked for. Those that start with _ are defaults."""
+    """The presets that can be asked for. Files that start with _ are defaults, and not listed."""
     stems = (file.name.removesuffix(".toml") for file in _FILES.iterdir() if ".toml" in file.name)
     return [*sorted(stem for stem in stems if not stem.startswith("_")), "none"]
 
 
 def shaping(preset: str | None, env_id: str | None) -> dict[str, Any]:
-    """What the preset does to the environment."""
-    return {key: value for key, value in _own(preset, env_id).items() if key in _SHAPING}
+    """The preset's options that change the environment, and so are needed before it is made."""
+    return {key: value for key, value in _preset_table(preset, env_id).items() if key in _SHAPING}
 
 
 def is_for_others(env_id: str | None, arguments: Any) -> bool:
     """Whether these arguments make another task of an id than its preset was tuned for."""
-    unless = _own(None, env_id).get("unless", {})
+    unless = _preset_table(None, env_id).get("unless", {})
     return isinstance(arguments, dict) and any(arguments.get(k) == x for k, x in unless.items())
 
 
@@ -48,7 +48,7 @@ class Tuned(NamedTuple):
 
 
 class Layers(NamedTuple):
-    """The files that apply to a task."""
+    """The files that apply to a task: a preset, and the `kinds` of defaults beneath it."""
 
     preset: str | None
     env_id: str | None
@@ -57,10 +57,10 @@ class Layers(NamedTuple):
     recurrent: bool = False
 
     def options(self, algo: str | None, more: Sequence[str] = ()) -> Tuned:
-        """The defaults for the algorithm, with `more` kinds."""
+        """Merge the files' options for an algorithm, or for the preset's, with `more` kinds."""
         from ....learner.algorithm import algorithm_named  # late, for a quick --help
 
-        own = _own(self.preset, self.env_id)
+        own = _preset_table(self.preset, self.env_id)
         algo = algo or own.get("algo", "impala")
         if later := algorithm_named(algo).fine_tuned_by:  # `train --init` goes on with its network
             tuned = self.options(later, more)
@@ -84,20 +84,22 @@ class Layers(NamedTuple):
         return Tuned(options | {"algo": algo}, longest, cpu_cnn)
 
     def has_preset(self, algo: str) -> bool:
-        """Whether one has been tuned for this algorithm."""
-        return _is_tuned(_own(self.preset, self.env_id), algo)
+        """Whether the task's preset has been tuned for this algorithm."""
+        return _is_tuned(_preset_table(self.preset, self.env_id), algo)
 
 
 def algorithms(kinds: Sequence[str]) -> list[str]:
-    """Those that these files would rather have, best first."""
+    """The algorithms that these files of defaults prefer, best first."""
     return [algo for kind in kinds for algo in _read(kind).get("algos", ())]
 
 
 def _is_tuned(own: dict[str, Any], algo: str) -> bool:
+    """Whether a preset has any option that holds for this algorithm."""
     return any(key == algo or not isinstance(value, dict) for key, value in own.items())
 
 
-def _own(preset: str | None, env_id: str | None) -> dict[str, Any]:
+def _preset_table(preset: str | None, env_id: str | None) -> dict[str, Any]:
+    """The named preset, or else that of the environment's id or namespace. Empty if none."""
     known = names()
     if preset:
         preset = {name.lower(): name for name in known}.get(str(preset).lower(), preset)
