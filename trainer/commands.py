@@ -12,7 +12,7 @@ from ..policy.weights import same_networks
 from . import engines
 from .display import Display
 from .planning.changing import changed_config, changed_plan
-from .planning.plan import Plan, played_on, unused_arguments
+from .planning.plan import Plan, config_for_env, unused_arguments
 from .progress.records import Summary
 from .running import resuming
 from .running.run import Callbacks, Run
@@ -78,7 +78,7 @@ def resume(
         given |= {"address": None} if "engine" in changes else {}
         given |= {} if env is None else {"env": env}
         before = folder.config(given, unused_arguments(folder.settings()["env"], env))
-        config = changed_config(played_on(before, env), env, changes, folder.path)
+        config = changed_config(config_for_env(before, env), env, changes, folder.path)
     with folder.locked():
         checkpoint = folder.checkpoint_to_resume(display.notice)
         with announcing(display.remark, signals):

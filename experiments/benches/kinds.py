@@ -17,7 +17,7 @@ from ...trainer.options.files import read_options
 from ...trainer.options.masking import without_credentials
 from ...trainer.options.texts import arguments_text, value_text
 from ...trainer.planning.plan import Plan
-from ...trainer.planning.unused import unheeded
+from ...trainer.planning.unused import inapplicable_options
 from ...trainer.playing import evaluation
 from ...trainer.playing.players import player_code, player_name, player_named
 from ...trainer.playing.request import Playing
@@ -136,7 +136,7 @@ def _checked_baseline(plans: Sequence[Plan], who: Any, trust: bool) -> tuple[Any
 def _moved_defaults(plans: Sequence[Plan], varied: Collection[str]) -> list[str]:
     """A sentence on the unset options whose defaults follow the `varied` ones, if there are any."""
     named = {name.partition(".")[0] for name in varied}
-    unused = set.intersection(*(set(unheeded(plan)) for plan in plans))
+    unused = set.intersection(*(set(inapplicable_options(plan)) for plan in plans))
     values = {
         name: dict.fromkeys(value_text(getattr(plan.config, name)) for plan in plans)
         for name in Config.model_fields

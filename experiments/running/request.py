@@ -12,7 +12,7 @@ from ...core.errors import InputError, suggestion
 from ...trainer.options.config import Config
 from ...trainer.options.texts import value_text
 from ...trainer.planning.plan import Plan
-from ...trainer.planning.resolving import filed_options, resolve
+from ...trainer.planning.resolving import read_option_file, resolve
 from .paces import Paces
 
 # What stands before the name of an environment's argument that is varied.
@@ -55,7 +55,7 @@ class Request:
             return resolve(self.env, options, preset, self.file, self.trust, self.paces.find)
 
         plan = resolved(options)
-        given = filed_options(self.file)[0] | options
+        given = read_option_file(self.file)[0] | options
         if all(given.get(name) in (None, "none") for name in ("steps", "seconds")):
             options |= stop or {"steps": plan.config.budget}
         endless = resolved(options | {"target_return": None})
@@ -66,7 +66,7 @@ class Request:
     @property
     def given_target(self) -> Any:
         """The `target_return` in the user's options or file, as it was written."""
-        return (filed_options(self.file)[0] | dict(self.options)).get("target_return")
+        return (read_option_file(self.file)[0] | dict(self.options)).get("target_return")
 
     def compares_time(self, varied: Collection[str]) -> bool:
         """Whether time is compared: the user has named a target, or varies an option for speed."""

@@ -18,8 +18,8 @@ from ...core.errors import DivergedError, InputError, RunError, UnavailableError
 from ...core.imports import need
 from ...trainer import commands
 from ...trainer.planning.plan import Plan
-from ...trainer.planning.resolving import filed_options
-from ...trainer.planning.unused import unheeded
+from ...trainer.planning.resolving import read_option_file
+from ...trainer.planning.unused import inapplicable_options
 from ...trainer.playing.scoring import ENDLESS
 from ...trainer.running.run import Callbacks
 from ...trainer.storage.folder import RunFolder
@@ -61,8 +61,8 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
     space = {name: values for name, values in table.items() if isinstance(values, list)}
     space |= table.get(base.config.algo, {})
     space |= table["self_play"] if base.config.self_play else {}
-    filed, stored_by_run = filed_options(request.file)
-    fixed = {*request.options, *(() if stored_by_run else filed), *unheeded(base)}
+    filed, stored_by_run = read_option_file(request.file)
+    fixed = {*request.options, *(() if stored_by_run else filed), *inapplicable_options(base)}
     fixed |= {"hidden"} if base.config.init else set()
     if "batch_size" in space and (steps := base.config.steps):
         space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]

@@ -292,7 +292,7 @@ def unused_arguments(stored_env: str | None, env: EnvSource | None) -> tuple[str
     return ARGUMENTS if isinstance(env, str) and not same_id(stored_env, env) else ()
 
 
-def played_on(config: Config, env: EnvSource | None) -> Config:
+def config_for_env(config: Config, env: EnvSource | None) -> Config:
     """A run's config for `env`. If that is another id, the run's arguments are left out."""
     if not unused_arguments(config.env, env):
         return config

@@ -22,7 +22,7 @@ from .plan import Plan, held_out_of, with_arguments
 from .unused import unused_options
 
 
-def filed_options(file: str | Path | None) -> tuple[dict[str, Any], bool]:
+def read_option_file(file: str | Path | None) -> tuple[dict[str, Any], bool]:
     """A file's options, and whether a run wrote it, with every option whether it applies or not."""
     table = {} if file is None else read_table(Path(file))
     filed = options_in(table, str(file))
@@ -45,7 +45,7 @@ def resolve(
     The plan is provisional if its sizes depend on the pace of its own first steps. An experiment's
     runs must all have the same sizes, so it passes `paces`, which looks up a pace that it measured.
     """
-    filed, stored_by_run = filed_options(file)
+    filed, stored_by_run = read_option_file(file)
     given = _merged(filed, options, env)
     filed_preset = given.pop("preset", None)
     preset = preset or (None if filed_preset is None else str(filed_preset))

@@ -21,11 +21,11 @@ def unused_options(plan: Plan, typed: Collection[str], tuned: Mapping[str, Any])
 
 def warnings_for(plan: Plan, names: Collection[str]) -> tuple[str, ...]:
     """A warning for each of these options that has no effect on the run."""
-    unused = ((name, why) for name, why in unheeded(plan).items() if name in names)
+    unused = ((name, why) for name, why in inapplicable_options(plan).items() if name in names)
     return tuple(f"Warning: {name} does not apply {why}." for name, why in unused)
 
 
-def unheeded(plan: Plan) -> dict[str, str]:
+def inapplicable_options(plan: Plan) -> dict[str, str]:
     """The options that make no difference to this run, each with the reason."""
     reasons, values = {}, dict(plan.config)
     for name, option in declared(Config).items():

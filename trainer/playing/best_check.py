@@ -10,7 +10,7 @@ from ...actors.playing.series import Series, default_copies
 from ...core.errors import InputError, RunError
 from ..display import Display
 from ..planning.plan import Plan
-from ..progress.best import Version, challenger
+from ..progress.best import TrainedWeights, challenger
 from ..progress.counters import Counters
 from .scoring import Contender, choosing_seed, conditions_of, verdict_of
 
@@ -23,7 +23,11 @@ _PATIENCE, _LEAST_CUT = 10, 1000
 
 
 def check_best(
-    plan: Plan, counters: Counters, last: Version, display: Display, is_stopped: Callable[[], bool]
+    plan: Plan,
+    counters: Counters,
+    last: TrainedWeights,
+    display: Display,
+    is_stopped: Callable[[], bool],
 ) -> None:
     """Compare the last policy with an earlier one, and write the verdict to `counters.check`.
 
@@ -56,7 +60,7 @@ def check_best(
 
 
 def _affordable_series(
-    plan: Plan, counters: Counters, last: Version, is_stopped: bool
+    plan: Plan, counters: Counters, last: TrainedWeights, is_stopped: bool
 ) -> Series | None:
     """The longest series that the run can afford, or None if it is too short to show anything."""
     config, progress, scores = plan.config, counters.progress, counters.evaluations

@@ -20,8 +20,8 @@ from ...policy.stored import StoredPolicies
 from ...policy.weights import Weights
 from ...replay.sources import Batch
 from ..options.config import Config
-from ..progress.best import Version
-from ..progress.counters import Evaluations, Lead, Rated
+from ..progress.best import TrainedWeights
+from ..progress.counters import EvaluationHistory, Lead, Rated
 from ..progress.objective import Objective, Rank
 from ..progress.paired import Paired
 from ..progress.scores import Score
@@ -45,19 +45,19 @@ class PeriodicEvaluator:
     _objective: Objective
     _task: Task
     _policy: StoredPolicies  # any version
-    _scores: Evaluations  # which only this class writes
+    _scores: EvaluationHistory  # which only this class writes
     _notify: Callable[[str], None]
 
     def __post_init__(self) -> None:
         scores = self._scores
         self._child: Child | None = None
-        self._pending: Version | None = None  # the version that is being played
+        self._pending: TrainedWeights | None = None  # the version that is being played
         self._rivals: list[Rated] = []  # the opponents of that version
         # The leader of an earlier start is scored again: the environment's data may have changed.
         # A rating is not, since later ratings rest on it.
         self._is_rated = bool(self._objective.against)
         self._leader_is_checked = scores.leader is None or (self._is_rated and not scores.outdated)
-        self._due: list[Version] = []  # the versions that wait, the newest last
+        self._due: list[TrainedWeights] = []  # the versions that wait, the newest last
         self._last_due_steps = scores.last.env_steps if scores.last else 0
         self._failures, self._finishing = 0, False
         # One seed for all, so that versions are compared on the same episodes.
@@ -114,7 +114,7 @@ class PeriodicEvaluator:
         due = [own for own in self._due if own.env_steps < state.env_steps] if most else []
         self._due = [
             *(due[1::2] if len(due) > most else due),
-            Version(weights=state.weights, env_steps=state.env_steps),
+            TrainedWeights(weights=state.weights, env_steps=state.env_steps),
         ]
         self._last_due_steps = state.env_steps
 
@@ -124,7 +124,7 @@ class PeriodicEvaluator:
             return
         scores = self._scores
         if scores.leader and scores.leader_weights and not self._leader_is_checked:
-            self._pending = Version(
+            self._pending = TrainedWeights(
                 weights=scores.leader_weights, env_steps=scores.leader.env_steps
             )
         else:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from ...actors.playing.series import Outcome
-from ..progress.counters import Evaluations, Rated
+from ..progress.counters import EvaluationHistory, Rated
 
 
-def rivals_in(scores: Evaluations) -> list[Rated]:
+def rivals_in(scores: EvaluationHistory) -> list[Rated]:
     """The opponents for a rating: the versions that were rated last, and the leader."""
     rivals, leader = scores.rated, scores.leader
     if leader and scores.leader_weights and leader.rating is not None and not scores.outdated:

@@ -12,7 +12,7 @@ from ...policy.stored import StoredPolicies
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config
 from ..planning.copies import MOST_COPIES
-from ..planning.plan import played_on, task_of, unused_arguments, with_arguments
+from ..planning.plan import config_for_env, task_of, unused_arguments, with_arguments
 from ..progress.records import Summary
 from ..storage.folder import RunFolder
 from .players import path_in, player_name, player_named, run_of, saved_policy
@@ -93,7 +93,7 @@ def _run_config(
     given |= {"wrappers": ()} if asked.no_wrappers else {}
     unused = ["address", *unused_arguments(stored["env"], env)]
     unused += [] if held_out else ["eval_env_args"]
-    config = played_on(RunFolder(folder.path, asked.trust).config(given, unused), env)
+    config = config_for_env(RunFolder(folder.path, asked.trust).config(given, unused), env)
     wanted = config.eval_env_args if held_out else {}
     config = config.held_out() if held_out else config
     if asked.no_wrappers:

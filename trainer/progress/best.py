@@ -7,20 +7,20 @@ from .counters import Counters
 from .scores import Verdict
 
 
-class Version(NamedTuple):
+class TrainedWeights(NamedTuple):
     """Weights, and the steps that they had been trained for."""
 
     weights: Weights
     env_steps: int
 
 
-def challenger(counters: Counters) -> Version | None:
+def challenger(counters: Counters) -> TrainedWeights | None:
     """The earlier version that may be better than the last: by evaluations, or else by training."""
     scores, peak = counters.evaluations, counters.progress.peak
     if scores.leader and scores.leader_weights and not scores.outdated:
-        leader = Version(scores.leader_weights, scores.leader.env_steps)
+        leader = TrainedWeights(scores.leader_weights, scores.leader.env_steps)
         return None if scores.lead == "none" else leader
-    return Version(peak.weights, peak.env_steps) if peak and peak.has_fallen else None
+    return TrainedWeights(peak.weights, peak.env_steps) if peak and peak.has_fallen else None
 
 
 def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
@@ -29,7 +29,7 @@ def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
     return verdict if verdict and verdict.theirs.env_steps == env_steps else None
 
 
-def best_version(counters: Counters, last: Version) -> Version:
+def best_version(counters: Counters, last: TrainedWeights) -> TrainedWeights:
     """The challenger if a check or evaluations have shown it to be better, or else the last.
 
     A peak of the training return is no evidence: training samples its actions, but the saved policy

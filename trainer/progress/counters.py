@@ -75,7 +75,7 @@ class ActorHistory(msgspec.Struct):
     pace: Pace | None = None  # of all their copies, if it is measured
 
 
-class Evaluations(msgspec.Struct):
+class EvaluationHistory(msgspec.Struct):
     """What the periodic evaluations have found so far. `PeriodicEvaluator` writes it."""
 
     last: Score | None = None
@@ -142,7 +142,7 @@ class Counters(msgspec.Struct, frozen=True):
 
     progress: Progress
     actors: ActorHistory = msgspec.field(default_factory=ActorHistory)
-    evaluations: Evaluations = msgspec.field(default_factory=Evaluations)
+    evaluations: EvaluationHistory = msgspec.field(default_factory=EvaluationHistory)
     check: Check = msgspec.field(default_factory=Check)
     learner_time: LearnerTime = msgspec.field(default_factory=LearnerTime)  # by the `Stopwatch`
     requests: Requests = msgspec.field(default_factory=Requests)

@@ -13,7 +13,7 @@ from ...replay.sources import Batch
 from ..diagnostics.machine import cores
 from ..planning.plan import Plan
 from ..progress import records
-from ..progress.best import Version, best_version, challenger, verdict_on
+from ..progress.best import TrainedWeights, best_version, challenger, verdict_on
 from ..progress.milestones import Milestone, thinned
 from ..progress.records import Row, Status, Summary
 from ..progress.scores import Score
@@ -182,7 +182,7 @@ class Recorder:
     def _best(self) -> records.BestSummary:
         """Which version is the best, and whether an earlier one is yet to be checked against it."""
         counters, state = self._tracker.counters, self._learner.state
-        best = best_version(counters, Version(state.weights, state.env_steps))
+        best = best_version(counters, TrainedWeights(state.weights, state.env_steps))
         verdict, earlier = verdict_on(counters, state.env_steps), challenger(counters)
         is_open = earlier and not verdict and earlier.env_steps != best.env_steps
         unchecked = earlier.env_steps if earlier and is_open else None

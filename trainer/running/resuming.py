@@ -11,7 +11,7 @@ from ..options.config import STOPS, Config
 from ..options.masking import without_credentials
 from ..options.texts import change_text
 from ..planning.plan import Plan
-from ..progress.counters import Change, Check, Evaluations
+from ..progress.counters import Change, Check, EvaluationHistory
 from ..progress.returns import MIN_EPISODES, ReturnWindow
 from ..storage.checkpoint import Checkpoint
 from ..storage.replay_store import aside_folder
@@ -139,7 +139,7 @@ def _forget_outdated_scores(
         checkpoint.counters.evaluations.history.clear()
     if "eval_every" in changed and not config.eval_every:  # the best goes by training from here
         notify(f"The best policy so far will be kept as {folder.set_best_aside(checkpoint).name}.")
-        counters = replace(checkpoint.counters, evaluations=Evaluations(), check=Check())
+        counters = replace(checkpoint.counters, evaluations=EvaluationHistory(), check=Check())
         checkpoint = replace(checkpoint, counters=counters)
     return checkpoint
 

@@ -17,7 +17,7 @@ from ..display import Display
 from ..engines.base import Engine
 from ..planning.plan import Plan
 from ..playing.best_check import check_best
-from ..progress.best import Version, challenger, verdict_on
+from ..progress.best import TrainedWeights, challenger, verdict_on
 from ..progress.records import Status, Summary
 from ..storage.writer import RunWriter
 from ..supervision.signals import Interrupted, Signals
@@ -166,7 +166,7 @@ class Run:
     def _check_best(self) -> None:
         """If an earlier version may be better than the last one, play both on new episodes."""
         training, counters = self._training, self._training.counters
-        last = Version(training.state.weights, training.state.env_steps)
+        last = TrainedWeights(training.state.weights, training.state.env_steps)
         if challenger(counters) and not verdict_on(counters, last.env_steps):
             training.recorder.save("running")  # the check takes a while, and may be cut short
             check_best(training.plan, counters, last, self._display, self._signals.received)

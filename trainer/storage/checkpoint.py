@@ -6,11 +6,11 @@ import msgspec
 
 from ...learner.learner import LearnerState
 from ...policy.stored import StoredPolicies
-from ..progress.best import Version, best_version
+from ..progress.best import TrainedWeights, best_version
 from ..progress.counters import Counters
 
 
-class Segment(NamedTuple):
+class SegmentFile(NamedTuple):
     """The name and length of a file with consecutive transitions of the replay buffer."""
 
     name: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
@@ -23,9 +23,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
     learner: LearnerState
     counters: Counters
     policy: StoredPolicies
-    replay: tuple[Segment, ...] = ()  # oldest first
+    replay: tuple[SegmentFile, ...] = ()  # oldest first
     # The buffers of earlier versions of the environment, by the step at which each was set aside.
-    set_aside: dict[int, tuple[Segment, ...]] = {}
+    set_aside: dict[int, tuple[SegmentFile, ...]] = {}
 
     def __post_init__(self) -> None:
         # Kernels do not check bounds. The policy has checked itself, so the rest is held to it.
@@ -41,5 +41,5 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     def best_policy(self) -> StoredPolicies:
         """The last version, unless there is evidence for an earlier one."""
-        last = Version(self.learner.weights, self.learner.env_steps)
+        last = TrainedWeights(self.learner.weights, self.learner.env_steps)
         return self.policy.with_weights(best_version(self.counters, last).weights)

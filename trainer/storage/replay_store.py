@@ -11,7 +11,7 @@ from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
 from ...replay import transitions
 from ...replay.columns import row_bytes
-from .checkpoint import Checkpoint, Segment
+from .checkpoint import Checkpoint, SegmentFile
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
 from .writer import RunWriter
 
@@ -29,11 +29,11 @@ class ReplayStore:
 
     def __init__(self, folder: RunWriter, buffer: transitions.TransitionBuffer) -> None:
         self.buffer, self._folder = buffer, folder
-        self._segments: list[Segment] = []
+        self._segments: list[SegmentFile] = []
         self._saved = 0
-        self._listed: dict[str, Sequence[Segment]] = {}  # by the names of checkpoints
+        self._listed: dict[str, Sequence[SegmentFile]] = {}  # by the names of checkpoints
 
-    def load(self, segments: Sequence[Segment], warn: Callable[[str], None]) -> None:
+    def load(self, segments: Sequence[SegmentFile], warn: Callable[[str], None]) -> None:
         """Fill the buffer as a checkpoint had it. Training can go on without a damaged part."""
         reasons, lost, files = list[InputError](), 0, self._files()
         for segment in segments:
@@ -49,7 +49,7 @@ class ReplayStore:
         if reasons:
             warn(f"Warning: {reasons[0]} The replay buffer goes on without {lost:,} of its steps.")
 
-    def save(self, version: int) -> tuple[Segment, ...]:
+    def save(self, version: int) -> tuple[SegmentFile, ...]:
         """Write what was added since the last time. Returns all that this checkpoint needs."""
         buffer, folder = self.buffer, self._folder.replay_folder
         most = max(_SEGMENT_BYTES // (2 * row_bytes(buffer.sizes)), 1)
@@ -59,7 +59,7 @@ class ReplayStore:
         while (start := max(self._saved, buffer.added - buffer.capacity)) < buffer.added:
             stop = buffer.stretch_end(min(start + most, buffer.added))
             data = record_bytes(buffer.stored_steps(start, stop), SEGMENT_FORMAT)
-            segment = Segment(hashlib.sha256(data).hexdigest()[:24], stop - start)
+            segment = SegmentFile(hashlib.sha256(data).hexdigest()[:24], stop - start)
             self._folder.write(folder / f"{segment.name}.msgpack", data)
             self._segments.append(segment)
             self._saved = stop
@@ -70,7 +70,7 @@ class ReplayStore:
         self._listed[self._folder.checkpoint_file(version).name] = listed = tuple(self._segments)
         return listed
 
-    def prune(self, set_aside: Mapping[int, Sequence[Segment]]) -> None:
+    def prune(self, set_aside: Mapping[int, Sequence[SegmentFile]]) -> None:
         """Move the files of buffers that are set aside or taken back, and delete unneeded ones."""
         kept, folder = self._folder.checkpoint_files(), self._folder.replay_folder
         for file in kept:

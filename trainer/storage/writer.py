@@ -95,7 +95,7 @@ class RunWriter(RunFolder):
             yield
 
     def take_waiting_config(self, notify: Callable[[str], None]) -> None:
-        """For a resume: read the newest checkpoint's options, if a kill has left them waiting."""
+        """Read the newest checkpoint's options for a resume, if a kill has left them waiting."""
         if waiting := self._committed_config():
             self._options_file = waiting
             notify(f"The last checkpoint's options are in {waiting.name}, so those are taken.")
