@@ -31,7 +31,7 @@ from .envs.gym.separate import SeparateEnvs
 from .envs.kinds import make_envs
 from .envs.overlap.worker import Server
 from .envs.pace import Pace
-from .spec import RolloutSpec
+from .spec import PolicySpec, RolloutSpec
 
 
 class Collected(NamedTuple):
@@ -54,18 +54,18 @@ class Collected(NamedTuple):
         return self.inference_seconds + self.environment_seconds
 
 
-def _new_agent(spec: RolloutSpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
-    layout = action_layout(spec.task.action_space)
-    sampler = ActionSampler(layout, np.zeros(spec.network.head.stds, np.float32), new_stream(rng))
-    return Agent(spec.network, spec.explore, sampler, buffer)
+def _new_agent(policy: PolicySpec, buffer: RolloutBuffer, rng: np.random.Generator) -> Agent:
+    layout, stds = action_layout(policy.task.action_space), policy.network.head.stds
+    sampler = ActionSampler(layout, np.zeros(stds, np.float32), new_stream(rng))
+    return Agent(policy.network, policy.explore, sampler, buffer)
 
 
-def _new_buffer(spec: RolloutSpec, lanes: Lanes | None = None) -> RolloutBuffer:
-    lanes = lanes or Lanes.empty(spec.lanes, spec.sizes, 0 if spec.task.game else spec.task.figures)
+def _new_buffer(spec: RolloutSpec, policy: PolicySpec, lanes: Lanes | None = None) -> RolloutBuffer:
+    figures = 0 if spec.task.game else spec.task.figures
     # The steps of all policies count towards a game's trajectory, which `Games` sees to.
     return RolloutBuffer(
-        spec.sizes,
-        lanes,
+        policy.sizes,
+        lanes or Lanes.empty(spec.lanes_of(policy), policy.sizes, figures),
         room=spec.room,
         target=spec.steps or 0,
         gamma=spec.gamma,
@@ -75,16 +75,16 @@ def _new_buffer(spec: RolloutSpec, lanes: Lanes | None = None) -> RolloutBuffer:
 
 def load_kernels(spec: RolloutSpec) -> None:
     """Compile a rollout's kernels, or load them from the cache, by running them on no steps."""
-    for other in spec.others:
-        load_kernels(other)
-    buffer = RolloutBuffer(spec.sizes, Lanes.empty(1, spec.sizes, 0), room=1, target=1, gamma=1.0)
-    agent = _new_agent(spec, buffer, np.random.default_rng(0))
-    if spec.task.compiled:
-        load_unroll_kernel(agent)
-    else:
-        agent.act(0)
-        record(buffer.rollout, buffer.lanes, 0)
-    buffer.finish()
+    for policy in spec.policies:
+        lanes = Lanes.empty(1, policy.sizes, 0)
+        buffer = RolloutBuffer(policy.sizes, lanes, room=1, target=1, gamma=1.0)
+        agent = _new_agent(policy, buffer, np.random.default_rng(0))
+        if spec.task.compiled:
+            load_unroll_kernel(agent)
+        else:
+            agent.act(0)
+            record(buffer.rollout, lanes, 0)
+        buffer.finish()
 
 
 class Collector:
@@ -105,14 +105,14 @@ class Collector:
         """Make the environments. With `first_only` it makes and measures one, until `refit`."""
         self._heartbeat, self._rng, task = heartbeat, np.random.default_rng(seed), spec.task
         self._name, self._spec, self._seed = task.factory.name, spec, seed
-        acting = spec.each * 2 if spec.self_play else spec.each
-        self._agents = [_new_agent(own, _new_buffer(own), self._rng) for own in acting]
+        acting = spec.policies * 2 if spec.self_play else spec.policies
+        self._agents = [_new_agent(own, _new_buffer(spec, own), self._rng) for own in acting]
         self._agent = self._agents[0]
         self._calls = list(handover.calls) if handover else []
         if not task.compiled:
             load_kernels(spec)  # before the first tick, or it would count towards a hang
         self._envs = make_envs(
-            [own.task for own in spec.each],
+            [own.task for own in spec.policies],
             self._agents,
             count=spec.envs,
             seed=seed,
@@ -124,9 +124,10 @@ class Collector:
             handover=handover,
         )
         own: tuple[Any, ...] = (self._agent.rollout.running, self._agent.sampler.stream)
-        if spec.network.state_size:
+        policy = spec.policies[0]  # only compiled environments are saved, and those have one
+        if policy.network.state_size:
             own += (self._agent.states,)
-        if spec.explore is not spec.network.head.draw:
+        if policy.explore is not policy.network.head.draw:
             own += (self._agent.rollout.exploring,)
         self._saved_arrays = (*self._envs.saved_arrays, *own) if self._envs.saved_arrays else ()
         self._snapshot = snapshot and decode(snapshot, Snapshot, "A snapshot", SNAPSHOT_FORMAT)
@@ -162,7 +163,8 @@ class Collector:
         """Switch to the run's final sizes. The environments stay, and any more are added."""
         before, self._spec = self._agent, spec
         lanes = before.lanes if spec.overlap else before.lanes.first(spec.envs)
-        self._agent = _new_agent(spec, _new_buffer(spec, lanes), self._rng)
+        [policy] = spec.policies
+        self._agent = _new_agent(policy, _new_buffer(spec, policy, lanes), self._rng)
         self._agent.take_over(before.lane_states)
         self._agents = [self._agent]
         self._envs.resize(spec.envs, spec.overlap, spec.growth)
@@ -249,7 +251,7 @@ class Collector:
             self._envs.unroll(self._agent)
         if self._heartbeat[STOP]:
             return {}
-        learning = self._agents[: 1 + len(self._spec.others)]
+        learning = self._agents[: len(self._spec.policies)]
         found = {policy: agent.buffer.finish() for policy, agent in enumerate(learning)}
         for steps in found.values():
             steps.check_finite()

@@ -56,7 +56,7 @@ def as_one_trajectory(played: Sequence[Collected], spec: RolloutSpec) -> bytes:
     """Join the first steps into one encoded trajectory that fits the run's final spec."""
     parts = [Trajectory.decoded(collected.payload) for collected in played]
     steps = Steps.join([part.by_policy[0] for part in parts])
-    if spec.linked and not steps.places.size:  # the run has changed to an off-policy algorithm
+    if spec.sizes.linked and not steps.places.size:  # the run has become off-policy
         steps = replace(
             steps,
             actions=steps.actions.clip(-1, 1),  # as the environment got them

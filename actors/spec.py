@@ -1,48 +1,58 @@
 """What an actor is to collect."""
 
 import dataclasses
+from typing import NamedTuple
 
 from ..policy.heads.stochastic import Draw
 from ..policy.network import Network
 from ..policy.spaces.packing import spans_of
-from ..replay.columns import Sizes, sizes_of
+from ..replay.columns import Sizes
 from ..replay.frames import Stacking
 from .envs.pace import Growth, Overlap
 from .envs.task import Task
+
+
+class PolicySpec(NamedTuple):
+    """One policy, as actors run it."""
+
+    task: Task  # in a game, as this policy's agents see it
+    network: Network  # what the algorithm gives its actors
+    explore: Draw
+    sizes: Sizes  # of its columns in a trajectory
 
 
 @dataclasses.dataclass(frozen=True)
 class RolloutSpec:
     """What every actor of a run collects."""
 
-    task: Task
-    network: Network  # what the algorithm gives its actors
-    explore: Draw
+    policies: tuple[PolicySpec, ...]  # only a game has more than one
     envs: int  # that it starts with
     unroll: int  # steps of each environment; with `whole_episodes`, their cap
     whole_episodes: bool
     gamma: float
     overlap: Overlap | None = None
-    linked: bool = False  # see `Sizes`
-    others: tuple["RolloutSpec", ...] = ()  # the specs of a game's further policies
     self_play: bool = False  # each version comes with a frozen one
     growth: Growth | None = None  # if its steps wait, it overlaps them and adds copies
     actor: int = 0
 
     @property
-    def each(self) -> list["RolloutSpec"]:
-        """The spec of each policy."""
-        return [self, *self.others]
+    def task(self) -> Task:
+        """The environment, which any policy's task describes."""
+        return self.policies[0].task
 
     @property
     def grows(self) -> Growth | None:
         """How copies may be added, if the steps are overlapped already."""
         return self.growth if self.overlap else None
 
+    def lanes_of(self, policy: PolicySpec) -> int:
+        """The number of a policy's lanes, including those of copies that may be added."""
+        return self.grows.most if self.grows else self.envs * (len(policy.task.sharers) or 1)
+
     @property
     def lanes(self) -> int:
-        """The number of this policy's lanes, including those of copies that may be added."""
-        return self.grows.most if self.grows else self.envs * (len(self.task.sharers) or 1)
+        """The number of all policies' lanes."""
+        return sum(map(self.lanes_of, self.policies))
 
     @property
     def steps(self) -> int | None:
@@ -55,11 +65,11 @@ class RolloutSpec:
 
     def of_actor(self, index: int) -> "RolloutSpec":
         """This spec with the `env_index` numbers that belong to one actor."""
-        task, growth = self.task.numbered_from(index * self.envs), self.growth
-        if growth:
+        policies = (x._replace(task=x.task.numbered_from(index * self.envs)) for x in self.policies)
+        if growth := self.growth:
             first, stop, step = growth.numbers.start, growth.numbers.stop, growth.numbers.step
             growth = growth._replace(numbers=range(first + index, stop + index, step))
-        return dataclasses.replace(self, task=task, growth=growth, actor=index)
+        return dataclasses.replace(self, policies=tuple(policies), growth=growth, actor=index)
 
     @property
     def first_lane(self) -> int:
@@ -78,8 +88,8 @@ class RolloutSpec:
 
     @property
     def sizes(self) -> Sizes:
-        """The sizes of a trajectory's columns."""
-        return sizes_of(self.network, self.task.action_space, self.task.wide, self.linked)
+        """The sizes of the columns, for all that works with one policy only."""
+        return self.policies[0].sizes
 
     @property
     def stacking(self) -> Stacking:

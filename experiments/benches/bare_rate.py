@@ -73,7 +73,7 @@ def _single_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float)
     """The seconds of one step: record the policy's episodes, then time only their replay."""
     episodes = list[Episode]()
     task = spec.task.wrapped(Transcript, episodes)
-    own = StoredPolicy.of(task.spaces, spec.network, weights.policies[0])
+    own = StoredPolicy.of(task.spaces, spec.policies[0].network, weights.policies[0])
     policy, heartbeat = StoredPolicies((own,)), new_heartbeat()
     deadline = time.perf_counter() + seconds
 

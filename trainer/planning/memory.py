@@ -89,7 +89,7 @@ def frames_each(task: Task) -> float:
 def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, step: int) -> float:
     """The memory of the replay buffer when it is full, if a step takes `step` bytes."""
     kept, spare = replay_room(config, rollouts, schedule)
-    if not rollouts.linked:
+    if not rollouts.sizes.linked:
         return (kept + spare) * (step + INDEX_BYTES + step * min(2 / rollouts.unroll, 1))
     stacking, size = rollouts.stacking, np.dtype(rollouts.sizes.obs_dtype).itemsize
     frames = frames_each(rollouts.task) * (kept + spare) + 3 * frame_window(stacking, spare)
@@ -99,8 +99,8 @@ def _buffer_bytes(config: Config, rollouts: RolloutSpec, schedule: Schedule, ste
 
 def fitting_replay_size(config: Config, rollouts: RolloutSpec) -> int:
     """The config's `replay_size`, or as much of it as fits in half of the memory, in two digits."""
-    sizes, stack = rollouts.sizes, rollouts.task.stack if rollouts.linked else 1
-    frames = frames_each(rollouts.task) / stack if rollouts.linked else 1
+    sizes, stack = rollouts.sizes, rollouts.task.stack if rollouts.sizes.linked else 1
+    frames = frames_each(rollouts.task) / stack if rollouts.sizes.linked else 1
     step = row_bytes(sizes) + (frames - 1) * sizes.inputs * np.dtype(sizes.obs_dtype).itemsize
     most = _REPLAY_SHARE * memory_bytes() / (step + INDEX_BYTES + LINK_BYTES)
     is_roomy = min(config.replay_size, config.steps or math.inf) <= most
@@ -136,8 +136,8 @@ def estimate_memory(
     net = max(networks, key=lambda network: network.size)
     parameters = sum(network.size for network in networks)
     _check_parameters(config, net, parameters)
-    lanes = sum(spec.lanes for spec in rollouts.each)
-    step = max(row_bytes(spec.sizes) for spec in rollouts.each)
+    lanes = rollouts.lanes
+    step = max(row_bytes(policy.sizes) for policy in rollouts.policies)
     # Lanes that have no copy yet take no memory, and copies are added only while there is some.
     trajectory = ((rollouts.grows and rollouts.steps) or lanes * rollouts.room) * step
     batch = schedule.batch_size * step + trajectory * (actors if schedule.barrier else 1)

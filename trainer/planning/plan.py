@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...actors.delay import Delay
@@ -12,7 +12,7 @@ from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preproces
 from ...actors.envs.gym.hindsight import check_goals
 from ...actors.envs.pace import Overlap, Pace
 from ...actors.envs.task import Task
-from ...actors.spec import RolloutSpec
+from ...actors.spec import PolicySpec, RolloutSpec
 from ...core.errors import InputError, warn
 from ...core.imports import need
 from ...learner.algorithm import Algorithm, algorithm_of
@@ -22,6 +22,7 @@ from ...policy.spaces import check_alike, leaves_of, observation_size
 from ...policy.spaces.images import is_image
 from ...policy.stored import StoredPolicies, StoredPolicy
 from ...policy.weights import Weights, narrowing, same_policy
+from ...replay.columns import sizes_of
 from ...replay.queue import PATIENCE, QueueRules
 from ...replay.schedule import Schedule
 from ...replay.sources import TransitionReplay
@@ -74,11 +75,7 @@ class Plan:
         check_game(config, task)
         networks = tuple(_network(config, own) for own in task.each)
         unroll = config.episode_cap if algorithm_of(config).whole_episodes else config.unroll
-        first, *others = (
-            _rollouts(config, own, network, envs, unroll)
-            for own, network in zip(task.each, networks, strict=True)
-        )
-        rollouts = dataclasses.replace(first, others=tuple(others))
+        rollouts = _rollouts(config, task, networks, envs, unroll)
         if adding:
             growth = growth_of(config, task, overlap_rules(config), adding)
             rollouts = dataclasses.replace(rollouts, growth=growth)
@@ -206,7 +203,9 @@ class Plan:
 
     def narrowing(self) -> Callable[[Weights], Weights]:
         """A function that keeps only those of a version's weights that the actors need."""
-        each = list(map(narrowing, self.networks, (spec.network for spec in self.rollouts.each)))
+        each = list(
+            map(narrowing, self.networks, (spec.network for spec in self.rollouts.policies))
+        )
         return lambda given: Weights(tuple(map(operator.call, each, given.policies)))
 
     def _check_start(self, run: str, theirs: Network, ours: Network) -> None:
@@ -239,7 +238,7 @@ def with_fitting_buffer(config: Config, task: Task) -> Config:
     largest = 32 * observation_size(task.observation_space) * config.replay_size
     if not algorithm_of(config).replay() or largest < memory_bytes():  # as nearly always
         return config
-    rollouts = _rollouts(config, task, _network(config, task), envs=1, unroll=1)
+    rollouts = _rollouts(config, task, [_network(config, task)], envs=1, unroll=1)
     return config.model_copy(update={"replay_size": fitting_replay_size(config, rollouts)})
 
 
@@ -256,22 +255,27 @@ def _network(config: Config, task: Task) -> Network:
     return network
 
 
-def _rollouts(config: Config, task: Task, network: Network, envs: int, unroll: int) -> RolloutSpec:
-    """What the actors collect for one policy, given that policy's own task."""
+def _policy_spec(config: Config, task: Task, network: Network) -> PolicySpec:
     algorithm = algorithm_of(config)
     task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
     if config.hindsight:
         check_goals(task)
+    acting, linked = algorithm.for_actors(network), isinstance(algorithm.replay(), TransitionReplay)
+    sizes = sizes_of(acting, task.action_space, task.wide, linked)
+    return PolicySpec(task, acting, algorithm.exploration(network), sizes)
+
+
+def _rollouts(
+    config: Config, task: Task, networks: Sequence[Network], envs: int, unroll: int
+) -> RolloutSpec:
+    pairs = zip(task.each, networks, strict=False)
     return RolloutSpec(
-        task=task,
-        network=algorithm.for_actors(network),
-        explore=algorithm.exploration(network),
+        policies=tuple(_policy_spec(config, own, network) for own, network in pairs),
         envs=envs,
         unroll=unroll,
-        whole_episodes=algorithm.whole_episodes,
+        whole_episodes=algorithm_of(config).whole_episodes,
         gamma=config.gamma,
         overlap=overlap_rules(config) if config.overlap and task.is_separate else None,
-        linked=isinstance(algorithm.replay(), TransitionReplay),
         self_play=config.self_play,
     )
 

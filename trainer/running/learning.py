@@ -21,10 +21,10 @@ def new_learner(plan: Plan, resumed: LearnerState | None = None) -> Learner:
         raise InputError(f"The checkpoint is not one of {config.algo}.")
     threads = config.learner_threads or default_threads(config, plan.task)
     first = None if resumed else plan.first_policy()
-    for number, (spec, network) in enumerate(zip(plan.rollouts.each, plan.networks, strict=True)):
+    for number, spec in enumerate(plan.rollouts.policies):
         seed, task = config.seed + number * _SEEDS_APART, spec.task
         learner = by_name["".join(task.sharers[:1])] = PolicyLearner(
-            config, network, task.spaces, seed=seed, threads=threads, sizes=spec.sizes
+            config, plan.networks[number], task.spaces, seed=seed, threads=threads, sizes=spec.sizes
         )
         if not resumed:
             states.append(learner.first_state(first.policies[number] if first else None))

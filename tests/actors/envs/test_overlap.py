@@ -113,3 +113,11 @@ def test_the_example_learns_and_connects_again(tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split()[0]) > -6  # either action alone gives about -16
+
+
+def test_a_worker_imports_neither_numba_nor_yr():
+    """Each copy of an environment would pay for them, in memory and in time."""
+    script = "import sys, yimpala.actors.envs.overlap.worker; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "gymnasium" in imported
+    assert not {"numba", "llvmlite", "yr"} & set(imported)
