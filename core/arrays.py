@@ -16,11 +16,12 @@ Flags = NDArray[np.bool_]
 # Flattened, a row each: uint8 for bytes, float64 for what may be large, and float32 otherwise.
 Observations = NDArray[Any]
 
-_QUICK_BYTES = 2**19
+# Up to this size, arrays are made without letting go of the GIL.
+_SMALL_BYTES = 2**19
 
 
 def aligned(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+    """A matrix of zeros that starts on a cache line."""
     size = rows * columns * np.dtype(dtype).itemsize
     spare = np.zeros(size + 64, np.uint8)
     start = -spare.ctypes.data % 64
@@ -28,12 +29,12 @@ def aligned(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
 
 
 def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Contiguous arrays end to end, in a new one.
+    """Concatenate contiguous arrays into a new one.
 
     NumPy would let go of the GIL, and getting it back takes longer than copying a small batch.
     """
     first = arrays[0]
-    if sum(array.nbytes for array in arrays) > _QUICK_BYTES:
+    if sum(array.nbytes for array in arrays) > _SMALL_BYTES:
         return np.concatenate(arrays)
     shape = sum(map(len, arrays)), *first.shape[1:]
     data = bytearray().join(array.data for array in arrays)
@@ -41,13 +42,13 @@ def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 
 def split_into(flat: Floats, shapes: Sequence[tuple[int, ...]]) -> list[Floats]:
-    """Views of the tensors that lie end to end at the start of a flat vector."""
+    """Split the start of a flat vector into views of tensors with these shapes."""
     pieces = np.split(flat, list(itertools.accumulate(map(math.prod, shapes))))
     return [piece.reshape(shape or 1) for piece, shape in zip(pieces, shapes, strict=False)]
 
 
 def zeros(rows: int, columns: int) -> Floats:
     """A float32 matrix of zeros. Unlike `np.zeros`, it keeps the GIL for a small one."""
-    if 4 * rows * columns > _QUICK_BYTES:
+    if 4 * rows * columns > _SMALL_BYTES:
         return np.zeros((rows, columns), np.float32)
     return np.frombuffer(bytearray(4 * rows * columns), np.float32).reshape(rows, columns)

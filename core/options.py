@@ -1,4 +1,4 @@
-"""How an option is declared. Flags, TOML keys, keywords, help and warnings all follow from that."""
+"""How an option is declared. Its flag, TOML key, keyword, help and warnings follow from that."""
 
 import decimal
 import enum
@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, Field
 
 
-def _number(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     return value
 
 
-def _count(value: Any) -> Any:
+def _parse_count(value: Any) -> Any:
     """Let a count be written 1e6 or 1_000_000."""
     if not isinstance(value, str):
-        return _number(value)
+        return _refuse_bool(value)
     try:
         number = decimal.Decimal(value)
         return int(number) if abs(number) < 2**64 and number % 1 == 0 else value
@@ -32,9 +32,9 @@ def comma_separated(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
-Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_count)]
-Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_count)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_parse_count)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_parse_count)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Positive = Annotated[Real, Field(gt=0)]
 Cost = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
@@ -45,7 +45,7 @@ class Condition(NamedTuple):
     """What must hold of a run's plan for an option to make a difference."""
 
     holds: Callable[[Any], object]
-    otherwise: str  # "NAME does not apply ...". It may name options in braces.
+    otherwise: str  # completes "NAME does not apply ...", and may name options in braces
 
 
 class Option(NamedTuple):
@@ -57,13 +57,13 @@ class Option(NamedTuple):
     since: int = 1  # the format of the first config that had it
     old: Any = None  # what earlier runs were trained under, unless that is the default
     fixed: bool = False  # no resume may change it
-    inherited: Literal["network", "environment"] | None = None  # with this, under `init`
+    inherited: Literal["network", "environment"] | None = None  # `init` takes it over with this
     repeated: str | None = None  # the flag that gives one of its values
     keyword: str | None = None  # the types that Python may give, if they are more than its own
 
     @property
     def resumable(self) -> bool:
-        """Whether a resume may change it. The saved network is as it is."""
+        """Whether a resume may change the option. It can never change the saved network."""
         return not (self.fixed or self.inherited == "network")
 
 
@@ -84,13 +84,13 @@ class Group(enum.Enum):
     SIMULATION = "Simulation"
 
     def __call__(self, default: Any, help: str, **more: Any) -> Any:
-        """`more` are fields of `Option`, and Pydantic's limits."""
+        """Declare an option in this group. `more` are fields of `Option`, and Pydantic's limits."""
         known = {name: more.pop(name) for name in Option._fields if name in more}
         extra: Any = {"option": Option(self, **known)}
         return Field(default, description=help, json_schema_extra=extra, **more)
 
 
 def declared(model: type[BaseModel]) -> dict[str, Option]:
-    """A config's options, by name."""
+    """The declarations of a config's options, by name."""
     extras: Any = {name: field.json_schema_extra for name, field in model.model_fields.items()}
     return {name: extra["option"] for name, extra in extras.items()}

@@ -1,7 +1,8 @@
 """A dense layer's passes over a tile: through BLAS, unless the layer is small or narrow.
 
-BLAS copies both operands into its own order first, which such a layer never pays back. Those
-are multiplied where they lie, a block of registers at a time. `n` is a `padded` number.
+BLAS copies both operands into its own order first, which such a layer never pays back. Such a
+layer is multiplied in place, a block of registers at a time. `below` and `above` are the layer's
+input and output side, as `[unit, sample]`, and `n` is the number of samples after `padded`.
 """
 
 from ..core.arrays import Floats
@@ -41,11 +42,13 @@ def padded(samples: int) -> int:
 
 @kernel
 def _takes_wide(left: int) -> bool:
+    """Whether the next block is a wide one, when `left` columns remain to be covered."""
     return left == WIDE or left >= WIDE + NARROW
 
 
 @kernel
 def _suits_blas(matrix: Floats, n: int) -> bool:
+    """Whether BLAS multiplies this matrix with `n` samples faster than the blocks do."""
     # Copying the weights pays only over many samples, or where they do not fit in the cache.
     most = _MOST_WEIGHTS if n >= 128 else 256 * 256
     return matrix.size > most and matrix.shape[0] > 16 and matrix.shape[1] > 16
@@ -55,42 +58,40 @@ def _suits_blas(matrix: Floats, n: int) -> bool:
 def apply(
     matrix: Floats, biases: Floats, below: Floats, above: Floats, n: int, activation: int
 ) -> None:
-    """above = activation(matrix @ below + biases)."""
-    done = _suits_blas(matrix, n)
-    if done:
+    """The forward pass: above = activation(matrix @ below + biases)."""
+    blas = _suits_blas(matrix, n)
+    if blas:  # the blocks then only add the biases and apply the activation
         matmul(matrix, False, below, False, above, False, len(above), n, len(below))
-    inner, column = 0 if done else len(below), 0
-    while column < n:
-        wide = _takes_wide(n - column)
+    inner, col = 0 if blas else len(below), 0
+    while col < n:
+        wide = _takes_wide(n - col)
         for row in range(0, len(above), ROWS):
             if wide:
-                _wide_layer(
-                    matrix, below, above, row, column, inner, biases, done, activation, above
-                )
+                _wide_layer(matrix, below, above, row, col, inner, biases, blas, activation, above)
             else:
                 _narrow_layer(
-                    matrix, below, above, row, column, inner, biases, done, activation, above
+                    matrix, below, above, row, col, inner, biases, blas, activation, above
                 )
-        column += WIDE if wide else NARROW
+        col += WIDE if wide else NARROW
 
 
 @kernel
 def propagate(
     matrix: Floats, above: Floats, below: Floats, units: Floats, n: int, activation: int
 ) -> None:
-    """below = the transpose of matrix @ above, times the activation's slope at `units`."""
+    """The gradient by the inputs: below = matrix.T @ above * the activation's slope at `units`."""
     slope = TANH_SLOPE if activation == TANH else RELU_SLOPE if activation == RELU else LINEAR
-    done = _suits_blas(matrix, n)
-    if done:
+    blas = _suits_blas(matrix, n)
+    if blas:
         matmul(matrix, True, above, False, below, False, len(below), n, len(above))
-    flipped, inner, column = matrix.T, 0 if done else len(above), 0
+    weights, inner, column = matrix.T, 0 if blas else len(above), 0
     while column < n:
         wide = _takes_wide(n - column)
         for row in range(0, len(below), ROWS):
             if wide:
-                _wide_back(flipped, above, below, row, column, inner, None, done, slope, units)
+                _wide_back(weights, above, below, row, column, inner, None, blas, slope, units)
             else:
-                _narrow_back(flipped, above, below, row, column, inner, None, done, slope, units)
+                _narrow_back(weights, above, below, row, column, inner, None, blas, slope, units)
         column += WIDE if wide else NARROW
 
 
@@ -98,7 +99,7 @@ def propagate(
 def add_gradient(
     above: Floats, below: Floats, n: int, grad: Floats, bias_grad: Floats, spare: Floats
 ) -> None:
-    """grad += above @ the transpose of below, and bias_grad[0] += the sums of above's rows.
+    """The gradient by the parameters: grad += above @ below.T, bias_grad += above's row sums.
 
     `spare` has room for `n` by WIDE numbers.
     """
@@ -109,9 +110,10 @@ def add_gradient(
         return
     # A dot product ends with a sum across a vector, which costs more than a transpose that many
     # rows share.
-    turned, first = len(below) // LANES * LANES if len(above) > 8 and len(below) >= NARROW else 0, 0
-    while first < turned:
-        wide = _takes_wide(turned - first)
+    is_worth_it = len(above) > 8 and len(below) >= NARROW
+    transposed, first = len(below) // LANES * LANES if is_worth_it else 0, 0
+    while first < transposed:
+        wide = _takes_wide(transposed - first)
         strip, out = part(below, first, WIDE if wide else NARROW), grad[:, first:]
         for row in range(0, len(strip), LANES):
             for column in range(0, n, LANES):
@@ -123,5 +125,5 @@ def add_gradient(
                 _narrow_outer(above, spare, out, row, 0, n, None, True, LINEAR, out)
         first += len(strip)
     for j in range(0, len(above), DOTS):
-        for k in range(turned, len(below), 4):
+        for k in range(transposed, len(below), 4):
             dot_block(above, below, grad, j, k, n)

@@ -18,10 +18,8 @@ from .losses.returns import Estimates
 from .losses.stages import DESCEND, Stage
 from .settings import Settings
 
-POLICY_GRADIENT_OPTIONS = (
-    *("epochs", "minibatches", "entropy_cost", "log_std"),
-    *("correction", "rho_clip", "rho_floor"),
-)
+DESCENT_OPTIONS = ("epochs", "minibatches", "entropy_cost", "log_std")
+POLICY_GRADIENT_OPTIONS = (*DESCENT_OPTIONS, "correction", "rho_clip", "rho_floor")
 VALUE_OPTIONS = ("critic", "value_cost", "gae_lambda", "trace_clip")
 
 
@@ -32,7 +30,7 @@ class Algorithm:
     values: ClassVar[Sequence[str]] = (VALUE,)  # the names of the network's value outputs
     terms: ClassVar[Sequence[str]] = ()  # its own sums of a loss, whose means are logged
     figures: ClassVar[Sequence[str]] = ()  # its other own entries of a metrics row
-    # The options that it heeds, among those that are declared `per_algorithm`.
+    # The options that apply to it, among those that are declared `per_algorithm`.
     options: ClassVar[Sequence[str]] = (*POLICY_GRADIENT_OPTIONS, *VALUE_OPTIONS)
     learnt: ClassVar[Sequence[str]] = ()  # options that only give a first value
     defaults: ClassVar[Mapping[str, Any]] = {}  # a task's own preset goes over these
@@ -43,20 +41,20 @@ class Algorithm:
     needs_stretches = True  # if not, unrolls may be as short as one step
     takes_modules = True  # it can train a CNN, or the user's own model
     plays_games = False  # of several agents
-    # For one that learns from a dataset: the algorithm that goes on from its result.
+    # If it learns from a dataset: the algorithm that goes on from its result.
     fine_tuned_by: str | None = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
     def check(self, actions: Space) -> None:
-        """Refuse actions and options that it cannot work with."""
+        """Refuse actions and options that the algorithm cannot work with."""
         self.refuse(
             {"--hindsight, which needs transitions from a replay buffer": self.settings.hindsight}
         )
 
     def network(self, blueprint: Blueprint) -> Network:
-        """The network that it trains. With a separate critic, each value has its own tower."""
+        """Design the network to train. With a separate critic, each value has its own tower."""
         head = blueprint.stochastic_head()
         towers = [head.outputs, *(1 for _ in self.values)]
         towers = [sum(towers)] if self.settings.critic == "shared" else towers
@@ -71,12 +69,12 @@ class Algorithm:
         return network.head.draw
 
     def replay(self) -> Replay | None:
-        """What its batches get from the replay buffer."""
+        """How the algorithm's batches draw on the replay buffer, or None if they do not."""
         share = self.settings.replay_share
         return StretchReplay(share, self.settings.max_staleness) if share else None
 
     def further_rewards(self, steps: Steps) -> list[Floats]:
-        """For each of the `values` after the first: the number that it adds up at each step."""
+        """The rewards of each of the `values` after the first, with a number for each step."""
         return []
 
     def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
@@ -91,19 +89,19 @@ class Algorithm:
         return {}
 
     def cost(self) -> float:
-        """The passes through one tower that a collected step leads to. Cores are split by it."""
+        """The passes through one tower that each collected step costs. Cores are split by this."""
         settings = self.settings
         towers = 1 + (len(self.values) if settings.critic == "separate" else 0)
         return 3 * towers * settings.epochs / (1 - settings.replay_share)
 
     def further_estimates(self, steps: Steps) -> Floats:
-        """`Context.further`: a table of blank `Estimates` for each value after the first."""
+        """Allocate `Context.further`: blank `Estimates` for each value after the first."""
         pairs = zip(self.values[1:], self.further_rewards(steps), strict=True)
         tables = np.array([Estimates.blank(rewards) for _, rewards in pairs], np.float32)
         return tables.reshape(len(tables), len(Estimates._fields), len(steps))
 
     def check_stages(self) -> None:
-        """Catch the mistakes in an algorithm's file with which it would train on, and wrongly."""
+        """Raise `TypeError` for mistakes in `stages` that would silently spoil training."""
         name, looks = type(self).__name__, [x for stage in self.stages for x in stage.ahead]
         if any(look.with_targets for look in looks) and "policy" not in self.target_weights:
             raise TypeError(f"{name}.target_weights must list the policy, to look ahead with them.")
@@ -167,8 +165,13 @@ class OffPolicy(Algorithm):
 
     def replay(self) -> Replay:
         settings = self.settings
-        sizes = settings.replay_ratio, settings.sample_size, settings.warmup
-        return TransitionReplay(*sizes, self.transition_steps(), settings.gamma)
+        return TransitionReplay(
+            ratio=settings.replay_ratio,
+            size=settings.sample_size,
+            warmup=settings.warmup,
+            steps=self.transition_steps(),
+            gamma=settings.gamma,
+        )
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
         return {"mean_rho": None}

@@ -35,7 +35,7 @@ class Connection(NamedTuple):
 
 
 class Client:
-    """A batch source that survives a lost call, which sets `lost` until it is connected anew."""
+    """Publishes weights and takes batches. After a lost call, `lost` is set until `connect`."""
 
     def __init__(self, caller: Caller, version: int, calls: Sequence[EnvCall]) -> None:
         self._caller, self._calls = caller, calls  # the run goes on adding to these
@@ -54,7 +54,7 @@ class Client:
 
     @property
     def source(self) -> QueueSource:
-        """The source behind it, which has the queue's counts."""
+        """The batch source on the present queue, which has the queue's counts."""
         return self._connection.source
 
     def publish(self, weights: Weights) -> None:
@@ -63,13 +63,13 @@ class Client:
         self._send_weights()
 
     def take(self, version: int) -> Batch | None:
-        """The queue's batch for this version, or nothing yet."""
+        """The queue's batch for this version, or None if it is not complete yet."""
         with self._noticing_loss():
             return None if self.lost else self.source.take(version)
         return None
 
     def consume(self, batch: Batch) -> None:
-        """Let go of the batch last taken."""
+        """Tell the source that the batch last taken has been trained on."""
         self.source.consume(batch)
 
     def retire(self, actor: int, incarnation: int) -> Header | None:
@@ -80,7 +80,7 @@ class Client:
         return None
 
     def check_server(self) -> None:
-        """Without a server no batch would come, and nothing would be published to find it out."""
+        """Set `lost` if the server is gone. No batch would come then, so no publish would tell."""
         if not self.lost:
             with self._noticing_loss():
                 self._connection.server.latest()
@@ -95,6 +95,7 @@ class Client:
         return self.source.counts
 
     def _send_weights(self) -> None:
+        """Start publishing the latest version, once the previous publish is confirmed."""
         if self._weights and not self.lost:
             with self._noticing_loss():
                 self._confirm()
@@ -116,6 +117,7 @@ class Client:
 
     @contextlib.contextmanager
     def _noticing_loss(self) -> Iterator[None]:
+        """Catch a `LostError`, and keep its reason in `lost`."""
         try:
             yield
         except LostError as error:

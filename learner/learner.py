@@ -23,7 +23,7 @@ class LearnerState(msgspec.Struct, frozen=True):
 
     @property
     def weights(self) -> Weights:
-        """The present version."""
+        """The weights of all policies in the present version."""
         return Weights(tuple([policy.weights for policy in self.policies]))
 
     @property
@@ -59,7 +59,7 @@ class Learner:
         self.state = replace(self.state, policies=tuple(x.observe(own, steps) for x, own in pairs))
 
     def update(self, batch: Batch, is_cancelled: Callable[[], bool]) -> bool:
-        """Make the next version. If that fails or is cancelled, `state` stays as it was."""
+        """Train on a batch. Returns False if cancelled. Only a success changes `state`."""
         before, policies = self.state, []
         for number, learner in enumerate(self._learners):
             own = batch._replace(fresh=[item for item in batch.fresh if item.policy == number])
@@ -81,7 +81,7 @@ class Learner:
         return {name: statistics.fmean(xs) if xs else None for name, xs in known.items()}
 
     def entropies(self) -> dict[str, float | None]:
-        """The entropy of each leaf of nested actions. Several policies add their names."""
+        """The entropy of each leaf of nested actions, by its key and, in a game, its policy."""
         pairs = zip(self._by_name.items(), self.state.policies, strict=True)
         return {
             f"{name}/{leaf}" if len(self._learners) > 1 else leaf: entropy

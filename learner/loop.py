@@ -14,7 +14,7 @@ Hook = Callable[[LearnerState, Batch], object]
 
 
 class LearnerTime(msgspec.Struct):
-    """Seconds that the learner spent on each part of its loop."""
+    """Seconds that the learner spent in each phase of its loop."""
 
     gradient: float = 0.0
     transport: float = 0.0
@@ -23,7 +23,7 @@ class LearnerTime(msgspec.Struct):
 
 
 class Stopwatch:
-    """Charges every second of the loop to one of its parts."""
+    """Charges every second of the loop to one of its phases."""
 
     def __init__(self, times: LearnerTime) -> None:
         self._times, self._since = times, 0.0
@@ -33,12 +33,12 @@ class Stopwatch:
         self._since = time.perf_counter()
 
     def lap(self, part: str) -> None:
-        """The time since the last lap went to this part."""
+        """Charge the time since the last lap to the field of `LearnerTime` with this name."""
         since, self._since = self._since, time.perf_counter()
         setattr(self._times, part, getattr(self._times, part) + self._since - since)
 
     def waited(self, seconds: float) -> None:
-        """So much of the present lap was spent waiting."""
+        """Charge these seconds of the present lap to waiting instead."""
         self._times.waiting += seconds
         self._since += seconds
 

@@ -62,13 +62,13 @@ class PolicyState(msgspec.Struct, frozen=True):
             raise ValueError("its arrays do not fit its network")
 
 
-class _Lesson(NamedTuple):
-    """Steps to descend on in one call of the compiled update."""
+class _TrainingData(NamedTuple):
+    """The steps and settings for one call of the compiled update."""
 
     steps: Steps
     lengths: Ints  # the steps in each transition, if transitions were drawn
     settings: Settings  # with its own epochs, minibatches or learning rate
-    number: int = 0  # among those of its batch
+    number: int = 0  # its place among the calls for one batch
 
 
 class PolicyLearner:
@@ -93,9 +93,8 @@ class PolicyLearner:
         self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
         self._leaves = list(action_leaves(spaces[1])) if is_nested(spaces[1]) else []
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
-        self._updater = Updater(
-            Model(network, place), threads, len(self._terms) + len(self._groups)
-        )
+        sums = len(self._terms) + len(self._groups)
+        self._updater = Updater(Model(network, place), threads, sums)
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
 
@@ -108,26 +107,29 @@ class PolicyLearner:
         """Version 0: random weights, or those of a `saved` policy with its normalisation."""
         network, rng = self._network, generator(self._seed, 0, 0, 0)
         params = Model(network).initial_params(rng, self._settings.log_std)
-        observations, returns = Statistics.empty(network.inputs), RewardScale.of(0, 0, 1)
-        weights = PolicyWeights(
-            0, params, self._normaliser.scaling(observations, LEAST_EPSILON), 1.0
-        )
+        observations = Statistics.empty(network.inputs)
+        returns = RewardScale.of(count=0, mean=0, variance=1)
+        scaling = self._normaliser.scaling(observations, LEAST_EPSILON)
+        weights = PolicyWeights(version=0, params=params, scaling=scaling, reward_scale=1.0)
         if saved:
             params = transplant(saved.network, saved.weights.params, network, params)
             weights = replace(saved.weights, version=0, params=params)
             count = _INHERITED_STEPS if saved.weights.version else 0
-            observations = Statistics.behind(weights.scaling, count)
-            returns = RewardScale.of(count, 0, weights.reward_scale**-2)
+            observations = Statistics.from_scaling(weights.scaling, count)
+            returns = RewardScale.of(count, mean=0, variance=weights.reward_scale**-2)
         moments = np.zeros((2, len(params)), np.float32)
         targets = self._targets_in(params)
-        return PolicyState(weights, moments, observations, returns, 0, targets=targets)
+        return PolicyState(
+            weights, moments, observations, returns, gradient_steps=0, targets=targets
+        )
 
     def load_kernels(self, state: PolicyState) -> None:
         """Compile an update's kernels, or load them from the cache, on a batch of one step."""
-        steps = Steps.zeros(self._sizes, 1, 1)
+        steps = Steps.zeros(self._sizes, rows=1, cuts=1)
         steps.ends[0] = CUT
         settings = self._settings.model_copy(update={"epochs": 1})
-        self._descend(state, _Lesson(steps, np.ones(1, np.int64), settings), 0, lambda: False)
+        data = _TrainingData(steps, np.ones(1, np.int64), settings)
+        self._descend(state, data, env_steps=0, is_cancelled=lambda: False)
         self.observe(state, steps)
         self.reset_diagnostics()
 
@@ -141,10 +143,10 @@ class PolicyLearner:
         if not batch.fresh:  # in a game, only other policies may have acted
             return state
         fresh = Steps.join([item.steps for item in batch.fresh])
-        for lesson in self._lessons_in(batch, fresh):
-            rewards = state.returns.clipped(lesson.steps.rewards, kept=bool(batch.draws))
-            lesson = lesson._replace(steps=replace(lesson.steps, rewards=rewards))
-            if not (trained := self._descend(state, lesson, env_steps, is_cancelled)):
+        for data in self._training_data(batch, fresh):
+            rewards = state.returns.clipped(data.steps.rewards, kept=bool(batch.draws))
+            data = data._replace(steps=replace(data.steps, rewards=rewards))
+            if not (trained := self._descend(state, data, env_steps, is_cancelled)):
                 return None
             self._last, adam = trained
             gradient_steps, samples, self._grad_norm = adam.state[: NORM + 1].tolist()
@@ -207,35 +209,39 @@ class PolicyLearner:
         """End the helper threads."""
         self._updater.close()
 
-    def _lessons_in(self, batch: Batch, fresh: Steps) -> Iterator[_Lesson]:
-        """A batch's own steps or, a few minibatches at a time, the transitions drawn for it."""
+    def _training_data(self, batch: Batch, fresh: Steps) -> Iterator[_TrainingData]:
+        """Yield a batch's own steps or, a chunk at a time, the transitions drawn for it."""
         settings = self._settings
         if batch.draws:
-            for number, (minibatches, copy_out) in enumerate(batch.draws.parts):
-                drawn, sizes = copy_out(), {"epochs": 1, "minibatches": minibatches}
-                yield _Lesson(drawn.steps, drawn.lengths, settings.model_copy(update=sizes), number)
+            for number, (minibatches, copy_out) in enumerate(batch.draws.chunks):
+                own = settings.model_copy(update={"epochs": 1, "minibatches": minibatches})
+                yield _TrainingData(*copy_out(), own, number)
             return
         if batch.share < 1:  # a few steps must not move the policy as far as a whole batch does
             settings = settings.model_copy(update={"lr": settings.lr * batch.share})
         steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
-        yield _Lesson(steps, _NO_LENGTHS, settings)
+        yield _TrainingData(steps, _NO_LENGTHS, settings)
 
     def _targets_in(self, params: Floats) -> dict[str, Floats]:
-        """The stretches of a parameter vector that the algorithm keeps target weights for."""
+        """The slices of a parameter vector that the algorithm keeps target weights for."""
         return {name: params[self._spans[name]] for name in self._algorithm.target_weights}
 
     def _descend(
-        self, state: PolicyState, lesson: _Lesson, env_steps: int, is_cancelled: Callable[[], bool]
+        self,
+        state: PolicyState,
+        data: _TrainingData,
+        env_steps: int,
+        is_cancelled: Callable[[], bool],
     ) -> tuple[Estimates, Adam] | None:
-        """Run the algorithm's stages on a copy of the parameters, which the optimiser returns."""
-        algorithm, steps, settings = self._algorithm, lesson.steps, lesson.settings
+        """Run the algorithm's stages on a copy of the parameters, held by the returned `Adam`."""
+        algorithm, steps, settings = self._algorithm, data.steps, data.settings
         weights, params = state.weights, joined([state.weights.params])
         adam = Adam.of(settings, params, state.adam, state.gradient_steps, env_steps)
         if state.targets:
             adam = adam._replace(target_params=params.copy())
             for name, values in state.targets.items():
                 adam.target_params[self._spans[name]] = values
-        stream = named_stream(self._seed, weights.version + lesson.number * 2**40)
+        stream = named_stream(self._seed, weights.version + data.number * 2**40)
         context = Context(
             settings=self._constants,
             trace=Trace.of(settings, weights.reward_scale),
@@ -249,7 +255,7 @@ class PolicyLearner:
             scalars=params[self._spans["scalars"]],
             log_std=params[self._spans["log_std"]],
             further=algorithm.further_estimates(steps),
-            own=algorithm.prepare(steps, lesson.lengths, stream),
+            own=algorithm.prepare(steps, data.lengths, stream),
         )
         if not self._updater.run(
             algorithm.stages, settings, steps, context, weights.scaling, adam, stream, is_cancelled

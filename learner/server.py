@@ -17,7 +17,7 @@ class ParameterServer:
         self._calls: list[EnvCall] = []  # of all versions, for an actor that starts afresh
         self._latest = -1
         self._lock = threading.Lock()
-        self._awaited: dict[int, threading.Event] = {}  # by version, so that none wakes in vain
+        self._awaited: dict[int, threading.Event] = {}  # by version, so a publish wakes no others
         self._closed = False
 
     def publish(self, version: int, weights: bytes, calls: Sequence[EnvCall] = ()) -> int:
@@ -33,7 +33,7 @@ class ParameterServer:
             return self._latest
 
     def pull(self, held: int, lag: int = 0, gate: int | None = None) -> PullResult:
-        """The version `lag` before the latest or, once it exists, before `gate`.
+        """Get the version `lag` before the latest or, once `gate` exists, `lag` before that one.
 
         An actor that already holds that version is sent no weights.
         """

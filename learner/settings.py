@@ -25,8 +25,8 @@ from ..policy.parts.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
 from .catalogue import NAMES, OWN_OPTIONS
 
 
-def _model_name(value: Any) -> Any:
-    """A model is stored by name. Each process and thread builds its own from the class."""
+def _parse_model(value: Any) -> Any:
+    """Turn --model into a name, from which each process and thread builds its own instance."""
     known = ("auto", *MLPS, *CNNS)
     if isinstance(value, type):
         return remember(value)
@@ -37,7 +37,7 @@ def _model_name(value: Any) -> Any:
     return value
 
 
-def _device(value: Any) -> Any:
+def _parse_device(value: Any) -> Any:
     name = str(value).lower()  # which also takes a torch.device
     if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,3})?", name):
         raise ValueError("it should be cpu, cuda, auto or a GPU's number, as in cuda:1")
@@ -58,6 +58,7 @@ else:
 
 COMMON, NETWORK, LEARNING, SIZES = Group.COMMON, Group.NETWORK, Group.LEARNING, Group.SIZES
 STALENESS, OFF_POLICY = Group.STALENESS, Group.OFF_POLICY
+# The conditions under which options apply. A user who gives one in vain is warned.
 _MLP = Condition(lambda plan: not plan.network.module, "to the model {model}")
 _CORRECTED = Condition(lambda plan: plan.config.correction != "none", "with correction none")
 _FALLS = Condition(lambda plan: plan.config.lr_schedule != "constant", "to a constant lr_schedule")
@@ -83,13 +84,13 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     algo: AlgorithmName = COMMON("impala", "The algorithm.", keyword="str", fixed=True)
-    model: Annotated[str, BeforeValidator(_model_name)] = NETWORK(
+    model: Annotated[str, BeforeValidator(_parse_model)] = NETWORK(
         "auto",
         f"{', '.join(MLPS + CNNS)} or module:Class. auto: a CNN for images, else mlp.",
         inherited="network",
         keyword="str | type",
     )
-    device: Annotated[str, BeforeValidator(_device)] = NETWORK(
+    device: Annotated[str, BeforeValidator(_parse_device)] = NETWORK(
         "cpu",
         "Where the learner computes: cpu, cuda or cuda:N. auto: on a GPU if there is one and the "
         "model is not mlp.",
@@ -242,7 +243,7 @@ class Settings(BaseModel):
 
     @property
     def fresh_size(self) -> int:
-        """The steps of a batch that come from the actors."""
+        """The number of steps in a batch that come from the actors."""
         return max(round(self.batch_size * (1 - self.replay_share)), 1)
 
     def for_kernels(self) -> Any:

@@ -10,6 +10,8 @@ from ..replay.sources import Batch
 
 
 class StalenessSummary(msgspec.Struct, frozen=True):
+    """The staleness of a run's samples, as its summary gives it."""
+
     mean: float
     max: int
     histogram: dict[Annotated[str, msgspec.Meta(pattern="^[0-9]+$")], int]  # of the samples
@@ -24,13 +26,13 @@ class Staleness(msgspec.Struct):
     largest: int = 0
 
     def add(self, staleness: int, samples: int) -> None:
-        """Count samples."""
+        """Count a number of samples that had this staleness. A negative number takes them back."""
         self.counts[staleness] = self.counts.get(staleness, 0) + samples
         if not self.counts[staleness]:
             del self.counts[staleness]
 
     def add_many(self, staleness: Ints) -> None:
-        """Count each under the power of two at or below it, since a buffer spans many versions."""
+        """Count a sample for each entry, rounded down to a power of two to keep `counts` small."""
         self.rounded_off += int(staleness.sum())
         self.largest = max(self.largest, int(staleness.max(initial=0)))
         for bits, samples in enumerate(np.bincount(np.frexp(staleness)[1]).tolist()):
@@ -40,28 +42,28 @@ class Staleness(msgspec.Struct):
 
     @property
     def samples(self) -> int:
-        """All that were counted."""
+        """The number of samples counted."""
         return sum(self.counts.values())
 
     @property
     def mean(self) -> float:
-        """The mean over samples; 0 before any."""
+        """The mean staleness of the samples, or 0 without any."""
         total = self.rounded_off + sum(lag * count for lag, count in self.counts.items())
         return total / max(self.samples, 1)
 
     @property
     def max(self) -> int:
-        """The largest; 0 before any."""
+        """The largest staleness, or 0 without any samples."""
         return max([self.largest, *self.counts])
 
     def summary(self) -> StalenessSummary:
-        """For people to read."""
+        """The mean, the maximum and the histogram."""
         histogram = {str(lag): self.counts[lag] for lag in sorted(self.counts)}
         return StalenessSummary(self.mean, self.max, histogram)
 
 
 def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Staleness) -> None:
-    """Count the samples that this version was trained on, each with its own kind."""
+    """Count the staleness of a batch that `version` trained on, fresh and replayed steps apart."""
     for counts, items in ((fresh, batch.fresh), (replayed, batch.replayed)):
         for item in items:
             counts.add(version - item.version, len(item.steps))

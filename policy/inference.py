@@ -15,7 +15,7 @@ from .spaces.stored import restore
 from .stored import StoredPolicy
 
 
-class _Choices(NamedTuple):
+class _DrawColumns(NamedTuple):
     """The columns that a draw reads and writes."""
 
     masks: Bytes
@@ -24,7 +24,10 @@ class _Choices(NamedTuple):
 
 
 class Inference(Model):
-    """`masks` has a row for each observation, and may have no columns."""
+    """A stored policy's network, with the step from its outputs to actions.
+
+    In all methods, `masks` has a row for each observation, and no columns if there is no mask.
+    """
 
     def __init__(self, stored: StoredPolicy) -> None:
         super().__init__(stored.network)
@@ -33,7 +36,7 @@ class Inference(Model):
         self._log_std = stored.weights.params[stored.network.spans()["log_std"]]
 
     def commands(self, outputs: Floats, masks: Bytes, rng: np.random.Generator | None) -> Doubles:
-        """The likeliest actions or ones drawn from `rng`, in the task's units."""
+        """The likeliest actions or, given `rng`, sampled ones, in the environment's units."""
         layout, head, rows = self.layout, self.network.head, np.arange(len(masks))
         shape = len(rows), len(layout.centre)
         actions, commands = np.empty(shape, np.float32), np.empty(shape)
@@ -41,13 +44,13 @@ class Inference(Model):
             _likeliest(layout, head.centres(outputs), masks, actions, rows, commands)
         else:
             sampler = ActionSampler(layout, self._log_std, new_stream(rng))
-            choices = _Choices(masks, actions, np.empty(len(rows), np.float32))
-            head.draw(outputs, distributions.new_scratch(len(rows)), sampler, choices, rows)
+            columns = _DrawColumns(masks, actions, np.empty(len(rows), np.float32))
+            head.draw(outputs, distributions.new_scratch(len(rows)), sampler, columns, rows)
             distributions.to_commands(layout, actions, rows, commands)
         return commands
 
     def log_probs(self, outputs: Floats, masks: Bytes) -> Floats:
-        """The outputs, with their logits turned into log-probabilities in place."""
+        """Turn the logits among the outputs into log-probabilities, in place, and return them."""
         outputs *= self.network.head.sharpness
         if masks.size:
             distributions.forbid(outputs, masks, np.arange(len(masks)))
@@ -65,6 +68,7 @@ def _likeliest(
     rows: Ints,
     commands: Doubles,
 ) -> None:
+    """Write each sample's likeliest legal action to `actions`, and scaled to `commands`."""
     distributions.forbid(heads, masks, rows)
     distributions.mode(layout.groups, heads, actions)
     distributions.to_commands(layout, actions, rows, commands)

@@ -18,7 +18,7 @@ def policy_3(policy: Fields) -> Fields:
 
 
 def _in_parts(old: Fields) -> Fields:
-    """A network of format 2, as the parts of format 3."""
+    """Convert a network of format 2 into the parts of format 3."""
     inputs, hidden, heads, units = (old[x] for x in ("inputs", "hidden", "heads", "recurrent"))
 
     def dense(inputs: int, hidden: list[int], towers: list[int]) -> Fields:
@@ -61,7 +61,7 @@ def as_tuple(record: Fields) -> Fields:
 
 
 def in_layers(network: Fields) -> Fields:
-    """A network of format 3, whose dense parts had widths and one activation, as format 4's."""
+    """Convert a network of format 3, whose dense parts had widths and one activation, to layers."""
 
     def converted(part: Fields) -> Fields:
         if part["part"] != "dense":

@@ -50,14 +50,14 @@ class Model:
             backend.bind(params[offsets[number] : offsets[number + 1]], scalings[number])
 
     def outputs(self, obs: Observations, states: Floats) -> Floats:
-        """The `[output, sample]` for the next step of some episodes. It moves their `states` on."""
+        """Compute `[output, sample]` for one step of some episodes, and advance their `states`."""
         outputs = self.parts[0].outputs(obs, states)
         for part in self.parts[1:]:
             outputs = part.outputs(np.ascontiguousarray(outputs.T), states)
         return outputs
 
     def values(self, obs: Observations, outputs: Floats) -> Floats:
-        """What each observation is worth. With critics, the lowest for the likeliest action."""
+        """Each observation's value. Critics give their lowest value of the likeliest action."""
         if not self.critics:
             return cast(Floats, outputs[self.network.output_of(VALUE)])
         both = np.ascontiguousarray(np.hstack([obs, self.network.head.centres(outputs).T]))
@@ -79,7 +79,7 @@ class Model:
 
 
 def measured(module: Module) -> Module:
-    """The module with its sizes filled in. A model that cannot work is refused."""
+    """Fill in a module's `tensors` and `computed`. A model that cannot work is refused."""
     if module.is_compiled:
         layers = layers_of(module)
         return replace(module, tensors=shapes_of(layers), computed=units_of(layers))
@@ -89,7 +89,7 @@ def measured(module: Module) -> Module:
 
 
 def _backend_of(part: Module | Mlp | Gru, place: Place | None = None) -> Backend:
-    """A compiled backend if the part has one, unless it is given a place in PyTorch."""
+    """Make a part's backend: the compiled one if it has one and no `place` in PyTorch is given."""
     if isinstance(part, Gru):
         return GruBackend(part.outputs)
     if isinstance(part, Mlp) and not place:

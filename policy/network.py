@@ -41,7 +41,7 @@ class Network(msgspec.Struct, frozen=True):
 
     @property
     def inputs(self) -> int:
-        """The numbers of a flattened observation."""
+        """The length of a flattened observation."""
         return self.parts[0].inputs
 
     @property
@@ -61,22 +61,22 @@ class Network(msgspec.Struct, frozen=True):
 
     @property
     def pieces(self) -> tuple[Piece, ...]:
-        """How its observations are packed into bytes, if they have images among their parts."""
+        """The layout of an observation as bytes, if it has images among its leaves."""
         return self.module.pieces if self.module else ()
 
     @property
     def state_size(self) -> int:
-        """The numbers that it carries from one step of an episode to the next."""
+        """The length of the recurrent state, or 0 without a GRU."""
         return sum(part.outputs for part in self.parts if isinstance(part, Gru))
 
     @property
     def has_value(self) -> bool:
-        """Whether it can say what an observation is worth."""
+        """Whether the network can estimate the return from an observation."""
         return bool(self.critics) or VALUE in self.values
 
     @property
     def units(self) -> int:
-        """The numbers that a sample takes up on its way through."""
+        """The memory, in numbers, that one sample takes on its way through the network."""
         return sum(part.units for part in (*self.parts, *self.critics))
 
     @property
@@ -97,7 +97,7 @@ class Network(msgspec.Struct, frozen=True):
         return [0, *itertools.accumulate(part.size for part in (*self.parts, *self.critics))]
 
     def spans(self) -> dict[str, slice]:
-        """The named stretches that make up the parameter vector."""
+        """The named slices that make up the parameter vector."""
         offsets = self.offsets()
         policy, critics = offsets[len(self.parts)], offsets[-1]
         scalars = critics + self.scalars
@@ -109,7 +109,7 @@ class Network(msgspec.Struct, frozen=True):
         }
 
     def policy_alone(self) -> "Network":
-        """The network without what only training needs. Its parameters start like this one's."""
+        """The network without what only training needs. Its parts' parameters lead this one's."""
         *inner, last = self.parts
         assert not isinstance(last, Gru)
         values = self.values[: last.towers[0] - self.head.outputs]
@@ -130,7 +130,8 @@ class Network(msgspec.Struct, frozen=True):
         return self.parts[-1].outputs == self.head.outputs + len(self.values)
 
     def _is_critic(self, critic: Mlp) -> bool:
-        if not isinstance(self.head, Squashed):  # no other gives one number for each action part
+        """Whether an MLP maps this network's observation and action to one value."""
+        if not isinstance(self.head, Squashed):  # no other gives one number for each dimension
             return False
         inputs = self.inputs + self.head.parts
         return (critic.inputs, critic.towers, critic.private) == (inputs, (1,), 0)
@@ -152,7 +153,7 @@ class Blueprint(NamedTuple):
         return Stochastic(self.layout.heads, self.layout.stds, self.masked)
 
     def parts(self, *towers: int) -> Parts:
-        """The parts from an observation to towers with so many outputs."""
+        """The chain of parts from an observation to `towers`, each given by its outputs."""
         if not self.recurrent:
             return (self._first_part(self.hidden, towers),)
         gru = Gru(self.recurrent)
@@ -164,6 +165,7 @@ class Blueprint(NamedTuple):
         return Mlp(self.inputs + len(self.layout.centre), self.hidden, (1,))
 
     def _first_part(self, hidden: Sequential, towers: tuple[int, ...]) -> Mlp | Module:
+        """The part that reads the observation: the module if there is one, or else an MLP."""
         if self.module:
             return replace(self.module, towers=towers)
         return Mlp(self.inputs, hidden, towers, self.private)

@@ -12,7 +12,7 @@ OPSET, IR_VERSION = 18, 8
 
 
 def _remove_notes(message: Any) -> None:
-    """An exporter notes a stack trace on each node, with the paths and lines of the user's code."""
+    """Remove PyTorch's notes from a model: its stack traces show the paths of the user's code."""
     for field, value in message.ListFields():
         if field.name in ("doc_string", "metadata_props"):
             message.ClearField(field.name)
@@ -31,6 +31,7 @@ class Graph:
         self._names = (f"step{n}" for n in itertools.count())
 
     def __call__(self, operator: str, *inputs: Any, named: str = "", **attributes: Any) -> str:
+        """Add a node. Returns the name of its output, which is `named` if that is given."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         named = named or next(self._names)
         self.nodes.append(self.onnx.helper.make_node(operator, names, [named], **attributes))

@@ -24,11 +24,11 @@ from .spaces.packing import reader
 from .spaces.seats import joined_input
 from .stored import StoredPolicies, StoredPolicy
 
-_UNMASKED = (
+_NEEDS_MASK = (
     "This policy was trained with action masks, so it needs one to choose a legal action. Give it "
     "as `act(obs, mask)`. If every action is legal, that is all ones."
 )
-_STATELESS = (
+_NEEDS_EPISODE = (
     "This policy is recurrent, so it needs the episode so far. Call `agent = policy.episode()` at "
     "each reset, and then `agent.act(obs)` or `agent.act(obs, mask)`."
 )
@@ -40,7 +40,7 @@ class Policy:
 
     def __init__(self, stored: StoredPolicy) -> None:
         self.observation_space, self.action_space = stored.own_spaces
-        self._stored, self._recurrent = stored, stored.network.state_size
+        self._stored, self._state_size = stored, stored.network.state_size
         self._inference = Inference(stored)
         self._read = reader(stored.known_spaces[0], stored.network.pieces, InputError)
         self._lock = threading.Lock()
@@ -55,9 +55,7 @@ class Policy:
         rng: np.random.Generator | None = None,
     ) -> Any:
         """The likeliest legal action for one observation or, with `sample`, one drawn by `rng`."""
-        masks = self._masks([obs], None if mask is None else [mask])
-        commands = self._commands(self._outputs(self._row(obs)), masks, sample, rng)
-        return to_actions(self.action_space, commands)[0]
+        return self._act(obs, mask, sample, rng)
 
     def act_many(
         self,
@@ -67,7 +65,7 @@ class Policy:
         sample: bool = False,
         rng: np.random.Generator | None = None,
     ) -> Any:
-        """A vector environment's batch of actions, for one of observations or for a list."""
+        """Act on a batch or a list of observations. Returns actions as a vector env takes them."""
         observations = self._unbatched(batch)
         outputs = self._outputs(self._rows(observations))
         commands = self._commands(outputs, self._masks(observations, masks), sample, rng)
@@ -78,19 +76,18 @@ class Policy:
 
         A Dict or a Tuple gets its own structure, with None for each Box.
         """
-        masks = self._masks([obs], None if mask is None else [mask])
-        return self._probabilities(self._outputs(self._row(obs)), masks)
+        return self._probabilities(obs, mask)
 
     def value(self, obs: Any) -> float:
         """The discounted return expected from one observation, in the rewards it trained on."""
-        return self._value(row := self._row(obs), self._outputs(row))
+        return self._value(obs)
 
     def episode(self) -> "EpisodeAgent":
-        """An agent for one episode. That of a recurrent policy remembers what it has acted on."""
+        """Make an agent for one episode. A recurrent policy's agent remembers what it has seen."""
         return EpisodeAgent(self)
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        """Write it as one .msgpack file, which `yimpala.load` opens with nothing beside it."""
+        """Write the policy as one .msgpack file, which `yimpala.load` opens on its own."""
         check_target(Path(file), ".msgpack")
         write_whole(Path(file), record_bytes(stored_of(self), POLICY_FORMAT))
 
@@ -108,13 +105,19 @@ class Policy:
                 f"Expected one observation of {self.observation_space}, but got {obs!r:.200}."
             ) from None
 
-    def _outputs(self, rows: Observations) -> Floats:
-        if self._recurrent:
-            raise InputError(_STATELESS)
+    def _outputs(self, rows: Observations, states: Floats = _NO_STATES) -> Floats:
+        """Run the network. A recurrent one needs the episodes' `states`, and advances them."""
+        if self._state_size and not len(states):
+            raise InputError(_NEEDS_EPISODE)
         if not len(rows):
             return np.zeros((0, 0), np.float32)
         with self._lock:
-            return self._inference.outputs(rows, _NO_STATES)
+            return self._inference.outputs(rows, states)
+
+    def _act(self, obs: Any, mask: Any, sample: bool, rng: Any, state: Floats = _NO_STATES) -> Any:
+        masks = self._masks([obs], None if mask is None else [mask])
+        commands = self._commands(self._outputs(self._row(obs), state), masks, sample, rng)
+        return to_actions(self.action_space, commands)[0]
 
     def _commands(
         self, outputs: Floats, masks: Bytes, sample: bool, rng: np.random.Generator | None
@@ -123,7 +126,9 @@ class Policy:
             raise InputError("rng must be a generator, such as numpy.random.default_rng(seed).")
         return self._inference.commands(outputs, masks, (rng or self._rng) if sample else None)
 
-    def _probabilities(self, outputs: Floats, masks: Bytes) -> Any:
+    def _probabilities(self, obs: Any, mask: Any, state: Floats = _NO_STATES) -> Any:
+        masks = self._masks([obs], None if mask is None else [mask])
+        outputs = self._outputs(self._row(obs), state)
         if not len(groups := self._inference.layout.groups):
             raise InputError(f"Actions in {self.action_space} have a density, not probabilities.")
         logs = self._inference.log_probs(outputs, masks)[: groups.sum(), 0]
@@ -137,40 +142,45 @@ class Policy:
                 leaves.append(None if leaf.is_box else chances[leaf.indices])
         return nest(self.action_space, iter(leaves))
 
-    def _value(self, row: Observations, outputs: Floats) -> float:
+    def _value(self, obs: Any, state: Floats = _NO_STATES) -> float:
+        outputs = self._outputs(row := self._row(obs), state)
         if not self._stored.network.has_value:
             raise InputError("This policy has no value: it has no critic, or a central one.")
         with self._lock:
-            return (
-                float(self._inference.values(row, outputs)[0]) / self._stored.weights.reward_scale
-            )
+            [value] = self._inference.values(row, outputs)
+        return float(value) / self._stored.weights.reward_scale
 
     @functools.cached_property
-    def _format(self) -> MaskFormat:
+    def _mask_format(self) -> MaskFormat:
         return MaskFormat(self.observation_space, self.action_space)
 
     def _masks(self, observations: Sequence[Any], given: Any) -> Bytes:
+        """The checked, flat mask of each observation: the given one, or else its own, if any."""
         if given is None and self._stored.network.head.masked:
-            if not self._format.in_observation:
-                raise InputError(_UNMASKED)
-            given = list(map(self._format.of_observation, observations))
+            if not self._mask_format.in_observation:
+                raise InputError(_NEEDS_MASK)
+            given = list(map(self._mask_format.of_observation, observations))
         if given is None:
             return np.zeros((len(observations), 0), np.uint8)
-        apart = isinstance(given, tuple) and isinstance(self.action_space, gymnasium.spaces.Tuple)
-        if apart or isinstance(given, Mapping):
+        is_by_leaf = isinstance(given, tuple) and isinstance(
+            self.action_space, gymnasium.spaces.Tuple
+        )
+        if is_by_leaf or isinstance(given, Mapping):
             given = [row_of(given, row) for row in range(len(observations))]
         if not hasattr(given, "__len__") or len(given) != len(observations):
             raise InputError(f"Expected a mask for each of the {len(observations)} observations.")
-        masks = np.array(list(map(self._format.flat, given))).reshape(-1, self._format.size)
-        self._format.check(masks)
+        masks = np.array(list(map(self._mask_format.flat, given))).reshape(
+            -1, self._mask_format.size
+        )
+        self._mask_format.check(masks)
         return masks.astype(np.uint8)
 
     def _unbatched(self, batch: Any) -> Any:
-        """A vector environment keeps a Dict's or a Tuple's parts apart, each with its rows."""
+        """Split a batch into observations. A vector env batches a Dict or a Tuple by leaf."""
         space = self.observation_space
-        apart = isinstance(space, gymnasium.spaces.Tuple) and isinstance(batch, tuple)
+        is_by_leaf = isinstance(space, gymnasium.spaces.Tuple) and isinstance(batch, tuple)
         try:
-            if apart or isinstance(batch, Mapping):
+            if is_by_leaf or isinstance(batch, Mapping):
                 return list(iterate(batch_space(space, 1), batch))
             return batch if isinstance(batch, np.ndarray) and batch.ndim else list(batch)
         except (LookupError, TypeError, ValueError):
@@ -179,6 +189,7 @@ class Policy:
             ) from None
 
     def _rows(self, observations: Any) -> Observations:
+        """Check several observations, and flatten each to a row of the network's inputs."""
         space, inputs = self.observation_space, self._stored.network.inputs
         if self._stored.network.pieces:
             return np.array(list(map(self._flatten, observations)))
@@ -187,23 +198,24 @@ class Policy:
         if box and inputs > 1 and any(map(np.isscalar, observations[:1])):
             raise InputError("Expected a batch of observations. For one, call `act`.")
         if whole and box and self._stored.seat is None:
-            return _checked(observations.reshape(-1, inputs))
-        return _checked(np.array(list(map(self._row, observations))).reshape(-1, inputs))
+            return _finite_floats(observations.reshape(-1, inputs))
+        return _finite_floats(np.array(list(map(self._row, observations))).reshape(-1, inputs))
 
     def _row(self, obs: Any) -> Observations:
+        """Check one observation, and flatten it to a batch of one row."""
         row, inputs = self._flatten(obs)[None], self._stored.network.inputs
         if self._stored.network.pieces:  # packing has checked it
             return row
         # With the channels at the other end, an image would have as many numbers.
         module = self._stored.network.module
         shape = module.shape if module else self.observation_space.shape or ()
-        turned = len(shape) > 1 and np.ndim(obs) == len(shape) and np.shape(obs) != shape
-        if row.shape != (1, inputs) or turned:
+        permuted = len(shape) > 1 and np.ndim(obs) == len(shape) and np.shape(obs) != shape
+        if row.shape != (1, inputs) or permuted:
             raise InputError(
                 f"Expected one observation of {self.observation_space}, "
-                f"which has {inputs} numbers, but got {np.shape(obs) if turned else row.size}."
+                f"which has {inputs} numbers, but got {np.shape(obs) if permuted else row.size}."
             )
-        return _checked(row)
+        return _finite_floats(row)
 
 
 def stored_of(policy: Policy) -> StoredPolicies:
@@ -212,11 +224,11 @@ def stored_of(policy: Policy) -> StoredPolicies:
 
 
 class EpisodeAgent:
-    """A policy within one episode. Only `act` moves it on; the rest look at what would be next."""
+    """A policy within one episode. Only `act` advances the episode's recurrent state."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._state = np.zeros((1, policy._recurrent), np.float32)
+        self._state = np.zeros((1, policy._state_size), np.float32)
 
     def act(
         self,
@@ -226,30 +238,25 @@ class EpisodeAgent:
         sample: bool = False,
         rng: np.random.Generator | None = None,
     ) -> Any:
-        """As `Policy.act`, for the episode's next observation."""
-        masks = self._policy._masks([obs], None if mask is None else [mask])
-        outputs, state = self._next(obs)
-        commands = self._policy._commands(outputs, masks, sample, rng)
+        """Choose the action for the episode's next observation, as `Policy.act` does."""
+        action = self._policy._act(obs, mask, sample, rng, state := self._state.copy())
         self._state = state  # not before, so that a refused call can be made again
-        return to_actions(self._policy.action_space, commands)[0]
+        return action
 
     def probabilities(self, obs: Any, mask: Any = None) -> Any:
-        """As `Policy.probabilities`, for an observation that it has yet to act on."""
-        masks = self._policy._masks([obs], None if mask is None else [mask])
-        return self._policy._probabilities(self._next(obs)[0], masks)
+        """The chance of each action for the next observation, as in `Policy.probabilities`."""
+        return self._policy._probabilities(obs, mask, self._state.copy())
 
     def value(self, obs: Any) -> float:
-        """As `Policy.value`, for an observation that it has yet to act on."""
-        return self._policy._value(self._policy._row(obs), self._next(obs)[0])
-
-    def _next(self, obs: Any) -> tuple[Floats, Floats]:
-        policy, state = self._policy, self._state.copy()
-        with policy._lock:
-            return policy._inference.outputs(policy._row(obs), state), state
+        """The discounted return expected from the episode's next observation."""
+        return self._policy._value(obs, self._state.copy())
 
 
-def _checked(rows: NDArray[Any]) -> Observations:
-    """In float32 unless that would lose digits, since each type has its kernel to compile."""
+def _finite_floats(rows: NDArray[Any]) -> Observations:
+    """Refuse NaN and infinity, and convert to float32, or to float64 if digits would be lost.
+
+    Float32 is preferred because each dtype has its own kernel to compile.
+    """
     exact = np.can_cast(rows.dtype, np.float32)
     rows = np.array(rows, np.float32 if exact else np.float64, order="C")
     if not np.isfinite(rows).all():

@@ -1,4 +1,4 @@
-"""Players that are no policy of ours: chance, and the user's own function."""
+"""Players that are not trained policies: random moves, and the user's own function."""
 
 import contextlib
 import copy
@@ -25,19 +25,18 @@ class Player(Protocol):
     """Acts for one agent, in one episode."""
 
     def act(self, obs: Any, mask: Any, agent: Any) -> Any:
-        """Its move. `mask` is None where there is none, and so is `agent` outside a game."""
+        """Choose a move. `mask` is None where there is none, and so is `agent` outside a game."""
 
 
 class RandomPlayer:
-    """Each legal move is as likely as any other. An open Box is drawn from as Gymnasium does."""
+    """Plays each legal move equally often, and samples an unbounded Box as Gymnasium does."""
 
     def __init__(self, spaces: Spaces, rng: np.random.Generator) -> None:
         self._actions, self._layout, self._rng = spaces[1], action_layout(spaces[1]), rng
         self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
-        boxes = [leaf for leaf in action_leaves(spaces[1]) if leaf.is_box]
         is_whole = np.zeros(len(self._layout.order), bool)
-        for leaf in boxes:
-            is_whole[leaf.columns] = np.dtype(leaf.space.dtype).kind != "f"
+        for leaf in action_leaves(self._actions):
+            is_whole[leaf.columns] = leaf.is_box and np.dtype(leaf.space.dtype).kind != "f"
         # Whole numbers are rounded, so the first and the last need their half on the outside too.
         self._margin = is_whole / 2
 
@@ -47,34 +46,27 @@ class RandomPlayer:
         if self._format and mask is not None:
             self._format.check((flags := self._format.flat(mask))[None])
             chances *= flags
-        choices = [part.argmax() for part in np.split(chances, layout.groups.cumsum())[:-1]]
-        command = self._quantities() if layout.stds else np.empty(len(layout.order))
+        choices = [each.argmax() for each in np.split(chances, layout.groups.cumsum())[:-1]]
+        command = self._draw_quantities() if layout.stds else np.empty(len(layout.order))
         places = layout.order[: len(choices)]
         command[places] = layout.low[places] + choices
         return to_actions(self._actions, command.clip(layout.low, layout.high)[None])[0]
 
-    def _quantities(self) -> Doubles:
-        """Uniform between two bounds, exponential beyond one, and normal where there is none."""
-        low, high, rng = (
-            self._layout.low - self._margin,
-            self._layout.high + self._margin,
-            self._rng,
-        )
+    def _draw_quantities(self) -> Doubles:
+        """Draw uniformly between two bounds, exponentially beyond one, or else normally."""
+        low, high = self._layout.low - self._margin, self._layout.high + self._margin
         has_low, has_high, size = low > -UNBOUNDED, high < UNBOUNDED, len(low)
-        low, high, tail = (
-            np.where(has_low, low, 0),
-            np.where(has_high, high, 0),
-            rng.exponential(size=size),
-        )
+        low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+        tail = self._rng.exponential(size=size)
         return np.select(
             [has_low & has_high, has_low, has_high],
-            [low + (high - low) * rng.random(size), low + tail, high - tail],
-            rng.normal(size=size),
+            [low + (high - low) * self._rng.random(size), low + tail, high - tail],
+            self._rng.normal(size=size),
         )
 
 
 def name_of(rule: Rule) -> str:
-    """As the user knows it."""
+    """The name of a rule, for messages and reports."""
     if isinstance(rule, str):
         return rule
     name = getattr(getattr(rule, "func", rule), "__name__", type(rule).__name__)
@@ -82,15 +74,15 @@ def name_of(rule: Rule) -> str:
 
 
 def needs_mask(rule: AnyPolicy) -> bool:
-    """Whether it cannot act without one."""
+    """Whether a policy or a rule cannot act without an action mask."""
     if isinstance(rule, StoredPolicies):
         return any(network.head.masked for network in rule.networks)
-    mask = _parameters(rule).get("mask") if callable(rule) else None
+    mask = _extra_parameters(rule).get("mask") if callable(rule) else None
     return mask is not None and mask.default is mask.empty
 
 
-def _parameters(rule: Any) -> dict[str, inspect.Parameter]:
-    """Those after the observation."""
+def _extra_parameters(rule: Any) -> dict[str, inspect.Parameter]:
+    """The parameters that a rule takes after the observation."""
     function, skipped = (rule.__call__, 2) if inspect.isclass(rule) else (rule, 1)
     try:
         return dict(list(inspect.signature(function).parameters.items())[skipped:])
@@ -107,37 +99,37 @@ def player_of(rule: Rule, spaces: Spaces, rng: np.random.Generator) -> Callable[
 
 
 class RulePlayer:
-    """A function of the observation. It also gets `mask` and `agent`, if it names them."""
+    """Plays by the user's function of the observation, which may also take `mask` and `agent`."""
 
     def __init__(self, rule: Callable[..., Any], spaces: Spaces) -> None:
         self._rule, self._actions, self._layout = rule, spaces[1], action_layout(spaces[1])
         self._format = MaskFormat(*spaces) if can_mask(spaces[1]) else None
-        self._name, self._extras = name_of(rule), {"mask", "agent"} & _parameters(rule).keys()
+        self._name, self._extras = name_of(rule), {"mask", "agent"} & _extra_parameters(rule).keys()
 
     def for_episode(self) -> "RulePlayer":
-        """If the rule is a class, each episode gets a new instance, which may remember it."""
+        """The player of a new episode. A rule that is a class gets a new instance for each."""
         if not inspect.isclass(self._rule):
             return self
         player = copy.copy(self)
-        with self._blamed(""):
+        with self._reporting_errors(""):
             player._rule = cast(Any, self._rule)()
         return player
 
     def act(self, obs: Any, mask: Any, agent: Any) -> Any:
         extras, seat = {"mask": mask, "agent": agent}, "" if agent is None else f" as {agent}"
-        with self._blamed(seat):
+        with self._reporting_errors(seat):
             action = self._rule(obs, **{name: extras[name] for name in self._extras})
         if not self._is_legal(action, mask):  # a game might count that as our win
-            why = (
-                "its mask forbids" if self._is_legal(action, None) else f"is not in {self._actions}"
-            )
+            is_in_space = self._is_legal(action, None)
+            why = "its mask forbids" if is_in_space else f"is not in {self._actions}"
             raise InputError(
                 f"{self._name} chose {action!r:.80}{seat}, which {why}, and so is not legal."
             )
         return action
 
     @contextlib.contextmanager
-    def _blamed(self, seat: str) -> Iterator[None]:
+    def _reporting_errors(self, seat: str) -> Iterator[None]:
+        """Turn an exception in the user's rule into an `InputError` that names its line."""
         try:
             yield
         except Exception as error:
@@ -147,6 +139,7 @@ class RulePlayer:
             raise InputError(f"{self._name} failed{seat}{line}: {explained(error)}") from error
 
     def _is_legal(self, action: Any, mask: Any) -> bool:
+        """Whether an action is finite, and its choices exist and are allowed by any mask."""
         layout = self._layout
         try:
             command = commands_of(self._actions, action)
@@ -158,7 +151,7 @@ class RulePlayer:
         choices = sampled[: len(layout.groups)]
         if not ((choices >= 0) & (choices < layout.groups) & (choices % 1 == 0)).all():
             return False
-        if not (np.isfinite(command).all() and self._format and mask is not None):
-            return bool(np.isfinite(command).all())
-        places = layout.groups.cumsum() - layout.groups + choices.astype(int)
-        return bool(self._format.flat(mask)[places].all())
+        if not np.isfinite(command).all():
+            return False
+        places = layout.first_flags + choices.astype(int)
+        return not self._format or mask is None or bool(self._format.flat(mask)[places].all())

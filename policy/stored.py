@@ -30,8 +30,8 @@ class StoredPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
         inputs = spaces.observation_size(restore(self.observation_space))
         if net.inputs != inputs or not net.head.fits(layout):
             raise ValueError("its spaces do not fit its network")
-        parts = 1 + (len(self.agents) > 1) + bool(net.private)
-        if parts > 1 and len(self.observation_space.parts) != parts:
+        members = 1 + (len(self.agents) > 1) + bool(net.private)
+        if members > 1 and len(self.observation_space.parts) != members:
             raise ValueError("its spaces do not fit its agents")
 
     @classmethod
@@ -52,7 +52,7 @@ class StoredPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def own_spaces(self) -> spaces.Spaces:
-        """The spaces of the environment."""
+        """The environment's own observation and action spaces, without a seat or a state."""
         joined = len(self.agents) > 1 or self.network.private
         own = self.observation_space.parts[0] if joined else self.observation_space
         return restore(own), restore(self.action_space)
@@ -93,22 +93,21 @@ class StoredPolicies(msgspec.Struct, frozen=True):
         return Weights(tuple(policy.weights for policy in self.policies))
 
     def with_weights(self, weights: Weights) -> "StoredPolicies":
-        """Another version of the same policies."""
+        """A copy of these policies with another version's weights."""
         pairs = zip(self.policies, weights.policies, strict=True)
         return StoredPolicies(tuple(replace(policy, weights=new) for policy, new in pairs))
 
     def for_agent(self, agent: object = None) -> StoredPolicy:
         """The policy that acts for an agent, who needs a name only if there are several."""
         names = [name for policy in self.policies for name in policy.agents]
+        listed = ", ".join(names)[:300]
         if agent is None and len(self.policies) > 1:
             raise InputError(
                 f"There are {len(self.policies)} policies, so name an agent, with `agent=` or "
-                f"--agent: {', '.join(names):.300}."
+                f"--agent: {listed}."
             )
         if agent is not None and str(agent) not in names:
-            known = (
-                f"There are: {', '.join(names):.300}." if names else "It is for one agent alone."
-            )
+            known = f"There are: {listed}." if names else "It is for one agent alone."
             hint = suggestion(str(agent), names)
             raise InputError(f"The policy has no agent {agent!r}.{hint} {known}")
         own = next(own for own in self.policies if agent is None or str(agent) in own.agents)

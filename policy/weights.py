@@ -77,16 +77,16 @@ def same_networks(some: Sequence[Network], others: Sequence[Network]) -> bool:
 def same_policy(one: Network, other: Network) -> bool:
     """Whether two networks with one kind of head compute its outputs alike."""
 
-    def essence(network: Network) -> list[Any]:
+    def without_outputs(network: Network) -> list[Any]:
         *inner, last = _unmeasured(network).parts
         sizes = {"tensors": ()} if isinstance(last, Module) else {}
         return [*inner, replace(last, towers=(1,), **sizes)]
 
-    return essence(one) == essence(other)
+    return without_outputs(one) == without_outputs(other)
 
 
 def transplant(source: Network, trained: Floats, target: Network, fresh: Floats) -> Floats:
-    """The `fresh` parameters of `target`, overwritten with all of `source`'s that fit.
+    """Copy `source`'s `trained` parameters over `target`'s `fresh` ones, where they fit.
 
     The two must have the `same_policy`. An algorithm's scalars stay fresh.
     """

@@ -13,34 +13,34 @@ from .columns import COLUMNS, CUT, GOES_ON, Sizes, Steps
 
 # Beside its columns, a step has its version, and the numbers of the next cut and of its stretch.
 INDEX_BYTES = 24
-_MOVED_ROWS = 4096  # at a time, when a ring grows
+_MOVED_ROWS = 4096  # the rows that are copied at a time when a ring grows
 # For each kind of end: whether it is a cut, and whether it closes a stretch.
 _MARKS = np.array([(end == CUT, end != GOES_ON) for end in range(CUT + 1)], np.int64)
 
 
 class Versioned(NamedTuple):
-    """Steps and the version that chose their actions."""
+    """A trajectory's steps, and the version that chose their actions."""
 
     version: int
     steps: Steps
     policy: int = 0  # its number among a game's
 
 
-class Transitions(msgspec.Struct, frozen=True):
-    """Steps of many versions."""
+class BufferedSteps(msgspec.Struct, frozen=True):
+    """Steps in the replay buffer, where each has its own version."""
 
     steps: Steps
-    versions: Ints  # of each
+    versions: Ints  # of each step
 
 
 class Ring:
-    """The newest rows of an array that has no end."""
+    """An array that keeps only its newest rows. Rows are numbered from 0, and never renumbered."""
 
     def __init__(self, like: NDArray[Any], size: int) -> None:
         self.rows = np.zeros((max(size, 1), *like.shape[1:]), like.dtype)
 
     def make_room(self, start: int, count: int, oldest: int) -> None:
-        """Grow, if writing so many from `start` on would lose rows from `oldest` on."""
+        """Grow, if writing `count` rows from `start` on would overwrite any from `oldest` on."""
         if (needed := start + count - oldest) > len(self.rows):
             old = self.rows
             self.rows = np.zeros((needed + needed // 4, *old.shape[1:]), old.dtype)
@@ -49,7 +49,7 @@ class Ring:
                 self.rows[numbers % len(self.rows)] = old[numbers % len(old)]
 
     def put(self, start: int, rows: NDArray[Any], oldest: int) -> None:
-        """Write from this number on, and keep the rows from `oldest` on."""
+        """Write rows from the number `start` on, and keep all from `oldest` on."""
         self.make_room(start, len(rows), oldest)
         if not rows.size:
             return
@@ -60,13 +60,13 @@ class Ring:
         ring[at : at + fitting], ring[: len(new) - fitting] = new[:fitting], new[fitting:]
 
     def between(self, start: int, stop: int) -> NDArray[Any]:
-        """Consecutive rows."""
+        """The rows from `start` to `stop`: a view, or a copy if they wrap around."""
         rows = self.rows[start % len(self.rows) :][: stop - start]
         wrapped = stop - start - len(rows)
         return np.concatenate([rows, self.rows[:wrapped]]) if wrapped else rows
 
     def take(self, numbers: Any) -> Any:
-        """One row, or a copy of several."""
+        """The row with one number, or a copy of the rows with an array of numbers."""
         if isinstance(numbers, int):
             return self.rows[numbers % len(self.rows)]
         return self.rows.take(numbers % len(self.rows), axis=0)
@@ -75,7 +75,7 @@ class Ring:
 class ReplayBuffer:
     """Keeps the newest `capacity` steps, numbered from 0 in the order of their coming.
 
-    New ones are staged first: after an update that is called off, the buffer must be as it was.
+    New ones are staged first: after an update that is cancelled, the buffer must be as it was.
     `spare` is room for those.
     """
 
@@ -93,27 +93,25 @@ class ReplayBuffer:
 
     @property
     def added(self) -> int:
-        """The steps that it has ever kept."""
+        """The number of steps that have ever been kept."""
         return self._counts["step"]
 
     @property
     def staged(self) -> int:
-        """The same with those that are staged."""
+        """The number of steps that have ever been kept, plus those that are staged now."""
         return self._staged_counts["step"]
 
     def stage(self, trajectories: Sequence[Versioned]) -> None:
-        """Write these after the kept steps, in place of any that were staged before."""
-        capacity = self.capacity
-        pieces = [
-            t.steps.tail(capacity) if len(t.steps) > capacity else t.steps for t in trajectories
-        ]
+        """Write trajectories after the kept steps, in place of any that were staged before."""
+        most = self.capacity
+        pieces = [t.steps.tail(most) if len(t.steps) > most else t.steps for t in trajectories]
         versions, lengths = [t.version for t in trajectories], list(map(len, pieces))
-        self._write(Transitions(Steps.join(pieces), np.repeat(versions, lengths)))
+        self._write(BufferedSteps(Steps.join(pieces), np.repeat(versions, lengths)))
         bounds = np.cumsum([self.added, *lengths]).tolist()
         self._staged_trajectories = list(zip(versions, bounds, bounds[1:], strict=False))
 
     def keep(self) -> None:
-        """Keep what is staged, at the cost of the oldest."""
+        """Keep the staged steps, and let the oldest go if the buffer is full."""
         self._counts = self._staged_counts
         self.trajectories += self._staged_trajectories
         self._staged_trajectories = []
@@ -125,16 +123,17 @@ class ReplayBuffer:
         versions: Ints = self._versions.take(numbers)
         return versions
 
-    def between(self, start: int, stop: int) -> Transitions:
-        """Consecutive steps up to a stretch's end, valid until the next are staged."""
+    def between(self, start: int, stop: int) -> BufferedSteps:
+        """The steps from `start` to `stop`, which must end a stretch. Valid until `stage`."""
         ends = self._rings["ends"].between(start, stop).tobytes()
         cut, stretch = self._index.take(start).tolist()
         spans = {"step": (start, stop), "cut": (cut, cut + ends.count(CUT))}
         spans["stretch"] = stretch, stretch + len(ends) - ends.count(GOES_ON)
         columns = {n: ring.between(*spans[COLUMNS[n].per]) for n, ring in self._rings.items()}
-        return Transitions(Steps(**columns), self._versions.between(start, stop))
+        return BufferedSteps(Steps(**columns), self._versions.between(start, stop))
 
-    def _write(self, new: Transitions) -> None:
+    def _write(self, new: BufferedSteps) -> None:
+        """Stage steps: write each column to its ring, and index their cuts and stretches."""
         starts, ends, first = self._counts, new.steps.ends, max(self.added - self.capacity, 0)
         cut, stretch = self._index.take(first).tolist()
         oldest = {"step": first, "cut": cut, "stretch": stretch}

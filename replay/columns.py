@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # an environment's worker imports this file, and does without
 # What follows a step. GOES_ON: the next row. TERMINATED: nothing, so the return ends.
 # CUT: an observation that has no row, because of a time limit or the end of the trajectory.
 GOES_ON, TERMINATED, CUT = range(3)
+# The columns of `Steps.places`.
+ENV_INDEX, EPISODE_STEP = range(2)
 
 
 class Column(NamedTuple):
@@ -34,7 +36,7 @@ class Column(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """What a run's columns depend on."""
+    """The widths and the dtype of a run's columns."""
 
     inputs: int
     action_size: int
@@ -44,13 +46,13 @@ class Sizes(NamedTuple):
     linked: bool = False  # its steps are to be put together again, across trajectories
 
     @property
-    def marks(self) -> int:
-        """The numbers that say where a step belongs."""
+    def place_size(self) -> int:
+        """The width of `Steps.places`."""
         return 2 if self.linked else 0
 
     @property
     def final_flags(self) -> int:
-        """Those of the mask that goes with a final observation."""
+        """The width of `Steps.final_masks`."""
         return self.flags if self.linked else 0
 
 
@@ -61,7 +63,7 @@ _NETWORK_OUTPUT = Column(
 
 
 class Steps(msgspec.Struct, frozen=True, kw_only=True):
-    """Transitions, a row each, with one environment's after another's.
+    """Steps of environments, a row each, with one environment's after another's.
 
     `ends` marks where each stretch of consecutive steps stops, so stretches of any length, from
     any number of trajectories, share flat arrays and one backward scan computes all returns.
@@ -72,7 +74,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     final_obs: Annotated[Observations, _OBSERVATION._replace(per="cut")]
     actions: Annotated[Floats, Column("action_size")]  # as sampled: not scaled, not clipped
     masks: Annotated[Bytes, Column("flags", np.uint8)]  # the actions that were legal
-    # Under the version that acted. Of a greedy policy: 0, or below it for a random action.
+    # Under the version that acted. A greedy policy writes 0, or less for a random action.
     log_probs: Annotated[Floats, _NETWORK_OUTPUT]
     rewards: Annotated[Floats, Column(source="The environment returned a reward")]  # raw
     # The episode's discounted rewards so far, for scaling rewards.
@@ -82,15 +84,15 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
     states: Annotated[Floats, Column("units", per="stretch", common=False)]
     final_states: Annotated[Floats, Column("units", per="cut", common=False)]
     final_masks: Annotated[Bytes, Column("final_flags", np.uint8, per="cut", common=False)]
-    # Its environment's `env_index`, or -1 for a step of none, and the episode's steps before it.
-    places: Annotated[Ints, Column("marks", np.int64, common=False)]
+    # Where a step belongs: its environment's `env_index` or -1, and the episode's steps before it.
+    places: Annotated[Ints, Column("place_size", np.int64, common=False)]
 
     def __len__(self) -> int:
         return len(self.ends)
 
     @classmethod
     def zeros(cls, sizes: Sizes, rows: int, cuts: int, stretches: int = 1) -> "Steps":
-        """Blank columns."""
+        """Blank columns, with room for this many rows, cuts and stretches."""
         counts = {"step": rows, "cut": cuts, "stretch": stretches}
 
         def blank(column: Column) -> NDArray[Any]:
@@ -101,22 +103,22 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         return cls(**{name: blank(column) for name, column in COLUMNS.items()})
 
     @classmethod
-    def join(cls, parts: Sequence["Steps"]) -> "Steps":
-        """All the rows of `parts`, in order."""
-        if len(parts) == 1:
-            return parts[0]
-        return cls(**{name: joined([getattr(p, name) for p in parts]) for name in COLUMNS})
+    def join(cls, batches: Sequence["Steps"]) -> "Steps":
+        """Concatenate several sets of steps."""
+        if len(batches) == 1:
+            return batches[0]
+        return cls(**{name: joined([getattr(p, name) for p in batches]) for name in COLUMNS})
 
     def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
         """Each array, with its name and its declaration."""
         return zip(COLUMNS, COLUMNS.values(), msgspec.structs.astuple(self), strict=True)
 
     def sliced(self, **rows: Any) -> "Steps":
-        """Some of each column's rows, given for `step`, `cut` and `stretch`."""
+        """Slice all columns. The keywords `step`, `cut` and `stretch` give each kind its rows."""
         return Steps(**{name: array[rows[column.per]] for name, column, array in self.columns()})
 
     def tail(self, count: int) -> "Steps":
-        """The last `count` rows. With states, it is the whole stretches among them, or the last."""
+        """The last `count` rows. With recurrent states, only whole stretches, but at least one."""
         start = max(len(self) - count, 0)
         if self.states.size:  # there is none for the middle of a stretch
             firsts = first_rows(self.ends)
@@ -126,7 +128,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         return self.sliced(step=np.s_[start:], cut=np.s_[cuts:], stretch=np.s_[stretches:])
 
     def next_obs(self) -> Observations:
-        """What follows each row. After a termination, that is zeros."""
+        """The observation that follows each row, or zeros after a termination."""
         following, going = np.zeros_like(self.obs), np.flatnonzero(self.ends == GOES_ON)
         following[going], following[self.ends == CUT] = self.obs[going + 1], self.final_obs
         return following
@@ -136,11 +138,11 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         return cast(Steps, KernelSteps(*(getattr(self, name) for name in _COMMON)))
 
     def check(self) -> None:
-        """Kernels do not check bounds, so steps from a message must pass this first."""
+        """Raise `ValueError` unless the columns fit together. Kernels check no bounds."""
         ends, widths = self.ends, dict[str | None, Any]({None: ()})
-        marks = ends.tobytes()  # which are searched under the GIL, and so without a wait for it
-        counts = {"step": len(ends), "cut": marks.count(CUT)}
-        counts["stretch"] = len(ends) - marks.count(GOES_ON)
+        ends_bytes = ends.tobytes()  # bytes are searched without letting go of the GIL
+        counts = {"step": len(ends), "cut": ends_bytes.count(CUT)}
+        counts["stretch"] = len(ends) - ends_bytes.count(GOES_ON)
         for name, column, array in self.columns():
             width = widths.setdefault(column.width, array.shape[-1:])
             shape = (counts[column.per], *width)
@@ -148,11 +150,15 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"its {name} do not fit its other arrays")
         if self.obs.dtype not in (np.float32, np.float64, np.uint8):
             raise ValueError(f"its observations are {self.obs.dtype}")
-        if not marks or marks.translate(None, bytes(range(CUT + 1))) or ends[-1] == GOES_ON:
+        if (
+            not ends_bytes
+            or ends_bytes.translate(None, bytes(range(CUT + 1)))
+            or ends[-1] == GOES_ON
+        ):
             raise ValueError("its last stretch has no end")
 
     def check_finite(self) -> None:
-        """Name the first NaN or infinity."""
+        """Raise an error that names the first NaN or infinity, and where it came from."""
         for _, column, array in self.columns():
             suspect = column.source and array.dtype != np.uint8
             if suspect and np.count_nonzero(np.isfinite(array)) < array.size:  # quicker than `all`
@@ -176,7 +182,7 @@ def first_rows(ends: Bytes) -> Ints:
 
 
 def row_bytes(sizes: Sizes) -> int:
-    """The memory that a step takes, leaving out the rare cuts and starts."""
+    """The bytes that a step takes, leaving out the columns of cuts and stretches."""
     return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())
 
 

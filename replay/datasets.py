@@ -19,7 +19,7 @@ from ..core.arguments import tagged, untagged
 from ..core.errors import InputError, suggestion
 from ..core.files import json_text, writing
 from ..core.imports import need
-from ..policy.spaces import Space, action_layout, observation_size
+from ..policy.spaces import Space, action_layout, leaves_of, nest, observation_size
 from ..policy.spaces.actions import commands_of
 from ..policy.spaces.masks import KEY, MaskFormat, can_mask
 from ..policy.spaces.packing import Piece, packed
@@ -29,6 +29,7 @@ from .trajectory import Episode
 
 minari = need("minari", "A dataset")
 need("h5py", "A dataset")
+_Storage = minari.dataset.minari_storage.MinariStorage
 
 
 _OPTIONS = "yimpala_environment"
@@ -36,6 +37,7 @@ _SPEC_ARGUMENTS = "yimpala_spec_arguments"  # Minari's own copy has lists in pla
 
 
 def _path(name: str) -> Any:
+    """The folder of the dataset with this id, which need not exist."""
     try:
         minari.dataset.minari_dataset.parse_dataset_id(name)
         return minari.storage.get_dataset_path(name).absolute()  # the environment may move
@@ -49,11 +51,13 @@ def _path(name: str) -> Any:
 
 
 def _stacked(space: Space, items: list[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _stacked(part, [x[key] for x in items]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_stacked(part, [x[place] for x in items]) for place, part in enumerate(space))
-    if isinstance(space, spaces.Text):  # Gymnasium's tuple of them would pass for a Tuple's parts
+    """An episode's observations or actions as Minari stores them, with an array for each leaf."""
+    columns = (_stacked_leaf(leaf.space, list(map(leaf.of, items))) for leaf in leaves_of(space))
+    return nest(space, columns)
+
+
+def _stacked_leaf(space: Space, items: list[Any]) -> Any:
+    if isinstance(space, spaces.Text):  # Gymnasium's tuple of them would pass for a Tuple's members
         return list(map(str, items))
     empty: Any = create_empty_array(space, len(items))
     return concatenate(space, items, empty)
@@ -98,7 +102,7 @@ def write(
     try:
         with writing(path):
             draft.mkdir(parents=True)
-            storage = minari.dataset.minari_storage.MinariStorage.new(
+            storage = _Storage.new(
                 draft / "data",
                 observation_space=env.observation_space,
                 action_space=env.action_space,
@@ -118,23 +122,24 @@ def write(
 
 
 def _has_plain_spec(env: Any) -> bool:
+    """Whether the environment has a spec that can be written as JSON."""
     with contextlib.suppress(TypeError, ValueError):
         return env.spec is not None and bool(env.spec.to_json())
     return False
 
 
-def _as_listed(space: Space, stored: Any) -> Space:
-    """Minari sorts a Dict's keys as it reads them, but a flat mask is in the stored order."""
-    parts = stored.get("subspaces")
-    if parts and isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _as_listed(space[key], part)) for key, part in parts.items()])
-    if parts and isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(_as_listed, space, parts))
+def _in_stored_order(space: Space, stored: Any) -> Space:
+    """Undo Minari's sorting of a Dict's keys, since a flat mask is in the stored order."""
+    members = stored.get("subspaces")
+    if members and isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _in_stored_order(space[key], members[key])) for key in members])
+    if members and isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_in_stored_order, space, members))
     return space
 
 
 class Dataset:
-    """A dataset on this machine."""
+    """A Minari dataset on this machine."""
 
     def __init__(self, name: str, trust: bool = False) -> None:
         self.name = name
@@ -145,9 +150,7 @@ class Dataset:
                 f"Fetch a public one with `minari download {name}`."
             )
         with self._reading():
-            raw = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(
-                _path(name) / "data"
-            )
+            raw = _Storage.read_raw_metadata(_path(name) / "data")
             self.options = dict(untagged(json.loads(raw.get(_OPTIONS, "{}"))))
         if not (trust or raw.keys() >= {"observation_space", "action_space"}):
             raise InputError(
@@ -163,7 +166,7 @@ class Dataset:
                 self.spec.kwargs = dict(untagged(json.loads(raw[_SPEC_ARGUMENTS])))
             self.observation_space: Space = data.observation_space
             listed = json.loads(raw.get("action_space", "{}"))
-            self.action_space = _as_listed(data.action_space, listed)
+            self.action_space = _in_stored_order(data.action_space, listed)
             self.total_steps, self.total_episodes = int(data.total_steps), int(data.total_episodes)
         observation_size(self.observation_space)
         action_layout(self.action_space)
@@ -172,15 +175,17 @@ class Dataset:
 
     @functools.cached_property
     def masked(self) -> bool:
-        """Whether each step has an action mask, in the observation or in `info`, and heeds it."""
+        """Whether each step has an action mask, in the observation or in `info`, and obeys it."""
         if not can_mask(self.action_space):
             return False
         with self._reading():
-            episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
-            return all(self._masks(episode) is not None for episode in episodes)
+            return all(self._masks(episode) is not None for episode in self._episodes())
+
+    def _episodes(self) -> Iterator[Any]:
+        return (episode for episode in self._data.iterate_episodes() if len(episode.rewards))
 
     def _masks(self, episode: Any) -> Any:
-        """The mask of each observation, or None unless all are there and the actions heed them."""
+        """The mask of each observation, or None unless all are there and the actions obey them."""
         layout, count = action_layout(self.action_space), len(episode.rewards)
         form = MaskFormat(self.observation_space, self.action_space)
         given = episode.observations[KEY] if form.in_observation else None
@@ -192,25 +197,26 @@ class Dataset:
         choices = commands[:, layout.order[: len(layout.groups)]]
         if given.shape[1] != form.size or ((choices < 0) | (choices >= layout.groups)).any():
             return None
-        places = choices.astype(int) + np.cumsum(layout.groups) - layout.groups
+        places = choices.astype(int) + layout.first_flags
         return given != 0 if np.take_along_axis(given[:-1], places, axis=1).all() else None
 
     def normalized_score(self, mean_return: float) -> float | None:
-        """D4RL's: 0 at the dataset's lower reference score, and 100 at its upper one."""
+        """D4RL's score: 0 at the dataset's lower reference return, and 100 at its upper one."""
         low, high = (self._metadata.get(f"ref_{end}_score") for end in ("min", "max"))
         if low is None or high is None or low == high:
             return None
         return float(100 * (mean_return - low) / (high - low))
 
     def steps(self, sizes: Sizes, gamma: float, pieces: Sequence[Piece] = ()) -> Steps:
-        """All its episodes, in columns of these sizes."""
+        """Read all episodes into columns of these sizes."""
         with self._reading():
-            episodes = (e for e in self._data.iterate_episodes() if len(e.rewards))
-            return Steps.join([self._steps(e, sizes, gamma, pieces) for e in episodes])
+            return Steps.join([self._steps(e, sizes, gamma, pieces) for e in self._episodes()])
 
     def _steps(self, episode: Any, sizes: Sizes, gamma: float, pieces: Sequence[Piece]) -> Steps:
+        """Check one episode, and convert it to columns."""
         layout, count = action_layout(self.action_space), len(episode.rewards)
-        obs = _rows(self.observation_space, episode.observations)
+        leaves = leaves_of(self.observation_space)
+        obs = np.hstack([_flat_leaf(leaf.space, leaf.of(episode.observations)) for leaf in leaves])
         obs = obs if pieces else obs.astype(sizes.obs_dtype)
         commands = commands_of(self.action_space, episode.actions, count)
         rewards = np.asarray(episode.rewards, np.float32).reshape(count)
@@ -236,6 +242,7 @@ class Dataset:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turn any failure to read the dataset into an `InputError`."""
         try:
             yield
         except Exception as error:  # Minari asserts, and its storages have errors of their own
@@ -244,12 +251,8 @@ class Dataset:
             ) from None
 
 
-def _rows(space: Space, column: Any) -> Any:
-    """An episode's observations, which Minari keeps part by part, flattened to a row each."""
-    if isinstance(space, spaces.Dict):
-        return np.hstack([_rows(part, column[key]) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([_rows(*pair) for pair in zip(space, column, strict=True)])
+def _flat_leaf(space: Space, column: Any) -> Any:
+    """Flatten one leaf of an episode's observations to a row for each."""
     if isinstance(space, spaces.Box):
         return np.reshape(column, (len(column), spaces.flatdim(space)))
     return np.array(list(map(flattener(space), column)))

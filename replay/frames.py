@@ -10,17 +10,20 @@ from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, view_kernel
 from .trajectory import write_stacks
 
+# The columns of `leaves`: where a leaf starts in a row and in a frame, and its width in a frame.
+_IN_ROW, _IN_FRAME, _WIDTH = range(3)
+
 
 class Stacking(NamedTuple):
-    """How a row falls into frames. Each of its leaves has its own frames, one after another."""
+    """How an observation's row divides into frames. Each leaf has its own frames in a row."""
 
     frames: int
     inputs: int  # of a row
-    leaves: Ints  # for each: where it starts in a row, and in a frame; its width there
+    leaves: Ints  # a row for each
 
     @classmethod
     def of(cls, frames: int, inputs: int, spans: Sequence[tuple[int, int]] = ()) -> "Stacking":
-        """For leaves that start and stop so. Where they are no such stacks, a row is one frame."""
+        """Stack `frames` in each leaf's span. If some span does not divide, a row is one frame."""
         if frames == 1 or not spans or any((stop - start) % frames for start, stop in spans):
             frames, spans = 1, [(0, inputs)]
         widths = [(stop - start) // frames for start, stop in spans]
@@ -29,11 +32,11 @@ class Stacking(NamedTuple):
 
     @property
     def width(self) -> int:
-        """That of a frame."""
-        return int(self.leaves[:, 2].sum())
+        """The length of one frame, with all its leaves."""
+        return int(self.leaves[:, _WIDTH].sum())
 
     def rows(self, frames: Observations, numbers: Ints) -> Any:
-        """The observations that these frames of a ring make."""
+        """Rebuild an observation for each row of `numbers`, from those frames of a ring."""
         rows = np.zeros((len(numbers), self.inputs), frames.dtype)
         for start, first, width in self.leaves.tolist():
             write_stacks(rows[:, start:], frames[:, first : first + width], numbers % len(frames))
@@ -51,7 +54,7 @@ class Store(NamedTuple):
 
 @view_kernel
 def copy(target: Any, source: Any) -> None:
-    """For a few numbers, a call of `move` would cost more than the copy."""
+    """Copy `source` to the start of `target`. For a few numbers, a loop is faster than `move`."""
     if len(source) > 32:
         move(target, source)
     else:
@@ -61,27 +64,26 @@ def copy(target: Any, source: Any) -> None:
 
 @view_kernel
 def get(store: Store, numbers: Ints, row: Observations) -> None:
-    """Write the observation that these frames make."""
+    """Write to `row` the observation that the frames with these numbers make."""
     leaves, size = store.leaves, len(store.frames)
     for k in range(len(numbers)):
         frame = store.frames[numbers[k] if 0 <= numbers[k] < size else numbers[k] % size]
         for leaf in range(len(leaves)):
-            width = leaves[leaf, 2]
-            copy(part(row, leaves[leaf, 0] + k * width, width), part(frame, leaves[leaf, 1], width))
+            width = leaves[leaf, _WIDTH]
+            stored = part(frame, leaves[leaf, _IN_FRAME], width)
+            copy(part(row, leaves[leaf, _IN_ROW] + k * width, width), stored)
 
 
 @kernel
 def holds(store: Store, number: int, row: Observations, k: int) -> bool:
-    """Whether a row's frame `k` is that of this number, and may share it."""
+    """Whether the stored frame `number` equals a row's frame `k`, and is new enough to share."""
     if number < max(store.given[0] - store.window, 0):
         return False
     frame, leaves, differences = store.frames[number % len(store.frames)], store.leaves, 0
     for leaf in range(len(leaves)):
-        width = leaves[leaf, 2]
-        new, old = (
-            part(row, leaves[leaf, 0] + k * width, width),
-            part(frame, leaves[leaf, 1], width),
-        )
+        width = leaves[leaf, _WIDTH]
+        new = part(row, leaves[leaf, _IN_ROW] + k * width, width)
+        old = part(frame, leaves[leaf, _IN_FRAME], width)
         for j in range(width):
             differences += new[j] != old[j]
     return differences == 0
@@ -89,7 +91,10 @@ def holds(store: Store, number: int, row: Observations, k: int) -> bool:
 
 @kernel
 def put(store: Store, row: Observations, before: Ints, numbers: Ints) -> None:
-    """Give a row's frames `numbers`. `before` has those of the observation before it, if any."""
+    """Store those of a row's frames that are new, and write the numbers of all to `numbers`.
+
+    `before` has the numbers of the episode's previous observation, and is empty if there is none.
+    """
     leaves = store.leaves
     for k in range(len(numbers)):
         # A stack moves on by one frame, and an episode's first is padded with copies.
@@ -101,5 +106,6 @@ def put(store: Store, row: Observations, before: Ints, numbers: Ints) -> None:
         numbers[k], frame = store.given[0], store.frames[store.given[0] % len(store.frames)]
         store.given[0] += 1
         for leaf in range(len(leaves)):
-            width = leaves[leaf, 2]
-            move(part(frame, leaves[leaf, 1], width), part(row, leaves[leaf, 0] + k * width, width))
+            width = leaves[leaf, _WIDTH]
+            new = part(row, leaves[leaf, _IN_ROW] + k * width, width)
+            move(part(frame, leaves[leaf, _IN_FRAME], width), new)

@@ -29,34 +29,34 @@ class Pacing:
         self._schedule = schedule
         self._max_staleness = None if schedule.barrier else max_staleness
         self._tickets: dict[tuple[int, int], _Ticket] = {}  # by actor and sequence number
-        self._held: dict[int, int] = {}  # the number of tickets, of each actor that has any
+        self._held: dict[int, int] = {}  # how many tickets each actor has, if it has any
         self._version = -1  # the learner's, as of its last pop
         self._steps, self._count = schedule.batch_size, schedule.least_trajectories  # still wanted
-        self._largest = schedule.trajectory_steps or schedule.share(0, 0)
+        self._expected_steps = schedule.trajectory_steps or schedule.share(0, 0)
         self._usual_seconds = 0.0
         # The steps that the learner has yet to take, and those of them that are under way.
         self._budget, self._promised = None if schedule.barrier else schedule.budget, 0
 
     @property
     def actors_version(self) -> int:
-        """What an actor would be given if it pulled now."""
+        """The version that an actor would be given if it pulled now."""
         return self._version - self._schedule.lag
 
     @property
     def idle_actors(self) -> int:
-        """Those with no trajectory under way."""
+        """The number of actors with no trajectory under way."""
         return self._schedule.actors - len(self._held)
 
     def begin_batch(self, version: int, steps: int, count: int) -> None:
-        """The learner wants at least so many steps and trajectories."""
+        """Note that the learner, at this version, wants `steps` steps and `count` trajectories."""
         self._version, self._steps, self._count = version, steps, count
 
     def places(self) -> int:
-        """The trajectories that it takes to complete the learner's batch."""
-        return self._trajectories(self._steps, self._count)
+        """The number of trajectories that the learner's batch still lacks."""
+        return self._trajectories_for(self._steps, self._count)
 
     def take(self, header: Header) -> bool:
-        """Count a trajectory into the batch, unless it is too stale."""
+        """Count a trajectory into the batch. Returns False instead if it is too stale."""
         if self._spare_updates(header.version) < 0:
             return False
         self._steps, self._count = self._steps - header.steps, self._count - 1
@@ -64,7 +64,7 @@ class Pacing:
         return True
 
     def unspent(self, queued_steps: int) -> int:
-        """The steps that one more trajectory may have.
+        """The steps of the budget that are left for one more trajectory.
 
         None are given out before the learner's first pop, by when any first steps have come.
         """
@@ -73,16 +73,16 @@ class Pacing:
         return self._budget - queued_steps - self._promised if self._version >= 0 else 0
 
     def limits(self, actor: int, sequences: range) -> dict[int, int]:
-        """Under a budget, the most steps of each of these trajectories of an actor."""
+        """The most steps of each of these trajectories of an actor. Empty without a budget."""
         tickets = ((number, self._tickets.get((actor, number))) for number in sequences)
         return {n: x.steps for n, x in tickets if x and self._budget is not None}
 
     def has_time(self, queued: int) -> bool:
-        """Whether one more trajectory would be trained on in time, behind so many others."""
+        """Whether one more trajectory, behind `queued` others, would be trained on in time."""
         if self._max_staleness is None:
             return True
         schedule = self._schedule
-        batch = self._trajectories(schedule.batch_size, schedule.least_trajectories)
+        batch = self._trajectories_for(schedule.batch_size, schedule.least_trajectories)
         room = self.places() + (self._max_staleness - schedule.lag) * batch
         return queued + len(self._tickets) < room
 
@@ -100,15 +100,15 @@ class Pacing:
     def arrive(self, header: Header) -> None:
         """Note that a trajectory has come."""
         # Guessing high admits too few, which a later call mends. Guessing low wastes samples.
-        self._largest = max(header.steps, int(0.95 * self._largest))
+        self._expected_steps = max(header.steps, int(0.95 * self._expected_steps))
         if self.expects(header.actor, header.sequence):
-            ticket = self._redeem(header.actor, header.sequence)
+            ticket = self._remove_ticket(header.actor, header.sequence)
             self._usual_seconds += 0.1 * (time.monotonic() - ticket.issued - self._usual_seconds)
 
     def withdraw(self, actor: int) -> None:
         """Expect nothing more of an actor."""
         for key in [key for key in self._tickets if key[0] == actor]:
-            self._redeem(*key)
+            self._remove_ticket(*key)
 
     def awaits_straggler(self, oldest: int) -> bool:
         """Whether to keep a place in this batch for trajectories that the next would drop.
@@ -123,15 +123,16 @@ class Pacing:
         due = sum(t.version == last and t.issued > overdue for t in self._tickets.values())
         return due >= self.places()
 
-    def _redeem(self, actor: int, sequence: int) -> _Ticket:
+    def _remove_ticket(self, actor: int, sequence: int) -> _Ticket:
         if others := self._held.pop(actor) - 1:
             self._held[actor] = others
         ticket = self._tickets.pop((actor, sequence))
         self._promised -= ticket.steps
         return ticket
 
-    def _trajectories(self, steps: int, count: int) -> int:
-        return max(-(-steps // self._largest), count, 0)
+    def _trajectories_for(self, steps: int, count: int) -> int:
+        """The number of trajectories that should hold `steps` steps, but at least `count`."""
+        return max(-(-steps // self._expected_steps), count, 0)
 
     def _spare_updates(self, version: int) -> float:
         """How many more updates a trajectory of this version can wait."""

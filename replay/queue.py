@@ -19,7 +19,7 @@ PATIENCE = 0.05
 
 
 class QueueCounts(msgspec.Struct):
-    """What became of the steps that actors sent. Each is counted on its own."""
+    """What became of the steps that actors sent. No count is derived from the others."""
 
     sent: int = 0  # from the actors' counts in their headers
     dropped: int = 0
@@ -36,7 +36,7 @@ class QueueCounts(msgspec.Struct):
 
 
 class PushResult(msgspec.Struct, frozen=True):
-    """The answer to an actor."""
+    """The queue's answer to an actor."""
 
     accepted: bool  # the queue has the trajectory
     admitted: int  # the actor may start those with a lower sequence number
@@ -46,7 +46,7 @@ class PushResult(msgspec.Struct, frozen=True):
 
 
 class PopResult(msgspec.Struct, frozen=True):
-    """The answer to the learner."""
+    """The queue's answer to the learner."""
 
     items: list[EncodedTrajectory]
     counts: QueueCounts  # whose `latest` has only the actors that pushed since the last pop
@@ -87,7 +87,7 @@ class TrajectoryQueue:
         self._closed = False
 
     def admit(self, actor: int, incarnation: int, sequence: int, ahead: bool = False) -> PushResult:
-        """Wait for leave to start the trajectory of this number and, if `ahead`, the next."""
+        """Wait until an actor may start the trajectory `sequence` and, if `ahead`, the next."""
         with self._lock:
             began = time.perf_counter()
             return self._admit(actor, incarnation, sequence, ahead, began, self._rules.patience)
@@ -98,7 +98,7 @@ class TrajectoryQueue:
             return self._push(item, ahead, time.perf_counter(), self._rules.patience)
 
     def offer(self, items: list[EncodedTrajectory]) -> list[PushResult]:
-        """`push` each, without waiting."""
+        """Push several actors' trajectories in one call, without waiting."""
         with self._lock:
             return [self._push(item, False, time.perf_counter(), 0) for item in items]
 
@@ -126,7 +126,7 @@ class TrajectoryQueue:
                 return not pacing.places()
 
             self._arrival.wait_for(lambda: self._closed or fill(), PATIENCE)
-            counts, self._unreported = self._counted(self._unreported), {}
+            counts, self._unreported = self._report(self._unreported), {}
             waited = time.perf_counter() - began
             self._pops, self._last_pop = number, PopResult(taken, counts, waited, found)
             return self._last_pop
@@ -134,7 +134,7 @@ class TrajectoryQueue:
     def counts(self) -> QueueCounts:
         """The counts so far."""
         with self._lock:
-            return self._counted(dict(self._counts.latest))
+            return self._report(dict(self._counts.latest))
 
     def retire(self, actor: int, incarnation: int) -> list[Header]:
         """Shut a failed actor out, should it come back. Returns its last header, if any."""
@@ -158,11 +158,11 @@ class TrajectoryQueue:
         caller, sequence = (item.header.actor, item.header.incarnation), item.header.sequence
 
         def fits() -> bool:
-            return self._has_room() or self._has(*caller, sequence)
+            return self._has_room() or self._has_received(*caller, sequence)
 
         if not self._actor_waits(self._room, *caller, fits, began + patience):
-            return PushResult(False, 0, 0, time.perf_counter() - began)
-        if not self._has(*caller, sequence):
+            return PushResult(False, admitted=0, version=0, waited=time.perf_counter() - began)
+        if not self._has_received(*caller, sequence):
             self._add(item)
         return self._admit(*caller, sequence + 1, ahead, began, patience)
 
@@ -175,26 +175,26 @@ class TrajectoryQueue:
         began: float,
         patience: float,
     ) -> PushResult:
+        """Do what `admit` does, under the lock. The call `began` at that time."""
         pacing, admitted = self._pacing, sequence
 
-        def settled(number: int) -> bool:  # a repeated call takes no second place
-            return self._has(actor, incarnation, number) or pacing.expects(actor, number)
+        def has_place(number: int) -> bool:  # a repeated call takes no second place
+            return self._has_received(actor, incarnation, number) or pacing.expects(actor, number)
 
         def may_start() -> bool:
-            return settled(sequence) or self._may_start()
+            return has_place(sequence) or self._may_start()
 
         if self._actor_waits(self._admission, actor, incarnation, may_start, began + patience):
             for number in range(sequence, sequence + 1 + ahead):
-                if not settled(number):
+                if not has_place(number):
                     if number > sequence and not self._may_start_early():
                         break
                     pacing.issue(actor, number, self._counts.queued)
                 admitted = number + 1
         self._wake_actors()
         limits = pacing.limits(actor, range(sequence, admitted))
-        return PushResult(
-            True, admitted, pacing.actors_version, time.perf_counter() - began, limits
-        )
+        waited = time.perf_counter() - began
+        return PushResult(True, admitted, pacing.actors_version, waited, limits)
 
     def _actor_waits(
         self,
@@ -204,20 +204,19 @@ class TrajectoryQueue:
         ready: Callable[[], bool],
         deadline: float,
     ) -> bool:
-        def left() -> float:
-            return deadline - time.perf_counter()
+        """Wait until `ready`. Returns False at the deadline, or if the actor is shut out."""
 
         def shut_out() -> bool:
             return self._closed or not self._accepts(actor, incarnation)
 
-        came = condition.wait_for(lambda: shut_out() or ready(), left())
+        came = condition.wait_for(lambda: shut_out() or ready(), deadline - time.perf_counter())
         if shut_out():  # it must neither spin nor take a turn that was meant for another
-            self._closing.wait_for(lambda: self._closed, left())
+            self._closing.wait_for(lambda: self._closed, deadline - time.perf_counter())
             return False
         return came
 
     def _wake_actors(self) -> None:
-        """Whoever is woken wakes the next."""
+        """Wake one actor that waits for room, and one for admission. Each wakes the next."""
         if self._has_room():
             self._room.notify()
             if self._may_start():
@@ -227,15 +226,17 @@ class TrajectoryQueue:
         for condition in self._conditions:
             condition.notify_all()
 
-    def _counted(self, latest: dict[int, Header]) -> QueueCounts:
+    def _report(self, latest: dict[int, Header]) -> QueueCounts:
+        """A copy of the counts, with the present depth and CPU time, and these headers."""
         used = 0 if self._cpu_origin is None else time.process_time() - self._cpu_origin
         cpu_seconds = self._counts.cpu_seconds + used
         return replace(self._counts, depth=len(self._items), latest=latest, cpu_seconds=cpu_seconds)
 
     def _accepts(self, actor: int, incarnation: int) -> bool:
+        """Whether this incarnation of an actor has not been retired."""
         return incarnation > self._retired.get(actor, -1)
 
-    def _has(self, actor: int, incarnation: int, sequence: int) -> bool:
+    def _has_received(self, actor: int, incarnation: int, sequence: int) -> bool:
         """Whether this trajectory, or a later one of its actor, has come already."""
         last = self._counts.latest.get(actor)
         return last is not None and (incarnation, sequence) <= (last.incarnation, last.sequence)
@@ -244,6 +245,7 @@ class TrajectoryQueue:
         return self._rules.drop_oldest or len(self._items) < self._rules.capacity
 
     def _may_start(self) -> bool:
+        """Whether there is room, budget and time for one more trajectory."""
         # A trajectory begun behind a full queue would only grow stale while it waits.
         return self._has_room() and self._has_steps() and self._pacing.has_time(len(self._items))
 
@@ -258,6 +260,7 @@ class TrajectoryQueue:
         return room and has_time and self._has_steps()
 
     def _add(self, item: EncodedTrajectory) -> None:
+        """Queue a trajectory, and count it. If the queue is full, the oldest is dropped."""
         header, counts = item.header, self._counts
         if self._cpu_origin is None:
             self._cpu_origin = time.process_time()

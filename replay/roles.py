@@ -30,7 +30,7 @@ class EnvCallError(InputError):
 
 
 class PullResult(msgspec.Struct, frozen=True):
-    """The answer to a pull."""
+    """The parameter server's answer to an actor."""
 
     version: int | None  # None: not published yet, so ask again
     weights: bytes | None  # None: the actor has them
@@ -46,6 +46,6 @@ class WeightSource(Protocol):
 
 
 def calls_between(calls: Sequence[EnvCall], held: int, version: int) -> Sequence[EnvCall]:
-    """Those that come after one version, up to and with another."""
+    """The calls of the versions after `held`, up to and including `version`."""
     first, stop = (bisect.bisect(calls, v, key=lambda call: call.version) for v in (held, version))
     return calls[first:stop]

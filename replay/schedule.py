@@ -44,7 +44,7 @@ class Schedule(msgspec.Struct, frozen=True):
         return update - (self.mode == "pipelined")
 
     def share(self, actor: int, update: int) -> int:
-        """The steps that an actor owes to an update, under a barrier."""
+        """The number of steps that an actor must collect for an update, under a barrier."""
         if actor in self.absent:
             return 0
         present = self.actors - len(self.absent)
@@ -64,5 +64,5 @@ class Schedule(msgspec.Struct, frozen=True):
         return self.budget - (update - self.since) * batch
 
     def limit(self, update: int, steps_left: int) -> int | None:
-        """The most steps for the next trajectory of an actor that owes so many, under a barrier."""
+        """The most steps in an actor's next trajectory: `steps_left` in a short last batch."""
         return steps_left if self.barrier and self.steps_left(update + 1) < 0 else None

@@ -21,7 +21,7 @@ from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
 from .transitions import Drawn, TransitionBuffer
 
-# Is told the seconds that a source spent waiting.
+# A callback that is told the seconds that a source spent waiting.
 Waited = Callable[[float], None]
 
 
@@ -30,10 +30,10 @@ DRAWN_BYTES = 2**25
 
 
 class Draws(NamedTuple):
-    """The transitions of an update, in parts that are copied out only when they are needed."""
+    """The transitions of an update, in chunks that are copied out only when they are needed."""
 
     versions: Ints  # of each transition
-    parts: Sequence[tuple[int, Callable[[], Drawn]]]  # each part's minibatches, and its copier
+    chunks: Sequence[tuple[int, Callable[[], Drawn]]]  # its minibatches, and what copies it out
 
 
 class Batch(NamedTuple):
@@ -56,7 +56,7 @@ class BatchSource(Protocol):
         """The batch for this version, or None if it is not whole after a short wait."""
 
     def consume(self, batch: Batch) -> None:
-        """The batch last taken has been trained on."""
+        """Note that the batch last taken has been trained on."""
 
 
 class QueueSource:
@@ -131,13 +131,13 @@ class StretchReplay(NamedTuple):
     max_staleness: int | None
 
     def rows(self, fresh: int) -> float:
-        """About how many it draws for a batch of so many fresh steps."""
+        """About how many steps are replayed in a batch with this many fresh ones."""
         return fresh * self.share / (1 - self.share)
 
     def draw(
         self, buffer: ReplayBuffer, batch: Batch, version: int, _: int, rng: np.random.Generator
     ) -> Batch:
-        """The batch, with the ends of distinct random trajectories."""
+        """Add to a batch the last steps of randomly chosen trajectories in the buffer."""
         wanted = round(self.rows(sum(len(item.steps) for item in batch.fresh)))
         oldest = 0 if self.max_staleness is None else version - self.max_staleness
         usable, chosen = [entry for entry in buffer.trajectories if entry[0] >= oldest], []
@@ -164,13 +164,13 @@ class TransitionReplay(NamedTuple):
     gamma: float = 1.0
 
     def rows(self, fresh: int) -> float:
-        """About how many it draws for a batch of so many fresh steps."""
+        """About how many transitions are drawn for a batch with this many fresh steps."""
         return fresh * self.ratio * self.size
 
     def draw(
         self, buffer: ReplayBuffer, batch: Batch, _: int, trained: int, rng: np.random.Generator
     ) -> Batch:
-        """The batch, with transitions drawn uniformly from the buffer and from itself."""
+        """Add to a batch transitions drawn uniformly from the buffer, its own steps included."""
         assert isinstance(buffer, TransitionBuffer)
         fresh = sum(len(item.steps) for item in batch.fresh)
         count = self._gradient_steps(trained + fresh) - self._gradient_steps(trained)
@@ -178,14 +178,14 @@ class TransitionReplay(NamedTuple):
         ages = rng.integers(min(buffer.staged, buffer.capacity), size=count * self.size)
         numbers = (buffer.staged - 1 - ages).reshape(count, self.size)
         most = max(DRAWN_BYTES // (2 * row_bytes(buffer.sizes) * self.size), 1)
-        parts = [
-            (len(part), functools.partial(buffer.draw, part.ravel(), self.steps, self.gamma))
-            for part in (numbers[start : start + most] for start in range(0, count, most))
+        chunks = [
+            (len(chunk), functools.partial(buffer.draw, chunk.ravel(), self.steps, self.gamma))
+            for chunk in (numbers[start : start + most] for start in range(0, count, most))
         ]
-        return batch._replace(draws=Draws(buffer.versions_of(numbers.ravel()), parts))
+        return batch._replace(draws=Draws(buffer.versions_of(numbers.ravel()), chunks))
 
     def _gradient_steps(self, env_steps: int) -> int:
-        """Those of a run so far. Fractions carry over from one update to the next."""
+        """The gradient steps that are due after this many steps. Fractions carry over."""
         return math.floor(self.ratio * max(env_steps - self.warmup, 0) + 1e-6)
 
 
@@ -194,7 +194,7 @@ Replay = StretchReplay | TransitionReplay
 
 @dataclasses.dataclass
 class ReplaySource:
-    """Another source's steps go into a buffer, and its batches get steps from there."""
+    """Stores another source's batches in a replay buffer, and adds replayed steps to them."""
 
     _source: BatchSource
     _buffer: ReplayBuffer

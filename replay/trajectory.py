@@ -38,26 +38,21 @@ def write_stacks(obs: NDArray[Any], frames: NDArray[Any], numbers: Ints) -> None
     frames.take(numbers, 0, obs[:, : stack * width].reshape(len(obs), stack, width), mode="clip")
 
 
-class Frames(msgspec.Struct, frozen=True):
-    """One leaf of stacked observations, with each frame once."""
+class StackedLeaf(msgspec.Struct, frozen=True):
+    """One leaf of a trajectory's stacked observations, with each frame stored once."""
 
-    start: int  # in a row
+    start: int  # where the leaf starts in a row
     stack: int
     frames: Bytes
-    lasts: Ints  # of each row: the number of its newest frame. Its others come just before that.
+    lasts: Ints  # the number of each row's newest frame, which its other frames precede
 
     @classmethod
-    def of(cls, obs: Bytes, start: int, stack: int, width: int) -> "Frames":
-        """A row that is the one before it, moved on by a frame, adds only that frame."""
+    def of(cls, obs: Bytes, start: int, stack: int, width: int) -> "StackedLeaf":
+        """Extract a leaf. A row that shifts the previous one by a frame adds only that frame."""
         stacks = obs[:, start : start + stack * width].reshape(len(obs), stack, width)
         new = np.ones((len(obs), stack), bool)
         new[1:, :-1] = (stacks[1:, :-1] != stacks[:-1, 1:]).any(axis=(1, 2))[:, None]
         return cls(start, stack, stacks[new], new.sum(axis=1).cumsum() - 1)
-
-    def write(self, obs: Bytes) -> None:
-        """Fill this leaf's columns of the observations."""
-        numbers = self.lasts[:, None] + np.arange(1 - self.stack, 1)
-        write_stacks(obs[:, self.start :], self.frames, numbers)
 
 
 class Trajectory(msgspec.Struct, frozen=True):
@@ -69,24 +64,27 @@ class Trajectory(msgspec.Struct, frozen=True):
     # Steps that were under way when the last trajectory ended: the version that chose each.
     late: Sequence[int] = ()
     relabelled: Sequence[Steps] = ()  # earlier steps again, with other goals
-    frames: Sequence[Frames] = ()  # on its way, they stand in for the observations of policy 0
+    frames: Sequence[
+        StackedLeaf
+    ] = ()  # in a message, these stand in for the observations of policy 0
 
     def with_frames_once(self, stack: int, leaves: Sequence[tuple[int, int]]) -> "Trajectory":
-        """To be sent. Each leaf of its stacked observations has a start and a frame's width."""
+        """A copy to send, with each frame once. `leaves` has each one's start and frame width."""
         steps = self.by_policy[0]
-        frames = [Frames.of(steps.obs, start, stack, width) for start, width in leaves]
+        frames = [StackedLeaf.of(steps.obs, start, stack, width) for start, width in leaves]
         by_policy = self.by_policy | {0: replace(steps, obs=steps.obs[:0])}
         return replace(self, by_policy=by_policy, frames=frames)
 
     @classmethod
     def decoded(cls, payload: bytes) -> "Trajectory":
-        """The one in a message, if its arrays fit together."""
+        """Decode a message. Raises `ValueError` unless its arrays fit together."""
         trajectory = decode(payload, cls)
         if trajectory.frames:
             steps = trajectory.by_policy[0]
             obs = np.zeros((len(steps), steps.obs.shape[1]), np.uint8)
             for leaf in trajectory.frames:
-                leaf.write(obs)
+                numbers = leaf.lasts[:, None] + np.arange(1 - leaf.stack, 1)
+                write_stacks(obs[:, leaf.start :], leaf.frames, numbers)
             by_policy = trajectory.by_policy | {0: replace(steps, obs=obs)}
             trajectory = replace(trajectory, by_policy=by_policy, frames=())
         for steps in (*trajectory.by_policy.values(), *trajectory.relabelled):

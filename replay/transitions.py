@@ -9,27 +9,27 @@ from msgspec.structs import replace
 from ..core.arrays import Bytes, Ints, Observations, joined
 from ..kernels.intrinsics import move, part
 from ..kernels.jit import kernel, typed_once
-from .buffer import ReplayBuffer, Ring, Transitions
-from .columns import CUT, GOES_ON, TERMINATED, Sizes, Steps
+from .buffer import BufferedSteps, ReplayBuffer, Ring
+from .columns import CUT, ENV_INDEX, EPISODE_STEP, GOES_ON, TERMINATED, Sizes, Steps
 from .frames import Stacking, Store, copy, get, holds, put
 
 # Beside its frames' numbers, a step has those of the steps before and after it.
 LINK_BYTES = 16
-# What is known of each environment's last cut: the step, its place in its episode, the frames.
+# The columns of the table of each environment's last cut: the step's number, its place in its
+# episode, and from _FRAMES on the numbers of its final observation's frames.
 _NUMBER, _PLACE, _FRAMES = range(3)
 _MOST_LANES = 2**24
 
 
 class Drawn(NamedTuple):
-    """Transitions of one step or more, each as a stretch that is cut unless it terminated."""
+    """BufferedSteps of one step or more, each as a stretch that is cut unless it terminated."""
 
     steps: Steps  # whose rewards are discounted sums
-    versions: Ints
-    lengths: Ints
+    lengths: Ints  # the steps in each
 
 
 class StoredSteps(msgspec.Struct, frozen=True):
-    """Consecutive steps, as a file holds them. Their observations are numbers of frames."""
+    """Consecutive steps, as a file holds them. Their observations are indices into `frames`."""
 
     steps: Steps
     versions: Ints
@@ -37,69 +37,69 @@ class StoredSteps(msgspec.Struct, frozen=True):
 
 
 class _Rings(NamedTuple):
-    """What a draw reads. Those with a row for each step have one size."""
+    """The rings that `_draw` reads. All that have a row for each step are of one size."""
 
     steps: Steps
     final_masks: Bytes
     cuts: Ints  # in its first column, the number of each step's next cut
-    versions: Ints
-    before: Ints
-    after: Ints  # true only if that step's `before` agrees: staged steps may have been replaced
+    before: Ints  # the number of each step's predecessor in its episode, or -1
+    after: Ints  # valid only if that step's `before` agrees: staged steps may have been replaced
     staged: int
 
 
 class TransitionBuffer(ReplayBuffer):
-    """Its rings hold the numbers of frames in place of observations."""
+    """A replay buffer that gives transitions. It keeps observations as numbers of frames."""
 
     def __init__(
         self, sizes: Sizes, stacking: Stacking, capacity: int, spare: int = 0, frames: float = 1.1
     ) -> None:
-        """It starts with room for so many `frames` a step, and grows if it needs more."""
-        super().__init__(
-            sizes._replace(inputs=stacking.frames, obs_dtype=np.int64), capacity, spare
-        )
+        """Start with room for this many `frames` for each step. The room grows as needed."""
+        numbered = sizes._replace(inputs=stacking.frames, obs_dtype=np.int64)
+        super().__init__(numbered, capacity, spare)
         self.sizes, self._stacking, room = sizes, stacking, capacity + spare
         self._window = frame_window(stacking, spare)
         frame = np.zeros((0, stacking.width), sizes.obs_dtype)
         self._frames = Ring(frame, int(frames * room) + 3 * self._window)
         self._before, self._after = (Ring(np.zeros(0, np.int64), room) for _ in range(2))
-        self._tails = self._staged_tails = np.zeros((0, _FRAMES + stacking.frames), np.int64)
+        self._last_cuts = np.zeros((0, _FRAMES + stacking.frames), np.int64)
+        self._staged_last_cuts = self._last_cuts
         self._frame_count = self._staged_frame_count = 0
         self._link, self._draw = typed_once(_link), typed_once(_draw)
 
     def load_kernels(self) -> None:
-        """Compile them, or load them from the cache, on a buffer of one step."""
+        """Compile the kernels, or load them from the cache, on a buffer of one step."""
         small = TransitionBuffer(self.sizes, self._stacking, 1)
-        small._write(Transitions(Steps.zeros(self.sizes, 0, 0, 0), np.zeros(0, np.int64)))
+        small._write(BufferedSteps(Steps.zeros(self.sizes, 0, 0, 0), np.zeros(0, np.int64)))
         small.draw(np.zeros(0, np.int64), 1, 1.0)
 
     def keep(self) -> None:
-        self._tails, self._frame_count = self._staged_tails, self._staged_frame_count
+        self._last_cuts, self._frame_count = self._staged_last_cuts, self._staged_frame_count
         self._staged_trajectories = []  # it gives none back, and they may be as many as its steps
         super().keep()
 
     def draw(self, numbers: Ints, most: int, gamma: float) -> Drawn:
-        """From each of these steps on, up to `most` of its episode.
+        """Copy out a transition of up to `most` steps, starting at each of these steps.
 
         A transition stops before a random action, whose rewards say nothing of the policy.
         """
         rows, count = {name: ring.rows for name, ring in self._rings.items()}, len(numbers)
-        links = self._index.rows, self._versions.rows, self._before.rows, self._after.rows
+        links = self._index.rows, self._before.rows, self._after.rows
         rings = _Rings(Steps(**rows).for_kernels(), rows["final_masks"], *links, self.staged)
-        steps, versions, lengths = Steps.zeros(self.sizes, *[count] * 3), *np.empty((2, count), int)
-        store = Store(self._frames.rows, self._stacking.leaves, lengths, 0)
-        drawn = Drawn(steps.for_kernels(), versions, lengths)
+        steps = Steps.zeros(self.sizes, rows=count, cuts=count, stretches=count)
+        lengths = np.empty(count, int)
+        store = Store(self._frames.rows, self._stacking.leaves, given=lengths, window=0)
+        drawn = Drawn(steps.for_kernels(), lengths)
         cuts = self._draw(rings, store, numbers, most, gamma, drawn, steps.final_masks)
         return drawn._replace(steps=steps.sliced(step=np.s_[:], cut=np.s_[:cuts], stretch=np.s_[:]))
 
     def stretch_end(self, number: int) -> int:
-        """The first number from this one on that follows the end of a stretch."""
+        """The first step from `number` on that begins a stretch, or follows the last one."""
         while self._rings["ends"].take(number - 1) == GOES_ON:
             number += 1
         return number
 
     def stored_steps(self, start: int, stop: int) -> StoredSteps:
-        """Consecutive steps up to a stretch's end."""
+        """The steps from `start` to `stop`, which must end a stretch, with the frames they use."""
         found = self.between(start, stop)
         numbers = joined([found.steps.obs, found.steps.final_obs])
         used, places = np.unique(numbers, return_inverse=True)
@@ -110,9 +110,8 @@ class TransitionBuffer(ReplayBuffer):
     def add(self, stored: StoredSteps) -> None:
         """Keep steps that come from a file. Raises `ValueError` if they are another run's."""
         steps, frames, versions = stored.steps, stored.frames, stored.versions
-        stacking = (
-            self._stacking if steps.obs.shape[1:] != (1,) else Stacking.of(1, self.sizes.inputs)
-        )
+        is_unstacked = steps.obs.shape[1:] == (1,)
+        stacking = Stacking.of(1, self.sizes.inputs) if is_unstacked else self._stacking
         numbers, blank = (steps.obs, steps.final_obs), Steps.zeros(self.sizes, 0, 0)
         fits = all(x.dtype == np.int64 and x.shape[1:] == (stacking.frames,) for x in numbers)
         if not (fits and frames.size and frames.shape[1:] == (stacking.width,)):
@@ -123,26 +122,27 @@ class TransitionBuffer(ReplayBuffer):
         pairs = zip(steps.columns(), blank.columns(), strict=True)
         alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
         alike &= versions.shape == (len(steps),) and versions.dtype.kind == "i"
-        if not alike or steps.places[:, 0].max() > _MOST_LANES:
+        if not alike or steps.places[:, ENV_INDEX].max() > _MOST_LANES:
             raise ValueError("its columns have other shapes")
-        self._write(Transitions(steps, versions))
+        self._write(BufferedSteps(steps, versions))
         self.keep()
 
-    def _write(self, new: Transitions) -> None:
+    def _write(self, new: BufferedSteps) -> None:
+        """Stage steps: store their frames, and link each to its neighbours in its episode."""
         steps, start, first = new.steps, self.added, max(self.added - self.capacity, 0)
         obs = np.zeros((len(steps), self._stacking.frames), np.int64)
         final_obs = np.zeros((len(steps.final_obs), self._stacking.frames), np.int64)
         oldest = max(int(self._rings["obs"].take(first)[-1]) - self._window - obs.shape[1], 0)
         self._frames.make_room(self._frame_count, obs.size + final_obs.size, oldest)
-        lanes = max(len(self._tails), int(steps.places[:, 0].max(initial=0)) + 1)
-        tails = self._staged_tails = np.full((lanes, self._tails.shape[1]), -1)
-        tails[: len(self._tails)] = self._tails
+        lanes = max(len(self._last_cuts), int(steps.places[:, ENV_INDEX].max(initial=0)) + 1)
+        last_cuts = self._staged_last_cuts = np.full((lanes, self._last_cuts.shape[1]), -1)
+        last_cuts[: len(self._last_cuts)] = self._last_cuts
         before, count = np.full(len(steps), -1), np.array([self._frame_count])
         store = Store(self._frames.rows, self._stacking.leaves, count, self._window)
         given = steps.obs, steps.final_obs, steps.ends, steps.places
-        self._link(store, tails, start, *given, obs, final_obs, before)
+        self._link(store, last_cuts, start, *given, obs, final_obs, before)
         self._staged_frame_count = int(count[0])
-        super()._write(Transitions(replace(steps, obs=obs, final_obs=final_obs), new.versions))
+        super()._write(BufferedSteps(replace(steps, obs=obs, final_obs=final_obs), new.versions))
         self._before.put(start, before, first)
         self._after.make_room(start, len(steps), first)
         joining = np.flatnonzero(before >= first)
@@ -150,14 +150,14 @@ class TransitionBuffer(ReplayBuffer):
 
 
 def frame_window(stacking: Stacking, spare: int) -> int:
-    """The frames that may come between two steps of one environment, and its stack."""
+    """How many of the newest frames may be shared: enough to span two steps of an environment."""
     return 4 * stacking.frames * (spare + 256)
 
 
 @kernel
 def _link(
     store: Store,
-    tails: Ints,
+    last_cuts: Ints,
     start: int,
     rows: Observations,
     final_rows: Observations,
@@ -167,20 +167,24 @@ def _link(
     final_obs: Ints,
     before: Ints,
 ) -> None:
-    """Store the frames of some steps, number them, and find the step before each."""
+    """Store the frames of some steps, and find the step before each in its episode.
+
+    The steps are numbered from `start`. The numbers of the frames of `rows` and `final_rows` go to
+    `obs` and `final_obs`, and each step's predecessor to `before`.
+    """
     cuts, frames = 0, obs.shape[1]
     for i in range(len(rows)):
-        lane, place = places[i, 0], places[i, 1]
-        tail = tails[max(lane, 0)]
+        lane, place = places[i, ENV_INDEX], places[i, EPISODE_STEP]
+        last = last_cuts[max(lane, 0)]
         if i and ends[i - 1] == GOES_ON:
             before[i] = start + i - 1
         else:
-            goes_on = lane >= 0 and place > 0 and tail[_PLACE] == place - 1
+            continues = lane >= 0 and place > 0 and last[_PLACE] == place - 1
             for k in range(frames):
-                goes_on = goes_on and holds(store, tail[_FRAMES + k], rows[i], k)
-            if goes_on:
-                before[i] = tail[_NUMBER]
-                move(obs[i], part(tail, _FRAMES, frames))
+                continues = continues and holds(store, last[_FRAMES + k], rows[i], k)
+            if continues:
+                before[i] = last[_NUMBER]
+                move(obs[i], part(last, _FRAMES, frames))
             else:
                 put(store, rows[i], part(obs[i], 0, 0), obs[i])
         if ends[i] == GOES_ON:
@@ -188,8 +192,8 @@ def _link(
         elif ends[i] == CUT:
             put(store, final_rows[cuts], obs[i], final_obs[cuts])
             if lane >= 0:
-                tail[_NUMBER], tail[_PLACE] = start + i, place
-                move(part(tail, _FRAMES, frames), final_obs[cuts])
+                last[_NUMBER], last[_PLACE] = start + i, place
+                move(part(last, _FRAMES, frames), final_obs[cuts])
             cuts += 1
 
 
@@ -204,7 +208,7 @@ def _draw(
         get(store, kept.obs[at], out.obs[i])
         copy(out.actions[i], kept.actions[at])
         copy(out.masks[i], kept.masks[at])
-        total, drawn.versions[i] = np.float64(kept.rewards[at]), rings.versions[at]
+        total = np.float64(kept.rewards[at])
         while length < most:
             after = rings.after[at]
             to = at + 1 if after == number + 1 and at + 1 < size else after % size

@@ -6,7 +6,7 @@ from typing import ClassVar
 from ...core.arrays import Floats, Ints
 from ...kernels.jit import kernel
 from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
-from ..algorithm import Algorithm
+from ..algorithm import DESCENT_OPTIONS, Algorithm
 from ..losses import actor_critic, stages
 from ..losses.actor_critic import POLICY_LOSS, Context
 
@@ -27,6 +27,7 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
 
 @kernel
 def _keep_noise(context: Context) -> None:
+    """Keep the Gaussian's standard deviations from falling below their least value."""
     log_std = context.log_std
     for i in range(len(log_std)):
         log_std[i] = max(log_std[i], _LEAST_LOG_STD)
@@ -39,15 +40,7 @@ class Cloning(Algorithm):
         stages.descend(loss, shuffle=True),
         stages.apply(_keep_noise),
     )
-    options = (
-        "epochs",
-        "minibatches",
-        "entropy_cost",
-        "log_std",
-        "critic",
-        "value_cost",
-        "gae_lambda",
-    )
+    options = (*DESCENT_OPTIONS, "critic", "value_cost", "gae_lambda")
     # The critic learns plain returns: a dataset has no probabilities to correct by.
     defaults: ClassVar = {"correction": "none", "entropy_cost": 0, "gae_lambda": 1, "lr": 1e-3}
     fine_tuned_by = "ppo"

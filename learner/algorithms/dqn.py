@@ -26,15 +26,16 @@ from ..algorithm import OffPolicy
 from ..losses import stages
 from ..losses.actor_critic import POLICY_LOSS, VALUE_LOSS, Context
 
-_STEPS = 3  # of a return
-# This share of the episodes shows the policy, and is reported. The rest have rates of random
+_STEPS = 3  # the n of the n-step returns
+# This share of the episodes is played greedily, and is reported. The rest have rates of random
 # actions between these two, evenly spread in their logarithms as in Ape-X (Horgan et al. 2018).
 _GREEDY_SHARE, _MOST_RANDOM, _LEAST_RANDOM = 1 / 3, 0.3, 0.01
 # After so many steps, an episode gets another rate. A greedy one gets this, to leave any loop.
-_LONG_STEPS, _UNSTICKING = 1000, 0.01
+_LONG_STEPS, _ESCAPE_RATE = 1000, 0.01
 # A random action is repeated n times or more with a chance of 1 / n (Dabney et al. 2021), which
 # gets much further than dithering does.
 _MOST_REPEATS = 100
+# A lane's notes: the steps at its present rate, its random action, and the repeats that are left.
 _PLAYED, _ACTION, _LEFT = range(1, 4)
 
 
@@ -66,7 +67,7 @@ def explore(
         lane[_PLAYED] += 1
         if masks.shape[1] and not masks[row, int(lane[_ACTION])]:
             lane[_LEFT] = 0
-        rate = _UNSTICKING if lane[_PLAYED] > _LONG_STEPS else lane[RATE]
+        rate = _ESCAPE_RATE if lane[_PLAYED] > _LONG_STEPS else lane[RATE]
         if not lane[_LEFT] and uniform(stream) < rate:
             lane[_ACTION] = _random_action(masks[row], sampler.layout.groups[0], stream)
             lane[_LEFT] = int(1 / max(uniform(stream), 1 / _MOST_REPEATS)) if lane[RATE] else 1
@@ -87,8 +88,8 @@ def _random_action(mask: Bytes, count: int, stream: Stream) -> int:
 
 
 @kernel
-def choose(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
-    """The weights being trained choose the next action (van Hasselt et al. 2016)."""
+def choose_next(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
+    """Choose each row's next action with the weights being trained (van Hasselt et al. 2016)."""
     forbid(outputs, context.own.next_masks, rows)
     for i, row in enumerate(rows):
         context.own.chosen[row] = best_of(outputs, context.heads, i)
@@ -100,16 +101,15 @@ def set_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Fl
     own, count = context.own, context.heads
     forbid(outputs, own.next_masks, rows)
     for i, row in enumerate(rows):
-        behind = outputs[best_of(outputs, count, i), i] - outputs[own.chosen[row], i]
-        later = own.discounts[row] * (outputs[count, i] - behind)
-        context.estimates.targets[row] = (
-            context.steps.rewards[row] * context.trace.reward_scale + later
-        )
+        gap = outputs[best_of(outputs, count, i), i] - outputs[own.chosen[row], i]
+        later = own.discounts[row] * (outputs[count, i] - gap)
+        reward = context.steps.rewards[row] * context.trace.reward_scale
+        context.estimates.targets[row] = reward + later
 
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, _: Floats) -> None:
-    """Half the squared error, whose minimum is the mean even where rewards are skewed.
+    """L = (Q - target)^2 / 2, whose minimum is the mean even where rewards are skewed.
 
     With e = Q - target:  dL/dV = e,  dL/dA[taken] = e,  dL/dA[best] = -e
     """
@@ -130,13 +130,8 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, _: Float
 
 
 class Dqn(OffPolicy):
-    stages = (
-        stages.descend(
-            loss,
-            shuffle=False,
-            ahead=[stages.Ahead(choose), stages.Ahead(set_targets, with_targets=True)],
-        ),
-    )
+    _ahead = stages.Ahead(choose_next), stages.Ahead(set_targets, with_targets=True)
+    stages = (stages.descend(loss, shuffle=False, ahead=_ahead),)
     target_weights = ("policy",)
     takes_modules = True
     defaults: ClassVar = {
@@ -172,11 +167,11 @@ class Dqn(OffPolicy):
         return explore
 
     def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
-        going, next_masks = steps.ends == CUT, np.ones_like(steps.masks)
+        is_cut, next_masks = steps.ends == CUT, np.ones_like(steps.masks)
         if steps.final_masks.size:
-            next_masks[going] = steps.final_masks
+            next_masks[is_cut] = steps.final_masks
         powers = self.settings.gamma ** np.arange(_STEPS + 1, dtype=np.float32)
-        return Own(powers[lengths] * going, next_masks, np.empty(len(steps), np.int64))
+        return Own(powers[lengths] * is_cut, next_masks, np.empty(len(steps), np.int64))
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
         return super().measure(scalars) | dict.fromkeys(("entropy", "kl", "clip_fraction"))

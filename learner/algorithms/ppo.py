@@ -15,6 +15,8 @@ KL, CLIP_FRACTION = range(OWN_TERMS, OWN_TERMS + 2)
 
 
 class Options:
+    """The options that only PPO has. They join `Settings`."""
+
     ppo_clip: Positive = Group.LEARNING(
         0.2, "How far from 1 PPO lets the probability ratio go.", per_algorithm=True
     )
@@ -22,7 +24,7 @@ class Options:
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """Equation 7, with r = pi / pi_old and A for the advantage:
+    """The clipped loss of equation 7, with r = pi / pi_old and A for the advantage:
 
     L = -min(r A, clip(r) A),  dL/d(log pi) = -r A, or 0 where the clipped term is the smaller
     """

@@ -29,7 +29,14 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
 @kernel
 def _returns(context: Context) -> None:
     """Set each advantage to the plain discounted return."""
-    plain = Trace(context.trace.gamma, 1.0, 1.0, 1.0, False, context.trace.reward_scale)
+    plain = Trace(
+        context.trace.gamma,
+        lam=1.0,
+        rho_clip=1.0,
+        trace_clip=1.0,
+        corrected=False,
+        reward_scale=context.trace.reward_scale,
+    )
     vtrace(plain, context.steps, context.estimates, 0, len(context.steps.ends))
 
 

@@ -29,7 +29,7 @@ _LOG_TEMPERATURE = 0  # among the network's scalars; relative to `entropy_cost`
 class Own(NamedTuple):
     """What the kernels of one update share."""
 
-    noise: Floats  # standard normal: [for the next or for this observation, part, row]
+    noise: Floats  # standard normal: [for the next or for this observation, dimension, row]
 
 
 @kernel
@@ -45,11 +45,11 @@ def soft_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, scrat
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """The three losses, where a is drawn from the policy, and the target entropy is -1 a part.
+    """The three losses, where a is drawn from the policy, and the target entropy is -dims.
 
     Critics, equation 5:       (Q - target)^2 / 2
     Policy, equation 9:        temperature log pi(a) - min Q(a), so dL/dQ = -1 for the lower critic
-    Temperature, equation 18:  -log(temperature) (log pi(a) - parts)
+    Temperature, equation 18:  -log(temperature) (log pi(a) - dims)
     """
     critics.fit(context, rows)
     log_probs, temperature, n = scratch[LOG_PROBS], _temperature(context), len(rows)
@@ -64,15 +64,15 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
         entropy, value = entropy - log_probs[i], value + min(first[i], second[i])
     slopes = critics.action_gradient(context, 0, n), critics.action_gradient(context, 1, n)
     actions = critics.actions(context)
-    parts = len(actions)
-    for j in range(parts):
+    dims = len(actions)
+    for j in range(dims):
         noise = part(context.own.noise[_NOW, j], rows[0], n)
         for i in range(n):
             slope = slopes[0][j, i] + slopes[1][j, i]
-            deltas[j, i], deltas[parts + j, i] = squash_gradient(
-                actions[j, i], outputs[parts + j, i], noise[i], slope, temperature
+            deltas[j, i], deltas[dims + j, i] = squash_gradient(
+                actions[j, i], outputs[dims + j, i], noise[i], slope, temperature
             )
-    scalar_grad(context)[_LOG_TEMPERATURE] += entropy + n * parts
+    scalar_grad(context)[_LOG_TEMPERATURE] += entropy + n * dims
     context.sums[POLICY_LOSS] -= value + temperature * entropy
     context.sums[ENTROPY] += entropy
 
@@ -84,7 +84,10 @@ def _temperature(context: Context) -> np.float32:
 
 @kernel
 def _draw(context: Context, rows: Ints, outputs: Floats, which: int, log_probs: Floats) -> None:
-    """Give the critics an action for each of these consecutive rows."""
+    """Sample an action for each of these consecutive rows into the critics' inputs.
+
+    `which` chooses the noise, _NOW or _NEXT. The actions' log-densities go to `log_probs`.
+    """
     actions, n = critics.actions(context), len(rows)
     for i in range(n):
         log_probs[i] = 0
@@ -107,8 +110,8 @@ class Sac(OffPolicy):
     def check(self, actions: Space) -> None:
         self.check_bounded(actions)
         super().check(actions)
-        cold = not self.settings.entropy_cost
-        self.refuse({"--entropy-cost 0, since that is its first temperature": cold})
+        is_zero = not self.settings.entropy_cost
+        self.refuse({"--entropy-cost 0, since that is its first temperature": is_zero})
 
     def network(self, blueprint: Blueprint) -> Network:
         head, critic = Squashed(blueprint.layout.stds, spreads=True), blueprint.critic()

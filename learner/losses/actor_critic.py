@@ -1,4 +1,4 @@
-"""The parts from which algorithms make their losses. They see a network's outputs, never itself."""
+"""Kernels from which algorithms compose their losses. They see only a network's outputs."""
 
 from typing import Any, NamedTuple
 

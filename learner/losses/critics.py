@@ -11,16 +11,24 @@ from ...kernels.jit import kernel, view_kernel
 from ...kernels.products import padded
 from ...policy.model import Model
 from ...policy.parts.links import LinkContext
-from ...policy.parts.mlp_kernels import NO_INPUTS, CompiledMlp, SharedMlp, backward, for_thread
+from ...policy.parts.mlp_kernels import (
+    DELTAS,
+    NO_INPUTS,
+    UNITS,
+    CompiledMlp,
+    SharedMlp,
+    backward,
+    for_thread,
+)
 from ...replay.columns import TERMINATED
 from .actor_critic import VALUE_LOSS, Context
 
 
 class Critics(NamedTuple):
-    """What `context.critics` holds."""
+    """A network's critics as kernels take them, in `context.critics`."""
 
     nets: tuple[SharedMlp, ...]
-    no_obs: Observations  # with which `forward` takes the inputs as they lie in the tile
+    no_obs: Observations  # empty, so that `forward` takes the inputs as they lie in the tile
     backward: int  # the kernel's address
 
     @classmethod
@@ -37,8 +45,8 @@ class Critics(NamedTuple):
 
 @view_kernel
 def actions(context: Context) -> Floats:
-    """`[part, sample]`, from -1 to 1. Write here the actions that are to be valued."""
-    tile = context.critics.nets[0].tiles[context.thread, 0]
+    """The critics' action inputs, `[dimension, sample]`. Write actions from -1 to 1 here."""
+    tile = context.critics.nets[0].tiles[context.thread, UNITS]
     rows: Floats = part(tile, context.steps.obs.shape[1], context.steps.actions.shape[1])
     return rows
 
@@ -57,34 +65,34 @@ def evaluate_targets(context: Context, rows: Ints) -> None:
 
 @view_kernel
 def values(context: Context, critic: int) -> Floats:
-    """`[sample]`: what a critic has last given."""
+    """The values that a critic has last computed, one for each sample."""
     net = context.critics.nets[critic]
-    row: Floats = net.tiles[context.thread, 0, net.first_output]
+    row: Floats = net.tiles[context.thread, UNITS, net.first_output]
     return row
 
 
 @view_kernel
 def deltas(context: Context, critic: int) -> Floats:
-    """`[sample]`. Write here a loss's gradient by those values, for `action_gradient`."""
+    """The row to which a loss writes its gradient by a critic's values, for `action_gradient`."""
     net = context.critics.nets[critic]
-    row: Floats = net.tiles[context.thread, 1, net.first_output]
+    row: Floats = net.tiles[context.thread, DELTAS, net.first_output]
     return row
 
 
 @view_kernel
 def action_gradient(context: Context, critic: int, samples: int) -> Floats:
-    """`[part, sample]`: the gradient by the actions, from a critic's `deltas`."""
-    mlp, inputs = _own(context, critic, context.params), context.steps.obs.shape[1]
+    """Compute the gradient by the actions, `[dimension, sample]`, from a critic's `deltas`."""
+    mlp, inputs = _critic_mlp(context, critic, context.params), context.steps.obs.shape[1]
     call(context.critics.backward, (mlp, mlp.steps, samples, part(context.grad, 0, 0), inputs))
     rows: Floats = part(mlp.deltas, inputs, context.steps.actions.shape[1])
     return rows
 
 
 @kernel
-def set_target(context: Context, row: int, following: float) -> None:
-    """A row's target: its reward and, unless it terminated, the discounted value that follows."""
+def set_target(context: Context, row: int, next_value: float) -> None:
+    """Set a row's target to its reward plus, unless it terminated, the discounted `next_value`."""
     steps, trace = context.steps, context.trace
-    later = 0 if steps.ends[row] == TERMINATED else trace.gamma * following
+    later = 0 if steps.ends[row] == TERMINATED else trace.gamma * next_value
     context.estimates.targets[row] = steps.rewards[row] * trace.reward_scale + later
 
 
@@ -106,25 +114,23 @@ def fit(context: Context, rows: Ints) -> None:
             errors[i] = error = found[i] - context.estimates.targets[row]
             squares += error * error
         context.sums[VALUE_LOSS] += 0.5 * squares / len(nets)
-        mlp, grad = (
-            _own(context, k, context.params),
-            part(context.grad, nets[k].offset, nets[k].size),
-        )
+        mlp = _critic_mlp(context, k, context.params)
+        grad = part(context.grad, nets[k].offset, nets[k].size)
         call(context.critics.backward, (mlp, mlp.steps, len(rows), grad, NO_INPUTS))
 
 
 @kernel
-def _own(context: Context, critic: int, params: Floats) -> CompiledMlp:
+def _critic_mlp(context: Context, critic: int, params: Floats) -> CompiledMlp:
     """A critic with these parameters, and with the buffers of this thread."""
     return for_thread(context.critics.nets[critic], context.thread, params)
 
 
 @kernel
 def _forward(context: Context, obs: Observations, rows: Ints, params: Floats) -> None:
-    """The first critic normalises the observations, and the others copy its inputs."""
-    first, n = _own(context, 0, params), padded(len(rows))
+    """Run all critics forward. The first normalises the observations, and the others copy them."""
+    first, n = _critic_mlp(context, 0, params), padded(len(rows))
     for k in range(len(context.critics.nets)):
-        mlp = _own(context, k, params)
+        mlp = _critic_mlp(context, k, params)
         for j in range(mlp.scaling.shape[1] if k else 0):
             move(mlp.tile[j], part(first.tile[j], 0, n))
         call(mlp.forward, (mlp, context.critics.no_obs if k else obs, rows))

@@ -10,7 +10,7 @@ from ..settings import Settings
 
 
 class Trace(NamedTuple):
-    """The constants of the scan."""
+    """The constants of V-trace."""
 
     gamma: float
     lam: float
@@ -46,7 +46,7 @@ class Estimates(NamedTuple):
 
 @kernel
 def importance(trace: Trace, log_ratio: float) -> float:
-    """pi / mu, or 1 without the correction."""
+    """The importance ratio pi / mu, or 1 without the correction."""
     return math.exp(log_ratio) if trace.corrected else 1.0
 
 

@@ -20,7 +20,7 @@ class Ahead(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Something that is done with a batch, and the kernel that says how."""
+    """One stage of an update: the kind of pass over the batch, and the kernel that it calls."""
 
     kind: int
     kernel: Callable[..., None]
@@ -28,17 +28,17 @@ class Stage(NamedTuple):
 
 
 def forward(on_outputs: OutputKernel) -> Stage:
-    """Give a kernel the outputs for all rows, each stretch from its end to its start."""
+    """A stage that gives a kernel the outputs for all rows, each stretch from end to start."""
     return Stage(FORWARD, on_outputs)
 
 
 def apply(function: Callable[[Context], None]) -> Stage:
-    """Give a kernel the whole batch, without the network."""
+    """A stage that gives a kernel the whole batch, without the network."""
     return Stage(APPLY, function)
 
 
 def descend(loss: OutputKernel, *, shuffle: bool, ahead: Sequence[Ahead] = ()) -> Stage:
-    """A gradient step for each minibatch of each epoch. Unshuffled, stretches stay whole.
+    """A stage with a gradient step for each minibatch. Unshuffled, stretches stay whole.
 
     The kernels `ahead` run before the loss in each step, to set its targets.
     """
@@ -56,6 +56,7 @@ def _keep_values(context: Context, rows: Ints, outputs: Floats, _: Floats, __: F
 
 @kernel
 def _standardise(context: Context) -> None:
+    """Give the advantages a mean of 0 and a standard deviation of 1."""
     advantages, total, squares = context.estimates.advantages, 0.0, 0.0
     for i in range(len(advantages)):
         total += advantages[i]
@@ -67,7 +68,7 @@ def _standardise(context: Context) -> None:
         advantages[i] = (advantages[i] - mean) * scale
 
 
-# Has the critic value the final observation of each stretch that was cut.
+# A stage that computes the value of the final observation of each stretch that was cut.
 bootstrap = Stage(BOOTSTRAP, _keep_values)
-# Gives the first value's advantages a mean of 0 and a standard deviation of 1.
+# A stage that gives the first value's advantages a mean of 0 and a standard deviation of 1.
 standardise_advantages = apply(_standardise)

@@ -1,4 +1,4 @@
-"""Which of a network's inputs have running statistics, and how its rows reach those."""
+"""Decides which of a network's inputs are standardised, and keeps their statistics up to date."""
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from .statistics import Statistics
 
 
 class Normaliser:
-    """Pixels have none, since their bounds scale them. Others have them by channel or by pixel."""
+    """Applies `Statistics` to one network's observations.
+
+    Pixels that their bounds scale have no statistics. Other images have them by channel or by
+    pixel.
+    """
 
     def __init__(self, network: Network, space: Space, wanted: bool) -> None:
         module, self._pieces = network.module, network.pieces
@@ -28,7 +32,7 @@ class Normaliser:
         self.active = bool(self._chosen.any())
 
     def including(self, seen: Statistics, rows: Observations) -> Statistics:
-        """The statistics with these observations."""
+        """The statistics `seen`, updated with these observations."""
         if not self._pieces:
             return seen.including(rows, self._chosen)
         table = seen.table.copy()
@@ -39,5 +43,5 @@ class Normaliser:
         return Statistics(table)
 
     def scaling(self, seen: Statistics, least_epsilon: float) -> Doubles:
-        """What a version holds of the statistics."""
+        """The mean, 1 / std and clip of each input, as a version's weights hold them."""
         return seen.scaling(self._chosen, least_epsilon, self._pools)

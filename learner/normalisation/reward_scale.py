@@ -1,4 +1,4 @@
-"""The scale of the rewards: large ones count in full once they recur, and a wild one does not."""
+"""Scales rewards. Large ones count in full once they recur, and a lone outlier does not."""
 
 import math
 
@@ -10,15 +10,15 @@ from ...kernels.jit import kernel
 
 # Numbers are sorted into bands by their size, each four times the one before.
 BANDS = 128
-# A reward so many bands above the usual ones, which is 256 times or more, is wild.
+# A reward so many bands above the usual ones, which is 256 times or more, is an outlier.
 _MARGIN = 4
 # A size recurs once it has come in so many batches, and until it has stayed away for as long.
 _RECURRING = 3
-# Two wild rewards that are further apart than these steps have nothing to do with each other.
-_FORGOTTEN = 100_000
+# Two outliers that are further apart than these steps have nothing to do with each other.
+_FORGET_AFTER = 100_000
 
-# For each band: the returns' count, sum and squares; the rewards' count; and the batches with a
-# reward that large, with the steps at the first and the last of them.
+# The rows of the table. A band has the returns' count, sum and squares; the rewards' count; and
+# the batches with a reward that large, with the steps at the first and the last of them.
 _COUNT, _SUM, _SQUARES, _REWARDS, _BATCHES, _FIRST, _LAST, ROWS = range(8)
 
 
@@ -27,11 +27,11 @@ class RewardScale(msgspec.Struct, frozen=True):
 
     table: Doubles  # [ROWS, BANDS]
     factor: float = 1.0  # gives the returns a standard deviation of 1
-    limit: float = math.inf  # of a reward's size, while there are wild ones beyond it
+    limit: float = math.inf  # the largest reward that is no outlier, once there are any
 
     @classmethod
     def of(cls, count: int, mean: float, variance: float) -> "RewardScale":
-        """As if so many returns had had these moments."""
+        """The statistics of `count` returns with this mean and variance."""
         table, square = np.zeros((ROWS, BANDS)), variance + mean**2
         band = int(_bands(np.array([square**0.5], np.float32))[0])
         table[: _REWARDS + 1, band] = count, count * mean, count * square, count
@@ -39,19 +39,19 @@ class RewardScale(msgspec.Struct, frozen=True):
         return cls(table, _factor(*table[:_REWARDS, band]))
 
     def including(self, rewards: Floats, returns: Floats, gamma: float) -> "RewardScale":
-        """With a batch's rewards, and the discounted sums of each episode's rewards so far."""
+        """Add a batch's rewards, and its `returns`: each episode's discounted rewards so far."""
         table = self.table.copy()
-        usual = _take_in(table, _bands(rewards), _bands(returns), returns)
+        usual = _add_batch(table, _bands(rewards), _bands(returns), returns)
         top = (usual or 0) + _MARGIN  # a kernel gives None while it is only being listed
         if not table[_REWARDS, top + 1 :].any():
             return RewardScale(table, _factor(*table[:_REWARDS].sum(axis=1)))
-        # A return is as large as it can be without a wild reward, or has all but forgotten it.
+        # A return is as large as it can be without an outlier, or has all but forgotten it.
         horizon = math.ceil(math.log(1 / max(1 - gamma, 1e-4), 4))
-        tame = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
-        return RewardScale(table, _factor(*tame.sum(axis=1)), 2.0 ** (2 * top - 125))
+        kept = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
+        return RewardScale(table, _factor(*kept.sum(axis=1)), 2.0 ** (2 * top - 125))
 
     def clipped(self, rewards: Floats, kept: bool) -> Floats:
-        """With wild ones cut to the limit or, if a buffer has `kept` them, to the usual size.
+        """Clip outliers to the limit or, if a replay buffer has `kept` them, to the usual size.
 
         Those would be drawn again and again, and still count in full if their like recurs.
         """
@@ -62,14 +62,14 @@ class RewardScale(msgspec.Struct, frozen=True):
 
 
 def _bands(values: Floats) -> Bytes:
-    """A float's top byte is its sign and all but the last bit of its exponent."""
+    """The band of each value, read from its top byte: all but the last bit of its exponent."""
     bands: Bytes = np.bitwise_and(values.view(np.uint8)[3::4], 127)
     return bands
 
 
 @kernel
-def _take_in(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns: Floats) -> int:
-    """Returns the highest band of usual rewards."""
+def _add_batch(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns: Floats) -> int:
+    """Count a batch into the table. Returns the highest band of usual rewards."""
     largest, steps = 0, 0.0
     for i in range(len(returns)):
         band, value = return_bands[i], np.float64(returns[i])
@@ -86,7 +86,7 @@ def _take_in(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns: 
     for band in range(1, BANDS):
         span = table[_LAST, band] - table[_FIRST, band]
         if band <= largest:
-            if table[_BATCHES, band] == 0 or steps - table[_LAST, band] > max(span, _FORGOTTEN):
+            if table[_BATCHES, band] == 0 or steps - table[_LAST, band] > max(span, _FORGET_AFTER):
                 table[_BATCHES, band], table[_FIRST, band] = 0, steps
             table[_BATCHES, band] += 1
             table[_LAST, band], span = steps, steps - table[_FIRST, band]
@@ -98,6 +98,7 @@ def _take_in(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns: 
 
 
 def _factor(count: float, total: float, squares: float) -> float:
+    """1 / std of the returns that have this count, sum and sum of squares."""
     if not count:
         return 1.0
     mean = total / count

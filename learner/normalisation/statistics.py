@@ -1,4 +1,4 @@
-"""Running statistics of observations, which pass over wild values and follow real changes."""
+"""Running statistics of observations, which pass over outliers and follow real changes."""
 
 import msgspec
 import numpy as np
@@ -11,9 +11,9 @@ OBS_CLIP = 10.0
 # Added to a variance, but never more than a hundredth of it, so that a faint signal is scaled up
 # too. The least keeps a simulator's rounding errors from passing for one.
 EPSILON, LEAST_EPSILON = 1e-8, 1e-28
-# A value so many standard deviations out is wild, unless such values go on making up this share.
-_WILD, _COMMON = 30.0, 0.1
-_LONGEST_DOUBT = 50_000
+# A value this many standard deviations out is an outlier, unless such values stay this common.
+_OUTLIER, _COMMON = 30.0, 0.1
+_MOST_PATIENCE = 50_000  # rows with common outliers, after which those are the new scale
 # Values that vary so many times less than all before them are calm. Once they have gone on for a
 # third of the run and for these rows, they are the new scale.
 _CALM, _LEAST_CALM = 100.0, 4096
@@ -25,7 +25,9 @@ _AT_ONCE = 2**20  # numbers that are searched together
 # The rows of the table. The first three are the moments, and the next three those of a calm spell.
 COUNT, MEAN, VARIANCE = range(3)
 _SPELL = 3
-_DOUBTED, _RESTARTS, _EVENTS, _LOWEST_EVENT, _HIGHEST_EVENT, ROWS = range(6, 12)
+_OUTLIER_ROWS, _RESTARTS, _EVENTS, _LOWEST_EVENT, _HIGHEST_EVENT, ROWS = range(6, 12)
+# A batch's summary has the three moments, and then a row that is 1 where it may hold outliers.
+_SUSPECT = 3
 
 
 class Statistics(msgspec.Struct, frozen=True):
@@ -35,7 +37,7 @@ class Statistics(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, count: float, mean: Doubles, variance: Doubles) -> "Statistics":
-        """With these moments."""
+        """The statistics of `count` rows with this mean and variance."""
         table = np.zeros((ROWS, len(mean)))
         table[COUNT], table[MEAN], table[VARIANCE] = count, mean, variance
         table[_LOWEST_EVENT], table[_HIGHEST_EVENT] = np.inf, -np.inf
@@ -43,25 +45,27 @@ class Statistics(msgspec.Struct, frozen=True):
 
     @classmethod
     def empty(cls, columns: int) -> "Statistics":
-        """Before any row: they leave values as they are."""
+        """The statistics before any row, whose scaling leaves values as they are."""
         return cls.of(0, np.zeros(columns), np.ones(columns))
 
     @classmethod
-    def behind(cls, scaling: Doubles, count: int) -> "Statistics":
-        """Those that would give a saved policy's scaling."""
-        padded = scaling[1] ** -2
-        return cls.of(count, scaling[0], np.maximum(padded - EPSILON, padded / 1.01))
+    def from_scaling(cls, scaling: Doubles, count: int) -> "Statistics":
+        """The statistics of `count` rows that would give a saved policy's scaling."""
+        mean, scale, _ = scaling
+        padded = scale**-2
+        return cls.of(count, mean, np.maximum(padded - EPSILON, padded / 1.01))
 
     def including(self, values: Observations, chosen: Flags) -> "Statistics":
-        """These statistics with more rows. Only the chosen columns are searched for wild values."""
-        table, batch = self.table.copy(), np.zeros((4, values.shape[1]))
+        """Add rows to a copy of the statistics. Outliers are left out in the `chosen` columns."""
+        table, batch = self.table.copy(), np.zeros((_SUSPECT + 1, values.shape[1]))
         if _summarise(values, table, batch) and values.dtype != np.uint8:
-            suspects, most = np.flatnonzero(batch[3] * chosen), max(_AT_ONCE // len(values), 1)
+            suspects = np.flatnonzero(batch[_SUSPECT] * chosen)
+            most = max(_AT_ONCE // len(values), 1)
             for start in range(0, len(suspects), most):
                 some = suspects[start : start + most]
                 columns = values[:, some].astype(np.float64)
-                batch[:3, some] = _moments(columns, _tame(columns, table, some))
-        _take_in(table, batch)
+                batch[:_SUSPECT, some] = _moments(columns, _values_to_keep(columns, table, some))
+        _add_batch(table, batch)
         return Statistics(table)
 
     def scaling(self, chosen: Flags, least_epsilon: float, pools: Ints | None = None) -> Doubles:
@@ -76,18 +80,15 @@ class Statistics(msgspec.Struct, frozen=True):
             variance = (np.bincount(pools, variance + (mean - pooled) ** 2) / sizes)[pools]
             mean = pooled
         epsilon = np.where(variance, variance / 100, 1).clip(least_epsilon, EPSILON)
-        scaling = np.empty((3, len(chosen)))
-        scaling[0] = np.where(chosen, mean, 0)
-        scaling[1] = np.where(chosen, (variance + epsilon) ** -0.5, 1)
-        scaling[2] = np.where(chosen, OBS_CLIP, np.inf)
-        return scaling
+        scale = np.where(chosen, (variance + epsilon) ** -0.5, 1)
+        return np.array([np.where(chosen, mean, 0), scale, np.where(chosen, OBS_CLIP, np.inf)])
 
 
 @kernel
 def _summarise(values: Observations, table: Doubles, batch: Doubles) -> bool:
-    """Fill in each column's moments, and 1 if it may hold wild values. Returns whether any may."""
-    count, mean, variance, farthest = batch[COUNT], batch[MEAN], batch[VARIANCE], batch[3]
-    known = table[MEAN]
+    """Fill `batch` with each column's moments and its _SUSPECT flag. Returns whether any is set."""
+    count, mean, variance = batch[COUNT], batch[MEAN], batch[VARIANCE]
+    known, farthest = table[MEAN], batch[_SUSPECT]
     # Sums about the first row keep their precision when values lie far from zero.
     for i in range(len(values)):
         for j in range(len(mean)):
@@ -100,45 +101,49 @@ def _summarise(values: Observations, table: Doubles, batch: Doubles) -> bool:
         count[j], shift = len(values), mean[j] / len(values)
         variance[j] = max(variance[j] / len(values) - shift * shift, 0.0)
         mean[j] = values[0, j] + shift
-        wild = table[COUNT, j] == 0 or farthest[j] ** 2 > _WILD**2 * table[VARIANCE, j]
-        farthest[j], suspect = wild, suspect or wild
+        is_suspect = table[COUNT, j] == 0 or farthest[j] ** 2 > _OUTLIER**2 * table[VARIANCE, j]
+        farthest[j], suspect = is_suspect, suspect or is_suspect
     return suspect
 
 
-def _tame(values: Doubles, table: Doubles, columns: Ints) -> Flags:
-    """Which values count. It notes in `table` for how long wild ones have been common."""
+def _values_to_keep(values: Doubles, table: Doubles, columns: Ints) -> Flags:
+    """Flag the values that are no outliers, and note in `table` how long those have been common."""
     rows, (count, mean, variance) = len(values), table[: VARIANCE + 1, columns]
     std = np.where(count > 0, variance**0.5, 0)
     ordered = np.sort(values, axis=0)
     centre = ordered[rows // 2]
     distances = abs(values - centre)
     # In a sparse column, the values that say anything are the few that differ from the rest.
-    telling = np.count_nonzero(distances, axis=0)
-    middle = np.minimum(rows - telling // 2 - 1, rows - 1)
+    informative = np.count_nonzero(distances, axis=0)
+    middle = np.minimum(rows - informative // 2 - 1, rows - 1)
     typical = np.sort(distances, axis=0)[middle, np.arange(len(columns))]
 
-    familiar = abs(values - mean) <= _WILD * std
-    common = rows - familiar.sum(axis=0) >= np.maximum(_COMMON * telling, min(rows, 4))
-    doubted = table[_DOUBTED, columns] + rows * common
-    patience = np.maximum(np.minimum(_COMMON * count, _LONGEST_DOUBT), 2 * rows)
-    changed = (std == 0) | (doubted > patience)
-    table[_DOUBTED, columns] = np.where(changed, 0, doubted)
+    is_near = abs(values - mean) <= _OUTLIER * std
+    common = rows - is_near.sum(axis=0) >= np.maximum(_COMMON * informative, min(rows, 4))
+    outlier_rows = table[_OUTLIER_ROWS, columns] + rows * common
+    patience = np.maximum(np.minimum(_COMMON * count, _MOST_PATIENCE), 2 * rows)
+    changed = (std == 0) | (outlier_rows > patience)
+    table[_OUTLIER_ROWS, columns] = np.where(changed, 0, outlier_rows)
 
     # With no scale to go by, or after a change of it, the batch is its own measure.
-    reach = _WILD * np.maximum(typical, np.where(std > 0, abs(mean - centre) + std, 0))
+    reach = _OUTLIER * np.maximum(typical, np.where(std > 0, abs(mean - centre) + std, 0))
     # A code for a missing reading may be common too, but it is always the same.
     distinct = np.where(np.diff(ordered, axis=0, prepend=np.inf), abs(ordered - centre), 0)
-    while (varied := np.sum(distinct > reach, axis=0) >= np.maximum(_COMMON * telling, 4)).any():
+    least = np.maximum(_COMMON * informative, 4)
+    while (varied := np.sum(distinct > reach, axis=0) >= least).any():
         far = np.where(distinct > reach, distinct, np.nan)[:, varied]  # a second, larger scale
-        reach[varied] = _WILD * np.nanmedian(far, axis=0)
-    events = (abs(values - mean) <= _FARTHEST_EVENT * std) & ~familiar
+        reach[varied] = _OUTLIER * np.nanmedian(far, axis=0)
+    events = (abs(values - mean) <= _FARTHEST_EVENT * std) & ~is_near
     events &= _are_events(np.where(events, values, np.nan), table, columns)
-    tame: Flags = np.where(changed, distances <= reach, familiar | events)
-    return tame
+    keep: Flags = np.where(changed, distances <= reach, is_near | events)
+    return keep
 
 
 def _are_events(far: Doubles, table: Doubles, columns: Ints) -> Flags:
-    """For each column, whether its far values are events. The others are NaN. It counts them."""
+    """Count each column's `far` values in `table`, and say whether they are real, rare events.
+
+    `far` has NaN in place of all other values.
+    """
     far, (low, high) = np.sort(far, axis=0), table[_LOWEST_EVENT:, columns]
     new = (np.diff(far, axis=0, prepend=-np.inf) > 0) & (far != low) & (far != high)
     table[_EVENTS, columns] += new.sum(axis=0)
@@ -150,6 +155,7 @@ def _are_events(far: Doubles, table: Doubles, columns: Ints) -> Flags:
 
 
 def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:
+    """The count, mean and variance of the `chosen` values in each column."""
     count = chosen.sum(axis=0)
     first = values[chosen.argmax(axis=0), np.arange(values.shape[1])]
     offsets = np.where(chosen, values - first, 0)
@@ -158,7 +164,8 @@ def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:
 
 
 @kernel
-def _take_in(table: Doubles, batch: Doubles) -> None:
+def _add_batch(table: Doubles, batch: Doubles) -> None:
+    """Merge a batch's moments into the table. A long calm spell replaces all that came before."""
     for j in range(table.shape[1]):
         if batch[COUNT, j] == 0:
             continue

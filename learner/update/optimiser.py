@@ -16,7 +16,7 @@ EPSILON = 1e-5
 f32 = np.float32
 
 
-# The parameters that one task takes.
+# The number of parameters that a thread takes at a time.
 CHUNK = 2048
 
 
@@ -55,13 +55,14 @@ class Adam(NamedTuple):
         )
 
 
-# The entries of `Adam.state`.
+# The entries of `Adam.state`: the gradient steps so far, this update's samples, and for the present
+# step the gradient's norm, its shards, and three factors that `prepare` leaves for `step`.
 STEPS, SAMPLES, NORM, SHARDS, _SCALE, _RATE, _UNBIAS, STATE_SIZE = range(8)
 
 
 @kernel
 def gather(adam: Adam, chunk: int, _thread: int) -> None:
-    """Add up the shards' gradients, in their order."""
+    """Add up one chunk of the shards' gradients in their order, and note its sum of squares."""
     start = chunk * CHUNK
     n = min(len(adam.params) - start, CHUNK)
     total, squares = part(adam.grads[0], start, n), 0.0
@@ -76,7 +77,7 @@ def gather(adam: Adam, chunk: int, _thread: int) -> None:
 
 @kernel
 def prepare(adam: Adam, samples: int) -> None:
-    """Between the two passes: count the step, and clip the mean gradient over `samples`."""
+    """Between `gather` and `step`: count the step, and clip the mean gradient over `samples`."""
     state, squares = adam.state, 0.0
     for chunk in range(len(adam.squares)):
         squares += adam.squares[chunk]

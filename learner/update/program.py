@@ -14,9 +14,11 @@ from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 from .optimiser import SHARDS, STEPS, Adam, prepare
 from .shards import split
 
-# The entries of `Passes.flags`.
-# STAGE and PASS are where the update has got to.
+# The entries of `Passes.flags`. The first three describe the present pass. STAGE and PASS are where
+# the update has got to, MINIBATCHES counts this epoch's, and STEP the run's gradient steps.
 ON_OUTPUTS, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, STEP, FLAGS = range(9)
+# The columns of `Program.stages`: the kind, the kernel's address, and the shards of one pass.
+_KIND, _KERNEL, _SHARDS = range(3)
 # Python handles signals only while it runs, so a long update returns to it this often.
 _TURN_NANOSECONDS = 50_000_000
 
@@ -25,8 +27,8 @@ class Passes(NamedTuple):
     """A pass of the network over some rows, as its shards see it."""
 
     context: Context
-    order: Ints  # of the rows
-    ends: Bytes  # in that order
+    order: Ints  # the rows, in the order in which they are taken
+    ends: Bytes  # `steps.ends` in that order
     bounds: Ints  # shard s takes order[bounds[s]:bounds[s + 1]]
     flags: Ints
     grads: Floats  # [shard, parameter]
@@ -36,21 +38,21 @@ class Passes(NamedTuple):
 class Program(NamedTuple):
     """What an update is to do, and where the code for it is."""
 
-    stages: Ints  # a row each: its kind, its kernel's address, and the shards of one of its passes
+    stages: Ints  # a row for each
     epochs: int
     minibatches: Ints  # room for their bounds
     stream: Stream  # for shuffling
-    firsts: Ints  # the stretches' first rows, and
-    reorder: int  # the address of a kernel that shuffles them, if they must stay whole
-    shard: int  # the address of a kernel that does one, or 0
-    callback: int  # else a TASK, for a backend that runs in Python
-    gather: int
+    firsts: Ints  # the stretches' first rows
+    reorder: int  # the address of a kernel that shuffles whole stretches, or 0
+    shard: int  # the address of a kernel that does one shard, or 0
+    callback: int  # the TASK that does a shard instead, for a backend that runs in Python
+    gather: int  # the addresses of the optimiser's two passes
     step: int
 
 
 @kernel
 def work_of(passes: Passes, shard: int, thread: int) -> Work:
-    """A shard's part of a pass, with its gradient at zero."""
+    """The `Work` of one shard of a pass, with the shard's gradient set to zero."""
     c, flags, start = passes.context, passes.flags, passes.bounds[shard]
     grad = part(passes.grads[shard], 0, len(c.params) * flags[BACKWARD])
     for i in range(len(grad)):
@@ -68,26 +70,31 @@ def work_of(passes: Passes, shard: int, thread: int) -> Work:
 
 @kernel
 def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints) -> bool:
-    """Go on through the stages for a turn. Returns whether all are done."""
+    """Go on through the stages for about 50 ms. Returns whether all are done.
+
+    `passes.flags` keeps the place for the next call. Each pass is split into shards, which the
+    team's threads take from the `board`.
+    """
     context, flags, order, bounds = passes.context, passes.flags, passes.order, program.minibatches
     shard = closure(program.shard, (passes, buffers)) if program.shard else (program.callback, 0)
     gathering, stepping = closure(program.gather, adam), closure(program.step, adam)
     found = 0
-    for row in range(0 if flags[PASS] else len(order)):
+    for row in range(0 if flags[PASS] else len(order)):  # unless it is in the middle of a stage
         if context.steps.ends[row] == CUT:
             context.cuts[found] = row
             found += 1
     stages, deadline = program.stages, nanoseconds() + _TURN_NANOSECONDS
     for stage in range(flags[STAGE], len(stages)):
-        kind, shards = stages[stage, 0], stages[stage, 2]
+        kind, shards = stages[stage, _KIND], stages[stage, _SHARDS]
         if kind == APPLY:
-            call(stages[stage, 1], (context,))
+            call(stages[stage, _KERNEL], (context,))
             continue
         descends, final = kind >= DESCEND, kind == BOOTSTRAP
-        flags[ON_OUTPUTS], flags[ON_FINAL_OBS], flags[BACKWARD] = stages[stage, 1], final, descends
+        flags[ON_OUTPUTS] = stages[stage, _KERNEL]
+        flags[ON_FINAL_OBS], flags[BACKWARD] = final, descends
         rows = len(context.cuts) if final else len(order)
-        parted = final or (kind == DESCEND_SHUFFLED and not program.reorder)
-        ends = part(passes.ends, 0, 0 if parted else rows)
+        may_split = final or (kind == DESCEND_SHUFFLED and not program.reorder)
+        ends = part(passes.ends, 0, 0 if may_split else rows)
         for i in range(0 if flags[PASS] else rows):
             order[i], passes.ends[i] = i, context.steps.ends[i]
         most = len(bounds) - 1 if descends else 1

@@ -22,7 +22,7 @@ _NO_ROWS, _TILE = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
 
 
 class Runner:
-    """A shard is one kernel, unless the network's first part runs in Python."""
+    """Takes shards through a network: in one kernel, unless its first part runs in Python."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._addresses = model, dict[Any, int]()
@@ -46,7 +46,17 @@ class Runner:
             self._scaling = scaling
         if self.recurrent:
             self.firsts = first_rows(steps.ends)
-        work = Work(steps.obs, _NO_ROWS, 0, 0, 0, 0, context, context.params, context.grad)
+        work = Work(
+            steps.obs,
+            _NO_ROWS,
+            start=0,
+            thread=0,
+            final=0,
+            on_outputs=0,
+            context=context,
+            params=context.params,
+            grad=context.grad,
+        )
         states = steps.states, steps.final_states
         update = LinkContext(work, threads, self.firsts, states, self.address)
         if model.critics or ahead:
@@ -57,12 +67,11 @@ class Runner:
         for backend, offset in reversed(list(zip(model.parts, model.offsets, strict=False))):
             link = backend.link(update, offset, update.rest(link) if link else None)
         assert link
-        self._looks = looks = [
-            (self.output_address(a.kernel, context), a.with_targets) for a in ahead
-        ]
+        self._looks = [(self.output_address(a.kernel, context), a.with_targets) for a in ahead]
         if ahead and isinstance(link.function, Kernel):
             code = self.address(link.function, link.buffers, update.work)
-            link = Link(_looking_ahead, _LookAhead(code, link.buffers, np.array(looks, np.int64)))
+            looks = np.array(self._looks, np.int64)
+            link = Link(_looking_ahead, _LookAhead(code, link.buffers, looks))
         self._link = link
         if isinstance(link.function, Kernel):
             return context, _shard_kernel(link.function), link.buffers
@@ -79,7 +88,7 @@ class Runner:
         return self.address(function, context, _NO_ROWS, _TILE, _TILE, _TILE)
 
     def run(self, passes: Passes, shard: int, thread: int) -> None:
-        """Do one shard from Python. The work is what `work_of` gives."""
+        """Do one shard from Python, with the same `Work` that `work_of` gives a kernel."""
         flags, (start, stop) = passes.flags.tolist(), passes.bounds[shard : shard + 2].tolist()
         steps, params, final = passes.context.steps, passes.context.params, flags[ON_FINAL_OBS]
         grad: Floats = passes.grads[shard, : len(params) * flags[BACKWARD]]
@@ -98,6 +107,8 @@ class Runner:
 
 @functools.cache
 def _shard_kernel(first_link: Any) -> Any:
+    """Make the kernel that does one shard of a network with this first link."""
+
     @kernel
     def do_shard(given: tuple[Passes, Any], shard: int, thread: int) -> None:
         passes, buffers = given
@@ -107,6 +118,8 @@ def _shard_kernel(first_link: Any) -> Any:
 
 
 class _LookAhead(NamedTuple):
+    """The buffers of `_looking_ahead`."""
+
     code: int  # of the network's first link
     buffers: Any
     looks: Ints  # a row for each: its kernel's address, and 1 if it takes the target weights
@@ -114,13 +127,11 @@ class _LookAhead(NamedTuple):
 
 @kernel
 def _looking_ahead(ahead: _LookAhead, work: Work) -> None:
-    """Before a gradient, run the network on the next observations."""
+    """A link that runs each `Ahead` kernel on the next observations, and then the shard itself."""
     context, rows, no_grad = work.context, work.rows, part(work.grad, 0, 0)
     for look in range(len(ahead.looks) if len(work.grad) else 0):
-        code, params = (
-            ahead.looks[look, 0],
-            context.target_params if ahead.looks[look, 1] else work.params,
-        )
+        code, with_targets = ahead.looks[look, 0], ahead.looks[look, 1]
+        params = context.target_params if with_targets else work.params
         early = Work(
             context.next_obs, rows, work.start, work.thread, 0, code, context, params, no_grad
         )

@@ -14,31 +14,31 @@ _MOST_NUMBERS = 2**26
 
 
 def shard_count(rows: int, least_rows: int, parameters: int) -> int:
-    """A power of two, which shares out evenly. A larger pass gets more and larger shards."""
+    """The shards for a pass over `rows`: a power of two, so that they share out evenly."""
     most = min(math.sqrt(rows / 16), rows / least_rows, MAX_SHARDS, _MOST_NUMBERS / parameters)
     return 1 << int(math.log2(max(most, 1)))
 
 
 @kernel
 def split(start: int, stop: int, count: int, ends: Bytes, bounds: Ints) -> int:
-    """Write the bounds of about `count` equal parts. Returns how many there are.
+    """Write to `bounds` about `count` equal slices from `start` to `stop`. Returns how many.
 
-    Given `ends`, no part stops inside a stretch.
+    Given `ends`, no slice stops inside a stretch.
     """
-    bounds[0], parts = start, 0
+    bounds[0], made = start, 0
     for number in range(1, count + 1):
         cut = start + (stop - start) * number // count
-        if cut > bounds[parts]:
+        if cut > bounds[made]:
             while len(ends) and ends[cut - 1] == GOES_ON:
                 cut += 1
-            parts += 1
-            bounds[parts] = cut
-    return parts
+            made += 1
+            bounds[made] = cut
+    return made
 
 
 @kernel
 def shuffle_stretches(passes: Any, firsts: Ints, stream: Stream) -> None:
-    """Put the rows in a new order, for a recurrent network. `firsts` begin the stretches."""
+    """Shuffle whole stretches, for a recurrent network. `firsts` are their first rows."""
     shuffle(firsts, stream)
     place = 0
     for first in firsts:

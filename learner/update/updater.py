@@ -64,7 +64,7 @@ class Updater:
         stream: Stream,
         is_cancelled: Callable[[], bool],
     ) -> bool:
-        """Change the parameters in place. Returns False if it was cancelled halfway."""
+        """Run the stages, which change the parameters in place. Returns False if cancelled."""
         rows, least = len(context.steps.ends), self._runner.shard_rows
         minibatches, counts = min(settings.minibatches, rows), []
         for stage in stages:
@@ -82,9 +82,8 @@ class Updater:
         adam, reorder = adam._replace(grads=self._grads), 0
         if runner.recurrent:
             reorder = runner.address(shuffle_stretches, passes, self._order, stream)
-        table = [
-            (s.kind, self._address(s, context), n) for s, n in zip(stages, counts, strict=True)
-        ]
+        pairs = zip(stages, counts, strict=True)
+        table = [(stage.kind, self._address(stage, context), shards) for stage, shards in pairs]
         program = Program(
             stages=np.array(table),
             epochs=settings.epochs,
@@ -99,7 +98,7 @@ class Updater:
         )
         turn = functools.partial(self._update, program, passes, buffers, adam, self._team.board)
         here = contextvars.copy_context()
-        # Not `not`: while kernels are only being listed, a turn gives None.
+        # Compared with False, since a turn gives None while kernels are only listed, to compile.
         while (turn() if do_shard else self._leader.submit(here.run, turn).result()) is False:
             if self._error:
                 raise self._error
@@ -126,12 +125,14 @@ class Updater:
         return self._runner.output_address(stage.kernel, context)
 
     def _make_room(self, rows: int, shards: int) -> None:
+        """Grow the buffers, if they are too small for this many rows and shards."""
         if rows > len(self._order):
             self._order, self._ends = np.zeros(rows, np.int64), np.zeros(rows, np.uint8)
         if shards > len(self._grads):
             self._grads = aligned(shards, -(-self._size // 16) * 16)
 
     def _python_shard(self, _data: int, shard: int, thread: int) -> None:
+        """The callback through which the update's kernel has Python do a shard."""
         try:
             self._runner.run(self._passes, shard, thread)
         except BaseException as error:  # it cannot pass through the kernel

@@ -2,7 +2,7 @@
 
 The first heads are the logits of one categorical choice for each of the `groups`, of that many
 options. The rest are the means of a diagonal Gaussian. Log-probabilities and entropies add up. An
-action is a row of float32, `actions[row, part]`: the choices, then the Gaussian's numbers. Sample
+action is a row of float32, `actions[row, dim]`: the choices, then the Gaussian's numbers. Sample
 `i` of the tile belongs to `rows[i]`.
 The innermost loops run over samples, with the rows of `scratch` for what each sample carries.
 """
@@ -29,13 +29,13 @@ WEIGHTS, LOG_PROBS, _SCRATCH_ROWS = range(3)
 
 
 def new_scratch(samples: int) -> Floats:
-    """Scratch rows for so many samples."""
+    """Allocate the `scratch` of these kernels for a number of samples."""
     return np.zeros((_SCRATCH_ROWS, samples), f32)
 
 
 @kernel
 def forbid(heads: Floats, masks: Bytes, rows: Ints) -> None:
-    """Leave illegal actions no chance. Without masks, `masks` has no columns."""
+    """Give illegal actions a logit that is never chosen. Without masks, `masks` has no columns."""
     for j in range(masks.shape[1]):
         for i in range(len(rows)):
             heads[j, i] = heads[j, i] if masks[rows[i], j] else _ILLEGAL
@@ -80,22 +80,22 @@ def sample(
     """Draw an action for each sample."""
     left, choice = scratch[WEIGHTS], scratch[LOG_PROBS]
     first = 0
-    for part in range(len(groups)):
+    for dim in range(len(groups)):
         for i in range(len(rows)):
             left[i], choice[i] = max(uniform(stream), 1e-30), 0
-        for j in range(groups[part]):
+        for j in range(groups[dim]):
             head = heads[first + j]
             for i in range(len(rows)):
                 # What rounding leaves over goes to the last option that has a chance.
                 choice[i] = j if left[i] > 0 and head[i] > _NO_CHANCE else choice[i]
                 left[i] -= exp(head[i]) if head[i] > _NO_CHANCE else f32(0)
         for i in range(len(rows)):
-            actions[rows[i], part] = choice[i]
-        first += groups[part]
-    for part in range(len(log_std)):
-        std, column = math.exp(log_std[part]), len(groups) + part
+            actions[rows[i], dim] = choice[i]
+        first += groups[dim]
+    for dim in range(len(log_std)):
+        std, column = math.exp(log_std[dim]), len(groups) + dim
         for i in range(len(rows)):
-            actions[rows[i], column] = heads[first + part, i] + std * normal(stream)
+            actions[rows[i], column] = heads[first + dim, i] + std * normal(stream)
 
 
 @kernel
@@ -106,15 +106,15 @@ def log_prob(
     for i in range(len(rows)):
         out[i] = 0
     first = 0
-    for part in range(len(groups)):
+    for dim in range(len(groups)):
         for i in range(len(rows)):
-            out[i] += heads[first + int(actions[rows[i], part]), i]
-        first += groups[part]
-    for part in range(len(log_std)):
-        precision, column = math.exp(-log_std[part]), len(groups) + part
+            out[i] += heads[first + int(actions[rows[i], dim]), i]
+        first += groups[dim]
+    for dim in range(len(log_std)):
+        precision, column = math.exp(-log_std[dim]), len(groups) + dim
         for i in range(len(rows)):
-            z = (actions[rows[i], column] - heads[first + part, i]) * precision
-            out[i] -= f32(0.5) * z * z + log_std[part] + _HALF_LOG_2PI
+            z = (actions[rows[i], column] - heads[first + dim, i]) * precision
+            out[i] -= f32(0.5) * z * z + log_std[dim] + _HALF_LOG_2PI
 
 
 @kernel
@@ -145,8 +145,8 @@ def score_gradient(
     weights, entropy, cost = scratch[WEIGHTS], scratch[LOG_PROBS], f32(entropy_cost)
     total = 0.0
     first = 0
-    for part in range(len(groups)):
-        last = first + groups[part]
+    for dim in range(len(groups)):
+        last = first + groups[dim]
         for i in range(len(rows)):
             entropy[i] = 0
         for j in range(first, last):
@@ -160,20 +160,20 @@ def score_gradient(
                 delta[i] *= weights[i] + cost * (head[i] + entropy[i])
         own = 0.0
         for i in range(len(rows)):
-            deltas[first + int(actions[rows[i], part]), i] -= weights[i]
+            deltas[first + int(actions[rows[i], dim]), i] -= weights[i]
             own += entropy[i]
-        entropies[part] += own
+        entropies[dim] += own
         total, first = total + own, last
     cost = f32(0) if len(groups) else cost
-    for part in range(len(log_std)):
-        precision, column = math.exp(-log_std[part]), len(groups) + part
+    for dim in range(len(log_std)):
+        precision, column = math.exp(-log_std[dim]), len(groups) + dim
         slope = f32(0)
         for i in range(len(rows)):
-            z = (actions[rows[i], column] - heads[first + part, i]) * precision
-            deltas[first + part, i] = -weights[i] * z * precision
+            z = (actions[rows[i], column] - heads[first + dim, i]) * precision
+            deltas[first + dim, i] = -weights[i] * z * precision
             slope += weights[i] * (f32(1) - z * z) - cost
-        std_grad[part] += slope
-        total += len(rows) * (log_std[part] + _HALF_LOG_2PI + 0.5)
+        std_grad[dim] += slope
+        total += len(rows) * (log_std[dim] + _HALF_LOG_2PI + 0.5)
     return total
 
 
@@ -182,20 +182,20 @@ def mode(groups: Ints, heads: Floats, actions: Floats) -> None:
     """Write the likeliest action of each sample."""
     for i in range(len(actions)):
         first = 0
-        for part in range(len(groups)):
+        for dim in range(len(groups)):
             best = first
-            for j in range(first + 1, first + groups[part]):
+            for j in range(first + 1, first + groups[dim]):
                 best = j if heads[j, i] > heads[best, i] else best
-            actions[i, part], first = best - first, first + groups[part]
-        for part in range(len(groups), actions.shape[1]):
-            actions[i, part] = heads[first + part - len(groups), i]
+            actions[i, dim], first = best - first, first + groups[dim]
+        for dim in range(len(groups), actions.shape[1]):
+            actions[i, dim] = heads[first + dim - len(groups), i]
 
 
 @kernel
 def to_commands(layout: ActionLayout, actions: Floats, rows: Ints, commands: Doubles) -> None:
     """Scale and clip `actions[rows[i]]` into `commands[i]`, in the environment's units."""
-    for part in range(actions.shape[1]):
-        j = layout.order[part]
+    for dim in range(actions.shape[1]):
+        j = layout.order[dim]
         for i in range(len(rows)):
-            value = layout.centre[j] + layout.reach[j] * actions[rows[i], part]
+            value = layout.centre[j] + layout.reach[j] * actions[rows[i], dim]
             commands[i, j] = min(max(value, layout.low[j]), layout.high[j])

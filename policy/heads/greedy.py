@@ -10,23 +10,23 @@ from .stochastic import ActionSampler, Draw, Stochastic
 
 
 class Greedy(Stochastic, frozen=True, tag="greedy"):
-    """For one choice. Its outputs are advantages, and the value after them is the best action's."""
+    """A head for one choice. Its outputs are advantages, and its value is the best action's."""
 
     sharpness: ClassVar[float] = 1e12
 
     def fits(self, layout: ActionLayout) -> bool:
-        """Whether it can give such actions."""
+        """Whether the head can give actions with this layout, which must be a single choice."""
         return super().fits(layout) and len(layout.centre) == len(layout.groups) == 1
 
     @property
     def draw(self) -> Draw:
-        """It has no noise of its own."""
+        """The kernel that chooses actions. It takes the best one, and adds no noise."""
         return draw_best
 
 
 @kernel
 def best_of(outputs: Floats, count: int, sample: int) -> int:
-    """The first of `count` outputs that is as large as any."""
+    """The index of the largest among a sample's first `count` outputs. Ties go to the first."""
     best = 0
     for j in range(1, count):
         best = j if outputs[j, sample] > outputs[best, sample] else best
@@ -35,7 +35,10 @@ def best_of(outputs: Floats, count: int, sample: int) -> int:
 
 @kernel
 def draw_best(outputs: Floats, _: Floats, sampler: ActionSampler, steps: Any, rows: Ints) -> None:
-    """An output that is not finite shows in the log-probability, where it is looked for."""
+    """Write the best legal action of each row to `steps.actions`.
+
+    Its log-probability is 0, or NaN if its output is not finite, so that the actor notices.
+    """
     forbid(outputs, steps.masks, rows)
     for i, row in enumerate(rows):
         steps.actions[row, 0] = best = best_of(outputs, sampler.layout.groups[0], i)

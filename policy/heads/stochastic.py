@@ -13,8 +13,9 @@ from ..onnx_graph import Graph
 from ..spaces import ActionLayout
 from .distributions import LOG_PROBS, forbid, log_prob, log_softmax, sample
 
+# A row of `ActionSampler.exploring` has the column RATE, and then a number NOTES of free ones.
 RATE, NOTES = 0, 3
-# In place of a rate, until a `Draw` has set one.
+# The values that stand in the column RATE until a `Draw` has set the episode's rate.
 FIRST_EPISODE, NEW_EPISODE = -2, -1
 
 
@@ -25,8 +26,8 @@ class ActionSampler(NamedTuple):
     log_std: Floats
     stream: Stream
     draw: int = 0  # the address of a `Draw`
-    # For a `Draw` that explores in some episodes and not in others: each lane's RATE, and so many
-    # NOTES of its own. The return of an episode with a rate above 0 is not reported.
+    # A row for each lane, for a `Draw` that explores in some episodes and not in others.
+    # The return of an episode with a rate above 0 is not reported.
     exploring: Doubles = np.zeros((0, 1 + NOTES))
     stride: int = 1  # a row's lane is the row divided by this
 
@@ -37,7 +38,7 @@ Draw = Callable[[Floats, Floats, ActionSampler, Any, Ints], None]
 
 
 class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"):
-    """Its outputs are logits, and then means."""
+    """A head whose outputs are the logits of all choices, and then the Gaussian's means."""
 
     outputs: Annotated[int, msgspec.Meta(ge=1)]
     stds: Annotated[int, msgspec.Meta(ge=0)] = 0  # their logarithms end the parameter vector
@@ -46,29 +47,30 @@ class Stochastic(msgspec.Struct, frozen=True, tag_field="head", tag="stochastic"
 
     @property
     def flags(self) -> int:
-        """The entries of its masks."""
+        """The number of entries in an action mask, or 0 if the head takes none."""
         return self.outputs - self.stds if self.masked else 0
 
     @property
     def draw(self) -> Draw:
-        """Samples the policy."""
+        """The kernel that samples actions from the policy."""
         return _draw
 
     def fits(self, layout: ActionLayout) -> bool:
-        """Whether it can give such actions."""
+        """Whether the head can give actions with this layout."""
         return (self.outputs, self.stds) == (layout.heads, layout.stds)
 
     def centres(self, outputs: Floats) -> Floats:
-        """The logits and the likeliest values."""
+        """The logits and the means, which for this head are the outputs themselves."""
         return outputs
 
     def export(self, graph: Graph, outputs: str) -> str:
-        """The same in ONNX."""
+        """Add `centres` to an ONNX graph. Returns the name of the result."""
         return graph.columns(outputs, 0, self.outputs)
 
 
 @kernel
 def _draw(outputs: Floats, scratch: Floats, sampler: ActionSampler, steps: Any, rows: Ints) -> None:
+    """Sample a legal action for each row, and write it and its log-probability to `steps`."""
     groups, log_std = sampler.layout.groups, sampler.log_std
     forbid(outputs, steps.masks, rows)
     log_softmax(groups, outputs, len(rows), scratch)

@@ -16,7 +16,7 @@ f32 = np.float32
 
 
 class Activation(Layer, frozen=True):
-    """Between two linear layers it is fused into those, and its own kernels are not used."""
+    """Tanh or ReLU. Between two linear layers it is fused into those, without its own kernels."""
 
     function: Literal["tanh", "relu"]
 

@@ -72,12 +72,12 @@ class Layout:
         self.steps: list[Step] = []
 
     def new_units(self, count: int) -> range:
-        """Rows of the tile that no step uses yet."""
+        """Reserve `count` rows of the tile."""
         self.units += count
         return range(self.units - count, self.units)
 
     def new_params(self, shapes: Shapes) -> range:
-        """The place of the next tensors among the parameters."""
+        """Reserve a place among the parameters for tensors of these shapes."""
         start, self.size = self.size, self.size + sum(map(math.prod, shapes))
         return range(start, self.size)
 
@@ -90,23 +90,23 @@ class Layer(msgspec.Struct, frozen=True, tag_field="layer", tag=str.lower):
     """
 
     def width(self, inputs: int) -> int:
-        """The number of its outputs. Raises `ValueError` if it cannot take so many inputs."""
+        """The number of the layer's outputs. Raises `ValueError` if `inputs` does not suit it."""
         return inputs
 
     def shapes(self, inputs: int) -> Shapes:
-        """The shapes of its parameter tensors."""
+        """The shapes of the layer's parameter tensors."""
         return []
 
     def kept_units(self, inputs: int) -> int:
-        """The number of rows that it wants in `Arrays.kept`."""
+        """The number of rows that the layer needs in `Arrays.kept`."""
         return 0
 
     def initial(self, inputs: int, rng: np.random.Generator) -> list[Doubles]:
-        """The first values of its tensors."""
+        """The initial values of the layer's tensors."""
         return []
 
     def define(self, xp: Any, x: Any, tensors: Iterator[Any]) -> Any:
-        """Its outputs for `x[sample, unit]`, with its own parameters taken from `tensors`.
+        """Compute the layer's outputs for `x[sample, unit]`, taking parameters from `tensors`.
 
         `xp` is NumPy for the contract test, and PyTorch where that computes an MLP.
         """
@@ -121,7 +121,7 @@ class Layer(msgspec.Struct, frozen=True, tag_field="layer", tag=str.lower):
         raise NotImplementedError
 
     def lay_out(self, layout: Layout, inputs: range) -> range:
-        """Add its steps to a layout. Returns the rows of its outputs."""
+        """Add the layer's steps to a layout. Returns the rows of its outputs."""
         kept = layout.new_units(self.kept_units(len(inputs)))
         outputs = layout.new_units(self.width(len(inputs)))
         params = layout.new_params(self.shapes(len(inputs)))

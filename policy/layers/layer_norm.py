@@ -45,6 +45,7 @@ class LayerNorm(Layer, frozen=True):
 
 @kernel
 def _forward(arrays: Arrays) -> None:
+    """Compute y, and keep each sample's mean and 1 / std for the backward pass."""
     units, n, means, scales = len(arrays.inputs), arrays.samples, arrays.kept[0], arrays.kept[1]
     share = f32(1 / units)
     for i in range(n):
@@ -68,7 +69,7 @@ def _forward(arrays: Arrays) -> None:
 
 @kernel
 def _input_gradient(arrays: Arrays) -> None:
-    """With dz = gain * dy:  dx = (dz - mean(dz) - z * mean(dz * z)) / std"""
+    """dx = (dz - mean(dz) - z * mean(dz * z)) / std, where dz = gain * dy"""
     units, n, means, scales = len(arrays.inputs), arrays.samples, arrays.kept[0], arrays.kept[1]
     mean_dz, mean_dz_z = arrays.kept_grad[0], arrays.kept_grad[1]
     for i in range(n):

@@ -12,7 +12,7 @@ from .base import Layer, Shapes, Width
 
 
 class Linear(Layer, frozen=True):
-    """Most of the time goes here, so the MLP's own kernels compute it without a call."""
+    """A linear layer. Most time goes here, so the MLP's own kernels compute it without a call."""
 
     outputs: Width
 

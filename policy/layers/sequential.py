@@ -15,7 +15,7 @@ from .linear import Linear
 
 
 class Sequential(Layer, frozen=True):
-    """Each layer's outputs are the next one's inputs."""
+    """A sequence of layers, in which each one's outputs are the next one's inputs."""
 
     layers: tuple[Any, ...]  # of `Layer`s
 
@@ -75,6 +75,7 @@ def dense_layers(widths: Sequence[int], activation: Literal["tanh", "relu"]) -> 
 
 
 def _decoded(fields: Any) -> Layer:
+    """Rebuild a layer from the dict that a file holds for it."""
     if fields["layer"] not in layer_types():
         raise ValueError(f"it has an unknown layer, {fields['layer']!r:.60}")
     return msgspec.convert(fields, layer_types()[fields["layer"]])

@@ -19,6 +19,10 @@ from .links import Link, LinkContext, Rest
 OutputKernel = Callable[..., None]
 
 
+# The rows of a `scaling`, which turns an input x into clip((x - MEAN) * SCALE, -CLIP, CLIP).
+MEAN, SCALE, CLIP = range(3)
+
+
 class Place(NamedTuple):
     """Where and how PyTorch computes."""
 
@@ -33,12 +37,12 @@ class Part(msgspec.Struct, frozen=True, tag_field="part", tag=str.lower):
     """
 
     def shapes(self) -> Shapes:
-        """The shapes of its parameter tensors."""
+        """The shapes of the part's parameter tensors."""
         raise NotImplementedError
 
     @property
     def size(self) -> int:
-        """The number of its parameters."""
+        """The number of the part's parameters."""
         return sum(map(math.prod, self.shapes()))
 
 
@@ -49,7 +53,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
-        """First parameters, with which the first `near_zero` outputs start near 0.
+        """Draw initial parameters, with which the first `near_zero` outputs start near 0.
 
         That makes a new policy explore. A part that another follows is given None.
         """
@@ -60,21 +64,21 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self, inputs: Observations, states: Floats) -> Floats:
-        """Its `[output, sample]` for the next step of some episodes. It moves their `states` on."""
+        """Compute `[output, sample]` for one step of some episodes, and advance their `states`."""
 
     @abc.abstractmethod
     def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
-        """Its forward and backward pass for an update. Its parameters start at `offset`."""
+        """Prepare both passes for an update. The part's parameters start at `offset`."""
 
     @abc.abstractmethod
     def export(self, graph: Graph, inputs: str) -> str:
         """Add the part to an ONNX graph. Returns the name of its outputs."""
 
     def one_thread(self) -> contextlib.AbstractContextManager[Any]:
-        """While this holds, its library starts no threads: they would spin on the actors' cores."""
+        """A context in which the library starts no threads, which would take actors' cores."""
         return contextlib.nullcontext()
 
 
 def unscaled(columns: int) -> Doubles:
-    """The scaling that leaves inputs as they are."""
+    """The `scaling` that leaves this many inputs as they are."""
     return np.array([[0], [1], [np.inf]]).repeat(columns, 1)

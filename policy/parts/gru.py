@@ -1,4 +1,4 @@
-"""A GRU as a part. Its inputs are the cell's x, so no library's own recurrent layer is needed."""
+"""A GRU as a part. The part before it computes the cell's input term, x in gru_cell.py."""
 
 from typing import NamedTuple
 
@@ -22,12 +22,12 @@ class Gru(Part, frozen=True):
 
     @property
     def inputs(self) -> int:
-        """A unit has an input for each of its three gates."""
+        """The number of inputs: each unit has one for each of its three gates."""
         return 3 * self.outputs
 
     @property
     def units(self) -> int:
-        """None, since the parts before and after it count its inputs and outputs."""
+        """Zero, since the parts before and after the GRU count its inputs and outputs."""
         return 0
 
     def shapes(self) -> Shapes:
@@ -37,8 +37,8 @@ class Gru(Part, frozen=True):
 class _Buffers(NamedTuple):
     offset: int  # of its parameters, among the network's
     history: History
-    # Of the steps, and of the final observations. A row that begins a stretch has its state in
-    # `states[starts[row]]`. Any other has a start of -1.
+    # Each pair is for the steps, and for the final observations. A row that begins a stretch has
+    # its state in `states[starts[row]]`. Any other row has a start of -1.
     starts: tuple[Ints, Ints]
     states: tuple[Floats, Floats]
     rest: Rest
@@ -51,7 +51,7 @@ class GruBackend(Backend):
         self._units, self._places = units, np.zeros(0, np.int64)
 
     def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
-        """The units start with memories of about 1 to 50 steps (Tallec and Ollivier 2018)."""
+        """Draw weights with memories of about 1 to 50 steps (Tallec and Ollivier 2018)."""
         n = self._units
         squares = [np.linalg.qr(rng.standard_normal((n, n)))[0] for _ in range(3)]
         biases = np.zeros(n), np.linspace(-2, 4, n), np.zeros(n)
@@ -77,7 +77,7 @@ class GruBackend(Backend):
         # A final observation is a stretch of one step, from the state that led to it.
         finals = np.arange(len(update.states[1]))
         buffers = _Buffers(offset, history, (starts, finals), update.states, rest)
-        return Link(_through_time, buffers, Tape(history.gates, history.gates, self._places))
+        return Link(_link, buffers, Tape(history.gates, history.gates, self._places))
 
     def export(self, graph: Graph, inputs: str) -> str:
         """Add the GRU to a graph. It reads the input `state`, and gives `next_state`."""
@@ -91,17 +91,20 @@ class GruBackend(Backend):
 
 @kernel
 def _step_each(cell: Cell, gates: Floats, products: Floats, states: Floats) -> None:
+    """Advance each of several episodes' `states` by one step, in place."""
     for i in range(len(states)):
         gru_cell.step(cell, gates[i], products, states[i], states[i])
 
 
 @kernel
-def _cell(vector: Floats, offset: int, n: int) -> Cell:
+def _cell_in(vector: Floats, offset: int, n: int) -> Cell:
+    """View the weights of `n` units, or their gradient, at `offset` in a flat vector."""
     return Cell(part(vector, offset, n, 3 * n), part(vector, offset + 3 * n * n, 3 * n))
 
 
 @kernel
-def _through_time(buffers: _Buffers, work: Work) -> None:
+def _link(buffers: _Buffers, work: Work) -> None:
+    """Take one shard forward through time, through the later parts, and back through time."""
     whole, start, count = buffers.history, work.start, len(work.rows)
     history = History(
         part(whole.gates, start, count),
@@ -111,8 +114,8 @@ def _through_time(buffers: _Buffers, work: Work) -> None:
         part(whole.slopes, start, count),
     )
     n, starts = whole.before.shape[1], buffers.starts[work.final]
-    cell = _cell(work.params, buffers.offset, n)
+    cell = _cell_in(work.params, buffers.offset, n)
     gru_cell.forward(cell, history, work.rows, starts, buffers.states[work.final])
     call(buffers.rest.code, (buffers.rest.buffers, work))
     if len(work.grad):
-        gru_cell.backward(cell, history, work.rows, starts, _cell(work.grad, buffers.offset, n))
+        gru_cell.backward(cell, history, work.rows, starts, _cell_in(work.grad, buffers.offset, n))

@@ -21,7 +21,7 @@ f32 = np.float32
 
 
 class Cell(NamedTuple):
-    """The weights, or their gradient."""
+    """A GRU's weights, or their gradient."""
 
     matrix: Floats  # [unit, 3 * unit]
     biases: Floats
@@ -44,7 +44,7 @@ def _sigmoid(x: np.float32) -> np.float32:
 
 @kernel
 def step(cell: Cell, gates: Floats, products: Floats, before: Floats, after: Floats) -> None:
-    """One step, with x in `gates`. The two states may be one array."""
+    """Compute the state `after` from `before` and from x in `gates`. Both may be one array."""
     n, matrix = len(before), cell.matrix
     move(products, cell.biases)
     # Four rows at a time, or storing the sums would take longer than making them.
@@ -83,18 +83,14 @@ def backward(cell: Cell, history: History, rows: Ints, starts: Ints, grad: Cell)
 
         dc = s (1 - z) (1 - c^2),  dz = s (h - c) z (1 - z),  dr = dc u r (1 - r)
 
-    Those are the gradient by x. That by u has dc r in place of dc, and dh = s z + matrix @ du.
+    These three are dx. du is the same with dc r in place of dc, and dh = s z + matrix @ du.
     """
     n, matrix = len(cell.matrix), cell.matrix
     for j in range(3 * n):
         grad.biases[j] = 0
     for i in range(len(rows) - 1, -1, -1):
-        x, u, slope, before = (
-            history.gates[i],
-            history.products[i],
-            history.slopes[i],
-            history.before[i],
-        )
+        x, u = history.gates[i], history.products[i]
+        slope, before = history.slopes[i], history.before[i]
         reset, keep, candidate = part(x, 0, n), part(x, n, n), part(x, 2 * n, n)
         last = part(u, 2 * n, n)
         for j in range(n):

@@ -11,7 +11,7 @@ from ...kernels.jit import kernel
 
 
 class Work(NamedTuple):
-    """One shard's way through a network."""
+    """What a link needs in order to take one shard of an update through the network."""
 
     obs: Observations
     rows: Ints  # of `obs`
@@ -29,11 +29,11 @@ class Tape(NamedTuple):
 
     values: Floats
     slopes: Floats
-    places: Ints  # of each row
+    places: Ints  # for each row of the batch, its place on the tape
 
     @classmethod
     def empty(cls, rows: int, units: int) -> "Tape":
-        """A tape with room for so many rows."""
+        """A blank tape with room for this many rows."""
         return cls(aligned(rows, units), aligned(rows, units), np.zeros(rows, np.int64))
 
 
@@ -46,37 +46,53 @@ class Link(NamedTuple):
 
 
 class Rest(NamedTuple):
-    """The parts that follow one, as its kernel sees them."""
+    """The parts that follow a part in the chain, in the form in which its kernel calls them."""
 
     code: int  # the address of the next link's kernel
     buffers: Any
     tape: Tape
-    keep: int  # the addresses of two `OutputKernel`s, whose context is the tape
-    give: int
+    write_outputs: int  # the addresses of two `OutputKernel`s, whose context is the tape
+    read_slopes: int
 
 
 class LinkContext(NamedTuple):
     """What a part must know of an update to make its link."""
 
-    work: Work  # like that of its shards, with all its observations
+    work: Work  # an example of a shard's, with all observations of the update
     threads: int
     firsts: Ints  # the row at which each stretch begins
     states: tuple[Floats, Floats]  # before each stretch, and before each final observation
-    address: Callable[..., int]  # of a kernel, for arguments like the rest
+    address: Callable[..., int]  # address(kernel, *example_arguments)
 
     def rest(self, link: Link) -> Rest:
-        """A link in the form in which the link before it calls it."""
+        """Convert a link to the form in which the link before it calls it."""
         assert link.tape
         examples = link.tape, self.work.rows, *[link.tape.values] * 3
-        keep, give = (self.address(function, *examples) for function in (_keep, _give))
+        write, read = (self.address(x, *examples) for x in (_write_outputs, _read_slopes))
         code = self.address(link.function, link.buffers, self.work)
-        return Rest(code, link.buffers, link.tape, keep, give)
+        return Rest(code, link.buffers, link.tape, write, read)
 
     def run_address(self, run: Any, own: Any, rest: Rest | None) -> int:
         """The address of a part's `run` kernel, for `run_part`, on buffers like `own`."""
         work = self.work
         context = rest.tape if rest else work.context
         return self.address(run, own, work.obs, work.rows, 0, context, work.grad)
+
+
+@kernel
+def fill_outputs(
+    own: Any, tile: int, tile_outputs: Floats, obs: Observations, rows: Ints, out: Floats
+) -> None:
+    """Run an MLP or a CNN forward on `obs[rows]`, and write its outputs to `out[output, sample]`.
+
+    `own.forward` takes `tile` samples at a time, and leaves their outputs in `tile_outputs`.
+    """
+    for start in range(0, len(rows), tile):
+        some = part(rows, start, min(len(rows) - start, tile))
+        call(own.forward, (own, obs, some))
+        for j in range(len(out)):
+            for i in range(len(some)):
+                out[j, start + i] = tile_outputs[j, i]
 
 
 @kernel
@@ -91,14 +107,16 @@ def run_part(run: int, own: Any, work: Work, rest: Rest | None) -> None:
         return
     for i in range(len(work.rows)):
         rest.tape.places[work.rows[i]] = work.start + i
-    call(run, (own, work.obs, work.rows, rest.keep, rest.tape, part(work.grad, 0, 0)))
+    call(run, (own, work.obs, work.rows, rest.write_outputs, rest.tape, part(work.grad, 0, 0)))
     call(rest.code, (rest.buffers, work))
     if len(work.grad):
-        call(run, (own, work.obs, work.rows, rest.give, rest.tape, work.grad))
+        call(run, (own, work.obs, work.rows, rest.read_slopes, rest.tape, work.grad))
 
 
 @kernel
-def _keep(tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Floats) -> None:
+def _write_outputs(
+    tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Floats
+) -> None:
     """Copy a part's outputs to the next part's tape."""
     for i in range(len(rows)):
         values = tape.values[tape.places[rows[i]]]
@@ -107,8 +125,10 @@ def _keep(tape: Tape, rows: Ints, outputs: Floats, _deltas: Floats, _scratch: Fl
 
 
 @kernel
-def _give(tape: Tape, rows: Ints, _outputs: Floats, deltas: Floats, _scratch: Floats) -> None:
-    """Copy the gradient by a part's outputs from that tape."""
+def _read_slopes(
+    tape: Tape, rows: Ints, _outputs: Floats, deltas: Floats, _scratch: Floats
+) -> None:
+    """Copy the gradient by a part's outputs from the next part's tape."""
     for i in range(len(rows)):
         slopes = tape.slopes[tape.places[rows[i]]]
         for j in range(len(slopes)):

@@ -16,7 +16,7 @@ from ..layers.sequential import Sequential
 from ..onnx_graph import Graph
 from . import mlp_kernels
 from .base import Backend, Part, unscaled
-from .links import Link, LinkContext, Rest, Tape
+from .links import Link, LinkContext, Rest, Tape, fill_outputs
 from .mlp_kernels import BACKWARD, FORWARD, ROW, TILE, CompiledMlp, SharedMlp, TapedMlp
 
 # Handing a shard to another thread costs a few hundredths of this many multiply-adds.
@@ -27,7 +27,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 
 class Mlp(Part, frozen=True):
-    """Each tower has the `hidden` layers, with weights of its own, and then a linear layer."""
+    """An MLP of towers. Each has its own copy of the `hidden` layers, and then a linear layer."""
 
     inputs: Width
     hidden: Sequential
@@ -41,12 +41,12 @@ class Mlp(Part, frozen=True):
 
     @property
     def outputs(self) -> int:
-        """The outputs of all towers."""
+        """The number of outputs of all towers together."""
         return sum(self.towers)
 
     @property
     def units(self) -> int:
-        """The numbers that a sample takes up on its way through."""
+        """The memory, in numbers, that one sample takes on its way through the MLP."""
         return self.layout().units
 
     def each_tower(self) -> list[tuple[Sequential, int]]:
@@ -78,7 +78,7 @@ class MlpBackend(Backend):
     def __init__(self, mlp: Mlp) -> None:
         layout = mlp.layout()
         self._mlp, self._size = mlp, layout.size
-        self._called = [(k, step.kernels) for k, step in enumerate(layout.steps) if step.kernels]
+        self._layer_kernels = [(k, x.kernels) for k, x in enumerate(layout.steps) if x.kernels]
         # With fewer rows, adding up the shards' gradients would cost too much beside making them.
         self.shard_rows = max(_SHARD_WORK // self._size, Backend.shard_rows)
         self.compiled = CompiledMlp(
@@ -115,7 +115,7 @@ class MlpBackend(Backend):
         if not (address := self._forward_of.get(obs.dtype)):
             address = address_for(mlp_kernels.forward, self.compiled, obs, _NO_ROWS)
             self._forward_of[obs.dtype] = address
-            self._look_up(FORWARD)
+            self._fill_addresses(FORWARD)
         if address != self.compiled.forward:
             self.compiled = self.compiled._replace(forward=address)
         return self.compiled
@@ -127,14 +127,24 @@ class MlpBackend(Backend):
             shapes = (2, *mlp.tile.shape), mlp.spare.shape, mlp.scratch.shape
             self._buffers = [aligned(threads, math.prod(s)).reshape(threads, *s) for s in shapes]
             self._threads = threads
-        self._look_up(BACKWARD)
+        self._fill_addresses(BACKWARD)
         tiles, spares, scratches = self._buffers
-        layout = mlp.steps, mlp.first_output, offset, self._size
-        return SharedMlp(*layout, mlp.scaling, tiles, spares, scratches, mlp.forward)
+        return SharedMlp(
+            steps=mlp.steps,
+            first_output=mlp.first_output,
+            offset=offset,
+            size=self._size,
+            scaling=mlp.scaling,
+            tiles=tiles,
+            spares=spares,
+            scratches=scratches,
+            forward=mlp.forward,
+        )
 
     def outputs(self, inputs: Observations, states: Floats) -> Floats:
         out = np.empty((self._mlp.outputs, len(inputs)), f32)
-        mlp_kernels.fill_outputs(self.for_kernels(inputs), inputs, np.arange(len(inputs)), out)
+        mlp, rows = self.for_kernels(inputs), np.arange(len(inputs))
+        fill_outputs(mlp, TILE, mlp.tile[mlp.first_output :], inputs, rows, out)
         return out
 
     def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
@@ -160,17 +170,17 @@ class MlpBackend(Backend):
         run = update.run_address(mlp_kernels.run_from_tape, taped, rest)
         return Link(mlp_kernels.later_link, (shared, taped, run, rest), self._tape)
 
-    def _look_up(self, column: int) -> None:
+    def _fill_addresses(self, column: int) -> None:
         """Write the addresses of the layers' kernels for one pass into the table of steps."""
         mlp = self.compiled
-        for k, kernels in self._called:
+        for k, kernels in self._layer_kernels:
             if not mlp.steps[k, column]:
                 function = mlp_kernels.step_kernels(*kernels)[column - FORWARD]
                 mlp.steps[k, column] = address_for(function, mlp, mlp.steps[k], 0, mlp.params)
 
 
 def _table_row(step: Step) -> Ints:
-    """A row of `CompiledMlp.steps`, as yet without addresses."""
+    """Convert a step to a row of `CompiledMlp.steps`, as yet without its kernels' addresses."""
     spans = step.inputs, step.outputs, step.kept, step.params
     bounds = (number for span in spans for number in (span.start, len(span)))
     return np.array([*bounds, step.activation, 0, 0])

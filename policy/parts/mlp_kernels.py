@@ -16,16 +16,19 @@ from ...kernels.jit import kernel
 from ...kernels.products import add_gradient, apply, padded, propagate
 from ...kernels.simd import LINEAR
 from ..layers.base import Arrays
+from .base import CLIP, MEAN, SCALE
 from .links import Rest, Tape, Work, run_part
 
 # Samples in a tile: whole blocks of vector registers, on every processor.
 TILE = 192
-# An odd number of cache lines apart, the rows spread over all cache sets.
+# The length of a tile's rows. An odd number of cache lines apart, they spread over all cache sets.
 ROW = TILE + 16
 # The columns of a step: the start and the length of its inputs, outputs, kept rows and parameters,
 # its fused activation, and the addresses of its kernels, which are 0 for a linear layer.
 SOURCE, INPUTS, TARGET, OUTPUTS, KEPT, KEPT_UNITS, OFFSET, SIZE = range(8)
 ACTIVATION, FORWARD, BACKWARD = range(8, 11)
+# A thread's two tiles: the units' values, and the loss's gradient by them.
+UNITS, DELTAS = range(2)
 # As the `first_input` of `backward`: no gradient by the inputs is wanted.
 NO_INPUTS = 2**62
 
@@ -36,14 +39,14 @@ class CompiledMlp(NamedTuple):
     """An MLP's steps, its weights and one thread's buffers, as kernels take them."""
 
     steps: Ints
-    first_output: int  # the row of the tile
+    first_output: int  # the tile's first row that holds an output
     params: Floats
     scaling: Doubles
     tile: Floats
     deltas: Floats  # the loss's gradient by each unit, before any fused activation
     spare: Floats
     scratch: Floats
-    forward: int  # its address, so that it is compiled once for actors and the learner
+    forward: int  # the address of `forward`, so that actors and the learner share one compile
 
 
 class SharedMlp(NamedTuple):
@@ -54,7 +57,7 @@ class SharedMlp(NamedTuple):
     offset: int  # of its parameters, among the network's
     size: int
     scaling: Doubles
-    tiles: Floats  # [thread, units or deltas, unit, sample]
+    tiles: Floats  # [thread, UNITS or DELTAS, unit, sample]
     spares: Floats
     scratches: Floats
     forward: int
@@ -79,8 +82,8 @@ def for_thread(shared: SharedMlp, thread: int, params: Floats) -> CompiledMlp:
         shared.first_output,
         part(params, shared.offset, shared.size),
         shared.scaling,
-        shared.tiles[thread, 0],
-        shared.tiles[thread, 1],
+        shared.tiles[thread, UNITS],
+        shared.tiles[thread, DELTAS],
         shared.spares[thread],
         shared.scratches[thread],
         shared.forward,
@@ -99,7 +102,7 @@ def forward(mlp: CompiledMlp, obs: Observations, rows: Ints) -> None:
     """Normalise `obs[rows]` into the tile's inputs, and fill its hidden and output rows."""
     params, scaling, tile, n = mlp.params, mlp.scaling, mlp.tile, padded(len(rows))
     for j in range(obs.shape[1]):
-        mean, scale, clip = scaling[0, j], f32(scaling[1, j]), f32(scaling[2, j])
+        mean, scale, clip = scaling[MEAN, j], f32(scaling[SCALE, j]), f32(scaling[CLIP, j])
         unit = tile[j]
         for i in range(n):  # the padding must be finite, since it enters sums with a weight of 0
             # Centred in float64, so that a large value keeps its last digits.
@@ -171,6 +174,7 @@ def step_kernels(layer_forward: Any, input_gradient: Any, param_gradient: Any) -
 
 @kernel
 def _arrays(mlp: CompiledMlp, step: Ints, samples: int, grad: Floats) -> Arrays:
+    """The views of the tile, the parameters and their gradients that a step's kernels get."""
     return Arrays(
         samples,
         part(mlp.params, step[OFFSET], step[SIZE]),
@@ -185,21 +189,10 @@ def _arrays(mlp: CompiledMlp, step: Ints, samples: int, grad: Floats) -> Arrays:
 
 
 @kernel
-def fill_outputs(mlp: CompiledMlp, obs: Observations, rows: Ints, out: Floats) -> None:
-    """Write the outputs for `obs[rows]` to `out[output, sample]`."""
-    for start in range(0, len(rows), TILE):
-        some = part(rows, start, min(len(rows) - start, TILE))
-        call(mlp.forward, (mlp, obs, some))
-        for j in range(len(out)):
-            for i in range(len(some)):
-                out[j, start + i] = mlp.tile[mlp.first_output + j, i]
-
-
-@kernel
 def run(
     mlp: CompiledMlp, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
 ) -> None:
-    """For each tile: forward, an output kernel and, unless `grad` is empty, backward.
+    """Run each tile: forward, the kernel `on_outputs` and, unless `grad` is empty, backward.
 
     The last tile comes first, so that returns and their gradient need one forward pass.
     """
@@ -217,7 +210,7 @@ def run(
 def run_from_tape(
     taped: TapedMlp, _obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
 ) -> None:
-    """Like `run`, on the inputs on a tape. The gradient by them goes back to the tape."""
+    """Do what `run` does, but read the inputs from a tape, and write their gradient to it."""
     mlp, steps_each = taped.mlp, len(taped.mlp.steps) // taped.towers
     outputs, deltas = output_rows(mlp)
     for stop in range(len(rows), 0, -TILE):
@@ -225,10 +218,8 @@ def run_from_tape(
         place = taped.start + stop - n
         call(mlp.forward, (mlp, taped.tape.values, part(taped.places, place, n)))
         call(on_outputs, (context, part(rows, stop - n, n), outputs, deltas, mlp.scratch))
-        slopes, own_grad = (
-            part(taped.tape.slopes, place, n),
-            part(grad, taped.offset, len(mlp.params)),
-        )
+        slopes = part(taped.tape.slopes, place, n)
+        own_grad = part(grad, taped.offset, len(mlp.params))
         for tower in range(taped.towers if len(grad) else 0):
             backward(mlp, part(mlp.steps, tower * steps_each, steps_each), n, own_grad, 0)
             for i in range(n):

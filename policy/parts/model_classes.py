@@ -10,23 +10,23 @@ COMPILED_CNNS = ("small-cnn", "a3c-cnn", "nature-cnn")
 MLPS, CNNS = ("mlp", "torch-mlp"), (*COMPILED_CNNS, "impala-cnn")
 
 # Classes of a script, a notebook or a function, which another process could not import.
-_met: dict[str, type] = {}
+_remembered: dict[str, type] = {}
 
 
 def remember(model: type, name: str | None = None) -> str:
-    """The name under which `model_class` finds this class from now on."""
+    """Register a class for `model_class` to find. Returns the name that it is found by."""
     # A module that was loaded from a file may be named by its path, which policies must not hold.
     module = Path(model.__module__).stem if "/" in model.__module__ else model.__module__
     name = name or f"{module}:{model.__qualname__}"
-    _met[name] = model
+    _remembered[name] = model
     return name
 
 
 def model_class(name: str) -> type:
-    """The class that `module:Class` names."""
+    """Find or import the class that `module:Class` names."""
     search_current_folder()
     try:
-        found = _met.get(name) or pkgutil.resolve_name(name.replace(".py:", ":"))
+        found = _remembered.get(name) or pkgutil.resolve_name(name.replace(".py:", ":"))
     except Exception as error:
         script = " Define that class in this program first." if "__main__:" in name else ""
         raise InputError(f"Cannot import the model {name}: {error!r}.{script}") from error

@@ -26,38 +26,43 @@ class Module(Part, frozen=True):
 
     @property
     def inputs(self) -> int:
-        """The numbers of an observation."""
+        """The length of a flattened observation."""
         return math.prod(self.shape)
 
     @property
     def outputs(self) -> int:
-        """The outputs of all towers."""
+        """The number of outputs of all towers together."""
         return sum(self.towers)
 
     @property
     def units(self) -> int:
-        """The numbers that a sample takes up on its way through."""
+        """The memory, in numbers, that one sample takes on its way through the model."""
         return self.inputs + self.computed
 
     @property
     def is_compiled(self) -> bool:
-        """Whether it runs without PyTorch."""
+        """Whether the model runs without PyTorch."""
         return self.name in COMPILED_CNNS
 
     def shapes(self) -> Shapes:
         return list(self.tensors)
 
+    def has_shapes(self, shapes: Shapes) -> bool:
+        """Whether a model with tensors of these shapes can take the module's parameters."""
+        return shapes == self.shapes()[: len(shapes) if self.partial else None]
+
     def first_tower(self) -> "Module":
-        """The module without its later towers. It keeps all tensors, since none is marked."""
+        """The module without its later towers. `tensors` stays whole: it does not say whose."""
         return msgspec.structs.replace(self, towers=self.towers[:1], partial=len(self.towers) > 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An actor's process cannot import a class of the user's script, so that travels along.
         model = None if self.name in CNNS else model_class(self.name)
-        return _arrived, (model, *msgspec.structs.astuple(self))
+        return _unpickle, (model, *msgspec.structs.astuple(self))
 
 
-def _arrived(model: type | None, *fields: Any) -> Module:
+def _unpickle(model: type | None, *fields: Any) -> Module:
+    """Rebuild a module in another process, and register the user's class that came with it."""
     if model:
         remember(model, fields[0])  # a class of a function arrives with a shorter name
     return Module(*fields)

@@ -112,14 +112,14 @@ def observation_size(space: Space) -> int:
 
 
 def quantity_flags(space: Space) -> Flags:
-    """Which flattened entries are quantities, worth normalising, and not one-hot or binary."""
+    """Flag the flattened entries that are worth normalising: all but one-hot and binary ones."""
     one_hot = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     flags = [np.full(spaces.flatdim(x), not isinstance(x, one_hot)) for _, x in leaves_of(space)]
     return np.concatenate(flags)
 
 
 def may_be_large(space: Space) -> bool:
-    """Whether a part has a type and bounds that allow more digits than float32 holds."""
+    """Whether some Box in the space allows values with more digits than float32 holds."""
     boxes = (leaf for _, leaf in leaves_of(space) if isinstance(leaf, spaces.Box))
     return any(
         not np.can_cast(box.dtype, np.float32)
@@ -133,7 +133,7 @@ class ActionLayout(NamedTuple):
     """How a sampled action becomes the environment's: `clip(centre + reach * a, low, high)`.
 
     A sampled action has its choices first, and then its quantities. A command has its numbers in
-    the order of the space, as do the last four of these.
+    the order of the space, as do `centre`, `reach`, `low` and `high`.
     """
 
     groups: Ints  # options in each categorical choice
@@ -145,17 +145,22 @@ class ActionLayout(NamedTuple):
 
     @property
     def flags(self) -> int:
-        """The logits of all choices, which are also the entries of a mask."""
+        """The number of logits of all choices, which is also the length of a mask."""
         return int(self.groups.sum())
 
     @property
+    def first_flags(self) -> Ints:
+        """Where each choice starts among the logits, and in a mask."""
+        return np.cumsum(self.groups) - self.groups
+
+    @property
     def stds(self) -> int:
-        """The standard deviations that the policy learns."""
+        """The number of quantities, for each of which the policy learns a standard deviation."""
         return len(self.centre) - len(self.groups)
 
     @property
     def heads(self) -> int:
-        """The network outputs that the policy needs."""
+        """The number of network outputs that the policy needs."""
         return self.flags + self.stds
 
     def actions_of(self, commands: Doubles) -> Doubles:
@@ -179,7 +184,7 @@ def action_layout(space: Space) -> ActionLayout:
 
 
 def _action_columns(leaf: Space) -> Doubles:
-    """For each of its numbers: the options, or 0 for a quantity; the centre, reach and bounds."""
+    """A column for each number of a leaf: its options (0 in a Box), centre, reach, low, high."""
     if isinstance(leaf, spaces.Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (leaf.low, leaf.high))
         # The policy's [-1, 1] spans the bounds.
@@ -205,14 +210,14 @@ def _action_columns(leaf: Space) -> Doubles:
 
 
 def is_nested(space: Space) -> bool:
-    """Whether it is made of parts."""
+    """Whether the space is a Dict or a Tuple."""
     return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
 def _outline(space: Space) -> Any:
-    """What each flattened entry of an observation is, leaving out its bounds and its type."""
+    """The structure of a space without its bounds and dtypes, for comparing two spaces."""
     if isinstance(space, spaces.Dict):
-        return [(key, _outline(part)) for key, part in space.items()]
+        return [(key, _outline(member)) for key, member in space.items()]
     if isinstance(space, spaces.Tuple):
         return tuple(map(_outline, space))
     if isinstance(space, spaces.Box):
@@ -223,7 +228,7 @@ def _outline(space: Space) -> Any:
 
 
 def in_order_of(known: Space, given: Space) -> Space:
-    """`given`, with its Dicts' keys and its Texts' characters in the order that `known` has."""
+    """Reorder the keys of `given`'s Dicts, and the characters of its Texts, as in `known`."""
     match known, given:
         case spaces.Dict(), spaces.Dict() if set(known.keys()) == set(given.keys()):
             return spaces.Dict([(key, in_order_of(known[key], given[key])) for key in known])
@@ -236,19 +241,20 @@ def in_order_of(known: Space, given: Space) -> Space:
 
 
 def check_alike(name: str, given: Spaces, source: str, known: Spaces) -> None:
-    """Refuse observations and actions that would mean something else to a policy."""
+    """Refuse the spaces `given` by `name` if they differ from those `known` from `source`."""
     if _outline(in_order_of(known[0], given[0])) != _outline(known[0]):
-        part, why = 0, "observes"
+        which, why = 0, "observes"
     elif not _act_alike(in_order_of(known[1], given[1]), known[1]):
-        part, why = 1, "acts in"
+        which, why = 1, "acts in"
     else:
         return
     raise InputError(
-        f"{name} has other spaces than {source}: it {why} {given[part]}, not {known[part]}."
+        f"{name} has other spaces than {source}: it {why} {given[which]}, not {known[which]}."
     )
 
 
 def _act_alike(one: Space, other: Space) -> bool:
+    """Whether the same sampled action means the same in two action spaces."""
     if (is_nested(one) or is_nested(other)) and _outline(one) != _outline(other):
         return False
     return all(map(np.array_equal, action_layout(one), action_layout(other)))

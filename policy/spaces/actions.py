@@ -1,4 +1,4 @@
-"""Actions in their space's own structure, to and from commands: a row of numbers for each."""
+"""Converts actions between their space's structure and commands, which are flat rows of numbers."""
 
 import math
 from collections.abc import Iterator
@@ -36,28 +36,28 @@ def action_leaves(space: Space) -> Iterator[ActionLeaf]:
 
 
 def to_batch(space: Space, commands: Doubles) -> Any:
-    """As a vector environment takes them: each leaf is a new array, with a row for each command."""
+    """Convert commands to a vector environment's batch of actions, a new array for each leaf."""
     return nest(space, iter(_leaf_arrays(space, commands)))
 
 
 def to_actions(space: Space, commands: Doubles) -> Any:
-    """An action for each command, in a new array or list."""
+    """Convert each command to an action. Returns them in a new array or list."""
     if isinstance(space, spaces.Discrete):
         return list(commands[:, 0].astype(space.dtype))
     if not is_nested(space):
         return _typed(space, commands)
     # A scalar Box holds arrays with no axis, and not NumPy scalars.
     leaves = [
-        map(np.asarray, rows) if isinstance(part.space, spaces.Box) else rows
-        for part, rows in zip(leaves_of(space), _leaf_arrays(space, commands), strict=True)
+        map(np.asarray, rows) if isinstance(leaf.space, spaces.Box) else rows
+        for leaf, rows in zip(leaves_of(space), _leaf_arrays(space, commands), strict=True)
     ]
     return [nest(space, iter(row)) for row in zip(*leaves, strict=True)]
 
 
 def commands_of(space: Space, batch: Any, count: int = 1) -> Doubles:
-    """From a batch of so many actions, or from one."""
-    parts = [np.reshape(part.of(batch), (count, -1)) for part in leaves_of(space)]
-    return np.hstack(parts, dtype=np.float64)
+    """Convert a batch of `count` actions, or a single action, to commands."""
+    columns = [np.reshape(leaf.of(batch), (count, -1)) for leaf in leaves_of(space)]
+    return np.hstack(columns, dtype=np.float64)
 
 
 def _leaf_arrays(space: Space, commands: Doubles) -> list[Any]:
@@ -65,6 +65,7 @@ def _leaf_arrays(space: Space, commands: Doubles) -> list[Any]:
 
 
 def _typed(leaf: Space, commands: Doubles) -> Any:
+    """Convert a leaf's columns of some commands to its dtype and shape."""
     if np.dtype(leaf.dtype).kind != "f":
         commands = commands.round()
     return commands.astype(leaf.dtype).reshape(len(commands), *(leaf.shape or ()))

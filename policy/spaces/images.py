@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.arrays import Ints
-from . import Space
+from . import UNBOUNDED, Space
 
-# Anything smaller is more likely a table of features.
+# An array with a shorter side than this is more likely a table of features.
 _LEAST_SIDE = 7
-# The least that the strides of the Nature CNN can take.
+# The shortest side that the strides of the Nature CNN can take.
 LARGE_SIDE = 36
 # The upper bounds of pictures.
 _WHITES = (1, 255)
@@ -28,7 +28,11 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, shape: tuple[int, ...]) -> "Geometry":
-        """Two equal neighbours are the height and width; otherwise the shorter end is channels."""
+        """Read a shape as an image.
+
+        Two equal neighbours are the height and the width. Otherwise the shorter end is the
+        channels.
+        """
         frames, (a, b, c) = math.prod(shape[:-3]), (1, 1, 1, *shape)[-3:]
         last = len(shape) > 2 and (a == b or (b != c and c < a))
         return cls(frames, c, a, b, True) if last else cls(frames, a, b, c, False)
@@ -53,7 +57,10 @@ def is_image(space: Space) -> bool:
 
 
 def kind_of_image(space: Space) -> Literal["pixels", "grid", "either"]:
-    """What the space says of an image. One frame is no evidence: the first may be black."""
+    """Guess from its space whether an image holds pixels or a grid of codes.
+
+    An observation would be no evidence, since the first frame may be black.
+    """
     if not (isinstance(space, spaces.Box) and is_image(space)):
         return "pixels"
     side, low, high = Geometry.of(space.shape).side, space.low.min(), space.high.max()
@@ -67,7 +74,7 @@ def kind_of_image(space: Space) -> Literal["pixels", "grid", "either"]:
 
 
 def channel_of_each(shape: tuple[int, ...]) -> Ints:
-    """For each number of a flattened image."""
+    """The channel of each number in a flattened image of this shape."""
     frames, channels, height, width, channels_last = Geometry.of(shape)
     numbers = np.arange(frames * channels * height * width)
     return (numbers if channels_last else numbers // (height * width)) % channels
@@ -78,4 +85,4 @@ def pixel_scale(space: Space) -> float | None:
     if not (isinstance(space, spaces.Box) and is_image(space)):
         return None
     reach = max(abs(float(space.low.min())), abs(float(space.high.max())))
-    return 1 / reach if 0 < reach < 1e15 else None
+    return 1 / reach if 0 < reach < UNBOUNDED else None

@@ -1,4 +1,4 @@
-"""An observation with images among its parts, as one row of bytes. Each part keeps its own type."""
+"""Packs an observation with images among its leaves into bytes, each leaf in its own dtype."""
 
 import itertools
 import math
@@ -18,36 +18,36 @@ from .reading import flattener, keys_of, writer
 
 
 class Piece(msgspec.Struct, frozen=True):
-    """One leaf of such an observation."""
+    """Where one leaf of a packed observation lies, and how it is read."""
 
     key: str
     shape: tuple[int, ...]  # a Box's own, or else its flattened length
     dtype: Literal["uint8", "float32", "float64"]
-    start: int  # among the numbers of the flattened observation
-    offset: int  # among the bytes of a row
+    start: int  # its first place among the numbers of the flattened observation
+    offset: int  # its first place among the bytes of a row
     is_image: bool
     pixel_scale: float | None  # in place of running statistics
 
     @property
     def columns(self) -> slice:
-        """Of the flattened observation."""
+        """The leaf's place in the flattened observation."""
         return slice(self.start, self.start + math.prod(self.shape))
 
     @property
     def stop(self) -> int:
-        """The end of its bytes."""
+        """The offset of the byte after the leaf's last."""
         return self.offset + math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def of(self, rows: Bytes) -> NDArray[Any]:
-        """A view of its numbers, in one row or in several."""
+        """A view of the leaf's numbers in one packed row, or in several."""
         return rows[..., self.offset : self.stop].view(self.dtype)
 
 
 def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
-    """Given what each leaf is: a kind of image, or "grid" for all that is no image."""
+    """Lay out a space's leaves. `kinds` has each one's kind of image, or "grid" for no image."""
     pieces: list[Piece] = []
-    for part, key, kind in zip(leaves_of(space), keys_of(space), kinds, strict=True):
-        leaf, is_image = part.space, kind != "grid"
+    for (_, leaf), key, kind in zip(leaves_of(space), keys_of(space), kinds, strict=True):
+        is_image = kind != "grid"
         shape = leaf.shape if isinstance(leaf, spaces.Box) else (spaces.flatdim(leaf),)
         dtype: Any = "float64" if may_be_large(leaf) else "float32"
         piece = Piece(
@@ -64,7 +64,7 @@ def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
 
 
 def row_size(pieces: Sequence[Piece]) -> int:
-    """In bytes, so rounded that numbers stay aligned."""
+    """The bytes of a packed row with these pieces, rounded up so that numbers stay aligned."""
     return -(-pieces[-1].stop // 8) * 8 if pieces else 0
 
 
@@ -72,12 +72,12 @@ def spans_of(space: Space, pieces: Sequence[Piece]) -> list[tuple[int, int]]:
     """Where each leaf starts and stops in a row, packed or merely flattened."""
     if pieces:
         return [(piece.offset, piece.stop) for piece in pieces]
-    widths = (spaces.flatdim(part.space) for part in leaves_of(space))
+    widths = (spaces.flatdim(leaf.space) for leaf in leaves_of(space))
     return list(itertools.pairwise([0, *itertools.accumulate(widths)]))
 
 
 def packed(flat: NDArray[Any], pieces: Sequence[Piece]) -> Bytes:
-    """Flattened observations as rows."""
+    """Pack flattened observations into rows of bytes."""
     rows = np.zeros((len(flat), row_size(pieces)), np.uint8)
     for piece in pieces:
         piece.of(rows)[:] = flat[:, piece.columns]
@@ -90,18 +90,18 @@ def reader(
     """A function from an observation to its row: packed, or with no `pieces` merely flattened."""
     if not pieces:
         return flattener(space)
-    size, parts = row_size(pieces), [(part, writer(part.space)) for part in leaves_of(space)]
+    size, writers = row_size(pieces), [(leaf, writer(leaf.space)) for leaf in leaves_of(space)]
 
     def pack(obs: Any) -> Bytes:
         row = np.zeros(size, np.uint8)
-        for (part, write), piece in zip(parts, pieces, strict=True):
-            value, numbers = part.of(obs), piece.of(row)
+        for (leaf, write), piece in zip(writers, pieces, strict=True):
+            value, numbers = leaf.of(obs), piece.of(row)
             try:
                 write(value, numbers)
                 if piece.is_image:
                     _check_image(np.asarray(value), piece, numbers)
             except (LookupError, TypeError, ValueError, AssertionError, OverflowError):
-                raise part.misfit(value) from None
+                raise leaf.misfit(value) from None
             # Among bytes, nothing later would notice.
             if piece.dtype != "uint8" and not np.isfinite(numbers).all():
                 raise error(f"Got an observation that is NaN or infinite, in {piece.key!r}.")
@@ -111,7 +111,8 @@ def reader(
 
 
 def _check_image(image: NDArray[Any], piece: Piece, written: NDArray[Any]) -> None:
-    turned = image.ndim == len(piece.shape) and image.shape != piece.shape
+    """Raise `ValueError` if an image has its axes in another order, or did not fit in bytes."""
+    permuted = image.ndim == len(piece.shape) and image.shape != piece.shape
     narrowed = piece.dtype == "uint8" and image.dtype not in (np.uint8, np.bool_)
-    if turned or (narrowed and not np.array_equal(written, image.ravel())):
+    if permuted or (narrowed and not np.array_equal(written, image.ravel())):
         raise ValueError

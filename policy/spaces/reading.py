@@ -1,4 +1,4 @@
-"""Reads observations as they are. Gymnasium's own functions would bend them to fit their space."""
+"""Flattens and copies observations. Gymnasium's own functions would hide a wrong value."""
 
 import copy
 import math
@@ -11,19 +11,19 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from . import Space, action_layout, leaves_of
+from . import Space, action_layout, leaves_of, nest
 
 
 def keys_of(space: Space) -> list[str]:
-    """The parts' names. Refuses two that are alike."""
-    keys = [part.key for part in leaves_of(space)]
+    """The names of a space's leaves. Refuses two leaves with the same name."""
+    keys = [leaf.key for leaf in leaves_of(space)]
     if twice := [key for key, count in Counter(keys).items() if count > 1]:
         raise InputError(f"Two parts of {space} go by the name {twice[0]!r}. Rename one of them.")
     return keys
 
 
 def check_order(name: str, actions: Space, source: str, known: Space) -> None:
-    """A flat mask and a compiled environment know an action's parts only by their places."""
+    """Refuse an action space whose leaves are in another order than the `known` one's."""
     if keys_of(actions) != keys_of(known):
         raise InputError(
             f"{name} lists its actions as {keys_of(actions)}, but {source} as {keys_of(known)}. "
@@ -36,19 +36,19 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
     if isinstance(space, spaces.Box):
         return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
     writers, size = [], 0
-    for part in leaves_of(space):
-        width = spaces.flatdim(part.space)
-        writers.append((part, writer(part.space), slice(size, size + width)))
+    for leaf in leaves_of(space):
+        width = spaces.flatdim(leaf.space)
+        writers.append((leaf, writer(leaf.space), slice(size, size + width)))
         size += width
 
     def flatten(obs: Any) -> NDArray[Any]:
         vector = np.zeros(size)
-        for part, write, place in writers:
-            value = part.of(obs)
+        for leaf, write, place in writers:
+            value = leaf.of(obs)
             try:
                 write(value, vector[place])
             except (LookupError, TypeError, ValueError, AssertionError):
-                raise part.misfit(value) from None
+                raise leaf.misfit(value) from None
         return vector
 
     return flatten
@@ -57,10 +57,10 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
 def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
     """A function that writes a value into zeros, and raises if it does not belong to the space."""
 
-    def numbers(value: Any, out: NDArray[Any]) -> None:
+    def write_numbers(value: Any, out: NDArray[Any]) -> None:
         out[:] = np.asarray(value).reshape(len(out))
 
-    def other(value: Any, out: NDArray[Any]) -> None:
+    def write_other(value: Any, out: NDArray[Any]) -> None:
         if isinstance(space, spaces.OneOf):
             if not 0 <= value[0] < len(space.spaces):
                 raise ValueError
@@ -71,11 +71,11 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
             out[:] = spaces.flatten(space, value)
 
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return numbers if isinstance(space, spaces.Box | spaces.MultiBinary) else other
+        return write_numbers if isinstance(space, spaces.Box | spaces.MultiBinary) else write_other
     groups = action_layout(space).groups
     choices = list(zip(np.ravel(space.start).tolist(), groups.tolist(), strict=True))
 
-    def one_hot(value: Any, out: NDArray[Any]) -> None:
+    def write_one_hot(value: Any, out: NDArray[Any]) -> None:
         offset = 0
         for code, (start, count) in zip(np.asarray(value).ravel().tolist(), choices, strict=True):
             if not 0 <= code - start < count or code % 1:
@@ -83,33 +83,31 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
             out[offset + int(code - start)] = 1
             offset += count
 
-    return one_hot
+    return write_one_hot
 
 
 def copier(space: Space) -> Callable[[Any], Any]:
-    """A function that copies an observation for what keeps it in its space's own types."""
-    whole = [p for p in leaves_of(space) if p.space.dtype and p.space.dtype.kind in "biu"]
+    """A function that copies an observation into its space's dtypes, and refuses a lossy cast."""
+    leaves = list(leaves_of(space))
+    whole = [leaf for leaf in leaves if leaf.space.dtype and leaf.space.dtype.kind in "biu"]
 
     def copied(obs: Any) -> Any:
-        for part in whole:
-            value = np.asarray(part.of(obs))
-            if value.dtype != part.space.dtype and not _fits(value, part.space.dtype):
-                raise part.misfit(value, "Give the space a dtype that holds it, such as float32.")
-        return _copy(space, obs)
+        for leaf in whole:
+            value = np.asarray(leaf.of(obs))
+            if value.dtype != leaf.space.dtype and not _fits(value, leaf.space.dtype):
+                raise leaf.misfit(value, "Give the space a dtype that holds it, such as float32.")
+        return nest(space, (_copy_leaf(leaf.space, leaf.of(obs)) for leaf in leaves))
 
     return copied
 
 
 def _fits(value: NDArray[Any], dtype: Any) -> bool:
+    """Whether a cast to this dtype keeps the value exactly."""
     with np.errstate(invalid="ignore"):
         return value.dtype.kind in "biuf" and np.array_equal(value, value.astype(dtype))
 
 
-def _copy(space: Space, obs: Any) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _copy(part, obs[key]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_copy(part, obs[place]) for place, part in enumerate(space))
+def _copy_leaf(space: Space, obs: Any) -> Any:
     if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
         array = np.array(obs, space.dtype)
         return array.reshape(space.shape) if array.size == math.prod(space.shape) else array

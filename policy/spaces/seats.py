@@ -8,7 +8,7 @@ from . import Space
 
 
 def inputs_of(own: Space, sharers: int, state: Space | None) -> Space:
-    """The observation, the agent's seat among the policy's `sharers`, and the game's state.
+    """The space of a network's input: observation, seat among the `sharers`, and game state.
 
     The last seat stands for an agent that is not told which one it is.
     """
@@ -17,6 +17,6 @@ def inputs_of(own: Space, sharers: int, state: Space | None) -> Space:
 
 
 def joined_input(obs: Any, seat: Any, state: Any) -> Any:
-    """A value of such a space. The seat and the state may each be None."""
-    more = [part for part in (seat, state) if part is not None]
+    """Join the values for a space made by `inputs_of`. The seat and the state may be None."""
+    more = [extra for extra in (seat, state) if extra is not None]
     return (obs, *more) if more else obs

@@ -43,7 +43,7 @@ def store(space: Space) -> StoredSpace:
 
 def restore(stored: StoredSpace) -> Space:
     """Rebuild a space."""
-    parts = [restore(part) for part in stored.parts]
+    parts = list(map(restore, stored.parts))
     names: Any = stored.names
     match stored.kind, stored.arrays:
         case "Box", (low, high):

@@ -118,5 +118,5 @@ def test_transitions_are_drawn_alike_from_the_newest_and_the_staged():
     (buffer, copies), rng = filled(16, [8, 8]), np.random.default_rng(0)
     buffer.stage((batch := Batch([Versioned(2, copies.trajectory(8))])).fresh)
     found = TransitionReplay(1.25, 400, warmup=16).draw(buffer, batch, 2, 16, rng)
-    assert [minibatches for minibatches, _ in found.draws.parts] == [10]
+    assert [minibatches for minibatches, _ in found.draws.chunks] == [10]
     assert np.bincount(found.draws.versions) == pytest.approx([0, 2000, 2000], abs=100)

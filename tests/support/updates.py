@@ -66,6 +66,6 @@ def state_after(settings, net, spaces, params, steps, lengths=None, **targets):
     with contextlib.closing(PolicyLearner(settings, net, spaces, seed=0, threads=2)) as learner:
         weights = PolicyWeights(0, params, unscaled(net.inputs), 0.5)
         state = replace(learner.first_state(), weights=weights, targets=targets)
-        drawn = Drawn(steps, np.zeros(len(steps), int), lengths)
-        draws = None if lengths is None else Draws(drawn.versions, [(1, lambda: drawn)])
+        drawn, versions = Drawn(steps, lengths), np.zeros(len(steps), int)
+        draws = None if lengths is None else Draws(versions, [(1, lambda: drawn)])
         return learner.update(state, Batch([Versioned(0, steps)], draws=draws), 0, lambda: False)

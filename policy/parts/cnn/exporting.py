@@ -1,31 +1,28 @@
 """A built-in CNN's layers in an ONNX graph."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from ....core.arrays import Floats
+from ....core.arrays import Floats, split_into
 from ...onnx_graph import Graph
 from ...spaces.packing import Piece
-from .layers import CnnLayer, Window
+from .layers import CnnLayer, Window, shapes_of
 
 
 def export_layers(
     graph: Graph, inputs: str, layers: Sequence[CnnLayer], params: Floats, scale_pixels: bool
 ) -> str:
-    """Returns the name of the outputs. Each layer's units are flat, as the kernels have them."""
+    """Add a CNN's layers to a graph, each with flat outputs. Returns the name of the last."""
 
     def read(piece: Piece) -> str:
         values = graph.columns(inputs, piece.columns.start, piece.columns.stop)
         scale = piece.pixel_scale if scale_pixels else None
         return graph("Mul", values, np.float32(scale)) if scale else values
 
-    units: dict[int, str] = {}
+    units, tensors = dict[int, str](), iter(split_into(params, shapes_of(layers)))
     for layer in layers:
-        weights, biases, params = np.split(
-            params, np.cumsum([math.prod(layer.shape), layer.shape[0]])
-        )
+        weights, biases = next(tensors), next(tensors)
         if isinstance(layer.source, int):
             below = units[layer.source]
         else:
@@ -33,7 +30,7 @@ def export_layers(
         if layer.window:
             above = _convolution(graph, below, layer.window, weights, biases)
         else:
-            above = graph("Gemm", below, weights.reshape(layer.shape), biases, transB=1)
+            above = graph("Gemm", below, weights, biases, transB=1)
         if layer.target in units:
             above = graph("Add", units[layer.target], above)
         units[layer.target] = graph("Relu", above) if layer.relu else above
@@ -41,6 +38,7 @@ def export_layers(
 
 
 def _convolution(graph: Graph, flat: str, window: Window, weights: Floats, biases: Floats) -> str:
+    """Add a convolution of a flat image. Its outputs are flat too, with channels last."""
     frames, channels, height, width, channels_last = window.image
     if channels_last:
         stack = graph("Reshape", flat, [-1, frames, height, width, channels])

@@ -12,7 +12,7 @@ from ..module import Module
 
 MAX_SIDE = 512
 TILE_NUMBERS = 2**21  # the most units of a tile's samples, unless one alone has more
-# The units that join the parts of a Dict, and those that its other numbers pass on their way.
+# The units that join the leaves of a Dict, and those that its other numbers pass on their way.
 JOINING_UNITS, VECTOR_UNITS = 128, 64
 
 
@@ -41,16 +41,16 @@ class Window(NamedTuple):
 
     @property
     def grid(self) -> tuple[int, int]:
-        """The height and width of its outputs."""
+        """The height and width of the convolution's outputs."""
         down, across = ((length - self.side) // self.stride + 1 for length in self.image[2:4])
         return down, across
 
 
 class CnnLayer(NamedTuple):
-    """Units are numbered in the order of the layers, with an image's channels last."""
+    """A convolution or a dense layer. Units are numbered layer by layer, with channels last."""
 
-    source: int | tuple[Piece, ...]  # its first unit, or what it reads of the observation
-    target: int
+    source: int | tuple[Piece, ...]  # the first unit that it reads, or pieces of the observation
+    target: int  # its first unit
     shape: tuple[int, ...]  # of its weights. Its biases follow them.
     window: Window | None  # None: it is dense
     relu: bool
@@ -59,17 +59,17 @@ class CnnLayer(NamedTuple):
 
     @property
     def positions(self) -> int:
-        """The places at which it is applied to a sample."""
+        """The number of places in a sample at which the layer is applied."""
         return math.prod(self.window.grid) if self.window else 1
 
     @property
     def stop(self) -> int:
-        """The end of its units."""
+        """The number of the unit after the layer's last."""
         return self.target + self.positions * self.shape[0]
 
 
 def image_for(name: str, shape: tuple[int, ...]) -> Geometry:
-    """Refuses one that this CNN cannot take."""
+    """Read a shape as an image. Refuses a size that the named CNN cannot take."""
     image, least = Geometry.of(shape), DESIGNS[name].least_side
     if not least <= image.side <= max(image.height, image.width) <= MAX_SIDE:
         raise InputError(
@@ -80,14 +80,16 @@ def image_for(name: str, shape: tuple[int, ...]) -> Geometry:
 
 
 def name_for(name: str, piece: Piece) -> str:
-    """The CNN of one image in a Dict, which may be too small for the one that was named."""
+    """The CNN for one image in a Dict: the named one, or small-cnn if the image is too small."""
     return name if Geometry.of(piece.shape).side >= DESIGNS[name].least_side else "small-cnn"
 
 
 def layers_of(module: Module) -> list[CnnLayer]:
-    """Those of each tower in turn. Dense layers that have one target add up."""
+    """The layers of all of a module's towers. Dense layers with the same target are added up."""
     layers: list[CnnLayer] = []
-    whole = Piece("", module.shape, "uint8", 0, 0, True, module.pixel_scale)
+    whole = Piece(
+        "", module.shape, "uint8", start=0, offset=0, is_image=True, pixel_scale=module.pixel_scale
+    )
     for outputs in module.towers:
         if module.pieces:
             _add_joined(layers, module.name, module.pieces)
@@ -99,28 +101,30 @@ def layers_of(module: Module) -> list[CnnLayer]:
 
 
 def shapes_of(layers: Sequence[CnnLayer]) -> tuple[tuple[int, ...], ...]:
-    """Of their weights and biases."""
+    """The shapes of the layers' weights and biases."""
     return tuple(shape for layer in layers for shape in (layer.shape, layer.shape[:1]))
 
 
 def units_of(layers: Sequence[CnnLayer]) -> int:
-    """The numbers that they give for a sample."""
+    """The number of units that the layers compute for one sample."""
     return max((layer.stop for layer in layers), default=0)
 
 
 def tile_of(layers: Sequence[CnnLayer]) -> int:
-    """The samples that they take at a time."""
+    """The number of samples that go through the layers together."""
     return min(max(TILE_NUMBERS // units_of(layers), 1), TILE)
 
 
 def _add_dense(
     layers: list[CnnLayer], below: CnnLayer, outputs: int, gain: float, relu: bool
 ) -> None:
+    """Append a dense layer that reads the units of `below`."""
     shape = outputs, below.stop - below.target
     layers.append(CnnLayer(below.target, units_of(layers), shape, None, relu, gain))
 
 
 def _add_cnn(layers: list[CnnLayer], name: str, piece: Piece) -> None:
+    """Append the named design's convolutions and dense layer, which read one image."""
     image, design = image_for(name, piece.shape), DESIGNS[name]
     for number, (filters, side, stride) in enumerate(design.convolutions):
         shape = filters, image.frames * image.channels, side, side
@@ -131,7 +135,7 @@ def _add_cnn(layers: list[CnnLayer], name: str, piece: Piece) -> None:
 
 
 def _add_joined(layers: list[CnnLayer], name: str, pieces: Sequence[Piece]) -> None:
-    """A branch for each image, and one for all other parts. A ReLU follows their sum."""
+    """Append a branch for each image and one for all other leaves. A ReLU follows their sum."""
     ends: list[int] = []
 
     def end_branch() -> None:

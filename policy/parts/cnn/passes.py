@@ -13,21 +13,26 @@ from ....kernels.convolution import Patches, multiply
 from ....kernels.intrinsics import call, part
 from ....kernels.jit import kernel
 from ....kernels.simd import DOTS, dot_block
+from ..base import CLIP, MEAN, SCALE
 
 f32 = np.float32
-# So much of a dense layer's inputs is multiplied at a time, to keep their weights in cache.
-_STRETCH = 1024
+# This many of a dense layer's inputs are multiplied at a time, to keep their weights in cache.
+_INPUTS_AT_ONCE = 1024
+# The two halves of `Cnn.heads`: the network's outputs, and the loss's gradient by them.
+OUTPUTS, DELTAS = range(2)
+# The columns of `Cnn.pieces`. An item size of 0 stands for that of the observations' dtype.
+_FIRST_BYTE, _ITEM_SIZE, _FIRST_INPUT, _INPUTS = range(4)
 
 
-class Row(NamedTuple):
-    """A layer, as a row of `Cnn.layers`."""
+class LayerInfo(NamedTuple):
+    """What kernels know of a layer. `Cnn.layers` has a row of these numbers for each."""
 
     source: int  # its first unit, or its first row of `Cnn.pieces`
-    pieces: int  # the number of those that it reads. 0: it reads units.
-    width: int  # of all that it reads of a sample
-    target: int
-    offset: int  # of its parameters
-    inputs: int  # of one position
+    pieces: int  # the number of pieces that it reads, or 0 if it reads units
+    width: int  # the numbers that it reads of one sample
+    target: int  # the first unit that it writes
+    offset: int  # where its parameters start
+    inputs: int  # the numbers that it reads at one position
     outputs: int
     positions: int
     group: int  # the samples that a convolution takes at a time. 0: it is dense.
@@ -42,42 +47,31 @@ class Cnn(NamedTuple):
 
     layers: Ints
     tables: Ints
-    pieces: Ints  # a row each: its first byte, the bytes of a number, its first input, its inputs
+    pieces: Ints  # a row for each piece of an observation that a layer reads
     pixel_scales: Floats  # of each piece, or 0 where `scaling` applies
     tile: int  # the most samples at a time
     params: Floats
     scaling: Doubles
     units: Floats
     slopes: Floats  # the loss's gradient by each unit
-    inputs: Floats  # of a group
+    inputs: Floats  # the normalised observations of one group of samples
     rounded: Floats  # `scaling` for bytes, which need no more digits
     filters: Floats  # one convolution's weights or their gradient, in the order of its taps
-    heads: Floats  # [2, output, sample]: the outputs, and the gradient by them
+    heads: Floats  # [OUTPUTS or DELTAS, output, sample]
     scratch: Floats
-    forward: int  # its address, so that it is compiled once for actors and the learner
-
-
-@kernel
-def fill_outputs(cnn: Cnn, obs: Observations, rows: Ints, out: Floats) -> None:
-    """Write `[output, sample]`."""
-    for start in range(0, len(rows), cnn.tile):
-        some = part(rows, start, min(len(rows) - start, cnn.tile))
-        call(cnn.forward, (cnn, obs, some))
-        for j in range(len(out)):
-            for i in range(len(some)):
-                out[j, start + i] = cnn.heads[0, j, i]
+    forward: int  # the address of `forward`, so that actors and the learner share one compile
 
 
 @kernel
 def run(
     cnn: Cnn, obs: Observations, rows: Ints, on_outputs: int, context: Any, grad: Floats
 ) -> None:
-    """For each tile, last first: forward, an output kernel and, given a `grad`, backward."""
+    """Run each tile, last first: forward, `on_outputs` and, unless `grad` is empty, backward."""
     for stop in range(len(rows), 0, -cnn.tile):
         n = min(stop, cnn.tile)
         some = part(rows, stop - n, n)
         call(cnn.forward, (cnn, obs, some))
-        call(on_outputs, (context, some, cnn.heads[0], cnn.heads[1], cnn.scratch))
+        call(on_outputs, (context, some, cnn.heads[OUTPUTS], cnn.heads[DELTAS], cnn.scratch))
         if len(grad):
             _backward(cnn, obs, some, grad)
 
@@ -91,7 +85,7 @@ def forward(cnn: Cnn, obs: Observations, rows: Ints) -> None:
         for j in range(len(exact)):
             rounded[j] = exact[j]
     for k in range(len(cnn.layers)):
-        layer = _row(cnn.layers[k])
+        layer = _layer_info(cnn.layers[k])
         weights = part(cnn.params, layer.offset, layer.outputs, layer.inputs)
         biases = part(cnn.params, layer.offset + weights.size, 1, layer.outputs)
         above = part(cnn.units, layer.target * cnn.tile, n * layer.positions, layer.outputs)
@@ -102,12 +96,12 @@ def forward(cnn: Cnn, obs: Observations, rows: Ints) -> None:
             _dense(layer, below, weights, biases, above)
         for j in range(layer.outputs if layer.head >= 0 else 0):
             for i in range(n):
-                cnn.heads[0, layer.head + j, i] = above[i, j]
+                cnn.heads[OUTPUTS, layer.head + j, i] = above[i, j]
 
 
 @kernel
 def _backward(cnn: Cnn, obs: Observations, rows: Ints, grad: Floats) -> None:
-    """Add to `grad`, given the loss's gradient by each output in `heads[1]`.
+    """Add to `grad`, given the loss's gradient by each output in `heads[DELTAS]`.
 
     For y = relu(W x + b), where x is a sample or one of its patches, and du = dy where y > 0:
 
@@ -115,12 +109,12 @@ def _backward(cnn: Cnn, obs: Observations, rows: Ints, grad: Floats) -> None:
     """
     n = len(rows)
     for k in range(len(cnn.layers) - 1, -1, -1):
-        layer = _row(cnn.layers[k])
+        layer = _layer_info(cnn.layers[k])
         start, count = layer.target * cnn.tile, n * layer.positions
         above = part(cnn.slopes, start, count, layer.outputs)
         for j in range(layer.outputs if layer.head >= 0 else 0):
             for i in range(n):
-                above[i, j] = cnn.heads[1, layer.head + j, i]
+                above[i, j] = cnn.heads[DELTAS, layer.head + j, i]
         slopes, units = part(cnn.slopes, start, above.size), part(cnn.units, start, above.size)
         for i in range(above.size if layer.relu else 0):
             slopes[i] = slopes[i] if units[i] > 0 else f32(0)
@@ -132,17 +126,19 @@ def _backward(cnn: Cnn, obs: Observations, rows: Ints, grad: Floats) -> None:
         if layer.group:
             _add_filter_gradient(cnn, layer, obs, rows, above, weight_grad)
             if not layer.pieces:
-                _spread(cnn, layer, n, weights, above)
+                _add_input_gradient(cnn, layer, n, weights, above)
         else:
             below = part(cnn.units, layer.source * cnn.tile, n, layer.inputs)
             multiply(above.T, below, weight_grad, layer.outputs, None)
-            behind = part(cnn.slopes, layer.source * cnn.tile, n, layer.inputs)
-            multiply(above, weights, behind, n, None)
+            input_slopes = part(cnn.slopes, layer.source * cnn.tile, n, layer.inputs)
+            multiply(above, weights, input_slopes, n, None)
 
 
 @kernel
-def _row(r: Ints) -> Row:
-    return Row(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12])
+def _layer_info(r: Ints) -> LayerInfo:
+    return LayerInfo(
+        r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12]
+    )
 
 
 @kernel
@@ -153,6 +149,7 @@ def _clear(numbers: Floats) -> None:
 
 @kernel
 def _add_rows(matrix: Floats, total: Floats) -> None:
+    """Add the sum of the matrix's rows to `total`."""
     for i in range(len(matrix)):
         row = matrix[i]
         for j in range(len(total)):
@@ -160,15 +157,18 @@ def _add_rows(matrix: Floats, total: Floats) -> None:
 
 
 @kernel
-def _dense(layer: Row, below: Floats, weights: Floats, biases: Floats, above: Floats) -> None:
+def _dense(layer: LayerInfo, below: Floats, weights: Floats, biases: Floats, above: Floats) -> None:
+    """Apply a dense layer to `below[sample, input]`, and write `above[sample, output]`."""
     for i in range(len(above)):
         for j in range(layer.outputs):
             above[i, j] = biases[0, j] + (above[i, j] if layer.adds else f32(0))
-    for start in range(0, layer.inputs, _STRETCH):
-        some, theirs = below[:, start:], weights[:, start:]
+    for start in range(0, layer.inputs, _INPUTS_AT_ONCE):
+        some, their_weights = below[:, start:], weights[:, start:]
         for j in range(0, layer.outputs, 4):
             for i in range(0, len(above), DOTS):
-                dot_block(some, theirs, above, i, j, min(layer.inputs - start, _STRETCH))
+                dot_block(
+                    some, their_weights, above, i, j, min(layer.inputs - start, _INPUTS_AT_ONCE)
+                )
     for i in range(len(above) if layer.relu else 0):
         for j in range(layer.outputs):
             above[i, j] = f32(0) if above[i, j] < 0 else above[i, j]
@@ -177,19 +177,20 @@ def _dense(layer: Row, below: Floats, weights: Floats, biases: Floats, above: Fl
 @kernel
 def _convolve(
     cnn: Cnn,
-    layer: Row,
+    layer: LayerInfo,
     obs: Observations,
     rows: Ints,
     weights: Floats,
     biases: Floats,
     above: Floats,
 ) -> None:
+    """Apply a convolution and its ReLU to the samples, a group at a time, and write `above`."""
     filters, order = part(cnn.filters, 0, layer.inputs, layer.outputs), layer.table + layer.inputs
     for tap in range(layer.inputs):
         for j in range(layer.outputs):
             filters[tap, j] = weights[j, cnn.tables[order + tap]]
     for first in range(0, len(rows), layer.group):
-        start, count = _place_of_group(cnn, layer, obs, rows, first)
+        start, count = _load_group(cnn, layer, obs, rows, first)
         patches = _patches(cnn, layer, cnn.inputs if layer.pieces else cnn.units, start, count)
         out = part(above, first * layer.positions, len(patches.rows))
         multiply(patches, filters, out, len(out), biases)
@@ -197,24 +198,25 @@ def _convolve(
 
 @kernel
 def _add_filter_gradient(
-    cnn: Cnn, layer: Row, obs: Observations, rows: Ints, above: Floats, grad: Floats
+    cnn: Cnn, layer: LayerInfo, obs: Observations, rows: Ints, above: Floats, grad: Floats
 ) -> None:
+    """Add a convolution's weight gradient to `grad`, given that by its outputs in `above`."""
     total, order = part(cnn.filters, 0, layer.inputs, layer.outputs), layer.table + layer.inputs
     _clear(part(cnn.filters, 0, total.size))
     for first in range(0, len(rows), layer.group):
-        start, count = _place_of_group(cnn, layer, obs, rows, first)
+        start, count = _load_group(cnn, layer, obs, rows, first)
         patches = _patches(cnn, layer, cnn.inputs if layer.pieces else cnn.units, start, count)
-        turned = Patches(patches.numbers, patches.columns, patches.rows)
+        transposed = Patches(patches.numbers, patches.columns, patches.rows)
         slopes = part(above, first * layer.positions, len(patches.rows))
-        multiply(turned, slopes, total, layer.inputs, None)
+        multiply(transposed, slopes, total, layer.inputs, None)
     for tap in range(layer.inputs):
         for j in range(layer.outputs):
             grad[j, cnn.tables[order + tap]] += total[tap, j]
 
 
 @kernel
-def _spread(cnn: Cnn, layer: Row, n: int, weights: Floats, above: Floats) -> None:
-    """The gradient by a convolution's inputs: each position adds to its own patch."""
+def _add_input_gradient(cnn: Cnn, layer: LayerInfo, n: int, weights: Floats, above: Floats) -> None:
+    """Add the gradient by a convolution's inputs to `cnn.slopes`, patch by patch."""
     filters, order = part(cnn.filters, 0, layer.outputs, layer.inputs), layer.table + layer.inputs
     for j in range(layer.outputs):
         for tap in range(layer.inputs):
@@ -227,26 +229,31 @@ def _spread(cnn: Cnn, layer: Row, n: int, weights: Floats, above: Floats) -> Non
 
 
 @kernel
-def _patches(cnn: Cnn, layer: Row, numbers: Floats, start: int, samples: int) -> Patches:
+def _patches(cnn: Cnn, layer: LayerInfo, numbers: Floats, start: int, samples: int) -> Patches:
+    """The patches of some samples that lie in `numbers` from `start` on, as a matrix."""
     corners = part(cnn.tables, layer.table + 2 * layer.inputs, samples * layer.positions)
     taps = part(cnn.tables, layer.table, layer.inputs)
     return Patches(part(numbers, start, samples * layer.width), corners, taps)
 
 
 @kernel
-def _place_of_group(
-    cnn: Cnn, layer: Row, obs: Observations, rows: Ints, first: int
+def _load_group(
+    cnn: Cnn, layer: LayerInfo, obs: Observations, rows: Ints, first: int
 ) -> tuple[int, int]:
-    """Where its numbers start, and its samples. Observations are read into `cnn.inputs` for it."""
+    """Make a group's inputs ready. Returns where they start, and the number of its samples.
+
+    A layer that reads observations gets them normalised into `cnn.inputs`. Any other finds its
+    inputs in `cnn.units`.
+    """
     count, filled = min(len(rows) - first, layer.group), 0
     if not layer.pieces:
         return layer.source * cnn.tile + first * layer.width, count
     for i in range(first, first + count):
         row = obs[rows[i]].view(np.uint8)
         for piece in range(layer.source, layer.source + layer.pieces):
-            size, out = cnn.pieces[piece, 1], part(cnn.inputs, filled, cnn.pieces[piece, 3])
-            size = size or obs.itemsize
-            raw = part(row, cnn.pieces[piece, 0], size * len(out))
+            size = cnn.pieces[piece, _ITEM_SIZE] or obs.itemsize
+            out = part(cnn.inputs, filled, cnn.pieces[piece, _INPUTS])
+            raw = part(row, cnn.pieces[piece, _FIRST_BYTE], size * len(out))
             if size == 1:
                 _scale(cnn, piece, raw, cnn.rounded, out)
             elif size == 4:
@@ -259,14 +266,15 @@ def _place_of_group(
 
 @kernel
 def _scale(cnn: Cnn, piece: int, values: Any, scaling: Any, out: Floats) -> None:
+    """Normalise one piece of an observation into `out`, by its pixel scale or by `scaling`."""
     pixel_scale = cnn.pixel_scales[piece]
     if pixel_scale > 0:
         for j in range(len(out)):
             out[j] = f32(values[j]) * pixel_scale
         return
-    start, n = cnn.pieces[piece, 2], len(out)
-    means, scales = part(scaling[0], start, n), part(scaling[1], start, n)
-    clips = part(scaling[2], start, n)
+    start, n = cnn.pieces[piece, _FIRST_INPUT], len(out)
+    means, scales = part(scaling[MEAN], start, n), part(scaling[SCALE], start, n)
+    clips = part(scaling[CLIP], start, n)
     for j in range(n):
         x, clip = (values[j] - means[j]) * scales[j], clips[j]
         out[j] = clip if x > clip else -clip if x < -clip else x

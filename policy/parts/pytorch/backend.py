@@ -20,7 +20,7 @@ from ....kernels.jit import kernel
 from ....kernels.threads import shared
 from ...heads.distributions import new_scratch
 from ...onnx_graph import OPSET, Graph
-from ..base import Backend, Place
+from ..base import MEAN, Backend, Place
 from ..links import Link, LinkContext, Rest, Work
 from ..mlp import Mlp
 from ..module import Module
@@ -30,10 +30,10 @@ from .spectral import singular_vectors
 from .towers import CONTRACT, UsersTower, new_tower, seeded, standard_defaults, stored_tensors
 
 # Each thread has its own setting, but a run that overlaps another would read that one's 1.
-_their_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))
+_users_threads = shared(lambda: contextlib.nullcontext(torch.get_num_threads()))
 # The activations of one forward pass, in numbers.
-_PIECE = {"cpu": 8_000_000, "cuda": 256_000_000}
-# As the compiled MLP's figure, but each call of PyTorch costs more.
+_CHUNK_NUMBERS = {"cpu": 8_000_000, "cuda": 256_000_000}
+# The fewest multiply-adds that are worth a shard. A call of PyTorch costs more than a kernel's.
 _SHARD_WORK = 32_000_000
 
 
@@ -43,7 +43,7 @@ def measure(module: Module) -> Module:
         with seeded(0):
             towers = [new_tower(module, outputs) for outputs in module.towers]
             tensors = stored_tensors(towers)
-            units = sum(_units(tower, module.shape) for tower in towers)
+            units = sum(_count_units(tower, module.shape) for tower in towers)
             for tower, outputs in zip(towers, module.towers, strict=True):
                 if (shape := tuple(tower(torch.zeros(3, *module.shape)).shape)) != (3, outputs):
                     raise InputError(
@@ -59,13 +59,12 @@ def measure(module: Module) -> Module:
         raise InputError(f"The model {module.name} failed: {error!r}. {remedy}") from error
     if not any(tensor.requires_grad for tensor in tensors):
         raise InputError(f"The model {module.name} has no parameters to train.")
-    return msgspec.structs.replace(
-        module, tensors=tuple(tuple(tensor.shape) for tensor in tensors), computed=units
-    )
+    shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+    return msgspec.structs.replace(module, tensors=shapes, computed=units)
 
 
-def _units(tower: torch.nn.Module, shape: tuple[int, ...]) -> int:
-    """The numbers that its layers give for a sample."""
+def _count_units(tower: torch.nn.Module, shape: tuple[int, ...]) -> int:
+    """The number of values that a tower's layers compute for one sample."""
     model, sizes = tower.model if isinstance(tower, UsersTower) else tower, []
 
     def count(_layer: Any, _inputs: Any, output: Any) -> None:
@@ -80,7 +79,7 @@ def _units(tower: torch.nn.Module, shape: tuple[int, ...]) -> int:
 
 
 def choose_device(device: str, precision: str) -> str:
-    """`cpu` or `cuda:N`. Refuses a GPU that is not there."""
+    """Resolve --device to `cpu` or `cuda:N`. Refuses a GPU that is not there."""
     if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
         return "cpu"
     if not torch.cuda.is_available():
@@ -108,8 +107,8 @@ class TorchBackend(Backend):
         self._part, self._place, device = part, place, choose_device(*place)
         self._module = part if isinstance(part, Module) else None
         self._copies = [self]  # one for each thread of an update
-        self._kind = torch.device(device).type
-        self._piece = max(_PIECE[self._kind] // part.units, 1)
+        self._device_type = torch.device(device).type
+        self._chunk = max(_CHUNK_NUMBERS[self._device_type] // part.units, 1)
         # A convolution uses each weight many times, so activations count too.
         rows = max(_SHARD_WORK // (part.size + 16 * part.units), Backend.shard_rows)
         self.shard_rows = rows if device == "cpu" else sys.maxsize
@@ -117,11 +116,10 @@ class TorchBackend(Backend):
             towers = [new_tower(part, outputs) for outputs in part.towers]
             self._towers = [tower.to(device) for tower in towers]
         self._tensors = stored_tensors(self._towers)
-        self._device, self._halved = device, place.precision == "bfloat16"
+        self._device, self._uses_bfloat16 = device, place.precision == "bfloat16"
         shapes = [tuple(tensor.shape) for tensor in self._tensors]
-        module = self._module
-        if module and shapes != module.shapes()[: len(shapes) if module.partial else None]:
-            raise InputError(f"The model {module.name} has changed since it was trained.")
+        if self._module and not self._module.has_shapes(shapes):
+            raise InputError(f"The model {self._module.name} has changed since it was trained.")
         self._sizes = [math.prod(shape) for shape in shapes]
         self._singular = [pair for tower in towers for pair in singular_vectors(tower)]
         layers = (layer for tower in towers for layer in tower.modules())
@@ -129,7 +127,7 @@ class TorchBackend(Backend):
         self._inputs_checked = not isinstance(towers[0], UsersTower)
 
     def initial_params(self, rng: np.random.Generator, near_zero: int | None) -> Floats:
-        """The model's own first guess."""
+        """Build the model anew under a seed from `rng`, and take its initial parameters."""
         with seeded(int(rng.integers(2**32))):
             towers = [new_tower(self._part, outputs) for outputs in self._part.towers]
             for tower in towers:
@@ -151,10 +149,10 @@ class TorchBackend(Backend):
     def outputs(self, inputs: Observations, states: Floats) -> Floats:
         with standard_defaults(self._device), torch.no_grad():
             # An actor binds once, and then writes each version over the last.
-            if self._singular and not np.array_equal(self._params, self._followed):
+            if self._singular and not np.array_equal(self._params, self._params_taken):
                 self._take_params()
-            pieces = (inputs[s : s + self._piece] for s in range(0, len(inputs), self._piece))
-            return _transposed(torch.cat(list(map(self._forward, pieces))))
+            chunks = (inputs[s : s + self._chunk] for s in range(0, len(inputs), self._chunk))
+            return _transposed(torch.cat(list(map(self._forward, chunks))))
 
     def link(self, update: LinkContext, offset: int, rest: Rest | None) -> Link:
         while len(self._copies) < update.threads:
@@ -162,34 +160,35 @@ class TorchBackend(Backend):
         return Link(self._do_shard, rest)
 
     def _do_shard(self, rest: Rest | None, work: Work) -> None:
+        """Take one shard through this part and any later ones, as `links.run_part` does."""
         own = self._copies[work.thread]
         own.bind(work.params, self._given_scaling)
         if rest is None:
             return own._run(work, work.on_outputs, work.context, work.grad)
         rest.tape.places[work.rows] = work.start + np.arange(len(work.rows))
-        own._run(work, rest.keep, rest.tape, work.grad[:0])
-        _follow(rest, work)
+        own._run(work, rest.write_outputs, rest.tape, work.grad[:0])
+        _run_rest(rest, work)
         if len(work.grad):
-            own._run(work, rest.give, rest.tape, work.grad)
+            own._run(work, rest.read_slopes, rest.tape, work.grad)
 
     def _run(self, work: Work, on_outputs: int, context: Any, grad: Floats) -> None:
-        """What `mlp_kernels.run` does, in pieces that fit in memory."""
+        """Run each chunk of rows: forward, `on_outputs` and, unless `grad` is empty, backward."""
         obs, rows = work.obs, work.rows
         if not self._inputs_checked:
             self._check_inputs()
-        for stop in range(len(rows), 0, -self._piece):
-            some = rows[max(stop - self._piece, 0) : stop]
+        for stop in range(len(rows), 0, -self._chunk):
+            some = rows[max(stop - self._chunk, 0) : stop]
             with standard_defaults(self._device), torch.set_grad_enabled(len(grad) > 0):
                 traced = self._forward(obs[some])
             outputs = _transposed(traced)
             deltas = np.zeros_like(outputs)
-            _call(on_outputs, context, some, outputs, deltas, new_scratch(len(some)))
+            _call_output_kernel(on_outputs, context, some, outputs, deltas, new_scratch(len(some)))
             if len(grad):
                 with standard_defaults(self._device):  # a checkpointed layer runs again
                     self._backward(traced, deltas, grad)
 
     def export(self, graph: Graph, inputs: str) -> str:
-        """PyTorch's own export of each tower, spliced in."""
+        """Export each tower with PyTorch, and splice the results into the graph."""
         need("onnxscript", "Export")
         assert self._module
         options = {"opset_version": OPSET, "dynamic_shapes": ({0: "batch"},), "verbose": False}
@@ -209,7 +208,7 @@ class TorchBackend(Backend):
 
     @contextlib.contextmanager
     def one_thread(self) -> Iterator[None]:
-        with _their_threads() as theirs:
+        with _users_threads() as theirs:
             torch.set_num_threads(1)
             try:
                 yield
@@ -217,18 +216,19 @@ class TorchBackend(Backend):
                 torch.set_num_threads(theirs)
 
     def _take_params(self) -> None:
+        """Point the model's tensors at the bound parameters, and refresh what follows them."""
         pieces = self._views(self._params, self._device)
         for tensor, piece in zip(self._tensors, pieces, strict=True):
             tensor.data = piece
         for pair in self._singular:
             pair.follow_weight()
         if self._singular:
-            self._followed = self._params.copy()
+            self._params_taken = self._params.copy()
         for layer in self._recurrent:
             layer.flatten_parameters()  # or cuDNN would copy them at every call, and warn
 
     def _check_inputs(self) -> None:
-        """Only the learner's weights tell which columns are standardised."""
+        """Refuse a model that uses normalised inputs as indices. Only the learner knows which."""
         assert self._module
         tower = self._towers[0]
         with seeded(0):
@@ -239,15 +239,17 @@ class TorchBackend(Backend):
         self._inputs_checked = True
 
     def _backward(self, outputs: torch.Tensor, deltas: Floats, grad: Floats) -> None:
+        """Add to `grad` the gradient by the parameters, given `deltas[output, sample]`."""
         pairs = zip(self._tensors, self._views(grad, "cpu"), strict=True)
         trained, totals = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         slopes = torch.from_numpy(deltas).T.contiguous().to(self._device)
         found = torch.autograd.grad(outputs, trained, slopes, allow_unused=True)
-        for total, part in zip(totals, found, strict=True):
-            if part is not None:
-                total += part.cpu()
+        for total, gradient in zip(totals, found, strict=True):
+            if gradient is not None:
+                total += gradient.cpu()
 
     def _views(self, flat: Floats, device: str) -> list[torch.Tensor]:
+        """Split a flat vector into tensors shaped like the model's. On the CPU they are views."""
         pieces = torch.from_numpy(flat[: sum(self._sizes)]).to(device).split(self._sizes)
         return [piece.view(t.shape) for piece, t in zip(pieces, self._tensors, strict=True)]
 
@@ -255,17 +257,18 @@ class TorchBackend(Backend):
         exact = self._scaling[:, columns]
         mean, scale, clip = exact.float()
         # Centred in float64 where it may be large, so that it keeps its last digits.
-        centred = x - mean if x.dtype == torch.uint8 else x - exact[0]
+        centred = x - mean if x.dtype == torch.uint8 else x - exact[MEAN]
         return (centred.float() * scale).clamp(-clip, clip)
 
     def _forward(self, obs: Observations) -> torch.Tensor:
+        """Normalise observations and run all towers on them. Returns `[sample, output]`."""
         module = self._module
         if module and module.pieces:  # `ByKey` scales their pixels
             x = torch.empty(len(obs), module.inputs)
             for piece in module.pieces:
                 values = torch.from_numpy(piece.of(obs)).to(self._device)
-                as_is = piece.pixel_scale
-                x[:, piece.columns] = values if as_is else self._normalised(values, piece.columns)
+                columns = piece.columns
+                x[:, columns] = values if piece.pixel_scale else self._normalised(values, columns)
         elif module and module.pixel_scale:  # images go to a GPU as bytes
             x = torch.from_numpy(obs).to(self._device).to(torch.float32, copy=True)
             x.mul_(module.pixel_scale)
@@ -273,7 +276,7 @@ class TorchBackend(Backend):
             x = self._normalised(torch.from_numpy(obs).to(self._device), slice(None))
         x = x.view(-1, *module.shape) if module else x
         try:
-            with torch.autocast(self._kind, torch.bfloat16, enabled=self._halved):
+            with torch.autocast(self._device_type, torch.bfloat16, enabled=self._uses_bfloat16):
                 return torch.cat([tower(x) for tower in self._towers], 1).float()
         except IndexError as error:
             assert module
@@ -288,12 +291,14 @@ def _transposed(outputs: torch.Tensor) -> Floats:
 
 
 @kernel
-def _call(
+def _call_output_kernel(
     address: int, context: Any, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
+    """Call an `OutputKernel` by its address, from Python."""
     call(address, (context, rows, outputs, deltas, scratch))
 
 
 @kernel
-def _follow(rest: Rest, work: Work) -> None:
+def _run_rest(rest: Rest, work: Work) -> None:
+    """Take a shard through the parts after this one, from Python."""
     call(rest.code, (rest.buffers, work))

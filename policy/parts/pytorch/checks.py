@@ -22,7 +22,10 @@ _MARKER = 0.6180339887
 
 
 def check_model(module: Module, tower: UsersTower) -> None:
-    """Try a copy that is not needed afterwards. Call it within `seeded`."""
+    """Refuse a model whose outputs depend on more than its weights and one observation.
+
+    This changes the tower's weights, so give it a spare one. Call it within `seeded`.
+    """
     name, shape = module.name, module.shape
     _check_statistics(name, tower)
     with torch.no_grad():
@@ -45,7 +48,7 @@ def check_model(module: Module, tower: UsersTower) -> None:
 
 
 def _check_statistics(name: str, tower: UsersTower) -> None:
-    """Running statistics never move in `eval` mode, so they must be meant to stay as they are."""
+    """Refuse a layer that needs batch statistics, unless its running ones are meant to be fixed."""
     for layer in tower.modules():
         if not isinstance(layer, _NormBase):
             continue
@@ -65,6 +68,7 @@ def _check_statistics(name: str, tower: UsersTower) -> None:
 
 
 def _check_rows(name: str, tower: UsersTower, one: torch.Tensor, other: torch.Tensor) -> None:
+    """Refuse a model that is random, keeps state, or mixes the rows of a batch."""
     first, _, again = tower(one), tower(other), tower(one)
     if not _alike(first, again, 1e-5):
         raise InputError(
@@ -86,12 +90,13 @@ def _check_rows(name: str, tower: UsersTower, one: torch.Tensor, other: torch.Te
 
 
 def _alike(one: torch.Tensor, other: torch.Tensor, tolerance: float) -> bool:
+    """Whether two tensors agree, within `tolerance` times the first one's largest entry."""
     size = max(float(one.nan_to_num(0, 0, 0).abs().max()), 0.01)
     return bool(torch.allclose(one, other, rtol=0, atol=tolerance * size, equal_nan=True))
 
 
 class _WatchForRounding(TorchFunctionMode):
-    """Notices when the input itself, and not something computed from it, is made whole."""
+    """Notices when a model turns its input itself, not a later result, into whole numbers."""
 
     seen = False
 
@@ -107,7 +112,7 @@ class _WatchForRounding(TorchFunctionMode):
 
 
 def check_scaled_inputs(module: Module, tower: nn.Module, standardised: torch.Tensor) -> None:
-    """Refuse a model that takes for indices what has been scaled. All must be on the CPU."""
+    """Refuse a model that uses normalised inputs as indices. All tensors must be on the CPU."""
     if module.pixel_scale:
         scaled, values = torch.full(module.shape, module.pixel_scale != 1), [_MARKER]
     else:

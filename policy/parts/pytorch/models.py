@@ -23,7 +23,7 @@ def mlp(inputs: int, hidden: Sequential, outputs: int) -> nn.Module:
 
 
 class _Defined(nn.Module):
-    """Computes a layer by its definition."""
+    """Computes one of policy/layers in PyTorch, through its `define`."""
 
     def __init__(self, layer: Layer, inputs: int) -> None:
         super().__init__()
@@ -44,6 +44,7 @@ class _Residual(nn.Sequential):
 
 
 def _convolutions(name: str, channels: int) -> list[nn.Module]:
+    """The convolutional layers of the named CNN, for images with this many channels."""
     layers: list[nn.Module] = []
     for filters, side, stride in DESIGNS[name].convolutions:
         layers += [nn.Conv2d(channels, filters, side, stride), nn.ReLU(inplace=True)]
@@ -52,7 +53,7 @@ def _convolutions(name: str, channels: int) -> list[nn.Module]:
 
 
 def _impala(channels: int) -> list[nn.Module]:
-    """Espeholt et al. 2018, figure 3, without the LSTM."""
+    """The residual trunk of Espeholt et al. 2018, figure 3, without the LSTM."""
     layers = []
     for below, above in itertools.pairwise((channels, 16, 32, 32)):
         layers += [nn.Conv2d(below, above, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
@@ -76,7 +77,7 @@ class Cnn(nn.Module):
         return self.dense(self.trunk(self._planes(obs)).permute(0, 2, 3, 1).flatten(1))
 
     def initialise(self, heads: int) -> None:
-        """As the MLP: orthogonal, with the first `heads` outputs near 0."""
+        """Draw orthogonal weights, with which the first `heads` outputs start near 0."""
         residual = any(isinstance(layer, _Residual) for layer in self.trunk)
         for layer in [*([] if residual else self.trunk), *self.dense]:
             if isinstance(layer, nn.Conv2d | nn.Linear):
@@ -85,6 +86,7 @@ class Cnn(nn.Module):
         self.dense[-1].weight.data[:heads] *= 0.01
 
     def _planes(self, obs: torch.Tensor) -> torch.Tensor:
+        """Arrange observations as `[batch, frames * channels, height, width]`."""
         frames, channels, height, width, channels_last = self._image
         if channels_last:
             obs = obs.reshape(-1, frames, height, width, channels).permute(0, 1, 4, 2, 3)
@@ -93,22 +95,22 @@ class Cnn(nn.Module):
 
 
 class ByKey(nn.Module):
-    """Gives a model each part of flattened observations under its key, and in its own shape."""
+    """Splits flattened observations into their leaves, and gives a model a dict of those."""
 
     def __init__(self, model: nn.Module, pieces: Sequence[Piece]) -> None:
         super().__init__()
         self.model, self._pieces = model, pieces
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:
-        parts = {}
+        by_key = {}
         for piece in self._pieces:
             values = obs[:, piece.columns].reshape(obs.shape[0], *piece.shape)
-            parts[piece.key] = values * piece.pixel_scale if piece.pixel_scale else values
-        return self.model(parts)
+            by_key[piece.key] = values * piece.pixel_scale if piece.pixel_scale else values
+        return self.model(by_key)
 
 
 class Joined(nn.Module):
-    """A CNN for each image and a dense layer for all other parts, then a layer that joins them.
+    """A CNN for each image and a dense layer for all other leaves, then a layer that joins them.
 
     That layer's sums are made branch by branch, which spares concatenating the features.
     """
@@ -132,7 +134,7 @@ class Joined(nn.Module):
         return self.last(torch.relu(sums))
 
     def initialise(self, heads: int) -> None:
-        """As a `Cnn`."""
+        """Draw orthogonal weights, with which the first `heads` outputs start near 0."""
         for cnn in self.cnns:
             cnn.initialise(0)
         for layer in (*self.vector[::2], self.last):

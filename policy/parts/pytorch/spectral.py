@@ -14,24 +14,24 @@ from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.parametrize import ParametrizationList
 from torch.nn.utils.spectral_norm import SpectralNorm
 
-# Of the power method, from a random start. For a random matrix that is within a few percent.
+# Steps of the power method, from a random start. For a random matrix that is within a few percent.
 _ITERATIONS = 32
 
 
 class SingularVectors(NamedTuple):
-    """The two buffers of one normalised weight."""
+    """The two buffers in which PyTorch keeps a normalised weight's singular vectors."""
 
     left: torch.Tensor
     right: torch.Tensor
     iterate: Callable[[], object]
 
     def clear(self) -> None:
-        """Stored as zeros, they are worked out from the weight."""
+        """Set the vectors to zero, which tells `follow_weight` to compute them."""
         self.left.zero_()
         self.right.zero_()
 
     def follow_weight(self) -> None:
-        """Work them out, in memory of their own: the stored ones may be shared."""
+        """Compute cleared vectors from the weight, in new memory: the old may be shared."""
         if self.left.any():
             return
         generator = torch.Generator().manual_seed(0)
@@ -42,7 +42,7 @@ class SingularVectors(NamedTuple):
 
 
 def singular_vectors(tower: nn.Module) -> Iterator[SingularVectors]:
-    """Those of both forms that PyTorch has: the hook and the parametrisation."""
+    """Find a tower's singular vectors, in both of PyTorch's forms: hook and parametrisation."""
     for layer in tower.modules():
         for hook in layer._forward_pre_hooks.values():
             if isinstance(hook, SpectralNorm):
@@ -54,10 +54,13 @@ def singular_vectors(tower: nn.Module) -> Iterator[SingularVectors]:
             for step in layer:
                 if isinstance(step, _SpectralNorm) and hasattr(step, "_u"):  # a bias has none
                     step.n_power_iterations = _ITERATIONS
-                    yield SingularVectors(step._u, step._v, functools.partial(_train, layer, step))
+                    yield SingularVectors(
+                        step._u, step._v, functools.partial(_iterate, layer, step)
+                    )
 
 
-def _train(steps: ParametrizationList, step: nn.Module) -> None:
+def _iterate(steps: ParametrizationList, step: nn.Module) -> None:
+    """Run a parametrisation's power method, which PyTorch does only in `train` mode."""
     step.train()
     steps()
     step.eval()

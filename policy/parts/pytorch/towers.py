@@ -25,7 +25,7 @@ _seeding = threading.Lock()
 @shared
 @contextlib.contextmanager
 def _float32() -> Iterator[None]:
-    """PyTorch has one default type for all threads."""
+    """Make float32 the default dtype for a while. PyTorch has one default for all threads."""
     theirs = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
@@ -37,7 +37,7 @@ def _float32() -> Iterator[None]:
 
 @contextlib.contextmanager
 def standard_defaults(device: str) -> Iterator[None]:
-    """New tensors are float32, on this device, and fit for a backward pass."""
+    """A context in which new tensors are float32, on this device, and fit for a backward pass."""
     with _float32(), contextlib.ExitStack() as stack:
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
@@ -49,14 +49,14 @@ def standard_defaults(device: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """On the CPU. Leaves the program's own random stream where it was."""
+    """A context with a seeded random stream on the CPU. The program's own stream is restored."""
     with _seeding, standard_defaults("cpu"), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 class UsersTower(nn.Module):
-    """A user's model, made to keep the contract for a batch of any size."""
+    """Wraps a user's model, so that it is deterministic and takes a batch of any size."""
 
     def __init__(self, model: nn.Module, shape: tuple[int, ...], outputs: int) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ class UsersTower(nn.Module):
         return outputs[:-1] if self._spare_row else outputs
 
     def _takes_one_row(self, shape: tuple[int, ...]) -> bool:
-        """A bare `squeeze()` drops the axis of a batch of one."""
+        """Whether the model keeps the axis of a batch of one, which a bare `squeeze()` drops."""
         try:
             return bool(self.model(torch.zeros(1, *shape)).shape == (1, self._outputs))
         except Exception:
@@ -93,7 +93,7 @@ class UsersTower(nn.Module):
 
 
 def new_tower(module: Module | Mlp, outputs: int) -> nn.Module:
-    """One stack of layers. Call it within `seeded`."""
+    """Build one tower of a part, with this many outputs. Call it within `seeded`."""
     if isinstance(module, Mlp):
         return mlp(module.inputs, module.hidden, outputs).eval()
     if module.name in CNNS and module.pieces:
@@ -110,6 +110,6 @@ def new_tower(module: Module | Mlp, outputs: int) -> nn.Module:
 
 
 def stored_tensors(towers: list[nn.Module]) -> list[torch.Tensor]:
-    """Parameters, and buffers such as a random projection, but no masks."""
+    """The tensors that a policy stores: parameters and finite float buffers, but no masks."""
     found = (tensor for tower in towers for tensor in (*tower.parameters(), *tower.buffers()))
     return [tensor for tensor in found if tensor.is_floating_point() and tensor.isfinite().all()]
