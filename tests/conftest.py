@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -13,6 +14,8 @@ from yimpala.trainer.diagnostics.machine import cores
 
 # Idle threads of OpenBLAS and OpenMP would spin, which is a quarter of a short process's time.
 os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
+# Imports and numba's compiler make many lasting objects, which the collector would walk often.
+gc.set_threshold(100_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -68,6 +68,7 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
     assert "from C" in done.stderr
 
 
+@pytest.mark.slow
 def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
     wrapped = ("--env-arg", "reward=3", "--wrapper", "ClipReward(max_reward=2)", "--frame-stack", 4)
     done = cli_in_process(

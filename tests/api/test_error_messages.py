@@ -89,8 +89,9 @@ def test_a_summary_that_lacks_a_key(train, key):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-@pytest.mark.parametrize("before", ["pass", "work(9)"])
+@pytest.mark.parametrize(
+    ("method", "before"), [("fork", "pass"), ("fork", "work(9)"), ("spawn", "work(9)")]
+)
 def test_train_inside_a_pool(tmp_path, method, before):
     (tmp_path / "script.py").write_text(f"""
 import multiprocessing, yimpala

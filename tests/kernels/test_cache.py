@@ -135,6 +135,7 @@ def test_beyond_its_size_the_least_recently_used_go(folder, monkeypatch):
     assert set(folder.iterdir()) == {used, others[0]}
 
 
+@pytest.mark.slow
 def test_a_damaged_kernel_cache_is_made_again(tmp_path):
     script = (
         "import numpy as np; from yimpala.learner.normalisation.statistics import Statistics as S;"

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from yimpala.kernels.caching.folder import source_hash
 
 ROOT = Path(__file__).parents[2]
@@ -63,6 +65,7 @@ for settings.GAIN, source in json.load(sys.stdin):
 """
 
 
+@pytest.mark.slow
 def test_a_users_environment_is_cached_and_no_edit_is_served_stale(tmp_path):
     def rewards(*edits):
         (tmp_path / "settings.py").touch()

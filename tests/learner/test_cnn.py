@@ -100,6 +100,7 @@ def test_it_matches_numpy_and_finite_differences(shape, convolutions, monkeypatc
         assert grad @ nudge == pytest.approx(slope, rel=1e-3, abs=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "n", "options"),
     [

@@ -130,6 +130,7 @@ def test_relabelled_steps_have_later_goals_of_their_episode_and_true_rewards(env
     assert (made.final_obs == np.column_stack([after, goal, episode])[made.ends == CUT]).all()
 
 
+@pytest.mark.slow
 def test_hindsight_learns_a_sparse_task_and_goes_on_after_a_resume(train):
     options = {"hindsight": True, "mode": "sync", "actors": 1, "hidden": (128,), "lr": 0.005}
     run = train(Bits, steps=6000, sample_size=64, **options)
@@ -174,6 +175,7 @@ def test_what_cannot_work_is_refused(env, options, message):
     assert (error.startswith("InputError"), message in error) == (True, True), error
 
 
+@pytest.mark.slow
 def test_it_learns_from_stacked_images(train):
     pytest.importorskip("torch")
 

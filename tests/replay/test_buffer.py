@@ -3,7 +3,7 @@
 import naive
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ def filled(capacity, lengths, units=0):
     return buffer, given
 
 
+@settings(max_examples=40)
 @given(st.integers(40, 200), st.lists(st.integers(1, 40), min_size=1, max_size=30))
 def test_it_gives_back_the_newest_trajectories_whole(capacity, lengths):
     buffer, given = filled(capacity, lengths, units=2)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import keywords
 import pytest
-from helpers import ROOT, WITH_TOYS, cli
+from helpers import ROOT, cli_in_process
 
 import yimpala
 from yimpala.core.imports import EXTRAS
@@ -38,6 +38,22 @@ def earlier(tmp_path_factory):
     return home
 
 
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """Works in a folder that holds the guides' example environment, and keeps datasets there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    shutil.copy(ROOT / "examples/battery.py", tmp_path)
+    yield
+    sys.modules.pop("battery", None)  # the next test has its own copy
+
+
+def briefly(words):
+    """Runs one of yimpala's commands, cut short."""
+    one_job = ["--jobs=1"] if {"compare", "tune"} & set(words[:2]) else []
+    return cli_in_process(*words, *BRIEFLY.get(words[0], "").split(), *one_job)
+
+
 def examples(page):
     """Python programs, config files and yimpala's commands. Those for clusters cannot run here."""
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
@@ -50,30 +66,30 @@ def examples(page):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("readers_folder")
 def test_the_week_ends_with_a_policy_that_beats_the_rule(tmp_path):
     pytest.importorskip("minari"), pytest.importorskip("onnx")
-    shutil.copy(ROOT / "examples/battery.py", tmp_path)
-    how = {"cwd": tmp_path, "env": WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}}
     for language, text in examples(PAGES["guides/week.md"]):
         if language == "python":
             command = [sys.executable, "-c", text]
-            done = subprocess.run(command, capture_output=True, text=True, **how)
-        else:  # only the comparison is cut short
-            done = cli(*shlex.split(text), *BRIEFLY["bench"].split() * ("bench" in text), **how)
+            done = subprocess.run(command, capture_output=True, text=True)
+        else:
+            words = shlex.split(text)
+            makes_the_policy = words[0] in ("train", "resume") and "runs/first" in words
+            done = cli_in_process(*words) if makes_the_policy else briefly(words)
         assert done.returncode == 0, f"{text}\n{done.stderr}"
     low, action = re.fullmatch(r".*\((\S+) to .*\n(\d)\n", done.stdout).groups()
     assert (float(low) > 0, action) == (True, "0")
     assert (tmp_path / "agent.onnx").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [name for name, page in PAGES.items() if any(examples(page)) and name != "guides/week.md"],
 )
-def test_examples_run(name, earlier, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    environment = WITH_TOYS | {"MINARI_DATASETS_PATH": str(tmp_path / "data")}
-    shutil.copy(ROOT / "examples/battery.py", tmp_path)
+@pytest.mark.usefixtures("readers_folder")
+def test_examples_run(name, earlier):
     shutil.copytree(earlier / "runs", "runs")
     for language, text in examples(PAGES[name]):
         if language == "python":
@@ -81,10 +97,9 @@ def test_examples_run(name, earlier, tmp_path, monkeypatch):
             done = subprocess.run(command, capture_output=True, text=True)
         elif language == "toml":
             Path("example.toml").write_text(text)
-            done = cli("train", "LunarLander-v3", "--config", "example.toml", "--steps", 1)
+            done = cli_in_process("train", "LunarLander-v3", "--config=example.toml", "--steps=1")
         else:
-            words = shlex.split(text, comments=True)
-            done = cli(*words, *BRIEFLY.get(words[0], "").split(), env=environment)
+            done = briefly(shlex.split(text, comments=True))
         named = re.search(r'pip install "\.\[(\w+)|No module named .(torch)', done.stderr)
         if named and not all(map(find_spec, EXTRAS[named[1] or named[2]])):
             pytest.skip("needs an extra")

@@ -50,6 +50,7 @@ def test_every_algorithm_and_feature_has_its_cell():
     assert (sorted(ALGOS), list(ROWS)) == (sorted(choices("algo")), list(FEATURES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("feature", FEATURES)
 def test_what_the_table_allows_is_planned_and_the_rest_refused(feature):
     arguments, options = FEATURES[feature]

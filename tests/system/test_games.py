@@ -62,6 +62,7 @@ SCRIPT = {"red_0": [1, 1, 0.5, -2], "red_1": [-2], "blue": [1.25, 2]}
 CROWD = {"0": [1, 1, 1, 1], "1": [2], "2": [3, 3]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unroll", [1, 3, 50])
 @pytest.mark.parametrize(
     ("env", "rewards", "end"),
@@ -115,6 +116,7 @@ def test_a_cut_move_bootstraps_from_its_own_agents_next_observation():
             assert following.tolist() == [{0: 1, 1: 3, 3: 5, 5: 7}[time] for time in times]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "mode"), [("impala", "async"), ("ppo", "pipelined")])
 def test_values_are_the_discounted_rewards(train, algo, mode):
     run = train(toy_games.Script, **QUICK | {"mode": mode}, algo=algo, gamma=0.5, steps=25_000)
@@ -307,7 +309,7 @@ def test_self_play_is_compared_against_a_random_player(tmp_path):
     del options["lr"]
     vary = {"lr": [1e-9, 1e-2]}
     found = yimpala.benchmark(
-        "compare", "toy_games:Nim", vary=vary, seeds=1, out=tmp_path, **options
+        "compare", "toy_games:Nim", vary=vary, seeds=1, jobs=1, out=tmp_path, **options
     )
     untrained, trained = (trial["figures"]["final_score"] for trial in found.summary["trials"])
     assert trained > 0.7 > untrained
@@ -315,6 +317,7 @@ def test_self_play_is_compared_against_a_random_player(tmp_path):
     assert "against a random player" in yimpala.view(*tmp_path.glob("runs/*")).html
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_is_scored_as_it_acts(train, tmp_path):
     run = train(toy_games.Seats, steps=6000, **QUICK)
     yimpala.load(run, agent="seat_1").save(file := tmp_path / "a.msgpack")

@@ -112,6 +112,7 @@ def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
     assert len({str(action) for action in theirs}) > 10
 
 
+@pytest.mark.slow
 def test_an_environment_that_never_ends_is_ordinary(train):
     result = train("Endless-v0", steps=3000, actors=1)
     assert (result.summary["mean_return"], result.summary["solved"]) == (None, False)

@@ -28,6 +28,7 @@ SEEDS = [s for s in range(12) if len(action_layout(Nesting(s).action_space).grou
 SIZES = {"mode": "sync", "actors": 1, "batch_size": 512}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
     one = env = functools.partial(Nesting, seed, flat=seed % 4 == 0)
@@ -88,6 +89,7 @@ def test_a_compiled_environment_learns_both_parts_and_logs_each_entropy(dial):
     assert "Entropy of part size" in yimpala.view(dial, replay=False).html
 
 
+@pytest.mark.slow
 def test_it_is_recorded_and_cloned(train, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
@@ -99,6 +101,7 @@ def test_it_is_recorded_and_cloned(train, tmp_path, monkeypatch):
     assert train(None, init=clone, steps=1).summary["updates"] == 1
 
 
+@pytest.mark.slow
 def test_a_clone_keeps_masks_that_had_a_structure(train, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
@@ -170,6 +173,7 @@ def test_a_mask_that_does_not_fit_is_refused(mask):
     assert error_of(policy.act, [0], mask).startswith("InputError")
 
 
+@pytest.mark.slow
 def test_sac_takes_only_boxes_and_names_an_algorithm_that_takes_more(train):
     class Boxes(Nesting):
         def __init__(self):

@@ -299,7 +299,8 @@ def test_an_atari_game_is_cloned_with_its_presets_cnn(tmp_path, monkeypatch):
     limits = {"env_args": {"max_episode_steps": 20}, "steps": 1, "batch_size": 8, "actors": 1}
     run = yimpala.train("ALE/Pong-v5", out=tmp_path / "run", progress=False, **limits)
     yimpala.record(run, dataset="pong/short-v0", episodes=1)
-    clone = yimpala.pretrain("pong/short-v0", epochs=1, out=tmp_path / "clone", progress=False)
+    brief = {"epochs": 1, "episodes": 1, "progress": False}
+    clone = yimpala.pretrain("pong/short-v0", out=tmp_path / "clone", **brief)
     assert 'model = "a3c-cnn"' in (clone.path / "config.toml").read_text()
 
 

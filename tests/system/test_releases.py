@@ -68,7 +68,6 @@ def test_a_policy_acts_and_scores_as_it_did(copy, name):
     assert_behaves(pin_release.behaviour(copy(name)), EXPECTED[release]["runs"][run])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", EXPECTED)
 def test_a_best_policy_acts_and_scores_as_it_did(copy, release):
     found = pin_release.behaviour(copy(f"{release}/best"), best=True)
@@ -112,7 +111,6 @@ def test_a_bench_is_reported(copy, release):
     assert "sync-seed0" in yimpala.view(*(bench / "runs").iterdir()).html
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", sorted(EXPECTED.keys() - {"0.1.0"}))
 def test_a_search_and_its_comparison_are_reported(copy, release):
     search = copy(f"{release}/search")
@@ -121,14 +119,12 @@ def test_a_search_and_its_comparison_are_reported(copy, release):
     assert read_options(search / "best.toml").items() >= stored["options"].items()
 
 
-@pytest.mark.slow
 def test_a_policy_file_acts_as_its_run_did():
     policy = yimpala.load(RELEASES / "0.3.0/agent.msgpack")
     seen, expected = pin_release.observations(policy.observation_space), EXPECTED["0.3.0"]["runs"]
     assert list(map(policy.value, seen)) == pytest.approx(expected["sync"]["values"], abs=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
@@ -149,7 +145,6 @@ def test_notes_changes_and_baselines_are_reported(copy, name, shown):
     assert [words for words in shown if words not in page] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", EXPECTED)
 def test_all_are_listed(release):
     assert {row["status"] for row in yimpala.runs(RELEASES / release)} == {"finished"}
@@ -215,7 +210,6 @@ def test_a_sync_checkpoint_goes_on_as_an_unbroken_run(copy, release, tmp_path):
     np.testing.assert_allclose(*values, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", EXPECTED)
 def test_recording_and_cloning_keep_their_keys(copy, release, tmp_path, monkeypatch):
     pytest.importorskip("minari")
@@ -229,7 +223,6 @@ def test_recording_and_cloning_keep_their_keys(copy, release, tmp_path, monkeypa
     assert again.summary["algo"] == "ppo"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", EXPECTED)
 def test_every_flag_is_still_taken(release):
     now = pin_release.flags(command_line)
@@ -237,7 +230,6 @@ def test_every_flag_is_still_taken(release):
         assert set(flags) <= set(now[command])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", EXPECTED)
 def test_every_public_call_is_still_taken(release):
     def positional(parameters):
@@ -253,7 +245,6 @@ def test_every_public_call_is_still_taken(release):
         assert not [p for p in now if p not in then and "empty" in p[2] and "VAR" not in p[1]], name
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_no_option_of_an_old_run_is_left_to_a_new_default(name):
     """If this fails, give the new option its old behaviour in a migration of the config."""

@@ -20,6 +20,7 @@ SMALL = {"actors": 1, "mode": "sync", "jobs": 1, "progress": False}
 @pytest.mark.slow
 def test_a_bad_learning_rate_is_found_and_the_winner_named(tmp_path):
     options = "--vary lr=3,0.005 --seeds 6 --steps 2e4 --mode sync --env-arg max_episode_steps=50"
+    options += " --jobs 1"
     done = cli_in_process("bench", "compare", "CartPole-v1", *options.split(), "--out", tmp_path)
     assert done.stdout.endswith("lr=0.005 is better than lr=3: it ends with a higher score.\n")
     assert json.loads((tmp_path / "bench.json").read_text())["comparison"]["winner"] == "lr=0.005"

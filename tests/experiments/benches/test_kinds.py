@@ -44,6 +44,7 @@ def test_modes_interleaves_equal_runs_and_counts_the_unsolved(tmp_path):
     assert "steps to target unknown, with 0 of 6 solved" in against_sync(stored)[1]
 
 
+@pytest.mark.slow
 def test_throughput_names_a_simulated_bottleneck(tmp_path):
     options = ("--seeds", 1, *TWO_UPDATES, "--step-delay", 0.02)
     table, results = bench(tmp_path, "throughput", "CartPole-v1", *options)

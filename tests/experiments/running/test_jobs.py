@@ -13,6 +13,7 @@ from yimpala.experiments.running import jobs
 from yimpala.trainer.planning.resolving import resolve
 
 SYNC = {"mode": "sync", "actors": 1, "batch_size": 256, "progress": False}
+SHORT = {"env_args": {"max_episode_steps": 40}}  # scoring long episodes would take most of the time
 
 
 @pytest.mark.slow
@@ -36,7 +37,7 @@ def test_a_search_does_not_depend_on_its_jobs(tmp_path):
 
     def search(count):
         how = {"trials": 14, "seeds": 1, "steps": 3000, "epochs": 1, "out": tmp_path / str(count)}
-        found = yimpala.tune("CartPole-v1", jobs=count, **how, **SYNC).summary
+        found = yimpala.tune("CartPole-v1", jobs=count, **how, **SHORT, **SYNC).summary
         return found["trials"], found["winner"], found["verdict"]
 
     assert (alone := search(1)) == search(2)

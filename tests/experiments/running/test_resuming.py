@@ -45,6 +45,7 @@ def full_disk(monkeypatch):
     return seeds
 
 
+@pytest.mark.slow
 def test_a_changed_function_is_refused_and_the_same_one_goes_on(tmp_path):
     def paying(reward):
         return lambda: Flat(reward)
@@ -99,7 +100,6 @@ def test_a_folder_belongs_to_one_setting_in_any_order(tmp_path):
     assert RunFolder(tmp_path / found["best_run"]).config().env_args == {"reward": 1}
 
 
-@pytest.mark.slow
 @hypothesis.given(st.lists(st.text("aA1-+ ./é語", max_size=3), unique=True), st.randoms())
 def test_folder_names_differ_and_ignore_the_order(values, rng):
     labels = [f"{prefix}={value}" for value in values for prefix in ("x", "y" * 300)]
@@ -149,6 +149,7 @@ def test_a_search_fails_if_most_trials_did_and_tries_them_again(tmp_path, full_d
 @pytest.mark.slow
 def test_too_little_to_judge_exits_with_1(tmp_path):
     flags = "--vary env_args.fault=none,raise --seeds 1 --steps 1 --max-restarts 0 --actors 1"
+    flags += " --jobs 1"
     done = cli_in_process(
         "bench", "compare", "toy_envs:Faulty-v0", *flags.split(), "--out", tmp_path
     )

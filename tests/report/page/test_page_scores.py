@@ -19,6 +19,7 @@ from yimpala.experiments.analysis.estimates import estimate
 from yimpala.experiments.analysis.results import Trial, read_results
 from yimpala.trainer.display import score_text
 
+pytestmark = pytest.mark.slow
 SMALL = {"mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}
 QUIET = {"progress": False}
 SECRET = "s3cr3t-t0ken"
@@ -40,7 +41,6 @@ def edited(run, rows=lambda row: row, **summary):
     (run.path / "summary.json").write_text(json.dumps(summary_of(run) | summary))
 
 
-@pytest.mark.slow
 def test_the_page_has_what_each_eval_said_and_none_replaces_another(train, page_of):
     run = train("scoring_envs:Priced", eval_env_args={"split": "valid"}, steps=2000, **SMALL)
     calls = {
@@ -84,7 +84,6 @@ def test_the_page_has_what_each_eval_said_and_none_replaces_another(train, page_
     )
 
 
-@pytest.mark.slow
 def test_a_score_of_a_policy_that_has_been_trained_on_says_so(train, page_of):
     run = train("scoring_envs:Priced", steps=640, **SMALL)
     yimpala.evaluate(run)
@@ -94,7 +93,6 @@ def test_a_score_of_a_policy_that_has_been_trained_on_says_so(train, page_of):
     assert row.startswith("the policy after 640 steps other data (split=unset)")
 
 
-@pytest.mark.slow
 def test_only_versions_of_the_present_environment_are_filmed(train, page_of):
     run = train(mode="sync", steps=20_000)
     yimpala.resume(run, steps=40_000, env_args={"max_episode_steps": 100}, **QUIET)
@@ -102,7 +100,6 @@ def test_only_versions_of_the_present_environment_are_filmed(train, page_of):
         assert min(page.evaluate("clips.map(clip => clip.version)")) > run.summary["updates"]
 
 
-@pytest.mark.slow
 def test_each_environment_of_a_comparison_has_its_own_baseline(tmp_path, page_of):
     how = {"vary": {"env_args.split": ["valid", "test"]}, "seeds": 2, "steps": 64, "jobs": 1}
     found = yimpala.benchmark(
@@ -121,7 +118,6 @@ def test_each_environment_of_a_comparison_has_its_own_baseline(tmp_path, page_of
     assert matplotlib.image.imread(io.BytesIO(base64.b64decode(picture, validate=True))).ndim == 3
 
 
-@pytest.mark.slow
 def test_under_a_drifting_wrapper_the_tasks_own_return_is_the_headline(train, page_of):
     run = train(wrappers=["NormalizeReward"], mode="sync", steps=60_000)
     with page_of(run) as page:
@@ -135,7 +131,6 @@ def test_under_a_drifting_wrapper_the_tasks_own_return_is_the_headline(train, pa
     assert yimpala.runs(run.path.parent)[0]["score"] == run.summary["task_return"]
 
 
-@pytest.mark.slow
 def test_self_play_shows_its_evaluations_and_no_training_return(train, page_of):
     pytest.importorskip("pettingzoo")
     run = train("toy_games:Nim", self_play=True, steps=6000, eval_every=2000, **SMALL)
@@ -150,7 +145,6 @@ def test_self_play_shows_its_evaluations_and_no_training_return(train, page_of):
         assert "no episode" not in page.inner_text("main")
 
 
-@pytest.mark.slow
 def test_a_killed_run_that_passed_its_target_is_not_short_of_it(train, page_of):
     run = train(mode="sync")
     stale = {"solved": False, "steps_to_target": None, "seconds_to_target": None, "updates": 0}
@@ -163,12 +157,11 @@ def test_a_killed_run_that_passed_its_target_is_not_short_of_it(train, page_of):
         )
 
 
-@pytest.mark.slow
 def test_a_run_at_its_target_for_too_few_episodes_says_so(train, tmp_path, page_of):
     how = {"target_return": -10, "steps": 64, **SMALL}
     with page_of(train("scoring_envs:Priced", **how)) as page:
         assert "too short to confirm" in page.inner_text(".findings p")
-    how |= {"vary": {"gamma": [0.9, 1]}, "seeds": 2, "out": tmp_path / "b", **QUIET}
+    how |= {"vary": {"gamma": [0.9, 1]}, "seeds": 2, "jobs": 1, "out": tmp_path / "b", **QUIET}
     with page_of(yimpala.benchmark("compare", Priced, **how)) as page:
         text = page.inner_text("main")
         assert (
@@ -178,7 +171,6 @@ def test_a_run_at_its_target_for_too_few_episodes_says_so(train, tmp_path, page_
         assert not re.search(r"never|No run got there|50% in (time|steps)", text)
 
 
-@pytest.mark.slow
 def test_a_speed_that_was_not_measured_is_not_zero(tmp_path, page_of):
     how = {"seeds": 1, "seconds": 0.1, "step_delay": 0.1, "actors": 1, "out": tmp_path / "b"}
     found = yimpala.benchmark("modes", "CartPole-v1", **how, **QUIET)
@@ -223,7 +215,6 @@ def test_scaling_credits_only_what_clearly_helped(scaling, speeds, answer):
     assert findings.answer(replace(scaling, rows=rows, trials=trials)).startswith(answer)
 
 
-@pytest.mark.slow
 def test_pages_and_the_terminal_hide_credentials_and_keep_paths_apart(tmp_path, page_of):
     files = [str(tmp_path / year / "prices.csv") for year in ("2025", "2026")]
     flags = "--seeds 1 --steps 64 --batch-size 64 --actors 1 --jobs 1".split()  # noqa: SIM905
@@ -250,7 +241,6 @@ def test_pages_and_the_terminal_hide_credentials_and_keep_paths_apart(tmp_path, 
             assert all(f"…/{year}/prices.csv" in text for year in ("2025", "2026"))
 
 
-@pytest.mark.slow
 def test_long_names_and_large_returns_fit_a_phone(train, tmp_path, page_of):
     name = "a-run-whose-name-says-all-that-was-tried-in-it-and-goes-on_and_on_for_a_good_while"
     run = train(mode="sync", steps=30_000, out=tmp_path / name)

@@ -121,6 +121,7 @@ def test_a_run_that_exceeds_its_job_is_refused(within):
         resolve("CartPole-v1", {"replay_share": 0.5, "replay_size": 3e7, "steps": 1e9})
 
 
+@pytest.mark.slow
 def test_it_trains_where_home_names_nothing(tmp_path):
     home = {"HOME": str(tmp_path / "nobody"), "XDG_CACHE_HOME": str(platformdirs.user_cache_path())}
     done = cli("train", "CartPole-v1", "--steps", 1, cwd=tmp_path, env=os.environ | home)
@@ -133,6 +134,7 @@ def wide(space):
     )
 
 
+@pytest.mark.slow
 def test_dqn_copies_wide_transitions_a_few_at_a_time(train):
     options = {"algo": "dqn", "hidden": 4, "replay_size": 1000, "steps": 800, "mode": "sync"}
     train(wide(gymnasium.spaces.Box(0, 1, (1,))), **options)  # which loads the kernels

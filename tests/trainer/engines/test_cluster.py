@@ -19,7 +19,6 @@ from yimpala.trainer.engines import cluster as cluster_engine
 from yimpala.trainer.engines import installation
 from yimpala.trainer.options.config import Config
 
-pytestmark = pytest.mark.slow
 ADDRESS = os.environ.get("YIMPALA_TEST_CLUSTER")  # "none" on one of its nodes
 
 
@@ -55,6 +54,7 @@ def test_it_solves_cartpole(train, engine):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -77,6 +77,7 @@ def test_a_resume_may_move_to_the_cluster(train, request):
     assert summary["weights_sha256"] == whole.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("actors", "bound"), [(1, 0), (4, 0), (4, 1), (4, 3)])
 def test_the_bound_on_staleness_holds(train, engine, actors, bound):
     summary = train(actors=actors, max_staleness=bound, steps=60_000, **engine).summary
@@ -102,6 +103,7 @@ def test_roles_ask_for_resources_and_actors_for_distance(train, cluster):
     assert cluster.repeated > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["async", "pipelined", "sync"])
 def test_every_role_can_be_lost(train, cluster, tmp_path, mode):
     roles, run = ("Actor", "TrajectoryQueue", "ParameterServer"), tmp_path / "a"
@@ -113,6 +115,7 @@ def test_every_role_can_be_lost(train, cluster, tmp_path, mode):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 def test_a_silent_actor_is_replaced_and_then_ignored(train, cluster, tmp_path):
     # It goes on pushing: only the driver cannot reach it.
     with meanwhile(tmp_path / "a", lambda: cluster.silent.add(cluster.instances("Actor")[0])):
@@ -123,6 +126,7 @@ def test_a_silent_actor_is_replaced_and_then_ignored(train, cluster, tmp_path):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["async", "sync"])
 def test_it_starts_short_of_actors_and_takes_up_the_rest(train, cluster, tmp_path, capfd, mode):
     cluster.slots = 1
@@ -135,6 +139,7 @@ def test_it_starts_short_of_actors_and_takes_up_the_rest(train, cluster, tmp_pat
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["TrajectoryQueue.pop", "ParameterServer.latest", "Actor.status"]
 )
@@ -151,6 +156,7 @@ def test_a_bug_in_a_role_is_not_taken_for_a_lost_host(train, cluster, capsys, mo
     assert "lost" not in said + capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_no_room_for_any_actor_is_an_error(train, cluster, monkeypatch):
     cluster.slots = 0
     monkeypatch.setattr("yimpala.trainer.supervision.placement.JOIN_SECONDS", 2)

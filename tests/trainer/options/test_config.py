@@ -16,6 +16,7 @@ from yimpala.trainer.planning.resolving import resolve
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text("01e9_.-, nif")
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.sampled_from(sorted(Config.model_fields)), SCALARS | st.lists(SCALARS, max_size=2))
 def test_any_value_is_taken_or_refused_by_name(name, value):

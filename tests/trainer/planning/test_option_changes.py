@@ -77,6 +77,7 @@ def soft(tmp_path_factory):
     return yimpala.train("Pendulum-v1", algo="sac", steps=1, out=out, progress=False)
 
 
+@pytest.mark.slow
 def test_no_change_loses_or_freezes_the_best_policy(train):
     how = {"mode": "sync", "eval_env_args": {"max_episode_steps": 400}}
     run = train(steps=1, **how)
@@ -94,6 +95,7 @@ def test_no_change_loses_or_freezes_the_best_policy(train):
     assert RunFolder(run).evaluations() == []
 
 
+@pytest.mark.slow
 def test_a_changed_argument_imports_nothing_that_is_not_trusted(train, tmp_path):
     run = train(steps=1).path
     (run / "hidden.py").write_text("open('ran', 'w')")

@@ -69,6 +69,7 @@ def test_a_run_that_only_rises_spends_nothing_on_a_check(train, how):
     assert summary["best"] == {"env_steps": summary["env_steps"], "check": None, "unchecked": None}
 
 
+@pytest.mark.slow
 def test_an_earlier_policy_that_is_too_costly_to_check_is_kept_aside(train, monkeypatch, capsys):
     monkeypatch.setattr(best_check, "_PYTHON_STEP_SECONDS", 1.0)
     monkeypatch.setattr(best_check, "_SHARE", 1e-4)
@@ -78,6 +79,7 @@ def test_an_earlier_policy_that_is_too_costly_to_check_is_kept_aside(train, monk
     assert "unchecked.msgpack" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_slow_simulator_gets_no_steps_for_a_check(train, monkeypatch):
     monkeypatch.setattr(best_check, "_PYTHON_STEP_SECONDS", 1.0)
     run = train(Lever, **changing_to(0, 0.5))

@@ -113,6 +113,7 @@ def test_sampling_differs_from_the_likeliest_and_repeats(train):
     assert greedy != sampled[0] == sampled[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "episodes"), [(1000, 100), (2, 100), (3, 12), (5, 20)])
 def test_each_episode_resets_once_so_scenarios_come_evenly(plain, count, episodes):
     score = yimpala.evaluate(plain, lambda: faulty_envs.Scenarios(count), episodes=episodes)

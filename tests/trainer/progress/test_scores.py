@@ -36,6 +36,7 @@ def short_guard(monkeypatch):
     monkeypatch.setattr("yimpala.actors.playing.episodes.LONG_STEPS", 30)
 
 
+@pytest.mark.slow
 def test_a_long_episode_is_played_to_its_end(run):
     score = yimpala.evaluate(run, lambda: faulty_envs.Late(17_520), episodes=1)
     assert (score["returns"], score["lengths"], score["cut_episodes"]) == ([1], [17_520], 0)
@@ -126,6 +127,7 @@ def test_solved_needs_a_hundred_episodes_and_the_recent_ones(returns, solved):
     assert window_of(returns).solves(Target(5), environments=1) == solved
 
 
+@pytest.mark.slow
 def test_a_run_of_few_episodes_says_how_many_its_mean_covers(train):
     options = {"actors": 1, "envs_per_actor": 1, "batch_size": 2, "unroll": 2, "mode": "sync"}
     result = train(
@@ -199,6 +201,7 @@ def test_the_tasks_own_return_is_counted_beneath_a_vectors_wrappers():
     assert plan.target == Target(475, of_task=True, of_wrapped=False)
 
 
+@pytest.mark.slow
 def test_a_threshold_is_held_against_the_tasks_own_return(train, capsys):
     options = {"wrappers": ["faulty_envs:Scaled(100)"], "budget": 20_000, "progress": True}
     result = train(actors=1, **options)

@@ -78,6 +78,7 @@ def test_only_a_barrier_waits_for_a_held_actor(train, monkeypatch, mode, updates
     assert pushers >= {1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue_full", ["block", "drop-oldest"])
 def test_the_queue_keeps_its_bound_and_the_counts_add_up(train, queue_full):
     result = train(actors=6, queue_size=2, queue_full=queue_full, epochs=20, steps=40_000)

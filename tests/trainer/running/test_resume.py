@@ -22,7 +22,8 @@ def resume(run, env=None, **stops):
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, algo):
     options = {"algo": algo, "mode": "sync", "batch_size": 1024}
-    steps = [row["env_steps"] for row in metrics(train(env, steps=400_000, **options))]
+    first = train(env, steps=400_000, callback=lambda row: row["updates"] == 20, **options)
+    steps = [row["env_steps"] for row in metrics(first)]
     whole, half = train(env, steps=steps[19], **options), train(env, steps=steps[9], **options)
     assert (half.summary["updates"], whole.summary["updates"]) == (10, 20)
     joined = resume(half, steps=steps[19])
@@ -151,6 +152,7 @@ def test_a_solved_run_trains_on_when_given_more_and_keeps_its_target(train, caps
     assert RunFolder(run).config().target_return == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "first", "then", "cause"),
     [

@@ -114,7 +114,7 @@ def test_a_bad_call_is_named_and_leaves_a_run_that_resumes(train, tmp_path, env,
     def always(run):
         run.call_envs(*call)
 
-    said = error_of(train, env, on_update=always, out=tmp_path / "a", seconds=60, **SMALL)
+    said = error_of(train, env, on_update=always, out=tmp_path / "a", seconds=60, actors=1, **SMALL)
     assert words in said
     steps = summary_of(tmp_path / "a")["env_steps"] + 3000
     assert yimpala.resume(tmp_path / "a", env, steps=steps, progress=False).summary["env_steps"]

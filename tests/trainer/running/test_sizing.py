@@ -161,6 +161,7 @@ def test_a_change_of_algorithm_keeps_the_first_copy_and_its_steps(train):
     assert (summary["samples"]["sent"], summary["actor_restarts"]) == (300, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hard", "limit"), [(100, "files"), (4096, "steps")])
 def test_the_limit_on_open_files_is_raised_or_named(tmp_path, hard, limit):
     program = f"""

@@ -16,7 +16,6 @@ from yimpala.core.behaviour import reachable_code
 from yimpala.trainer.storage.folder import RunFolder
 from yimpala.trainer.storage.writer import RunWriter
 
-pytestmark = pytest.mark.slow
 DQN = {"algo": "dqn", "batch_size": 64, "hidden": 8, "progress": False, "actors": 1}
 MODULE = '''"""A task."""
 import waiting_envs
@@ -50,6 +49,7 @@ def buffered(run):
     return sum(segment.rows for segment in RunFolder(run).checkpoint().replay)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("port", "status"), [(500, 1), (0, -signal.SIGKILL)])
 def test_a_resume_that_fails_or_is_killed_leaves_the_run_as_it_was(run, port, status):
     RunFolder(run).checkpoint_file(10**6).write_bytes(b"damaged")
@@ -60,6 +60,7 @@ def test_a_resume_that_fails_or_is_killed_leaves_the_run_as_it_was(run, port, st
     assert (done.returncode, contents(run)) == (status, before), done.stderr
 
 
+@pytest.mark.slow
 def test_a_kill_between_any_two_writes_leaves_the_old_run_or_the_new(
     original, tmp_path, monkeypatch
 ):
@@ -84,6 +85,7 @@ def test_a_kill_between_any_two_writes_leaves_the_old_run_or_the_new(
     assert (RunFolder(halfway).settings()["lr"], list(halfway.glob("config-*"))) == (0.5e-3, [])
 
 
+@pytest.mark.slow
 def test_an_edit_sets_the_buffer_aside_only_if_it_can_matter(tmp_path):
     def resumed(source, *words):
         (tmp_path / "task.py").write_text(source)
@@ -134,6 +136,7 @@ def test_a_lookup_by_name_may_reach_anything():
     assert len({repr(reachable_code({"m": x.encode()}, ["Task"])) for x in (source, edited)}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can find them")
 @pytest.mark.parametrize("fault", ["raise", "crash", "none"])
 def test_eval_leaves_no_simulator_behind(tmp_path, fault):
@@ -168,6 +171,7 @@ def test_eval_leaves_an_environments_file_whole(tmp_path):
     assert [file.read_text().count("\n") for file in tmp_path.glob("steps-*")] == [21]
 
 
+@pytest.mark.slow
 def test_a_call_that_a_resume_only_fails_to_repeat_is_kept(tmp_path):
     def once(run):
         if run.metrics["updates"] == 1:
@@ -188,6 +192,7 @@ def test_a_simulator_in_the_environments_own_file_counts():
     assert len({repr(reachable_code({"m": x.encode()}, ["Task"])) for x in (source, edited)}) == 2
 
 
+@pytest.mark.slow
 def test_keeping_the_buffer_through_an_edit_takes_back_no_older_one(run):
     def server(bonus):
         return lambda: gymnasium.wrappers.TransformReward(

@@ -81,6 +81,7 @@ def test_checkpoint_reader_notices_any_change(run, edits):
         )
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(EDITS)
 def test_checkpoint_reader_survives_nonsense_with_a_valid_checksum(run, edits):
@@ -92,6 +93,7 @@ def test_checkpoint_reader_survives_nonsense_with_a_valid_checksum(run, edits):
         assert read.learner.policies[0].adam.shape == (2, read.policy.networks[0].size)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(EDITS)
 def test_config_reader(run, edits):

@@ -31,6 +31,7 @@ def test_resume_takes_the_metrics_as_they_were_saved(train, saved, lost):
     assert f'"updates": {expected}' in yimpala.view(run, replay=False).html
 
 
+@pytest.mark.slow
 def test_long_metrics_are_streamed(train):
     def peak(function, *arguments, **options):
         tracemalloc.start()

@@ -12,7 +12,6 @@ from helpers import RELEASES, cli, error_of
 
 import yimpala
 
-pytestmark = pytest.mark.slow
 PROBE = """
 import pathlib, gymnasium.envs.classic_control, toy_envs
 def touch(*_, **__):
@@ -63,6 +62,7 @@ READERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -114,6 +114,7 @@ def test_a_wrapper_class_of_the_project_needs_no_trust(received):
     assert yimpala.evaluate(received(wrappers=["probe:Plain"]), episodes=1)["episodes"] == 1
 
 
+@pytest.mark.slow
 def test_anything_runs_once_it_is_trusted_or_named(received):
     run = received(wrappers=["probe:touch"])
     assert cli("eval", run, "--episodes", 1, "--trust").returncode == 0
@@ -162,6 +163,7 @@ def test_a_dataset_runs_nothing_either(received, monkeypatch, capfd, lacks_space
     assert ("--trust" in outcome + capfd.readouterr().err, Path("ran").exists()) == (True, False)
 
 
+@pytest.mark.slow
 def test_no_page_holds_the_users_paths(original, tmp_path):
     options = {"init": original, "steps": 1, "progress": False}
     run = yimpala.train(out=tmp_path / "run", **options)

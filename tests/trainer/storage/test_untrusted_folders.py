@@ -14,7 +14,6 @@ from helpers import contents, error_of
 import yimpala
 from yimpala.core.errors import InputError, RunError
 
-pytestmark = pytest.mark.slow
 QUIET = {"progress": False}
 SMALL = {"hidden": 8, "mode": "sync", "actors": 1, "batch_size": 64, **QUIET}
 STRANGER = """
@@ -107,6 +106,7 @@ def commands(folder, kind):
         yield lambda: {"bench": bench, "search": search}[kind](folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("YIMPALA_TEST_SEEDS", 12))))
 def test_no_command_writes_outside_or_runs_its_code(originals, project, seed):
     rng = random.Random(seed)
@@ -151,6 +151,7 @@ def test_a_run_that_was_moved_to_a_scratch_disk_goes_on(originals, project, name
     assert (scratch / "agent.msgpack").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "is_allowed"),
     [

@@ -25,12 +25,12 @@ from yimpala.learner.learner import Learner
 from yimpala.trainer.running import run
 from yimpala.trainer.storage.folder import RunFolder
 
-pytestmark = pytest.mark.slow
 BROKEN = ("train", "faulty_envs:Broken-v0", "--actors", 1, "--batch-size", 64)
 
 SMALL = {"batch_size": 256, "steps": 5000}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "mode", "cause"),
     [
@@ -51,6 +51,7 @@ def test_a_failed_actor_is_replaced(train, tmp_path, capsys, fault, mode, cause)
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 def test_a_paced_async_run_outlives_its_only_actor(train, tmp_path):
     arguments = {"fault": "crash", "marker": str(tmp_path / "marker")}
     summary = train("Faulty-v0", env_args=arguments, actors=1, max_staleness=0, **SMALL).summary
@@ -58,6 +59,7 @@ def test_a_paced_async_run_outlives_its_only_actor(train, tmp_path):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 def test_failure_with_no_progress_ends_the_run_with_its_traceback(tmp_path):
     faulty = ("toy_envs:Faulty-v0", "--env-arg", "fault=raise", "--env-arg", "at=1")
     done = cli_in_process("train", *faulty, "--max-restarts", 1, "--out", tmp_path / "run")
@@ -66,6 +68,7 @@ def test_failure_with_no_progress_ends_the_run_with_its_traceback(tmp_path):
     assert done.stderr.rstrip().endswith("ZeroDivisionError: the simulator broke")
 
 
+@pytest.mark.slow
 def test_a_slow_environment_is_waited_for(train, capsys, monkeypatch):
     monkeypatch.setattr(run, "_SLOW_SECONDS", 1)
     options = {"actors": 1, "batch_size": 32, "steps": 32, "hang_seconds": 4}
@@ -78,6 +81,7 @@ def test_an_error_in_compiled_code_ends_the_run(train):
         train("Overreach-v0", max_restarts=0)
 
 
+@pytest.mark.slow
 def test_compiled_code_that_hangs_is_reported(tmp_path):
     options = ("--actors", 1, "--hang-seconds", 1, "--out", tmp_path / "run")
     done = cli("train", "toy_envs:Spinning-v0", *options, timeout=120)
@@ -91,6 +95,7 @@ def test_an_error_in_the_learner_ends_the_run_and_saves_it(train, tmp_path, monk
     assert json.loads((tmp_path / "run/summary.json").read_text())["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
     options = {"env_args": {"reward": 5e37}, "actors": 1, "out": tmp_path / "run"}
     with pytest.raises(yimpala.RunError, match="gradient of update 1 is NaN or infinite"):
@@ -109,6 +114,7 @@ def stuck(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_exits_despite_a_stuck_environment(tmp_path, number):
     with stuck(tmp_path) as process:
@@ -123,6 +129,7 @@ def test_a_signal_saves_and_exits_despite_a_stuck_environment(tmp_path, number):
     wait_until(lambda: not alive(children))
 
 
+@pytest.mark.slow
 def test_a_signal_cuts_short_a_long_update_behind_a_full_queue(tmp_path):
     options = ("--epochs", "1e9", "--out", tmp_path / "run", "--json")
     with started("train", "CartPole-v1", *options) as process:
@@ -135,6 +142,7 @@ def test_a_signal_cuts_short_a_long_update_behind_a_full_queue(tmp_path):
     assert_adds_up(summary)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twice", [False, True])
 def test_children_go_by_themselves_when_the_driver_dies_at_once(tmp_path, twice):
     with stuck(tmp_path) as process:
@@ -161,12 +169,14 @@ def test_runs_in_one_process_leave_nothing_behind(tmp_path):
     assert (done.returncode, done.stderr.decode()) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_bug_that_no_episode_outlives_ends_the_run(train):
     options = {"actors": 1, "batch_size": 4, "unroll": 4, "max_restarts": 1}
     with pytest.raises(yimpala.RunError, match="ZeroDivisionError"):
         train("Faulty-v0", env_args={"fault": "raise", "at": 6}, **options)
 
 
+@pytest.mark.slow
 def test_a_failed_evaluation_is_tried_again(train, tmp_path, capsys):
     # Only an evaluation plays one environment for that many steps.
     arguments = {"fault": "crash", "marker": str(tmp_path / "marker"), "at": 5}
@@ -176,6 +186,7 @@ def test_a_failed_evaluation_is_tried_again(train, tmp_path, capsys):
     assert (summary["last_eval"]["env_steps"], summary["actor_restarts"]) == (4, 0)
 
 
+@pytest.mark.slow
 def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, tmp_path):
     options = {"mode": "sync", "envs_per_actor": 3, "eval_every": 2000, "eval_episodes": 1}
     arguments = {"folder": str(tmp_path), "crash": True}
@@ -187,6 +198,7 @@ def test_each_environment_has_its_own_index_and_keeps_it_after_a_restart(train, 
     assert not taken
 
 
+@pytest.mark.slow
 def test_a_run_whose_actors_only_fail_fails_however_short(tmp_path):
     fault = ("--env-arg", "fault=raise in step", "--max-restarts", 99)
     done = cli_in_process(*BROKEN, *fault, "--seconds", 0.5, cwd=tmp_path)
@@ -194,11 +206,13 @@ def test_a_run_whose_actors_only_fail_fails_however_short(tmp_path):
     assert done.stderr.rstrip().endswith("EOFError: the simulator broke")
 
 
+@pytest.mark.slow
 def test_a_healthy_run_that_is_too_short_warns(train, capsys):
     assert train(seconds=0.1, step_delay=1).summary["updates"] == 0
     assert "its policy is untrained" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_fault_that_keeps_coming_back_ends_the_run(tmp_path):
     fault = ("--env-arg", "fault=nan observation", "--env-arg", "every=300", "--max-restarts", 2)
     with started(*BROKEN, *fault, "--quiet", "--out", tmp_path / "run") as process:
