@@ -255,7 +255,8 @@ def test_the_programs_own_defaults_change_nothing(setting):
     with setting():
         stored = trained(kind)
         value = Policy(stored).value(OBS[0])
-    assert stored.weights.sha256() == expected.weights.sha256()
+    np.testing.assert_array_equal(stored.weights.params, expected.weights.params)
+    np.testing.assert_array_equal(stored.weights.scaling, expected.weights.scaling)
     assert value == Policy(expected).value(OBS[0])
 
 

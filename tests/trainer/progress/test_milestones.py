@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from yimpala.policy.weights import PolicyWeights
+from yimpala.policy.weights import PolicyWeights, Weights
 from yimpala.trainer.progress.milestones import MAX_MILESTONES, Milestone, thinned
 
-WEIGHTS = PolicyWeights(0, np.zeros(1, "f"), np.zeros((3, 1)), 1.0)
+WEIGHTS = Weights((PolicyWeights(0, np.zeros(1, "f"), np.zeros((3, 1)), 1.0),))
 
 
 def test_milestones_stay_on_the_rise_of_a_long_run():
