@@ -17,6 +17,7 @@ from yimpala.policy.model import Model, measured
 from yimpala.policy.network import Network
 from yimpala.policy.parts.base import Place, unscaled
 from yimpala.policy.parts.cnn import layers
+from yimpala.policy.parts.cnn.backend import CnnBackend
 from yimpala.policy.parts.gru import Gru
 from yimpala.policy.parts.mlp import Mlp
 from yimpala.policy.parts.module import Module
@@ -133,4 +134,4 @@ def test_a_stored_module_that_does_not_fit_is_refused():
     shifted = replace(module.pieces[0], offset=10**6), *module.pieces[1:]
     for change in ({"tensors": module.tensors[1:]}, {"pieces": shifted}):
         with pytest.raises(yimpala.InputError, match="damaged"):
-            replace(module, **change).backend()
+            CnnBackend(replace(module, **change))

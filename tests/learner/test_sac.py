@@ -36,7 +36,7 @@ def test_actors_are_sent_no_critic(sac, monkeypatch):
     sent, publish = set(), Client.publish
 
     def counting(services, weights):
-        sent.add(len(weights.params))
+        sent.update(len(policy.params) for policy in weights.policies)
         publish(services, weights)
 
     monkeypatch.setattr(Client, "publish", counting)

@@ -10,6 +10,7 @@ from helpers import cli_in_process, metrics
 from toy_envs import Faulty, Match
 
 import yimpala
+from yimpala.trainer.pretraining import pretrain
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -88,6 +89,21 @@ def test_other_spaces_are_cloned_with_no_environment(tmp_path, capfd, space, act
     assert clone.summary["mean_return"] is None
     assert "will not be scored" in capfd.readouterr().err
     np.testing.assert_allclose(list(map(yimpala.load(clone).act, observations)), actions, atol=0.2)
+
+
+@pytest.mark.slow
+def test_an_off_policy_algorithm_learns_from_a_datasets_transitions(tmp_path):
+    """The recorded actions are random, so only their rewards tell which is right."""
+
+    def match():
+        return Match(spaces.Discrete(2), [0, 1], spaces.Discrete(3), [2, 0])
+
+    rng = np.random.default_rng(0)
+    collect("random-v0", match(), lambda _: rng.integers(3), 300)
+    options = {"hidden": [16], "epochs": 3, "sample_size": 32}
+    summary = pretrain("random-v0", tmp_path / "run", match, 20, options, False, False, algo="dqn")
+    assert summary.dataset_return < 0.5
+    assert summary.mean_return == 1
 
 
 @pytest.mark.slow

@@ -65,6 +65,8 @@ def test_every_step_is_trained_on_and_none_is_beyond_the_budget(train, tmp_path,
 
 @pytest.mark.parametrize("kind", ["train", "bench", "tune"])
 def test_a_refused_command_sends_no_step(tmp_path, kind):
+    if kind == "tune":
+        pytest.importorskip("optuna")
     (tmp_path / "out" / "notes").mkdir(parents=True)
     how = {"env_args": {"folder": str(tmp_path)}, "out": tmp_path / "out", "progress": False}
     commands = {
