@@ -72,9 +72,8 @@ class Actor:
                 with self._timed(transport):
                     pulled = transport.pull(self._version, self._sequence, update)
                 self._version = pulled.version or 0
-                limit = self._binding.schedule.limit(update, steps_left) or transport.limit(
-                    self._sequence
-                )
+                limit = self._binding.schedule.limit(update, steps_left)
+                limit = limit or transport.limit(self._sequence)
                 collected = self._collect(pulled.weights, limit, pulled.calls)
                 steps_left = max(steps_left - collected.steps, 0)
                 with self._timed(transport):
@@ -181,7 +180,7 @@ class Actor:
         if binding.steps_left is not None:
             yield binding.update, binding.steps_left
         for update in itertools.count(binding.update + (binding.steps_left is not None)):
-            while schedule.steps_left(update) <= 0:
+            while schedule.budget_left(update) <= 0:
                 self._check_requests(PATIENCE)
             yield update, schedule.share(index, update)
 

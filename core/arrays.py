@@ -20,6 +20,16 @@ Observations = NDArray[Any]
 _SMALL_BYTES = 2**19
 
 
+def ceil_div(total: int, size: int) -> int:
+    """The number of pieces of this size that it takes to hold a total."""
+    return -(-total // size)
+
+
+def rounded_up(count: int, multiple: int) -> int:
+    """The least multiple of a number that is at least `count`."""
+    return ceil_div(count, multiple) * multiple
+
+
 def aligned(rows: int, columns: int, dtype: Any = np.float32) -> NDArray[Any]:
     """A matrix of zeros that starts on a cache line."""
     size = rows * columns * np.dtype(dtype).itemsize

@@ -96,8 +96,10 @@ class Algorithm:
 
     def further_estimates(self, steps: Steps) -> Floats:
         """Allocate `Context.further`: blank `Estimates` for each value after the first."""
-        pairs = zip(self.values[1:], self.further_rewards(steps), strict=True)
-        tables = np.array([Estimates.blank(rewards) for _, rewards in pairs], np.float32)
+        rewards = self.further_rewards(steps)
+        if len(rewards) != len(self.values[1:]):
+            raise TypeError(f"`further_rewards` must give an array for each of {self.values[1:]}.")
+        tables = np.array(list(map(Estimates.blank, rewards)), np.float32)
         return tables.reshape(len(tables), len(Estimates._fields), len(steps))
 
     def check_stages(self) -> None:

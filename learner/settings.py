@@ -22,7 +22,7 @@ from ..core.options import (
     comma_separated,
 )
 from ..policy.parts.model_classes import CNNS, COMPILED_CNNS, MLPS, remember
-from .catalogue import NAMES, OWN_OPTIONS
+from .catalogue import NAMES, OWN_OPTIONS, check_names
 
 
 def _parse_model(value: Any) -> Any:
@@ -252,6 +252,7 @@ class Settings(BaseModel):
 
 
 if not TYPE_CHECKING:  # each algorithm's own options join the shared ones
+    check_names(Settings.model_fields)
     Settings = create_model(
         "Settings", __base__=(*OWN_OPTIONS.values(), Settings), __module__=__name__
     )

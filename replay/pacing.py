@@ -5,6 +5,7 @@ import sys
 import time
 from typing import NamedTuple
 
+from ..core.arrays import ceil_div
 from .schedule import Schedule
 from .trajectory import Header
 
@@ -132,7 +133,7 @@ class Pacing:
 
     def _trajectories_for(self, steps: int, count: int) -> int:
         """The number of trajectories that should hold `steps` steps, but at least `count`."""
-        return max(-(-steps // self._expected_steps), count, 0)
+        return max(ceil_div(steps, self._expected_steps), count, 0)
 
     def _spare_updates(self, version: int) -> float:
         """How many more updates a trajectory of this version can wait."""

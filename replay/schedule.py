@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from ..core.arrays import ceil_div
+
 Mode = Literal["async", "pipelined", "sync"]
 
 
@@ -34,8 +36,9 @@ class Schedule(msgspec.Struct, frozen=True):
 
     @property
     def least_trajectories(self) -> int:
-        """The fewest in a batch. Whole episodes vary, so a barrier needs one from each actor;
-        `async` takes as many, from any actors, or its batches would be smaller.
+        """The fewest trajectories in a batch: 1 or, with whole episodes, the number of actors.
+
+        A barrier needs one from each. `async` takes as many, so that its batches are no smaller.
         """
         return self.actors if self.trajectory_steps is None else 1
 
@@ -49,20 +52,25 @@ class Schedule(msgspec.Struct, frozen=True):
             return 0
         present = self.actors - len(self.absent)
         if self.trajectory_steps is None:
-            return -(-self.batch_size // present)
+            return ceil_div(self.batch_size, present)
         # Trajectories are dealt round the actors, so a batch is as large as it is in `async`.
-        size, left = self.trajectory_steps, self.steps_left(update)
-        count, rank = -(-self.batch_size // size), actor - sum(x < actor for x in self.absent)
-        places = range((rank - update * count) % present, count, present)
-        return sum(min(max(left - place * size, 0), size) for place in places)
+        # Each update's deal goes on where the one before stopped.
+        length, budget = self.trajectory_steps, self.budget_left(update)
+        trajectories = ceil_div(self.batch_size, length)
+        rank = actor - sum(other < actor for other in self.absent)
+        dealt = range((rank - update * trajectories) % present, trajectories, present)
+        return sum(min(max(budget - before * length, 0), length) for before in dealt)
 
-    def steps_left(self, update: int) -> int:
-        """What remains of the budget for an update and all later ones, under a barrier."""
+    def budget_left(self, update: int) -> int:
+        """The steps that remain for an update and all later ones, under a barrier."""
         if self.budget is None or self.trajectory_steps is None:  # whole episodes are finished
             return sys.maxsize
-        batch = -(-self.batch_size // self.trajectory_steps) * self.trajectory_steps
+        batch = ceil_div(self.batch_size, self.trajectory_steps) * self.trajectory_steps
         return self.budget - (update - self.since) * batch
 
-    def limit(self, update: int, steps_left: int) -> int | None:
-        """The most steps in an actor's next trajectory: `steps_left` in a short last batch."""
-        return steps_left if self.barrier and self.steps_left(update + 1) < 0 else None
+    def limit(self, update: int, share_left: int) -> int | None:
+        """The most steps in an actor's next trajectory, or None for the usual length.
+
+        In a run's short last batch, that is what is left of the actor's share.
+        """
+        return share_left if self.barrier and self.budget_left(update + 1) < 0 else None

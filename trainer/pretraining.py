@@ -127,9 +127,11 @@ def _learn(
     replay, times = algorithm_of(config).replay(), LearnerTime()
     # Each epoch is an update.
     settings = config.model_copy(update={"epochs": 1, "lr_horizon": config.epochs * len(steps)})
-    only = PolicyLearner(settings, network, spaces, seed=config.seed, threads=cores(), sizes=sizes)
-    learner = Learner({"": only}, LearnerState((only.first_state(),)))
-    figures: list[dict[str, float | None]] = []
+    policy_learner = PolicyLearner(
+        settings, network, spaces, seed=config.seed, threads=cores(), sizes=sizes
+    )
+    learner = Learner({"": policy_learner}, LearnerState((policy_learner.first_state(),)))
+    by_epoch: list[dict[str, float | None]] = []
     with one_blas_thread(), contextlib.closing(learner):
         with announcing(display.remark, Signals()):
             learner.load_kernels()
@@ -137,15 +139,15 @@ def _learn(
         source, stopwatch = DatasetSource(steps, sizes, replay, config.seed), Stopwatch(times)
         with display.bar("Cloning", config.epochs) as advance:
             hooks: list[Hook] = [
-                lambda *_: figures.append(learner.diagnostics()),
+                lambda *_: by_epoch.append(learner.diagnostics()),
                 lambda *_: learner.reset_diagnostics(),
                 advance,
             ]
-            learn(learner, source, hooks, stopwatch, lambda: len(figures) < config.epochs)
+            learn(learner, source, hooks, stopwatch, lambda: len(by_epoch) < config.epochs)
 
     [weights] = learner.state.weights.policies
     policy = StoredPolicies((StoredPolicy.of(spaces, network, weights),))
-    return policy, figures[-1]["policy_loss"], sum(msgspec.structs.astuple(times))
+    return policy, by_epoch[-1]["policy_loss"], sum(msgspec.structs.astuple(times))
 
 
 def _refuse_unused_options(options: Mapping[str, Any], algo: str) -> None:
@@ -166,16 +168,16 @@ def _configure(
     if validate(given).recurrent:
         raise InputError("Cloning trains no recurrent policy.")
     given = {"action_mask": data.masked} | given
-    named: dict[str, Any] = {}
+    making: dict[str, Any] = {}  # the options that make the environment
     try:
-        own = _environment_options(data, given) if env is None or isinstance(env, str) else {}
-        if own and not trust:
-            _check_names(data.name, own | ({} if env is None else {"env": None}))
-        named = own
-        named |= {"env": env} if isinstance(env, str) else {}
-        stored, source = named.get("env_args", {}), env or named.get("env")
-        given["env_args"] = with_arguments(stored, given.get("env_args", {}), source)
-        task = task_of(validate(named | given | {"native": False}), env)
+        recorded = _environment_options(data, given) if env is None or isinstance(env, str) else {}
+        if recorded and not trust:  # an id that the user has replaced is not imported
+            _check_names(data.name, recorded if env is None else recorded | {"env": None})
+        making = recorded | ({"env": env} if isinstance(env, str) else {})
+        arguments, source = making.get("env_args", {}), env or making.get("env")
+        given["env_args"] = with_arguments(arguments, given.get("env_args", {}), source)
+        # The task is only scored on, and that plays the Python version.
+        task = task_of(validate(making | given | {"native": False}), env)
         _match_spaces(data, task)
     except InputError as error:
         if env is not None:
@@ -185,7 +187,7 @@ def _configure(
 
     minibatches = max(math.ceil(data.total_steps / _MINIBATCH), 10)
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_GRADIENT_STEPS / minibatches))
-    given = {"minibatches": minibatches, "epochs": epochs} | named | given
+    given = {"minibatches": minibatches, "epochs": epochs} | making | given
     spaces = data.observation_space, data.action_space
     defaults = Defaults.of(validate(given), given, spaces, task.id if task else None)
     return defaults.layered(given["algo"]).config, task
@@ -222,14 +224,14 @@ def _environment_options(data: Dataset, given: Mapping[str, Any]) -> dict[str, A
     if (spec := data.spec) is None:
         stored = validate({name: data.options[name] for name in MAKING if name in data.options})
         return {name: getattr(stored, name) for name in MAKING} if stored.env else {}
-    # JSON may have turned tuples into lists, so what is as registered is left to the registry.
+    # JSON may have turned tuples into lists, so keep only arguments that are not as registered.
     registered = getattr(gymnasium.registry.get(spec.id), "kwargs", {})
-    own = {
+    arguments = {
         name: value
         for name, value in spec.kwargs.items()
-        if name not in registered or value != _as_json(registered[name])
+        if name not in ("render_mode", INDEX)
+        and (name not in registered or value != _as_json(registered[name]))
     }
-    arguments = {**own, "render_mode": None, INDEX: None}
     arguments["max_episode_steps"] = spec.max_episode_steps
     wrappers = []
     for wrapper in () if "wrappers" in given else spec.additional_wrappers:

@@ -34,8 +34,13 @@ def make_envs(
 ) -> Envs:
     """Make and reset `count` environments for an actor. `tasks` has the task of each policy.
 
-    With `first_only`, it makes one and measures its pace. Environments that run as Python in this
-    process have the global generators seeded from `seed`.
+    A compiled task has one environment for each of the agent's lanes. Any other kind takes these:
+
+    overlap:    how to give each environment a process of its own, if their steps wait
+    growth:     the limits within which more environments may be added later
+    handover:   an environment that is already running, to take over as the first overlapped one
+    first_only: make one environment and time its steps, unless it is a game or overlapped
+    seed:       for the global generators, where environments run in this process
     """
     task, agent = tasks[0], agents[0]
     if task.compiled:

@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from ...core.arrays import ceil_div
+
 # The processor time that it takes to bring a step to a worker and back.
 _PASSING_SECONDS = 150e-6
 # A shorter wait gains nothing from being overlapped.
@@ -102,7 +104,7 @@ class Growth(NamedTuple):
 
     def unroll(self, copies: int) -> int:
         """The steps of each copy in a trajectory. More copies shorten this, down to a floor."""
-        return min(max(-(-self.steps // copies), self.unrolls[0]), self.unrolls[-1])
+        return min(max(ceil_div(self.steps, copies), self.unrolls[0]), self.unrolls[-1])
 
 
 class Lap(NamedTuple):

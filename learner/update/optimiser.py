@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Doubles, Floats, joined
+from ...core.arrays import Doubles, Floats, ceil_div, joined
 from ...kernels.intrinsics import part
 from ...kernels.jit import kernel
 from ..settings import Settings
@@ -39,7 +39,7 @@ class Adam(NamedTuple):
         cls, settings: Settings, params: Floats, moments: Floats, steps: int, env_steps: int
     ) -> "Adam":
         """The optimiser after so many gradient `steps`. The updater gives it its `grads`."""
-        state, squares = np.zeros(STATE_SIZE), np.zeros(-(-len(params) // CHUNK))
+        state, squares = np.zeros(STATE_SIZE), np.zeros(ceil_div(len(params), CHUNK))
         state[STEPS] = steps
         return cls(
             params=params,

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ...core.arrays import Doubles, aligned
+from ...core.arrays import Doubles, aligned, rounded_up
 from ...kernels.jit import typed_once
 from ...kernels.randomness import Stream
 from ...kernels.team import TASK, Team
@@ -36,7 +36,7 @@ class Updater:
         self._size, self._runner = model.network.size, Runner(model)
         self._threads, self._team = threads, Team(threads)
         self._flags, self._bounds = np.zeros(FLAGS, np.int64), np.zeros(MAX_SHARDS + 1, np.int64)
-        self._sums = aligned(MAX_SHARDS, -(-sums // 8) * 8, np.float64)  # whole cache lines
+        self._sums = aligned(MAX_SHARDS, rounded_up(sums, 8), np.float64)  # whole cache lines
         self._grads, self._order = aligned(0, 0), np.zeros(0, np.int64)
         self._ends = np.zeros(0, np.uint8)
         self._error: BaseException | None = None
@@ -129,7 +129,7 @@ class Updater:
         if rows > len(self._order):
             self._order, self._ends = np.zeros(rows, np.int64), np.zeros(rows, np.uint8)
         if shards > len(self._grads):
-            self._grads = aligned(shards, -(-self._size // 16) * 16)
+            self._grads = aligned(shards, rounded_up(self._size, 16))
 
     def _python_shard(self, _data: int, shard: int, thread: int) -> None:
         """The callback through which the update's kernel has Python do a shard."""

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from ...core.arrays import Bytes
+from ...core.arrays import Bytes, rounded_up
 from ...core.errors import RunError
 from . import Space, leaves_of, may_be_large
 from .images import holds_bytes, pixel_scale
@@ -65,7 +65,7 @@ def pieces_of(space: Space, kinds: Sequence[str]) -> tuple[Piece, ...]:
 
 def row_size(pieces: Sequence[Piece]) -> int:
     """The bytes of a packed row with these pieces, rounded up so that numbers stay aligned."""
-    return -(-pieces[-1].stop // 8) * 8 if pieces else 0
+    return rounded_up(pieces[-1].stop, 8) if pieces else 0
 
 
 def spans_of(space: Space, pieces: Sequence[Piece]) -> list[tuple[int, int]]:

@@ -17,7 +17,7 @@ from ...trainer.options.config import STOPS
 from ...trainer.options.masking import shareable
 from ...trainer.options.texts import change_text
 from ...trainer.progress.objective import Objective, ReturnKey
-from ...trainer.progress.records import Figures, Summary, row_type
+from ...trainer.progress.records import Figures, Summary, own_entries, row_type
 from ...trainer.storage.folder import RunFolder
 from ...trainer.storage.metrics import lines
 from ...trainer.storage.migrations import with_task_return
@@ -155,12 +155,12 @@ class RunRecord:
         The user's own figures are named info/KEY and logged/KEY. A column NAME_so_far covers every
         earlier row as well.
         """
-        wanted, count, algorithm = set(versions), self.rows, algorithm_named(self.settings["algo"])
-        read = [*_COLUMNS, *algorithm.figures]
+        wanted, count, algo = set(versions), self.rows, self.settings["algo"]
+        read = [*_COLUMNS, *own_entries(algo)]
         chosen = set(np.linspace(0, count - 1, min(count, MOST_ROWS)).round().astype(int).tolist())
         kept, own = list[dict[str, Any]](), dict[str, None]()
         steps, lags, stalest = 0, 0.0, 0  # over all rows so far
-        rows = itertools.islice(self.folder.metrics(row_type(self.settings["algo"])), count)
+        rows = itertools.islice(self.folder.metrics(row_type(algo)), count)
         for index, row in enumerate(rows):
             steps, lags = row.env_steps, lags + row.staleness_mean * (row.env_steps - steps)
             stalest = max(stalest, row.staleness_max)

@@ -9,6 +9,7 @@ from helpers import assert_adds_up, error_of, metrics
 import yimpala
 from yimpala.core.options import declared
 from yimpala.learner.algorithm import algorithm_named
+from yimpala.learner.catalogue import check_names
 from yimpala.trainer.options.config import Config, choices
 from yimpala.trainer.planning.resolving import resolve
 
@@ -21,6 +22,11 @@ def test_it_names_real_options(algo):
     own = {name for name, option in declared(Config).items() if option.per_algorithm}
     assert set(algorithm.options) <= own
     assert algorithm.defaults.keys() <= Config.model_fields.keys()
+
+
+def test_an_option_cannot_be_declared_twice():
+    with pytest.raises(TypeError, match=r"ppo\.py declares the option ppo_clip"):
+        check_names(["gamma", "ppo_clip"])
 
 
 @pytest.mark.parametrize("algo", choices("algo"))

@@ -167,7 +167,7 @@ def test_pytorch_gives_the_kernels_gradient(shape, precision, error, device, mon
         pytest.skip("needs a GPU")
     from yimpala.policy.parts.pytorch import backend as pytorch
 
-    monkeypatch.setitem(pytorch._PIECE, device, 3000)  # several, with stretches across them
+    monkeypatch.setitem(pytorch._CHUNK_NUMBERS, device, 3000)  # several, with stretches across them
     grads = []
     for backend in ({}, {"place": Place(device, precision)}):
         net, weights, context = setting(**shape)

@@ -62,7 +62,7 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
         pytest.importorskip("onnxruntime"),
         pytest.importorskip("yimpala.policy.export"),
     )
-    session = runtime.InferenceSession(export.to_onnx(stored))
+    session = runtime.InferenceSession(export.to_onnx(stored.for_agent()))
     feed = {"obs": obs[None], "mask": MaskFormat(*plan.task.spaces).flat(mask)[None] > 0}
     for part in leaves_of(space):
         [[exported]] = session.run([f"action/{part.key}"], feed)

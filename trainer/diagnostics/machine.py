@@ -22,7 +22,7 @@ _PACKAGES = ("yimpala", "openyuanrong-sdk", "openyuanrong", "gymnasium", "numba"
 
 
 def cores() -> int:
-    """The cores that this process may use, within a container's or a job's quota too."""
+    """This run's cores: those that its quota allows, shared among an experiment's `jobs`."""
     return max(math.ceil(min(len(_allowed_cores()), core_limit())) // jobs(), 1)
 
 
@@ -72,11 +72,11 @@ class LoadMeter:
 
     def read(self) -> Load:
         """The load so far."""
-        own, idle, seconds = _own_seconds(), _idle_seconds(), time.perf_counter() - self._began
-        own = (own - self._own) / seconds
-        # Each clock may be off by a tick. That time counts as idle, not as other programs'.
-        free = (sum(idle) - sum(self._idle) + _TICK * (len(idle) + 2)) / seconds
-        return Load(own, max(cores() - own - free, 0.0))
+        used, idle, seconds = _own_seconds(), _idle_seconds(), time.perf_counter() - self._began
+        own_cores = (used - self._own) / seconds
+        # Each core's clock, and our own user and system time, may be off by a tick. That is idle.
+        free_cores = (sum(idle) - sum(self._idle) + _TICK * (len(idle) + 2)) / seconds
+        return Load(own_cores, max(cores() - own_cores - free_cores, 0.0))
 
 
 def describe_machine() -> dict[str, Any]:

@@ -60,7 +60,7 @@ class Engine(abc.ABC):
     def destroy(self, instance: Any, stuck: bool) -> None:
         """End an instance whose calls have all returned or, if `stuck`, may never."""
 
-    def is_loss(self, error: Exception) -> bool:
+    def is_instance_lost(self, error: Exception) -> bool:
         """Whether an error means a dead process or node, and not a fault in the code called."""
         return False
 
@@ -96,7 +96,7 @@ class Engine(abc.ABC):
         try:
             return step(*arguments)
         except Exception as error:
-            if self.is_loss(error):
+            if self.is_instance_lost(error):
                 raise LostError(str(error).strip()) from error
             raise
 

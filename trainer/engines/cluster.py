@@ -72,12 +72,11 @@ class ClusterEngine(YuanrongEngine):
             options.schedule_affinities = [yr.Affinity(*kind, others, _EACH_NODE)]
         return options
 
-    def is_loss(self, error: Exception) -> bool:
-        # The runtime reports all of its own failures as one or the other.
-        ours = (
-            isinstance(error, yr.exception.YRError | ConnectionError) or type(error) is RuntimeError
-        )
-        return ours and not isinstance(error, yr.YRInvokeError | TypeError | ValueError)
+    def is_instance_lost(self, error: Exception) -> bool:
+        # The runtime reports its own failures as these. Those of the code called are left out.
+        from_runtime = isinstance(error, yr.exception.YRError | ConnectionError)
+        from_runtime |= type(error) is RuntimeError
+        return from_runtime and not isinstance(error, yr.YRInvokeError | TypeError | ValueError)
 
     def destroy(self, instance: Any, stuck: bool) -> None:
         def terminate() -> None:

@@ -119,7 +119,7 @@ class RayEngine(Engine):
         except ray.exceptions.GetTimeoutError:
             raise NoAnswerError from None
 
-    def is_loss(self, error: Exception) -> bool:
+    def is_instance_lost(self, error: Exception) -> bool:
         if isinstance(error, ray.exceptions.RayTaskError):
             return False
         return isinstance(error, ray.exceptions.RayError | ConnectionError)

@@ -10,6 +10,7 @@ import gymnasium
 
 from ...actors.envs.factory import EnvSource
 from ...actors.envs.task import Task
+from ...core.arrays import ceil_div
 from ...core.errors import InputError
 from ...core.files import readable
 from ...core.options import declared
@@ -111,7 +112,7 @@ def _derived_sizes(
     if not (before.actors and before.envs_per_actor and config.actors):
         return {}
     copies = before.actors * before.envs_per_actor
-    shared = -(-copies // config.actors)
+    shared = ceil_div(copies, config.actors)
     if before.overlap or task.factory.takes_index:  # a simulator may have no room for more
         shared = copies // config.actors
         if not shared and "envs_per_actor" not in changes:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ...actors.envs.factory import EnvSource, find_source
 from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
+from ...core.arrays import ceil_div
 from ...core.errors import InputError
 from ...learner.algorithm import algorithm_named, algorithm_of
 from ..options.checking import validate
@@ -163,7 +164,7 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
         )
     # A simulated delay is per batch of environments: shrinking those would undo more actors.
     sharers = 2 if config.step_delay else actors
-    share = -(-config.fresh_size // (sharers * config.unroll * task.lanes))
+    share = ceil_div(config.fresh_size, sharers * config.unroll * task.lanes)
     envs = task.vector_size or config.envs_per_actor or share
     sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
     unroll = config.unroll
@@ -173,7 +174,7 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
     elif "unroll" not in given and crowded:
         least = least_unroll(config)
-        sizes["unroll"] = unroll = max(-(-config.fresh_size // (actors * envs)), least)
+        sizes["unroll"] = unroll = max(ceil_div(config.fresh_size, actors * envs), least)
     if "batch_size" not in given:
         one_each = actors * envs * unroll
         if one_each > config.fresh_size:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ...actors.envs.pace import Growth, Limit, Overlap, Pace
 from ...actors.envs.task import Task
+from ...core.arrays import ceil_div
 from ...learner.algorithm import algorithm_named
 from ..diagnostics.machine import cores, memory_bytes
 from ..options.config import Config
@@ -60,7 +61,7 @@ def growth_of(config: Config, task: Task, overlap: Overlap, adding: Adding) -> G
         most=each,
         limit=limit,
         numbers=range(first, first + actors * each, actors),
-        steps=-(-config.fresh_size // actors),
+        steps=ceil_div(config.fresh_size, actors),
         unrolls=range(shortest, config.unroll + 1),
         cores=cores() / actors,
         memory=memory_bytes() / actors,

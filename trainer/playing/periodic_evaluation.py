@@ -13,6 +13,7 @@ import msgspec
 from ...actors.envs.task import Task
 from ...actors.playing.evaluator import start_evaluator
 from ...actors.playing.series import Outcome, Series, default_copies
+from ...core.arrays import ceil_div
 from ...core.errors import InputError, RunError
 from ...core.processes.child import Child, ChildError
 from ...learner.learner import LearnerState
@@ -136,7 +137,7 @@ class PeriodicEvaluator:
     def _series_against(self, rival: Rated) -> Series:
         """One rival's share of the games. Moves are sampled, or all games might be the same."""
         sides = len(self._task.game.sides) if self._task.game else 1
-        games = -(-self._series.episodes // (len(self._rivals) * sides)) * sides
+        games = ceil_div(self._series.episodes, len(self._rivals) * sides) * sides
         opponent = self._policy.with_weights(rival.weights)
         return self._series._replace(episodes=games, sample=True, against=opponent)
 

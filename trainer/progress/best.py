@@ -15,7 +15,11 @@ class TrainedWeights(NamedTuple):
 
 
 def challenger(counters: Counters) -> TrainedWeights | None:
-    """The earlier version that may be better than the last: by evaluations, or else by training."""
+    """The earlier version that may be better than the last, if there is one.
+
+    That is the version with the highest evaluation, if it may be ahead of the last one. With no
+    evaluations of the present task, it is the one at the peak of a training return that has fallen.
+    """
     scores, peak = counters.evaluations, counters.progress.peak
     if scores.leader and scores.leader_weights and not scores.outdated:
         leader = TrainedWeights(scores.leader_weights, scores.leader.env_steps)
@@ -24,7 +28,7 @@ def challenger(counters: Counters) -> TrainedWeights | None:
 
 
 def verdict_on(counters: Counters, env_steps: int) -> Verdict | None:
-    """The result of the challenger's check against the version of this step, if there was one."""
+    """How the challenger did on the same episodes as the version of this step, if both played."""
     verdict = counters.check.verdict
     return verdict if verdict and verdict.theirs.env_steps == env_steps else None
 
@@ -37,4 +41,5 @@ def best_version(counters: Counters, last: TrainedWeights) -> TrainedWeights:
     """
     verdict = verdict_on(counters, last.env_steps)
     is_proven = verdict.is_better if verdict else counters.evaluations.lead == "clear"
-    return (is_proven and challenger(counters)) or last
+    earlier = challenger(counters)
+    return earlier if earlier and is_proven else last

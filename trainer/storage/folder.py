@@ -83,7 +83,10 @@ class RunFolder:
             raise InputError(f"{self.config_file}: {error}") from None
 
     def config(self, given: Mapping[str, Any] = {}, unused: Collection[str] = ()) -> Config:
-        """The run's config, to be acted on. What is `given` anew or `unused` needs no trust."""
+        """The run's config as it is stored, once it is known to run no untrusted code.
+
+        That check skips the options that the caller will replace with `given`, or leaves `unused`.
+        """
         stored = self.settings()
         if not self._trust:
             used = {name: value for name, value in stored.items() if name not in unused}
@@ -130,13 +133,13 @@ class RunFolder:
     def evaluations(self) -> list[tuple[Score, float]]:
         """The periodic evaluations in order, each with the training time of its version."""
         summary = self.summary()
-        moved = (c.env_steps for c in summary.changes if "eval_env_args" in c.options)
-        since = max(moved, default=-1)  # those up to there were on other data
+        changes = (c.env_steps for c in summary.changes if "eval_env_args" in c.options)
+        since = max(changes, default=-1)  # earlier evaluations were on other data
         in_rows = (row.last_eval for row in self.metrics())
         scores = [score for score in in_rows if score and score.env_steps > since]
         with contextlib.suppress(KeyError, ValueError):  # without that file, the rows must do
             scores += msgspec.convert(read_json(self._evaluations_file)["scores"], list[Score])
-        # The best comes first, since a resume may have scored it again on other data.
+        # Later entries replace `best_eval`, which a resume may have scored again on other data.
         known = {x.env_steps: x for x in (summary.best_eval, *scores, summary.last_eval) if x}
         steps = sorted(known)
         return list(zip(map(known.__getitem__, steps), self.seconds_at(steps), strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from ....core.arrays import ceil_div
 from ....core.errors import InputError, RunError
 from ....core.processes.heartbeat import CLOSING, STOP, TICKS, Heartbeat
 from ....kernels.randomness import new_stream
@@ -195,7 +196,7 @@ class OverlappedEnvs(Envs):
         rollout, lanes, wanted = agent.rollout, self._lanes, agent.buffer.wanted
         room, most = wanted - rollout.counts[ROWS], rollout.room
         if self._rules.even and rollout.target:
-            room, most = len(self._answered), -(-wanted // len(self._working))
+            room, most = len(self._answered), ceil_div(wanted, len(self._working))
         done, self._answered = self._answered[:room], self._answered[room:]
         if not done:
             return

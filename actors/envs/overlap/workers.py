@@ -119,7 +119,7 @@ class Workers:
     def dismiss(self, lane: int) -> None:
         """Have a lane's environment closed. Its end is reported as a failure."""
         self.send(lane, CLOSE)
-        self._await_exit(self._of_lane[lane], Failure("It was closed."), STEP_SECONDS)
+        self._set_exit_deadline(self._of_lane[lane], Failure("It was closed."), STEP_SECONDS)
 
     def send(self, lane: int, *request: Any) -> None:
         """Send a request to a lane's worker. Requests are answered in their order."""
@@ -137,13 +137,13 @@ class Workers:
 
     def receive(self) -> Iterator[tuple[int, Reply | Failure]]:
         """Yield each lane's new replies and failures, after a short wait for the first."""
-        events = self._selector.select(_WATCH_SECONDS)
-        for key, _ in events:
-            if key.data and (reply := self._read(key.data)):
-                yield key.data.lane, reply
-            elif key.data and key.data.link.closed and not key.data.is_forked:
-                yield self._remove(key.data.number, "Its process died.")
-        if any(key.data is None for key, _ in events):
+        ready = [key.data for key, _ in self._selector.select(_WATCH_SECONDS)]
+        for worker in filter(None, ready):
+            if reply := self._read(worker):
+                yield worker.lane, reply
+            elif worker.link.closed and not worker.is_forked:
+                yield self._remove(worker.number, "Its process died.")
+        if None in ready:  # the socket of the process that forks the workers
             yield from self._read_exit()
         if time.monotonic() - self._watched > _WATCH_SECONDS:
             self._watched = time.monotonic()
@@ -178,7 +178,7 @@ class Workers:
         self._selector.register(worker.link, selectors.EVENT_READ, worker)
 
     def _read(self, worker: _Worker) -> Reply | None:
-        """Read a worker's next message. Returns it only if it answers a request."""
+        """Read a worker's next message. Returns it only if it is a reply to a request."""
         try:
             kind, *rest = worker.link.recv()
         except (EOFError, OSError):  # the template will say what it died of
@@ -189,18 +189,18 @@ class Workers:
         if kind == FORKED:
             worker.close_sent_sockets()
         elif kind in (FAILED, CLOSING):
-            self._await_exit(worker, worker.failure or rest[0], CLOSE_SECONDS)
+            self._set_exit_deadline(worker, worker.failure or rest[0], CLOSE_SECONDS)
         elif kind == IMPORTED and not worker.failure:
             worker.watchdog = Watchdog(self._hang_seconds, self._notify)
         elif not worker.failure:
-            if kind != STEPPED:
+            if kind != STEPPED:  # which leaves the request open, for the reset that follows
                 worker.unanswered -= 1
                 if worker.queued:
                     worker.write(worker.queued.pop(0))
             return Reply(kind, *rest)
         return None
 
-    def _await_exit(self, worker: _Worker, failure: Failure, seconds: float) -> None:
+    def _set_exit_deadline(self, worker: _Worker, failure: Failure, seconds: float) -> None:
         worker.failure, worker.watchdog = failure, Watchdog(seconds, notify=lambda _: None)
 
     def _hangs(self, worker: _Worker) -> bool:

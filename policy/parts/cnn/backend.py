@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....core.arrays import Doubles, Floats, Ints, Observations, aligned
+from ....core.arrays import Doubles, Floats, Ints, Observations, aligned, rounded_up
 from ....core.errors import InputError
 from ....kernels.jit import address_for, kernel
 from ...layers.linear import orthogonal
@@ -84,7 +84,7 @@ class CnnBackend(Backend):
 
         def buffer(*shape: int) -> Floats:
             *outer, last = threads, *shape
-            return aligned(math.prod(outer), -(-last // 16) * 16).reshape(*outer, -1)
+            return aligned(math.prod(outer), rounded_up(last, 16)).reshape(*outer, -1)
 
         return _Buffers(
             units=buffer(2, self._tile * units_of(self._layers)),

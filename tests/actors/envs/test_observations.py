@@ -164,7 +164,7 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     close([Policy(stored.for_agent()).act(obs)[0] for obs in recorded], actions)
     close(Policy(stored.for_agent()).act_many(recorded)[:, 0], actions)
     export = importlib.import_module("yimpala.policy.export")  # which needs an extra
-    session = runtime.InferenceSession(export.to_onnx(stored))
+    session = runtime.InferenceSession(export.to_onnx(stored.for_agent()))
     [declared] = session.get_inputs()
     kinds = {"float": "f4", "double": "f8", "int64": "i8", "int16": "i2"}
     given = seen.astype(kinds[declared.type[7:-1]]).reshape(-1, *declared.shape[1:])

@@ -94,7 +94,8 @@ def test_a_call_that_fails_is_named_and_dropped(train):
     error = error_of(
         train, waiting_envs.Walk, on_update=lambda run: run.call_envs("pay", 0), **FOUR
     )
-    assert "call_envs('pay') failed on Walk, and is dropped" in error
+    assert "call_envs('pay') failed on Walk: ZeroDivisionError" in error
+    assert "is dropped" in error
     assert "ZeroDivisionError" in error
 
 

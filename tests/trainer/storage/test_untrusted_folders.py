@@ -92,7 +92,7 @@ def spoil(folder, own, rng):
 
 def commands(folder, kind):
     runs = [file.parent for file in sorted(folder.rglob("config.toml"))][:1]
-    yield lambda: yimpala.runs(Path(), "saved")
+    yield lambda: yimpala.runs(Path())
     yield lambda: yimpala.view(folder, replay=False)
     for run in {folder, *runs}:
         yield lambda run=run: yimpala.evaluate(run, episodes=1)
@@ -126,7 +126,7 @@ def test_a_stray_record_does_not_hide_a_run(originals, project, stray):
     (run / stray).write_text("{}")
     errors = [error_of(command) for command in commands(run, "run")]
     assert sum("lies in a run's folder" in error for error in errors) >= 4, errors
-    assert (yimpala.runs(Path(), "saved")[0]["kind"], Path("ran").exists()) == ("run", False)
+    assert (yimpala.runs(Path())[0]["kind"], Path("ran").exists()) == ("run", False)
 
 
 @pytest.mark.parametrize(
