@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     log_std: float
     normalize_obs: bool
     normalize_rewards: bool
+    adaptive: bool
     batch_size: float
     epochs: float
     minibatches: float
@@ -29,6 +30,7 @@ class Options(TypedDict, total=False):
     trace_clip: float
     rho_floor: float
     entropy_cost: float
+    entropy_floor: float
     value_cost: float
     lr: float
     lr_schedule: Literal["constant", "linear", "cosine"]

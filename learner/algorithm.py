@@ -26,7 +26,7 @@ VALUE_OPTIONS = ("critic", "value_cost", "gae_lambda", "trace_clip")
 class Algorithm:
     """How a batch becomes a gradient. Its defaults are an actor-critic's, on fresh steps."""
 
-    stages: ClassVar[Sequence[Stage]]  # of an update
+    stages: Sequence[Stage]  # of an update
     values: ClassVar[Sequence[str]] = (VALUE,)  # the names of the network's value outputs
     terms: ClassVar[Sequence[str]] = ()  # its own sums of a loss, whose means are logged
     figures: ClassVar[Sequence[str]] = ()  # its other own entries of a metrics row
@@ -37,6 +37,7 @@ class Algorithm:
     # The `Network.spans` that have target weights, which follow at the rate `tau`.
     target_weights: ClassVar[Sequence[str]] = ()
     is_off_policy = False
+    is_adaptive = False  # it is trained by an `AdaptiveLearner`
     whole_episodes = False  # a trajectory is an episode of each environment, not an unroll
     needs_stretches = True  # if not, unrolls may be as short as one step
     takes_modules = True  # it can train a CNN, or the user's own model

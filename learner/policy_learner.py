@@ -20,6 +20,7 @@ from ..policy.stored import StoredPolicy
 from ..policy.weights import PolicyWeights, transplant
 from ..replay.columns import CUT, Sizes, Steps, sizes_of
 from ..replay.sources import Batch
+from .adaptive.scales import Scales
 from .algorithm import algorithm_of
 from .losses.actor_critic import TERMS, Context
 from .losses.returns import Estimates, Trace
@@ -32,7 +33,7 @@ from .update.optimiser import NORM, Adam, learning_rate
 from .update.updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
-_INHERITED_STEPS = 100_000
+INHERITED_STEPS = 100_000
 _NO_LENGTHS = np.zeros(0, np.int64)
 
 
@@ -46,6 +47,7 @@ class PolicyState(msgspec.Struct, frozen=True):
     gradient_steps: int
     least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
     targets: dict[str, Floats] = {}  # the target weights, by the names of `Network.spans`
+    scales: Scales | None = None  # under `adaptive`
 
     def check_fits(self, network: Network) -> None:
         """Raise `ValueError` unless the shapes are the network's. Kernels check no bounds."""
@@ -74,6 +76,8 @@ class _TrainingData(NamedTuple):
 class PolicyLearner:
     """Owns the buffers and threads that train one network. It never changes a state in place."""
 
+    observation_recency = 0  # see `Statistics.including`
+
     def __init__(
         self,
         settings: Settings,
@@ -83,14 +87,19 @@ class PolicyLearner:
         seed: int,
         threads: int,
         sizes: Sizes | None = None,
+        agents: int = 0,
     ) -> None:
+        """`agents` is the number of a game's agents that share the policy."""
+        self._agents = agents
         self._settings, self._network, self._seed = settings, network, seed
         self._algorithm, self._constants = algorithm_of(settings), settings.for_kernels()
         self._algorithm.check_stages()
         self._spans, self._terms = network.spans(), (*TERMS, *self._algorithm.terms)
         self._groups = action_layout(spaces[1]).groups
         self._sizes = sizes or sizes_of(network, spaces[1])
-        self._normaliser = Normaliser(network, spaces[0], settings.normalize_obs)
+        self._normaliser = Normaliser(
+            network, spaces[0], settings.normalize_obs, self.observation_recency
+        )
         self._leaves = list(action_leaves(spaces[1])) if is_nested(spaces[1]) else []
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
         sums = len(self._terms) + len(self._groups)
@@ -113,8 +122,8 @@ class PolicyLearner:
         weights = PolicyWeights(version=0, params=params, scaling=scaling, reward_scale=1.0)
         if saved:
             params = transplant(saved.network, saved.weights.params, network, params)
-            weights = replace(saved.weights, version=0, params=params)
-            count = _INHERITED_STEPS if saved.weights.version else 0
+            weights = replace(saved.weights, version=0, params=params, value_units=())
+            count = INHERITED_STEPS if saved.weights.version else 0
             observations = Statistics.from_scaling(weights.scaling, count)
             returns = RewardScale.of(count, mean=0, variance=weights.reward_scale**-2)
         moments = np.zeros((2, len(params)), np.float32)
@@ -143,6 +152,19 @@ class PolicyLearner:
         if not batch.fresh:  # in a game, only other policies may have acted
             return state
         fresh = Steps.join([item.steps for item in batch.fresh])
+        if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
+            return None
+        return self.observe(trained, fresh, [item.steps.obs for item in batch.relabelled])
+
+    def train(
+        self,
+        state: PolicyState,
+        batch: Batch,
+        fresh: Steps,
+        env_steps: int,
+        is_cancelled: Callable[[], bool],
+    ) -> PolicyState | None:
+        """The gradient steps of `update`, without its statistics. `fresh` is the batch's own."""
         for data in self._training_data(batch, fresh):
             rewards = state.returns.clipped(data.steps.rewards, kept=bool(batch.draws))
             data = data._replace(steps=replace(data.steps, rewards=rewards))
@@ -158,7 +180,11 @@ class PolicyLearner:
                 gradient_steps=int(gradient_steps),
                 targets=self._targets_in(adam.target_params),
             )
-        return self.observe(state, fresh, [item.steps.obs for item in batch.relabelled])
+        return state
+
+    def adjusted(self, context: Context, state: PolicyState, env_steps: int) -> Context:
+        """The context of an update, as a subclass wants it."""
+        return context
 
     def observe(
         self, state: PolicyState, steps: Steps, more: Sequence[Observations] = ()
@@ -219,7 +245,7 @@ class PolicyLearner:
             return
         if batch.share < 1:  # a few steps must not move the policy as far as a whole batch does
             settings = settings.model_copy(update={"lr": settings.lr * batch.share})
-        steps = Steps.join([fresh, *(item.steps for item in batch.replayed)])
+        steps = Steps.join([fresh, batch.replayed.steps]) if batch.replayed else fresh
         yield _TrainingData(steps, _NO_LENGTHS, settings)
 
     def _targets_in(self, params: Floats) -> dict[str, Floats]:
@@ -257,6 +283,7 @@ class PolicyLearner:
             further=algorithm.further_estimates(steps),
             own=algorithm.prepare(steps, data.lengths, stream),
         )
+        context = self.adjusted(context, state, env_steps)
         if not self._updater.run(
             algorithm.stages, settings, steps, context, weights.scaling, adam, stream, is_cancelled
         ):

@@ -66,6 +66,7 @@ _HORIZON = Condition(
     lambda plan: plan.config.lr_horizon or not _FALLS.holds(plan), "without steps or an lr_horizon"
 )
 _GAUSSIAN = Condition(lambda plan: plan.network.head.stds, "to actions that are no Box")
+_ADAPTIVE = Condition(lambda plan: plan.config.adaptive, "unless the run is adaptive")
 _NEW = Condition(lambda plan: not plan.config.init, "with init, whose policy has its own")
 _NO_PIXELS = Condition(
     lambda plan: not (plan.network.module and plan.network.module.pixel_scale),
@@ -141,6 +142,14 @@ class Settings(BaseModel):
         True, "Scale rewards by the running spread of returns.", fixed=True
     )
 
+    adaptive: bool = LEARNING(
+        False,
+        "Fit the scales, the exploration, the trace and the discount to the run as it goes.",
+        per_algorithm=True,
+        since=4,
+        fixed=True,
+    )
+
     batch_size: Count = SIZES(2048, "Steps per update, rounded up to whole trajectories.")
     epochs: Count = LEARNING(1, "Passes over each batch.", per_algorithm=True)
     minibatches: Count = LEARNING(4, "Gradient steps in each pass.", per_algorithm=True)
@@ -171,6 +180,13 @@ class Settings(BaseModel):
     )
     entropy_cost: Cost = LEARNING(
         0.01, "The entropy bonus's weight, or its first value.", per_algorithm=True
+    )
+    entropy_floor: Fraction = LEARNING(
+        0.5,
+        "The least entropy of a choice at first, as a share of its most. It falls with the rate.",
+        per_algorithm=True,
+        needs=[_ADAPTIVE],
+        since=4,
     )
     value_cost: Cost = LEARNING(0.5, "The weight of the critic's loss.", per_algorithm=True)
 

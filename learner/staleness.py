@@ -64,11 +64,10 @@ class Staleness(msgspec.Struct):
 
 def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Staleness) -> None:
     """Count the staleness of a batch that `version` trained on, fresh and replayed steps apart."""
-    for counts, items in ((fresh, batch.fresh), (replayed, batch.replayed)):
-        for item in items:
-            counts.add(version - item.version, len(item.steps))
+    for item in batch.fresh:
+        fresh.add(version - item.version, len(item.steps))
     for own, counted in batch.late:
         fresh.add(version - own, 1)
         fresh.add(version - counted, -1)
-    if batch.draws:
-        replayed.add_many(version - batch.draws.versions)
+    if drawn := batch.draws or batch.replayed:
+        replayed.add_many(version - drawn.versions)

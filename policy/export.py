@@ -12,12 +12,13 @@ from ..core.arrays import Doubles
 from ..core.errors import InputError
 from ..core.imports import need
 from .model import Model
-from .network import VALUE
+from .network import EPISODE_LEFT, VALUE
 from .onnx_graph import IR_VERSION, OPSET, Graph
 from .parts.base import MEAN, SCALE
 from .spaces import Space, action_layout, is_nested, leaves_of, may_be_large
 from .spaces.actions import action_leaves
 from .stored import StoredPolicy
+from .weights import ValueUnits
 
 onnx = need("onnx", "Export")
 
@@ -140,10 +141,14 @@ def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:
         choices = _choice_bounds(actions)
         checks += (_at_least(graph, graph.columns("mask", *bounds), 1) for bounds in choices)
     results = _actions(graph, actions, logits, means)
+    left = values.pop(EPISODE_LEFT, "")
     for name, value in values.items():
         output = name if name == VALUE else f"value/{name}"
-        scale = policy.weights.reward_scale if name == VALUE else 1
-        graph("Div", value, np.float32(scale), named=output)
+        units = policy.weights.units_of(policy.seat) if name == VALUE else ValueUnits(1)
+        value = graph("Mul", value, np.float32(units.scale))
+        if units.per_episode:
+            value = graph("Add", value, graph("Mul", left, np.float32(units.per_episode)))
+        graph("Add", value, np.float32(units.offset), named=output)
         results.append(_declare(output, np.float32, []))
     if net.state_size:
         inputs.append(_declare("state", np.float32, [net.state_size]))

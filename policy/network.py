@@ -22,6 +22,8 @@ Head = Stochastic | Greedy | Squashed
 Parts = tuple[Module | Mlp | Gru, ...]
 # The name of the output that estimates the return.
 VALUE = "value"
+# The name of the output that estimates the discounted share of an episode that is still to come.
+EPISODE_LEFT = "episode_left"
 
 
 class Network(msgspec.Struct, frozen=True):

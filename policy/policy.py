@@ -17,6 +17,7 @@ from ..core.errors import InputError
 from ..core.files import check_target, record_bytes, write_whole
 from .inference import Inference
 from .migrations import POLICY_FORMAT
+from .network import EPISODE_LEFT
 from .spaces import nest
 from .spaces.actions import action_leaves, to_actions, to_batch
 from .spaces.masks import MaskFormat, row_of
@@ -143,12 +144,14 @@ class Policy:
         return nest(self.action_space, iter(leaves))
 
     def _value(self, obs: Any, state: Floats = _NO_STATES) -> float:
-        outputs = self._outputs(row := self._row(obs), state)
-        if not self._stored.network.has_value:
+        outputs, network = self._outputs(row := self._row(obs), state), self._stored.network
+        if not network.has_value:
             raise InputError("This policy has no value: it has no critic, or a central one.")
         with self._lock:
             [value] = self._inference.values(row, outputs)
-        return float(value) / self._stored.weights.reward_scale
+        units = self._stored.weights.units_of(self._stored.seat)
+        left = outputs[network.output_of(EPISODE_LEFT), 0] if units.per_episode else 0
+        return units.scale * float(value) + units.offset + units.per_episode * float(left)
 
     @functools.cached_property
     def _mask_format(self) -> MaskFormat:

@@ -13,13 +13,28 @@ from .network import Network
 from .parts.module import Module
 
 
-class PolicyWeights(msgspec.Struct, frozen=True):
+class ValueUnits(msgspec.Struct, frozen=True, array_like=True):
+    """How a critic's outputs give a return: scale * VALUE + offset + per_episode * EPISODE_LEFT."""
+
+    scale: float
+    offset: float = 0.0
+    per_episode: float = 0.0
+
+
+class PolicyWeights(msgspec.Struct, frozen=True, omit_defaults=True):
     """One policy's parameters, with the normalisation under which they act."""
 
     version: int
     params: Floats
     scaling: Doubles  # [3, input]: mean, 1 / std and clip
-    reward_scale: float  # the critic predicts returns times this
+    reward_scale: float  # the critic predicts returns times this, unless there are `value_units`
+    value_units: tuple[ValueUnits, ...] = ()  # for each seat, if several agents share the policy
+
+    def units_of(self, seat: int | None) -> ValueUnits:
+        """The units of the critic's outputs for the agent in a seat, or for the only one."""
+        if not self.value_units:
+            return ValueUnits(1 / self.reward_scale)
+        return self.value_units[min(seat or 0, len(self.value_units) - 1)]
 
     def check_fits(self, network: Network) -> None:
         """Raise `ValueError` unless the shapes are the network's. Kernels check no bounds."""

@@ -1,8 +1,7 @@
 """The replay buffer: one ring of steps, which gives stretches of them back."""
 
-from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,9 +10,12 @@ from numpy.typing import NDArray
 from ..core.arrays import Ints, joined
 from .columns import COLUMNS, CUT, GOES_ON, Sizes, Steps
 
-# Beside its columns, a step has its version, and the numbers of the next cut and of its stretch.
-INDEX_BYTES = 24
+# Beside its columns, a step has its version, the numbers of the next cut and of its stretch, and
+# at most one stretch's end.
+INDEX_BYTES = 32
 _MOVED_ROWS = 4096  # the rows that are copied at a time when a ring grows
+# The columns of the index.
+_CUT, _STRETCH = range(2)
 # For each kind of end: whether it is a cut, and whether it closes a stretch.
 _MARKS = np.array([(end == CUT, end != GOES_ON) for end in range(CUT + 1)], np.int64)
 
@@ -79,6 +81,8 @@ class ReplayBuffer:
     `spare` is room for those.
     """
 
+    stored_type: ClassVar[type] = BufferedSteps  # what a file holds of it
+
     def __init__(self, sizes: Sizes, capacity: int, spare: int = 0) -> None:
         self.sizes, self.capacity, room = sizes, capacity, capacity + spare
         self._rings = {
@@ -87,9 +91,8 @@ class ReplayBuffer:
         }
         self._index = Ring(_MARKS, room)
         self._versions = Ring(np.zeros(0, np.int64), room)
+        self._stops = Ring(np.zeros(0, np.int64), 0)  # the number of the step after each stretch
         self._counts = self._staged_counts = {"step": 0, "cut": 0, "stretch": 0}
-        self._staged_trajectories: list[tuple[int, int, int]] = []
-        self.trajectories: deque[tuple[int, int, int]] = deque()  # version, start and stop
 
     @property
     def added(self) -> int:
@@ -107,16 +110,10 @@ class ReplayBuffer:
         pieces = [t.steps.tail(most) if len(t.steps) > most else t.steps for t in trajectories]
         versions, lengths = [t.version for t in trajectories], list(map(len, pieces))
         self._write(BufferedSteps(Steps.join(pieces), np.repeat(versions, lengths)))
-        bounds = np.cumsum([self.added, *lengths]).tolist()
-        self._staged_trajectories = list(zip(versions, bounds, bounds[1:], strict=False))
 
     def keep(self) -> None:
         """Keep the staged steps, and let the oldest go if the buffer is full."""
         self._counts = self._staged_counts
-        self.trajectories += self._staged_trajectories
-        self._staged_trajectories = []
-        while self.trajectories and self.trajectories[0][1] < self.added - self.capacity:
-            self.trajectories.popleft()
 
     def versions_of(self, numbers: Ints) -> Ints:
         """The versions that chose these steps' actions."""
@@ -132,6 +129,54 @@ class ReplayBuffer:
         columns = {n: ring.between(*spans[COLUMNS[n].per]) for n, ring in self._rings.items()}
         return BufferedSteps(Steps(**columns), self._versions.between(start, stop))
 
+    def stretch_end(self, number: int) -> int:
+        """The first step from `number` on that begins a stretch, or follows the last one."""
+        return int(self._stops.take(int(self._index.take(number - 1)[_STRETCH])))
+
+    def stretches_since(self, version: int) -> range:
+        """The numbers of the kept stretches that come after every step of an earlier version."""
+        first = max(self.added - self.capacity, 0)
+        if version > 0 and (old := (self._versions.between(first, self.added) < version)).any():
+            first = self.added - int(old[::-1].argmax())
+        if first == self.added:
+            return range(0)
+        # Once steps have gone, the stretch of the oldest may have lost its start.
+        is_cut_off = 0 < first == self.added - self.capacity
+        return range(int(self._index.take(first)[_STRETCH]) + is_cut_off, self._counts["stretch"])
+
+    def lengths_of(self, stretches: Ints) -> Ints:
+        """The number of steps in each of these stretches."""
+        starts = np.where(stretches, self._stops.take(stretches - 1), 0)
+        lengths: Ints = self._stops.take(stretches) - starts
+        return lengths
+
+    def take(self, stretches: Ints) -> BufferedSteps:
+        """A copy of these stretches, one after another."""
+        stops, lengths = self._stops.take(stretches), self.lengths_of(stretches)
+        steps = np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        lasts = stops[self._rings["ends"].take(stops - 1) == CUT] - 1
+        numbers = {"step": steps, "cut": self._index.take(lasts)[:, _CUT], "stretch": stretches}
+        columns = {
+            name: ring.take(numbers[COLUMNS[name].per]) for name, ring in self._rings.items()
+        }
+        return BufferedSteps(Steps(**columns), self._versions.take(steps))
+
+    def stored_steps(self, start: int, stop: int) -> Any:
+        """The steps from `start` to `stop`, which must end a stretch, as a `stored_type`."""
+        return self.between(start, stop)
+
+    def add(self, stored: Any) -> None:
+        """Keep steps that come from a file. Raises `ValueError` if they are another run's."""
+        steps, versions = stored.steps, stored.versions
+        steps.check()
+        steps.check_finite()
+        pairs = zip(steps.columns(), Steps.zeros(self.sizes, 0, 0).columns(), strict=True)
+        alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
+        if not (alike and versions.shape == (len(steps),) and versions.dtype.kind == "i"):
+            raise ValueError("its columns have other shapes")
+        self._write(stored)
+        self.keep()
+
     def _write(self, new: BufferedSteps) -> None:
         """Stage steps: write each column to its ring, and index their cuts and stretches."""
         starts, ends, first = self._counts, new.steps.ends, max(self.added - self.capacity, 0)
@@ -140,6 +185,9 @@ class ReplayBuffer:
         for name, column, array in new.steps.columns():
             self._rings[name].put(starts[column.per], array, oldest[column.per])
         self._versions.put(self.added, new.versions, first)
+        self._stops.put(
+            starts["stretch"], np.flatnonzero(ends) + self.added + 1, max(stretch - 1, 0)
+        )
         before = np.array([[starts["cut"], starts["stretch"]]])
         index = joined([before, _MARKS.take(ends, axis=0)]).cumsum(axis=0)
         self._index.put(self.added, index[:-1], first)

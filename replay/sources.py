@@ -1,5 +1,6 @@
 """Where the rows of an update come from."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from ..core.arrays import Doubles, Ints, joined
 from ..kernels.randomness import generator
-from .buffer import ReplayBuffer, Versioned
+from .buffer import BufferedSteps, ReplayBuffer, Versioned
 from .columns import Sizes, Steps, row_bytes
 from .frames import Stacking
 from .queue import QueueCounts, TrajectoryQueue
@@ -40,7 +41,7 @@ class Batch(NamedTuple):
     """The steps of one update, and what came with them."""
 
     fresh: Sequence[Versioned]  # they count as trained, and enter the normalisation
-    replayed: Sequence[Versioned] = ()
+    replayed: BufferedSteps | None = None
     episodes: Doubles = np.zeros((0, 0))  # those that ended in the fresh steps
     snapshots: Mapping[int, bytes] = {}  # by actor
     late: Sequence[tuple[int, int]] = ()  # a fresh step's own version, and its trajectory's
@@ -125,10 +126,11 @@ class QueueSource:
 
 
 class StretchReplay(NamedTuple):
-    """Fills a batch up to a `share` of earlier trajectories. A resume starts without any."""
+    """Fills a batch up to a `share` with stretches from the buffer."""
 
     share: float
     max_staleness: int | None
+    recency: float = 0  # a stretch's chance grows as this power of its place in the buffer
 
     def rows(self, fresh: int) -> float:
         """About how many steps are replayed in a batch with this many fresh ones."""
@@ -137,17 +139,24 @@ class StretchReplay(NamedTuple):
     def draw(
         self, buffer: ReplayBuffer, batch: Batch, version: int, _: int, rng: np.random.Generator
     ) -> Batch:
-        """Add to a batch the last steps of randomly chosen trajectories in the buffer."""
+        """Add to a batch earlier stretches, drawn with replacement.
+
+        Long and short ones are equally likely, or replay would favour the steps that survived.
+        """
         wanted = round(self.rows(sum(len(item.steps) for item in batch.fresh)))
-        oldest = 0 if self.max_staleness is None else version - self.max_staleness
-        usable, chosen = [entry for entry in buffer.trajectories if entry[0] >= oldest], []
-        for index in rng.permutation(len(usable)):
-            if wanted <= 0:
-                break
-            acted, start, stop = usable[index]
-            chosen.append(Versioned(acted, buffer.between(start, stop).steps.tail(wanted)))
-            wanted -= len(chosen[-1].steps)
-        return batch._replace(replayed=chosen)
+        kept = buffer.stretches_since(
+            0 if self.max_staleness is None else version - self.max_staleness
+        )
+        if not (kept and wanted):
+            return batch
+        chosen, totals = np.zeros(0, np.int64), [0]
+        while totals[-1] < wanted:
+            places = len(kept) * rng.random(4 * len(chosen) + 128) ** (1 / (1 + self.recency))
+            chosen = kept.start + places.astype(np.int64)
+            totals = buffer.lengths_of(chosen).cumsum().tolist()
+        found = buffer.take(chosen[: bisect.bisect_left(totals, wanted) + 1])
+        steps = found.steps.tail(wanted)
+        return batch._replace(replayed=BufferedSteps(steps, found.versions[-len(steps) :]))
 
 
 class TransitionReplay(NamedTuple):

@@ -22,7 +22,7 @@ _MOST_LANES = 2**24
 
 
 class Drawn(NamedTuple):
-    """BufferedSteps of one step or more, each as a stretch that is cut unless it terminated."""
+    """Transitions of one step or more, each as a stretch that is cut unless it terminated."""
 
     steps: Steps  # whose rewards are discounted sums
     lengths: Ints  # the steps in each
@@ -50,6 +50,8 @@ class _Rings(NamedTuple):
 class TransitionBuffer(ReplayBuffer):
     """A replay buffer that gives transitions. It keeps observations as numbers of frames."""
 
+    stored_type = StoredSteps
+
     def __init__(
         self, sizes: Sizes, stacking: Stacking, capacity: int, spare: int = 0, frames: float = 1.1
     ) -> None:
@@ -74,7 +76,6 @@ class TransitionBuffer(ReplayBuffer):
 
     def keep(self) -> None:
         self._last_cuts, self._frame_count = self._staged_last_cuts, self._staged_frame_count
-        self._staged_trajectories = []  # it gives none back, and they may be as many as its steps
         super().keep()
 
     def draw(self, numbers: Ints, most: int, gamma: float) -> Drawn:
@@ -91,12 +92,6 @@ class TransitionBuffer(ReplayBuffer):
         drawn = Drawn(steps.for_kernels(), lengths)
         cuts = self._draw(rings, store, numbers, most, gamma, drawn, steps.final_masks)
         return drawn._replace(steps=steps.sliced(step=np.s_[:], cut=np.s_[:cuts], stretch=np.s_[:]))
-
-    def stretch_end(self, number: int) -> int:
-        """The first step from `number` on that begins a stretch, or follows the last one."""
-        while self._rings["ends"].take(number - 1) == GOES_ON:
-            number += 1
-        return number
 
     def stored_steps(self, start: int, stop: int) -> StoredSteps:
         """The steps from `start` to `stop`, which must end a stretch, with the frames they use."""
@@ -117,15 +112,12 @@ class TransitionBuffer(ReplayBuffer):
         if not (fits and frames.size and frames.shape[1:] == (stacking.width,)):
             raise ValueError("its frames have another shape")
         obs, final_obs = (stacking.rows(frames.astype(blank.obs.dtype), x) for x in numbers)
-        (steps := replace(steps, obs=obs, final_obs=final_obs)).check()
-        steps.check_finite()
-        pairs = zip(steps.columns(), blank.columns(), strict=True)
-        alike = all(theirs.shape[1:] == ours.shape[1:] for (*_, theirs), (*_, ours) in pairs)
-        alike &= versions.shape == (len(steps),) and versions.dtype.kind == "i"
-        if not alike or steps.places[:, ENV_INDEX].max() > _MOST_LANES:
-            raise ValueError("its columns have other shapes")
-        self._write(BufferedSteps(steps, versions))
-        self.keep()
+        if (
+            steps.places.shape[1:] != (2,)
+            or steps.places[:, ENV_INDEX].max(initial=0) > _MOST_LANES
+        ):
+            raise ValueError("its steps have no places")
+        super().add(BufferedSteps(replace(steps, obs=obs, final_obs=final_obs), versions))
 
     def _write(self, new: BufferedSteps) -> None:
         """Stage steps: store their frames, and link each to its neighbours in its episode."""

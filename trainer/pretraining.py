@@ -190,7 +190,7 @@ def _configure(
     given = {"minibatches": minibatches, "epochs": epochs} | making | given
     spaces = data.observation_space, data.action_space
     defaults = Defaults.of(validate(given), given, spaces, task.id if task else None)
-    return defaults.layered(given["algo"]).config, task
+    return defaults.layered().config, task
 
 
 def _match_spaces(data: Dataset, task: Task) -> None:

@@ -38,7 +38,8 @@ _TRIED_STEPS = 10
 
 def _speed_plan(request: Request, changes: dict[str, Any]) -> Plan:
     """A short plan for measuring speed, with no warm-up, whose cheap steps would flatter it."""
-    changes = {**request.plan({}).fit.changed, **changes}  # a brief run would get other defaults
+    if (usual := request.plan(changes).config).adaptive:  # a brief run would replay more
+        changes = changes | {"replay_share": usual.replay_share}
     plan = request.plan(changes, _SHORT_RUN)
     skips_warmup = "warmup" in plan.algorithm.options and "warmup" not in request.options
     return request.plan(changes | {"warmup": 0}, _SHORT_RUN) if skips_warmup else plan

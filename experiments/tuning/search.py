@@ -97,7 +97,7 @@ class Search:
     def plan(self, places: Mapping[str, int], seed: int) -> Plan:
         """The plan for the values at these `places` of the search space."""
         changes = {name: self._space[name][place] for name, place in places.items()}
-        return self._request.plan({**self._base.fit.changed, **changes, "seed": seed})
+        return self._request.plan({**changes, "seed": seed})
 
     def awaited_trials(self, number: int) -> range:
         """The numbers of the trials that must end before this one can be proposed."""

@@ -133,7 +133,11 @@ def value_gradient(context: Context, rows: Ints, outputs: Floats, deltas: Floats
 
     L = value_cost (V - target)^2 / 2,  dL/dV = value_cost (V - target)
     """
-    for output in range(context.heads, len(outputs)):
+    trained = min(context.heads + 1 + len(context.further), len(outputs))
+    for output in range(trained, len(outputs)):  # values that have no rewards in this update
+        for i in range(len(rows)):
+            deltas[output, i] = 0
+    for output in range(context.heads, trained):
         targets, squares = estimates_of(context, output - context.heads).targets, 0.0
         for i in range(len(rows)):
             error = outputs[output, i] - targets[rows[i]]

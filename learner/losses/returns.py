@@ -76,3 +76,27 @@ def vtrace(trace: Trace, steps: Steps, estimates: Estimates, start: int, stop: i
         targets[s] = following + remainder
         estimates.advantages[s] = delta + later
         estimates.rhos[s] = rho
+
+
+@kernel
+def td_error(trace: Trace, steps: Steps, estimates: Estimates, s: int) -> float:
+    """delta[s] = r[s] + gamma V[s+1] - V[s]"""
+    following = estimates.values[s + 1] if steps.ends[s] == GOES_ON else estimates.bootstraps[s]
+    reward: float = estimates.rewards[s] * trace.reward_scale
+    return reward + trace.gamma * float(following) - float(estimates.values[s])
+
+
+@kernel
+def retrace_advantages(
+    trace: Trace, steps: Steps, estimates: Estimates, start: int, stop: int, lam: float
+) -> None:
+    """After `vtrace`, give the advantages a lambda of their own.
+
+    A[s] = delta[s] + gamma * lambda * c[s+1] * A[s+1]
+    """
+    advantages = estimates.advantages
+    for s in range(stop - 1, start - 1, -1):
+        advantages[s] = td_error(trace, steps, estimates, s)
+        if steps.ends[s] == GOES_ON:
+            c = min(estimates.rhos[s + 1], trace.trace_clip)
+            advantages[s] += trace.gamma * lam * c * advantages[s + 1]

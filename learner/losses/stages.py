@@ -48,7 +48,7 @@ def descend(loss: OutputKernel, *, shuffle: bool, ahead: Sequence[Ahead] = ()) -
 @kernel
 def _keep_values(context: Context, rows: Ints, outputs: Floats, _: Floats, __: Floats) -> None:
     """Keep each value of a final observation as the bootstrap of the row that was cut."""
-    for output in range(context.heads, len(outputs)):
+    for output in range(context.heads, min(context.heads + 1 + len(context.further), len(outputs))):
         bootstraps = estimates_of(context, output - context.heads).bootstraps
         for i in range(len(rows)):
             bootstraps[context.cuts[rows[i]]] = outputs[output, i]

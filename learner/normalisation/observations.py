@@ -16,7 +16,8 @@ class Normaliser:
     pixel.
     """
 
-    def __init__(self, network: Network, space: Space, wanted: bool) -> None:
+    def __init__(self, network: Network, space: Space, wanted: bool, recency: float) -> None:
+        self._recency = recency
         module, self._pieces = network.module, network.pieces
         self._chosen = quantity_flags(space) & (wanted and not (module and module.pixel_scale))
         self._pools: Ints | None = None
@@ -34,12 +35,12 @@ class Normaliser:
     def including(self, seen: Statistics, rows: Observations) -> Statistics:
         """The statistics `seen`, updated with these observations."""
         if not self._pieces:
-            return seen.including(rows, self._chosen)
+            return seen.including(rows, self._chosen, self._recency)
         table = seen.table.copy()
         for piece in self._pieces:
             if (chosen := self._chosen[piece.columns]).any():
                 own, values = Statistics(table[:, piece.columns]), piece.of(rows).copy()
-                table[:, piece.columns] = own.including(values, chosen).table
+                table[:, piece.columns] = own.including(values, chosen, self._recency).table
         return Statistics(table)
 
     def scaling(self, seen: Statistics, least_epsilon: float) -> Doubles:

@@ -55,8 +55,11 @@ class Statistics(msgspec.Struct, frozen=True):
         padded = scale**-2
         return cls.of(count, mean, np.maximum(padded - EPSILON, padded / 1.01))
 
-    def including(self, values: Observations, chosen: Flags) -> "Statistics":
-        """Add rows to a copy of the statistics. Outliers are left out in the `chosen` columns."""
+    def including(self, values: Observations, chosen: Flags, recency: float = 0) -> "Statistics":
+        """Add rows to a copy of the statistics. Outliers are left out in the `chosen` columns.
+
+        A row's weight grows as the power `recency` of its number.
+        """
         table, batch = self.table.copy(), np.zeros((_SUSPECT + 1, values.shape[1]))
         if _summarise(values, table, batch) and values.dtype != np.uint8:
             suspects = np.flatnonzero(batch[_SUSPECT] * chosen)
@@ -65,7 +68,7 @@ class Statistics(msgspec.Struct, frozen=True):
                 some = suspects[start : start + most]
                 columns = values[:, some].astype(np.float64)
                 batch[:_SUSPECT, some] = _moments(columns, _values_to_keep(columns, table, some))
-        _add_batch(table, batch)
+        _add_batch(table, batch, float(recency))
         return Statistics(table)
 
     def scaling(self, chosen: Flags, least_epsilon: float, pools: Ints | None = None) -> Doubles:
@@ -164,13 +167,13 @@ def _moments(values: Doubles, chosen: Flags) -> tuple[Ints, Doubles, Doubles]:
 
 
 @kernel
-def _add_batch(table: Doubles, batch: Doubles) -> None:
+def _add_batch(table: Doubles, batch: Doubles, recency: float) -> None:
     """Merge a batch's moments into the table. A long calm spell replaces all that came before."""
     for j in range(table.shape[1]):
         if batch[COUNT, j] == 0:
             continue
-        _merge(table, 0, batch, j)
-        _merge(table, _SPELL, batch, j)
+        _merge(table, 0, batch, j, recency)
+        _merge(table, _SPELL, batch, j, 0.0)
         spell, variance = table[_SPELL + COUNT, j], table[_SPELL + VARIANCE, j]
         # Each restart takes twice as long, in case the values only move between quiet levels.
         enough = max(table[COUNT, j] / 3, _LEAST_CALM * 2.0 ** table[_RESTARTS, j])
@@ -184,10 +187,11 @@ def _add_batch(table: Doubles, batch: Doubles) -> None:
 
 
 @kernel
-def _merge(table: Doubles, first: int, batch: Doubles, j: int) -> None:
+def _merge(table: Doubles, first: int, batch: Doubles, j: int, recency: float) -> None:
     """Add a batch to the moments in the rows from `first`, as Chan, Golub and LeVeque do."""
     count = table[first + COUNT, j] + batch[COUNT, j]
     new, shift = batch[COUNT, j] / count, batch[MEAN, j] - table[first + MEAN, j]
+    new = 1 - (1 - new) ** (1 + recency) if recency else new
     variance = (1 - new) * table[first + VARIANCE, j] + new * batch[VARIANCE, j]
     table[first + VARIANCE, j] = variance + new * (1 - new) * shift * shift
     table[first + MEAN, j] = batch[MEAN, j] if new == 1 else table[first + MEAN, j] + new * shift

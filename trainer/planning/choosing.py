@@ -1,7 +1,6 @@
 """Chooses every option that the user has left unset: the algorithm, its defaults and the sizes."""
 
-import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ...actors.envs.factory import EnvSource, find_source
@@ -9,22 +8,23 @@ from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
 from ...core.arrays import ceil_div
 from ...core.errors import InputError
-from ...learner.algorithm import algorithm_named, algorithm_of
+from ...learner.algorithm import algorithm_named
 from ..options.checking import validate
 from ..options.config import STOPS, Config, inherited_options
 from ..storage.folder import RunFolder
 from . import presets
 from .copies import least_unroll
 from .cores import default_actors
-from .defaults import Defaults
-from .fitting import Fit, fit, may_switch
+from .defaults import FROM_BATCH, Defaults, minibatches_for
+from .fitting import Fit, fit
+from .layers import Setting
 from .plan import task_of, with_fitting_buffer
 
 # These choose the environment and its preset, so they are checked before the rest.
 _FIRST_OPTIONS = (
     *inherited_options("environment"),
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
-    *("hindsight", "policies", "central_critic", "steps", "seconds"),
+    *("hindsight", "policies", "central_critic", "self_play", "adaptive", "init", *STOPS),
 )
 # A run with held-out data is evaluated this many times or, if it has no `steps`, every few batches.
 _EVALUATIONS, _EVALUATED_BATCHES = 20, 10
@@ -34,7 +34,7 @@ class Draft(NamedTuple):
     """A config that has its defaults, but not yet its sizes and stop rules."""
 
     config: Config
-    defaults: dict[str, Any]  # what the presets said, before the user's options went over them
+    defaults: dict[str, Setting]  # beneath the user's options
     fit: Fit
 
 
@@ -74,30 +74,18 @@ class Chooser(NamedTuple):
         return cls(first, task, given, preset)
 
     def draft(self, pace: Pace | None, adds_copies: bool) -> Draft:
-        """Choose the algorithm and its defaults, for steps of this pace if it is known."""
-        first, task, given, preset = self
-        defaults = Defaults.of(first, given, task.overall_spaces, task.id, preset, task)
-        goals = ["_hindsight"] if first.hindsight else []
-        algo = first.algo if "algo" in given else self._best_algorithm(defaults, goals)
-        config, tuned, longest_unroll = defaults.layered(algo, goals)
-        has_preset = defaults.layers.has_preset(config.algo)
-        is_plain = config.uses_compiled_mlp and not (config.recurrent or goals)
-        settled = bool(has_preset and preset) or not is_plain
-        fitted = fit(
-            config, task, given, pace, adds=adds_copies, settled=settled, has_preset=has_preset
-        )
-        if fitted.kinds:  # steps are few or costly, and the defaults for that replace any preset
-            usual = config
-            defaults = defaults._replace(layers=defaults.layers._replace(preset="none"))
-            if may_switch(config, given) and "algo" not in given:
-                algo = self._best_algorithm(defaults, fitted.kinds) or algo
-            config, tuned, longest_unroll = defaults.layered(algo, fitted.kinds)
-            fitted = fitted.having_changed(usual, config, has_preset)
+        """Fill in the defaults, for steps of this pace if it is known."""
+        config, defaults = self.defaults().layered()
+        fitted = fit(config, self.task, pace, adds_copies)
+        if fitted.steps:
+            config, defaults = self.defaults().layered(fitted.steps)
         unset = {name: x for name, x in fitted.sizes.items() if getattr(config, name) is None}
-        config = config.model_copy(update=unset)
-        if not ("unroll" in given or config.envs_per_actor or config.step_delay):
-            config = _with_fewer_envs(config, task, longest_unroll)
-        return Draft(config, tuned, fitted)
+        return Draft(config.model_copy(update=unset), defaults, fitted)
+
+    def defaults(self) -> Defaults:
+        """The task's recipe and preset."""
+        first, task, given, preset = self
+        return Defaults.of(first, given, task.overall_spaces, task.id, preset, task)
 
     def complete(
         self, draft: Draft, typed: Collection[str], adds_copies: bool
@@ -106,28 +94,22 @@ class Chooser(NamedTuple):
         config, fitted, task, given = draft.config, draft.fit, self.task, self.given
         # As copies are added, the run changes its unroll itself.
         settled = {*given, "unroll"} if adds_copies and config.overlap else given
-        crowded = bool(fitted.kinds or config.overlap or task.game)
+        crowded = bool(config.replay_share or config.overlap or task.game)
         derived = _sizes(config, task, settled, crowded) | {"overlap": bool(config.overlap)}
         if all(getattr(config, stop) is None for stop in STOPS):
             target = None if "target_return" in given else task.threshold  # given as "none"
             derived |= {"steps": config.budget, "target_return": target}
-        if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
-            # A short run is then the start of a full one, unless its defaults are for a short one.
-            derived["lr_horizon"] = steps if "_few" in fitted.kinds else max(steps, config.budget)
+        if config.lr_horizon is None:
+            derived["lr_horizon"] = derived.get("steps", config.steps)
+        follows_batch = draft.defaults.get("minibatches", Setting(0, "")).origin == FROM_BATCH
+        if follows_batch and "batch_size" in derived and "minibatches" not in given:
+            derived["minibatches"] = minibatches_for(derived["batch_size"])
         derived["episode_cap"] = config.episode_cap or task.time_limit or 1000
         config = with_evaluations(validate(dict(config) | derived), typed)
         if "replay_size" not in given and (smaller := with_fitting_buffer(config, task)) != config:
             reason = f"The memory here has room for a --replay-size of {smaller.replay_size:,}"
             return smaller, fitted._replace(reasons=(*fitted.reasons, reason))
         return config, fitted
-
-    def _best_algorithm(self, defaults: Defaults, kinds: Sequence[str]) -> str | None:
-        """The first algorithm that these files of defaults prefer and that suits the task."""
-        for algo in presets.algorithms(kinds):
-            with contextlib.suppress(InputError):
-                algorithm_of(defaults.layered(algo, kinds).config).check(self.task.action_space)
-                return algo
-        return None
 
 
 def with_evaluations(config: Config, given: Collection[str]) -> Config:
@@ -138,17 +120,6 @@ def with_evaluations(config: Config, given: Collection[str]) -> Config:
         raise InputError("Held-out data needs eval_every. To do without, give --eval-env-arg none.")
     every = config.steps // _EVALUATIONS if config.steps else _EVALUATED_BATCHES * config.batch_size
     return config.model_copy(update={"eval_every": max(every, 1)})
-
-
-def _with_fewer_envs(config: Config, task: Task, longest: int) -> Config:
-    """Count the actors, then let the unroll grow up to `longest` in place of more environments.
-
-    Environments with a time limit stay in step, so short unrolls would show a batch only one phase
-    of the episode.
-    """
-    actors = config.actors or default_actors(config, task)
-    unroll = max(min(config.fresh_size // (actors * task.lanes), longest), config.unroll)
-    return config.model_copy(update={"actors": actors, "unroll": unroll})
 
 
 def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) -> dict[str, Any]:

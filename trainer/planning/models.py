@@ -1,4 +1,4 @@
-"""Chooses the network and the default presets for a task's spaces."""
+"""Chooses the network for a task's spaces."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,6 @@ from ...policy.spaces import (
     is_nested,
     leaves_of,
     observation_size,
-    quantity_flags,
 )
 from ...policy.spaces.images import (
     LARGE_SIDE,
@@ -33,28 +32,6 @@ from ...policy.spaces.images import (
 from ...policy.spaces.masks import KEY
 from ...policy.spaces.packing import Piece, pieces_of
 from ..options.config import Config
-
-
-def preset_kinds(
-    config: Config, observations: Space, actions: Space, cheap: bool, game: bool = False
-) -> list[str]:
-    """The files of defaults that a task gets, by its spaces and by whether its steps are cheap."""
-    joined, layout = bool(_pieces(config, observations)), action_layout(actions)
-    pixels = joined or (is_image(observations) and config.images != "grid")
-    kinds = {
-        "_default": True,
-        "_gymnasium": not (cheap or pixels),
-        "_one_hot": not (game or quantity_flags(observations).any()),
-        "_masked": config.action_mask,
-        "_images": pixels and algorithm_named(config.algo).takes_modules,
-        "_joined": joined,
-        "_game": game and not pixels,
-        "_self_play": config.self_play,
-        "_self_play_timed": config.self_play and config.seconds and not config.steps,
-        "_continuous": not len(layout.groups),
-        "_mixed": len(layout.groups) and layout.stds,
-    }
-    return [kind for kind, applies in kinds.items() if applies]
 
 
 def kind_of_images(config: Config, observations: Space) -> str:

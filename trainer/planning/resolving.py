@@ -18,6 +18,7 @@ from ..storage.trust import check_stored, is_in_run
 from .choosing import Chooser
 from .copies import Adding, is_measured
 from .fitting import Fit
+from .layers import values_of
 from .plan import Plan, held_out_of, with_arguments
 from .unused import unused_options
 
@@ -75,7 +76,7 @@ def resolve(
     if is_provisional:
         plan = provisional(plan, chooser.first)
     plan.first_policy()  # refuses an `init` that does not fit
-    warnings = (*unused_options(plan, typed, draft.defaults), *_hints(task, given))
+    warnings = (*unused_options(plan, typed, values_of(draft.defaults)), *_hints(task, given))
     return dataclasses.replace(plan, warnings=warnings, fit=fitted)
 
 

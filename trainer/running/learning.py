@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ...core.errors import InputError
+from ...learner.adaptive_learner import AdaptiveLearner
 from ...learner.learner import Learner, LearnerState
 from ...learner.policy_learner import PolicyLearner
 from ...policy.weights import Weights
@@ -21,10 +22,17 @@ def new_learner(plan: Plan, resumed: LearnerState | None = None) -> Learner:
         raise InputError(f"The checkpoint is not one of {config.algo}.")
     threads = config.learner_threads or default_threads(config, plan.task)
     first = None if resumed else plan.first_policy()
+    kind = AdaptiveLearner if plan.algorithm.is_adaptive else PolicyLearner
     for number, spec in enumerate(plan.rollouts.policies):
         seed, task = config.seed + number * _SEEDS_APART, spec.task
-        learner = by_name["".join(task.sharers[:1])] = PolicyLearner(
-            config, plan.networks[number], task.spaces, seed=seed, threads=threads, sizes=spec.sizes
+        learner = by_name["".join(task.sharers[:1])] = kind(
+            config,
+            plan.networks[number],
+            task.spaces,
+            seed=seed,
+            threads=threads,
+            sizes=spec.sizes,
+            agents=len(task.sharers),
         )
         if not resumed:
             states.append(learner.first_state(first.policies[number] if first else None))

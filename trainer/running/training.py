@@ -102,13 +102,17 @@ class Training:
         self.recorder = self._held.enter_context(contextlib.closing(recorder))
 
     def _make_buffer(self) -> ReplayStore | None:
-        """Make any replay buffer. One of transitions is loaded from a store, which is returned."""
-        plan, sizes = self.plan, self.plan.rollouts.sizes
+        """Make any replay buffer. If it outlives a resume, load it and return its store."""
+        plan, sizes, self._buffer = self.plan, self.plan.rollouts.sizes, None
         room = replay_room(plan.config, plan.rollouts, plan.schedule)
-        if not sizes.linked:
-            self._buffer = ReplayBuffer(sizes, *room) if plan.algorithm.replay() else None
+        if sizes.linked:
+            stacking, frames = plan.rollouts.stacking, frames_each(plan.task)
+            self._buffer = TransitionBuffer(sizes, stacking, *room, frames)
+        elif plan.algorithm.replay():
+            self._buffer = ReplayBuffer(sizes, *room)
+        # Stretches are soon replaced. They are worth their files only where a resume is exact.
+        if not (self._buffer and (sizes.linked or plan.schedule.barrier)):
             return None
-        buffer = TransitionBuffer(sizes, plan.rollouts.stacking, *room, frames_each(plan.task))
-        self._buffer, store = buffer, ReplayStore(self._folder, buffer)
+        store = ReplayStore(self._folder, self._buffer)
         store.load(self._checkpoint.replay if self._checkpoint else (), self._notify)
         return store

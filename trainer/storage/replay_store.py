@@ -9,7 +9,7 @@ from pathlib import Path
 from ...core.errors import InputError, RunError
 from ...core.files import load_record, record_bytes, sync_folder, writing
 from ...core.formats import FormatError
-from ...replay import transitions
+from ...replay.buffer import ReplayBuffer
 from ...replay.columns import row_bytes
 from .checkpoint import Checkpoint, SegmentFile
 from .migrations import CHECKPOINT_FORMAT, SEGMENT_FORMAT
@@ -27,7 +27,7 @@ def aside_folder(folder: RunWriter, env_steps: int) -> Path:
 class ReplayStore:
     """Saves and loads a buffer as files that are named after their contents, and never change."""
 
-    def __init__(self, folder: RunWriter, buffer: transitions.TransitionBuffer) -> None:
+    def __init__(self, folder: RunWriter, buffer: ReplayBuffer) -> None:
         self.buffer, self._folder = buffer, folder
         self._segments: list[SegmentFile] = []
         self._saved = 0
@@ -103,7 +103,7 @@ class ReplayStore:
         return {x.name.removesuffix(".msgpack"): x for x in files if _OWN_FILE.fullmatch(x.name)}
 
     def _add_to_buffer(self, file: Path) -> None:
-        found = load_record(file, transitions.StoredSteps, SEGMENT_FORMAT)
+        found: object = load_record(file, self.buffer.stored_type, SEGMENT_FORMAT)
         try:
             self.buffer.add(found)
         except (ValueError, RunError):

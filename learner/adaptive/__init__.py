@@ -1,0 +1,1 @@
+"""Learning that fits itself to a task: its units, its noise, and how far the run has got."""

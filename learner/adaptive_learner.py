@@ -1,0 +1,198 @@
+"""A policy's learner that sets its own scales, exploration, trace and discount as it goes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..core.arrays import Floats, Ints
+from ..kernels.randomness import generator
+from ..policy.network import Network
+from ..policy.spaces import Space, Spaces, action_layout, observation_size
+from ..policy.stored import StoredPolicy
+from ..policy.weights import ValueUnits
+from ..replay.columns import TERMINATED, Steps
+from ..replay.sources import Batch
+from ..replay.trajectory import LENGTH
+from .adaptive import rescaling
+from .adaptive.loss import Quantities, Tuning
+from .adaptive.scales import VARIED, Scales
+from .losses.actor_critic import Context
+from .losses.returns import Estimates
+from .normalisation.statistics import COUNT
+from .policy_learner import INHERITED_STEPS, PolicyLearner, PolicyState
+from .settings import Settings
+from .update.optimiser import learning_rate
+
+# `entropy_cost` holds at these steps. Like the doubt about an advantage, it falls as their root.
+_REFERENCE_STEPS = 100_000
+_ANCHOR = 0.09  # at those steps
+# The discount starts this much lower, and rises over this share of the run, or over these steps.
+# While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
+_COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 300_000
+# With this correlation between TD errors, the advantages' lambda is a half.
+_HALF_CORRELATION = 0.1
+# Gains and standard deviations move so many times as fast as Adam takes them. They may have many
+# powers of ten to go.
+_HASTE = 3
+
+
+class AdaptiveLearner(PolicyLearner):
+    """Learns the same from a task whatever the units and offsets of its numbers."""
+
+    observation_recency = 4
+
+    def __init__(self, settings: Settings, network: Network, spaces: Spaces, **more: Any) -> None:
+        super().__init__(settings, network, spaces, **more)
+        self._first_layers = rescaling.first_layers(network)
+        self._last_layer = rescaling.last_layer(network) if network.scalars else None
+        self._quantities = _quantities_of(spaces[1])
+        self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
+
+    def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
+        state, seats = super().first_state(saved), max(len(self._seats), 1)
+        if saved and saved.weights.version:
+            units = list(map(saved.weights.units_of, range(seats)))
+            scales = Scales.from_units(units, INHERITED_STEPS, self._settings.gamma)
+            return replace(state, scales=scales)
+        if self._settings.hidden and not (saved or self._settings.recurrent):
+            rng = generator(self._seed, 0, 0, 1)
+            for layer in self._first_layers:
+                rescaling.spread_units(layer, state.weights.params, rng)
+        return replace(state, scales=Scales.first(seats))
+
+    def update(
+        self, state: PolicyState, batch: Batch, env_steps: int, is_cancelled: Callable[[], bool]
+    ) -> PolicyState | None:
+        if not batch.fresh:
+            return state
+        # The statistics come first, so that even the first update is in the right units.
+        fresh = Steps.join([item.steps for item in batch.fresh])
+        state = self._with_scales(self._with_scaling(state, fresh), fresh, batch, env_steps)
+        self._stretch_means(before := state.weights.params, -1)
+        if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
+            return None
+        spreads = slice(self._spans["scalars"].start, None)
+        params = trained.weights.params
+        params[spreads] += (_HASTE - 1) * (params[spreads] - before[spreads])
+        self._stretch_means(params, 1)
+
+        assert state.scales
+        context, seats = self._adjusted
+        units = self._units(state.scales)
+        scales = state.scales.with_estimates(context, seats, units, len(fresh))
+        weights = replace(
+            trained.weights, reward_scale=1 / units[0].scale, value_units=tuple(units)
+        )
+        return replace(trained, weights=weights, scales=scales)
+
+    def load_kernels(self, state: PolicyState) -> None:
+        super().load_kernels(state)
+        context, seats = self._adjusted
+        scales = Scales.first(1).with_steps(context.steps, context.steps.rewards, seats)
+        scales.with_estimates(context, seats, [ValueUnits(1.0)], 1)
+
+    def adjusted(self, context: Context, state: PolicyState, env_steps: int) -> Context:
+        """Put an update's rewards in the critic's units, and set the constants of its loss."""
+        settings, steps, scales = self._settings, context.steps, state.scales
+        assert scales
+        gamma, seats = self._discount(scales), self._seats_of(steps)
+        table = np.array([(x.scale, x.offset, x.per_episode) for x in self._units(scales)])
+        scale, offset, per_episode = table[seats].T if self._seats else table[0]
+        # V = scale v + offset, but 0 after a termination. So that is where the offset is lost.
+        rewards = steps.rewards - offset * np.where(steps.ends == TERMINATED, 1, 1 - gamma)
+        further = context.further
+        if np.any(per_episode):
+            rewards -= per_episode / scales.length
+            shares = np.full(len(rewards), 1 / scales.length, np.float32)
+            further = np.array([Estimates.blank(shares)])
+        doubt = math.sqrt(_REFERENCE_STEPS / max(scales.steps, 1))
+        left = learning_rate(settings, env_steps) / settings.lr
+        correlation = max(scales.correlation, 0)
+        tuning = Tuning(
+            scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
+            lam=min(correlation / (correlation + _HALF_CORRELATION), settings.gae_lambda),
+            entropy_cost=settings.entropy_cost * doubt,
+            entropy_floor=settings.entropy_floor * left**2,
+            anchor=_ANCHOR * doubt * left,
+            widest=math.exp(settings.log_std),
+            quantities=self._quantities,
+        )
+        context = context._replace(
+            settings=context.settings._replace(entropy_cost=0.0),
+            trace=context.trace._replace(gamma=gamma, reward_scale=1.0),
+            estimates=context.estimates._replace(rewards=(rewards / scale).astype(np.float32)),
+            further=further,
+            own=tuning,
+        )
+        self._adjusted = context, seats
+        return context
+
+    def _with_scaling(self, state: PolicyState, fresh: Steps) -> PolicyState:
+        """Observe fresh steps, and keep what the network computes. The parameters are a copy."""
+        observed, params = self.observe(state, fresh), state.weights.params.copy()
+        if state.observations.table[COUNT].any():
+            for layer in self._first_layers:
+                scalings = state.weights.scaling, observed.weights.scaling
+                rescaling.follow_scaling(layer, params, *scalings)
+        return replace(observed, weights=replace(observed.weights, params=params))
+
+    def _with_scales(
+        self, state: PolicyState, fresh: Steps, batch: Batch, env_steps: int
+    ) -> PolicyState:
+        """Count the rewards and the episodes of a batch, and let the discount rise."""
+        assert state.scales
+        rewards = state.returns.clipped(fresh.rewards, kept=False)
+        scales = state.scales.with_steps(fresh, rewards, self._seats_of(fresh))
+        # In a game of a fixed length, an agent may still leave early.
+        lengths = batch.episodes[:, LENGTH].tolist() if len(batch.episodes) else ()
+        scales = scales.with_lengths({VARIED} if self._agents else set(lengths))
+        horizon = self._settings.lr_horizon or math.inf
+        warming = min(_WARMING_SHARE * horizon, _MOST_WARMING_STEPS)
+        warmth = max(scales.warmth, min((env_steps + len(fresh)) / warming, 1))
+        return replace(state, scales=replace(scales, warmth=warmth))
+
+    def _discount(self, scales: Scales) -> float:
+        """The discount at this point of the run."""
+        return self._settings.gamma * (1 - _COLD * (1 - scales.warmth) ** 3)
+
+    def _units(self, scales: Scales) -> list[ValueUnits]:
+        """The critic's units for each seat."""
+        units = scales.units(self._discount(scales))
+        return units if self._settings.normalize_rewards else [ValueUnits(1.0)] * len(units)
+
+    def _seats_of(self, steps: Steps) -> Ints:
+        """The seat of each row's agent, or 0 if no agents share the policy."""
+        if not self._seats:
+            return np.zeros(len(steps.ends), np.int64)
+        seats: Ints = steps.obs[:, self._seats.start : self._seats.stop].argmax(axis=1)
+        return seats
+
+    def _stretch_means(self, params: Floats, power: int) -> None:
+        """Work the gains into the last layer or, with a power of -1, take them out again.
+
+        Actors and stored policies so need none, while Adam's steps are in proportion to them.
+        """
+        if self._last_layer:
+            gains, heads = (
+                np.exp(power * params[self._spans["scalars"]]),
+                self._network.head.outputs,
+            )
+            rescaling.stretch_means(self._last_layer, params, heads, gains, self._quantities.origin)
+
+
+def _quantities_of(actions: Space) -> Quantities:
+    """The bounds and the origin of each number of the Box actions."""
+    layout = action_layout(actions)
+    commands = np.array([layout.low, layout.high, np.clip(0, layout.low, layout.high)])
+    limit = np.finfo(np.float32).max
+    table = layout.actions_of(commands)[:, len(layout.groups) :].clip(-limit, limit)
+    return Quantities(*np.ascontiguousarray(table, np.float32))
+
+
+def _seat_columns(observations: Any, agents: int) -> range:
+    """The columns of a network's input that hold the agent's seat. See policy/spaces/seats.py."""
+    start = observation_size(observations[0]) if agents > 1 else 0
+    return range(start, start + agents + 1) if agents > 1 else range(0)
