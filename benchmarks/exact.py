@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 
 State = tuple[int, ...]
 _NEGLIGIBLE = 1e-8
@@ -131,6 +131,14 @@ class Model:
         starts = np.cumsum([0, *map(len, states)])
         entries = list(itertools.chain(*chances)), list(itertools.chain(*states)), starts
         return np.array(rewards), sparse.csr_array(entries, (len(rows), len(self.states)))
+
+
+def linear_quadratic(problem: Any) -> Callable[[Any], Any]:
+    """The optimal policy of a linear problem whose cost is its first state's square, and heat."""
+    a, b, costs = problem.dynamics, problem.effect[:, None], np.diag([1.0, 0, 0, 0])
+    p = linalg.solve_discrete_are(a, b, costs, [[problem.heat_cost]])
+    gains = b.T @ p @ a / (problem.heat_cost + b.T @ p @ b)
+    return lambda rows: -np.array(rows) @ gains.T
 
 
 def _hashable(action: Any) -> Any:

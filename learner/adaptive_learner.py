@@ -32,11 +32,11 @@ _ANCHOR = 0.09  # at those steps
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
 _COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 300_000
-# With this correlation between TD errors, the advantages' lambda is a half.
-_HALF_CORRELATION = 0.1
-# Gains and standard deviations move so many times as fast as Adam takes them. They may have many
-# powers of ten to go.
-_HASTE = 3
+# With this correlation between TD errors, the advantages' lambda is half of the critic's.
+_HALF_CORRELATION = 0.05
+# Multiples of the learning rate. A critic must keep up with its policy, and a gain or a standard
+# deviation may have many powers of ten to go.
+_CRITIC_HASTE, _SPREAD_HASTE = 2, 3
 
 
 class AdaptiveLearner(PolicyLearner):
@@ -50,6 +50,9 @@ class AdaptiveLearner(PolicyLearner):
         self._last_layer = rescaling.last_layer(network) if network.scalars else None
         self._quantities = _quantities_of(spaces[1])
         self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
+        self._haste = np.ones(network.size, np.float32)
+        self._haste[network.policy_alone().spans()["policy"].stop :] = _CRITIC_HASTE
+        self._haste[self._spans["scalars"].start :] = _SPREAD_HASTE
 
     def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
         state, seats = super().first_state(saved), max(len(self._seats), 1)
@@ -71,13 +74,10 @@ class AdaptiveLearner(PolicyLearner):
         # The statistics come first, so that even the first update is in the right units.
         fresh = Steps.join([item.steps for item in batch.fresh])
         state = self._with_scales(self._with_scaling(state, fresh), fresh, batch, env_steps)
-        self._stretch_means(before := state.weights.params, -1)
+        self._stretch_means(state.weights.params, -1)
         if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
             return None
-        spreads = slice(self._spans["scalars"].start, None)
-        params = trained.weights.params
-        params[spreads] += (_HASTE - 1) * (params[spreads] - before[spreads])
-        self._stretch_means(params, 1)
+        self._stretch_means(trained.weights.params, 1)
 
         assert state.scales
         context, seats = self._adjusted
@@ -113,7 +113,7 @@ class AdaptiveLearner(PolicyLearner):
         correlation = max(scales.correlation, 0)
         tuning = Tuning(
             scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
-            lam=min(correlation / (correlation + _HALF_CORRELATION), settings.gae_lambda),
+            lam=settings.gae_lambda * correlation**2 / (correlation**2 + _HALF_CORRELATION**2),
             entropy_cost=settings.entropy_cost * doubt,
             entropy_floor=settings.entropy_floor * left**2,
             anchor=_ANCHOR * doubt * left,

@@ -104,6 +104,7 @@ class PolicyLearner:
         place = Place(settings.device, settings.precision) if settings.uses_torch else None
         sums = len(self._terms) + len(self._groups)
         self._updater = Updater(Model(network, place), threads, sums)
+        self._haste = np.zeros(0, np.float32)  # see `Adam.haste`
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
 
@@ -263,6 +264,7 @@ class PolicyLearner:
         algorithm, steps, settings = self._algorithm, data.steps, data.settings
         weights, params = state.weights, joined([state.weights.params])
         adam = Adam.of(settings, params, state.adam, state.gradient_steps, env_steps)
+        adam = adam._replace(haste=self._haste)
         if state.targets:
             adam = adam._replace(target_params=params.copy())
             for name, values in state.targets.items():

@@ -17,7 +17,7 @@ from ..losses.returns import Estimates, Trace, td_error
 
 # A step's weight grows as this power of its number, in these statistics and in replay.
 RECENCY = 2
-# What the critic measures is out of date after about 20 updates, however long the run.
+# A measurement is out of date after about 20 updates, however long the run.
 _LEAST_RATE = 0.05
 # Advantages that are smaller than this, beside the values, are the critic's own errors.
 _LEAST_ADVANTAGE = 1e-3
@@ -67,7 +67,7 @@ class Scales(msgspec.Struct, frozen=True):
     def with_steps(self, steps: Steps, rewards: Floats, seats: Ints) -> "Scales":
         """Count fresh steps, with their `rewards` in place of their own."""
         table = self.table.copy()
-        _add_rewards(table, rewards, steps.ends, seats)
+        _add_rewards(table, rewards, steps.ends, seats, _LEAST_RATE / len(seats))
         return replace(self, table=table)
 
     def with_lengths(self, lengths: set[float]) -> "Scales":
@@ -126,17 +126,20 @@ class Scales(msgspec.Struct, frozen=True):
         _, _, variance, hazard, targets, _ = self.table
         if not self.has_fixed_length:  # a termination forfeits the level
             variance = variance + (gamma * self._level(gamma)) ** 2 * hazard * (1 - hazard)
-        spread: Doubles = np.maximum(variance, targets) ** 0.5
+        # No return can vary more than this, whatever a critic that has gone astray may say.
+        spread: Doubles = targets.clip(variance, variance / max(1 - gamma, 1e-4) ** 2) ** 0.5
         return spread
 
 
 @kernel
-def _add_rewards(table: Doubles, rewards: Floats, ends: Bytes, seats: Ints) -> None:
+def _add_rewards(
+    table: Doubles, rewards: Floats, ends: Bytes, seats: Ints, least_rate: float
+) -> None:
     """Add steps to the moving mean, variance and hazard of their seats."""
     for row in range(len(rewards)):
         seat = seats[row]
         table[_STEPS, seat] += 1
-        rate = (1 + RECENCY) / (table[_STEPS, seat] + RECENCY)
+        rate = max((1 + RECENCY) / (table[_STEPS, seat] + RECENCY), least_rate)
         shift = rewards[row] - table[_MEAN, seat]
         table[_MEAN, seat] += rate * shift
         table[_VARIANCE, seat] = (1 - rate) * (table[_VARIANCE, seat] + rate * shift * shift)

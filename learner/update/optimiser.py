@@ -33,6 +33,7 @@ class Adam(NamedTuple):
     beta1: float
     max_norm: float
     tau: float  # the rate of that average
+    haste: Floats = np.zeros(0, f32)  # each parameter's multiple of `lr`, unless it is empty
 
     @classmethod
     def of(
@@ -96,6 +97,7 @@ def step(adam: Adam, chunk: int, _thread: int) -> None:
     n = min(len(adam.params) - start, CHUNK)
     params, grad = part(adam.params, start, n), part(adam.grads[0], start, n)
     mean, power = part(adam.moments[0], start, n), part(adam.moments[1], start, n)
+    haste = part(adam.haste, start, n if len(adam.haste) else 0)
     scale, rate, unbias = f32(state[_SCALE]), f32(state[_RATE]), f32(state[_UNBIAS])
     for i in range(n):
         # The offset keeps a dead unit's moments from decaying into slow subnormal numbers.
@@ -103,6 +105,7 @@ def step(adam: Adam, chunk: int, _thread: int) -> None:
         mean[i] += f32(1 - adam.beta1) * (g - mean[i])
         power[i] += f32(1 - BETA2) * (g * g - power[i])
         change = rate * mean[i] / (math.sqrt(power[i] * unbias) + f32(EPSILON))
+        change *= haste[i] if len(haste) else f32(1)
         # It must not move what has no gradient, such as a buffer or a frozen parameter.
         params[i] -= f32(0) if abs(mean[i]) < f32(2e-15) else change
 
