@@ -18,6 +18,7 @@ from ..replay.sources import Batch
 from ..replay.trajectory import LENGTH
 from .adaptive import rescaling
 from .adaptive.loss import Quantities, Tuning
+from .adaptive.rare import RareRewards
 from .adaptive.scales import VARIED, Scales
 from .losses.actor_critic import Context
 from .losses.returns import Estimates
@@ -73,7 +74,10 @@ class AdaptiveLearner(PolicyLearner):
             return state
         # The statistics come first, so that even the first update is in the right units.
         fresh = Steps.join([item.steps for item in batch.fresh])
-        state = self._with_scales(self._with_scaling(state, fresh), fresh, batch, env_steps)
+        state, fresh, batch = self._with_rare_rewards(
+            self._with_scaling(state, fresh), fresh, batch
+        )
+        state = self._with_scales(state, fresh, batch, env_steps)
         self._stretch_means(state.weights.params, -1)
         if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
             return None
@@ -138,6 +142,26 @@ class AdaptiveLearner(PolicyLearner):
                 scalings = state.weights.scaling, observed.weights.scaling
                 rescaling.follow_scaling(layer, params, *scalings)
         return replace(observed, weights=replace(observed.weights, params=params))
+
+    def _with_rare_rewards(
+        self, state: PolicyState, fresh: Steps, batch: Batch
+    ) -> tuple[PolicyState, Steps, Batch]:
+        """Note any huge rewards. While they are rare, give the batch its expected share of them."""
+        assert state.scales
+        scales, far, choices = state.scales, state.returns.far, len(self._groups)
+        if not scales.rare and abs(fresh.rewards).max() <= far:
+            return state, fresh, batch
+        steps = Steps.join([fresh, batch.replayed.steps]) if batch.replayed else fresh
+        rare = scales.rare or RareRewards.none(fresh)
+        rare = rare.including(steps, len(fresh), far, scales.steps, choices)
+        state = replace(state, scales=replace(scales, rare=rare))
+        if not rare.are_rare(len(steps), scales.steps):
+            return state, fresh, batch
+        rewards = rare.rewards_of(steps, far, state.returns.limit, choices)
+        if replayed := batch.replayed:
+            own = replace(replayed.steps, rewards=rewards[len(fresh) :])
+            batch = batch._replace(replayed=replace(replayed, steps=own))
+        return state, replace(fresh, rewards=rewards[: len(fresh)]), batch
 
     def _with_scales(
         self, state: PolicyState, fresh: Steps, batch: Batch, env_steps: int

@@ -34,6 +34,8 @@ from .update.updater import Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 INHERITED_STEPS = 100_000
+# A version's weight in the average, and the pull towards that, grow as these powers of the time.
+_AVERAGE_RECENCY, _PULL_POWER = 4, 8
 _NO_LENGTHS = np.zeros(0, np.int64)
 
 
@@ -48,6 +50,7 @@ class PolicyState(msgspec.Struct, frozen=True):
     least_epsilon: float = LEAST_EPSILON  # of the observations' normalisation
     targets: dict[str, Floats] = {}  # the target weights, by the names of `Network.spans`
     scales: Scales | None = None  # under `adaptive`
+    average: Floats | None = None  # of the parameters, under `average_weights`
 
     def check_fits(self, network: Network) -> None:
         """Raise `ValueError` unless the shapes are the network's. Kernels check no bounds."""
@@ -55,11 +58,13 @@ class PolicyState(msgspec.Struct, frozen=True):
         spans = [network.spans()[name] for name in self.targets]
         arrays: list[Any] = [self.adam, *self.targets.values()]
         arrays += self.observations.table, self.returns.table
+        arrays.append(self.weights.params if self.average is None else self.average)
         if [(array.shape, array.dtype.char) for array in arrays] != [
             ((2, network.size), "f"),
             *(((span.stop - span.start,), "f") for span in spans),
             ((statistics.ROWS, network.inputs), "d"),
             ((reward_scale.ROWS, reward_scale.BANDS), "d"),
+            ((network.size,), "f"),
         ]:
             raise ValueError("its arrays do not fit its network")
 
@@ -181,7 +186,7 @@ class PolicyLearner:
                 gradient_steps=int(gradient_steps),
                 targets=self._targets_in(adam.target_params),
             )
-        return state
+        return self._averaged(state, env_steps + len(fresh))
 
     def adjusted(self, context: Context, state: PolicyState, env_steps: int) -> Context:
         """The context of an update, as a subclass wants it."""
@@ -248,6 +253,20 @@ class PolicyLearner:
             settings = settings.model_copy(update={"lr": settings.lr * batch.share})
         steps = Steps.join([fresh, batch.replayed.steps]) if batch.replayed else fresh
         yield _TrainingData(steps, _NO_LENGTHS, settings)
+
+    def _averaged(self, state: PolicyState, env_steps: int) -> PolicyState:
+        """The state with its running average updated, and with its parameters drawn towards that.
+
+        Best responses chase each other round a mixed equilibrium, and their average lies near it.
+        """
+        horizon, params = self._settings.lr_horizon, state.weights.params
+        if not (self._settings.average_weights and horizon and env_steps <= horizon):
+            return state
+        average = params if state.average is None else state.average
+        rate = (1 + _AVERAGE_RECENCY) / (state.weights.version + 1 + _AVERAGE_RECENCY)
+        average = average + rate * (params - average)
+        params = params + (env_steps / horizon) ** _PULL_POWER * (average - params)
+        return replace(state, weights=replace(state.weights, params=params), average=average)
 
     def _targets_in(self, params: Floats) -> dict[str, Floats]:
         """The slices of a parameter vector that the algorithm keeps target weights for."""

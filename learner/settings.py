@@ -202,6 +202,12 @@ class Settings(BaseModel):
     lr_floor: Fraction = LEARNING(
         0.02, "The share of the learning rate left after the horizon.", needs=[_FALLS, _HORIZON]
     )
+    average_weights: bool = LEARNING(
+        False,
+        "Towards the end of the horizon, draw the weights to their running average.",
+        needs=[_HORIZON],
+        since=4,
+    )
     momentum: BelowOne = LEARNING(0.5, "Adam's beta1.")
     max_grad_norm: Positive = LEARNING(0.1, "Longer gradients are scaled down to this norm.")
 

@@ -17,6 +17,7 @@ from .onnx_graph import IR_VERSION, OPSET, Graph
 from .parts.base import MEAN, SCALE
 from .spaces import Space, action_layout, is_nested, leaves_of, may_be_large
 from .spaces.actions import action_leaves
+from .spaces.digits import InDigits, digits_of, sizes_of_choices
 from .stored import StoredPolicy
 from .weights import ValueUnits
 
@@ -74,6 +75,24 @@ def _flattened(graph: Graph, space: Space, name: str) -> str:
     )
 
 
+def _in_digits(graph: Graph, space: Space, one_hot: str) -> str:
+    """Add nodes that turn Gymnasium's flattened observation into the network's, with any digits."""
+    columns, start = [], 0
+    for _, leaf in leaves_of(space):
+        is_coded = isinstance(leaf, InDigits)
+        for size in sizes_of_choices(leaf) if is_coded else [spaces.flatdim(leaf)]:
+            columns.append(graph.columns(one_hot, start, start + size))
+            start, (base, digits) = start + size, digits_of(size)
+            if is_coded and digits > 1:
+                value = graph("ArgMax", columns.pop(), axis=1)
+                places = np.repeat(base ** np.arange(digits), base)
+                own = graph("Mod", graph("Div", value, places), np.int64(base))
+                code = graph("Equal", own, np.tile(np.arange(base), digits))
+                code, value = (graph("Cast", x, to=_onnx_type(np.float64)) for x in (code, value))
+                columns += code, graph("Div", value, np.float64(size))
+    return graph("Concat", *columns, axis=1)
+
+
 def _input_name(name: str) -> str:
     """The name of a leaf's input. It gets a prefix if the graph has another use for it."""
     taken = re.fullmatch(r"|(action|value)(/.*)?|valid|mask|state|next_state|step\d+(/.*)?", name)
@@ -111,7 +130,9 @@ def _inputs(
             codes = graph("Greater", vectors[-1], np.float64(0))
             checks.append(_at_least(graph, codes, len(action_layout(leaf).groups)))
     flat = graph("Concat", *vectors, axis=1)
-    return declared, flat, [*checks, _all_finite(graph, flat, spaces.flatdim(space), np.float64)]
+    checks.append(_all_finite(graph, flat, spaces.flatdim(space), np.float64))
+    has_digits = any(isinstance(leaf, InDigits) for _, leaf in leaves)
+    return declared, _in_digits(graph, space, flat) if has_digits else flat, checks
 
 
 def to_onnx(policy: StoredPolicy, named_inputs: bool = False) -> bytes:

@@ -9,6 +9,7 @@ import gymnasium
 from ...core.errors import InputError
 from ...core.identity import digest
 from ...policy.spaces import Space, Spaces, check_alike, in_order_of, may_be_large, observation_size
+from ...policy.spaces.digits import with_digits
 from ...policy.spaces.masks import MaskFormat
 from ...policy.spaces.packing import Piece
 from ...policy.spaces.reading import check_order
@@ -167,6 +168,13 @@ class Task:
             return dataclasses.replace(self, observation_space=observations, action_space=actions)
         known = {agent: own.own_spaces for own in policy.policies for agent in own.agents}
         teams = (Team(t.agents, *self._in_order(t[1:], known[t.agents[0]])) for t in game.teams)
+        return dataclasses.replace(self, game=dataclasses.replace(game, teams=tuple(teams)))
+
+    def with_digits(self) -> "Task":
+        """A copy of the task whose large choices are observed in digits."""
+        if not (game := self.game):
+            return dataclasses.replace(self, observation_space=with_digits(self.observation_space))
+        teams = (t._replace(observation_space=with_digits(t.observation_space)) for t in game.teams)
         return dataclasses.replace(self, game=dataclasses.replace(game, teams=tuple(teams)))
 
     def _in_order(self, given: Spaces, known: Spaces) -> Spaces:

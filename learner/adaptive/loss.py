@@ -18,6 +18,8 @@ f32 = np.float32
 _FLOOR_COST = f32(0.5)
 # The pull on a mean that lies one standard deviation beyond a bound.
 _BOUND_COST = f32(0.1)
+# The anchor lets go of an action whose log-probability has fallen much further than this.
+_ANCHOR_REACH = f32(3)
 _LEAST_LOG_PROB = f32(-80)  # below this, an exponential would be subnormal
 _ILLEGAL = f32(-1e29)
 
@@ -57,7 +59,9 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     actor_critic.weigh_by_advantage(context, rows, weights)
     for i in range(len(rows)):
         row = rows[i]
-        weights[i] = weights[i] * own.scales[row] + own.anchor * (1 - estimates.rhos[row])
+        distance = (estimates.reference[row] - context.steps.log_probs[row]) / _ANCHOR_REACH
+        pull = (1 - estimates.rhos[row]) / (1 + distance * distance)
+        weights[i] = weights[i] * own.scales[row] + own.anchor * pull
     actor_critic.policy_gradient(context, rows, outputs, deltas, scratch)
     _explore_choices(context, len(rows), outputs, deltas, scratch)
     _explore_quantities(context, len(rows), outputs, deltas)

@@ -14,6 +14,7 @@ from ...policy.weights import ValueUnits
 from ...replay.columns import GOES_ON, TERMINATED, Steps
 from ..losses.actor_critic import Context
 from ..losses.returns import Estimates, Trace, td_error
+from .rare import RareRewards
 
 # A step's weight grows as this power of its number, in these statistics and in replay.
 RECENCY = 2
@@ -36,6 +37,7 @@ class Scales(msgspec.Struct, frozen=True):
     correlation: float = 1.0
     length: int = UNKNOWN  # that every episode has had
     warmth: float = 0.0  # from 0 to 1, as the discount rises to gamma
+    rare: RareRewards | None = None  # once there has been a huge reward
 
     @classmethod
     def first(cls, seats: int) -> "Scales":

@@ -12,10 +12,9 @@ from ...kernels.jit import kernel
 BANDS = 128
 # A reward so many bands above the usual ones, which is 256 times or more, is an outlier.
 _MARGIN = 4
-# A size recurs once it has come in so many batches, and until it has stayed away for as long.
-_RECURRING = 3
-# Two outliers that are further apart than these steps have nothing to do with each other.
-_FORGET_AFTER = 100_000
+# A size recurs once it has come in two batches that lie these steps apart. It then counts for good:
+# a policy that has learnt to avoid a crash must not lose its reason.
+_APART = 1000
 
 # The rows of the table. A band has the returns' count, sum and squares; the rewards' count; and
 # the batches with a reward that large, with the steps at the first and the last of them.
@@ -35,7 +34,7 @@ class RewardScale(msgspec.Struct, frozen=True):
         table, square = np.zeros((ROWS, BANDS)), variance + mean**2
         band = int(_bands(np.array([square**0.5], np.float32))[0])
         table[: _REWARDS + 1, band] = count, count * mean, count * square, count
-        table[_BATCHES, : band + 1], table[_LAST] = _RECURRING if count else 0, count
+        table[_BATCHES, : band + 1], table[_LAST] = bool(count), count
         return cls(table, _factor(*table[:_REWARDS, band]))
 
     def including(self, rewards: Floats, returns: Floats, gamma: float) -> "RewardScale":
@@ -49,6 +48,13 @@ class RewardScale(msgspec.Struct, frozen=True):
         horizon = math.ceil(math.log(1 / max(1 - gamma, 1e-4), 4))
         kept = table[:_REWARDS, : top + 1 + max(horizon - _MARGIN, 0)]
         return RewardScale(table, _factor(*kept.sum(axis=1)), 2.0 ** (2 * top - 125))
+
+    @property
+    def far(self) -> float:
+        """The size beyond which a reward dwarfs the median of those that are not 0."""
+        counts = self.table[_REWARDS, 1:].cumsum()
+        median = 1 + int(counts.searchsorted(counts[-1] / 2))
+        return 2.0 ** (2 * (median + _MARGIN) - 125) if counts[-1] else math.inf
 
     def clipped(self, rewards: Floats, kept: bool) -> Floats:
         """Clip outliers to the limit or, if a replay buffer has `kept` them, to the usual size.
@@ -84,13 +90,11 @@ def _add_batch(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns
         half += table[_REWARDS, band] / 2 if band else 0
     usual, below = 0, 0.0
     for band in range(1, BANDS):
-        span = table[_LAST, band] - table[_FIRST, band]
         if band <= largest:
-            if table[_BATCHES, band] == 0 or steps - table[_LAST, band] > max(span, _FORGET_AFTER):
-                table[_BATCHES, band], table[_FIRST, band] = 0, steps
+            table[_FIRST, band] = table[_FIRST, band] if table[_BATCHES, band] else steps
             table[_BATCHES, band] += 1
-            table[_LAST, band], span = steps, steps - table[_FIRST, band]
-        recurs = table[_BATCHES, band] >= _RECURRING and steps - table[_LAST, band] <= span
+            table[_LAST, band] = steps
+        recurs = table[_BATCHES, band] and table[_LAST, band] - table[_FIRST, band] >= _APART
         if recurs or below < half:  # the second holds up to the median
             usual = band
         below += table[_REWARDS, band]

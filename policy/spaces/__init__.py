@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from ...core.arrays import Doubles, Flags, Ints
 from ...core.errors import InputError
+from .digits import InDigits, orders_in, recast
 
 Space = spaces.Space[Any]
 Spaces = tuple[Space, Space]  # of observations, and of actions
@@ -81,6 +82,11 @@ def nest(space: Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
+def width_of(leaf: Space) -> int:
+    """The number of inputs that a leaf of an observation takes."""
+    return len(orders_in(leaf)) if isinstance(leaf, InDigits) else int(spaces.flatdim(leaf))
+
+
 def observation_size(space: Space) -> int:
     """The length of a flattened observation. Refuses a space that has none."""
     known = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
@@ -101,7 +107,7 @@ def observation_size(space: Space) -> int:
                 "flatten to a vector of fixed length. Pad it into a Box with "
                 "gymnasium.wrappers.TransformObservation."
             )
-    size = int(spaces.flatdim(space))
+    size = sum(width_of(leaf.space) for leaf in leaves_of(space))
     if not 0 < size <= MAX_WIDTH:
         raise InputError(
             f"The observation space {space} flattens to {size:,} numbers; "
@@ -114,7 +120,12 @@ def observation_size(space: Space) -> int:
 def quantity_flags(space: Space) -> Flags:
     """Flag the flattened entries that are worth normalising: all but one-hot and binary ones."""
     one_hot = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    flags = [np.full(spaces.flatdim(x), not isinstance(x, one_hot)) for _, x in leaves_of(space)]
+    flags = [
+        orders_in(x)
+        if isinstance(x, InDigits)
+        else np.full(width_of(x), not isinstance(x, one_hot))
+        for _, x in leaves_of(space)
+    ]
     return np.concatenate(flags)
 
 
@@ -228,12 +239,15 @@ def _outline(space: Space) -> Any:
 
 
 def in_order_of(known: Space, given: Space) -> Space:
-    """Reorder the keys of `given`'s Dicts, and the characters of its Texts, as in `known`."""
+    """Have `given` read as `known` is: its Dicts' keys, its Texts' characters, any digits."""
     match known, given:
         case spaces.Dict(), spaces.Dict() if set(known.keys()) == set(given.keys()):
             return spaces.Dict([(key, in_order_of(known[key], given[key])) for key in known])
         case spaces.Tuple(), spaces.Tuple() if len(known) == len(given):
             return spaces.Tuple(map(in_order_of, known, given))
+        case _, spaces.Discrete() | spaces.MultiDiscrete():
+            wanted = isinstance(known, InDigits)
+            return given if wanted == isinstance(given, InDigits) else recast(given, wanted)
         case spaces.Text(), spaces.Text() if known.character_set == given.character_set:
             charset = "".join(known.character_list)
             return spaces.Text(given.max_length, min_length=given.min_length, charset=charset)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...core.arrays import Bytes, rounded_up
 from ...core.errors import RunError
-from . import Space, leaves_of, may_be_large
+from . import Space, leaves_of, may_be_large, width_of
 from .images import holds_bytes, pixel_scale
 from .reading import flattener, keys_of, writer
 
@@ -72,7 +72,7 @@ def spans_of(space: Space, pieces: Sequence[Piece]) -> list[tuple[int, int]]:
     """Where each leaf starts and stops in a row, packed or merely flattened."""
     if pieces:
         return [(piece.offset, piece.stop) for piece in pieces]
-    widths = (spaces.flatdim(leaf.space) for leaf in leaves_of(space))
+    widths = (width_of(leaf.space) for leaf in leaves_of(space))
     return list(itertools.pairwise([0, *itertools.accumulate(widths)]))
 
 

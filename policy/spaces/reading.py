@@ -11,7 +11,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from . import Space, action_layout, leaves_of, nest
+from . import Space, leaves_of, nest, width_of
+from .digits import InDigits, digits_of, sizes_of_choices
 
 
 def keys_of(space: Space) -> list[str]:
@@ -37,7 +38,7 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
         return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
     writers, size = [], 0
     for leaf in leaves_of(space):
-        width = spaces.flatdim(leaf.space)
+        width = width_of(leaf.space)
         writers.append((leaf, writer(leaf.space), slice(size, size + width)))
         size += width
 
@@ -72,18 +73,26 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
 
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return write_numbers if isinstance(space, spaces.Box | spaces.MultiBinary) else write_other
-    groups = action_layout(space).groups
-    choices = list(zip(np.ravel(space.start).tolist(), groups.tolist(), strict=True))
+    sizes = sizes_of_choices(space)
+    codes = [digits_of(size) if isinstance(space, InDigits) else (size, 1) for size in sizes]
+    choices = list(zip(np.ravel(space.start).tolist(), sizes, codes, strict=True))
 
-    def write_one_hot(value: Any, out: NDArray[Any]) -> None:
+    def write_choices(value: Any, out: NDArray[Any]) -> None:
         offset = 0
-        for code, (start, count) in zip(np.asarray(value).ravel().tolist(), choices, strict=True):
-            if not 0 <= code - start < count or code % 1:
+        for code, (start, size, (base, digits)) in zip(
+            np.asarray(value).ravel().tolist(), choices, strict=True
+        ):
+            if not 0 <= code - start < size or code % 1:
                 raise ValueError
-            out[offset + int(code - start)] = 1
-            offset += count
+            rest = int(code - start)
+            for _ in range(digits):
+                out[offset + rest % base] = 1
+                offset, rest = offset + base, rest // base
+            if digits > 1:
+                out[offset] = (code - start) / size
+                offset += 1
 
-    return write_one_hot
+    return write_choices
 
 
 def copier(space: Space) -> Callable[[Any], Any]:

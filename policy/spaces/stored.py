@@ -1,6 +1,6 @@
 """Gymnasium spaces as plain data, so that a policy file needs no pickle."""
 
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from . import Space
+from .digits import InDigits, recast
 
 
 class StoredSpace(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -21,6 +22,8 @@ class StoredSpace(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def store(space: Space) -> StoredSpace:
     """Describe a supported space."""
+    if isinstance(space, InDigits):
+        return StoredSpace("InDigits", parts=(store(recast(space, in_digits=False)),))
     match space:
         case spaces.Box():
             return StoredSpace("Box", (space.low, space.high))
@@ -58,6 +61,8 @@ def restore(stored: StoredSpace) -> Space:
             return spaces.MultiBinary(int(shape[0]) if len(shape) == 1 else shape.tolist())
         case "Text", (lengths,):
             return spaces.Text(int(lengths[1]), min_length=int(lengths[0]), charset="".join(names))
+        case "InDigits", () if [x.kind for x in stored.parts] in (["Discrete"], ["MultiDiscrete"]):
+            return cast(Space, recast(parts[0], in_digits=True))
         case "Dict", ():
             return spaces.Dict(list(zip(names, parts, strict=True)))
         case "Tuple", ():

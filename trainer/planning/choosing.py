@@ -18,6 +18,7 @@ from .cores import default_actors
 from .defaults import FROM_BATCH, Defaults, minibatches_for
 from .fitting import Fit, fit
 from .layers import Setting
+from .models import reads_with_mlp
 from .plan import task_of, with_fitting_buffer
 
 # These choose the environment and its preset, so they are checked before the rest.
@@ -69,6 +70,8 @@ class Chooser(NamedTuple):
             )
         if run := validate({"init": given.get("init")}).init:
             task = task.read_like(RunFolder(run).policy())
+        elif reads_with_mlp(first, task.overall_spaces[0]):
+            task = task.with_digits()  # any other model is promised Gymnasium's own code
         if algorithm_named(first.algo).fine_tuned_by:
             raise InputError(f"{first.algo} learns from a dataset. Use `yimpala pretrain`.")
         return cls(first, task, given, preset)

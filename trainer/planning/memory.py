@@ -16,7 +16,7 @@ from ...learner.update.shards import shard_count
 from ...policy.network import Network
 from ...policy.parts.cnn.layers import TILE_NUMBERS
 from ...policy.parts.mlp_kernels import TILE
-from ...policy.spaces import Space, leaves_of
+from ...policy.spaces import Space, leaves_of, width_of
 from ...replay.buffer import INDEX_BYTES
 from ...replay.columns import Sizes, row_bytes
 from ...replay.schedule import Schedule
@@ -110,7 +110,7 @@ def fitting_replay_size(config: Config, rollouts: RolloutSpec) -> int:
 def check_widths(config: Config, net: Network, observations: Space, actions: Space) -> None:
     """Refuse a space that makes the network or a batch too large, since no option would help."""
     coded = [p for p in leaves_of(observations) if isinstance(p.space, Discrete | MultiDiscrete)]
-    one_hot = sum(flatdim(part.space) for part in coded)
+    one_hot = sum(width_of(part.space) for part in coded)
     too_large = net.size > MAX_PARAMETERS
     if one_hot > _WIDE and (too_large or 16 * one_hot * config.batch_size > memory_bytes()):
         part = max(coded, key=lambda part: flatdim(part.space))

@@ -62,6 +62,11 @@ def _pieces(config: Config, observations: Space) -> tuple[Piece, ...]:
     return pieces_of(observations, kinds) if set(kinds) != {"grid"} else ()
 
 
+def reads_with_mlp(config: Config, observations: Space) -> bool:
+    """Whether an MLP reads the parts of an observation that are no images."""
+    return config.model in ("auto", *MLPS) and not _pieces(config, observations)
+
+
 def with_model(
     config: Config, observations: Space, cpu_cnn: Mapping[str, str], images: str, compiled: bool
 ) -> Config:

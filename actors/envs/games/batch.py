@@ -188,6 +188,8 @@ class Games(Envs):
         Its mean return is NaN with frozen or nameless agents, since such a game does not show how
         good the present version is.
         """
+        for team in self._teams:
+            team.end_game(match.lane)
         returns = list(match.returns.values())
         if not math.isfinite(mean := sum(returns) / len(returns)):
             raise RunError(f"The environment returned a reward that is NaN or infinite: {mean}.")

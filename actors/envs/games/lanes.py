@@ -36,25 +36,40 @@ class TeamLanes:
         self._open: dict[int, int] = {}  # the lanes with an open row, and the version that acted
         self._closed: list[int] = []
         self.late: list[int] = []
+        # Once the game has paid an agent that had left, last rows are held open until its end.
+        self._pays_leavers, self._held = False, set[int]()
 
     def record_turn(
         self, game: int, seat: int, shown: int, turn: Turn, reward: float, state: Any
     ) -> None:
         """Record a turn of the agent in this `seat`. Its network is told the seat `shown`."""
         lanes, lane, end = self._lanes, game * self._seats + seat, turn.end
-        if (version := self._open.pop(lane, None)) is not None:
+        if lane in self._held and end != GOES_ON:
+            lanes.rewards[lane] += reward
+        elif lane in self._held:  # it has come back
+            self._close(lane)
+        elif lane in self._open:
             lanes.rewards[lane], lanes.ends[lane] = reward, end
-            self._closed.append(lane)
-            if version != self.agent.version:
-                self.late.append(version)
             if end == CUT:
                 self._write(lanes.final_obs[lane], turn.obs, shown, state)
+            if end != GOES_ON and self._pays_leavers:
+                self._held.add(lane)
+            else:
+                self._close(lane)
+        elif end != GOES_ON and reward:
+            self._pays_leavers = True
         if end == GOES_ON:
             self._write(lanes.obs[lane], turn.obs, shown, state)
             self._waiting[lane] = turn.agent
             if self._format:
                 mask = turn.mask
                 self._masks[lane] = 1 if mask is None else self._format.flat(mask)
+
+    def end_game(self, game: int) -> None:
+        """Close the rows that were held open for a game's later rewards."""
+        for lane in sorted(self._held):
+            if lane // self._seats == game:
+                self._close(lane)
 
     def act(self) -> Iterator[tuple[int, Any, Any]]:
         """Choose for all waiting agents. Yields each one's game number, id and action."""
@@ -86,6 +101,13 @@ class TeamLanes:
     def forget(self) -> None:
         """Forget the waiting agents, because the games restart before any move is made."""
         self._waiting.clear()
+
+    def _close(self, lane: int) -> None:
+        """Close a lane's open row, whose reward and end have been written."""
+        self._held.discard(lane)
+        self._closed.append(lane)
+        if (version := self._open.pop(lane)) != self.agent.version:
+            self.late.append(version)
 
     def _packing_writer(self, task: Task) -> Callable[..., None]:
         """A function that writes a network's input to a row, packed into the task's pieces."""

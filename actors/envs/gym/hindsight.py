@@ -6,6 +6,7 @@ depend on `info`. Goals follow Gymnasium-Robotics' convention.
 
 import copy
 import math
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from ..task import ACHIEVED, DESIRED, Task
 GOALS = 4
 # A longer episode is relabelled in parts of so many steps.
 LONGEST = 1000
+_EARLIER = 64  # episodes whose last achieved goals are kept
 
 
 def check_goals(task: Task) -> None:
@@ -83,6 +85,7 @@ class Relabeller:
         )
         self._steps: list[_Step] = []
         self._relabelled: list[Steps] = []
+        self._earlier = deque[_Step](maxlen=_EARLIER)
         self._goal: Any = None
         # Without `compute_terminated`: whether each real goal that was reached ended its episode.
         self._goals_end: bool | None = None
@@ -115,7 +118,7 @@ class Relabeller:
         )
         self._steps.append(step)
         if terminated or truncated:
-            self._relabel(lanes.final_masks[lane] if truncated else 1)
+            self._relabel(lanes.final_masks[lane] if truncated else 1, terminated and not fatal)
             self.forget()
 
     def take(self) -> list[Steps]:
@@ -139,18 +142,30 @@ class Relabeller:
             )
         return goal, paid - computed
 
-    def _relabel(self, last_mask: Any) -> None:
-        """Copy each kept step with goals achieved at it or later, as stretches of one step."""
+    def _relabel(self, last_mask: Any, ended_by_goal: bool = False) -> None:
+        """Copy each kept step with goals achieved at it or later, as stretches of one step.
+
+        The last steps have too few of those, and also get goals from earlier episodes. Otherwise
+        nearly all their copies would succeed, and a goal that can be achieved would look achieved.
+        """
         steps = self._steps
         own = np.repeat(np.arange(len(steps)), GOALS)
-        later = self._rng.integers(own, len(steps))
-        pairs = [(steps[t], steps[u].achieved) for t, u in zip(own, later, strict=True)]
+        stops = np.maximum(own + GOALS * bool(self._earlier), len(steps))
+        if ended_by_goal:  # nobody knows what would have followed under another
+            stops[-GOALS:] = len(steps)
+        later = self._rng.integers(own, stops)
+        sources = [
+            steps[u] if u < len(steps) else self._earlier[self._rng.integers(len(self._earlier))]
+            for u in later
+        ]
+        self._earlier.append(steps[-1])
+        pairs = [(steps[t], source.achieved) for t, source in zip(own, sources, strict=True)]
         ended = np.array([s.fatal or self._ends(s.achieved, goal, s.info) for s, goal in pairs])
         obs, next_obs = np.array([s.obs for s in steps]), np.array([s.next_obs for s in steps])
         commands, masks = np.array([s.command for s in steps]), np.array([s.mask for s in steps])
         made = Steps.zeros(self._sizes, len(own), int((~ended).sum()), len(own))
         made.obs[:], following = obs[own], next_obs[own]
-        new_goals = next_obs[later][:, self._achieved]
+        new_goals = np.array([source.next_obs[self._achieved] for source in sources])
         made.obs[:, self._desired] = following[:, self._desired] = new_goals
         made.final_obs[:] = following[~ended]
         made.actions[:], made.masks[:] = self._layout.actions_of(commands)[own], masks[own]
