@@ -3,6 +3,7 @@
 The three losses have parameters of their own, so one gradient step serves them all.
 """
 
+from ...core.options import Group, Real
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,6 +27,17 @@ _NEXT, _NOW = range(2)
 _LOG_TEMPERATURE = 0  # among the network's scalars; relative to `entropy_cost`
 
 
+class Options:
+    """The options that only SAC has. They join `Settings`."""
+
+    target_entropy: Real = Group.OFF_POLICY(
+        -1.0,
+        "The entropy that SAC's temperature aims for, for each number of an action.",
+        per_algorithm=True,
+        since=4,
+    )
+
+
 class Own(NamedTuple):
     """What the kernels of one update share."""
 
@@ -45,11 +57,11 @@ def soft_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, scrat
 
 @kernel
 def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch: Floats) -> None:
-    """The three losses, where a is drawn from the policy, and the target entropy is -dims.
+    """The three losses, where a is drawn from the policy, and H is the target entropy.
 
     Critics, equation 5:       (Q - target)^2 / 2
     Policy, equation 9:        temperature log pi(a) - min Q(a), so dL/dQ = -1 for the lower critic
-    Temperature, equation 18:  -log(temperature) (log pi(a) - dims)
+    Temperature, equation 18:  -log(temperature) (log pi(a) + H)
     """
     critics.fit(context, rows)
     log_probs, temperature, n = scratch[LOG_PROBS], _temperature(context), len(rows)
@@ -72,7 +84,7 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
             deltas[j, i], deltas[dims + j, i] = squash_gradient(
                 actions[j, i], outputs[dims + j, i], noise[i], slope, temperature
             )
-    scalar_grad(context)[_LOG_TEMPERATURE] += entropy + n * dims
+    scalar_grad(context)[_LOG_TEMPERATURE] += entropy - n * dims * context.settings.target_entropy
     context.sums[POLICY_LOSS] -= value + temperature * entropy
     context.sums[ENTROPY] += entropy
 
@@ -101,7 +113,7 @@ def _draw(context: Context, rows: Ints, outputs: Floats, which: int, log_probs: 
 
 class Sac(OffPolicy):
     stages = (stages.descend(loss, shuffle=False, ahead=[stages.Ahead(soft_targets)]),)
-    options = (*OffPolicy.options, "entropy_cost")
+    options = (*OffPolicy.options, "entropy_cost", "target_entropy")
     learnt = ("entropy_cost",)
     target_weights = ("critics",)
     figures = ("temperature",)
