@@ -68,6 +68,11 @@ def yimpala() -> None:
 @yimpala.command(cls=GroupedCommand)
 @click.argument("env", required=False)
 @click.option("--out", metavar="RUN", help="A new folder for the run.  [runs/ENV-TIME]")
+@click.option(
+    "--dry-run/--no-dry-run",
+    default=None,
+    help="List every setting with its origin. Nothing is trained or written.",
+)
 @json_flag
 @quiet_flag
 @training_flags()
@@ -79,10 +84,13 @@ def train(env: str | None, out: str | None, as_json: bool, quiet: bool, **flags:
     """
     with gc_paused():
         from .trainer import commands
+        from .trainer.planning.dry_run import is_dry_run, listing_of, listing_text
         from .trainer.planning.resolving import resolve
 
-    preset, file, trust = (flags.pop(name) for name in ("preset", "file", "trust"))
+    preset, file, trust, dry_run = (flags.pop(x) for x in ("preset", "file", "trust", "dry_run"))
     planned = functools.partial(resolve, env, given(flags), preset, file, trust)
+    if is_dry_run(dry_run, file):
+        perform(lambda _: listing_of(planned()), as_json, lambda x: click.echo(listing_text(x)))
     perform(lambda signals: commands.train(planned, out, not quiet, signals), as_json)
 
 

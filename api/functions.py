@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from .keywords import Options
 from .policy.policy import Policy, stored_of
 from .trainer import commands
 from .trainer.options.checking import checked
+from .trainer.planning.dry_run import is_dry_run, listing_of, listing_text
 from .trainer.planning.resolving import resolve
 from .trainer.playing import evaluation, players
 from .trainer.playing.request import Playing
@@ -40,8 +42,8 @@ class Result:
         return str(self.path)
 
     def _repr_html_(self) -> str | None:
-        is_clone = self.summary.get("kind") == "clone"
-        return None if is_clone else view(self, replay=False)._repr_html_()
+        has_no_page = self.summary.get("kind") in ("clone", "dry-run")
+        return None if has_no_page else view(self, replay=False)._repr_html_()
 
 
 # A run, a policy or its file, "random", "module:function", or a function of the observation.
@@ -58,6 +60,7 @@ def train(
     callback: Callback | None = None,
     on_update: OnUpdate | None = None,
     trust: bool = False,
+    dry_run: bool | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Train an agent on an id, a "module:Id-v0", or a function that makes the environment.
@@ -66,13 +69,18 @@ def train(
     `callback` is given each metrics row, and stops the run by returning true.
     `on_update` is given a `RunHandle` after every update.
     Ctrl-C saves the run, then raises KeyboardInterrupt.
+    A `dry_run` only prints every setting with its origin, and has those as its result's summary.
     """
     callbacks, home = Callbacks(callback, on_update), Path.cwd()  # a callback may leave it
     trust = trust or (config is None and _is_own(options.get("init")))
+    planned = functools.partial(resolve, env, options, preset, config, trust)
+    if is_dry_run(dry_run, config):
+        listing = listing_of(planned())
+        if progress:
+            print(listing_text(listing))
+        return Result(home / (out or "runs"), listing)
     with raising_signals() as signals:
-        summary = commands.train(
-            lambda: resolve(env, options, preset, config, trust), out, progress, signals, callbacks
-        )
+        summary = commands.train(planned, out, progress, signals, callbacks)
     return Result(home / summary.run, msgspec.to_builtins(summary))
 
 

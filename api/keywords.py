@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     lr_schedule: Literal["constant", "linear", "cosine"]
     lr_horizon: float | None
     lr_floor: float
+    average_weights: bool
     momentum: float
     max_grad_norm: float
     replay_share: float
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     hindsight: bool
     queue_full: Literal["block", "drop-oldest"]
     max_staleness: float | None
+    target_entropy: float
     ppo_clip: float
     env_args: Mapping[str, Any]
     preprocess: Literal["none", "atari", "grey"]

@@ -32,7 +32,7 @@ _REFERENCE_STEPS = 100_000
 _ANCHOR = 0.09  # at those steps
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
-_COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 300_000
+_COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 60_000
 # With this correlation between TD errors, the advantages' lambda is half of the critic's.
 _HALF_CORRELATION = 0.05
 # Multiples of the learning rate. A critic must keep up with its policy, and a gain or a standard
@@ -48,6 +48,7 @@ class AdaptiveLearner(PolicyLearner):
     def __init__(self, settings: Settings, network: Network, spaces: Spaces, **more: Any) -> None:
         super().__init__(settings, network, spaces, **more)
         self._first_layers = rescaling.first_layers(network)
+        self._idle_inputs = rescaling.idle_inputs(spaces[0])
         self._last_layer = rescaling.last_layer(network) if network.scalars else None
         self._quantities = _quantities_of(spaces[1])
         self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
@@ -64,7 +65,7 @@ class AdaptiveLearner(PolicyLearner):
         if self._settings.hidden and not (saved or self._settings.recurrent):
             rng = generator(self._seed, 0, 0, 1)
             for layer in self._first_layers:
-                rescaling.spread_units(layer, state.weights.params, rng)
+                rescaling.spread_units(layer, state.weights.params, self._idle_inputs, rng)
         return replace(state, scales=Scales.first(seats))
 
     def update(

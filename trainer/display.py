@@ -5,7 +5,7 @@ import errno
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -208,7 +208,7 @@ class Display:
     """
 
     def __init__(self, progress: bool, on_closed: Callable[[], None] = lambda: None) -> None:
-        self._progress = progress
+        self.shows_progress = progress
         self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._console.on_closed = on_closed
         self._live: Live | None = None
@@ -220,19 +220,21 @@ class Display:
 
     def remark(self, text: str) -> None:
         """Say something about the run's progress."""
-        if self._progress:
+        if self.shows_progress:
             self.notice(text)
 
     @contextlib.contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[..., None]]:
         """Show a progress bar, and yield a function that moves it one step on."""
-        with Progress(console=self._console, transient=True, disable=not self._progress) as bars:
+        with Progress(
+            console=self._console, transient=True, disable=not self.shows_progress
+        ) as bars:
             task = bars.add_task(title, total=total)
             yield lambda *_: bars.advance(task)
 
     def show(self, summary: Callable[[], Summary], done: float | None) -> None:
         """Show the run's state. `done` is the share of its steps or time that has passed."""
-        if not self._progress:
+        if not self.shows_progress:
             return
         if self._console.is_terminal or self._console.is_jupyter:
             bar = ProgressBar(None if done is None else 1, done or 0, width=56)
@@ -245,11 +247,15 @@ class Display:
                 " | ".join(f"{name} {text}" for name, text in _status_lines(summary()).items())
             )
 
-    def end(self, summary: Summary, is_saved: bool) -> None:
-        """Replace the live panel with the run's result and advice."""
+    def end(self, summary: Summary, is_saved: bool, warnings: Sequence[str]) -> None:
+        """Replace the live panel with the run's result, advice and any `warnings`."""
         self.close()
-        if not self._progress:
-            return
+        if self.shows_progress:
+            self._show_result(summary, is_saved)
+        for warning in warnings:
+            self.notice(warning)
+
+    def _show_result(self, summary: Summary, is_saved: bool) -> None:
         if not is_saved:
             self.notice(f"No update was made, so {summary.run} is as it was.")
             return

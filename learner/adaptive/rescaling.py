@@ -4,11 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from ...core.arrays import Doubles, Floats
 from ...policy.layers.linear import Linear
 from ...policy.network import Network
 from ...policy.parts.mlp import Mlp
+from ...policy.spaces import Space, leaves_of, width_of
+from ...policy.spaces.digits import sizes_of_choices
 
 
 class Dense(NamedTuple):
@@ -44,11 +47,21 @@ def last_layer(network: Network) -> Dense:
     return Dense(stop - outputs * (inputs + 1), outputs, inputs)
 
 
-def spread_units(layer: Dense, params: Floats, rng: np.random.Generator) -> None:
-    """Make a new first layer's units bend all over the inputs' range, and not only at the mean."""
+def spread_units(layer: Dense, params: Floats, idle: int, rng: np.random.Generator) -> None:
+    """Make a new first layer's units bend all over the inputs' range, and not only at the mean.
+
+    So many of the inputs are `idle`: 0 in any observation, as all but one of a one-hot code are.
+    """
     weights, biases = layer.views(params)
-    weights *= math.sqrt(max(layer.outputs / layer.inputs, 1))
+    weights *= math.sqrt(max(layer.outputs, layer.inputs) / (layer.inputs - idle))
     biases[:] = 0.5 * rng.standard_normal(len(biases))
+
+
+def idle_inputs(observations: Space) -> int:
+    """How many inputs the one-hot codes of an observation leave at 0."""
+    leaves = (leaf.space for leaf in leaves_of(observations))
+    choices = (x for x in leaves if isinstance(x, spaces.Discrete | spaces.MultiDiscrete))
+    return sum(width_of(choice) - len(sizes_of_choices(choice)) for choice in choices)
 
 
 def follow_scaling(layer: Dense, params: Floats, old: Doubles, new: Doubles) -> None:

@@ -3,13 +3,13 @@
 The three losses have parameters of their own, so one gradient step serves them all.
 """
 
-from ...core.options import Group, Real
 import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Floats, Ints
+from ...core.options import Group, Real
 from ...kernels.intrinsics import part
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream

@@ -40,6 +40,7 @@ from .fitting import NO_FIT, Fit
 from .games import check_game, describe_game
 from .memory import Memory, check_widths, estimate_memory, fitting_replay_size
 from .models import describe_model, network_of
+from .origins import Origins
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Plan:
     held_out: Task | None = None  # what evaluations are on, if not on its own task
     adding: Adding | None = None  # set if the run may add copies of its environment
     asked: Asked = dataclasses.field(default_factory=Asked)
+    origins: Origins | None = None  # unless its config is a stored one
     # Only in a provisional plan: maps a measured pace to the options that it changes, and why.
     sizer: Callable[[Pace], tuple[Mapping[str, Any], Fit]] | None = None
 
@@ -105,9 +107,8 @@ class Plan:
             envs = min(config.envs_per_actor or 1, self.rollouts.envs)
             config = config.model_copy(update={"envs_per_actor": envs})
         plan = Plan.of(config, self.task, self.held_out, self.adding)
-        return dataclasses.replace(
-            plan, fit=fit, measured_target=self.measured_target, asked=self.asked
-        )
+        kept = {name: getattr(self, name) for name in ("measured_target", "asked", "origins")}
+        return dataclasses.replace(plan, fit=fit, **kept)
 
     def config_at(self, pace: Pace | None) -> Config:
         """The config with the copies that the run has grown to, for a resume to start with."""
@@ -173,6 +174,7 @@ class Plan:
         line += f", {config.mode}, {self.schedule.actors} x {self.rollouts.envs} environments"
         line += " at first" if self.rollouts.grows else ""
         line += describe_model(config)
+        line += f"; {self.origins.words()}" if self.origins else ""
         if simulated := config.simulated():
             line += f"; simulated: {simulated}"
         if wrappers := " and ".join(task.reward_wrappers):

@@ -8,6 +8,7 @@ from typing import Any
 from ...actors.envs.factory import EnvSource, same_id
 from ...actors.envs.pace import Pace
 from ...actors.envs.task import Task
+from ...core.errors import InputError
 from ...learner.algorithm import algorithm_named
 from ..options.checking import validate
 from ..options.config import ARGUMENTS, Config, inherited_options, says_none
@@ -19,7 +20,9 @@ from .choosing import Chooser
 from .copies import Adding, is_measured
 from .fitting import Fit
 from .layers import values_of
+from .origins import Origins, origins_of
 from .plan import Plan, held_out_of, with_arguments
+from .presets import SHAPING
 from .unused import unused_options
 
 
@@ -48,12 +51,17 @@ def resolve(
     """
     filed, stored_by_run = read_option_file(file)
     given = _merged(filed, options, env)
+    if given.pop("dry_run", False) and paces:
+        raise InputError(f"{file} sets dry_run, which only `train` takes. Remove that line.")
     filed_preset = given.pop("preset", None)
     preset = preset or (None if filed_preset is None else str(filed_preset))
     if not trust and file is not None and (stored_by_run or is_in_run(Path(file))):
         _check_file_is_safe(file, filed, env, options)
     typed = set(options if stored_by_run else given)
+    stated = dict.fromkeys(filed, f"file {file}") | dict.fromkeys(options, "given")
+    stated |= {} if env is None else {"env": "given"}
     given = _with_inherited(given, env, trust, typed_held_out="eval_env_args" in options)
+    stated = {x: f"run {given.get('init')}" for x in given if given[x] != {}} | stated
     chooser = Chooser.of(env, given, preset)
     task, given = chooser.task, dict(chooser.given)
 
@@ -77,7 +85,10 @@ def resolve(
         plan = provisional(plan, chooser.first)
     plan.first_policy()  # refuses an `init` that does not fit
     warnings = (*unused_options(plan, typed, values_of(draft.defaults)), *_hints(task, given))
-    return dataclasses.replace(plan, warnings=warnings, fit=fitted)
+    recipe, preset = chooser.defaults()[:2]
+    shaped = dict.fromkeys(given.keys() & SHAPING, f"preset {preset}")
+    origins = Origins(recipe, preset, origins_of(config, draft.defaults, shaped | stated))
+    return dataclasses.replace(plan, warnings=warnings, fit=fitted, origins=origins)
 
 
 def provisional(plan: Plan, first: Config) -> Plan:

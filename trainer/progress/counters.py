@@ -50,6 +50,7 @@ class Progress(msgspec.Struct):
     seconds_to_target: float | None = None
     samples: SampleCounts = SampleCounts()
     peak: Peak | None = None
+    longest: float = 0.0  # the highest mean length that the episodes have had
     stopped_seconds: float = 0.0  # the training time at which it last stopped, waits included
     # The seconds over which the machine was watched, and the core-seconds that others took.
     watched_seconds: float = 0.0

@@ -17,6 +17,7 @@ from ..display import Display
 from ..engines.base import Engine
 from ..planning.plan import Plan
 from ..playing.best_check import check_best
+from ..playing.closing import greedy_warning, training_warnings
 from ..progress.best import TrainedWeights, challenger, verdict_on
 from ..progress.records import Status, Summary
 from ..storage.writer import RunWriter
@@ -79,6 +80,7 @@ class Run:
             if checkpoint and (reason := why_finished(checkpoint, self._plan)):
                 display.notice(f"{self._folder.path} has nothing left to train: {reason}")
                 self._ask_to_stop()
+            first_version = training.state.version
             with self._saving_on_failure(is_changed), contextlib.suppress(Interrupted):
                 if not self._stop_asked:  # or simulators would be started for nothing
                     self._train(launched)
@@ -86,9 +88,10 @@ class Run:
             status: Status = "interrupted" if self._signals.number else "finished"
             training.recorder.save(status, even_untrained=status == "finished" and not is_changed)
             self._call_back()
+        closing = self._closing_lines() if training.state.version > first_version else []
         summary = training.recorder.summary(status)
         number = self._signals.number  # a pipe that closes from here on has stopped nothing
-        display.end(summary, training.recorder.has_saved)
+        display.end(summary, training.recorder.has_saved, closing)
         if number:
             raise Interrupted(number, summary)
         return summary
@@ -170,6 +173,16 @@ class Run:
         if challenger(counters) and not verdict_on(counters, last.env_steps):
             training.recorder.save("running")  # the check takes a while, and may be cut short
             check_best(training.plan, counters, last, self._display, self._signals.received)
+
+    def _closing_lines(self) -> list[str]:
+        """Warnings about what the run has learnt. A quiet run plays no episodes for them."""
+        plan, counters, state = self._training.plan, self._training.counters, self._training.state
+        if self._signals.received():
+            return []
+        lines = list(training_warnings(plan, counters, state))
+        if self._display.shows_progress:
+            lines += filter(None, [greedy_warning(plan, counters, state, self._signals.received)])
+        return lines
 
     def _learn(self) -> None:
         """Run the learner's loop, with the hooks that follow each update."""

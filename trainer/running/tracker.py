@@ -19,6 +19,8 @@ from ..progress.peak import PeakFinder
 from ..progress.records import Figures
 from ..progress.returns import Episodes, Returns
 
+_LENGTH_EPISODES = 20  # the fewest whose mean length counts
+
 
 class Tracker:
     """Keeps `counters.progress` up to date, and only reads the other counters."""
@@ -78,6 +80,9 @@ class Tracker:
             agents = self._plan.task.agents
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._is_at_target()
+            if progress.window.number >= _LENGTH_EPISODES:
+                length = Returns(progress.window.batches).mean_length
+                progress.longest = max(progress.longest, length or 0)
         if self._plan.objective.training_counts:
             peak, window = progress.peak, progress.window
             progress.peak = self._peaks.after(peak, window, batch, state, self.environments)
