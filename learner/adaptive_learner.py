@@ -29,7 +29,7 @@ from .update.optimiser import learning_rate
 
 # `entropy_cost` holds at these steps. Like the doubt about an advantage, it falls as their root.
 _REFERENCE_STEPS = 100_000
-_ANCHOR = 0.09  # at those steps
+_ANCHOR, _BARRIER = 0.09, 0.05  # at those steps
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
 _COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 60_000
@@ -48,13 +48,16 @@ class AdaptiveLearner(PolicyLearner):
     def __init__(self, settings: Settings, network: Network, spaces: Spaces, **more: Any) -> None:
         super().__init__(settings, network, spaces, **more)
         self._first_layers = rescaling.first_layers(network)
-        self._idle_inputs = rescaling.idle_inputs(spaces[0])
+        self._codes = rescaling.code_sizes(spaces[0])
         self._last_layer = rescaling.last_layer(network) if network.scalars else None
         self._quantities = _quantities_of(spaces[1])
         self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
         self._haste = np.ones(network.size, np.float32)
         self._haste[network.policy_alone().spans()["policy"].stop :] = _CRITIC_HASTE
         self._haste[self._spans["scalars"].start :] = _SPREAD_HASTE
+        # A one-hot input is not normalised. Its weights move as fast as they would if it were.
+        for layer in self._first_layers:
+            layer.views(self._haste)[0][:] *= np.sqrt(self._codes)
 
     def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
         state, seats = super().first_state(saved), max(len(self._seats), 1)
@@ -65,7 +68,7 @@ class AdaptiveLearner(PolicyLearner):
         if self._settings.hidden and not (saved or self._settings.recurrent):
             rng = generator(self._seed, 0, 0, 1)
             for layer in self._first_layers:
-                rescaling.spread_units(layer, state.weights.params, self._idle_inputs, rng)
+                rescaling.spread_units(layer, state.weights.params, self._codes, rng)
         return replace(state, scales=Scales.first(seats))
 
     def update(
@@ -121,6 +124,7 @@ class AdaptiveLearner(PolicyLearner):
             lam=settings.gae_lambda * correlation**2 / (correlation**2 + _HALF_CORRELATION**2),
             entropy_cost=settings.entropy_cost * doubt,
             entropy_floor=settings.entropy_floor * left**2,
+            barrier=_BARRIER * doubt * left,
             anchor=_ANCHOR * doubt * left,
             widest=math.exp(settings.log_std),
             quantities=self._quantities,

@@ -39,6 +39,7 @@ class Tuning(NamedTuple):
     lam: float  # of the advantages
     entropy_cost: float
     entropy_floor: float  # as a share of the most that a choice can have
+    barrier: float  # the pull towards equal chances
     anchor: float  # the pull towards the policies that acted
     widest: float  # the standard deviation up to which a Gaussian gets the entropy bonus
     quantities: Quantities
@@ -73,28 +74,32 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
 def _explore_choices(
     context: Context, n: int, outputs: Floats, deltas: Floats, scratch: Floats
 ) -> None:
-    """Add the gradient of -c H for each choice: by logit j, it is c p[j] (log p[j] + H).
+    """Add the gradient of -c H + barrier KL(uniform || p) for each choice.
 
+    by logit j:  c p[j] (log p[j] + H) + barrier (p[j] - 1 / options)
     c = entropy_cost + _FLOOR_COST max(1 - H / floor, 0), where floor = entropy_floor log(options)
+
+    The entropy's gradient vanishes with p[j]. The barrier's does not, so it revives an option that
+    was given up before the critic knew its worth.
     """
-    entropy, cost = scratch[WEIGHTS], scratch[LOG_PROBS]
+    entropy, options, barrier = scratch[WEIGHTS], scratch[LOG_PROBS], f32(context.own.barrier)
     base, share, first = f32(context.own.entropy_cost), f32(context.own.entropy_floor), 0
     for size in context.groups:
         for i in range(n):
-            entropy[i] = cost[i] = 0
+            entropy[i] = options[i] = 0
         for j in range(first, first + size):
             head = outputs[j]
             for i in range(n):
                 entropy[i] -= exp(max(head[i], _LEAST_LOG_PROB)) * max(head[i], _LEAST_LOG_PROB)
-                cost[i] += f32(1) if head[i] > _ILLEGAL else f32(0)  # for now, counts the options
-        for i in range(n):
-            floor = share * log(cost[i]) + f32(1e-9)
-            cost[i] = base + _FLOOR_COST * max(f32(1) - entropy[i] / floor, f32(0))
+                options[i] += f32(1) if head[i] > _ILLEGAL else f32(0)
         for j in range(first, first + size):
             head, delta = outputs[j], deltas[j]
             for i in range(n):
+                floor = share * log(options[i]) + f32(1e-9)
+                cost = base + _FLOOR_COST * max(f32(1) - entropy[i] / floor, f32(0))
                 chance = f32(0) if head[i] < _LEAST_LOG_PROB else exp(head[i])
-                delta[i] += cost[i] * chance * (head[i] + entropy[i])
+                equal = f32(1) / options[i] if head[i] > _ILLEGAL else f32(0)
+                delta[i] += cost * chance * (head[i] + entropy[i]) + barrier * (chance - equal)
         first += size
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ...core.arrays import Doubles, Floats
+from ...core.arrays import Doubles, Floats, Ints
 from ...policy.layers.linear import Linear
 from ...policy.network import Network
 from ...policy.parts.mlp import Mlp
 from ...policy.spaces import Space, leaves_of, width_of
-from ...policy.spaces.digits import sizes_of_choices
+from ...policy.spaces.digits import InDigits, digits_of, sizes_of_choices
 
 
 class Dense(NamedTuple):
@@ -47,21 +47,27 @@ def last_layer(network: Network) -> Dense:
     return Dense(stop - outputs * (inputs + 1), outputs, inputs)
 
 
-def spread_units(layer: Dense, params: Floats, idle: int, rng: np.random.Generator) -> None:
+def spread_units(layer: Dense, params: Floats, codes: Ints, rng: np.random.Generator) -> None:
     """Make a new first layer's units bend all over the inputs' range, and not only at the mean.
 
-    So many of the inputs are `idle`: 0 in any observation, as all but one of a one-hot code are.
+    `codes` are the `code_sizes`. A one-hot code counts as one input, since the rest of it is 0.
     """
     weights, biases = layer.views(params)
-    weights *= math.sqrt(max(layer.outputs, layer.inputs) / (layer.inputs - idle))
+    weights *= math.sqrt(max(layer.outputs, layer.inputs) / (1 / codes).sum())
     biases[:] = 0.5 * rng.standard_normal(len(biases))
 
 
-def idle_inputs(observations: Space) -> int:
-    """How many inputs the one-hot codes of an observation leave at 0."""
-    leaves = (leaf.space for leaf in leaves_of(observations))
-    choices = (x for x in leaves if isinstance(x, spaces.Discrete | spaces.MultiDiscrete))
-    return sum(width_of(choice) - len(sizes_of_choices(choice)) for choice in choices)
+def code_sizes(observations: Space) -> Ints:
+    """For each input, the size of the one-hot code that it belongs to, or 1 if there is none."""
+    sizes: list[int] = []
+    for _, leaf in leaves_of(observations):
+        if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            sizes += [1] * width_of(leaf)
+            continue
+        for values in sizes_of_choices(leaf):
+            base, digits = digits_of(values) if isinstance(leaf, InDigits) else (values, 1)
+            sizes += [base] * (base * digits) + [1] * (digits > 1)
+    return np.array(sizes)
 
 
 def follow_scaling(layer: Dense, params: Floats, old: Doubles, new: Doubles) -> None:
