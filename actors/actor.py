@@ -205,7 +205,7 @@ class Actor:
             process.start(spec)
         status.is_made, status.in_environment = True, False
         steps = sum(collected.steps for collected in played)
-        return self._with_header(as_one_trajectory(played, spec), steps) if played else None
+        return self._with_header(as_one_trajectory(played), steps) if played else None
 
     def _adapt(self, collected: Collected) -> None:
         """Let the collector go over to overlapping its steps, if they have proved to wait."""

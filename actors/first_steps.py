@@ -4,15 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from msgspec.structs import replace
-
 from ..core.arrays import joined
 from ..core.codec import encode
 from ..replay.columns import Steps
 from ..replay.trajectory import Trajectory
 from .collector import Collected
-from .spec import RolloutSpec
 
 # Steps that only compute are watched for this long, or for a second if they are costly.
 _USUAL_STEPS, _LEAST_STEPS, _USUAL_SECONDS = 256, 16, 1.0
@@ -52,17 +48,10 @@ class FirstSteps(NamedTuple):
         return steps >= _USUAL_STEPS or seconds >= _USUAL_SECONDS
 
 
-def as_one_trajectory(played: Sequence[Collected], spec: RolloutSpec) -> bytes:
-    """Join the first steps into one encoded trajectory that fits the run's final spec."""
+def as_one_trajectory(played: Sequence[Collected]) -> bytes:
+    """Join the first steps into one encoded trajectory."""
     parts = [Trajectory.decoded(collected.payload) for collected in played]
     steps = Steps.join([part.by_policy[0] for part in parts])
-    if spec.sizes.linked and not steps.places.size:  # the run has become off-policy
-        steps = replace(
-            steps,
-            actions=steps.actions.clip(-1, 1),  # as the environment got them
-            log_probs=np.zeros_like(steps.log_probs),
-            places=np.tile(np.array([-1, 0]), (len(steps), 1)),
-        )
     episodes = joined([part.episodes for part in parts])
     relabelled = [own for part in parts for own in part.relabelled]
     return encode(Trajectory({0: steps}, episodes, snapshot=None, relabelled=relabelled))

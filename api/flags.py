@@ -13,7 +13,7 @@ import click
 from .core.errors import InputError
 from .core.options import Group, declared
 from .trainer.options.config import ARGUMENTS, Config, choices
-from .trainer.planning import presets
+from .trainer.planning.defaults import presets
 
 Command = Callable[..., Any]
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import Floats, Ints
+from ..core.errors import InputError
 from ..kernels.randomness import generator
 from ..policy.network import Network
 from ..policy.spaces import Space, Spaces, action_layout, observation_size
@@ -19,7 +20,7 @@ from ..replay.trajectory import LENGTH
 from .adaptive import rescaling
 from .adaptive.loss import Quantities, Tuning
 from .adaptive.rare import RareRewards
-from .adaptive.scales import VARIED, Scales
+from .adaptive.scales import ROWS, VARIED, Scales
 from .losses.actor_critic import Context
 from .losses.returns import Estimates
 from .normalisation.statistics import COUNT
@@ -57,7 +58,7 @@ class AdaptiveLearner(PolicyLearner):
         self._haste[self._spans["scalars"].start :] = _SPREAD_HASTE
         # A one-hot input is not normalised. Its weights move as fast as they would if it were.
         for layer in self._first_layers:
-            layer.views(self._haste)[0][:] *= np.sqrt(self._codes)
+            layer.views(self._haste)[0][:] *= np.sqrt(self._codes[: layer.inputs])
 
     def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
         state, seats = super().first_state(saved), max(len(self._seats), 1)
@@ -76,6 +77,9 @@ class AdaptiveLearner(PolicyLearner):
     ) -> PolicyState | None:
         if not batch.fresh:
             return state
+        table = state.scales.table if state.scales else np.zeros(0)
+        if (table.shape, table.dtype) != ((ROWS, len(self._seats) or 1), np.float64):
+            raise InputError("The checkpoint's statistics do not fit this task's agents.")
         # The statistics come first, so that even the first update is in the right units.
         fresh = Steps.join([item.steps for item in batch.fresh])
         state, fresh, batch = self._with_rare_rewards(

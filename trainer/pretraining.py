@@ -32,7 +32,7 @@ from .display import Display
 from .options.checking import checked, validate
 from .options.config import MAKING, Config
 from .options.files import to_toml
-from .planning.defaults import Defaults
+from .planning.defaults.layering import Defaults
 from .planning.memory import check_dataset
 from .planning.models import network_of
 from .planning.plan import task_of, with_arguments

@@ -60,12 +60,14 @@ def search_space(request: Request, base: Plan, vary: Mapping[str, Any]) -> dict[
     table = tomllib.loads(resources.files(__package__).joinpath("search_spaces.toml").read_text())
     space = {name: values for name, values in table.items() if isinstance(values, list)}
     space |= table.get(base.config.algo, {})
-    space |= table["self_play"] if base.config.self_play else {}
+    for switch in ("adaptive", "self_play"):
+        space |= table[switch] if getattr(base.config, switch) else {}
     filed, stored_by_run = read_option_file(request.file)
     fixed = {*request.options, *(() if stored_by_run else filed), *inapplicable_options(base)}
     fixed |= {"hidden"} if base.config.init else set()
     if "batch_size" in space and (steps := base.config.steps):
-        space["batch_size"] = [n for n in space["batch_size"] if n * _LEAST_UPDATES <= steps]
+        largest = steps / _LEAST_UPDATES / (1 - base.config.replay_share)
+        space["batch_size"] = [n for n in space["batch_size"] if n <= largest]
     space = {name: values for name, values in space.items() if name not in fixed and values}
     for name, values in request.varied(vary).items():
         if name in _SHARED or name.startswith(ARGUMENT_PREFIX):

@@ -53,7 +53,7 @@ def spread_units(layer: Dense, params: Floats, codes: Ints, rng: np.random.Gener
     `codes` are the `code_sizes`. A one-hot code counts as one input, since the rest of it is 0.
     """
     weights, biases = layer.views(params)
-    weights *= math.sqrt(max(layer.outputs, layer.inputs) / (1 / codes).sum())
+    weights *= math.sqrt(max(layer.outputs, layer.inputs) / (1 / codes[: layer.inputs]).sum())
     biases[:] = 0.5 * rng.standard_normal(len(biases))
 
 

@@ -15,6 +15,8 @@ _MARGIN = 4
 # A size recurs once it has come in two batches that lie these steps apart. It then counts for good:
 # a policy that has learnt to avoid a crash must not lose its reason.
 _APART = 1000
+# But a size that this share of the steps had was the task's scale, and lapses when that shrinks.
+_COMMON = 0.1
 
 # The rows of the table. A band has the returns' count, sum and squares; the rewards' count; and
 # the batches with a reward that large, with the steps at the first and the last of them.
@@ -94,7 +96,9 @@ def _add_batch(table: Doubles, reward_bands: Bytes, return_bands: Bytes, returns
             table[_FIRST, band] = table[_FIRST, band] if table[_BATCHES, band] else steps
             table[_BATCHES, band] += 1
             table[_LAST, band] = steps
-        recurs = table[_BATCHES, band] and table[_LAST, band] - table[_FIRST, band] >= _APART
+        span = table[_LAST, band] - table[_FIRST, band]
+        has_lapsed = 2 * half - below > _COMMON * span and steps - table[_LAST, band] > span
+        recurs = table[_BATCHES, band] and span >= _APART and not has_lapsed
         if recurs or below < half:  # the second holds up to the median
             usual = band
         below += table[_REWARDS, band]

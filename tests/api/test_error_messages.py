@@ -158,7 +158,7 @@ def test_a_mujoco_warning_is_shown_once(tmp_path):
                 return super().step(action)
 
         env = lambda: Unstable(gymnasium.make("InvertedPendulum-v5", max_episode_steps=2))
-        yimpala.train(env, steps=200, actors=1, batch_size=128, out="run")
+        yimpala.train(env, steps=200, actors=1, batch_size=128, out="run", progress=False)
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert (done.returncode, (done.stdout + done.stderr).count(b"unstable")) == (0, 1)

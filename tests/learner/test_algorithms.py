@@ -49,10 +49,10 @@ def test_a_resumed_run_equals_an_unbroken_one_and_its_policy_acts(train, algo):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac"])
-def test_no_other_source_knows_its_name(algo):
+def test_only_the_choice_of_defaults_knows_its_name(algo):
     sources = (file for init in ROOT.glob("*/__init__.py") for file in init.parent.rglob("*.py"))
     naming = [file.name for file in sources if re.search(rf"(?i)\b{algo}\b", file.read_text())]
-    assert naming == [f"{algo}.py"]
+    assert set(naming) == {f"{algo}.py", "layering.py"}
 
 
 @pytest.mark.parametrize(

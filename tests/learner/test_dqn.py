@@ -115,7 +115,7 @@ def test_only_greedy_episodes_are_reported(train):
 
 
 @pytest.mark.parametrize(("env", "overlap"), [(Line, False), (Line, True), (BatchesOnly, False)])
-def test_relabelled_steps_have_later_goals_of_their_episode_and_true_rewards(env, overlap):
+def test_relabelled_steps_have_achieved_goals_and_true_rewards(env, overlap):
     sizes = {"actors": 1, "envs_per_actor": 2, "unroll": 3, "overlap": overlap, "mode": "sync"}
     _, _, trajectories = collect(env, 20, hindsight=True, **sizes)
     real = Steps.join([trajectory.by_policy[0] for trajectory in trajectories])
@@ -123,8 +123,11 @@ def test_relabelled_steps_have_later_goals_of_their_episode_and_true_rewards(env
     visited = {(e, at + 1 + a) for (at, _, e), (a,) in zip(real.obs, real.actions, strict=True)}
     (at, goal, episode), after = made.obs.T, made.obs[:, 0] + 1 + made.actions[:, 0]
     assert 4 * (len(real) - 14) <= len(made) <= 4 * len(real)
-    assert set(zip(episode, goal, strict=True)) <= visited
-    assert ((goal >= after).all(), (goal - at).max() > 6) == (True, True)
+    # Only an episode's last steps get goals from earlier episodes too.
+    pairs = zip(episode, goal, strict=True)
+    is_later = np.array([pair in visited for pair in pairs]) & (goal >= after)
+    assert set(goal) <= {place for _, place in visited}
+    assert (is_later[at == 0].all(), is_later.all(), (goal - at).max() > 6) == (True, False, True)
     assert made.rewards == pytest.approx((after == goal) - after / 100 + 7)
     assert ((made.ends == TERMINATED) == ((after == goal) | (after > 9))).all()
     assert (made.final_obs == np.column_stack([after, goal, episode])[made.ends == CUT]).all()

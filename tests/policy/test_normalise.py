@@ -103,7 +103,7 @@ def test_returns_that_never_vary_get_a_sane_scale(constant, scale):
     assert scale_of(np.full(9, constant))[0].factor == pytest.approx(scale)
 
 
-@pytest.mark.parametrize("where", [0, 30_000, np.s_[10:3000:300], [50, 40_000]], ids=str)
+@pytest.mark.parametrize("where", [0, 30_000, np.s_[10:900:30]], ids=str)
 @pytest.mark.parametrize(("gamma", "batch", "tolerance"), [(0, 1024, 1.01), (0.99, 32, 12)])
 def test_a_wild_reward_is_left_out_of_the_scale(where, gamma, batch, tolerance):
     rewards = draws("binary") - 0.5
@@ -127,3 +127,16 @@ def test_rewards_that_change_their_scale_are_followed(factor):
     rewards = draws("binary")
     rewards[10_240:] *= factor
     assert 1 / scale_of(rewards)[0].factor == pytest.approx(0.5 * factor, rel=0.1)
+
+
+def test_a_crash_that_has_come_twice_counts_however_long_it_stays_away():
+    rewards = draws("binary", 400_000)
+    rewards[[50, 5000]] = -1e6
+    assert scale_of(rewards)[0].limit == np.inf
+
+
+def test_recent_values_can_count_for_more():
+    values, found = draws("clock"), Statistics.empty(1)
+    for batch in values.reshape(-1, 64, 1):
+        found = found.including(batch, np.ones(1, bool), recency=4)
+    assert found.table[MEAN, 0] == pytest.approx(np.average(values, weights=values**4), rel=1e-3)

@@ -9,11 +9,15 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from helpers import cli_in_process
 
 import yimpala
+from yimpala.policy.heads.stochastic import Stochastic
+from yimpala.policy.layers.sequential import dense_layers
+from yimpala.policy.network import EPISODE_LEFT, VALUE, Blueprint, Network
 from yimpala.policy.policy import Policy
-from yimpala.policy.spaces import action_layout
+from yimpala.policy.spaces import action_layout, observation_size
+from yimpala.policy.spaces.digits import with_digits
 from yimpala.policy.spaces.stored import store
 from yimpala.policy.stored import StoredPolicy
-from yimpala.policy.weights import PolicyWeights
+from yimpala.policy.weights import PolicyWeights, ValueUnits
 
 runtime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")
@@ -135,3 +139,25 @@ def test_the_model_says_which_inputs_are_valid(observations, feed, valid):
     model = to_onnx(untrained(observations, "mask" in feed), named_inputs="obs" not in feed)
     [found] = runtime.InferenceSession(model).run(["valid"], feed)
     assert found.tolist() == [flag == "1" for flag in valid]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(5000, start=-3),
+        spaces.Dict(far=FAR, counts=spaces.MultiDiscrete([3, 2000]), kind=spaces.Discrete(2)),
+    ],
+)
+def test_large_choices_and_the_values_units_are_exported(space):
+    from yimpala.policy.export import to_onnx
+
+    rng, space = np.random.default_rng(0), with_digits(space)
+    space.seed(0)
+    inputs, samples = observation_size(space), [space.sample() for _ in range(100)]
+    assert inputs < 100
+    parts = Blueprint(inputs, None, dense_layers((8,), "tanh")).parts(3, 2)
+    net = Network(parts, Stochastic(3, 0), (VALUE, EPISODE_LEFT))
+    params, units = rng.normal(size=net.size).astype("f"), (ValueUnits(3, 50, 20),)
+    weights = PolicyWeights(1, params, np.array([[0.0], [1], [1]]).repeat(inputs, 1), 1, units)
+    stored = StoredPolicy(store(space), store(spaces.Discrete(3)), net, weights)
+    assert_same(to_onnx(stored), Policy(stored), samples)

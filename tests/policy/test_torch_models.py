@@ -88,7 +88,7 @@ def remembering(layer, x):
 
 def trained(model, env=Codes, **options):
     """The policy after two updates, in which the learner must see the policy that acted."""
-    plan = resolve(env, SMALL | {"model": model, "lr": 0.1, "epochs": 1} | options)
+    plan = resolve(env, SMALL | {"model": model, "lr": 0.1, "adaptive": False} | options)
     learner = new_learner(plan)
     with contextlib.closing(learner):
         learner.load_kernels()
@@ -294,7 +294,7 @@ def test_an_export_holds_no_path_and_takes_any_batch(train, tmp_path):
 )
 def test_the_first_line_names_the_device(monkeypatch, gpus, options, ending):
     with_gpus(monkeypatch, gpus)
-    assert resolve(Codes, options).description().endswith(ending)
+    assert resolve(Codes, options).description().endswith(f"{ending}; recipe vector")
 
 
 @pytest.mark.parametrize(

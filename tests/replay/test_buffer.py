@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from yimpala.core.codec import encode
 from yimpala.replay.buffer import ReplayBuffer, Versioned
-from yimpala.replay.columns import GOES_ON, TERMINATED, Sizes
+from yimpala.replay.columns import GOES_ON, TERMINATED, Sizes, Steps
 from yimpala.replay.sources import Batch, StretchReplay
 
 
@@ -25,24 +25,36 @@ def filled(capacity, lengths, units=0):
 
 @settings(max_examples=40)
 @given(st.integers(40, 200), st.lists(st.integers(1, 40), min_size=1, max_size=30))
-def test_it_gives_back_the_newest_trajectories_whole(capacity, lengths):
+def test_it_gives_back_the_newest_stretches_whole(capacity, lengths):
     buffer, given = filled(capacity, lengths, units=2)
-    fitting = np.cumsum(lengths[::-1]).searchsorted(capacity, "right")
-    assert [version for version, *_ in buffer.trajectories] == list(range(len(given)))[-fitting:]
-    for version, start, stop in buffer.trajectories:
-        assert encode(buffer.between(start, stop).steps) == encode(given[version])
+    everything, numbers = Steps.join(given), np.array(buffer.stretches_since(0), int)
+    starts = np.flatnonzero(np.append(TERMINATED, everything.ends))  # with the last one's end
+    found = buffer.lengths_of(numbers).sum()
+    # The oldest stretch that it holds may have lost its start, and is left out.
+    gone = len(everything) - capacity
+    assert found == len(everything) - starts[starts > gone if gone > 0 else 0].min()
+    if found:
+        assert encode(buffer.take(numbers).steps) == encode(everything.tail(found))
+
+
+def replayed(buffer, fresh, most_stale=None, recency=0):
+    rng = np.random.default_rng(0)
+    batch = Batch([Versioned(9, naive.random_steps(rng, fresh))])
+    return StretchReplay(0.5, most_stale, recency).draw(buffer, batch, 9, 0, rng).replayed
 
 
 def test_stretches_make_up_exactly_their_share():
-    (buffer, given), rng = filled(250, [100] * 9), np.random.default_rng(0)
-    batch = Batch([Versioned(9, naive.random_steps(rng, 130))])
-    replayed = StretchReplay(0.5, None).draw(buffer, batch, 9, 0, rng).replayed
-    assert sorted(item.version for item in replayed) == [7, 8]
-    assert [len(item.steps) for item in replayed] == [100, 30]
-    assert encode(replayed[1].steps) == encode(given[replayed[1].version].tail(30))
-    assert [
-        item.version for item in StretchReplay(0.5, 1).draw(buffer, batch, 9, 0, rng).replayed
-    ] == [8]
+    buffer, _ = filled(250, [100] * 9)
+    (found := replayed(buffer, 1300)).steps.check()
+    assert (len(found.steps), set(found.versions)) == (1300, {6, 7, 8})
+    assert set(replayed(buffer, 1300, most_stale=1).versions) == {8}
+
+
+@pytest.mark.parametrize(("recency", "share"), [(0, 1 / 2), (2, 7 / 8)])
+def test_recent_stretches_can_be_likelier(recency, share):
+    buffer, _ = filled(8000, [1000] * 8)
+    is_recent = replayed(buffer, 50_000, recency=recency).versions >= 4
+    assert is_recent.mean() == pytest.approx(share, abs=0.04)
 
 
 @pytest.mark.parametrize(

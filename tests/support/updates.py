@@ -53,8 +53,14 @@ def gradient_of_weighed_outputs(net, params, scaling, steps, place=None, threads
     """The gradient of the sum of the outputs, each times that column of `steps.actions`."""
     settings = Settings().model_copy(update=STILL)
     context = context_of(net, params, steps.for_kernels(), settings, Trace.of(settings, 1.0), [3])
+    return gradient_of(_weighed_outputs, net, params, scaling, steps, context, place, threads)
+
+
+def gradient_of(loss, net, params, scaling, steps, context, place=None, threads=2):
+    """The gradient of a loss, summed over the steps."""
+    settings = Settings().model_copy(update=STILL)
     adam = Adam.of(settings, params, np.zeros((2, net.size), "f"), 0, 0)
-    program = [stages.descend(_weighed_outputs, shuffle=False)]
+    program = [stages.descend(loss, shuffle=False)]
     with contextlib.closing(Updater(Model(net, place), threads, SUMS)) as updater:
         updater.run(program, settings, steps, context, scaling, adam, named_stream(0, 0), bool)
     return adam.moments[0] * len(steps)

@@ -22,6 +22,7 @@ from ..progress.counters import Asked
 from ..storage.checkpoint import Checkpoint
 from .choosing import with_evaluations
 from .copies import Adding, is_measured
+from .defaults.layering import replay_share_for
 from .plan import Plan, held_out_of, task_of, with_arguments
 from .resolving import provisional
 from .unused import warnings_for
@@ -61,6 +62,9 @@ def changed_plan(
     """
     task = task_of(config, env).read_like(checkpoint.policy)
     derived = _derived_sizes(before, config, task, changes) | _derived_limits(before, config, task)
+    asked = checkpoint.counters.resumes.asked
+    if config.adaptive and "replay_share" not in asked.options:
+        derived |= _derived_replay(before, config)
     if callable(env) and not checkpoint.counters.resumes.is_of(task):
         derived["env"] = None  # the function no longer stands in for the run's id
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
@@ -68,7 +72,6 @@ def changed_plan(
         raise InputError(f"envs_per_actor must be {task.vector_size}, the size of the vector.")
     adding = _adding(config, changes, checkpoint)
     plan = Plan.of(config, task, held_out_of(config, env, task), adding)
-    asked = checkpoint.counters.resumes.asked
     names = tuple(name for name in Config.model_fields if name in {*asked.options, *changes})
     plan = dataclasses.replace(plan, asked=Asked(names, asked.preset))
     is_unsized = config.overlap is None and not checkpoint.learner.env_steps
@@ -122,6 +125,13 @@ def _derived_sizes(
             )
     sizes = {"envs_per_actor": task.vector_size or shared}
     return sizes | ({"queue_size": config.actors} if before.queue_size == before.actors else {})
+
+
+def _derived_replay(before: Config, config: Config) -> dict[str, Any]:
+    """The share of replay for a run that has been made longer, which needs less of it."""
+    old, new = (own.steps or own.budget for own in (before, config))
+    share = replay_share_for(config, new)
+    return {"replay_share": share} if new > old and share < before.replay_share else {}
 
 
 def _derived_limits(before: Config, config: Config, task: Task) -> dict[str, Any]:

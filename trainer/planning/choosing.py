@@ -12,12 +12,12 @@ from ...learner.algorithm import algorithm_named
 from ..options.checking import validate
 from ..options.config import STOPS, Config, inherited_options
 from ..storage.folder import RunFolder
-from . import presets
 from .copies import least_unroll
 from .cores import default_actors
-from .defaults import FROM_BATCH, Defaults, minibatches_for
+from .defaults import presets
+from .defaults.layering import FROM_BATCH, Defaults, minibatches_for
+from .defaults.tables import Setting
 from .fitting import Fit, fit
-from .layers import Setting
 from .models import reads_with_mlp
 from .plan import task_of, with_fitting_buffer
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.arguments import tagged
 from ...core.errors import InputError
+from ..options.config import ARGUMENTS
 from ..options.masking import without_credentials
 from ..options.texts import value_text
 from .plan import Plan
@@ -26,6 +27,7 @@ def listing_of(plan: Plan) -> dict[str, Any]:
     assert plan.origins
     (recipe, preset, origins), unused = plan.origins, inapplicable_options(plan)
     values = without_credentials(dict(plan.config))
+    values |= {name: tagged(values[name]) for name in ARGUMENTS}
     return {
         "kind": "dry-run",
         "recipe": recipe,
@@ -34,7 +36,7 @@ def listing_of(plan: Plan) -> dict[str, Any]:
         "provisional": bool(plan.sizer),
         "warnings": list(plan.warnings),
         "settings": {
-            name: {"value": tagged(value), "origin": origins[name], "unused": unused.get(name)}
+            name: {"value": value, "origin": origins[name], "unused": unused.get(name)}
             for name, value in values.items()
         },
     }
@@ -47,8 +49,5 @@ def listing_text(listing: Mapping[str, Any]) -> str:
         unused = f"; does not apply {own['unused']}" if own["unused"] else ""
         lines.append(f"{name:<18} {value_text(own['value']):<15} {own['origin']}{unused}")
     if listing["provisional"]:
-        lines += [
-            "",
-            "If its first steps are slow, the run will derive its sizes again from those.",
-        ]
+        lines += "", "If its first steps turn out slow, the run will fit its sizes to them."
     return "\n".join(lines)

@@ -36,11 +36,11 @@ from ..progress.objective import Objective
 from ..progress.returns import Target
 from ..storage.folder import RunFolder
 from .copies import Adding, growth_of
+from .defaults.origins import Origins
 from .fitting import NO_FIT, Fit
 from .games import check_game, describe_game
 from .memory import Memory, check_widths, estimate_memory, fitting_replay_size
 from .models import describe_model, network_of
-from .origins import Origins
 
 
 @dataclasses.dataclass(frozen=True)

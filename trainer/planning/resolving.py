@@ -18,11 +18,11 @@ from ..storage.folder import RunFolder
 from ..storage.trust import check_stored, is_in_run
 from .choosing import Chooser
 from .copies import Adding, is_measured
+from .defaults.origins import Origins, origins_of
+from .defaults.presets import SHAPING
+from .defaults.tables import values_of
 from .fitting import Fit
-from .layers import values_of
-from .origins import Origins, origins_of
 from .plan import Plan, held_out_of, with_arguments
-from .presets import SHAPING
 from .unused import unused_options
 
 

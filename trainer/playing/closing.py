@@ -53,6 +53,8 @@ def greedy_warning(
         return None
     if plan.objective.against or plan.held_out:  # those scores are of another task
         return None
+    if counters.progress.steps_to_target and plan.origins and plan.origins.preset != "none":
+        return None  # a preset's outcome is known, and the check could double a quick run's time
     task = plan.evaluated
     series = Series(
         episodes=episodes,
@@ -86,12 +88,13 @@ def _difference(outcomes: list[Outcome], sampled: float, sampled_error: float) -
     greedy, error = statistics.fmean(totals), statistics.stdev(totals) / len(totals) ** 0.5
     if not is_far_from(sampled, greedy, math.hypot(error, sampled_error)):
         return None
-    remedy = "Train longer, or use --sample." if greedy < sampled else "`eval` gives its score."
-    return (
-        f"{'Warning: its' if greedy < sampled else 'Its'} likeliest actions, which `eval` and `act` "
-        f"take, score {score_text(greedy)} over {len(totals)} episodes, far from the "
-        f"{score_text(sampled)} of training, which samples its actions. {remedy}"
+    gap = (
+        f"likeliest actions, which `eval` and `act` take, score {score_text(greedy)} over "
+        f"{len(totals)} episodes, far from the {score_text(sampled)} of training, which samples."
     )
+    if greedy > sampled:
+        return f"Its {gap} `eval` gives its score."
+    return f"Warning: its {gap} Train longer, or use --sample."
 
 
 def _latest(plan: Plan, counters: Counters) -> Returns:

@@ -123,7 +123,8 @@ def test_all_readers_give_the_network_the_same_input(seed, reuses, form):
     if isinstance(form, AutoresetMode):
         make = lambda: SyncVectorEnv([single], autoreset_mode=form)  # noqa: E731
     options = {"actors": 1, "batch_size": 2 * LENGTH, "unroll": 2 * LENGTH, "hidden": ()}
-    plan = resolve(make, options | {"frame_stack": stack, "log_std": -10, "minibatches": 1})
+    options |= {"adaptive": False, "log_std": -10, "minibatches": 1}
+    plan = resolve(make, options | {"frame_stack": stack})
     net, task = plan.network, plan.task
     stacks = ([script[max(t - back, 0)] for back in range(stack)][::-1] for t in range(LENGTH + 1))
     ordered = in_order_of(task.observation_space, space)  # a frame stack sorts a Dict's keys
@@ -304,7 +305,11 @@ def test_an_environment_that_changes_the_working_folder_moves_nothing(tmp_path, 
     ("env", "options", "words"),
     [
         ("faulty_envs:Asserting", {}, "`assert size > 0` in line"),
-        (showing(spaces.Discrete(10**6), 0), {}, "If it is a quantity, declare it as a Box"),
+        (
+            showing(spaces.MultiDiscrete([1000] * 1000), 0),
+            {},
+            "If it is a quantity, declare it as a Box",
+        ),
         (
             "CartPole-v1",
             {"algo": "dqm"},

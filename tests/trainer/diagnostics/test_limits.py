@@ -147,7 +147,7 @@ def test_dqn_copies_wide_transitions_a_few_at_a_time(train):
 
 def test_an_unset_replay_size_fits_the_machine():
     plan = resolve(
-        wide(gymnasium.spaces.Discrete(100_000)), {"algo": "dqn", "seconds": 9, "hidden": 4}
+        wide(gymnasium.spaces.Box(0, 1, (100_000,))), {"algo": "dqn", "seconds": 9, "hidden": 4}
     )
     assert 1000 < plan.config.replay_size < 1_000_000
     assert "has room for a --replay-size" in plan.description()

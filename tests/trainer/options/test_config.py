@@ -10,7 +10,8 @@ from yimpala import InputError
 from yimpala.trainer.options.checking import validate
 from yimpala.trainer.options.config import Config
 from yimpala.trainer.options.files import options_in, to_toml
-from yimpala.trainer.planning import presets
+from yimpala.trainer.planning.defaults import presets
+from yimpala.trainer.planning.defaults.tables import settings_in, values_of
 from yimpala.trainer.planning.resolving import resolve
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text("01e9_.-, nif")
@@ -87,9 +88,7 @@ def test_only_the_given_stops_apply():
 @pytest.mark.parametrize("algo", [None, "impala", "reinforce", "ppo"])
 @pytest.mark.parametrize("name", presets.names())
 def test_presets_are_valid(name, algo):
-    options, _, cpu_cnn = presets.Layers(
-        name, None, ["_default", "_continuous", "_images"], True
-    ).options(algo)
-    options |= presets.shaping(name, None) | ({"algo": algo} if algo else {})
-    options.update(cpu_cnn)
+    table, switches = presets.preset_table(name), {"compiled": True, "recurrent": 8}
+    options = values_of(settings_in(table, name, algo or table.get("algo", ""), switches))
+    options |= options.pop("cpu_cnn", {}) | ({"algo": algo} if algo else {})
     assert algo in (None, validate(options).algo)

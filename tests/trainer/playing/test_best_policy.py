@@ -54,7 +54,7 @@ def test_a_collapse_is_rescued_on_episodes_that_eval_never_plays(train, how, cap
 @pytest.mark.slow
 def test_a_fall_in_training_alone_proves_nothing(train):
     """As under a curriculum: the task pays less, and the policy is no worse."""
-    run = train(Lever, **changing_to(1, 0.3))
+    run = train(Lever, adaptive=False, **changing_to(1, 0.3))
     summary = run.summary
     assert summary["peak"]["mean_return"] > 2 * summary["mean_return"]
     assert summary["best"]["check"]["paired"]["difference"] == 0

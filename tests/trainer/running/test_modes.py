@@ -167,7 +167,7 @@ def test_many_embedded_actors_share_their_pulls_and_still_get_every_call(train, 
     pulls, pull = [], ParameterServer.pull
     monkeypatch.setattr(ParameterServer, "pull", counted)
     options = {"actors": 32, "envs_per_actor": 2, "batch_size": 1024, "action_mask": True}
-    summary = train(CompiledDoors, on_update=once, steps=60_000, **options).summary
+    summary = train(CompiledDoors, on_update=once, steps=60_000, replay_share=0, **options).summary
     assert sum(held >= 0 for held in pulls) <= 2 * summary["updates"] < summary["env_steps"] / 64
     assert summary["mean_return"] == pytest.approx(3 * summary["mean_length"])
     assert_adds_up(summary)

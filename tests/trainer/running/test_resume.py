@@ -8,6 +8,7 @@ from feature_envs import Flat
 from helpers import assert_adds_up, cli, metrics, started, wait_until
 
 import yimpala
+from yimpala.policy.model import Model
 from yimpala.trainer.storage.folder import RunFolder
 
 
@@ -21,7 +22,7 @@ def resume(run, env=None, **stops):
     [("CartPole-v1", "impala"), ("Pendulum-v1", "ppo"), ("CartPole-v1", "reinforce")],
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, algo):
-    options = {"algo": algo, "mode": "sync", "batch_size": 1024}
+    options = {"algo": algo, "mode": "sync", "batch_size": 1024, "lr_horizon": 400_000}
     first = train(env, steps=400_000, callback=lambda row: row["updates"] == 20, **options)
     steps = [row["env_steps"] for row in metrics(first)]
     whole, half = train(env, steps=steps[19], **options), train(env, steps=steps[9], **options)
@@ -110,8 +111,16 @@ def test_solved_is_judged_again_for_a_new_target(train):
     assert (first.summary["solved"], second.summary["solved"]) == (True, False)
 
 
+NO_REPLAY = {"batch_size": 1024, "replay_share": 0, "mode": "sync"}
+
+
+def test_a_longer_run_replays_as_little_as_a_new_one_of_its_length(train):
+    run = resume(train(Flat, steps=256), Flat, steps=10**6, callback=lambda _: True)
+    assert RunFolder(run).config().replay_share == 0.75
+
+
 def test_a_longer_run_gets_a_schedule_that_lets_it_learn(train):
-    run = train(Flat, budget=4096, batch_size=1024, lr=0.01, lr_floor=0, mode="sync")
+    run = train(Flat, budget=4096, lr=0.01, lr_floor=0, **NO_REPLAY)
     longer = resume(run, Flat, steps=8192)
     rates = np.array([row["lr"] for row in metrics(run)]) / 0.01
     assert rates == pytest.approx([3 / 4, 2 / 4, 1 / 4, 0, 3 / 8, 2 / 8, 1 / 8, 0])
@@ -143,7 +152,7 @@ def test_a_resume_keeps_the_goals_that_it_is_not_given(train, capsys):
 
 
 def test_a_solved_run_trains_on_when_given_more_and_keeps_its_target(train, capsys):
-    run = train(Flat, target_return=1, batch_size=1024, mode="sync")
+    run = train(Flat, target_return=1, **NO_REPLAY)
     assert resume(run, Flat).summary["env_steps"] == 1024
     assert "nothing left to train: it is at its target" in capsys.readouterr().err
     resume(run, Flat, steps=4096, callback=lambda _: True)
@@ -169,7 +178,12 @@ def test_init_acts_as_its_source_did_or_is_refused(train, env, first, then, caus
     kept = train(None, init=source, steps=1, lr=1e-12)
     old, new = (RunFolder(run).policy().for_agent() for run in (source, kept))
     assert old.network == new.network
-    assert new.weights.params == pytest.approx(old.weights.params, abs=1e-6)
+    mean, scale, _ = old.weights.scaling
+    rows = np.float32(mean + np.random.default_rng(0).normal(size=(20, len(mean))) / scale)
+    heads, models = old.network.head.outputs, [Model(old.network), Model(new.network)]
+    for model, stored in zip(models, (old, new), strict=True):
+        model.bind(stored.weights.params, stored.weights.scaling)
+    np.testing.assert_allclose(*(x.outputs(rows, None)[:heads] for x in models), atol=1e-3)
 
 
 @pytest.mark.parametrize(

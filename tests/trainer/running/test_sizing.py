@@ -82,7 +82,7 @@ def test_a_refused_command_sends_no_step(tmp_path, kind):
 def test_a_run_that_waits_is_sized_recorded_and_repeated(train, capfd):
     run = train("waiting_envs:Walk", env_args={"wait": 0.03}, steps=600, progress=True, **AUTO)
     told = capfd.readouterr().err
-    assert "so copies are added while they pay. Steps are few" in told
+    assert "so copies are added while they pay" in told
     assert "so 4 copies run at once; more might each get too few" in told
     stored = config_of(run)
     assert (stored["overlap"], stored["actors"], stored["envs_per_actor"]) == (True, 1, 4)
@@ -157,9 +157,9 @@ def test_a_licence_is_left_for_the_evaluator(train, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_change_of_algorithm_keeps_the_first_copy_and_its_steps(train):
+def test_a_new_plan_keeps_the_first_copy_and_its_steps(train):
     summary = train(waiting_envs.Picky, steps=300, seconds=100, **AUTO).summary
-    assert (summary["algo"], summary["overlap"], summary["env_steps"]) == ("sac", True, 300)
+    assert (summary["overlap"], summary["env_steps"]) == (True, 300)
     assert (summary["samples"]["sent"], summary["actor_restarts"]) == (300, 0)
 
 
@@ -186,7 +186,7 @@ def test_a_run_that_failed_at_its_first_step_is_sized_by_its_resume(train, tmp_p
     assert "ValueError" in error_of(train, "waiting_envs:Dial", **how, **AUTO)
     run = yimpala.resume(how["out"], env_args={"wait": 0.005}, progress=False)
     assert (run.summary["overlap"], run.summary["pace"]["is_overlapped"]) == (True, True)
-    assert (run.summary["algo"], run.summary["env_steps"]) == ("sac", 400)
+    assert run.summary["env_steps"] == 400
     assert yimpala.resume(run, steps=440, progress=False).summary["env_steps"] == 440
 
 
@@ -203,7 +203,7 @@ def test_a_default_timeout_of_sockets_changes_nothing(train):
 def test_an_environment_that_computes_is_not_overlapped(train):
     run = train(waiting_envs.Computing, env_args={"wait": 0.004}, steps=100, **AUTO)
     assert run.summary["pace"]["computing"] >= 0.0035
-    assert (run.summary["overlap"], config_of(run)["replay_share"]) == (False, 0.75)
+    assert not run.summary["overlap"]
 
 
 @pytest.mark.slow

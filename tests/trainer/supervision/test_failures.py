@@ -97,7 +97,12 @@ def test_an_error_in_the_learner_ends_the_run_and_saves_it(train, tmp_path, monk
 
 @pytest.mark.slow
 def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
-    options = {"env_args": {"reward": 5e37}, "actors": 1, "out": tmp_path / "run"}
+    options = {
+        "env_args": {"reward": 5e37},
+        "adaptive": False,
+        "actors": 1,
+        "out": tmp_path / "run",
+    }
     with pytest.raises(yimpala.RunError, match="gradient of update 1 is NaN or infinite"):
         train("OneState-v0", **options)
     state = RunFolder(tmp_path / "run").checkpoint().learner
@@ -108,7 +113,7 @@ def test_an_infinite_gradient_never_reaches_the_weights(train, tmp_path):
 def stuck(tmp_path):
     """A run whose only actor hangs after its first trajectory, and a marker that says so."""
     fault = ("--env-arg", "fault=hang", "--env-arg", f"marker={tmp_path / 'stuck'}")
-    sizes = ("--actors", 1, "--batch-size", 32, "--no-overlap")
+    sizes = ("--actors", 1, "--batch-size", 32, "--no-overlap", "--no-adaptive")
     return started(
         "train", "toy_envs:Faulty-v0", *fault, *sizes, "--out", tmp_path / "run", "--json"
     )

@@ -7,15 +7,15 @@ preset. `train` and `pretrain` both get their configs here.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...actors.envs.task import Task
-from ...learner.algorithm import algorithm_named
-from ...policy.spaces import Spaces, action_layout, observation_size
-from ..options.checking import validate
-from ..options.config import Config
-from .layers import Setting, settings_in, values_of
-from .models import kind_of_images, with_model
+from ....actors.envs.task import Task
+from ....learner.algorithm import algorithm_named
+from ....policy.spaces import Spaces, action_layout, observation_size
+from ...options.checking import validate
+from ...options.config import Config
+from ..models import kind_of_images, with_model
 from .presets import SHAPING, preset_for, preset_table
 from .recipes import recipe_for, recipe_table
+from .tables import Setting, settings_in, values_of
 
 # A run of this many steps learns from each once. Shorter ones replay them, the more the shorter:
 # 4 times at 1M steps, 16 at 100K and 64 at 10K.
@@ -103,16 +103,15 @@ class Defaults(NamedTuple):
         has_bonus = algorithm.is_off_policy or (
             "adaptive" in algorithm.options and switches["adaptive"]
         )
-        if not (has_bonus or len(action_layout(self.spaces[1]).groups)):
+        layout = action_layout(self.spaces[1])
+        if not (has_bonus or len(layout.groups)):
             found["entropy_cost"] = Setting(0.0, "derived from the actions, which have no choice")
-        return {name: x for name, x in found.items() if name not in (*SHAPING, "algo")}
+        left_out = *SHAPING, "algo", *(() if layout.stds else ["log_std"])
+        return {name: x for name, x in found.items() if name not in left_out}
 
     def _derived(self, config: Config, steps: float) -> dict[str, Setting]:
         """The values of the options that a file may leave to `auto`."""
-        uses = min((_STEPS_WITHOUT_REPLAY / steps) ** _REPLAY_POWER, _MOST_USES)
-        # Whole trajectories, so that the actors' environments add up to the fresh steps.
-        fresh = max(round(config.batch_size / uses / config.unroll), 1) * config.unroll
-        share = Setting(max(1 - fresh / config.batch_size, 0.0), "derived from steps")
+        share = Setting(replay_share_for(config, steps), "derived from steps")
         if config.max_staleness == 0 or config.correction == "none":
             share = Setting(0.0, "derived from max_staleness and correction")
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
@@ -122,6 +121,14 @@ class Defaults(NamedTuple):
             "replay_size": Setting(size, "derived from the observations' size"),
             "minibatches": Setting(minibatches_for(config.batch_size), FROM_BATCH),
         }
+
+
+def replay_share_for(config: Config, steps: float) -> float:
+    """The replayed share of a batch in a run of these steps, if a recipe leaves it to `auto`."""
+    uses = min((_STEPS_WITHOUT_REPLAY / steps) ** _REPLAY_POWER, _MOST_USES)
+    # Whole trajectories, so that the actors' environments add up to the fresh steps.
+    fresh = max(round(config.batch_size / uses / config.unroll), 1) * config.unroll
+    return max(1 - fresh / config.batch_size, 0.0)
 
 
 def minibatches_for(batch_size: int) -> int:

@@ -1,15 +1,15 @@
 """The recipes: complete sets of defaults, of which a task's spaces and agents choose one.
 
-No option changes which. Their files have the form that `layers.py` describes.
+No option changes which. Their files have the form that `tables.py` describes.
 """
 
 import tomllib
 from importlib import resources
 from typing import Any
 
-from ....policy.spaces import Space, is_nested, leaves_of
-from ....policy.spaces.images import is_image, kind_of_image
-from ....policy.spaces.masks import KEY
+from .....policy.spaces import Space, is_nested, leaves_of
+from .....policy.spaces.images import is_image, kind_of_image
+from .....policy.spaces.masks import KEY
 
 
 def recipe_for(observations: Space, images: str, is_game: bool) -> str:

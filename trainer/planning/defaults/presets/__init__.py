@@ -1,4 +1,4 @@
-"""Tuned settings for known environments, as TOML files in the form that `layers.py` describes.
+"""Tuned settings for known environments, as TOML files in the form that `tables.py` describes.
 
 A file named after an environment's id, or its namespace, is used for that environment. With any of
 the environment's arguments in an `[unless]` table, the file is not used unasked.
@@ -8,7 +8,7 @@ import tomllib
 from importlib import resources
 from typing import Any
 
-from ....core.errors import InputError, suggestion
+from .....core.errors import InputError, suggestion
 
 _FILES = resources.files(__name__)
 # These change the environment, so they must be known before it is made.

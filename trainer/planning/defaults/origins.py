@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..options.config import Config
-from .layers import Setting
+from ...options.config import Config
+from .tables import Setting
 
 # What decides an option that neither the user nor a file of defaults has set.
 _DERIVED_FROM = {
@@ -18,7 +18,7 @@ _DERIVED_FROM = {
     "lr_horizon": "steps",
     "minibatches": "batch_size",
     "model": "the observations",
-    "overlap": "the cost of a step",
+    "overlap": "the kind of environment",
     "queue_size": "actors",
     "replay_size": "the machine's memory",
     "steps": "budget",

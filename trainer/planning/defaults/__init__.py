@@ -1,0 +1,1 @@
+"""Where the values come from that the user has not given: recipes, presets and rules."""
