@@ -31,6 +31,7 @@ from .update.optimiser import learning_rate
 # `entropy_cost` holds at these steps. Like the doubt about an advantage, it falls as their root.
 _REFERENCE_STEPS = 100_000
 _ANCHOR, _BARRIER = 0.09, 0.05  # at those steps
+_LEFT_WHEN_ANCHORED = 0.6  # of the learning rate
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
 _COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 60_000
@@ -120,8 +121,12 @@ class AdaptiveLearner(PolicyLearner):
             rewards -= per_episode / scales.length
             shares = np.full(len(rewards), 1 / scales.length, np.float32)
             further = np.array([Estimates.blank(shares)])
-        doubt = math.sqrt(_REFERENCE_STEPS / max(scales.steps, 1))
+        # A short run cannot afford to doubt for as long as a longer one.
+        reference = min(settings.lr_horizon or math.inf, _REFERENCE_STEPS)
+        doubt = math.sqrt(reference / max(scales.steps, 1))
         left = learning_rate(settings, env_steps) / settings.lr
+        # A quantity with room may have powers of ten to go, which the anchor would not allow.
+        is_anchored = left < _LEFT_WHEN_ANCHORED or not self._quantities.have_room
         correlation = max(scales.correlation, 0)
         tuning = Tuning(
             scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
@@ -129,7 +134,7 @@ class AdaptiveLearner(PolicyLearner):
             entropy_cost=settings.entropy_cost * doubt,
             entropy_floor=settings.entropy_floor * left**2,
             barrier=_BARRIER * doubt * left,
-            anchor=_ANCHOR * doubt * left,
+            anchor=_ANCHOR * doubt * left * is_anchored,
             widest=math.exp(settings.log_std),
             quantities=self._quantities,
         )

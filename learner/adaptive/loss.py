@@ -31,6 +31,11 @@ class Quantities(NamedTuple):
     high: Floats
     origin: Floats  # the value nearest to the environment's 0, about which a gain stretches
 
+    @property
+    def have_room(self) -> bool:
+        """Whether any has an open or a very wide range. All others lie between -1 and 1."""
+        return bool((self.low < -1).any() or (self.high > 1).any())
+
 
 class Tuning(NamedTuple):
     """The constants of one update, which the loss finds as `context.own`."""

@@ -115,7 +115,11 @@ def test_a_mask_that_is_not_heeded_is_mentioned_once(env, tmp_path):
 
 def test_a_masked_policy_refuses_to_act_without_a_mask_and_resumes_bit_for_bit(train):
     options = {"env": "feature_envs:CompiledDoors-v0", "action_mask": True, "mode": "sync"}
-    options |= {"lr_horizon": 8192, "replay_share": 0.75}  # which would follow the steps
+    options |= {
+        "lr_horizon": 8192,
+        "replay_share": 0.75,
+        "epochs": 1,
+    }  # which would follow the steps
     whole, half = train(steps=8192, **options), train(steps=4096, **options)
     resumed = yimpala.resume(half, steps=8192, progress=False)
     assert resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]

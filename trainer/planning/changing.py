@@ -22,7 +22,7 @@ from ..progress.counters import Asked
 from ..storage.checkpoint import Checkpoint
 from .choosing import with_evaluations
 from .copies import Adding, is_measured
-from .defaults.layering import replay_share_for
+from .defaults.layering import reuse_for
 from .plan import Plan, held_out_of, task_of, with_arguments
 from .resolving import provisional
 from .unused import warnings_for
@@ -63,8 +63,7 @@ def changed_plan(
     task = task_of(config, env).read_like(checkpoint.policy)
     derived = _derived_sizes(before, config, task, changes) | _derived_limits(before, config, task)
     asked = checkpoint.counters.resumes.asked
-    if config.adaptive and "replay_share" not in asked.options:
-        derived |= _derived_replay(before, config)
+    derived |= {n: x for n, x in _derived_reuse(before, config).items() if n not in asked.options}
     if callable(env) and not checkpoint.counters.resumes.is_of(task):
         derived["env"] = None  # the function no longer stands in for the run's id
     config = validate(dict(config) | {n: x for n, x in derived.items() if n not in changes})
@@ -127,11 +126,12 @@ def _derived_sizes(
     return sizes | ({"queue_size": config.actors} if before.queue_size == before.actors else {})
 
 
-def _derived_replay(before: Config, config: Config) -> dict[str, Any]:
-    """The share of replay for a run that has been made longer, which needs less of it."""
+def _derived_reuse(before: Config, config: Config) -> dict[str, float]:
+    """The replay and the epochs of a run that has been made longer, and so needs fewer of them."""
     old, new = (own.steps or own.budget for own in (before, config))
-    share = replay_share_for(config, new)
-    return {"replay_share": share} if new > old and share < before.replay_share else {}
+    if not (config.adaptive and before.replay_share and new > old):
+        return {}
+    return {name: min(x, getattr(before, name)) for name, x in reuse_for(config, new).items()}
 
 
 def _derived_limits(before: Config, config: Config, task: Task) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..storage.writer import RunWriter
 
 _SCHEDULE = {"lr", "lr_schedule", "lr_horizon", "lr_floor"}
 # These may change even if the run has nothing left to train.
-_FREE = {*STOPS, "lr_horizon", "replay_share", "engine", "address", "device", "csv", "tensorboard"}
+_FREE = {*STOPS, "lr_horizon", "engine", "address", "device", "csv", "tensorboard"}
 _ENVIRONMENT = {"env", "env_args"}
 # An actor's snapshot is of use only to one just like it.
 _ACTORS = {*_ENVIRONMENT, "actors", "envs_per_actor", "native"}

@@ -20,6 +20,8 @@ from .tables import Setting, settings_in, values_of
 # A run of this many steps learns from each once. Shorter ones replay them, the more the shorter:
 # 4 times at 1M steps, 16 at 100K and 64 at 10K.
 _STEPS_WITHOUT_REPLAY, _REPLAY_POWER, _MOST_USES = 10_000_000, 0.6, 128
+# A run of a few tens of thousands of steps needs further passes, to make enough gradient steps.
+_STEPS_FOR_ONE_EPOCH, _MOST_EPOCHS = 80_000, 4
 _REPLAY_STEPS, _REPLAY_BYTES = 250_000, 2**27
 _MINIBATCH = 256
 FROM_BATCH = "derived from batch_size"
@@ -111,24 +113,26 @@ class Defaults(NamedTuple):
 
     def _derived(self, config: Config, steps: float) -> dict[str, Setting]:
         """The values of the options that a file may leave to `auto`."""
-        share = Setting(replay_share_for(config, steps), "derived from steps")
+        reuse = {n: Setting(x, "derived from steps") for n, x in reuse_for(config, steps).items()}
         if config.max_staleness == 0 or config.correction == "none":
-            share = Setting(0.0, "derived from max_staleness and correction")
+            reuse["replay_share"] = Setting(0.0, "derived from max_staleness and correction")
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
         size = max(min(_REPLAY_STEPS, fitting), config.batch_size)
-        return {
-            "replay_share": share,
+        return reuse | {
             "replay_size": Setting(size, "derived from the observations' size"),
             "minibatches": Setting(minibatches_for(config.batch_size), FROM_BATCH),
         }
 
 
-def replay_share_for(config: Config, steps: float) -> float:
-    """The replayed share of a batch in a run of these steps, if a recipe leaves it to `auto`."""
+def reuse_for(config: Config, steps: float) -> dict[str, float]:
+    """How a run of so many steps reuses them, where a recipe leaves that to `auto`."""
     uses = min((_STEPS_WITHOUT_REPLAY / steps) ** _REPLAY_POWER, _MOST_USES)
     # Whole trajectories, so that the actors' environments add up to the fresh steps.
     fresh = max(round(config.batch_size / uses / config.unroll), 1) * config.unroll
-    return max(1 - fresh / config.batch_size, 0.0)
+    return {
+        "replay_share": max(1 - fresh / config.batch_size, 0.0),
+        "epochs": min(max(round(_STEPS_FOR_ONE_EPOCH / steps), 1), _MOST_EPOCHS),
+    }
 
 
 def minibatches_for(batch_size: int) -> int:
