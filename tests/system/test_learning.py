@@ -52,7 +52,7 @@ def test_every_algorithm_learns_every_kind_of_space(train, kind, algo):
     env = functools.partial(toy_envs.Match, *TASKS[kind])
     # Clipping biases a Gaussian's mean until its noise has had time to shrink.
     sizes = {"steps": 40_000 if kind == "box" else 8000, "batch_size": 256, "envs_per_actor": 8}
-    sizes |= {"lr_schedule": "constant"} if algo == "ppo" else {}
+    sizes |= {"unroll": 32}
     if algo == "reinforce":  # its trajectory is one step of each environment here
         sizes |= {"envs_per_actor": 128, "batch_size": 128}
     result = train(env, algo=algo, mode="sync", actors=1, **sizes)

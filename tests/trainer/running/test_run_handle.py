@@ -94,7 +94,7 @@ def test_calls_reach_a_vector_and_actors_that_skip_versions(train, monkeypatch):
 
 def test_calls_reach_a_compiled_environment_and_a_resume_stays_exact(train):
     options = {"action_mask": True, "mode": "sync", "on_update": five_levels} | SMALL
-    options |= {"lr_horizon": 6000, "replay_share": 0.5, "epochs": 1}  # or they follow the steps
+    options |= {"lr_horizon": 6000, "replay_share": 0.5, "epochs": 1, "gamma": 0.99}
     whole, half = (train(CompiledDoors, steps=steps, **options) for steps in (6000, 2400))
     assert whole.summary["mean_return"] == pytest.approx(6 * whole.summary["mean_length"])
     resumed = yimpala.resume(half, CompiledDoors, steps=6000, on_update=five_levels, progress=False)

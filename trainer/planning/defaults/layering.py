@@ -18,11 +18,11 @@ from .recipes import recipe_for, recipe_table
 from .tables import Setting, settings_in, values_of
 
 # A run of this many steps learns from each once. Shorter ones replay them, the more the shorter:
-# 4 times at 1M steps, 16 at 100K and 64 at 10K.
-_STEPS_WITHOUT_REPLAY, _REPLAY_POWER, _MOST_USES = 10_000_000, 0.6, 128
+# 8 times at 1M steps, and 32 times at 100K.
+_STEPS_WITHOUT_REPLAY, _REPLAY_POWER = 30_000_000, 0.6
 # A run of a few tens of thousands of steps needs further passes, to make enough gradient steps.
 _STEPS_FOR_ONE_EPOCH, _MOST_EPOCHS = 80_000, 4
-_REPLAY_STEPS, _REPLAY_BYTES = 250_000, 2**27
+_REPLAY_STEPS, _REPLAY_BYTES = 1_000_000, 2**27
 _MINIBATCH = 256
 FROM_BATCH = "derived from batch_size"
 
@@ -119,6 +119,7 @@ class Defaults(NamedTuple):
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
         size = max(min(_REPLAY_STEPS, fitting), config.batch_size)
         return reuse | {
+            "gamma": Setting(_discount_for(steps), "derived from steps"),
             "replay_size": Setting(size, "derived from the observations' size"),
             "minibatches": Setting(minibatches_for(config.batch_size), FROM_BATCH),
         }
@@ -126,13 +127,18 @@ class Defaults(NamedTuple):
 
 def reuse_for(config: Config, steps: float) -> dict[str, float]:
     """How a run of so many steps reuses them, where a recipe leaves that to `auto`."""
-    uses = min((_STEPS_WITHOUT_REPLAY / steps) ** _REPLAY_POWER, _MOST_USES)
+    uses = (_STEPS_WITHOUT_REPLAY / steps) ** _REPLAY_POWER
     # Whole trajectories, so that the actors' environments add up to the fresh steps.
     fresh = max(round(config.batch_size / uses / config.unroll), 1) * config.unroll
     return {
         "replay_share": max(1 - fresh / config.batch_size, 0.0),
         "epochs": min(max(round(_STEPS_FOR_ONE_EPOCH / steps), 1), _MOST_EPOCHS),
     }
+
+
+def _discount_for(steps: float) -> float:
+    """The `auto` gamma: 0.995 at 100K steps. Looking further ahead takes more steps to learn."""
+    return round(1 - min(max(0.005 * (100_000 / steps) ** 0.25, 0.002), 0.01), 3)
 
 
 def minibatches_for(batch_size: int) -> int:
