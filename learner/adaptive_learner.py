@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Doubles, Floats, Ints
 from ..core.errors import InputError
 from ..kernels.randomness import generator
 from ..policy.network import Network
@@ -18,6 +18,7 @@ from ..replay.columns import TERMINATED, Steps
 from ..replay.sources import Batch
 from ..replay.trajectory import LENGTH
 from .adaptive import rescaling
+from .adaptive.delays import WIDTH
 from .adaptive.loss import Quantities, Tuning
 from .adaptive.rare import RareRewards
 from .adaptive.scales import ROWS, VARIED, Scales
@@ -35,8 +36,6 @@ _LEFT_WHEN_ANCHORED = 0.6  # of the learning rate
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
 _COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 60_000
-# With this correlation between TD errors, the advantages' lambda is half of the critic's.
-_HALF_CORRELATION = 0.05
 # Multiples of the learning rate. A critic must keep up with its policy, and a gain or a standard
 # deviation may have many powers of ten to go.
 _CRITIC_HASTE, _SPREAD_HASTE = 2, 3
@@ -54,6 +53,7 @@ class AdaptiveLearner(PolicyLearner):
         self._last_layer = rescaling.last_layer(network) if network.scalars else None
         self._quantities = _quantities_of(spaces[1])
         self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
+        self._fresh = 0  # the fresh rows of the update that is under way
         self._haste = np.ones(network.size, np.float32)
         self._haste[network.policy_alone().spans()["policy"].stop :] = _CRITIC_HASTE
         self._haste[self._spans["scalars"].start :] = _SPREAD_HASTE
@@ -88,6 +88,7 @@ class AdaptiveLearner(PolicyLearner):
         )
         state = self._with_scales(state, fresh, batch, env_steps)
         self._stretch_means(state.weights.params, -1)
+        self._fresh = len(fresh)
         if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
             return None
         self._stretch_means(trained.weights.params, 1)
@@ -96,6 +97,7 @@ class AdaptiveLearner(PolicyLearner):
         context, seats = self._adjusted
         units = self._units(state.scales)
         scales = state.scales.with_estimates(context, seats, units, len(fresh))
+        scales = scales.with_delays(context.own.later, self._inputs(state, fresh))
         weights = replace(
             trained.weights, reward_scale=1 / units[0].scale, value_units=tuple(units)
         )
@@ -127,16 +129,16 @@ class AdaptiveLearner(PolicyLearner):
         left = learning_rate(settings, env_steps) / settings.lr
         # A quantity with room may have powers of ten to go, which the anchor would not allow.
         is_anchored = left < _LEFT_WHEN_ANCHORED or not self._quantities.have_room
-        correlation = max(scales.correlation, 0)
         tuning = Tuning(
             scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
-            lam=settings.gae_lambda * correlation**2 / (correlation**2 + _HALF_CORRELATION**2),
+            lam=settings.gae_lambda * scales.trace,
             entropy_cost=settings.entropy_cost * doubt,
             entropy_floor=settings.entropy_floor * left**2,
             barrier=_BARRIER * doubt * left,
             anchor=_ANCHOR * doubt * left * is_anchored,
             widest=math.exp(settings.log_std),
             quantities=self._quantities,
+            later=np.zeros((self._fresh, min(self._network.head.outputs, WIDTH)), np.float32),
         )
         context = context._replace(
             settings=context.settings._replace(entropy_cost=0.0),
@@ -191,6 +193,12 @@ class AdaptiveLearner(PolicyLearner):
         warming = min(_WARMING_SHARE * horizon, _MOST_WARMING_STEPS)
         warmth = max(scales.warmth, min((env_steps + len(fresh)) / warming, 1))
         return replace(state, scales=replace(scales, warmth=warmth))
+
+    def _inputs(self, state: PolicyState, steps: Steps) -> Doubles:
+        """The steps' observations as the network sees them. Packed images give no columns."""
+        mean, scale, clip = state.weights.scaling[:, : 0 if self._network.pieces else None]
+        inputs: Doubles = ((steps.obs[:, : len(mean)] - mean) * scale).clip(-clip, clip)
+        return inputs
 
     def _discount(self, scales: Scales) -> float:
         """The discount at this point of the run."""

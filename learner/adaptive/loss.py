@@ -11,7 +11,7 @@ from ...kernels.jit import kernel
 from ...policy.heads.distributions import LOG_PROBS, WEIGHTS
 from ..losses import actor_critic
 from ..losses.actor_critic import Context
-from ..losses.returns import retrace_advantages
+from ..losses.returns import retrace_advantages, td_error
 
 f32 = np.float32
 # The further weight of the entropy in a state that has none. It is 0 at the floor.
@@ -48,6 +48,7 @@ class Tuning(NamedTuple):
     anchor: float  # the pull towards the policies that acted
     widest: float  # the standard deviation up to which a Gaussian gets the entropy bonus
     quantities: Quantities
+    later: Floats  # [fresh row, output]: the loss writes the gradients that `Delays` tests
 
 
 @kernel
@@ -60,6 +61,7 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     own, start, estimates = context.own, rows[0], context.estimates
     _apply_gains(context, len(rows), outputs)
     actor_critic.compute_targets(context, rows, outputs, deltas, scratch)
+    _keep_later_gradients(context, rows, outputs)
     retrace_advantages(context.trace, context.steps, estimates, start, start + len(rows), own.lam)
     weights = scratch[WEIGHTS]
     actor_critic.weigh_by_advantage(context, rows, weights)
@@ -73,6 +75,31 @@ def loss(context: Context, rows: Ints, outputs: Floats, deltas: Floats, scratch:
     _explore_quantities(context, len(rows), outputs, deltas)
     _gains_gradient(context, len(rows), outputs, deltas)
     actor_critic.value_gradient(context, rows, outputs, deltas)
+
+
+@kernel
+def _keep_later_gradients(context: Context, rows: Ints, outputs: Floats) -> None:
+    """later = rho (A - delta) d(log pi)/d(output), where A is still V-trace's advantage
+
+    by logit j:  [action = j] - p[j];  by a mean, times its std:  (action - mean) / std
+    """
+    own, steps, estimates = context.own, context.steps, context.estimates
+    for i in range(min(len(rows), len(own.later) - rows[0])):
+        row, later, head = rows[i], own.later[rows[i]], 0
+        tail = estimates.advantages[row] - td_error(context.trace, steps, estimates, row)
+        tail *= estimates.rhos[row] * own.scales[row]
+        for j in range(len(later)):
+            later[j] = 0
+        for choice, size in enumerate(context.groups):
+            for j in range(size):
+                chance = exp(max(outputs[head + j, i], _LEAST_LOG_PROB))
+                later[(head + j) % len(later)] += tail * (
+                    (steps.actions[row, choice] == j) - chance
+                )
+            head += size
+        for dim, log_std in enumerate(context.log_std):
+            noise = steps.actions[row, len(context.groups) + dim] - outputs[head + dim, i]
+            later[(head + dim) % len(later)] += tail * noise * exp(-log_std)
 
 
 @kernel

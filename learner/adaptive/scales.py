@@ -14,6 +14,7 @@ from ...policy.weights import ValueUnits
 from ...replay.columns import GOES_ON, TERMINATED, Steps
 from ..losses.actor_critic import Context
 from ..losses.returns import Estimates, Trace, td_error
+from .delays import Delays
 from .rare import RareRewards
 
 # A step's weight grows as this power of its number, in these statistics and in replay.
@@ -22,6 +23,8 @@ RECENCY = 2
 _LEAST_RATE = 0.05
 # Advantages that are smaller than this, beside the values, are the critic's own errors.
 _LEAST_ADVANTAGE = 1e-3
+# With this correlation between TD errors, the advantages' lambda is half of the critic's.
+_HALF_CORRELATION = 0.05
 UNKNOWN, VARIED = 0, -1  # for `Scales.length`
 
 # The rows of the table: the steps so far; the rewards' mean and variance, and the share of steps
@@ -37,6 +40,7 @@ class Scales(msgspec.Struct, frozen=True):
     correlation: float = 1.0
     length: int = UNKNOWN  # that every episode has had
     warmth: float = 0.0  # from 0 to 1, as the discount rises to gamma
+    delays: Delays = msgspec.field(default_factory=Delays.none)
     rare: RareRewards | None = None  # once there has been a huge reward
 
     @classmethod
@@ -66,6 +70,15 @@ class Scales(msgspec.Struct, frozen=True):
         """
         return self.length > 0 and bool(self.table[_HAZARD].any())
 
+    @property
+    def trace(self) -> float:
+        """The advantages' share of the critic's lambda.
+
+        Later TD errors add noise to an advantage. They are needed only as far as the critic errs.
+        """
+        square = max(self.correlation, 0) ** 2
+        return max(square / (square + _HALF_CORRELATION**2), self.delays.weight)
+
     def with_steps(self, steps: Steps, rewards: Floats, seats: Ints) -> "Scales":
         """Count fresh steps, with their `rewards` in place of their own."""
         table = self.table.copy()
@@ -76,6 +89,11 @@ class Scales(msgspec.Struct, frozen=True):
         """Note the lengths of some episodes that have ended."""
         known = lengths | {self.length} - {UNKNOWN}
         return replace(self, length=VARIED if len(known) > 1 else int(max(known, default=UNKNOWN)))
+
+    def with_delays(self, gradients: Floats, inputs: Doubles) -> "Scales":
+        """Count the fresh steps' evidence of later effects. See `Delays.including`."""
+        kept = (1 - len(inputs) / max(self.steps, len(inputs))) ** (1 + RECENCY)
+        return replace(self, delays=self.delays.including(gradients, inputs, kept))
 
     def with_estimates(
         self, context: Context, seats: Ints, units: list[ValueUnits], fresh: int

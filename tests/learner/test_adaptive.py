@@ -9,6 +9,7 @@ from scipy import special, stats
 from updates import STILL, context_of, gradient_of
 
 from yimpala.learner.adaptive import rescaling
+from yimpala.learner.adaptive.delays import Delays
 from yimpala.learner.adaptive.loss import Quantities, Tuning, loss
 from yimpala.learner.adaptive.rare import RareRewards
 from yimpala.learner.adaptive.scales import Scales
@@ -38,7 +39,8 @@ def test_the_gradient_matches_finite_differences():
     params[spans["log_std"]] = -1, 0.5
     steps = naive.random_steps(rng, ROWS, 3, GROUPS, stds=2, masked=True)
     steps.log_probs[:] -= 4
-    own = Tuning(rng.uniform(1, 2, ROWS).astype("f"), 0.5, 0.05, 0.8, 0.1, 0.2, 1.0, BOUNDS)
+    scales, later = rng.uniform(1, 2, ROWS).astype("f"), np.zeros((250, 9), "f")
+    own = Tuning(scales, 0.5, 0.05, 0.8, 0.1, 0.2, 1.0, BOUNDS, later)
     context = context_of(net, params, steps.for_kernels(), SETTINGS, TRACE, GROUPS)
     grad = gradient_of(loss, net, params, unscaled(3), steps, context._replace(own=own))
     estimates, fixed = context.estimates, {}
@@ -68,9 +70,22 @@ def test_the_gradient_matches_finite_differences():
     values, expected = naive.outputs(net, exact, steps.obs)[:, -1], np.zeros(ROWS + 1)
     for row in reversed(range(ROWS)):
         goes_on = steps.ends[row] == GOES_ON
-        later = goes_on and values[row + 1] + own.lam * estimates.rhos[row + 1] * expected[row + 1]
-        expected[row] = steps.rewards[row] + TRACE.gamma * later - values[row]
+        rest = goes_on and values[row + 1] + own.lam * estimates.rhos[row + 1] * expected[row + 1]
+        expected[row] = steps.rewards[row] + TRACE.gamma * rest - values[row]
     np.testing.assert_allclose(estimates.advantages, expected[:-1], atol=1e-4)
+    # A softmax's gradient adds up to 0, and nothing comes after a stretch's last step.
+    assert abs(later[:, :4].sum(1)).max() < 1e-5 < abs(later).max()
+    assert abs(later[steps.ends[:250] != GOES_ON]).max() < 1e-5
+
+
+@pytest.mark.parametrize("inputs", [1, 100])
+@pytest.mark.parametrize(("effect", "weight"), [(0, 0), (0.3, 1)])
+def test_later_effects_are_told_from_noise(inputs, effect, weight):
+    rng, found = np.random.default_rng(0), Delays.none()
+    for _ in range(20):
+        seen = rng.normal(size=(1000, inputs))
+        found = found.including(effect * seen[:, -1:] + rng.normal(size=(1000, 3)), seen, kept=0.9)
+    assert found.weight == pytest.approx(weight, abs=0.05)
 
 
 def test_a_first_layer_follows_a_new_scaling_without_a_change_of_its_outputs():

@@ -256,3 +256,43 @@ class Tolls(Named, ParallelEnv):
     def step(self, actions):
         self.agents, over = [], dict.fromkeys(actions, True)
         return actions, actions, over, {}, {agent: {"cost": 1} for agent in actions}
+
+
+class Legacy(Named, ParallelEnv):
+    """Agent b names a cue and leaves. Two steps later, both are paid if it was right."""
+
+    def __init__(self):
+        self.possible_agents, self.rng = ["a", "b"], np.random.default_rng(0)
+        self.sees, self.does = (dict.fromkeys("ab", spaces.Discrete(3)) for _ in range(2))
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents, self.cue = 0, ["a", "b"], self.rng.integers(3)
+        return {"a": 0, "b": self.cue}, {"a": {}, "b": {}}
+
+    def step(self, actions):
+        self.time += 1
+        if "b" in actions:
+            self.pay = float(actions["b"] == self.cue)
+        self.agents = ["a"] if self.time < 3 else []
+        rewards = dict.fromkeys(actions, 0.0) if self.agents else dict.fromkeys("ab", self.pay)
+        return self.told(actions, rewards)
+
+    def told(self, actions, rewards):
+        ends, infos = {x: x not in self.agents for x in actions}, {x: {} for x in actions}
+        return dict.fromkeys(actions, 0), rewards, ends, dict.fromkeys(actions, False), infos
+
+
+class Pennies(Legacy):
+    """Matching pennies, where two heads pay 4 and all else 1. Each should play heads 2 in 7."""
+
+    def __init__(self):
+        super().__init__()
+        self.does = dict.fromkeys("ab", spaces.Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["a", "b"]
+        return {"a": 0, "b": 0}, {"a": {}, "b": {}}
+
+    def step(self, actions):
+        won, self.agents = [[4, -1], [-1, 1]][actions["a"]][actions["b"]], []
+        return self.told(actions, {"a": won, "b": -won})

@@ -76,6 +76,24 @@ class Shortcut(Bandit):
         return 1 + action * (1 - self.crash * (self.np_random.random() * self.odds < 1))
 
 
+class Investment(Bandit):
+    """Action 1 costs 0.3. Under a positive cue it pays 1 later, and nothing shows that it will."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay):
+        super().__init__()
+        self.coming = [0] * delay
+
+    def step(self, action):
+        self.coming.append(action * (self.cue > 0))
+        obs, *_, info = super().step(action)
+        return obs, self.coming.pop(0) - 0.3 * action, False, False, info
+
+    def skill(self, action):
+        return action == (self.cue > 0)
+
+
 class Quitting(gymnasium.Env):
     """Each step costs 1. Action 0, three times in a row, ends the episode for nothing."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from feature_envs import CompiledDoors, Doors
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import cli_in_process, collect, error_of
+from helpers import FIXED_BY_STEPS, cli_in_process, collect, error_of
 
 import yimpala
 from yimpala.actors.playing.episodes import play
@@ -115,11 +115,7 @@ def test_a_mask_that_is_not_heeded_is_mentioned_once(env, tmp_path):
 
 def test_a_masked_policy_refuses_to_act_without_a_mask_and_resumes_bit_for_bit(train):
     options = {"env": "feature_envs:CompiledDoors-v0", "action_mask": True, "mode": "sync"}
-    options |= {
-        "lr_horizon": 8192,
-        "replay_share": 0.75,
-        "epochs": 1,
-    }  # which would follow the steps
+    options |= FIXED_BY_STEPS
     whole, half = train(steps=8192, **options), train(steps=4096, **options)
     resumed = yimpala.resume(half, steps=8192, progress=False)
     assert resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]

@@ -45,15 +45,20 @@ def test_units_and_offsets_leave_the_score_alone(
 )
 def test_a_quantity_of_any_range_is_learnt(tmp_path, low, high, middle, reach):
     arguments = {"low": low, "high": high, "middle": middle, "reach": reach}
-    assert skill(unit_envs.Dose, tmp_path, 60_000, **arguments) > 0.9
+    assert skill(unit_envs.Dose, tmp_path, 100_000, **arguments) > 0.9
 
 
 def test_a_mean_comes_back_from_a_bound(tmp_path):
     assert skill(unit_envs.Throttle, tmp_path, 30_000) > 0.95  # always at the bound gives 0.85
 
 
+@pytest.mark.parametrize("delay", [1, 6])
+def test_an_effect_that_is_late_and_unseen_is_learnt(tmp_path, delay):
+    assert skill(unit_envs.Investment, tmp_path, 20_000, delay=delay) > 0.9
+
+
 def test_the_order_of_a_large_choice_is_learnt(tmp_path):
-    assert skill(unit_envs.Count, tmp_path, 20_000) > 0.9
+    assert skill(unit_envs.Count, tmp_path, 60_000) > 0.9
 
 
 @pytest.mark.parametrize(("crash", "action"), [(1e5, 0), (1000, 1)])

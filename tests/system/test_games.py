@@ -373,3 +373,15 @@ def test_in_a_game_that_drifts_both_players_take_each_side():
     ]
     assert not found["same_episodes"]
     assert [found[x] for x in ("low", "high")] == pytest.approx([1, 1], abs=0.01)
+
+
+def test_a_reward_for_an_agent_that_has_left_is_learnt_from(train):
+    run = train(toy_games.Legacy, steps=6000, mode="sync", actors=1)
+    assert yimpala.evaluate(run, toy_games.Legacy, episodes=20)["mean_return"] == 1
+
+
+@pytest.mark.slow
+def test_self_play_finds_a_mixed_equilibrium(train):
+    run = train(toy_games.Pennies, self_play=True, steps=150_000, mode="sync", actors=1)
+    chances = [yimpala.load(run, agent=agent).probabilities(0)[0] for agent in "ab"]
+    assert chances == pytest.approx([2 / 7, 2 / 7], abs=0.07)

@@ -102,8 +102,10 @@ class Chooser(NamedTuple):
         if all(getattr(config, stop) is None for stop in STOPS):
             target = None if "target_return" in given else task.threshold  # given as "none"
             derived |= {"steps": config.budget, "target_return": target}
-        if config.lr_horizon is None:
-            derived["lr_horizon"] = derived.get("steps", config.steps)
+        if config.lr_horizon is None and (steps := derived.get("steps", config.steps)):
+            # Unless it is to settle by its end, a short run is the start of a full one.
+            settles = config.adaptive or config.average_weights
+            derived["lr_horizon"] = steps if settles else max(steps, config.budget)
         follows_batch = draft.defaults.get("minibatches", Setting(0, "")).origin == FROM_BATCH
         if follows_batch and "batch_size" in derived and "minibatches" not in given:
             derived["minibatches"] = minibatches_for(derived["batch_size"])

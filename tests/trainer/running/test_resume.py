@@ -22,7 +22,7 @@ def resume(run, env=None, **stops):
     [("CartPole-v1", "impala"), ("Pendulum-v1", "ppo"), ("CartPole-v1", "reinforce")],
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, algo):
-    options = {"algo": algo, "mode": "sync", "batch_size": 1024, "lr_horizon": 400_000}
+    options = {"algo": algo, "mode": "sync", "batch_size": 1024}
     first = train(env, steps=400_000, callback=lambda row: row["updates"] == 20, **options)
     steps = [row["env_steps"] for row in metrics(first)]
     whole, half = train(env, steps=steps[19], **options), train(env, steps=steps[9], **options)

@@ -9,7 +9,7 @@ import pytest
 from fake_cluster import cluster_rules
 from feature_envs import CompiledDoors, Flat, Levels, Pays, wrapped_levels
 from gymnasium.vector import SyncVectorEnv
-from helpers import error_of, metrics, summary_of
+from helpers import FIXED_BY_STEPS, error_of, metrics, summary_of
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -94,7 +94,7 @@ def test_calls_reach_a_vector_and_actors_that_skip_versions(train, monkeypatch):
 
 def test_calls_reach_a_compiled_environment_and_a_resume_stays_exact(train):
     options = {"action_mask": True, "mode": "sync", "on_update": five_levels} | SMALL
-    options |= {"lr_horizon": 6000, "replay_share": 0.5, "epochs": 1, "gamma": 0.99}
+    options |= FIXED_BY_STEPS
     whole, half = (train(CompiledDoors, steps=steps, **options) for steps in (6000, 2400))
     assert whole.summary["mean_return"] == pytest.approx(6 * whole.summary["mean_length"])
     resumed = yimpala.resume(half, CompiledDoors, steps=6000, on_update=five_levels, progress=False)

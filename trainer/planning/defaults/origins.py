@@ -15,7 +15,7 @@ _DERIVED_FROM = {
     "episode_cap": "the environment's time limit",
     "eval_every": "steps",
     "images": "the observations",
-    "lr_horizon": "steps",
+    "lr_horizon": "steps and budget",
     "minibatches": "batch_size",
     "model": "the observations",
     "overlap": "the kind of environment",
