@@ -1,4 +1,4 @@
-"""The final policy's score on each task with a preset. Name tasks to run only those."""
+"""The final policy's score on each standard task. Name tasks to run only those."""
 
 import click
 from common import Figure, print_heading, print_machine, print_row, trained
@@ -6,7 +6,7 @@ from common import Figure, print_heading, print_machine, print_row, trained
 import yimpala
 from yimpala.trainer.planning.resolving import resolve
 
-# Each task's seeds, and the score that its preset is held to.
+# Each task's seeds, and the score that it is held to.
 TASKS = {
     "Acrobot-v1": (5, -85),
     "MountainCar-v0": (5, -115),

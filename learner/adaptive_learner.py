@@ -79,7 +79,7 @@ class AdaptiveLearner(PolicyLearner):
         if not batch.fresh:
             return state
         table = state.scales.table if state.scales else np.zeros(0)
-        if (table.shape, table.dtype) != ((ROWS, len(self._seats) or 1), np.float64):
+        if (table.shape, table.dtype.char) != ((ROWS, len(self._seats) or 1), "d"):
             raise InputError("The checkpoint's statistics do not fit this task's agents.")
         # The statistics come first, so that even the first update is in the right units.
         fresh = Steps.join([item.steps for item in batch.fresh])

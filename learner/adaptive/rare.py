@@ -80,4 +80,4 @@ def _mean_squares(rows: Observations, kept: Doubles) -> Doubles:
     mean, std = rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float)
     a, b = ((x - mean) / np.where(std, std, np.inf) for x in (rows, kept))
     squares: Doubles = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
-    return squares / max(np.count_nonzero(std), 1)
+    return squares / max(int(np.count_nonzero(std)), 1)

@@ -66,12 +66,12 @@ def test_a_compiled_environment_learns_with_the_same_settings(steps):
 
 def test_a_dry_run_lists_every_setting_with_its_origin_and_writes_nothing(tmp_path):
     (file := tmp_path / "c.toml").write_text("gamma = 0.9")
-    words = "train", "Acrobot-v1", "--dry-run", "--config", file, "--seed", 3
+    words = "train", "MountainCar-v0", "--dry-run", "--config", file, "--seed", 3
     listing = json.loads(cli_in_process(*words, "--json", cwd=tmp_path).stdout)["settings"]
     assert listing.keys() == Config.model_fields.keys()
     names = "seed", "gamma", "epochs", "momentum", "rho_clip", "queue_size"
     assert [listing[name]["origin"] for name in names] == [
-        *("given", f"file {file}", "preset Acrobot-v1", "recipe vector", "default"),
+        *("given", f"file {file}", "preset MountainCar-v0", "recipe vector", "default"),
         "derived from actors",
     ]
     rows = [line.split(maxsplit=2) for line in cli_in_process(*words).stdout.splitlines()]
