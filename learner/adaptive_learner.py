@@ -27,12 +27,13 @@ from .losses.returns import Estimates
 from .normalisation.statistics import COUNT
 from .policy_learner import INHERITED_STEPS, PolicyLearner, PolicyState
 from .settings import Settings
-from .update.optimiser import learning_rate
 
 # `entropy_cost` holds at these steps. Like the doubt about an advantage, it falls as their root.
 _REFERENCE_STEPS = 100_000
 _ANCHOR, _BARRIER = 0.09, 0.05  # at those steps
-_LEFT_WHEN_ANCHORED = 0.6  # of the learning rate
+_LEFT_WHEN_ANCHORED = 0.6  # of the run
+_NARROW = 0.0625  # a standard deviation, in units of the network's output
+_ENOUGH_BATCHES = 4  # in a replay buffer
 # The discount starts this much lower, and rises over this share of the run, or over these steps.
 # While a policy is bad, its states run away, and a far-sighted critic would diverge on them.
 _COLD, _WARMING_SHARE, _MOST_WARMING_STEPS = 0.3, 0.3, 60_000
@@ -42,31 +43,28 @@ _CRITIC_HASTE, _SPREAD_HASTE = 2, 3
 
 
 class AdaptiveLearner(PolicyLearner):
-    """Learns the same from a task whatever the units and offsets of its numbers."""
+    """Measures a task before and after each update, and fits the update to what it finds."""
 
     observation_recency = 4
 
     def __init__(self, settings: Settings, network: Network, spaces: Spaces, **more: Any) -> None:
         super().__init__(settings, network, spaces, **more)
+        self._policy = network.policy_alone().spans()["policy"]
         self._first_layers = rescaling.first_layers(network)
         self._codes = rescaling.code_sizes(spaces[0])
         self._last_layer = rescaling.last_layer(network) if network.scalars else None
         self._quantities = _quantities_of(spaces[1])
         self._seats = _seat_columns(spaces[0], 0 if network.pieces else self._agents)
-        self._fresh = 0  # the fresh rows of the update that is under way
-        self._haste = np.ones(network.size, np.float32)
-        self._haste[network.policy_alone().spans()["policy"].stop :] = _CRITIC_HASTE
-        self._haste[self._spans["scalars"].start :] = _SPREAD_HASTE
-        # A one-hot input is not normalised. Its weights move as fast as they would if it were.
-        for layer in self._first_layers:
-            layer.views(self._haste)[0][:] *= np.sqrt(self._codes[: layer.inputs])
+        # What `update` and `adjusted` tell each other, since `train` lies between them.
+        self._fresh = 0  # the rows at the start of the batch that are not replayed
+        self._adjusted: tuple[Context, Ints]  # the update's context, and each row's seat
+        self._usual_haste = self._haste = self._haste_by_part()
 
     def first_state(self, saved: StoredPolicy | None = None) -> PolicyState:
         state, seats = super().first_state(saved), max(len(self._seats), 1)
         if saved and saved.weights.version:
             units = list(map(saved.weights.units_of, range(seats)))
-            scales = Scales.from_units(units, INHERITED_STEPS, self._settings.gamma)
-            return replace(state, scales=scales)
+            return replace(state, scales=Scales.first(seats, INHERITED_STEPS).with_units(units))
         if self._settings.hidden and not (saved or self._settings.recurrent):
             rng = generator(self._seed, 0, 0, 1)
             for layer in self._first_layers:
@@ -87,8 +85,9 @@ class AdaptiveLearner(PolicyLearner):
             self._with_scaling(state, fresh), fresh, batch
         )
         state = self._with_scales(state, fresh, batch, env_steps)
+        batch = batch._replace(share=batch.share * self._fullness(state, batch, len(fresh)))
         self._stretch_means(state.weights.params, -1)
-        self._fresh = len(fresh)
+        self._fresh, self._haste = len(fresh), self._haste_for(state.weights.params)
         if not (trained := self.train(state, batch, fresh, env_steps, is_cancelled)):
             return None
         self._stretch_means(trained.weights.params, 1)
@@ -123,19 +122,22 @@ class AdaptiveLearner(PolicyLearner):
             rewards -= per_episode / scales.length
             shares = np.full(len(rewards), 1 / scales.length, np.float32)
             further = np.array([Estimates.blank(shares)])
-        # A short run cannot afford to doubt for as long as a longer one.
-        reference = min(settings.lr_horizon or math.inf, _REFERENCE_STEPS)
-        doubt = math.sqrt(reference / max(scales.steps, 1))
-        left = learning_rate(settings, env_steps) / settings.lr
+        horizon = settings.lr_horizon or math.inf
+        doubt = math.sqrt(_REFERENCE_STEPS / max(scales.steps + scales.inherited, 1))
+        # A short run cannot afford to explore for as long as a longer one.
+        bonus = doubt * math.sqrt(min(horizon / _REFERENCE_STEPS, 1))
+        # A Gaussian can run off without limit, so it is held by all the doubt that there is.
+        anchor = _ANCHOR * (doubt if self._network.head.stds else bonus)
+        left = 1 - (1 - settings.lr_floor) * min(env_steps / horizon, 1)
         # A quantity with room may have powers of ten to go, which the anchor would not allow.
-        is_anchored = left < _LEFT_WHEN_ANCHORED or not self._quantities.have_room
+        is_free = self._quantities.have_room and left > _LEFT_WHEN_ANCHORED and not scales.inherited
         tuning = Tuning(
             scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
             lam=settings.gae_lambda * scales.trace,
-            entropy_cost=settings.entropy_cost * doubt,
+            entropy_cost=settings.entropy_cost * bonus,
             entropy_floor=settings.entropy_floor * left**2,
-            barrier=_BARRIER * doubt * left,
-            anchor=_ANCHOR * doubt * left * is_anchored,
+            barrier=_BARRIER * bonus * left,
+            anchor=0.0 if is_free else anchor * left,
             widest=math.exp(settings.log_std),
             quantities=self._quantities,
             later=np.zeros((self._fresh, min(self._network.head.outputs, WIDTH)), np.float32),
@@ -193,6 +195,38 @@ class AdaptiveLearner(PolicyLearner):
         warming = min(_WARMING_SHARE * horizon, _MOST_WARMING_STEPS)
         warmth = max(scales.warmth, min((env_steps + len(fresh)) / warming, 1))
         return replace(state, scales=replace(scales, warmth=warmth))
+
+    def _haste_by_part(self) -> Floats:
+        """Each parameter's multiple of the learning rate."""
+        haste = np.ones(self._network.size, np.float32)
+        haste[self._policy.stop :] = _CRITIC_HASTE
+        haste[self._spans["scalars"].start :] = _SPREAD_HASTE
+        # A one-hot input is not normalised. Its weights move as fast as they would if it were.
+        for layer in self._first_layers:
+            layer.views(haste)[0][:] *= np.sqrt(self._codes[: layer.inputs])
+        return haste
+
+    def _haste_for(self, params: Floats) -> Floats:
+        """Slow a narrow Gaussian's mean, or one step would take it beyond all its samples."""
+        log_gains, log_std = params[self._spans["scalars"]], params[self._spans["log_std"]]
+        narrowest = np.exp(log_std - (log_gains if len(log_gains) else 0)).min(initial=_NARROW)
+        if narrowest >= _NARROW:
+            return self._usual_haste
+        haste = self._usual_haste.copy()
+        for span in (self._policy, self._spans["scalars"]):
+            haste[span] *= narrowest / _NARROW
+        return haste
+
+    def _fullness(self, state: PolicyState, batch: Batch, fresh: int) -> float:
+        """The share of the learning rate that the replay buffer's contents allow.
+
+        A trained policy that starts with an empty one would be overfitted to its first few steps.
+        """
+        settings, scales = self._settings, state.scales
+        assert scales
+        enough = min(_ENOUGH_BATCHES * settings.batch_size, settings.replay_size)
+        wanted = min(scales.steps + scales.inherited, enough)
+        return min((batch.held + fresh) / wanted, 1) if settings.replay_share else 1
 
     def _inputs(self, state: PolicyState, steps: Steps) -> Doubles:
         """The steps' observations as the network sees them. Packed images give no columns."""

@@ -183,7 +183,7 @@ class Settings(BaseModel):
     )
     entropy_floor: Fraction = LEARNING(
         0.5,
-        "The least entropy of a choice at first, as a share of its most. It falls with the rate.",
+        "The least entropy of a choice at first, as a share of its most. It falls to 0.",
         per_algorithm=True,
         needs=[_ADAPTIVE],
         since=4,

@@ -48,6 +48,7 @@ class Batch(NamedTuple):
     relabelled: Sequence[Versioned] = ()  # they enter the replay buffer and the normalisation
     draws: Draws | None = None  # to descend on, in place of the fresh and the replayed steps
     share: float = 1.0  # of a whole batch. Only a run's last may be short.
+    held: int = 0  # the steps in the buffer that the replayed ones were drawn from
 
 
 class BatchSource(Protocol):
@@ -156,7 +157,8 @@ class StretchReplay(NamedTuple):
             totals = buffer.lengths_of(chosen).cumsum().tolist()
         found = buffer.take(chosen[: bisect.bisect_left(totals, wanted) + 1])
         steps = found.steps.tail(wanted)
-        return batch._replace(replayed=BufferedSteps(steps, found.versions[-len(steps) :]))
+        replayed = BufferedSteps(steps, found.versions[-len(steps) :])
+        return batch._replace(replayed=replayed, held=min(buffer.added, buffer.capacity))
 
 
 class TransitionReplay(NamedTuple):

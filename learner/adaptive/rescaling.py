@@ -13,6 +13,8 @@ from ...policy.parts.mlp import Mlp
 from ...policy.spaces import Space, leaves_of, width_of
 from ...policy.spaces.digits import InDigits, digits_of, sizes_of_choices
 
+_MOST_GROWTH = 1.05  # of a spread in one update
+
 
 class Dense(NamedTuple):
     """The place of a linear layer among a network's parameters."""
@@ -73,12 +75,12 @@ def code_sizes(observations: Space) -> Ints:
 def follow_scaling(layer: Dense, params: Floats, old: Doubles, new: Doubles) -> None:
     """Change a first layer so that it makes the same of an observation under a new scaling.
 
-    Where a spread has grown, the weights stay. They may never have been trained, as for a column
+    Where a spread has leapt, the weights stay. They may never have been trained, as for a column
     that was constant, and would be blown up.
     """
     weights, biases = layer.views(params)
     (old_mean, old_scale, _), (mean, scale, _) = old[:, : layer.inputs], new[:, : layer.inputs]
-    weights *= np.minimum(old_scale / scale, 1)
+    weights *= np.where(old_scale < _MOST_GROWTH * scale, old_scale / scale, 1)
     biases += weights @ ((mean - old_mean) * scale)
 
 

@@ -25,6 +25,7 @@ _LEAST_RATE = 0.05
 _LEAST_ADVANTAGE = 1e-3
 # With this correlation between TD errors, the advantages' lambda is half of the critic's.
 _HALF_CORRELATION = 0.05
+_EVALUATED_STEPS = 1000  # about the fewest on which two policies are compared
 UNKNOWN, VARIED = 0, -1  # for `Scales.length`
 
 # The rows of the table: the steps so far; the rewards' mean and variance, and the share of steps
@@ -39,23 +40,21 @@ class Scales(msgspec.Struct, frozen=True):
     # Between the TD errors of successive steps. Noise has none, so it shows the critic's errors.
     correlation: float = 1.0
     length: int = UNKNOWN  # that every episode has had
+    inherited: int = 0  # the steps that the policy of `init` counts for
     warmth: float = 0.0  # from 0 to 1, as the discount rises to gamma
     delays: Delays = msgspec.field(default_factory=Delays.none)
     rare: RareRewards | None = None  # once there has been a huge reward
 
     @classmethod
-    def first(cls, seats: int) -> "Scales":
-        """The statistics before any step."""
-        return cls(np.zeros((ROWS, seats)))
+    def first(cls, seats: int, inherited: int = 0) -> "Scales":
+        """The statistics before any step, of a policy that has had `inherited` ones elsewhere."""
+        return cls(np.zeros((ROWS, seats)), inherited=inherited, warmth=float(inherited > 0))
 
-    @classmethod
-    def from_units(cls, units: list[ValueUnits], steps: int, gamma: float) -> "Scales":
-        """The statistics of so many steps that would give a saved critic's units."""
-        table = np.zeros((ROWS, len(units)))
-        table[_STEPS] = steps / len(units)
-        table[_MEAN] = [(1 - gamma) * own.offset for own in units]
-        table[_TARGETS] = table[_ADVANTAGES] = [own.scale**2 for own in units]
-        return cls(table, warmth=1.0)
+    def with_units(self, units: list[ValueUnits]) -> "Scales":
+        """Start from the scales of a saved critic."""
+        table = self.table.copy()
+        table[_TARGETS] = [own.scale**2 for own in units]
+        return replace(self, table=table)
 
     @property
     def steps(self) -> float:
@@ -69,6 +68,11 @@ class Scales(msgspec.Struct, frozen=True):
         A constant in the rewards then changes nothing but the score, so it can be taken out.
         """
         return self.length > 0 and bool(self.table[_HAZARD].any())
+
+    @property
+    def are_rare(self) -> bool:
+        """Whether huge rewards have come more than once, but too seldom for an evaluation."""
+        return bool(self.rare and 1 < self.rare.count < self.steps / _EVALUATED_STEPS)
 
     @property
     def trace(self) -> float:
@@ -105,10 +109,10 @@ class Scales(msgspec.Struct, frozen=True):
         rate = max(1 - (1 - fresh / max(self.steps, fresh)) ** (1 + RECENCY), _LEAST_RATE)
         table, scale = self.table.copy(), np.array([own.scale for own in units])
         squares = scale**2 * [targets, advantages] / np.maximum([rows, weights], 1e-9)
-        counts = (rows > 0) & (self._spread(context.trace.gamma) > 0)
-        table[_TARGETS:] += (
-            np.where(table[_TARGETS:], rate, 1) * counts * (squares - table[_TARGETS:])
-        )
+        # Until something varies, advantages are the critic's optimism. Their size is then dropped.
+        counts = (rows > 0) & np.array([self._spread(context.trace.gamma) > 0, [True] * len(rows)])
+        rates = np.where(table[_TARGETS] * table[_TARGETS:], rate, 1) * counts
+        table[_TARGETS:] += rates * (squares - table[_TARGETS:])
         mean, square, product = sums[4:].sum(axis=1) / max(weights.sum(), 1e-9)
         correlation = (product - mean**2) / max(square - mean**2, 1e-30)
         moved = self.correlation + max(rate, 2 * _LEAST_RATE) * (correlation - self.correlation)

@@ -64,7 +64,20 @@ def test_the_order_of_a_large_choice_is_learnt(tmp_path):
 @pytest.mark.parametrize(("crash", "action"), [(1e5, 0), (1000, 1)])
 def test_a_rare_crash_is_avoided_if_that_pays(train, crash, action):
     run = train(lambda: unit_envs.Shortcut(odds=10_000, crash=crash), steps=300_000, **EXACTLY)
-    assert set(yimpala.load(run).act_many(np.linspace([-1], [1]))) == {action}
+    for best in (False, True):
+        assert set(yimpala.load(run, best=best).act_many(np.linspace([-1], [1]))) == {action}
+
+
+def test_a_short_run_from_a_fine_policy_keeps_it(train):
+    env = functools.partial(unit_envs.Dose, low=0, high=100, middle=40, reach=20)
+    first = train(env, steps=30_000, **EXACTLY)
+    runs = first, train(env, init=first, steps=5000, **EXACTLY)
+    assert min(yimpala.evaluate(run, env)["mean_return"] for run in runs) > 9.9
+
+
+def test_a_goal_is_found_while_all_rewards_are_alike(train):
+    runs = (train("Acrobot-v1", steps=40_000, seed=seed, **EXACTLY) for seed in (3, 4))
+    assert min(run.summary["mean_return"] for run in runs) > -200
 
 
 def test_a_value_is_in_the_tasks_own_units(train):

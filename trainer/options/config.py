@@ -38,6 +38,7 @@ _UNROLLS = Condition(
 _SEPARATE = Condition(
     lambda plan: plan.task.is_separate, "to a compiled environment, a vector or a game"
 )
+_IMAGES = Condition(lambda plan: plan.has_images, "to observations without an image")
 _ONE_IS_SLOW = Condition(
     lambda plan: plan.config.delay_kind == "slow-actor", "unless delay_kind is slow-actor"
 )
@@ -126,6 +127,7 @@ class Config(Settings):
         "screen: the same, pixel by pixel.",
         since=2,
         old="pixels",
+        needs=[_IMAGES],
         inherited="network",
     )
     native: bool = ENVIRONMENT(True, "Use a compiled environment where it is the same task.")

@@ -98,6 +98,11 @@ class Plan:
         plan = cls(config, networks, rollouts, schedule, delay, queue, memory)
         return dataclasses.replace(plan, held_out=held_out, adding=adding)
 
+    @property
+    def has_images(self) -> bool:
+        """Whether any part of an observation has the shape of an image."""
+        return any(is_image(leaf.space) for leaf in leaves_of(self.task.overall_spaces[0]))
+
     def at_pace(self, pace: Pace) -> "Plan":
         """The final plan, once the first steps have shown their pace."""
         assert self.sizer

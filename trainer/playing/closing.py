@@ -69,16 +69,15 @@ def greedy_warning(
             played: list[list[Outcome]] | None = child.result(is_cancelled)
     except (InputError, RunError) as error:
         return f"Warning: the saved policy failed to play: {error}"
-    return _difference(played[0], sampled, returns.error) if played else None
+    lowest = counters.progress.lowest
+    gain = abs(sampled if lowest is None else sampled - lowest)
+    return _difference(played[0], sampled, returns.error, gain) if played else None
 
 
-def is_far_from(training: float, greedy: float, error: float) -> bool:
-    """Whether two mean returns differ by a third, beyond twice the `error` of their difference."""
-    return abs(training - greedy) > abs(training) / 3 + 2 * error
-
-
-def _difference(outcomes: list[Outcome], sampled: float, sampled_error: float) -> str | None:
-    """The warning about the episodes of the likeliest actions, if they call for one."""
+def _difference(
+    outcomes: list[Outcome], sampled: float, sampled_error: float, gain: float
+) -> str | None:
+    """Any warning about the likeliest actions' episodes. `gain` is how far training has come."""
     if any(outcome.cut for outcome in outcomes):
         return (
             "Warning: with its likeliest actions, which `eval` and `act` take, an episode did not "
@@ -86,7 +85,9 @@ def _difference(outcomes: list[Outcome], sampled: float, sampled_error: float) -
         )
     totals = [outcome.total for outcome in outcomes]
     greedy, error = statistics.fmean(totals), statistics.stdev(totals) / len(totals) ** 0.5
-    if not is_far_from(sampled, greedy, math.hypot(error, sampled_error)):
+    # The return itself is no measure if it has an offset, nor the gain if the start was dreadful.
+    measure = (max if greedy > sampled else min)(abs(sampled), gain)
+    if abs(sampled - greedy) <= measure / 3 + 3 * math.hypot(error, sampled_error):
         return None
     gap = (
         f"likeliest actions, which `eval` and `act` take, score {score_text(greedy)} over "

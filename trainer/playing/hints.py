@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from ...actors.playing.series import Outcome
 from ..progress.objective import Objective
 from ..progress.scores import Score, Verdict
-from .closing import is_far_from
 from .request import Playing
 from .scoring import ENDLESS
 from .setup import PlaySetup
@@ -61,8 +60,7 @@ def _is_far_below_training(setup: PlaySetup, score: Score, outcomes: Sequence[Ou
     if conditions.sampled or not is_same_task or score.env_steps != summary.env_steps:
         return False
     noise = statistics.pstdev(outcome.total for outcome in outcomes) / len(outcomes) ** 0.5
-    is_below = score.mean_return < summary.mean_return
-    return is_below and is_far_from(summary.mean_return, score.mean_return, noise)
+    return bool(summary.mean_return - score.mean_return > abs(summary.mean_return) / 3 + 2 * noise)
 
 
 def _game_hints(setup: PlaySetup, asked: Playing, games: Sequence[Outcome]) -> Iterator[str]:

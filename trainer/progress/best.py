@@ -19,7 +19,10 @@ def challenger(counters: Counters) -> TrainedWeights | None:
 
     That is the version with the highest evaluation, if it may be ahead of the last one. With no
     evaluations of the present task, it is the one at the peak of a training return that has fallen.
+    Under rare rewards there is none: a reckless policy would win on nearly all sets of episodes.
     """
+    if counters.progress.has_rare_rewards:
+        return None
     scores, peak = counters.evaluations, counters.progress.peak
     if scores.leader and scores.leader_weights and not scores.outdated:
         leader = TrainedWeights(scores.leader_weights, scores.leader.env_steps)

@@ -51,6 +51,8 @@ class Progress(msgspec.Struct):
     samples: SampleCounts = SampleCounts()
     peak: Peak | None = None
     longest: float = 0.0  # the highest mean length that the episodes have had
+    lowest: float | None = None  # their lowest mean return
+    has_rare_rewards: bool = False  # huge ones, which an evaluation would seldom meet
     stopped_seconds: float = 0.0  # the training time at which it last stopped, waits included
     # The seconds over which the machine was watched, and the core-seconds that others took.
     watched_seconds: float = 0.0

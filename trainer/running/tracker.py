@@ -81,8 +81,11 @@ class Tracker:
             progress.window.add(Episodes.of(batch.episodes, self._keys, state.env_steps, agents))
             self.at_target = self._is_at_target()
             if progress.window.number >= _LENGTH_EPISODES:
-                length = Returns(progress.window.batches).mean_length
-                progress.longest = max(progress.longest, length or 0)
+                latest = Returns(progress.window.batches)
+                progress.longest = max(progress.longest, latest.mean_length or 0)
+                if progress.lowest is None or (latest.mean_return or 0) < progress.lowest:
+                    progress.lowest = latest.mean_return
+        progress.has_rare_rewards = any(x.scales and x.scales.are_rare for x in state.policies)
         if self._plan.objective.training_counts:
             peak, window = progress.peak, progress.window
             progress.peak = self._peaks.after(peak, window, batch, state, self.environments)

@@ -22,6 +22,7 @@ from .tables import Setting, settings_in, values_of
 _STEPS_WITHOUT_REPLAY, _REPLAY_POWER = 30_000_000, 0.6
 # A run of a few tens of thousands of steps needs further passes, to make enough gradient steps.
 _STEPS_FOR_ONE_EPOCH, _MOST_EPOCHS = 80_000, 4
+_MOST_BOX_EPOCHS = 2  # with more, a Gaussian's mean fits the noise of so few steps
 _REPLAY_STEPS, _REPLAY_BYTES = 1_000_000, 2**27
 _MINIBATCH = 256
 FROM_BATCH = "derived from batch_size"
@@ -114,6 +115,8 @@ class Defaults(NamedTuple):
     def _derived(self, config: Config, steps: float) -> dict[str, Setting]:
         """The values of the options that a file may leave to `auto`."""
         reuse = {n: Setting(x, "derived from steps") for n, x in reuse_for(config, steps).items()}
+        if action_layout(self.spaces[1]).stds and reuse["epochs"].value > _MOST_BOX_EPOCHS:
+            reuse["epochs"] = Setting(_MOST_BOX_EPOCHS, "derived from steps and the actions")
         if config.max_staleness == 0 or config.correction == "none":
             reuse["replay_share"] = Setting(0.0, "derived from max_staleness and correction")
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
