@@ -90,8 +90,7 @@ def test_a_real_edge_is_found_despite_any_drift(kind):
 
 @pytest.mark.slow
 def test_a_policy_takes_turns_as_it_acts_alone(train):
-    how = {"env_args": {"edge": 5.0}, "mode": "sync", "actors": 1, "batch_size": 64, "lr": 0.02}
-    run = train(seeding_envs.SeedOffset, steps=2000, adaptive=False, **how)
+    run = train(seeding_envs.SeedOffset, env_args={"edge": 5.0}, steps=6000, mode="sync", actors=1)
     found = yimpala.evaluate(run, seeding_envs.OutsideNoise, baseline=zero)["baseline"]
     assert (found["same_episodes"], found["difference"]) == (False, pytest.approx(5, abs=0.6))
 

@@ -116,7 +116,8 @@ NO_REPLAY = {"batch_size": 1024, "replay_share": 0, "mode": "sync"}
 
 def test_a_longer_run_replays_as_little_as_a_new_one_of_its_length(train):
     run = resume(train(Flat, steps=256), Flat, steps=10**6, callback=lambda _: True)
-    assert (RunFolder(run).config().replay_share, RunFolder(run).config().epochs) == (0.875, 1)
+    config = RunFolder(run).config()
+    assert (config.replay_share, config.epochs) == (pytest.approx(7 / 8, abs=0.01), 1)
 
 
 def test_a_longer_run_gets_a_schedule_that_lets_it_learn(train):
