@@ -155,6 +155,10 @@ def peers_of(name: str) -> list[str]:
     return ["PPO", "DQN"] if isinstance(env.action_space, gymnasium.spaces.Discrete) else ["PPO"]
 
 
+def style_of(score: float) -> str:
+    return ",.0f" if abs(score) >= 1000 else "#.4g"
+
+
 def cell(name: str, runs: list[dict[str, float]], gap: tuple[float, float] | None) -> Figure:
     """The median score, with the share of the gap that it closes, or a problem's own figures."""
     score, *others = (statistics.median(run[key] for run in runs) for key in runs[0])
@@ -165,7 +169,7 @@ def cell(name: str, runs: list[dict[str, float]], gap: tuple[float, float] | Non
         note = f", length {others[0]:.0f}"
     is_unbounded = score == -np.inf
     scores = [max(run["score"], -1e9) for run in runs]
-    return "runs away" if is_unbounded else Figure(scores, "#.4g", "median", note)
+    return "runs away" if is_unbounded else Figure(scores, style_of(score), "median", note)
 
 
 @click.command(help=__doc__)
@@ -188,7 +192,7 @@ def main(names: tuple[str, ...], seeds: int, peer_seeds: int) -> None:
             print_row(
                 name + (", held out" if PROBLEMS[name].held_out else ""),
                 cell(name, [rule], None) if rule else "",
-                f"{best:#.4g}" if best else "",
+                format(best, style_of(best)) if best else "",
                 *cells,
                 *[""] * (4 - len(cells)),
             )

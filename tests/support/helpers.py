@@ -33,7 +33,13 @@ DEFAULT_SIGNALS = ["env", "--default-signal=INT,HUP"]
 _PATH = [str(ROOT / "tests/support"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
 WITH_TOYS = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, _PATH))}
 # Defaults that follow from `steps`. With them given, a short run is the start of a longer one.
-FIXED_BY_STEPS = {"lr_horizon": 9000, "replay_share": 0.75, "epochs": 1, "gamma": 0.99}
+FIXED_BY_STEPS = {
+    "lr_horizon": 9000,
+    "replay_share": 0.75,
+    "epochs": 1,
+    "gamma": 0.99,
+    "rho_floor": 0,
+}
 
 
 def cli(*arguments, **options):

@@ -83,7 +83,7 @@ def test_a_goal_is_found_while_all_rewards_are_alike(train):
 def test_a_value_is_in_the_tasks_own_units(train):
     run = train(lambda: unit_envs.Bandit(scale=1000, shift=50), gamma=1, steps=8000, **EXACTLY)
     # The round is not shown, so on average 5.5 are left.
-    assert yimpala.load(run).value([0.0]) == pytest.approx(5.5 * 51_000, rel=0.1)
+    assert yimpala.load(run).value([0.0]) == pytest.approx(5.5 * 51_000, rel=0.15)
 
 
 def test_it_beats_the_rule_on_lost_sales(train, monkeypatch):

@@ -127,7 +127,7 @@ def _derived_sizes(
 
 
 def _derived_reuse(before: Config, config: Config) -> dict[str, float]:
-    """The replay and the epochs of a run that has been made longer, and so needs fewer of them."""
+    """How a run that has been made longer reuses its steps, which it needs to do less."""
     old, new = (own.steps or own.budget for own in (before, config))
     if not (config.adaptive and before.replay_share and new > old):
         return {}

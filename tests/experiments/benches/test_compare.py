@@ -43,7 +43,7 @@ def test_a_comparison_shows_the_users_figures_and_the_defaults_that_moved(tmp_pa
     )
     assert result.summary["comparison"]["settings"]["algo=ppo"]["info/cost"]["iqm"] == 6
     [moved] = (line for line in result.summary["findings"] if "defaults differ" in line)
-    assert "epochs (4 or 10)" in moved
+    assert "epochs (2 or 10)" in moved
     assert not {"lr", "algo"} & set(moved.split())
     assert ">cost<" in yimpala.view(result).html
 

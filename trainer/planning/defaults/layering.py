@@ -20,9 +20,9 @@ from .tables import Setting, settings_in, values_of
 # A run of this many steps learns from each once. Shorter ones replay them, the more the shorter:
 # 8 times at 1M steps, and 32 times at 100K.
 _STEPS_WITHOUT_REPLAY, _REPLAY_POWER = 30_000_000, 0.6
-# A run of a few tens of thousands of steps needs further passes, to make enough gradient steps.
-_STEPS_FOR_ONE_EPOCH, _MOST_EPOCHS = 80_000, 4
-_MOST_BOX_EPOCHS = 2  # with more, a Gaussian's mean fits the noise of so few steps
+# A shorter run needs a second pass, to make enough gradient steps. That would carry its policy
+# beyond its data, so it gets a rho floor. Under noise that is a bias, so it fades by these steps.
+_FEW_STEPS, _RHO_FLOOR = 50_000, 0.95
 _REPLAY_STEPS, _REPLAY_BYTES = 1_000_000, 2**27
 _MINIBATCH = 256
 FROM_BATCH = "derived from batch_size"
@@ -115,8 +115,6 @@ class Defaults(NamedTuple):
     def _derived(self, config: Config, steps: float) -> dict[str, Setting]:
         """The values of the options that a file may leave to `auto`."""
         reuse = {n: Setting(x, "derived from steps") for n, x in reuse_for(config, steps).items()}
-        if action_layout(self.spaces[1]).stds and reuse["epochs"].value > _MOST_BOX_EPOCHS:
-            reuse["epochs"] = Setting(_MOST_BOX_EPOCHS, "derived from steps and the actions")
         if config.max_staleness == 0 or config.correction == "none":
             reuse["replay_share"] = Setting(0.0, "derived from max_staleness and correction")
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
@@ -135,7 +133,8 @@ def reuse_for(config: Config, steps: float) -> dict[str, float]:
     fresh = max(round(config.batch_size / uses / config.unroll), 1) * config.unroll
     return {
         "replay_share": max(1 - fresh / config.batch_size, 0.0),
-        "epochs": min(max(round(_STEPS_FOR_ONE_EPOCH / steps), 1), _MOST_EPOCHS),
+        "epochs": 2 if steps < _FEW_STEPS else 1,
+        "rho_floor": round(_RHO_FLOOR * min(max(2 - 2 * steps / _FEW_STEPS, 0), 1), 2),
     }
 
 
