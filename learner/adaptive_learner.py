@@ -133,7 +133,8 @@ class AdaptiveLearner(PolicyLearner):
         is_free = self._quantities.have_room and left > _LEFT_WHEN_ANCHORED and not scales.inherited
         tuning = Tuning(
             scales=(table[:, 0] / scales.advantages(gamma)).astype(np.float32)[seats],
-            lam=settings.gae_lambda * scales.trace,
+            # Other agents keep changing, so a game's critic is always behind.
+            lam=settings.gae_lambda * (1.0 if self._agents else scales.trace),
             entropy_cost=settings.entropy_cost * bonus,
             entropy_floor=settings.entropy_floor * left**2,
             barrier=_BARRIER * bonus * left,
