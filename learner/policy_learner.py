@@ -35,7 +35,7 @@ from .update.updater import Updater
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 INHERITED_STEPS = 100_000
 # A version's weight in the average, and the pull towards that, grow as these powers of the time.
-_AVERAGE_RECENCY, _PULL_POWER = 4, 8
+_AVERAGE_RECENCY, _PULL_POWER = 4, 3
 _NO_LENGTHS = np.zeros(0, np.int64)
 
 
@@ -258,6 +258,7 @@ class PolicyLearner:
         """The state with its running average updated, and with its parameters drawn towards that.
 
         Best responses chase each other round a mixed equilibrium, and their average lies near it.
+        Stale steps widen that circle, and the pull narrows it.
         """
         horizon, params = self._settings.lr_horizon, state.weights.params
         if not (self._settings.average_weights and horizon and env_steps <= horizon):

@@ -4,6 +4,7 @@ From the bottom, they are the options' own defaults, the algorithm's, the task's
 preset. `train` and `pretrain` both get their configs here.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -120,6 +121,7 @@ class Defaults(NamedTuple):
         fitting = _REPLAY_BYTES // (4 * observation_size(self.spaces[0]))
         size = max(min(_REPLAY_STEPS, fitting), config.batch_size)
         return reuse | {
+            "batch_size": Setting(_batch_for(steps), "derived from steps"),
             "gamma": Setting(_discount_for(steps), "derived from steps"),
             "replay_size": Setting(size, "derived from the observations' size"),
             "minibatches": Setting(minibatches_for(config.batch_size), FROM_BATCH),
@@ -136,6 +138,11 @@ def reuse_for(config: Config, steps: float) -> dict[str, float]:
         "epochs": 2 if steps < _FEW_STEPS else 1,
         "rho_floor": round(_RHO_FLOOR * min(max(2 - 2 * steps / _FEW_STEPS, 0), 1), 2),
     }
+
+
+def _batch_for(steps: float) -> int:
+    """The `auto` batch size: the largest power of two that makes 250 updates, from 512 to 2048."""
+    return 1 << min(max(int(math.log2(steps / 250)), 9), 11)
 
 
 def _discount_for(steps: float) -> float:
