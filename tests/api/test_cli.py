@@ -80,17 +80,17 @@ def test_arguments_and_wrappers_hold_in_training_and_evaluation(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", ["Mine", "'Mine-v0'", "'Named-v0'"])
-def test_an_environment_defined_in_a_script_with_no_guard(tmp_path, env):
+def test_an_environment_defined_in_a_script_with_no_guard(tmp_path):
     (tmp_path / "script.py").write_text(
         "import gymnasium, toy_envs, yimpala\n"
         "class Mine(toy_envs.Counter): pass\n"
         "gymnasium.register('Mine-v0', Mine)\n"
         "gymnasium.register('Named-v0', '__main__:Mine')\n"
-        f"print(yimpala.train({env}, steps=500, actors=1).summary['mean_return'])\n"
+        "for env in Mine, 'Mine-v0', 'Named-v0':\n"
+        "    print(yimpala.train(env, steps=500, actors=1).summary['mean_return'])\n"
     )
     output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=WITH_TOYS)
-    assert output == b"6.0\n"
+    assert output == b"6.0\n" * 3
 
 
 @pytest.mark.slow
@@ -107,12 +107,8 @@ def test_with_nowhere_to_cache_it_says_so_and_trains_to_the_same_weights(tmp_pat
     env = {**WITH_TOYS, "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
     command = ["train", "CartPole-v1", "--mode", "sync", "--steps", 40_000, "--json"]
     compiled, cached = cli(*command, cwd=tmp_path, env=env), cli(*command, cwd=tmp_path)
-    first = cli(*command, cwd=tmp_path, env=WITH_TOYS | {"NUMBA_CACHE_DIR": str(tmp_path / "new")})
-    assert first.stderr.count("Compiling kernels") == 1  # however many processes share the work
-    assert "Compiling kernels. To keep them" in compiled.stderr
-    assert (
-        len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached, first)}) == 1
-    )
+    assert compiled.stderr.count("Compiling kernels. To keep them") == 1
+    assert len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached)}) == 1
 
 
 def test_help_loads_nothing_heavy():

@@ -40,6 +40,8 @@ FIXED_BY_STEPS = {
     "gamma": 0.99,
     "rho_floor": 0,
 }
+# A short run draws each step up to 128 times. Four will do for an easy task, in less time.
+LITTLE_REPLAY = {"replay_share": 0.75, "epochs": 1, "batch_size": 1024}
 
 
 def cli(*arguments, **options):

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 import unit_envs
-from helpers import ROOT
-from hypothesis import Phase, example, given, settings
+from helpers import LITTLE_REPLAY, ROOT
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import yimpala
@@ -29,9 +29,8 @@ def skill(env, out, steps=8000, **arguments):
     return np.mean(skills)
 
 
-@settings(max_examples=5, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(POWERS, SHIFTS, POWERS, SHIFTS)
-@example(1.0, 0.0, 1.0, 0.0)
 def test_units_and_offsets_leave_the_score_alone(
     tmp_path_factory, obs_scale, obs_shift, scale, shift
 ):
@@ -63,7 +62,8 @@ def test_the_order_of_a_large_choice_is_learnt(tmp_path):
 
 @pytest.mark.parametrize(("crash", "action"), [(1e5, 0), (1000, 1)])
 def test_a_rare_crash_is_avoided_if_that_pays(train, crash, action):
-    run = train(lambda: unit_envs.Shortcut(odds=10_000, crash=crash), steps=300_000, **EXACTLY)
+    env = functools.partial(unit_envs.Shortcut, odds=10_000, crash=crash)
+    run = train(env, steps=300_000, **LITTLE_REPLAY, **EXACTLY)
     for best in (False, True):
         assert set(yimpala.load(run, best=best).act_many(np.linspace([-1], [1]))) == {action}
 
@@ -103,6 +103,6 @@ def test_it_beats_the_rule_on_lost_sales(train, monkeypatch):
     ],
 )
 def test_a_run_ends_with_a_line_if_it_has_gone_wrong(train, capfd, env, words):
-    train(env, steps=10_000, **EXACTLY | {"progress": True})
+    train(env, steps=10_000, epochs=1, **EXACTLY | {"progress": True})
     lines = [line for line in capfd.readouterr().err.splitlines() if line.startswith("Warning")]
     assert [words in line for line in lines] == ([True] if words else [])

@@ -26,7 +26,7 @@ BRIEFLY = {
     "bench": "--seeds 1 --steps 8192",
     "record": "--episodes 2",
     "report": "--no-replay",
-    "tune": "--trials 1 --seeds 1 --steps 2048",
+    "tune": "--trials 1 --seeds 1 --steps 256",
 }
 
 

@@ -12,7 +12,7 @@ import toy_envs
 from feature_envs import Board
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
-from helpers import metrics
+from helpers import LITTLE_REPLAY, metrics
 
 import yimpala
 from yimpala.trainer.progress.returns import Episodes, ReturnWindow
@@ -79,7 +79,7 @@ def test_cartpole_is_solved(train, options):
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["impala", "ppo"])
 def test_a_time_limit_is_bootstrapped_through(train, algo):
-    options = {"steps": 100_000, "budget": 100_000, "batch_size": 512}
+    options = {"steps": 100_000, "budget": 100_000, "batch_size": 512, "replay_share": 0}
     result = train("OneState-v0", algo=algo, gamma=0.9, mode="sync", actors=1, **options)
     assert yimpala.load(result).value(f32(1)) == pytest.approx(10, abs=0.1)
     assert result.summary["mean_return"] == 5
@@ -87,7 +87,7 @@ def test_a_time_limit_is_bootstrapped_through(train, algo):
 
 @pytest.mark.slow
 def test_stale_samples_do_not_derail_a_gaussian_policy(train):
-    result = train("Pendulum-v1", algo="impala", mode="pipelined", lag=1, steps=1e6)
+    result = train("Pendulum-v1", algo="impala", mode="pipelined", lag=1, steps=1e5)
     assert result.summary["mean_return"] > -300
 
 
@@ -100,7 +100,7 @@ def test_at_staleness_0_the_importance_ratio_is_1(train):
 
 @pytest.mark.slow
 def test_a_normalised_policy_acts_the_same_in_a_new_process(train):
-    result = train(functools.partial(toy_envs.Match, *TASKS["box"]), steps=10_000, actors=1)
+    result = train(functools.partial(toy_envs.Match, *TASKS["box"]), steps=2000, actors=1)
     observations = np.random.default_rng(0).normal([5000, 70000], 1, (50, 2)).tolist()
     script = (
         "import json, sys, yimpala; policy = yimpala.load(sys.argv[1]);"
@@ -158,12 +158,14 @@ def test_a_faint_cue_is_learnt(train, size):
     env = functools.partial(
         toy_envs.Match, spaces.Box(-9, 9, (2,)), cues, spaces.Discrete(2), [0, 1]
     )
-    summary = train(env, mode="sync", actors=1, steps=20_000).summary
+    summary = train(env, mode="sync", actors=1, steps=20_000, **LITTLE_REPLAY).summary
     assert summary["mean_return"] > 0.9
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"steps": 20_000}, SAC], ids=["impala", "sac"])
+@pytest.mark.parametrize(
+    "options", [{"steps": 20_000, **LITTLE_REPLAY}, SAC], ids=["impala", "sac"]
+)
 def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options):
     arguments = {"fault": "glitch, penalty", "box": "algo" in options}
     run = train("faulty_envs:Sensor", env_args=arguments, mode="sync", actors=1, **options)
@@ -172,14 +174,13 @@ def test_a_large_value_is_read_despite_a_glitch_and_a_wild_reward(train, options
 
 @pytest.mark.slow
 def test_a_rare_large_reward_is_worth_its_mean(train):
-    run = train(
-        "faulty_envs:Sensor", env_args={"fault": "jackpot"}, mode="sync", actors=1, steps=40_000
-    )
+    options = {"mode": "sync", "actors": 1, "steps": 40_000, **LITTLE_REPLAY}
+    run = train("faulty_envs:Sensor", env_args={"fault": "jackpot"}, **options)
     assert yimpala.load(run).probabilities([1.7e9])[1] > 0.6
 
 
 @pytest.mark.slow
 def test_a_grid_of_small_numbers_is_not_taken_for_pixels(train):
-    result = train(Board, steps=15_000)
+    result = train(Board, steps=15_000, **LITTLE_REPLAY)
     assert 'model = "mlp"' in (result.path / "config.toml").read_text()
     assert result.summary["mean_return"] > 0.9

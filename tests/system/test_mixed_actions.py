@@ -72,7 +72,12 @@ def test_every_action_is_in_its_space_and_legal_wherever_it_is_drawn(seed):
 
 @pytest.fixture(scope="module", params=["impala", "ppo", "reinforce"])
 def dial(request, tmp_path_factory):
-    options = SIZES | {"algo": request.param, "steps": 150_000, "progress": False}
+    options = SIZES | {
+        "algo": request.param,
+        "steps": 150_000,
+        "replay_share": 0,
+        "progress": False,
+    }
     return yimpala.train(
         "feature_envs:Dial", out=tmp_path_factory.mktemp("dial") / "run", **options
     )
@@ -93,7 +98,7 @@ def test_a_compiled_environment_learns_both_parts_and_logs_each_entropy(dial):
 def test_it_is_recorded_and_cloned(train, tmp_path, monkeypatch):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
-    run = train("feature_envs:Dial", steps=100_000, **SIZES)
+    run = train("feature_envs:Dial", steps=100_000, replay_share=0, **SIZES)
     yimpala.record(run, dataset="dial-v0", episodes=100, progress=False)
     options = {"epochs": 200, "progress": False}
     clone = yimpala.pretrain("dial-v0", "feature_envs:Dial", out=tmp_path / "clone", **options)

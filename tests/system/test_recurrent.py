@@ -9,7 +9,7 @@ from fake_cluster import cluster_rules
 from feature_envs import Cue, Doors
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
-from helpers import collect, error_of, metrics
+from helpers import LITTLE_REPLAY, collect, error_of, metrics
 from scipy import special
 
 import yimpala
@@ -68,6 +68,7 @@ def test_the_learner_can_repeat_what_the_actor_computed(env, options):
 @pytest.mark.parametrize("algo", ["impala", "ppo"])
 def test_a_cue_is_held_for_twenty_steps_and_only_with_memory(train, algo, tmp_path):
     options = {"algo": algo, "mode": "sync", "steps": 150_000, "lr_horizon": 150_000}
+    options |= LITTLE_REPLAY if algo == "impala" else {}
     assert train(CUE, **options).summary["mean_return"] < 0.65
     result = train(CUE, recurrent=32, **options)
     assert result.summary["mean_return"] > 0.95
@@ -130,7 +131,8 @@ def test_memory_follows_a_cnn():
 def test_a_users_model_trains_before_the_memory(train):
     pytest.importorskip("torch")
     options = {"model": "pinned:Model", "mode": "sync", "actors": 1, "minibatches": 1, "lr": 1e-9}
-    result = train(CUE, recurrent=8, steps=4096, normalize_obs=False, rho_clip=9, **options)
+    options["replay_share"] = 0
+    result = train(CUE, recurrent=8, steps=8192, normalize_obs=False, rho_clip=9, **options)
     # In the second batch, which starts inside episodes, the learner finds what the actor did.
     assert metrics(result)[-1]["mean_rho"] == pytest.approx(1, abs=1e-5)
 

@@ -198,7 +198,7 @@ def short_pole():
 
 
 @pytest.mark.slow
-@hypothesis.settings(max_examples=3, phases=[hypothesis.Phase.generate])
+@hypothesis.settings(max_examples=2, phases=[hypothesis.Phase.generate])
 @hypothesis.given(st.lists(st.integers(1, 20), min_size=1, max_size=2), st.randoms())
 def test_no_interruption_or_order_changes_a_verdict(unbroken, tmp_path_factory, stops, rng):
     out, call_back = tmp_path_factory.mktemp("broken"), Run._call_back

@@ -16,16 +16,19 @@ pytest.importorskip("ray")
 CLOSED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 PROGRAM = """
-import json, yimpala
-resumed = yimpala.resume("half", steps=40_000, engine="ray", progress=False)
-fault = {"fault": "crash", "marker": "marker"}
-mended = yimpala.train(
-    "toy_envs:Faulty-v0", env_args=fault, actors=1, steps=6000, engine="ray", progress=False
-)
-game = yimpala.train(
-    "toy_games:Nim", self_play=True, mode="sync", actors=1, steps=1, engine="ray", progress=False
-)
-print(json.dumps([resumed.summary, mended.summary, game.summary]))
+import json, socket, yimpala
+from helpers import error_of
+from yimpala.trainer import engines
+from yimpala.trainer.options.config import Config
+on_ray = {"engine": "ray", "progress": False}
+resumed = yimpala.resume("half", steps=40_000, **on_ray)
+with engines.connect(Config(engine="ray")):  # the other runs share the program's own connection
+    faulty = {"env_args": {"fault": "crash", "marker": "marker"}, "replay_share": 0}
+    mended = yimpala.train("toy_envs:Faulty-v0", actors=1, steps=6000, **faulty, **on_ray)
+    game = yimpala.train("toy_games:Nim", self_play=True, mode="sync", actors=1, steps=1, **on_ray)
+    other = socket.create_server(("127.0.0.1", 7000))
+    refusal = error_of(yimpala.train, "CartPole-v1", address="127.0.0.1:7000", **on_ray)
+print(json.dumps([resumed.summary, mended.summary, game.summary, refusal]))
 """
 
 
@@ -47,12 +50,13 @@ def test_resume_and_supervision_give_what_they_do_embedded(train, tmp_path):
     train(mode="sync", steps=20_000, out=tmp_path / "half")
     done = closed(tmp_path, "-c", PROGRAM)
     assert done.returncode == 0, done.stderr
-    resumed, mended, game = json.loads(done.stdout)
+    resumed, mended, game, refusal = json.loads(done.stdout)
     assert (resumed["engine"], resumed["weights_sha256"]) == ("ray", whole["weights_sha256"])
     embedded = train("toy_games:Nim", self_play=True, mode="sync", actors=1, steps=1).summary
     assert game["weights_sha256"] == embedded["weights_sha256"]
     assert mended["actor_restarts"] == 1
     assert_adds_up(mended)
+    assert "InputError: This program has joined Ray at" in refusal
     ours = [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
     assert psutil.wait_procs(ours, timeout=30)[1] == []
 
@@ -73,16 +77,6 @@ with engines.connect(Config(engine="ray", node_seconds=60)) as engine:
 print(" ".join(names) + ".")  # in one write, since a thread of Ray's prints the death
 """
     assert "RayTaskError(ZeroDivisionError) LostError." in closed(tmp_path, "-c", program).stdout
-
-
-def test_an_address_is_not_ignored_for_the_programs_own_connection(tmp_path):
-    program = """
-import socket, ray, yimpala
-ray.init("local", include_dashboard=False)
-other = socket.create_server(("127.0.0.1", 7000))
-yimpala.train("CartPole-v1", engine="ray", address="127.0.0.1:7000")
-"""
-    assert "InputError: This program has joined Ray at" in closed(tmp_path, "-c", program).stderr
 
 
 def test_a_missing_cluster_gets_its_remedy(tmp_path):

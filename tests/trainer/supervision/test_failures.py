@@ -27,7 +27,7 @@ from yimpala.trainer.storage.folder import RunFolder
 
 BROKEN = ("train", "faulty_envs:Broken-v0", "--actors", 1, "--batch-size", 64)
 
-SMALL = {"batch_size": 256, "steps": 5000}
+SMALL = {"batch_size": 256, "steps": 5000, "replay_share": 0}
 
 
 @pytest.mark.slow
