@@ -41,9 +41,10 @@ class RareRewards(msgspec.Struct, frozen=True):
     ) -> "RareRewards":
         """Note a batch whose first steps are `fresh`, after so many have been `seen` before."""
         rows = np.flatnonzero(abs(steps.rewards[:fresh]) > far)
-        new = steps.obs[rows], steps.actions[rows], steps.rewards[rows], np.zeros(len(rows))
-        pairs = zip((self.obs, self.actions, self.rewards, self.exposures), new, strict=True)
-        obs, actions, rewards, exposures = (np.concatenate(x)[-_MOST_KEPT:] for x in pairs)
+        obs = np.concatenate([self.obs, steps.obs[rows]])[-_MOST_KEPT:]
+        actions = np.concatenate([self.actions, steps.actions[rows]])[-_MOST_KEPT:]
+        rewards = np.concatenate([self.rewards, steps.rewards[rows]])[-_MOST_KEPT:]
+        exposures = np.concatenate([self.exposures, np.zeros(len(rows))])[-_MOST_KEPT:]
         found = RareRewards(obs, actions, rewards, exposures, self.count + len(rows))
         likeness = found._likeness(steps, choices)
         # For a new one, the earlier steps are taken to have been like this batch's.
