@@ -1,22 +1,42 @@
 """What kernels need and numba lacks: BLAS on views, a clock, and calls by address."""
 
 import functools
+import importlib.util
+import sys
 import time
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
+import scipy
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np.arrayobj import populate_array
 
-# Linked by name when a kernel loads. An address in the code would keep it out of the cache.
-binding.add_symbol(
-    "yimpala_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
-)
-
 _BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BLAS = "scipy.linalg.cython_blas"
+
+
+def _blas_address(function: str) -> int:
+    """Where a function of SciPy's BLAS is. Importing its package would add a fifth to a start."""
+    spec = PathFinder.find_spec(_BLAS, [str(Path(scipy.__file__).with_name("linalg"))])
+    assert spec is not None
+    assert spec.loader is not None
+    is_imported = _BLAS in sys.modules
+    if not is_imported:
+        sys.modules[_BLAS] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[_BLAS])
+    address: int = get_cython_function_address(_BLAS, function)
+    if not is_imported:
+        del sys.modules[_BLAS]  # or a later import of the package would leave it out
+    return address
+
+
+# Linked by name when a kernel loads. An address in the code would keep it out of the cache.
+binding.add_symbol("yimpala_sgemm", _blas_address("sgemm"))
 
 
 def expression(generate: Callable[..., Any], returned: Callable[..., Any]) -> Any:

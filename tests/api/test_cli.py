@@ -111,6 +111,12 @@ def test_with_nowhere_to_cache_it_says_so_and_trains_to_the_same_weights(tmp_pat
     assert len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached)}) == 1
 
 
+def test_kernels_load_blas_without_the_rest_of_scipy_and_leave_that_whole():
+    script = "import sys, yimpala.kernels.intrinsics; print('scipy.linalg' in sys.modules);"
+    script += "import scipy.linalg; print('sgemm' in scipy.linalg.cython_blas.__pyx_capi__)"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\nTrue\n"
+
+
 def test_help_loads_nothing_heavy():
     script = "import sys, yimpala.cli; print({'yr', 'numba', 'gymnasium'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"

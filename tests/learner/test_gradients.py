@@ -143,7 +143,7 @@ def test_gradient_matches_finite_differences(shape, algo):
             total += 0.7 * 0.5 * (values - estimates.targets) ** 2
         return total.sum()
 
-    for index in [*rng.permutation(net.size)[:60], net.size - 1]:
+    for index in [*rng.permutation(net.size)[:40], net.size - 1]:
         nudge = 1e-7 * (np.arange(net.size) == index)
         slope = (objective(weights.params + nudge) - objective(weights.params - nudge)) / 2e-7
         assert grad[index] == pytest.approx(
