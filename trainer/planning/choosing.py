@@ -145,6 +145,7 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
     sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
     unroll = config.unroll
     envs *= task.lanes
+    crowded |= sharers * unroll > config.fresh_size  # even with one environment each
     if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
         # A larger batch would mean fewer versions.
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)

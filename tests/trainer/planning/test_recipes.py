@@ -64,6 +64,12 @@ def test_a_compiled_environment_learns_with_the_same_settings(steps):
     assert found == {"native"}
 
 
+@pytest.mark.parametrize(("actors", "unroll"), [(1, 512), (2, 512), (8, 128)])
+def test_more_actors_shorten_the_unroll_and_keep_the_batch(actors, unroll):
+    config = resolve(toy_envs.Aim, {"algo": "ppo", "actors": actors}).config
+    assert (config.batch_size, config.unroll) == (1024, unroll)
+
+
 def test_a_dry_run_lists_every_setting_with_its_origin_and_writes_nothing(tmp_path):
     (file := tmp_path / "c.toml").write_text("gamma = 0.9")
     words = "train", "MountainCar-v0", "--dry-run", "--config", file, "--seed", 3
