@@ -107,8 +107,12 @@ def test_with_nowhere_to_cache_it_says_so_and_trains_to_the_same_weights(tmp_pat
     env = {**WITH_TOYS, "HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": ""}
     command = ["train", "CartPole-v1", "--mode", "sync", "--steps", 40_000, "--json"]
     compiled, cached = cli(*command, cwd=tmp_path, env=env), cli(*command, cwd=tmp_path)
+    first = cli(*command, cwd=tmp_path, env=WITH_TOYS | {"NUMBA_CACHE_DIR": str(tmp_path / "new")})
+    assert first.stderr.count("Compiling kernels") == 1  # however many processes share the work
     assert compiled.stderr.count("Compiling kernels. To keep them") == 1
-    assert len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached)}) == 1
+    assert (
+        len({json.loads(done.stdout)["weights_sha256"] for done in (compiled, cached, first)}) == 1
+    )
 
 
 def test_kernels_load_blas_without_the_rest_of_scipy_and_leave_that_whole():

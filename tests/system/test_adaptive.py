@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import unit_envs
 from helpers import LITTLE_REPLAY, ROOT
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import yimpala
@@ -29,8 +29,9 @@ def skill(env, out, steps=8000, **arguments):
     return np.mean(skills)
 
 
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=4, phases=[Phase.explicit, Phase.generate])
 @given(POWERS, SHIFTS, POWERS, SHIFTS)
+@example(1.0, 0.0, 1.0, 0.0)
 def test_units_and_offsets_leave_the_score_alone(
     tmp_path_factory, obs_scale, obs_shift, scale, shift
 ):
