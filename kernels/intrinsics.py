@@ -1,10 +1,11 @@
 """What kernels need and numba lacks: BLAS on views, a clock, and calls by address."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -20,23 +21,24 @@ _BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _BLAS = "scipy.linalg.cython_blas"
 
 
-def _blas_address(function: str) -> int:
-    """Where a function of SciPy's BLAS is. Importing its package would add a fifth to a start."""
+@contextlib.contextmanager
+def _blas_imported() -> Iterator[None]:
+    """Have SciPy's BLAS module in `sys.modules`. Its package would add a fifth to a start."""
+    if _BLAS in sys.modules:
+        yield
+        return
     spec = PathFinder.find_spec(_BLAS, [str(Path(scipy.__file__).with_name("linalg"))])
     assert spec is not None
     assert spec.loader is not None
-    is_imported = _BLAS in sys.modules
-    if not is_imported:
-        sys.modules[_BLAS] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[_BLAS])
-    address: int = get_cython_function_address(_BLAS, function)
-    if not is_imported:
-        del sys.modules[_BLAS]  # or a later import of the package would leave it out
-    return address
+    sys.modules[_BLAS] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[_BLAS])
+    yield
+    del sys.modules[_BLAS]  # or a later import of the package would leave it out
 
 
 # Linked by name when a kernel loads. An address in the code would keep it out of the cache.
-binding.add_symbol("yimpala_sgemm", _blas_address("sgemm"))
+with _blas_imported():
+    binding.add_symbol("yimpala_sgemm", get_cython_function_address(_BLAS, "sgemm"))
 
 
 def expression(generate: Callable[..., Any], returned: Callable[..., Any]) -> Any:

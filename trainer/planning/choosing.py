@@ -97,8 +97,7 @@ class Chooser(NamedTuple):
         config, fitted, task, given = draft.config, draft.fit, self.task, self.given
         # As copies are added, the run changes its unroll itself.
         settled = {*given, "unroll"} if adds_copies and config.overlap else given
-        crowded = bool(config.replay_share or config.overlap or task.game)
-        derived = _sizes(config, task, settled, crowded) | {"overlap": bool(config.overlap)}
+        derived = _sizes(config, task, settled) | {"overlap": bool(config.overlap)}
         if all(getattr(config, stop) is None for stop in STOPS):
             target = None if "target_return" in given else task.threshold  # given as "none"
             derived |= {"steps": config.budget, "target_return": target}
@@ -127,7 +126,7 @@ def with_evaluations(config: Config, given: Collection[str]) -> Config:
     return config.model_copy(update={"eval_every": max(every, 1)})
 
 
-def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) -> dict[str, Any]:
+def _sizes(config: Config, task: Task, given: Collection[str]) -> dict[str, Any]:
     """Choose sizes such that a batch is one trajectory of each actor, however many there are.
 
     In a `crowded` run, more environments get shorter unrolls before the batch grows.
@@ -145,7 +144,8 @@ def _sizes(config: Config, task: Task, given: Collection[str], crowded: bool) ->
     sizes = {"actors": actors, "envs_per_actor": envs, "queue_size": config.queue_size or actors}
     unroll = config.unroll
     envs *= task.lanes
-    crowded |= sharers * unroll > config.fresh_size  # even with one environment each
+    overflows = sharers * unroll > config.fresh_size  # even with one environment each
+    crowded = config.replay_share or config.overlap or task.game or overflows
     if "unroll" not in given and not algorithm_named(config.algo).needs_stretches:
         # A larger batch would mean fewer versions.
         sizes["unroll"] = unroll = min(max(config.batch_size // (actors * envs), 1), unroll)
