@@ -23,7 +23,7 @@ from ..replay.roles import EnvCall, EnvCallError
 from ..replay.trajectory import SNAPSHOT_FORMAT, Snapshot, Trajectory
 from .acting.agents import Agent
 from .acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
-from .acting.rollout import RolloutBuffer, record
+from .acting.rollout import RolloutBuffer
 from .envs.base import CallError, Handover
 from .envs.compiled.batch import load_unroll_kernel
 from .envs.faults import api_checked
@@ -83,7 +83,7 @@ def load_kernels(spec: RolloutSpec) -> None:
             load_unroll_kernel(agent)
         else:
             agent.act(0)
-            record(buffer.rollout, lanes, 0)
+            agent.record(0)
         buffer.finish()
 
 

@@ -134,6 +134,22 @@ matmul = statement(_matmul)
 nanoseconds = expression(_clock, lambda: types.int64)
 
 
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    pointer = builder.inttoptr(values[0], values[1].type.as_pointer())
+    builder.store(values[1], pointer, align=1)
+
+
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    pointer = context.get_value_type(signature.return_type).as_pointer()
+    return builder.load(builder.inttoptr(values[0], pointer), align=1)
+
+
+# `store(address, value)` writes any value as kernels hold it. That is no copy of an array's items.
+store = statement(_store)
+# `load(address, kind)` reads it back, given its numba type.
+load = expression(_load, lambda _, kind: kind.instance_type)
+
+
 def address_of(function: Any, signature: Any) -> int:
     """The address of a jitted function's machine code, valid while the function lives."""
     arguments = tuple(getattr(signature, "args", signature))

@@ -1,6 +1,7 @@
 """How every kernel is compiled."""
 
 import contextlib
+import ctypes
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -11,13 +12,14 @@ import numba
 from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
 from .caching.cache import enable_cache, is_cached
 from .caching.fingerprint import fingerprint
-from .intrinsics import address_of
+from .intrinsics import address_of, load, store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -194,11 +196,6 @@ def typed_once(function: Any) -> Callable[..., Any]:
     return call
 
 
-def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
-    """A kernel with these buffers as its first arguments, which leaves only a count to give."""
-    return functools.partial(typed_once(function), *buffers)
-
-
 # Kernels work in buffers that their caller owns, so they need no reference counts (`_nrt`),
 # which would cost an atomic operation per array view.
 kernel = _decorator(fastmath=FAST_MATH, _nrt=False)
@@ -208,3 +205,37 @@ counted_kernel = _decorator(fastmath=FAST_MATH)
 
 # Physics keeps IEEE order, to follow Gymnasium's arithmetic.
 exact_kernel = _decorator()
+
+
+def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
+    """A kernel with these buffers as its first arguments, which leaves only a count to give.
+
+    Numba would unpack every array at each call, so the buffers are unpacked once and stored.
+    """
+    kind, target = numba.typeof(buffers), cpu_target.target_context
+    memory = ctypes.create_string_buffer(target.get_abi_sizeof(target.get_value_type(kind)))
+    address, reading = ctypes.addressof(memory), _reading_stored(function).entry
+    typed_once(_store)(address, buffers)
+    if _list_instead(reading, (address, kind, 0)):
+        return lambda _count: None
+    compiled = reading.compile(tuple(map(numba.typeof, (address, kind, 0))))
+    call = functools.partial(compiled, address, kind)
+    vars(call)["kept_alive"] = memory, buffers
+    return call
+
+
+@kernel
+def _store(address: int, buffers: Any) -> None:
+    store(address, buffers)
+
+
+@functools.cache
+def _reading_stored(function: Any) -> Any:
+    """A kernel that calls `function` with the buffers that are stored at an address."""
+
+    @kernel
+    def with_stored(address: int, kind: Any, count: int) -> Any:
+        arguments = load(address, kind) + (count,)  # noqa: RUF005, as numba cannot unpack here
+        return function(*arguments)
+
+    return with_stored
