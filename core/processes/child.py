@@ -1,11 +1,11 @@
 """Keeps an object in a child process, where it has its own GIL and can be killed."""
 
-import concurrent.futures
 import contextlib
 import faulthandler
 import gc
 import math
 import os
+import pickle
 import signal
 import socket
 import sys
@@ -13,7 +13,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar
 
 import cloudpickle
@@ -23,6 +22,7 @@ from ..garbage import flush_files, gc_paused
 from . import lifelines
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .launcher import launch, socket_pair, starting_process
+from .link import Link
 from .watchdog import Activity, Watchdog
 
 _POLL_SECONDS, _EXIT_POLL_SECONDS = 0.05, 0.005
@@ -62,15 +62,13 @@ class Child:
         `descriptors` under the same numbers as this process.
         """
         self._hang_seconds, self._purpose, self._is_exiting = hang_seconds, purpose, False
-        (self._socket, link), (self._lifeline, lifeline) = socket_pair(), socket_pair()
+        (ours, link), (self._lifeline, lifeline) = socket_pair(), socket_pair()
         with link, lifeline, _shared_memory() as memory:
             self.heartbeat = new_heartbeat(memory.fileno())
             inherited = link.fileno(), lifeline.fileno(), memory.fileno(), *descriptors
             self._process = launch(_serve, inherited, {**variables, **lifelines.new_mark()})
         self.pid, self.activity = self._process.pid, Activity(self.heartbeat, self._process.pid)
-        self._link = Connection(os.dup(self._socket.fileno()))
-        # A thread carries the calls, so that a busy or hung child never blocks the caller.
-        self._carrier = concurrent.futures.ThreadPoolExecutor(1)
+        self._link, self._unanswered = Link(ours), 0
         self.rebuild(build, *arguments)
 
     @property
@@ -93,16 +91,13 @@ class Child:
 
     def done(self, seconds: float = 0) -> bool:
         """Whether the last call has ended, within `seconds`. Raises if the child died or hangs."""
-        is_done = bool(concurrent.futures.wait([self._call], seconds).done)
-        if is_done and not isinstance(self._call.exception(), EOFError):
+        if self._await_answers(seconds):
             return True
         # The link may outlive the child, in a process that the child has forked.
         if (code := self._process.poll()) is not None:
             raise ChildError(lifelines.cause_of(code))
         if self._watchdog.too_long(self.activity.ticks(), self._purpose):
             raise ChildError(None)
-        if is_done:  # the link has closed, so the child is on its way out
-            time.sleep(min(seconds, _EXIT_POLL_SECONDS))
         return False
 
     def result(self, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
@@ -110,7 +105,12 @@ class Child:
         while not self.done(_POLL_SECONDS):
             if is_cancelled():
                 return None
-        return self._call.result()
+        if self._unsent:
+            raise self._unsent
+        result, failure = cloudpickle.loads(self._answer)
+        if failure:
+            raise failure
+        return result
 
     def close(self) -> None:
         """Let the object close while it makes progress, then kill the child and all it started."""
@@ -123,36 +123,38 @@ class Child:
                 watchdog.limit = CLOSE_SECONDS * self.heartbeat[CLOSING] or STEP_SECONDS
                 if watchdog.too_long(self.heartbeat[TICKS], "an environment to close"):
                     break
-                time.sleep(_EXIT_POLL_SECONDS)
+                if self._await_answers(_EXIT_POLL_SECONDS):  # an unread one would hold it up
+                    time.sleep(_EXIT_POLL_SECONDS)
         lifelines.cut([self._lifeline], STEP_SECONDS if self.heartbeat[TICKS] else 0)
         with contextlib.suppress(ProcessLookupError, PermissionError):  # the group has gone
             os.killpg(self.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
-        with self._socket, contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # which wakes the carrier
-        self._carrier.shutdown()
         self._link.close()
         # Frees the memory now, whoever still refers to this object.
         self.heartbeat = new_heartbeat()
         self.activity = Activity(self.heartbeat)
 
     def _submit(self, method: str | None, arguments: Sequence[Any]) -> None:
-        self._watchdog = Watchdog(self._hang_seconds)
-        self._call = self._carrier.submit(self._exchange, method, arguments, self._is_exiting)
-
-    def _exchange(self, method: str | None, arguments: Sequence[Any], is_last: bool) -> Any:
-        """Send one request and wait for its answer. This runs in the carrier thread."""
-        request = method, cloudpickle.dumps(arguments), is_last
+        """Send one request. If it cannot be pickled, `result` raises that error."""
+        self._watchdog, self._answer = Watchdog(self._hang_seconds), bytearray()
+        self._unsent: Exception | None = None
         try:
-            self._link.send(request)
-            answer = self._link.recv_bytes()
-        except OSError as error:  # as when the child dies halfway through its answer
-            raise EOFError from error
-        result, failure = cloudpickle.loads(answer)
-        if failure:
-            raise failure
-        return result
+            pickled = cloudpickle.dumps(arguments)
+        except Exception as error:
+            self._unsent = error
+        else:
+            self._link.post(pickle.dumps((method, pickled, self._is_exiting)))
+            self._unanswered += 1
+
+    def _await_answers(self, seconds: float) -> bool:
+        """Wait some seconds for each answer that is due, and keep the last. True if all came."""
+        try:
+            while self._unanswered and (answer := self._link.receive(seconds)):
+                self._answer, self._unanswered = answer, self._unanswered - 1
+        except EOFError:  # the child is on its way out
+            time.sleep(min(seconds, _EXIT_POLL_SECONDS))
+        return not self._unanswered
 
 
 def in_main_thread(function: Callable[[], Result]) -> Result:
@@ -180,16 +182,16 @@ def _shared_memory() -> Iterator[IO[bytes]]:
 
 
 def _serve(link_end: int, lifeline: int, memory: int, *descriptors: int) -> None:
-    """The child's main function: answer each request of `Child._exchange`, until the last."""
+    """The child's main function: answer each request of `Child._submit`, until the last."""
     for descriptor in (link_end, memory, *descriptors):
         os.set_inheritable(descriptor, False)
     lifelines.attach(lifeline)
     faulthandler.enable()  # a simulator that crashes shows where
-    link, heartbeat = Connection(link_end), new_heartbeat(memory)
+    link, heartbeat = Link(socket.socket(fileno=link_end)), new_heartbeat(memory)
     held, is_last = None, False
     with contextlib.suppress(EOFError, OSError):  # the parent has gone
         while not is_last:
-            method, pickled, is_last = link.recv()
+            method, pickled, is_last = pickle.loads(link.receive() or b"")
             try:
                 result = None
                 if method:
@@ -205,6 +207,6 @@ def _serve(link_end: int, lifeline: int, memory: int, *descriptors: int) -> None
                 answer = cloudpickle.dumps((None, error if is_ours else RunError(traced(error))))
             with contextlib.suppress(OSError):
                 sys.stdout.flush()  # the child may be killed
-            link.send_bytes(answer)
+            link.send(answer)
     del held
     flush_files()  # now, since a thread that the object has left behind may hold up the exit

@@ -2,10 +2,9 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import struct
+import socket
 import time
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
 
 import pytest
 
@@ -21,11 +20,11 @@ def resident():
             pass
 
         def die_while_answering(self):
-            def send_half(connection, data):
-                connection._send(struct.pack("!i", len(data)) + bytes(data[:5]))
+            def send_half(end, data):
+                end.send(data[: len(data) // 2])
                 os.kill(os.getpid(), signal.SIGKILL)
 
-            Connection._send_bytes = send_half
+            socket.socket.sendall = send_half
 
         def die_and_leave_a_fork(self):
             time.sleep(60) if os.fork() == 0 else os._exit(3)
@@ -78,3 +77,21 @@ def test_a_child_shares_the_parents_key_resource_tracker_and_start_method():
     with contextlib.closing(Child(resident())) as child:
         child.send("inherited")
         assert child.result() == resident()(None).inherited()
+
+
+def test_long_messages_arrive_whole_and_in_order():
+    with contextlib.closing(Child(lambda _heartbeat: bytearray())) as child:
+        parts = [os.urandom(size) for size in (10**7, 3, 10**6)]
+        for part in parts:
+            child.send("extend", part)
+        child.send("copy")
+        assert child.result() == b"".join(parts)
+
+
+def test_an_argument_that_cannot_be_pickled_fails_only_its_own_call():
+    with contextlib.closing(Child(lambda _heartbeat: [])) as child:
+        child.send("append", (n for n in range(3)))
+        with pytest.raises(TypeError, match="cannot pickle"):
+            child.result()
+        child.send("copy")
+        assert child.result() == []
