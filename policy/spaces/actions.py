@@ -1,7 +1,9 @@
 """Converts actions between their space's structure and commands, which are flat rows of numbers."""
 
+import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +54,18 @@ def to_actions(space: Space, commands: Doubles) -> Any:
         for leaf, rows in zip(leaves_of(space), _leaf_arrays(space, commands), strict=True)
     ]
     return [nest(space, iter(row)) for row in zip(*leaves, strict=True)]
+
+
+def action_reader(space: Space, commands: Doubles) -> Callable[[int], Iterable[Any]]:
+    """A function that does `to_actions` for the first `n` rows of a buffer that is used again."""
+    if isinstance(space, spaces.Discrete):
+        # NumPy's scalars are slow to make, and cannot be changed, so each is made once.
+        scalar, choices = functools.cache(np.dtype(space.dtype).type), commands[:, 0].data
+        return lambda n: map(scalar, choices[:n])
+    if is_nested(space):
+        return lambda n: to_actions(space, commands[:n])
+    # An array's own iterator ends by raising an error, whose message takes a microsecond.
+    return lambda n: itertools.islice(_typed(space, commands[:n]), n)
 
 
 def commands_of(space: Space, batch: Any, count: int = 1) -> Doubles:

@@ -1,6 +1,7 @@
 """Flattens and copies observations. Gymnasium's own functions would hide a wrong value."""
 
 import copy
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from ...core.errors import InputError
 from . import Space, leaves_of, nest, width_of
 from .digits import InDigits, digits_of, sizes_of_choices
+
+_WHOLE = int, np.integer
 
 
 def keys_of(space: Space) -> list[str]:
@@ -59,7 +62,7 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
     """A function that writes a value into zeros, and raises if it does not belong to the space."""
 
     def write_numbers(value: Any, out: NDArray[Any]) -> None:
-        out[:] = np.asarray(value).reshape(len(out))
+        out[...] = np.asarray(value).reshape(len(out))
 
     def write_other(value: Any, out: NDArray[Any]) -> None:
         if isinstance(space, spaces.OneOf):
@@ -73,6 +76,8 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
 
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return write_numbers if isinstance(space, spaces.Box | spaces.MultiBinary) else write_other
+    if isinstance(space, spaces.Discrete) and not isinstance(space, InDigits):
+        return functools.partial(_write_one_hot, int(space.start))
     sizes = sizes_of_choices(space)
     codes = [digits_of(size) if isinstance(space, InDigits) else (size, 1) for size in sizes]
     choices = list(zip(np.ravel(space.start).tolist(), sizes, codes, strict=True))
@@ -93,6 +98,13 @@ def writer(space: Space) -> Callable[[Any, NDArray[Any]], None]:
                 offset += 1
 
     return write_choices
+
+
+def _write_one_hot(start: int, value: Any, out: NDArray[Any]) -> None:
+    place = (int(value) if isinstance(value, _WHOLE) else np.asarray(value).item()) - start
+    if not 0 <= place < len(out) or place % 1:
+        raise ValueError
+    out[int(place)] = 1
 
 
 def copier(space: Space) -> Callable[[Any], Any]:

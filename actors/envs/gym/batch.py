@@ -82,13 +82,13 @@ class GymEnvs(Envs):
         counts, is_short = rollout.counts, wanted != rollout.target
         if meter:
             meter.resume()
-        while n > 0 and not self._heartbeat[STOP]:
-            began = time.perf_counter_ns()
+        clock, heartbeat = time.perf_counter_ns, self._heartbeat
+        stepped = clock()
+        while n > 0 and not heartbeat[STOP]:
             act(n)
-            acted = time.perf_counter_ns()
+            inference += (acted := clock()) - stepped
             self.step(n)
-            environment += (spent := time.perf_counter_ns() - acted)
-            inference += acted - began
+            environment += (spent := (stepped := clock()) - acted)
             is_slow, n = spent > n * _LEAST_WAIT_NS, record(n)
             if is_short and counts[ROWS] >= wanted:
                 break

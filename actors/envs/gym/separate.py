@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from ....core.errors import InputError
 from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
-from ....policy.spaces.actions import to_actions
+from ....policy.spaces.actions import action_reader
 from ....replay.columns import CUT, GOES_ON, TERMINATED, Steps
 from ...acting.lanes import Lanes
 from ..faults import bad_reward, close_all
@@ -33,6 +33,10 @@ class SeparateEnvs(GymEnvs):
         self._plain_type = np.dtype(space.dtype).char if self._bytes else None
         self._rows = [row.reshape(self._plain_shape or -1) for row in lanes.obs]
         self._raw_obs: list[Any] = [None] * len(lanes.obs)
+        self._live, self._actions = (
+            lanes.live.data,
+            action_reader(task.action_space, lanes.commands),
+        )
 
     @property
     def copies(self) -> int:
@@ -61,23 +65,19 @@ class SeparateEnvs(GymEnvs):
 
     def step(self, n: int, reset: bool = True) -> None:
         # A simulator's step empties the caches, so each call in this loop costs about 1% of it.
-        lanes, heartbeat, rows, shape = self.lanes, self._heartbeat, self._rows, self._plain_shape
-        actions, rewards = to_actions(self.task.action_space, lanes.commands[:n]), lanes.rewards
-        masks, logs, relabellers, kind = (
-            self._masks,
-            bool(self.info.asked),
-            self._relabellers,
-            self._plain_type,
-        )
+        lanes, rows, shape, kind = self.lanes, self._rows, self._plain_shape, self._plain_type
+        rewards, masks, relabellers = lanes.rewards, self._masks, self._relabellers
         lanes.ends.fill(GOES_ON)
-        for place, lane in enumerate(lanes.live[:n].tolist()):
-            env, action = self._envs[lane], actions[place]
-            obs, reward, terminated, truncated, info = self._checked_result(env.step(action), 5)
+        for place, action in enumerate(self._actions(n)):
+            env = self._envs[lane := self._live[place]]
+            if type(result := env.step(action)) is not tuple or len(result) != 5:
+                self._checked_result(result, 5)
+            obs, reward, terminated, truncated, info = result
             try:
                 rewards[lane] = reward.item() if isinstance(reward, np.ndarray) else reward
             except (TypeError, ValueError):
                 raise bad_reward(self.task.factory.name, reward, self.task.action_space) from None
-            if logs:
+            if self.info.asked:
                 self.info.step(lane, info)
             if truncated and masks and lanes.final_masks.size:
                 lanes.final_masks[lane] = masks.final(lane, obs, info, self._ask_mask)
@@ -94,13 +94,17 @@ class SeparateEnvs(GymEnvs):
                     continue
                 obs, info = env.reset()
             self._raw_obs[lane] = obs
-            if type(obs) is np.ndarray and obs.shape == shape and kind in (None, obs.dtype.char):
+            if (
+                type(obs) is np.ndarray
+                and obs.shape == shape
+                and not (kind and kind != obs.dtype.char)
+            ):
                 rows[lane][...] = obs
             else:
                 lanes.obs[lane] = self._as_row(obs)
             if masks:
                 masks.read(lane, obs, info, self._ask_mask)
-            heartbeat[TICKS] += 1
+            self._heartbeat[TICKS] += 1
         if masks:
             masks.commit()
 
