@@ -1,13 +1,16 @@
 """This tree's speed as a multiple of another commit's, in alternating pairs of runs."""
 
 import atexit
+import functools
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 
 import click
 import platformdirs
@@ -16,6 +19,7 @@ from common import ROOT, print_heading, print_machine, print_row
 from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
 
+TRAIN = [sys.executable, "-m", "yimpala", "train"]
 CASES = {
     "impala": "CartPole-v1",
     "impala-2-actors": "CartPole-v1 --actors 2",
@@ -23,6 +27,8 @@ CASES = {
     "throughput": "CartPole-v1 --preset throughput",
     "throughput-reinforce": "CartPole-v1 --preset throughput --algo reinforce",
     "stock": "CartPole-v1 --no-native",
+    "battery": "battery:Battery --no-native --no-adaptive --hidden 64,64 --batch-size 1024 "
+    "--unroll 256 --epochs 3 --minibatches 4 --replay-share 0",
     "own": "waiting:Waiting-v0 --env-arg step=0",
     "own-0.3ms": "waiting:Waiting-v0 --env-arg step=0 --env-arg work=0.0003",
     "own-3ms": "waiting:Waiting-v0 --env-arg step=0 --env-arg work=0.003",
@@ -41,22 +47,45 @@ CASES = {
 
 
 def installed(commit: str) -> str:
-    """A folder with that commit's package, and none of its dependencies."""
+    """A folder with that commit's package, and those of its dependencies that this tree dropped."""
     full = subprocess.check_output(["git", "rev-parse", commit], cwd=ROOT, text=True).strip()
+    project = subprocess.check_output(
+        ["git", "show", f"{full}:pyproject.toml"], cwd=ROOT, text=True
+    )
+    ours, theirs = map(dependencies, [(ROOT / "pyproject.toml").read_text(), project])
+    wanted = [line for name, line in theirs.items() if name not in ours]
     if not (folder := platformdirs.user_cache_path("yimpala-peers") / full).exists():
-        source = f"git+{ROOT.as_uri()}@{full}"
+        wanted.append(f"git+{ROOT.as_uri()}@{full}")
+    if wanted:
         subprocess.run(
-            ["uv", "pip", "install", "-q", "--no-deps", "--target", folder, source], check=True
+            ["uv", "pip", "install", "-q", "--no-deps", "--target", folder, *wanted], check=True
         )
     return str(folder)
+
+
+def dependencies(project: str) -> dict[str, str]:
+    """The requirements in the text of a pyproject.toml, by their names."""
+    lines = tomllib.loads(project)["project"]["dependencies"]
+    return {re.split(r"[^\w.-]", line)[0]: line for line in lines}
+
+
+def variables_for(folder: str | None) -> dict[str, str]:
+    """The environment variables with which Python finds that commit's package, or this tree's."""
+    paths = filter(None, [folder, str(ROOT / "benchmarks/sides"), str(ROOT / "examples")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+@functools.cache
+def options_for(case: str, folder: str | None) -> list[str]:
+    """A case's options, except those that turn off what the commit does not have."""
+    known = subprocess.check_output([*TRAIN, "--help"], env=variables_for(folder), text=True)
+    return [word for word in CASES[case].split() if not word.startswith("--no-") or word in known]
 
 
 def speed(case: str, folder: str | None, seconds: float) -> float:
     """Steps a second or, for the first run, whole runs a second from an empty cache."""
     with tempfile.TemporaryDirectory() as scratch:
-        paths = filter(None, [folder, str(ROOT / "benchmarks/sides")])
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
-        command = [sys.executable, "-m", "yimpala", "train", *CASES[case].split(), "--json"]
+        variables, command = variables_for(folder), [*TRAIN, *options_for(case, folder), "--json"]
         if case == "first-run":
             variables["NUMBA_CACHE_DIR"] = scratch
         else:
