@@ -42,21 +42,13 @@ class _Cache(NullCache):  # type: ignore[misc]
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # All that machine code links to. Numba's `refresh` would also load the whole compiler.
         rtsys.initialize(target_context)
-        file = self.file(sig)
         try:
-            content = file.read_bytes()
-            checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-            if checksum != hashlib.sha256(pickled).digest():
-                return None
-            name, signature, parts = pickle.loads(pickled)
+            name, signature, parts = pickle.loads(_read(self.file(sig)) or b"")
             if (name, signature) != (self._name, sig):  # two types can print alike
                 return None
-            compiled = CompileResult._rebuild(target_context, *parts)
+            return CompileResult._rebuild(target_context, *parts)
         except Exception:  # it is missing, or names a module that is
             return None
-        with contextlib.suppress(OSError):
-            os.utime(file)  # pruning goes by the last use
-        return compiled
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals or cres.lifted:  # which hold this process's addresses
@@ -65,11 +57,39 @@ class _Cache(NullCache):  # type: ignore[misc]
             pickled = dumps((self._name, sig, cres._reduce()))
         except Exception:  # a user's function may hold anything
             return
-        _prune_once(self._folder)
-        try:
-            _write(self.file(sig), hashlib.sha256(pickled).digest() + pickled)
-        except OSError as error:
-            _warn_cannot_save(error.strerror)
+        _save(self.file(sig), pickled)
+
+
+def _read(file: Path) -> bytes | None:
+    """What `_save` has written, unless the file is missing or damaged."""
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(file)  # pruning goes by the last use
+    checksum, saved = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return saved if checksum == hashlib.sha256(saved).digest() else None
+
+
+def _save(file: Path, content: bytes) -> None:
+    _prune_once(file.parent)
+    try:
+        _write(file, hashlib.sha256(content).digest() + content)
+    except OSError as error:
+        _warn_cannot_save(error.strerror)
+
+
+def load_bytes(digest: str) -> bytes | None:
+    """The machine code that was saved under a hash of all that it was made from, if any."""
+    folder = cache_folder()
+    return _read(folder / f"{digest}.nbc") if folder else None
+
+
+def save_bytes(digest: str, content: bytes) -> None:
+    """Keep machine code for `load_bytes`."""
+    if folder := cache_folder():
+        _save(folder / f"{digest}.nbc", content)
 
 
 def _write(file: Path, content: bytes) -> None:

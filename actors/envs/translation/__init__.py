@@ -1,0 +1,1 @@
+"""Translates an environment that is written in plain Python into machine code."""

@@ -1,0 +1,324 @@
+"""The methods of lists, tuples and deques, and the modules `heapq` and `bisect`."""
+
+import bisect
+import heapq
+import operator
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ..operations.containers import (
+    checked_index,
+    empty_like,
+    insert_at,
+    new_deque,
+    push,
+    remove_rows,
+    set_item,
+    shallow_copy,
+)
+from ..operations.registry import idiom, methods
+from ..syntax.builtins import leave_to_python, range_of
+
+_ALL = list, tuple, deque
+
+
+def _is_alike(ours: Any, theirs: Any) -> bool:
+    return isinstance(theirs, tuple) if isinstance(ours, tuple) else type(ours) is type(theirs)
+
+
+@idiom(*methods("__getitem__", list, tuple, range))
+def _sliced(items: Any, cut: slice) -> Any:
+    picked = range_of(cut, len(items))
+    if isinstance(items, range):
+        start, step = items.start, items.step
+        return range(start + picked.start * step, start + picked.stop * step, picked.step * step)
+    made = empty_like(items)
+    for at in picked:
+        push(made, items[at])
+    return made
+
+
+@idiom(*methods("__setitem__", list, deque), splits=False)
+def _set_item(items: Any, index: Any, value: Any) -> None:
+    if not isinstance(index, slice):
+        set_item(items, index, value)
+        return
+    picked, values = range_of(index, len(items)), list(value)
+    if picked.step == 1:
+        remove_rows(items, picked.start, len(picked))
+        for at in range(len(values)):
+            insert_at(items, picked.start + at, values[at])
+    elif len(values) != len(picked):
+        raise ValueError
+    else:
+        for at in range(len(values)):
+            set_item(items, picked[at], values[at])
+
+
+@idiom(*methods("__delitem__", list, deque))
+def _delete_item(items: Any, index: Any) -> None:
+    if not isinstance(index, slice):
+        remove_rows(items, checked_index(index, len(items)), 1)
+    elif (picked := range_of(index, len(items))).step == 1:
+        remove_rows(items, picked.start, len(picked))
+    else:
+        leave_to_python("a slice with a step is deleted")
+
+
+@idiom(*methods("__add__", list, tuple))
+def _add(ours: Any, theirs: Any) -> Any:
+    if not _is_alike(ours, theirs):
+        return NotImplemented
+    made = empty_like(ours)
+    for item in ours:
+        push(made, item)
+    for item in theirs:
+        push(made, item)
+    return made
+
+
+@idiom(*methods("__mul__", list, tuple), *methods("__rmul__", list, tuple))
+def _repeated(items: Any, count: Any) -> Any:
+    if not isinstance(count, int | np.integer):
+        leave_to_python("a list is multiplied by something that is no integer")
+    made = empty_like(items)
+    for _ in range(count):
+        for item in items:
+            push(made, item)
+    return made
+
+
+@idiom(list.__imul__)
+def _repeat_in_place(items: Any, count: int) -> Any:
+    items[:] = items * count
+    return items
+
+
+@idiom(*methods("__eq__", *_ALL))
+def _equal(ours: Any, theirs: Any) -> Any:
+    if not _is_alike(ours, theirs):
+        return NotImplemented
+    if ours is theirs:
+        return True
+    return len(ours) == len(theirs) and all(ours[at] == theirs[at] for at in range(len(ours)))
+
+
+def _ordering(compare: Any) -> None:
+    @idiom(*methods(f"__{compare.__name__}__", list, tuple))
+    def ordered(ours: Any, theirs: Any) -> Any:
+        if not _is_alike(ours, theirs):
+            return NotImplemented
+        return _first_difference(compare, ours, theirs)
+
+
+def _first_difference(compare: Any, ours: Any, theirs: Any) -> Any:
+    pairs = tuple(zip(ours, theirs))  # noqa: B905
+    for a, b in pairs:
+        if not a == b:  # noqa: SIM201
+            return compare(a, b)
+    return compare(len(ours), len(theirs))
+
+
+for _compare in (operator.lt, operator.le, operator.gt, operator.ge):
+    _ordering(_compare)
+
+
+@idiom(list.extend)
+def _extend(items: Any, more: Any) -> None:
+    if isinstance(more, list):  # which may be the same one
+        for at in range(len(more)):
+            push(items, more[at])
+    else:
+        for item in more:
+            push(items, item)
+
+
+@idiom(list.__iadd__, deque.__iadd__)
+def _extend_in_place(items: Any, more: Any) -> Any:
+    items.extend(more)
+    return items
+
+
+@idiom(list.insert, splits=False)
+def _insert(items: Any, index: int, item: Any) -> None:
+    at = operator.index(index)
+    insert_at(items, max(at + len(items), 0) if at < 0 else min(at, len(items)), item)
+
+
+@idiom(list.pop, deque.pop)
+def _pop(items: Any, index: int = -1) -> Any:
+    item = items[index]
+    del items[index]
+    return item
+
+
+@idiom(*methods("clear", list, deque, dict, set))
+def _clear(items: Any) -> None:
+    remove_rows(items, 0, len(items))
+
+
+@idiom(*methods("copy", list, deque))
+def _copy(items: Any) -> Any:
+    return shallow_copy(items)
+
+
+@idiom(*methods("index", *_ALL))
+def _index(items: Any, wanted: Any, start: int = 0) -> int:
+    for at in range_of(slice(start, None), len(items)):
+        if items[at] == wanted:
+            return at  # type: ignore[no-any-return]
+    raise ValueError
+
+
+@idiom(*methods("count", *_ALL))
+def _count(items: Any, wanted: Any) -> int:
+    return sum(1 for item in items if item == wanted)
+
+
+@idiom(list.remove, deque.remove)
+def _remove(items: Any, wanted: Any) -> None:
+    del items[items.index(wanted)]
+
+
+@idiom(list.reverse, deque.reverse)
+def _reverse(items: Any) -> None:
+    for at in range(len(items) // 2):
+        items[at], items[-1 - at] = items[-1 - at], items[at]
+
+
+@idiom(list.sort)
+def _sort(items: Any, key: Any = None, reverse: bool = False) -> None:
+    keys = items if key is None else [key(item) for item in items]
+    order, before = stable_order(keys, reverse), items.copy()
+    for at in range(len(items)):
+        items[at] = before[order[at]]
+
+
+def stable_order(keys: Any, is_descending: bool) -> Any:
+    """The indices that sort some keys, by merging runs of twice the length in each pass."""
+    count, width = len(keys), 1
+    order, merged = np.arange(count), np.empty(count, np.int64)
+    while width < count:
+        for start in range(0, count, 2 * width):
+            left, middle = start, min(start + width, count)
+            right, stop = middle, min(middle + width, count)
+            for at in range(start, stop):
+                is_right = left == middle
+                if not is_right and right < stop:
+                    a, b = keys[order[left]], keys[order[right]]
+                    a, b = (b, a) if is_descending else (a, b)
+                    if isinstance(a, float | np.floating) and a != a:
+                        leave_to_python("NaN is sorted")
+                    is_right = bool(b < a)
+                merged[at] = order[right if is_right else left]
+                left, right = left + (not is_right), right + is_right
+        order, merged, width = merged, order, 2 * width
+    return order
+
+
+@idiom(deque)
+def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    made = new_deque(maxlen)
+    made.extend(iterable)
+    return made
+
+
+@idiom(deque.append, splits=False)
+def _append(queue: Any, item: Any) -> None:
+    push(queue, item)
+    if len(queue) - 1 == queue.maxlen:
+        remove_rows(queue, 0, 1)
+
+
+@idiom(deque.appendleft, splits=False)
+def _append_left(queue: Any, item: Any) -> None:
+    insert_at(queue, 0, item)
+    if len(queue) - 1 == queue.maxlen:
+        remove_rows(queue, len(queue) - 1, 1)
+
+
+@idiom(deque.extend)
+def _extend_queue(queue: Any, items: Any) -> None:
+    for item in items.copy() if isinstance(items, deque) else items:
+        queue.append(item)
+
+
+@idiom(deque.popleft)
+def _pop_left(queue: Any) -> Any:
+    return _pop(queue, 0)
+
+
+@idiom(deque.rotate)
+def _rotate(queue: Any, n: int = 1) -> None:
+    before = queue.copy()
+    for at in range(len(queue)):
+        queue[at] = before[(at - n) % len(queue)]
+
+
+@idiom(bisect.bisect_left)
+def _bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        lo, hi = (middle + 1, hi) if a[middle] < x else (lo, middle)
+    return lo
+
+
+@idiom(bisect.bisect_right)
+def _bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        lo, hi = (lo, middle) if x < a[middle] else (middle + 1, hi)
+    return lo
+
+
+@idiom(bisect.insort)
+def _insort(a: Any, x: Any) -> None:
+    a.insert(bisect.bisect_right(a, x), x)
+
+
+# A heap's list may be looked at, so these move its items exactly as `heapq` does.
+
+
+def _raise_item(heap: Any, top: int, at: int) -> None:
+    item = heap[at]
+    while at > top and item < heap[(at - 1) // 2]:
+        heap[at], at = heap[(at - 1) // 2], (at - 1) // 2
+    heap[at] = item
+
+
+def _sink_item(heap: Any, top: int) -> None:
+    item, at = heap[top], top
+    while (child := 2 * at + 1) < len(heap):
+        child += child + 1 < len(heap) and not heap[child] < heap[child + 1]
+        heap[at], at = heap[child], child
+    heap[at] = item
+    _raise_item(heap, top, at)
+
+
+@idiom(heapq.heappush, splits=False)
+def _heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _raise_item(heap, 0, len(heap) - 1)
+
+
+@idiom(heapq.heappop)
+def _heappop(heap: Any) -> Any:
+    last = heap.pop()
+    return heapq.heapreplace(heap, last) if heap else last
+
+
+@idiom(heapq.heapreplace, splits=False)
+def _heapreplace(heap: Any, item: Any) -> Any:
+    least, heap[0] = heap[0], item
+    _sink_item(heap, 0)
+    return least
+
+
+@idiom(heapq.heapify)
+def _heapify(heap: Any) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink_item(heap, top)

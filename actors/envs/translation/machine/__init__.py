@@ -1,0 +1,1 @@
+"""What translation builds on: kinds of values, control flow, the heap and LLVM."""

@@ -1,0 +1,1 @@
+"""Numbers, containers, arrays and generators, as instructions. Idioms are made of these."""

@@ -1,0 +1,1 @@
+"""Moves the state of environments between Python objects and the heap of a translation."""

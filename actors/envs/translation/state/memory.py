@@ -1,0 +1,91 @@
+"""The heap of a running translation, and a checkpoint to which it can go back."""
+
+import ctypes
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ..machine.heap import LAYOUTS, ROOT, SPARE, START, TOP
+from ..machine.linking import Library
+from .image import Image, Tables, new_space
+from .objects import address_of
+from .restoring import restore
+from .world import World
+
+# Steps may leave this much garbage before it is collected, so that all stays in the cache.
+_NURSERY_BYTES = 2**18
+_OBJECT_HEAD = object.__basicsize__
+
+
+class Memory:
+    """Holds the state of live objects while translated code runs in their place."""
+
+    def __init__(self, world: World) -> None:
+        self._world, self._tables = world, Tables()
+        self._spaces = {address_of(space): space for space in (new_space(), new_space())}
+        self._table = (ctypes.c_int64 * (LAYOUTS + 1))()
+        self.address = ctypes.addressof(self._table)
+
+    def forget_tables(self) -> None:
+        """Have all written anew, after Python's code or the translation may have changed it."""
+        self._tables = Tables()
+
+    def image(self) -> Image:
+        """The present state of the Python objects."""
+        return Image(self._world, self._tables, next(iter(self._spaces)))
+
+    def load(self, image: Image, library: Library) -> None:
+        """Let a library's code go on from an image that fits it."""
+        self._image, table, (start, spare) = image, self._table, self._spaces
+        self._collect, self._copy = library.function("collect"), library.function("copy")
+        size = len(image.region.data)
+        self._spaces[start][:size] = np.frombuffer(image.region.data, np.uint8)
+        table[ROOT], table[TOP], table[START], table[SPARE] = image.root, start + size, start, spare
+        self._layouts = _layout_table(list(self._world.layouts))
+        table[LAYOUTS], self._most = address_of(self._layouts), 2 * size + _NURSERY_BYTES
+        # A bit generator's whole state lies within its Python object.
+        bits = {
+            id(x) + _OBJECT_HEAD: type(x).__basicsize__ - _OBJECT_HEAD for x in image.generators
+        }
+        self._saved_bits = np.empty(sum(bits.values()), np.uint8)
+        sizes = np.array(list(bits.values()), np.int64)
+        saved = address_of(self._saved_bits) + np.cumsum(sizes) - sizes
+        self._saving, self._undoing = (
+            (ctypes.c_int64 * (1 + 3 * len(bits)))(
+                len(bits), *itertools.chain(*zip(*ends, sizes, strict=True))
+            )
+            for ends in ((saved, bits), (bits, saved))
+        )
+
+    def tidy(self) -> None:
+        """Collect the garbage, if there is enough. No step may be under way."""
+        if self._table[TOP] - self._table[START] > self._most:
+            self._collect(self.address, 0)
+            self._most = 2 * (self._table[TOP] - self._table[START]) + _NURSERY_BYTES
+
+    def save(self) -> None:
+        """Make a checkpoint of the heap and of the generators."""
+        self._collect(self.address, 0)
+        start = self._table[START]
+        self._saved = self._table[:], ctypes.string_at(start, self._table[TOP] - start)
+        self._copy(self.address, ctypes.addressof(self._saving))
+
+    def go_back(self) -> None:
+        """Return to the checkpoint."""
+        self._table[:], content = self._saved
+        ctypes.memmove(self._table[START], content, len(content))
+        self._copy(self.address, ctypes.addressof(self._undoing))
+
+    def restore(self) -> None:
+        """Bring the Python objects to the heap's state."""
+        restore(self._image, self._spaces[self._table[START]], self._table[ROOT])
+
+
+def _layout_table(layouts: list[tuple[int, ...]]) -> Any:
+    """The address of each layout, and then each: its width, its count of pointers, their places."""
+    entries = [(width, len(places), *places) for width, *places in layouts]
+    table = np.array([*[0] * len(entries), *(x for entry in entries for x in entry)], np.int64)
+    sizes = np.array(list(map(len, entries)))
+    table[: len(entries)] = address_of(table) + 8 * (len(entries) + np.cumsum(sizes) - sizes)
+    return table

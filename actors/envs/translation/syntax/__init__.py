@@ -1,0 +1,1 @@
+"""Walks syntax trees, with every call inlined and every constant folded."""

@@ -1,0 +1,365 @@
+"""Translates expressions."""
+
+import ast
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import gymnasium
+
+from ..machine.code import code
+from ..machine.flow import Label, branch, fail, is_among, split, split_all
+from ..machine.kinds import Const, Either, Kind
+from ..machine.values import NONE, Value, boolean, const, narrowed, record
+from ..operations.containers import sequence_of
+from ..operations.tables import named_entries, put_entry, table_of
+from ..operations.texts import text_of
+from ..state.objects import LONGEST_RECORD
+from ..state.world import package_of
+from . import operators
+from .attributes import Super, call_method, find_attribute, present
+from .builtins import is_instance
+from .calls import call, call_idiom
+from .frames import Frame, Function, Generator, evaluate, handles
+from .iteration import Clauses, collect, fixed_items, in_any_order, iterate, spread
+from .operators import truth
+
+OPERATORS = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
+    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+# As with an exception, Python takes over if one of these is reached.
+_WARNINGS = {warnings.warn, gymnasium.logger.warn}
+Path = Callable[[], Value | None]
+
+
+@handles(ast.Constant)
+def _constant(node: ast.Constant, frame: Frame) -> Value:
+    return const(node.value)
+
+
+@handles(ast.Name)
+def _name(node: ast.Name, frame: Frame) -> Value:
+    return frame.lookup(node.id)
+
+
+@handles(ast.NamedExpr)
+def _named(node: ast.NamedExpr, frame: Frame) -> Value:
+    frame.bind(node.target.id, value := evaluate(node.value, frame))
+    return value
+
+
+@handles(ast.Attribute)
+def _attribute(node: ast.Attribute, frame: Frame) -> Value:
+    thing = evaluate(node.value, frame)
+    frame.at(node)
+    return present(find_attribute(thing, frame.mangled(node.attr)))
+
+
+@handles(ast.Subscript)
+def _subscript(node: ast.Subscript, frame: Frame) -> Value:
+    thing, index = evaluate(node.value, frame), evaluate(node.slice, frame)
+    frame.at(node)
+    return operators.get_item(thing, index)
+
+
+@handles(ast.Slice)
+def _slice(node: ast.Slice, frame: Frame) -> Value:
+    parts = node.lower, node.upper, node.step
+    return record(slice, [evaluate(part, frame) if part else NONE for part in parts])
+
+
+@handles(ast.BinOp)
+def _binary(node: ast.BinOp, frame: Frame) -> Value:
+    left, right = evaluate(node.left, frame), evaluate(node.right, frame)
+    frame.at(node)
+    return operators.binary(OPERATORS[type(node.op)], left, right)
+
+
+@handles(ast.UnaryOp)
+def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
+    value = evaluate(node.operand, frame)
+    frame.at(node)
+    if isinstance(node.op, ast.Not):
+        return boolean(truth(value) ^ 1)
+    return operators.unary(OPERATORS[type(node.op)], value)
+
+
+def _short_circuit(is_or: bool, first: Value, rest: Path) -> Value:
+    def can_stop(kind: Kind) -> bool:
+        return type(kind) is not Const or bool(kind.value) == is_or
+
+    def stop() -> Value:
+        return const(is_or) if first.cls is bool else narrowed(first, can_stop)
+
+    return branch(truth(first), *((stop, rest) if is_or else (rest, stop)))
+
+
+@handles(ast.BoolOp)
+def _either(node: ast.BoolOp, frame: Frame, at: int = 0) -> Value:
+    value = evaluate(node.values[at], frame)
+    if at == len(node.values) - 1:
+        return value
+    return _short_circuit(isinstance(node.op, ast.Or), value, lambda: _either(node, frame, at + 1))
+
+
+@handles(ast.Compare)
+def _compare(node: ast.Compare, frame: Frame, at: int = 0, left: Value | None = None) -> Value:
+    left, kind = left or evaluate(node.left, frame), type(node.ops[at])
+    is_search = kind in (ast.In, ast.NotIn)
+    right = (_unchanging if is_search else evaluate)(node.comparators[at], frame)
+    frame.at(node.comparators[at])
+    code.node = node, at
+    if kind in (ast.Is, ast.IsNot):
+        result = boolean(operators.identical(left, right) ^ (kind is ast.IsNot))
+    elif is_search:
+        found = split(right, lambda one: call_idiom(operator.contains, one, left))
+        result = boolean(truth(found) ^ (kind is ast.NotIn))
+    else:
+        result = operators.binary(OPERATORS[kind], left, right)
+    if at == len(node.ops) - 1:
+        return result
+    return _short_circuit(False, result, lambda: _compare(node, frame, at + 1, right))
+
+
+def _family_test(node: Any, frame: Frame) -> tuple[str, Callable[[Kind], bool]] | None:
+    """If a test asks only about the family of a variable: its name, and the families that pass."""
+    match node:
+        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
+            return name, lambda kind: (kind.cls is type(None)) == isinstance(op, ast.Is)
+        case ast.Call(ast.Name("isinstance"), [ast.Name(name), classes], []):
+            wanted = evaluate(classes, frame)
+            return (
+                (name, lambda kind: is_instance(kind, wanted.constant))
+                if wanted.is_constant
+                else None
+            )
+    return None
+
+
+def _decide(node: Any, frame: Frame, yes: Label, no: Label) -> NoReturn:
+    """Jump by a test. A variable is known there to be of the families that lead there."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        _decide(node.operand, frame, no, yes)
+    if isinstance(node, ast.BoolOp):
+        for part in node.values[:-1]:
+            labels = (yes, Label()) if isinstance(node.op, ast.Or) else (Label(), no)
+            following = labels[isinstance(node.op, ast.Or)]
+            following.follow(functools.partial(_decide, part, frame, *labels))
+            following.land()
+        _decide(node.values[-1], frame, yes, no)
+    test = _family_test(node, frame)
+    if (
+        test
+        and test[0] in frame.scope.names
+        and type((value := frame.lookup(test[0])).kind) is Either
+    ):
+        name, passes = test
+
+        def go(label: Label, wanted: bool) -> NoReturn:
+            frame.bind(name, narrowed(value, lambda kind: passes(kind) == wanted))
+            label.jump()
+
+        branch(is_among(value, passes), lambda: go(yes, True), lambda: go(no, False))
+    value = evaluate(node, frame)
+    frame.at(node)
+    branch(truth(value), yes.jump, no.jump)
+    raise AssertionError("both paths have jumped")
+
+
+def choose(test: Any, frame: Frame, then: Path, otherwise: Path) -> Value:
+    """Write the two paths of an `if`."""
+    yes, no, end = Label(), Label(), Label()
+    end.follow(lambda: _decide(test, frame, yes, no))
+    for label, path in ((yes, then), (no, otherwise)):
+        end.follow(lambda: label.land() and path())  # noqa: B023
+    return end.land()
+
+
+@handles(ast.IfExp)
+def _conditional(node: ast.IfExp, frame: Frame) -> Value:
+    then, otherwise = (functools.partial(evaluate, x, frame) for x in (node.body, node.orelse))
+    return choose(node.test, frame, then, otherwise)
+
+
+def _unchanging(node: Any, frame: Frame) -> Value:
+    """An operand that is only read. A list that is written out is as good as a tuple there."""
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        return _display(node, frame, tuple, evaluate)
+    return evaluate(node, frame)
+
+
+def _as_tuples(node: Any, frame: Frame) -> Value:
+    """An argument of NumPy's. Its tuples keep each item's class known, where lists would not."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return _display(node, frame, tuple, _as_tuples)
+    return evaluate(node, frame)
+
+
+def _display(node: Any, frame: Frame, cls: type, read: Callable[[Any, Frame], Value]) -> Value:
+    """A tuple or a list that is written out."""
+    items: list[Value] = []
+    made = None  # once the length is not known
+    for element in node.elts:
+        is_starred = isinstance(element, ast.Starred)
+        value = evaluate(element.value, frame) if is_starred else read(element, frame)
+        frame.at(element)
+        fixed = fixed_items(value) if is_starred else [value]
+        if fixed is None or made:
+            made = made or sequence_of(cls, items, "grown")
+            call_idiom(list.extend, made, value if fixed is None else record(tuple, fixed))
+        else:
+            items += fixed
+    frame.at(node)
+    is_short = cls is tuple and len(items) <= LONGEST_RECORD
+    return made or (record(tuple, items) if is_short else sequence_of(cls, items))
+
+
+@handles(ast.Tuple, ast.List)
+def _sequence(node: ast.Tuple | ast.List, frame: Frame) -> Value:
+    return _display(node, frame, tuple if isinstance(node, ast.Tuple) else list, evaluate)
+
+
+@handles(ast.Set)
+def _set(node: ast.Set, frame: Frame) -> Value:
+    return call_idiom(set, _display(node, frame, tuple, evaluate))
+
+
+@handles(ast.Dict)
+def _dict(node: ast.Dict, frame: Frame) -> Value:
+    pairs = zip(node.keys, node.values, strict=True)
+    entries = [(key and evaluate(key, frame), evaluate(value, frame)) for key, value in pairs]
+    frame.at(node)
+    if all(key for key, _ in entries):
+        return table_of(dict, entries)  # type: ignore[arg-type]
+    made = table_of(dict, [])
+    for at, (key, value) in enumerate(entries):
+        code.node = node, at
+        put_entry(made, key, value) if key else call_idiom(dict.update, made, value)
+    return made
+
+
+@handles(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+def _comprehension(node: Any, frame: Frame) -> Value:
+    first = evaluate(node.generators[0].iter, frame)
+    frame.at(node)
+    generator = record(Generator, [first], (Frame(node, frame), ()))
+    if isinstance(node, ast.GeneratorExp):
+        return generator
+    if isinstance(node, ast.ListComp):
+        return collect(list, generator)
+    return call_idiom(set if isinstance(node, ast.SetComp) else dict, generator)
+
+
+@handles(Clauses)
+def _clauses(clauses: Clauses, frame: Frame, at: int = 0) -> None:
+    node = clauses.node
+    if at == len(node.generators):
+        parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        values = [evaluate(part, frame) for part in parts]
+        frame.at(node)
+        frame.on_yield(record(tuple, values) if values[1:] else values[0])
+        return
+    clause = node.generators[at]
+
+    def if_wanted(tests: Sequence[Any]) -> None:
+        if tests:
+            choose(tests[0], frame, lambda: if_wanted(tests[1:]), lambda: None)
+        else:
+            _clauses(clauses, frame, at + 1)
+
+    def body(item: Value) -> None:
+        evaluate(Assignment(clause.target, item), frame)
+        if_wanted(clause.ifs)
+
+    items = evaluate(clause.iter, frame) if at else clauses.first
+    frame.at(clause.iter)
+    iterate(in_any_order(items) if frame.is_unordered else items, body, frame.is_unrolled)
+
+
+class Assignment:
+    """The assignment of a value to a target, as a node."""
+
+    def __init__(self, target: Any, value: Value) -> None:
+        self.target, self.value = target, value
+
+
+@handles(ast.Yield, ast.YieldFrom)
+def _yield(node: ast.Yield | ast.YieldFrom, frame: Frame) -> Value:
+    value = evaluate(node.value, frame) if node.value else NONE
+    frame.at(node)
+    if isinstance(node, ast.Yield):
+        frame.on_yield(value)
+    else:
+        iterate(value, frame.on_yield, frame.is_unrolled)
+    return NONE
+
+
+@handles(ast.Lambda)
+def function_value(node: ast.Lambda | ast.FunctionDef, frame: Frame) -> Value:
+    """A function that is defined here. Its fields are its parameters' defaults."""
+    defaults = (*node.args.defaults, *filter(None, node.args.kw_defaults))
+    return record(Function, [evaluate(default, frame) for default in defaults], (node, frame))
+
+
+@functools.lru_cache(maxsize=1024)
+def _formatter(template: str) -> Callable[..., str]:
+    return lambda *values: template.format(*values)
+
+
+def _template(node: ast.JoinedStr, frame: Frame, values: list[Value]) -> str:
+    """An f-string as a template for `str.format`. Its values are added to the list."""
+    text = ""
+    for part in node.values:
+        if isinstance(part, ast.FormattedValue):
+            values.append(evaluate(part.value, frame))
+            conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
+            spec: Any = part.format_spec
+            text += f"{{{conversion}:{_template(spec, frame, values) if spec else ''}}}"
+        else:
+            text += part.value.replace("{", "{{").replace("}", "}}")  # type: ignore[attr-defined]
+    return text
+
+
+@handles(ast.JoinedStr)
+def _formatted(node: ast.JoinedStr, frame: Frame) -> Value:
+    template = _template(node, frame, values := list[Value]())
+    frame.at(node)
+    return split_all(values, lambda *known: text_of(_formatter(template), known))
+
+
+@handles(ast.Call)
+def _call(node: ast.Call, frame: Frame) -> Value:
+    if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
+        first = frame.lookup((*frame.node.args.posonlyargs, *frame.node.args.args)[0].arg)
+        return split(first, lambda one: record(Super, [one], frame.lookup("__class__").constant))
+    is_method = isinstance(node.func, ast.Attribute)
+    target = evaluate(node.func.value if is_method else node.func, frame)  # type: ignore[attr-defined]
+    frame.at(node.func)
+    name = frame.mangled(node.func.attr) if is_method else ""  # type: ignore[attr-defined]
+    if is_method and type(target.kind) is not Either:
+        target, name = present(find_attribute(target, name)), ""
+    is_numpy = type(target.kind) is Const and package_of(target.constant) == "numpy"
+    if type(target.kind) is Const and target.constant in _WARNINGS:
+        frame.at(node)
+        fail("it gives a warning")
+    arguments: list[Value] = []
+    for argument in node.args:
+        if isinstance(argument, ast.Starred):
+            items = evaluate(argument.value, frame)
+            frame.at(argument)
+            arguments += spread(items)
+        else:
+            arguments.append((_as_tuples if is_numpy else evaluate)(argument, frame))
+    named: dict[str, Value] = {}
+    for keyword in node.keywords:
+        value = (_as_tuples if is_numpy else evaluate)(keyword.value, frame)
+        frame.at(keyword)
+        named |= {keyword.arg: value} if keyword.arg else named_entries(value)
+    frame.at(node)
+    return call_method(target, name, arguments, named) if name else call(target, arguments, named)
