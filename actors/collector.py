@@ -46,6 +46,7 @@ class Collected(NamedTuple):
     notices: list[str]
     restarts: int  # of single environments, so far
     pace: Pace | None = None  # so far, if it is being measured
+    is_translated: bool = False
     may_wait: bool = False  # steps have waited, but too seldom to be sure of it
 
     @property
@@ -240,6 +241,7 @@ class Collector:
             notices=envs.notices(),
             restarts=envs.restarts,
             pace=envs.pace(),
+            is_translated=envs.is_translated,
             may_wait=envs.may_wait(),
         )
 

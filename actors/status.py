@@ -39,6 +39,7 @@ class ActorStatus(msgspec.Struct):
     is_made: bool = False  # it has an environment, which may be only the first
     awaits_sizes: bool = False  # it has played any first steps, and waits for the final spec
     pace: Pace | None = None
+    is_translated: bool = False  # its last rollout
     first_seconds: float = 0.0  # the time that its first steps took
     in_environment: bool = True
     cut_off: bool = False  # its last call to the server or the queue was lost

@@ -66,6 +66,11 @@ class Envs(abc.ABC):
         """Whether steps have waited, but too seldom for the `pace` to show it."""
         return False
 
+    @property
+    def is_translated(self) -> bool:
+        """Whether a translation of the environments is in use, and has matched Python so far."""
+        return False
+
     def relabelled(self) -> Sequence[Steps]:
         """The steps that hindsight has made since the last call."""
         return ()

@@ -1,11 +1,12 @@
 """Finds out what a run must know about its environment, by making one before anything starts."""
 
 import contextlib
+import dataclasses
 import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
@@ -45,7 +46,7 @@ from .faults import close_all, mujoco_warnings
 from .game import Game
 from .games.probing import probe
 from .reading.task_returns import hides_rewards
-from .task import GYMNASIUM, OLD_API, Task
+from .task import GYMNASIUM, OLD_API, Task, Translation
 
 _REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,
@@ -67,10 +68,19 @@ _SAME_TASK = {TIME_LIMIT, INDEX, "render_mode"}
 _SAME_TASK |= {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
 
 
+class Compiling(NamedTuple):
+    """What a run's options allow, and ask of a compiled environment."""
+
+    may_replace: bool  # by a `CompiledEnv`
+    may_translate: bool
+    obstacle: str | None  # that the options put in the way of translating
+    masked: bool
+
+
 def describe(
     factory: EnvFactory,
     *,
-    may_compile: bool,
+    compiling: Compiling,
     is_remote: bool,
     hang_seconds: float,
     first_index: int,
@@ -98,7 +108,9 @@ def describe(
                     game = probe(env, factory.name, central_critic, heartbeat)
                 task = _describe_game(factory, env, game.grouped(policies))
             else:
-                task = _describe(factory, env, bare[0], may_compile)
+                task = _describe(factory, env, bare[0], compiling)
+            if compiling.may_translate and not _has_compiled_core(env) and not task.compiled:
+                task = _with_translation(task, env, compiling)
         finally:
             with watched(heartbeat, hang_seconds, f"{factory.name} to close"):
                 close_all([env], heartbeat)
@@ -171,7 +183,7 @@ def _describe_game(factory: EnvFactory, env: Any, game: Game) -> Task:
     return task.each[0]
 
 
-def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Task:
+def _describe(factory: EnvFactory, env: Any, bare: Any, compiling: Compiling) -> Task:
     """The task of one agent. `bare` is the environment before the user's wrappers."""
     prefix = "single_" if is_vector(env) else ""
     try:
@@ -189,10 +201,12 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         if envpool and not factory.takes_seed:
             warnings.warn(_SAME_SEED, stacklevel=1)
     else:
-        found = compiled_equivalent(env) if may_compile else None
+        found = compiled_equivalent(env) if compiling.may_replace else None
         found = "each copy takes its own env_index" if found and factory.takes_index else found
-    if isinstance(env, gymnasium.Env) and isinstance(core := env.unwrapped, CompiledEnv):
-        _check_compiled(core)
+        if isinstance(found, CompiledEnv) and compiling.masked and not gives_masks(found):
+            found = "it has no static method `action_mask`"
+    if _has_compiled_core(env):
+        _check_compiled(env.unwrapped)
     if isinstance(found, CompiledEnv):
         compiled, note = found, f"compiled {type(found).__name__}"
     else:
@@ -213,7 +227,6 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         threshold=None if hides_rewards(core) else _threshold(spec, time_limit),
         vector_size=env.num_envs if is_vector(env) else None,
         compiled=compiled,
-        compiled_masks=bool(compiled and gives_masks(compiled)),
         note=note,
         wide=may_be_large(observations) and not (compiled or _has_stock_observations(env)),
         normalises=_normalising_wrapper(env),
@@ -227,6 +240,24 @@ def _describe(factory: EnvFactory, env: Any, bare: Any, may_compile: bool) -> Ta
         warned=frozenset(mujoco_warnings),
         reward_wrappers=tuple(type(wrapper).__name__ for wrapper in reversed(changers)),
     )
+
+
+def _has_compiled_core(env: Any) -> bool:
+    return isinstance(env, gymnasium.Env) and isinstance(env.unwrapped, CompiledEnv)
+
+
+def _with_translation(task: Task, env: Any, compiling: Compiling) -> Task:
+    """A task that says whether its environment's own Python can be compiled, and if not why."""
+    found: Any = "it is a vector" if task.vector_size else compiling.obstacle
+    if not found:
+        from .translation.verdict import check  # which no other run need import
+
+        found = check(env, masked=compiling.masked, game=task.game)
+    plain = task.note if task.game else GYMNASIUM
+    if isinstance(found, str):
+        return dataclasses.replace(task, note=f"{plain}; not compiled, because {found}")
+    note = f"compiled from its Python{f'; {plain}' if task.game else ''}"
+    return dataclasses.replace(task, translation=Translation(found), note=note)
 
 
 def _all_wrappers(env: Any) -> list[Any]:

@@ -52,7 +52,12 @@ def make_envs(
     seed_all(seed)
     if task.game:
         return Games(tasks, agents, count, rng, heartbeat)
-    envs = gym_envs(task, agent.lanes, rng, heartbeat)
+    if task.translation:
+        from .translation.batches import TranslatedEnvs  # which no other run need import
+
+        envs: GymEnvs = TranslatedEnvs(task, agent.lanes, rng, heartbeat)
+    else:
+        envs = gym_envs(task, agent.lanes, rng, heartbeat)
     envs.fill(1 if first_only else count, measure=first_only or growth is not None)
     envs.watch_precision()
     return envs

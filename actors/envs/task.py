@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
@@ -31,6 +31,13 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GYMNASIUM = "Gymnasium, a child process per actor"
 
 
+class Translation(NamedTuple):
+    """How actors translate an environment into machine code."""
+
+    sources: Mapping[str, str]  # the text of its code that has no file, as in a notebook
+    is_awaited: bool = False  # they wait for the compiler, where otherwise Python plays meanwhile
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
     """An environment's factory and description. A game's spaces are those of one policy."""
@@ -51,7 +58,7 @@ class Task:
     registered_with_wrappers: bool = False  # so its threshold may be meant for the changed rewards
     vector_size: int | None = None  # for a VectorEnv, its number of environments
     compiled: gymnasium.Env[Any, Any] | None = None  # the `CompiledEnv` that actors step instead
-    compiled_masks: bool = False  # the compiled environment gives masks too
+    translation: Translation | None = None  # set if its own Python can be compiled
     wide: bool = False  # its observations may need float64
     normalises: str | None = None  # the wrapper that keeps running statistics of observations
     random_resets: bool = False  # each episode is known to start from the random stream alone
@@ -115,6 +122,11 @@ class Task:
         return not (self.compiled or self.vector_size or self.game)
 
     @property
+    def is_native(self) -> bool:
+        """Whether its steps are to be machine code: a `CompiledEnv`'s, or a translation's."""
+        return bool(self.compiled or self.translation)
+
+    @property
     def has_goals(self) -> bool:
         """Whether the observations hold a desired goal and an achieved goal."""
         space = self.observation_space
@@ -135,11 +147,7 @@ class Task:
         if masks and not (self.game and self.game.can_mask):
             MaskFormat(*self.spaces)
         unasked = [] if any(key.name == SUCCESS for key in info) else [InfoKey(SUCCESS, "unasked")]
-        task = dataclasses.replace(self, masked=masks, info=(*info, *unasked))
-        if masks and self.compiled and not self.compiled_masks:
-            note = f"{GYMNASIUM}; not compiled, because it has no static method `action_mask`"
-            return dataclasses.replace(task, compiled=None, note=note)
-        return task
+        return dataclasses.replace(self, masked=masks, info=(*info, *unasked))
 
     def check_fits(self, policy: "StoredPolicies") -> None:
         """Refuse a policy that cannot act for every agent of this task."""

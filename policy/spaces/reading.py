@@ -39,11 +39,12 @@ def flattener(space: Space) -> Callable[[Any], NDArray[Any]]:
     """A function from an observation to a vector. The caller checks the length of a Box's."""
     if isinstance(space, spaces.Box):
         return lambda obs: np.asarray(obs).ravel()  # a third of np.ravel's time
-    writers, size = [], 0
+    found, size = [], 0
     for leaf in leaves_of(space):
         width = width_of(leaf.space)
-        writers.append((leaf, writer(leaf.space), slice(size, size + width)))
+        found.append((leaf, writer(leaf.space), slice(size, size + width)))
         size += width
+    writers = tuple(found)  # whose loop a translation unrolls
 
     def flatten(obs: Any) -> NDArray[Any]:
         vector = np.zeros(size)

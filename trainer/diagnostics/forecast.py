@@ -207,8 +207,8 @@ def _environment_remedy(
     waits = (run.cores_busy or 0) + (run.cores_taken or 0) < 0.5 * stepping
     if waits and run.overlap is False:
         return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
-    may_compile = not (waits or run.native or run.game) and run.model in (None, *MLPS)
-    return f"{opening} a faster environment{', such as a CompiledEnv' if may_compile else ''}."
+    hint = "" if waits or run.native else ": --dry-run says why this one is not compiled"
+    return f"{opening} a faster environment{hint}."
 
 
 def _is_at_simulator_limit(run: Usage) -> bool:

@@ -26,6 +26,7 @@ _FIRST_OPTIONS = (
     *inherited_options("environment"),
     *("algo", "native", "engine", "model", "hang_seconds", "best_by", "images", "recurrent"),
     *("hindsight", "policies", "central_critic", "self_play", "adaptive", "init", *STOPS),
+    *("overlap", "action_mask"),
 )
 # A run with held-out data is evaluated this many times or, if it has no `steps`, every few batches.
 _EVALUATIONS, _EVALUATED_BATCHES = 20, 10

@@ -29,8 +29,9 @@ class Adding(NamedTuple):
 def is_measured(config: Config, task: Task) -> bool:
     """Whether the run's sizes depend on how long its steps take, which must then be measured."""
     is_sized = config.overlap is False or bool(config.overlap and config.envs_per_actor)
-    # Gymnasium's own tasks and the games are known to compute.
-    return task.is_separate and not (task.random_resets or is_sized or config.step_delay)
+    # Gymnasium's own tasks, the games and what can be translated are known to compute.
+    is_known = task.random_resets or task.translation
+    return task.is_separate and not (is_known or is_sized or config.step_delay)
 
 
 def most_copies(config: Config, task: Task) -> tuple[int, Limit]:

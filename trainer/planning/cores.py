@@ -28,7 +28,7 @@ _BYTES_PER_ACTOR = 800e6  # twice what a child with PyTorch takes
 
 def _step_costs(config: Config, task: Task, seconds: float) -> tuple[float, float]:
     """The cost of one step to an actor, and its cost to the learner."""
-    environment = _COMPILED_STEP if task.compiled else _GAME_STEP if task.game else _GYMNASIUM_STEP
+    environment = _COMPILED_STEP if task.is_native else _GAME_STEP if task.game else _GYMNASIUM_STEP
     heads = action_layout(task.action_space).heads
     inputs, units = observation_size(task.observation_space), config.recurrent
     if cnn := _CNN_WORK.get(config.model):

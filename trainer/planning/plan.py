@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...actors.delay import Delay
-from ...actors.envs.describing import describe
+from ...actors.envs.describing import Compiling, describe
 from ...actors.envs.factory import EnvFactory, EnvSource, find_source, preprocessed, same_id
 from ...actors.envs.gym.hindsight import check_goals
 from ...actors.envs.pace import Overlap, Pace
@@ -41,6 +42,9 @@ from .fitting import NO_FIT, Fit
 from .games import check_game, describe_game
 from .memory import Memory, check_widths, estimate_memory, fitting_replay_size
 from .models import describe_model, network_of
+
+# Fewer steps take Python less time than translating does.
+TRANSLATED_FROM = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +141,7 @@ class Plan:
     @property
     def evaluated(self) -> Task:
         """The environment of evaluations, which is never a compiled one."""
-        return self.held_out or dataclasses.replace(self.task, compiled=None)
+        return self.held_out or dataclasses.replace(self.task, compiled=None, translation=None)
 
     @functools.cached_property
     def objective(self) -> Objective:
@@ -265,6 +269,9 @@ def _network(config: Config, task: Task) -> Network:
 def _policy_spec(config: Config, task: Task, network: Network) -> PolicySpec:
     algorithm = algorithm_of(config)
     task = dataclasses.replace(task, pieces=network.pieces, hindsight=config.hindsight)
+    if task.translation:
+        translation = task.translation._replace(is_awaited=config.mode != "async")
+        task = dataclasses.replace(task, translation=translation)
     if config.hindsight:
         check_goals(task)
     acting, linked = algorithm.for_actors(network), isinstance(algorithm.replay(), TransitionReplay)
@@ -321,6 +328,21 @@ def with_arguments(stored: Mapping[str, Any], given: Any, env: EnvSource | None)
     return {**stored, **with_booleans(find_source(env) if isinstance(env, str) else env, given)}
 
 
+def _compiling(config: Config) -> Compiling:
+    """What a config allows, and asks of a compiled environment."""
+    obstacles = {
+        "--hindsight relabels its steps in Python": config.hindsight,
+        "--overlap gives each copy a process": config.overlap,
+        "so few steps would not repay the time": (config.steps or math.inf) < TRANSLATED_FROM,
+    }
+    return Compiling(
+        may_replace=config.native and config.model in ("auto", *MLPS),  # as its rollout needs
+        may_translate=config.native,
+        obstacle=next((words for words, holds in obstacles.items() if holds), None),
+        masked=config.action_mask,
+    )
+
+
 def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task:
     """Make and inspect the config's environment, or `env` with the config's arguments."""
     source = config.env if env is None else env
@@ -331,12 +353,10 @@ def task_of(config: Config, env: EnvSource | None, first_index: int = 0) -> Task
         )
     arguments, wrappers = preprocessed(config.preprocess, config.env_args)
     factory = EnvFactory.of(source, arguments, [*wrappers, *config.wrappers], config.frame_stack)
-    # A compiled rollout can call no other model.
-    may_compile = config.native and config.model in ("auto", *MLPS)
     try:
         task = describe(
             factory,
-            may_compile=may_compile,
+            compiling=_compiling(config),
             is_remote=config.engine != "embedded",
             hang_seconds=config.hang_seconds,
             first_index=first_index,

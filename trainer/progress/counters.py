@@ -76,6 +76,7 @@ class ActorHistory(msgspec.Struct):
     recoveries: int = 0  # of the server and the queue
     restarts: dict[int, int] = msgspec.field(default_factory=dict)  # by actor
     pace: Pace | None = None  # of all their copies, if it is measured
+    are_translated: bool = False  # all their environments, in their last rollouts
 
 
 class EvaluationHistory(msgspec.Struct):

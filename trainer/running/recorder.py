@@ -146,7 +146,7 @@ class Recorder:
                 held_out=plan.held_out.fingerprint if plan.held_out else None,
             ),
             changes=counters.resumes.changes,
-            native=task.compiled is not None,
+            native=task.compiled is not None or counters.actors.are_translated,
             algo=config.algo,
             mode=config.mode,
             engine=config.engine,

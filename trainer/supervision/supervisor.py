@@ -44,6 +44,7 @@ class Supervisor:
         self._actors: dict[int, ActorHandle] = {}
         self._failures: dict[int, Failures] = {}
         self._paces: dict[int, Pace] = {}  # each actor's latest
+        self._translated: dict[int, bool] = {}
         self._service_failures = Failures()
         self._past, self._past_hosts = history.usage, collections.Counter(history.hosts)
         self.first_failure: str | None = None
@@ -226,9 +227,14 @@ class Supervisor:
         self._show_notices(actor.status.notices)
         self._past = ActorUsage.total([self._past, actor.status.usage])
         self._past_hosts[actor.status.host] += actor.status.usage.steps
-        self._paces |= {actor.identity.index: actor.status.pace} if actor.status.pace else {}
+        self._note_last_rollout(actor)
         del self._actors[actor.identity.index]
         return ended
+
+    def _note_last_rollout(self, actor: ActorHandle) -> None:
+        index, status = actor.identity.index, actor.status
+        self._paces |= {index: status.pace} if status.pace else {}
+        self._translated |= {index: status.is_translated} if status.usage.steps else {}
 
     def _show_notices(self, notices: Sequence[str]) -> None:
         for notice in notices:
@@ -242,7 +248,9 @@ class Supervisor:
         for status in statuses:
             hosts[status.host] += status.usage.steps
         self.history.hosts = dict(+hosts)
-        self._paces |= {i: a.status.pace for i, a in self._actors.items() if a.status.pace}
+        for actor in self._actors.values():
+            self._note_last_rollout(actor)
+        self.history.are_translated = set(self._translated.values()) == {True}
         paces = [self._paces[i] for i in range(self._schedule.actors) if i in self._paces]
         is_growing = self.spec.rollouts.growth and not self.first_steps
         if is_growing and len(paces) == self._schedule.actors:

@@ -23,7 +23,7 @@ from ..faults import api_checked, close_all, mujoco_warnings
 from ..pace import LEAST_WAIT, Growth, Overlap, Pace, PaceMeter
 from ..reading.info import InfoLog
 from ..reading.masks import MaskReader, unused_mask
-from ..reading.taps import copy_what_is_kept, stop_intercepting, watch_precision
+from ..reading.taps import Ranges, copy_what_is_kept, stop_intercepting, watch_precision
 from ..reading.task_returns import TaskReturns
 from ..task import OLD_API, Task
 
@@ -51,6 +51,7 @@ class GymEnvs(Envs):
         self._envs: list[Any] = []
         self._home = Path.cwd()
         self._meter: PaceMeter | None = None
+        self._ranges: Ranges | None = None
 
     def fill(self, count: int, measure: bool = False) -> None:
         """Make and reset environments until there are `count`. If one fails, all are closed.
@@ -130,7 +131,7 @@ class GymEnvs(Envs):
     def watch_precision(self) -> None:
         """Watch the first environment, and refuse observations that rounding would flatten."""
         for env in self._envs[:1]:
-            watch_precision(env, self.task.observation_space, self.task.wide)
+            self._ranges = watch_precision(env, self.task.observation_space, self.task.wide)
 
     def notices(self) -> list[str]:
         return [*filter(None, [self._unused_mask]), *self.info.notices()]

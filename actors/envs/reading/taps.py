@@ -52,8 +52,17 @@ class _Tap:
     """Passes each observation of an environment through functions, without being a wrapper."""
 
     def __init__(self, env: Any, change: Callable[[Any], Any]) -> None:
-        self._step, self._reset, self.changes = env.step, env.reset, [change]
+        self._env, self._step, self._reset = env, env.step, env.reset
+        self.changes: tuple[Callable[[Any], Any], ...] = (change,)
+        self._earlier = {name: x for name, x in vars(env).items() if name in ("step", "reset")}
         intercept(env, step=self.step, reset=self.reset)
+
+    def remove(self, change: Callable[[Any], Any]) -> None:
+        """Stop applying a function. With none left, the environment has its own methods again."""
+        self.changes = tuple(x for x in self.changes if x != change)
+        if not self.changes:
+            del self._env.step, self._env.reset
+            vars(self._env).update(self._earlier)
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         return self._changed(self._step(*args, **kwargs))
@@ -86,34 +95,42 @@ def copy_what_is_kept(env: Any) -> None:
             _Tap(layer, copier(layer.observation_space))
 
 
-def watch_precision(env: Any, space: Space, wide: bool) -> None:
+def watch_precision(env: Any, space: Space, wide: bool) -> "Ranges":
     """Refuse values whose changes would be rounded away. `wide` ones end up as float64."""
     layer = next(iter(_kept_layers(env)), None)
-    watched = _Ranges(space if layer is None else layer.observation_space, wide, layer is not None)
+    watched = Ranges(space if layer is None else layer.observation_space, wide, layer is not None)
     if isinstance(tap := getattr(getattr(layer, "step", None), "__self__", None), _Tap):
-        tap.changes.insert(0, watched.see)  # before the copy, which narrows
+        tap.changes = (watched.see, *tap.changes)  # before the copy, which narrows
     else:
-        _Tap(env if layer is None else layer, watched.see)
+        tap = _Tap(env if layer is None else layer, watched.see)
+    watched.when_done = lambda: tap.remove(watched.see)
+    return watched
 
 
-class _Ranges:
+class Ranges:
     """Tracks each entry's range over the first steps, and refuses one that rounding hides."""
 
     def __init__(self, space: Space, wide: bool, cast: bool) -> None:
         self._parts = [part for part in leaves_of(space) if isinstance(part.space, spaces.Box)]
         self._wide, self._cast, self._seen = wide, cast, 0
         self._ranges: dict[int, tuple[Any, Any]] = {}
+        self.is_done = False
+        self.when_done: Callable[[], None] = lambda: None
 
     def see(self, obs: Any) -> Any:
-        if self._seen < _WATCHED_STEPS:
-            self._seen += 1
-            for number, part in enumerate(self._parts):
-                value = np.array(part.of(obs)).ravel()
-                low, high = self._ranges.get(number, (value, value))
-                if value.dtype.kind in "iuf" and value.itemsize > 2 and len(value) == len(low):
-                    self._ranges[number] = np.minimum(low, value), np.maximum(high, value)
-            if self._seen == _WATCHED_STEPS:
-                self._check()
+        """Take in an observation, and pass it on."""
+        self._seen += 1
+        for number, part in enumerate(self._parts):
+            value = np.array(part.of(obs)).ravel()
+            low, high = self._ranges.get(number, (value, value))
+            if value.dtype.kind in "iuf" and value.itemsize > 2 and len(value) == len(low):
+                self._ranges[number] = np.minimum(low, value), np.maximum(high, value)
+        # An entry that has once been small cannot both be large and hardly vary.
+        sizes = (np.minimum(abs(low), abs(high)) for low, high in self._ranges.values())
+        if self._seen == _WATCHED_STEPS or not any((size > LARGE / 2).any() for size in sizes):
+            self.is_done = True
+            self.when_done()
+            self._check()
         return obs
 
     def _check(self) -> None:
