@@ -1,7 +1,9 @@
+import contextlib
 import gc
 import itertools
 import os
 import shutil
+import sys
 from unittest import mock
 
 import hypothesis
@@ -18,6 +20,31 @@ os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 gc.set_threshold(100_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# Files that start many children, and test neither how those start and end nor their limits.
+FORKING = (
+    "actors/envs/test_observations.py",
+    "experiments/benches/*.py",
+    "experiments/running/test_resuming.py",
+    "learner/test_dqn.py",
+    "report/page/*.py",
+    "system/test_action_masks.py",
+    "system/test_adaptive.py",
+    "system/test_docs.py",
+    "system/test_games.py",
+    "system/test_learning.py",
+    "system/test_mixed_*.py",
+    "system/test_pixels.py",
+    "system/test_recurrent.py",
+    "system/test_releases.py",
+    "trainer/diagnostics/test_limits.py",
+    "trainer/engines/test_cluster.py",
+    "trainer/options/test_env_args.py",
+    "trainer/planning/test_option_changes.py",
+    "trainer/playing/*.py",
+    "trainer/progress/test_scores.py",
+    "trainer/running/*.py",
+    "trainer/storage/*.py",
+)
 
 
 def pytest_configure(config):
@@ -32,6 +59,26 @@ def pytest_xdist_auto_num_workers(config):
     if len(config.args) == 1 and ".py" in config.args[0]:
         return 0
     return min(cores() + 1, 8)  # many tests only wait
+
+
+@pytest.fixture(scope="session")
+def template():
+    """The process from which children are forked. It has the kernels that most of them need."""
+    from forking import Template
+
+    from yimpala.trainer.planning.resolving import resolve
+
+    specs = [resolve("CartPole-v1", {"native": False}).rollouts]
+    with contextlib.closing(Template(specs)) as template:
+        yield template
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forked_children(request):
+    """Starts the children of the files in `FORKING` sooner, as forks."""
+    is_forking = sys.platform == "linux" and any(map(request.path.match, FORKING))
+    with request.getfixturevalue("template").in_use() if is_forking else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture
