@@ -50,6 +50,10 @@ def make_envs(
         overlapped.resize(1 if handover and growth else count, overlap, growth)
         return overlapped
     seed_all(seed)
+    if task.game and task.translation:
+        from .translation.batches import TranslatedGames  # which no other run need import
+
+        return TranslatedGames(tasks, agents, count, rng, heartbeat)
     if task.game:
         return Games(tasks, agents, count, rng, heartbeat)
     if task.translation:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _NAMELESS_SHARE = 0.1
 # Under self-play, one side meets a frozen version in this share.
 _FROZEN_SHARE = 0.2
+_LIST, _MOVE = range(2)  # the stages of a round
 
 
 class _TrainingMatch(Match):
@@ -79,6 +80,9 @@ class Games(Envs):
         self._figures = np.full((count, len(task.info)), np.nan)
         self._info, self._state = InfoLog(task.info, self._figures), _StateReader(task.game)
         self._ended: list[list[float]] = []
+        # The rows of that table which the present round has added, and their number.
+        self._just_ended = np.zeros((count, FIRST_INFO + len(task.info) + len(self._seats)))
+        self._ends = np.zeros(1, np.int64)
         self._matches: list[_TrainingMatch] = []
         self._unused_mask: str | None = None
         heartbeat[TICKS] += 1  # from here on, a silence is the environment's
@@ -91,37 +95,54 @@ class Games(Envs):
             raise
 
     def unroll(self, agent: "Agent") -> None:
-        teams, matches, began = self._teams, self._matches, time.perf_counter_ns()
-        learning, inference = self._learning, 0
+        self.fill_rollouts(agent)
+        late = [team.carry() for team in self._teams]
+        self.late = [version for own in late[: len(self._learning)] for version in own]
+
+    def fill_rollouts(self, agent: "Agent") -> None:
+        """Play rounds, in each of which every game makes a step, until the rollouts are full."""
+        teams, began, inference = self._teams, time.perf_counter_ns(), 0
         self._ended = []
-        for team in teams:
-            team.late = []
         while not self._heartbeat[STOP]:
+            self.play(_LIST)
             acting = time.perf_counter_ns()
             for team in teams:
-                for game, mover, action in team.act():
-                    matches[game].moves[mover] = action
+                team.act()
             inference += time.perf_counter_ns() - acting
-            for match in matches:
-                match.state = None
-                match.step()
-                if not match.table.waiting:
-                    self._end(match)
-                    self._begin(match)
+            self.play(_MOVE)
+            self._ended += self._just_ended[: self._ends[0]].tolist()
             has_room = [team.record() for team in teams]
-            rows = sum(team.agent.rollout.counts[ROWS] for team in learning)
+            rows = sum(team.agent.rollout.counts[ROWS] for team in self._learning)
             if rows >= agent.buffer.wanted or not all(has_room):
                 break
-        for team in teams:
-            team.carry()
-        self.late = [version for team in learning for version in team.late]
         counts = agent.rollout.counts
         counts[INFERENCE_NS] = inference
         counts[ENVIRONMENT_NS] = time.perf_counter_ns() - began - inference
 
+    def play(self, stage: int) -> None:
+        """Do the part of a round that comes before the agents act, or the part that comes after.
+
+        All that it gives the rest of the round is in arrays, so that it can be translated.
+        """
+        if stage == _LIST:
+            for team in self._teams:
+                team.list_waiting()
+            return
+        for team in self._teams:
+            for game, mover, action in team.moves():
+                self._matches[game].moves[mover] = action
+        self._ends[0] = 0
+        for match in self._matches:
+            match.state = None
+            match.step()
+            if not match.table.waiting:
+                self._end(match)
+                self._begin(match)
+        for team in self._teams:
+            team.list_closed()
+
     def episodes(self, agent: "Agent") -> Doubles:
-        width = FIRST_INFO + self._figures.shape[1] + len(self._seats)
-        return np.array(self._ended).reshape(-1, width)
+        return np.array(self._ended).reshape(-1, self._just_ended.shape[1])
 
     def restart(self) -> None:
         for team in self._teams:
@@ -195,7 +216,9 @@ class Games(Envs):
             raise RunError(f"The environment returned a reward that is NaN or infinite: {mean}.")
         match.end()
         shown = math.nan if match.frozen or match.nameless else mean
-        self._ended.append([shown, match.decisions, *self._figures[match.lane].tolist(), *returns])
+        row = [shown, match.decisions, *self._figures[match.lane].tolist(), *returns]
+        self._just_ended[self._ends[0]] = row
+        self._ends[0] += 1
 
 
 class _StateReader:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....core.errors import InputError
 from ....policy.spaces import Leaf, observation_size
-from ....policy.spaces.actions import to_actions
+from ....policy.spaces.actions import action_reader
 from ....policy.spaces.masks import MaskFormat
 from ....policy.spaces.packing import reader
 from ....policy.spaces.reading import flattener
@@ -27,15 +27,18 @@ class TeamLanes:
     def __init__(self, task: Task, team: Team, agent: "Agent") -> None:
         self.agent, self._team, self._lanes = agent, team, agent.lanes
         self.masked, self._seats = task.has_masks, len(team.agents)
-        self._format = (
+        self.actions = action_reader(team.action_space, self._lanes.commands)
+        self.format = (
             MaskFormat(team.observation_space, team.action_space) if self.masked else None
         )
         self._masks = np.ones(self._lanes.masks.shape, np.float32)  # as given, to check together
         self._write = self._packing_writer(task) if task.pieces else self._flat_writer()
         self._waiting: dict[int, Any] = {}  # by lane, the ids of the agents that must act
-        self._open: dict[int, int] = {}  # the lanes with an open row, and the version that acted
         self._closed: list[int] = []
-        self.late: list[int] = []
+        self._rollout = agent.rollout
+        self.is_open = np.zeros(len(self._lanes.live), bool)  # a lane has acted in its next row
+        self.listed = np.zeros(1, np.int64)  # how many lanes the agent is to act or record for
+        self._carried: dict[int, int] = {}  # by lane, the version that acted in such a row
         # Once the game has paid an agent that had left, last rows are held open until its end.
         self._pays_leavers, self._held = False, set[int]()
 
@@ -48,7 +51,7 @@ class TeamLanes:
             lanes.rewards[lane] += reward
         elif lane in self._held:  # it has come back
             self._close(lane)
-        elif lane in self._open:
+        elif self.is_open[lane]:
             lanes.rewards[lane], lanes.ends[lane] = reward, end
             if end == CUT:
                 self._write(lanes.final_obs[lane], turn.obs, shown, state)
@@ -61,9 +64,9 @@ class TeamLanes:
         if end == GOES_ON:
             self._write(lanes.obs[lane], turn.obs, shown, state)
             self._waiting[lane] = turn.agent
-            if self._format:
+            if self.format:
                 mask = turn.mask
-                self._masks[lane] = 1 if mask is None else self._format.flat(mask)
+                self._masks[lane] = 1 if mask is None else self.format.flat(mask)
 
     def end_game(self, game: int) -> None:
         """Close the rows that were held open for a game's later rewards."""
@@ -71,32 +74,52 @@ class TeamLanes:
             if lane // self._seats == game:
                 self._close(lane)
 
-    def act(self) -> Iterator[tuple[int, Any, Any]]:
-        """Choose for all waiting agents. Yields each one's game number, id and action."""
-        lanes, waiting, self._waiting = self._lanes, self._waiting, {}
-        if not (n := len(waiting)):
-            return iter(())
-        if self._format:
-            self._format.check(self._masks)
-            lanes.masks[:] = self._masks
-        lanes.live[:n] = list(waiting)
-        self.agent.act(n)
-        self._open |= dict.fromkeys(waiting, self.agent.version)
-        games = (lane // self._seats for lane in waiting)
-        actions = to_actions(self._team.action_space, lanes.commands[:n])
-        return zip(games, waiting.values(), actions, strict=True)
+    def list_waiting(self) -> None:
+        """List the lanes whose agents must act."""
+        self.listed[0] = len(self._waiting)
+        self._lanes.live[: len(self._waiting)] = list(self._waiting)
+        if self.format and self._waiting:
+            self.format.check(self._masks)
+            self._lanes.masks[:] = self._masks
+
+    def act(self) -> None:
+        """Choose the actions of the lanes that are listed."""
+        if n := int(self.listed[0]):
+            self.agent.act(n)
+
+    def moves(self) -> Iterator[tuple[int, Any, Any]]:
+        """Open the rows that `act` has written. Yields each one's game number, agent and action."""
+        waiting, self._waiting = list(self._waiting.items()), {}
+        for place, action in enumerate(self.actions(len(waiting))):
+            lane, mover = waiting[place]
+            self.is_open[lane] = True
+            yield lane // self._seats, mover, action
+
+    def list_closed(self) -> None:
+        """List the lanes whose rows have closed."""
+        rollout, closed, self._closed = self._rollout, self._closed, []
+        self.listed[0] = len(closed)
+        for place, lane in enumerate(closed):
+            self._lanes.live[place] = lane
+            rollout.rows[place] = lane * rollout.stride + rollout.lengths[lane]
 
     def record(self) -> bool:
-        """Record the rows that have closed. Returns whether each lane has room for another."""
-        agent, closed, self._closed = self.agent, self._closed, []
-        if not (n := len(closed)):
-            return True
-        self._lanes.live[:n], agent.rollout.rows[:n] = closed, agent.buffer.next_rows(closed)
-        return agent.record(n) == n
+        """Record the rows that are listed. Returns whether each lane has room for another."""
+        n = int(self.listed[0])
+        return not n or self.agent.record(n) == n
 
-    def carry(self) -> None:
-        """Keep the open rows for the next trajectory."""
-        self.agent.buffer.carry(list(self._open))
+    def carry(self) -> list[int]:
+        """Keep the open rows for the next trajectory.
+
+        Returns the version of each row in this one that an earlier version has chosen.
+        """
+        version, lengths, before = self.agent.version, self._rollout.lengths, self._carried
+        self._carried = {
+            lane: version if lengths[lane] else before.get(lane, version)
+            for lane in np.flatnonzero(self.is_open).tolist()
+        }
+        self.agent.buffer.carry(list(self._carried))
+        return [own for lane, own in before.items() if lengths[lane] and own != version]
 
     def forget(self) -> None:
         """Forget the waiting agents, because the games restart before any move is made."""
@@ -106,8 +129,7 @@ class TeamLanes:
         """Close a lane's open row, whose reward and end have been written."""
         self._held.discard(lane)
         self._closed.append(lane)
-        if (version := self._open.pop(lane)) != self.agent.version:
-            self.late.append(version)
+        self.is_open[lane] = False
 
     def _packing_writer(self, task: Task) -> Callable[..., None]:
         """A function that writes a network's input to a row, packed into the task's pieces."""

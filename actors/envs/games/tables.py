@@ -101,7 +101,8 @@ class TurnBasedTable(Table):
         return self._turns()
 
     def _step(self, actions: Mapping[Any, Any]) -> Iterator[Turn]:
-        self.env.step(*actions.values())
+        [action] = actions.values()
+        self.env.step(action)
         return self._turns()
 
     def _turns(self) -> Iterator[Turn]:

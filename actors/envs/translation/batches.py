@@ -1,17 +1,18 @@
 """The batches of an actor whose environments are translated.
 
-Their steps are those of the plain batch, whose own code is translated with the environment's.
+Their steps are those of the plain batches, whose own code is translated with the environment's.
 """
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ....core.processes.heartbeat import STOP, Heartbeat
 from ...acting.agents import Agent
-from ...acting.lanes import EPISODES, Lanes
+from ...acting.lanes import EPISODES
+from ..base import Envs
+from ..games.batch import Games
 from ..gym.separate import SeparateEnvs
 from ..task import Task
 from .plumbing import MaskFlattener, action_maker
@@ -20,35 +21,68 @@ from .switch import Switch
 from .verdict import world_of
 
 
-class TranslatedEnvs(SeparateEnvs):
-    """A batch with one `gymnasium.Env` in each lane, which machine code steps once it can."""
+class _Translating(Envs):
+    """What both kinds of batch do about their translation. It comes first among their bases."""
 
-    def __init__(
-        self, task: Task, lanes: Lanes, rng: np.random.Generator, heartbeat: Heartbeat
+    _switch: Switch | None = None
+    _heartbeat: Heartbeat
+
+    def _translate(
+        self,
+        function: Callable[[Any, int], object],
+        task: Task,
+        envs: Sequence[Any],
+        shared: Sequence[Any],
+        stand_ins: Sequence[tuple[Any, Any]],
     ) -> None:
-        super().__init__(task, lanes, rng, heartbeat)
-        self._switch: Switch | None = None
+        """Start translating a method of the plain batch. The last two are as for `World`."""
+        assert task.translation
+        if not self._heartbeat[STOP]:
+            heartbeat = np.frombuffer(self._heartbeat, np.int64)
+            stand_ins = [*stand_ins, (self._heartbeat, heartbeat)]
+            world = world_of(envs, task.translation.sources, [*shared, heartbeat], stand_ins)
+            program = Program(function, self, world)
+            self._switch = Switch(program, task.factory.name, task.translation.is_awaited)
+
+    def _leave(self) -> None:
+        if self._switch:
+            self._switch.leave()
+
+    @property
+    def is_translated(self) -> bool:
+        return bool(self._switch and self._switch.is_working)
+
+    def restart(self) -> None:
+        self._leave()
+        super().restart()  # type: ignore[safe-super]
+
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._leave()
+        super().call(method, args, kwargs)  # type: ignore[safe-super]
+
+    def notices(self) -> list[str]:
+        return [*super().notices(), *filter(None, [self._switch and self._switch.notice])]  # type: ignore[safe-super]
+
+    def close(self) -> None:
+        self._leave()  # an environment's `close` may read its state
+        super().close()  # type: ignore[safe-super]
+
+
+class TranslatedEnvs(_Translating, SeparateEnvs):
+    """A batch with one `gymnasium.Env` in each lane, which machine code steps once it can."""
 
     def fill(self, count: int, measure: bool = False) -> None:
         """Make the environments, and start translating them. Their steps never wait."""
         self._leave()
         super().fill(count)
-        if self.task.translation and not self._heartbeat[STOP]:
-            sources, is_awaited = self.task.translation
-            twin = self._translatable_twin()
-            world = world_of(self._envs, [*self.lanes, twin._heartbeat], sources)
-            program = Program(SeparateEnvs.step, twin, world)
-            self._switch = Switch(program, self.task.factory.name, is_awaited)
-
-    def _translatable_twin(self) -> Any:
-        """This batch, with plain members in place of those that are made for Python's speed."""
-        twin: Any = copy.copy(self)
-        twin._heartbeat, twin._live = np.frombuffer(self._heartbeat, np.int64), self.lanes.live
-        twin._actions = action_maker(self.task.action_space, self.lanes.commands)
+        lanes, actions = self.lanes, self.task.action_space
+        stand_ins: list[tuple[Any, Any]] = [
+            (self._live, lanes.live),
+            (self._actions, action_maker(actions, lanes.commands)),
+        ]
         if self._masks:
-            twin._masks = copy.copy(self._masks)
-            twin._masks.format = MaskFlattener(self._masks.format, self.task.action_space)
-        return twin
+            stand_ins.append((self._masks.format, MaskFlattener(self._masks.format, actions)))
+        self._translate(SeparateEnvs.step, self.task, self._envs, lanes, stand_ins)
 
     def unroll(self, agent: Agent) -> None:
         def play() -> bool:
@@ -56,7 +90,7 @@ class TranslatedEnvs(SeparateEnvs):
             return bool(agent.rollout.counts[EPISODES])
 
         if self._switch and (not self._ranges or self._ranges.is_done):  # which Python watches
-            self._switch.unroll(play, [agent], ())
+            self._switch.unroll(play, [agent])
         else:
             play()
 
@@ -66,25 +100,42 @@ class TranslatedEnvs(SeparateEnvs):
         else:
             super().step(n, reset)
 
-    @property
-    def is_translated(self) -> bool:
-        return bool(self._switch and self._switch.is_working)
 
-    def _leave(self) -> None:
+class TranslatedGames(_Translating, Games):
+    """A batch of games, whose rounds machine code plays once it can."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        agents: Sequence[Agent],
+        count: int,
+        rng: np.random.Generator,
+        heartbeat: Heartbeat,
+    ) -> None:
+        super().__init__(tasks, agents, count, rng, heartbeat)
+        self._agents, stand_ins = agents, list[tuple[Any, Any]]()
+        self._outputs = [self._figures, self._just_ended, self._ends]
+        shared = [x for own in agents for x in (*own.lanes, own.rollout.rows, own.rollout.lengths)]
+        for team, own in zip(self._teams, [*tasks, *tasks], strict=False):
+            self._outputs += team.is_open, team.listed
+            stand_ins += [(team.actions, action_maker(own.action_space, team.agent.lanes.commands))]
+            if team.format:
+                stand_ins += [(team.format, MaskFlattener(team.format, own.action_space))]
+        envs = [match.table.env for match in self._matches]
+        self._translate(Games.play, tasks[0], envs, [*shared, *self._outputs], stand_ins)
+
+    def fill_rollouts(self, agent: Agent) -> None:
+        def play() -> bool:
+            Games.fill_rollouts(self, agent)
+            return bool(self._ended)
+
         if self._switch:
-            self._switch.leave()
+            self._switch.unroll(play, self._agents, self._outputs)
+        else:
+            play()
 
-    def restart(self) -> None:
-        self._leave()
-        super().restart()
-
-    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._leave()
-        super().call(method, args, kwargs)
-
-    def notices(self) -> list[str]:
-        return [*super().notices(), *filter(None, [self._switch and self._switch.notice])]
-
-    def close(self) -> None:
-        self._leave()  # an environment's `close` may read its state
-        super().close()
+    def play(self, stage: int) -> None:
+        if self._switch and self._switch.is_on:
+            self._switch.run(stage)
+        else:
+            super().play(stage)

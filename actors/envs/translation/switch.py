@@ -94,7 +94,7 @@ class Switch:
         self._program.memory.forget_tables()
 
     def unroll(
-        self, play: Callable[[], bool], agents: Sequence[Agent], outputs: Sequence[Any]
+        self, play: Callable[[], bool], agents: Sequence[Agent], outputs: Sequence[Any] = ()
     ) -> None:
         """Fill the agents' rollouts by `play`, which says whether an episode has ended in them.
 

@@ -26,14 +26,19 @@ def parts_of(env: Any) -> Iterator[Any]:
         yield from parts_of(inner)
 
 
-def world_of(envs: Sequence[Any], shared: Sequence[Any], sources: Mapping[str, str]) -> World:
+def world_of(
+    envs: Sequence[Any],
+    sources: Mapping[str, str],
+    shared: Sequence[Any] = (),
+    stand_ins: Sequence[tuple[Any, Any]] = (),
+) -> World:
     """What a translation of these copies starts from. All but two are taken to be like those."""
     for env in envs:
         if isinstance(env, gymnasium.Env):
             _ = env.unwrapped.np_random  # which is made when it is first asked for
     packages = {package_of(cls) for part in parts_of(envs[0]) for cls in type(part).__mro__}
     unseen = {id(part) for env in envs[2:] for part in parts_of(env)}
-    return World(packages, shared, unseen=unseen, sources=sources)
+    return World(packages, shared, {id(a): b for a, b in stand_ins}, unseen, sources)
 
 
 def words_for(error: Exception) -> str:
@@ -93,7 +98,7 @@ def check(env: Any, *, masked: bool, game: Game | None) -> dict[str, str] | str:
     else:
         trial.actions = _examples(env.action_space)
         trial.asks_masks = masked and env.has_wrapper_attr("action_masks")
-    world = world_of([env], (), {})
+    world = world_of([env], {})
     try:
         Program(_play_game if game else _play_alone, trial, world).translate()
     except Exception as error:

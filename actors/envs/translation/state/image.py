@@ -183,13 +183,12 @@ class Image:
         if not self._is_fixed:
             self.trace.append(entry)
 
-    def _array(self, kind: Record, value: Any, fields: Sequence[Any]) -> list[int]:
+    def _array(self, kind: Record, array: Any, fields: Sequence[Any]) -> list[int]:
         memory, *geometry = fields
-        array = self.world.stand_ins.get(id(value), value)
         site: Any = kind.fields[0]
         if site.contents.is_changed and not array.flags.writeable:
             raise UntranslatableError("it may write to an array that is read-only")
-        self.views[id(memory.owner), array.dtype, *geometry] = value
+        self.views[id(memory.owner), array.dtype, *geometry] = array
         if not self._is_fixed and id(memory.owner) not in self.world.shared:
             plain = np.where(array == array, array, 0) if array.dtype.kind == "f" else array
             self._note((array.dtype, array.shape, plain.tobytes()))

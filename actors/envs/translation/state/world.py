@@ -75,7 +75,7 @@ class World(Facts):
 
     packages:  the installed ones whose code counts as the environment's own
     shared:    arrays that translated code reads and writes where they are
-    stand_ins: by an object's id, an array to take for it
+    stand_ins: by an object's id, another to take for it where it is an attribute
     unseen:    the ids of objects that are probably like others, and so are not looked at first
     """
 
@@ -134,10 +134,10 @@ class World(Facts):
             return cls
         if cls is slice or cls is range:
             return Parts(cls, None, (value.start, value.stop, value.step))
-        if type(array := self.stand_ins.get(id(value), value)) is np.ndarray:
-            owner = objects.owner_of(array)
-            if objects.is_supported(array.dtype) and owner.flags.forc:
-                return _array_parts(array, owner)
+        if cls is np.ndarray:
+            owner = objects.owner_of(value)
+            if objects.is_supported(value.dtype) and owner.flags.forc:
+                return _array_parts(value, owner)
         elif cls is types.FunctionType and objects.is_closure(value):
             return objects.closure_class(objects.representative(value))
         elif cls is types.FunctionType and not (value.__defaults__ or value.__closure__):
@@ -212,7 +212,8 @@ class World(Facts):
         """A live object's own attribute."""
         if name == objects.BITS:
             return Address(self.bits_of(thing).ctypes.bit_generator.value)
-        return objects.read_attribute(thing, name)
+        value = objects.read_attribute(thing, name)
+        return self.stand_ins.get(id(value), value)
 
     def bits_of(self, generator: Any) -> Any:
         """The NumPy bit generator that translated code draws from, in place of a generator's."""
