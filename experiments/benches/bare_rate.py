@@ -29,6 +29,8 @@ from ..analysis.results import Figures
 
 _BARE_SECONDS = 3.0
 
+_COMPILING_SECONDS = 30  # for which a translation is awaited
+
 
 def against_bare_rate(plan: Plan, folder: RunFolder, figures: Figures) -> Figures:
     """The bare rate under a finished run's policies, and the run's speeds as shares of it."""
@@ -51,7 +53,7 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
 
     The actions matter: a lander that hovers costs less to simulate than one that crashes.
     """
-    measure = _single_cost if spec.task.is_separate else _batch_cost
+    measure = _single_cost if spec.task.is_separate and not spec.task.translation else _batch_cost
     with one_blas_thread(), restoring_cwd(), seeded(np.random.SeedSequence(seed)):
         costs = [measure(spec, weights, seed, seconds / len(versions)) for weights in versions]
     return len(costs) / sum(costs)
@@ -60,6 +62,11 @@ def bare_rate(spec: RolloutSpec, versions: list[Weights], seed: int, seconds: fl
 def _batch_cost(spec: RolloutSpec, weights: Weights, seed: int, seconds: float) -> float:
     """The seconds of one step of a vector, a game or a compiled environment, in an actor."""
     collector = Collector(new_heartbeat(), spec, np.random.SeedSequence(seed))
+    waited = time.perf_counter() + _COMPILING_SECONDS
+    while spec.task.translation and time.perf_counter() < waited:
+        collected = collector.collect(encode(weights))
+        if not collected or collected.is_translated or collected.notices:
+            break
     spent, steps, deadline = 0.0, 0, time.perf_counter() + seconds
     while not steps or time.perf_counter() < deadline:
         collected = collector.collect(encode(weights))

@@ -90,7 +90,7 @@ def reader(
     """A function from an observation to its row: packed, or with no `pieces` merely flattened."""
     if not pieces:
         return flattener(space)
-    size, writers = row_size(pieces), [(leaf, writer(leaf.space)) for leaf in leaves_of(space)]
+    size, writers = row_size(pieces), tuple((x, writer(x.space)) for x in leaves_of(space))
 
     def pack(obs: Any) -> Bytes:
         row = np.zeros(size, np.uint8)

@@ -35,7 +35,8 @@ class TeamLanes:
         self._write = self._packing_writer(task) if task.pieces else self._flat_writer()
         self._waiting: dict[int, Any] = {}  # by lane, the ids of the agents that must act
         self._closed: list[int] = []
-        self._rollout = agent.rollout
+        rollout = agent.rollout
+        self._rows, self._lengths, self._stride = rollout.rows, rollout.lengths, rollout.stride
         self.is_open = np.zeros(len(self._lanes.live), bool)  # a lane has acted in its next row
         self.listed = np.zeros(1, np.int64)  # how many lanes the agent is to act or record for
         self._carried: dict[int, int] = {}  # by lane, the version that acted in such a row
@@ -97,11 +98,11 @@ class TeamLanes:
 
     def list_closed(self) -> None:
         """List the lanes whose rows have closed."""
-        rollout, closed, self._closed = self._rollout, self._closed, []
+        closed, self._closed = self._closed, []
         self.listed[0] = len(closed)
         for place, lane in enumerate(closed):
             self._lanes.live[place] = lane
-            rollout.rows[place] = lane * rollout.stride + rollout.lengths[lane]
+            self._rows[place] = lane * self._stride + self._lengths[lane]
 
     def record(self) -> bool:
         """Record the rows that are listed. Returns whether each lane has room for another."""
@@ -113,7 +114,7 @@ class TeamLanes:
 
         Returns the version of each row in this one that an earlier version has chosen.
         """
-        version, lengths, before = self.agent.version, self._rollout.lengths, self._carried
+        version, lengths, before = self.agent.version, self._lengths, self._carried
         self._carried = {
             lane: version if lengths[lane] else before.get(lane, version)
             for lane in np.flatnonzero(self.is_open).tolist()

@@ -15,7 +15,7 @@ from ..base import Envs
 from ..games.batch import Games
 from ..gym.separate import SeparateEnvs
 from ..task import Task
-from .plumbing import MaskFlattener, action_maker
+from .plumbing import MaskFlattener, PlainPiece, action_maker
 from .program import Program
 from .switch import Switch
 from .verdict import world_of
@@ -80,6 +80,8 @@ class TranslatedEnvs(_Translating, SeparateEnvs):
             (self._live, lanes.live),
             (self._actions, action_maker(actions, lanes.commands)),
         ]
+        if pieces := self.task.pieces:
+            stand_ins.append((pieces, PlainPiece.all_of(pieces)))
         if self._masks:
             stand_ins.append((self._masks.format, MaskFlattener(self._masks.format, actions)))
         self._translate(SeparateEnvs.step, self.task, self._envs, lanes, stand_ins)
@@ -119,6 +121,7 @@ class TranslatedGames(_Translating, Games):
         for team, own in zip(self._teams, [*tasks, *tasks], strict=False):
             self._outputs += team.is_open, team.listed
             stand_ins += [(team.actions, action_maker(own.action_space, team.agent.lanes.commands))]
+            stand_ins += [(own.pieces, PlainPiece.all_of(own.pieces))] if own.pieces else []
             if team.format:
                 stand_ins += [(team.format, MaskFlattener(team.format, own.action_space))]
         envs = [match.table.env for match in self._matches]

@@ -1,16 +1,19 @@
 """What an actor does around each step, where its own way of doing that cannot be translated."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from ....core.arrays import Doubles
-from ....policy.spaces import Space, action_layout
+from ....policy.spaces import Space, action_layout, nest
 from ....policy.spaces.actions import ActionLeaf, action_leaves
 from ....policy.spaces.masks import MaskFormat
-from .operations.registry import idiom
+from ....policy.spaces.packing import Piece
+from .machine.values import Value
+from .operations.arrays import Array
+from .operations.registry import idiom, primitive
 from .syntax.builtins import leave_to_python
 
 
@@ -108,3 +111,44 @@ def _write_nested(mask: Any, row: Any, start: int) -> int:
 @idiom(MaskFormat._is_structured)
 def _is_structured(given: Any, mask: Any) -> bool:
     return isinstance(mask, Mapping)
+
+
+@idiom(nest)
+def _nest(space: Any, values: Any) -> Any:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _nested(space, list(values)[::-1])
+    return next(values)
+
+
+def _nested(space: Any, left: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(member, left) for key, member in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(member, left) for member in space.spaces)
+    return left.pop()
+
+
+class PlainPiece(NamedTuple):
+    """Stands for a `Piece` in translated code."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
+    stop: int
+    is_image: bool
+
+    @classmethod
+    def all_of(cls, pieces: Sequence[Piece]) -> tuple["PlainPiece", ...]:
+        """One for each of these."""
+        return tuple(cls(*(getattr(piece, name) for name in cls._fields)) for piece in pieces)
+
+    def of(self, row: Any) -> Any:
+        """`Piece.of`, for one row."""
+        return _viewed_as(row[self.offset : self.stop], self.dtype)
+
+
+@primitive()
+def _viewed_as(value: Value, name: Value) -> Value:
+    """The numbers that some consecutive bytes hold."""
+    row, dtype = Array.of(value), np.dtype(name.constant)
+    return row._replace(dtype=dtype).reshaped([row.size // dtype.itemsize], dtype.itemsize).value

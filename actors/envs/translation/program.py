@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import seeding
 from .idioms import (
     builtins,
     computing,
@@ -32,7 +33,7 @@ from .syntax.calls import call
 
 # Importing these fills the tables of replacements and of syntax.
 _REGISTERED = builtins, computing, gymnasium, mathematics, sampling, sequences, shaping, tables
-_SYNTAX = expressions, statements
+_SYNTAX = expressions, statements, seeding
 _MOST_PASSES, _MOST_FRAMES = 24, 20_000
 _lock = threading.RLock()
 

@@ -5,6 +5,9 @@ translated rollout starts from a checkpoint, from which Python can play it again
 because it has met a trap. Both give the same steps, so the time of a switch changes no result.
 """
 
+import contextlib
+import os
+import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ....kernels.global_generators import entropy_from
 from ...acting.agents import Agent
 from ...acting.lanes import EPISODES
 from .machine.code import UntranslatableError
@@ -24,6 +28,7 @@ from .verdict import words_for
 _CHECKED_SHARE = 0.02  # of the time
 # It is given up if it is this much slower than Python, between each of so many checks in a row.
 _SLOWER, _SLOW_CHECKS = 1.5, 3
+_MOST_GENERATORS = 2000
 
 
 def _compile(text: str) -> "Future[bytes]":
@@ -112,6 +117,12 @@ class Switch:
         copies = [array.copy() for array in arrays]
         memory, began = self._program.memory, time.perf_counter()
         memory.save()
+        entropy = os.urandom(16) if self._program.world.seeds_generators else None
+
+        def play_alike() -> bool:
+            """Play, so that a generator that is seeded with None gets the same seed each time."""
+            with entropy_from(random.Random(entropy)) if entropy else contextlib.nullcontext():
+                return play()
 
         def play_in_python() -> float:
             memory.go_back()
@@ -119,11 +130,11 @@ class Switch:
             for array, saved in zip(arrays, copies, strict=True):
                 array[...] = saved
             self.is_on, start = False, time.perf_counter()
-            play()
+            play_alike()
             return time.perf_counter() - start
 
         try:
-            has_end = play()
+            has_end = play_alike()
         except UntranslatableError as trap:
             reason = words_for(trap)
         else:
@@ -133,6 +144,9 @@ class Switch:
             if self._until_check <= 0 or (has_end and not self._has_checked_an_end):
                 self._has_checked_an_end |= has_end
                 self._check(play_in_python, agents, outputs)
+            elif len(self._program.world.image.origins) > self._most_origins:
+                self.leave()  # which lets go of the generators that episodes have left behind
+                self._until_switch = 0
             return
         self._give_up(reason)
         play_in_python()
@@ -188,7 +202,7 @@ class Switch:
 
     def _load(self, image: Image) -> None:
         self._program.load(image)
-        self.is_on = True
+        self.is_on, self._most_origins = True, 2 * len(image.origins) + _MOST_GENERATORS
 
     def _guarded(self, action: Callable[[], Any]) -> Any:
         """The result of a part of translating. If that is refused, Python goes on for good."""

@@ -1,5 +1,6 @@
 """Finds out whether an environment can be translated, and if not says why, in words."""
 
+import importlib
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,10 +13,20 @@ from ....policy.spaces import action_layout
 from ....policy.spaces.actions import to_actions
 from ..factory import is_game
 from ..game import Game
+from ..games.tables import without_checks
 from ..reading.masks import ask_mask
+from . import plumbing  # noqa: F401, for its idioms
 from .machine.code import UntranslatableError
+from .machine.flow import fail
+from .operations.registry import REPLACEMENTS, primitive
 from .program import Program
 from .state.world import World, package_of
+
+
+@primitive(whole=(0,))
+def _warn(_message: Any) -> None:
+    """PettingZoo's warning. As with any other, Python takes over."""
+    fail("it gives a warning")
 
 
 def parts_of(env: Any) -> Iterator[Any]:
@@ -36,6 +47,9 @@ def world_of(
     for env in envs:
         if isinstance(env, gymnasium.Env):
             _ = env.unwrapped.np_random  # which is made when it is first asked for
+    if is_game(envs[0]):
+        logger = importlib.import_module("pettingzoo.utils.env_logger").EnvLogger
+        REPLACEMENTS[logger._generic_warning] = _warn
     packages = {package_of(cls) for part in parts_of(envs[0]) for cls in type(part).__mro__}
     unseen = {id(part) for env in envs[2:] for part in parts_of(env)}
     return World(packages, shared, {id(a): b for a, b in stand_ins}, unseen, sources)
@@ -58,6 +72,8 @@ def words_for(error: Exception) -> str:
 def _play_alone(trial: Any, which: int) -> None:
     """All that an actor asks of one agent's environment."""
     env = trial.env
+    if trial.is_seeded:
+        env.reset(seed=which)
     env.reset()
     for action in trial.actions:
         if trial.asks_masks:
@@ -92,15 +108,21 @@ def check(env: Any, *, masked: bool, game: Game | None) -> dict[str, str] | str:
     """
     trial = types.SimpleNamespace(env=env, asks_state=bool(game and game.state and game.has_state))
     if game:
+        trial.env = without_checks(env, masked or game.offers_masks)
         trial.is_turn_based = game.turn_based
         ending = [None] * trial.is_turn_based
         trial.actions = {x: _examples(env.action_space(x)) + ending for x in env.possible_agents}
     else:
         trial.actions = _examples(env.action_space)
         trial.asks_masks = masked and env.has_wrapper_attr("action_masks")
-    world = world_of([env], {})
-    try:
-        Program(_play_game if game else _play_alone, trial, world).translate()
-    except Exception as error:
-        return words_for(error)
+    # An attribute may be set only by the first reset, which has a seed, and which Python takes.
+    for trial.is_seeded in (False, True):
+        world = world_of([env], {})
+        try:
+            Program(_play_game if game else _play_alone, trial, world).translate()
+        except Exception as error:
+            if trial.is_seeded or "at every step" not in str(error):
+                return words_for(error)
+        else:
+            break
     return world.sources

@@ -409,18 +409,3 @@ def _getrandbits(rng: Any, k: int) -> Any:
 
 def _bits(rng: Any) -> Any:
     return draw(int, "bounded_uint64", rng, 0, 2**32 - 1, 0, False)
-
-
-@idiom(
-    random.Random.seed,
-    RandomState.seed,
-    np.random.seed,
-    np.random.default_rng,
-    *_BOTH,
-    random.Random,
-)
-def _seed(*_arguments: Any, **_named: Any) -> None:
-    untranslatable(
-        "it seeds or makes a generator during an episode, or at each reset",
-        "Do that only `if seed is not None`, or draw from self.np_random",
-    )

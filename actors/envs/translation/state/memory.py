@@ -1,7 +1,6 @@
 """The heap of a running translation, and a checkpoint to which it can go back."""
 
 import ctypes
-import itertools
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from .world import World
 
 # Steps may leave this much garbage before it is collected, so that all stays in the cache.
 _NURSERY_BYTES = 2**18
-_OBJECT_HEAD = object.__basicsize__
+_BASE_BYTES = np.random.BitGenerator.__basicsize__  # which a draw leaves as they are
 
 
 class Memory:
@@ -44,19 +43,20 @@ class Memory:
         table[ROOT], table[TOP], table[START], table[SPARE] = image.root, start + size, start, spare
         self._layouts = _layout_table(list(self._world.layouts))
         table[LAYOUTS], self._most = address_of(self._layouts), 2 * size + _NURSERY_BYTES
-        # A bit generator's whole state lies within its Python object.
-        bits = {
-            id(x) + _OBJECT_HEAD: type(x).__basicsize__ - _OBJECT_HEAD for x in image.generators
-        }
-        self._saved_bits = np.empty(sum(bits.values()), np.uint8)
+        self._world.image, self._generators = image, -1
+
+    def _plan_copies(self) -> None:
+        """List the places of the generators' states, which lie within their Python objects."""
+        generators, self._generators = self._image.generators, len(self._image.generators)
+        bits = {id(x) + _BASE_BYTES: type(x).__basicsize__ - _BASE_BYTES for x in generators}
         sizes = np.array(list(bits.values()), np.int64)
+        self._saved_bits = np.empty(sizes.sum(), np.uint8)
         saved = address_of(self._saved_bits) + np.cumsum(sizes) - sizes
         self._saving, self._undoing = (
-            (ctypes.c_int64 * (1 + 3 * len(bits)))(
-                len(bits), *itertools.chain(*zip(*ends, sizes, strict=True))
-            )
-            for ends in ((saved, bits), (bits, saved))
+            np.append(len(bits), np.array([*ends, sizes], np.int64).T)
+            for ends in ((saved, list(bits)), (list(bits), saved))
         )
+        self._saving_address = address_of(self._saving)
 
     def tidy(self) -> None:
         """Collect the garbage, if there is enough. No step may be under way."""
@@ -69,13 +69,15 @@ class Memory:
         self._collect(self.address, 0)
         start = self._table[START]
         self._saved = self._table[:], ctypes.string_at(start, self._table[TOP] - start)
-        self._copy(self.address, ctypes.addressof(self._saving))
+        if self._generators != len(self._image.generators):
+            self._plan_copies()
+        self._copy(self.address, self._saving_address)
 
     def go_back(self) -> None:
         """Return to the checkpoint."""
         self._table[:], content = self._saved
         ctypes.memmove(self._table[START], content, len(content))
-        self._copy(self.address, ctypes.addressof(self._undoing))
+        self._copy(self.address, address_of(self._undoing))
 
     def restore(self) -> None:
         """Bring the Python objects to the heap's state."""

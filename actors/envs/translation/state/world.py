@@ -96,6 +96,8 @@ class World(Facts):
         self.root.contents.instances.append(self.namespaces)
         self._sites: dict[int, tuple[Any, Site]] = {}
         self._twins: dict[int, np.random.MT19937] = {}  # by the id of a `random.Random`
+        self.image: Any = None  # the one that the running code has started from
+        self.seeds_generators = False
         self.is_plain = functools.cache(self._is_plain)
 
     def is_own(self, thing: Any) -> bool:
