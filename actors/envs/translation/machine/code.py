@@ -26,7 +26,8 @@ class UnreachableError(Exception):
 
 
 def _instruction(name: str, is_reflected: bool = False) -> Callable[["Reg", "Word"], "Word"]:
-    neutral = {"add": 0, "or": 0, "mul": 1}.get(name, None if is_reflected or name != "sub" else 0)
+    """The method of `Reg` that writes this instruction, unless a constant operand settles it."""
+    neutral = None if is_reflected else {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1}.get(name)
 
     def write(ours: "Reg", other: "Word") -> "Word":
         if other == neutral:
@@ -215,8 +216,10 @@ def below(a: Word, b: Word) -> Word:
 
 def select(condition: Word, a: Word, b: Word) -> Word:
     """`a if condition else b`."""
-    if a == b or not isinstance(condition, Reg):
-        return a if a == b or condition else b
+    if a == b:
+        return a
+    if not isinstance(condition, Reg):
+        return a if condition else b
     return Reg(code.write(f"select i1 {as_flag(condition)}, i64 {a:d}, i64 {b:d}"))
 
 

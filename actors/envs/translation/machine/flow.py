@@ -43,16 +43,21 @@ class Label:
         edges = [edge for edge in self._edges if edge[0].is_kept]
         if not edges:
             raise UnreachableError
-        blocks, states, values = zip(*edges, strict=True)
         if len(edges) == 1:
-            code.enter(blocks[0])
-            code.variables = states[0]
-            return values[0]  # type: ignore[no-any-return]
+            block, code.variables, value = edges[0]
+            code.enter(block)
+            return value
+        blocks, states, values = zip(*edges, strict=True)
         code.enter(code.new_block())
         for block in blocks:
             block.lines.append(f"br label %{code.block.name}")
         code.variables = _merged_variables(blocks, states)
         return _merged(blocks, values)
+
+    def go_on(self, path: Callable[[], Value | None]) -> Value | None:
+        """Write a path that starts here."""
+        self.land()
+        return path()
 
     def _add(self, value: Value) -> None:
         # In a block of its own, which is dropped if this path is taken back.
@@ -69,7 +74,10 @@ def _merged_variables(blocks: Sequence[Block], states: Sequence[Variables]) -> V
             merged[frame] = first
         elif None not in others:  # or else some path has left that function
             names = {name: None for other in others for name in other}
-            merged[frame] = {x: _merged(blocks, [o.get(x, UNSET) for o in others]) for x in names}
+            merged[frame] = {
+                name: _merged(blocks, [other.get(name, UNSET) for other in others])
+                for name in names
+            }
     return merged
 
 
@@ -148,11 +156,11 @@ def split(value: Value, use: Callable[[Value], Value | None]) -> Value:
 
 def split_all(values: Sequence[Value], use: Callable[..., Value | None]) -> Value:
     """Write `use(*values)` once for each combination of their families."""
-    for at, value in enumerate(values):
-        if type(value.kind) is Either:
-            before, after = values[:at], values[at + 1 :]
-            return split(value, lambda one: split_all([*before, one, *after], use))  # noqa: B023
-    return use(*values) or NONE
+    at = next((at for at, value in enumerate(values) if type(value.kind) is Either), None)
+    if at is None:
+        return use(*values) or NONE
+    before, after = values[:at], values[at + 1 :]
+    return split(values[at], lambda one: split_all([*before, one, *after], use))
 
 
 def split_fields(value: Value, use: Callable[[Value], Value | None]) -> Value:
@@ -189,10 +197,16 @@ def only(value: Value, keep: Callable[[Kind], bool], failure: Failure) -> Value:
     return narrowed(value, keep)
 
 
-def _handler_of(failure: Failure) -> Label | None:
-    for caught, label in code.handlers if isinstance(failure, type) else ():
-        if issubclass(failure, caught):  # type: ignore[arg-type]
-            return label  # type: ignore[no-any-return]
+def handler_of(failure: Failure) -> Label | None:
+    """Where the innermost `except` that catches a failure begins."""
+    if isinstance(failure, str):
+        return None
+    handlers: Sequence[tuple[Any, Label]] = code.handlers
+    for caught, label in handlers:
+        if issubclass(failure, caught):
+            # These two also stand for an operation that has no translation, which Python may have.
+            is_doubtful = failure in (TypeError, AttributeError) and issubclass(Exception, caught)
+            return None if is_doubtful else label
     return None
 
 
@@ -203,7 +217,7 @@ def _trap_for(failure: Failure) -> str:
 
 def fail(failure: Failure) -> NoReturn:
     """End the path in the handler of an exception or, without one, in a trap."""
-    if handler := _handler_of(failure):
+    if handler := handler_of(failure):
         handler.jump()
     code.lines.append(f"br {_trap_for(failure)}")
     code.last_failure = code.place, failure
@@ -212,7 +226,7 @@ def fail(failure: Failure) -> NoReturn:
 
 def require(condition: Word, failure: Failure) -> None:
     """Fail unless the condition holds."""
-    if not isinstance(condition, Reg) or _handler_of(failure):
+    if not isinstance(condition, Reg) or handler_of(failure):
         branch(condition, lambda: None, lambda: fail(failure))
         return
     flag, after = as_flag(condition), code.new_block()
@@ -313,7 +327,9 @@ def _widen_carried(carried: dict[Any, Kind], started: Variables) -> bool:
     """Make room for what a round has assigned. Returns whether any was needed."""
     is_widened = False
     for frame, before in started.items():
-        for name, value in () if code.variables[frame] is before else code.variables[frame].items():
+        if code.variables[frame] is before:
+            continue
+        for name, value in code.variables[frame].items():
             if value is not before.get(name):
                 known = carried.get((frame, name))
                 carried[frame, name] = join(known or NEVER, value.kind)

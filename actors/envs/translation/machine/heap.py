@@ -25,10 +25,6 @@ class Buffer:
     """The class of the block that holds an array's numbers."""
 
 
-class Transient:
-    """The base of the classes of values that exist only while translating, such as generators."""
-
-
 def layout_of(kinds: Sequence[Kind]) -> tuple[int, ...]:
     """The words of a row of these kinds, and then the places of its pointers."""
     row = Record(tuple, None, kinds)
@@ -54,8 +50,9 @@ def row_kinds(site: Site) -> list[Kind]:
 
 def hint_for(key: Kind) -> Hashable:
     """The cell of a dict that has the kind of the values under one key, or under all others."""
-    is_text = type(key) is Const and isinstance(key.value, str)
-    return ("under", str.__str__(key.value)) if is_text else "others"  # type: ignore[attr-defined]
+    if isinstance(key, Const) and isinstance(key.value, str):
+        return "under", str.__str__(key.value)  # a StrEnum's member is the same key as its text
+    return "others"
 
 
 def allocate(words: Word, layout: tuple[int, ...] = (1,), is_zeroed: bool = False) -> Reg:
@@ -83,12 +80,11 @@ def site_here(cls: type, role: Hashable = None) -> Site:
 
 def admit(cell: Cell, kind: Kind) -> Kind:
     """Widen a cell for a kind that is to be stored in it. Returns the cell's own."""
-    for _, inner in leaves_in(kind) if kind is not cell.kind else ():
-        if inner.cls and issubclass(inner.cls, Transient):
-            raise UntranslatableError(
-                "it stores a generator, or a function that it has just made",
-                "Store a list, or make the function in __init__",
-            )
+    if kind.is_transient:
+        raise UntranslatableError(
+            "it stores a generator, an exception, or a function that it has just made",
+            "Store a list, or make the function in __init__",
+        )
     cell.widen(kind)
     changes.settle()
     return cell.read()

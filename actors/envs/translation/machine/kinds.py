@@ -4,7 +4,7 @@ Kinds only ever widen. A translation is repeated until none does.
 """
 
 import collections
-import contextlib
+import math
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -22,6 +22,10 @@ _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
 
 class Missing:
     """The class of what a variable or an attribute holds while it has no value."""
+
+
+class Transient:
+    """The base of the classes of values that exist only while translating, such as generators."""
 
 
 def word_of(value: Any) -> int:
@@ -46,6 +50,7 @@ class Kind:
     cls: Any  # the Python class of its values
     family: Hashable
     width = 0  # in words
+    is_transient = False  # whether any part of its values may be `Transient`
 
 
 class Const(Kind):
@@ -68,10 +73,13 @@ class Number(Kind):
 class Record(Kind):
     """An immutable thing with a fixed number of fields, such as a tuple or a view of an array."""
 
-    def __init__(self, cls: type, detail: Hashable, fields: Sequence[Kind]) -> None:
+    def __init__(self, cls: type, detail: Any, fields: Sequence[Kind]) -> None:
         self.cls, self.detail, self.fields = cls, detail, fields
         self.family = cls, detail, len(fields)
-        self.width = sum([field.width for field in fields])
+        self.is_transient = issubclass(cls, Transient)
+        for field in fields:
+            self.width += field.width
+            self.is_transient |= field.is_transient
 
 
 class Either(Kind):
@@ -84,6 +92,7 @@ class Either(Kind):
         for family, option in options.items():
             self.starts[family] = self.width
             self.width += option.width
+            self.is_transient |= option.is_transient
 
 
 NEVER, MISSING = Either({}), Const(Missing())
@@ -117,8 +126,37 @@ class Contents:
     def __init__(self) -> None:
         self.cells: dict[Hashable, Cell] = collections.defaultdict(Cell)
         self.instances: list[Any] = []  # live ones, whose attributes are read on demand
-        self.is_made = self.is_changed = False  # by translated code
         self.is_compared = False  # by identity, so that no equal object can stand in
+        self._is_changed = self._is_relied_on = False
+        self._made_at = 0  # by the clock of `changes`
+
+    @property
+    def is_made(self) -> bool:
+        """Whether translated code makes such objects."""
+        return self._made_at > 0
+
+    @is_made.setter
+    def is_made(self, is_made: bool) -> None:
+        if is_made:
+            changes.count += self._is_relied_on and not self.is_made
+            self._made_at = changes.clock = changes.clock + 1
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether translated code changes such objects."""
+        return self._is_changed
+
+    @is_changed.setter
+    def is_changed(self, is_changed: bool) -> None:
+        if is_changed:
+            changes.count += self._is_relied_on and not self._is_changed
+            changes.oldest_written = min(changes.oldest_written, self._made_at)
+            self._is_changed = True
+
+    def is_untouched(self) -> bool:
+        """Whether no object is made or changed, for code that must be written again if one is."""
+        self._is_relied_on = True
+        return not (self.is_made or self.is_changed)
 
 
 class Site(Kind):
@@ -166,8 +204,11 @@ class _Changes:
 
     def __init__(self) -> None:
         self.count, self.later = 0, collections.deque[Callable[[], None]]()
+        # Code has a side effect if it writes to a site that was last made before the code began.
+        self.clock, self.oldest_written = 0, math.inf
 
     def settle(self) -> None:
+        """Do the work that has been put off."""
         while self.later:
             self.later.popleft()()
 
@@ -211,11 +252,16 @@ def options_of(kind: Kind) -> Sequence[Kind]:
     return list(kind.options.values()) if type(kind) is Either else [kind]
 
 
-def option_in(kind: Kind, family: Hashable) -> Kind | None:
+def option_in(kind: Kind, family: Any) -> Kind | None:
     """The part of a kind that is of this family, if there is any."""
     if type(kind) is Either:
         return kind.options.get(family)
     return kind if kind.family == family else None
+
+
+def is_present(kind: Kind) -> bool:
+    """Whether a kind of one family is that of a real value, and is not `MISSING`."""
+    return kind.cls is not Missing
 
 
 def loosened(kind: Kind) -> Kind:
@@ -235,11 +281,3 @@ def leaves_in(kind: Kind, start: int = 0) -> Iterator[tuple[int, Kind]]:
         for field in kind.fields:
             yield from leaves_in(field, start)
             start += field.width
-
-
-def is_hashable(value: Any) -> bool:
-    """Whether a value can be a key, which that of a `Const` must."""
-    with contextlib.suppress(TypeError):
-        hash(value)
-        return True
-    return False

@@ -72,8 +72,9 @@ def compiled_object(text: str) -> bytes:
     module.verify()
     builder = binding.create_pass_builder(target, binding.PipelineTuningOptions(speed_level=1))
     builder.getModulePassManager().run(module, builder)
-    save_bytes(_key(text), machine_code := target.emit_object(module))
-    return machine_code  # type: ignore[no-any-return]
+    machine_code: bytes = target.emit_object(module)
+    save_bytes(_key(text), machine_code)
+    return machine_code
 
 
 class Library:

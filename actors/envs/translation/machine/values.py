@@ -1,6 +1,6 @@
 """Values in the code being written: a kind, and the words that hold what the kind leaves open."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .code import Reg, UntranslatableError, Word, code
@@ -96,7 +96,7 @@ def boolean(word: Word) -> Value:
     return number(bool, word)
 
 
-def record(cls: type, fields: Sequence[Value], detail: Hashable = None) -> Value:
+def record(cls: type, fields: Sequence[Value], detail: Any = None) -> Value:
     """An immutable thing of this class that is made of these values."""
     words = [word for field in fields for word in field.words]
     return Value(Record(cls, detail, [field.kind for field in fields]), words)

@@ -60,6 +60,13 @@ def load_global(owner: Any, namespace: Mapping[str, Any], name: str) -> Value:
     return load_field(Value(known.root, [load(TABLE, ROOT)]), (id(owner), name))
 
 
+def store_global(owner: Any, namespace: Mapping[str, Any], name: str, value: Value) -> None:
+    """Set an entry that a module's or a class's namespace already has."""
+    known = world()
+    known.namespaces.by_id[id(owner)], known.namespaces.owners[id(owner)] = namespace, owner
+    store_field(Value(known.root, [load(TABLE, ROOT)]), (id(owner), name), value)
+
+
 def lifted(value: Any) -> Value:
     """A live Python value that has no name, such as a parameter's default."""
     if is_constant(value):

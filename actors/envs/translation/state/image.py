@@ -16,7 +16,6 @@ from ..machine.heap import (
     HEAP_BYTES,
     ORIGIN_SHIFT,
     Buffer,
-    hint_for,
     is_table,
     layout_number,
     layout_of,
@@ -37,7 +36,7 @@ from ..machine.kinds import (
     word_of,
 )
 from . import objects
-from .world import Handle, Parts, World, rows_of
+from .world import Handle, Parts, World, hint_for_live, rows_of
 
 
 class _MisfitError(Exception):
@@ -176,7 +175,10 @@ class Image:
     def _word(self, value: Any) -> int:
         if not -(2**63) <= (word := word_of(value)) < 2**63:
             raise UntranslatableError("it holds an integer of more than 64 bits")
-        self._note(str(value) if isinstance(value, str) else (type(value), value == value and word))
+        if isinstance(value, str):
+            self._note(str(value))
+        else:  # the bits of a NaN depend on the processor
+            self._note((type(value), word if value == value else "nan"))
         return word
 
     def _note(self, entry: Any) -> None:
@@ -280,8 +282,7 @@ class Image:
                 words += *self._words_in(cells["key"], key), *self._words_in(cells["item"], item)
                 words += 0, 0
                 if self.fits:
-                    hint = hint_for(Const(key)) if isinstance(key, str) else "others"
-                    self._check_hint(cells[hint], item)
+                    self._check_hint(cells[hint_for_live(key)], item)
         else:
             for item in thing:
                 words += self._words_in(cells["item"], item)
@@ -303,9 +304,7 @@ class Image:
 
 
 def _family_of(found: Parts | type) -> Hashable:
-    return (
-        (found.cls, found.detail, len(found.fields)) if isinstance(found, Parts) else (Site, found)
-    )
+    return found.family if isinstance(found, Parts) else (Site, found)
 
 
 def _may_be_shared(kind: Kind) -> bool:

@@ -68,15 +68,16 @@ class Memory:
         """Make a checkpoint of the heap and of the generators."""
         self._collect(self.address, 0)
         start = self._table[START]
-        self._saved = self._table[:], ctypes.string_at(start, self._table[TOP] - start)
+        self._saved_table: Any = self._table[:]
+        self._saved_heap = ctypes.string_at(start, self._table[TOP] - start)
         if self._generators != len(self._image.generators):
             self._plan_copies()
         self._copy(self.address, self._saving_address)
 
     def go_back(self) -> None:
         """Return to the checkpoint."""
-        self._table[:], content = self._saved
-        ctypes.memmove(self._table[START], content, len(content))
+        self._table[:] = self._saved_table
+        ctypes.memmove(self._table[START], self._saved_heap, len(self._saved_heap))
         self._copy(self.address, address_of(self._undoing))
 
     def restore(self) -> None:

@@ -30,6 +30,7 @@ _CONSTANTS = (
     *(types.GetSetDescriptorType, types.MemberDescriptorType),
 )
 _PLAIN_BUILTINS = (object, types.SimpleNamespace, functools.partial)
+_TUPLE_METHODS = "__init__", "__len__", "__iter__", "__getitem__", "__contains__", "__eq__"
 _IS_HEAP_TYPE, _IS_IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -56,6 +57,21 @@ class Namespaces:
 
     def __init__(self) -> None:
         self.by_id: dict[int, Mapping[str, Any]] = {}
+        self.owners: dict[int, Any] = {}  # of those that are assigned to: a class, or a dict
+
+    def get(self, name: Any) -> Any:
+        """The entry that an attribute's name stands for."""
+        return self.by_id[name[0]].get(name[1], MISSING.value)
+
+    def set(self, name: Any, value: Any) -> None:
+        """Assign to the entry that an attribute's name stands for."""
+        owner, key = self.owners[name[0]], name[1]
+        if isinstance(owner, type):
+            type.__setattr__(owner, key, value)
+        elif value is MISSING.value:
+            owner.pop(key, None)
+        else:
+            owner[key] = value
 
 
 class Primitive:
@@ -110,6 +126,16 @@ def is_constant(value: Any) -> bool:
     return inspect.isroutine(value) and hasattr(value, "__name__") and not bound_parts(value)
 
 
+@functools.lru_cache(maxsize=1024)
+def is_named_tuple(cls: type) -> bool:
+    """Whether a class is a named tuple that is made, indexed and compared as any other is."""
+    if not (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return False
+    constructors = [base for base in cls.__mro__[:-2] if "__new__" in vars(base)]
+    is_made_plainly = all("_fields" in vars(base) for base in constructors)
+    return is_made_plainly and all(getattr(cls, x) is getattr(tuple, x) for x in _TUPLE_METHODS)
+
+
 def has_plain_layout(cls: type) -> bool:
     """Whether all the state of a class's objects is in their attributes."""
     flags = _IS_HEAP_TYPE | _IS_IMMUTABLE_TYPE
@@ -138,17 +164,16 @@ def plain_strides(shape: Sequence[Any], strides: Sequence[Any]) -> list[Any]:
 
 def address_of(array: Any) -> int:
     """Where an array's first entry lies."""
-    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+    return int(array.__array_interface__["data"][0])
 
 
 def read_attribute(thing: Any, name: Hashable) -> Any:
     """An object's own attribute, without running any of its code. It may be `MISSING.value`."""
     if type(thing) is Namespaces:
-        space, key = name  # type: ignore[misc]
-        return thing.by_id[space].get(key, MISSING.value)  # type: ignore[has-type]
-    if type(thing) is types.FunctionType and type(name) is int:
+        return thing.get(name)
+    if type(name) is int:  # the place of a variable in a closure
         try:
-            return thing.__closure__[name].cell_contents  # type: ignore[index]
+            return thing.__closure__[name].cell_contents
         except ValueError:
             return MISSING.value
     if type(thing) is types.FunctionType:  # the default of a parameter
@@ -166,8 +191,8 @@ def read_attribute(thing: Any, name: Hashable) -> Any:
 
 def write_attribute(thing: Any, name: Any, value: Any) -> None:
     """Set or remove an object's own attribute, without running any of its code."""
-    if type(thing) is types.FunctionType:
-        thing.__closure__[name].cell_contents = value  # type: ignore[index]
+    if type(thing) is Namespaces:
+        thing.set(name, value)
     elif name == SPARE_NORMAL:
         spare = {"has_gauss": int(value is not None), "gauss": value or 0.0}
         thing.set_state(thing.get_state(legacy=False) | spare)

@@ -78,7 +78,7 @@ class _Reader:
         if (key := (id(owner), kind.detail, offset, *shape, *strides)) not in self._views:
             memory = owner.reshape(-1, order="A")
             offset *= 0 not in shape
-            self._views[key] = np.ndarray(shape, kind.detail, memory, offset, strides)  # type: ignore[arg-type]
+            self._views[key] = np.ndarray(shape, kind.detail, memory, offset, strides)
         return self._views[key]
 
     def _owner(self, address: int) -> Any:
@@ -127,7 +127,7 @@ class _Reader:
             thing = cls()
         self._things[address] = thing
         found = [self._values(kinds[:2], words, row * width) for row in range(length)]
-        items = dict(found) if is_table(cls) else [row[0] for row in found]  # type: ignore[arg-type]
+        items = dict(found) if is_table(cls) else [row[0] for row in found]
         if cls in (tuple, frozenset):
             self._things[address] = thing = cls(items) if is_new else thing
         elif is_new or site.contents.is_changed:

@@ -50,8 +50,13 @@ class Parts(NamedTuple):
     """A live value as a `Record`."""
 
     cls: type
-    detail: Hashable
+    detail: Any
     fields: Sequence[Any]
+
+    @property
+    def family(self) -> Hashable:
+        """The family of its kind."""
+        return self.cls, self.detail, len(self.fields)
 
 
 class Handle(NamedTuple):
@@ -100,6 +105,10 @@ class World(Facts):
         self.seeds_generators = False
         self.is_plain = functools.cache(self._is_plain)
 
+    def has_package(self, module: str) -> bool:
+        """Whether a module, by its name, is in one of the environment's own packages."""
+        return module.partition(".")[0] in self._packages - _ALWAYS_OWN
+
     def is_own(self, thing: Any) -> bool:
         """Whether a class or a function may be translated. A library's is known by its idioms."""
         if package_of(thing) in self._packages:
@@ -117,7 +126,7 @@ class World(Facts):
 
     def anatomy(self, value: Any, kind: Kind) -> Kind | Parts | type:
         """How a value is held where `kind` is: as a simple kind, as a record, or at a site."""
-        cls = type(value)
+        cls: Any = type(value)
         if cls in NUMBERS:
             return Const(value)
         if cls is Address or cls is Handle:
@@ -126,16 +135,20 @@ class World(Facts):
             return Buffer
         if isinstance(value, str | bytes) and cls in (str, bytes, *SHORT_TEXTS):
             return self._text(value, kind)
-        if isinstance(value, tuple) and (cls is tuple or hasattr(cls, "_fields")):
-            is_listed = option_in(kind, (Site, cls)) and not option_in(
-                kind, (cls, None, len(value))
-            )
-            is_long = cls is tuple and len(value) > objects.LONGEST_RECORD
-            return cls if is_long or is_listed else Parts(cls, None, value)
+        if cls is tuple:
+            parts = Parts(tuple, None, value)
+            is_listed = option_in(kind, (Site, tuple)) and not option_in(kind, parts.family)
+            return tuple if is_listed or len(value) > objects.LONGEST_RECORD else parts
+        if isinstance(value, tuple) and objects.is_named_tuple(cls):
+            return Parts(cls, None, value)
         if cls in objects.CONTAINERS:
-            return cls
+            return type(value)
         if cls is slice or cls is range:
             return Parts(cls, None, (value.start, value.stop, value.step))
+        return self._anatomy_of_object(value)
+
+    def _anatomy_of_object(self, value: Any) -> Kind | Parts | type:
+        cls: type = type(value)
         if cls is np.ndarray:
             owner = objects.owner_of(value)
             if objects.is_supported(value.dtype) and owner.flags.forc:
@@ -170,7 +183,7 @@ class World(Facts):
         if isinstance(found, Kind):
             return join(kind, found)
         if isinstance(found, Parts):
-            known: Any = option_in(kind, (found.cls, found.detail, len(found.fields)))
+            known: Any = option_in(kind, found.family)
             fields = known.fields if known else [NEVER] * len(found.fields)
             wider = list(map(self.observed, fields, found.fields))
             return kind if known and wider == fields else join(kind, Record(*found[:2], wider))
@@ -198,6 +211,8 @@ class World(Facts):
 
     def field(self, site: Site, name: Hashable) -> Cell:
         """The cell of an attribute, made wide enough for all live objects of a site."""
+        if name == objects.BITS:  # a draw is a side effect
+            changes.oldest_written = 0
         while True:
             contents = site.contents  # which observing may merge with others
             if name not in contents.cells and contents.is_made:
@@ -262,9 +277,13 @@ def cells_of(container: Any) -> list[tuple[Hashable, Any]]:
     if not is_table(type(container)):
         return found + [("item", item) for item in container]
     for key, value in rows_of(container):
-        hint = hint_for(Const(key)) if isinstance(key, str) else "others"
-        found += ("key", key), ("item", value), (hint, value)
+        found += ("key", key), ("item", value), (hint_for_live(key), value)
     return found
+
+
+def hint_for_live(key: Any) -> Hashable:
+    """The cell of a dict that has the kind of the value under a live key."""
+    return hint_for(Const(key) if isinstance(key, str) else INT)
 
 
 def rows_of(table: Any) -> list[tuple[Any, Any]]:

@@ -1,5 +1,7 @@
 """The builtins that look at classes and attributes, convert numbers or collect items."""
 
+import collections.abc
+import functools
 import operator
 import types
 from typing import Any
@@ -8,13 +10,12 @@ import numpy as np
 
 from ..machine.code import UntranslatableError, code
 from ..machine.flow import Label, branch, fail, is_among, require, split_all, split_fields
-from ..machine.heap import Transient
-from ..machine.kinds import MISSING, NUMBERS, Const, Kind
+from ..machine.kinds import NUMBERS, Const, Kind, is_present
 from ..machine.values import UNSET, Value, boolean, const, integer, narrowed, record
 from ..operations.arrays import Array, is_array, map_entries, shape_from
 from ..operations.containers import slice_range
 from ..operations.converting import count_of, is_sequence, to_array
-from ..operations.numbers import as_number, cast, index_of
+from ..operations.numbers import as_number, cast, folded, index_of
 from ..operations.registry import primitive
 from ..operations.texts import is_text, text_of
 from ..operations.ufuncs import elementwise
@@ -29,8 +30,8 @@ from .attributes import (
     set_own_attribute,
     special,
 )
-from .calls import call, call_idiom
-from .frames import Function, Generator
+from .calls import call, call_idiom, literal
+from .frames import Caught, Function, Generator, is_view
 from .iteration import collect, fixed_items, in_any_order
 
 _SHOWN_AS = {Deferred: str, Generator: types.GeneratorType, Function: types.FunctionType}
@@ -38,14 +39,21 @@ _SHOWN_AS = {Deferred: str, Generator: types.GeneratorType, Function: types.Func
 
 def _class_of(kind: Kind) -> Any:
     cls = class_of(kind)
+    if cls is Caught:
+        raise UntranslatableError("it looks at an exception's class", "Write an `except` for each")
+    if is_view(kind):
+        return collections.abc.MappingView
     return types.FunctionType if issubclass(cls, Closure) else _SHOWN_AS.get(cls, cls)
 
 
 def is_instance(kind: Kind, classes: Any) -> bool:
     """`isinstance`, for the values of one family."""
-    if type(kind) is Const:
-        return isinstance(kind.value, classes)
-    return issubclass(_class_of(kind), classes)
+    try:
+        if type(kind) is Const:
+            return isinstance(kind.value, classes)
+        return issubclass(_class_of(kind), classes)
+    except TypeError:
+        raise UntranslatableError(f"it gives isinstance {classes}", "Give it a class") from None
 
 
 @primitive(isinstance, whole=(0,))
@@ -68,10 +76,6 @@ def _super(cls: Value, thing: Value) -> Value:
     return record(Super, [thing], cls.constant)
 
 
-def _is_present(kind: Kind) -> bool:
-    return kind.family != MISSING.family
-
-
 def _name_in(name: Value) -> Any:
     if not name.is_constant:
         raise UntranslatableError("it puts an attribute's name together at run time", "Use a dict")
@@ -82,28 +86,26 @@ def _name_in(name: Value) -> Any:
 def _getattr(thing: Value, name: Value, default: Value | None = None) -> Value:
     if default is None:
         return present(find_attribute(thing, _name_in(name)))
-    found = catching(AttributeError, lambda: find_attribute(thing, _name_in(name)))
-    return branch(
-        is_among(found, _is_present), lambda: narrowed(found, _is_present), lambda: default
-    )
+    found = _attribute_or_missing(thing, _name_in(name))
+    return branch(is_among(found, is_present), lambda: narrowed(found, is_present), lambda: default)
 
 
 @primitive(hasattr)
 def _hasattr(thing: Value, name: Value) -> Value:
-    found = catching(AttributeError, lambda: find_attribute(thing, _name_in(name)))
-    return boolean(is_among(found, _is_present))
+    found = _attribute_or_missing(thing, _name_in(name))
+    return boolean(is_among(found, is_present))
 
 
-def catching(error: type, attempt: Any) -> Value:
-    """The value of an attempt, which is `MISSING` where it raises this error."""
+def _attribute_or_missing(thing: Value, name: str) -> Value:
+    """An attribute, which is `MISSING` also where a property raises AttributeError."""
     caught, end = Label(), Label()
 
     def guarded() -> Value:
-        code.handlers = ((error, caught), *code.handlers)
-        return attempt()  # type: ignore[no-any-return]
+        code.handlers = ((AttributeError, caught), *code.handlers)
+        return find_attribute(thing, name)
 
     end.follow(guarded)
-    end.follow(lambda: caught.land() and UNSET)
+    end.follow(lambda: caught.go_on(lambda: UNSET))
     return end.land()
 
 
@@ -127,14 +129,15 @@ def _len(value: Value) -> Value:
     if is_sequence(value):
         return integer(count_of(value))
     if value.is_constant:
-        return call_idiom(len, value)
-    if value.cls is Generator:
-        raise UntranslatableError("it takes the length of a view of a dict", "Take the dict's")
+        return const(folded(len, value.constant))
+    if is_view(value.kind):
+        return call_idiom(len, value.fields[0])
     return call(special(value, "__len__") or fail(TypeError), [])
 
 
 @primitive(range)
 def _range(*given: Value) -> Value:
+    require(1 <= len(given) <= 3, TypeError)
     words = [index_of(_scalar(value)) for value in given]
     start, stop, step = [0, *words, 1] if len(words) == 1 else [*words, 1][:3]
     require((step > 0) | (step < 0), ValueError)
@@ -199,23 +202,18 @@ def _scalar(value: Value) -> Value:
     return operators.single_entry(value, TypeError)
 
 
-def _converter(cls: Any) -> Any:
-    def convert(value: Value) -> Value:
-        if issubclass(cls, np.generic) and (is_array(value) or is_sequence(value)):
-            return to_array(value, cls)
-        if number := as_number(_scalar(value)):
-            return cast(number, cls)
-        if value.is_constant:
-            return call_idiom(cls, value)
-        if is_text(value) or issubclass(value.cls, Transient):
-            raise UntranslatableError("it reads a number from a text", "Do that in __init__")
-        return call(special(value, f"__{cls.__name__}__") or fail(TypeError), [])
-
-    return primitive(cls)(convert)
-
-
-for _cls in NUMBERS - {bool}:
-    _converter(_cls)
+def _convert(cls: Any, value: Value) -> Value:
+    """`cls(value)`, for a class of numbers."""
+    if issubclass(cls, np.generic) and (is_array(value) or is_sequence(value)):
+        return to_array(value, cls)
+    if number := as_number(_scalar(value)):
+        return cast(number, cls)
+    if is_text(value) and not value.is_constant:
+        raise UntranslatableError("it reads a number from a text", "Do that in __init__")
+    if value.is_constant:
+        return literal(folded(cls, value.constant))
+    method = special(value, f"__{cls.__name__}__")
+    return call(method or fail(f"a {value.cls.__name__} is made a number"), [])
 
 
 @primitive(operator.index)
@@ -223,35 +221,19 @@ def _index(value: Value) -> Value:
     return integer(index_of(_scalar(value)))
 
 
-def _operator(name: str) -> Any:
-    return primitive(getattr(operator, name), whole=(0, 1))(
-        lambda a, b: operators.binary(name, a, b)
-    )
+def _text(function: Any, *values: Value) -> Value:
+    return text_of(function, values)
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-):
-    _operator(_name)
-
-
-def _texts(function: Any) -> Any:
-    return primitive(function)(lambda *values: text_of(function, values))
-
-
+for _cls in NUMBERS - {bool}:
+    primitive(_cls)(functools.partial(_convert, _cls))
+for _name in (*operators.BINARY.values(), *operators.COMPARISONS.values()):
+    if _name != "pow":  # which has an idiom
+        primitive(getattr(operator, _name), whole=(0, 1))(
+            functools.partial(operators.binary, _name)
+        )
 for _function in (str, repr, format, str.format):
-    _texts(_function)
+    primitive(_function)(functools.partial(_text, _function))
 
 
 @primitive()

@@ -3,33 +3,41 @@
 import ast
 import dataclasses
 import enum
+import functools
 import inspect
 import math
 import operator
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..machine.code import UntranslatableError, code
 from ..machine.flow import Label, branch, fail, split, split_all
-from ..machine.heap import Transient
-from ..machine.kinds import NUMBERS, Const, Either, Record, Site, leaves_in, options_of
+from ..machine.kinds import NUMBERS, Const, Either, Site, options_of
 from ..machine.values import NONE, Value, const, record
 from ..operations.containers import sequence_of
-from ..operations.fields import lifted, load_field, new_object
+from ..operations.fields import lifted, load_field, new_object, store_field
 from ..operations.numbers import folded
 from ..operations.registry import REPLACEMENTS
 from ..operations.tables import keys_equal, table_of
-from ..operations.texts import UNREADABLE
 from ..operations.ufuncs import apply
-from ..state.objects import GENERATORS, Closure, Deferred, Opaque, Primitive, is_constant
-from ..state.world import package_of, world
-from .frames import CLOSURE, Frame, Function, Generator, evaluate, execute
-from .sources import dataclass_method, definition_of
+from ..state.objects import (
+    GENERATORS,
+    Closure,
+    Primitive,
+    is_constant,
+    is_named_tuple,
+)
+from ..state.world import world
+from .dataclass_methods import WRITTEN, dataclass_method, is_generated
+from .frames import CLOSURE, Frame, Function, Generator, evaluate, execute, is_literal
+from .refusals import check_usable, refuse
+from .sources import definition_of
 
 Named = Mapping[str, Value]
+Defaults = Callable[[str, int], Value]  # by a parameter's name, and its place among the optional
 NO_NAMES: Named = {}
 _DEEPEST = 48
 # Called at once if their arguments are constants.
@@ -39,35 +47,6 @@ _PURE = {
     *(np.prod, *NUMBERS, *filter(callable, vars(math).values()), operator.index),
 }
 _PURE_CLASSES = (str, bytes, int, float, np.dtype)
-_OUTSIDE = "Remove it, or put it behind a setting that is off in training"
-_REMEDIES = {
-    **dict.fromkeys(("print", "open", "logging", "sys", "io", "_io", "pathlib", "time"), _OUTSIDE),
-    "pandas": "Take NumPy arrays from the table in __init__, and index those",
-    "default_rng": "Draw from self.np_random, which super().reset(seed=seed) seeds",
-    "seed": "Seed only `if seed is not None`, or draw from self.np_random",
-}
-
-
-def refuse(what: str, thing: Any, name: str = "") -> Any:
-    """Refuse a thing of a library's, or one of its attributes."""
-    owner = getattr(thing, "__objclass__", thing)
-    package, words = package_of(owner), getattr(thing, "__qualname__", type(thing).__name__)
-    words = f"{words}.{name}" if name else words
-    remedy = _REMEDIES.get(words.rpartition(".")[2]) or _REMEDIES.get(package)
-    raise UntranslatableError(
-        f"it {what} {words if package in ('builtins', '') else f'{package}.{words}'}",
-        remedy or "Do that in __init__, or write it with plain Python and common NumPy",
-    )
-
-
-def check_usable(value: Value, name: str = "") -> None:
-    """Refuse a value that can only be passed on."""
-    if value.cls is Deferred or (value.cls is Opaque and value.kind.detail is str):
-        raise UntranslatableError(*UNREADABLE)
-    if value.cls is Opaque and value.kind.detail is np.ndarray:
-        raise UntranslatableError("it uses an array of objects, long texts or float16", "Use lists")
-    if value.cls is Opaque:
-        refuse("uses", value.kind.detail, name)
 
 
 def literal(result: Any) -> Value:
@@ -78,7 +57,7 @@ def literal(result: Any) -> Value:
         return record(type(result), list(map(literal, result)))
     if isinstance(result, slice | range) or is_constant(result):
         return const(result)
-    return refuse("makes", type(result))  # type: ignore[no-any-return]
+    refuse("makes", type(result))
 
 
 def call(callee: Value, arguments: Sequence[Value], named: Named = NO_NAMES) -> Value:
@@ -86,7 +65,7 @@ def call(callee: Value, arguments: Sequence[Value], named: Named = NO_NAMES) -> 
     kind = callee.kind
     if type(kind) is Either:
         return split(callee, lambda one: call(one, arguments, named))
-    if type(kind) is Const and callable(kind.value) or kind.cls is Primitive:
+    if kind.cls is Primitive or (type(kind) is Const and callable(kind.value)):
         return _call_constant(kind.value, arguments, named)
     if kind.cls is types.MethodType:
         function, owner = callee.fields
@@ -94,8 +73,8 @@ def call(callee: Value, arguments: Sequence[Value], named: Named = NO_NAMES) -> 
     if kind.cls is Function or issubclass(kind.cls, Closure):
         return _enter(callee, arguments, named)
     check_usable(callee)
-    if type(kind) is Site and callable(method := getattr(kind.cls, "__call__", None)):  # noqa: B004
-        return call(lifted(method), [callee, *arguments], named)
+    if type(kind) is Site and any("__call__" in vars(base) for base in kind.cls.__mro__):
+        return call(method_of(kind.cls, "__call__"), [callee, *arguments], named)
     fail(TypeError)
 
 
@@ -112,19 +91,8 @@ def _is_pure(function: Any) -> bool:
 def _call_constant(function: Any, arguments: Sequence[Value], named: Named) -> Value:
     given = [*arguments, *named.values()]
     replacement = REPLACEMENTS.get(function, function if type(function) is Primitive else None)
-    if _is_pure(function) and _are_constants(given, may_split=not replacement):
-
-        def fold(*known: Value) -> Value:
-            values = [value.constant for value in known]
-            by_name = dict(zip(named, values[len(arguments) :], strict=True))
-            result = folded(function, *values[: len(arguments)], **by_name)
-            return (
-                _replace(replacement, function, arguments, named)
-                if type(result) is np.ndarray
-                else literal(result)
-            )
-
-        return split_all(given, fold)
+    if _is_pure(function) and all(_is_foldable(x, may_split=not replacement) for x in given):
+        return _fold(function, replacement, arguments, named)
     if replacement:
         return _replace(replacement, function, arguments, named)
     if isinstance(function, np.ufunc) and not named:
@@ -136,78 +104,113 @@ def _call_constant(function: Any, arguments: Sequence[Value], named: Named) -> V
     if _is_pure(function):
         for value in given:
             check_usable(value)
-    return refuse("calls", function)  # type: ignore[no-any-return]
+    refuse("calls", function)
 
 
-def _are_constants(values: Sequence[Value], may_split: bool) -> bool:
-    return all(
-        value.is_constant or (may_split and all(type(x) is Const for x in options_of(value.kind)))
-        for value in values
-    )
+def _is_foldable(value: Value, may_split: bool) -> bool:
+    """Whether a pure function can be given an argument now. A `key` might do anything."""
+    if type(value.kind) is Either:
+        return may_split and all(_is_foldable(Value(x), False) for x in options_of(value.kind))
+    is_function = type(value.kind) is Const and inspect.isroutine(value.kind.value)
+    return not value.kind.width and value.is_constant and not is_function
+
+
+def _fold(function: Any, replacement: Any, arguments: Sequence[Value], named: Named) -> Value:
+    """Call a pure function now, for each combination of the constants that it may be given."""
+
+    def for_constants(*known: Value) -> Value:
+        values = [value.constant for value in known]
+        by_name = dict(zip(named, values[len(arguments) :], strict=True))
+        result = folded(function, *values[: len(arguments)], **by_name)
+        if type(result) is np.ndarray and replacement:  # each call must make a new one
+            return _replace(replacement, function, arguments, named)
+        return literal(result)
+
+    return split_all([*arguments, *named.values()], for_constants)
 
 
 def _replace(replacement: Any, function: Any, arguments: Sequence[Value], named: Named) -> Value:
+    """Translate a call of the primitive or the idiom that stands for a function."""
     given = [*arguments, *named.values()]
+    mixed = [at for at, value in enumerate(given) if type(value.kind) is Either]
     if type(replacement) is Primitive:
-        mixed = [at for at in range(len(given)) if at not in replacement.whole]
+        mixed = [at for at in mixed if at not in replacement.whole]
     else:  # so that NumPy's idioms meet one sort of array at a time
-        mixed = [at for at, x in enumerate(given) if _may_be_array(x) and replacement.splits]
-    mixed = [at for at in mixed if type(given[at].kind) is Either]
+        mixed = [at for at in mixed if replacement.splits and _may_be_array(given[at])]
 
-    def run(*known: Value) -> Value | None:
+    def for_families(*known: Value) -> Value | None:
         values = [known[mixed.index(at)] if at in mixed else x for at, x in enumerate(given)]
         by_name = dict(zip(named, values[len(arguments) :], strict=True))
-        if type(replacement) is not Primitive:
-            return _enter(const(replacement), values[: len(arguments)], by_name, function)
-        try:
-            return replacement.write(*values[: len(arguments)], **by_name)  # type: ignore[no-any-return]
-        except TypeError:
-            try:
-                inspect.signature(replacement.write).bind(*arguments, **named)
-            except TypeError:
-                _refuse_arguments(function, named)
-            raise
+        if type(replacement) is Primitive:
+            return _write(replacement.write, function, values[: len(arguments)], by_name)
+        return _enter(const(replacement), values[: len(arguments)], by_name, function)
 
-    return split_all([given[at] for at in mixed], run)
+    return split_all([given[at] for at in mixed], for_families)
+
+
+def _write(
+    write: Callable[..., Value | None], function: Any, arguments: Sequence[Value], named: Named
+) -> Value | None:
+    try:
+        return write(*arguments, **named)
+    except TypeError:  # binding first would be clearer, but is slow
+        try:
+            inspect.signature(write).bind(*arguments, **named)
+        except TypeError:
+            _refuse_arguments(function, named)
+        raise
 
 
 def _may_be_array(value: Value) -> bool:
     return any(option.cls is np.ndarray for option in options_of(value.kind))
 
 
-def _refuse_arguments(function: Any, named: Named) -> None:
+def _refuse_arguments(function: Any, named: Named) -> NoReturn:
     which = ", ".join(f"{name}=" for name in named) or "so many arguments"
     raise UntranslatableError(f"it calls {function.__name__} with {which}", "Write it without")
 
 
 def _construct(cls: Any, arguments: Sequence[Value], named: Named) -> Value:
-    if issubclass(cls, enum.Enum):
-        return _member(cls, *arguments)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and "__new__" in vars(cls):
-        given = {**dict(zip(cls._fields, arguments, strict=False)), **named}
-        defaults = {name: lifted(x) for name, x in cls._field_defaults.items() if name not in given}
-        if len(arguments) + len(named) + len(defaults) != len(cls._fields):
-            fail(TypeError)
-        return record(
-            cls, [(given | defaults).get(name) or fail(TypeError) for name in cls._fields]
-        )
+    if issubclass(cls, enum.Enum) and len(arguments) == 1:
+        return _member(cls, arguments[0])
+    if is_named_tuple(cls):
+        return _named_tuple(cls, arguments, named)
     is_usual = cls.__new__ in (object.__new__, types.SimpleNamespace.__new__)
-    if cls in GENERATORS or not (is_usual and world().is_plain(cls)) or hasattr(cls, "__del__"):
+    has_hooks = hasattr(cls, "__del__") or inspect.isfunction(type(cls).__call__)
+    if cls in GENERATORS or has_hooks or not (is_usual and world().is_plain(cls)):
         refuse("makes", cls)
     made = new_object(cls)
-    if cls.__init__ is not object.__init__:
+    if cls is types.SimpleNamespace and not arguments:
+        for name, value in named.items():
+            store_field(made, name, value)
+    elif cls.__init__ is not object.__init__:
         call(method_of(cls, "__init__"), [made, *arguments], named)
     return made
 
 
+def _named_tuple(cls: Any, arguments: Sequence[Value], named: Named) -> Value:
+    rest = cls._fields[len(arguments) :]
+    defaults = dict(zip(cls._fields[::-1], (cls.__new__.__defaults__ or ())[::-1], strict=False))
+    given = {name: _default(defaults[name]) for name in rest if name in defaults} | dict(named)
+    if len(arguments) > len(cls._fields) or given.keys() != set(rest):
+        fail(TypeError)
+    return record(cls, [*arguments, *(given[name] for name in rest)])
+
+
 def _member(cls: Any, value: Value) -> Value:
+    """The member of an enum that has a value."""
+    if value.is_constant and not world().is_own(cls._missing_.__func__):
+        return const(folded(cls, value.constant))
     found = Label()
 
     def search() -> None:
         for member in cls:
+            if not is_literal(member.value):
+                refuse("looks up a value in", cls)
             is_it = keys_equal(value, const(member.value)) | keys_equal(value, const(member))
-            branch(is_it, lambda member=member: found.jump(const(member)))  # type: ignore[misc]
-        fail("a value is no plain member of its enum" if issubclass(cls, enum.Flag) else ValueError)
+            branch(is_it, functools.partial(found.jump, const(member)))
+        has_fallback = cls._missing_.__func__ is not vars(enum.Enum)["_missing_"].__func__
+        fail("a value is no plain member of its enum" if has_fallback else ValueError)
 
     found.follow(search)
     return found.land()
@@ -217,41 +220,40 @@ def method_of(cls: type, name: str) -> Value:
     """A class's function of this name. One that `dataclass` has made is written anew."""
     owner = next(base for base in cls.__mro__ if name in vars(base))
     function = vars(owner)[name]
-    is_made = dataclasses.is_dataclass(owner) and inspect.isfunction(function)
-    if is_made and function.__code__.co_filename == "<string>":
-        return record(
-            Function,
-            [],
-            dataclass_method(owner, name) and (owner, name) or refuse("calls", function),
-        )
+    if dataclasses.is_dataclass(owner) and inspect.isfunction(function) and is_generated(function):
+        return record(Function, [], (owner, name)) if name in WRITTEN else refuse("calls", function)
     return lifted(function)
 
 
-def _frame_for(callee: Value) -> tuple[Frame, Callable[[str, int], Value]]:
-    """A frame for a function, and what gives a parameter's default, by its name and place."""
+def _frame_for(callee: Value) -> tuple[Frame, Defaults]:
     if callee.cls is Function and isinstance(callee.kind.detail[1], str):
         node, namespace = dataclass_method(*callee.kind.detail)
-        return Frame(node, None, namespace), lambda *_: const(...)
+        return Frame(node, namespace=namespace), lambda *_: const(...)
     if callee.cls is Function:
         return Frame(*callee.kind.detail), lambda _, at: callee.fields[at]
+    function = callee.cls.function if type(callee.kind) is Site else callee.constant
+    if not world().is_own(function):
+        refuse("calls", function)
+    frame = Frame(definition_of(function), function=function)
     if type(callee.kind) is Site:
-        if not world().is_own(function := callee.cls.function):
-            refuse("calls", function)
-        return Frame(definition_of(function), function), lambda name, _: load_field(callee, name)
-    function = callee.constant
+        return frame, lambda name, _: load_field(callee, name)
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-    return Frame(definition_of(function), function), lambda _, at: _default(defaults[at])
+    return frame, lambda _, at: _default(defaults[at])
 
 
 def _default(value: Any) -> Value:
-    return const(value) if type(value) is tuple and all(map(is_constant, value)) else lifted(value)
+    return const(value) if is_literal(value) else lifted(value)
 
 
-def _bound(frame: Frame, default: Any, arguments: Sequence[Value], named: Named) -> Any:
+def _bound(
+    frame: Frame, default: Defaults, arguments: Sequence[Value], named: Named
+) -> dict[str, Value] | None:
     """The variables with which a function starts, or None if the arguments do not fit."""
     own, left = frame.node.args, dict(named)
     positional = [parameter.arg for parameter in (*own.posonlyargs, *own.args)]
     found = dict(zip(positional, arguments, strict=False))
+    if left.keys() & positional[len(own.posonlyargs) : len(arguments)]:
+        return None
     if own.vararg:
         found[own.vararg.arg] = record(tuple, arguments[len(positional) :])
     elif len(arguments) > len(positional):
@@ -259,9 +261,12 @@ def _bound(frame: Frame, default: Any, arguments: Sequence[Value], named: Named)
     optional = positional[len(positional) - len(own.defaults) :]
     optional += [x.arg for x, value in zip(own.kwonlyargs, own.kw_defaults, strict=True) if value]
     for name in (*positional[len(arguments) :], *(parameter.arg for parameter in own.kwonlyargs)):
-        if name not in left and name not in optional:
+        if name in left and name not in positional[: len(own.posonlyargs)]:
+            found[name] = left.pop(name)
+        elif name in optional:
+            found[name] = default(name, optional.index(name))
+        else:
             return None
-        found[name] = left.pop(name) if name in left else default(name, optional.index(name))
     if own.kwarg:
         entries = [(const(name), value) for name, value in left.items()]
         found[own.kwarg.arg] = table_of(dict, entries, frame.node)
@@ -269,6 +274,7 @@ def _bound(frame: Frame, default: Any, arguments: Sequence[Value], named: Named)
 
 
 def _enter(callee: Value, arguments: Sequence[Value], named: Named, replaced: Any = None) -> Value:
+    """Inline a function. `replaced` is the one that it stands for, if it is an idiom."""
     frame, default = _frame_for(callee)
     if (variables := _bound(frame, default, arguments, named)) is None:
         if replaced:
@@ -281,24 +287,25 @@ def _enter(callee: Value, arguments: Sequence[Value], named: Named, replaced: An
     return run(frame, variables)
 
 
-def run(frame: Frame, variables: dict[str, Value], body: Callable[[], Any] | None = None) -> Value:
-    """Translate a frame's function, or else this `body`, from these variables on."""
+def run(frame: Frame, variables: dict[str, Value], body: Any = None) -> Value:
+    """Translate a frame's function, or else the node `body`, from these variables on."""
 
     def inlined() -> Value | None:
         code.path, code.depth = frame.key, code.depth + 1
         if code.depth > _DEEPEST:
             raise UntranslatableError("a function calls itself", "Write it as a loop")
         code.variables = {**code.variables, frame.key: variables}
-        if body:
-            return body()  # type: ignore[no-any-return]
-        if isinstance(frame.node, ast.Lambda):
-            return evaluate(frame.node.body, frame)
+        if body or isinstance(frame.node, ast.Lambda):
+            return evaluate(body or frame.node.body, frame)
         execute(frame.node.body, frame)
         return NONE
 
+    if (kept := (frame.key, "is kept")) in code.facts.remembered:
+        frame.retire_closures()
     frame.exit.follow(inlined)
     result = frame.exit.land()
-    records = (kind for _, kind in leaves_in(result.kind) if type(kind) is Record)
-    if not any(issubclass(kind.cls, Transient) for kind in records):  # which may need its variables
+    if result.kind.is_transient:  # a function or a generator, which may need the variables
+        code.facts.remembered[kept] = True
+    else:
         code.variables = {key: x for key, x in code.variables.items() if key != frame.key}
     return result

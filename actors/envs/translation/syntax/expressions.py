@@ -1,41 +1,37 @@
 """Translates expressions."""
 
 import ast
+import enum
 import functools
 import operator
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import gymnasium
 
-from ..machine.code import code
-from ..machine.flow import Label, branch, fail, is_among, split, split_all
+from ..machine.code import UntranslatableError, code
+from ..machine.flow import branch, fail, only, require, split, split_all
 from ..machine.kinds import Const, Either, Kind
 from ..machine.values import NONE, Value, boolean, const, narrowed, record
 from ..operations.containers import sequence_of
 from ..operations.tables import named_entries, put_entry, table_of
 from ..operations.texts import text_of
-from ..state.objects import LONGEST_RECORD
+from ..state.objects import DICTS, LONGEST_RECORD
 from ..state.world import package_of
 from . import operators
 from .attributes import Super, call_method, find_attribute, present
-from .builtins import is_instance
 from .calls import call, call_idiom
+from .conditions import Path, choose
 from .frames import Frame, Function, Generator, evaluate, handles
-from .iteration import Clauses, collect, fixed_items, in_any_order, iterate, spread
+from .iteration import Clauses, collect, fixed_items, iterate, iterate_in_any_order, spread
 from .operators import truth
+from .refusals import refuse
 
-OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
-    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
-    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
-}
 # As with an exception, Python takes over if one of these is reached.
 _WARNINGS = {warnings.warn, gymnasium.logger.warn}
-Path = Callable[[], Value | None]
+_OUTPUT = {print, open}
+Reader = Callable[[Any, Frame], Value]
 
 
 @handles(ast.Constant)
@@ -78,7 +74,7 @@ def _slice(node: ast.Slice, frame: Frame) -> Value:
 def _binary(node: ast.BinOp, frame: Frame) -> Value:
     left, right = evaluate(node.left, frame), evaluate(node.right, frame)
     frame.at(node)
-    return operators.binary(OPERATORS[type(node.op)], left, right)
+    return operators.binary(operators.BINARY[type(node.op)], left, right)
 
 
 @handles(ast.UnaryOp)
@@ -87,12 +83,13 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Value:
     frame.at(node)
     if isinstance(node.op, ast.Not):
         return boolean(truth(value) ^ 1)
-    return operators.unary(OPERATORS[type(node.op)], value)
+    return operators.unary(operators.UNARY[type(node.op)], value)
 
 
 def _short_circuit(is_or: bool, first: Value, rest: Path) -> Value:
     def can_stop(kind: Kind) -> bool:
-        return type(kind) is not Const or bool(kind.value) == is_or
+        is_known = type(kind) is Const and not isinstance(kind.value, enum.Enum)
+        return not is_known or bool(Value(kind).constant) == is_or
 
     def stop() -> Value:
         return const(is_or) if first.cls is bool else narrowed(first, can_stop)
@@ -110,75 +107,22 @@ def _either(node: ast.BoolOp, frame: Frame, at: int = 0) -> Value:
 
 @handles(ast.Compare)
 def _compare(node: ast.Compare, frame: Frame, at: int = 0, left: Value | None = None) -> Value:
-    left, kind = left or evaluate(node.left, frame), type(node.ops[at])
+    left, kind = evaluate(node.left, frame) if left is None else left, type(node.ops[at])
     is_search = kind in (ast.In, ast.NotIn)
     right = (_unchanging if is_search else evaluate)(node.comparators[at], frame)
     frame.at(node.comparators[at])
     code.node = node, at
     if kind in (ast.Is, ast.IsNot):
-        result = boolean(operators.identical(left, right) ^ (kind is ast.IsNot))
+        is_same = operators.identical(left, right, is_strict=frame.file is not None)
+        result = boolean(is_same ^ (kind is ast.IsNot))
     elif is_search:
         found = split(right, lambda one: call_idiom(operator.contains, one, left))
         result = boolean(truth(found) ^ (kind is ast.NotIn))
     else:
-        result = operators.binary(OPERATORS[kind], left, right)
+        result = operators.binary(operators.COMPARISONS[kind], left, right)
     if at == len(node.ops) - 1:
         return result
     return _short_circuit(False, result, lambda: _compare(node, frame, at + 1, right))
-
-
-def _family_test(node: Any, frame: Frame) -> tuple[str, Callable[[Kind], bool]] | None:
-    """If a test asks only about the family of a variable: its name, and the families that pass."""
-    match node:
-        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
-            return name, lambda kind: (kind.cls is type(None)) == isinstance(op, ast.Is)
-        case ast.Call(ast.Name("isinstance"), [ast.Name(name), classes], []):
-            wanted = evaluate(classes, frame)
-            return (
-                (name, lambda kind: is_instance(kind, wanted.constant))
-                if wanted.is_constant
-                else None
-            )
-    return None
-
-
-def _decide(node: Any, frame: Frame, yes: Label, no: Label) -> NoReturn:
-    """Jump by a test. A variable is known there to be of the families that lead there."""
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        _decide(node.operand, frame, no, yes)
-    if isinstance(node, ast.BoolOp):
-        for part in node.values[:-1]:
-            labels = (yes, Label()) if isinstance(node.op, ast.Or) else (Label(), no)
-            following = labels[isinstance(node.op, ast.Or)]
-            following.follow(functools.partial(_decide, part, frame, *labels))
-            following.land()
-        _decide(node.values[-1], frame, yes, no)
-    test = _family_test(node, frame)
-    if (
-        test
-        and test[0] in frame.scope.names
-        and type((value := frame.lookup(test[0])).kind) is Either
-    ):
-        name, passes = test
-
-        def go(label: Label, wanted: bool) -> NoReturn:
-            frame.bind(name, narrowed(value, lambda kind: passes(kind) == wanted))
-            label.jump()
-
-        branch(is_among(value, passes), lambda: go(yes, True), lambda: go(no, False))
-    value = evaluate(node, frame)
-    frame.at(node)
-    branch(truth(value), yes.jump, no.jump)
-    raise AssertionError("both paths have jumped")
-
-
-def choose(test: Any, frame: Frame, then: Path, otherwise: Path) -> Value:
-    """Write the two paths of an `if`."""
-    yes, no, end = Label(), Label(), Label()
-    end.follow(lambda: _decide(test, frame, yes, no))
-    for label, path in ((yes, then), (no, otherwise)):
-        end.follow(lambda: label.land() and path())  # noqa: B023
-    return end.land()
 
 
 @handles(ast.IfExp)
@@ -201,7 +145,7 @@ def _as_tuples(node: Any, frame: Frame) -> Value:
     return evaluate(node, frame)
 
 
-def _display(node: Any, frame: Frame, cls: type, read: Callable[[Any, Frame], Value]) -> Value:
+def _display(node: Any, frame: Frame, cls: type, read: Reader) -> Value:
     """A tuple or a list that is written out."""
     items: list[Value] = []
     made = None  # once the length is not known
@@ -232,15 +176,21 @@ def _set(node: ast.Set, frame: Frame) -> Value:
 
 @handles(ast.Dict)
 def _dict(node: ast.Dict, frame: Frame) -> Value:
-    pairs = zip(node.keys, node.values, strict=True)
-    entries = [(key and evaluate(key, frame), evaluate(value, frame)) for key, value in pairs]
+    if all(node.keys):
+        pairs = zip(node.keys, node.values, strict=True)
+        entries = [(evaluate(key, frame), evaluate(value, frame)) for key, value in pairs]
+        frame.at(node)
+        return table_of(dict, entries)
     frame.at(node)
-    if all(key for key, _ in entries):
-        return table_of(dict, entries)  # type: ignore[arg-type]
     made = table_of(dict, [])
-    for at, (key, value) in enumerate(entries):
-        code.node = node, at
-        put_entry(made, key, value) if key else call_idiom(dict.update, made, value)
+    for key, value in zip(node.keys, node.values, strict=True):
+        parts = [evaluate(part, frame) for part in (key, value) if part]
+        frame.at(value)
+        code.node = node, value
+        if key:
+            put_entry(made, *parts)
+        else:
+            call_idiom(dict.update, made, *parts)
     return made
 
 
@@ -263,7 +213,7 @@ def _clauses(clauses: Clauses, frame: Frame, at: int = 0) -> None:
         parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
         values = [evaluate(part, frame) for part in parts]
         frame.at(node)
-        frame.on_yield(record(tuple, values) if values[1:] else values[0])
+        frame.on_yield(record(tuple, values) if len(values) == 2 else values[0])
         return
     clause = node.generators[at]
 
@@ -279,7 +229,10 @@ def _clauses(clauses: Clauses, frame: Frame, at: int = 0) -> None:
 
     items = evaluate(clause.iter, frame) if at else clauses.first
     frame.at(clause.iter)
-    iterate(in_any_order(items) if frame.is_unordered else items, body, frame.is_unrolled)
+    if frame.is_unordered and not any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)):
+        iterate_in_any_order(items, body)
+    else:
+        iterate(items, body, frame.is_unrolled)
 
 
 class Assignment:
@@ -293,6 +246,8 @@ class Assignment:
 def _yield(node: ast.Yield | ast.YieldFrom, frame: Frame) -> Value:
     value = evaluate(node.value, frame) if node.value else NONE
     frame.at(node)
+    if any(isinstance(entry, list) and entry for entry in frame.around):
+        raise UntranslatableError("a generator yields before a `finally`", "Build a list")
     if isinstance(node, ast.Yield):
         frame.on_yield(value)
     else:
@@ -321,8 +276,8 @@ def _template(node: ast.JoinedStr, frame: Frame, values: list[Value]) -> str:
             conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
             spec: Any = part.format_spec
             text += f"{{{conversion}:{_template(spec, frame, values) if spec else ''}}}"
-        else:
-            text += part.value.replace("{", "{{").replace("}", "}}")  # type: ignore[attr-defined]
+        elif isinstance(part, ast.Constant):
+            text += str(part.value).replace("{", "{{").replace("}", "}}")
     return text
 
 
@@ -333,21 +288,25 @@ def _formatted(node: ast.JoinedStr, frame: Frame) -> Value:
     return split_all(values, lambda *known: text_of(_formatter(template), known))
 
 
-@handles(ast.Call)
-def _call(node: ast.Call, frame: Frame) -> Value:
-    if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
-        first = frame.lookup((*frame.node.args.posonlyargs, *frame.node.args.args)[0].arg)
-        return split(first, lambda one: record(Super, [one], frame.lookup("__class__").constant))
-    is_method = isinstance(node.func, ast.Attribute)
-    target = evaluate(node.func.value if is_method else node.func, frame)  # type: ignore[attr-defined]
-    frame.at(node.func)
-    name = frame.mangled(node.func.attr) if is_method else ""  # type: ignore[attr-defined]
-    if is_method and type(target.kind) is not Either:
-        target, name = present(find_attribute(target, name)), ""
-    is_numpy = type(target.kind) is Const and package_of(target.constant) == "numpy"
-    if type(target.kind) is Const and target.constant in _WARNINGS:
-        frame.at(node)
-        fail("it gives a warning")
+def _implicit_super(frame: Frame) -> Value:
+    """`super()`, without arguments."""
+    own = frame.outwards()[-1].node.args
+    first = frame.lookup((*own.posonlyargs, *own.args)[0].arg)
+    return split(first, lambda one: record(Super, [one], frame.lookup("__class__").constant))
+
+
+def _callee(node: ast.expr, frame: Frame) -> tuple[Value, str]:
+    """What is called. For a method of a value of several families: that value, and the name."""
+    if not isinstance(node, ast.Attribute):
+        return evaluate(node, frame), ""
+    owner, name = evaluate(node.value, frame), frame.mangled(node.attr)
+    frame.at(node)
+    return (
+        (owner, name) if type(owner.kind) is Either else (present(find_attribute(owner, name)), "")
+    )
+
+
+def _arguments(node: ast.Call, frame: Frame, read: Reader) -> tuple[list[Value], dict[str, Value]]:
     arguments: list[Value] = []
     for argument in node.args:
         if isinstance(argument, ast.Starred):
@@ -355,11 +314,38 @@ def _call(node: ast.Call, frame: Frame) -> Value:
             frame.at(argument)
             arguments += spread(items)
         else:
-            arguments.append((_as_tuples if is_numpy else evaluate)(argument, frame))
+            arguments.append(read(argument, frame))
     named: dict[str, Value] = {}
     for keyword in node.keywords:
-        value = (_as_tuples if is_numpy else evaluate)(keyword.value, frame)
+        value = read(keyword.value, frame)
         frame.at(keyword)
-        named |= {keyword.arg: value} if keyword.arg else named_entries(value)
+        more = {keyword.arg: value} if keyword.arg else _spread_names(value)
+        require(named.keys().isdisjoint(more), "an argument is given twice")
+        named |= more
+    return arguments, named
+
+
+def _spread_names(value: Value) -> dict[str, Value]:
+    """The arguments of `**value`."""
+    if value.cls is None:
+        value = only(value, lambda kind: kind.cls is dict, "`**` is given what is no plain dict")
+    if value.cls not in DICTS:
+        raise UntranslatableError("it gives ** something that is no dict", "Name the arguments")
+    return named_entries(value)
+
+
+@handles(ast.Call)
+def _call(node: ast.Call, frame: Frame) -> Value:
+    if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
+        return _implicit_super(frame)
+    target, name = _callee(node.func, frame)
+    known = target.kind.value if type(target.kind) is Const else None
+    frame.at(node)
+    if known in _WARNINGS:
+        fail("it gives a warning")
+    if known in _OUTPUT:  # before its arguments, whose texts might be refused for another cause
+        refuse("calls", known)
+    read = _as_tuples if package_of(known) == "numpy" else evaluate
+    arguments, named = _arguments(node, frame, read)
     frame.at(node)
     return call_method(target, name, arguments, named) if name else call(target, arguments, named)

@@ -1,15 +1,16 @@
-"""Goes through iterables. A generator runs where it is consumed, with the consumer at each yield."""
+"""Goes through iterables. A generator runs where it is used, with its consumer at each yield."""
 
 import ast
+import collections
 import copy
 import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..machine.code import Reg, UntranslatableError, Word, code, same
 from ..machine.flow import Label, assign, branch, fail, loop, require, split, times
-from ..machine.heap import Transient
-from ..machine.kinds import NUMBERS, Const, Record, options_of
+from ..machine.kinds import NUMBERS, Const, Record, Site, Transient, changes, options_of
 from ..machine.values import Value, const, integer, record
 from ..operations.arrays import Array, is_array
 from ..operations.containers import append, is_short_tuple, sequence_of
@@ -18,10 +19,10 @@ from ..operations.indexing import array_item
 from ..state.objects import LONGEST_RECORD, SETS
 from .attributes import special
 from .calls import call, run
-from .frames import Frame, Generator, evaluate
+from .frames import Frame, Generator
 
 Body = Callable[[Value], object]
-_MOST_UNROLLED = 8
+_ALWAYS_UNROLLED, _MOST_UNROLLED = 4, 8
 _ITEMS = "<items>"
 
 
@@ -48,22 +49,25 @@ def _item(value: Value, index: Word) -> Value:
     return array_item(value, integer(index)) if is_array(value) else member_of(value, index)
 
 
-def _is_unrolled(value: Value, is_asked: bool) -> bool:
-    """Whether each round is written out. Items of different families must be."""
-    count = _count(value)
+def _rounds_to_unroll(value: Value, is_asked: bool) -> int | None:
+    """The number of rounds, if each is to be written out. Those of mixed items must be."""
     if is_short_tuple(value):
-        families = {tuple(x.family for x in options_of(kind)) for kind in value.kind.fields}
-        is_plain = all(kind.cls in NUMBERS or kind.cls is tuple for kind in value.kind.fields)
-        return is_asked or count <= 4 or len(families) > 1 or not is_plain  # type: ignore[return-value]
-    if is_asked and (isinstance(count, Reg) or count > _MOST_UNROLLED):
+        kinds = value.kind.fields
+        families = {tuple(option.family for option in options_of(kind)) for kind in kinds}
+        is_plain = all(kind.cls in NUMBERS or kind.cls is tuple for kind in kinds)
+        is_looped = len(kinds) > _ALWAYS_UNROLLED and len(families) == 1 and is_plain
+        return None if is_looped and not is_asked else len(kinds)
+    if not is_asked:
+        return None
+    if isinstance(count := _count(value), Reg) or count > _MOST_UNROLLED:
         raise NotFixedError
-    return is_asked
+    return count
 
 
 def _by_index(value: Value, body: Body, is_unrolled: bool) -> None:
-    if _is_unrolled(value, is_unrolled):
-        path, node, count = code.path, code.node, _count(value)
-        for index in range(count):  # type: ignore[arg-type]
+    if (rounds := _rounds_to_unroll(value, is_unrolled)) is not None:
+        path, node = code.path, code.node
+        for index in range(rounds):
             code.path, code.node = path, node
             code.path = code.here(index)
             body(_item(value, index))
@@ -73,7 +77,7 @@ def _by_index(value: Value, body: Body, is_unrolled: bool) -> None:
 
     def one_round(index: Reg) -> None:
         count = _count(value)  # a list may change meanwhile
-        if value.cls.__name__ == "deque":
+        if value.cls is collections.deque:
             require(same(count, first_count), RuntimeError)
         branch(index >= count, done.jump)
         body(_item(value, index))
@@ -91,14 +95,17 @@ def _run_generator(value: Value, body: Body, is_unrolled: bool, is_unordered: bo
     def on_yield(item: Value) -> None:
         inside = code.handlers, code.place, code.path, code.node
         code.handlers, code.path = outside, code.here()
+        oldest_written = changes.oldest_written
         body(item)
+        if is_unordered:  # the consumer has vouched for its own effects
+            changes.oldest_written = oldest_written
         code.handlers, code.place, code.path, code.node = inside
 
     frame.on_yield = on_yield
     if isinstance(frame.node, ast.FunctionDef | ast.Lambda):
         run(frame, dict(zip(names, value.fields, strict=True)))
     else:
-        run(frame, {}, lambda: evaluate(Clauses(frame.node, value.fields[0]), frame))
+        run(frame, {}, Clauses(frame.node, value.fields[0]))
 
 
 class Clauses:
@@ -110,14 +117,13 @@ class Clauses:
 
 def iterate(value: Value, body: Body, is_unrolled: bool = False) -> None:
     """Write `body` for the items of an iterable. If `is_unrolled`, once for each."""
-
     is_unordered = value.cls is _AnyOrder
 
     def for_one(one: Value) -> None:
-        if type(one.kind) is Const and isinstance(one.constant, str | bytes | enum.EnumType):
-            one = const(tuple(one.constant))  # type: ignore[arg-type]
+        if type(one.kind) is Const and isinstance(one.kind.value, str | bytes | enum.EnumType):
+            one = const(tuple(one.kind.value))
         if one.cls in SETS and not is_unordered:
-            _check_order(one)
+            _check_order(one.kind)
         if is_array(one) or is_sequence(one):
             _by_index(one, body, is_unrolled)
         elif one.cls is Generator:
@@ -128,17 +134,32 @@ def iterate(value: Value, body: Body, is_unrolled: bool = False) -> None:
                 raise UntranslatableError("it uses an iterator class", "Write a generator")
             iterate(iterator, body, is_unrolled)
         elif special(one, "__getitem__"):
-            raise UntranslatableError("it goes through an object that has no __iter__")
+            raise UntranslatableError(
+                "it goes through an object that has no __iter__", "Give it one"
+            )
         else:
             fail(TypeError)
 
     split(value.fields[0] if is_unordered else value, for_one)
 
 
-def _check_order(members: Value) -> None:
+def _check_order(members: Site) -> None:
     """Refuse a set whose order depends on its history, which only Python knows."""
-    if members.kind.contents.is_changed or members.kind.contents.is_made:
+    if not members.contents.is_untouched():
         raise UntranslatableError("it depends on the order of a set", "Go through sorted(the set)")
+
+
+def iterate_in_any_order(value: Value, body: Body) -> None:
+    """Write `body` for each item. A set will do as well, if `body` has no side effect."""
+    sets = [x for x in options_of(value.kind) if isinstance(x, Site) and x.cls in SETS]
+    outer, start, changes.oldest_written = changes.oldest_written, changes.clock, math.inf
+    try:
+        iterate(in_any_order(value) if sets else value, body)
+    finally:  # also if every path has left the loop by a jump
+        has_effect = changes.oldest_written <= start
+        changes.oldest_written = min(outer, changes.oldest_written)
+        for members in sets if has_effect else ():
+            _check_order(members)
 
 
 def fixed_items(value: Value) -> Sequence[Value] | None:
@@ -152,10 +173,10 @@ def fixed_items(value: Value) -> Sequence[Value] | None:
     code.variables = {**code.variables, key: {_ITEMS: const(())}}
 
     def so_far() -> list[Value]:
-        items = code.variables[key][_ITEMS]
+        items: Value = code.variables[key][_ITEMS]
         if type(items.kind) is not Record or len(items.kind.fields) > LONGEST_RECORD:
             raise NotFixedError
-        return items.fields  # type: ignore[no-any-return]
+        return items.fields
 
     try:
         iterate(value, lambda item: assign(key, _ITEMS, record(tuple, [*so_far(), item])), True)

@@ -1,5 +1,7 @@
 """Operators, truth and subscripts, for values of any family."""
 
+import ast
+import enum
 import functools
 import operator
 import types
@@ -7,11 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ..machine.code import UntranslatableError, Word, same
-from ..machine.flow import Label, branch, fail, require, split, split_all, split_fields
-from ..machine.heap import Transient
-from ..machine.kinds import NUMBERS, SHORT_TEXTS, Const, Record, Site, option_in, options_of
-from ..machine.values import Value, boolean, const, record, tag_of
+from ..machine.code import UntranslatableError, Word, below, same
+from ..machine.flow import Label, branch, fail, only, require, split, split_all, split_fields
+from ..machine.kinds import (
+    BOOLS,
+    FLOATS,
+    NUMBERS,
+    SHORT_TEXTS,
+    Const,
+    Record,
+    Site,
+    Transient,
+    option_in,
+    options_of,
+)
+from ..machine.values import Value, boolean, const, number, record, tag_of
 from ..operations import numbers, ufuncs
 from ..operations.arrays import Array, is_array
 from ..operations.containers import is_short_tuple, position
@@ -20,11 +32,23 @@ from ..operations.indexing import array_item, set_array_item
 from ..operations.numbers import as_number, folded
 from ..operations.tables import symbols_equal
 from ..operations.texts import is_text, text_of, texts_equal
-from ..state.objects import Closure, Opaque
+from ..state.objects import LONGEST_RECORD, Closure, Deferred, Opaque
 from ..state.world import world
 from .attributes import special
-from .calls import call, check_usable, literal
+from .calls import call, call_idiom, literal
+from .frames import is_view
+from .refusals import check_usable
 
+# By the class of an operator's node, the name of its function in the module `operator`.
+BINARY: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and_", ast.BitOr: "or_",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift",
+}  # fmt: skip
+COMPARISONS: dict[type, str] = {
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+UNARY: dict[type, str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -45,34 +69,53 @@ def truth(value: Value) -> Word:
 def _truth_of_one(value: Value) -> Word:
     if value.cls in NUMBERS or value.cls in SHORT_TEXTS:
         return numbers.nonzero(value)
-    if type(value.kind) is Const:
+    if type(value.kind) is Const and not _has_own(value, "bool"):
         return int(bool(value.constant))
     if is_array(value):
         return truth(single_entry(value, ValueError))
-    if is_sequence(value):
+    if is_sequence(value) and not _has_own(value, "bool"):
         return count_of(value) > 0
+    if is_view(value.kind):
+        return truth(value.fields[0])
     if value.cls is Opaque and not {"__bool__", "__len__"} & set(dir(value.kind.detail)):
         return 1
     method = special(value, "__bool__") or special(value, "__len__")
     return truth(call(method, [])) if method else 1
 
 
-def identical(a: Value, b: Value) -> Word:
-    """`a is b`. Equal numbers of one class count as identical."""
+def identical(a: Value, b: Value, is_strict: bool = False) -> Word:
+    """`a is b`. Equal numbers or tuples count as identical, or trap if it `is_strict`."""
     shared = [option for option in options_of(a.kind) if option_in(b.kind, option.family)]
     if not shared:
         return 0
     if all(type(option) is Const and option.cls not in NUMBERS for option in shared):
         return same(tag_of(a), tag_of(b))
-    return split_all([a, b], lambda x, y: boolean(_are_identical(x, y))).word
+
+    def for_two(x: Value, y: Value) -> Value:
+        is_same = _are_identical(x, y)
+        if is_strict and x.kind.family == y.kind.family:
+            require(_has_identity(x) | is_same ^ 1, "equal numbers or tuples are compared by `is`")
+        return boolean(is_same)
+
+    return split_all([a, b], for_two).word
+
+
+def _has_identity(value: Value) -> Word:
+    """1 if Python has only one object for the words of a value."""
+    if value.cls is int:
+        return below(value.word + 5, 262)  # CPython keeps -5 to 256
+    if value.cls in NUMBERS:
+        return int(value.cls in BOOLS)
+    return int(type(value.kind) is not Record or is_array(value))
 
 
 def _are_identical(a: Value, b: Value) -> Word:
     if a.kind.family != b.kind.family:
         return 0
+    if a.cls in (Opaque, Deferred):
+        name = a.kind.detail.__name__ if a.cls is Opaque else "str"
+        raise UntranslatableError(f"it compares two {name} objects by `is`", "Compare numbers")
     if type(a.kind) is Record:
-        if a.cls is Opaque:
-            raise UntranslatableError(f"it compares two {a.kind.detail.__name__} objects by `is`")
         return functools.reduce(operator.and_, map(identical, a.fields, b.fields), 1)
     if type(a.kind) is Site:
         a.kind.contents.is_compared = b.kind.contents.is_compared = True
@@ -85,27 +128,70 @@ def binary(name: str, a: Value, b: Value) -> Value:
         return numbers.binary(name, a, b) if name != "matmul" else fail(TypeError)
     if name in ("eq", "ne") and (known := symbols_equal(a, b)) is not None:
         return boolean(known ^ (name == "ne"))
+    if name == "add" and _are_growing_tuples(a, b):
+        return call_idiom(tuple.__add__, a, b)
     return split_all([a, b], lambda x, y: _binary(name, x, y))
 
 
+def _are_growing_tuples(a: Value, b: Value) -> bool:
+    """Whether two values are tuples of so many lengths that they are better kept on the heap."""
+    options = [*options_of(a.kind), *options_of(b.kind)]
+    return len(options) > 3 and all(option.cls is tuple for option in options)
+
+
 def _binary(name: str, a: Value, b: Value) -> Value:
-    if a.is_constant and b.is_constant and not (a.cls in NUMBERS and b.cls in NUMBERS):
-        if not (_is_numpy(a) or _is_numpy(b)) and not _has_own(a, name) and not _has_own(b, name):
-            return literal(folded(getattr(operator, name), a.constant, b.constant))
+    if a.cls in NUMBERS and b.cls in NUMBERS:
+        return binary(name, a, b)
+    if is_view(a.kind) or is_view(b.kind):
+        raise UntranslatableError("it uses an operator on a view of a dict", "Make a set of it")
+    if _is_numpy(a) or is_array(a) or (not _has_own(a, name) and (_is_numpy(b) or is_array(b))):
+        return _with_numpy(name, a, b)
+    if _has_own(a, name) or _has_own(b, _reflected(name)):
+        return _by_methods(name, a, b)
+    if a.is_constant and b.is_constant:
+        return literal(folded(getattr(operator, name), a.constant, b.constant))
     if (x := as_number(a)) and (y := as_number(b)):
+        if name in ("and_", "or_", "xor") and any(issubclass(z.cls, enum.Flag) for z in (a, b)):
+            raise UntranslatableError("it combines a flag with a number", "Use int(the flag)")
         return binary(name, x, y)
-    is_listed = (_is_numpy(a) and is_sequence(b)) or (_is_numpy(b) and is_sequence(a))
-    if is_array(a) or is_array(b) or (is_listed and name != "mul"):
-        return ufuncs.apply(ufuncs.OF_OPERATOR[name], a, b)
     if name in ("eq", "ne"):
         return _equality(name, a, b)
-    if is_text(a) and name in ("add", "mod", "mul"):
+    if (is_text(a) and name in ("add", "mod", "mul")) or (is_text(b) and name == "mul"):
         return text_of(getattr(operator, name), [a, b])
     if name == "add" and is_short_tuple(a) and is_short_tuple(b):
         return record(tuple, [*a.fields, *b.fields])
-    if name == "mul" and is_short_tuple(a) and b.is_constant and b.cls is int and b.constant < 17:
+    is_few = b.is_constant and b.cls is int and b.constant <= LONGEST_RECORD
+    if name == "mul" and is_short_tuple(a) and is_few:
         return record(tuple, a.fields * b.constant)
-    return _by_methods(name, a, b, lambda: fail(TypeError))
+    return _by_methods(name, a, b)
+
+
+def _with_numpy(name: str, a: Value, b: Value) -> Value:
+    """`a OP b`, where NumPy decides, and at most one of them is a plain number."""
+    a, b = _as_numpy_sees(a), _as_numpy_sees(b)
+    if a.cls in NUMBERS and b.cls in NUMBERS:
+        return binary(name, a, b)
+    is_listed = is_sequence(a) or is_sequence(b)
+    if is_array(a) or is_array(b) or (is_listed and name != "mul"):
+        return ufuncs.apply(ufuncs.OF_OPERATOR[name], a, b)
+    if is_listed and not _has_own(b, "rmul"):
+        return _by_methods(name, a, b)
+    other = b if _is_numpy(a) else a
+    if name in ("eq", "ne") and type(other.kind) is Const and not _has_own(other, name):
+        examples = (x.constant if x is other else x.cls(0) for x in (a, b))
+        return const(folded(getattr(operator, name), *examples))
+    check_usable(other)
+    if other is a or special(other, "__len__") or special(other, "__array__") or is_listed:
+        fail(f"a number of NumPy's is combined with a {other.cls.__name__}")
+    # NumPy hands the object a number of Python's, and takes a comparison's result as its own.
+    result = _by_methods(name, numbers.cast(a, type(a.cls(0).item())), b)
+    return number(np.bool_, truth(result)) if name in _MIRRORED else result
+
+
+def _as_numpy_sees(value: Value) -> Value:
+    """NumPy takes an IntEnum's member for an int64, and not for a number that fits any type."""
+    member = None if value.cls in NUMBERS else as_number(value)
+    return const(np.asarray(member.constant)[()]) if member else value
 
 
 def _is_numpy(value: Value) -> bool:
@@ -113,29 +199,41 @@ def _is_numpy(value: Value) -> bool:
 
 
 def _has_own(value: Value, name: str) -> bool:
-    """Whether a constant's operator is the user's code, which may do anything."""
+    """Whether a value's method for an operator is the user's code, which may do anything."""
     method = getattr(value.cls, f"__{name.strip('_')}__", None)
     return isinstance(method, types.FunctionType) and world().is_own(method)
 
 
-def _by_methods(name: str, a: Value, b: Value, otherwise: Any) -> Value:
-    """Try the left operand's method, and then the right one's."""
-    plain = name.strip("_")
-    tries = (a, f"__{plain}__", b), (b, f"__{_MIRRORED.get(name, f'r{plain}')}__", a)
+def _reflected(name: str) -> str:
+    return _MIRRORED.get(name, f"r{name.strip('_')}")
+
+
+def _by_methods(name: str, a: Value, b: Value) -> Value:
+    """Try the left operand's method, and then the right one's. A subclass's may come first."""
+    tries, mirror = [(a, name.strip("_"), b), (b, _reflected(name), a)], f"__{_reflected(name)}__"
+    is_overridden = getattr(b.cls, mirror, None) is not getattr(a.cls, mirror, None)
+    if a.cls is not b.cls and issubclass(b.cls, a.cls) and (name in _MIRRORED or is_overridden):
+        tries.reverse()
 
     def attempt(at: int) -> Value:
         if at == len(tries):
-            return otherwise()  # type: ignore[no-any-return]
-        ours, method_name, theirs = tries[at]
-        is_simple = (
-            ours.cls in NUMBERS or type(ours.kind) is Const and not _has_own(ours, method_name)
-        )
-        if is_simple or not (method := special(ours, method_name)):
+            return _without_methods(name, a, b)
+        ours, plain, theirs = tries[at]
+        is_simple = ours.cls in NUMBERS or (type(ours.kind) is Const and not _has_own(ours, plain))
+        if is_simple or not (method := special(ours, f"__{plain}__")):
             return attempt(at + 1)
         result = call(method, [theirs])
-        return split(result, lambda x: attempt(at + 1) if x.cls is type(NotImplemented) else x)
+        return split(result, lambda x: attempt(at + 1) if x.cls is types.NotImplementedType else x)
 
     return attempt(0)
+
+
+def _without_methods(name: str, a: Value, b: Value) -> Value:
+    if (x := as_number(a)) and (y := as_number(b)):
+        return binary(name, x, y)
+    if name not in ("eq", "ne"):
+        fail(TypeError)
+    return boolean(identical(a, b) ^ (name == "ne"))
 
 
 def _equality(name: str, a: Value, b: Value) -> Value:
@@ -146,9 +244,9 @@ def _equality(name: str, a: Value, b: Value) -> Value:
         return boolean(_tuples_equal(a.fields, b.fields) ^ is_negated)
     if any(issubclass(x.cls, Transient | Closure | types.MethodType) for x in (a, b)):
         return boolean(identical(a, b) ^ is_negated)
-    if is_negated and not (_has_own(a, name) or _has_own(b, name)):
-        return boolean(truth(_equality("eq", a, b)) ^ 1)
-    return _by_methods(name, a, b, lambda: boolean(identical(a, b) ^ is_negated))
+    if is_negated:
+        return boolean(truth(_binary("eq", a, b)) ^ 1)
+    return _by_methods(name, a, b)
 
 
 def _tuples_equal(ours: list[Value], theirs: list[Value]) -> Word:
@@ -156,9 +254,14 @@ def _tuples_equal(ours: list[Value], theirs: list[Value]) -> Word:
         return 0
     end = Label()
 
+    def differ(a: Value, b: Value) -> None:
+        if a.cls in FLOATS:  # Python would take one NaN object as equal to itself
+            require(identical(a, b) ^ 1, "tuples that hold NaN are compared")
+        end.jump(const(False))
+
     def compare() -> Value:
         for a, b in zip(ours, theirs, strict=True):
-            branch(truth(binary("eq", a, b)) ^ 1, lambda: end.jump(const(False)))
+            branch(truth(binary("eq", a, b)) ^ 1, functools.partial(differ, a, b))
         return const(True)
 
     end.follow(compare)
@@ -171,8 +274,10 @@ def unary(name: str, value: Value) -> Value:
     def of_one(one: Value) -> Value:
         if is_array(one):
             return ufuncs.apply(ufuncs.OF_OPERATOR[name], one)
-        if number := as_number(one):
-            return numbers.unary(name, number)
+        if one.cls in NUMBERS:
+            return numbers.unary(name, one)
+        if one.is_constant and not _has_own(one, name):
+            return literal(folded(getattr(operator, name), one.constant))
         return call(special(one, f"__{name}__") or fail(TypeError), [])
 
     return split(value, of_one)
@@ -191,8 +296,16 @@ def in_place(name: str, target: Value, other: Value) -> Value:
         if is_array(one):
             split(binary(name, one, other), lambda result: write_back(one, result))
             return one
-        method = special(one, f"__i{name.strip('_')}__") if type(one.kind) is Site else None
-        return call(method, [other]) if method else binary(name, one, other)
+        method_name = f"i{name.strip('_')}"
+        may_have = type(one.kind) is Site or _has_own(one, method_name)
+        if not (may_have and (method := special(one, f"__{method_name}__"))):
+            return binary(name, one, other)
+        result = call(method, [other])
+        if option_in(result.kind, const(NotImplemented).kind.family):
+            return only(
+                result, lambda x: x.cls is not types.NotImplementedType, "an operator gives up"
+            )
+        return result
 
     if all(option.cls in NUMBERS for option in options_of(target.kind)):
         return binary(name, target, other)
@@ -211,6 +324,8 @@ def get_item(thing: Value, index: Value) -> Value:
         return _by_method(one, "__getitem__", at)
 
     def of_constant(one: Value, at: Value) -> Value:
+        if isinstance(one.constant, type) and not isinstance(one.constant, enum.EnumType):
+            return one  # as in `deque[int]()`
         if at.is_constant:
             return literal(folded(operator.getitem, one.constant, at.constant))
         if isinstance(one.constant, str | bytes) and at.cls is not slice:

@@ -4,22 +4,25 @@ import ast
 import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..machine.code import UntranslatableError, code, same
-from ..machine.flow import Label, branch, fail, loop, split
+from ..machine.code import UnreachableError, UntranslatableError, code
+from ..machine.flow import Label, fail, handler_of, loop
+from ..machine.kinds import options_of
 from ..machine.values import NONE, UNSET, Value, const, record
-from ..operations.converting import count_of, is_sequence, member_of
-from ..state.objects import Opaque
+from ..state.objects import SETS
 from . import operators
-from .attributes import find_attribute, present, set_attribute, set_own_attribute
-from .calls import call, call_idiom
-from .expressions import OPERATORS, Assignment, choose, function_value
-from .frames import Frame, evaluate, execute, handles
+from .attributes import delete_attribute, find_attribute, present, set_attribute
+from .calls import call
+from .conditions import choose
+from .expressions import Assignment, function_value
+from .frames import Caught, Frame, evaluate, execute, handles
 from .iteration import NotFixedError, in_any_order, iterate, unpacked
+from .patterns import match_statement
 
 
 def _assign(target: Any, value: Value, frame: Frame) -> None:
@@ -61,7 +64,7 @@ def _augment(node: ast.AugAssign, frame: Frame) -> None:
     def updated(old: Value) -> Value:
         other = evaluate(node.value, frame)
         frame.at(node)
-        result = operators.in_place(OPERATORS[type(node.op)], old, other)
+        result = operators.in_place(operators.BINARY[type(node.op)], old, other)
         code.node = node.op, node
         return result
 
@@ -85,11 +88,12 @@ def _delete(node: ast.Delete, frame: Frame) -> None:
             frame.at(target)
             operators.delete_item(thing, index)
         elif isinstance(target, ast.Attribute):
-            owner, name = evaluate(target.value, frame), frame.mangled(target.attr)
-            present(find_attribute(owner, name))
-            split(owner, functools.partial(set_own_attribute, name=name, value=UNSET))
+            delete_attribute(evaluate(target.value, frame), frame.mangled(target.attr))
+        elif isinstance(target, ast.Name):
+            frame.peek(target.id)
+            frame.bind(target.id, UNSET)
         else:
-            _assign(target, UNSET, frame)
+            raise UntranslatableError("it deletes a tuple of things", "Leave out the brackets")
 
 
 @handles(ast.Expr)
@@ -134,18 +138,33 @@ def _if(node: ast.If, frame: Frame) -> None:
     choose(node.test, frame, lambda: execute(node.body, frame), lambda: execute(node.orelse, frame))
 
 
+def _throw(error: type[BaseException], parts: Sequence[Any], frame: Frame) -> None:
+    """Raise an exception. Its parts matter only for their effects, and only if it is caught."""
+    if handler_of(error):
+        if inspect.isfunction(error.__init__):
+            fail(f"it catches {error.__name__}, which has an __init__")
+        nodes = (node for part in parts if part for node in ast.walk(part))
+        if any(isinstance(node, ast.Call | ast.NamedExpr) for node in nodes):
+            for part in filter(None, parts):
+                evaluate(part, frame)
+    fail(error)
+
+
 @handles(ast.Assert)
 def _assert(node: ast.Assert, frame: Frame) -> None:
-    choose(node.test, frame, lambda: None, lambda: fail(AssertionError))
+    if __debug__:
+        choose(node.test, frame, lambda: None, lambda: _throw(AssertionError, [node.msg], frame))
 
 
 @handles(ast.Raise)
 def _raise(node: ast.Raise, frame: Frame) -> None:
-    raised = node.exc and evaluate(
-        node.exc.func if isinstance(node.exc, ast.Call) else node.exc, frame
-    )
-    is_known = raised and raised.is_constant and isinstance(raised.constant, type)
-    fail(raised.constant if raised and is_known else "it raises an exception")
+    maker, parts = node.exc, []
+    if isinstance(node.exc, ast.Call):
+        maker, parts = node.exc.func, [*node.exc.args, *(x.value for x in node.exc.keywords)]
+    raised = evaluate(maker, frame) if maker else NONE
+    if not (raised.is_constant and isinstance(raised.constant, type)):
+        fail("it raises an exception")
+    _throw(raised.constant, parts, frame)
 
 
 @contextlib.contextmanager
@@ -164,13 +183,32 @@ def _loop_body(node: ast.For | ast.While, frame: Frame, done: Label) -> None:
     following.land()
 
 
-def _only_marks(body: Sequence[Any]) -> bool:
+def _only_marks(node: ast.For, frame: Frame) -> bool:
     """Whether a loop only sets entries to a constant, as in `for cell in walls: grid[cell] = 1`."""
-    match body:
-        case [ast.Assign([ast.Subscript(ast.Name(table), index)], ast.Constant())]:
-            parts = list(ast.walk(index))
-            return not any(isinstance(x, ast.Call) or getattr(x, "id", "") == table for x in parts)
+    match node.body:
+        case [
+            ast.Assign(
+                [ast.Subscript(table, index)], ast.Constant() | ast.UnaryOp(_, ast.Constant())
+            )
+        ]:
+            parts = [*ast.walk(table), *ast.walk(index)]
+            if any(isinstance(part, ast.Call | ast.NamedExpr) for part in parts):
+                return False
+            is_read = ast.dump(table) in ast.dump(index)
+            # A dict would keep the order.
+            return not is_read and _is_grid(table, frame)
     return False
+
+
+def _is_grid(node: ast.expr, frame: Frame) -> bool:
+    """Whether a name or an attribute is an array or a list."""
+    take_back = code.mark()
+    try:
+        return all(x.cls in (np.ndarray, list) for x in options_of(evaluate(node, frame).kind))
+    except UnreachableError:  # it is the loop's own variable
+        return False
+    finally:
+        take_back()
 
 
 @handles(ast.For)
@@ -183,7 +221,10 @@ def _for(node: ast.For, frame: Frame) -> None:
 
     def whole() -> None:
         frame.at(node)
-        iterate(in_any_order(items) if _only_marks(node.body) else items, body, frame.is_unrolled)
+        is_free = _only_marks(node, frame)
+        iterate(in_any_order(items) if is_free else items, body, frame.is_unrolled)
+        if is_free and any(option.cls in SETS for option in options_of(items.kind)):
+            frame.retire(node.target, "it depends on the order of a set", "Sort the set first")
         execute(node.orelse, frame)
 
     done.follow(whole)
@@ -213,6 +254,8 @@ def _leave(frame: Frame, is_return: bool) -> Any:
     try:
         while frame.around:
             if isinstance(entry := frame.around.pop(), list):
+                if entry:  # the handlers of its own `try` are not to catch what it raises
+                    code.handlers = ()
                 execute(entry, frame)
             elif not is_return:
                 return entry
@@ -250,7 +293,7 @@ def _try(node: ast.Try, frame: Frame) -> None:
     def handle(handler: ast.ExceptHandler, label: Label) -> None:
         label.land()
         if handler.name:
-            frame.bind(handler.name, record(Opaque, [const(0)], BaseException))
+            frame.bind(handler.name, record(Caught, []))
         execute(handler.body, frame)
 
     code.handlers = () if node.finalbody else outside  # what passes a `finally` is left to Python
@@ -263,78 +306,27 @@ def _try(node: ast.Try, frame: Frame) -> None:
     execute(node.finalbody, frame)
 
 
+def _suppressed_by(item: ast.withitem, frame: Frame) -> list[Any]:
+    """The exceptions that a context manager catches. It may do nothing else that matters."""
+    given = item.context_expr
+    if isinstance(given, ast.Call) and not item.optional_vars:
+        maker = evaluate(given.func, frame)
+        if maker.is_constant and maker.constant is contextlib.suppress:
+            return [evaluate(error, frame).constant for error in given.args]
+        if maker.is_constant and maker.constant is np.errstate:
+            modes = [evaluate(keyword.value, frame) for keyword in given.keywords]
+            if all(mode.is_constant and mode.constant in ("ignore", "warn") for mode in modes):
+                return []
+    evaluate(given, frame)  # which may name a better cause
+    raise UntranslatableError("it uses a `with` statement", "Write it without")
+
+
 @handles(ast.With)
 def _with(node: ast.With, frame: Frame) -> None:
-    end, catchers = Label(), []
-    for item in node.items:
-        given = item.context_expr
-        maker = evaluate(given.func, frame) if isinstance(given, ast.Call) else NONE
-        if maker.is_constant and maker.constant is contextlib.suppress:
-            catchers += [(evaluate(x, frame).constant, end) for x in given.args]  # type: ignore[attr-defined]
-        elif not (maker.is_constant and maker.constant is np.errstate) or "raise" in ast.unparse(
-            given
-        ):
-            evaluate(given, frame)  # which may name a better cause
-            raise UntranslatableError("it uses a `with` statement", "Write it without")
+    end = Label()
+    catchers = [(error, end) for item in node.items for error in _suppressed_by(item, frame)]
     end.follow(lambda: _attempt(node.body, frame, catchers))
     end.land()
 
 
-def _match_pattern(pattern: Any, subject: Value, frame: Frame, miss: Label) -> None:
-    """Go on if a pattern matches, with its names bound, and otherwise jump."""
-    frame.at(pattern)
-    match pattern:
-        case ast.MatchValue(value):
-            is_equal = operators.binary("eq", subject, evaluate(value, frame))
-            branch(operators.truth(is_equal) ^ 1, miss.jump)
-        case ast.MatchSingleton(value):
-            branch(operators.identical(subject, const(value)) ^ 1, miss.jump)
-        case ast.MatchAs(inner, name):
-            if inner:
-                _match_pattern(inner, subject, frame, miss)
-            if name:
-                frame.bind(name, subject)
-        case ast.MatchOr(patterns):
-            _first_match(patterns, lambda x, no: _match_pattern(x, subject, frame, no), miss.jump)
-        case ast.MatchClass(cls, [], [], []):
-            is_one = call_idiom(isinstance, subject, evaluate(cls, frame))
-            branch(is_one.word ^ 1, miss.jump)
-        case ast.MatchSequence(patterns) if not any(isinstance(x, ast.MatchStar) for x in patterns):
-
-            def for_one(one: Value) -> None:
-                branch(same(count_of(one), len(patterns)) ^ 1 if is_sequence(one) else 1, miss.jump)
-                for at, inner in enumerate(patterns):
-                    _match_pattern(inner, member_of(one, at), frame, miss)
-
-            split(subject, for_one)
-        case _:
-            raise UntranslatableError("it uses a pattern that has no translation", "Use `if`")
-
-
-def _first_match(cases: Sequence[Any], attempt: Callable[[Any, Label], None], none: Any) -> None:
-    end = Label()
-
-    def from_case(at: int) -> None:
-        if at == len(cases):
-            none()
-            return
-        miss = Label()
-        end.follow(lambda: attempt(cases[at], miss))
-        miss.land()
-        from_case(at + 1)
-
-    end.follow(lambda: from_case(0))
-    end.land()
-
-
-@handles(ast.Match)
-def _match(node: ast.Match, frame: Frame) -> None:
-    subject = evaluate(node.subject, frame)
-
-    def attempt(case: ast.match_case, miss: Label) -> None:
-        _match_pattern(case.pattern, subject, frame, miss)
-        if case.guard:
-            choose(case.guard, frame, lambda: None, miss.jump)
-        execute(case.body, frame)
-
-    _first_match(node.cases, attempt, lambda: None)
+handles(ast.Match)(match_statement)
