@@ -24,6 +24,7 @@ class Match(abc.ABC):
     ) -> None:
         self.table, self.lane, self._heartbeat, self._log = table, lane, heartbeat, log
         self.returns = dict.fromkeys(agents, 0.0)
+        self._names = {own: str(own) for own in table.env.possible_agents if str(own) in self.returns}
         self.moves: dict[Any, Any] = {}  # by the game's own ids of its agents
         self.decisions = 0  # the moves made so far in this game
         self._last_info: dict[str, Any] = {}
@@ -51,7 +52,7 @@ class Match(abc.ABC):
 
     def _take(self, turns: Iterable[Turn]) -> None:
         for turn in turns:
-            if (agent := str(turn.agent)) not in self.returns:
+            if (agent := self._names.get(turn.agent)) is None:
                 raise InputError(
                     f"{self.table.name} has the agent {turn.agent!r}, which is not in its "
                     "`possible_agents`."

@@ -19,6 +19,7 @@ from .state.objects import BITS, SPARE_NORMAL
 from .state.world import World, world
 
 Generator, RandomState = np.random.Generator, np.random.RandomState
+_GLOBAL = np.random.mtrand._rand  # which the functions of `np.random` draw from
 # Where each keeps the second of a pair of normal numbers.
 _SPARES = {RandomState: SPARE_NORMAL, random.Random: "gauss_next"}
 
@@ -98,7 +99,7 @@ def _seed(generator: Any, seed: Any = None) -> None:
 
 @idiom(np.random.seed)
 def _seed_global(seed: Any = None) -> None:
-    _seed_again(np.random.mtrand._rand, seed)
+    _seed_again(_GLOBAL, seed)
 
 
 @idiom(seeding.np_random)

@@ -16,6 +16,7 @@ from ..game import Game
 from ..games.tables import without_checks
 from ..reading.masks import ask_mask
 from . import plumbing  # noqa: F401, for its idioms
+from .idioms.gymnasium import STAND_INS
 from .machine.code import UntranslatableError
 from .machine.flow import fail
 from .operations.registry import REPLACEMENTS, primitive
@@ -52,7 +53,7 @@ def world_of(
         REPLACEMENTS[logger._generic_warning] = _warn
     packages = {package_of(cls) for part in parts_of(envs[0]) for cls in type(part).__mro__}
     unseen = {id(part) for env in envs[2:] for part in parts_of(env)}
-    return World(packages, shared, {id(a): b for a, b in stand_ins}, unseen, sources)
+    return World(packages, shared, {id(a): b for a, b in (*STAND_INS, *stand_ins)}, unseen, sources)
 
 
 def words_for(error: Exception) -> str:

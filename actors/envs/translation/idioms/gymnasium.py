@@ -6,7 +6,21 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, PassiveEnvChecker
 
-from ..operations.registry import idiom
+from ..machine.values import Value, const
+from ..operations.registry import idiom, primitive
+
+
+def _dispatching(generic: Any) -> Any:
+    """A function that stands for one of `functools.singledispatch`."""
+
+    @primitive()
+    def implementation(space: Value) -> Value:
+        return const(generic.dispatch(space.cls))
+
+    return lambda space, *arguments: implementation(space)(space, *arguments)
+
+
+STAND_INS = [(generic, _dispatching(generic)) for generic in (spaces.flatten, spaces.unflatten)]
 
 
 @idiom(PassiveEnvChecker.step)

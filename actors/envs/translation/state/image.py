@@ -177,7 +177,7 @@ class Image:
             raise UntranslatableError("it holds an integer of more than 64 bits")
         if isinstance(value, str):
             self._note(str(value))
-        else:  # the bits of a NaN depend on the processor
+        elif type(value) is not objects.Address:  # the bits of a NaN depend on the processor
             self._note((type(value), word if value == value else "nan"))
         return word
 
