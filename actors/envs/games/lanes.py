@@ -41,25 +41,25 @@ class TeamLanes:
         self.listed = np.zeros(1, np.int64)  # how many lanes the agent is to act or record for
         self._carried: dict[int, int] = {}  # by lane, the version that acted in such a row
         # Once the game has paid an agent that had left, last rows are held open until its end.
-        self._pays_leavers, self._held = False, set[int]()
+        self._pays_leavers, self._is_held = False, [False] * len(self._lanes.live)
 
     def record_turn(
         self, game: int, seat: int, shown: int, turn: Turn, reward: float, state: Any
     ) -> None:
         """Record a turn of the agent in this `seat`. Its network is told the seat `shown`."""
         lanes, lane, end = self._lanes, game * self._seats + seat, turn.end
-        if lane in self._held and end != GOES_ON:
+        if self._is_held[lane] and end != GOES_ON:
             lanes.rewards[lane] += reward
-        elif lane in self._held:  # it has come back
+        elif self._is_held[lane]:  # it has come back
             self._close(lane)
         elif self.is_open[lane]:
             lanes.rewards[lane], lanes.ends[lane] = reward, end
-            if end == CUT:
-                self._write(lanes.final_obs[lane], turn.obs, shown, state)
             if end != GOES_ON and self._pays_leavers:
-                self._held.add(lane)
+                self._is_held[lane] = True
             else:
                 self._close(lane)
+            if end == CUT:
+                self._write(lanes.final_obs[lane], turn.obs, shown, state)
         elif end != GOES_ON and reward:
             self._pays_leavers = True
         if end == GOES_ON:
@@ -71,8 +71,8 @@ class TeamLanes:
 
     def end_game(self, game: int) -> None:
         """Close the rows that were held open for a game's later rewards."""
-        for lane in sorted(self._held):
-            if lane // self._seats == game:
+        for lane in range(game * self._seats, (game + 1) * self._seats):
+            if self._is_held[lane]:
                 self._close(lane)
 
     def list_waiting(self) -> None:
@@ -128,9 +128,8 @@ class TeamLanes:
 
     def _close(self, lane: int) -> None:
         """Close a lane's open row, whose reward and end have been written."""
-        self._held.discard(lane)
+        self._is_held[lane] = self.is_open[lane] = False
         self._closed.append(lane)
-        self.is_open[lane] = False
 
     def _packing_writer(self, task: Task) -> Callable[..., None]:
         """A function that writes a network's input to a row, packed into the task's pieces."""

@@ -111,19 +111,20 @@ class TurnBasedTable(Table):
         while env.agents:
             agent = env.agent_selection
             obs, reward, terminated, truncated, info = env.last(not env.terminations[agent])
-            from_reset = self._is_from_reset(agent, info)
-            if not (terminated or truncated):
+            end = TERMINATED if terminated else CUT if truncated else GOES_ON
+            if end == GOES_ON:
                 self.waiting, self._playing[agent] = [agent], None
-                yield Turn(agent, obs, reward, GOES_ON, info, from_reset)
-                return
-            if agent in gone:
+            elif agent in gone:
                 raise InputError(
                     f"{self.name} keeps selecting {agent} after its end. Have its `step` return "
                     "`self._was_dead_step(action)` for an agent that has ended."
                 )
-            gone.add(agent)
-            self._playing.pop(agent, None)
-            yield Turn(agent, obs, reward, TERMINATED if terminated else CUT, info, from_reset)
+            else:
+                gone.add(agent)
+                self._playing.pop(agent, None)
+            yield Turn(agent, obs, reward, end, info, self._is_from_reset(agent, info))
+            if end == GOES_ON:
+                return
             env.step(None)
         for agent in self._playing:  # the game has dropped them without a last turn
             yield Turn(agent, None, env._cumulative_rewards.get(agent, 0), TERMINATED, {})

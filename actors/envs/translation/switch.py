@@ -28,6 +28,7 @@ from .verdict import words_for
 _CHECKED_SHARE = 0.02  # of the time
 # It is given up if it is this much slower than Python, between each of so many checks in a row.
 _SLOWER, _SLOW_CHECKS = 1.5, 3
+_AWAITED_CHARACTERS = 300_000  # of LLVM's text, which it compiles in about a third of a second
 _MOST_GENERATORS = 2000
 
 
@@ -67,7 +68,7 @@ class Switch:
     """Decides for each rollout who plays it. A batch calls `run` for its steps while `is_on`.
 
     name:       the environment's, for messages
-    is_awaited: wait for the compiler, where otherwise Python would play meanwhile
+    is_awaited: wait for the compiler if it will be quick, where otherwise Python would play meanwhile
     """
 
     def __init__(self, program: Program, name: str, is_awaited: bool) -> None:
@@ -189,7 +190,8 @@ class Switch:
     def _switch_on(self) -> None:
         """Move the state to the heap, if there is machine code that fits it."""
         self._compile_if_new()
-        if not (self._is_awaited or self._machine_code.done()):
+        is_awaited = self._is_awaited and len(self._text) < _AWAITED_CHARACTERS
+        if not (is_awaited or self._machine_code.done()):
             return
         began, image = time.perf_counter(), self._program.image()
         if self._program.text != self._text:

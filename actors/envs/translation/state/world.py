@@ -193,6 +193,7 @@ class World(Facts):
         site: Any = option_in(kind, (Site, found)) or Site(found)
         if id(thing) not in self.unseen or not site.contents.instances:
             self._sites[id(thing)] = thing, site
+            site.contents.is_compared |= id(thing) in self.shared  # so no equal one can stand in
             if found in objects.CONTAINERS:
                 changes.later.append(lambda: self.observe_items(site, thing))
             elif found is not Buffer:
