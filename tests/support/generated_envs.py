@@ -367,7 +367,7 @@ _SIMPLE = _lines("""
     self.see(bool($b))
     self.see($p)
     self.see($a.copy())
-    self.see(f"{$i}:{$f:.2f}")
+    self.see(f"{i}:{x:.2f}" + str($i))
     i = small($i)
     x = small($f)
     mixed = small($n)

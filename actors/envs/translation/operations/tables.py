@@ -5,6 +5,7 @@ before it with such a hash. Both count from 1. Rows are indexed when a search ne
 """
 
 import collections
+import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from ..machine.code import (
     select,
     store,
 )
-from ..machine.flow import Label, branch, fail, loop, repeat, require, split, split_all, times
+from ..machine.flow import Label, branch, fail, loop, only, repeat, require, split, split_all, times
 from ..machine.heap import (
     CAPACITY,
     EXTRA,
@@ -39,13 +40,15 @@ from ..machine.kinds import (
     Const,
     Kind,
     Site,
+    is_present,
     join,
+    leaves_in,
     option_in,
     options_of,
     word_of,
 )
-from ..machine.values import Value, boolean, const, integer, narrowed, tag_of
-from ..state.objects import CONTAINERS, Deferred, Opaque
+from ..machine.values import Value, boolean, const, integer, narrowed, record, tag_of
+from ..state.objects import CONTAINERS, Deferred, Opaque, is_frozen_dataclass
 from .containers import (
     add_row,
     is_short_tuple,
@@ -54,6 +57,7 @@ from .containers import (
     new_container,
     row_at,
 )
+from .fields import load_field
 from .numbers import as_number, binary, compare_doubles, intrinsic
 from .registry import primitive
 from .texts import UNREADABLE, texts_equal
@@ -84,8 +88,17 @@ def _check_key(key: Value) -> None:
     if key.cls.__hash__ is None:
         fail(TypeError)
     is_plain = type(key.kind) is Site and key.cls not in CONTAINERS
-    if key.cls is frozenset or (is_plain and key.cls.__eq__ is not object.__eq__):
+    has_own_equality = is_plain and key.cls.__eq__ is not object.__eq__
+    if key.cls is frozenset or (has_own_equality and not is_frozen_dataclass(key.cls)):
         raise UntranslatableError(f"it uses a {key.cls.__name__} as a key", "Use a tuple")
+
+
+def _compared_fields(key: Value) -> Value:
+    """The tuple by which a frozen dataclass is hashed and compared."""
+    names = [field.name for field in dataclasses.fields(key.cls) if field.compare]
+    if any(x.cls is key.cls for name in names for _, x in leaves_in(load_field(key, name).kind)):
+        raise UntranslatableError(f"it uses a nested {key.cls.__name__} as a key", "Use a tuple")
+    return record(tuple, [only(load_field(key, x), is_present, AttributeError) for x in names])
 
 
 def _hash(key: Value) -> Word:
@@ -105,6 +118,8 @@ def _hash_of_one(key: Value) -> Word:
         require(compare_doubles("ord", number.word, number.word), "NaN is used as a key")
         whole = Reg(code.write(f"fptosi double {as_double(number.word)} to i64"))
         return select(is_small, whole, 0)
+    if is_frozen_dataclass(key.cls):
+        return _hash(_compared_fields(key))
     if is_short_tuple(key):
         return functools.reduce(_mixed, map(_hash, key.fields), 0)
     if key.cls is tuple:
@@ -132,6 +147,8 @@ def _equal(a: Value, b: Value) -> Word:
         return binary("eq", x, y).word
     if (texts := texts_equal(a, b)) is not None:
         return texts
+    if a.cls is b.cls and is_frozen_dataclass(a.cls):
+        return keys_equal(_compared_fields(a), _compared_fields(b))
     if is_short_tuple(a) and is_short_tuple(b):
         if len(a.fields) != len(b.fields):
             return 0
@@ -297,7 +314,9 @@ def named_entries(table: Value) -> dict[str, Value]:
     if length != 0 and (length != len(names) or any(name.cls is not str for name in names)):
         raise UntranslatableError("it gives ** a dict whose keys change", "Name the arguments")
     keys = [Value(name) for name in names if length != 0]
-    return {key.constant: entry_at(table, _find(table, key), key) for key in keys}
+    for at, key in enumerate(keys):
+        require(keys_equal(_key_at(table, at), key), "the keys for ** come in another order")
+    return {key.constant: entry_at(table, at, key) for at, key in enumerate(keys)}
 
 
 @primitive()

@@ -1,6 +1,7 @@
 """How translation sees Python's objects: which are constants, arrays, containers or plain ones."""
 
 import collections
+import dataclasses
 import enum
 import functools
 import inspect
@@ -134,6 +135,17 @@ def is_named_tuple(cls: type) -> bool:
     constructors = [base for base in cls.__mro__[:-2] if "__new__" in vars(base)]
     is_made_plainly = all("_fields" in vars(base) for base in constructors)
     return is_made_plainly and all(getattr(cls, x) is getattr(tuple, x) for x in _TUPLE_METHODS)
+
+
+def is_generated(function: Any) -> bool:
+    """Whether a function comes from a text that is gone, as those of a dataclass do."""
+    return inspect.isfunction(function) and function.__code__.co_filename == "<string>"
+
+
+def is_frozen_dataclass(cls: Any) -> bool:
+    """Whether a class's objects are hashed and compared by fields that never change."""
+    is_frozen = dataclasses.is_dataclass(cls) and is_generated(cls.__setattr__)
+    return is_frozen and all(is_generated(vars(cls).get(x)) for x in ("__eq__", "__hash__"))
 
 
 def has_plain_layout(cls: type) -> bool:

@@ -30,10 +30,9 @@ from ..operations.fields import (
 )
 from ..operations.numbers import folded
 from ..operations.registry import REPLACEMENTS, primitive
-from ..state.objects import Closure, Opaque, is_constant, is_named_tuple
+from ..state.objects import SPARE_NORMAL, Closure, Opaque, is_constant, is_generated, is_named_tuple
 from ..state.world import is_library, world
 from .calls import NO_NAMES, Named, call, call_idiom, literal, method_of
-from .dataclass_methods import is_generated
 from .frames import Generator, is_literal
 from .refusals import check_usable, refuse
 
@@ -237,7 +236,7 @@ def set_own_attribute(thing: Value, name: str, value: Value) -> None:
         call(lifted(raw.fset) if raw.fset else fail(AttributeError), [thing, value])
     elif hasattr(type(raw), "__set__") and not isinstance(raw, types.MemberDescriptorType):
         refuse("uses", type(raw))
-    elif raw is _ABSENT and not thing.cls.__dictoffset__:
+    elif raw is _ABSENT and not thing.cls.__dictoffset__ and name != SPARE_NORMAL:
         fail(AttributeError)
     else:
         store_field(thing, name, value)

@@ -28,10 +28,11 @@ from ..state.objects import (
     Closure,
     Primitive,
     is_constant,
+    is_generated,
     is_named_tuple,
 )
 from ..state.world import world
-from .dataclass_methods import WRITTEN, dataclass_method, is_generated
+from .dataclass_methods import WRITTEN, dataclass_method
 from .frames import CLOSURE, Frame, Function, Generator, evaluate, execute, is_literal
 from .refusals import check_usable, refuse
 from .sources import definition_of
@@ -220,7 +221,7 @@ def method_of(cls: type, name: str) -> Value:
     """A class's function of this name. One that `dataclass` has made is written anew."""
     owner = next(base for base in cls.__mro__ if name in vars(base))
     function = vars(owner)[name]
-    if dataclasses.is_dataclass(owner) and inspect.isfunction(function) and is_generated(function):
+    if dataclasses.is_dataclass(owner) and is_generated(function):
         return record(Function, [], (owner, name)) if name in WRITTEN else refuse("calls", function)
     return lifted(function)
 

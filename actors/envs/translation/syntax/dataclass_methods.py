@@ -11,11 +11,6 @@ _SIGNS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__"
 WRITTEN = frozenset({"__init__", *_SIGNS})
 
 
-def is_generated(function: Any) -> bool:
-    """Whether a function comes from a text that is gone, as those of a dataclass do."""
-    return bool(function.__code__.co_filename == "<string>")
-
-
 def _default_of(field: Any, names: dict[str, Any]) -> str | None:
     """The expression of a field's default, if it has one. What it needs is added to `names`."""
     name = f"_default_of_{field.name}"

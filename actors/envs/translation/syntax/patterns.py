@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..machine.code import UntranslatableError, Word, same
-from ..machine.flow import Label, branch, fail, is_among, split
+from ..machine.code import UntranslatableError, Word, code, same
+from ..machine.flow import Label, assign, branch, fail, is_among, split
 from ..machine.kinds import PYTHON_NUMBERS, is_present
 from ..machine.values import Value, const, narrowed
 from ..operations.converting import count_of, is_sequence
@@ -28,7 +28,7 @@ def _go_on_if(condition: Word, miss: Label) -> None:
 
 
 def _match_pattern(pattern: Any, subject: Value, frame: Frame, miss: Label) -> None:
-    """Go on if a pattern matches, with its names bound, and otherwise jump."""
+    """Go on if a pattern matches, and otherwise jump. Its names' values are kept aside."""
     frame.at(pattern)
     match pattern:
         case ast.MatchValue(value):
@@ -40,7 +40,7 @@ def _match_pattern(pattern: Any, subject: Value, frame: Frame, miss: Label) -> N
             if inner := getattr(pattern, "pattern", None):
                 _match_pattern(inner, subject, frame, miss)
             if name:
-                frame.bind(name, subject)
+                assign(frame.key, f"<{name}>", subject)
         case ast.MatchOr(patterns):
             _first_match(patterns, lambda x, no: _match_pattern(x, subject, frame, no), miss.jump)
         case ast.MatchClass():
@@ -103,6 +103,9 @@ def match_statement(node: ast.Match, frame: Frame) -> None:
 
     def attempt(case: ast.match_case, miss: Label) -> None:
         _match_pattern(case.pattern, subject, frame, miss)
+        for part in ast.walk(case.pattern):  # only a whole match binds them
+            if isinstance(part, ast.MatchAs | ast.MatchStar) and part.name:
+                frame.bind(part.name, code.variables[frame.key][f"<{part.name}>"])
         if case.guard:
             choose(case.guard, frame, lambda: None, miss.jump)
         execute(case.body, frame)
