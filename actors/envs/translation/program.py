@@ -6,17 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import seeding
-from .idioms import (
-    builtins,
-    computing,
-    gymnasium,
-    mathematics,
-    sampling,
-    sequences,
-    shaping,
-    tables,
-)
+from . import idioms, seeding
 from .machine.code import Place, Reg, UnreachableError, UntranslatableError, code, load, move_bytes
 from .machine.flow import times
 from .machine.heap import write_collection
@@ -32,8 +22,7 @@ from .syntax import expressions, statements
 from .syntax.calls import call
 
 # Importing these fills the tables of replacements and of syntax.
-_REGISTERED = builtins, computing, gymnasium, mathematics, sampling, sequences, shaping, tables
-_SYNTAX = expressions, statements, seeding
+_REGISTERED = idioms, expressions, statements, seeding
 _MOST_PASSES, _MOST_FRAMES = 24, 20_000
 _lock = threading.RLock()
 

@@ -11,9 +11,8 @@ from .machine.code import load, store
 from .machine.heap import LAYOUT, ORIGIN_SHIFT, admit, allocate, layout_of, site_here, store_value
 from .machine.kinds import INT, MISSING
 from .machine.values import NONE, UNSET, Value, const, integer
-from .operations.arrays import new_array
 from .operations.fields import store_field
-from .operations.outside import in_python
+from .operations.outside import call_back
 from .operations.registry import idiom, primitive
 from .state.objects import BITS, SPARE_NORMAL
 from .state.world import World, world
@@ -39,16 +38,14 @@ def _seeder(known: World, cls: Any) -> Callable[[int, Any], Any]:
             image.origins.append((np.random.default_rng if cls is Generator else cls)(value))
             image.generators.append(known.bits_of(image.origins[origin]))
         known.lend(image.origins[origin])
-        return np.array([origin, known.attribute(image.origins[origin], BITS)], np.int64)
+        return origin, int(known.attribute(image.origins[origin], BITS))
 
     known.seeds_generators = True
     return seed
 
 
 def _seeded(cls: Any, origin: Value, seed: Value) -> list[Value]:
-    out = new_array([2], np.int64)
-    in_python.write(const(_seeder(world(), cls)), out.value, origin, seed)
-    return [integer(out.get(8 * at).word) for at in range(2)]
+    return call_back(_seeder(world(), cls), [origin, seed], (0, 0), "seeding").fields
 
 
 @primitive()

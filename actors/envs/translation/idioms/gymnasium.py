@@ -44,7 +44,9 @@ def _box_contains(space: Any, x: Any) -> bool:
 def _stacked(space: Any, frames: Any) -> Any:
     """Some observations of a space as one, with a first axis for them in each leaf."""
     if isinstance(space, spaces.Dict):
-        return {key: _stacked(x, [frame[key] for frame in frames]) for key, x in space.spaces.items()}
+        return {
+            key: _stacked(x, [frame[key] for frame in frames]) for key, x in space.spaces.items()
+        }
     if isinstance(space, spaces.Tuple):
         members = enumerate(space.spaces)
         return tuple(_stacked(x, [frame[at] for frame in frames]) for at, x in members)

@@ -1,7 +1,7 @@
 """Arrays: views of buffers, with as much of their shapes known now as stays the same."""
 
 import functools
-import math
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from ..machine.code import (
 )
 from ..machine.flow import branch, fail, require, split_fields, times
 from ..machine.heap import HEAP_BYTES, Buffer, allocate, site_here
-from ..machine.kinds import SHORT_TEXTS, Const, word_of
+from ..machine.kinds import FLOATS, NUMBERS, SHORT_TEXTS, Const, word_of
 from ..machine.values import Value, integer, number, record
 from ..state.objects import is_supported, plain_strides
 from .containers import is_short_tuple
@@ -57,7 +57,7 @@ class Array(NamedTuple):
     @property
     def size(self) -> Word:
         """The number of its entries."""
-        return math.prod(self.shape)  # type: ignore[arg-type]
+        return product(self.shape)
 
     @property
     def address(self) -> Word:
@@ -71,6 +71,11 @@ class Array(NamedTuple):
     def set(self, offset: Word, value: Value) -> None:
         """Write a number at an offset in the buffer."""
         write_entry(self.dtype, self.buffer.word, offset, value)
+
+    def assign(self, offset: Word, value: Value) -> None:
+        """Write a single number of the user's. NumPy lets none wrap into a signed integer."""
+        is_checked = self.dtype.kind == "i" and value.cls in NUMBERS and value.cls not in FLOATS
+        self.set(offset, cast(value, int) if is_checked else value)
 
     def row(self, index: Word) -> "Array":
         """The view at an index of the first axis."""
@@ -89,26 +94,63 @@ class Array(NamedTuple):
             strides.insert(0, stride)
         return self._replace(shape=shape, strides=[0] * extra + strides)
 
-    def is_evenly_spaced(self, step: Word) -> Word:
-        """1 if its entries lie in C's order, so many bytes apart."""
-        is_even: Word = 1
-        for side, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
-            is_even, step = is_even & _either(side <= 1, same(stride, step)), step * side
-        return is_even
+    def is_contiguous(self) -> Word:
+        """1 if its entries lie side by side, in C's order."""
+        found: Word = 1
+        steps = _strides(self.shape, self.dtype.itemsize)
+        for side, stride, step in zip(self.shape, self.strides, steps, strict=True):
+            found &= select(side > 1, same(stride, step), 1)
+        return found
 
-    def reshaped(self, shape: Shape, step: Word) -> "Array":
-        """The same entries in another shape, if they are evenly spaced by this step."""
-        return self._replace(shape=shape, strides=_strides(shape, step))
+    def reshaped(self, shape: Shape) -> "Array":
+        """The entries of a contiguous view, in another shape."""
+        return self._replace(shape=shape, strides=_strides(shape, self.dtype.itemsize))
+
+    def spacing(self, axis: int) -> Word:
+        """The distance between neighbours along an axis, which is 0 if there are none."""
+        stride = self.strides[axis]
+        return select(self.shape[axis] > 1, select(stride < 0, 0 - stride, stride), 0)
 
 
-def _either(a: Word, b: Word) -> Word:
-    return 1 if 1 in (a, b) else a | b
+def product(words: Sequence[Word]) -> Word:
+    """The product of some words."""
+    return functools.reduce(operator.mul, words, 1)
 
 
-def _strides(shape: Shape, step: Word) -> list[Word]:
-    strides: list[Word] = []
-    for side in shape[::-1]:
-        strides, step = [step, *strides], step * side
+def _strides(shape: Shape, itemsize: int) -> list[Word]:
+    return [product(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+
+
+def is_inside(first: int, second: int, views: Sequence[Array]) -> Word:
+    """1 if an earlier axis varies faster in memory than a later one, in all views that can say."""
+    is_any: Word = 0
+    is_all: Word = 1
+    for view in views:
+        if view.strides[second] == view.dtype.itemsize and view.shape[second] != 1:
+            if view.strides[first] != 0 and view.shape[first] != 1:
+                return 0  # the usual case, which must be known now for loops to be fast
+            continue
+        ours, theirs = view.spacing(first), view.spacing(second)
+        can_say = (ours > 0) & (theirs > 0)
+        is_any, is_all = is_any | can_say, is_all & select(can_say, ours < theirs, 1)
+    return is_any & is_all
+
+
+def _strides_like(views: Sequence[Array], shape: Shape, itemsize: int) -> list[Word]:
+    """The strides that NumPy gives a result, whose axes lie in memory as its operands' do.
+
+    The layout decides in which order a later sum adds, and whether `ravel` makes a copy.
+    """
+    axes, strides = range(len(shape)), list[Word]([itemsize] * len(shape))
+    swaps = {pair: is_inside(*pair, views) for pair in itertools.combinations(axes, 2)}
+    for (first, second), is_swapped in swaps.items():
+        strides[first] *= select(is_swapped, 1, shape[second])
+        strides[second] *= select(is_swapped, shape[first], 1)
+    for a, b, c in itertools.combinations(axes, 3):
+        is_circle = same(swaps[a, b], swaps[b, c]) & (swaps[a, b] ^ swaps[a, c])
+        if is_circle != 0:
+            is_flat = (shape[a] < 2) | (shape[b] < 2) | (shape[c] < 2)
+            require(is_circle ^ 1 | is_flat, "arrays with clashing orders of axes are combined")
     return strides
 
 
@@ -125,9 +167,8 @@ def read_entry(dtype: np.dtype[Any], place: str) -> Value:
         return number(dtype.type, (of_single if is_single else of_double)(text))
     word = code.write(f"load i{8 * dtype.itemsize}, ptr {place}, align 1")
     if dtype.itemsize < 8:
-        word = code.write(
-            f"{'s' if dtype.kind == 'i' else 'z'}ext i{8 * dtype.itemsize} {word} to i64"
-        )
+        extension = "sext" if dtype.kind == "i" else "zext"
+        word = code.write(f"{extension} i{8 * dtype.itemsize} {word} to i64")
     elif dtype.kind == "u":
         require(Reg(word) >= 0, "an integer needs more than 63 bits")
     return number(dtype.type, Reg(word))
@@ -142,15 +183,13 @@ def write_entry(dtype: np.dtype[Any], base: Word, offset: Word, value: Value) ->
             fail("it converts between text and numbers in an array")
         word = value.word
     else:
-        word = cast(
-            as_number(value) or fail(f"a {value.cls.__name__} is put in an array"), dtype.type
-        ).word
+        given = as_number(value) or fail(f"a {value.cls.__name__} is put in an array")
+        word = cast(given, dtype.type).word
     if dtype.kind == "f":
         operand = f"float {as_single(word)}" if dtype.itemsize == 4 else f"double {as_double(word)}"
     elif dtype.itemsize < 8:
-        operand = f"i{8 * dtype.itemsize} " + code.write(
-            f"trunc i64 {word:d} to i{8 * dtype.itemsize}"
-        )
+        narrow = f"i{8 * dtype.itemsize}"
+        operand = f"{narrow} " + code.write(f"trunc i64 {word:d} to {narrow}")
     else:
         operand = f"i64 {word:d}"
     code.lines.append(f"store {operand}, ptr {pointer(base, offset)}, align 1")
@@ -165,18 +204,20 @@ def dtype_of(given: Any) -> np.dtype[Any]:
     return dtype  # type: ignore[no-any-return]
 
 
-def new_array(shape: Shape, dtype: Any, is_zeroed: bool = False) -> Array:
-    """An array in a new buffer, in C's order."""
-    dtype, size = dtype_of(dtype), 1
+def new_array(
+    shape: Shape, dtype: Any, is_zeroed: bool = False, like: Sequence[Array] = ()
+) -> Array:
+    """An array in a new buffer: in C's order, or laid out `like` some views of that shape."""
+    dtype = dtype_of(dtype)
+    size: Word = 1
     for side in shape:
         require(side >= 0, ValueError)
-        size = size * side  # type: ignore[assignment]
+        size = size * side
         if isinstance(size, Reg):  # or the product might wrap
             require(below(side | size, HEAP_BYTES), "an array is too large")
     block = allocate((size * dtype.itemsize + 7) >> 3, is_zeroed=is_zeroed)
-    return Array(
-        Value(site_here(Buffer), [block]), dtype, 0, shape, _strides(shape, dtype.itemsize)
-    )
+    strides = _strides_like(like, shape, dtype.itemsize)
+    return Array(Value(site_here(Buffer), [block]), dtype, 0, shape, strides)
 
 
 def each(shape: Shape, arrays: Sequence[Array], body: Callable[..., object]) -> None:
@@ -214,14 +255,15 @@ def map_entries(
     take_back = code.mark()
     cls = result([0] * len(views)).cls
     take_back()
-    out = new_array(shape, cls)
+    out = new_array(shape, cls, like=views)
     each(shape, [out, *views], lambda to, *offsets: out.set(to, result(offsets)))
     return out
 
 
-def copied(array: Array, dtype: Any = None) -> Array:
-    """A copy in C's order, perhaps of another type."""
-    out = new_array(array.shape, array.dtype if dtype is None else dtype)
+def copied(array: Array, dtype: Any = None, keeps_layout: bool = False) -> Array:
+    """A copy, perhaps of another type. It is in C's order unless it `keeps_layout`."""
+    like = [array] if keeps_layout else []
+    out = new_array(array.shape, array.dtype if dtype is None else dtype, like=like)
     each(array.shape, [out, array], lambda to, at: out.set(to, array.get(at)))
     return out
 
@@ -236,11 +278,10 @@ def apart_from(target: Array, source: Array) -> Array:
 
 def flattened(array: Array) -> Array:
     """`array.ravel()`: a view if the entries lie side by side, and otherwise a copy."""
-    size, step = array.size, array.dtype.itemsize
     flat = branch(
-        array.is_evenly_spaced(step),
-        lambda: array.reshaped([size], step).value,
-        lambda: copied(array).reshaped([size], step).value,
+        array.is_contiguous(),
+        lambda: array.reshaped([array.size]).value,
+        lambda: copied(array).reshaped([array.size]).value,
     )
     return Array.of(flat)
 
@@ -266,78 +307,32 @@ def zeros(shape: Value, dtype: Value) -> Value:
 
 
 @primitive()
-def converted(array: Value, dtype: Value) -> Value:
+def empty_as(model: Value, dtype: Value, shape: Value | None = None) -> Value:
+    """An array that is yet to be filled, with its axes in memory in the order of a model's."""
+    like = Array.of(model)
+    sides = like.shape if shape is None else shape_from(shape)
+    return new_array(sides, dtype.constant, like=[like]).value
+
+
+@primitive()
+def converted(array: Value, dtype: Value, keeps_layout: Value) -> Value:
     """A copy of an array, of this type."""
-    return copied(Array.of(array), dtype.constant).value
-
-
-@primitive(np.ndarray.ravel)
-def _ravel(array: Value) -> Value:
-    return flattened(Array.of(array)).value
+    return copied(Array.of(array), dtype.constant, keeps_layout.constant).value
 
 
 @primitive()
-def reshape(value: Value, wanted: Value) -> Value:
-    """An array in another shape, in which a constant -1 stands for the rest."""
-    array = Array.of(value)
-
-    def to(given: Value) -> Value:
-        shape, size = list(shape_from(given)), array.size
-        if -1 in shape:
-            rest = math.prod(side for side in shape if side != -1)  # type: ignore[misc]
-            require(rest > 0, ValueError)
-            shape[shape.index(-1)] = size // rest
-        is_valid = functools.reduce(operator.and_, (side >= 0 for side in shape), 1)
-        require(is_valid, "a shape has a side below 0")
-        require(same(math.prod(shape), size), ValueError)  # type: ignore[arg-type]
-        long = [x for side, x in zip(array.shape, array.strides, strict=True) if side != 1]
-        step = long[-1] if long else array.dtype.itemsize
-        return branch(
-            array.is_evenly_spaced(step),
-            lambda: array.reshaped(shape, step).value,
-            lambda: copied(array).reshaped(shape, array.dtype.itemsize).value,
-        )
-
-    return split_fields(wanted, to)
+def in_memory_order(value: Value) -> Value:
+    """`array.ravel("K")`, for reading only."""
+    return lined_up(Array.of(value)).value
 
 
-@primitive()
-def transposed(value: Value, axes: Value) -> Value:
-    """A view with an array's axes in this order."""
-    array = Array.of(value)
-    order = [axis_of(axis, len(array.shape)) for axis in axes.constant]
-    require(sorted(order) == list(range(len(array.shape))), ValueError)
-    shape, strides = ([sides[axis] for axis in order] for sides in (array.shape, array.strides))
-    return array._replace(shape=shape, strides=strides).value
-
-
-@primitive()
-def broadcast(array: Value, shape: Value) -> Value:
-    """A view of an array in a shape to which it broadcasts."""
-    return split_fields(shape, lambda x: Array.of(array).broadcast(shape_from(x)).value)
-
-
-@primitive(np.ndarray.shape)
-def _shape(array: Value) -> Value:
-    return record(tuple, list(map(integer, Array.of(array).shape)))
-
-
-@primitive(np.ndarray.size)
-def _size(array: Value) -> Value:
-    return integer(Array.of(array).size)
-
-
-@primitive(np.ndarray.ndim)
-def _ndim(array: Value) -> Value:
-    return integer(len(Array.of(array).shape))
-
-
-@primitive(np.ndarray.dtype, np.generic.dtype)
-def _dtype(array: Value) -> Value:
-    return Value(Const(array.kind.detail if is_array(array) else np.dtype(array.cls)))
-
-
-@primitive(np.ndarray.__len__)
-def _length(array: Value) -> Value:
-    shape = Array.of(array).shape
-    return integer(shape[0]) if shape else fail(TypeError)
+def lined_up(array: Array) -> Array:
+    """An array's entries in one line, in the order in which NumPy goes through them."""
+    if len(array.shape) == 1:
+        return array
+    line = branch(
+        array.is_contiguous(),
+        lambda: array.reshaped([array.size]).value,
+        lambda: copied(array, keeps_layout=True).reshaped([array.size]).value,
+    )
+    return Array.of(line)

@@ -1,8 +1,8 @@
 """Lists, deques and long tuples, and the rows that dicts and sets share with them."""
 
 import collections
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from ..machine.code import Reg, Word, below, load, move_bytes, select, store
 from ..machine.flow import branch, fail, require, switch
@@ -21,8 +21,8 @@ from ..machine.heap import (
     site_here,
     store_value,
 )
-from ..machine.kinds import INT, NEVER, Const, Record, Site
-from ..machine.values import NONE, Value, const, integer
+from ..machine.kinds import INT, NEVER, Const, Record, Site, Transient
+from ..machine.values import NONE, Value, const, integer, record
 from ..state.objects import CONTAINERS
 from .numbers import index_of
 from .registry import methods, primitive
@@ -81,17 +81,17 @@ def length_of(value: Value) -> Word:
     if is_short_tuple(value):
         return len(value.kind.fields)
     known = value.kind.contents.cells["length"].read()
-    return known.value if type(known) is Const else load(value.word, LENGTH)  # type: ignore[no-any-return]
+    return int(known.value) if type(known) is Const else load(value.word, LENGTH)
 
 
 def item_at(sequence: Value, index: Word) -> Value:
     """An item of a sequence, at an index that is known to be in range."""
     if is_short_tuple(sequence):
-        cases: dict[int, Callable[[], Value]] = {
-            at: (lambda x=field: x)
-            for at, field in enumerate(sequence.fields)  # type: ignore[misc]
+        cases: dict[int, Callable[[], Value | None]] = {
+            at: functools.partial(sequence.fields.__getitem__, at)
+            for at in range(len(sequence.fields))
         }
-        return switch(index, dict(cases)) if cases else fail(IndexError)
+        return switch(index, cases) if cases else fail(IndexError)
     [kind] = row_kinds(sequence.kind)
     if kind is NEVER:
         fail("an item was read that nothing has written")
@@ -232,7 +232,7 @@ def _maxlen(queue: Value) -> Value:
 
 
 @primitive()
-def shallow_copy(container: Any) -> Value:
+def shallow_copy(container: Value) -> Value:
     """A copy of a container, with the same items."""
     site = container.kind
     site.contents.is_made = True
@@ -249,3 +249,19 @@ def factory_of(table: Value) -> Value:
     """The `default_factory` of a defaultdict."""
     kind = table.kind.contents.cells["factory"].read()
     return Value(kind) if type(kind) is Const else const(NotImplemented)
+
+
+class View(Transient):
+    """The base of the classes that stand for views of a dict or an array."""
+
+
+@primitive()
+def view_of(cls: Value, thing: Value) -> Value:
+    """A `View` of this class. Its methods get the thing back with `viewed`."""
+    return record(cls.constant, [thing])
+
+
+@primitive()
+def viewed(view: Value) -> Value:
+    """What `view_of` was given."""
+    return view.fields[0]

@@ -2,20 +2,30 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..machine.code import Reg, UntranslatableError, Word, load, same, scratch, select, store
-from ..machine.flow import branch, fail, require, split, switch, times
+from ..machine.flow import branch, fail, require, split, split_all, switch, times
 from ..machine.heap import row_kinds
-from ..machine.kinds import NEVER, SHORT_TEXTS, Const, Either, Kind, Record, Site, options_of
+from ..machine.kinds import (
+    NEVER,
+    NUMBERS,
+    SHORT_TEXTS,
+    Const,
+    Either,
+    Kind,
+    Record,
+    Site,
+    options_of,
+)
 from ..machine.values import Value, const, integer, record
 from ..state.objects import SEQUENCES
 from .arrays import Array, copied, dtype_of, each, is_array, new_array
 from .containers import is_short_tuple, item_at, length_of, range_length
-from .numbers import as_number
+from .numbers import as_number, folded
 from .registry import primitive
 
 _DEEPEST = 6
@@ -41,9 +51,9 @@ def member_of(sequence: Value, index: Word) -> Value:
     return item_at(sequence, index)
 
 
-def _for_items(sequence: Value, use: Callable[[Word, Value], object]) -> None:
+def _for_items(sequence: Value, use: Callable[[Word, Value], None]) -> None:
     def one(index: Word, item: Value) -> None:
-        split(item, lambda x: use(index, x) and None)  # type: ignore[arg-type, return-value]
+        split(item, functools.partial(use, index))
 
     if is_short_tuple(sequence):
         for index, field in enumerate(sequence.fields):
@@ -71,7 +81,7 @@ def _shape_of(value: Value, depth: int = 0) -> Value:
 
 def _entry_dtype(kind: Any) -> np.dtype[Any] | None:
     if kind.cls is np.ndarray:
-        return kind.detail  # type: ignore[no-any-return]
+        return np.dtype(kind.detail)
     if number := as_number(Value(kind)):
         return np.dtype(number.cls)
     if kind.cls in SHORT_TEXTS:
@@ -141,14 +151,14 @@ def _fill(out: Array, value: Value) -> None:
     else:
         require(not out.shape, ragged)
         _entry_dtype(value.kind)
-        out.set(out.offset, value)
+        out.assign(out.offset, value)
 
 
 def to_array(value: Value, dtype: Any = None) -> Value:
     """`np.asarray`. Its result may be of several families."""
     if is_array(value):
         is_same = dtype is None or dtype_of(dtype) == value.kind.detail
-        return value if is_same else copied(Array.of(value), dtype).value
+        return value if is_same else copied(Array.of(value), dtype, keeps_layout=True).value
 
     def make(shape: Value, chosen: Any) -> Value:
         _fill(out := new_array([side.word for side in shape.fields], chosen), value)
@@ -160,6 +170,21 @@ def to_array(value: Value, dtype: Any = None) -> Value:
     return split(_shape_of(value), of_shape)
 
 
+def with_arrays(values: Sequence[Value], use: Callable[..., Value]) -> Value:
+    """Write `use(*values)`, with an array in place of each sequence."""
+    return split_all([to_array(x) if is_sequence(x) else x for x in values], use)
+
+
 @primitive(np.asarray, np.asanyarray)
 def _asarray(a: Value, dtype: Value | None = None) -> Value:
     return to_array(a, dtype and dtype.constant)
+
+
+@primitive(np.result_type)
+def _result_type(*given: Value) -> Value:
+    def example(value: Value) -> Any:
+        if is_array(value):
+            return value.kind.detail
+        return value.cls(1) if value.cls in NUMBERS else value.constant
+
+    return const(folded(np.result_type, *map(example, given)))

@@ -16,12 +16,21 @@ from .numbers import nonzero
 from .registry import primitive
 
 
+class _Picker(NamedTuple):
+    """An array of indices, with the length and the stride of the axis that they pick from."""
+
+    indices: Array
+    length: Word
+    stride: Word
+
+
 class _Selection(NamedTuple):
     """The entries that an index picks: those of a view, each moved by what some arrays hold."""
 
     view: Array
-    pickers: Sequence[tuple[Array, Word, Word]]  # indices, and the length and stride of their axis
+    pickers: Sequence[_Picker]
     is_entry: bool
+    picked_axes: range  # of the view: those that the arrays of indices have made
 
     def each(self, other: Array, body: Callable[[Word, Word], None]) -> None:
         """Write `body(offset, other's offset)` for each entry."""
@@ -34,7 +43,18 @@ class _Selection(NamedTuple):
                 offset = offset + index * stride
             body(offset, theirs)
 
-        each(self.view.shape, [self.view, other, *(picker[0] for picker in self.pickers)], at)
+        each(self.view.shape, [self.view, other, *(x.indices for x in self.pickers)], at)
+
+    def new_result(self) -> Array:
+        """Room for the entries. As in NumPy, the picked axes are the outermost in memory."""
+        view, picked = self.view, self.picked_axes
+        rest = [axis for axis in range(len(view.shape)) if axis not in picked]
+        order = [*picked, *rest]
+        strides = [view.strides[axis] if axis in rest else 0 for axis in order]
+        model = view._replace(shape=[view.shape[axis] for axis in order], strides=strides)
+        out = new_array(model.shape, view.dtype, like=[model])
+        strides = [out.strides[order.index(axis)] for axis in range(len(order))]
+        return out._replace(shape=view.shape, strides=strides)
 
 
 def _nonzero(array: Array) -> list[Array]:
@@ -77,7 +97,7 @@ def _select(array: Array, items: Sequence[Value]) -> _Selection:
     require(spare >= 0, IndexError)
     axes, offset = list(zip(array.shape, array.strides, strict=True)), array.offset
     kept: list[tuple[Word, Word]] = []
-    pickers: list[tuple[Array, Word, Word]] = []
+    pickers: list[_Picker] = []
     places = []  # for each integer and array: how many axes are kept before it
     for item in items:
         if item.cls is type(None):
@@ -92,26 +112,38 @@ def _select(array: Array, items: Sequence[Value]) -> _Selection:
         else:
             places.append(len(kept))
             if is_array(item):
-                pickers += [(x, *axes.pop(0)) for x in _indices(Array.of(item), axes)]
+                pickers += [_Picker(x, *axes.pop(0)) for x in _indices(Array.of(item), axes)]
             elif item.cls in BOOLS:
                 fail("an array is indexed by a single truth value")
             else:
                 length, stride = axes.pop(0)
                 offset = offset + position(item, length) * stride
-    kept += axes
-    common = common_shape([indices.shape for indices, *_ in pickers])
     # As in NumPy, the arrays' axes stay in place unless a slice separates them.
     at = places[0] if len(set(places)) == 1 else 0
-    shape = [*(side for side, _ in kept[:at]), *common, *(side for side, _ in kept[at:])]
-    strides = [*(x for _, x in kept[:at]), *[0] * len(common), *(x for _, x in kept[at:])]
+    kept += axes
+    view = array._replace(offset=offset, shape=[x for x, _ in kept], strides=[x for _, x in kept])
+    return _with_pickers(view, pickers, at, any(item.cls is type(...) for item in items))
 
-    def spread(indices: Array) -> Array:
-        own = [*[0] * at, *indices.broadcast(common).strides, *[0] * (len(kept) - at)]
-        return indices._replace(shape=shape, strides=own)
 
-    view = array._replace(offset=offset, shape=shape, strides=strides)
-    is_entry = not shape and all(item.cls is not type(...) for item in items)
-    return _Selection(view, [(spread(x), *axis) for x, *axis in pickers], is_entry)  # type: ignore[misc]
+def _with_pickers(
+    view: Array, pickers: Sequence[_Picker], at: int, has_ellipsis: bool
+) -> _Selection:
+    """A selection whose view has the common shape of the arrays of indices before axis `at`."""
+    common = common_shape([picker.indices.shape for picker in pickers])
+    shape = [*view.shape[:at], *common, *view.shape[at:]]
+
+    def spread(picker: _Picker) -> _Picker:
+        own = picker.indices.broadcast(common).strides
+        strides = [*[0] * at, *own, *[0] * (len(view.shape) - at)]
+        return picker._replace(indices=picker.indices._replace(shape=shape, strides=strides))
+
+    strides = [*view.strides[:at], *[0] * len(common), *view.strides[at:]]
+    return _Selection(
+        view._replace(shape=shape, strides=strides),
+        pickers=list(map(spread, pickers)),
+        is_entry=not shape and not has_ellipsis,
+        picked_axes=range(at, at + len(common)),
+    )
 
 
 def _indices(given: Array, axes: Sequence[tuple[Word, Word]]) -> list[Array]:
@@ -149,7 +181,7 @@ def array_item(array: Value, index: Value) -> Value:
         view = selection.view
         if not selection.pickers:
             return view.get(view.offset) if selection.is_entry else view.value
-        out = new_array(view.shape, view.dtype)
+        out = selection.new_result()
         selection.each(out, lambda at, to: out.set(to, view.get(at)))
         return out.get(0) if selection.is_entry else out.value
 
@@ -162,11 +194,10 @@ def set_array_item(array: Value, index: Value, value: Value) -> None:
 
     def write(selection: _Selection, given: Value) -> None:
         view = selection.view
-        selection = selection._replace(
-            pickers=[(apart_from(view, x), *axis) for x, *axis in selection.pickers]  # type: ignore[misc]
-        )
+        pickers = [x._replace(indices=apart_from(view, x.indices)) for x in selection.pickers]
+        selection = selection._replace(pickers=pickers)
         if not is_array(given):
-            selection.each(view, lambda to, _: view.set(to, given))
+            selection.each(view, lambda to, _: view.assign(to, given))
             return
         require(not (selection.is_entry and Array.of(given).shape), "an entry is set to an array")
         source = apart_from(view, Array.of(given)).broadcast(view.shape)

@@ -221,16 +221,23 @@ def _integer_power(cls: type, a: Word, b: Word) -> Word:
     return load(state)
 
 
+def _integer_divmod(name: str, a: Reg, b: Word) -> Word:
+    """Python's quotient or remainder, from C's. The divisor is not 0."""
+    require((same(b, -1) & same(a, -(2**63))) ^ 1, OVERFLOW)
+    rest = a % b
+    is_below = (same(rest, 0) ^ 1) & ((rest ^ b) < 0)
+    return a // b - is_below if name == "floordiv" else rest + select(is_below, b, 0)
+
+
 def _on_integers(name: str, cls: Any, a: Word, b: Word) -> Word:
     a = _in_register(a)
-    if name in ("add", "sub", "mul"):
-        return _checked(name, a, b) if cls is int else getattr(operator, name)(a, b)  # type: ignore[no-any-return]
+    if name in ("add", "sub", "mul") and cls is int:
+        return _checked(name, a, b)
     if name in ("floordiv", "mod"):
-        require(same(b, 0) ^ 1, ZeroDivisionError if cls is int else "NumPy divides by zero")
-        require((same(b, -1) & same(a, -(2**63))) ^ 1, OVERFLOW)
-        rest = a % b
-        is_below = (same(rest, 0) ^ 1) & ((rest ^ b) < 0)
-        return a // b - is_below if name == "floordiv" else rest + select(is_below, b, 0)
+        if cls is int:
+            require(same(b, 0) ^ 1, ZeroDivisionError)
+            return _integer_divmod(name, a, b)
+        return select(same(b, 0), 0, _integer_divmod(name, a, select(same(b, 0), 1, b)))
     if name in ("lshift", "rshift"):
         bits = 64 if cls is int else 8 * np.dtype(cls).itemsize
         require(below(b, bits), "an integer is shifted too far")
@@ -240,7 +247,7 @@ def _on_integers(name: str, cls: Any, a: Word, b: Word) -> Word:
 
 
 def _float_divmod(name: str, cls: type, a: Word, b: Word) -> Word:
-    """CPython's algorithm, which is also NumPy's."""
+    """The quotient or the remainder of two floats, rounded as Python and NumPy round them."""
 
     def rounded(instruction: str, x: Word, y: Word) -> Word:
         return _wrapped(doubles(instruction, x, y), cls)
@@ -261,11 +268,11 @@ def _float_divmod(name: str, cls: type, a: Word, b: Word) -> Word:
 
 
 def _on_floats(name: str, cls: Any, a: Word, b: Word) -> Word:
-    if name in ("floordiv", "mod") or (name == "truediv" and cls is float):
-        is_safe = compare_doubles("une", b, ZERO)
-        require(is_safe, ZeroDivisionError if cls is float else "NumPy divides by zero")
+    if name in ("floordiv", "mod", "truediv") and cls is float:
+        require(compare_doubles("une", b, ZERO), ZeroDivisionError)
     if name in ("floordiv", "mod"):
-        return _float_divmod(name, cls, a, b)
+        by_zero = doubles("fdiv", a if name == "floordiv" else ZERO, b)
+        return select(compare_doubles("une", b, ZERO), _float_divmod(name, cls, a, b), by_zero)
     if name != "pow":
         return doubles({"truediv": "fdiv"}.get(name, f"f{name}"), a, b)
     power = from_c("pow", cls, a, b)

@@ -192,7 +192,7 @@ def _index_rows(table: Value, head: int) -> None:
 
 def _bucket(hashed: Word, capacity: Word) -> Word:
     mixed = Reg(code.write(f"mul i64 {hashed:d}, {_MIX}"))
-    return (((mixed >> 32) & 0x7FFFFFFF) * capacity) >> 31  # type: ignore[operator]
+    return (((mixed >> 32) & 0x7FFFFFFF) * capacity) >> 31
 
 
 def _find(table: Value, key: Value) -> Word:
@@ -326,3 +326,9 @@ def new_table(cls: Value, factory: Value | None = None) -> Value:
     if factory:
         admit(made.kind.contents.cells["factory"], factory.kind)
     return made
+
+
+@primitive()
+def keywords(names: Value, values: Value) -> Value:
+    """A dict for `**`, from a tuple of constant names and a tuple of as many values."""
+    return table_of(dict, list(zip(names.fields, values.fields, strict=True)))

@@ -28,14 +28,15 @@ from .arrays import (
     axis_of,
     copied,
     each,
-    flattened,
     is_array,
+    is_inside,
+    lined_up,
     map_entries,
     new_array,
     read_entry,
     write_entry,
 )
-from .converting import is_sequence, to_array
+from .converting import is_sequence, to_array, with_arrays
 from .numbers import (
     as_number,
     binary,
@@ -48,6 +49,7 @@ from .numbers import (
     result_class,
     unary,
 )
+from .outside import call_python
 from .registry import primitive
 from .texts import texts_equal
 
@@ -122,12 +124,20 @@ def _on_entries(ufunc: Any, are_single: Sequence[bool], *given: Value) -> Value:
         is_equal = texts_equal(*given)
         return number(np.bool_, (0 if is_equal is None else is_equal) ^ (ufunc is np.not_equal))
     values = [as_number(x) or _refuse(ufunc, x) for x in given]
-    cls, (a, *others) = result_class(ufunc, *values), values
+    cls = result_class(ufunc, *values)
     if all(type(x.kind) is Const for x in values):
         return const(folded(ufunc, *(x.constant for x in values)))
+    return _by_instructions(ufunc, cls, values) or _by_loop(ufunc, values, are_single)
+
+
+def _by_instructions(ufunc: Any, cls: Any, values: Sequence[Value]) -> Value | None:
+    """A ufunc's result for single numbers, if it is exact. Otherwise None."""
+    a, *others = values
     if all(x.cls in PYTHON_NUMBERS for x in values):
         a = cast(a, np.dtype(a.cls).type)
     is_square = ufunc is np.power and others[0].is_constant and others[0].constant == 2
+    if ufunc is np.power and a.cls is np.bool_ and others[0].cls is int:
+        fail("an array of truth values is raised to a power")  # whose type depends on the power
     if ufunc is np.square or is_square:
         return binary("mul", cast(a, cls), cast(a, cls))
     if ufunc in _OPERATOR_OF and not (ufunc is np.power and cls in FLOATS):
@@ -138,15 +148,20 @@ def _on_entries(ufunc: Any, are_single: Sequence[bool], *given: Value) -> Value:
         return binary(_LOGICAL[ufunc], *(cast(x, cls) for x in values))
     if ufunc is np.logical_not:
         return number(cls, nonzero(a) ^ 1)
+    if ufunc is np.isnan:
+        return number(cls, compare_doubles("uno", a.word, a.word) if a.cls in FLOATS else 0)
     if ufunc is np.isfinite:
         return number(cls, is_finite(a.word) if a.cls in FLOATS else 1)
     if ufunc in _EXACT and cls in FLOATS:
         return cast(number(float, intrinsic(_EXACT[ufunc], cast(a, cls).word)), cls)
-    return _by_loop(ufunc, values, are_single)
+    return None
 
 
 def _refuse(ufunc: Any, value: Value) -> Value:
-    raise UntranslatableError(f"it gives numpy.{ufunc.__name__} a {value.cls.__name__}")
+    raise UntranslatableError(
+        f"it gives numpy.{ufunc.__name__} a {value.cls.__name__}",
+        "Give it numbers, lists or arrays",
+    )
 
 
 def elementwise(function: Callable[..., Value], operands: Sequence[Value]) -> Value:
@@ -159,7 +174,7 @@ def elementwise(function: Callable[..., Value], operands: Sequence[Value]) -> Va
             *(Array.of(x).get(Array.of(x).offset) if is_array(x) else x for x in values)
         )
 
-    return split_all([to_array(x) if is_sequence(x) else x for x in operands], for_arrays)
+    return with_arrays(operands, for_arrays)
 
 
 def apply(ufunc: Any, *operands: Value) -> Value:
@@ -167,9 +182,7 @@ def apply(ufunc: Any, *operands: Value) -> Value:
     if ufunc is np.matmul:
         return split_all(list(map(to_array, operands)), _matmul)
     if ufunc.signature or ufunc.nout > 1 or len(operands) != ufunc.nin:
-        raise UntranslatableError(
-            f"it calls numpy.{ufunc.__name__} in a way that has no translation"
-        )
+        raise UntranslatableError(f"it calls numpy.{ufunc.__name__}", "Write out its formula")
     are_single = [not (is_array(x) or is_sequence(x)) for x in operands]
     return elementwise(functools.partial(_on_entries, ufunc, are_single), operands)
 
@@ -177,7 +190,8 @@ def apply(ufunc: Any, *operands: Value) -> Value:
 def _matmul(left: Value, right: Value) -> Value:
     a, b = Array.of(left), Array.of(right)
     if not {len(a.shape), len(b.shape)} <= {1, 2}:
-        raise UntranslatableError("it multiplies arrays that have neither one axis nor two")
+        require(bool(a.shape and b.shape), ValueError)
+        return call_python(np.matmul, [left, right])
     dtype = np.result_type(a.dtype, b.dtype)
     a, b = (x if x.dtype == dtype else copied(x, dtype) for x in (a, b))
     require(same(a.shape[-1], b.shape[0]), ValueError)
@@ -190,27 +204,53 @@ def _matmul(left: Value, right: Value) -> Value:
     return out.value if out.shape else out.get(0)
 
 
-def _reduced_line(ufunc: Any, line: Array, cls: Any, is_pairwise: bool) -> Value:
+def _reduced_line(ufunc: Any, line: Array, cls: Any, is_innermost: Word) -> Value:
+    """Reduce one axis. NumPy adds the innermost one in pairs, and any other from left to right."""
     [count], [stride] = line.shape, line.strides
+    first = line.get(line.offset) if ufunc.identity is None else const(ufunc.identity)
 
     def one_by_one() -> Value:
-        if ufunc.identity is None:
-            require(count > 0, ValueError)
-        first = line.get(line.offset) if ufunc.identity is None else const(ufunc.identity)
-
         def step(at: Word, total: Word) -> list[Word]:
             entry = cast(line.get(line.offset + at * stride), cls)
             return [_on_entries(ufunc, (), number(cls, total), entry).word]
 
-        return number(cls, repeat(count, step, cast(first, cls).word)[0])
+        start = int(ufunc.identity is None)
+        rest = repeat(count - start, lambda at, x: step(at + start, x), cast(first, cls).word)
+        return number(cls, rest[0])
 
-    def pairwise() -> Value:
-        total = scratch([0])
-        _run_loop(ufunc, [line.dtype] * 3, [total, line.address, total], [count], [0, stride, 0])
+    def by_numpy() -> Value:
+        total, start = scratch([0]), int(ufunc.identity is None)
+        write_entry(line.dtype, total, 0, first)
+        addresses = [total, line.address + start * stride, total]
+        _run_loop(ufunc, [line.dtype] * 3, addresses, [count - start], [0, stride, 0])
         return read_entry(line.dtype, pointer(total))
 
-    is_pairwise = is_pairwise and ufunc is np.add and cls in FLOATS
-    return branch(count >= _PAIRWISE_FROM if is_pairwise else 0, pairwise, one_by_one)
+    if cls not in FLOATS or ufunc not in (np.add, np.minimum, np.maximum):
+        return one_by_one()
+    if ufunc is np.add:
+        return branch(is_innermost & (count >= _PAIRWISE_FROM), by_numpy, one_by_one)
+    found = one_by_one()  # which of 0.0 and -0.0 wins depends on NumPy's vector instructions
+    return branch(is_innermost & (nonzero(found) ^ 1), by_numpy, lambda: found)
+
+
+def _is_innermost(array: Array, axis: int) -> Word:
+    """1 if no other axis of several entries varies faster in memory."""
+    found: Word = 1
+    for other, side in enumerate(array.shape):
+        if other < axis:
+            found &= is_inside(other, axis, [array]) ^ 1
+        elif other > axis:
+            found &= select(side > 1, is_inside(axis, other, [array]), 1)
+    return found
+
+
+def _reduced_whole(ufunc: Any, array: Array, cls: Any) -> Value:
+    if ufunc.identity is None:
+        require(array.size > 0, ValueError)
+    if ufunc is np.add and cls in FLOATS and len(array.shape) > 1:
+        is_at_once = array.is_contiguous() | (array.size <= np.getbufsize())
+        require(is_at_once, "it sums a large array whose rows lie apart")
+    return _reduced_line(ufunc, lined_up(array), cls, 1)
 
 
 @primitive()
@@ -222,16 +262,19 @@ def reduce(function: Value, value: Value, axis: Value) -> Value:
         raise UntranslatableError("it reduces an array of text")
     if axis.constant is None or len(array.shape) < 2:
         axis_of(axis.constant or 0, 1)
-        return _reduced_line(ufunc, array if len(array.shape) == 1 else flattened(array), cls, True)
+        return _reduced_whole(ufunc, array, cls)
     along = axis_of(axis.constant, len(array.shape))
+    if ufunc.identity is None:
+        require(array.shape[along] > 0, ValueError)
     shape, strides = list(array.shape), list(array.strides)
     line = array._replace(shape=[shape.pop(along)], strides=[strides.pop(along)])
-    out, is_last = new_array(shape, cls), all(side == 1 for side in shape[along:])
+    starts, is_innermost = array._replace(shape=shape, strides=strides), _is_innermost(array, along)
+    out = new_array(shape, cls, like=[starts])
 
     def write(to: Word, at: Word) -> None:
-        out.set(to, _reduced_line(ufunc, line._replace(offset=at), cls, is_last))
+        out.set(to, _reduced_line(ufunc, line._replace(offset=at), cls, is_innermost))
 
-    each(shape, [out, array._replace(shape=shape, strides=strides)], write)
+    each(shape, [out, starts], write)
     return out.value
 
 

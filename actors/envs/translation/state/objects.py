@@ -23,7 +23,11 @@ GENERATORS = frozenset({np.random.Generator, np.random.RandomState, random.Rando
 # What stands for attributes of a generator: where its bits come from, and a spare normal number.
 BITS, SPARE_NORMAL = "bits.address", "spare.normal"
 
+# The classes of `np.r_` and its like, which make an array of their index.
+ARRAY_MAKERS = tuple(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
+
 _CONSTANTS = (
+    *ARRAY_MAKERS,
     *(str, bytes, type, enum.Enum, Missing, np.dtype, np.ufunc, np.finfo, np.iinfo, property),
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.ModuleType),
     *(types.UnionType, staticmethod, classmethod, functools.cached_property, type(np.sum)),

@@ -20,6 +20,7 @@ from ..machine.kinds import (
     options_of,
 )
 from ..machine.values import UNSET, Value, const, narrowed, record
+from ..operations.containers import View
 from ..operations.fields import (
     is_object,
     lifted,
@@ -178,7 +179,7 @@ def _of_one(thing: Value, name: str) -> Value:
         return _method(const(_replace_fields), thing)
     if cls is Generator and name == "__contains__":  # so that `in` goes through it
         return UNSET
-    if issubclass(cls, Transient | Closure | types.MethodType):
+    if issubclass(cls, Transient | Closure | types.MethodType) and not issubclass(cls, View):
         raise UntranslatableError(
             f"it reads `{name}` of a function, an iterator or an exception", "Write it without"
         )

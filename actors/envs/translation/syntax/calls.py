@@ -96,7 +96,11 @@ def _call_constant(function: Any, arguments: Sequence[Value], named: Named) -> V
         return _fold(function, replacement, arguments, named)
     if replacement:
         return _replace(replacement, function, arguments, named)
-    if isinstance(function, np.ufunc) and not named:
+    if isinstance(function, np.ufunc) and (named or len(arguments) > function.nin):
+        return _replace(
+            REPLACEMENTS[np.ufunc.__call__], function, [const(function), *arguments], named
+        )
+    if isinstance(function, np.ufunc):
         return split_all(arguments, lambda *known: apply(function, *known))
     if isinstance(function, type):
         return _construct(function, arguments, named)

@@ -26,13 +26,13 @@ from ..machine.kinds import (
 from ..machine.values import Value, boolean, const, number, record, tag_of
 from ..operations import numbers, ufuncs
 from ..operations.arrays import Array, is_array
-from ..operations.containers import is_short_tuple, position
+from ..operations.containers import View, is_short_tuple, position
 from ..operations.converting import count_of, is_sequence, member_of
 from ..operations.indexing import array_item, set_array_item
 from ..operations.numbers import as_number, folded
 from ..operations.tables import symbols_equal
 from ..operations.texts import is_text, text_of, texts_equal
-from ..state.objects import LONGEST_RECORD, Closure, Deferred, Opaque
+from ..state.objects import ARRAY_MAKERS, LONGEST_RECORD, Closure, Deferred, Opaque
 from ..state.world import world
 from .attributes import special
 from .calls import call, call_idiom, literal
@@ -242,7 +242,10 @@ def _equality(name: str, a: Value, b: Value) -> Value:
         return boolean(texts ^ is_negated)
     if is_short_tuple(a) and is_short_tuple(b):
         return boolean(_tuples_equal(a.fields, b.fields) ^ is_negated)
-    if any(issubclass(x.cls, Transient | Closure | types.MethodType) for x in (a, b)):
+    has_view = issubclass(a.cls, View) or issubclass(b.cls, View)
+    if not has_view and any(
+        issubclass(x.cls, Transient | Closure | types.MethodType) for x in (a, b)
+    ):
         return boolean(identical(a, b) ^ is_negated)
     if is_negated:
         return boolean(truth(_binary("eq", a, b)) ^ 1)
@@ -326,7 +329,7 @@ def get_item(thing: Value, index: Value) -> Value:
     def of_constant(one: Value, at: Value) -> Value:
         if isinstance(one.constant, type) and not isinstance(one.constant, enum.EnumType):
             return one  # as in `deque[int]()`
-        if at.is_constant:
+        if at.is_constant and not isinstance(one.constant, ARRAY_MAKERS):
             return literal(folded(operator.getitem, one.constant, at.constant))
         if isinstance(one.constant, str | bytes) and at.cls is not slice:
             return of_sequence(const(tuple(one.constant)), at)

@@ -1,14 +1,12 @@
-"""The methods of lists, tuples and deques, and the modules `heapq` and `bisect`."""
+"""The methods of lists, tuples and deques."""
 
-import bisect
-import heapq
 import operator
-from collections import deque
+from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
 
-from ..operations.containers import (
+from ...operations.containers import (
     checked_index,
     empty_like,
     insert_at,
@@ -18,8 +16,9 @@ from ..operations.containers import (
     set_item,
     shallow_copy,
 )
-from ..operations.registry import idiom, methods
-from ..syntax.builtins import leave_to_python, range_of
+from ...operations.registry import idiom, methods
+from ...syntax.builtins import leave_to_python, range_of
+from .builtins import is_match
 
 _ALL = list, tuple, deque
 
@@ -64,7 +63,8 @@ def _delete_item(items: Any, index: Any) -> None:
     elif (picked := range_of(index, len(items))).step == 1:
         remove_rows(items, picked.start, len(picked))
     else:
-        leave_to_python("a slice with a step is deleted")
+        for at in picked if picked.step < 0 else picked[::-1]:
+            remove_rows(items, at, 1)
 
 
 @idiom(*methods("__add__", list, tuple))
@@ -102,7 +102,7 @@ def _equal(ours: Any, theirs: Any) -> Any:
         return NotImplemented
     if ours is theirs:
         return True
-    return len(ours) == len(theirs) and all(ours[at] == theirs[at] for at in range(len(ours)))
+    return len(ours) == len(theirs) and all(is_match(ours[x], theirs[x]) for x in range(len(ours)))
 
 
 def _ordering(compare: Any) -> None:
@@ -114,9 +114,9 @@ def _ordering(compare: Any) -> None:
 
 
 def _first_difference(compare: Any, ours: Any, theirs: Any) -> Any:
-    pairs = tuple(zip(ours, theirs))  # noqa: B905
+    pairs = tuple(zip(ours, theirs, strict=False))  # so that short tuples keep their items' classes
     for a, b in pairs:
-        if not a == b:  # noqa: SIM201
+        if not is_match(a, b):
             return compare(a, b)
     return compare(len(ours), len(theirs))
 
@@ -154,7 +154,7 @@ def _pop(items: Any, index: int = -1) -> Any:
     return item
 
 
-@idiom(*methods("clear", list, deque, dict, set))
+@idiom(*methods("clear", list, deque, dict, OrderedDict, set))
 def _clear(items: Any) -> None:
     remove_rows(items, 0, len(items))
 
@@ -164,17 +164,17 @@ def _copy(items: Any) -> Any:
     return shallow_copy(items)
 
 
-@idiom(*methods("index", *_ALL))
-def _index(items: Any, wanted: Any, start: int = 0) -> int:
-    for at in range_of(slice(start, None), len(items)):
-        if items[at] == wanted:
-            return at  # type: ignore[no-any-return]
+@idiom(*methods("index", *_ALL, range))
+def _index(items: Any, wanted: Any, start: int = 0, stop: Any = None) -> Any:
+    for at in range_of(slice(start, stop), len(items)):
+        if is_match(items[at], wanted):
+            return at
     raise ValueError
 
 
 @idiom(*methods("count", *_ALL))
 def _count(items: Any, wanted: Any) -> int:
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if is_match(item, wanted))
 
 
 @idiom(list.remove, deque.remove)
@@ -189,8 +189,12 @@ def _reverse(items: Any) -> None:
 
 
 @idiom(list.sort)
-def _sort(items: Any, key: Any = None, reverse: bool = False) -> None:
+def _sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
     keys = items if key is None else [key(item) for item in items]
+    for one in keys:
+        first = one[0] if isinstance(one, tuple) and one else one
+        if isinstance(first, float | np.floating) and first != first:
+            leave_to_python("NaN is sorted")  # whose place depends on the algorithm
     order, before = stable_order(keys, reverse), items.copy()
     for at in range(len(items)):
         items[at] = before[order[at]]
@@ -208,10 +212,7 @@ def stable_order(keys: Any, is_descending: bool) -> Any:
                 is_right = left == middle
                 if not is_right and right < stop:
                     a, b = keys[order[left]], keys[order[right]]
-                    a, b = (b, a) if is_descending else (a, b)
-                    if isinstance(a, float | np.floating) and a != a:
-                        leave_to_python("NaN is sorted")
-                    is_right = bool(b < a)
+                    is_right = bool(a < b if is_descending else b < a)
                 merged[at] = order[right if is_right else left]
                 left, right = left + (not is_right), right + is_right
         order, merged, width = merged, order, 2 * width
@@ -245,6 +246,19 @@ def _extend_queue(queue: Any, items: Any) -> None:
         queue.append(item)
 
 
+@idiom(deque.extendleft)
+def _extend_left(queue: Any, items: Any) -> None:
+    for item in list(items):
+        queue.appendleft(item)
+
+
+@idiom(deque.insert, splits=False)
+def _insert_in_queue(queue: Any, index: int, item: Any) -> None:
+    if len(queue) == queue.maxlen:
+        raise IndexError
+    _insert(queue, index, item)
+
+
 @idiom(deque.popleft)
 def _pop_left(queue: Any) -> Any:
     return _pop(queue, 0)
@@ -255,70 +269,3 @@ def _rotate(queue: Any, n: int = 1) -> None:
     before = queue.copy()
     for at in range(len(queue)):
         queue[at] = before[(at - n) % len(queue)]
-
-
-@idiom(bisect.bisect_left)
-def _bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None) -> int:
-    hi = len(a) if hi is None else hi
-    while lo < hi:
-        middle = (lo + hi) // 2
-        lo, hi = (middle + 1, hi) if a[middle] < x else (lo, middle)
-    return lo
-
-
-@idiom(bisect.bisect_right)
-def _bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None) -> int:
-    hi = len(a) if hi is None else hi
-    while lo < hi:
-        middle = (lo + hi) // 2
-        lo, hi = (lo, middle) if x < a[middle] else (middle + 1, hi)
-    return lo
-
-
-@idiom(bisect.insort)
-def _insort(a: Any, x: Any) -> None:
-    a.insert(bisect.bisect_right(a, x), x)
-
-
-# A heap's list may be looked at, so these move its items exactly as `heapq` does.
-
-
-def _raise_item(heap: Any, top: int, at: int) -> None:
-    item = heap[at]
-    while at > top and item < heap[(at - 1) // 2]:
-        heap[at], at = heap[(at - 1) // 2], (at - 1) // 2
-    heap[at] = item
-
-
-def _sink_item(heap: Any, top: int) -> None:
-    item, at = heap[top], top
-    while (child := 2 * at + 1) < len(heap):
-        child += child + 1 < len(heap) and not heap[child] < heap[child + 1]
-        heap[at], at = heap[child], child
-    heap[at] = item
-    _raise_item(heap, top, at)
-
-
-@idiom(heapq.heappush, splits=False)
-def _heappush(heap: Any, item: Any) -> None:
-    heap.append(item)
-    _raise_item(heap, 0, len(heap) - 1)
-
-
-@idiom(heapq.heappop)
-def _heappop(heap: Any) -> Any:
-    last = heap.pop()
-    return heapq.heapreplace(heap, last) if heap else last
-
-
-@idiom(heapq.heapreplace, splits=False)
-def _heapreplace(heap: Any, item: Any) -> Any:
-    least, heap[0] = heap[0], item
-    _sink_item(heap, 0)
-    return least
-
-
-@idiom(heapq.heapify)
-def _heapify(heap: Any) -> None:
-    for top in range(len(heap) // 2 - 1, -1, -1):
-        _sink_item(heap, top)

@@ -1,22 +1,33 @@
-"""The module `math`."""
+"""The modules `math` and `statistics`."""
 
 import math
+import operator
+import statistics
 from typing import Any
 
-from ..operations.outside import c_function, exact_function
-from ..operations.registry import idiom
-from ..syntax.builtins import leave_to_python
+import numpy as np
+
+from ...operations.outside import c_function, exact_function, in_python
+from ...operations.registry import idiom
+from ...syntax.builtins import leave_to_python
 
 
 def _from_c(name: str) -> None:
     idiom(getattr(math, name))(lambda *numbers: c_function(name, *numbers))
 
 
+def _from_python(function: Any) -> None:
+    idiom(function)(lambda *numbers: in_python(function, *numbers))
+
+
 for _name in (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh"),
     *("acosh", "atanh", "exp", "expm1", "log2", "log10", "log1p", "pow", "fmod", "erf", "erfc"),
+    *("cbrt", "exp2"),
 ):
     _from_c(_name)
+for _function in (math.gamma, math.lgamma, math.modf, math.remainder, math.isqrt, math.perm):
+    _from_python(_function)
 
 
 @idiom(math.sqrt)
@@ -138,8 +149,59 @@ def _comb(n: int, k: int) -> int:
 
 
 @idiom(math.gcd)
-def _gcd(a: int, b: int) -> int:
-    a, b = abs(int(a)), abs(int(b))
-    while b:
-        a, b = b, a % b
+def _gcd(*integers: int) -> int:
+    a = 0
+    for number in integers:
+        b = abs(operator.index(number))
+        while b:
+            a, b = b, a % b
     return a
+
+
+@idiom(math.lcm)
+def _lcm(a: int, b: int) -> int:
+    return abs(int(a) // math.gcd(a, b) * int(b)) if a and b else 0
+
+
+@idiom(math.fsum)
+def _fsum(items: Any) -> Any:
+    return in_python(math.fsum, np.array([float(item) for item in items], float))
+
+
+@idiom(statistics.fmean)
+def _fmean(data: Any) -> Any:
+    if not (items := list(data)):
+        raise statistics.StatisticsError
+    return math.fsum(items) / len(items)
+
+
+@idiom(statistics.median)
+def _median(data: Any) -> Any:
+    if not (items := sorted(data)):
+        raise statistics.StatisticsError
+    middle = len(items) // 2
+    return items[middle] if len(items) % 2 else (items[middle - 1] + items[middle]) / 2
+
+
+def _of_list(function: Any, values: Any) -> float:
+    return float(function(values.tolist()))
+
+
+def _statistic(function: Any, may_be_whole: bool) -> None:
+    """Let Python compute a statistic. That of integers `may_be_whole`, and is then an int."""
+
+    @idiom(function)
+    def compute(data: Any) -> Any:
+        items = list(data)
+        for item in items:
+            if type(item) is not float and not (type(item) is int and abs(item) < 2**16):
+                leave_to_python("`statistics` is given NumPy's numbers or large integers")
+        found = in_python(_of_list, function, np.array(items, float))
+        is_whole = may_be_whole and found.is_integer() and all(type(x) is int for x in items)
+        return int(found) if is_whole else found
+
+
+for _function in (statistics.mean, statistics.variance, statistics.pvariance):
+    _statistic(_function, may_be_whole=True)
+for _function in (statistics.stdev, statistics.pstdev):
+    _statistic(_function, may_be_whole=False)

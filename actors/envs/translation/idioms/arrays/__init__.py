@@ -1,0 +1,1 @@
+"""Idioms for the functions of NumPy, and for the methods of its arrays."""

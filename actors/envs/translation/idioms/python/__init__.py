@@ -1,0 +1,1 @@
+"""Idioms for the builtins, and for the modules that come with Python."""

@@ -1,0 +1,1 @@
+"""Idioms for random generators. Each draws what the real one does, and leaves the same state."""
