@@ -3,6 +3,7 @@
 Their steps are those of the plain batches, whose own code is translated with the environment's.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 
 from ....core.processes.heartbeat import STOP, Heartbeat
 from ...acting.agents import Agent
-from ...acting.lanes import EPISODES
+from ...acting.lanes import ROWS
 from ..base import Envs
 from ..games.batch import Games
 from ..gym.separate import SeparateEnvs
 from ..task import Task
 from .plumbing import MaskFlattener, PlainPiece, action_maker
 from .program import Program
-from .switch import Switch
+from .switch import Switch, Trial
 from .verdict import world_of
+
+_LEAST_TRIAL_STEPS, _MOST_TRIAL_STEPS = 256, 1024
+_STRIDE = 7919  # a prime, so that trials come to all lanes
 
 
 class _Translating(Envs):
@@ -65,11 +69,15 @@ class _Translating(Envs):
 
     def close(self) -> None:
         self._leave()  # an environment's `close` may read its state
+        if self._switch:
+            self._switch.close()
         super().close()  # type: ignore[safe-super]
 
 
 class TranslatedEnvs(_Translating, SeparateEnvs):
     """A batch with one `gymnasium.Env` in each lane, which machine code steps once it can."""
+
+    _rollouts = -1
 
     def fill(self, count: int, measure: bool = False) -> None:
         """Make the environments, and start translating them. Their steps never wait."""
@@ -87,14 +95,28 @@ class TranslatedEnvs(_Translating, SeparateEnvs):
         self._translate(SeparateEnvs.step, self.task, self._envs, lanes, stand_ins)
 
     def unroll(self, agent: Agent) -> None:
-        def play() -> bool:
-            SeparateEnvs.unroll(self, agent)
-            return bool(agent.rollout.counts[EPISODES])
-
+        play = functools.partial(super().unroll, agent)
         if self._switch and (not self._ranges or self._ranges.is_done):  # which Python watches
-            self._switch.unroll(play, [agent])
+            self._rollouts += 1
+            self._switch.unroll(play, lambda: self._trial(agent), [agent])
         else:
             play()
+
+    def _trial(self, agent: Agent) -> Trial:
+        """Let the agent play on in one lane, a different one each time, to an episode's end."""
+        lanes, lane, has_ended = self.lanes, self._rollouts * _STRIDE % self.copies, False
+        columns = [column[lane, ...] for column in lanes if column is not lanes.commands]
+        results: list[Any] = []
+        for steps in range(1, _MOST_TRIAL_STEPS + 1):
+            lanes.live[0], agent.rollout.lengths[lane], agent.rollout.counts[:] = lane, 0, 0
+            agent.act(1)
+            self.step(1)
+            results.append([column.copy() for column in columns])
+            agent.record(1)
+            has_ended |= bool(lanes.ends[lane])
+            if has_ended and steps >= _LEAST_TRIAL_STEPS:
+                break
+        return Trial(steps, list(map(np.array, zip(*results, strict=True))))
 
     def step(self, n: int, reset: bool = True) -> None:
         if self._switch and self._switch.is_on:
@@ -128,12 +150,18 @@ class TranslatedGames(_Translating, Games):
         self._translate(Games.play, tasks[0], envs, [*shared, *self._outputs], stand_ins)
 
     def fill_rollouts(self, agent: Agent) -> None:
-        def play() -> bool:
-            Games.fill_rollouts(self, agent)
-            return bool(self._ended)
+        play = functools.partial(super().fill_rollouts, agent)
+
+        def trial() -> Trial:
+            play()
+            results = [self.episodes(agent), *self._outputs]
+            for own in self._agents:
+                columns = (array for _, _, array in own.buffer.steps.columns())
+                results += *columns, *own.lanes, own.rollout.lengths
+            return Trial(int(agent.rollout.counts[ROWS]), list(map(np.copy, results)))
 
         if self._switch:
-            self._switch.unroll(play, self._agents, self._outputs)
+            self._switch.unroll(play, trial, self._agents, self._outputs)
         else:
             play()
 

@@ -47,7 +47,7 @@ class Program:
 
     def __init__(self, function: Callable[[Any, int], object], subject: Any, world: World) -> None:
         self._function, self._subject, self.world = function, subject, world
-        self.text, self.passes = "", 0
+        self.text, self.passes, self._changes = "", 0, 0
         self._traps: list[tuple[Place | None, str]] = []
         self._memory: Memory | None = None
 
@@ -76,7 +76,7 @@ class Program:
                 place, failure = code.last_failure
                 reason = failure if isinstance(failure, str) else f"it raises {failure.__name__}"
                 raise UntranslatableError(f"{reason} at every step", place=place)
-            self._traps = list(code.traps)
+            self._traps, self._changes = list(code.traps), changes.count
             functions, declarations = [function_text("run")], code.declarations
             for name, write in (("collect", write_collection), ("copy", _write_copying)):
                 code.begin(self.world)
@@ -100,9 +100,8 @@ class Program:
         """The objects' present state. If the text does not fit it, that is written anew first."""
         with _exclusive():
             code.place = None
-            while not (image := self.memory.image()).fits:
-                self.memory.forget_tables()
-                if self.memory.image().fits:
+            while not (image := self.memory.image()).fits or self._changes != changes.count:
+                if image.fits:  # as the kinds are now
                     self.translate()
                 self.memory.forget_tables()
             return image

@@ -1,14 +1,19 @@
 """Turns written functions into machine code, with numba's LLVM, and keeps that between runs."""
 
+import contextlib
 import ctypes
 import hashlib
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 
 from llvmlite import binding
 
 from .....kernels.caching.cache import load_bytes, save_bytes
 from .....kernels.simd import CPU_FEATURES
-from .code import code
+from . import compiler
+from .code import UntranslatableError, code
 from .heap import HEAP_BYTES, START, TOP
 
 Function = Callable[[int, int], int]  # of the table's address and a number; gives 0, or a trap
@@ -47,34 +52,57 @@ def module_text(functions: Sequence[str], declarations: Mapping[str, str]) -> st
     return "\n".join([*functions, *declarations.values(), rarely])
 
 
-def _target() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=CPU_FEATURES, opt=1, jit=True
-    )
-
-
-def _key(text: str) -> str:
-    """The name of a module in the cache. Any edit that matters changes the text, and so this."""
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def cached_object(text: str) -> bytes | None:
-    """A module's machine code, if it has been compiled before."""
-    return load_bytes(_key(text))
-
-
 def compiled_object(text: str) -> bytes:
-    """Compile a module, and keep it in the cache. This releases the GIL."""
-    target, module = _target(), binding.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    builder = binding.create_pass_builder(target, binding.PipelineTuningOptions(speed_level=1))
-    builder.getModulePassManager().run(module, builder)
-    machine_code: bytes = target.emit_object(module)
-    save_bytes(_key(text), machine_code)
-    return machine_code
+    """Compile a module in this process."""
+    return compiler.machine_code_of(text, CPU_FEATURES)
+
+
+class Compilation:
+    """A module's machine code: from the cache, or else from a process that is started for it.
+
+    There the compiler can give way to training, be ended at any time, and crash without harm.
+    """
+
+    def __init__(self, text: str) -> None:
+        # Any edit that matters changes the text, and so its name in the cache.
+        self._key = hashlib.sha256(text.encode()).hexdigest()
+        self._machine_code, self._process = load_bytes(self._key), None
+        if not self._machine_code:
+            self._output = tempfile.TemporaryFile()  # noqa: SIM115, as it outlives this call
+            with tempfile.TemporaryFile("w+", encoding="utf-8") as source:
+                source.write(text)
+                source.seek(0)
+                command = [sys.executable, "-P", compiler.__file__, CPU_FEATURES]
+                self._process = subprocess.Popen(command, stdin=source, stdout=self._output)
+
+    def is_done(self) -> bool:
+        """Whether `result` would not wait."""
+        return not self._process or self._process.poll() is not None
+
+    def result(self) -> bytes:
+        """The machine code."""
+        if self._process and not self._process.wait():
+            self._output.seek(0)
+            self._machine_code = self._output.read()
+            save_bytes(self._key, self._machine_code)
+        self._end()
+        if not self._machine_code:
+            raise UntranslatableError("LLVM has failed to compile it")
+        return self._machine_code
+
+    def close(self) -> None:
+        """Keep the machine code for a later run if it is ready, and otherwise end the compiler."""
+        with contextlib.suppress(UntranslatableError):
+            if self.is_done():
+                self.result()
+        self._end()
+
+    def _end(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._output.close()
+        self._process = None
 
 
 class Library:
@@ -83,7 +111,7 @@ class Library:
     def __init__(self, machine_code: bytes, symbols: Mapping[str, int]) -> None:
         for name, address in symbols.items():
             binding.add_symbol(name, address)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target())
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), compiler.target_with(CPU_FEATURES))
         self._engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
 

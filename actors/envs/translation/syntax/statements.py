@@ -145,8 +145,13 @@ def _throw(error: type[BaseException], parts: Sequence[Any], frame: Frame) -> No
             fail(f"it catches {error.__name__}, which has an __init__")
         nodes = (node for part in parts if part for node in ast.walk(part))
         if any(isinstance(node, ast.Call | ast.NamedExpr) for node in nodes):
-            for part in filter(None, parts):
-                evaluate(part, frame)
+            take_back = code.mark()
+            try:
+                for part in filter(None, parts):
+                    evaluate(part, frame)
+            except UntranslatableError:  # a message is no reason to refuse it
+                take_back()
+                fail(f"it raises {error.__name__}")
     fail(error)
 
 
