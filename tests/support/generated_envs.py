@@ -10,7 +10,7 @@ import random
 import re
 import textwrap
 
-_HEAD = '''
+_HEAD = """
 import collections
 import contextlib
 import dataclasses
@@ -168,7 +168,7 @@ class Generated(Base):
     @functools.cached_property
     def first(self):
         return self.ticks + 3
-'''
+"""
 _LOCALS = "i, j, x, mixed, pair, maybe = self.count, int(action), self.amount, 1, self.place, None"
 _METHODS = f"""
     def helper(self, action):

@@ -11,7 +11,6 @@ import sys
 import types
 
 import numpy as np
-
 from translating import translated
 
 

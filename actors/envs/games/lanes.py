@@ -28,9 +28,7 @@ class TeamLanes:
         self.agent, self._team, self._lanes = agent, team, agent.lanes
         self.masked, self._seats = task.has_masks, len(team.agents)
         self.actions = action_reader(team.action_space, self._lanes.commands)
-        self.format = (
-            MaskFormat(team.observation_space, team.action_space) if self.masked else None
-        )
+        self.format = MaskFormat(team.observation_space, team.action_space) if self.masked else None
         self._masks = np.ones(self._lanes.masks.shape, np.float32)  # as given, to check together
         self._write = self._packing_writer(task) if task.pieces else self._flat_writer()
         self._waiting: dict[int, Any] = {}  # by lane, the ids of the agents that must act

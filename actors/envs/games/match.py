@@ -24,7 +24,9 @@ class Match(abc.ABC):
     ) -> None:
         self.table, self.lane, self._heartbeat, self._log = table, lane, heartbeat, log
         self.returns = dict.fromkeys(agents, 0.0)
-        self._names = {own: str(own) for own in table.env.possible_agents if str(own) in self.returns}
+        self._names = {
+            own: str(own) for own in table.env.possible_agents if str(own) in self.returns
+        }
         self.moves: dict[Any, Any] = {}  # by the game's own ids of its agents
         self.decisions = 0  # the moves made so far in this game
         self._last_info: dict[str, Any] = {}

@@ -94,6 +94,12 @@ class TranslatedEnvs(_Translating, SeparateEnvs):
             stand_ins.append((self._masks.format, MaskFlattener(self._masks.format, actions)))
         self._translate(SeparateEnvs.step, self.task, self._envs, lanes, stand_ins)
 
+    def watch_precision(self) -> None:
+        """Begin with the first observation, which mostly shows that there is nothing to watch."""
+        super().watch_precision()
+        if self._ranges and self.task.stack == 1:
+            self._ranges.see(self._raw_obs[0])
+
     def unroll(self, agent: Agent) -> None:
         play = functools.partial(super().unroll, agent)
         if self._switch and (not self._ranges or self._ranges.is_done):  # which Python watches

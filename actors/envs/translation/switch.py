@@ -96,10 +96,11 @@ class Switch:
         if self.is_on:
             checkpoint = _Checkpoint(self._program, agents, outputs)
             try:
-                if self._until_check > 0 or self._passes(trial, checkpoint):
-                    began = began if self._recent_steps else time.perf_counter()
-                    play()
-                    return self._count(time.perf_counter() - began, agents)
+                if self._until_check <= 0:
+                    self._check(trial, checkpoint)
+                    began = time.perf_counter()
+                play()
+                return self._count(time.perf_counter() - began, agents)
             except UntranslatableError as error:
                 self._give_up(words_for(error))
             checkpoint.go_back()
@@ -135,34 +136,28 @@ class Switch:
             self.leave()  # which lets go of them
             self._until_switch = 0
 
-    def _passes(self, trial: Callable[[], Trial], checkpoint: _Checkpoint) -> bool:
-        """Play a trial both ways, and compare all that it changes. Raises if there is a difference.
-
-        False if Python has left a state for which the translation must be written anew.
-        """
+    def _check(self, trial: Callable[[], Trial], checkpoint: _Checkpoint) -> None:
+        """Play a trial both ways, and raise if anything that it changes differs."""
         memory, began = self._program.memory, time.perf_counter()
         with checkpoint.same_entropy():
             ours = trial()
         memory.restore()
-        our_state = memory.image()
+        our_state = memory.trace()
         checkpoint.go_back()
         memory.restore()
         self.is_on, playing = False, time.perf_counter()
         with checkpoint.same_entropy():
             theirs = trial()
-        python_seconds, their_state = time.perf_counter() - playing, memory.image()
+        python_seconds, their_state = time.perf_counter() - playing, memory.trace()
         pairs = zip(ours.results, theirs.results, strict=False)
         if not all(np.array_equal(a, b, equal_nan=a.dtype.kind == "f") for a, b in pairs):
             raise UntranslatableError("its translation gave other steps than Python does")
-        if not (our_state.fits and their_state.fits):
-            return False
-        if our_state.trace != their_state.trace:
+        if our_state and their_state and our_state != their_state:
             raise UntranslatableError("its translation left another state than Python does")
         self._check_speed(python_seconds / max(theirs.steps, 1))
         checkpoint.go_back()
         self.is_on = self.is_working = True
         self._until_check = (time.perf_counter() - began) / _CHECKED_SHARE
-        return True
 
     def _check_speed(self, python_step_seconds: float) -> None:
         is_slow = self._recent_seconds > _SLOWER * python_step_seconds * self._recent_steps

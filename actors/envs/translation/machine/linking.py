@@ -111,7 +111,9 @@ class Library:
     def __init__(self, machine_code: bytes, symbols: Mapping[str, int]) -> None:
         for name, address in symbols.items():
             binding.add_symbol(name, address)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), compiler.target_with(CPU_FEATURES))
+        self._engine = binding.create_mcjit_compiler(
+            binding.parse_assembly(""), compiler.target_with(CPU_FEATURES)
+        )
         self._engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
 

@@ -31,6 +31,7 @@ from ..machine.kinds import (
     Record,
     Site,
     changes,
+    join,
     leaves_in,
     option_in,
     word_of,
@@ -39,7 +40,7 @@ from . import objects
 from .world import Handle, Parts, World, hint_for_live, rows_of
 
 
-class _MisfitError(Exception):
+class MisfitError(Exception):
     """A value is not of the kind that the code was written for."""
 
 
@@ -113,10 +114,11 @@ class Image:
     """The state of all live objects that a translation reaches, as blocks for this `address`.
 
     If they do not all fit the kinds that the code was written for, those are widened, and the
-    image is of no use.
+    image is of no use. Without `may_widen`, that raises `MisfitError` instead.
     """
 
-    def __init__(self, world: World, tables: Tables, address: int) -> None:
+    def __init__(self, world: World, tables: Tables, address: int, may_widen: bool = True) -> None:
+        self._may_widen = may_widen
         self.world, self.tables, self.region, self.fits = world, tables, Region(address), True
         self.origins: list[Any] = [None]  # the objects that blocks stand for
         self.outside: dict[int, Any] = {}  # by address, the arrays that are used where they lie
@@ -129,11 +131,17 @@ class Image:
         self.root = self._pointer(world.root, world.namespaces)
         tables.store()
 
+    def _prepare_to_widen(self) -> None:
+        if not self._may_widen:
+            raise MisfitError
+        self.fits = False
+
     def _words_in(self, cell: Cell, value: Any) -> list[int]:
         try:
             return self._words(cell.kind, value)
-        except _MisfitError:
-            kind, self.fits = cell.kind, False
+        except MisfitError:
+            kind = cell.kind
+            self._prepare_to_widen()
             self.world.unseen = ()
             self.world.observe(cell, value)
             changes.settle()
@@ -145,7 +153,7 @@ class Image:
         found = self.world.anatomy(value, kind)
         family = found.family if isinstance(found, Kind) else _family_of(found)
         if (option := option_in(kind, family)) is None:
-            raise _MisfitError
+            raise MisfitError
         words = self._words_of_option(option, value, found)
         if type(kind) is not Either:
             return words
@@ -168,7 +176,7 @@ class Image:
         if type(option) is Number:
             return [self._word(value)]
         if option.cls in NUMBERS and word_of(value) != word_of(option.value):
-            raise _MisfitError
+            raise MisfitError
         self._note(None if option.cls in NUMBERS else option.value)
         return []
 
@@ -200,14 +208,14 @@ class Image:
             if type(field) is not Const:
                 words.append(number)
             elif field.value != number and does_matter:
-                raise _MisfitError
+                raise MisfitError
         return words
 
     def _check_site(self, site: Site, thing: Any) -> None:
         """Two sites must be one if an object is at both, or a change to it would go unnoticed."""
         known = self._sites.setdefault(id(thing), (site, thing))[0]
         if known.contents is not site.contents:
-            self.fits = False
+            self._prepare_to_widen()
             site.merge(known)
             changes.settle()
 
@@ -296,11 +304,13 @@ class Image:
         """Check the narrower kind of a dict's value. The value itself has been written."""
         hint, found = cell.kind, self.world.anatomy(item, cell.kind)
         if isinstance(found, Kind):
-            cell.widen(found)
-        elif not option_in(hint, _family_of(found)):
+            is_held = join(hint, found) is hint
+        else:
+            is_held = bool(option_in(hint, _family_of(found)))
+        if not is_held:
+            self._prepare_to_widen()
             self.world.observe(cell, item)
             changes.settle()
-        self.fits &= cell.kind is hint
 
 
 def _family_of(found: Parts | type) -> Hashable:

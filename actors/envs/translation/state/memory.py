@@ -7,7 +7,7 @@ import numpy as np
 
 from ..machine.heap import LAYOUTS, ROOT, SPARE, START, TOP
 from ..machine.linking import Library
-from .image import Image, Tables, new_space
+from .image import Image, MisfitError, Tables, new_space
 from .objects import address_of
 from .restoring import restore
 from .world import World
@@ -33,6 +33,13 @@ class Memory:
     def image(self) -> Image:
         """The present state of the Python objects."""
         return Image(self._world, self._tables, next(iter(self._spaces)))
+
+    def trace(self) -> list[Any] | None:
+        """All that may change in the Python objects, or None if the code has no room for it."""
+        try:
+            return Image(self._world, self._tables, 0, may_widen=False).trace
+        except MisfitError:
+            return None
 
     def load(self, image: Image, library: Library) -> None:
         """Let a library's code go on from an image that fits it."""

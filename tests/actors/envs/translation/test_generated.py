@@ -11,9 +11,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-
 from generated_envs import source_of
 from translated_modules import module_from, run_translated, snapshot
+
 from yimpala.actors.envs.translation.machine.code import UntranslatableError
 
 _COUNTS = 1, 20, 19
