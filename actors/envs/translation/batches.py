@@ -65,7 +65,8 @@ class _Translating(Envs):
         super().call(method, args, kwargs)  # type: ignore[safe-super]
 
     def notices(self) -> list[str]:
-        return [*super().notices(), *filter(None, [self._switch and self._switch.notice])]  # type: ignore[safe-super]
+        notice = self._switch.notice if self._switch else None
+        return [*super().notices(), *filter(None, [notice])]  # type: ignore[safe-super]
 
     def close(self) -> None:
         self._leave()  # an environment's `close` may read its state

@@ -89,7 +89,7 @@ def _write_flags(outline: Any, mask: Any, row: Any, start: int) -> int:
         isinstance(mask, tuple | list) and not np.isscalar(mask[0])
     )
     if cls is None or not (is_mirrored or mask is None):
-        return start + members if mask is None or members == 0 else _write_nested(mask, row, start)  # type: ignore[no-any-return]
+        return start + members if mask is None or members == 0 else _write_nested(mask, row, start)
     if isinstance(mask, Mapping) and sum(key in mask for key, _ in members) != len(mask):
         leave_to_python("an action mask has a key that its space lacks")
     for key, member in members:

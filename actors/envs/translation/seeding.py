@@ -53,14 +53,14 @@ def _new(cls: Value, seed: Value) -> Value:
     """A new generator of this class."""
     origin, bits = _seeded(cls.constant, const(0), seed)
     site = site_here(cls.constant)
-    own = {BITS: bits} | ({_SPARES[site.cls]: NONE} if site.cls in _SPARES else {})
+    own: dict[Any, Value] = {BITS: bits} | ({_SPARES[site.cls]: NONE} if site.cls in _SPARES else {})
     for name, value in own.items():  # first, or they would get room for being missing
         admit(site.contents.cells[name], INT if name == BITS else value.kind)
     cells = dict(site.contents.cells)
     kinds = [cell.read() if name in own else admit(cell, MISSING) for name, cell in cells.items()]
     block, start = allocate((layout := layout_of(kinds))[0], layout), 0
-    for name, kind in zip(cells, kinds, strict=True):
-        store_value(own.get(name, UNSET), kind, block, start)
+    for key, kind in zip(cells, kinds, strict=True):
+        store_value(own.get(key, UNSET), kind, block, start)
         start += kind.width
     store(block, LAYOUT, load(block, LAYOUT) | origin.word * 2**ORIGIN_SHIFT)
     return Value(site, [block])

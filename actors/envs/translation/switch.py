@@ -92,7 +92,7 @@ class Switch:
         """Fill the agents' rollouts by `play`. `outputs` are any further arrays that it writes."""
         if not self.is_on and self._until_switch <= 0:
             self._guarded(self._switch_on)
-        began = time.perf_counter()
+        began, reason = time.perf_counter(), None
         if self.is_on:
             checkpoint = _Checkpoint(self._program, agents, outputs)
             try:
@@ -102,12 +102,14 @@ class Switch:
                 play()
                 return self._count(time.perf_counter() - began, agents)
             except UntranslatableError as error:
-                self._give_up(words_for(error))
+                reason = words_for(error)
             checkpoint.go_back()
             self.is_on = True
             self.leave()
         play()
         self._until_switch -= time.perf_counter() - began
+        if reason:  # only now, since Python may have had an error of its own to raise
+            self._give_up(reason)
 
     def run(self, count: int) -> None:
         """Call the translated function."""
