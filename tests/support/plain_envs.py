@@ -69,7 +69,9 @@ class Mixed(Drift):
 class Pictured(Drift):
     """An image beside numbers, which are packed into bytes."""
 
-    observation_space = Dict(image=Box(0, 255, (12, 12, 1), np.uint8), place=Drift.observation_space)
+    observation_space = Dict(
+        image=Box(0, 255, (12, 12, 1), np.uint8), place=Drift.observation_space
+    )
 
     def observe(self):
         image = np.zeros((12, 12, 1), np.uint8)

@@ -151,4 +151,4 @@ class PlainPiece(NamedTuple):
 def _viewed_as(value: Value, name: Value) -> Value:
     """The numbers that some consecutive bytes hold."""
     row, dtype = Array.of(value), np.dtype(name.constant)
-    return row._replace(dtype=dtype).reshaped([row.size // dtype.itemsize], dtype.itemsize).value
+    return row._replace(dtype=dtype).reshaped([row.size // dtype.itemsize]).value

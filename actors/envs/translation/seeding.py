@@ -53,7 +53,9 @@ def _new(cls: Value, seed: Value) -> Value:
     """A new generator of this class."""
     origin, bits = _seeded(cls.constant, const(0), seed)
     site = site_here(cls.constant)
-    own: dict[Any, Value] = {BITS: bits} | ({_SPARES[site.cls]: NONE} if site.cls in _SPARES else {})
+    own: dict[Any, Value] = {BITS: bits} | (
+        {_SPARES[site.cls]: NONE} if site.cls in _SPARES else {}
+    )
     for name, value in own.items():  # first, or they would get room for being missing
         admit(site.contents.cells[name], INT if name == BITS else value.kind)
     cells = dict(site.contents.cells)

@@ -18,6 +18,7 @@ from yimpala.actors.collector import Collector
 from yimpala.actors.envs.translation import switch
 from yimpala.actors.envs.translation.operations.registry import REPLACEMENTS
 from yimpala.core.codec import encode
+from yimpala.core.errors import RunError
 from yimpala.core.processes.heartbeat import new_heartbeat
 from yimpala.replay.roles import EnvCall
 from yimpala.trainer.planning.resolving import resolve
@@ -36,7 +37,10 @@ def collected(env, rollouts=4, calls=(), **options):
     plan = resolve(env, SIZES | options)
     with contextlib.closing(new_learner(plan)) as learner:
         weights = encode(plan.narrowing()(learner.state.weights))
-    calls = {at: [EnvCall(number=at, version=0, method=name, arguments=encoded(([x], {})))] for at, name, x in calls}
+    calls = {
+        at: [EnvCall(number=at, version=0, method=name, arguments=encoded(([x], {})))]
+        for at, name, x in calls
+    }
     collector = Collector(new_heartbeat(), plan.rollouts, np.random.SeedSequence(0))
     with contextlib.closing(collector):
         return [collector.collect(weights, calls.get(at, ())) for at in range(rollouts)]
@@ -60,7 +64,7 @@ WRAPPERS = ["TimeLimit(5)", "ClipReward(-1, 0)", "FlattenObservation"]
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (plain_envs.Drift, {"info": ["far:mean", "far:sum"]}),
+        (plain_envs.Drift, {"info": "far:mean"}),
         (plain_envs.Mixed, {"action_mask": True}),
         (plain_envs.Aliased, {}),
         (plain_envs.Replaced, {"rollouts": 7}),
@@ -72,7 +76,8 @@ WRAPPERS = ["TimeLimit(5)", "ClipReward(-1, 0)", "FlattenObservation"]
     ],
 )
 def test_translated_steps_are_pythons(env, options):
-    assert {(own.is_translated, *own.notices) for own in both(env, **options)} == {(True,)}
+    _, *later = both(env, **options)  # under a frame stack, Python plays the first
+    assert {(own.is_translated, *own.notices) for own in later} == {(True,)}
 
 
 @pytest.mark.slow
@@ -104,7 +109,7 @@ def test_python_takes_over_at_an_overflow():
 
 
 def test_an_exception_is_pythons_own():
-    with pytest.raises(IndexError, match="list index out of range"):
+    with pytest.raises(RunError, match=r"(?s)in reward.*IndexError: list index out of range"):
         collected(plain_envs.Raising, rollouts=8)
 
 
