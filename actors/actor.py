@@ -37,6 +37,7 @@ class ActorIdentity:
     snapshot: bytes | None
     is_sized: bool = True  # otherwise its spec is a provisional one, until `resize` is called
     first_steps: FirstSteps | None = None  # that it plays meanwhile
+    may_translate: bool = True
 
 
 class _ReboundError(Exception):
@@ -187,7 +188,7 @@ class Actor:
     def _prepare(self) -> EncodedTrajectory | None:
         """Make the environments. Returns the trajectory of any first steps played meanwhile."""
         identity, status, played = self._identity, self._status, list[Collected]()
-        spec = self._spec.of_actor(identity.index)
+        spec = self._spec.of_actor(identity.index, identity.may_translate)
         if spec.task.compiled:
             self._collector = Collector(self._heartbeat, spec, identity.seed, identity.snapshot)
         else:
@@ -201,7 +202,7 @@ class Actor:
                 status.awaits_sizes, status.in_environment = True, False
                 self._has_sizes.wait()
                 status.awaits_sizes, status.in_environment, status.is_made = False, True, False
-                spec = self._spec.of_actor(identity.index)
+                spec = self._spec.of_actor(identity.index, identity.may_translate)
             process.start(spec)
         status.is_made, status.in_environment = True, False
         steps = sum(collected.steps for collected in played)

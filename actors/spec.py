@@ -63,9 +63,10 @@ class RolloutSpec:
             return max(n * growth.unroll(n) for n in range(1, growth.most + 1))
         return self.envs * self.task.lanes * self.unroll
 
-    def of_actor(self, index: int) -> "RolloutSpec":
+    def of_actor(self, index: int, may_translate: bool = True) -> "RolloutSpec":
         """This spec with the `env_index` numbers that belong to one actor."""
-        policies = (x._replace(task=x.task.numbered_from(index * self.envs)) for x in self.policies)
+        own = {"first_index": index * self.envs} | ({} if may_translate else {"translation": None})
+        policies = (x._replace(task=dataclasses.replace(x.task, **own)) for x in self.policies)  # type: ignore[arg-type]
         if growth := self.growth:
             first, stop, step = growth.numbers.start, growth.numbers.stop, growth.numbers.step
             growth = growth._replace(numbers=range(first + index, stop + index, step))

@@ -123,6 +123,10 @@ class Supervisor:
         resumed = 0 if compiled and index in self.progress.snapshots else self._first_version
         seed = np.random.SeedSequence(self.config.seed, spawn_key=(1, index, incarnation, resumed))
         intact = compiled and not self._failures[index].cause
+        # So that a fault in a translation cannot end the run.
+        may_translate = self._failures[index].in_a_row < 2
+        if self.spec.rollouts.task.translation and not may_translate:
+            self.notify(f"Actor {index} goes on in Python, because it has failed again.")
         identity = ActorIdentity(
             index=index,
             incarnation=incarnation,
@@ -130,6 +134,7 @@ class Supervisor:
             snapshot=self.progress.snapshots.get(index) if intact else None,
             is_sized=not self.first_steps,
             first_steps=None if index or self.first_pace else self.first_steps,
+            may_translate=may_translate,
         )
         self._actors[index] = ActorHandle(
             self.spec, self.engine, identity, binding, self._notify_once

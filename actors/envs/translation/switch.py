@@ -24,8 +24,8 @@ from .program import Program
 from .verdict import words_for
 
 _CHECKED_SHARE = 0.02  # of the time
-# It is given up if it is this much slower than Python, between each of so many checks in a row.
-_SLOWER, _SLOW_CHECKS = 1.5, 3
+# It is given up if it is slower than Python for so many seconds in a row, as under a large state.
+_SLOW_SECONDS = 3
 _AWAITED_CHARACTERS = 300_000  # of LLVM's text, which it compiles in about a third of a second
 _MOST_GENERATORS = 2000  # that episodes may leave behind
 
@@ -78,7 +78,7 @@ class Switch:
         # In seconds: what Python must play before another switch pays, and the translation before
         # another check does.
         self._until_switch = self._until_check = 0.0
-        self._recent_seconds, self._recent_steps, self._slow_checks = 0.0, 0, 0
+        self._python_step_seconds = self._slow_seconds = 0.0
         self._guarded(program.translate)
         self._guarded(self._compile_if_new)
 
@@ -123,7 +123,6 @@ class Switch:
         if self.is_on:
             self._program.memory.restore()
         self.is_on = False
-        self._program.memory.forget_tables()
 
     def close(self) -> None:
         """End the compiler, if it is still at work."""
@@ -131,10 +130,13 @@ class Switch:
             self._compilation.close()
 
     def _count(self, seconds: float, agents: Sequence[Agent]) -> None:
-        self._recent_seconds += seconds
-        self._recent_steps += int(agents[0].rollout.counts[ROWS])
+        is_slow = seconds > self._python_step_seconds * agents[0].rollout.counts[ROWS]
+        self._slow_seconds = self._slow_seconds + min(seconds, 1) if is_slow else 0.0
         self._until_check -= seconds
-        if len(self._program.world.image.origins) > self._most_origins:
+        if self._slow_seconds > _SLOW_SECONDS:
+            self.leave()
+            self._give_up("its translation is slower than Python")
+        elif len(self._program.world.image.origins) > self._most_origins:
             self.leave()  # which lets go of them
             self._until_switch = 0
 
@@ -156,17 +158,10 @@ class Switch:
             raise UntranslatableError("its translation gave other steps than Python does")
         if our_state and their_state and our_state != their_state:
             raise UntranslatableError("its translation left another state than Python does")
-        self._check_speed(python_seconds / max(theirs.steps, 1))
+        self._python_step_seconds = python_seconds / max(theirs.steps, 1)
         checkpoint.go_back()
         self.is_on = self.is_working = True
         self._until_check = (time.perf_counter() - began) / _CHECKED_SHARE
-
-    def _check_speed(self, python_step_seconds: float) -> None:
-        is_slow = self._recent_seconds > _SLOWER * python_step_seconds * self._recent_steps
-        self._slow_checks = (self._slow_checks + 1) * is_slow
-        self._recent_seconds, self._recent_steps = 0.0, 0
-        if self._slow_checks == _SLOW_CHECKS:
-            raise UntranslatableError("its translation is slower than Python")
 
     def _compile_if_new(self) -> None:
         if self._program.text != self._text:
@@ -180,7 +175,9 @@ class Switch:
         is_awaited = self._is_awaited and len(self._text) < _AWAITED_CHARACTERS
         if not (is_awaited or self._compilation.is_done()):
             return
-        began, image = time.perf_counter(), self._program.image()
+        began = time.perf_counter()
+        self._program.memory.forget_tables()  # Python may have changed them
+        image = self._program.image()
         if self._program.text != self._text:
             self._compile_if_new()
             return self._switch_on()
