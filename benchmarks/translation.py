@@ -104,12 +104,11 @@ def delay(envs: tuple[str, ...], options: str, pairs: int) -> None:
     print_heading("Environment", "First run, s", "Later run", "`--no-native`", "First, as a share")
     for env in envs or ("battery:Battery", "problems:LostSales", "Taxi-v4", "MinAtar/Seaquest-v1"):
         with tempfile.TemporaryDirectory() as cache:
-            train(env, f"{options} --no-native --steps 5000", NUMBA_CACHE_DIR=cache)
+            train(env, f"{options} --no-native", NUMBA_CACHE_DIR=cache)
             kernels, times = set(Path(cache).rglob("*.nbc")), []
             for _ in range(pairs):
                 for file in set(Path(cache).rglob("*.nbc")) - kernels:
-                    if len(file.stem) == 64:  # a translation's
-                        file.unlink()
+                    file.unlink()
                 flags = "", "", "--no-native"
                 times += [[train(env, f"{options} {x}", NUMBA_CACHE_DIR=cache)[1] for x in flags]]
         first, later, plain = map(list, zip(*times, strict=True))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ....core.garbage import gc_paused
 from . import idioms, seeding
 from .machine.code import Place, Reg, UnreachableError, UntranslatableError, code, load, move_bytes
 from .machine.flow import times
@@ -30,7 +31,7 @@ _lock = threading.RLock()
 @contextlib.contextmanager
 def _exclusive() -> Iterator[None]:
     """Take the one function that is being written, and room on the stack for inlined calls."""
-    with _lock:
+    with _lock, gc_paused():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _MOST_FRAMES))
         try:
