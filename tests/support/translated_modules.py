@@ -5,9 +5,9 @@ The two are compared by `snapshot`, which shares no code with the translation.
 
 import collections
 import enum
-import functools
 import random
 import sys
+import textwrap
 import types
 
 import numpy as np
@@ -66,7 +66,7 @@ def snapshot(root):
         elif isinstance(thing, dict | list | tuple | collections.deque):
             parts = enumerate(thing.items() if isinstance(thing, dict) else thing)
             text += f" {getattr(thing, 'maxlen', '')}"
-        elif isinstance(thing, types.MethodType | functools.partial):
+        elif isinstance(thing, types.MethodType | types.BuiltinMethodType):
             parts = enumerate(thing.__reduce__()[1:])
         else:
             parts = _attributes(thing)
@@ -84,3 +84,32 @@ def run_translated(function, subject, counts):
         program.memory.tidy()
     program.memory.restore()
     return program
+
+
+_IMPORTS = """\
+import collections, contextlib, dataclasses, enum, functools, itertools, math, random, types, typing
+import numpy as np
+def start(s): pass
+"""
+
+
+def subject_from(text, folder):
+    """A module's `run`, and the subject that its `start` has set up. `s.out` is a list."""
+    path = folder / "case.py"
+    path.write_text(_IMPORTS + textwrap.dedent(text))
+    module, subject = module_from(path), types.SimpleNamespace(out=[])
+    module.start(subject)
+    return module.run, subject
+
+
+def assert_same(text, folder, counts=range(6)):
+    """Check a module's `run(s, n)` for each count. Python then goes on with both subjects."""
+    run_ours, ours = subject_from(text, folder)
+    run_theirs, theirs = subject_from(text, folder)
+    run_translated(run_ours, ours, counts)
+    for count in counts:
+        run_theirs(theirs, count)
+    assert snapshot(ours) == snapshot(theirs)
+    run_ours(ours, 1)
+    run_theirs(theirs, 1)
+    assert snapshot(ours) == snapshot(theirs)

@@ -117,6 +117,7 @@ class Code:
         self.facts, self.count = facts, 0
         self.blocks: list[Block] = []
         self.declarations: dict[str, str] = {}
+        self.subroutines: dict[str, str] = {}  # their texts, by name
         self.stack: list[str] = []  # the instructions that reserve room there
         self.traps: dict[tuple[Place | None, str], int] = {}
         self.variables: dict[Any, dict[str, Any]] = {}  # by frame; replaced, and never changed
@@ -157,14 +158,13 @@ class Code:
     def mark(self) -> Callable[[], None]:
         """Returns a function that takes back all that is written from now on."""
         block, lines, blocks = self.block, len(self.lines), len(self.blocks)
-        kept = ("variables", "handlers", "place", "path", "node", "depth")
-        state = {name: getattr(self, name) for name in kept}
+        state = self.variables, self.handlers, self.place, self.path, self.node, self.depth
 
         def take_back() -> None:
             for dropped in self.blocks[blocks:]:
                 dropped.is_kept = False
             del self.blocks[blocks:], block.lines[lines:]
-            vars(self).update(state)
+            self.variables, self.handlers, self.place, self.path, self.node, self.depth = state
             self.enter(block)
 
         return take_back

@@ -25,7 +25,9 @@ def machine_code_of(text: str, features: str) -> bytes:
     target, module = target_with(features), binding.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    builder = binding.create_pass_builder(target, binding.PipelineTuningOptions(speed_level=1))
+    tuning = binding.PipelineTuningOptions(speed_level=1)
+    tuning.loop_unrolling = False  # which can take four fifths of the time, and gains little
+    builder = binding.create_pass_builder(target, tuning)
     builder.getModulePassManager().run(module, builder)
     return bytes(target.emit_object(module))
 

@@ -14,36 +14,15 @@ from .....kernels.caching.cache import load_bytes, save_bytes
 from .....kernels.simd import CPU_FEATURES
 from . import compiler
 from .code import UntranslatableError, code
-from .heap import HEAP_BYTES, START, TOP
+from .functions import finished_text
 
 Function = Callable[[int, int], int]  # of the table's address and a number; gives 0, or a trap
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
 def function_text(name: str) -> str:
-    """End the present function, and give its text. Its second argument is `%count`."""
-    code.lines += [
-        "%end = load i64, ptr %top",
-        "store i64 %end, ptr %top.home",
-        "ret i64 0",
-    ]
-    lines = [
-        f"define i64 @{name}(i64 %table, i64 %count) nounwind {{",
-        *code.stack,
-        "%top = alloca i64",
-        "%home = inttoptr i64 %table to ptr",
-        f"%top.home = getelementptr i64, ptr %home, i64 {TOP}",
-        f"%start.home = getelementptr i64, ptr %home, i64 {START}",
-        "%begin = load i64, ptr %top.home",
-        "store i64 %begin, ptr %top",
-        "%start = load i64, ptr %start.home",
-        f"%limit = add i64 %start, {HEAP_BYTES}",
-        f"br label %{code.blocks[0].name}",
-    ]
-    for block in code.blocks:
-        lines += f"{block.name}:", *block.lines
-    lines += (f"trap{number}: ret i64 {number}" for number in code.traps.values())
-    return "\n".join([*lines, "}"])
+    """End the present function. Returns its text, and that of the subroutines that it calls."""
+    return "\n".join([*code.subroutines.values(), finished_text(name)])
 
 
 def module_text(functions: Sequence[str], declarations: Mapping[str, str]) -> str:

@@ -1,11 +1,10 @@
 """Writes Python's objects as the blocks that translated code works on."""
 
 import collections
-import hashlib
-import mmap
+import contextlib
+import functools
 import pickle
-import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,6 @@ import numpy as np
 from ..machine.code import UntranslatableError
 from ..machine.heap import (
     CONTAINER,
-    HEAP_BYTES,
-    ORIGIN_SHIFT,
-    Buffer,
     is_table,
     layout_number,
     layout_of,
@@ -32,82 +28,16 @@ from ..machine.kinds import (
     Site,
     changes,
     join,
-    leaves_in,
     option_in,
     word_of,
 )
 from . import objects
+from .regions import Region, Tables, fingerprint
 from .world import Handle, Parts, World, hint_for_live, rows_of
 
 
 class MisfitError(Exception):
     """A value is not of the kind that the code was written for."""
-
-
-def new_space() -> Any:
-    """Room for a heap. It takes memory only as it is used."""
-    return np.frombuffer(mmap.mmap(-1, HEAP_BYTES, flags=mmap.MAP_PRIVATE), np.uint8)
-
-
-class Region:
-    """Blocks that are written one after another, for a space at a known address."""
-
-    def __init__(self, address: int) -> None:
-        self.address, self.data = address, bytearray()
-
-    def add(self, words: int, layout: int = 0, origin: int = 0) -> int:
-        """Make a block of zeros. Returns its address."""
-        if len(self.data) + 8 * words > HEAP_BYTES // 2:
-            raise UntranslatableError(f"its state takes more than {HEAP_BYTES >> 21} MB")
-        self.data += struct.pack("qq", layout | origin << ORIGIN_SHIFT, words) + bytes(8 * words)
-        return self.address + len(self.data) - 8 * words
-
-    def fill(self, block: int, words: Sequence[int]) -> None:
-        """Write a block's words."""
-        struct.pack_into(f"{len(words)}q", self.data, block - self.address, *words)
-
-
-class Tables:
-    """What translated code only reads. It is written once, and equal tables are shared."""
-
-    def __init__(self) -> None:
-        self.space = new_space()
-        self.region, self._stored = Region(objects.address_of(self.space)), 0
-        self.addresses: dict[int, int] = {}  # by id
-        self.originals: dict[int, Any] = {}  # by address
-        self.handles: list[Any] = []
-        self.words_by_id: dict[Hashable, tuple[Any, list[int]]] = {}
-        self.words_by_content: dict[Hashable, list[int]] = {}
-        self._is_fixed: dict[int, bool] = {}
-
-    def is_fixed(self, kind: Kind) -> bool:
-        """Whether nothing that can be reached from a kind is ever made or changed."""
-        if id(kind) not in self._is_fixed:
-            self._is_fixed[id(kind)] = not any(
-                site.contents.is_changed
-                or (site.contents.is_made and site.cls is not Buffer)
-                or site.cls in objects.GENERATORS
-                for site in sites_from(kind)
-            )
-        return self._is_fixed[id(kind)]
-
-    def store(self) -> None:
-        """Put what has been written since the last call in its place."""
-        size = len(self.region.data)
-        self.space[self._stored : size] = np.frombuffer(self.region.data[self._stored :], np.uint8)
-        self._stored = size
-
-
-def sites_from(kind: Kind) -> list[Site]:
-    """The sites that can be reached from a kind."""
-    found: dict[int, Site] = {}
-    waiting = [kind]
-    while waiting:
-        for _, inner in leaves_in(waiting.pop()):
-            if type(inner) is Site and id(inner.contents) not in found:
-                found[id(inner.contents)] = inner
-                waiting += (cell.kind for cell in inner.contents.cells.values())
-    return list(found.values())
 
 
 class Image:
@@ -127,9 +57,21 @@ class Image:
         self.trace: list[Any] = []  # all that may change, in order, to compare two states by
         self._addresses: dict[int, int] = {}
         self._sites: dict[int, Any] = {}
+        self._skipped: list[tuple[Cell, Any, list[int]]] = []  # tables, and their parts' ids
         self._is_fixed = False
+        self._unwritten: list[Callable[[], None]] = []  # a long chain would overflow the stack
         self.root = self._pointer(world.root, world.namespaces)
+        while self._unwritten:
+            self._unwritten.pop()()
+        self._check_skipped()
         tables.store()
+
+    def _check_skipped(self) -> None:
+        """Notice a table that another stands in for, but of which a part can be changed."""
+        changed = {key for key, (site, _) in self._sites.items() if site.contents.is_changed}
+        for cell, table, parts in self._skipped:
+            if not changed.isdisjoint(parts):
+                self._words_in(cell, table)
 
     def _prepare_to_widen(self) -> None:
         if not self._may_widen:
@@ -248,19 +190,32 @@ class Image:
         known[id(thing)] = block = region.add(layout[0], number, len(self.origins) - 1)
         if is_fixed:
             self.tables.originals[block] = thing
-        was_fixed, self._is_fixed = self._is_fixed, self._is_fixed or is_fixed
         if is_container:
-            words = self._container(site, thing, region)
+            with self._within_table(is_fixed):
+                self._fill(region, block, self._container(site, thing, region))
         else:
-            words = [word for name in cells for word in self._attribute(cells[name], thing, name)]
-        self._is_fixed = was_fixed
+            self._unwritten.append(functools.partial(self._object, thing, cells, region, block))
+        return block
+
+    @contextlib.contextmanager
+    def _within_table(self, is_fixed: bool) -> Iterator[None]:
+        """Keep what cannot change out of the trace."""
+        before, self._is_fixed = self._is_fixed, self._is_fixed or is_fixed
+        yield
+        self._is_fixed = before
+
+    def _fill(self, region: Region, block: int, words: Sequence[int]) -> None:
         if self.fits:
             region.fill(block, words)
+
+    def _object(self, thing: Any, cells: dict[Hashable, Cell], region: Region, block: int) -> None:
+        with self._within_table(region is self.tables.region):
+            words = [word for name in cells for word in self._attribute(cells[name], thing, name)]
+        self._fill(region, block, words)
         if objects.BITS in cells:
             self.world.lend(thing)
             self.generators.append(bits := self.world.bits_of(thing))
             self._note(pickle.dumps(bits.state))
-        return block
 
     def _attribute(self, cell: Cell, thing: Any, name: Hashable) -> list[int]:
         value, tables = self.world.attribute(thing, name), self.tables
@@ -268,11 +223,12 @@ class Image:
         if not is_table or cell.is_assigned or not tables.is_fixed(cell.kind):
             return self._words_in(cell, value)
         if (key := (id(cell), id(value))) not in tables.words_by_id:
-            content = (id(cell), _digest(value)) if _may_be_shared(cell.kind) else key
-            if content not in tables.words_by_content:
-                was_fixed, self._is_fixed = self._is_fixed, True
-                tables.words_by_content[content] = self._words_in(cell, value)
-                self._is_fixed = was_fixed
+            digest, parts = fingerprint(value) if tables.may_share(cell.kind) else (key, [])
+            if (content := (id(cell), digest)) in tables.words_by_content:
+                self._skipped.append((cell, value, parts))
+            else:
+                with self._within_table(is_fixed=True):
+                    tables.words_by_content[content] = self._words_in(cell, value)
             tables.words_by_id[key] = value, tables.words_by_content[content]
         return tables.words_by_id[key][1]
 
@@ -295,8 +251,7 @@ class Image:
             for item in thing:
                 words += self._words_in(cells["item"], item)
         block = region.add(len(thing) * layout[0], layout_number(layout, self.world.layouts))
-        if self.fits:
-            region.fill(block, words)
+        self._fill(region, block, words)
         maxlen = thing.maxlen if site.cls is collections.deque else 0
         return [len(thing), len(thing), block, -1 if maxlen is None else maxlen]
 
@@ -315,27 +270,3 @@ class Image:
 
 def _family_of(found: Parts | type) -> Hashable:
     return found.family if isinstance(found, Parts) else (Site, found)
-
-
-def _may_be_shared(kind: Kind) -> bool:
-    """Whether only the contents of a kind's values count, and not which objects they are."""
-    sites = sites_from(kind)
-    kinds = [kind, *(cell.kind for site in sites for cell in site.contents.cells.values())]
-    return all(
-        (site.cls is Buffer or site.cls in objects.CONTAINERS) and not site.contents.is_compared
-        for site in sites
-    ) and all(_is_data(inner) for one in kinds for _, inner in leaves_in(one))
-
-
-def _is_data(kind: Kind) -> bool:
-    """Whether a kind's own values can be pickled without running the user's code."""
-    if type(kind) is Const:
-        return kind.cls in NUMBERS or kind.cls in (str, bytes, type(None))
-    return type(kind) is not Record or kind.cls in (tuple, np.ndarray)
-
-
-def _digest(table: Any) -> Hashable:
-    try:
-        return hashlib.sha256(pickle.dumps(table, protocol=5)).digest()
-    except Exception:  # this copy's holds something else, and so is like no other
-        return id(table)

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..machine.heap import LAYOUTS, ROOT, SPARE, START, TOP
 from ..machine.linking import Library
-from .image import Image, MisfitError, Tables, new_space
+from .image import Image, MisfitError
 from .objects import address_of
+from .regions import Tables, new_space
 from .restoring import restore
 from .world import World
 
@@ -21,14 +22,14 @@ class Memory:
     """Holds the state of live objects while translated code runs in their place."""
 
     def __init__(self, world: World) -> None:
-        self._world, self._tables = world, Tables()
+        self._world, self._tables = world, Tables(world.root)
         self._spaces = {address_of(space): space for space in (new_space(), new_space())}
         self._table = (ctypes.c_int64 * (LAYOUTS + 1))()
         self.address = ctypes.addressof(self._table)
 
     def forget_tables(self) -> None:
         """Have all written anew, after Python's code or the translation may have changed it."""
-        self._tables = Tables()
+        self._tables = Tables(self._world.root)
 
     def image(self) -> Image:
         """The present state of the Python objects."""

@@ -146,6 +146,7 @@ def is_generated(function: Any) -> bool:
     return inspect.isfunction(function) and function.__code__.co_filename == "<string>"
 
 
+@functools.lru_cache(maxsize=1024)
 def is_frozen_dataclass(cls: Any) -> bool:
     """Whether a class's objects are hashed and compared by fields that never change."""
     is_frozen = dataclasses.is_dataclass(cls) and is_generated(cls.__setattr__)

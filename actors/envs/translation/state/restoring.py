@@ -17,7 +17,7 @@ from .image import Image
 
 def restore(image: Image, space: Any, root: int) -> None:
     """Update the objects of an image from the heap in `space`. Each keeps its identity."""
-    _Reader(image, space).thing_at(image.world.root, root)
+    _Reader(image, space).read(root)
 
 
 class _Reader:
@@ -28,6 +28,13 @@ class _Reader:
         self._families = list(image.world.tags)
         self._things: dict[int, Any] = {}
         self._views: dict[Hashable, Any] = dict(image.views)
+        self._unfilled: list[tuple[Site, int]] = []  # a long chain would overflow Python's stack
+
+    def read(self, root: int) -> None:
+        """Update all that can be reached from the root's block."""
+        self._thing_at(self._image.world.root, root)
+        while self._unfilled:
+            self._fill(*self._unfilled.pop())
 
     def _words(self, address: int, count: int) -> Sequence[int]:
         return struct.unpack_from(f"{count}q", self._space, address - self._start) if count else ()
@@ -49,7 +56,7 @@ class _Reader:
         if type(kind) is Number:
             return number_in(kind.cls, words[at])
         if type(kind) is Site:
-            return self.thing_at(kind, words[at])
+            return self._thing_at(kind, words[at])
         if kind.cls is np.ndarray:
             return self._array(kind, words[at], self._values(kind.fields[1:], words, at + 1))
         return self._record(kind, self._values(kind.fields, words, at))
@@ -91,27 +98,33 @@ class _Reader:
             ctypes.memmove(objects.address_of(owner), address, owner.nbytes)
         return self._things[address]
 
-    def thing_at(self, site: Site, address: int) -> Any:
+    def _thing_at(self, site: Site, address: int) -> Any:
         """The object of a block, updated or made anew."""
         if self._is_outside(address):
             return self._image.tables.originals[address]
         if address in self._things:
             return self._things[address]
-        thing, size = self._header(address)
+        thing = self._header(address)[0]
         if site.cls in objects.CONTAINERS:
             return self._container(site, address, thing)
-        is_new, cells = thing is None, site.contents.cells
-        self._things[address] = thing = site.cls.__new__(site.cls) if is_new else thing
+        self._things[address] = site.cls.__new__(site.cls) if thing is None else thing
+        if objects.is_frozen_dataclass(site.cls):  # it may be hashed at once
+            self._fill(site, address)
+        else:
+            self._unfilled.append((site, address))
+        return self._things[address]
+
+    def _fill(self, site: Site, address: int) -> None:
+        thing, cells = self._things[address], site.contents.cells
         if objects.BITS in cells:
             self._image.world.take_back(thing)
-        words, at = self._words(address, size), 0
+        words, at = self._words(address, self._header(address)[1]), 0
         for name, cell in cells.items():
             if cell.is_assigned:
                 objects.write_attribute(thing, name, self._value(cell.kind, words, at))
             elif not self._image.tables.is_fixed(cell.kind):
                 self._value(cell.kind, words, at)
             at += cell.kind.width
-        return thing
 
     def _container(self, site: Site, address: int, thing: Any) -> Any:
         cls, kinds = site.cls, row_kinds(site)

@@ -1,6 +1,5 @@
 """The builtins that look at classes and attributes, convert numbers or collect items."""
 
-import collections.abc
 import functools
 import operator
 import types
@@ -30,8 +29,8 @@ from .attributes import (
     set_own_attribute,
     special,
 )
-from .calls import call, call_idiom, literal
-from .frames import Caught, Function, Generator, is_view
+from .calls import call, literal
+from .frames import Caught, Function, Generator
 from .iteration import collect, fixed_items, in_any_order
 
 _SHOWN_AS = {Deferred: str, Generator: types.GeneratorType, Function: types.FunctionType}
@@ -41,8 +40,6 @@ def _class_of(kind: Kind) -> Any:
     cls = class_of(kind)
     if cls is Caught:
         raise UntranslatableError("it looks at an exception's class", "Write an `except` for each")
-    if is_view(kind):
-        return collections.abc.MappingView
     return types.FunctionType if issubclass(cls, Closure) else _SHOWN_AS.get(cls, cls)
 
 
@@ -130,8 +127,6 @@ def _len(value: Value) -> Value:
         return integer(count_of(value))
     if value.is_constant:
         return const(folded(len, value.constant))
-    if is_view(value.kind):
-        return call_idiom(len, value.fields[0])
     return call(special(value, "__len__") or fail(TypeError), [])
 
 

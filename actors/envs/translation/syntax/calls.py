@@ -34,18 +34,20 @@ from ..state.objects import (
 from ..state.world import world
 from .dataclass_methods import WRITTEN, dataclass_method
 from .frames import CLOSURE, Frame, Function, Generator, evaluate, execute, is_literal
+from .recursion import inline_or_call
 from .refusals import check_usable, refuse
 from .sources import definition_of
 
 Named = Mapping[str, Value]
 Defaults = Callable[[str, int], Value]  # by a parameter's name, and its place among the optional
 NO_NAMES: Named = {}
-_DEEPEST = 48
+_DEEPEST = 100
 # Called at once if their arguments are constants.
 _PURE = {
     *(abs, bool, chr, divmod, float, int, len, max, min, ord, pow, round, str, sum, issubclass),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.result_type, np.promote_types),
     *(np.prod, *NUMBERS, *filter(callable, vars(math).values()), operator.index),
+    enum.Flag.__contains__,
 }
 _PURE_CLASSES = (str, bytes, int, float, np.dtype)
 
@@ -289,7 +291,7 @@ def _enter(callee: Value, arguments: Sequence[Value], named: Named, replaced: An
         variables[CLOSURE] = callee
     if frame.scope.is_generator:
         return record(Generator, list(variables.values()), (frame, tuple(variables)))
-    return run(frame, variables)
+    return run(frame, variables) if frame.is_idiom else inline_or_call(frame, variables, run)
 
 
 def run(frame: Frame, variables: dict[str, Value], body: Any = None) -> Value:
@@ -298,7 +300,9 @@ def run(frame: Frame, variables: dict[str, Value], body: Any = None) -> Value:
     def inlined() -> Value | None:
         code.path, code.depth = frame.key, code.depth + 1
         if code.depth > _DEEPEST:
-            raise UntranslatableError("a function calls itself", "Write it as a loop")
+            raise UntranslatableError(
+                "a generator calls itself, or calls nest too deeply", "Write it as a loop"
+            )
         code.variables = {**code.variables, frame.key: variables}
         if body or isinstance(frame.node, ast.Lambda):
             return evaluate(body or frame.node.body, frame)

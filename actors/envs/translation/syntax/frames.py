@@ -20,7 +20,6 @@ from ..machine.kinds import (
 )
 from ..machine.values import UNSET, Value, const, record
 from ..operations.fields import lifted, load_field, load_global, store_global
-from ..operations.registry import REPLACEMENTS
 from ..state.objects import is_constant, read_attribute
 from .scopes import scope_of
 
@@ -177,14 +176,8 @@ def is_literal(value: Any) -> bool:
     return all(map(is_literal, value)) if type(value) is tuple else is_constant(value)
 
 
-def is_view(kind: Any) -> bool:
-    """Whether a kind is that of a dict's keys, values or items. Its one field is the dict."""
-    views = dict.keys, dict.values, dict.items
-    return kind.cls is Generator and kind.detail[0].function in map(REPLACEMENTS.get, views)
-
-
 def _has_iterator(kind: Kind) -> bool:
-    return any(inner.cls is Generator and not is_view(inner) for _, inner in leaves_in(kind))
+    return any(inner.cls is Generator for _, inner in leaves_in(kind))
 
 
 def _defined(value: Value) -> Value:

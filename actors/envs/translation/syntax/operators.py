@@ -36,7 +36,6 @@ from ..state.objects import ARRAY_MAKERS, LONGEST_RECORD, Closure, Deferred, Opa
 from ..state.world import world
 from .attributes import special
 from .calls import call, call_idiom, literal
-from .frames import is_view
 from .refusals import check_usable
 
 # By the class of an operator's node, the name of its function in the module `operator`.
@@ -75,8 +74,6 @@ def _truth_of_one(value: Value) -> Word:
         return truth(single_entry(value, ValueError))
     if is_sequence(value) and not _has_own(value, "bool"):
         return count_of(value) > 0
-    if is_view(value.kind):
-        return truth(value.fields[0])
     if value.cls is Opaque and not {"__bool__", "__len__"} & set(dir(value.kind.detail)):
         return 1
     method = special(value, "__bool__") or special(value, "__len__")
@@ -142,8 +139,6 @@ def _are_growing_tuples(a: Value, b: Value) -> bool:
 def _binary(name: str, a: Value, b: Value) -> Value:
     if a.cls in NUMBERS and b.cls in NUMBERS:
         return binary(name, a, b)
-    if is_view(a.kind) or is_view(b.kind):
-        raise UntranslatableError("it uses an operator on a view of a dict", "Make a set of it")
     if _is_numpy(a) or is_array(a) or (not _has_own(a, name) and (_is_numpy(b) or is_array(b))):
         return _with_numpy(name, a, b)
     if _has_own(a, name) or _has_own(b, _reflected(name)):
@@ -242,14 +237,17 @@ def _equality(name: str, a: Value, b: Value) -> Value:
         return boolean(texts ^ is_negated)
     if is_short_tuple(a) and is_short_tuple(b):
         return boolean(_tuples_equal(a.fields, b.fields) ^ is_negated)
-    has_view = issubclass(a.cls, View) or issubclass(b.cls, View)
-    if not has_view and any(
-        issubclass(x.cls, Transient | Closure | types.MethodType) for x in (a, b)
-    ):
+    if _is_function(a) or _is_function(b):
         return boolean(identical(a, b) ^ is_negated)
     if is_negated:
         return boolean(truth(_binary("eq", a, b)) ^ 1)
     return _by_methods(name, a, b)
+
+
+def _is_function(value: Value) -> bool:
+    """Whether a value is a function, a generator or such, which equals only itself."""
+    cls = value.cls
+    return issubclass(cls, Transient | Closure | types.MethodType) and not issubclass(cls, View)
 
 
 def _tuples_equal(ours: list[Value], theirs: list[Value]) -> Word:
@@ -310,7 +308,7 @@ def in_place(name: str, target: Value, other: Value) -> Value:
             )
         return result
 
-    if all(option.cls in NUMBERS for option in options_of(target.kind)):
+    if all(option.cls in NUMBERS or option.cls is tuple for option in options_of(target.kind)):
         return binary(name, target, other)
     return split(target, for_one)
 
