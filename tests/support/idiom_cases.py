@@ -1,16 +1,13 @@
 """Cases for the idioms of the translation, by topic. `idiom_trials` says how they are written."""
 
 
-def _lines(text, **choices):
-    """A case for each line. One with a capital name of `choices` gives a case for each choice."""
-    cases = text.strip().splitlines()
-    for name, options in choices.items():
-        cases = [
-            x.replace(name, one)
-            for x in cases
-            for one in options.split()[: None if name in x else 1]
-        ]
-    return cases
+def _lines(text, name="", choices=""):
+    """A case for each line. A line with this name in it gives a case for each of the choices."""
+    return [
+        line.replace(name, choice)
+        for line in text.strip().splitlines()
+        for choice in (choices.split() if name and name in line else [name])
+    ]
 
 
 CASES = {}
@@ -31,7 +28,8 @@ max(items[:zero])  # ValueError
 sum(floats), sum(items, 0.5), sum(f32s), sum(rows, []), any(ints), all(z > 1 for z in members)
 operator.neg(n), operator.not_(n), operator.and_(n, k), operator.or_(n, k), operator.xor(n, k)
 """,
-    OP="+ * / // % <",
+    name="OP",
+    choices="+ * / // % <",
 )
 
 CASES["math"] = _lines(
@@ -56,6 +54,9 @@ CASES["iterators"] = _lines(
     """
 list(enumerate(words, n)), list(zip(items, v, words)), list(map(pow, items, ints))
 list(zip(items, words, strict=True))  # ValueError
+list(zip(queue, itertools.count(n))), list(zip(table, (rng.random() for _ in items), items))
+pairs.append((n, k)); xs, ys = zip(*pairs); xs, ys, list(zip(*rows[::-1]))
+max(range(5), key=items.__getitem__), min(range(5), key=v.__getitem__)
 list(filter(None, ints)), list(reversed(queue)), next(iter(prices)), next(iter(items[:zero]), 5)
 sorted(pairs, key=operator.itemgetter(0), reverse=True), sorted(members)
 max(jobs, key=operator.attrgetter("due", "size")), operator.getitem(items, n)
@@ -79,6 +80,7 @@ items[n + n]  # IndexError
 items[1:n] = [7] * n; items[::n] = queue[0], 0; del items[::n]; del items[-1]; items
 items.insert(k, 0); items.extend(items); items += (n,); items *= 2; items.remove(1); items.pop(n)
 items.reverse(); other = items.copy(); items.clear(); other.index(1, 2), other.count(1)
+del queue[1:]; queue  # TypeError
 items.index(k)  # ValueError
 items == rows[0], rows[0] < rows[1], pairs[0] <= pairs[2], items > items, pairs[0] >= (n, 0)
 n in items, (2, zero) in pairs, i64 in range(9), n in grid, "up" in words, jobs[2] in jobs
@@ -96,6 +98,7 @@ CASES["tables"] = _lines(
     """
 table[n], table.get(k), table.setdefault(k, x), table.pop(1), table.popitem(), 8.0 in table
 table[k]  # KeyError
+{1.7: n}.get(f32), {float(f32): n}.get(f32)
 prices.update({"ham": n}, tea=x); del prices["jam"]; prices |= {"egg": y}; prices | {"oil": n}
 dict(pairs), dict.fromkeys(items, x), table.copy() == table, {z: z * z for z in range(20)}[n]
 view = table.keys(); table[k] = 0; len(view), list(view), k in view, sorted(view & members)
@@ -104,19 +107,19 @@ max(prices, key=prices.get), sum(prices.values()), list(reversed(prices.items())
 found = defaultdict(list); found[n].append(x); found, defaultdict(int, table)[k]
 found = OrderedDict(table); found.move_to_end(n); found.popitem(last=False), found
 found = Counter(items); found.subtract([4]); del found[k]; found.most_common(2), found.total()
-list(Counter(table).elements())
+list(Counter(table).elements()), Counter(queue) == Counter(rows[0])
 members.add(k), members.discard(n), members.update(items), members.remove(9), frozenset(items)
 members & set(ints), members | {x}, members - {n}, members ^ {n, k}, members == {n}
 members |= {k}; members -= {n}; members &= {k, 1}; members.difference_update([0]), members
 members.intersection_update(items), members.isdisjoint(pairs), members <= {n}, members >= {n}
-members < members, members > {n}
+members < members, members > {n}, members.add(k), sum(z * z for z in members)
 """
 )
 
 CASES["copies"] = _lines(
     """
 other = copy.copy(rows); other[0].append(n); other, copy.copy(x), copy.copy(v)
-other = copy.deepcopy({"a": rows, "b": (v, n)}); other["a"][0].append(n); other["b"][0][0] = 0; other
+new = copy.deepcopy({"a": rows, "b": (v, n)}); new["a"][0].append(n); new["b"][0][0] = 0; new
 other = copy.copy(jobs[0]); other.due = k; other
 other = copy.deepcopy(jobs); other[1].size = x; other, copy.deepcopy(point), copy.deepcopy(members)
 dataclasses.replace(jobs[1], due=k), dataclasses.astuple(jobs[0]), dataclasses.asdict(jobs[2])
@@ -136,7 +139,8 @@ line = m.diagonal(); np.fill_diagonal(m, v); line
 np.meshgrid(ints, v[:n]), np.indices((2, n)), grid[np.ix_([0, 2], bs[:4])]
 np.r_[x, v, 0:n], np.r_[f32s, 1.0], np.c_[v, ints], np.mgrid[0:2, 0:n], np.ogrid[:2, :n]
 v.fill(n); np.copyto(w, ints, where=bs); grid.item(5), f32.item(), grid.tolist(), b.tolist()
-np.result_type(f32s, x) == np.float32, chars[1, 0] == "H", chars == "F"
+np.iinfo(i8s.dtype).max + n, np.result_type(f32s, x) == np.float32, chars[1, 0] == "H", chars == "F"
+chars[1, 0] in "GH", chars[0, 0] in "GH"
 """
 )
 
@@ -153,6 +157,8 @@ np.expand_dims(v, (0, 2)), grid[:1].squeeze(), np.squeeze(v[None], 0), np.atleas
 np.broadcast_to(v, (2, 5)), np.flip(grid), np.flipud(grid), np.fliplr(grid)
 np.rot90(grid), np.rot90(grid, n), np.rot90(grid, k + 1), np.rot90(cube, 1, (1, 2))
 np.split(grid, 2, 1), np.array_split(v, n), np.split(v, [1, n])
+np.hsplit(grid, 2), np.vsplit(grid, n), np.lib.stride_tricks.sliding_window_view(grid, (2, n))
+np.concatenate((f32s, x), axis=None), np.pad(wide.T, 1).sum(), np.delete(wide.T, n, 0).sum()
 np.roll(v, k), np.roll(grid, 1, 1), np.roll(grid, n), np.roll(grid, (1, n), (0, 1))
 np.concatenate([f32s, [x], ints]), np.concatenate(rows), np.concatenate((m, grid), 1)
 np.concatenate((v, grid))  # ValueError
@@ -168,12 +174,14 @@ CASES["indexing"] = _lines(
 grid[-1, n], grid[::-1, k:n], cube[..., None, 1], grid[pairs[0]], v[ints], v[bs], v[items[:zero]]
 grid[[0, 2], [1, n]], cube[1, :, ints], cube[:, [0, 1], [2, n]], grid[grid > 1], grid[:, bs[:4]]
 v[k]  # IndexError
+v[x]  # IndexError
 v[1:] = v[:-1]; w[::-1] += w; ints[ints] = ints; grid[grid == 0] = y; m[:, 1] = rows[0]; u8s[0] = i8
 ints += x; ints  # TypeError
 np.take(grid, [0, n], 1), v.take(k, mode="wrap"), np.take_along_axis(m, grid[:, :1] % n, 1)
 np.put(grid, [0, n], k); np.nonzero(grid), np.flatnonzero(odd), np.argwhere(grid == 1)
 np.where(bs, f32s, x), np.where(bs), np.where(yes, n, x), np.select([bs, v > 0], [ints, x], k)
 np.unravel_index(n + 4, grid.shape), np.ravel_multi_index((ints % 2, ints), (2, 5))
+np.putmask(v, bs, x), np.apply_along_axis(np.cumsum, 0, grid), m.argmax(1, keepdims=True)
 list(np.ndindex(2, n)), list(np.ndenumerate(grid))
 """
 )
@@ -184,10 +192,12 @@ i8s + i8s, u8s - 2, i8s * u8s, f32s * x, f32s * f64, ints / n, ints // i8s, odd 
 w ** x, f32s ** 2, w ** 0.5, ints ** n, odd < x, u8s == k, m @ m[0], wide @ wide.T, grid * m[:, :1]
 v + grid  # ValueError
 np.exp(f32s), np.log(w), np.tanh(x), np.arctan2(v, n), np.sqrt(ints), np.sign(odd), np.floor(v)
+np.cbrt(long[::-1]), abs(long)[::-1] ** x, np.exp(wide.T).sum(), np.arctan2(m, v[:n])
 np.maximum(odd, 0), np.minimum(f32s, x), np.isnan(odd), np.logical_and(v, ints), np.abs(i8s)
 np.divide(v, ints, out=np.zeros(5), where=ints > 0), np.add(w, n, w), np.add(ints, 1, dtype=float)
 np.add.at(grid, (ints % n, 1), n); np.maximum.at(v, ints, w); np.subtract.outer(v, ints)
 np.clip(odd, 0, 1), np.clip(-odd, w * 0, 1), f32.clip(x, None), np.clip(u8s, k, 9), np.clip(n, 0, 1)
+np.minimum(np.float32(0), odd.astype(np.float32)), np.round(np.rot90(wide), n).sum()
 np.clip(v, -x, x, out=v), np.round(v, 2), f32s.round(), np.round(ints * 7, -1), np.nan_to_num(odd)
 np.isclose(odd, 0), np.allclose(v, v + 1e-9), np.array_equal(ints, items), np.polyval(v, w)
 np.vectorize(lambda z: z * n if z > 1 else 0.5)(ints)
@@ -200,7 +210,8 @@ long.sum(), long[::-n].sum(), np.sum(floats), i8s.sum(), bs.sum(), v[:zero].sum(
 wide.sum(), wide.T.sum(), wide[1:, n:].sum(), wide.sum(0), wide.sum(1), wide.T.sum(0), wide.T.sum(1)
 (wide.T * x).sum(), wide[:, ints.repeat(2)].sum(1), np.array(wide.T).mean(1), wide.T.copy().sum()
 cube.sum((0, 2)), grid.sum((0, 1)), cube.max((1, 2), keepdims=True), ints.sum(dtype=np.float32)
-odd.max(), (long * 0).min(), grid.min(0), v[:zero].max(initial=x), grid.any(1), np.all(odd), np.ptp(v)
+odd.max(), (long * 0).min(), grid.min(0), v[:zero].max(initial=x), np.ptp(v)
+grid.any(1), np.all(odd)
 v[:zero].max()  # ValueError
 np.logical_or.reduce([bs, v > 0]), np.count_nonzero(grid), np.nansum(odd), np.mean(queue)
 cube.mean(), cube.mean(-1), long.var(ddof=1), wide.std(0), np.average(f32s, weights=u8s)
@@ -226,14 +237,16 @@ CASES["left to NumPy"] = _lines(
 np.percentile(v, 90), np.quantile(v[:n], [x, 0.5]), np.histogram(long, n), np.histogram2d(v, w, 2)
 np.cov(v, w), np.corrcoef(v, w), np.polyfit(v, w, 1), np.nanmean(odd[:n]), np.nanstd(odd[:n])
 np.nanvar(v), np.nanmedian(odd), np.nanmin(odd), np.nanmax(odd), np.nancumsum(odd), np.ediff1d(v)
-np.nanargmin(odd), np.nanargmax(odd), np.partition(v, n), np.argpartition(v, -2), np.lexsort((v, ints))
+np.nanargmin(odd), np.nanargmax(odd), np.partition(v, n), np.argpartition(v, -2)
+np.lexsort((v, ints))
 np.choose(ints % 2, [v, w]), np.intersect1d(ints, items), np.union1d(ints, v), np.array_equiv(v, w)
 np.triu_indices(n), np.tril_indices(n, -1), np.convolve(long, w, "same"), np.correlate(v, w)
 np.gradient(m), np.trapezoid(v), np.unwrap(v), np.sinc(x), np.logspace(0, x, n), np.kron(m, grid)
 np.tensordot(m, grid, 1), np.vdot(v, w), np.packbits(bs), np.unpackbits(u8s), np.modf(v)
 np.geomspace(x, 1, n), np.linalg.solve(m, m[0]), np.linalg.inv(m), np.linalg.pinv(grid)
 np.linalg.det(m), np.linalg.cholesky(m @ m.T), np.linalg.lstsq(m, m[0]), np.linalg.eigvalsh(m)
-np.linalg.eigh(m).eigenvalues, np.linalg.svd(m)[0], np.linalg.matrix_rank(grid)
+np.linalg.eigh(m).eigenvalues, np.linalg.svd(m)[0], np.linalg.matrix_rank(grid), np.fix(v)
+np.compress(bs, v), np.extract(bs, v)
 """
 )
 
@@ -249,17 +262,19 @@ RNG.shuffle(items), RNG.shuffle(grid), RNG.permutation(n), RNG.permutation(v)
 RNG.choice(n), RNG.choice(items, n), RNG.choice(v, p=w / w.sum()), RNG.choice(words) == "up"
 RNG.choice(9, n, replace=False), RNG.choice(5, 4, False, w / w.sum()), RNG.choice(jobs).due
 """
-CASES["Generator"] = _lines(_DRAWS, RNG="rng") + _lines(
+CASES["Generator"] = _lines(_DRAWS, "RNG", "rng") + _lines(
     """
 rng.integers(n), rng.integers(k, n, 4, endpoint=True), rng.integers(ints + 1), rng.integers(big)
-rng.integers(k, n, 9, np.int8), rng.integers(2, size=n, dtype=bool), rng.integers(n, dtype=np.uint16)
+rng.integers(k, n, 9, np.int8), rng.integers(2, size=n, dtype=bool)
+rng.integers(n, dtype=np.uint16)
 rng.random(n, np.float32), rng.hypergeometric(9, 5, n), rng.zipf(n), rng.choice(grid).fill(k)
 """
 )
-CASES["RandomState"] = _lines(_DRAWS, RNG="legacy") + _lines(
+CASES["RandomState"] = _lines(_DRAWS, "RNG", "legacy") + _lines(
     """
 legacy.randint(n), legacy.randint(k, n, 9, np.int8), legacy.rand(2, n), legacy.randn()
 np.random.rand(), np.random.randint(0, n, 4), np.random.normal(x), np.random.choice(items)
+np.random.sample(n)
 """
 )
 CASES["Random"] = _lines(

@@ -236,7 +236,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
         return known[0] if known else select(same(a, 1), b, a) if b != 1 else a
 
     ndim = max(map(len, shapes), default=0)
-    padded = [[1] * (ndim - len(shape)) + list(shape) for shape in shapes]
+    padded: list[Shape] = [[*[1] * (ndim - len(shape)), *shape] for shape in shapes]
     return [functools.reduce(wider, sides) for sides in zip(*padded, strict=True)]
 
 
@@ -255,6 +255,7 @@ def map_entries(
     take_back = code.mark()
     cls = result([0] * len(views)).cls
     take_back()
+    assert cls is not None, "the results must be of one class"
     out = new_array(shape, cls, like=views)
     each(shape, [out, *views], lambda to, *offsets: out.set(to, result(offsets)))
     return out

@@ -79,9 +79,10 @@ def _shape_of(value: Value, depth: int = 0) -> Value:
     return branch(count > 0, with_first, lambda: const((0,)))
 
 
-def _entry_dtype(kind: Any) -> np.dtype[Any] | None:
+def _entry_dtype(kind: Any) -> Any:
+    """The dtype of an array of one such value. None has none."""
     if kind.cls is np.ndarray:
-        return np.dtype(kind.detail)
+        return kind.detail
     if number := as_number(Value(kind)):
         return np.dtype(number.cls)
     if kind.cls in SHORT_TEXTS:

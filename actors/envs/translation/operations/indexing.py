@@ -7,12 +7,12 @@ import numpy as np
 
 from ..machine.code import Word, below, load, same, scratch, select, store
 from ..machine.flow import branch, fail, require, split, split_all, split_fields, times
-from ..machine.kinds import BOOLS
+from ..machine.kinds import BOOLS, FLOATS
 from ..machine.values import Value, integer, record
 from .arrays import Array, apart_from, common_shape, copied, each, is_array, new_array
 from .containers import is_short_tuple, item_at, length_of, position, slice_range
 from .converting import is_sequence, to_array
-from .numbers import nonzero
+from .numbers import as_number, nonzero
 from .registry import primitive
 
 
@@ -116,6 +116,7 @@ def _select(array: Array, items: Sequence[Value]) -> _Selection:
             elif item.cls in BOOLS:
                 fail("an array is indexed by a single truth value")
             else:
+                require(item.cls not in FLOATS and bool(as_number(item)), IndexError)
                 length, stride = axes.pop(0)
                 offset = offset + position(item, length) * stride
     # As in NumPy, the arrays' axes stay in place unless a slice separates them.

@@ -45,10 +45,9 @@ def as_number(value: Value) -> Value | None:
     """A value as a number, if it is one. An IntEnum's member is."""
     if value.cls in NUMBERS:
         return value
-    is_member = type(value.kind) is Const and isinstance(value.kind.value, enum.Enum)
-    if is_member and isinstance(value.kind.value, int | float):
-        return const(value.kind.value.value)
-    return None
+    member = value.kind.value if type(value.kind) is Const else None
+    is_number = isinstance(member, int | float)
+    return const(member.value) if isinstance(member, enum.Enum) and is_number else None
 
 
 def index_of(value: Value) -> Word:
@@ -96,7 +95,17 @@ def doubles(instruction: str, *words: Word) -> Reg:
 
 def compare_doubles(test: str, a: Word, b: Word) -> Reg:
     """The word of one of LLVM's comparisons of doubles, such as olt."""
-    return of_flag(f"fcmp {test} double {as_double(a)}, {as_double(b)}")
+    return of_flag(f"fcmp {test} double {_fenced(a)}, {_fenced(b)}")
+
+
+def _fenced(word: Word) -> str:
+    """A double whose origin LLVM cannot see.
+
+    If x was a float32, it takes `0.0 if x > 0 else x` for a minimum, and loses the sign of -0.0.
+    """
+    if not isinstance(word, Reg):
+        return as_double(word)
+    return code.write(call("llvm.arithmetic.fence.f64", "double", f"double {as_double(word)}"))
 
 
 def intrinsic(name: str, *words: Word) -> Reg:
@@ -152,9 +161,9 @@ def _wrapped(word: Word, cls: Any) -> Word:
     if cls is np.uint64:
         require(word >= 0, OVERFLOW)
         return word
-    bits, is_signed = 8 * np.dtype(cls).itemsize, np.dtype(cls).kind == "i"
+    bits, is_signed = 8 * int(np.dtype(cls).itemsize), issubclass(cls, np.signedinteger)
     half = is_signed << (bits - 1)
-    return ((word + half) & (2**bits - 1)) - half
+    return ((word + half) & ((1 << bits) - 1)) - half
 
 
 def cast(value: Value, cls: Any) -> Value:
@@ -203,7 +212,9 @@ def _in_register(word: Word) -> Reg:
 
 
 def _integer_power(cls: type, a: Word, b: Word) -> Word:
-    times = functools.partial(_checked, "mul") if cls is int else operator.mul
+    times: Callable[[Any, Any], Any] = (
+        functools.partial(_checked, "mul") if cls is int else operator.mul
+    )
     if not isinstance(b, Reg) and 0 <= b < 5:
         return functools.reduce(times, [_in_register(a)] * b, 1)
     require(b >= 0, "an integer is raised to a negative power")

@@ -46,7 +46,7 @@ RUNNING: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 @functools.cache
 def _sampler(name: str) -> int:
     """The address of a function in NumPy's C interface for random numbers."""
-    library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    library = ctypes.CDLL(np.random._generator.__file__)
     return ctypes.cast(getattr(library, f"random_{name}"), ctypes.c_void_p).value or 0
 
 
@@ -122,14 +122,15 @@ def _rising(shape: Sequence[int]) -> Any:
 
 def _regular(shape: Sequence[int]) -> Any:
     """Ones, but for a larger diagonal, so that a matrix can be inverted."""
-    return np.ones(shape) + (np.eye(*shape[-2:]) if len(shape) > 1 else 0)
+    return np.ones(shape) + (np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 0)
 
 
 def _example_result(function: Callable[..., Any], kinds: Sequence[Kind]) -> Any:
     """What a function gives for some values of these kinds, or None if it takes none."""
     known = {x.value for k in kinds for _, x in leaves_in(k) if type(x) is Const and x.cls is int}
-    sides = [2, *sorted(side for side in known if 0 < side < 1000)]
-    for side, fill in itertools.product(sides, (_regular, _rising, np.zeros)):
+    sides: list[int] = [2, *sorted(side for side in known if 0 < side < 1000)]
+    fills: list[Callable[..., Any]] = [_regular, _rising, np.zeros]
+    for side, fill in itertools.product(sides, fills):
         examples = [_example(kind, side, fill) for kind in kinds]
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             return function(*examples)
@@ -168,7 +169,7 @@ def _result_value(example: Any, words: Iterator[Word]) -> Value:
     return (out._replace(strides=geometry[example.ndim :]) if example.ndim > 1 else out).value
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))  # type: ignore[misc]
+@ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))  # type: ignore[untyped-decorator]
 def _run_callback(table: int, index: int, words: Any) -> int:
     try:
         RUNNING[table].callbacks[index](words)

@@ -48,7 +48,7 @@ from ..machine.kinds import (
     word_of,
 )
 from ..machine.values import Value, boolean, const, integer, narrowed, record, tag_of
-from ..state.objects import CONTAINERS, Deferred, Opaque, is_frozen_dataclass
+from ..state.objects import CONTAINERS, SETS, Deferred, Opaque, is_frozen_dataclass
 from .containers import (
     add_row,
     is_short_tuple,
@@ -58,7 +58,7 @@ from .containers import (
     row_at,
 )
 from .fields import load_field
-from .numbers import as_number, binary, compare_doubles, intrinsic
+from .numbers import as_number, binary, cast, compare_doubles, intrinsic
 from .registry import primitive
 from .texts import UNREADABLE, texts_equal
 
@@ -121,7 +121,8 @@ def _hash_of_one(key: Value) -> Word:
     if is_frozen_dataclass(key.cls):
         return _hash(_compared_fields(key))
     if is_short_tuple(key):
-        return functools.reduce(_mixed, map(_hash, key.fields), 0)
+        hashes: list[Word] = [0, *map(_hash, key.fields)]
+        return functools.reduce(_mixed, hashes)
     if key.cls is tuple:
         return repeat(length_of(key), lambda at, h: [_mixed(h, _hash(item_at(key, at)))], 0)[0]
     if isinstance(key.kind.value if key.is_constant else None, str):  # perhaps a StrEnum's
@@ -144,7 +145,8 @@ def keys_equal(a: Value, b: Value) -> Word:
 def _equal(a: Value, b: Value) -> Word:
     _check_key(b)
     if (x := as_number(a)) and (y := as_number(b)):
-        return binary("eq", x, y).word
+        # A float32 equals any number that rounds to it, but has the hash of only one.
+        return binary("eq", *(cast(z, float) if z.cls in FLOATS else z for z in (x, y))).word
     if (texts := texts_equal(a, b)) is not None:
         return texts
     if a.cls is b.cls and is_frozen_dataclass(a.cls):
@@ -332,3 +334,10 @@ def new_table(cls: Value, factory: Value | None = None) -> Value:
 def keywords(names: Value, values: Value) -> Value:
     """A dict for `**`, from a tuple of constant names and a tuple of as many values."""
     return table_of(dict, list(zip(names.fields, values.fields, strict=True)))
+
+
+@primitive(whole=(0,))
+def has_changing_set(items: Value) -> Value:
+    """Whether an iterable is a set whose order only Python knows, or a generator that has one."""
+    sets = [x for _, x in leaves_in(items.kind) if isinstance(x, Site) and x.cls in SETS]
+    return const(not all(members.contents.is_untouched() for members in sets))

@@ -1,4 +1,4 @@
-"""NumPy's universal functions and reductions.
+"""NumPy's universal functions.
 
 Exact ones become instructions. Any other calls NumPy's own inner loop, so it rounds as NumPy does.
 """
@@ -20,23 +20,21 @@ from ..machine.code import (
     scratch,
     select,
 )
-from ..machine.flow import branch, fail, repeat, require, split_all
-from ..machine.kinds import FLOATS, NUMBERS, PYTHON_NUMBERS, SHORT_TEXTS, Const
+from ..machine.flow import fail, require, split_all
+from ..machine.kinds import FLOATS, PYTHON_NUMBERS, SHORT_TEXTS, Const
 from ..machine.values import Value, const, number
 from .arrays import (
     Array,
-    axis_of,
+    common_shape,
     copied,
     each,
     is_array,
-    is_inside,
-    lined_up,
     map_entries,
     new_array,
     read_entry,
     write_entry,
 )
-from .converting import is_sequence, to_array, with_arrays
+from .converting import to_array, with_arrays
 from .numbers import (
     as_number,
     binary,
@@ -65,7 +63,12 @@ OF_OPERATOR: dict[str, Any] = {
 _OPERATOR_OF = {ufunc: name for name, ufunc in OF_OPERATOR.items()}
 _EXACT = {np.sqrt: "sqrt", np.floor: "floor", np.ceil: "ceil", np.rint: "rint", np.trunc: "trunc"}
 _LOGICAL = {np.logical_and: "and_", np.logical_or: "or_", np.logical_xor: "xor"}
-_PAIRWISE_FROM = 8  # NumPy adds fewer floats one by one
+_WRITTEN_OUT = {
+    *_OPERATOR_OF,
+    *_EXACT,
+    *_LOGICAL,
+    *(np.square, np.logical_not, np.isnan, np.isfinite, np.minimum, np.maximum),
+}
 
 
 class _Ufunc(ctypes.Structure):
@@ -79,7 +82,7 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-def _run_loop(ufunc: Any, dtypes: Sequence[Any], *tables: Sequence[Word]) -> None:
+def run_loop(ufunc: Any, dtypes: Sequence[Any], *tables: Sequence[Word]) -> None:
     """Call an inner loop with its three tables: of addresses, of lengths and of strides."""
     letters = "".join(dtype.char for dtype in dtypes)
     signature = f"{letters[:-1]}->{letters[-1]}"
@@ -94,17 +97,14 @@ def _run_loop(ufunc: Any, dtypes: Sequence[Any], *tables: Sequence[Word]) -> Non
     code.lines.append(call_c(name, inner.functions[index], "void", *arguments, data))
 
 
-def _by_loop(ufunc: Any, values: Sequence[Value], are_single: Sequence[bool]) -> Value:
-    given = [x.cls if x.cls in (int, float) else np.dtype(x.cls) for x in values]
-    dtypes = ufunc.resolve_dtypes((*given, None))
+def _by_loop(ufunc: Any, values: Sequence[Value]) -> Value:
+    """A ufunc of single numbers, by its inner loop."""
+    dtypes = _loop_types(ufunc, values)
     slots = [scratch([0, 0]) for _ in dtypes]
     for slot, dtype, value in zip(slots, dtypes, values, strict=False):
         write_entry(dtype, slot, 0, value)
-    # Some loops go another way for an operand that is a single number, which has no stride.
-    steps = [
-        dtype.itemsize * (not x) for dtype, x in zip(dtypes, (*are_single, False), strict=True)
-    ]
-    _run_loop(ufunc, dtypes, slots, [1], steps if len(values) > 1 else [x.itemsize for x in dtypes])
+    steps = [0] * len(values) if len(values) > 1 else [dtypes[0].itemsize]
+    run_loop(ufunc, dtypes, slots, [1], [*steps, dtypes[-1].itemsize])
     return read_entry(dtypes[-1], pointer(slots[-1]))
 
 
@@ -116,7 +116,7 @@ def _extreme(test: str, a: Value, b: Value) -> Value:
     return number(a.cls, select(is_first, a.word, b.word))
 
 
-def _on_entries(ufunc: Any, are_single: Sequence[bool], *given: Value) -> Value:
+def on_entries(ufunc: Any, *given: Value) -> Value:
     """A ufunc's result for single numbers."""
     if any(x.cls in (str, bytes, type(None), *SHORT_TEXTS) for x in given):
         if ufunc not in (np.equal, np.not_equal):
@@ -127,7 +127,7 @@ def _on_entries(ufunc: Any, are_single: Sequence[bool], *given: Value) -> Value:
     cls = result_class(ufunc, *values)
     if all(type(x.kind) is Const for x in values):
         return const(folded(ufunc, *(x.constant for x in values)))
-    return _by_instructions(ufunc, cls, values) or _by_loop(ufunc, values, are_single)
+    return _by_instructions(ufunc, cls, values) or _by_loop(ufunc, values)
 
 
 def _by_instructions(ufunc: Any, cls: Any, values: Sequence[Value]) -> Value | None:
@@ -135,10 +135,9 @@ def _by_instructions(ufunc: Any, cls: Any, values: Sequence[Value]) -> Value | N
     a, *others = values
     if all(x.cls in PYTHON_NUMBERS for x in values):
         a = cast(a, np.dtype(a.cls).type)
-    is_square = ufunc is np.power and others[0].is_constant and others[0].constant == 2
     if ufunc is np.power and a.cls is np.bool_ and others[0].cls is int:
         fail("an array of truth values is raised to a power")  # whose type depends on the power
-    if ufunc is np.square or is_square:
+    if _is_square(ufunc, values):
         return binary("mul", cast(a, cls), cast(a, cls))
     if ufunc in _OPERATOR_OF and not (ufunc is np.power and cls in FLOATS):
         return binary(_OPERATOR_OF[ufunc], a, *others) if others else unary(_OPERATOR_OF[ufunc], a)
@@ -168,7 +167,7 @@ def elementwise(function: Callable[..., Value], operands: Sequence[Value]) -> Va
     """A function of numbers, for arrays and sequences too. A result without axes is a number."""
 
     def for_arrays(*values: Value) -> Value:
-        if any(is_array(x) and Array.of(x).shape for x in values):
+        if any(map(_has_axes, values)):
             return map_entries(function, values).value
         return function(
             *(Array.of(x).get(Array.of(x).offset) if is_array(x) else x for x in values)
@@ -177,14 +176,78 @@ def elementwise(function: Callable[..., Value], operands: Sequence[Value]) -> Va
     return with_arrays(operands, for_arrays)
 
 
+def _has_axes(value: Value) -> bool:
+    return is_array(value) and bool(Array.of(value).shape)
+
+
+def _loop_types(ufunc: Any, values: Sequence[Value]) -> Sequence[Any]:
+    """The dtypes of the inner loop that NumPy picks for numbers or arrays, the result's last."""
+    given = [
+        x.kind.detail if is_array(x) else x.cls if x.cls in (int, float) else np.dtype(x.cls)
+        for x in values
+    ]
+    return tuple(folded(ufunc.resolve_dtypes, (*given, None)))
+
+
+def _loop_operand(value: Value, dtype: Any, out: Array) -> tuple[Word, Word]:
+    """The address and the stride with which NumPy hands an operand to an inner loop.
+
+    They matter, because loops round differently for a single number or for a reversed array.
+    """
+    if not _has_axes(value):
+        entry = Array.of(value).get(Array.of(value).offset) if is_array(value) else value
+        write_entry(dtype, slot := scratch([0, 0]), 0, entry)
+        return slot, 0
+    array = Array.of(value).broadcast(out.shape)
+    if len(out.shape) == 1 and array.dtype == dtype:
+        return array.address, select(out.size > 1, array.strides[0], dtype.itemsize)
+    copy = new_array(out.shape, dtype, like=[out])
+    each(out.shape, [copy, array], lambda to, at: copy.set(to, array.get(at)))
+    mirrored = array._replace(strides=[0 - stride for stride in array.strides])
+    is_reversed = mirrored.is_contiguous() & (out.size > 1) if array.dtype == dtype else 0
+    address = select(is_reversed, array.address, copy.address)
+    return address, select(is_reversed, -dtype.itemsize, dtype.itemsize)
+
+
+def _by_one_loop(ufunc: Any, *given: Value) -> Value:
+    """A ufunc of arrays, by a single call of its inner loop, which has vector instructions."""
+    values = [x if is_array(x) else as_number(x) or _refuse(ufunc, x) for x in given]
+    *dtypes, result = _loop_types(ufunc, values)
+    arrays = [Array.of(value) for value in values if is_array(value)]
+    shape = common_shape([array.shape for array in arrays])
+    out = new_array(shape, result, like=[array.broadcast(shape) for array in arrays])
+    operands = [_loop_operand(*pair, out) for pair in zip(values, dtypes, strict=True)]
+    addresses, steps = zip(*operands, (out.address, result.itemsize), strict=True)
+    run_loop(ufunc, [*dtypes, result], addresses, [out.size], steps)
+    return out.value
+
+
+def _needs_loop(ufunc: Any, values: Sequence[Value]) -> bool:
+    """Whether a ufunc is not written as instructions for these operands."""
+    if ufunc is not np.power:
+        return ufunc not in _WRITTEN_OUT
+    has_floats = any((x.kind.detail.type if is_array(x) else x.cls) in FLOATS for x in values)
+    return has_floats and not _is_square(ufunc, values)
+
+
+def _is_square(ufunc: Any, values: Sequence[Value]) -> bool:
+    is_two = type(values[-1].kind) is Const and values[-1].constant == 2
+    return ufunc is np.square or (ufunc is np.power and is_two)
+
+
 def apply(ufunc: Any, *operands: Value) -> Value:
     """`ufunc(*operands)`."""
     if ufunc is np.matmul:
         return split_all(list(map(to_array, operands)), _matmul)
     if ufunc.signature or ufunc.nout > 1 or len(operands) != ufunc.nin:
         raise UntranslatableError(f"it calls numpy.{ufunc.__name__}", "Write out its formula")
-    are_single = [not (is_array(x) or is_sequence(x)) for x in operands]
-    return elementwise(functools.partial(_on_entries, ufunc, are_single), operands)
+
+    def for_arrays(*values: Value) -> Value:
+        if any(map(_has_axes, values)) and _needs_loop(ufunc, values):
+            return _by_one_loop(ufunc, *values)
+        return elementwise(functools.partial(on_entries, ufunc), values)
+
+    return with_arrays(operands, for_arrays)
 
 
 def _matmul(left: Value, right: Value) -> Value:
@@ -200,82 +263,8 @@ def _matmul(left: Value, right: Value) -> Value:
     steps = [*[0, *a.strides][-2:], *[*b.strides, 0][:2]]
     steps += out.strides[0] if a.shape[1:] else 0, out.strides[-1] if b.shape[1:] else 0
     addresses, lengths = [a.address, b.address, out.address], [1, rows, b.shape[0], columns]
-    _run_loop(np.matmul, [dtype] * 3, addresses, lengths, [0, 0, 0, *steps])
+    run_loop(np.matmul, [dtype] * 3, addresses, lengths, [0, 0, 0, *steps])
     return out.value if out.shape else out.get(0)
-
-
-def _reduced_line(ufunc: Any, line: Array, cls: Any, is_innermost: Word) -> Value:
-    """Reduce one axis. NumPy adds the innermost one in pairs, and any other from left to right."""
-    [count], [stride] = line.shape, line.strides
-    first = line.get(line.offset) if ufunc.identity is None else const(ufunc.identity)
-
-    def one_by_one() -> Value:
-        def step(at: Word, total: Word) -> list[Word]:
-            entry = cast(line.get(line.offset + at * stride), cls)
-            return [_on_entries(ufunc, (), number(cls, total), entry).word]
-
-        start = int(ufunc.identity is None)
-        rest = repeat(count - start, lambda at, x: step(at + start, x), cast(first, cls).word)
-        return number(cls, rest[0])
-
-    def by_numpy() -> Value:
-        total, start = scratch([0]), int(ufunc.identity is None)
-        write_entry(line.dtype, total, 0, first)
-        addresses = [total, line.address + start * stride, total]
-        _run_loop(ufunc, [line.dtype] * 3, addresses, [count - start], [0, stride, 0])
-        return read_entry(line.dtype, pointer(total))
-
-    if cls not in FLOATS or ufunc not in (np.add, np.minimum, np.maximum):
-        return one_by_one()
-    if ufunc is np.add:
-        return branch(is_innermost & (count >= _PAIRWISE_FROM), by_numpy, one_by_one)
-    found = one_by_one()  # which of 0.0 and -0.0 wins depends on NumPy's vector instructions
-    return branch(is_innermost & (nonzero(found) ^ 1), by_numpy, lambda: found)
-
-
-def _is_innermost(array: Array, axis: int) -> Word:
-    """1 if no other axis of several entries varies faster in memory."""
-    found: Word = 1
-    for other, side in enumerate(array.shape):
-        if other < axis:
-            found &= is_inside(other, axis, [array]) ^ 1
-        elif other > axis:
-            found &= select(side > 1, is_inside(axis, other, [array]), 1)
-    return found
-
-
-def _reduced_whole(ufunc: Any, array: Array, cls: Any) -> Value:
-    if ufunc.identity is None:
-        require(array.size > 0, ValueError)
-    if ufunc is np.add and cls in FLOATS and len(array.shape) > 1:
-        is_at_once = array.is_contiguous() | (array.size <= np.getbufsize())
-        require(is_at_once, "it sums a large array whose rows lie apart")
-    return _reduced_line(ufunc, lined_up(array), cls, 1)
-
-
-@primitive()
-def reduce(function: Value, value: Value, axis: Value) -> Value:
-    """`ufunc.reduce`, over one axis or over all."""
-    ufunc, array = function.constant, Array.of(value)
-    cls = type(folded(ufunc.reduce, np.ones(1, array.dtype)))
-    if cls not in NUMBERS:
-        raise UntranslatableError("it reduces an array of text")
-    if axis.constant is None or len(array.shape) < 2:
-        axis_of(axis.constant or 0, 1)
-        return _reduced_whole(ufunc, array, cls)
-    along = axis_of(axis.constant, len(array.shape))
-    if ufunc.identity is None:
-        require(array.shape[along] > 0, ValueError)
-    shape, strides = list(array.shape), list(array.strides)
-    line = array._replace(shape=[shape.pop(along)], strides=[strides.pop(along)])
-    starts, is_innermost = array._replace(shape=shape, strides=strides), _is_innermost(array, along)
-    out = new_array(shape, cls, like=[starts])
-
-    def write(to: Word, at: Word) -> None:
-        out.set(to, _reduced_line(ufunc, line._replace(offset=at), cls, is_innermost))
-
-    each(shape, [out, starts], write)
-    return out.value
 
 
 def _chosen(condition: Any, a: Any, b: Any) -> Any:

@@ -7,6 +7,7 @@ from ..machine.flow import branch, fail, require, split_fields
 from ..machine.kinds import Const
 from ..machine.values import Value, boolean, integer, record
 from .arrays import Array, Shape, axis_of, copied, flattened, is_array, product, shape_from
+from .numbers import index_of
 from .registry import primitive
 
 
@@ -121,3 +122,14 @@ def diagonal(value: Value) -> Value:
 def is_contiguous(array: Value) -> Value:
     """Whether an array's entries lie side by side, in C's order."""
     return boolean(Array.of(array).is_contiguous())
+
+
+@primitive()
+def windows(value: Value, axis: Value, length: Value) -> Value:
+    """A view with each run of this length along an axis, on a new last axis."""
+    array, size = Array.of(value), index_of(length)
+    along, shape = axis_of(axis.constant, len(array.shape)), list(array.shape)
+    require((size >= 0) & (size <= shape[along]), ValueError)
+    shape[along] -= size - 1
+    strides = [*array.strides, array.strides[along]]
+    return array._replace(shape=[*shape, size], strides=strides).value

@@ -334,6 +334,14 @@ def _spread_names(value: Value) -> dict[str, Value]:
     return named_entries(value)
 
 
+def _zip_of_rows(starred: Any, frame: Frame) -> Value:
+    """`zip(*rows)`, which has an idiom of its own if the number of rows is not known now."""
+    rows = evaluate(starred.value, frame)
+    frame.at(starred)
+    fixed = fixed_items(rows)
+    return call_idiom((zip, "*"), rows) if fixed is None else call_idiom(zip, *fixed)
+
+
 @handles(ast.Call)
 def _call(node: ast.Call, frame: Frame) -> Value:
     if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args:
@@ -345,6 +353,8 @@ def _call(node: ast.Call, frame: Frame) -> Value:
         fail("it gives a warning")
     if known in _OUTPUT:  # before its arguments, whose texts might be refused for another cause
         refuse("calls", known)
+    if known is zip and [type(x) for x in (*node.args, *node.keywords)] == [ast.Starred]:
+        return _zip_of_rows(node.args[0], frame)
     read = _as_tuples if package_of(known) == "numpy" else evaluate
     arguments, named = _arguments(node, frame, read)
     frame.at(node)

@@ -23,7 +23,8 @@ class NotingReplacements(dict):
         return found
 
     def get(self, function, default=None):
-        return self[function] if function in self else default
+        self.used.add(found := super().get(function, default))
+        return found
 
 
 @functools.cache
@@ -80,6 +81,8 @@ def test_python_takes_over_where_the_result_could_differ(case, cause):
     ("case", "cause"),
     [
         ("members.pop()", "order of a set"),
+        ("members.add(n); sum(z * x for z in members)", "order of a set"),
+        ("list(zip((rng.random() for _ in v), iter(v)))", "side effects"),
         ("np.sqrt(i8s)", "float16"),
         ("np.sum(v, where=bs)", "sum with where="),
         ("np.percentile(m, 50, 0, out=m[0])", "out="),

@@ -70,7 +70,8 @@ LEFT_TO_NUMPY = (
     *(np.nanargmin, np.nanargmax, np.partition, np.argpartition, np.lexsort, np.choose),
     *(np.intersect1d, np.union1d, np.array_equiv, np.triu_indices, np.tril_indices, np.ediff1d),
     *(np.convolve, np.correlate, np.gradient, np.trapezoid, np.unwrap, np.sinc, np.logspace),
-    *(np.kron, np.tensordot, np.vdot, np.packbits, np.unpackbits, np.modf, np.geomspace),
+    *(np.kron, np.tensordot, np.vdot, np.packbits, np.unpackbits, np.modf, np.geomspace, np.fix),
+    *(np.compress, np.extract),
     *(np.linalg.solve, np.linalg.inv, np.linalg.pinv, np.linalg.det, np.linalg.cholesky),
     *(np.linalg.lstsq, np.linalg.eigvalsh, np.linalg.eigh, np.linalg.svd, np.linalg.matrix_rank),
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...operations.outside import in_python
 from ...operations.registry import idiom
+from ...operations.views import is_contiguous
 from ...syntax.builtins import untranslatable, vectorize
 from .reducing import as_floats, functions_and_methods
 
@@ -40,11 +41,21 @@ def _outer(ufunc: Any, a: Any, b: Any) -> Any:
 
 @idiom(np.ufunc.at)
 def _at(ufunc: Any, a: Any, indices: Any, b: Any) -> None:
-    places = np.arange(a.size).reshape(a.shape)[indices]
-    values, entries = np.broadcast_to(b, np.shape(places)).flatten(), a.flatten()
-    for at, place in enumerate(np.ravel(places)):
-        entries[place] = ufunc(entries[place], values[at])
-    a[...] = entries.reshape(a.shape)
+    parts = tuple(np.array(x) for x in (indices if isinstance(indices, tuple) else (indices,)))
+    for part in parts:
+        if part.dtype.kind == "b":
+            untranslatable("it gives a ufunc's `at` a mask", "Give it np.nonzero(the mask)")
+    shape = _common_shape(parts)
+    places = tuple(np.broadcast_to(part, shape) for part in parts)
+    values = np.broadcast_to(np.array(b), (*shape, *a.shape[len(parts) :]))
+    for index in np.ndindex(shape):
+        place = tuple(part[index] for part in places)
+        a[place] = np.asarray(ufunc(a[place], values[index]))
+
+
+def _common_shape(arrays: Any) -> Any:
+    """The shape to which some arrays broadcast."""
+    return np.shape(vectorize(lambda *_: 0, None, *arrays))
 
 
 @idiom(np.clip, np.ndarray.clip, np.generic.clip)
@@ -88,7 +99,11 @@ def _round(a: Any, decimals: int = 0) -> Any:
         return in_python(np.round, a, decimals)
     if a.dtype.kind != "f":
         return +a
-    return np.rint(a * float(10**decimals)) / float(10**decimals) if decimals else np.rint(a)
+    if not decimals:
+        return np.rint(a)
+    if a.ndim > 1 and not is_contiguous(a.T):  # NumPy keeps only Fortran's layout
+        a = np.ascontiguousarray(a)
+    return np.rint(a * float(10**decimals)) / float(10**decimals)
 
 
 @idiom(np.nan_to_num)
@@ -139,7 +154,7 @@ def _vectorize(pyfunc: Any) -> Any:
             raise ValueError
         # NumPy calls it once more with the first entries, whose result sets the type.
         first = np.asarray(pyfunc(*(array.ravel()[0] for array in arrays)))
-        made = np.zeros(np.shape(vectorize(lambda *_: 0, None, *arrays)), first.dtype)
+        made = np.zeros(_common_shape(arrays), first.dtype)
         spread = tuple(np.broadcast_to(array, made.shape) for array in arrays)
         for index in np.ndindex(made.shape):
             made[index] = pyfunc(*(array[index].item() for array in spread))

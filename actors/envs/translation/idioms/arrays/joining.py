@@ -34,7 +34,10 @@ def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     if not len(arrays):
         raise ValueError
     if axis is None:
-        return np.concatenate(tuple(np.ravel(part) for part in arrays), 0, dtype=dtype)
+        flat = tuple(np.ravel(part) for part in arrays)
+        if dtype is None and isinstance(arrays, tuple):  # in which Python's numbers give way
+            dtype = np.result_type(*(x if np.isscalar(x) else np.asarray(x) for x in arrays))
+        return np.concatenate(flat, 0, dtype=dtype)
     parts = tuple(np.asarray(part) for part in arrays)
     common, length, model = parts[0].dtype, 0, parts[0]
     for part in parts:
@@ -89,7 +92,14 @@ def _dstack(tup: Any) -> Any:
 
 @idiom(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate((arr, values), axis)
+    return np.concatenate((np.asarray(arr), np.asarray(values)), axis)
+
+
+def _new_like(a: Any, shape: Any) -> Any:
+    """An array of zeros, in Fortran's order if `a` is contiguous in that order alone."""
+    if a.ndim > 1 and is_contiguous(a.T) and not is_contiguous(a):
+        return np.zeros(shape[::-1], a.dtype).T
+    return np.zeros(shape, a.dtype)
 
 
 @idiom(np.delete)
@@ -98,16 +108,19 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     is_kept = np.ones(arr.shape[axis], bool)
     is_kept[np.asarray(obj) if isinstance(obj, tuple) else obj] = False
     if isinstance(obj, int | np.integer | slice):
-        return np.take(arr, np.flatnonzero(is_kept), axis)
+        kept = arr[along(axis, arr.ndim, is_kept)]
+        made = _new_like(arr, kept.shape)
+        made[...] = kept
+        return made
     return arr[along(axis, arr.ndim, is_kept)]
 
 
 @idiom(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    if not np.isscalar(obj) or (axis is not None and np.ndim(arr) > 1):
+    if not isinstance(obj, int | np.integer) or (axis is not None and np.ndim(arr) > 1):
         return in_python(np.insert, arr, obj, values, axis)
     flat = np.ravel(arr)
-    if abs(obj) > len(flat):
+    if abs(int(obj)) > len(flat):
         raise IndexError
     return np.concatenate((flat[:obj], np.ravel(np.asarray(values, flat.dtype)), flat[obj:]))
 
@@ -115,6 +128,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 @idiom(np.repeat, np.ndarray.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
+    if isinstance(repeats, int | np.integer):
+        return _stretched(a, checked_axis(axis, a.ndim), repeats, is_each=True)
     counts = np.broadcast_to(repeats, a.shape[axis])
     if (counts < 0).any():
         raise ValueError
@@ -132,8 +147,15 @@ def _tile(A: Any, reps: Any) -> Any:
 def _tiled(a: Any, counts: Any) -> Any:
     if not counts:
         return a
-    side = a.shape[-len(counts)]
-    return _tiled(np.take(a, np.arange(side * counts[0]) % max(side, 1), -len(counts)), counts[1:])
+    return _tiled(_stretched(a, a.ndim - len(counts), counts[0], is_each=False), counts[1:])
+
+
+def _stretched(a: Any, axis: int, count: Any, is_each: bool) -> Any:
+    """A copy with so many repeats along an axis: of each entry in turn, or else of them all."""
+    source = np.expand_dims(a, axis + is_each)
+    made = np.zeros(with_side(source.shape, axis + is_each, count), a.dtype)
+    made[...] = source
+    return made.reshape(with_side(a.shape, axis, a.shape[axis] * int(count)))
 
 
 @idiom(np.resize)
@@ -155,6 +177,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     if (widths < 0).any():
         raise ValueError
     shape = tuple(a.shape[axis] + widths[axis, 0] + widths[axis, 1] for axis in range(a.ndim))
-    made = np.full(shape, constant_values, a.dtype)
+    made = _new_like(a, shape)
+    made[...] = constant_values
     made[tuple(slice(widths[x, 0], widths[x, 0] + a.shape[x]) for x in range(a.ndim))] = a
     return made

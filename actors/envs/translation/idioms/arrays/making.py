@@ -1,6 +1,7 @@
 """NumPy's functions that make, copy and convert arrays."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,14 @@ from ...syntax.builtins import as_shape, untranslatable
 from .shaping import with_side
 
 
+def _check_order(order: str) -> None:
+    if order != "C":
+        untranslatable("it asks for an array in another order than C's", "Leave out `order`")
+
+
 @idiom(np.zeros, np.empty)
-def _zeros(shape: Any, dtype: Any = None) -> Any:
+def _zeros(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    _check_order(order)
     return zeros(as_shape(shape), dtype)
 
 
@@ -72,7 +79,8 @@ def _copy(a: Any) -> Any:
 
 
 @idiom(np.ndarray.copy)
-def _copy_in_rows(a: Any) -> Any:
+def _copy_in_rows(a: Any, order: str = "C") -> Any:
+    _check_order(order)
     return converted(a, a.dtype, False)
 
 
@@ -177,13 +185,13 @@ def _tri(N: int, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
 @idiom(np.tril)
 def _tril(m: Any, k: int = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, np.zeros(1, m.dtype))
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k, bool), m, np.zeros(1, m.dtype))
 
 
 @idiom(np.triu)
 def _triu(m: Any, k: int = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), np.zeros(1, m.dtype), m)
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k - 1, bool), np.zeros(1, m.dtype), m)
 
 
 @idiom(np.ix_)
@@ -203,7 +211,7 @@ def _meshgrid(*lines: Any, indexing: str = "xy") -> Any:
     grids = _crossed(lines)
     if indexing == "xy" and len(lines) > 1:
         grids = tuple(np.swapaxes(grid, 0, 1) for grid in grids)
-    shape = tuple(max(grid.shape[axis] for grid in grids) for axis in range(len(lines)))
+    shape = tuple(math.prod(grid.shape[axis] for grid in grids) for axis in range(len(lines)))
     return tuple(np.broadcast_to(grid, shape).copy() for grid in grids)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...operations.registry import idiom
 from ...operations.ufuncs import where
+from ...syntax.builtins import untranslatable
 from .shaping import along, with_side
 
 
@@ -94,3 +95,22 @@ def _ndenumerate(arr: Any) -> Any:
     array = np.asarray(arr)
     for index in np.ndindex(array.shape):
         yield index, array[index]
+
+
+idiom(np.ndarray.__getitem__)(lambda a, index: a[index])
+
+
+@idiom(np.putmask)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    np.copyto(a, values if np.isscalar(values) else np.resize(values, a.shape), where=mask)
+
+
+@idiom(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any) -> Any:
+    if np.ndim(arr) != 2:
+        untranslatable("it calls np.apply_along_axis on no matrix", "Write a comprehension")
+    results = [func1d(line) for line in np.moveaxis(arr, axis, 1)]
+    if not results:
+        raise ValueError
+    made = np.array(results, np.asarray(results[0]).dtype)
+    return np.moveaxis(made, 0, -1) if axis % 2 == 0 else made

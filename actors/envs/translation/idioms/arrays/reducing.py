@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...operations.outside import at_once, in_python
+from ...operations.reductions import reduce
 from ...operations.registry import idiom, methods
-from ...operations.ufuncs import reduce
 from ...syntax.builtins import untranslatable
 from .shaping import along, with_side
 
@@ -29,8 +29,11 @@ def _reduced(ufunc: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     if isinstance(axis, tuple):
         return _reduced_over_axes(ufunc, a, axis, keepdims)
     result = reduce(ufunc, a, axis)
-    if not keepdims:
-        return result
+    return _with_axes(result, a, axis) if keepdims else result
+
+
+def _with_axes(result: Any, a: Any, axis: Any) -> Any:
+    """A reduction's result, with an axis of length 1 for each that is gone."""
     return np.reshape(result, (1,) * a.ndim) if axis is None else np.expand_dims(result, axis)
 
 
@@ -173,14 +176,15 @@ def _first_extreme(a: Any, axis: Any, is_max: bool) -> Any:
     return np.intp(best)
 
 
-@idiom(*functions_and_methods("argmax"))
-def _argmax(a: Any, axis: Any = None) -> Any:
-    return _first_extreme(np.asarray(a), axis, True)
+def _place_of_extreme(name: str) -> None:
+    @idiom(*functions_and_methods(name))
+    def place(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        found = _first_extreme(a := np.asarray(a), axis, name == "argmax")
+        return _with_axes(found, a, axis) if keepdims else found
 
 
-@idiom(*functions_and_methods("argmin"))
-def _argmin(a: Any, axis: Any = None) -> Any:
-    return _first_extreme(np.asarray(a), axis, False)
+_place_of_extreme("argmax")
+_place_of_extreme("argmin")
 
 
 @idiom(np.ufunc.accumulate)

@@ -10,6 +10,8 @@ from ...syntax.builtins import leave_to_python, vectorize
 from ..python.sequences import stable_order
 from .reducing import functions_and_methods
 
+_MOST_SORTED = 128  # NumPy sorts more entries faster, even with the cost of calling it
+
 
 @idiom(np.isin)
 def _isin(element: Any, test_elements: Any) -> Any:
@@ -80,7 +82,7 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 @idiom(*functions_and_methods("argsort"))
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a = np.asarray(a)
-    if a.ndim == 1 and not np.isnan(a).any():
+    if a.ndim == 1 and len(a) <= _MOST_SORTED and not np.isnan(a).any():
         order = stable_order(a, False)
         if stable or kind in ("stable", "mergesort") or (a[order[1:]] != a[order[:-1]]).all():
             return order
@@ -94,7 +96,8 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 def _sort(a: Any, axis: Any = -1, kind: Any = None) -> Any:
     a = np.asarray(a)
     # NaN has a place of its own, and that of -0.0 among zeros depends on the algorithm.
-    if a.ndim == 1 and (a.dtype.kind != "f" or not (np.isnan(a) | (1 / a == -np.inf)).any()):
+    is_short = a.ndim == 1 and len(a) <= _MOST_SORTED
+    if is_short and (a.dtype.kind != "f" or not (np.isnan(a) | (1 / a == -np.inf)).any()):
         return a[stable_order(a, False)]
     return in_python(np.sort, a, axis, kind).reshape(-1 if axis is None else a.shape)
 

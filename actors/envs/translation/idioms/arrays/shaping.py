@@ -8,7 +8,7 @@ import numpy as np
 
 from ...operations.containers import View, view_of, viewed
 from ...operations.registry import idiom
-from ...operations.views import broadcast, reshape, transposed
+from ...operations.views import broadcast, is_contiguous, reshape, transposed, windows
 from ...syntax.builtins import as_shape, untranslatable
 
 _ALL = slice(None)
@@ -88,9 +88,11 @@ class _Flat(View):
         return viewed(self).ravel()[index].copy()
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        entries = viewed(self).flatten()
+        array = viewed(self)
+        entries = array.ravel()
         entries[index] = value if np.isscalar(value) else np.resize(value, entries[index].shape)
-        viewed(self)[...] = entries.reshape(viewed(self).shape)
+        if not is_contiguous(array):  # and so `entries` is a copy
+            array[...] = entries.reshape(array.shape)
 
     def __eq__(self, other: Any) -> Any:
         return viewed(self).ravel() == other
@@ -204,8 +206,8 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     ary = np.asarray(ary)
     length = ary.shape[axis]
-    if np.isscalar(count := indices_or_sections):
-        if count <= 0:
+    if not np.ndim(indices_or_sections):
+        if (count := int(indices_or_sections)) <= 0:
             raise ValueError
         ends = [at * (length // count) + min(at, length % count) for at in range(count + 1)]
     else:
@@ -218,3 +220,21 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if np.isscalar(indices_or_sections) and ary.shape[axis] % indices_or_sections:
         raise ValueError
     return np.array_split(ary, indices_or_sections, axis)
+
+
+idiom(np.hsplit)(lambda ary, indices: np.split(ary, indices, min(ary.ndim - 1, 1)))
+idiom(np.vsplit)(lambda ary, indices: np.split(ary, indices))
+
+
+@idiom(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    x = np.asarray(x)
+    lengths = (window_shape,) if np.isscalar(window_shape) else tuple(window_shape)
+    axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    if len(axes) != len(lengths):
+        raise ValueError
+    return _windows(x, tuple(checked_axis(one, x.ndim) for one in axes), lengths)
+
+
+def _windows(a: Any, axes: Any, lengths: Any) -> Any:
+    return _windows(windows(a, axes[0], lengths[0]), axes[1:], lengths[1:]) if axes else a

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...operations.fields import is_plain_object
-from ...operations.outside import exact_function, in_python
+from ...operations.outside import at_once, exact_function, in_python
 from ...operations.registry import idiom, methods
-from ...syntax.builtins import leave_to_python, unordered
+from ...operations.tables import has_changing_set
+from ...syntax.builtins import leave_to_python, unordered, untranslatable
 
 _SUMS_EXACTLY, _SUMS_INTEGERS_EXACTLY = (sys.version_info >= (3, x) for x in (12, 14))
+_INTEGERS = int | np.int64 | np.int32
 
 
 @idiom(min)
@@ -45,6 +47,8 @@ def _first_best(is_better: Any, items: Any, key: Any, default: Any) -> Any:
 
 @idiom(sum)
 def _sum(items: Any, start: Any = 0) -> Any:
+    if has_changing_set(items):
+        return _sum_in_any_order(items, start)
     total, lost = start, 0.0
     for item in items:
         is_float = type(item) is float or (_SUMS_INTEGERS_EXACTLY and type(item) in (int, bool))
@@ -58,6 +62,14 @@ def _sum(items: Any, start: Any = 0) -> Any:
             total = total + item
     if _SUMS_EXACTLY and type(total) is float and lost and math.isfinite(lost):
         return total + lost
+    return total
+
+
+def _sum_in_any_order(items: Any, total: Any) -> Any:
+    for item in unordered(items):
+        if not isinstance(item, _INTEGERS) or not isinstance(total, _INTEGERS):
+            untranslatable("it adds floats in the order of a set", "Go through sorted(the set)")
+        total = total + item
     return total
 
 
@@ -89,10 +101,19 @@ def is_match(item: Any, wanted: Any) -> Any:
     return item == wanted
 
 
+def _short_parts(text: Any) -> tuple[Any, ...]:
+    """The parts of a text that could be entries of an array, which have at most 8 bytes."""
+    longest = 2 if isinstance(text, str) else 8
+    parts = (text[at : at + size] for size in range(longest + 1) for at in range(len(text) + 1))
+    return tuple(dict.fromkeys(parts))
+
+
 @idiom(operator.contains, splits=False)
 def _contains(items: Any, wanted: Any) -> Any:
     if isinstance(items, np.ndarray):
         return bool((items == wanted).any())
+    if isinstance(items, str | bytes) and isinstance(wanted, np.str_ | np.bytes_):
+        return any(wanted == part for part in at_once(_short_parts, items))
     if isinstance(items, range) and isinstance(wanted, int | np.integer) and items.step == 1:
         return bool(items.start <= wanted < items.stop)
     if not isinstance(items, list | tuple | deque | range) and hasattr(items, "__contains__"):

@@ -1,5 +1,6 @@
 """The methods of dicts, of their relatives in `collections`, and of their views."""
 
+import itertools
 from collections import Counter, OrderedDict, defaultdict
 from typing import Any
 
@@ -231,3 +232,10 @@ def _total(counter: Any) -> Any:
 @idiom(Counter.elements)
 def _elements(counter: Any) -> Any:
     return (key for key, count in counter.items() for _ in range(count))
+
+
+@idiom(Counter.__eq__)
+def _counts_equal(ours: Any, theirs: Any) -> Any:
+    if not isinstance(theirs, Counter):
+        return NotImplemented
+    return all(ours[key] == theirs[key] for key in itertools.chain(ours, theirs))

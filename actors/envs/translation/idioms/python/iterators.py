@@ -1,14 +1,20 @@
 """The builtin iterators, and the module `itertools`."""
 
 import itertools
+import math
 import operator
+import types
 from collections import deque
 from typing import Any
 
 import numpy as np
 
+from ...machine.code import UntranslatableError
+from ...machine.kinds import changes
+from ...machine.values import Value
 from ...operations.outside import at_once
-from ...operations.registry import idiom
+from ...operations.registry import idiom, primitive
+from ...syntax.iteration import collect
 from .builtins import is_match
 
 
@@ -22,26 +28,62 @@ def _enumerate(iterable: Any, start: int = 0) -> Any:
 
 def _indexable(items: Any) -> Any:
     is_indexable = isinstance(items, list | tuple | deque | range | np.ndarray | str)
-    return items if is_indexable else list(items)
+    return items if is_indexable else _listed_early(items)
+
+
+@primitive(whole=(0,))
+def _listed_early(items: Value) -> Value:
+    """A generator's items, ahead of their time. So it must not change anything."""
+    outer, start, changes.oldest_written = changes.oldest_written, changes.clock, math.inf
+    listed = collect(list, items)
+    if changes.oldest_written <= start:
+        raise UntranslatableError(
+            "it gives zip or itertools a generator that has side effects", "Make it a list"
+        )
+    changes.oldest_written = min(outer, changes.oldest_written)
+    return listed
 
 
 @idiom(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    """Only one generator can run beside the loop's body, so any others are run beforehand."""
+    """Only one generator can run beside the loop's body. That is the last, and others run first."""
     if not iterables:
         return
-    others, at = tuple(_indexable(other) for other in iterables[1:]), 0
-    for item in iterables[0]:
-        for other in others:
-            if at >= len(other):
+    lead = _last_generator(iterables)
+    before = tuple(_indexable(items) for items in iterables[:lead])
+    after = tuple(_indexable(items) for items in iterables[lead + 1 :])
+    count = 0
+    if strict or not _has_ended(before, 0):
+        for item in iterables[lead]:
+            if _has_ended(after, count) or (strict and _has_ended(before, count)):
                 if strict:
                     raise ValueError
                 return
-        yield (item, *(other[at] for other in others))
-        at += 1
-    for other in others if strict else ():
-        if at < len(other):
-            raise ValueError
+            yield (*(x[count] for x in before), item, *(x[count] for x in after))
+            count += 1
+            if not strict and _has_ended(before, count):
+                return
+    if strict and any(count < len(items) for items in (*before, *after)):
+        raise ValueError
+
+
+def _last_generator(iterables: Any) -> int:
+    """The index of the last generator, or else 0. Unlike a loop's, this result is a constant."""
+    if len(iterables) == 1 or isinstance(iterables[-1], types.GeneratorType):
+        return len(iterables) - 1
+    return _last_generator(iterables[:-1])
+
+
+def _has_ended(sequences: Any, count: int) -> bool:
+    return any(count >= len(items) for items in sequences)
+
+
+@idiom((zip, "*"))
+def _columns(rows: Any) -> Any:
+    """`zip(*rows)`, for any number of rows."""
+    listed = [_indexable(row) for row in rows]
+    for at in range(min((len(row) for row in listed), default=0)):
+        yield tuple(row[at] for row in listed)
 
 
 @idiom(map)
@@ -171,7 +213,7 @@ def _zip_longest(*iterables: Any, fillvalue: Any = None) -> Any:
 
 @idiom(itertools.groupby)
 def _groupby(iterable: Any, key: Any = None) -> Any:
-    items, start = list(iterable), 0
+    items, start = _listed_early(iterable), 0
     keys = items if key is None else [key(item) for item in items]
     for at in range(1, len(items) + 1):
         if at == len(items) or not is_match(keys[start], keys[at]):

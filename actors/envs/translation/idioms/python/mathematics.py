@@ -201,7 +201,8 @@ def _statistic(function: Any, may_be_whole: bool) -> None:
         return int(found) if is_whole else found
 
 
-for _function in (statistics.mean, statistics.variance, statistics.pvariance):
-    _statistic(_function, may_be_whole=True)
-for _function in (statistics.stdev, statistics.pstdev):
-    _statistic(_function, may_be_whole=False)
+_statistic(statistics.mean, may_be_whole=True)
+_statistic(statistics.variance, may_be_whole=True)
+_statistic(statistics.pvariance, may_be_whole=True)
+_statistic(statistics.stdev, may_be_whole=False)
+_statistic(statistics.pstdev, may_be_whole=False)

@@ -25,8 +25,8 @@ from ...syntax.builtins import (
     untranslatable,
 )
 
-_CONTAINERS = np.ndarray | list | dict | set | deque
-_UNCHANGING = int | float | np.generic | str | bytes | frozenset | range | type | enum.Enum | None
+_CONTAINERS = np.ndarray, list, dict, set, deque
+_UNCHANGING = int, float, np.generic, str, bytes, frozenset, range, type, enum.Enum, type(None)
 _HOOKS = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__deepcopy__"
 
 
@@ -47,7 +47,7 @@ def _copy_of_object(thing: Any) -> Any:
 def _copy(x: Any) -> Any:
     if isinstance(x, _CONTAINERS):
         return np.array(x) if isinstance(x, np.ndarray) else x.copy()
-    if isinstance(x, _UNCHANGING | tuple):
+    if isinstance(x, (*_UNCHANGING, tuple)):
         return x
     return x.__copy__() if hasattr(x, "__copy__") else _copy_of_object(x)
 
@@ -64,7 +64,7 @@ def _deep(thing: Any, seen: Any) -> Any:
     if isinstance(thing, tuple):
         items = tuple(_deep(item, seen) for item in thing)
         return items if type(thing) is tuple else type(thing)(*items)
-    made = copy.copy(thing) if isinstance(thing, _CONTAINERS) else _copy_of_object(thing)
+    made: Any = copy.copy(thing) if isinstance(thing, _CONTAINERS) else _copy_of_object(thing)
     if address(thing) in seen:
         leave_to_python("a deep copy holds the same object twice")
     seen.add(address(thing))

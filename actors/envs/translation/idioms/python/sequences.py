@@ -27,8 +27,12 @@ def _is_alike(ours: Any, theirs: Any) -> bool:
     return isinstance(theirs, tuple) if isinstance(ours, tuple) else type(ours) is type(theirs)
 
 
-@idiom(*methods("__getitem__", list, tuple, range))
-def _sliced(items: Any, cut: slice) -> Any:
+@idiom(*methods("__getitem__", *_ALL, range))
+def _get_item(items: Any, cut: Any) -> Any:
+    if not isinstance(cut, slice):  # as a key of `sorted` may be given
+        return items[cut]
+    if isinstance(items, deque):
+        raise TypeError
     picked = range_of(cut, len(items))
     if isinstance(items, range):
         start, step = items.start, items.step
@@ -44,6 +48,8 @@ def _set_item(items: Any, index: Any, value: Any) -> None:
     if not isinstance(index, slice):
         set_item(items, index, value)
         return
+    if isinstance(items, deque):
+        raise TypeError
     picked, values = range_of(index, len(items)), list(value)
     if picked.step == 1:
         remove_rows(items, picked.start, len(picked))
@@ -60,6 +66,8 @@ def _set_item(items: Any, index: Any, value: Any) -> None:
 def _delete_item(items: Any, index: Any) -> None:
     if not isinstance(index, slice):
         remove_rows(items, checked_index(index, len(items)), 1)
+    elif isinstance(items, deque):
+        raise TypeError
     elif (picked := range_of(index, len(items))).step == 1:
         remove_rows(items, picked.start, len(picked))
     else:

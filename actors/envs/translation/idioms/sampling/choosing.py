@@ -73,7 +73,7 @@ def _indices(rng: Any, options: int, size: Any, replace: bool, p: Any, shuffle: 
         return sampled(lambda: up_to(rng, options - 1), size)
     if replace:
         return _by_chances(rng, _checked_chances(p, options), size)
-    count = 1 if size is None else int(size if np.isscalar(size) else math.prod(size))
+    count = 1 if size is None else int(math.prod(size) if np.ndim(size) else size)
     check(0 <= count <= options)
     if p is None:
         found = _distinct(rng, options, count, shuffle)

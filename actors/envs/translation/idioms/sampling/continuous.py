@@ -21,7 +21,7 @@ def _normal(rng: Any) -> Any:
     # Marsaglia's polar method, which gives two at a time.
     if (spare := getattr(rng, SPARE_NORMAL)) is not None:
         setattr(rng, SPARE_NORMAL, None)
-        return spare
+        return float(spare)
     while True:
         x, y = 2 * uniform(rng) - 1, 2 * uniform(rng) - 1
         if 0 < (square := x * x + y * y) < 1:

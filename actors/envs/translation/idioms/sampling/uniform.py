@@ -50,6 +50,9 @@ def _random(rng: Any, size: Any = None, dtype: Any = np.float64) -> Any:
     return sampled(lambda: uniform(rng), size)
 
 
+idiom(np.random.sample, np.random.ranf)(lambda size=None: np.random.random(size))  # noqa: NPY002
+
+
 @idiom(RandomState.rand)
 def _rand(rng: Any, *shape: int) -> Any:
     return _random(rng, shape or None)
