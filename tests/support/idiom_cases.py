@@ -122,6 +122,7 @@ other = copy.copy(rows); other[0].append(n); other, copy.copy(x), copy.copy(v)
 new = copy.deepcopy({"a": rows, "b": (v, n)}); new["a"][0].append(n); new["b"][0][0] = 0; new
 other = copy.copy(jobs[0]); other.due = k; other
 other = copy.deepcopy(jobs); other[1].size = x; other, copy.deepcopy(point), copy.deepcopy(members)
+jobs[0].notes = [n]; other = copy.deepcopy([*jobs, None]); other[0].notes.append(k); other
 dataclasses.replace(jobs[1], due=k), dataclasses.astuple(jobs[0]), dataclasses.asdict(jobs[2])
 point._replace(y=n)
 """

@@ -101,6 +101,11 @@ def _live(kind: Any, words: list[int]) -> Any:
     return np.ndarray(shape, kind.detail, memory, offset, strides)
 
 
+def _sides(array: Any) -> Sequence[Kind]:
+    """The kinds of the lengths of an array's axes, which follow its buffer and its offset."""
+    return list(array.fields[2 : 1 + len(array.fields) // 2])
+
+
 def _example(kind: Any, side: int, fill: Callable[..., Any]) -> Any:
     """A value of a kind. Any axis whose length is not known now gets this `side`."""
     if type(kind) is Const:
@@ -108,8 +113,7 @@ def _example(kind: Any, side: int, fill: Callable[..., Any]) -> Any:
     if type(kind) is Number:
         return kind.cls(1)
     if kind.cls is np.ndarray:
-        sides = kind.fields[2 : 1 + len(kind.fields) // 2]
-        shape = [x.value if type(x) is Const else side for x in sides]
+        shape = [x.value if type(x) is Const else side for x in _sides(kind)]
         return fill(shape).astype(kind.detail)
     if type(kind) is Record and issubclass(kind.cls, tuple):
         return tuple(_example(field, side, fill) for field in kind.fields)
@@ -127,8 +131,10 @@ def _regular(shape: Sequence[int]) -> Any:
 
 def _example_result(function: Callable[..., Any], kinds: Sequence[Kind]) -> Any:
     """What a function gives for some values of these kinds, or None if it takes none."""
-    known = {x.value for k in kinds for _, x in leaves_in(k) if type(x) is Const and x.cls is int}
-    sides: list[int] = [2, *sorted(side for side in known if 0 < side < 1000)]
+    arrays = [x for kind in kinds for _, x in leaves_in(kind) if x.cls is np.ndarray]
+    lengths = [x.value for array in arrays for x in _sides(array) if type(x) is Const]
+    counts = [x.value for x in kinds if type(x) is Const and x.cls is int and abs(x.value) < 1000]
+    sides: list[int] = [2, *sorted({*lengths, *(abs(count) + 1 for count in counts)})]
     fills: list[Callable[..., Any]] = [_regular, _rising, np.zeros]
     for side, fill in itertools.product(sides, fills):
         examples = [_example(kind, side, fill) for kind in kinds]

@@ -26,19 +26,23 @@ from ...syntax.builtins import (
 )
 
 _CONTAINERS = np.ndarray, list, dict, set, deque
-_UNCHANGING = int, float, np.generic, str, bytes, frozenset, range, type, enum.Enum, type(None)
+_UNCHANGING = (
+    *(int, float, np.generic, str, bytes, frozenset, range, type, enum.Enum),
+    *(types.NoneType, types.EllipsisType, types.FunctionType),
+)
 _HOOKS = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__deepcopy__"
 
 
 def _has_hook(cls: type) -> bool:
     """Whether a class says itself how its objects are to be taken apart."""
-    return any(name in vars(base) for base in cls.__mro__[:-1] for name in _HOOKS)
+    own = [base for base in cls.__mro__ if base not in (object, types.SimpleNamespace)]
+    return any(name in vars(base) for base in own for name in _HOOKS)
 
 
 def _copy_of_object(thing: Any) -> Any:
     if not is_plain_object(thing):
         untranslatable("it copies a generator or an object of a library's", "Copy only the state")
-    if type(thing) is not types.SimpleNamespace and at_once(_has_hook, type(thing)):
+    if at_once(_has_hook, type(thing)):
         untranslatable("it copies an object whose class says how", "Call the class instead")
     return copy_object(thing)
 
