@@ -123,7 +123,7 @@ class Code:
         self.variables: dict[Any, dict[str, Any]] = {}  # by frame; replaced, and never changed
         self.handlers: tuple[Any, ...] = ()  # of the `try` statements around, innermost first
         self.place = None
-        self.last_failure: tuple[Place | None, Any] = None, ""  # that was certain
+        self.last_failure: tuple[Place | None, Any] = None, "a loop never ends"  # if certain
         self.path = 0
         self.node: Hashable = None
         self.depth = 0  # of the calls around

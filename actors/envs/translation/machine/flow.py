@@ -14,7 +14,7 @@ from .values import NONE, UNSET, Value, narrowed, option_of, record, tag_of, wor
 
 Variables = dict[Any, dict[str, Value]]
 Failure = type[BaseException] | str  # the exception that Python raises, or else what happened
-_MOST_TRIES = 12
+_MOST_TRIES, _MOST_FAMILIES, _MOST_WORDS = 12, 512, 2048
 
 
 class Label:
@@ -318,6 +318,12 @@ def loop(body: Callable[[Reg], object]) -> NoReturn:
     raise UntranslatableError("a variable gets a new type in each round of a loop", "Use a list")
 
 
+def check_size(kind: Kind) -> None:
+    """Refuse a kind that doubles each time that it is widened, before that takes long."""
+    if kind.width > _MOST_WORDS or (type(kind) is Either and len(kind.options) > _MOST_FAMILIES):
+        raise UntranslatableError("a text or a nested tuple keeps growing", "Use a list")
+
+
 def _carried_words(kinds: dict[Any, Kind]) -> list[Word]:
     values = (code.variables[frame].get(name, UNSET) for frame, name in kinds)
     return [w for x, kind in zip(values, kinds.values(), strict=True) for w in words_as(x, kind)]
@@ -333,5 +339,6 @@ def _widen_carried(carried: dict[Any, Kind], started: Variables) -> bool:
             if value is not before.get(name):
                 known = carried.get((frame, name))
                 carried[frame, name] = join(known or NEVER, value.kind)
+                check_size(carried[frame, name])
                 is_widened |= carried[frame, name] is not known
     return is_widened

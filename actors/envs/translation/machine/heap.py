@@ -7,7 +7,7 @@ origin, the Python object that it stands for. Pointers that lead out of the heap
 from collections.abc import Hashable, Sequence
 
 from .code import Reg, UntranslatableError, Word, below, clear_bytes, code, load, move_bytes, store
-from .flow import Label, branch, loop, require, times
+from .flow import Label, branch, check_size, loop, require, times
 from .kinds import INT, Cell, Const, Contents, Kind, Record, Site, changes, leaves_in
 from .values import Value, words_as
 
@@ -85,7 +85,7 @@ def admit(cell: Cell, kind: Kind) -> Kind:
             "it stores a generator, an exception, or a function that it has just made",
             "Store a list, or make the function in __init__",
         )
-    cell.widen(kind)
+    check_size(cell.widen(kind))
     changes.settle()
     return cell.read()
 

@@ -6,7 +6,7 @@ import inspect
 import types
 from typing import Any
 
-from ..machine.code import UntranslatableError
+from ..machine.code import UntranslatableError, code
 from ..machine.flow import branch, fail, is_among, only, split
 from ..machine.kinds import (
     MISSING,
@@ -124,11 +124,17 @@ def _of_constant(thing: Any, name: str) -> Value:
 def _of_object(thing: Value, name: str) -> Value:
     cls = thing.cls
     owner, raw = _find(cls.__mro__, name)
+    if name == "__dict__":
+        raise UntranslatableError("it uses an object's __dict__", "Name the attributes")
     if inspect.isfunction(cls.__getattribute__):
         refuse("uses", cls, "__getattribute__")
     is_slot = isinstance(raw, types.MemberDescriptorType)
     if not is_slot and hasattr(type(raw), "__set__"):
-        return _from_class(owner, name, thing, cls)
+        handlers = code.handlers
+        if hasattr(cls, "__getattr__"):  # which Python would try after an AttributeError
+            code.handlers = ()
+        value, code.handlers = _from_class(owner, name, thing, cls), handlers
+        return value
 
     def otherwise() -> Value:
         if owner and not is_slot:

@@ -24,7 +24,15 @@ from .attributes import Super, call_method, find_attribute, present
 from .calls import call, call_idiom
 from .conditions import Path, choose
 from .frames import Frame, Function, Generator, evaluate, handles
-from .iteration import Clauses, collect, fixed_items, iterate, iterate_in_any_order, spread
+from .iteration import (
+    Clauses,
+    collect,
+    fixed_items,
+    iterate,
+    iterate_in_any_order,
+    spread,
+    with_known_numbers,
+)
 from .operators import truth
 from .refusals import refuse
 
@@ -228,6 +236,7 @@ def _clauses(clauses: Clauses, frame: Frame, at: int = 0) -> None:
         if_wanted(clause.ifs)
 
     items = evaluate(clause.iter, frame) if at else clauses.first
+    items = with_known_numbers(items, node)
     frame.at(clause.iter)
     if frame.is_unordered and not any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)):
         iterate_in_any_order(items, body)
@@ -248,10 +257,9 @@ def _yield(node: ast.Yield | ast.YieldFrom, frame: Frame) -> Value:
     frame.at(node)
     if any(isinstance(entry, list) and entry for entry in frame.around):
         raise UntranslatableError("a generator yields before a `finally`", "Build a list")
-    if isinstance(node, ast.Yield):
-        frame.on_yield(value)
-    else:
-        iterate(value, frame.on_yield, frame.is_unrolled)
+    if isinstance(node, ast.YieldFrom):
+        return iterate(value, frame.on_yield, frame.is_unrolled)
+    frame.on_yield(value)
     return NONE
 
 

@@ -2,10 +2,11 @@
 
 import ast
 import collections
+import contextlib
 import copy
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..machine.code import Reg, UntranslatableError, Word, code, same
@@ -32,6 +33,10 @@ class NotFixedError(Exception):
 
 class _AnyOrder(Transient):
     """The class of an iterable whose order makes no difference, so that it may be a set."""
+
+
+class _Unrolled(Transient):
+    """The class of a tuple for which each round of a loop is to be written out."""
 
 
 def in_any_order(value: Value) -> Value:
@@ -86,7 +91,7 @@ def _by_index(value: Value, body: Body, is_unrolled: bool) -> None:
     done.land()
 
 
-def _run_generator(value: Value, body: Body, is_unrolled: bool, is_unordered: bool) -> None:
+def _run_generator(value: Value, body: Body, is_unrolled: bool, is_unordered: bool) -> Value:
     template, names = value.kind.detail
     frame: Frame = copy.copy(template)
     frame.key, frame.exit, frame.around = code.here(frame.node), Label(), []
@@ -103,9 +108,8 @@ def _run_generator(value: Value, body: Body, is_unrolled: bool, is_unordered: bo
 
     frame.on_yield = on_yield
     if isinstance(frame.node, ast.FunctionDef | ast.Lambda):
-        run(frame, dict(zip(names, value.fields, strict=True)))
-    else:
-        run(frame, {}, Clauses(frame.node, value.fields[0]))
+        return run(frame, dict(zip(names, value.fields, strict=True)))
+    return run(frame, {}, Clauses(frame.node, value.fields[0]))
 
 
 class Clauses:
@@ -115,32 +119,38 @@ class Clauses:
         self.node, self.first = node, first
 
 
-def iterate(value: Value, body: Body, is_unrolled: bool = False) -> None:
-    """Write `body` for the items of an iterable. If `is_unrolled`, once for each."""
+def iterate(value: Value, body: Body, is_unrolled: bool = False) -> Value:
+    """Write `body` for the items of an iterable. If `is_unrolled`, once for each.
+
+    Gives what a generator returns.
+    """
     is_unordered = value.cls is _AnyOrder
 
-    def for_one(one: Value) -> None:
+    def for_one(one: Value) -> Value | None:
         if type(one.kind) is Const and isinstance(one.kind.value, str | bytes | enum.EnumType):
             one = const(tuple(one.kind.value))
         if one.cls in SETS and not is_unordered:
             _check_order(one.kind)
         if is_array(one) or is_sequence(one):
             _by_index(one, body, is_unrolled)
+        elif one.cls is _Unrolled:
+            _by_index(one.fields[0], body, is_unrolled=True)
         elif one.cls is Generator:
-            _run_generator(one, body, is_unrolled, is_unordered)
+            return _run_generator(one, body, is_unrolled, is_unordered)
         elif method := special(one, "__iter__"):
             iterator = call(method, [])
             if iterator.cls is one.cls:
                 raise UntranslatableError("it uses an iterator class", "Write a generator")
-            iterate(iterator, body, is_unrolled)
+            return iterate(iterator, body, is_unrolled)
         elif special(one, "__getitem__"):
             raise UntranslatableError(
                 "it goes through an object that has no __iter__", "Give it one"
             )
         else:
             fail(TypeError)
+        return None
 
-    split(value.fields[0] if is_unordered else value, for_one)
+    return split(value.fields[0] if is_unordered else value, for_one)
 
 
 def _check_order(members: Site) -> None:
@@ -149,17 +159,49 @@ def _check_order(members: Site) -> None:
         raise UntranslatableError("it depends on the order of a set", "Go through sorted(the set)")
 
 
+@contextlib.contextmanager
+def _watching(on_effect: Callable[[], None]) -> Iterator[None]:
+    """Call a function afterwards, if the code that is written meanwhile has a side effect."""
+    outer, start, changes.oldest_written = changes.oldest_written, changes.clock, math.inf
+    try:
+        yield
+    finally:  # also if every path has left by a jump
+        has_effect = changes.oldest_written <= start
+        changes.oldest_written = min(outer, changes.oldest_written)
+        if has_effect:
+            on_effect()
+
+
 def iterate_in_any_order(value: Value, body: Body) -> None:
     """Write `body` for each item. A set will do as well, if `body` has no side effect."""
     sets = [x for x in options_of(value.kind) if isinstance(x, Site) and x.cls in SETS]
-    outer, start, changes.oldest_written = changes.oldest_written, changes.clock, math.inf
-    try:
-        iterate(in_any_order(value) if sets else value, body)
-    finally:  # also if every path has left the loop by a jump
-        has_effect = changes.oldest_written <= start
-        changes.oldest_written = min(outer, changes.oldest_written)
-        for members in sets if has_effect else ():
+
+    def check_orders() -> None:
+        for members in sets:
             _check_order(members)
+
+    with _watching(check_orders):
+        iterate(in_any_order(value) if sets else value, body)
+
+
+def collect_early(value: Value) -> Value:
+    """`list(value)`, for an iterator that Python would run later, and so may have no effect."""
+
+    def refuse() -> None:
+        raise UntranslatableError(
+            "it gives zip or itertools a generator that has side effects", "Make it a list"
+        )
+
+    with _watching(refuse):
+        return collect(list, value)
+
+
+def with_known_numbers(value: Value, loop_node: ast.AST) -> Value:
+    """An iterable. A short range is written out for a loop that makes texts, such as keys."""
+    is_short = value.cls is range and value.is_constant and len(value.constant) <= LONGEST_RECORD
+    if is_short and any(isinstance(node, ast.JoinedStr) for node in ast.walk(loop_node)):
+        return record(_Unrolled, [const(tuple(value.constant))])
+    return value
 
 
 def fixed_items(value: Value) -> Sequence[Value] | None:

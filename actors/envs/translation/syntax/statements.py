@@ -21,7 +21,7 @@ from .calls import call
 from .conditions import choose
 from .expressions import Assignment, function_value
 from .frames import Caught, Frame, evaluate, execute, handles
-from .iteration import NotFixedError, in_any_order, iterate, unpacked
+from .iteration import NotFixedError, in_any_order, iterate, unpacked, with_known_numbers
 from .patterns import match_statement
 
 
@@ -218,7 +218,7 @@ def _is_grid(node: ast.expr, frame: Frame) -> bool:
 
 @handles(ast.For)
 def _for(node: ast.For, frame: Frame) -> None:
-    done, items = Label(), evaluate(node.iter, frame)
+    done, items = Label(), with_known_numbers(evaluate(node.iter, frame), node)
 
     def body(item: Value) -> None:
         _assign(node.target, item, frame)

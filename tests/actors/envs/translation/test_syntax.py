@@ -82,6 +82,23 @@ SAME = {
             s.out.append(sum(once) if n % 2 else list(once))
             s.out.append(3 in (x for x in range(n)))
     """,
+    "what a generator returns, and when an iterator starts": """
+        def inner(n):
+            yield 1
+            return n
+        def outer(n): yield (yield from inner(n))
+        def run(s, n):
+            backwards = reversed(items := [1, 2])
+            items.append(n)
+            s.out += *outer(n), *backwards
+    """,
+    "keys that a loop puts together": """
+        def start(s): s.count, s.table = 6, {f"agent_{i}": i for i in range(6)}
+        def run(s, n):
+            for i in range(s.count):
+                s.table[f"agent_{i}"] += n
+            s.out.append([s.table[f"agent_{i}"] for i in range(s.count)])
+    """,
     "views of a dict": """
         def start(s): s.table = {}
         def run(s, n):
@@ -405,6 +422,15 @@ REFUSED = {
     "a text that is put together": """
         def run(s, n):
             s.same = f"item {n}" == "item 1"  # here
+    """,
+    "keeps growing": """
+        def start(s): s.moves = ""
+        def run(s, n):
+            s.moves += "ab"[n % 2]  # here
+    """,
+    "a generator that has side effects": """
+        def run(s, n):
+            s.pairs = list(zip((random.random() for _ in range(n)), iter([1])))  # here
     """,
     "has no translation": """
         def run(s, n):

@@ -1,7 +1,6 @@
 """The builtin iterators, and the module `itertools`."""
 
 import itertools
-import math
 import operator
 import types
 from collections import deque
@@ -9,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...machine.code import UntranslatableError
-from ...machine.kinds import changes
 from ...machine.values import Value
 from ...operations.outside import at_once
 from ...operations.registry import idiom, primitive
-from ...syntax.iteration import collect
+from ...syntax.iteration import collect_early
 from .builtins import is_match
 
 
@@ -34,14 +31,7 @@ def _indexable(items: Any) -> Any:
 @primitive(whole=(0,))
 def _listed_early(items: Value) -> Value:
     """A generator's items, ahead of their time. So it must not change anything."""
-    outer, start, changes.oldest_written = changes.oldest_written, changes.clock, math.inf
-    listed = collect(list, items)
-    if changes.oldest_written <= start:
-        raise UntranslatableError(
-            "it gives zip or itertools a generator that has side effects", "Make it a list"
-        )
-    changes.oldest_written = min(outer, changes.oldest_written)
-    return listed
+    return collect_early(items)
 
 
 @idiom(zip)
@@ -101,8 +91,11 @@ def _filter(test: Any, items: Any) -> Any:
 
 @idiom(reversed)
 def _reversed(items: Any) -> Any:
-    listed = _indexable(items)
-    for at in range(len(listed) - 1, -1, -1):
+    return _backwards(listed := _indexable(items), len(listed))
+
+
+def _backwards(listed: Any, count: int) -> Any:
+    for at in range(count - 1, -1, -1):
         if at >= len(listed):
             return
         yield listed[at]
