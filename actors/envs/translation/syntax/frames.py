@@ -160,11 +160,11 @@ class Frame:
         """Put out of use the functions that an earlier round of a loop has made in this frame."""
         for key, variables in code.variables.items():
             for name, value in variables.items():
-                if value.kind.is_transient and self in _frames_behind(value.kind):
+                if value.kind.is_transient and self in frames_behind(value.kind):
                     assign(key, name, record(_Spent, [], _OUTLIVES))
 
 
-def _frames_behind(kind: Kind) -> list[Frame]:
+def frames_behind(kind: Kind) -> list[Frame]:
     """The frames whose variables the functions and generators in a kind may read."""
     details = [inner.detail for _, inner in leaves_in(kind) if isinstance(inner, Record)]
     parts = [part for detail in details if type(detail) is tuple for part in detail]

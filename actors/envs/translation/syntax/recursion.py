@@ -7,13 +7,13 @@ subroutine writes its result after them, with the variables that `nonlocal` may 
 import ast
 from collections.abc import Callable, Hashable
 
-from ..machine.code import Word, code, load, scratch
+from ..machine.code import UntranslatableError, Word, code, load, scratch
 from ..machine.flow import assign, fail, require
 from ..machine.functions import ARGUMENT, call_subroutine, write_subroutine
 from ..machine.heap import load_value, store_value
 from ..machine.kinds import NEVER, Cell, Kind, changes
 from ..machine.values import UNSET, Value, record, words_as
-from .frames import Frame
+from .frames import Frame, frames_behind
 
 Inline = Callable[[Frame, dict[str, Value]], Value]
 # Wrappers call one method of their base many times over, and are still better inlined.
@@ -25,12 +25,6 @@ _open: "dict[Hashable, _Subroutine]" = {}  # those of them that are subroutines
 
 class _RecursiveError(Exception):
     """The function that is its argument has turned out to call itself."""
-
-
-def _widened(cell: Cell, value: Value) -> Kind:
-    cell.widen(value.kind)
-    changes.settle()
-    return cell.read()
 
 
 def _gathered(places: list[tuple[int, str]]) -> list[Value]:
@@ -55,10 +49,19 @@ class _Subroutine:
         shared = {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
         self._changed = [(key, name) for key, name in self._outer if name in shared]
 
+    def _widened(self, cell: Cell, value: Value) -> Kind:
+        if self._frame in frames_behind(value.kind):  # which would read another call's variables
+            raise UntranslatableError(
+                "a recursive function passes on a function of its own", "Pass values instead"
+            )
+        cell.widen(value.kind)
+        changes.settle()
+        return cell.read()
+
     def arguments(self, variables: dict[str, Value]) -> Value:
         """All that a call passes, as a tuple. Room is made for it."""
         given = [variables[name] for name in self._parameters]
-        _widened(self._input, whole := record(tuple, [*given, *_gathered(self._outer)]))
+        self._widened(self._input, whole := record(tuple, [*given, *_gathered(self._outer)]))
         return whole
 
     def write(self, inline: Inline) -> None:
@@ -71,7 +74,7 @@ class _Subroutine:
                 assign(*place, value)
             result = inline(self._frame, dict(zip(self._parameters, values, strict=False)))
             whole = record(tuple, [result, *_gathered(self._changed)])
-            store_value(whole, _widened(self._output, whole), ARGUMENT, 1 + kind.width)
+            store_value(whole, self._widened(self._output, whole), ARGUMENT, 1 + kind.width)
 
         write_subroutine(self._name, body)
 

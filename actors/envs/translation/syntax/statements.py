@@ -12,7 +12,8 @@ import numpy as np
 
 from ..machine.code import UnreachableError, UntranslatableError, code
 from ..machine.flow import Label, fail, handler_of, loop
-from ..machine.kinds import options_of
+from ..machine.heap import row_kinds
+from ..machine.kinds import Site, options_of
 from ..machine.values import NONE, UNSET, Value, const, record
 from ..state.objects import SETS
 from . import operators
@@ -206,14 +207,17 @@ def _only_marks(node: ast.For, frame: Frame) -> bool:
 
 
 def _is_grid(node: ast.expr, frame: Frame) -> bool:
-    """Whether a name or an attribute is an array or a list."""
-    take_back = code.mark()
+    """Whether an expression is an array or a list, or else is a row of one that holds such."""
+    whole, take_back = node.value if isinstance(node, ast.Subscript) else node, code.mark()
     try:
-        return all(x.cls in (np.ndarray, list) for x in options_of(evaluate(node, frame).kind))
-    except UnreachableError:  # it is the loop's own variable
+        kinds = options_of(evaluate(whole, frame).kind)
+    except UnreachableError:  # it has the loop's own variable
         return False
     finally:
         take_back()
+    lists = [x for x in kinds if whole is not node and isinstance(x, Site) and x.cls is list]
+    rows = [row for site in lists for row in options_of(row_kinds(site)[0])]
+    return all(kind.cls in (np.ndarray, list) for kind in (*kinds, *rows))
 
 
 @handles(ast.For)

@@ -257,6 +257,9 @@ SAME = {
             s.cells.add(n * 8 % 40)
             for cell in s.cells:
                 s.grid[cell] = -1
+            s.rows = [[0] * 8 for _ in range(5)]
+            for cell in s.cells:
+                s.rows[cell // 8][cell % 8] = "x"
             s.out += max(s.cells), any([x] == [8] for x in s.cells), {x % 3 for x in s.cells}
             s.out.append(list(s.fixed))
     """,
@@ -404,6 +407,11 @@ REFUSED = {
                 yield from down(n - 1)  # here
         def run(s, n):
             s.out += down(n)
+    """,
+    "passes on a function of its own": """
+        def f(n, g): return f(n - 1, lambda: n) if n else g()  # here
+        def run(s, n):
+            s.last = f(n, int)
     """,
     "which has an InitVar": """
         @dataclasses.dataclass
