@@ -260,6 +260,7 @@ class Actor:
         usage.steps += collected.steps
         usage.restarts = collected.restarts
         self._status.pace, self._status.is_translated = collected.pace, collected.is_translated
+        self._status.is_compiling = collected.is_compiling
         self._status.episodes += collected.episodes
         self._status.notices = collected.notices or self._status.notices
         return collected

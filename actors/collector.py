@@ -47,6 +47,7 @@ class Collected(NamedTuple):
     restarts: int  # of single environments, so far
     pace: Pace | None = None  # so far, if it is being measured
     is_translated: bool = False
+    is_compiling: bool = False
     may_wait: bool = False  # steps have waited, but too seldom to be sure of it
 
     @property
@@ -242,6 +243,7 @@ class Collector:
             restarts=envs.restarts,
             pace=envs.pace(),
             is_translated=envs.is_translated,
+            is_compiling=envs.is_compiling,
             may_wait=envs.may_wait(),
         )
 

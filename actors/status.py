@@ -40,6 +40,7 @@ class ActorStatus(msgspec.Struct):
     awaits_sizes: bool = False  # it has played any first steps, and waits for the final spec
     pace: Pace | None = None
     is_translated: bool = False  # its last rollout
+    is_compiling: bool = False  # or that was Python's, because its translation was not ready
     first_seconds: float = 0.0  # the time that its first steps took
     in_environment: bool = True
     cut_off: bool = False  # its last call to the server or the queue was lost

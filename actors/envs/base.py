@@ -71,6 +71,11 @@ class Envs(abc.ABC):
         """Whether a translation of the environments is in use, and has matched Python so far."""
         return False
 
+    @property
+    def is_compiling(self) -> bool:
+        """Whether Python steps the environments only because their translation is not ready."""
+        return False
+
     def relabelled(self) -> Sequence[Steps]:
         """The steps that hindsight has made since the last call."""
         return ()

@@ -2,6 +2,7 @@
 
 import math
 import random
+import types
 from pathlib import Path
 
 import gymnasium
@@ -160,6 +161,35 @@ class Late(Drift):
 
     def reward(self):
         return math.cbrt(self.place) if self.steps > 100 else 0.0
+
+
+class Logging(Drift):
+    """Keeps a history that nothing clears."""
+
+    def __init__(self):
+        super().__init__()
+        self.history = []
+
+    def reward(self):
+        self.history.append(np.full(1000, self.place))
+        return 0.0
+
+
+class Dropping(Drift):
+    """Changes jobs and drops them from its queue, while a list that no step reads has them all."""
+
+    def __init__(self):
+        super().__init__()
+        self.jobs = [types.SimpleNamespace(done_at=0) for _ in range(40)]
+        self.queue, self.bonus = list(self.jobs), 0
+
+    def add_up(self, factor):
+        self.bonus = factor * sum(job.done_at for job in self.jobs)
+
+    def reward(self):
+        if self.queue and self.steps % 3 == 0:
+            self.queue.pop().done_at = self.steps
+        return self.bonus
 
 
 class Closing(Drift):

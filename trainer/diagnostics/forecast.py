@@ -83,7 +83,6 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     epochs: int | None
     pace: Pace | None
-    native: bool
     game: bool = False
     cores_busy: float | None
     cores_taken: float | None
@@ -207,8 +206,7 @@ def _environment_remedy(
     waits = (run.cores_busy or 0) + (run.cores_taken or 0) < 0.5 * stepping
     if waits and run.overlap is False:
         return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
-    hint = "" if waits or run.native else ": --dry-run says why this one is not compiled"
-    return f"{opening} a faster environment{hint}."
+    return f"{opening} a faster environment."
 
 
 def _is_at_simulator_limit(run: Usage) -> bool:

@@ -130,7 +130,9 @@ class Config(Settings):
         needs=[_IMAGES],
         inherited="network",
     )
-    native: bool = ENVIRONMENT(True, "Run the environment as machine code where that is the same task.")
+    native: bool = ENVIRONMENT(
+        True, "Run the environment as machine code where that is the same task."
+    )
     init: Annotated[str | None, BeforeValidator(_path_text)] = NETWORK(
         None,
         "A run whose last policy this one starts from.",

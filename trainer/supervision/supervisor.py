@@ -113,6 +113,8 @@ class Supervisor:
             for actor in list(self._actors.values()):
                 self._release(actor, max(began + STOP_SECONDS - time.monotonic(), 0.1))
                 self.first_failure = self.first_failure or actor.status.failure
+                if actor.status.is_compiling:
+                    self._notify_once("The run has ended before its environment was compiled.")
         self._count_usage()
 
     def _spawn(self, index: int, binding: Binding) -> None:

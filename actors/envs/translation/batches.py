@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ....core.processes.heartbeat import STOP, Heartbeat
+from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
 from ...acting.agents import Agent
 from ...acting.lanes import ROWS
 from ..base import Envs
 from ..games.batch import Games
 from ..gym.separate import SeparateEnvs
 from ..task import Task
+from .checking import Played, Trial
 from .plumbing import MaskFlattener, PlainPiece, action_maker
 from .program import Program
-from .switch import Switch, Trial
-from .verdict import world_of
+from .switch import Switch
+from .verdict import parts_of, world_of
 
 _LEAST_TRIAL_STEPS, _MOST_TRIAL_STEPS = 256, 1024
 _STRIDE = 7919  # a prime, so that trials come to all lanes
@@ -30,6 +31,7 @@ class _Translating(Envs):
 
     _switch: Switch | None = None
     _heartbeat: Heartbeat
+    _rollouts = 0
 
     def _translate(
         self,
@@ -39,14 +41,26 @@ class _Translating(Envs):
         shared: Sequence[Any],
         stand_ins: Sequence[tuple[Any, Any]],
     ) -> None:
-        """Start translating a method of the plain batch. The last two are as for `World`."""
+        """Start translating a method of the plain batch.
+
+        shared:    the arrays through which that method meets the agents
+        stand_ins: pairs of a member that cannot be translated, and one to take for it
+        """
         assert task.translation
         if not self._heartbeat[STOP]:
             heartbeat = np.frombuffer(self._heartbeat, np.int64)
             stand_ins = [*stand_ins, (self._heartbeat, heartbeat)]
             world = world_of(envs, task.translation.sources, [*shared, heartbeat], stand_ins)
+            world.tick, self._parts = self._tick, [set(map(id, parts_of(env))) for env in envs]
             program = Program(function, self, world)
             self._switch = Switch(program, task.factory.name, task.translation.is_awaited)
+
+    def _tick(self) -> None:
+        self._heartbeat[TICKS] += 1
+
+    def _ids_except(self, lane: int | None) -> set[int]:
+        """The ids of all environments and their wrappers, except for those of one lane."""
+        return set().union(*(own for at, own in enumerate(self._parts) if at != lane))
 
     def _leave(self) -> None:
         if self._switch:
@@ -54,7 +68,11 @@ class _Translating(Envs):
 
     @property
     def is_translated(self) -> bool:
-        return bool(self._switch and self._switch.is_working)
+        return bool(self._switch and self._switch.is_on)
+
+    @property
+    def is_compiling(self) -> bool:
+        return bool(self._switch and self._switch.is_compiling)
 
     def restart(self) -> None:
         self._leave()
@@ -65,6 +83,9 @@ class _Translating(Envs):
         super().call(method, args, kwargs)  # type: ignore[safe-super]
 
     def notices(self) -> list[str]:
+        self._rollouts += 1
+        if self._switch and self._rollouts.bit_count() == 1:  # ever more seldom
+            self._switch.show(self._ids_except(None))  # what the plain batch has noticed
         notice = self._switch.notice if self._switch else None
         return [*super().notices(), *filter(None, [notice])]  # type: ignore[safe-super]
 
@@ -77,8 +98,6 @@ class _Translating(Envs):
 
 class TranslatedEnvs(_Translating, SeparateEnvs):
     """A batch with one `gymnasium.Env` in each lane, which machine code steps once it can."""
-
-    _rollouts = -1
 
     def fill(self, count: int, measure: bool = False) -> None:
         """Make the environments, and start translating them. Their steps never wait."""
@@ -104,14 +123,17 @@ class TranslatedEnvs(_Translating, SeparateEnvs):
     def unroll(self, agent: Agent) -> None:
         play = functools.partial(super().unroll, agent)
         if self._switch and (not self._ranges or self._ranges.is_done):  # which Python watches
-            self._rollouts += 1
             self._switch.unroll(play, lambda: self._trial(agent), [agent])
         else:
             play()
 
     def _trial(self, agent: Agent) -> Trial:
-        """Let the agent play on in one lane, a different one each time, to an episode's end."""
-        lanes, lane, has_ended = self.lanes, self._rollouts * _STRIDE % self.copies, False
+        lane = self._rollouts * _STRIDE % self.copies
+        return Trial(lambda: self._play_on(agent, lane), self._ids_except(lane))
+
+    def _play_on(self, agent: Agent, lane: int) -> Played:
+        """Let the agent play on in one lane, to an episode's end."""
+        lanes, has_ended = self.lanes, False
         columns = [column[lane, ...] for column in lanes if column is not lanes.commands]
         results: list[Any] = []
         for steps in range(1, _MOST_TRIAL_STEPS + 1):
@@ -123,7 +145,7 @@ class TranslatedEnvs(_Translating, SeparateEnvs):
             has_ended |= bool(lanes.ends[lane])
             if has_ended and steps >= _LEAST_TRIAL_STEPS:
                 break
-        return Trial(steps, list(map(np.array, zip(*results, strict=True))))
+        return Played(steps, list(map(np.array, zip(*results, strict=True))))
 
     def step(self, n: int, reset: bool = True) -> None:
         if self._switch and self._switch.is_on:
@@ -159,16 +181,16 @@ class TranslatedGames(_Translating, Games):
     def fill_rollouts(self, agent: Agent) -> None:
         play = functools.partial(super().fill_rollouts, agent)
 
-        def trial() -> Trial:
+        def play_once() -> Played:
             play()
             results = [self.episodes(agent), *self._outputs]
             for own in self._agents:
                 columns = (array for _, _, array in own.buffer.steps.columns())
                 results += *columns, *own.lanes, own.rollout.lengths
-            return Trial(int(agent.rollout.counts[ROWS]), list(map(np.copy, results)))
+            return Played(int(agent.rollout.counts[ROWS]), list(map(np.copy, results)))
 
         if self._switch:
-            self._switch.unroll(play, trial, self._agents, self._outputs)
+            self._switch.unroll(play, lambda: Trial(play_once), self._agents, self._outputs)
         else:
             play()
 

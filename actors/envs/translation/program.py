@@ -29,6 +29,10 @@ _MOST_PASSES, _MOST_FRAMES = 24, 20_000
 _lock = threading.RLock()
 
 
+class NoStepError(UntranslatableError):
+    """No path reaches the function's end, so every call would be left to Python."""
+
+
 @contextlib.contextmanager
 def _exclusive() -> Iterator[None]:
     """Take the one function that is being written, and room on the stack for inlined calls."""
@@ -81,7 +85,7 @@ class Program:
             if not returns:
                 place, failure = code.last_failure
                 reason = failure if isinstance(failure, str) else f"it raises {failure.__name__}"
-                raise UntranslatableError(f"{reason} at every step", place=place)
+                raise NoStepError(f"{reason} at every step", place=place)
             self._traps, self._changes = list(code.traps), changes.count
             functions, declarations = [function_text("run")], code.declarations
             for name, write in (("collect", write_collection), ("copy", _write_copying)):

@@ -1,8 +1,9 @@
 """Finds out whether an environment can be translated, and if not says why, in words."""
 
 import importlib
+import threading
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from .idioms.gymnasium import STAND_INS
 from .machine.code import UntranslatableError
 from .machine.flow import fail
 from .operations.registry import REPLACEMENTS, primitive
-from .program import Program
+from .program import NoStepError, Program
 from .state.world import World, package_of
 
 
@@ -60,13 +61,14 @@ def words_for(error: Exception) -> str:
     """What keeps an environment in Python, as a clause: where, what, and what to write instead."""
     if not isinstance(error, UntranslatableError):  # which is no reason to end a run
         return f"translating it failed with {error!r:.200}, which is a fault in yimpala"
-    where = ""
+    where, advice = "", error.remedy
     if error.place:
         file = Path(error.place.file)
         is_near = file.is_relative_to(Path.cwd()) and "site-packages" not in file.parts
         shown = file.relative_to(Path.cwd()) if is_near else Path(*file.parts[-2:])
         where = f"at {shown}:{error.place.line} "
-    remedy = f": {error.remedy[0].lower()}{error.remedy[1:]}" if error.remedy else ""
+        advice = "Leave that wrapper out" if file.match("gymnasium/wrappers/*") else advice
+    remedy = f": {advice[0].lower()}{advice[1:]}" if advice else ""
     return f"{where}{error.cause}{remedy}"
 
 
@@ -102,11 +104,23 @@ def _examples(space: Any) -> list[Any]:
     return list(to_actions(space, commands))
 
 
+def _has_thread(env: Any) -> bool:
+    """Whether an environment holds a thread, or has one running a method of its own."""
+    owners = [getattr(vars(x).get("_target"), "__self__", None) for x in threading.enumerate()]
+    return any(
+        any(owner is part for owner in owners)
+        or any(isinstance(value, threading.Thread) for value in vars(part).values())
+        for part in parts_of(env)
+    )
+
+
 def check(env: Any, *, masked: bool, game: Game | None) -> dict[str, str] | str:
     """The sources that actors need for translating an environment, or else why they cannot.
 
     It runs none of the environment's steps. An actor may yet find what only a reset would show.
     """
+    if _has_thread(env):
+        return "it has a thread, which might change its attributes"
     trial = types.SimpleNamespace(env=env, asks_state=bool(game and game.state and game.has_state))
     if game:
         trial.env = without_checks(env, masked or game.offers_masks)
@@ -116,14 +130,16 @@ def check(env: Any, *, masked: bool, game: Game | None) -> dict[str, str] | str:
     else:
         trial.actions = _examples(env.action_space)
         trial.asks_masks = masked and env.has_wrapper_attr("action_masks")
-    # An attribute may be set only by the first reset, which has a seed, and which Python takes.
-    for trial.is_seeded in (False, True):
-        world = world_of([env], {})
+    try:
         try:
-            Program(_play_game if game else _play_alone, trial, world).translate()
-        except Exception as error:
-            if trial.is_seeded or "at every step" not in str(error):
-                return words_for(error)
-        else:
-            break
+            return _sources_for(trial, _play_game if game else _play_alone, is_seeded=False)
+        except NoStepError:  # an attribute may be set only by the first reset, which has a seed
+            return _sources_for(trial, _play_game if game else _play_alone, is_seeded=True)
+    except Exception as error:
+        return words_for(error)
+
+
+def _sources_for(trial: Any, play: Callable[[Any, int], None], is_seeded: bool) -> dict[str, str]:
+    trial.is_seeded, world = is_seeded, world_of([trial.env], {})
+    Program(play, trial, world).translate()
     return world.sources

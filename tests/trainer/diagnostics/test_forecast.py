@@ -35,7 +35,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
         "actors": {"environment": 8, "transport": 1, "waiting": 1} | actors,
         "learner": {"gradient": 2, "transport": 1, "waiting": 7} | learner,
     }
-    run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
+    run = {"actors": 2, "mode": "async", "cores_busy": 2.2, "cores_taken": 0}
     run |= {"algo": "impala", "envs_per_actor": 2, "overlap": False, "model": "mlp", "pace": None}
     run |= {"epochs": 1}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}

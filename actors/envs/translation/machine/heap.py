@@ -13,7 +13,7 @@ from .values import Value, words_as
 
 HEADER, SIZE, LAYOUT, ORIGIN_SHIFT = 2, -1, -2, 20
 # The words of the table that each function is given.
-ROOT, TOP, START, SPARE, LAYOUTS = range(5)
+ROOT, KEPT, TOP, START, SPARE, LAYOUTS = range(6)
 HEAP_BYTES = 2**28
 TABLE = Reg("%table")
 # A container is a block of these words. EXTRA is a deque's maxlen, or a dict's indexed rows.
@@ -150,6 +150,7 @@ def write_collection() -> None:
     done = Label()
     store(TABLE, TOP, new)  # how far the copies have been scanned
     follow(TABLE + 8 * ROOT)
+    follow(TABLE + 8 * KEPT)
     done.follow(lambda: loop(scan))
     done.land()
     store(TABLE, START, new)

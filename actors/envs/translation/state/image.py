@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,16 +44,26 @@ class Image:
     """The state of all live objects that a translation reaches, as blocks for this `address`.
 
     If they do not all fit the kinds that the code was written for, those are widened, and the
-    image is of no use. Without `may_widen`, that raises `MisfitError` instead.
+    image is of no use. Without `may_widen`, that raises `MisfitError` instead. `left_out` has the ids
+    of objects to pass over, for an image of which only the `trace` is used.
     """
 
-    def __init__(self, world: World, tables: Tables, address: int, may_widen: bool = True) -> None:
-        self._may_widen = may_widen
+    def __init__(
+        self,
+        world: World,
+        tables: Tables,
+        address: int,
+        may_widen: bool = True,
+        left_out: Collection[int] = (),
+    ) -> None:
+        self._may_widen, self._left_out = may_widen, left_out
         self.world, self.tables, self.region, self.fits = world, tables, Region(address), True
         self.origins: list[Any] = [None]  # the objects that blocks stand for
         self.outside: dict[int, Any] = {}  # by address, the arrays that are used where they lie
         self.views: dict[Hashable, Any] = {}  # the arrays, by their owner's id and their geometry
         self.generators: list[Any] = []
+        # Blocks whose objects Python may still reach after the translated code has dropped them.
+        self.kept: list[tuple[Site, int]] = []
         self.trace: list[Any] = []  # all that may change, in order, to compare two states by
         self._addresses: dict[int, int] = {}
         self._sites: dict[int, Any] = {}
@@ -172,9 +182,11 @@ class Image:
             block = self.region.add(-(-owner.nbytes // 8), origin=len(self.origins) - 1)
             start, self._addresses[id(owner)] = block - self.region.address, block
             self.region.data[start : start + owner.nbytes] = owner.tobytes("A")
+            self.kept.append((site, block))
         return self._addresses[id(owner)]
 
     def _pointer(self, site: Site, thing: Any) -> int:
+        self.world.tick()
         if site.cls is not tuple:
             self._check_site(site, thing)
         is_fixed = self.tables.is_fixed(site) and thing is not self.world.namespaces
@@ -190,10 +202,12 @@ class Image:
         known[id(thing)] = block = region.add(layout[0], number, len(self.origins) - 1)
         if is_fixed:
             self.tables.originals[block] = thing
+        elif site.contents.is_changed or site.cls in objects.GENERATORS:
+            self.kept.append((site, block))
         if is_container:
             with self._within_table(is_fixed):
                 self._fill(region, block, self._container(site, thing, region))
-        else:
+        elif id(thing) not in self._left_out:
             self._unwritten.append(functools.partial(self._object, thing, cells, region, block))
         return block
 

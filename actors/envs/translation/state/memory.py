@@ -1,11 +1,12 @@
 """The heap of a running translation, and a checkpoint to which it can go back."""
 
 import ctypes
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from ..machine.heap import LAYOUTS, ROOT, SPARE, START, TOP
+from ..machine.heap import KEPT, LAYOUTS, ROOT, SPARE, START, TOP, layout_number
 from ..machine.linking import Library
 from .image import Image, MisfitError
 from .objects import address_of
@@ -35,10 +36,10 @@ class Memory:
         """The present state of the Python objects."""
         return Image(self._world, self._tables, next(iter(self._spaces)))
 
-    def trace(self) -> list[Any] | None:
+    def trace(self, left_out: Collection[int] = ()) -> list[Any] | None:
         """All that may change in the Python objects, or None if the code has no room for it."""
         try:
-            return Image(self._world, self._tables, 0, may_widen=False).trace
+            return Image(self._world, self._tables, 0, may_widen=False, left_out=left_out).trace
         except MisfitError:
             return None
 
@@ -46,6 +47,9 @@ class Memory:
         """Let a library's code go on from an image that fits it."""
         self._image, table, (start, spare) = image, self._table, self._spaces
         self._collect, self._copy = library.function("collect"), library.function("copy")
+        pointers = layout_number((1, 0), self._world.layouts)
+        table[KEPT] = image.region.add(len(image.kept), pointers)
+        image.region.fill(table[KEPT], [block for _, block in image.kept])
         size = len(image.region.data)
         self._spaces[start][:size] = np.frombuffer(image.region.data, np.uint8)
         table[ROOT], table[TOP], table[START], table[SPARE] = image.root, start + size, start, spare
@@ -88,9 +92,15 @@ class Memory:
         ctypes.memmove(self._table[START], self._saved_heap, len(self._saved_heap))
         self._copy(self.address, address_of(self._undoing))
 
-    def restore(self) -> None:
-        """Bring the Python objects to the heap's state."""
-        restore(self._image, self._spaces[self._table[START]], self._table[ROOT])
+    @property
+    def saved_bytes(self) -> int:
+        """The size of all that was live at the checkpoint."""
+        return len(self._saved_heap)
+
+    def restore(self, left_out: Collection[int] = ()) -> None:
+        """Bring the Python objects to the heap's state, except for those with these ids."""
+        table = self._table
+        restore(self._image, self._spaces[table[START]], table[ROOT], table[KEPT], left_out)
 
 
 def _layout_table(layouts: list[tuple[int, ...]]) -> Any:

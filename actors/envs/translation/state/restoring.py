@@ -4,35 +4,42 @@ import collections
 import ctypes
 import struct
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..machine.heap import HEADER, HEAP_BYTES, ORIGIN_SHIFT, is_table, row_kinds
+from ..machine.heap import HEADER, HEAP_BYTES, ORIGIN_SHIFT, Buffer, is_table, row_kinds
 from ..machine.kinds import Const, Either, Kind, Number, Record, Site, number_in
 from . import objects
 from .image import Image
 
 
-def restore(image: Image, space: Any, root: int) -> None:
-    """Update the objects of an image from the heap in `space`. Each keeps its identity."""
-    _Reader(image, space).read(root)
+def restore(image: Image, space: Any, root: int, kept: int, left_out: Collection[int]) -> None:
+    """Update the objects of an image from the heap in `space`. Each keeps its identity.
+
+    With the ids of objects to leave out, it updates only what can be reached without those.
+    """
+    _Reader(image, space, left_out).read(root, None if left_out else kept)
 
 
 class _Reader:
     """Reads one heap. It makes each object once, so that what was shared stays shared."""
 
-    def __init__(self, image: Image, space: Any) -> None:
+    def __init__(self, image: Image, space: Any, left_out: Collection[int]) -> None:
+        self._left_out = left_out
         self._image, self._space, self._start = image, space, objects.address_of(space)
         self._families = list(image.world.tags)
         self._things: dict[int, Any] = {}
         self._views: dict[Hashable, Any] = dict(image.views)
         self._unfilled: list[tuple[Site, int]] = []  # a long chain would overflow Python's stack
 
-    def read(self, root: int) -> None:
-        """Update all that can be reached from the root's block."""
+    def read(self, root: int, kept: int | None) -> None:
+        """Update all that can be reached from the root's block, and from the list of kept ones."""
         self._thing_at(self._image.world.root, root)
+        addresses = self._words(kept, len(self._image.kept)) if kept else ()
+        for (site, _), address in zip(self._image.kept, addresses, strict=False):
+            self._owner(address) if site.cls is Buffer else self._thing_at(site, address)
         while self._unfilled:
             self._fill(*self._unfilled.pop())
 
@@ -104,13 +111,14 @@ class _Reader:
             return self._image.tables.originals[address]
         if address in self._things:
             return self._things[address]
+        self._image.world.tick()
         thing = self._header(address)[0]
         if site.cls in objects.CONTAINERS:
             return self._container(site, address, thing)
         self._things[address] = site.cls.__new__(site.cls) if thing is None else thing
         if objects.is_frozen_dataclass(site.cls):  # it may be hashed at once
             self._fill(site, address)
-        else:
+        elif id(thing) not in self._left_out:
             self._unfilled.append((site, address))
         return self._things[address]
 

@@ -2,11 +2,13 @@
 
 import collections
 import functools
+import itertools
 import random
 import sys
 import sysconfig
 import types
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,9 +72,13 @@ def package_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", None) or "").partition(".")[0]
 
 
+@functools.cache
 def is_library(file: str) -> bool:
     """Whether a file belongs to Python or to an installed package."""
-    return any(folder in file for folder in _LIBRARY_FOLDERS) or file.startswith("<frozen")
+    if any(folder in file for folder in _LIBRARY_FOLDERS) or file.startswith("<frozen"):
+        return True
+    packages = itertools.takewhile(lambda x: (x / "__init__.py").exists(), Path(file).parents)
+    return any(any(top.parent.glob("*.dist-info")) for top in list(packages)[-1:])
 
 
 class World(Facts):
@@ -103,6 +109,7 @@ class World(Facts):
         self._twins: dict[int, np.random.MT19937] = {}  # by the id of a `random.Random`
         self.image: Any = None  # the one that the running code has started from
         self.seeds_generators = False
+        self.tick: Callable[[], None] = lambda: None  # shows that a long move of state is no hang
         self.is_plain = functools.cache(self._is_plain)
 
     def has_package(self, module: str) -> bool:

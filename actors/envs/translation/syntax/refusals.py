@@ -14,8 +14,7 @@ _OUTSIDE = "Remove it, or put it behind a setting that is off in training"
 _REMEDIES = {
     **dict.fromkeys(("print", "open", "logging", "sys", "io", "_io", "pathlib", "time"), _OUTSIDE),
     "pandas": "Take NumPy arrays from the table in __init__, and index those",
-    "default_rng": "Draw from self.np_random, which super().reset(seed=seed) seeds",
-    "seed": "Seed only `if seed is not None`, or draw from self.np_random",
+    **dict.fromkeys(("load", "loadtxt", "genfromtxt", "read_csv"), "Read the file in __init__"),
 }
 
 
@@ -25,11 +24,12 @@ def refuse(what: str, thing: Any, name: str = "") -> NoReturn:
     package, words = package_of(owner), getattr(thing, "__qualname__", type(thing).__name__)
     if hasattr(thing, "cache_info"):
         raise UntranslatableError(f"it {what} {words}, which has a cache", "Remove the decorator")
+    words = thing.__name__ if words.startswith("pybind11") else words
     words = f"{words}.{name}" if name else words
     remedy = _REMEDIES.get(words.rpartition(".")[2]) or _REMEDIES.get(package)
     raise UntranslatableError(
         f"it {what} {words if package in ('builtins', '') else f'{package}.{words}'}",
-        remedy or "Do that in __init__, or write it with plain Python and common NumPy",
+        remedy or "Only plain Python and common NumPy can be compiled",
     )
 
 

@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import plain_envs
 import pytest
-from msgspec.msgpack import encode as encoded
 from helpers import ROOT, cli_in_process
+from msgspec.msgpack import encode as encoded
 
 import yimpala
 from yimpala.actors.collector import Collector
@@ -122,10 +122,23 @@ def test_a_later_check_finds_a_difference(monkeypatch):
     assert "other steps than Python" in rollouts[-1].notices[0]
 
 
-def test_calls_reach_translated_environments(monkeypatch):
+@pytest.mark.parametrize(
+    ("env", "method"), [(plain_envs.Drift, "set_push"), (plain_envs.Dropping, "add_up")]
+)
+def test_calls_reach_translated_environments(env, method, monkeypatch):
     monkeypatch.setattr(switch.time, "perf_counter", itertools.repeat(0.0).__next__)
-    calls = [(2, "set_push", 1), (4, "set_push", 0.5)]  # the first changes the attribute's type
-    assert all(own.is_translated for own in both(plain_envs.Drift, rollouts=6, calls=calls))
+    calls = [(2, method, 1), (4, method, 0.5)]  # one of which changes the attribute's type
+    assert all(own.is_translated for own in both(env, rollouts=6, calls=calls))
+
+
+def test_python_takes_over_from_a_state_that_keeps_growing():
+    assert "its state keeps growing" in both(plain_envs.Logging, rollouts=7)[-1].notices[0]
+
+
+def test_a_misspelt_key_is_noticed():
+    last = collected(plain_envs.Drift, rollouts=8, info="farr")[-1]
+    assert last.is_translated
+    assert "Did you mean 'far'" in last.notices[0]
 
 
 def test_close_sees_the_last_state():
