@@ -46,8 +46,8 @@ class Checkpoint:
         for array, saved in zip(self._arrays, self._copies, strict=True):
             array[...] = saved
 
-    def check(self, trial: Trial, in_python: Callable[[], Any]) -> None:
-        """Play a trial translated, and then within the context `in_python`. Raise if they differ."""
+    def check(self, trial: Trial, in_python: Callable[[Trial], Played]) -> None:
+        """Play a trial translated, and then by `in_python`. Raises if the two differ."""
         memory = self._memory
         with self._same_entropy():
             ours = trial.play()
@@ -55,9 +55,8 @@ class Checkpoint:
         our_state = memory.trace(trial.idle)
         self.go_back()
         memory.restore(trial.idle)
-        with self._same_entropy(), in_python() as count:
-            theirs = trial.play()
-            count(theirs.steps)
+        with self._same_entropy():
+            theirs = in_python(trial)
         their_state = memory.trace(trial.idle)
         self.go_back()
         pairs = zip(ours.results, theirs.results, strict=True)

@@ -1,7 +1,6 @@
 """Translates one function, with all that it calls, for the live objects that it is given."""
 
 import contextlib
-import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -39,8 +38,6 @@ def _exclusive() -> Iterator[None]:
     with _lock, gc_paused():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _MOST_FRAMES))
-        was_collecting = gc.isenabled()
-        gc.disable()  # a full collection can take longer than the translation
         try:
             yield
         except RecursionError:
@@ -48,8 +45,6 @@ def _exclusive() -> Iterator[None]:
         finally:
             sys.setrecursionlimit(limit)
             changes.later.clear()
-            if was_collecting:
-                gc.enable()
 
 
 class Program:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...acting.agents import Agent
 from ...acting.lanes import EPISODES, ROWS
-from .checking import Checkpoint, Trial
+from .checking import Checkpoint, Played, Trial
 from .machine.code import UntranslatableError
 from .machine.linking import Compilation
 from .program import Program
@@ -96,7 +96,7 @@ class Switch:
                 self._until_check = (time.perf_counter() - began) / _CHECKED_SHARE
                 began = time.perf_counter()
             play()
-        except UntranslatableError as error:
+        except Exception as error:
             checkpoint.go_back()
             self.leave()
             play()  # first, since Python may have an error of its own to raise
@@ -126,18 +126,15 @@ class Switch:
         if self._compilation:
             self._compilation.close()
 
-    @contextlib.contextmanager
-    def _in_python(self) -> Iterator[Callable[[int], None]]:
-        """Have the batch step Python's objects for a trial. Gives what takes its number of steps."""
+    def _in_python(self, trial: Trial) -> Played:
+        """Play a trial on Python's objects, and time it."""
         self.is_on, began = False, time.perf_counter()
-
-        def count(steps: int) -> None:
-            self._python_step = (time.perf_counter() - began) / max(steps, 1)
-
         try:
-            yield count
+            played = trial.play()
         finally:
             self.is_on = True
+        self._python_step = (time.perf_counter() - began) / max(played.steps, 1)
+        return played
 
     def _count(self, agent: Agent, seconds: float) -> None:
         self._until_check -= seconds

@@ -44,8 +44,8 @@ class Image:
     """The state of all live objects that a translation reaches, as blocks for this `address`.
 
     If they do not all fit the kinds that the code was written for, those are widened, and the
-    image is of no use. Without `may_widen`, that raises `MisfitError` instead. `left_out` has the ids
-    of objects to pass over, for an image of which only the `trace` is used.
+    image is of no use. Without `may_widen`, that raises `MisfitError` instead. `left_out` has the
+    ids of objects to pass over, for an image of which only the `trace` is used.
     """
 
     def __init__(
