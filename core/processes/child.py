@@ -19,7 +19,7 @@ import cloudpickle
 
 from ..errors import InputError, RunError, traced
 from ..garbage import flush_files, gc_paused
-from . import lifelines
+from . import answers, lifelines
 from .heartbeat import CLOSING, HEARTBEAT_BYTES, STOP, TICKS, new_heartbeat
 from .launcher import launch, socket_pair, starting_process
 from .link import Link
@@ -67,6 +67,7 @@ class Child:
             self.heartbeat = new_heartbeat(memory.fileno())
             inherited = link.fileno(), lifeline.fileno(), memory.fileno(), *descriptors
             self._process = launch(_serve, inherited, {**variables, **lifelines.new_mark()})
+            self._memory = open(os.dup(memory.fileno()), "rb", buffering=0)  # noqa: PTH123, SIM115
         self.pid, self.activity = self._process.pid, Activity(self.heartbeat, self._process.pid)
         self._link, self._unanswered = Link(ours), 0
         self.rebuild(build, *arguments)
@@ -107,7 +108,7 @@ class Child:
                 return None
         if self._unsent:
             raise self._unsent
-        result, failure = cloudpickle.loads(self._answer)
+        result, failure = answers.unpickled(self._answer, self._memory.fileno())
         if failure:
             raise failure
         return result
@@ -131,6 +132,7 @@ class Child:
         self._process.kill()
         self._process.wait()
         self._link.close()
+        self._memory.close()
         # Frees the memory now, whoever still refers to this object.
         self.heartbeat = new_heartbeat()
         self.activity = Activity(self.heartbeat)
@@ -173,7 +175,7 @@ def in_main_thread(function: Callable[[], Result]) -> Result:
 
 @contextlib.contextmanager
 def _shared_memory() -> Iterator[IO[bytes]]:
-    """A file for a heartbeat. On Linux it needs no room in the temporary folder."""
+    """A file for a heartbeat and large answers. On Linux it needs no room in the temporary folder."""
     create = getattr(os, "memfd_create", None)  # which some builds for Linux lack too
     with os.fdopen(create("yimpala"), "r+b") if create else tempfile.TemporaryFile() as file:
         file.write(bytes(HEARTBEAT_BYTES))
@@ -201,7 +203,7 @@ def _serve(link_end: int, lifeline: int, memory: int, *descriptors: int) -> None
                         build, *arguments = cloudpickle.loads(pickled)
                     gc.freeze()  # the collector need not walk numba's heap, only what is built
                     held = build(heartbeat, *arguments)
-                answer = cloudpickle.dumps((result, None))
+                answer = answers.pickled((result, None), memory)
             except BaseException as error:  # the user's exception may not unpickle, but text does
                 is_ours = isinstance(error, InputError | RunError)
                 answer = cloudpickle.dumps((None, error if is_ours else RunError(traced(error))))

@@ -24,7 +24,7 @@ _HARMLESS_FIELDS = {"spec", "state", "last_u", "_np_random", "_np_random_seed"}
 
 
 def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
-    """The compiled equivalent, or why a known task cannot have one, or None for other tasks."""
+    """The `CompiledEnv` that is the same task, or what spoils one that is given, or else None."""
     core = env.unwrapped
     if not isinstance(core, CompiledEnv) and type(core) not in EQUIVALENTS:
         return None
@@ -38,12 +38,12 @@ def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
         return "it has a `step` or `reset` of its own" if own else core
 
     ours, stock = vars(core), vars(type(core)())
-    for name in sorted((ours.keys() | stock.keys()) - _HARMLESS_FIELDS):
+    for name in (ours.keys() | stock.keys()) - _HARMLESS_FIELDS:
         if name not in ours or name not in stock or not np.all(ours[name] == stock[name]):
-            return f"its {name.strip('_')} was changed"
+            return None
     compiled = EQUIVALENTS[type(core)]()
     compiled.observation_space, compiled.action_space = core.observation_space, core.action_space
-    return compiled if _behave_alike(type(core)(), compiled) else "its dynamics were changed"
+    return compiled if _behave_alike(type(core)(), compiled) else None
 
 
 def _behave_alike(stock: Env, compiled: Env) -> bool:

@@ -1,6 +1,7 @@
 """Translates one function, with all that it calls, for the live objects that it is given."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -54,18 +55,16 @@ class Program:
         self._function, self._subject, self.world = function, subject, world
         self.text, self.passes, self._changes = "", 0, 0
         self._traps: list[tuple[Place | None, str]] = []
-        self._memory: Memory | None = None
 
     @property
     def callbacks(self) -> list[Callable[..., Any]]:
         """What the machine code may ask Python to do."""
         return self.world.callbacks
 
-    @property
+    @functools.cached_property
     def memory(self) -> Memory:
         """The heap."""
-        self._memory = self._memory or Memory(self.world)
-        return self._memory
+        return Memory(self.world)
 
     def translate(self) -> None:
         """Write the text, or raise `UntranslatableError`."""

@@ -106,10 +106,10 @@ class Switch:
 
     def run(self, count: int) -> None:
         """Call the translated function."""
-        program = self._program
-        if trap := program.run(program.memory.address, count):
-            raise program.trap(trap)
-        program.memory.tidy()
+        memory = self._program.memory
+        if trap := self._program.run(memory.address, count):
+            raise self._program.trap(trap)
+        memory.tidy()
 
     def show(self, left_out: Collection[int]) -> None:
         """Bring Python's objects up to date for a look, except for those with these ids."""

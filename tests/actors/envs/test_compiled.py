@@ -45,20 +45,20 @@ def heavier():
 
 
 @pytest.mark.parametrize(
-    ("env", "options", "reason"),
+    ("env", "options"),
     [
-        ("CartPole-v1", {"native": False}, "Gymnasium"),
-        ("CartPole-v1", {"env_args": {"sutton_barto_reward": True}}, "sutton_barto_reward"),
-        ("Pendulum-v1", {"env_args": {"g": 3.0}}, "its g was changed"),
-        ("CartPole-v1", {"wrappers": ["ClipReward(0, 0.5)"]}, "wrapped in ClipReward"),
-        ("CartPole-v1", {"frame_stack": 2}, "FrameStackObservation"),
-        (heavier, {}, "its gravity was changed"),
+        ("CartPole-v1", {"native": False}),
+        ("CartPole-v1", {"env_args": {"sutton_barto_reward": True}}),
+        ("Pendulum-v1", {"env_args": {"g": 3.0}}),
+        ("CartPole-v1", {"wrappers": ["ClipReward(0, 0.5)"]}),
+        ("CartPole-v1", {"frame_stack": 2}),
+        (heavier, {}),
     ],
 )
-def test_a_changed_task_is_not_replaced(env, options, reason):
+def test_a_changed_task_is_translated_and_not_replaced(env, options):
     task = resolve(env, options).task
     assert task.compiled is None
-    assert reason in task.note
+    assert bool(task.translation) == options.get("native", True)
 
 
 def test_a_re_registered_id_is_not_replaced(monkeypatch):
@@ -75,7 +75,7 @@ def test_a_re_registered_id_is_not_replaced(monkeypatch):
 def test_a_patched_class_is_not_replaced(monkeypatch):
     step = CartPoleEnv.step
     monkeypatch.setattr(CartPoleEnv, "step", lambda env, action: step(env, 1 - action))
-    assert "dynamics" in resolve("CartPole-v1", {}).task.note
+    assert resolve("CartPole-v1", {}).task.compiled is None
 
 
 def test_the_twin_keeps_a_changed_time_limit(train):

@@ -38,6 +38,7 @@ OVERFLOW = "an integer needs more than 64 bits"
 NOT_FINITE = "a function's result is not finite"
 ZERO, ONE, INFINITY = word_of(0.0), word_of(1.0), word_of(float("inf"))
 COMPARISONS = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
+_PURE = " memory(none) nounwind willreturn"  # so that LLVM makes equal calls only once
 _C = ctypes.CDLL(None)
 
 
@@ -119,9 +120,8 @@ def from_c(name: str, cls: type, *words: Word) -> Reg:
     name += "f" * (cls is np.float32)
     address = ctypes.cast(getattr(_C, name), ctypes.c_void_p).value or 0
     if cls is not np.float32:
-        return of_double(
-            call_c(name, address, "double", *(f"double {as_double(x)}" for x in words))
-        )
+        operands = (f"double {as_double(x)}" for x in words)
+        return of_double(call_c(name, address, "double", *operands) + _PURE)
     singles = (f"float {as_single(word)}" for word in words)
     return of_single(call_c(name, address, "float", *singles))
 
@@ -278,6 +278,17 @@ def _float_divmod(name: str, cls: type, a: Word, b: Word) -> Word:
     return select(compare_doubles("une", ratio, ZERO), nearest, zero)
 
 
+def _square(a: Word) -> Word:
+    """`pow(a, 2)`. That is the product, unless it lies so near a tie that `pow` may miss it."""
+    product = doubles("fmul", a, a)
+    error = intrinsic("fma", a, a, doubles("fneg", product))
+    moved = doubles("fadd", product, doubles("fmul", error, word_of(1.125)))
+    is_clear = compare_doubles("oeq", moved, product)
+    is_clear = is_clear & compare_doubles("ogt", product, word_of(1e-280))  # type: ignore[assignment]
+    by_pow = functools.partial(from_c, "pow", float, a, word_of(2.0))
+    return branch(is_clear, lambda: number(float, product), lambda: number(float, by_pow())).word
+
+
 def _on_floats(name: str, cls: Any, a: Word, b: Word) -> Word:
     if name in ("floordiv", "mod", "truediv") and cls is float:
         require(compare_doubles("une", b, ZERO), ZeroDivisionError)
@@ -286,7 +297,8 @@ def _on_floats(name: str, cls: Any, a: Word, b: Word) -> Word:
         return select(compare_doubles("une", b, ZERO), _float_divmod(name, cls, a, b), by_zero)
     if name != "pow":
         return doubles({"truediv": "fdiv"}.get(name, f"f{name}"), a, b)
-    power = from_c("pow", cls, a, b)
+    is_square = cls is not np.float32 and not isinstance(b, Reg) and b == word_of(2.0)
+    power = _square(a) if is_square else from_c("pow", cls, a, b)
     if cls is float:  # where Python raises, or gives a complex number
         require(is_finite(power) | (is_finite(a) & is_finite(b)) ^ 1, NOT_FINITE)
     return power

@@ -5,6 +5,7 @@ Exact ones become instructions. Any other calls NumPy's own inner loop, so it ro
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,6 +42,7 @@ from .numbers import (
     cast,
     compare_doubles,
     folded,
+    from_c,
     intrinsic,
     is_finite,
     nonzero,
@@ -127,7 +129,16 @@ def on_entries(ufunc: Any, *given: Value) -> Value:
     cls = result_class(ufunc, *values)
     if all(type(x.kind) is Const for x in values):
         return const(folded(ufunc, *(x.constant for x in values)))
+    if cls is np.float64 and ufunc in (np.sin, np.cos) and _is_the_c_librarys(ufunc):
+        return number(cls, from_c(ufunc.__name__, float, cast(values[0], cls).word))
     return _by_instructions(ufunc, cls, values) or _by_loop(ufunc, values)
+
+
+@functools.cache
+def _is_the_c_librarys(ufunc: Any) -> bool:
+    """Whether NumPy leaves a function to the C library, which is quicker to call without it."""
+    numbers = np.random.default_rng(0).uniform(-10, 10, 4096)
+    return bool(ufunc(numbers).tolist() == list(map(getattr(math, ufunc.__name__), numbers)))
 
 
 def _by_instructions(ufunc: Any, cls: Any, values: Sequence[Value]) -> Value | None:
