@@ -23,6 +23,7 @@ hypothesis.settings.load_profile("seeded")
 # Files that start many children, and test neither how those start and end nor their limits.
 FORKING = (
     "actors/envs/test_observations.py",
+    "actors/envs/translation/test_batches.py",
     "experiments/benches/*.py",
     "experiments/running/test_resuming.py",
     "learner/test_dqn.py",

@@ -67,7 +67,7 @@ class Child:
             self.heartbeat = new_heartbeat(memory.fileno())
             inherited = link.fileno(), lifeline.fileno(), memory.fileno(), *descriptors
             self._process = launch(_serve, inherited, {**variables, **lifelines.new_mark()})
-            self._memory = open(os.dup(memory.fileno()), "rb", buffering=0)  # noqa: PTH123, SIM115
+            self._memory = os.fdopen(os.dup(memory.fileno()), "rb", buffering=0)
         self.pid, self.activity = self._process.pid, Activity(self.heartbeat, self._process.pid)
         self._link, self._unanswered = Link(ours), 0
         self.rebuild(build, *arguments)
@@ -175,7 +175,7 @@ def in_main_thread(function: Callable[[], Result]) -> Result:
 
 @contextlib.contextmanager
 def _shared_memory() -> Iterator[IO[bytes]]:
-    """A file for a heartbeat and large answers. On Linux it needs no room in the temporary folder."""
+    """A file for a heartbeat and large answers. On Linux it takes no room in a folder."""
     create = getattr(os, "memfd_create", None)  # which some builds for Linux lack too
     with os.fdopen(create("yimpala"), "r+b") if create else tempfile.TemporaryFile() as file:
         file.write(bytes(HEARTBEAT_BYTES))
