@@ -28,7 +28,7 @@ CASES = [
     ),
     (f"{COMPUTES} --actors 1", "Try more --actors", "--actors 2"),
     (COMPUTES, "More actors would not help", "--actors 4"),
-    ("CartPole-v1 --no-native", "a faster environment", "--native"),
+    ("CartPole-v1 --no-native", "such as a compiled one", "--native"),
     (DELAYED, "Try more --actors", "--actors 2"),
     (DELAYED, "more --envs-per-actor", "--envs-per-actor 16"),
     (GRADIENTS, "a smaller --hidden", "--hidden 128,128"),

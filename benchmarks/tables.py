@@ -5,7 +5,8 @@ A table's command and results are in results/NAME.json, and docs/benchmarks.md s
 where the first stopped. Timed commands run one at a time.
 
 All of them need root, all extras, and
-`pip install minigrid mpe2 open-spiel pygame-ce stable-baselines3`.
+`pip install minigrid mpe2 open-spiel pygame-ce stable-baselines3 popgym or-gym-inventory
+gym-anytrading`.
 """
 
 import json

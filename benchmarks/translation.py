@@ -26,7 +26,6 @@ THIRD_PARTY = (
     *("gym_anytrading:stocks-v0", "gym_anytrading:forex-v0"),
     *("classic/tictactoe-v3", "classic/connect_four-v3"),
 )
-EXAMPLES = ("battery:Battery", "job_shop:JobShop", "ordering:Ordering", "problems:LostSales")
 WRITTEN = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")
 # The least work for the learner, so that the environment's speed shows.
 LIGHT = "--preset throughput --model mlp --batch-size 16384 --unroll 256"
@@ -45,11 +44,15 @@ def train(env: str, options: str, **variables: str) -> tuple[dict, float]:
     return json.loads(output.splitlines()[-1]), time.perf_counter() - began
 
 
-def speeds(sides: list[tuple[str, str]], pairs: int) -> tuple[list[list[float]], bool]:
-    """Each side's steps a second in alternating runs, and whether the first ended compiled."""
-    runs = [[train(*side)[0] for side in sides] for _ in range(pairs)]
-    rates = [[summary["steps_per_second"] for summary in own] for own in zip(*runs, strict=True)]
-    return rates, all(pair[0]["native"] for pair in runs)
+def summaries(sides: list[tuple[str, str]], pairs: int) -> list[tuple[dict, ...]]:
+    """Summaries of alternating runs, by side, once the first side's machine code is cached."""
+    env, options = sides[0]
+    any(train(env, f"{options} --seconds {x}")[0]["native"] for x in (0.7, 6))
+    return list(zip(*([train(*side)[0] for side in sides] for _ in range(pairs)), strict=True))
+
+
+def rates(runs: tuple[dict, ...]) -> list[float]:
+    return [run["steps_per_second"] for run in runs]
 
 
 def ratios(ours: list[float], theirs: list[float]) -> list[float]:
@@ -68,16 +71,21 @@ def main() -> None:
 @click.option("--options", default=LIGHT, show_default=True)
 def speed(envs: tuple[str, ...], seconds: float, pairs: int, options: str) -> None:
     """Steps a second, at equal settings."""
-    print_heading("Environment", "Compiled, steps/s", "`--no-native`", "Ratio")
+    print_heading(
+        "Environment", "A step in Python, µs", "Compiled, steps/s", "`--no-native`", "Ratio"
+    )
     medians, options = [], f"{options} --seconds {seconds}"
-    for env in envs or (*THIRD_PARTY, *EXAMPLES):
-        train(env, f"{options} --seconds 0.5")  # fills the cache
-        (ours, plain), is_native = speeds([(env, options), (env, f"{options} --no-native")], pairs)
-        name = env.rpartition(":")[2]
-        ratio = Figure(ratios(ours, plain), ".1f") if is_native else "not compiled"
-        print_row(name, Figure(ours), Figure(plain), ratio)
-        medians += [statistics.median(ratios(ours, plain))] * is_native
-    print_row("Median", "", "", f"{statistics.median(medians):.1f}")
+    for env in envs or THIRD_PARTY:
+        ours, plain = summaries([(env, options), (env, f"{options} --no-native")], pairs)
+        step = [
+            1e6 * run["time"]["actors"]["environment"] / run["collected_steps"] for run in plain
+        ]
+        gains, is_native = ratios(rates(ours), rates(plain)), all(run["native"] for run in ours)
+        ratio = Figure(gains, ".1f") if is_native else "not compiled"
+        cells = Figure(step, ".0f"), Figure(rates(ours)), Figure(rates(plain))
+        print_row(env.rpartition(":")[2], *cells, ratio)
+        medians += [statistics.median(gains)] * is_native
+    print_row("Median", "", "", "", f"{statistics.median(medians):.1f}")
 
 
 @main.command()
@@ -90,8 +98,8 @@ def written(seconds: float, pairs: int, options: str) -> None:
     options = f"{options} --seconds {seconds}"
     for env in WRITTEN:
         sides = [("subclassed:make", f"{options} --env-arg name={env}"), (env, options)]
-        (ours, theirs), is_native = speeds(sides, pairs)
-        assert is_native
+        ours, theirs = map(rates, runs := summaries(sides, pairs))
+        assert all(run["native"] for run in runs[0])
         print_row(env, Figure(ours), Figure(theirs), Figure(ratios(ours, theirs), ".0%"))
 
 

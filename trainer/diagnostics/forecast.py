@@ -83,6 +83,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None
     epochs: int | None
     pace: Pace | None
+    native: bool
     game: bool = False
     cores_busy: float | None
     cores_taken: float | None
@@ -206,7 +207,8 @@ def _environment_remedy(
     waits = (run.cores_busy or 0) + (run.cores_taken or 0) < 0.5 * stepping
     if waits and run.overlap is False:
         return f"Its steps wait, so try --overlap --envs-per-actor {max(envs, 16)}."
-    return f"{opening} a faster environment."
+    example = "" if waits or run.native else ", such as a compiled one"
+    return f"{opening} a faster environment{example}."
 
 
 def _is_at_simulator_limit(run: Usage) -> bool:

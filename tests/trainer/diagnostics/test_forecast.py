@@ -35,7 +35,7 @@ def advice(actors={}, learner={}, saturation={}, **changes):  # noqa: B006
         "actors": {"environment": 8, "transport": 1, "waiting": 1} | actors,
         "learner": {"gradient": 2, "transport": 1, "waiting": 7} | learner,
     }
-    run = {"actors": 2, "mode": "async", "cores_busy": 2.2, "cores_taken": 0}
+    run = {"actors": 2, "mode": "async", "native": False, "cores_busy": 2.2, "cores_taken": 0}
     run |= {"algo": "impala", "envs_per_actor": 2, "overlap": False, "model": "mlp", "pace": None}
     run |= {"epochs": 1}
     run |= {"time": times, "saturation": {"learner": 7, "transport": 20, "cores": 7.3} | saturation}
@@ -52,8 +52,8 @@ def test_more_actors_are_advised_only_where_there_is_room():
 
 def test_steps_that_wait_are_told_to_overlap_and_then_to_add_copies():
     assert "try --overlap --envs-per-actor 16" in advice(cores_busy=0.1)
-    assert "CompiledEnv" in advice()
-    assert "CompiledEnv" not in advice(model="small-cnn")
+    assert "a compiled one" in advice()
+    assert "a compiled one" not in advice(native=True)
     overlapped = {"overlap": True, "envs_per_actor": 30}
     assert (
         "try --actors 4 --envs-per-actor 30. In async, speed should level off near 210 copies"
