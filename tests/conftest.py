@@ -46,6 +46,15 @@ FORKING = (
     "trainer/running/*.py",
     "trainer/storage/*.py",
 )
+# Files whose runs translate their environments, as a user's do. That costs each about a second.
+TRANSLATING = (
+    "actors/envs/translation/*.py",
+    "actors/envs/test_compiled.py",
+    "system/test_action_masks.py",
+    "system/test_docs.py",
+    "system/test_feature_table.py",
+    "system/test_mixed_actions.py",
+)
 
 
 def pytest_configure(config):
@@ -79,6 +88,16 @@ def forked_children(request):
     """Starts the children of the files in `FORKING` sooner, as forks."""
     is_forking = sys.platform == "linux" and any(map(request.path.match, FORKING))
     with request.getfixturevalue("template").in_use() if is_forking else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def translated_if_listed(request):
+    """Leaves the environments of runs in this process in Python, except in `TRANSLATING`."""
+    in_python = mock.patch(
+        "yimpala.actors.envs.describing._with_translation", lambda task, *_: task
+    )
+    with contextlib.nullcontext() if any(map(request.path.match, TRANSLATING)) else in_python:
         yield
 
 

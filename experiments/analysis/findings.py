@@ -78,7 +78,6 @@ def _typical_run(results: Results, row: Row) -> Usage | None:
         **{name: row.config[name] for name in options},
         pace=next(iter(results.paces.values())) if len(results.paces) == 1 else None,
         native=results.stepped.startswith("compiled"),
-        game="PettingZoo" in results.stepped,
         cores_busy=row.median("cores_busy"),
         cores_taken=row.median("cores_taken"),
         saturation=Saturation(**row.medians("saturation")),

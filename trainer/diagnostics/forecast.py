@@ -84,7 +84,6 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     epochs: int | None
     pace: Pace | None
     native: bool
-    game: bool = False
     cores_busy: float | None
     cores_taken: float | None
     saturation: Saturation

@@ -6,6 +6,7 @@ import io
 import mmap
 import pickle
 import struct
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -18,10 +19,14 @@ from . import objects
 
 _MUTABLE = objects.CONTAINERS - {tuple, frozenset} | {np.ndarray}
 
+# Linux would otherwise count all of it as taken, and might then refuse to fork the process.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000) if sys.platform == "linux" else 0
+_SPACE_FLAGS = mmap.MAP_PRIVATE | _NO_RESERVE
+
 
 def new_space() -> Any:
     """Room for a heap. It takes memory only as it is used."""
-    return np.frombuffer(mmap.mmap(-1, HEAP_BYTES, flags=mmap.MAP_PRIVATE), np.uint8)
+    return np.frombuffer(mmap.mmap(-1, HEAP_BYTES, flags=_SPACE_FLAGS), np.uint8)
 
 
 class Region:
