@@ -165,8 +165,7 @@ class Summary(Figures, frozen=True, kw_only=True, tag_field="kind", tag="run"):
         """The figures that advice on speed is based on. None until training has ended."""
         if not self.saturation:
             return None
-        usage = msgspec.convert(self, Usage, from_attributes=True)
-        return msgspec.structs.replace(usage, game=bool(self.agents))
+        return msgspec.convert(self, Usage, from_attributes=True)
 
 
 class CloneSummary(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="clone"):
