@@ -68,7 +68,7 @@ class Envs(abc.ABC):
 
     @property
     def is_translated(self) -> bool:
-        """Whether a translation of the environments is in use, and has matched Python so far."""
+        """Whether a translation of the environments has their state, and plays the rollouts."""
         return False
 
     @property

@@ -53,7 +53,7 @@ class Program:
 
     def __init__(self, function: Callable[[Any, int], object], subject: Any, world: World) -> None:
         self._function, self._subject, self.world = function, subject, world
-        self.text, self.passes, self._changes = "", 0, 0
+        self.text, self._changes = "", 0
         self._traps: list[tuple[Place | None, str]] = []
 
     @property
@@ -93,7 +93,6 @@ class Program:
         """Write one pass. Returns whether any path reaches the end."""
         code.begin(self.world)
         self.world.callbacks.clear()
-        self.passes += 1
         try:
             call(lifted(self._function), [lifted(self._subject), integer(Reg("%count"))])
         except UnreachableError:
