@@ -1,7 +1,9 @@
 """yimpala against its peers, side by side. The contests are in sides/contests.toml.
 
 Each peer is installed from its packages into an environment of its own, under the user's cache
-folder. RLlib runs in a network namespace, which takes root.
+folder. RLlib runs in a network namespace, which takes root. rl-tools is compiled here, which takes
+Linux, g++, Python's headers and OpenBLAS: on Debian, `apt-get install g++ python3-dev
+libopenblas-dev`.
 """
 
 import contextlib
@@ -25,6 +27,7 @@ import numpy as np
 import platformdirs
 from common import Figure, print_heading, print_machine, print_row
 from hosts import HEAD, Hosts
+from sides.trial import stock_score
 
 import yimpala
 
@@ -67,20 +70,9 @@ def policy_in(folder: Path) -> Callable[[Any], Any]:
     return act
 
 
-def stock_score(env: gymnasium.Env, act: Callable[[Any], Any], episodes: int = 50) -> float:
-    """The one evaluation that confirms every side's solve."""
-    total = 0.0
-    for episode in range(episodes):
-        obs, ends = env.reset(seed=10_000 + episode)[0], []
-        while not any(ends):
-            obs, reward, *ends, _ = env.step(act(obs))
-            total += reward
-    return total / episodes
-
-
 def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
     """Launch a side once. A solve that was not reached or not confirmed takes infinitely long."""
-    job = {"target": None} | contest | row | {"seed": seed, "rows": None}
+    job = {"target": None, "seconds": None} | contest | row | {"seed": seed, "rows": None}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "job.json").write_text(json.dumps(job))
@@ -99,6 +91,12 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
         if process.wait():
             raise click.ClickException(f"{row['name']} failed:\n{(folder / 'log').read_text()}")
         result = json.loads((folder / "result.json").read_text())
+        times = {"Seconds from the first step": result["seconds"]}
+        times["Seconds from launch"] = result["ended"] - launched
+        if "steps" in job:
+            if "score" not in result:
+                result["score"] = stock_score(gymnasium.make(job["env"]), policy_in(folder))
+            return times | {"Score": result["score"]}
         if job["target"] is None:
             return {"Steps/s": result["steps"] and result["steps"] / result["seconds"]}
         solved = result["solved"]
@@ -109,8 +107,6 @@ def trial(contest: Table, row: Table, seed: int) -> dict[str, float]:
         ):
             solved, claim = False, f"{row['name']}, seed {seed}, after {result['seconds']:.3g} s"
             print(f"Not confirmed: {claim}, scored {score:.0f}", file=sys.stderr)
-    times = {"Seconds from the first step": result["seconds"]}
-    times["Seconds from launch"] = result["ended"] - launched
     return {name: seconds if solved else math.inf for name, seconds in times.items()}
 
 
@@ -148,9 +144,10 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
         found.append(trial(contest, row, seed))
         print(f"{row['name']}, {row['kind']}, seed {seed}: {found[-1]}", file=sys.stderr)
 
-    figures = list(results[0][0])
+    figures = [figure for figure in results[0][0] if figure != "Score"]
+    is_scored = "steps" in contest
     heads = ["System", "Environment", *(h for figure in figures for h in (figure, "Lead"))]
-    print_heading(*heads)
+    print_heading(*heads, *(["Score"] if is_scored else []))
     ours: dict[str, list[dict[str, float]]] = {}
     for row, found in zip(rows, results, strict=True):
         cells, rival = [row["name"], row["kind"]], ours.get(row["kind"], [])
@@ -160,11 +157,14 @@ def run(name: str, only: tuple[str, ...], repeats: int) -> None:
             pairs = zip(rival, found, strict=False)
             leads = [lead(figure, mine[figure], theirs[figure]) for mine, theirs in pairs]
             cells += [Figure([one[figure] for one in found]), Figure(leads) if leads else ""]
+        if is_scored:
+            cells.append(Figure([one["Score"] for one in found], ",.0f"))
         print_row(*cells)
     for row in rows:
         packages = " ".join(PACKAGES.get(row["side"], ()))
         print(f"\n{row['name']}, {row['kind']}: {row['settings']} {packages}")
-    print(f"\nRuns stop after {contest['seconds']} s unless a row says otherwise.")
+    limit = f"{contest['steps']:,} steps" if is_scored else f"{contest['seconds']} s"
+    print(f"\nRuns stop after {limit} unless a row says otherwise.")
 
 
 @main.command()

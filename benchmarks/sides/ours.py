@@ -19,6 +19,7 @@ summary = yimpala.train(
     native=trial.kind == "compiled",
     seed=trial.seed,
     seconds=trial.limit,
+    steps=trial.steps,
     target_return=trial.target,
     out=trial.folder / "run",
     progress=False,

@@ -6,7 +6,16 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
+
+def stock_score(env, act, episodes=50):
+    """The one evaluation that scores every side's policy."""
+    total = 0.0
+    for episode in range(episodes):
+        obs, ends = env.reset(seed=10_000 + episode)[0], []
+        while not any(ends):
+            obs, reward, *ends, _ = env.step(act(obs))
+            total += reward
+    return float(total / episodes)
 
 
 class Trial:
@@ -17,6 +26,7 @@ class Trial:
         job = json.loads((self.folder / "job.json").read_text())
         self.env, self.kind, self.seed = job["env"], job["kind"], job["seed"]
         self.limit, self.target, self.settings = job["seconds"], job["target"], job["settings"]
+        self.steps = job.get("steps")
         self._batches, self._result = collections.deque(), None
 
     def begin(self, envs):
@@ -46,4 +56,13 @@ class Trial:
 
     def save(self, tensors):
         """Hand over a tanh MLP: each layer's matrix `[output, input]`, then its bias."""
+        import numpy as np  # not before the clock stops, since a side may have no use for it
+
         np.savez(self.folder / "policy.npz", *map(np.asarray, tensors))
+
+    def score(self, act):
+        """Evaluate a policy that cannot be handed over. Call after the clock has stopped."""
+        import gymnasium
+
+        self._result["score"] = stock_score(gymnasium.make(self.env), act)
+        (self.folder / "result.json").write_text(json.dumps(self._result))
