@@ -22,7 +22,7 @@ _BLAS = "scipy.linalg.cython_blas"
 
 
 @contextlib.contextmanager
-def _blas_imported() -> Iterator[None]:
+def blas_imported() -> Iterator[None]:
     """Have SciPy's BLAS module in `sys.modules`. Its package would add a fifth to a start."""
     if _BLAS in sys.modules:
         yield
@@ -37,7 +37,7 @@ def _blas_imported() -> Iterator[None]:
 
 
 # Linked by name when a kernel loads. An address in the code would keep it out of the cache.
-with _blas_imported():
+with blas_imported():
     binding.add_symbol("yimpala_sgemm", get_cython_function_address(_BLAS, "sgemm"))
 
 

@@ -9,72 +9,19 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+import numpy as np
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
-from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import InlineClosureLikes
 
 from .caching.cache import enable_cache, is_cached
 from .caching.fingerprint import fingerprint
+from .compiler import KernelCompiler
 from .intrinsics import address_of, load, store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fast-math less the flags that assume no NaN or infinity: bad values must stay detectable.
 FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-_NEEDLESS = InlineClosureLikes, NopythonRewrites
-
-
-class _Optimised(JITCodeLibrary):  # type: ignore[misc]
-    """Code that gets one run of LLVM's optimiser. Numba's other two only prune reference counts."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        # Or the linker could put another library's function of the same name in their place.
-        for function in self._final_module.functions:
-            if function.linkage == binding.Linkage.linkonce_odr:
-                function.linkage = binding.Linkage.internal
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
-
-
-class _Unoptimised(_Optimised):
-    """Code that is only ever inlined. Numba would optimise it and make machine code of it all the
-    same, and again at each level of calls.
-    """
-
-    codegen = types.SimpleNamespace(set_env=lambda *_: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-
-class _Compiler(Compiler):  # type: ignore[misc]
-    """Numba's compiler, with the libraries above and without passes that our kernels never need."""
-
-    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, None, *rest)
-        kind = _Unoptimised if self.state.flags.forceinline else _Optimised
-        self.state.library = kind(target.codegen(), "kernel")
-        self.state.library.enable_object_caching()
-
-    def define_pipelines(self) -> Any:
-        [pipeline] = super().define_pipelines()
-        if not self.state.flags.boundscheck:  # ours, which have no closures or array expressions
-            pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _NEEDLESS]
-            pipeline.finalize()
-        return [pipeline]
 
 
 class Kernel:
@@ -88,7 +35,7 @@ class Kernel:
         functools.update_wrapper(self, function)
         self.py_func = function
         self._options = {"error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True} | options
-        self._options["pipeline_class"] = _Compiler
+        self._options["pipeline_class"] = KernelCompiler
 
     def __call__(self, *arguments: Any) -> Any:
         return None if _list_instead(self.entry, arguments) else self.entry(*arguments)
@@ -135,7 +82,7 @@ def compile_users(function: Any, signature: Any, **options: Any) -> Any:
     """Compile a user's function. It is cached if all that it uses can be fingerprinted."""
     digest = fingerprint(function)
     copy = _renamed(function, f"{function.__qualname__}_{digest}") if digest else function
-    compiled = numba.njit(pipeline_class=_Compiler, **options)(copy)
+    compiled = numba.njit(pipeline_class=KernelCompiler, **options)(copy)
     if digest:  # numba's own key would be the date of a file, which a notebook does not have
         enable_cache(compiled, f"users.{digest}.{sorted(options.items())}")
     compiled.compile(signature)
@@ -200,9 +147,6 @@ def typed_once(function: Any) -> Callable[..., Any]:
 # which would cost an atomic operation per array view.
 kernel = _decorator(fastmath=FAST_MATH, _nrt=False)
 
-# A random generator passed in from Python is released only where counts are kept.
-counted_kernel = _decorator(fastmath=FAST_MATH)
-
 # Physics keeps IEEE order, to follow Gymnasium's arithmetic.
 exact_kernel = _decorator()
 
@@ -212,21 +156,41 @@ def bound(function: Any, *buffers: Any) -> Callable[[int], Any]:
 
     Numba would unpack every array at each call, so the buffers are unpacked once and stored.
     """
-    kind, target = numba.typeof(buffers), cpu_target.target_context
-    memory = ctypes.create_string_buffer(target.get_abi_sizeof(target.get_value_type(kind)))
+    kind, memory = numba.typeof(buffers), _stored(_store, buffers)
     address, reading = ctypes.addressof(memory), _reading_stored(function).entry
-    typed_once(_store)(address, buffers)
     if _list_instead(reading, (address, kind, 0)):
         return lambda _count: None
     compiled = reading.compile(tuple(map(numba.typeof, (address, kind, 0))))
     call = functools.partial(compiled, address, kind)
-    vars(call)["kept_alive"] = memory, buffers
+    vars(call)["kept_alive"] = memory
     return call
+
+
+def stored_generator(rng: np.random.Generator) -> ctypes.Array[Any]:
+    """Memory from which a kernel can `load` a generator, to lend it through a `caller`.
+
+    A kernel keeps no reference counts, so it would never release one that Python passed to it.
+    """
+    return _stored(_store_generator, rng)
+
+
+def _stored(storing: Any, value: Any) -> ctypes.Array[Any]:
+    """Memory that holds a value as kernels do, and keeps it alive."""
+    kind, target = numba.typeof(value), cpu_target.target_context
+    memory = ctypes.create_string_buffer(target.get_abi_sizeof(target.get_value_type(kind)))
+    typed_once(storing)(ctypes.addressof(memory), value)
+    vars(memory)["kept_alive"] = value
+    return memory
 
 
 @kernel
 def _store(address: int, buffers: Any) -> None:
     store(address, buffers)
+
+
+@exact_kernel  # which keeps counts
+def _store_generator(address: int, rng: np.random.Generator) -> None:
+    store(address, rng)
 
 
 @functools.cache

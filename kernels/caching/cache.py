@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numba.cpython.hashing  # noqa: F401  # its secret is a symbol that machine code may need
+from llvmlite import binding
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
+from numba.core.runtime import _nrt_python
 from numba.core.serialize import dumps
 
 from ...core.errors import warn
@@ -40,8 +41,7 @@ class _Cache(NullCache):  # type: ignore[misc]
         return self._folder / f"{digest[:32]}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # All that machine code links to. Numba's `refresh` would also load the whole compiler.
-        rtsys.initialize(target_context)
+        _link_runtime()
         try:
             name, signature, parts = pickle.loads(_read(self.file(sig)) or b"")
             if (name, signature) != (self._name, sig):  # two types can print alike
@@ -58,6 +58,13 @@ class _Cache(NullCache):  # type: ignore[misc]
         except Exception:  # a user's function may hold anything
             return
         _save(self.file(sig), pickled)
+
+
+@functools.cache
+def _link_runtime() -> None:
+    """Name the C functions that machine code calls. Numba would also compile, on every start."""
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
 
 
 def _read(file: Path) -> bytes | None:

@@ -9,17 +9,20 @@ import types
 from unittest import mock
 
 import numba
+import numpy as np
 import pytest
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from yimpala.kernels import jit
+from yimpala.kernels import compiler, jit, lowering
 from yimpala.kernels.caching import cache
 
 NOT_OVERRIDES = {(cache._Cache, "__init__"), (cache._Cache, "file")}
+NOT_OVERRIDES |= {(compiler._ReplaceBuiltins, "__init__")}  # called on import
+NOT_OVERRIDES |= {(lowering.ShortLower, name) for name in ("_counts_by_one", "_item_pointer")}
 OVERRIDES = [
     (kind, name)
-    for module in (jit, cache)
+    for module in (compiler, lowering, cache)
     for kind in vars(module).values()
     if inspect.isclass(kind) and kind.__module__ == module.__name__
     if any(base.__module__.startswith("numba.") for base in kind.__mro__)
@@ -56,17 +59,23 @@ def add_one(x):
     return x + 1
 
 
+def double_next(numbers):
+    numbers[0] = 2 * add_one(numbers[0])
+
+
 def compiled_pair():
     """The dispatchers of a new kernel that has been run, and of the one that it has inlined."""
     inner = jit.kernel(add_one)
     with mock.patch.dict(globals(), add_one=inner):  # numba reads globals as it compiles
-        outer = jit.kernel(lambda x: 2 * add_one(x))
-        assert outer(1) == 4
+        outer, numbers = jit.kernel(double_next), np.ones(1)
+        outer(numbers)
+        assert numbers == 4
     return outer.entry, inner._inlined
 
 
 def test_every_class_that_extends_numba_is_found():
-    kinds = {jit._Optimised, jit._Unoptimised, jit._Compiler, cache._Cache}
+    kinds = {compiler._Optimised, compiler._Unoptimised, compiler.KernelCompiler, cache._Cache}
+    kinds |= {compiler._ReplaceBuiltins, lowering.ShortLower}
     assert {kind for kind, _ in OVERRIDES} == kinds
 
 
@@ -79,14 +88,14 @@ def test_numba_calls_the_override(callers, kind, name):
 
 
 def test_numba_asks_an_inlined_kernels_own_code_generator(callers):
-    found = callers(jit._Unoptimised.codegen, "set_env")
+    found = callers(compiler._Unoptimised.codegen, "set_env")
     compiled_pair()
     assert found["numba"]
 
 
 def test_numba_compiles_into_the_library_that_it_is_given():
     kinds = [[type(x.library) for x in own.overloads.values()] for own in compiled_pair()]
-    assert kinds == [[jit._Optimised], [jit._Unoptimised]]
+    assert kinds == [[compiler._Optimised], [compiler._Unoptimised]]
 
 
 @pytest.mark.parametrize("skipped", [InlineClosureLikes, NopythonRewrites])

@@ -1,16 +1,18 @@
 """An actor's batch of compiled environments, and a whole rollout of them without the GIL."""
 
 import copy
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.types import npy_rng
 
 from ....core.arrays import Bytes, Doubles, Floats, Ints
 from ....core.processes.heartbeat import STOP, TICKS, Heartbeat
 from ....kernels.global_generators import seed_compiled
-from ....kernels.intrinsics import address_of, caller, nanoseconds
-from ....kernels.jit import counted_kernel, kernel, typed_once
+from ....kernels.intrinsics import address_of, caller, load, nanoseconds
+from ....kernels.jit import kernel, stored_generator, typed_once
 from ....policy.heads.stochastic import ActionSampler
 from ....policy.parts.mlp_kernels import CompiledMlp
 from ....policy.spaces.actions import action_leaves
@@ -48,6 +50,7 @@ class _Simulation(NamedTuple):
     whole_actions: Ints  # the places of such numbers in a command
     whole_obs: bool = False
     time_limit: int = 0  # 0 for none
+    rng: int = 0  # the address of the stored generator
     start: int = 0  # the addresses of the functions
     advance: int = 0
     observe: int = 0
@@ -76,8 +79,9 @@ def _write_mask(simulation: _Simulation, state: Doubles, mask: Bytes) -> None:
 
 
 @kernel
-def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generator) -> None:
+def _step(simulation: _Simulation, lanes: Lanes, n: int) -> None:
     """Step `n` live lanes, and start a new episode in each whose episode ends."""
+    rng = load(simulation.rng, npy_rng)
     # The physics has a loop of its own, in which the processor overlaps one lane with the next.
     simulation.calling[0] = ADVANCE
     for i in range(n):
@@ -105,14 +109,13 @@ def _step(simulation: _Simulation, lanes: Lanes, n: int, rng: np.random.Generato
             _write_mask(simulation, state, lanes.masks[lane])
 
 
-@counted_kernel
+@kernel
 def _unroll(
     mlp: CompiledMlp,
     sampler: ActionSampler,
     rollout: Rollout,
     lanes: Lanes,
     simulation: _Simulation,
-    rng: np.random.Generator,
 ) -> None:
     """Act, step and record until the rollout is full or the actor is told to stop."""
     n = len(lanes.live)
@@ -120,7 +123,7 @@ def _unroll(
         began = nanoseconds()
         act(mlp, sampler, rollout, lanes, n)
         acted = nanoseconds()
-        _step(simulation, lanes, n, rng)
+        _step(simulation, lanes, n)
         rollout.counts[ENVIRONMENT_NS] += nanoseconds() - acted
         rollout.counts[INFERENCE_NS] += acted - began
         n = record(rollout, lanes, n)
@@ -132,7 +135,8 @@ def load_unroll_kernel(agent: Agent) -> Callable[..., Any]:
     stopped = _Simulation(
         states=np.zeros((1, 1)), elapsed=ones, heartbeat=ones, calling=ones, whole_actions=ones
     )
-    unroll(*agent.for_kernels(), stopped, np.random.default_rng(0))
+    unroll(*agent.for_kernels(), stopped)
+    stored_generator(np.random.default_rng(0))
     return unroll
 
 
@@ -148,6 +152,7 @@ class CompiledEnvs(Envs):
         self._task, self._env, self._lanes, self._rng = task, env, lanes, rng
         self._functions = functions(env)  # whose machine code lives only as long as they do
         self._masks = MaskFormat(*task.spaces) if task.masked else None
+        self._stored_rng = stored_generator(rng)
         self._copies: list[Any] = []  # for `call`
         heartbeat[TICKS] += 1  # from here on, a silence is the environment's
         used = list(self._functions)[: MASK + task.masked]
@@ -161,6 +166,7 @@ class CompiledEnvs(Envs):
             whole_actions=np.array([j for x in whole for j in range(x.start, x.stop)], np.int64),
             whole_obs=np.dtype(env.observation_space.dtype).kind != "f",
             time_limit=task.time_limit or 0,
+            rng=ctypes.addressof(self._stored_rng),
         )._replace(**{x: address_of(self._functions[x], SIGNATURES[x]) for x in used})  # type: ignore[arg-type]
         self.saved_arrays = simulation.states, simulation.elapsed, lanes.obs
         self.saved_arrays += (lanes.masks,) if task.masked else ()
@@ -196,7 +202,7 @@ class CompiledEnvs(Envs):
         # Seeded from what a snapshot holds, they need no place in it.
         seed_compiled(int(agent.sampler.stream[0]) >> 32)
         try:
-            self._unroll(*agent.for_kernels(), self._simulation, self._rng)
+            self._unroll(*agent.for_kernels(), self._simulation)
         except IndexError:
             name = list(SIGNATURES)[self._simulation.calling[0]]
             raise out_of_bounds(self._env, name) from None

@@ -1,0 +1,55 @@
+"""The shorter code of kernels does what Python does."""
+
+import gc
+import math
+import weakref
+
+import numpy as np
+import pytest
+
+from yimpala.kernels.jit import kernel, stored_generator
+
+
+@kernel
+def mix(table, start, stop):
+    total = 0.0
+    if start > stop:
+        only_here = table[-1, 0]
+    for i in range(start, stop):
+        table[i, -1] = i / 2
+        total += table[i, 1] * table[i][0]
+    for i in range(stop, start, -2):
+        total -= i
+    return only_here if start > stop else total
+
+
+@kernel
+def extremes(a, b):
+    return min(a, b), max(a, b), min(b, a), max(b, a), int(a)
+
+
+@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize(("start", "stop"), [(0, 3), (-2, 1), (1, 1), (2, 0)])
+def test_items_and_loops(every, start, stop):
+    ours, pythons = (np.arange(18, dtype=np.int32).reshape(3, 6)[:, ::every] for _ in range(2))
+    assert mix(ours, start, stop) == mix.py_func(pythons, start, stop)
+    np.testing.assert_array_equal(ours, pythons)
+
+
+@pytest.mark.parametrize("b", [3, math.nan])
+def test_min_max_and_int(b):
+    np.testing.assert_equal(extremes(-2.5, b), extremes.py_func(-2.5, b))
+
+
+def test_a_stored_generator_lives_as_long_as_its_memory():
+    class Watched(np.random.PCG64):
+        pass
+
+    memory = stored_generator(np.random.Generator(bits := Watched()))
+    alive = weakref.ref(bits)
+    del bits
+    gc.collect()
+    assert alive()
+    del memory
+    gc.collect()
+    assert not alive()
