@@ -14,7 +14,8 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import get_definition, guard
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.typed_passes import IRLegalization, NativeLowering, NopythonRewrites
+from numba.core.typing import Context
 from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
 from numba.cpython.builtins import do_minmax
 
@@ -123,19 +124,51 @@ class _ReplaceBuiltins(FunctionPass):  # type: ignore[misc]
         return True
 
 
+class _Operator(numba.types.Function):  # type: ignore[misc]
+    """An operator that remembers its signatures. Numba tries dozens of templates at each use."""
+
+    def __init__(self, templates: Any) -> None:
+        super().__init__(templates)
+        self._known: dict[Any, Any] = {}
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        if (signature := self._known.get(key := tuple(args))) is None:
+            signature = super().get_call_type(context, args, kws)
+            # An overload has a key of its own, which depends on the caller's options.
+            if self.get_impl_key(signature) is self.typing_key:
+                self._known[key] = signature
+        return signature
+
+
+_operator = functools.cache(_Operator)
+
+
+class _Typing(Context):  # type: ignore[misc]
+    """Numba's own typing context, except for its operators."""
+
+    def __init__(self, original: Any) -> None:
+        self.__dict__ = vars(original)
+
+    def _lookup_global(self, value: Any) -> Any:
+        found = super()._lookup_global(value)
+        is_operator = found and getattr(value, "__module__", None) == "_operator"
+        return _operator(found.templates) if is_operator else found
+
+
 @functools.cache
-def _load_compiler() -> None:
-    """Load the rest of numba. It would import all of `scipy.linalg` to see whether BLAS exists."""
+def _typing_context() -> _Typing:
+    """Load the rest of numba, which would import all of `scipy.linalg` only to see if it exists."""
     with blas_imported():
         cpu_target.target_context.refresh()
+    return _Typing(cpu_target.typing_context)
 
 
 class KernelCompiler(Compiler):  # type: ignore[misc]
     """Numba's compiler, with the parts above and without passes that our kernels never need."""
 
-    def __init__(self, typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        _load_compiler()
-        super().__init__(typing, target, None, *rest)
+    def __init__(self, _typing: Any, target: Any, _library: Any, *rest: Any) -> None:
+        super().__init__(_typing_context(), target, None, *rest)
+        self.state.targetctx.typing_context = self.state.typingctx  # in a copy of `target`
         kind = _Unoptimised if self.state.flags.forceinline else _Optimised
         self.state.library = kind(target.codegen(), "kernel")
         self.state.library.enable_object_caching()
@@ -143,10 +176,12 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
     def define_pipelines(self) -> Any:
         [pipeline] = super().define_pipelines()
         if not self.state.flags.boundscheck:  # ours, which have no closures or array expressions
+            # Without reference counts, nothing need be done where a variable's life ends.
+            needless = _NEEDLESS if self.state.flags.nrt else (*_NEEDLESS, IRLegalization)
             pipeline.passes = [
                 (_Lowering if step is NativeLowering else step, purpose)
                 for step, purpose in pipeline.passes
-                if step not in _NEEDLESS
+                if step not in needless
             ]
             pipeline.add_pass_after(_ReplaceBuiltins, InlineInlinables)
             pipeline.finalize()

@@ -39,10 +39,6 @@ class ShortLower(Lower):  # type: ignore[misc]
             names -= {name for name in used & names if homes[name][0] not in earlier}
         self._singly_assigned_vars |= names - must_use_alloca(self.blocks)
 
-    def delvar(self, name: str) -> None:
-        if self.context.enable_nrt:
-            super().delvar(name)
-
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
         if (pointer := self._item_pointer(value, index)) is None:
             return super().lower_getitem(resty, expr, value, index, signature)

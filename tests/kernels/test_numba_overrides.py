@@ -17,8 +17,7 @@ from numba.core.untyped_passes import InlineClosureLikes
 from yimpala.kernels import compiler, jit, lowering
 from yimpala.kernels.caching import cache
 
-NOT_OVERRIDES = {(cache._Cache, "__init__"), (cache._Cache, "file")}
-NOT_OVERRIDES |= {(compiler._ReplaceBuiltins, "__init__")}  # called on import
+NOT_OVERRIDES = {(cache._Cache, "file")}
 NOT_OVERRIDES |= {(lowering.ShortLower, name) for name in ("_counts_by_one", "_item_pointer")}
 OVERRIDES = [
     (kind, name)
@@ -28,7 +27,7 @@ OVERRIDES = [
     if any(base.__module__.startswith("numba.") for base in kind.__mro__)
     for name, member in vars(kind).items()
     if isinstance(member, types.FunctionType | property)
-    if (kind, name) not in NOT_OVERRIDES
+    if (kind, name) not in NOT_OVERRIDES and name != "__init__"
 ]
 
 
@@ -75,7 +74,7 @@ def compiled_pair():
 
 def test_every_class_that_extends_numba_is_found():
     kinds = {compiler._Optimised, compiler._Unoptimised, compiler.KernelCompiler, cache._Cache}
-    kinds |= {compiler._ReplaceBuiltins, lowering.ShortLower}
+    kinds |= {compiler._ReplaceBuiltins, compiler._Operator, compiler._Typing, lowering.ShortLower}
     assert {kind for kind, _ in OVERRIDES} == kinds
 
 
