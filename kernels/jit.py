@@ -15,6 +15,7 @@ from numba.core.serialize import dumps
 
 from .caching.cache import enable_cache, is_cached
 from .caching.fingerprint import fingerprint
+from .caching.folder import sources_changed
 from .compiler import KernelCompiler
 from .intrinsics import address_of, load, store
 
@@ -33,6 +34,7 @@ class Kernel:
 
     def __init__(self, function: Any, **options: Any) -> None:
         functools.update_wrapper(self, function)
+        sources_changed.cache_clear()
         self.py_func = function
         self._options = {"error_model": "numpy", "no_cfunc_wrapper": True, "nogil": True} | options
         self._options["pipeline_class"] = KernelCompiler

@@ -57,8 +57,12 @@ _SOURCES = _sources(_ROOT)
 _DATES, _SOURCE_HASH = _dates(_SOURCES), source_hash(_ROOT)
 
 
+@functools.cache
 def sources_changed() -> bool:
-    """Whether a source was edited since import. Then no hash describes the loaded modules."""
+    """Whether a source was edited since import. Then no hash describes the loaded modules.
+
+    The answer stands until another kernel is declared, whose module may be newer than the hash.
+    """
     try:
         return _dates(_SOURCES) != _DATES
     except OSError:

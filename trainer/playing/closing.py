@@ -5,10 +5,13 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 
+from ...actors.envs.compiled.equivalents import EQUIVALENTS
+from ...actors.playing.episodes import play
 from ...actors.playing.evaluator import start_evaluator
 from ...actors.playing.series import Outcome, Series, default_copies
 from ...core.errors import InputError, RunError
 from ...learner.learner import LearnerState
+from ...policy.stored import StoredPolicies
 from ..display import score_text
 from ..planning.plan import Plan
 from ..progress.counters import Counters
@@ -63,15 +66,26 @@ def greedy_warning(
         copies=default_copies(task, plan.config.envs_per_actor),
     )
     try:
-        with contextlib.closing(start_evaluator(task, plan.config.hang_seconds)) as child:
-            child.result()
-            child.send("play", plan.policy(state.weights), [series])
-            played: list[list[Outcome]] | None = child.result(is_cancelled)
+        played = _played(plan, plan.policy(state.weights), series, is_cancelled)
     except (InputError, RunError) as error:
         return f"Warning: the saved policy failed to play: {error}"
     lowest = counters.progress.lowest
     gain = abs(sampled if lowest is None else sampled - lowest)
-    return _difference(played[0], sampled, returns.error, gain) if played else None
+    return _difference(played, sampled, returns.error, gain) if played else None
+
+
+def _played(
+    plan: Plan, policy: StoredPolicies, series: Series, is_cancelled: Callable[[], bool]
+) -> list[Outcome] | None:
+    """The episodes of a series, or None if it is cancelled."""
+    # These can neither hang nor crash, and a child would take longer to start than they to play.
+    if type(plan.task.compiled) in EQUIVALENTS.values():
+        return list(play(plan.evaluated, policy, series._replace(reseed=False)))
+    with contextlib.closing(start_evaluator(plan.evaluated, plan.config.hang_seconds)) as child:
+        child.result()
+        child.send("play", policy, [series])
+        played: list[list[Outcome]] | None = child.result(is_cancelled)
+    return played[0] if played else None
 
 
 def _difference(

@@ -162,7 +162,7 @@ class Roles(contextlib.ExitStack):
         """Supervise the actors until `is_done` or a signal. Tell the user if that takes long."""
         notice_at = time.monotonic() + _SLOW_START_SECONDS
         while not (self._signals.received() or is_done()):
-            time.sleep(0.01)
+            time.sleep(0.002)
             self.supervisor.supervise()
             if time.monotonic() > notice_at:
                 notice_at, who = math.inf, "evaluator" if self.supervisor.ready else "actors"
