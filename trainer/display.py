@@ -1,26 +1,20 @@
 """Progress on stderr: a live panel in a terminal or notebook, and plain lines in a log."""
 
 import contextlib
-import errno
+import functools
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress import Progress
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from .diagnostics.forecast import advice, shares
 from .diagnostics.machine import cores
 from .progress.records import Summary
 from .progress.returns import MIN_EPISODES
 from .progress.scores import Score
+
+if TYPE_CHECKING:
+    from .console import SafeConsole
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LOG_SECONDS = 5.0
@@ -170,37 +164,6 @@ def _status_lines(summary: Summary) -> dict[str, str]:
     return figures
 
 
-def _table(summary: Summary) -> Table:
-    table = Table.grid(padding=(0, 2))
-    for name, figure in _status_lines(summary).items():
-        table.add_row(Text(f"  {name}", "dim"), Text(figure))
-    return table
-
-
-class _Console(Console):
-    """A console that falls silent when it cannot write. Rich's own would end the program."""
-
-    on_closed: Callable[[], None]
-
-    def print(self, *objects: Any, **options: Any) -> None:
-        try:
-            super().print(*objects, **options)
-        except OSError as error:
-            if (
-                error.errno == errno.EIO
-            ):  # the terminal is gone for good, unlike a full disk's error
-                self._silence()
-
-    def on_broken_pipe(self) -> None:
-        self._silence()
-        self.on_closed()
-
-    def _silence(self) -> None:
-        self.quiet = True
-        with contextlib.suppress(OSError), Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), self.file.fileno())
-
-
 class Display:
     """Writes progress and notices to stderr. Without `progress`, only notices are shown.
 
@@ -209,10 +172,14 @@ class Display:
 
     def __init__(self, progress: bool, on_closed: Callable[[], None] = lambda: None) -> None:
         self.shows_progress = progress
-        self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._console.on_closed = on_closed
-        self._live: Live | None = None
+        self._on_closed = on_closed
         self._logged_at: float | None = None
+
+    @functools.cached_property
+    def _console(self) -> "SafeConsole":
+        from .console import SafeConsole
+
+        return SafeConsole(self._on_closed)
 
     def notice(self, text: str) -> None:
         """Say something that the user should not miss."""
@@ -223,22 +190,18 @@ class Display:
         if self.shows_progress:
             self.notice(text)
 
-    @contextlib.contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Callable[..., None]]:
+    def bar(self, title: str, total: int) -> contextlib.AbstractContextManager[Callable[..., None]]:
         """Show a progress bar, and yield a function that moves it one step on."""
-        with Progress(
-            console=self._console, transient=True, disable=not self.shows_progress
-        ) as bars:
-            task = bars.add_task(title, total=total)
-            yield lambda *_: bars.advance(task)
+        if self.shows_progress:
+            return self._console.bar(title, total)
+        return contextlib.nullcontext(lambda *_: None)
 
     def show(self, summary: Callable[[], Summary], done: float | None) -> None:
         """Show the run's state. `done` is the share of its steps or time that has passed."""
         if not self.shows_progress:
             return
         if self._console.is_terminal or self._console.is_jupyter:
-            bar = ProgressBar(None if done is None else 1, done or 0, width=56)
-            self._draw(Group(_table(summary()), bar))
+            self._console.draw_panel(_status_lines(summary()), done)
         elif self._logged_at is None:
             self._logged_at = time.monotonic()
         elif time.monotonic() - self._logged_at >= _LOG_SECONDS:
@@ -259,7 +222,7 @@ class Display:
         if not is_saved:
             self.notice(f"No update was made, so {summary.run} is as it was.")
             return
-        self._console.print(_table(summary))
+        self._console.print_table(_status_lines(summary))
         if best := best_text(summary):
             self.notice(best)
         if (usage := summary.usage()) and summary.train_seconds >= _ADVISED_SECONDS:
@@ -271,16 +234,5 @@ class Display:
 
     def close(self) -> None:
         """Take the panel down."""
-        if self._live:
-            with contextlib.suppress(OSError):
-                self._live.stop()
-            self._live = None
-
-    def _draw(self, panel: RenderableType) -> None:
-        if self._live is None:
-            self._live = Live(
-                console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
-            )
-        with contextlib.suppress(OSError):
-            self._live.start()
-            self._live.update(panel, refresh=True)
+        if self.shows_progress:
+            self._console.close_panel()
