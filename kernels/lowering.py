@@ -5,15 +5,18 @@ copies apart again. The code here means the same as numba's, and has no such cop
 """
 
 import collections
+import functools
 from typing import Any
 
 from numba import types
 from numba.core import cgutils, ir
 from numba.core.analysis import compute_cfg_from_blocks, compute_use_defs, must_use_alloca
+from numba.core.boxing import unbox_tuple
+from numba.core.cgutils import gep_inbounds
 from numba.core.datamodel import models
 from numba.core.ir_utils import get_definition, guard
 from numba.core.lowering import Lower
-from numba.extending import register_model
+from numba.extending import NativeValue, register_model, unbox
 from numba.np.arrayobj import load_item, store_item
 
 _PACKAGE = __name__.partition(".")[0]
@@ -40,9 +43,9 @@ class ShortLower(Lower):  # type: ignore[misc]
         self._singly_assigned_vars |= names - must_use_alloca(self.blocks)
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
+        kind = self.typeof(value.name)
         if (pointer := self._item_pointer(value, index)) is None:
             return super().lower_getitem(resty, expr, value, index, signature)
-        kind = self.typeof(value.name)
         item = load_item(self.context, self.builder, kind, pointer)
         return self.context.cast(self.builder, item, kind.dtype, resty)
 
@@ -98,6 +101,43 @@ class ShortLower(Lower):  # type: ignore[misc]
         )
 
 
+def _is_ours(kind: Any) -> bool:
+    """Whether a named tuple is this package's. A user's own numba code is left as it is."""
+    return bool(kind.instance_class.__module__.partition(".")[0] == _PACKAGE)
+
+
+@unbox(types.NamedTuple)  # type: ignore[untyped-decorator]
+def _unbox_in_place(kind: Any, given: Any, c: Any) -> Any:
+    """Read a named tuple from Python straight into its memory."""
+    if c.context.enable_nrt or not _is_ours(kind):
+        return unbox_tuple(kind, given, c)
+    builder, errors, cleanups = c.builder, [], []
+
+    def fill(kind: Any, given: Any, place: Any) -> None:
+        if isinstance(kind, types.BaseTuple):
+            count = c.pyapi.tuple_size(given)
+            errors.append(builder.icmp_signed("!=", count, count.type(len(kind))))
+            for i, own in enumerate(kind):
+                fill(own, c.pyapi.tuple_getitem(given, i), gep_inbounds(builder, place, 0, i))
+        elif type(kind) is types.Array and isinstance(kind.dtype, types.Number):
+            status = c.pyapi.numba_array_adaptor(given, builder.bitcast(place, c.pyapi.voidptr))
+            field = c.context.data_model_manager[kind].get_field_position("itemsize")
+            size = builder.load(gep_inbounds(builder, place, 0, field))
+            errors.append(cgutils.is_not_null(builder, status))
+            errors.append(builder.icmp_signed("!=", size, size.type(kind.dtype.bitwidth // 8)))
+        else:
+            native = c.unbox(kind, given)
+            builder.store(native.value, place)
+            errors.append(native.is_error)
+            cleanups.extend(filter(None, [native.cleanup]))
+
+    fill(kind, given, memory := cgutils.alloca_once(builder, c.context.get_value_type(kind)))
+    with cgutils.if_unlikely(builder, has_failed := functools.reduce(builder.or_, errors)):
+        name = kind.instance_class.__name__
+        c.pyapi.err_set_string("PyExc_TypeError", f"a field of {name} has the wrong type")
+    return NativeValue(builder.load(memory), has_failed, lambda: [own() for own in cleanups])
+
+
 def _pass_whole(kind: Any, model: Any) -> None:
     """Have our named tuples passed as one argument. Numba would make hundreds of a `Context`."""
 
@@ -112,8 +152,7 @@ def _pass_whole(kind: Any, model: Any) -> None:
 
     @register_model(kind)  # type: ignore[untyped-decorator]
     def choose(manager: Any, given: Any) -> Any:
-        is_ours = given.instance_class.__module__.partition(".")[0] == _PACKAGE
-        return (Whole if is_ours else model)(manager, given)
+        return (Whole if _is_ours(given) else model)(manager, given)
 
 
 _pass_whole(types.NamedTuple, models.TupleModel)

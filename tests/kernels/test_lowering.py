@@ -3,11 +3,12 @@
 import gc
 import math
 import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 
-from yimpala.kernels.jit import kernel, stored_generator
+from yimpala.kernels.jit import kernel, stored_generator, typed_once
 
 
 @kernel
@@ -53,3 +54,24 @@ def test_a_stored_generator_lives_as_long_as_its_memory():
     del memory
     gc.collect()
     assert not alive()
+
+
+class Nested(NamedTuple):
+    numbers: Any
+    rest: Any
+
+
+Nested.__module__ = f"yimpala.{__name__}"  # only our own tuples are read in place
+
+
+@kernel
+def add_up(given):
+    return given.numbers[1] + given.rest[0] + given.rest[1][0]
+
+
+@pytest.mark.parametrize("wrong", [(np.ones(2, np.int8), (1, np.ones(1))), (np.ones(2), (1, None))])
+def test_a_named_tuple_is_read_from_python_and_checked(wrong):
+    call = typed_once(add_up)
+    assert call(Nested(np.array([0.0, 1.0]), (20, np.array([300.0])))) == 321
+    with pytest.raises(TypeError, match="a field of Nested"):
+        call(Nested(*wrong))

@@ -19,7 +19,7 @@ from yimpala.trainer.planning.resolving import resolve
         ("._get_obs", "actors/envs/factory.py"),
         ("_helperlib", "kernels/global_generators.py"),
         ("CompileResult._rebuild", "kernels/caching/cache.py"),
-        ("JITCodeLibrary", "kernels/jit.py"),
+        ("JITCodeLibrary", "kernels/compiler.py"),
         ("_BatchNorm", "policy/parts/pytorch/checks.py"),
         ("_NormBase", "policy/parts/pytorch/checks.py"),
         ('"_max_episode_steps"', "actors/envs/describing.py"),
