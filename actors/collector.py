@@ -26,6 +26,7 @@ from .acting.lanes import ENVIRONMENT_NS, INFERENCE_NS, Lanes
 from .acting.rollout import RolloutBuffer
 from .envs.base import CallError, Handover
 from .envs.compiled.batch import load_unroll_kernel
+from .envs.compiled.env import load_built_in
 from .envs.faults import api_checked
 from .envs.gym.separate import SeparateEnvs
 from .envs.kinds import make_envs
@@ -82,6 +83,7 @@ def load_kernels(spec: RolloutSpec) -> None:
         buffer = RolloutBuffer(policy.sizes, lanes, room=1, target=1, gamma=1.0)
         agent = _new_agent(policy, buffer, np.random.default_rng(0))
         if spec.task.compiled:
+            load_built_in(spec.task.compiled)
             load_unroll_kernel(agent)
         else:
             agent.act(0)

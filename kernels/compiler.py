@@ -156,7 +156,7 @@ class _Typing(Context):  # type: ignore[misc]
 
 
 @functools.cache
-def _typing_context() -> _Typing:
+def typing_context() -> _Typing:
     """Load the rest of numba, which would import all of `scipy.linalg` only to see if it exists."""
     with blas_imported():
         cpu_target.target_context.refresh()
@@ -167,7 +167,7 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
     """Numba's compiler, with the parts above and without passes that our kernels never need."""
 
     def __init__(self, _typing: Any, target: Any, _library: Any, *rest: Any) -> None:
-        super().__init__(_typing_context(), target, None, *rest)
+        super().__init__(typing_context(), target, None, *rest)
         self.state.targetctx.typing_context = self.state.typingctx  # in a copy of `target`
         kind = _Unoptimised if self.state.flags.forceinline else _Optimised
         self.state.library = kind(target.codegen(), "kernel")

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.np.random.generator_core  # which says how a generator is stored
 import numpy as np
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
@@ -44,6 +45,17 @@ class Kernel:
 
     def __reduce__(self) -> str:
         return str(self.py_func.__qualname__)
+
+    def load(self, signature: Any) -> None:
+        """Compile the entry for a signature, or load it from the cache."""
+        if not _list_instead(self.entry, (), signature):
+            self.entry.compile(signature)
+
+    def in_python(self) -> Any:
+        """The function as plain Python, with the kernels that it calls."""
+        code, found = self.py_func.__code__, self.py_func.__globals__
+        used = {x: found[x].in_python() for x in code.co_names if isinstance(found.get(x), Kernel)}
+        return types.FunctionType(code, found | used)
 
     @functools.cached_property
     def entry(self) -> Any:
@@ -106,10 +118,10 @@ def only_listing() -> Iterator[list[tuple[Any, Any]]]:
         _listed.reset(token)
 
 
-def _list_instead(compiled: Any, arguments: tuple[Any, ...]) -> bool:
+def _list_instead(compiled: Any, arguments: tuple[Any, ...], signature: Any = None) -> bool:
     if (listed := _listed.get()) is None:
         return False
-    signature = tuple(map(numba.typeof, arguments))
+    signature = signature or tuple(map(numba.typeof, arguments))
     if not is_cached(compiled, signature):
         listed.append((compiled, signature))
     return True

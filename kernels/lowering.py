@@ -111,7 +111,7 @@ def _unbox_in_place(kind: Any, given: Any, c: Any) -> Any:
     """Read a named tuple from Python straight into its memory."""
     if c.context.enable_nrt or not _is_ours(kind):
         return unbox_tuple(kind, given, c)
-    builder, errors, cleanups = c.builder, [], []
+    builder, errors, cleanups = c.builder, list[Any](), list[Any]()
 
     def fill(kind: Any, given: Any, place: Any) -> None:
         if isinstance(kind, types.BaseTuple):

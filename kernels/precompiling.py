@@ -12,6 +12,7 @@ import psutil
 from numba.core.compiler_lock import global_compiler_lock
 
 from .caching.cache import can_cache
+from .compiler import typing_context
 from .jit import only_listing
 
 _PATIENCE_SECONDS = 60
@@ -31,6 +32,7 @@ def precompile(load_kernels: Callable[[], None], processes: int) -> None:
     jobs = sorted(dict.fromkeys(listed), key=lambda job: job[0].targetoptions["no_cpython_wrapper"])
     if len(jobs) < 2:
         return
+    typing_context()  # which loads the compiler: once here, not in every helper
     # Each byte in the pipe is a job, which goes to whoever reads it.
     reader, writer = os.pipe()
     os.write(writer, bytes(range(len(jobs))))

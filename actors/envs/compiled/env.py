@@ -94,6 +94,13 @@ def functions(env: CompiledEnv) -> dict[str, Any]:
     return {name: _compile(name, getattr(env, name)) for name in names}
 
 
+def load_built_in(env: Any) -> None:
+    """Compile the functions of a built-in environment, or load them from the cache."""
+    for name, signature in SIGNATURES.items():
+        if isinstance(function := getattr(env, name), Kernel):
+            function.load(signature)
+
+
 def call_compiled(env: CompiledEnv, name: str, *arguments: Any) -> Any:
     try:
         return _compile(name, getattr(env, name))(*arguments)

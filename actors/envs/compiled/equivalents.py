@@ -6,7 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs import classic_control
+from gymnasium.utils.seeding import np_random
 
+from ....policy.spaces.actions import commands_of
 from ..factory import PLAIN_WRAPPERS, layers
 from . import classic
 from .env import CompiledEnv
@@ -46,14 +48,21 @@ def compiled_equivalent(env: Env) -> CompiledEnv | str | None:
     return compiled if _behave_alike(type(core)(), compiled) else None
 
 
-def _behave_alike(stock: Env, compiled: Env) -> bool:
+def _behave_alike(stock: Env, compiled: Any) -> bool:
     """Compare a short episode of each, to notice a patched class or a change in Gymnasium."""
-    space = copy.deepcopy(stock.action_space)
+    # In Python, so that they can be compiled later, side by side with all other kernels.
+    start, advance, observe = (
+        function.in_python() for function in (compiled.start, compiled.advance, compiled.observe)
+    )
+    space, state, rng = copy.deepcopy(stock.action_space), compiled.state.copy(), np_random(0)[0]
     space.seed(0)
-    actions = [space.sample() for _ in range(8)]
-
-    def play(env: Any) -> Any:
-        first = env.reset(seed=0)[0]
-        return np.hstack([first, *(np.hstack(env.step(action)[:4]) for action in actions)])
-
-    return bool(np.allclose(play(stock), play(compiled), rtol=1e-5, atol=1e-6))
+    obs = np.zeros(compiled.observation_space.shape, np.float32)
+    start(state, rng)
+    observe(state, obs)
+    theirs, ours = [stock.reset(seed=0)[0]], list[Any]([obs.copy()])
+    for action in (space.sample() for _ in range(8)):
+        reward, terminated = advance(state, commands_of(space, action)[0], rng)
+        observe(state, obs)
+        theirs += stock.step(action)[:4]
+        ours += obs.copy(), reward, terminated, False
+    return bool(np.allclose(np.hstack(theirs), np.hstack(ours), rtol=1e-5, atol=1e-6))
