@@ -12,6 +12,7 @@ from .simd import (
     DOTS,
     LANES,
     LINEAR,
+    NARROW_ROWS,
     NARROW_VECTORS,
     RELU,
     RELU_SLOPE,
@@ -25,11 +26,11 @@ from .simd import (
     transpose_block,
 )
 
-_SIZES = WIDE_VECTORS, NARROW_VECTORS
-WIDE, NARROW = (vectors * LANES for vectors in _SIZES)
-_wide_layer, _narrow_layer = (product_block(size, (TANH, RELU)) for size in _SIZES)
-_wide_back, _narrow_back = (product_block(size, (TANH_SLOPE, RELU_SLOPE)) for size in _SIZES)
-_wide_outer, _narrow_outer = (product_block(size, ()) for size in _SIZES)
+_SIZES = (ROWS, WIDE_VECTORS), (NARROW_ROWS, NARROW_VECTORS)
+WIDE, NARROW = (vectors * LANES for _, vectors in _SIZES)
+_wide_layer, _narrow_layer = (product_block(*size, (TANH, RELU)) for size in _SIZES)
+_wide_back, _narrow_back = (product_block(*size, (TANH_SLOPE, RELU_SLOPE)) for size in _SIZES)
+_wide_outer, _narrow_outer = (product_block(*size, ()) for size in _SIZES)
 # With the registers of AVX-512, the blocks keep up with BLAS for longer.
 _MOST_WEIGHTS = 256 * 256 if LANES == 16 else 128 * 128
 
@@ -65,7 +66,7 @@ def apply(
     inner, col = 0 if blas else len(below), 0
     while col < n:
         wide = _takes_wide(n - col)
-        for row in range(0, len(above), ROWS):
+        for row in range(0, len(above), ROWS if wide else NARROW_ROWS):
             if wide:
                 _wide_layer(matrix, below, above, row, col, inner, biases, blas, activation, above)
             else:
@@ -87,7 +88,7 @@ def propagate(
     weights, inner, column = matrix.T, 0 if blas else len(above), 0
     while column < n:
         wide = _takes_wide(n - column)
-        for row in range(0, len(below), ROWS):
+        for row in range(0, len(below), ROWS if wide else NARROW_ROWS):
             if wide:
                 _wide_back(weights, above, below, row, column, inner, None, blas, slope, units)
             else:
@@ -118,7 +119,7 @@ def add_gradient(
         for row in range(0, len(strip), LANES):
             for column in range(0, n, LANES):
                 transpose_block(strip, spare, row, column)
-        for row in range(0, len(above), ROWS):
+        for row in range(0, len(above), ROWS if wide else NARROW_ROWS):
             if wide:
                 _wide_outer(above, spare, out, row, 0, n, None, True, LINEAR, out)
             else:

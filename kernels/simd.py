@@ -18,10 +18,11 @@ from .intrinsics import statement
 CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in CPU_FEATURES else 8 if "+avx" in CPU_FEATURES else 4
 
-# A block is ROWS by so many vectors of sums, or 4 by DOTS for dot products, which load more.
-# AVX2 has 16 registers; AVX-512 and NEON have 32.
+# A block is so many rows by so many vectors of sums, or 4 by DOTS for dot products, which load
+# more. It takes 8 sums to keep the multipliers busy. AVX2 has 16 registers; AVX-512 and NEON 32.
 ROWS = 4
 WIDE_VECTORS, NARROW_VECTORS, DOTS = (3, 2, 3) if LANES == 8 else (4, 1, 4)
+NARROW_ROWS = 8 // NARROW_VECTORS
 
 # What becomes of a block's sums: an activation, or a product with its slope at the given units.
 LINEAR, TANH, RELU, TANH_SLOPE, RELU_SLOPE = range(5)
@@ -151,20 +152,20 @@ def finished(builder: Any, finish: int, x: Any, unit: Callable[[], Any]) -> Any:
     return builder.fmul(x, builder.fsub(_VECTOR([1.0] * LANES), square, flags=_FUSED))
 
 
-def product_block(vectors: int, finishes: tuple[int, ...]) -> Any:
+def product_block(height: int, vectors: int, finishes: tuple[int, ...]) -> Any:
     """`block(a, b, out, row, column, inner, biases, keep, finish, units)` for kernels.
 
-    It sets ROWS rows by `vectors` vectors of out = finish(a @ b + biases), over `inner` columns of
-    a. `biases` may be None, and `keep` adds what out holds.
+    It sets `height` rows by `vectors` vectors of out = finish(a @ b + biases), over `inner` columns
+    of a. `biases` may be None, and `keep` adds what out holds.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         typed = list(zip(signature.args, values, strict=True))
         a, b, out, units = (Matrix(context, builder, *x) for x in (*typed[:3], typed[-1]))
         first_row, first_column, inner, given_biases, keep, finish = values[3:-1]
-        rows, biases_type = a.rows(first_row, ROWS), signature.args[6]
+        rows, biases_type = a.rows(first_row, height), signature.args[6]
         columns = [builder.add(first_column, _LONG(v * LANES)) for v in range(vectors)]
-        sums, accumulate = new_sums(builder, ROWS * vectors)
+        sums, accumulate = new_sums(builder, height * vectors)
         places = list(zip(sums, itertools.product(rows, columns), strict=True))
         with builder.if_then(keep):
             for total, place in places:

@@ -44,8 +44,10 @@ class Model:
         """Compute with these weights from now on."""
         network, offsets = self.network, self.offsets
         scalings = [scaling, *(unscaled(part.inputs) for part in network.parts[1:])]
-        for critic in network.critics:
-            scalings.append(np.hstack([scaling, unscaled(critic.inputs - network.inputs)]))
+        if network.critics:
+            both = unscaled(network.critics[0].inputs)
+            both[:, : network.inputs] = scaling
+            scalings += [both] * len(network.critics)
         for number, backend in enumerate([*self.parts, *self.critics]):
             backend.bind(params[offsets[number] : offsets[number + 1]], scalings[number])
 

@@ -1,6 +1,7 @@
 """The named arrays of a trajectory. Each is declared here, and nothing else lists them."""
 
 import collections
+import functools
 import typing
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
@@ -107,7 +108,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         """Concatenate several sets of steps."""
         if len(batches) == 1:
             return batches[0]
-        return cls(**{name: joined([getattr(p, name) for p in batches]) for name in COLUMNS})
+        columns = zip(*map(msgspec.structs.astuple, batches), strict=True)
+        return cls(**dict(zip(COLUMNS, map(joined, columns), strict=True)))
 
     def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
         """Each array, with its name and its declaration."""
@@ -129,6 +131,8 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
 
     def next_obs(self) -> Observations:
         """The observation that follows each row, or zeros after a termination."""
+        if len(self.final_obs) == len(self):
+            return self.final_obs
         following, going = np.zeros_like(self.obs), np.flatnonzero(self.ends == GOES_ON)
         following[going], following[self.ends == CUT] = self.obs[going + 1], self.final_obs
         return following
@@ -181,6 +185,7 @@ def first_rows(ends: Bytes) -> Ints:
     return np.flatnonzero(np.roll(ends, 1) != GOES_ON)
 
 
+@functools.cache
 def row_bytes(sizes: Sizes) -> int:
     """The bytes that a step takes, leaving out the columns of cuts and stretches."""
     return sum(array.nbytes for _, _, array in Steps.zeros(sizes, 1, 0, 0).columns())

@@ -1,9 +1,12 @@
 """Value targets and advantages. One scan serves V-trace, GAE and Monte-Carlo returns."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...core.arrays import Floats, zeros
+from ...kernels.elementary import exp
+from ...kernels.intrinsics import part
 from ...kernels.jit import kernel
 from ...replay.columns import GOES_ON, Steps
 from ..settings import Settings
@@ -45,9 +48,9 @@ class Estimates(NamedTuple):
 
 
 @kernel
-def importance(trace: Trace, log_ratio: float) -> float:
+def importance(trace: Trace, log_ratio: np.float32) -> Any:
     """The importance ratio pi / mu, or 1 without the correction."""
-    return math.exp(log_ratio) if trace.corrected else 1.0
+    return exp(log_ratio) if trace.corrected else np.float32(1)
 
 
 @kernel
@@ -65,11 +68,16 @@ def vtrace(trace: Trace, steps: Steps, estimates: Estimates, start: int, stop: i
     following = remainder = 0.0  # V[s+1], and v[s+1] - V[s+1]
     if stop < len(values):
         following, remainder = values[stop], targets[stop] - values[stop]
+    # The ratios have a loop of their own, which vectorises.
+    n = stop - start
+    ratios = part(estimates.rhos, start, n)
+    pi, mu = part(estimates.reference, start, n), part(steps.log_probs, start, n)
+    for i in range(n):
+        ratios[i] = importance(trace, pi[i] - mu[i])
     for s in range(stop - 1, start - 1, -1):
         if steps.ends[s] != GOES_ON:
             following, remainder = estimates.bootstraps[s], 0.0
-        ratio = importance(trace, estimates.reference[s] - steps.log_probs[s])
-        rho, c = min(ratio, trace.rho_clip), min(ratio, trace.trace_clip)
+        rho, c = min(estimates.rhos[s], trace.rho_clip), min(estimates.rhos[s], trace.trace_clip)
         delta = estimates.rewards[s] * trace.reward_scale + trace.gamma * following - values[s]
         later = trace.gamma * trace.lam * remainder
         following, remainder = values[s], rho * delta + c * later

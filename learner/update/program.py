@@ -12,15 +12,13 @@ from ...replay.columns import CUT
 from ..losses.actor_critic import Context
 from ..losses.stages import APPLY, BOOTSTRAP, DESCEND, DESCEND_SHUFFLED
 from .optimiser import SHARDS, STEPS, Adam, prepare
-from .shards import split
+from .shards import SHARD_UNIT, split
 
 # The entries of `Passes.flags`. The first three describe the present pass. STAGE and PASS are where
 # the update has got to, MINIBATCHES counts this epoch's, and STEP the run's gradient steps.
 ON_OUTPUTS, ON_FINAL_OBS, BACKWARD, FAILED, STAGE, PASS, MINIBATCHES, STEP, FLAGS = range(9)
 # The columns of `Program.stages`: the kind, the kernel's address, and the shards of one pass.
 _KIND, _KERNEL, _SHARDS = range(3)
-# Python handles signals only while it runs, so a long update returns to it this often.
-_TURN_NANOSECONDS = 50_000_000
 
 
 class Passes(NamedTuple):
@@ -69,8 +67,10 @@ def work_of(passes: Passes, shard: int, thread: int) -> Work:
 
 
 @kernel
-def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints) -> bool:
-    """Go on through the stages for about 50 ms. Returns whether all are done.
+def update(
+    program: Program, passes: Passes, buffers: Any, adam: Adam, board: Ints, deadline: int
+) -> bool:
+    """Go on through the stages until the `deadline`, in nanoseconds. Returns whether all are done.
 
     `passes.flags` keeps the place for the next call. Each pass is split into shards, which the
     team's threads take from the `board`.
@@ -83,7 +83,7 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
         if context.steps.ends[row] == CUT:
             context.cuts[found] = row
             found += 1
-    stages, deadline = program.stages, nanoseconds() + _TURN_NANOSECONDS
+    stages = program.stages
     for stage in range(flags[STAGE], len(stages)):
         kind, shards = stages[stage, _KIND], stages[stage, _SHARDS]
         if kind == APPLY:
@@ -105,9 +105,9 @@ def update(program: Program, passes: Passes, buffers: Any, adam: Adam, board: In
                     call(program.reorder, (passes, program.firsts, program.stream))
                 elif kind == DESCEND_SHUFFLED:
                     shuffle(order, program.stream)
-                flags[MINIBATCHES] = split(0, rows, most, ends, bounds)
+                flags[MINIBATCHES] = split(0, rows, most, 1, ends, bounds)
             if k < flags[MINIBATCHES]:  # whole stretches may make fewer
-                count = split(bounds[k], bounds[k + 1], shards, ends, passes.bounds)
+                count = split(bounds[k], bounds[k + 1], shards, SHARD_UNIT, ends, passes.bounds)
                 flags[STEP] = int(adam.state[STEPS])
                 share(board, shard, count)
                 if descends:

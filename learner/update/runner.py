@@ -10,7 +10,6 @@ from ...core.arrays import Doubles, Floats, Ints
 from ...kernels.intrinsics import call, part
 from ...kernels.jit import Kernel, address_for, kernel
 from ...policy.model import Model
-from ...policy.parts.base import Backend
 from ...policy.parts.links import Link, LinkContext, Work
 from ...replay.columns import Steps, first_rows
 from ..losses.actor_critic import Context
@@ -19,6 +18,7 @@ from ..losses.stages import Ahead
 from .program import BACKWARD, ON_FINAL_OBS, ON_OUTPUTS, STEP, Passes, work_of
 
 _NO_ROWS, _TILE = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
+_FEWEST_ROWS = 48
 
 
 class Runner:
@@ -30,7 +30,7 @@ class Runner:
         self.recurrent, self.firsts = bool(network.state_size), _NO_ROWS
         # A GRU or a critic costs enough to make the fewest rows worth a thread.
         is_expensive = not network.module and (self.recurrent or network.critics)
-        self.shard_rows = Backend.shard_rows if is_expensive else model.parts[0].shard_rows
+        self.shard_rows = _FEWEST_ROWS if is_expensive else model.parts[0].shard_rows
 
     def prepare(
         self, steps: Steps, scaling: Doubles, context: Context, threads: int, ahead: Sequence[Ahead]

@@ -9,6 +9,8 @@ from ...kernels.randomness import Stream, shuffle
 from ...replay.columns import GOES_ON
 
 MAX_SHARDS = 64
+# Kernels pad their rows to whole vectors, and no processor's are longer than this.
+SHARD_UNIT = 16
 # Each shard has a gradient of its own. This bounds their numbers in all.
 _MOST_NUMBERS = 2**26
 
@@ -20,14 +22,15 @@ def shard_count(rows: int, least_rows: int, parameters: int) -> int:
 
 
 @kernel
-def split(start: int, stop: int, count: int, ends: Bytes, bounds: Ints) -> int:
+def split(start: int, stop: int, count: int, unit: int, ends: Bytes, bounds: Ints) -> int:
     """Write to `bounds` about `count` equal slices from `start` to `stop`. Returns how many.
 
-    Given `ends`, no slice stops inside a stretch.
+    All but the last are multiples of `unit`. Given `ends`, none stops inside a stretch instead.
     """
     bounds[0], made = start, 0
     for number in range(1, count + 1):
         cut = start + (stop - start) * number // count
+        cut -= (cut - start) % unit if number < count else 0
         if cut > bounds[made]:
             while len(ends) and ends[cut - 1] == GOES_ON:
                 cut += 1

@@ -4,8 +4,10 @@ import contextlib
 import contextvars
 import ctypes
 import functools
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,16 @@ from .optimiser import Adam, gather, step, step_and_average
 from .program import FAILED, FLAGS, Passes, Program, update
 from .runner import Runner
 from .shards import MAX_SHARDS, shard_count, shuffle_stretches
+
+# Python handles signals only while it runs, so a long update returns to it this often.
+_TURN_NANOSECONDS = 50_000_000
+
+
+class Pause(NamedTuple):
+    """A call to make between two gradient steps, once the monotonic clock has passed a time."""
+
+    nanoseconds: int
+    call: Callable[[], object]
 
 
 class Updater:
@@ -63,6 +75,7 @@ class Updater:
         adam: Adam,
         stream: Stream,
         is_cancelled: Callable[[], bool],
+        pause: Pause | None = None,
     ) -> bool:
         """Run the stages, which change the parameters in place. Returns False if cancelled."""
         rows, least = len(context.steps.ends), self._runner.shard_rows
@@ -98,13 +111,19 @@ class Updater:
         )
         turn = functools.partial(self._update, program, passes, buffers, adam, self._team.board)
         here = contextvars.copy_context()
-        # Compared with False, since a turn gives None while kernels are only listed, to compile.
-        while (turn() if do_shard else self._leader.submit(here.run, turn).result()) is False:
+        while True:
+            until = time.monotonic_ns() + _TURN_NANOSECONDS
+            until = min(until, pause.nanoseconds) if pause else until
+            done = turn(until) if do_shard else self._leader.submit(here.run, turn, until).result()
+            if done is not False:  # a turn gives None while kernels are only listed, to compile
+                return True
             if self._error:
                 raise self._error
             if is_cancelled():
                 return False
-        return True
+            if pause and time.monotonic_ns() >= pause.nanoseconds:
+                pause.call()
+                pause = None
 
     def sums(self) -> Doubles:
         """`Context.sums`, added up over all shards and all steps since `clear_sums`."""

@@ -283,7 +283,7 @@ def test_advantages_are_standardised():
 )
 def test_parts_cover_all_rows_once_and_keep_stretches_whole(marks, count, whole):
     ends, bounds = np.uint8([CUT, *marks, TERMINATED]), np.zeros(count + 1, int)
-    bounds = bounds[: split(1, len(ends), count, ends if whole else ends[:0], bounds) + 1]
+    bounds = bounds[: split(1, len(ends), count, 1, ends if whole else ends[:0], bounds) + 1]
     sizes = np.diff(bounds)
     assert (bounds[0], bounds[-1], sizes.min() > 0) == (1, len(ends), True)
     assert (

@@ -1,5 +1,6 @@
 """The returns of a run's latest training episodes, and whether they meet its target."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -64,12 +65,12 @@ class Returns:
     """The figures of some batches' episodes. Each is None while no episode has ended."""
 
     def __init__(self, batches: Sequence[Episodes]) -> None:
-        self.batches, self.number = batches, sum(batch.number for batch in batches)
+        self.batches, self.number = batches, sum([batch.number for batch in batches])
 
-    @property
+    @functools.cached_property
     def mean_return(self) -> float | None:
         """The mean return."""
-        return _mean([(batch.total, batch.number) for batch in self.batches])
+        return sum([batch.total for batch in self.batches]) / self.number if self.batches else None
 
     @property
     def task_return(self) -> float | None:
@@ -151,4 +152,7 @@ def rough_error(span: float, episodes: int) -> float:
 
 def _mean(parts: Sequence[tuple[float, int]]) -> float | None:
     """The overall mean of some (sum, count) pairs, or None if there are none."""
-    return sum(total for total, _ in parts) / sum(count for _, count in parts) if parts else None
+    if not parts:
+        return None
+    totals, counts = zip(*parts, strict=True)
+    return float(sum(totals) / sum(counts))
