@@ -4,6 +4,8 @@ The runs are kept in the user's cache folder, so an interrupted study goes on. I
 mujoco, minatar and ray extras.
 """
 
+import math
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -23,6 +25,7 @@ HOME = kept_runs()
 TASKS = {
     "CartPole-v1": "--steps 2e5",
     "Acrobot-v1": "--steps 3e5",
+    "Pendulum-v1": "--steps 1e5 --target-return -250",
     "LunarLander-v3": "--steps 4.5e5 --target-return 100",
     "HalfCheetah-v5": "--steps 2.5e5 --target-return 2000",
     "MinAtar/Breakout-v1": "--steps 3e5 --target-return 5",
@@ -36,11 +39,14 @@ FIGURES: dict[str, tuple[str, str]] = {
 
 
 def heading(first: str) -> None:
-    print_heading(first, "Mode", *(name for name, _ in FIGURES.values()))
+    print_heading(first, "Mode", *(name for name, _ in FIGURES.values()), "Share of sync's")
 
 
-def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen) -> None:
-    """A row for each mode. A figure that really differs from sync's is bold."""
+def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen) -> float:
+    """Print a row for each mode, and return async's median seconds as a share of sync's.
+
+    A figure that really differs from sync's is bold.
+    """
     out = HOME / name.replace("/", "-")
     command = [sys.executable, "-m", "yimpala", "bench", "modes", *options.split()]
     if popen([*command, f"--seeds={SEEDS}", f"--out={out}"], stdout=sys.stderr).wait():
@@ -49,6 +55,10 @@ def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen)
     values = {r.label: {f: results.values(r.label, f) for f in tested} for r in results.rows}
     found = differences(values, [("pipelined", "sync"), ("async", "sync")])
     real = {(test.first, test.figure) for test in found if test.real}
+    seconds = {
+        label: statistics.median(x or math.inf for x in own["seconds_to_target"])
+        for label, own in values.items()
+    }
     for row in results.rows:
         cells = [
             f"{name}, to {results.target_return:g}" if row.label == "sync" else "",
@@ -57,7 +67,8 @@ def modes(name: str, options: str, popen: Callable[..., Any] = subprocess.Popen)
         for figure, (_, style) in FIGURES.items():
             found = results.values(row.label, figure)
             cells.append(Figure(found, style, "interval", bold=(row.label, figure) in real))
-        print_row(*cells)
+        print_row(*cells, f"{seconds[row.label] / seconds['sync']:.2f}")
+    return seconds["async"] / seconds["sync"]
 
 
 @click.group(help=__doc__)
@@ -69,8 +80,9 @@ def main() -> None:
 def tasks() -> None:
     """Each task's preset, with nothing simulated. It also draws the manual's picture."""
     heading("Task")
-    for env, options in TASKS.items():
-        modes(env, f"{env} {options}")
+    shares = [modes(env, f"{env} {options}") for env, options in TASKS.items()]
+    mean = statistics.geometric_mean(shares)
+    print_row("Geometric mean", "`async`", *[""] * len(FIGURES), f"{mean:.2f}")
     shown = read_results(HOME / "HalfCheetah-v5/bench.json")
     shown.command = "python benchmarks/study.py tasks"
     bench_plot.save(shown, ROOT / "docs/modes.png")

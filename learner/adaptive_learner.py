@@ -108,6 +108,10 @@ class AdaptiveLearner(PolicyLearner):
         scales = Scales.first(1).with_steps(context.steps, context.steps.rewards, seats)
         scales.with_estimates(context, seats, [ValueUnits(1.0)], 1)
 
+    def for_acting(self, params: Floats) -> Floats:
+        self._stretch_means(params := super().for_acting(params), 1)
+        return params
+
     def adjusted(self, context: Context, state: PolicyState, env_steps: int) -> Context:
         """Put an update's rewards in the critic's units, and set the constants of its loss."""
         settings, steps, scales = self._settings, context.steps, state.scales

@@ -1,6 +1,7 @@
 """The learner's side of the parameter server and the queue: weights go out, batches come in."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +11,9 @@ from ..replay.queue import QueueCounts, TrajectoryQueue
 from ..replay.roles import EnvCall, LostError, calls_between
 from ..replay.sources import Batch, QueueSource
 from ..replay.trajectory import Header
+from .learner import Midway
 from .server import ParameterServer
+from .timing import Timing
 
 
 class Caller(Protocol):
@@ -32,6 +35,19 @@ class Connection(NamedTuple):
     source: QueueSource  # on that queue
     waits_for_publish: bool  # or its answer travels beside the next pop
     on_publish: Callable[[int], None]  # is given each version's number as it goes out
+    asks_ahead: bool = False  # for a batch, during the update before
+
+
+class _Request(NamedTuple):
+    """A pop that was begun during an update."""
+
+    answer: Callable[[float], Any]
+    version: int
+    asked: float
+
+
+# For so many versions, the client remembers how much of its update each lacked.
+_RECENT_VERSIONS = 1024
 
 
 class Client:
@@ -42,12 +58,14 @@ class Client:
         self.version = version  # the latest
         self._weights: bytes | None = None
         self._answer: Callable[[float], object] | None = None  # to the last publish
+        self._timing, self._unfinished = Timing(), dict[int, float]()  # see `Batch.unfinished`
+        self._request: _Request | None = None
         self.lost: str | None = None
 
     def connect(self, connection: Connection, wait_until_up: Callable[[], None]) -> None:
         """Go on with a new server and queue, and send the latest version there."""
         self._connection, self._answer, self._published = connection, None, -1
-        self.lost = "They are not up yet."
+        self.lost, self._request = "They are not up yet.", None
         wait_until_up()
         self.lost = None
         self._send_weights()
@@ -58,18 +76,36 @@ class Client:
         return self._connection.source
 
     def publish(self, weights: Weights) -> None:
-        """Hand the actors a version."""
-        self.version, self._weights = weights.version, encode(weights)
-        self._send_weights()
+        """Hand the actors a version, unless they were given it during its update."""
+        if weights.version not in self._unfinished:
+            self.version, self._weights = weights.version, encode(weights)
+            self._send_weights()
+
+    def midway(self, for_actors: Callable[[Weights], Weights]) -> Midway | None:
+        """As an update begins: when in it to publish its weights and ask for the next batch."""
+
+        def ask(weights: Weights, unfinished: float) -> None:
+            if arguments := self.source.next_pop():
+                self.publish(for_actors(weights))
+                self._unfinished[weights.version] = unfinished
+                self._begin_pop(*arguments)
+
+        due = self._timing.begin_update()
+        return Midway(due, ask) if due and self._connection.asks_ahead else None
 
     def take(self, version: int) -> Batch | None:
         """The queue's batch for this version, or None if it is not complete yet."""
+        self._unfinished.pop(version - _RECENT_VERSIONS, None)
         with self._noticing_loss():
-            return None if self.lost else self.source.take(version)
+            self._finish_pop()
+            if not self.lost and (batch := self.source.take(version)):
+                self._timing.note_batch(self.source.whole_at)
+                return batch._replace(unfinished=self._unfinished)
         return None
 
     def consume(self, batch: Batch) -> None:
         """Tell the source that the batch last taken has been trained on."""
+        self._timing.end_update()
         self.source.consume(batch)
 
     def retire(self, actor: int, incarnation: int) -> Header | None:
@@ -91,8 +127,22 @@ class Client:
             with self._noticing_loss():
                 self._confirm()
                 self._connection.server.close()
-                return self._connection.queue.close()
+                counts = self._connection.queue.close()
+                self._finish_pop()  # or its steps would be in no count
+                return counts
         return self.source.counts
+
+    def _begin_pop(self, number: int, version: int, steps: int, count: int) -> None:
+        """Ask the queue for the next batch. That lets the actors start on it."""
+        arguments, asked = (number, version, steps, count, self._timing.seconds), time.monotonic()
+        answer = self._caller.start(self._connection.queue, "pop", *arguments)
+        self._request = _Request(answer, version, asked)
+
+    def _finish_pop(self) -> None:
+        """Give the source what any pop that was begun has brought."""
+        request, self._request, needed = self._request, None, time.monotonic()
+        if request:
+            self.source.receive(self._awaited(request.answer), *request[1:], needed)
 
     def _send_weights(self) -> None:
         """Start publishing the latest version, once the previous publish is confirmed."""
@@ -112,8 +162,13 @@ class Client:
     def _confirm(self) -> None:
         """Wait for the answer to the last publish."""
         answer, self._answer = self._answer, None
-        if answer and answer(self._caller.patience) is None:
+        if answer:
+            self._awaited(answer)
+
+    def _awaited(self, answer: Callable[[float], Any]) -> Any:
+        if (result := answer(self._caller.patience)) is None:
             raise LostError(f"No answer in {self._caller.patience:g} s (--node-seconds).")
+        return result
 
     @contextlib.contextmanager
     def _noticing_loss(self) -> Iterator[None]:

@@ -1,15 +1,17 @@
 """The learner: a batch in, a new version of all policies out."""
 
+import functools
 import statistics
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from ..policy.weights import Weights
+from ..policy.weights import PolicyWeights, Weights
 from ..replay.columns import Steps
 from ..replay.sources import Batch
-from .policy_learner import PolicyLearner, PolicyState
+from .policy_learner import PolicyLearner, PolicyState, Preview
 from .staleness import Staleness, count_batch
 
 
@@ -37,6 +39,13 @@ class LearnerState(msgspec.Struct, frozen=True):
         return sum(policy.gradient_steps for policy in self.policies)
 
 
+class Midway(NamedTuple):
+    """A request for the next version during its update, at a time of the monotonic clock."""
+
+    nanoseconds: int
+    receive: Callable[[Weights, float], object]  # and the share of the update that is to come
+
+
 class Learner:
     """Trains each policy on its own steps. Only a game has more than one, and names them."""
 
@@ -58,14 +67,21 @@ class Learner:
         pairs = zip(self._learners, self.state.policies, strict=True)
         self.state = replace(self.state, policies=tuple(x.observe(own, steps) for x, own in pairs))
 
-    def update(self, batch: Batch, is_cancelled: Callable[[], bool]) -> bool:
+    def update(
+        self, batch: Batch, is_cancelled: Callable[[], bool], midway: Midway | None = None
+    ) -> bool:
         """Train on a batch. Returns False if cancelled. Only a success changes `state`."""
-        before, policies = self.state, []
+        before, policies = self.state, list[PolicyState]()
+        preview = None
+        if midway:
+            preview = Preview(midway.nanoseconds, functools.partial(self._show, midway, policies))
         for number, learner in enumerate(self._learners):
+            learner.preview = preview
             own = batch._replace(fresh=[item for item in batch.fresh if item.policy == number])
             policy = learner.update(before.policies[number], own, before.env_steps, is_cancelled)
             if not policy:
                 return False
+            preview = learner.preview
             weights = replace(policy.weights, version=before.version + 1)
             policies.append(replace(policy, weights=weights))
         env_steps = before.env_steps + sum(len(item.steps) for item in batch.fresh)
@@ -98,3 +114,12 @@ class Learner:
         """End the helper threads."""
         for learner in self._learners:
             learner.close()
+
+    def _show(
+        self, midway: Midway, trained: list[PolicyState], present: PolicyWeights, left: float
+    ) -> None:
+        """Hand over all policies: those already `trained`, the `present` one, and those to come."""
+        later, version = self.state.weights.policies[len(trained) + 1 :], self.state.version + 1
+        each = *(policy.weights for policy in trained), present, *later
+        weights = Weights(tuple(replace(own, version=version) for own in each))
+        midway.receive(weights, (left + len(later)) / len(each))

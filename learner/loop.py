@@ -7,7 +7,7 @@ import msgspec
 
 from ..policy.weights import Weights
 from ..replay.sources import Batch, BatchSource
-from .learner import Learner, LearnerState
+from .learner import Learner, LearnerState, Midway
 
 # What happens after an update, given the new state and the batch that led to it.
 Hook = Callable[[LearnerState, Batch], object]
@@ -51,6 +51,7 @@ def learn(
     should_continue: Callable[[], bool],
     publish: Callable[[Weights], object] = lambda _: None,
     is_cancelled: Callable[[], bool] = lambda: False,
+    midway: Callable[[], Midway | None] = lambda: None,
 ) -> None:
     """Take a batch, update, publish, and run the hooks in order, while it `should_continue`."""
     stopwatch.start()
@@ -59,7 +60,7 @@ def learn(
         stopwatch.lap("bookkeeping")
         batch = source.take(learner.state.version)
         stopwatch.lap("transport")
-        if batch and learner.update(batch, is_cancelled):
+        if batch and learner.update(batch, is_cancelled, midway()):
             stopwatch.lap("gradient")
             publish(learner.state.weights)
             source.consume(batch)

@@ -1,5 +1,6 @@
 """Trains one policy: its state and a batch in, its next state out."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -29,8 +30,8 @@ from .normalisation.observations import Normaliser
 from .normalisation.reward_scale import RewardScale
 from .normalisation.statistics import LEAST_EPSILON, Statistics
 from .settings import Settings
-from .update.optimiser import NORM, Adam, learning_rate
-from .update.updater import Updater
+from .update.optimiser import NORM, STEPS, Adam, learning_rate
+from .update.updater import Pause, Updater
 
 # The steps that a saved policy's statistics count for, so that new ones shift them slowly.
 INHERITED_STEPS = 100_000
@@ -69,6 +70,13 @@ class PolicyState(msgspec.Struct, frozen=True):
             raise ValueError("its arrays do not fit its network")
 
 
+class Preview(NamedTuple):
+    """A request for a policy's weights during its update, at a time of the monotonic clock."""
+
+    nanoseconds: int
+    receive: Callable[[PolicyWeights, float], object]  # and the share of the gradient steps to come
+
+
 class _TrainingData(NamedTuple):
     """The steps and settings for one call of the compiled update."""
 
@@ -76,6 +84,7 @@ class _TrainingData(NamedTuple):
     lengths: Ints  # the steps in each transition, if transitions were drawn
     settings: Settings  # with its own epochs, minibatches or learning rate
     number: int = 0  # its place among the calls for one batch
+    calls: int = 1  # for that batch
 
 
 class PolicyLearner:
@@ -112,6 +121,7 @@ class PolicyLearner:
         self._haste = np.zeros(0, np.float32)  # see `Adam.haste`
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
+        self.preview: Preview | None = None  # until it has been served
 
     @property
     def threads(self) -> int:
@@ -192,6 +202,10 @@ class PolicyLearner:
         """The context of an update, as a subclass wants it."""
         return context
 
+    def for_acting(self, params: Floats) -> Floats:
+        """A copy of the parameters under training, in the form in which a version has them."""
+        return joined([params])
+
     def observe(
         self, state: PolicyState, steps: Steps, more: Sequence[Observations] = ()
     ) -> PolicyState:
@@ -247,7 +261,7 @@ class PolicyLearner:
         if batch.draws:
             for number, (minibatches, copy_out) in enumerate(batch.draws.chunks):
                 own = settings.model_copy(update={"epochs": 1, "minibatches": minibatches})
-                yield _TrainingData(*copy_out(), own, number)
+                yield _TrainingData(*copy_out(), own, number, len(batch.draws.chunks))
             return
         if batch.share < 1:  # a few steps must not move the policy as far as a whole batch does
             settings = settings.model_copy(update={"lr": settings.lr * batch.share})
@@ -306,13 +320,22 @@ class PolicyLearner:
             own=algorithm.prepare(steps, data.lengths, stream),
         )
         context = self.adjusted(context, state, env_steps)
-        if not self._updater.run(
-            algorithm.stages, settings, steps, context, weights.scaling, adam, stream, is_cancelled
-        ):
+        serve = functools.partial(self._serve_preview, state, data, adam)
+        pause = Pause(self.preview.nanoseconds, serve) if self.preview else None
+        given = settings, steps, context, weights.scaling, adam, stream, is_cancelled, pause
+        if not self._updater.run(algorithm.stages, *given):
             return None
         if not (math.isfinite(adam.state[NORM]) and np.isfinite(params).all()):
             raise DivergedError(_explain_nan(context.estimates, weights.version))
         return context.estimates, adam
+
+    def _serve_preview(self, state: PolicyState, data: _TrainingData, adam: Adam) -> None:
+        """Hand over the weights as they are now, unless the update is about to be discarded."""
+        preview, self.preview, settings = self.preview, None, data.settings
+        if preview and math.isfinite(adam.state[NORM]):
+            steps = (adam.state[STEPS] - state.gradient_steps) / settings.epochs
+            done = (data.number + min(steps / settings.minibatches, 1)) / data.calls
+            preview.receive(replace(state.weights, params=self.for_acting(adam.params)), 1 - done)
 
 
 def _explain_nan(estimates: Estimates, version: int) -> str:

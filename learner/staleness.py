@@ -1,5 +1,6 @@
 """How many versions behind the learner each sample was."""
 
+import math
 from typing import Annotated
 
 import msgspec
@@ -21,15 +22,17 @@ class Staleness(msgspec.Struct):
     """The number of samples at each staleness."""
 
     counts: dict[int, int] = msgspec.field(default_factory=dict)
-    # For samples that `add_many` has rounded down: what that took off in all, and the largest.
+    # What `counts` leaves out in all: `add_many` rounds down, and `add` rounds up.
     rounded_off: int = 0
-    largest: int = 0
+    largest: int = 0  # of the samples that were rounded down
 
-    def add(self, staleness: int, samples: int) -> None:
+    def add(self, staleness: float, samples: int) -> None:
         """Count a number of samples that had this staleness. A negative number takes them back."""
-        self.counts[staleness] = self.counts.get(staleness, 0) + samples
-        if not self.counts[staleness]:
-            del self.counts[staleness]
+        whole = math.ceil(staleness)
+        self.rounded_off -= round((whole - staleness) * samples)
+        self.counts[whole] = self.counts.get(whole, 0) + samples
+        if not self.counts[whole]:
+            del self.counts[whole]
 
     def add_many(self, staleness: Ints) -> None:
         """Count a sample for each entry, rounded down to a power of two to keep `counts` small."""
@@ -64,10 +67,14 @@ class Staleness(msgspec.Struct):
 
 def count_batch(batch: Batch, version: int, fresh: Staleness, replayed: Staleness) -> None:
     """Count the staleness of a batch that `version` trained on, fresh and replayed steps apart."""
+
+    def behind(acted: int) -> float:
+        return version - acted + batch.unfinished.get(acted, 0)
+
     for item in batch.fresh:
-        fresh.add(version - item.version, len(item.steps))
+        fresh.add(behind(item.version), len(item.steps))
     for own, counted in batch.late:
-        fresh.add(version - own, 1)
-        fresh.add(version - counted, -1)
+        fresh.add(behind(own), 1)
+        fresh.add(behind(counted), -1)
     if drawn := batch.draws or batch.replayed:
         replayed.add_many(version - drawn.versions)

@@ -23,6 +23,7 @@ class Pacing:
 
     With `max_staleness` K, an actor may start only while the trajectories that are queued, under
     way or with the learner fill less than K + 1 batches. What still comes too late is dropped.
+    While the learner has asked ahead, they must fill less than the batch that it has asked for.
     With a budget, it may start only while they leave some of that, and the last one is short.
     """
 
@@ -34,6 +35,7 @@ class Pacing:
         self._version = -1  # the learner's, as of its last pop
         self._steps, self._count = schedule.batch_size, schedule.least_trajectories  # still wanted
         self._expected_steps = schedule.trajectory_steps or schedule.share(0, 0)
+        self._is_ahead = False  # the learner has asked for this batch before it needs it
         self._usual_seconds = 0.0
         # The steps that the learner has yet to take, and those of them that are under way.
         self._budget, self._promised = None if schedule.barrier else schedule.budget, 0
@@ -48,9 +50,9 @@ class Pacing:
         """The number of actors with no trajectory under way."""
         return self._schedule.actors - len(self._held)
 
-    def begin_batch(self, version: int, steps: int, count: int) -> None:
+    def begin_batch(self, version: int, steps: int, count: int, ahead: bool) -> None:
         """Note that the learner, at this version, wants `steps` steps and `count` trajectories."""
-        self._version, self._steps, self._count = version, steps, count
+        self._version, self._steps, self._count, self._is_ahead = version, steps, count, ahead
 
     def places(self) -> int:
         """The number of trajectories that the learner's batch still lacks."""
@@ -80,6 +82,8 @@ class Pacing:
 
     def has_time(self, queued: int) -> bool:
         """Whether one more trajectory, behind `queued` others, would be trained on in time."""
+        if self._is_ahead:
+            return queued + len(self._punctual_tickets()) < self.places()
         if self._max_staleness is None:
             return True
         schedule = self._schedule
@@ -118,11 +122,13 @@ class Pacing:
         """
         if self._max_staleness is None or self._spare_updates(oldest) <= 0:
             return False
-        # Waiting for longer would let one slow actor set everyone's pace.
-        overdue = time.monotonic() - 2 * self._usual_seconds - 0.01
         last = self._version - self._max_staleness
-        due = sum(t.version == last and t.issued > overdue for t in self._tickets.values())
-        return due >= self.places()
+        return sum(ticket.version == last for ticket in self._punctual_tickets()) >= self.places()
+
+    def _punctual_tickets(self) -> list[_Ticket]:
+        """The tickets that are worth waiting for. One slow actor must not set everyone's pace."""
+        overdue = time.monotonic() - 2 * self._usual_seconds - 0.01
+        return [ticket for ticket in self._tickets.values() if ticket.issued > overdue]
 
     def _remove_ticket(self, actor: int, sequence: int) -> _Ticket:
         if others := self._held.pop(actor) - 1:

@@ -52,6 +52,7 @@ class PopResult(msgspec.Struct, frozen=True):
     counts: QueueCounts  # whose `latest` has only the actors that pushed since the last pop
     waited: float
     found: int = 0  # trajectories in the queue when the learner came
+    idle: float = 0.0  # seconds since the last one arrived
 
 
 class QueueRules(NamedTuple):
@@ -76,7 +77,7 @@ class TrajectoryQueue:
         self._conditions = [threading.Condition(self._lock) for _ in range(4)]
         self._arrival, self._room, self._admission, self._closing = self._conditions
         self._items: list[tuple[int, int, EncodedTrajectory]] = []  # a heap, by version and arrival
-        self._arrivals = itertools.count()
+        self._arrivals, self._last_arrival = itertools.count(), time.perf_counter()
         self._received: dict[int, Header] = {}  # each actor's last, in this queue
         self._unreported: dict[int, Header] = {}
         self._retired: dict[int, int] = {}  # each actor's last incarnation to be given up
@@ -102,17 +103,20 @@ class TrajectoryQueue:
         with self._lock:
             return [self._push(item, False, time.perf_counter(), 0) for item in items]
 
-    def pop(self, number: int, version: int, steps: int, count: int = 0) -> PopResult:
+    def pop(
+        self, number: int, version: int, steps: int, count: int = 0, ahead: float = 0
+    ) -> PopResult:
         """Take at least `count` trajectories and `steps` steps, oldest version first.
 
         When patience ends, the answer is what there is. Pops are numbered from 1, so that a
-        repeated one gets the same answer.
+        repeated one gets the same answer. A learner that pops `ahead` is busy for at most so many
+        seconds. Until its next pop, the actors start no more than this one lacks.
         """
         with self._popping, self._lock:
             if number <= self._pops:
                 return self._last_pop
             pacing, began = self._pacing, time.perf_counter()
-            pacing.begin_batch(version, steps, count)
+            pacing.begin_batch(version, steps, count, bool(ahead))
             taken, found = list[EncodedTrajectory](), len(self._items)
 
             def fill() -> bool:
@@ -125,10 +129,10 @@ class TrajectoryQueue:
                 self._wake_actors()
                 return not pacing.places()
 
-            self._arrival.wait_for(lambda: self._closed or fill(), PATIENCE)
+            self._arrival.wait_for(lambda: self._closed or fill(), min(ahead or 1, PATIENCE))
             counts, self._unreported = self._report(self._unreported), {}
-            waited = time.perf_counter() - began
-            self._pops, self._last_pop = number, PopResult(taken, counts, waited, found)
+            waited, idle = (time.perf_counter() - x for x in (began, self._last_arrival))
+            self._pops, self._last_pop = number, PopResult(taken, counts, waited, found, idle)
             return self._last_pop
 
     def counts(self) -> QueueCounts:
@@ -261,7 +265,7 @@ class TrajectoryQueue:
 
     def _add(self, item: EncodedTrajectory) -> None:
         """Queue a trajectory, and count it. If the queue is full, the oldest is dropped."""
-        header, counts = item.header, self._counts
+        header, counts, self._last_arrival = item.header, self._counts, time.perf_counter()
         if self._cpu_origin is None:
             self._cpu_origin = time.process_time()
         last = counts.latest.get(header.actor)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -17,7 +18,7 @@ from ..kernels.randomness import generator
 from .buffer import BufferedSteps, ReplayBuffer, Versioned
 from .columns import Sizes, Steps, row_bytes
 from .frames import Stacking
-from .queue import QueueCounts, TrajectoryQueue
+from .queue import PopResult, QueueCounts, TrajectoryQueue
 from .schedule import Schedule
 from .trajectory import EncodedTrajectory, Trajectory
 from .transitions import Drawn, TransitionBuffer
@@ -49,6 +50,8 @@ class Batch(NamedTuple):
     draws: Draws | None = None  # to descend on, in place of the fresh and the replayed steps
     share: float = 1.0  # of a whole batch. Only a run's last may be short.
     held: int = 0  # the steps in the buffer that the replayed ones were drawn from
+    # For each version that was published during its update: the share of that which it lacked.
+    unfinished: Mapping[int, float] = {}
 
 
 class BatchSource(Protocol):
@@ -69,11 +72,12 @@ class QueueSource:
     ) -> None:
         self._queue, self._schedule, self._waited = queue, schedule, waited
         self._held: list[EncodedTrajectory] = []
-        self._pops, self._version = itertools.count(1), -1
+        self._pops, self._version, self._popped_for = itertools.count(1), -1, -1
         self._budget = sys.maxsize if schedule.budget is None else schedule.budget
         self.counts = counts  # the queue's, as of the last pop
         self._latest = dict(counts.latest)
-        self.depth = 0  # of the queue, when the learner came for this batch
+        self.depth = 0  # of the queue, when the learner asked for this batch
+        self.whole_at = 0.0  # when the last of it arrived there, by the monotonic clock
 
     @property
     def held_steps(self) -> int:
@@ -81,14 +85,11 @@ class QueueSource:
         return sum(item.header.steps for item in self._held)
 
     def take(self, version: int) -> Batch | None:
-        first_try, self._version = version != self._version, version
+        self._version = version
         if any(missing := self._missing()):
+            asked = time.monotonic()
             popped = self._queue.pop(next(self._pops), version, *missing)
-            self._held += popped.items
-            self._latest |= popped.counts.latest
-            self.counts = replace(popped.counts, latest=self._latest)
-            self.depth = popped.found if first_try else self.depth
-            self._waited(popped.waited)
+            self.receive(popped, version, asked, needed=asked)
             if any(self._missing()):
                 return None
         due = self._held
@@ -105,6 +106,23 @@ class QueueSource:
             relabelled=[Versioned(header.version, x) for header, t in pairs for x in t.relabelled],
             share=min(sum(header.steps for header, _ in pairs) / self._schedule.batch_size, 1),
         )
+
+    def next_pop(self) -> tuple[int, int, int, int] | None:
+        """The arguments of the pop that follows the batch last taken, if the budget leaves one."""
+        steps = min(self._schedule.batch_size, self._budget - self.held_steps)
+        if steps <= 0:
+            return None
+        return next(self._pops), self._version + 1, steps, self._schedule.least_trajectories
+
+    def receive(self, popped: PopResult, version: int, asked: float, needed: float) -> None:
+        """Hold what a pop for a version has brought. It was `asked` for, and `needed`, then."""
+        if version != self._popped_for:
+            self._popped_for, self.depth = version, popped.found
+        self._waited(max(asked + popped.waited - needed, 0))
+        self.whole_at = asked + popped.waited - popped.idle
+        self._held += popped.items
+        self._latest |= popped.counts.latest
+        self.counts = replace(popped.counts, latest=self._latest)
 
     def consume(self, batch: Batch) -> None:
         self._budget -= sum(len(item.steps) for item in batch.fresh)

@@ -105,6 +105,17 @@ def test_a_new_queue_books_what_went_with_the_old_one():
     assert (new.counts().sent, new.counts().lost, new.counts().queued) == (50, 30, 10)
 
 
+def test_a_pop_ahead_admits_one_batch_and_then_nobody_until_the_next_pop():
+    queue = queue_of(9)
+    assert not queue.pop(1, 1, 20, ahead=1e-3).items
+    assert [queue.admit(actor, 0, 0).admitted for actor in range(2)] == [1, 1]
+    assert [queue.push(item(0, 1, actor)).admitted for actor in range(2)][1] == 1
+    assert len(queue.pop(2, 1, 20, ahead=1).items) == 2
+    assert queue.admit(3, 0, 0).admitted == 0
+    queue.pop(3, 2, 0)
+    assert [queue.admit(actor, 0, 1).admitted for actor in range(4)] == [2] * 4
+
+
 def test_pacing_admits_only_what_can_be_trained_in_time():
     queue = queue_of(9, max_staleness=0)
     queue.pop(1, 0, 20)

@@ -207,6 +207,7 @@ class Run:
             should_continue=self._should_continue,
             publish=lambda weights: roles.client.publish(published(weights)),
             is_cancelled=self._signals.received,
+            midway=lambda: roles.client.midway(published),
         )
 
     def _call_back(self, *_: object) -> None:

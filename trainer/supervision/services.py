@@ -70,6 +70,9 @@ class Services:
         pushes = SharedPushes(queue) if pulls and schedule.actors >= MANY_ACTORS else None
         roles = pulls or server, pushes or queue
         self.binding = Binding(self._epoch, *roles, schedule, client.version, is_remote=remote)
+        # The user has said how stale samples may be, or how far actors may run ahead.
+        is_regulated = bool(schedule.lag) or rules.max_staleness is not None
+        is_regulated |= rules.drop_oldest or rules.capacity > schedule.actors
         connection = Connection(
             server=server,
             queue=queue,
@@ -77,6 +80,7 @@ class Services:
             # Pacing counts on the actors that a pop admits getting this version.
             waits_for_publish=rules.max_staleness is not None,
             on_publish=pulls.on_publish if pulls else lambda _: None,
+            asks_ahead=bool(pulls) and not is_regulated,
         )
         client.connect(connection, self._wait_until_up)
 

@@ -102,6 +102,15 @@ def test_max_staleness_is_a_hard_bound(train, algo, bound):
     assert_adds_up(summary)
 
 
+@pytest.mark.parametrize("algo", ["impala", "ppo"])
+def test_a_slow_learner_gets_steps_from_late_in_its_last_update(train, algo):
+    options = {"algo": algo, "actors": 1, "epochs": 150, "batch_size": 256, "steps": 30 * 256}
+    timed, free = (train(**options, unroll=32, queue_size=size).summary for size in (1, 2))
+    assert 0 < timed["staleness"]["mean"] < 0.9 < free["staleness"]["mean"]
+    assert timed["samples"]["lost"] == timed["samples"]["dropped"] == 0
+    assert_adds_up(timed)
+
+
 def test_an_injected_lag_is_exact_under_a_barrier_and_labelled(train):
     result = train(mode="sync", lag=3, batch_size=128, steps=10 * 128)
     assert result.summary["staleness"]["histogram"] == {"0": 128, "1": 128, "2": 128, "3": 896}
