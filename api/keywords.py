@@ -49,6 +49,8 @@ class Options(TypedDict, total=False):
     queue_full: Literal["block", "drop-oldest"]
     max_staleness: float | None
     target_entropy: float
+    n_step: float
+    layer_norm: bool
     ppo_clip: float
     env_args: Mapping[str, Any]
     preprocess: Literal["none", "atari", "grey"]

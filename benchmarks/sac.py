@@ -2,22 +2,43 @@
 
 import json
 import subprocess
-from typing import Any
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
 
 import click
 from common import Figure, print_heading, print_machine, print_row, summary_of, trained
 from peers import SIDES, python_of
 
 import yimpala
+from yimpala.trainer.diagnostics.machine import cores
 from yimpala.trainer.display import brief
 
 CHEETAH = "HalfCheetah-v5"
-# Each task's steps, and the score that it is held to.
+
+
+class Task(NamedTuple):
+    steps: int
+    goal: int
+    seeds: int = 3
+
+
 TASKS = {
-    "Pendulum-v1": (20_000, -160),
-    "LunarLanderContinuous-v3": (300_000, 260),
-    CHEETAH: (100_000, 5000),
+    CHEETAH: Task(100_000, 7500),
+    "Hopper-v5": Task(100_000, 2300),
+    "Walker2d-v5": Task(100_000, 2500),
+    "InvertedDoublePendulum-v5": Task(100_000, 9000, seeds=5),
+    "LunarLanderContinuous-v3": Task(100_000, 260),
+    "Pendulum-v1": Task(20_000, -160),
 }
+_SBX_SIZES = {"preset": "none", "hidden": (256, 256), "sample_size": 256, "layer_norm": False}
+
+
+def scored(env: str, seed: int) -> tuple[float, float]:
+    """A run's score over 30 episodes, and its minutes of training."""
+    with trained(env, algo="sac", seed=seed, steps=TASKS[env].steps, learner_threads=1) as run:
+        found = yimpala.evaluate(run, episodes=30)["mean_return"], run.summary["train_seconds"] / 60
+    click.echo(f"{env}, seed {seed}: {found}", err=True)
+    return found
 
 
 @click.group(help=__doc__)
@@ -27,18 +48,15 @@ def main() -> None:
 
 @main.command()
 @click.argument("envs", nargs=-1, type=click.Choice(list(TASKS)))
-@click.option("--seeds", default=3, show_default=True)
-@click.option("--steps", type=int, help="In place of each task's own.")
-def learning(envs: tuple[str, ...], seeds: int, steps: int | None) -> None:
-    """Each preset's final score, in async."""
-    print_heading("Task", "Steps", "Goal", "Score")
-    for env in envs or TASKS:
-        budget, scores = steps or TASKS[env][0], []
-        for seed in range(seeds):
-            with trained(env, algo="sac", seed=seed, steps=budget) as result:
-                episodes = 10 if env == CHEETAH else 100
-                scores.append(yimpala.evaluate(result, episodes=episodes)["mean_return"])
-        print_row(env, brief(budget), f"{TASKS[env][1]:,}", Figure(scores, ",.0f"))
+def learning(envs: tuple[str, ...]) -> None:
+    """The last policy's score under the defaults, in async. Each run has one core."""
+    print_heading("Task", "Steps", "Seeds", "Goal", "Score", "Minutes")
+    with ProcessPoolExecutor(cores()) as pool:
+        runs = {env: pool.map(scored, [env] * TASKS[env].seeds, range(9)) for env in envs or TASKS}
+        for env, found in runs.items():
+            (steps, goal, seeds), (scores, minutes) = TASKS[env], zip(*found, strict=True)
+            cells = brief(steps), seeds, f"{goal:,}", Figure(scores, ",.0f")
+            print_row(env, *cells, Figure(minutes, ".1f", "median"))
 
 
 @main.command()
@@ -49,7 +67,7 @@ def speed(pairs: int, steps: int) -> None:
     ours, theirs = [], {1: [], 32: []}  # by SBX's gradient steps to a call
     for _ in range(pairs):
         rows: list[dict[str, Any]] = []
-        summary_of(CHEETAH, algo="sac", preset="none", steps=512 + steps, callback=rows.append)
+        summary_of(CHEETAH, algo="sac", steps=512 + steps, callback=rows.append, **_SBX_SIZES)
         first, last = next(row for row in rows if row["env_steps"] >= 512), rows[-1]
         made, seconds = (last[key] - first[key] for key in ("gradient_steps", "train_seconds"))
         ours.append(made / seconds)

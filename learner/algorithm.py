@@ -123,13 +123,13 @@ class OffPolicy(Algorithm):
 
     options: ClassVar[Sequence[str]] = ("replay_ratio", "sample_size", "warmup", "tau")
     defaults: ClassVar[Mapping[str, Any]] = {
-        "hidden": (256, 256),
+        "hidden": (128, 128),
         "activation": "relu",
-        "batch_size": 32,
+        "batch_size": 64,
+        "sample_size": 128,
         "replay_size": 1_000_000,
         "budget": 100_000,
         "lr": 1e-3,
-        "lr_schedule": "constant",
         "momentum": 0.9,
         "max_grad_norm": 1e6,
     }

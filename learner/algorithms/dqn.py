@@ -136,12 +136,9 @@ class Dqn(OffPolicy):
     takes_modules = True
     defaults: ClassVar = {
         **OffPolicy.defaults,
-        "hidden": (128, 128),
         "batch_size": 512,
         "unroll": 128,
-        "sample_size": 128,
         "replay_ratio": 0.5,
-        "lr_schedule": "linear",
         "max_grad_norm": 10.0,
         "tau": 0.01,
     }

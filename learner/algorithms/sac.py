@@ -1,20 +1,23 @@
 """Soft actor-critic with a learnt temperature (Haarnoja et al. 2018, arXiv:1812.05905).
 
 The three losses have parameters of their own, so one gradient step serves them all.
+Layer normalisation keeps the critics' values from running away (Ball et al. 2023), which lets
+them learn faster, from target weights that follow more closely.
 """
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from ...core.arrays import Floats, Ints
-from ...core.options import Group, Real
+from ...core.options import Count, Group, Real
 from ...kernels.intrinsics import part
 from ...kernels.jit import kernel
 from ...kernels.randomness import Stream
 from ...policy.heads.distributions import LOG_PROBS
 from ...policy.heads.squashed import Squashed, squash, squash_gradient
+from ...policy.layers.layer_norm import normalised
 from ...policy.network import Blueprint, Network
 from ...policy.spaces import Space
 from ...replay.columns import Steps
@@ -36,23 +39,40 @@ class Options:
         per_algorithm=True,
         since=4,
     )
+    n_step: Count = Group.OFF_POLICY(
+        1,
+        "The most rewards in one of SAC's targets. With hindsight it is 1.",
+        le=100,
+        per_algorithm=True,
+        since=4,
+    )
+    layer_norm: bool = Group.NETWORK(
+        True,
+        "Normalise each of SAC's hidden layers before its activation.",
+        per_algorithm=True,
+        since=4,
+        old=False,
+        inherited="network",
+    )
 
 
 class Own(NamedTuple):
     """What the kernels of one update share."""
 
     noise: Floats  # standard normal: [for the next or for this observation, dimension, row]
+    discounts: Floats  # of each row's next value, for the steps after its first
 
 
 @kernel
 def soft_targets(context: Context, rows: Ints, outputs: Floats, _: Floats, scratch: Floats) -> None:
-    """Equations 3 and 6: target = reward + gamma (min Q(next, a) - temperature log pi(a))."""
+    """Equations 3 and 6, for n steps: rewards + gamma^n (min Q(next, a) - temperature log pi(a))"""
     log_probs, temperature = scratch[LOG_PROBS], _temperature(context)
     _draw(context, rows, outputs, _NEXT, log_probs)
     critics.evaluate_targets(context, rows)
     first, second = critics.values(context, 0), critics.values(context, 1)
     for i, row in enumerate(rows):
-        critics.set_target(context, row, min(first[i], second[i]) - temperature * log_probs[i])
+        value = min(first[i], second[i]) - temperature * log_probs[i]
+        critics.set_target(context, row, context.own.discounts[row] * value)
 
 
 @kernel
@@ -113,11 +133,22 @@ def _draw(context: Context, rows: Ints, outputs: Floats, which: int, log_probs: 
 
 class Sac(OffPolicy):
     stages = (stages.descend(loss, shuffle=False, ahead=[stages.Ahead(soft_targets)]),)
-    options = (*OffPolicy.options, "entropy_cost", "target_entropy")
+    options = (*OffPolicy.options, "entropy_cost", "target_entropy", "n_step", "layer_norm")
     learnt = ("entropy_cost",)
     target_weights = ("critics",)
     figures = ("temperature",)
-    defaults: ClassVar = {**OffPolicy.defaults, "entropy_cost": 0.1}
+    defaults: ClassVar = {
+        **OffPolicy.defaults,
+        "entropy_cost": 0.1,
+        "lr": 2e-3,
+        "lr_floor": 0.2,
+        "tau": 0.04,
+    }
+
+    @property
+    def _own(self) -> Options:
+        """The settings, with the type that has SAC's own options."""
+        return cast(Options, self.settings)
 
     def check(self, actions: Space) -> None:
         self.check_bounded(actions)
@@ -126,12 +157,19 @@ class Sac(OffPolicy):
         self.refuse({"--entropy-cost 0, since that is its first temperature": is_zero})
 
     def network(self, blueprint: Blueprint) -> Network:
+        if self._own.layer_norm:
+            blueprint = blueprint._replace(hidden=normalised(blueprint.hidden))
         head, critic = Squashed(blueprint.layout.stds, spreads=True), blueprint.critic()
         return Network(blueprint.parts(head.outputs), head, critics=(critic, critic), scalars=1)
 
+    def transition_steps(self) -> int:
+        # The steps after a relabelled one were taken for another goal.
+        return 1 if self.settings.hindsight else self._own.n_step
+
     def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
         shape = 2, steps.actions.shape[1], len(steps)
-        return Own(np.random.default_rng(stream).standard_normal(shape, f32))
+        powers = self.settings.gamma ** np.arange(self._own.n_step, dtype=f32)
+        return Own(np.random.default_rng(stream).standard_normal(shape, f32), powers[lengths - 1])
 
     def measure(self, scalars: Floats) -> dict[str, float | None]:
         temperature = self.settings.entropy_cost * math.exp(scalars[_LOG_TEMPERATURE])

@@ -4,6 +4,7 @@ z = (x - mean(x)) / sqrt(var(x) + epsilon)
 y = gain * z + bias
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,8 @@ from ...core.arrays import Doubles, Floats
 from ...kernels.jit import kernel
 from ..onnx_graph import Graph
 from .base import Arrays, Kernels, Layer, Shapes
+from .linear import Linear
+from .sequential import Sequential
 
 f32 = np.float32
 EPSILON = 1e-5
@@ -41,6 +44,12 @@ class LayerNorm(Layer, frozen=True):
 
     def export(self, graph: Graph, x: str, tensors: Iterator[Floats]) -> str:
         return graph("LayerNormalization", x, next(tensors), next(tensors), epsilon=EPSILON)
+
+
+def normalised(hidden: Sequential) -> Sequential:
+    """The same layers, with a `LayerNorm` after each linear one."""
+    groups = ((x, LayerNorm()) if isinstance(x, Linear) else (x,) for x in hidden.layers)
+    return Sequential(tuple(itertools.chain(*groups)))
 
 
 @kernel

@@ -6,6 +6,8 @@ from helpers import assert_adds_up, error_of, metrics, started, wait_until
 
 import yimpala
 from yimpala.learner.client import Client
+from yimpala.policy.layers.layer_norm import LayerNorm
+from yimpala.trainer.planning.resolving import resolve
 from yimpala.trainer.storage.folder import RunFolder
 
 SMALL = {"algo": "sac", "hidden": (32, 32), "sample_size": 64, "warmup": 64, "batch_size": 64}
@@ -32,6 +34,13 @@ def test_one_state_reaches_its_optimum_and_a_time_limit_bootstraps(sac, terminat
     assert policy.value([1.0]) == pytest.approx(1 + (steps_ahead - 1) * soft, abs=0.1)
 
 
+@pytest.mark.parametrize(("options", "norms"), [({}, 2), ({"layer_norm": False}, 0)])
+def test_the_policy_and_the_critics_are_normalised_unless_told_otherwise(options, norms):
+    [network] = resolve("Pendulum-v1", {"algo": "sac"} | options).networks
+    for mlp in (*network.parts, *network.critics):
+        assert sum(isinstance(layer, LayerNorm) for layer in mlp.hidden.layers) == norms
+
+
 def test_actors_are_sent_no_critic(sac, monkeypatch):
     sent, publish = set(), Client.publish
 
@@ -41,7 +50,7 @@ def test_actors_are_sent_no_critic(sac, monkeypatch):
 
     monkeypatch.setattr(Client, "publish", counting)
     sac(steps=1)
-    assert sent == {(3 + 1) * 32 + 33 * 32 + 33 * 2}
+    assert sent == {(3 + 1) * 32 + 33 * 32 + 33 * 2 + 2 * 2 * 32}  # and two layers' norms
 
 
 @pytest.mark.parametrize(("actors", "ratio"), [(1, 2), (16, 0.3)])

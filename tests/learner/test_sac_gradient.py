@@ -10,7 +10,7 @@ from yimpala.kernels.randomness import named_stream
 from yimpala.learner.algorithm import algorithm_of
 from yimpala.learner.settings import Settings
 from yimpala.policy.layers.activation import Activation
-from yimpala.policy.layers.layer_norm import LayerNorm
+from yimpala.policy.layers.layer_norm import LayerNorm, normalised
 from yimpala.policy.layers.linear import Linear
 from yimpala.policy.layers.residual import Residual
 from yimpala.policy.layers.sequential import Sequential, dense_layers
@@ -20,7 +20,7 @@ from yimpala.replay.columns import CUT, TERMINATED
 
 ROWS, PARTS = 450, 2
 SPACES = spaces.Box(-9, 9, (3,)), spaces.Box(-1, 1, (PARTS,))
-SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25)
+SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25, n_step=3, layer_norm=False)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ SETTINGS = Settings(algo="sac", entropy_cost=0.3, gamma=0.9, tau=0.25)
     [
         dense_layers((6, 5), "tanh"),
         dense_layers((70, 41), "relu"),
+        normalised(dense_layers((20, 9), "relu")),
         dense_layers((270, 260), "tanh"),
         Sequential(
             (LayerNorm(), Linear(8), Residual((LayerNorm(), Activation("tanh"), Linear(8))))
@@ -42,7 +43,7 @@ def test_each_loss_matches_finite_differences(hidden):
     following = rng.normal(size=(ROWS, 3)).astype("f")
     steps = naive.random_steps(rng, ROWS, 3, (), PARTS)
     steps = replace(steps, ends=ends, final_obs=following[ends == CUT])
-    critics, lengths = averaged[net.spans()["critics"]], np.ones(ROWS, int)
+    critics, lengths = averaged[net.spans()["critics"]], rng.integers(1, 4, ROWS)
     state = state_after(SETTINGS, net, SPACES, params, steps, lengths, critics=critics)
     grad, followed = state.adam[0] * ROWS, state.targets["critics"]
     np.testing.assert_allclose(
@@ -67,7 +68,7 @@ def test_each_loss_matches_finite_differences(hidden):
 
     actions, log_probs = draw(params, following, noise[0])
     soft = values(averaged, following, actions).min(0) - temperature * log_probs
-    targets = 0.5 * steps.rewards + 0.9 * soft * (ends == CUT)
+    targets = 0.5 * steps.rewards + 0.9**lengths * soft * (ends == CUT)
 
     def actor_loss(moved):
         actions, log_probs = draw(moved, steps.obs, noise[1])
