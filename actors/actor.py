@@ -65,6 +65,7 @@ class Actor:
         self._has_sizes = threading.Event()
         self._delay_rng = np.random.default_rng(identity.seed.spawn(1)[0])
         self._version, self._sent, self._sequence = -1, 0, 0
+        self._rollout_seconds = 0.0
 
     def _loop(self, transport: Transport) -> None:
         """Pull the weights, collect a trajectory and push it, again and again."""
@@ -97,6 +98,7 @@ class Actor:
             sent=self._sent,
             update=update,
             steps_left=steps_left,
+            seconds=self._rollout_seconds,
         )
         return EncodedTrajectory(header, payload)
 
@@ -258,6 +260,7 @@ class Actor:
             if stopped:
                 raise StoppedError
         usage.steps += collected.steps
+        self._rollout_seconds = time.perf_counter() - start
         usage.restarts = collected.restarts
         self._status.pace, self._status.is_translated = collected.pace, collected.is_translated
         self._status.is_compiling = collected.is_compiling

@@ -1,10 +1,8 @@
 """The Python interface."""
 
-import atexit
 import contextlib
 import dataclasses
 import functools
-import gc
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,10 +25,6 @@ from .trainer.supervision.signals import Interrupted, Signals
 
 if TYPE_CHECKING:
     from .report.reporting import Page
-
-# An exiting Python walks all of numba's objects twice. This skips the first walk, and the second
-# still finalises all garbage.
-atexit.register(gc.disable)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Client:
         self._answer: Callable[[float], object] | None = None  # to the last publish
         self._timing, self._unfinished = Timing(), dict[int, float]()  # see `Batch.unfinished`
         self._request: _Request | None = None
+        self._holds_actors = False  # the last pop that was begun lets them start on one batch only
         self.lost: str | None = None
 
     def connect(self, connection: Connection, wait_until_up: Callable[[], None]) -> None:
@@ -85,13 +86,16 @@ class Client:
         """As an update begins: when in it to publish its weights and ask for the next batch."""
 
         def ask(weights: Weights, unfinished: float) -> None:
-            if arguments := self.source.next_pop():
-                self.publish(for_actors(weights))
-                self._unfinished[weights.version] = unfinished
-                self._begin_pop(*arguments)
+            self.publish(for_actors(weights))
+            self._unfinished[weights.version] = unfinished
+            self._begin_pop(ahead=self._timing.seconds)
 
         due = self._timing.begin_update()
-        return Midway(due, ask) if due and self._connection.asks_ahead else None
+        if due and self._connection.asks_ahead:
+            return Midway(due, ask)
+        if self._holds_actors:
+            self._begin_pop(ahead=0)
+        return None
 
     def take(self, version: int) -> Batch | None:
         """The queue's batch for this version, or None if it is not complete yet."""
@@ -99,7 +103,7 @@ class Client:
         with self._noticing_loss():
             self._finish_pop()
             if not self.lost and (batch := self.source.take(version)):
-                self._timing.note_batch(self.source.whole_at)
+                self._timing.note_batch(self.source.whole_at, self.source.rollout_seconds)
                 return batch._replace(unfinished=self._unfinished)
         return None
 
@@ -132,11 +136,12 @@ class Client:
                 return counts
         return self.source.counts
 
-    def _begin_pop(self, number: int, version: int, steps: int, count: int) -> None:
-        """Ask the queue for the next batch. That lets the actors start on it."""
-        arguments, asked = (number, version, steps, count, self._timing.seconds), time.monotonic()
-        answer = self._caller.start(self._connection.queue, "pop", *arguments)
-        self._request = _Request(answer, version, asked)
+    def _begin_pop(self, ahead: float) -> None:
+        """Ask the queue for any next batch. `ahead` is as in `TrajectoryQueue.pop`."""
+        self._holds_actors, asked = bool(ahead), time.monotonic()
+        if pop := self.source.next_pop():
+            answer = self._caller.start(self._connection.queue, "pop", *pop, ahead)
+            self._request = _Request(answer, version=pop[1], asked=asked)
 
     def _finish_pop(self) -> None:
         """Give the source what any pop that was begun has brought."""

@@ -87,6 +87,8 @@ class Learner:
         env_steps = before.env_steps + sum(len(item.steps) for item in batch.fresh)
         self.state = replace(before, policies=tuple(policies), env_steps=env_steps)
         count_batch(batch, before.version, before.staleness, before.replay_staleness)
+        if midway and preview:  # its time had not come by the last gradient step
+            midway.receive(self.state.weights, 0)
         return True
 
     def diagnostics(self) -> dict[str, float | None]:

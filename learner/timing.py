@@ -28,8 +28,10 @@ class Timing:
         """Note that the update has ended."""
         self.seconds = time.monotonic() - self._began
 
-    def note_batch(self, whole_at: float) -> None:
-        """Note the time at which the next batch was whole."""
+    def note_batch(self, whole_at: float, rollout_seconds: float) -> None:
+        """Note the time at which the next batch was whole, and how long its rollouts took."""
         spare = self._began + self.seconds - whole_at
         delay = min(self._delay, self.seconds) + (_CAUTION * spare if spare > 0 else spare)
+        # Many slow actors also keep a batch ready, but only while they all run at once.
+        delay = min(delay, self.seconds - rollout_seconds)
         self._delay = delay if delay > _LEAST_SHARE * self.seconds else 0

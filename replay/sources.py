@@ -84,6 +84,11 @@ class QueueSource:
         """Steps that have left the queue and have not been trained on yet."""
         return sum(item.header.steps for item in self._held)
 
+    @property
+    def rollout_seconds(self) -> float:
+        """The time that it took to collect the slowest of those steps' trajectories."""
+        return max(item.header.seconds for item in self._held)
+
     def take(self, version: int) -> Batch | None:
         self._version = version
         if any(missing := self._missing()):

@@ -105,6 +105,7 @@ class Header(msgspec.Struct, frozen=True):
     sent: int  # the incarnation's own count of its steps, these included
     update: int = 0  # barrier modes: the update it is for
     steps_left: int = 0  # barrier modes: steps that the actor has yet to send for that update
+    seconds: float = 0.0  # that collecting it took
 
 
 class EncodedTrajectory(msgspec.Struct, frozen=True):

@@ -41,7 +41,7 @@ class Options:
     )
     n_step: Count = Group.OFF_POLICY(
         1,
-        "The most rewards in one of SAC's targets. With hindsight it is 1.",
+        "The most rewards in one of SAC's targets.",
         le=100,
         per_algorithm=True,
         since=4,
@@ -155,6 +155,8 @@ class Sac(OffPolicy):
         super().check(actions)
         is_zero = not self.settings.entropy_cost
         self.refuse({"--entropy-cost 0, since that is its first temperature": is_zero})
+        is_mixed = self.settings.hindsight and self._own.n_step > 1
+        self.refuse({"--hindsight and an --n-step above 1: later steps had another goal": is_mixed})
 
     def network(self, blueprint: Blueprint) -> Network:
         if self._own.layer_norm:
@@ -163,8 +165,7 @@ class Sac(OffPolicy):
         return Network(blueprint.parts(head.outputs), head, critics=(critic, critic), scalars=1)
 
     def transition_steps(self) -> int:
-        # The steps after a relabelled one were taken for another goal.
-        return 1 if self.settings.hindsight else self._own.n_step
+        return self._own.n_step
 
     def prepare(self, steps: Steps, lengths: Ints, stream: Stream) -> Any:
         shape = 2, steps.actions.shape[1], len(steps)

@@ -76,11 +76,11 @@ def test_sync_is_exact_across_threads_and_a_resume_from_an_older_checkpoint(sac)
 
 
 def test_the_buffer_survives_a_kill(sac, tmp_path):
-    first = sac(mode="sync", steps=1, checkpoint_seconds=0.02)
+    first = sac(mode="sync", steps=1, lr_horizon=9999, checkpoint_seconds=0.02)
     with started("resume", first.path, "--steps", 1e6):
         wait_until(lambda: len(list((first.path / "replay").iterdir())) > 3)
     steps = RunFolder(first).checkpoint().learner.env_steps + 256
-    whole = sac(mode="sync", steps=steps).summary
+    whole = sac(mode="sync", steps=steps, lr_horizon=9999).summary
     assert resume(first, steps)["weights_sha256"] == whole["weights_sha256"]
 
 
@@ -125,6 +125,7 @@ class Unbounded(toy_envs.Aim):
         (Unbounded, {}, "needs bounds on both sides"),
         ("Pendulum-v1", {"recurrent": 8}, "does not work with --recurrent"),
         ("Pendulum-v1", {"entropy_cost": 0}, "its first temperature"),
+        ("Pendulum-v1", {"hindsight": True, "n_step": 2}, "an --n-step above 1"),
         ("Pendulum-v1", {"replay_size": 1e12, "steps": 1e12}, "replay"),
     ],
 )

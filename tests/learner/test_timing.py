@@ -27,9 +27,18 @@ def test_a_rollout_comes_to_end_with_the_update_unless_it_is_long(monkeypatch, r
         began, due = now, clock.begin_update()
         now += 1
         clock.end_update()
-        clock.note_batch(whole_at := (due / 1e9 if due else began) + rollout)
+        clock.note_batch(whole_at := (due / 1e9 if due else began) + rollout, rollout)
         now = max(now, whole_at)
     assert (due and due / 1e9 - began) == pytest.approx(delay, abs=1e-6)
+
+
+def test_actors_that_are_slow_but_many_run_freely(monkeypatch):
+    clock, times = timing.Timing(), iter([0, 1, 1])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    clock.begin_update()
+    clock.end_update()
+    clock.note_batch(whole_at=0, rollout_seconds=8)
+    assert clock.begin_update() is None
 
 
 def test_a_version_that_went_out_early_counts_as_staler_by_what_it_lacked():
@@ -53,4 +62,7 @@ def test_the_weights_midway_are_those_of_the_steps_so_far_and_change_nothing(ada
     [(weights, unfinished)] = seen
     assert (weights.version, unfinished) == (1, 0.75)
     np.testing.assert_array_equal(weights.policies[0].params, params_after(1))
-    np.testing.assert_array_equal(whole, params_after(4))
+    never = Midway(2**62, lambda *given: seen.append(given))
+    np.testing.assert_array_equal(whole, params_after(4, never))
+    np.testing.assert_array_equal(whole, seen[1][0].policies[0].params)
+    assert seen[1][1] == 0

@@ -228,9 +228,10 @@ class Plan:
                 "--algo, or start without --init."
             )
         if not same_policy(theirs, ours):
+            more = ", and central_critic too" if self.task.game else ""
             raise InputError(
-                f"{run} has another network. With --init, leave model, hidden, recurrent and "
-                f"activation unset{', and central_critic too' if self.task.game else ''}."
+                f"{run} has another network. With --init, leave model, hidden, recurrent, "
+                f"layer_norm and activation unset{more}."
             )
         if theirs.head.masked and not ours.head.masked:
             raise InputError(

@@ -15,12 +15,15 @@ class Pool(msgspec.Struct):
     versions: list[Weights] = msgspec.field(default_factory=list)
     every: int = 4  # updates
 
-    def opponent(self, present: Weights, seed: int) -> Weights:
-        """Draw an opponent for the present version, which first joins the pool if it is due."""
+    def add(self, present: Weights) -> None:
+        """Let the present version join the pool, if it is due."""
         newest = self.versions[-1].version if self.versions else -1
         if present.version % self.every == 0 and present.version > newest:
             self.versions.append(present)
         if len(self.versions) > max(min(MAX_FROZEN, _MAX_BYTES // present.nbytes), 2):
             self.every *= 2
             self.versions = [kept for kept in self.versions if kept.version % self.every == 0]
-        return self.versions[generator(seed, 0, 3, present.version).integers(len(self.versions))]
+
+    def opponent(self, version: int, seed: int) -> Weights:
+        """Draw an opponent for a version."""
+        return self.versions[generator(seed, 0, 3, version).integers(len(self.versions))]

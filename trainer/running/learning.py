@@ -39,12 +39,17 @@ def new_learner(plan: Plan, resumed: LearnerState | None = None) -> Learner:
     return Learner(by_name, resumed or LearnerState(tuple(states)))
 
 
-def for_actors(plan: Plan, pool: Pool) -> Callable[[Weights], Weights]:
-    """A function that gives the weights to publish, with a frozen version under self-play."""
+def for_actors(plan: Plan, pool: Pool, *, are_final: bool) -> Callable[[Weights], Weights]:
+    """A function that gives the weights to publish, with a frozen version under self-play.
+
+    Only final weights join the pool, and not those from the middle of an update.
+    """
     narrowed, seed = plan.narrowing(), plan.config.seed
 
     def with_opponent(weights: Weights) -> Weights:
         own = narrowed(weights)
-        return Weights(own.policies + pool.opponent(own, seed).policies)
+        if are_final:
+            pool.add(own)
+        return Weights(own.policies + pool.opponent(own.version, seed).policies)
 
     return with_opponent if plan.config.self_play else narrowed

@@ -198,7 +198,9 @@ class Run:
             recorder.save_if_due,
             self._call_back,
         ]
-        published = for_actors(training.plan, training.counters.pool)
+        published, previewed = (
+            for_actors(training.plan, training.counters.pool, are_final=x) for x in (True, False)
+        )
         learn(
             training.learner,
             training.with_replay(roles.client),
@@ -207,7 +209,7 @@ class Run:
             should_continue=self._should_continue,
             publish=lambda weights: roles.client.publish(published(weights)),
             is_cancelled=self._signals.received,
-            midway=lambda: roles.client.midway(published),
+            midway=lambda: roles.client.midway(previewed),
         )
 
     def _call_back(self, *_: object) -> None:

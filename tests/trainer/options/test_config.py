@@ -74,7 +74,7 @@ def test_a_simulator_gets_fewer_lanes_than_a_compiled_environment():
     plans = (
         resolve("CartPole-v1", {"native": n, "actors": 2}, "throughput") for n in (True, False)
     )
-    assert [plan.config.envs_per_actor for plan in plans] == [1024, 16]
+    assert [plan.config.envs_per_actor for plan in plans] == [256, 16]
 
 
 def test_only_the_given_stops_apply():
