@@ -76,11 +76,11 @@ def test_sync_is_exact_across_threads_and_a_resume_from_an_older_checkpoint(sac)
 
 
 def test_the_buffer_survives_a_kill(sac, tmp_path):
-    first = sac(mode="sync", steps=1, lr_horizon=9999, checkpoint_seconds=0.02)
+    first = sac(mode="sync", steps=1, checkpoint_seconds=0.02, lr_schedule="constant")
     with started("resume", first.path, "--steps", 1e6):
         wait_until(lambda: len(list((first.path / "replay").iterdir())) > 3)
     steps = RunFolder(first).checkpoint().learner.env_steps + 256
-    whole = sac(mode="sync", steps=steps, lr_horizon=9999).summary
+    whole = sac(mode="sync", steps=steps, lr_schedule="constant").summary
     assert resume(first, steps)["weights_sha256"] == whole["weights_sha256"]
 
 
