@@ -44,7 +44,7 @@ _COLUMNS: dict[str, dict[str, tuple[str, _Style]]] = {
 }
 
 
-def title(results: Results) -> str:
+def title(results: Results, *, with_reasons: bool = True) -> str:
     """A line on what was measured: the environment, the budget, and any runs that are missing."""
     simulated = f"; simulated: {results.simulated}" if results.simulated else ""
     done, planned = len(results.trials), results.planned_runs
@@ -52,7 +52,8 @@ def title(results: Results) -> str:
     budgets = {(config["steps"], config["seconds"]) for config in results.variants.values()}
     (steps, _), *others = budgets or [(None, None)]
     each = f", {brief(steps)} steps a run" if steps and not others else ""
-    return f"{results.env} ({results.stepped}){each}{simulated}{partial}"
+    stepped = results.stepped if with_reasons else results.stepped.partition(", because")[0]
+    return f"{results.env} ({stepped}){each}{simulated}{partial}"
 
 
 def provenance(results: Results) -> str:

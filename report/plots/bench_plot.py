@@ -35,7 +35,7 @@ def save(results: Results, path: Path) -> None:
     )
     footer = f"{method(results)}\n{provenance(results)}"
     rows = 1 if results.kind == "throughput" else 2
-    with picture(path, title(results), footer, rows=rows, columns=2) as axes:
+    with picture(path, title(results, with_reasons=False), footer, rows=rows, columns=2) as axes:
         draw(results, axes)
 
 
