@@ -47,11 +47,10 @@ class Options:
         since=4,
     )
     layer_norm: bool = Group.NETWORK(
-        True,
-        "Normalise each of SAC's hidden layers before its activation.",
+        False,
+        "Normalise each hidden layer before its activation. SAC's own default is on.",
         per_algorithm=True,
         since=4,
-        old=False,
         inherited="network",
     )
 
@@ -140,6 +139,7 @@ class Sac(OffPolicy):
     defaults: ClassVar = {
         **OffPolicy.defaults,
         "entropy_cost": 0.1,
+        "layer_norm": True,
         "lr": 2e-3,
         "lr_floor": 0.2,
         "tau": 0.04,

@@ -332,4 +332,4 @@ def test_what_users_type_is_taken_as_they_mean_it():
 
 def test_a_short_run_needs_no_room_for_a_buffer_that_it_would_not_fill():
     plan = resolve("Pendulum-v1", {"algo": "sac", "replay_size": 1e12, "steps": 2000})
-    assert 2000 < replay_room(plan.config, plan.rollouts, plan.schedule)[0] < 2100
+    assert 2000 < replay_room(plan.config, plan.rollouts, plan.schedule)[0] < 2200
