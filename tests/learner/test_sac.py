@@ -95,13 +95,13 @@ def test_a_damaged_part_of_the_buffer_is_named_and_left_out(sac, capsys):
 
 def test_the_policy_serves_every_command(sac, train, tmp_path):
     seen = []
-    run = sac(steps=640, on_update=lambda run: seen.append(run.policy.act([1, 0, 0])))
+    run = sac(mode="sync", steps=640, on_update=lambda run: seen.append(run.policy.act([1, 0, 0])))
     policy, obs = yimpala.load(run), np.float32([[1, 0, 0], [0, 1, 5]])
     assert (len(seen), seen[-1]) == (10, policy.act(obs[0]))
     scores = [yimpala.evaluate(run, episodes=2, sample=flag)["returns"] for flag in (False, True)]
     assert scores[0] != scores[1]
     assert "Pendulum-v1" in yimpala.view(run, replay=False).html
-    again = train(None, init=run, steps=1, lr=1e-12)
+    again = train(None, init=run, mode="sync", steps=1, lr=1e-12)
     assert yimpala.load(again).act_many(obs) == pytest.approx(policy.act_many(obs), abs=0.01)
     assert metrics(again)[0]["temperature"] == pytest.approx(0.1)
 
