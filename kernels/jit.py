@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import hashlib
 import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -75,12 +76,14 @@ class Kernel:
         return numba.types.Dispatcher(self._inlined)
 
     def _cached(self, use: str, **options: Any) -> Any:
+        # Kernels that one function makes differ only in what they close over. Their names must
+        # show that: numba's own numbers repeat in another process, and code is found by its name.
+        if cells := [cell.cell_contents for cell in self.py_func.__closure__ or ()]:
+            use += f"_{hashlib.sha256(dumps(cells)).hexdigest()[:16]}"
         copy = _renamed(self.py_func, f"{self.py_func.__qualname__}.{use}")
         compiled = numba.njit(**self._options, **options)(copy)
-        # Kernels that one function makes differ only in what they close over.
-        cells = [cell.cell_contents for cell in copy.__closure__ or ()]
         place = copy.__module__, copy.__qualname__, copy.__code__.co_firstlineno
-        enable_cache(compiled, repr((place, dumps(cells) if cells else None)))
+        enable_cache(compiled, repr(place))
         return compiled
 
 

@@ -71,6 +71,16 @@ def test_kernels_from_one_factory_are_kept_apart(folder):
     assert results == [(1, True), (2, True), (1, False)]
 
 
+def test_kernels_from_one_factory_have_their_own_names_in_machine_code(folder):
+    """Forks number their functions alike, so only the name can tell two of theirs apart."""
+
+    def adding(amount):
+        return lambda x: x + amount
+
+    names = [kernel(adding(amount)).addressed.py_func.__qualname__ for amount in (1, 2, 1)]
+    assert names[0] == names[2] != names[1]
+
+
 def test_a_process_whose_sources_were_replaced_leaves_the_cache_alone(folder, monkeypatch):
     anew(0)
     source = folder.parent / "source.py"
