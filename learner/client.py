@@ -11,9 +11,8 @@ from ..replay.queue import QueueCounts, TrajectoryQueue
 from ..replay.roles import EnvCall, LostError, calls_between
 from ..replay.sources import Batch, QueueSource
 from ..replay.trajectory import Header
-from .learner import Midway
 from .server import ParameterServer
-from .timing import Timing
+from .timing import Midway, Timing
 
 
 class Caller(Protocol):
@@ -82,7 +81,7 @@ class Client:
             self.version, self._weights = weights.version, encode(weights)
             self._send_weights()
 
-    def midway(self, for_actors: Callable[[Weights], Weights]) -> Midway | None:
+    def midway(self, for_actors: Callable[[Weights], Weights]) -> Midway[Weights] | None:
         """As an update begins: when in it to publish its weights and ask for the next batch."""
 
         def ask(weights: Weights, unfinished: float) -> None:
@@ -147,7 +146,8 @@ class Client:
         """Give the source what any pop that was begun has brought."""
         request, self._request, needed = self._request, None, time.monotonic()
         if request:
-            self.source.receive(self._awaited(request.answer), *request[1:], needed)
+            popped = self._awaited(request.answer)
+            self.source.receive(popped, request.version, request.asked, needed)
 
     def _send_weights(self) -> None:
         """Start publishing the latest version, once the previous publish is confirmed."""

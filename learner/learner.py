@@ -3,7 +3,6 @@
 import functools
 import statistics
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -11,8 +10,9 @@ from msgspec.structs import replace
 from ..policy.weights import PolicyWeights, Weights
 from ..replay.columns import Steps
 from ..replay.sources import Batch
-from .policy_learner import PolicyLearner, PolicyState, Preview
+from .policy_learner import PolicyLearner, PolicyState
 from .staleness import Staleness, count_batch
+from .timing import Midway
 
 
 class LearnerState(msgspec.Struct, frozen=True):
@@ -39,13 +39,6 @@ class LearnerState(msgspec.Struct, frozen=True):
         return sum(policy.gradient_steps for policy in self.policies)
 
 
-class Midway(NamedTuple):
-    """A request for the next version during its update, at a time of the monotonic clock."""
-
-    nanoseconds: int
-    receive: Callable[[Weights, float], object]  # and the share of the update that is to come
-
-
 class Learner:
     """Trains each policy on its own steps. Only a game has more than one, and names them."""
 
@@ -68,13 +61,13 @@ class Learner:
         self.state = replace(self.state, policies=tuple(x.observe(own, steps) for x, own in pairs))
 
     def update(
-        self, batch: Batch, is_cancelled: Callable[[], bool], midway: Midway | None = None
+        self, batch: Batch, is_cancelled: Callable[[], bool], midway: Midway[Weights] | None = None
     ) -> bool:
         """Train on a batch. Returns False if cancelled. Only a success changes `state`."""
         before, policies = self.state, list[PolicyState]()
         preview = None
         if midway:
-            preview = Preview(midway.nanoseconds, functools.partial(self._show, midway, policies))
+            preview = Midway(midway.nanoseconds, functools.partial(self._show, midway, policies))
         for number, learner in enumerate(self._learners):
             learner.preview = preview
             own = batch._replace(fresh=[item for item in batch.fresh if item.policy == number])
@@ -118,7 +111,11 @@ class Learner:
             learner.close()
 
     def _show(
-        self, midway: Midway, trained: list[PolicyState], present: PolicyWeights, left: float
+        self,
+        midway: Midway[Weights],
+        trained: list[PolicyState],
+        present: PolicyWeights,
+        left: float,
     ) -> None:
         """Hand over all policies: those already `trained`, the `present` one, and those to come."""
         later, version = self.state.weights.policies[len(trained) + 1 :], self.state.version + 1

@@ -7,7 +7,8 @@ import msgspec
 
 from ..policy.weights import Weights
 from ..replay.sources import Batch, BatchSource
-from .learner import Learner, LearnerState, Midway
+from .learner import Learner, LearnerState
+from .timing import Midway
 
 # What happens after an update, given the new state and the batch that led to it.
 Hook = Callable[[LearnerState, Batch], object]
@@ -51,7 +52,7 @@ def learn(
     should_continue: Callable[[], bool],
     publish: Callable[[Weights], object] = lambda _: None,
     is_cancelled: Callable[[], bool] = lambda: False,
-    midway: Callable[[], Midway | None] = lambda: None,
+    midway: Callable[[], Midway[Weights] | None] = lambda: None,
 ) -> None:
     """Take a batch, update, publish, and run the hooks in order, while it `should_continue`."""
     stopwatch.start()

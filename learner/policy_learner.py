@@ -30,6 +30,7 @@ from .normalisation.observations import Normaliser
 from .normalisation.reward_scale import RewardScale
 from .normalisation.statistics import LEAST_EPSILON, Statistics
 from .settings import Settings
+from .timing import Midway
 from .update.optimiser import NORM, STEPS, Adam, learning_rate
 from .update.updater import Pause, Updater
 
@@ -68,13 +69,6 @@ class PolicyState(msgspec.Struct, frozen=True):
             ((network.size,), "f"),
         ]:
             raise ValueError("its arrays do not fit its network")
-
-
-class Preview(NamedTuple):
-    """A request for a policy's weights during its update, at a time of the monotonic clock."""
-
-    nanoseconds: int
-    receive: Callable[[PolicyWeights, float], object]  # and the share of the gradient steps to come
 
 
 class _TrainingData(NamedTuple):
@@ -121,7 +115,7 @@ class PolicyLearner:
         self._haste = np.zeros(0, np.float32)  # see `Adam.haste`
         self._last: Estimates | None = None
         self._samples, self._grad_norm = 0, 0.0
-        self.preview: Preview | None = None  # until it has been served
+        self.preview: Midway[PolicyWeights] | None = None  # until it has been served
 
     @property
     def threads(self) -> int:

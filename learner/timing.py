@@ -1,12 +1,23 @@
 """When the learner asks for its next batch, so that rollouts start just in time."""
 
 import time
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+Wanted = TypeVar("Wanted")
 
 # The next batch is asked for later by this share of the time that the last lay idle, and sooner by
 # all of the time that it was late.
 _CAUTION = 0.4
 # Asking earlier than this share of an update would make steps no fresher, and only risk a wait.
 _LEAST_SHARE = 0.15
+
+
+class Midway(NamedTuple, Generic[Wanted]):
+    """A request for weights during their update, at a time of the monotonic clock."""
+
+    nanoseconds: int
+    receive: Callable[[Wanted, float], object]  # and the share of the update that is to come
 
 
 class Timing:

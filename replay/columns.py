@@ -108,8 +108,7 @@ class Steps(msgspec.Struct, frozen=True, kw_only=True):
         """Concatenate several sets of steps."""
         if len(batches) == 1:
             return batches[0]
-        columns = zip(*map(msgspec.structs.astuple, batches), strict=True)
-        return cls(**dict(zip(COLUMNS, map(joined, columns), strict=True)))
+        return cls(**{name: joined([getattr(p, name) for p in batches]) for name in COLUMNS})
 
     def columns(self) -> Iterator[tuple[str, Column, NDArray[Any]]]:
         """Each array, with its name and its declaration."""

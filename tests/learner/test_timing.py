@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from yimpala.learner import timing
-from yimpala.learner.learner import Midway
 from yimpala.learner.staleness import Staleness, count_batch
+from yimpala.learner.timing import Midway
 from yimpala.replay.buffer import Versioned
 from yimpala.replay.sources import Batch
 from yimpala.trainer.planning.resolving import resolve

@@ -65,12 +65,12 @@ class Returns:
     """The figures of some batches' episodes. Each is None while no episode has ended."""
 
     def __init__(self, batches: Sequence[Episodes]) -> None:
-        self.batches, self.number = batches, sum([batch.number for batch in batches])
+        self.batches, self.number = batches, sum(batch.number for batch in batches)
 
     @functools.cached_property
     def mean_return(self) -> float | None:
         """The mean return."""
-        return sum([batch.total for batch in self.batches]) / self.number if self.batches else None
+        return _mean([(batch.total, batch.number) for batch in self.batches])
 
     @property
     def task_return(self) -> float | None:
@@ -152,7 +152,4 @@ def rough_error(span: float, episodes: int) -> float:
 
 def _mean(parts: Sequence[tuple[float, int]]) -> float | None:
     """The overall mean of some (sum, count) pairs, or None if there are none."""
-    if not parts:
-        return None
-    totals, counts = zip(*parts, strict=True)
-    return float(sum(totals) / sum(counts))
+    return sum(total for total, _ in parts) / sum(count for _, count in parts) if parts else None
